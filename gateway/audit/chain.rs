@@ -1,0 +1,139 @@
+//! Seals events into records, and checks that a run of records is whole.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::{Checkpoint, Event};
+use crate::digest::digest;
+
+/// The newest record's place and hash. An empty log has place 0 and an empty hash.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Head {
+    pub seq: i64,
+    pub hash: String,
+}
+
+/// A record as it is stored and exported. Hashes cover the exact text of `body` and `personal`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Record {
+    pub seq: i64,
+    pub body: Box<RawValue>,
+    /// `None` once erased. The chain covers only its digest.
+    pub personal: Option<Box<RawValue>>,
+    pub personal_digest: String,
+    pub hash: String,
+}
+
+impl Record {
+    pub fn seal(event: &Event, head: &Head) -> Result<Self, serde_json::Error> {
+        let personal = to_raw_value(&event.personal)?;
+        let mut record = Self {
+            seq: head.seq + 1,
+            body: to_raw_value(event)?,
+            personal_digest: digest([personal.get()]),
+            personal: Some(personal),
+            hash: String::new(),
+        };
+        record.hash = record.hash_after(head);
+        Ok(record)
+    }
+
+    fn hash_after(&self, head: &Head) -> String {
+        digest([head.hash.as_str(), &self.seq.to_string(), self.body.get(), &self.personal_digest])
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Broken {
+    #[error("record {0} is missing or out of order")]
+    Missing(i64),
+    #[error("record {0} was altered")]
+    Altered(i64),
+    #[error("record {0} is not the one that a checkpoint signed: it or an earlier one was rewritten")]
+    Rewritten(i64),
+    #[error("the log ends at record {ends_at}, but a checkpoint signed record {signed}: it was truncated")]
+    Truncated { ends_at: i64, signed: i64 },
+}
+
+/// Checks records one at a time from the first, so a log of any size needs no memory.
+pub struct Verification<'a> {
+    head: Head,
+    checkpoints: &'a [Checkpoint],
+}
+
+impl<'a> Verification<'a> {
+    /// The caller has checked the checkpoints' signatures.
+    pub fn against(checkpoints: &'a [Checkpoint]) -> Self {
+        Self { head: Head::default(), checkpoints }
+    }
+
+    pub fn next(&mut self, record: &Record) -> Result<(), Broken> {
+        let seq = self.head.seq + 1;
+        if record.seq != seq {
+            return Err(Broken::Missing(seq));
+        }
+        let personal_intact = record.personal.as_ref().is_none_or(|it| digest([it.get()]) == record.personal_digest);
+        if !personal_intact || record.hash_after(&self.head) != record.hash {
+            return Err(Broken::Altered(seq));
+        }
+        if self.checkpoints.iter().any(|signed| signed.seq == seq && signed.hash != record.hash) {
+            return Err(Broken::Rewritten(seq));
+        }
+        self.head = Head { seq, hash: record.hash.clone() };
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Head, Broken> {
+        match self.checkpoints.iter().map(|checkpoint| checkpoint.seq).max() {
+            Some(signed) if signed > self.head.seq => Err(Broken::Truncated { ends_at: self.head.seq, signed }),
+            _ => Ok(self.head),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+    use serde_json::json;
+    use serde_json::value::to_raw_value;
+
+    use super::{Broken, Head, Record, Verification};
+    use crate::audit::{Event, Kind};
+
+    fn log() -> Vec<Record> {
+        let mut head = Head::default();
+        (0..3)
+            .map(|n| {
+                let event = Event::new(Kind::Started, Timestamp::UNIX_EPOCH).with_personal(json!(n));
+                let record = Record::seal(&event, &head).unwrap();
+                head = Head { seq: record.seq, hash: record.hash.clone() };
+                record
+            })
+            .collect()
+    }
+
+    fn verify(records: &[Record]) -> Result<i64, Broken> {
+        let mut verification = Verification::against(&[]);
+        records.iter().try_for_each(|record| verification.next(record))?;
+        verification.finish().map(|head| head.seq)
+    }
+
+    #[test]
+    fn erasing_a_personal_part_keeps_the_chain_but_editing_it_does_not() {
+        let mut records = log();
+        records[1].personal = None;
+        assert_eq!(verify(&records), Ok(3));
+        records[1].personal = Some(to_raw_value(&json!({"detail": 7})).unwrap());
+        assert_eq!(verify(&records), Err(Broken::Altered(2)));
+    }
+
+    #[test]
+    fn the_first_bad_record_is_named() {
+        let mut records = log();
+        records[2].body = to_raw_value(&json!({})).unwrap();
+        assert_eq!(verify(&records), Err(Broken::Altered(3)));
+        records.remove(0);
+        assert_eq!(verify(&records), Err(Broken::Missing(1)));
+    }
+}

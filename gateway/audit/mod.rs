@@ -1,0 +1,165 @@
+//! The audit log: every decision as a record, each chained to the one before by a hash.
+
+mod chain;
+mod checkpoint;
+mod tally;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use uuid::Uuid;
+
+pub use chain::{Head, Record, Verification};
+pub use checkpoint::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Checkpoint};
+pub use tally::Tally;
+
+use crate::auth::Identity;
+use crate::effect::Effect;
+use crate::money::Money;
+use crate::payee::Payee;
+use crate::reason::Reason;
+use crate::run::RunId;
+use crate::state::{Decision, State};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Started,
+    /// A count of requests that were too cheap to send to deserve a record each.
+    TurnedAway,
+    Refused,
+    Read,
+    Held,
+    Voted,
+    Dispatched,
+    Outcome,
+    Replayed,
+    /// A hold ended without being sent: denied, cancelled, expired or blocked.
+    Closed,
+    Settled,
+    RunCutOff,
+    MandateCreated,
+    MandateRevoked,
+    Frozen,
+    Unfrozen,
+    Pinned,
+    AdminRefused,
+}
+
+/// What the policy was asked, and which policy it was: enough to decide the call again.
+#[derive(Clone, Debug)]
+pub struct Evidence {
+    pub revision: String,
+    pub input: Box<RawValue>,
+}
+
+/// The call that an event is about.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Subject {
+    pub id: Uuid,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<Identity>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upstream: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effect: Option<Effect>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub amount: Option<Money>,
+    #[serde(skip)]
+    pub payee: Option<Payee>,
+}
+
+/// A record before it is sealed. What serialises is kept for good; [`Personal`] can be erased.
+#[derive(Clone, Debug, Serialize)]
+pub struct Event {
+    at: Timestamp,
+    event: Kind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    actor: Option<Identity>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    call: Option<Subject>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    decision: Option<Decision>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<State>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    codes: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    policy_revision: Option<String>,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    detail: Value,
+    #[serde(skip)]
+    personal: Personal,
+}
+
+/// Everything that may name a customer: free text, payees and arguments.
+#[derive(Clone, Debug, Default, Serialize)]
+struct Personal {
+    /// Stops anyone from confirming a guess at an erased part against its digest.
+    salt: Uuid,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    payee: Option<Payee>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    reasons: Vec<Reason>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    input: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    detail: Value,
+}
+
+impl Event {
+    pub fn new(event: Kind, at: Timestamp) -> Self {
+        Self {
+            at,
+            event,
+            actor: None,
+            call: None,
+            decision: None,
+            state: None,
+            codes: Vec::new(),
+            policy_revision: None,
+            detail: Value::Null,
+            personal: Personal { salt: Uuid::new_v4(), ..Personal::default() },
+        }
+    }
+
+    /// The person who acted, when it was not the call's own agent.
+    pub fn by(mut self, actor: &Identity) -> Self {
+        self.actor = Some(actor.clone());
+        self
+    }
+
+    pub fn about(mut self, mut call: Subject, state: State) -> Self {
+        self.personal.payee = call.payee.take();
+        self.call = Some(call);
+        self.state = Some(state);
+        self.decision = Some(state.decision());
+        self
+    }
+
+    pub fn because(mut self, reasons: &[Reason]) -> Self {
+        self.codes = reasons.iter().map(|reason| reason.code.clone()).collect();
+        self.personal.reasons = reasons.to_vec();
+        self
+    }
+
+    pub fn on(mut self, evidence: Option<Evidence>) -> Self {
+        (self.policy_revision, self.personal.input) = evidence.map(|it| (it.revision, it.input)).unzip();
+        self
+    }
+
+    pub fn with(mut self, detail: Value) -> Self {
+        self.detail = detail;
+        self
+    }
+
+    pub fn with_personal(mut self, detail: Value) -> Self {
+        self.personal.detail = detail;
+        self
+    }
+}

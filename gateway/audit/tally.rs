@@ -1,0 +1,27 @@
+//! Counts refusals that anyone can cause at will, so that a flood makes one record, not millions.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::{Event, Kind};
+use crate::auth::Identity;
+
+#[derive(Default)]
+pub struct Tally(Mutex<BTreeMap<(&'static str, Option<Identity>), u64>>);
+
+impl Tally {
+    pub fn count(&self, cause: &'static str, agent: Option<&Identity>) {
+        *self.0.lock().entry((cause, agent.cloned())).or_default() += 1;
+    }
+
+    /// Takes the counts since the last time, as events.
+    pub fn drain(&self, now: Timestamp) -> Vec<Event> {
+        let event = |((cause, agent), count)| {
+            Event::new(Kind::TurnedAway, now).with(json!({ "cause": cause, "agent": agent, "count": count }))
+        };
+        std::mem::take(&mut *self.0.lock()).into_iter().map(event).collect()
+    }
+}

@@ -1,0 +1,77 @@
+//! The embedded issuer, which signs the tokens that `lango token` prints.
+
+use std::path::Path;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::json;
+use url::Url;
+
+use super::scope;
+use crate::clock::after;
+use crate::keys::SigningKey;
+use crate::reason::quoted;
+use crate::source::SourceError;
+
+pub(super) const ALGORITHM: Algorithm = Algorithm::EdDSA;
+
+#[derive(Debug, thiserror::Error)]
+pub enum MintError {
+    #[error("a subject is 1 to 128 characters, without blanks or `#`")]
+    Subject,
+    #[error("{0} is not a scope; separate scopes with blanks, as in \"payments:status payments:execute\"")]
+    Scope(String),
+    #[error("the token could not be signed: {0}")]
+    Signing(#[from] jsonwebtoken::errors::Error),
+}
+
+pub struct EmbeddedIssuer {
+    pub(super) issuer: String,
+    pub(super) decoding_key: DecodingKey,
+    audience: String,
+    encoding_key: EncodingKey,
+}
+
+impl EmbeddedIssuer {
+    pub fn open(data_dir: &Path, public_url: &Url) -> Result<Self, SourceError> {
+        let key = SigningKey::open(data_dir, "issuer.key")?;
+        Ok(Self {
+            issuer: public_url.origin().ascii_serialization(),
+            audience: public_url.to_string(),
+            decoding_key: DecodingKey::from_ed_der(key.public_key()),
+            encoding_key: EncodingKey::from_ed_der(key.pkcs8().expose_secret()),
+        })
+    }
+
+    pub fn mint(
+        &self,
+        subject: &str,
+        scopes: &[&str],
+        now: Timestamp,
+        lifetime: Duration,
+    ) -> Result<SecretString, MintError> {
+        if !is_subject(subject) {
+            return Err(MintError::Subject);
+        }
+        if let Some(bad) = scopes.iter().find(|scope| !scope::is_well_formed(scope)) {
+            return Err(MintError::Scope(quoted(bad)));
+        }
+        let claims = json!({
+            "iss": self.issuer,
+            "aud": self.audience,
+            "sub": subject,
+            "scope": scopes.join(" "),
+            "iat": now.as_second(),
+            "exp": after(now, lifetime).as_second(),
+        });
+        let mut header = Header::new(ALGORITHM);
+        header.typ = Some("at+jwt".to_owned());
+        Ok(jsonwebtoken::encode(&header, &claims, &self.encoding_key)?.into())
+    }
+}
+
+pub(super) fn is_subject(subject: &str) -> bool {
+    (1..=128).contains(&subject.len()) && !subject.contains(|c: char| c == '#' || c.is_whitespace() || c.is_control())
+}

@@ -1,0 +1,199 @@
+//! Turns a bearer JWT into a [`Caller`], or says why it cannot.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use jsonwebtoken::errors::ErrorKind;
+use jsonwebtoken::{Algorithm, DecodingKey, Validation};
+use parking_lot::Mutex;
+use serde_json::{Map, Value};
+
+use super::embedded::{self, EmbeddedIssuer};
+use super::outside::{IssuerConfig, KeySet, OutsideIssuer};
+use super::{Caller, Identity, scope};
+use crate::digest::digest;
+
+const MAX_TOKEN_BYTES: usize = 16 * 1024;
+const MAX_REMEMBERED_TOKENS: usize = 1024;
+/// An issuer's clock may run this far ahead of ours. Expiry gets no such allowance.
+const NOT_BEFORE_SKEW_SECONDS: i64 = 60;
+
+type Claims = Map<String, Value>;
+
+/// The messages go into a `WWW-Authenticate` header, so they quote nothing from the token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TokenError {
+    #[error("the token is not a JWT with iss, sub, aud and exp")]
+    Malformed,
+    #[error("the token's issuer is not trusted here")]
+    Issuer,
+    #[error("the token's algorithm is not allowed")]
+    Algorithm,
+    #[error("the token's signature does not match a current key")]
+    Signature,
+    #[error("the token is for another audience")]
+    Audience,
+    #[error("the token has expired")]
+    Expired,
+    #[error("the token is not valid yet")]
+    NotYetValid,
+    #[error("the issuer's signing keys cannot be fetched; try again shortly")]
+    KeysUnavailable,
+}
+
+#[derive(Clone)]
+struct Verified {
+    caller: Arc<Caller>,
+    expires_at_second: i64,
+    /// For an outside issuer: which one, and the keys it had at the time.
+    signed_by: Option<(usize, Arc<KeySet>)>,
+}
+
+pub struct Verifier {
+    audience: String,
+    embedded: Option<EmbeddedIssuer>,
+    outside: Vec<OutsideIssuer>,
+    /// Agents send one token many times, and its signature is the dearest part of a call.
+    remembered: Mutex<HashMap<String, Verified>>,
+}
+
+impl Verifier {
+    pub fn new(audience: String, embedded: Option<EmbeddedIssuer>, outside: &[IssuerConfig]) -> Self {
+        let outside = outside.iter().cloned().map(OutsideIssuer::new).collect();
+        Self { audience, embedded, outside, remembered: Mutex::default() }
+    }
+
+    /// Where clients can obtain a token.
+    pub fn authorization_servers(&self) -> Vec<&str> {
+        match &self.embedded {
+            Some(embedded) if self.outside.is_empty() => vec![&embedded.issuer],
+            _ => self.outside.iter().map(|issuer| issuer.config.issuer.as_str()).collect(),
+        }
+    }
+
+    /// Whether the issuer behind this identity is still configured.
+    pub fn trusts(&self, identity: &Identity) -> bool {
+        match identity.issuer() {
+            None => self.embedded.is_some(),
+            Some(name) => self.outside.iter().any(|issuer| issuer.config.issuer == name),
+        }
+    }
+
+    pub async fn verify(&self, token: &str, now: Timestamp) -> Result<Arc<Caller>, TokenError> {
+        if token.len() > MAX_TOKEN_BYTES {
+            return Err(TokenError::Malformed);
+        }
+        let fingerprint = digest([token]);
+        let remembered = self.remembered.lock().get(&fingerprint).cloned().filter(|verified| {
+            verified.signed_by.as_ref().is_none_or(|(issuer, keys)| self.outside[*issuer].is_current(keys, now))
+        });
+        let verified = match remembered {
+            Some(verified) => verified,
+            None => {
+                let verified = self.verify_afresh(token, now).await?;
+                let mut remembered = self.remembered.lock();
+                if remembered.len() >= MAX_REMEMBERED_TOKENS {
+                    remembered.clear();
+                }
+                remembered.insert(fingerprint, verified.clone());
+                verified
+            }
+        };
+        if now.as_second() >= verified.expires_at_second {
+            return Err(TokenError::Expired);
+        }
+        Ok(verified.caller)
+    }
+
+    async fn verify_afresh(&self, token: &str, now: Timestamp) -> Result<Verified, TokenError> {
+        let unverified =
+            jsonwebtoken::dangerous::insecure_decode::<Claims>(token).map_err(|_| TokenError::Malformed)?;
+        let issuer = unverified.claims.get("iss").and_then(Value::as_str).ok_or(TokenError::Malformed)?;
+        let algorithm = unverified.header.alg;
+
+        if let Some(index) = self.outside.iter().position(|outside| outside.config.issuer == issuer) {
+            let config = &self.outside[index].config;
+            if !config.algorithms.contains(&algorithm) {
+                return Err(TokenError::Algorithm);
+            }
+            let kid = unverified.header.kid.as_deref();
+            let keys = self.outside[index].keys_for(kid, now).await.ok_or(TokenError::KeysUnavailable)?;
+            let audience = config.audience.as_deref().unwrap_or(&self.audience);
+            let claims = decode(token, keys.matching(kid), algorithm, audience)?;
+            let id = Identity::new(format!("{issuer}#{}", subject(&claims)?));
+            let scopes = scopes(&claims, config.scope_claim.as_deref());
+            return verified(id, scopes, claims, Some((index, keys)), now);
+        }
+
+        let embedded = self.embedded.as_ref().filter(|own| own.issuer == issuer).ok_or(TokenError::Issuer)?;
+        if algorithm != embedded::ALGORITHM {
+            return Err(TokenError::Algorithm);
+        }
+        let claims = decode(token, [&embedded.decoding_key], algorithm, &self.audience)?;
+        let subject = Some(subject(&claims)?).filter(|name| embedded::is_subject(name)).ok_or(TokenError::Malformed)?;
+        let mut scopes = scopes(&claims, None);
+        if !self.outside.is_empty() {
+            // Whoever can read the data folder can mint these; people now prove themselves elsewhere.
+            scopes.retain(|held| !scope::PEOPLE.contains(&held.as_str()));
+        }
+        verified(Identity::new(subject), scopes, claims, None, now)
+    }
+}
+
+fn decode<'a>(
+    token: &str,
+    keys: impl IntoIterator<Item = &'a DecodingKey>,
+    algorithm: Algorithm,
+    audience: &str,
+) -> Result<Claims, TokenError> {
+    let mut validation = Validation::new(algorithm);
+    validation.set_audience(&[audience]);
+    validation.set_required_spec_claims(&["aud", "exp", "sub"]);
+    // Times are checked against Lango's own clock instead.
+    validation.validate_exp = false;
+    for key in keys {
+        match jsonwebtoken::decode::<Claims>(token, key, &validation).map_err(|error| error.into_kind()) {
+            Ok(token) => return Ok(token.claims),
+            Err(ErrorKind::InvalidAudience) => return Err(TokenError::Audience),
+            Err(ErrorKind::MissingRequiredClaim(_)) => return Err(TokenError::Malformed),
+            Err(_) => {}
+        }
+    }
+    Err(TokenError::Signature)
+}
+
+fn verified(
+    id: Identity,
+    scopes: BTreeSet<String>,
+    claims: Claims,
+    signed_by: Option<(usize, Arc<KeySet>)>,
+    now: Timestamp,
+) -> Result<Verified, TokenError> {
+    let second = |name| claims.get(name).map(|time| time.as_f64().map(|time| time as i64).ok_or(TokenError::Malformed));
+    let expires_at_second = second("exp").ok_or(TokenError::Malformed)??;
+    if second("nbf").transpose()?.is_some_and(|start| start > now.as_second() + NOT_BEFORE_SKEW_SECONDS) {
+        return Err(TokenError::NotYetValid);
+    }
+    let client = ["client_id", "azp"].iter().find_map(|name| claims.get(*name)?.as_str()).map(str::to_owned);
+    Ok(Verified { caller: Arc::new(Caller { id, client, scopes, claims }), expires_at_second, signed_by })
+}
+
+fn subject(claims: &Claims) -> Result<&str, TokenError> {
+    (claims.get("sub").and_then(Value::as_str))
+        .filter(|subject| (1..=255).contains(&subject.len()) && !subject.contains(char::is_control))
+        .ok_or(TokenError::Malformed)
+}
+
+fn scopes(claims: &Claims, configured: Option<&str>) -> BTreeSet<String> {
+    let names = configured.map_or(vec!["scope", "scp"], |name| vec![name]);
+    (names.into_iter().filter_map(|name| claims.get(name)))
+        .flat_map(|value| match value {
+            Value::String(text) => text.split(' ').collect(),
+            Value::Array(items) => items.iter().filter_map(Value::as_str).collect(),
+            _ => Vec::new(),
+        })
+        .filter(|scope| scope::is_well_formed(scope))
+        .map(str::to_owned)
+        .collect()
+}

@@ -1,0 +1,47 @@
+//! Refuses money going out that no limit and no budget would bound.
+
+use std::sync::Arc;
+
+use super::approval::Cleared;
+use super::{Context, Stop};
+use crate::effect::Effect;
+use crate::ledger::{Intent, Refusal};
+use crate::reason::{Code, Reason};
+
+/// A call whose money, if any, is metered. Whether enough is left is for `admit` to say.
+pub(super) struct Covered(Cleared);
+
+impl Covered {
+    pub fn cleared(&self) -> &Cleared {
+        &self.0
+    }
+}
+
+pub(super) async fn cover(context: Arc<Context>, cleared: Cleared) -> Result<Covered, Stop> {
+    let judged = cleared.judged();
+    let call = judged.fresh().call();
+    match gap(&context, &call.intent) {
+        Some(reason) => Err(call.refuse(Refusal::from(reason).on(judged.evidence()))),
+        None => Ok(Covered(cleared)),
+    }
+}
+
+fn gap(context: &Context, intent: &Intent) -> Option<Reason> {
+    if intent.effect != Effect::Pay {
+        return None;
+    }
+    let Some(payment) = &intent.payment else {
+        return Some(Code::ImplicitAmount.because("This call pays an amount that it does not state."));
+    };
+    let currency = payment.amount.currency;
+    if !context.profile.limits.contains_key(&currency) {
+        return Some(Code::CurrencyNotInProfile.because(format!("The profile has no limits for {currency}.")));
+    }
+    let bounding = context.ledger.budgets().iter().filter(|it| it.bounds_payments());
+    let entries = intent.entries(context.clock.now());
+    let mut covering = bounding.flat_map(|budget| entries.iter().filter(|entry| budget.bucket(entry).is_some()));
+    covering.next().is_none().then(|| {
+        Code::NoBudget
+            .because(format!("No agent, upstream or overall budget covers {currency} here. An operator must add one."))
+    })
+}

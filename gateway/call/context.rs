@@ -1,0 +1,70 @@
+//! Everything that the layers of the call stack share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::audit::{Subject, Tally};
+use crate::auth::Verifier;
+use crate::catalog::Registry;
+use crate::clock::Clock;
+use crate::ledger::{Ledger, Refusal, Stored, Tx};
+use crate::policy::Policy;
+use crate::profile::Profile;
+use crate::reason::Code;
+use crate::store::Store;
+
+pub struct Context {
+    pub clock: Clock,
+    pub profile: Profile,
+    pub policy: Policy,
+    pub verifier: Verifier,
+    pub registry: Arc<Registry>,
+    pub ledger: Arc<Ledger>,
+    pub store: Store,
+    pub tally: Tally,
+    pub hold_expiry: Duration,
+    /// Calls in flight. Shutdown waits for them.
+    pub tasks: TaskTracker,
+    /// Cancelled when shutdown begins.
+    pub stopping: CancellationToken,
+}
+
+impl Context {
+    /// Runs ledger work in a transaction. The time is read once the work's turn has come, so
+    /// that nothing expires while it queues.
+    pub async fn transact<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T> + Send + 'static,
+    ) -> Stored<T> {
+        let (ledger, clock) = (self.ledger.clone(), self.clock.clone());
+        self.store.transact(move |tx| work(&ledger, tx, clock.now())).await
+    }
+
+    /// Audits an outright refusal, and returns it as the caller should hear it. If `key` already
+    /// names a call, that is added: "nothing was sent" must not be taken to cover that call too.
+    pub async fn refuse(&self, subject: Subject, key: Option<String>, refusal: Refusal) -> Refusal {
+        let mut told = refusal.clone();
+        let recorded = self.transact(move |ledger, tx, now| {
+            let earlier = match (&subject.agent, &key) {
+                (Some(agent), Some(key)) => ledger.call_by_key(tx, agent, key, now)?,
+                _ => None,
+            };
+            ledger.refuse(tx, subject, &refusal, now)?;
+            Ok(earlier.map(|call| (call.id(), call.state)))
+        });
+        // If the store is down the refusal stands all the same, and the store has logged its fault.
+        if let Ok(Some((id, state))) = recorded.await
+            && told.missing_scope.is_none()
+            && !told.reasons.iter().any(|reason| reason.is(Code::IdempotencyConflict))
+        {
+            told.reasons.push(Code::KeyAlreadyUsed.because(format!(
+                "This idempotency_key already belongs to call {id}, which is {state}. Ask lango_status about that call."
+            )));
+        }
+        told
+    }
+}

@@ -1,0 +1,183 @@
+//! The call stack, which every tool call crosses.
+//!
+//! Each layer hands the next a type that only it can construct, so code that forwards a call
+//! cannot compile without a policy verdict and a reservation.
+
+mod admit;
+mod approval;
+mod budget;
+mod context;
+mod describe;
+mod forward;
+mod limits;
+mod policy;
+mod record;
+mod replay;
+mod scope;
+mod step;
+
+use std::sync::Arc;
+
+use rmcp::model::{CallToolResult, JsonObject};
+use tower::util::BoxCloneSyncService;
+use tower::{ServiceBuilder, ServiceExt};
+use uuid::Uuid;
+
+pub use context::Context;
+pub use limits::AgentLimits;
+use limits::Limiter;
+pub use scope::missing_scope;
+use step::Step;
+
+use crate::audit::Subject;
+use crate::auth::Caller;
+use crate::ledger::{Call, Refusal, StoreError};
+use crate::reason::{Code, Reason};
+use crate::run::RunId;
+
+type Stack = BoxCloneSyncService<Request, Answer, Stop>;
+
+fn stack(context: &Arc<Context>) -> Stack {
+    let recording = context.clone();
+    let stack = ServiceBuilder::new()
+        // First, because everything after judges the canonical call and never the raw one.
+        .layer(Step::new(context, describe::describe))
+        // Before replay, so that a token which may not pay cannot read a payment's result.
+        .layer(Step::new(context, scope::authorize))
+        // Before policy, so that a repeat hears what happened even if the rules have changed.
+        .layer(Step::new(context, replay::replay))
+        .layer(Step::new(context, policy::judge))
+        .layer(Step::new(context, approval::clear))
+        .layer(Step::new(context, budget::cover))
+        // Up to here there is only a plan. This checks it against the ledger and commits it.
+        .layer(Step::new(context, admit::admit))
+        .layer(Step::new(context, forward::forward))
+        .service_fn(move |forwarded| record::record(recording.clone(), forwarded));
+    BoxCloneSyncService::new(stack)
+}
+
+/// A tool call as an agent made it.
+pub struct Asked {
+    pub caller: Arc<Caller>,
+    pub name: String,
+    pub arguments: JsonObject,
+    pub run: Option<RunId>,
+    /// The part of `_meta` that may go to the upstream.
+    pub meta: JsonObject,
+}
+
+enum Request {
+    New(Uuid, Asked),
+    /// A hold that people have approved.
+    Approved(Box<Call>),
+}
+
+pub enum Answer {
+    /// A read that passed every check, with its result or why there is none.
+    Read {
+        id: Uuid,
+        result: Result<CallToolResult, Reason>,
+    },
+    Call {
+        call: Call,
+        replayed: bool,
+    },
+    Refused {
+        id: Uuid,
+        refusal: Refusal,
+    },
+}
+
+/// Why a call left the stack before its end.
+enum Stop {
+    Answered(Box<Answer>),
+    /// With what was known of the call by then, if it had been described.
+    Refused(Box<(Refusal, Option<Subject>)>),
+}
+
+impl From<Reason> for Stop {
+    fn from(reason: Reason) -> Self {
+        Self::Refused(Box::new((reason.into(), None)))
+    }
+}
+
+impl From<StoreError> for Stop {
+    fn from(_: StoreError) -> Self {
+        ledger_unavailable().into()
+    }
+}
+
+pub fn ledger_unavailable() -> Reason {
+    Code::LedgerUnavailable.because("The gateway cannot write its ledger. Repeat the identical call in a moment.")
+}
+
+/// The way in to the stack.
+#[derive(Clone)]
+pub struct Calls {
+    context: Arc<Context>,
+    stack: Arc<Stack>,
+    limiter: Arc<Limiter>,
+}
+
+impl Calls {
+    pub fn new(context: Arc<Context>, limits: AgentLimits) -> Self {
+        Self { stack: Arc::new(stack(&context)), limiter: Arc::new(Limiter::new(limits)), context }
+    }
+
+    pub fn context(&self) -> &Arc<Context> {
+        &self.context
+    }
+
+    pub async fn call(&self, asked: Asked) -> Answer {
+        let id = Uuid::now_v7();
+        let agent = asked.caller.id.clone();
+        let turn = match self.limiter.enter(&agent, self.context.clock.now()) {
+            Ok(turn) => turn,
+            Err(reason) => {
+                self.context.tally.count(Code::RateLimited.as_str(), Some(&agent));
+                return Answer::Refused { id, refusal: reason.into() };
+            }
+        };
+        let key = asked.arguments.get(crate::catalog::KEY_ARGUMENT).and_then(|key| key.as_str()).map(str::to_owned);
+        let name = asked.name.chars().take(128).collect();
+        let asked_for =
+            Subject { id, agent: Some(agent), run: asked.run.clone(), tool: Some(name), ..Subject::default() };
+        let (stack, context) = (Stack::clone(&self.stack), self.context.clone());
+        let work = async move {
+            let _turn = turn;
+            match stack.oneshot(Request::New(id, asked)).await {
+                Ok(answer) => answer,
+                Err(Stop::Answered(answer)) => *answer,
+                Err(Stop::Refused(refused)) => {
+                    let (refusal, described) = *refused;
+                    Answer::Refused { id, refusal: context.refuse(described.unwrap_or(asked_for), key, refusal).await }
+                }
+            }
+        };
+        // Detached, so that a caller who hangs up cannot stop a payment halfway.
+        self.context.tasks.spawn(work).await.unwrap_or_else(|_| {
+            let message = "The gateway failed while handling this call. Repeat the identical call to learn its state.";
+            Answer::Refused { id, refusal: Code::OutcomeUnknown.because(message).into() }
+        })
+    }
+
+    /// Takes an approved hold through the stack again, and returns it as it then stands.
+    /// Safe to call twice at once: `admit` lets only one through.
+    pub fn resume(&self, call: Call) -> tokio::task::JoinHandle<Result<Option<Call>, StoreError>> {
+        let (stack, context, id) = (Stack::clone(&self.stack), self.context.clone(), call.id());
+        self.context.tasks.spawn(async move {
+            let refusal = match stack.oneshot(Request::Approved(Box::new(call))).await {
+                Err(Stop::Refused(refused)) => Some(refused.0),
+                Ok(_) | Err(Stop::Answered(_)) => None,
+            };
+            let passes = |reason: &Reason| reason.is(Code::LedgerUnavailable) || reason.is(Code::ToolWithheld);
+            let lasting = refusal.filter(|refusal| !refusal.reasons.iter().any(passes));
+            context
+                .transact(move |ledger, tx, now| match lasting {
+                    Some(refusal) => ledger.block(tx, id, refusal, now),
+                    None => ledger.call(tx, id, now),
+                })
+                .await
+        })
+    }
+}

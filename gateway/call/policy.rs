@@ -1,0 +1,47 @@
+//! Asks the Rego policy, and stops what it blocks.
+
+use std::sync::Arc;
+
+use super::replay::Fresh;
+use super::{Context, Stop};
+use crate::audit::Evidence;
+use crate::ledger::Refusal;
+use crate::policy::{Input, Verdict};
+
+/// A call that no rule blocks.
+pub(super) struct Judged {
+    fresh: Fresh,
+    verdict: Verdict,
+    evidence: Evidence,
+}
+
+impl Judged {
+    pub fn new(context: &Context, fresh: Fresh) -> Result<Self, Refusal> {
+        let call = fresh.call();
+        let input =
+            Input::new(&call.intent, &call.tool.for_policy, fresh.facts(), &context.profile, context.clock.now());
+        let (verdict, evidence) = context.policy.decide(&input);
+        if verdict.blocks.is_empty() {
+            return Ok(Self { fresh, verdict, evidence });
+        }
+        let reasons = [verdict.blocks, verdict.escalations].concat();
+        Err(Refusal { reasons, evidence: Some(evidence), ..Refusal::default() })
+    }
+
+    pub fn fresh(&self) -> &Fresh {
+        &self.fresh
+    }
+
+    pub fn verdict(&self) -> &Verdict {
+        &self.verdict
+    }
+
+    pub fn evidence(&self) -> &Evidence {
+        &self.evidence
+    }
+}
+
+pub(super) async fn judge(context: Arc<Context>, fresh: Fresh) -> Result<Judged, Stop> {
+    let call = fresh.call().clone();
+    Judged::new(&context, fresh).map_err(|refusal| call.refuse(refusal))
+}

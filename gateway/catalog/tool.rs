@@ -1,0 +1,149 @@
+//! One tool as the gateway serves it: its pinned definition joined with its manifest entry.
+
+use std::sync::Arc;
+
+use rmcp::model::{JsonObject, ToolAnnotations};
+use serde_json::{Value, json};
+
+use crate::effect::Effect;
+use crate::manifest::ToolSpec;
+use crate::money::Cost;
+use crate::policy::ToolInput;
+use crate::upstream::{Upstream, definition_digest};
+
+pub const KEY_ARGUMENT: &str = "idempotency_key";
+pub const KEY_CHARS: std::ops::RangeInclusive<usize> = 8..=255;
+/// The protocol allows 128, but common model APIs refuse a whole tool list over one name above 64.
+const MAX_NAME_CHARS: usize = 64;
+
+pub struct Tool {
+    pub upstream: Arc<Upstream>,
+    pub spec: Arc<ToolSpec>,
+    /// What agents see, under the name they call it by.
+    pub listed: rmcp::model::Tool,
+    pub for_policy: ToolInput,
+    pub definition: String,
+    pub cost: Cost,
+    /// The upstream's own argument for an idempotency key.
+    pub own_key_argument: Option<String>,
+    pub(super) schema: Arc<JsonObject>,
+    pub(super) validator: jsonschema::Validator,
+}
+
+impl Tool {
+    /// Fails with the reason why the tool must be withheld.
+    pub(super) fn new(upstream: &Arc<Upstream>, pinned: &rmcp::model::Tool) -> Result<Self, String> {
+        let settings = &upstream.settings;
+        let hints = pinned.annotations.clone().unwrap_or_default();
+        let spec = match &settings.manifest {
+            Some(manifest) => manifest.tools.get(&*pinned.name).cloned().ok_or("its manifest does not list it")?,
+            None => Arc::new(ToolSpec::from_annotations(
+                hints.read_only_hint == Some(true),
+                hints.open_world_hint != Some(false),
+            )),
+        };
+        let name = format!("{}{}", settings.prefix, pinned.name);
+        if name.len() > MAX_NAME_CHARS {
+            return Err(format!("the name {name} is over {MAX_NAME_CHARS} characters; set a shorter prefix"));
+        }
+        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte)) {
+            return Err("its name holds characters that clients refuse".to_owned());
+        }
+        let declares = |argument: &str| properties(&pinned.input_schema).is_some_and(|all| all.contains_key(argument));
+        if let Some(missing) = spec.named_arguments().find(|argument| !declares(argument)) {
+            return Err(format!("its manifest names the argument `{missing}`, which the tool does not have"));
+        }
+        let validator = jsonschema::validator_for(&Value::Object((*pinned.input_schema).clone()))
+            .map_err(|error| format!("its input schema cannot be used: {error}"))?;
+        let own_key_argument = (spec.idempotency_argument.clone())
+            .or_else(|| declares(KEY_ARGUMENT).then(|| KEY_ARGUMENT.to_owned()))
+            .filter(|_| spec.effect.is_side_effect());
+
+        let annotations = corrected(hints, &spec, settings.manifest.is_some());
+        let mut listed = pinned.clone();
+        listed.name = name.into();
+        listed.annotations = Some(annotations.clone());
+        listed.input_schema = Arc::new(listed_schema(&pinned.input_schema, &spec, own_key_argument.as_ref()));
+        Ok(Self {
+            for_policy: ToolInput {
+                name: pinned.name.to_string(),
+                upstream: settings.name.clone(),
+                effect: spec.effect,
+                annotations,
+                rail: spec.rail.clone(),
+                remote: !spec.local || !settings.is_on_this_machine(),
+                implicit_amount: spec.implicit_amount,
+            },
+            cost: settings
+                .costs
+                .get(&*pinned.name)
+                .copied()
+                .or(settings.default_cost)
+                .or(spec.cost)
+                .unwrap_or_default(),
+            definition: definition_digest(pinned),
+            schema: pinned.input_schema.clone(),
+            upstream: upstream.clone(),
+            own_key_argument,
+            validator,
+            listed,
+            spec,
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.listed.name
+    }
+
+    pub fn own_name(&self) -> &str {
+        &self.for_policy.name
+    }
+
+    pub fn has_manifest(&self) -> bool {
+        self.upstream.settings.manifest.is_some()
+    }
+}
+
+pub(super) fn properties(schema: &JsonObject) -> Option<&JsonObject> {
+    schema.get("properties")?.as_object()
+}
+
+fn corrected(mut hints: ToolAnnotations, spec: &ToolSpec, has_manifest: bool) -> ToolAnnotations {
+    hints.read_only_hint = Some(spec.effect == Effect::Read);
+    hints.destructive_hint = Some(match spec.effect {
+        Effect::Read => false,
+        Effect::Write => has_manifest || hints.destructive_hint != Some(false),
+        Effect::Collect | Effect::Pay => true,
+    });
+    // The key makes a repeat of any side effect harmless.
+    hints.idempotent_hint = Some(true);
+    hints.open_world_hint = Some(!spec.local);
+    hints
+}
+
+/// The upstream's schema without the arguments that are not the agent's to give, and with the key.
+fn listed_schema(schema: &JsonObject, spec: &ToolSpec, own_key_argument: Option<&String>) -> JsonObject {
+    let hidden: Vec<&String> = spec.set.keys().chain(&spec.deny).chain(own_key_argument).collect();
+    if hidden.is_empty() && spec.effect == Effect::Read {
+        return schema.clone();
+    }
+    let mut properties = properties(schema).cloned().unwrap_or_default();
+    let mut required = schema.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
+    properties.retain(|name, _| !hidden.contains(&name));
+    required.retain(|name| !hidden.iter().any(|hidden| name == *hidden));
+    if spec.effect.is_side_effect() {
+        let key = json!({
+            "type": "string",
+            "minLength": KEY_CHARS.start(),
+            "maxLength": KEY_CHARS.end(),
+            "description": "A unique name that you choose for this action, such as an invoice number or a UUID. \
+                Repeating the call with the same key never runs it twice: it returns the first call's result.",
+        });
+        properties.insert(KEY_ARGUMENT.to_owned(), key);
+        required.push(KEY_ARGUMENT.into());
+    }
+    let mut listed = schema.clone();
+    listed.insert("properties".to_owned(), properties.into());
+    listed.insert("required".to_owned(), required.into());
+    listed
+}

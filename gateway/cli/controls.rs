@@ -1,0 +1,102 @@
+//! `lango mandates`, `lango budgets`, `lango freeze` and `lango unfreeze`.
+
+use clap::Subcommand;
+use uuid::Uuid;
+
+use super::Options;
+use super::admin::Admin;
+use super::output::{or_dash, show, table, time};
+use crate::api::views::{FreezeTarget, MandateView, NewMandate};
+use crate::auth::Identity;
+use crate::freeze::Freeze;
+use crate::ledger::Balance;
+use crate::money::Money;
+
+#[derive(Subcommand)]
+pub enum Mandates {
+    /// Let an agent pay within limits without a person being asked each time
+    Create {
+        #[arg(long)]
+        agent: String,
+        /// Such as "9,000 KES"
+        #[arg(long)]
+        total: Money,
+        #[arg(long)]
+        per_call: Money,
+        /// Ask a person anyway above this amount
+        #[arg(long)]
+        ask_above: Option<Money>,
+        /// How long it lasts, such as 7d
+        #[arg(long)]
+        expires: String,
+        /// Only this payee; may be repeated
+        #[arg(long = "payee")]
+        payees: Vec<String>,
+        /// Only this tool, named as agents see it; may be repeated
+        #[arg(long = "tool")]
+        tools: Vec<String>,
+    },
+    /// List mandates, newest first
+    List,
+    /// End a mandate now
+    Revoke { id: Uuid },
+}
+
+impl Mandates {
+    pub async fn run(self, options: &Options) -> anyhow::Result<()> {
+        let admin = Admin::connect(options)?;
+        let mandate: MandateView = match self {
+            Self::List => return show(options, &admin.get::<Vec<_>>(&["mandates"], &()).await?[..], mandates),
+            Self::Revoke { id } => admin.post(&["mandates", &id.to_string(), "revoke"], &()).await?,
+            Self::Create { agent, total, per_call, ask_above, expires, payees, tools } => {
+                let new =
+                    NewMandate { agent: Identity::new(agent), total, per_call, ask_above, expires, payees, tools };
+                admin.post(&["mandates"], &new).await?
+            }
+        };
+        show(options, &mandate, |mandate| mandates(std::slice::from_ref(mandate)))
+    }
+}
+
+fn mandates(mandates: &[MandateView]) -> String {
+    let or = |list: &[String], otherwise: &str| if list.is_empty() { otherwise.to_owned() } else { list.join(",") };
+    let row = |mandate: &MandateView| {
+        [
+            mandate.id.to_string(),
+            mandate.state.clone(),
+            mandate.agent.to_string(),
+            format!("{} of {}", mandate.remaining, mandate.total),
+            mandate.per_call.to_string(),
+            or_dash(mandate.ask_above),
+            or(&mandate.payees, "any"),
+            or(&mandate.tools, "any that pays"),
+            time(mandate.expires_at),
+        ]
+    };
+    let header = ["ID", "STATE", "AGENT", "LEFT", "PER CALL", "ASK ABOVE", "PAYEES", "TOOLS", "EXPIRES"];
+    table(header, mandates.iter().map(row), "No mandates.")
+}
+
+pub async fn budgets(options: &Options) -> anyhow::Result<()> {
+    let balances: Vec<Balance> = Admin::connect(options)?.get(&["budgets"], &()).await?;
+    let row = |balance: &Balance| {
+        [
+            balance.budget.clone(),
+            format!("{}, {}", balance.per, balance.window),
+            or_dash(balance.holder.as_ref()),
+            balance.spent.clone(),
+            balance.remaining.clone(),
+            balance.limit.clone(),
+            or_dash(balance.resets_at.map(time)),
+        ]
+    };
+    let header = ["BUDGET", "PER", "HOLDER", "SPENT", "LEFT", "LIMIT", "RESETS"];
+    show(options, &balances, |balances| table(header, balances.iter().map(row), "No budgets."))
+}
+
+/// `action` is `freeze` or `unfreeze`. Either prints what is frozen afterwards.
+pub async fn set_freeze(options: &Options, action: &str, target: &FreezeTarget) -> anyhow::Result<()> {
+    let freezes: Vec<Freeze> = Admin::connect(options)?.post(&[action], target).await?;
+    let row = |freeze: &Freeze| [freeze.target.to_string(), freeze.by.to_string(), time(freeze.at)];
+    show(options, &freezes, |freezes| table(["FROZEN", "BY", "SINCE"], freezes.iter().map(row), "Nothing is frozen."))
+}

@@ -1,0 +1,65 @@
+//! Prints for people. Text from agents and upstreams cannot move the cursor or reorder a line.
+
+use std::io::{self, Write};
+
+use comfy_table::{Table, presets};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::Options;
+
+/// Spells out control characters, and those that change the direction of text or hide in it.
+pub fn plain(text: &str) -> String {
+    let is_unsafe = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}')
+    };
+    text.chars().map(|c| if is_unsafe(c) { c.escape_default().collect() } else { c.to_string() }).collect()
+}
+
+pub fn plain_lines(text: &str) -> String {
+    text.lines().map(plain).collect::<Vec<_>>().join("\n")
+}
+
+/// Like `println!`, but a closed pipe is an error instead of a panic.
+pub fn say(text: impl std::fmt::Display) -> anyhow::Result<()> {
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+pub fn reader_has_gone(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Prints `value` as JSON if that was asked for, and otherwise as `render` puts it.
+pub fn show<T: Serialize + ?Sized>(
+    options: &Options,
+    value: &T,
+    render: impl FnOnce(&T) -> String,
+) -> anyhow::Result<()> {
+    say(if options.json { serde_json::to_string_pretty(value)? } else { render(value) })
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>, if_empty: &str) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
+    if table.is_empty() {
+        return if_empty.to_owned();
+    }
+    table.set_header(header);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+/// One `label  value` line for each pair.
+pub fn fields(pairs: impl IntoIterator<Item = (&'static str, String)>) -> String {
+    let lines: Vec<String> = pairs.into_iter().map(|(label, value)| format!("{label:<11}{}", plain(&value))).collect();
+    lines.join("\n")
+}
+
+pub fn time(at: Timestamp) -> String {
+    format!("{at:.0}")
+}
+
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
+}

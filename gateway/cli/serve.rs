@@ -1,0 +1,94 @@
+//! `lango serve` and `lango check`.
+
+use anyhow::Context;
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+
+use super::Options;
+use super::output::{fields, show};
+use crate::budget::Budget;
+use crate::clock::Clock;
+use crate::config::{Config, Settings};
+use crate::server::Gateway;
+
+pub async fn serve(options: &Options) -> anyhow::Result<()> {
+    start_logging(LevelFilter::INFO)?;
+    let stop_signal = stop_signal()?;
+    let config = options.config()?;
+    let settings = resolve(&config)?;
+    warnings(&settings).iter().for_each(|warning| tracing::warn!("{warning}"));
+    let gateway = Gateway::start(config, settings, Clock::default()).await?;
+    tracing::info!("listening on {}", gateway.url());
+    stop_signal.await;
+    tracing::info!("stopping: finishing the calls in flight");
+    gateway.stop().await
+}
+
+pub fn check(options: &Options) -> anyhow::Result<()> {
+    let config = options.config()?;
+    let settings = resolve(&config)?;
+    crate::http::tls(&config)?;
+    let Settings { profile, bundle, policy, budgets, upstreams } = &settings;
+    let budget = |budget: &Budget| {
+        format!("{}: {} per {}, {}", budget.name, budget.limit, budget.measure.per, budget.measure.window)
+    };
+    let upstreams = upstreams.iter().map(|upstream| match &upstream.manifest {
+        Some(manifest) => format!("{}: {} tools in its manifest", upstream.name, manifest.tools.len()),
+        None => format!("{}: no manifest, so its side effects are held and not metered", upstream.name),
+    });
+    let (budgets, upstreams): (Vec<_>, Vec<_>) = (budgets.iter().map(budget).collect(), upstreams.collect());
+    let (packages, warnings) = (bundle.packages(), warnings(&settings));
+    let report = json!({
+        "public_url": config.public_url(),
+        "profile": profile.name,
+        "policy": { "revision": policy.revision(), "packages": packages, "replaced": bundle.replaced },
+        "upstreams": upstreams,
+        "budgets": budgets,
+        "warnings": warnings,
+    });
+    let mut lines = vec![
+        ("endpoint", config.public_url().to_string()),
+        ("profile", profile.name.clone()),
+        ("policy", format!("{} packages, revision {}", packages.len(), policy.revision())),
+    ];
+    for (label, items) in [("upstream", upstreams), ("budget", budgets), ("warning", warnings)] {
+        lines.extend(items.into_iter().map(|item| (label, item)));
+    }
+    show(options, &report, |_| format!("{}\nThe configuration is valid.", fields(lines)))
+}
+
+pub fn resolve(config: &Config) -> anyhow::Result<Settings> {
+    Ok(config.resolve(&|name| std::env::var(name).ok())?)
+}
+
+fn warnings(settings: &Settings) -> Vec<String> {
+    let replaced = settings.bundle.replaced.iter().map(|name| format!("your {name} replaces the shipped package"));
+    let is_covered = |currency| settings.budgets.iter().any(|it| it.bounds_payments() && it.limit.currency == currency);
+    let uncovered = settings.profile.limits.keys().filter(|currency| !is_covered(**currency));
+    replaced
+        .chain(uncovered.map(|it| format!("no agent, upstream or overall budget is in {it}, so paying it is blocked")))
+        .collect()
+}
+
+/// Only Lango's own events are logged, at any level: its libraries print payloads and URLs.
+pub fn start_logging(default: LevelFilter) -> anyhow::Result<()> {
+    let level = std::env::var("LANGO_LOG").map_or(Ok(default), |level| level.parse());
+    let level = level.context("LANGO_LOG is one of error, warn, info, debug and trace")?;
+    let format = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
+    Ok(tracing_subscriber::registry().with(Targets::new().with_target("lango", level)).with(format).try_init()?)
+}
+
+/// Listens from now on, so that a signal during start-up also stops the gateway in good order.
+pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,100 @@
+//! `lango upstreams`: health, withheld tools and changes to pinned definitions.
+
+use std::collections::BTreeSet;
+
+use anyhow::ensure;
+use clap::Subcommand;
+use serde_json::Value;
+
+use super::Options;
+use super::admin::Admin;
+use super::output::{plain, show, table};
+use crate::api::views::Acceptance;
+use crate::catalog::{Difference, UpstreamReport};
+
+#[derive(Subcommand)]
+pub enum Upstreams {
+    /// Show each upstream's health, and the tools that are withheld
+    List,
+    /// Show how the tools that upstreams now list differ from those pinned
+    Diff { name: Option<String> },
+    /// Pin an upstream's tools as it now lists them
+    Accept {
+        /// May be left out when only one upstream has changed
+        name: Option<String>,
+        /// Accept only if the differences are still those that `diff` showed under this digest
+        #[arg(long)]
+        digest: Option<String>,
+    },
+}
+
+impl Upstreams {
+    pub async fn run(self, options: &Options) -> anyhow::Result<()> {
+        let admin = Admin::connect(options)?;
+        let reports: Vec<UpstreamReport> = admin.get(&["upstreams"], &()).await?;
+        match self {
+            Self::List => show(options, &reports[..], health),
+            Self::Diff { name } => show(options, &changed(reports, name.as_deref())?[..], diffs),
+            Self::Accept { name, digest } => {
+                let changed = changed(reports, name.as_deref())?;
+                ensure!(changed.len() <= 1, "several upstreams have changed; name the one to accept");
+                let Some(report) = changed.first() else { return show(options, &changed[..], diffs) };
+                let acceptance = Acceptance { digest: digest.unwrap_or_else(|| report.digest.clone()) };
+                let accepted: Vec<Difference> = admin.post(&["upstreams", &report.name, "accept"], &acceptance).await?;
+                show(options, &accepted, |accepted| {
+                    format!("{}Accepted.", accepted.iter().map(diff).collect::<String>())
+                })
+            }
+        }
+    }
+}
+
+fn changed(mut reports: Vec<UpstreamReport>, name: Option<&str>) -> anyhow::Result<Vec<UpstreamReport>> {
+    if let Some(name) = name {
+        reports.retain(|report| report.name == name);
+        ensure!(!reports.is_empty(), "there is no upstream {name:?}");
+    }
+    reports.retain(|report| !report.differences.is_empty());
+    Ok(reports)
+}
+
+fn health(reports: &[UpstreamReport]) -> String {
+    let row = |report: &UpstreamReport| {
+        let health = report.problem.as_ref().map_or("up".to_owned(), |problem| format!("down: {problem}"));
+        [report.name.clone(), report.tools_served.to_string(), report.withheld.len().to_string(), health]
+    };
+    let withheld = reports.iter().flat_map(|report| &report.withheld);
+    let withheld = withheld.map(|tool| [tool.upstream.clone(), tool.tool.clone(), tool.reason.clone()]);
+    let upstreams = table(["UPSTREAM", "SERVED", "WITHHELD", "HEALTH"], reports.iter().map(row), "No upstreams.");
+    format!("{upstreams}\n\n{}", table(["UPSTREAM", "WITHHELD TOOL", "WHY"], withheld, "No tool is withheld."))
+}
+
+fn diffs(reports: &[UpstreamReport]) -> String {
+    let section = |report: &UpstreamReport| {
+        let differences: String = report.differences.iter().map(diff).collect();
+        format!(
+            "{differences}To accept exactly this: lango upstreams accept {} --digest {}",
+            report.name, report.digest
+        )
+    };
+    let sections: Vec<String> = reports.iter().map(section).collect();
+    if sections.is_empty() { "Every connected upstream matches its pins.".to_owned() } else { sections.join("\n\n") }
+}
+
+fn diff(difference: &Difference) -> String {
+    let mut lines = vec![format!("{}: {} is {}", difference.upstream, difference.tool, difference.change)];
+    compare("", &difference.pinned, &difference.live, &mut lines);
+    lines.iter().map(|line| plain(line) + "\n").collect()
+}
+
+fn compare(path: &str, pinned: &Value, live: &Value, lines: &mut Vec<String>) {
+    let is_container = |value: &Value| value.is_object() || value.is_null();
+    let keys: BTreeSet<&String> =
+        [pinned, live].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys()).collect();
+    if is_container(pinned) && is_container(live) && !keys.is_empty() {
+        keys.into_iter().for_each(|key| compare(&format!("{path}/{key}"), &pinned[key], &live[key], lines));
+    } else if pinned != live {
+        let sides = [('-', pinned), ('+', live)].into_iter().filter(|(_, value)| !value.is_null());
+        lines.extend(sides.map(|(sign, value)| format!("  {sign} {path}: {value}")));
+    }
+}

@@ -1,0 +1,69 @@
+//! The `[[budgets]]` of the configuration.
+
+use serde::Deserialize;
+
+use super::Config;
+use crate::auth::Identity;
+use crate::budget::{Budget, Kind, Measure, Per, Window};
+use crate::money::{Cost, Money};
+use crate::payee::Payee;
+use crate::profile::Profile;
+use crate::source::{SourceError, did_you_mean};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct BudgetConfig {
+    name: String,
+    per: Per,
+    window: Window,
+    limit: toml::Spanned<String>,
+    counts: Option<Vec<Kind>>,
+    agent: Option<Identity>,
+    upstream: Option<String>,
+    payee: Option<String>,
+}
+
+impl Config {
+    pub(super) fn budgets(&self, profile: &Profile) -> Result<Vec<Budget>, SourceError> {
+        let mut budgets = Vec::from(Budget::from_profile(profile));
+        for entry in &self.file.budgets {
+            let config = entry.get_ref();
+            let fault = |cause: String| self.error_at(entry, format!("budget {}: {cause}", config.name));
+            if config.name.is_empty() || budgets.iter().any(|budget| budget.name == config.name) {
+                return Err(fault("each budget needs a name of its own".to_owned()));
+            }
+            let measure = self.measure(config, profile).map_err(fault)?;
+            let text = config.limit.get_ref();
+            let limit = match measure.counts[..] {
+                [Kind::Cost] => Cost::try_from(text.clone()).map(Cost::as_money),
+                _ => text.parse::<Money>(),
+            };
+            let limit = limit.map_err(|error| self.error_at(&config.limit, error))?;
+            budgets.push(Budget::new(&config.name, limit, measure, &profile.time_zone));
+        }
+        Ok(budgets)
+    }
+
+    fn measure(&self, config: &BudgetConfig, profile: &Profile) -> Result<Measure, String> {
+        let mut counts = config.counts.clone().unwrap_or(vec![Kind::Pay]);
+        counts.sort_unstable();
+        counts.dedup();
+        if counts.is_empty() || (counts.contains(&Kind::Cost) && counts.len() > 1) {
+            return Err("`counts` is \"pay\", \"collect\" or both, or else \"cost\" alone".to_owned());
+        }
+        if let Some(upstream) = config.upstream.as_ref().filter(|name| !self.file.upstreams.contains_key(name.as_str()))
+        {
+            let known = self.file.upstreams.keys().map(|name| name.get_ref().as_str());
+            return Err(format!("there is no upstream `{upstream}`{}", did_you_mean(upstream, known)));
+        }
+        let payee = config.payee.as_ref().map(|payee| Payee::parse(payee, profile.country));
+        Ok(Measure {
+            per: config.per,
+            window: config.window,
+            counts,
+            only_agent: config.agent.clone(),
+            only_upstream: config.upstream.clone(),
+            only_payee: payee.transpose().map_err(|error| error.to_string())?,
+        })
+    }
+}

@@ -1,0 +1,208 @@
+//! `lango.toml`: its keys, and what they resolve to.
+
+mod budgets;
+mod upstreams;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer};
+use toml::Spanned;
+use url::Url;
+
+use crate::auth::IssuerConfig;
+use crate::budget::Budget;
+use crate::call::AgentLimits;
+use crate::policy::{Bundle, Policy};
+use crate::profile::Profile;
+use crate::shipped;
+use crate::source::{Source, SourceError, path_from};
+use crate::upstream::UpstreamSettings;
+
+/// Whether an exhausted budget is told by HTTP status or inside a tool result.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Use402 {
+    /// By status, except to clients known to die on it.
+    #[default]
+    Auto,
+    Always,
+    Never,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Http402 {
+    pub default: Use402,
+    /// By the token's client id, or by agent.
+    pub clients: BTreeMap<String, Use402>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    pub certificate: String,
+    pub key: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ConfigFile {
+    #[serde(default = "default_listen")]
+    pub listen: SocketAddr,
+    public_url: Option<Spanned<Url>>,
+    profile: Spanned<String>,
+    policies: Option<Spanned<String>>,
+    data: Option<String>,
+    #[serde(default = "default_hold_expiry", deserialize_with = "duration")]
+    pub hold_expiry: Duration,
+    #[serde(default)]
+    pub allowed_origins: Vec<Url>,
+    #[serde(default = "enabled")]
+    pub embedded_issuer: bool,
+    pub tls: Option<Tls>,
+    #[serde(default)]
+    pub http_402: Http402,
+    #[serde(default)]
+    pub agent_limits: AgentLimits,
+    #[serde(default)]
+    issuers: Vec<Spanned<IssuerConfig>>,
+    #[serde(default)]
+    upstreams: BTreeMap<Spanned<String>, upstreams::UpstreamConfig>,
+    #[serde(default)]
+    budgets: Vec<Spanned<budgets::BudgetConfig>>,
+}
+
+fn default_listen() -> SocketAddr {
+    ([127, 0, 0, 1], 8402).into()
+}
+
+fn default_hold_expiry() -> Duration {
+    Duration::from_secs(24 * 3600)
+}
+
+fn enabled() -> bool {
+    true
+}
+
+/// Reads `90s`, `24h` or `7d`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let duration = humantime::parse_duration(text).ok().filter(|duration| !duration.is_zero());
+    duration.ok_or_else(|| format!("{} is not a length of time such as 30m, 24h or 7d", crate::reason::quoted(text)))
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    parse_duration(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+}
+
+/// The file as read. Commands that only need the gateway's address or keys stop here, and so
+/// run without the upstreams' secrets in their environment.
+pub struct Config {
+    pub file: ConfigFile,
+    source: Source,
+    base: PathBuf,
+}
+
+/// Everything that the file refers to, loaded and checked.
+pub struct Settings {
+    pub profile: Profile,
+    pub bundle: Bundle,
+    pub policy: Policy,
+    pub budgets: Vec<Budget>,
+    pub upstreams: Vec<UpstreamSettings>,
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self, SourceError> {
+        if !path.exists() {
+            return Err(SourceError::new(path.display(), "no such file; run `lango init`, or pass --config"));
+        }
+        let source = Source::read(path)?;
+        let absolute = std::path::absolute(path).map_err(|error| source.error(error))?;
+        let config = Self { file: source.toml()?, base: absolute.parent().unwrap_or(&absolute).to_owned(), source };
+        config.check_identity()?;
+        Ok(config)
+    }
+
+    fn check_identity(&self) -> Result<(), SourceError> {
+        match &self.file.public_url {
+            None if self.file.listen.ip().is_unspecified() => {
+                return Err(self.source.error_near("listen", "listening on every address needs `public_url`"));
+            }
+            Some(spanned) => {
+                let url = spanned.get_ref();
+                let plain = url.query().is_none() && url.fragment().is_none() && url.username().is_empty();
+                if !(matches!(url.scheme(), "http" | "https") && url.path().ends_with("/mcp") && plain) {
+                    return Err(self.error_at(spanned, "public_url must look like https://pay.example/mcp"));
+                }
+            }
+            None => {}
+        }
+        if !self.file.embedded_issuer && self.file.issuers.is_empty() {
+            return Err(self.source.error_near("embedded_issuer", "without it, at least one [[issuers]] is needed"));
+        }
+        (self.file.issuers.iter())
+            .try_for_each(|issuer| issuer.get_ref().validate().map_err(|cause| self.error_at(issuer, cause)))
+    }
+
+    /// Where the gateway can be reached from this machine.
+    pub fn local_url(&self) -> Url {
+        let mut address = self.file.listen;
+        if address.ip().is_unspecified() {
+            address.set_ip([127, 0, 0, 1].into());
+        }
+        let scheme = if self.file.tls.is_some() { "https" } else { "http" };
+        let address = SocketAddr::new(address.ip(), address.port());
+        Url::parse(&format!("{scheme}://{address}/mcp")).expect("an IP address and a port make a URL")
+    }
+
+    /// The MCP endpoint as clients know it, which is also the audience of their tokens.
+    pub fn public_url(&self) -> Url {
+        self.file.public_url.as_ref().map_or_else(|| self.local_url(), |url| url.get_ref().clone())
+    }
+
+    pub fn issuers(&self) -> Vec<IssuerConfig> {
+        self.file.issuers.iter().map(|issuer| issuer.get_ref().clone()).collect()
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.path(self.file.data.as_deref().unwrap_or("data"))
+    }
+
+    pub fn path(&self, written: &str) -> PathBuf {
+        path_from(&self.base, written)
+    }
+
+    pub fn profile(&self) -> Result<Profile, SourceError> {
+        let name = &self.file.profile;
+        Profile::load(&shipped::PROFILES.name_or_path(name.get_ref(), &self.base).map_err(|e| self.error_at(name, e))?)
+    }
+
+    pub fn bundle(&self, profile: &Profile) -> Result<Bundle, SourceError> {
+        let Some(written) = &self.file.policies else { return Bundle::load(None, profile.country) };
+        let folder = self.path(written.get_ref());
+        if !folder.is_dir() {
+            return Err(self.error_at(written, format!("{} is not a folder", folder.display())));
+        }
+        Bundle::load(Some(&folder), profile.country)
+    }
+
+    /// `environment` answers for `${NAME}` in the upstreams' settings.
+    pub fn resolve(&self, environment: &dyn Fn(&str) -> Option<String>) -> Result<Settings, SourceError> {
+        let profile = self.profile()?;
+        let bundle = self.bundle(&profile)?;
+        Ok(Settings {
+            policy: Policy::compile(&bundle)?,
+            budgets: self.budgets(&profile)?,
+            upstreams: self.upstreams(environment)?,
+            bundle,
+            profile,
+        })
+    }
+
+    fn error_at<T>(&self, place: &Spanned<T>, message: impl std::fmt::Display) -> SourceError {
+        self.source.error_at(place.span().start, message)
+    }
+}

@@ -1,0 +1,128 @@
+//! What time alone sets off: expiry, sending queued calls, and audit checkpoints.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::ensure;
+use tokio::sync::Mutex;
+use tokio::task::JoinHandle;
+use uuid::Uuid;
+
+use crate::audit::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Checkpoint};
+use crate::call::Calls;
+use crate::keys::SigningKey;
+use crate::ledger::{Call, CallFilter, Stored};
+use crate::state::State;
+use crate::upstream::Circuit;
+
+const SWEEP_EVERY: Duration = Duration::from_secs(1);
+const SWEEPS_PER_CHECKPOINT: u32 = 5;
+const QUEUE_PAGE: u32 = 256;
+/// A recovering upstream is not met with its whole backlog at once.
+const MAX_RESUMING: usize = 32;
+
+pub struct Housekeeper {
+    calls: Calls,
+    data_dir: PathBuf,
+    audit_key: SigningKey,
+    resuming: Mutex<HashMap<Uuid, JoinHandle<Stored<Option<Call>>>>>,
+}
+
+impl Housekeeper {
+    pub fn new(calls: Calls, data_dir: PathBuf) -> anyhow::Result<Self> {
+        Ok(Self {
+            audit_key: SigningKey::open(&data_dir, AUDIT_KEY_FILE)?,
+            calls,
+            data_dir,
+            resuming: Mutex::default(),
+        })
+    }
+
+    pub async fn run_until_stopped(&self) {
+        let stopping = &self.calls.context().stopping;
+        let mut last_complaint = None;
+        for round in 0_u32.. {
+            // The store logs its own faults, and the next round tries again.
+            let _ = self.sweep().await;
+            if round.is_multiple_of(SWEEPS_PER_CHECKPOINT) {
+                let complaint = self.checkpoint().await.err().map(|error| error.to_string());
+                if let Some(complaint) = complaint.as_ref().filter(|_| complaint != last_complaint) {
+                    tracing::error!("no audit checkpoint was made: {complaint}");
+                }
+                last_complaint = complaint;
+            }
+            if stopping.run_until_cancelled(tokio::time::sleep(SWEEP_EVERY)).await.is_none() {
+                return;
+            }
+        }
+    }
+
+    /// Expires what is due, and starts sending the approved calls whose upstream is back.
+    pub async fn sweep(&self) -> Stored<()> {
+        let context = self.calls.context();
+        while context.transact(|ledger, tx, now| ledger.sweep(tx, now)).await? {}
+
+        let mut resuming = self.resuming.lock().await;
+        resuming.retain(|_, task| !task.is_finished());
+        let mut probed = Vec::new();
+        let mut filter = CallFilter { state: Some(State::Queued), limit: Some(QUEUE_PAGE), ..CallFilter::default() };
+        loop {
+            let page_filter = filter.clone();
+            let page = context.store.transact(move |tx| tx.calls(&page_filter)).await?;
+            let Some(last) = page.last() else { return Ok(()) };
+            filter.before = Some(last.id());
+            for call in page {
+                if resuming.len() >= MAX_RESUMING || context.stopping.is_cancelled() {
+                    return Ok(());
+                }
+                // A call whose upstream is no longer configured goes through the stack to be blocked.
+                let upstream = &call.intent.upstream;
+                let circuit = context.registry.upstreams().get(upstream).map_or(Circuit::Closed, |it| it.circuit());
+                let withheld = context
+                    .registry
+                    .catalog()
+                    .withheld()
+                    .iter()
+                    .any(|withheld| (&withheld.upstream, &withheld.tool) == (upstream, &call.intent.tool));
+                if circuit == Circuit::Open
+                    || withheld
+                    || probed.contains(upstream)
+                    || resuming.contains_key(&call.id())
+                {
+                    continue;
+                }
+                if circuit == Circuit::Probing {
+                    probed.push(upstream.clone());
+                }
+                resuming.insert(call.id(), self.calls.resume(call));
+            }
+        }
+    }
+
+    /// Writes out the tally, and signs the end of the audit log.
+    pub async fn checkpoint(&self) -> anyhow::Result<()> {
+        let context = self.calls.context();
+        let path = self.data_dir.join(CHECKPOINT_FILE);
+        let events = context.tally.drain(context.clock.now());
+        let previous = path.exists().then(|| Checkpoint::read(&path, self.audit_key.public_key())).transpose();
+        let signed_seq = previous.as_ref().ok().and_then(Option::as_ref).map_or(0, |previous| previous.seq);
+        let (head, hash_then) = (context.store)
+            .transact(move |tx| {
+                events.iter().try_for_each(|event| tx.audit(event))?;
+                Ok((tx.audit_head()?, tx.audit_hash(signed_seq)?))
+            })
+            .await?;
+        if let Some(previous) = previous? {
+            // Replacing this checkpoint would destroy the proof that the log was tampered with.
+            let intact = hash_then.unwrap_or_default() == previous.hash;
+            ensure!(intact, "the log no longer matches {}; run `lango audit verify`", path.display());
+            if previous.seq == head.seq {
+                return Ok(());
+            }
+        }
+        let (checkpoint, data_dir) =
+            (Checkpoint::sign(head, context.clock.now(), &self.audit_key), self.data_dir.clone());
+        Ok(tokio::task::spawn_blocking(move || checkpoint.keep_in(&data_dir)).await??)
+    }
+}

@@ -1,0 +1,90 @@
+//! Requires a valid bearer token, and tells clients how to get one (RFC 6750, RFC 9728).
+
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::Response;
+use http::{HeaderMap, HeaderValue, StatusCode, header};
+use url::Url;
+
+use super::problem;
+use super::public::METADATA_PATH;
+use crate::auth::{Caller, TokenError, scope};
+use crate::call::Context;
+
+/// Writes `WWW-Authenticate` headers.
+#[derive(Clone)]
+pub struct Challenger {
+    metadata_url: Arc<str>,
+}
+
+impl Challenger {
+    pub fn new(public_url: &Url) -> Self {
+        let origin = public_url.origin().ascii_serialization();
+        Self { metadata_url: format!("{origin}{METADATA_PATH}{}", public_url.path()).into() }
+    }
+
+    /// Makes `response` a 403. The challenge repeats the scopes already held, because some
+    /// clients ask for exactly what it names and would lose the rest.
+    pub fn insufficient_scope(&self, response: &mut Response, caller: &Caller, needed: &str) {
+        let held = caller.scopes.iter().map(String::as_str).filter(|scope| *scope != "offline_access");
+        let scopes: Vec<&str> = held.chain([needed]).collect();
+        *response.status_mut() = StatusCode::FORBIDDEN;
+        self.challenge(response, "error=\"insufficient_scope\", ", &scopes);
+    }
+
+    fn unauthorized(&self, error: Option<TokenError>) -> Response {
+        let (mut response, parameters) = match error {
+            None => (problem(StatusCode::UNAUTHORIZED, "unauthorized", "Send a bearer token."), String::new()),
+            Some(error) => (
+                problem(StatusCode::UNAUTHORIZED, "invalid_token", &error.to_string()),
+                format!("error=\"invalid_token\", error_description=\"{error}\", "),
+            ),
+        };
+        self.challenge(&mut response, &parameters, &scope::AGENT);
+        response
+    }
+
+    fn challenge(&self, response: &mut Response, parameters: &str, scopes: &[&str]) {
+        let value =
+            format!("Bearer {parameters}resource_metadata=\"{}\", scope=\"{}\"", self.metadata_url, scopes.join(" "));
+        let value = HeaderValue::try_from(value).unwrap_or(HeaderValue::from_static("Bearer"));
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, value);
+    }
+}
+
+/// Puts an `Arc<Caller>` in the request's extensions, and takes the token out of its headers.
+pub(super) async fn authenticate(
+    State((context, challenger)): State<(Arc<Context>, Challenger)>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let verified = match bearer_token(request.headers()) {
+        Some(token) => context.verifier.verify(token, context.clock.now()).await.map_err(Some),
+        None => Err(None),
+    };
+    match verified {
+        Ok(caller) => {
+            request.headers_mut().remove(header::AUTHORIZATION);
+            request.extensions_mut().insert(caller);
+            next.run(request).await
+        }
+        Err(error) => {
+            context.tally.count("UNAUTHENTICATED", None);
+            match error {
+                Some(error @ TokenError::KeysUnavailable) => {
+                    problem(StatusCode::SERVICE_UNAVAILABLE, "temporarily_unavailable", &error.to_string())
+                }
+                error => challenger.unauthorized(error),
+            }
+        }
+    }
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let mut values = headers.get_all(header::AUTHORIZATION).iter();
+    let only = values.next().filter(|_| values.next().is_none())?;
+    let (scheme, token) = only.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}

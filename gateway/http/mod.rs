@@ -1,0 +1,94 @@
+//! The HTTP stack, which every request crosses before it is read.
+
+mod bearer;
+mod listener;
+mod origin;
+mod public;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::error_handling::HandleErrorLayer;
+use axum::middleware::from_fn_with_state;
+use axum::response::{IntoResponse, Response};
+use axum::{Json, Router};
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue, Request, StatusCode};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde_json::json;
+use tower::ServiceBuilder;
+use tower::limit::GlobalConcurrencyLimitLayer;
+use tower_http::request_id::{MakeRequestUuid, PropagateRequestIdLayer, SetRequestIdLayer};
+use tower_http::timeout::TimeoutLayer;
+use tower_http::trace::TraceLayer;
+
+pub use bearer::Challenger;
+pub use listener::{serve, tls};
+
+use crate::call::Calls;
+use crate::config::Config;
+use crate::upstream::MAX_TIMEOUT;
+use crate::{api, mcp};
+
+pub const MAX_BODY_BYTES: usize = 1024 * 1024;
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REQUESTS_AT_ONCE: usize = 4096;
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+
+pub fn stack(calls: Calls, config: &Config) -> Router {
+    let context = calls.context().clone();
+    let challenger = Challenger::new(&config.public_url());
+    let guarded = Router::new()
+        .merge(mcp::routes(calls.clone(), challenger.clone(), config.file.http_402.clone()))
+        .merge(api::routes(calls, challenger.clone()))
+        // Before any body is read, so that only known callers can make the gateway buffer.
+        .route_layer(from_fn_with_state((context.clone(), challenger), bearer::authenticate));
+    let outer = ServiceBuilder::new()
+        .layer(SetRequestIdLayer::new(REQUEST_ID, MakeRequestUuid))
+        .layer(PropagateRequestIdLayer::new(REQUEST_ID))
+        .layer(TraceLayer::new_for_http().make_span_with(span).on_request(()).on_response(log_status).on_failure(()))
+        // Longer than any upstream may take: calls end by their own deadlines, and say why.
+        .layer(TimeoutLayer::with_status_code(StatusCode::GATEWAY_TIMEOUT, MAX_TIMEOUT + Duration::from_secs(60)))
+        .layer(HandleErrorLayer::new(async |_| overloaded()))
+        .load_shed()
+        .layer(GlobalConcurrencyLimitLayer::new(MAX_REQUESTS_AT_ONCE));
+    guarded
+        .merge(public::discovery(&context, config))
+        .route_layer(from_fn_with_state(Arc::new(origin::Allowed::new(config)), origin::check))
+        // Outside the Host check, because probes address a node by whatever IP it has.
+        .merge(public::probes(context))
+        .layer(outer)
+}
+
+fn span(request: &Request<Body>) -> tracing::Span {
+    let id = request.headers().get(REQUEST_ID);
+    // The path alone: a careless client may have put its token in the query.
+    tracing::debug_span!("request", id = ?id, method = %request.method(), path = request.uri().path())
+}
+
+fn log_status(response: &Response, latency: Duration, _: &tracing::Span) {
+    tracing::debug!(status = response.status().as_u16(), ?latency, "answered");
+}
+
+fn overloaded() -> Response {
+    let mut response = problem(StatusCode::SERVICE_UNAVAILABLE, "overloaded", "Too many requests are in progress.");
+    response.headers_mut().insert(http::header::RETRY_AFTER, HeaderValue::from(1));
+    response
+}
+
+/// An error in OAuth's shape, which every route but `/mcp` itself uses.
+pub fn problem(status: StatusCode, error: &str, description: &str) -> Response {
+    (status, Json(json!({ "error": error, "error_description": description }))).into_response()
+}
+
+/// Reads a whole body within the limits of size and time, or says which it broke.
+pub async fn read_body(body: Body) -> Result<Bytes, (StatusCode, String)> {
+    let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {MAX_BODY_BYTES} bytes"));
+    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await {
+        Ok(Ok(collected)) => Ok(collected.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        Ok(Err(_)) => Err((StatusCode::BAD_REQUEST, "the body ended early".to_owned())),
+        Err(_) => Err((StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_TIMEOUT:?} to arrive"))),
+    }
+}

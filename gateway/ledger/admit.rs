@@ -1,0 +1,213 @@
+//! The one transaction that lets a call in: as held, as dispatched, or not at all.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::json;
+use uuid::Uuid;
+
+use super::{Call, Facts, Hold, Intent, Ledger, Lookup, SecretArguments, Stored, Tx};
+use crate::audit::{self, Event, Evidence, Subject};
+use crate::budget::{Entry, Exhausted};
+use crate::clock::after;
+use crate::reason::{Code, Reason};
+use crate::state::State;
+
+/// On whose authority a side effect goes ahead.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Clearance {
+    Mandate(Uuid),
+    /// A policy rule waived approval.
+    Waived,
+    People {
+        approvals_needed: u8,
+        hold_for: Duration,
+    },
+}
+
+/// What the layers before admission worked out.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub clearance: Clearance,
+    pub reasons: Vec<Reason>,
+    pub evidence: Evidence,
+    pub lease: Duration,
+}
+
+/// A call that goes no further.
+#[derive(Clone, Debug, Default)]
+pub struct Refusal {
+    pub reasons: Vec<Reason>,
+    /// Set when the caller should hear HTTP 402.
+    pub exhausted: Option<Exhausted>,
+    /// Set when the caller should hear HTTP 403.
+    pub missing_scope: Option<String>,
+    pub evidence: Option<Evidence>,
+}
+
+impl From<Reason> for Refusal {
+    fn from(reason: Reason) -> Self {
+        Self { reasons: vec![reason], ..Self::default() }
+    }
+}
+
+impl From<Exhausted> for Refusal {
+    fn from(exhausted: Exhausted) -> Self {
+        let Exhausted { budget, limit, remaining, .. } = &exhausted;
+        let run = if exhausted.run_cut_off { " This run is cut off: only its free reads go on." } else { "" };
+        let until = exhausted.resets_at.map_or("It does not reset.".to_owned(), |at| format!("It resets at {at}."));
+        let message = format!("Budget {budget} cannot cover this call: {remaining} of {limit} is left.{run} {until}");
+        Self { exhausted: Some(exhausted), ..Code::BudgetExhausted.because(message).into() }
+    }
+}
+
+impl Refusal {
+    pub fn on(self, evidence: &Evidence) -> Self {
+        Self { evidence: Some(evidence.clone()), ..self }
+    }
+
+    pub fn conflict_with(earlier: &Call) -> Self {
+        let (id, state) = (earlier.id(), earlier.state);
+        Code::IdempotencyConflict
+            .because(format!(
+                "This idempotency_key belongs to call {id} ({state}), which had another tool or other arguments. \
+                 Repeat that call exactly, or use a new key for a new one."
+            ))
+            .into()
+    }
+}
+
+pub enum Admission {
+    /// Reserved and recorded. The holder of this must send the call and record its outcome.
+    Dispatched(Call),
+    Held(Call),
+    Replay(Call),
+    Refused(Refusal),
+}
+
+impl Ledger {
+    /// Admits a side effect. `plan_for` is handed the facts as they stand inside this
+    /// transaction, so no plan rests on a fact that has since changed.
+    pub fn admit(
+        &self,
+        tx: &mut dyn Tx,
+        intent: &Arc<Intent>,
+        secrets: &SecretArguments,
+        now: Timestamp,
+        plan_for: impl FnOnce(&Facts) -> Result<Plan, Refusal>,
+    ) -> Stored<Admission> {
+        let (facts, approved) = match self.look_up(tx, intent, now)? {
+            Lookup::Open { facts, approved } => (facts, approved),
+            Lookup::Replay(call) => return Ok(Admission::Replay(call)),
+            Lookup::Conflict(call) => return Ok(Admission::Refused(Refusal::conflict_with(&call))),
+        };
+        let plan = match plan_for(&facts) {
+            Ok(plan) => plan,
+            Err(refusal) => return Ok(Admission::Refused(refusal)),
+        };
+        if let Some(refusal) = self.obstacle(tx, intent, approved.as_ref(), now)? {
+            return Ok(Admission::Refused(refusal.on(&plan.evidence)));
+        }
+
+        let hold = hold_for(&plan, &facts, approved.as_ref(), now);
+        let go = hold.as_ref().is_none_or(Hold::is_approved);
+        let call = Call {
+            intent: intent.clone(),
+            secrets: if hold.is_some() { secrets.clone() } else { SecretArguments::default() },
+            state: if go { State::Dispatched } else { State::Held },
+            reasons: if go && hold.is_some() { Vec::new() } else { plan.reasons },
+            created_at: approved.as_ref().map_or(now, |call| call.created_at),
+            updated_at: now,
+            hold,
+            mandate: if let Clearance::Mandate(id) = plan.clearance { Some(id) } else { None },
+            counted_at: now,
+            lease_ends_at: go.then(|| after(now, plan.lease)),
+            sent: go,
+            result: None,
+            reference: None,
+            settlement: None,
+        };
+        let authority = match (&call.hold, call.mandate) {
+            (Some(hold), _) => json!({ "approvals_needed": hold.approvals_needed, "votes": hold.votes }),
+            (None, Some(mandate)) => json!({ "mandate": mandate }),
+            (None, None) => json!({ "waived": true }),
+        };
+        let kind = if go { audit::Kind::Dispatched } else { audit::Kind::Held };
+        let event = call.event(kind, now).on(Some(plan.evidence)).with(authority);
+        let call = self.commit(tx, approved.as_ref(), call, &event)?;
+        Ok(if go { Admission::Dispatched(call) } else { Admission::Held(call) })
+    }
+
+    /// Charges a read that has a cost. Reads have no record but their entry and their audit.
+    pub fn admit_read(&self, tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<Result<(), Exhausted>> {
+        if let Some(exhausted) = self.exhausted(tx, intent, now)? {
+            return Ok(Err(exhausted));
+        }
+        intent.entries(now).iter().try_for_each(|entry| self.post(tx, entry)).map(Ok)
+    }
+
+    /// Gives back the cost of a read that was admitted at `counted_at` and never sent.
+    pub fn refund_read(&self, tx: &mut dyn Tx, intent: &Intent, counted_at: Timestamp) -> Stored<()> {
+        (intent.entries(counted_at).into_iter())
+            .try_for_each(|entry| self.post(tx, &Entry { amount: -entry.amount, ..entry }))
+    }
+
+    /// Audits an outright refusal. It leaves no call behind, so its key stays free.
+    pub fn refuse(&self, tx: &mut dyn Tx, subject: Subject, refusal: &Refusal, now: Timestamp) -> Stored<()> {
+        let event = Event::new(audit::Kind::Refused, now).about(subject, State::Blocked);
+        tx.audit(&event.because(&refusal.reasons).on(refusal.evidence.clone()).with(json!(refusal.exhausted)))
+    }
+
+    /// Ends an approved hold that failed its recheck, unless it has moved on meanwhile.
+    pub fn block(&self, tx: &mut dyn Tx, id: Uuid, refusal: Refusal, now: Timestamp) -> Stored<Option<Call>> {
+        match self.call(tx, id, now)? {
+            Some(call) if call.state == State::Queued => {
+                let blocked = call.moved_to(State::Blocked, refusal.reasons, now);
+                let event = blocked.event(audit::Kind::Closed, now).on(refusal.evidence);
+                self.commit(tx, Some(&call), blocked, &event).map(Some)
+            }
+            other => Ok(other),
+        }
+    }
+
+    fn obstacle(
+        &self,
+        tx: &mut dyn Tx,
+        intent: &Intent,
+        approved: Option<&Call>,
+        now: Timestamp,
+    ) -> Stored<Option<Refusal>> {
+        if let Some(freeze) = tx.freezes()?.iter().find(|it| it.target.stops(intent.agent(), &intent.upstream)) {
+            let message = format!("An operator has frozen {}. Only reads work until it is unfrozen.", freeze.target);
+            return Ok(Some(Code::Frozen.because(message).into()));
+        }
+        let exhausted = match approved {
+            None => self.exhausted(tx, intent, now)?,
+            // A hold's own reservation makes way for it, and it outlives its run's cut-off.
+            Some(hold) => self.shortfall(tx, &intent.entries(now), &hold.standing_entries())?.map(|(_, cause)| cause),
+        };
+        Ok(exhausted.map(Refusal::from))
+    }
+}
+
+fn hold_for(plan: &Plan, facts: &Facts, approved: Option<&Call>, now: Timestamp) -> Option<Hold> {
+    let twin = facts.history.twin.as_ref().map(|twin| twin.id);
+    let Some(mut hold) = approved.and_then(|call| call.hold.clone()) else {
+        let Clearance::People { approvals_needed, hold_for } = plan.clearance else { return None };
+        let (expires_at, reasons) = (after(now, hold_for), plan.reasons.clone());
+        return Some(Hold { approvals_needed, votes: Vec::new(), expires_at, reasons, twin });
+    };
+    if let Clearance::People { approvals_needed, .. } = plan.clearance {
+        hold.approvals_needed = hold.approvals_needed.max(approvals_needed);
+    }
+    // The same payment went out while this one waited, and its approvers were never told.
+    if hold.twin.is_none() && twin.is_some() {
+        hold.twin = twin;
+        hold.votes.clear();
+    }
+    if !hold.is_approved() {
+        hold.reasons.clone_from(&plan.reasons);
+    }
+    Some(hold)
+}

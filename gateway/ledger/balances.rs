@@ -1,0 +1,177 @@
+//! Balances: the running sums of the entries, one for each budget, holder and window.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Intent, Ledger, Stored, Tx};
+use crate::audit::{self, Event};
+use crate::auth::Identity;
+use crate::budget::{Bucket, Budget, Entry, Exhausted, Per, Spender, Window, run_holder};
+use crate::run::RunId;
+use crate::state::State;
+
+const REBUILD_PAGE: u32 = 10_000;
+const MAX_HOLDERS_SHOWN: u32 = 100;
+
+/// How much of a budget one holder has used in the current window.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Balance {
+    pub budget: String,
+    pub per: Per,
+    pub window: Window,
+    /// `None` for an overall budget, or where the figures hold for anyone who has spent nothing.
+    pub holder: Option<String>,
+    pub limit: String,
+    pub spent: String,
+    pub remaining: String,
+    pub resets_at: Option<Timestamp>,
+}
+
+impl Balance {
+    fn new(budget: &Budget, holder: &str, spent: i64, now: Timestamp) -> Self {
+        Self {
+            budget: budget.name.clone(),
+            per: budget.measure.per,
+            window: budget.measure.window,
+            holder: (!holder.is_empty()).then(|| holder.to_owned()),
+            limit: budget.limit.to_string(),
+            spent: budget.money(spent).to_string(),
+            remaining: remaining(budget, spent),
+            resets_at: budget.resets_at(now),
+        }
+    }
+}
+
+fn remaining(budget: &Budget, spent: i64) -> String {
+    budget.money(budget.limit.amount_minor.saturating_sub(spent).max(0)).to_string()
+}
+
+impl Ledger {
+    /// Brings the balances in line with the configured budgets. A budget that is new, or that
+    /// now counts something else, starts from what the entries say was already spent.
+    pub fn open_meters(&self, tx: &mut dyn Tx) -> Stored<()> {
+        let kept: BTreeSet<String> = tx.meters()?.into_iter().collect();
+        let wanted: BTreeMap<&String, &Budget> = self.budgets.iter().map(|budget| (&budget.meter, budget)).collect();
+        for meter in kept.iter().filter(|meter| !wanted.contains_key(meter)) {
+            tx.delete_meter(meter)?;
+        }
+        let new: Vec<&Budget> = wanted.into_values().filter(|budget| !kept.contains(&budget.meter)).collect();
+        if new.is_empty() {
+            return Ok(());
+        }
+        for budget in &new {
+            tx.insert_meter(&budget.meter)?;
+        }
+        let mut place = 0;
+        loop {
+            let page = tx.entries(place, REBUILD_PAGE)?;
+            let Some((last, _)) = page.last() else { return Ok(()) };
+            place = *last;
+            for (_, entry) in &page {
+                for bucket in new.iter().filter_map(|budget| budget.bucket(entry)) {
+                    tx.add_to_balance(&bucket, entry.amount)?;
+                }
+            }
+        }
+    }
+
+    /// Every budget's current window, with its largest spenders.
+    pub fn balances(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<Vec<Balance>> {
+        let mut balances = Vec::new();
+        for budget in &self.budgets {
+            let mut holders = tx.balances(&budget.meter, budget.window_starts_at(now), MAX_HOLDERS_SHOWN)?;
+            if holders.is_empty() {
+                holders.push((String::new(), 0));
+            }
+            balances.extend(holders.iter().map(|(holder, spent)| Balance::new(budget, holder, *spent, now)));
+        }
+        Ok(balances)
+    }
+
+    /// The balances that one agent draws on, and whether its run is cut off. No payee is named.
+    pub fn balances_of(
+        &self,
+        tx: &mut dyn Tx,
+        agent: &Identity,
+        run: Option<&RunId>,
+        upstreams: &[String],
+        now: Timestamp,
+    ) -> Stored<(Vec<Balance>, Option<Exhausted>)> {
+        let spender = |upstream: &str, budget: Option<&Budget>| Spender {
+            agent: agent.clone(),
+            upstream: upstream.to_owned(),
+            payee: budget.and_then(|budget| budget.measure.only_payee.clone()),
+            run: run.cloned(),
+        };
+        let mut balances = Vec::new();
+        for budget in &self.budgets {
+            if budget.measure.per == Per::Payee {
+                let applies = budget.measure.only_agent.as_ref().is_none_or(|only| only == agent);
+                balances.extend(applies.then(|| Balance::new(budget, "", 0, now)));
+                continue;
+            }
+            let buckets: BTreeSet<Bucket> =
+                upstreams.iter().filter_map(|name| budget.bucket_of(&spender(name, Some(budget)), now)).collect();
+            for bucket in buckets {
+                balances.push(Balance::new(budget, &bucket.holder, tx.balance(&bucket)?, now));
+            }
+        }
+        Ok((balances, tx.cut_off(&run_holder(&spender("", None), now, &self.zone))?))
+    }
+
+    pub(super) fn post(&self, tx: &mut dyn Tx, entry: &Entry) -> Stored<()> {
+        tx.insert_entry(entry)?;
+        // Budgets that differ only in name and limit share their balances.
+        let buckets: BTreeSet<Bucket> = self.budgets.iter().filter_map(|budget| budget.bucket(entry)).collect();
+        buckets.iter().try_for_each(|bucket| tx.add_to_balance(bucket, entry.amount))
+    }
+
+    /// What stops a new call for want of budget. Running out of a per-run budget cuts the run off.
+    pub(super) fn exhausted(&self, tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<Option<Exhausted>> {
+        let run = run_holder(&intent.spender(), now, &self.zone);
+        if let Some(cause) = tx.cut_off(&run)? {
+            return Ok(Some(cause));
+        }
+        let Some((per, mut cause)) = self.shortfall(tx, &intent.entries(now), &[])? else { return Ok(None) };
+        if per == Per::Run {
+            cause.run_cut_off = true;
+            cause.resets_at = Window::Day.around(now, &self.zone).1.filter(|_| intent.run.is_none());
+            tx.insert_cut_off(&run, &cause)?;
+            tx.audit(
+                &Event::new(audit::Kind::RunCutOff, now).about(intent.subject(), State::Blocked).with(json!(cause)),
+            )?;
+        }
+        Ok(Some(cause))
+    }
+
+    /// A budget that `wanted` would overdraw once `released` is given back. Of several, the one
+    /// that keeps the caller waiting longest, so that `resets_at` never promises too much.
+    pub(super) fn shortfall(
+        &self,
+        tx: &mut dyn Tx,
+        wanted: &[Entry],
+        released: &[Entry],
+    ) -> Stored<Option<(Per, Exhausted)>> {
+        let mut short = Vec::new();
+        for budget in &self.budgets {
+            for (entry, bucket) in wanted.iter().filter_map(|entry| Some((entry, budget.bucket(entry)?))) {
+                let freed = released.iter().filter(|old| budget.bucket(old).as_ref() == Some(&bucket));
+                let spent = tx.balance(&bucket)? - freed.map(|old| old.amount).sum::<i64>();
+                if spent.saturating_add(entry.amount) > budget.limit.amount_minor {
+                    let cause = Exhausted {
+                        budget: budget.name.clone(),
+                        limit: budget.limit.to_string(),
+                        remaining: remaining(budget, spent),
+                        resets_at: budget.resets_at(entry.counted_at),
+                        run_cut_off: false,
+                    };
+                    short.push((budget.measure.per, cause));
+                }
+            }
+        }
+        Ok(short.into_iter().max_by_key(|(per, cause)| (*per == Per::Run, cause.resets_at.unwrap_or(Timestamp::MAX))))
+    }
+}

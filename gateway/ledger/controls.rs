@@ -1,0 +1,70 @@
+//! What operators set in advance: mandates and freezes.
+
+use jiff::Timestamp;
+use serde_json::json;
+use uuid::Uuid;
+
+use super::{Ledger, Ruling, Stored, Tx, ruled};
+use crate::audit::{self, Event};
+use crate::auth::Identity;
+use crate::freeze::{Freeze, Target};
+use crate::mandate::{Mandate, Terms};
+use crate::reason::Code;
+
+impl Ledger {
+    pub fn create_mandate(&self, tx: &mut dyn Tx, terms: Terms) -> Ruling<Mandate> {
+        if terms.created_by == terms.agent {
+            return Ok(Err(Code::SelfApproval.because("Nobody can grant themselves a mandate. Ask someone else.")));
+        }
+        let caps = [Some(terms.per_call), terms.ask_above];
+        if let Some(stray) = caps.into_iter().flatten().find(|cap| cap.currency != terms.total.currency) {
+            let message = format!("A mandate has one currency, but this one has {} and {stray}.", terms.total);
+            return Ok(Err(Code::InvalidCurrency.because(message)));
+        }
+        if terms.expires_at <= terms.created_at {
+            return Ok(Err(Code::InvalidRequest.because("A mandate must expire in the future.")));
+        }
+        let event = Event::new(audit::Kind::MandateCreated, terms.created_at)
+            .by(&terms.created_by)
+            .with(json!({ "mandate": Terms { payees: Vec::new(), ..terms.clone() }, "payees": terms.payees.len() }))
+            .with_personal(json!({ "payees": terms.payees }));
+        let mandate = Mandate { terms, spent_minor: 0, revoked_by: None };
+        tx.put_mandate(&mandate)?;
+        tx.audit(&event)?;
+        Ok(Ok(mandate))
+    }
+
+    pub fn revoke_mandate(&self, tx: &mut dyn Tx, id: Uuid, person: &Identity, now: Timestamp) -> Ruling<Mandate> {
+        let mut mandate =
+            ruled!(tx.mandate(id)?.ok_or_else(|| Code::NotFound.because(format!("There is no mandate {id}."))));
+        if mandate.revoked_by.is_none() {
+            mandate.revoked_by = Some(person.clone());
+            tx.put_mandate(&mandate)?;
+            tx.audit(&Event::new(audit::Kind::MandateRevoked, now).by(person).with(json!({ "mandate": id })))?;
+        }
+        Ok(Ok(mandate))
+    }
+
+    /// Returns every freeze now in force.
+    pub fn freeze(&self, tx: &mut dyn Tx, target: Target, person: &Identity, now: Timestamp) -> Stored<Vec<Freeze>> {
+        tx.audit(&Event::new(audit::Kind::Frozen, now).by(person).with(json!({ "target": target })))?;
+        tx.put_freeze(&Freeze { target, by: person.clone(), at: now })?;
+        tx.freezes()
+    }
+
+    /// Lifts exactly the freeze named, and returns those that remain.
+    pub fn unfreeze(&self, tx: &mut dyn Tx, target: &Target, person: &Identity, now: Timestamp) -> Ruling<Vec<Freeze>> {
+        let (lifted, remaining): (Vec<Freeze>, _) = tx.freezes()?.into_iter().partition(|it| it.target == *target);
+        if lifted.is_empty() {
+            let frozen: Vec<String> = remaining.iter().map(|freeze| freeze.target.to_string()).collect();
+            let others = if frozen.is_empty() { "nothing".to_owned() } else { frozen.join(", ") };
+            return Ok(Err(Code::NotFound.because(format!("There is no freeze on {target}. Frozen now: {others}."))));
+        }
+        if matches!(target, Target::Agent(_)) && target.stops(person, "") {
+            return Ok(Err(Code::SelfApproval.because("Nobody can unfreeze themselves. Ask someone else.")));
+        }
+        tx.delete_freeze(target)?;
+        tx.audit(&Event::new(audit::Kind::Unfrozen, now).by(person).with(json!({ "target": target })))?;
+        Ok(Ok(remaining))
+    }
+}

@@ -1,0 +1,71 @@
+//! What people and agents can do to a call that is waiting: approve, deny, cancel.
+
+use jiff::Timestamp;
+use serde_json::json;
+use uuid::Uuid;
+
+use super::{Call, Ledger, Ruling, Tx, Vote, not_found, ruled};
+use crate::audit;
+use crate::auth::Identity;
+use crate::reason::{Code, Reason};
+use crate::state::State;
+
+impl Ledger {
+    /// Counts one person's approval. The last one queues the call; only `admit` can send it.
+    pub fn approve(&self, tx: &mut dyn Tx, id: Uuid, person: &Identity, now: Timestamp) -> Ruling<Call> {
+        let call = ruled!(self.existing(tx, id, now)?);
+        let Some(mut hold) = call.hold.clone().filter(|_| call.state == State::Held) else {
+            return Ok(Err(wrong_state(&call, "approved")));
+        };
+        if person == call.intent.agent() {
+            return Ok(Err(Code::SelfApproval.because("The requester cannot approve its own call. Ask someone else.")));
+        }
+        if hold.votes.iter().any(|vote| vote.by == *person) {
+            return Ok(Err(Code::AlreadyVoted.because("You have approved this call. It now needs another person.")));
+        }
+        hold.votes.push(Vote { by: person.clone(), at: now });
+        let state = if hold.is_approved() { State::Queued } else { State::Held };
+        let detail = json!({ "votes": hold.votes.len(), "approvals_needed": hold.approvals_needed });
+        let voted = Call { hold: Some(hold), ..call.moved_to(state, call.reasons.clone(), now) };
+        let event = voted.event(audit::Kind::Voted, now).by(person).with(detail);
+        self.commit(tx, Some(&call), voted, &event).map(Ok)
+    }
+
+    /// One denial ends a hold, whatever votes it had. The agent is shown the note.
+    pub fn deny(&self, tx: &mut dyn Tx, id: Uuid, person: &Identity, note: &str, now: Timestamp) -> Ruling<Call> {
+        let call = ruled!(self.existing(tx, id, now)?);
+        let reason = Code::Denied.because(format!("A person denied this call. {note}").trim_end());
+        self.close(tx, &call, State::Denied, reason, person, now)
+    }
+
+    /// An agent withdraws its own hold. Other agents' calls do not exist for it.
+    pub fn cancel(&self, tx: &mut dyn Tx, id: Uuid, agent: &Identity, now: Timestamp) -> Ruling<Call> {
+        let own = self.call(tx, id, now)?.filter(|call| call.intent.agent() == agent);
+        let call = ruled!(own.ok_or_else(|| not_found(id)));
+        if call.state == State::Cancelled {
+            return Ok(Ok(call));
+        }
+        self.close(tx, &call, State::Cancelled, Code::Cancelled.because("The agent withdrew this call."), agent, now)
+    }
+
+    fn close(
+        &self,
+        tx: &mut dyn Tx,
+        call: &Call,
+        state: State,
+        reason: Reason,
+        by: &Identity,
+        now: Timestamp,
+    ) -> Ruling<Call> {
+        if !call.state.is_waiting() {
+            return Ok(Err(wrong_state(call, state.into())));
+        }
+        let closed = call.moved_to(state, vec![reason], now);
+        let event = closed.event(audit::Kind::Closed, now).by(by);
+        self.commit(tx, Some(call), closed, &event).map(Ok)
+    }
+}
+
+pub(super) fn wrong_state(call: &Call, action: &str) -> Reason {
+    Code::WrongState.because(format!("Call {} is {}, so it cannot be {action}.", call.id(), call.state))
+}

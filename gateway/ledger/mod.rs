@@ -1,0 +1,143 @@
+//! The rules for keys, holds and money, written once over any [`Tx`].
+//!
+//! Nothing here reads a clock or the network. Every change of a call's state goes through
+//! [`Ledger::commit`], which derives the entries from the state, so the two cannot disagree.
+
+mod admit;
+mod balances;
+mod call;
+mod controls;
+mod facts;
+mod holds;
+mod outcome;
+mod tx;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use uuid::Uuid;
+
+pub use admit::{Admission, Clearance, Plan, Refusal};
+pub use balances::Balance;
+pub use call::{Call, Hold, Intent, SecretArguments, Settlement, Vote};
+pub use facts::{Facts, History, Lookup};
+pub use outcome::Outcome;
+pub use tx::{CallFilter, StoreError, Stored, Tx};
+
+use crate::audit::{self, Event};
+use crate::budget::{Budget, Entry};
+use crate::reason::{Code, Reason};
+use crate::state::State;
+
+/// How many calls one transaction expires or recovers.
+const SWEEP_BATCH: u32 = 256;
+
+/// The result of something a person or an agent asked the ledger to do. A `Reason` for saying
+/// no still commits, since looking at a call may have expired it.
+pub type Ruling<T> = Stored<Result<T, Reason>>;
+
+pub struct Ledger {
+    budgets: Vec<Budget>,
+    zone: TimeZone,
+}
+
+impl Ledger {
+    pub fn new(budgets: Vec<Budget>, zone: TimeZone) -> Self {
+        Self { budgets, zone }
+    }
+
+    pub fn budgets(&self) -> &[Budget] {
+        &self.budgets
+    }
+
+    /// A call as it stands at `now`.
+    pub fn call(&self, tx: &mut dyn Tx, id: Uuid, now: Timestamp) -> Stored<Option<Call>> {
+        tx.call(id)?.map(|call| self.catch_up(tx, call, now)).transpose()
+    }
+
+    /// Expires holds and gives up on dispatches whose time has passed. Returns whether more are due.
+    pub fn sweep(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<bool> {
+        let due = tx.calls_due(now, SWEEP_BATCH)?;
+        let more = due.len() == SWEEP_BATCH as usize;
+        for call in due {
+            self.catch_up(tx, call, now)?;
+        }
+        Ok(more)
+    }
+
+    /// Marks every dispatched call unknown. Only for a store's sole user, at start: no other
+    /// process can then be waiting for their answers.
+    pub fn recover(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<()> {
+        for call in tx.calls(&CallFilter { state: Some(State::Dispatched), ..CallFilter::default() })? {
+            self.abandon(tx, &call, now)?;
+        }
+        Ok(())
+    }
+
+    fn existing(&self, tx: &mut dyn Tx, id: Uuid, now: Timestamp) -> Ruling<Call> {
+        Ok(self.call(tx, id, now)?.ok_or_else(|| not_found(id)))
+    }
+
+    fn catch_up(&self, tx: &mut dyn Tx, call: Call, now: Timestamp) -> Stored<Call> {
+        if call.due_at().is_none_or(|due_at| now < due_at) {
+            return Ok(call);
+        }
+        if call.state == State::Dispatched {
+            return self.abandon(tx, &call, now);
+        }
+        let reason = Code::HoldExpired.because("The hold expired before it could be sent.");
+        let expired = call.moved_to(State::Expired, vec![reason], now);
+        let event = expired.event(audit::Kind::Closed, now);
+        self.commit(tx, Some(&call), expired, &event)
+    }
+
+    fn abandon(&self, tx: &mut dyn Tx, call: &Call, now: Timestamp) -> Stored<Call> {
+        let reason = Code::OutcomeUnknown.because("The gateway stopped or lost its store before recording an answer.");
+        let unknown = call.moved_to(State::Unknown, vec![reason], now);
+        let event = unknown.event(audit::Kind::Outcome, now);
+        self.commit(tx, Some(call), unknown, &event)
+    }
+
+    /// Stores a call's new state, moves the money that follows from it, and audits the change.
+    fn commit(&self, tx: &mut dyn Tx, before: Option<&Call>, after: Call, event: &Event) -> Stored<Call> {
+        let stood = before.map(Call::standing_entries).unwrap_or_default();
+        let stands = after.standing_entries();
+        for entry in stood.iter().filter(|entry| !stands.contains(entry)) {
+            self.post(tx, &Entry { amount: -entry.amount, ..entry.clone() })?;
+        }
+        for entry in stands.iter().filter(|entry| !stood.contains(entry)) {
+            self.post(tx, entry)?;
+        }
+
+        let drawn = after.mandate_draw_minor() - before.map_or(0, Call::mandate_draw_minor);
+        if let Some(id) = after.mandate.filter(|_| drawn != 0) {
+            let mut mandate = tx.mandate(id)?.ok_or_else(|| StoreError(format!("mandate {id} is missing")))?;
+            mandate.spent_minor += drawn;
+            tx.put_mandate(&mandate)?;
+        }
+
+        match before {
+            None => tx.insert_call(&after)?,
+            Some(_) => tx.update_call(&after)?,
+        }
+        tx.audit(event)?;
+        Ok(after)
+    }
+}
+
+pub fn not_found(id: Uuid) -> Reason {
+    Code::NotFound.because(format!("There is no call {id}."))
+}
+
+/// Like `?` for the inner result of a [`Ruling`].
+macro_rules! ruled {
+    ($result:expr) => {
+        match $result {
+            Ok(value) => value,
+            Err(reason) => return Ok(Err(reason)),
+        }
+    };
+}
+use ruled;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,91 @@
+//! What the ledger needs from a database. Implementations store and fetch; they decide nothing.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::Call;
+use crate::audit::{Event, Head, Record};
+use crate::auth::Identity;
+use crate::budget::{Bucket, Entry, Exhausted};
+use crate::freeze::{Freeze, Target};
+use crate::mandate::Mandate;
+use crate::state::State;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the store failed: {0}")]
+pub struct StoreError(pub String);
+
+impl From<serde_json::Error> for StoreError {
+    fn from(error: serde_json::Error) -> Self {
+        // serde's message can quote the stored value.
+        Self(format!("a stored record cannot be read ({:?} error)", error.classify()))
+    }
+}
+
+pub type Stored<T> = Result<T, StoreError>;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CallFilter {
+    pub state: Option<State>,
+    pub agent: Option<Identity>,
+    /// Only calls older than this one, for paging.
+    pub before: Option<Uuid>,
+    pub limit: Option<u32>,
+}
+
+/// One serialisable transaction: nothing else changes the ledger while it is open.
+pub trait Tx {
+    fn call(&mut self, id: Uuid) -> Stored<Option<Call>>;
+    fn call_by_key(&mut self, agent: &Identity, key: &str) -> Stored<Option<Call>>;
+    /// Newest first.
+    fn calls(&mut self, filter: &CallFilter) -> Stored<Vec<Call>>;
+    /// Calls of this likeness whose `remembered_until` is after `now`, the longest remembered first.
+    fn calls_like(&mut self, likeness: &str, now: Timestamp, limit: u32) -> Stored<Vec<Call>>;
+    /// Calls whose `due_at` has come.
+    fn calls_due(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Call>>;
+    fn insert_call(&mut self, call: &Call) -> Stored<()>;
+    fn update_call(&mut self, call: &Call) -> Stored<()>;
+
+    fn insert_entry(&mut self, entry: &Entry) -> Stored<()>;
+    /// Entries in order with their places, starting after place `after`.
+    fn entries(&mut self, after: i64, limit: u32) -> Stored<Vec<(i64, Entry)>>;
+    fn balance(&mut self, bucket: &Bucket) -> Stored<i64>;
+    /// The holders of a meter in one window, largest balance first.
+    fn balances(&mut self, meter: &str, starts_at: Timestamp, limit: u32) -> Stored<Vec<(String, i64)>>;
+    fn add_to_balance(&mut self, bucket: &Bucket, amount: i64) -> Stored<()>;
+    /// The meters whose balances are kept up to date.
+    fn meters(&mut self) -> Stored<Vec<String>>;
+    fn insert_meter(&mut self, meter: &str) -> Stored<()>;
+    /// Removes the meter and its balances.
+    fn delete_meter(&mut self, meter: &str) -> Stored<()>;
+
+    fn cut_off(&mut self, run: &str) -> Stored<Option<Exhausted>>;
+    fn insert_cut_off(&mut self, run: &str, cause: &Exhausted) -> Stored<()>;
+
+    fn mandate(&mut self, id: Uuid) -> Stored<Option<Mandate>>;
+    /// An agent's mandates that expire after `now`, the soonest to expire first.
+    fn mandates_of(&mut self, agent: &Identity, now: Timestamp) -> Stored<Vec<Mandate>>;
+    /// Newest first.
+    fn mandates(&mut self, limit: u32) -> Stored<Vec<Mandate>>;
+    fn put_mandate(&mut self, mandate: &Mandate) -> Stored<()>;
+
+    fn freezes(&mut self) -> Stored<Vec<Freeze>>;
+    fn put_freeze(&mut self, freeze: &Freeze) -> Stored<()>;
+    fn delete_freeze(&mut self, target: &Target) -> Stored<()>;
+
+    /// An upstream's pinned tool definitions as JSON, or `None` if it was never seen.
+    fn pins(&mut self, upstream: &str) -> Stored<Option<String>>;
+    fn put_pins(&mut self, upstream: &str, definitions: &str) -> Stored<()>;
+
+    fn audit_head(&mut self) -> Stored<Head>;
+    fn audit_hash(&mut self, seq: i64) -> Stored<Option<String>>;
+    fn insert_audit(&mut self, record: &Record) -> Stored<()>;
+
+    /// Seals an event onto the end of the audit chain.
+    fn audit(&mut self, event: &Event) -> Stored<()> {
+        let record = Record::seal(event, &self.audit_head()?)?;
+        self.insert_audit(&record)
+    }
+}

@@ -1,0 +1,42 @@
+//! Lango: a policy-as-code gateway between AI agents and payment MCP servers.
+//!
+//! Imports point one way: the edges (`cli`, `http`, `mcp`, `api`) use the `call` stack, which
+//! uses the domain (`ledger`, `policy`, `catalog`, `money` and the rest), which `store` serves.
+//! Start reading at `http::stack` and `call::stack`.
+
+mod api;
+mod audit;
+pub mod auth;
+mod budget;
+mod call;
+mod catalog;
+pub mod cli;
+pub mod clock;
+pub mod config;
+mod digest;
+mod effect;
+mod freeze;
+mod housekeeping;
+mod http;
+mod json;
+mod keys;
+mod ledger;
+mod mandate;
+mod manifest;
+mod mcp;
+mod money;
+mod outbound;
+mod payee;
+mod payment;
+mod policy;
+mod profile;
+mod reason;
+mod redact;
+mod run;
+mod sandbox;
+pub mod server;
+mod shipped;
+mod source;
+mod state;
+mod store;
+mod upstream;

@@ -1,0 +1,8 @@
+//! The `lango` command.
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    lango::cli::main()
+}

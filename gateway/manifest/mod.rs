@@ -1,0 +1,166 @@
+//! What each tool of an upstream does with money, stated as data.
+
+mod outcome;
+mod payment;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use regex::Regex;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use toml::Spanned;
+
+pub use outcome::{Answer, OutcomeRule};
+pub use payment::{AmountSpec, PayeeSpec};
+
+use crate::auth::scope;
+use crate::effect::Effect;
+use crate::money::{Cost, Currency};
+use crate::source::{Source, SourceError, did_you_mean};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Pattern(Regex);
+
+impl Pattern {
+    pub fn is_match(&self, text: &str) -> bool {
+        self.0.is_match(text)
+    }
+
+    pub fn as_str(&self) -> &str {
+        self.0.as_str()
+    }
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = regex::Error;
+
+    fn try_from(text: String) -> Result<Self, regex::Error> {
+        Regex::new(&text).map(Self)
+    }
+}
+
+/// The read that tells how a pending call ended.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StatusSpec {
+    pub tool: String,
+    /// The argument that takes the call's reference.
+    pub argument: String,
+}
+
+/// One tool's entry. `docs/manifests.md` explains each key.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ToolSpec {
+    pub effect: Effect,
+    pub scope: Option<String>,
+    pub rail: Option<String>,
+    pub cost: Option<Cost>,
+    #[serde(default)]
+    pub local: bool,
+
+    pub amount: Option<AmountSpec>,
+    pub currency: Option<Currency>,
+    pub currency_argument: Option<String>,
+    pub payee: Option<PayeeSpec>,
+    #[serde(default)]
+    pub implicit_amount: bool,
+
+    #[serde(default)]
+    pub set: Map<String, Value>,
+    #[serde(default)]
+    pub deny: Vec<String>,
+    #[serde(default)]
+    pub patterns: BTreeMap<String, Pattern>,
+    #[serde(default)]
+    pub multiline: Vec<String>,
+    #[serde(default)]
+    pub personal: Vec<String>,
+    #[serde(default)]
+    pub secret: Vec<String>,
+    pub idempotency_argument: Option<String>,
+
+    #[serde(default)]
+    outcomes: Vec<String>,
+    /// The rules that `outcomes` names, in order.
+    #[serde(skip)]
+    rules: Vec<OutcomeRule>,
+    pub reference: Option<String>,
+    pub status: Option<StatusSpec>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ManifestFile {
+    rail: Option<String>,
+    #[serde(default)]
+    outcomes: BTreeMap<String, Vec<OutcomeRule>>,
+    tools: BTreeMap<Spanned<String>, ToolSpec>,
+}
+
+#[derive(Debug)]
+pub struct Manifest {
+    pub tools: BTreeMap<String, Arc<ToolSpec>>,
+}
+
+impl Manifest {
+    pub fn load(source: &Source) -> Result<Self, SourceError> {
+        let file: ManifestFile = source.toml()?;
+        let mut tools = BTreeMap::new();
+        for (name, spec) in &file.tools {
+            let complete = spec.completed_from(&file);
+            let spec = complete.map_err(|cause| source.error_at(name.span().start, format!("tool {name}: {cause}")))?;
+            tools.insert(name.get_ref().clone(), Arc::new(spec));
+        }
+        Ok(Self { tools })
+    }
+}
+
+impl ToolSpec {
+    /// All that is known of a tool whose upstream has no manifest.
+    pub fn from_annotations(read_only: bool, open_world: bool) -> Self {
+        let effect = if read_only { Effect::Read } else { Effect::Write };
+        Self { effect, local: !open_world, ..Self::default() }
+    }
+
+    pub fn scope(&self) -> &str {
+        match self.effect {
+            Effect::Read => self.scope.as_deref().unwrap_or(scope::STATUS),
+            Effect::Write | Effect::Collect | Effect::Pay => scope::EXECUTE,
+        }
+    }
+
+    /// Every argument that this entry says something about, other than to deny it.
+    pub fn named_arguments(&self) -> impl Iterator<Item = &str> {
+        let listed = self.set.keys().chain(self.patterns.keys()).chain(&self.multiline).chain(&self.personal);
+        listed.chain(&self.idempotency_argument).map(String::as_str).chain(self.money_arguments())
+    }
+
+    fn completed_from(&self, file: &ManifestFile) -> Result<Self, String> {
+        self.check_money()?;
+        let mut spec = self.clone();
+        if self.scope.as_ref().is_some_and(|name| self.effect.is_side_effect() || !scope::is_well_formed(name)) {
+            return Err("only a read can name its own scope, which is one word such as payments:quote".to_owned());
+        }
+        if let Some(status) = &self.status {
+            let is_read = file.tools.get(status.tool.as_str()).is_some_and(|tool| tool.effect == Effect::Read);
+            if !is_read || self.reference.is_none() {
+                return Err(format!("`status` needs a `reference`, and {} listed here as a read", status.tool));
+            }
+        }
+        for name in &self.outcomes {
+            let known = || did_you_mean(name, file.outcomes.keys().map(String::as_str));
+            let rules = file.outcomes.get(name).ok_or_else(|| format!("there is no [[outcomes.{name}]]{}", known()))?;
+            spec.rules.extend(rules.iter().cloned());
+        }
+        if self.amount.is_some() {
+            spec.rail = self.rail.as_ref().or(file.rail.as_ref()).map(|rail| rail.to_lowercase());
+            if spec.rules.is_empty() {
+                return Err("a tool that moves money needs `outcomes`, or every result is unknown".to_owned());
+            }
+        }
+        Ok(spec)
+    }
+}

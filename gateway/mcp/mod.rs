@@ -1,0 +1,110 @@
+//! The `/mcp` endpoint: screens each message, hands it to rmcp, and sets the HTTP status.
+
+mod handler;
+mod own_tools;
+mod reply;
+mod screen;
+
+use std::sync::{Arc, OnceLock};
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::any;
+use axum::{Extension, Json, Router};
+use http::{Method, StatusCode};
+use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
+use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use serde_json::json;
+use uuid::Uuid;
+
+use handler::Handler;
+pub use reply::DECISION_KEY;
+use screen::Rejection;
+
+use crate::audit::Subject;
+use crate::auth::Caller;
+use crate::call::Calls;
+use crate::config::Http402;
+use crate::http::{Challenger, MAX_BODY_BYTES, read_body};
+use crate::reason::Code;
+
+/// How the handler wants a tool call's reply sent. rmcp gives handlers no say in the status,
+/// so this travels in the request's extensions and is read when the response comes back.
+#[derive(Clone, Default)]
+struct StatusSlot(Arc<OnceLock<Status>>);
+
+enum Status {
+    Ordinary,
+    PaymentRequired,
+    MissingScope(String),
+}
+
+struct Endpoint {
+    service: StreamableHttpService<Handler, NeverSessionManager>,
+    calls: Calls,
+    challenger: Challenger,
+}
+
+pub fn routes(calls: Calls, challenger: Challenger, http_402: Http402) -> Router {
+    let handler = Handler::new(calls.clone(), http_402);
+    let config = StreamableHttpServerConfig::default()
+        .with_legacy_session_mode(false)
+        // The response head then waits for the handler, which is what lets it become a 402.
+        .with_json_response(true)
+        .with_max_request_body_bytes(MAX_BODY_BYTES)
+        // The HTTP stack has checked Host and Origin, for every route alike.
+        .disable_allowed_hosts();
+    let service = StreamableHttpService::new(move || Ok(handler.clone()), Arc::default(), config);
+    Router::new().route("/mcp", any(serve)).with_state(Arc::new(Endpoint { service, calls, challenger }))
+}
+
+async fn serve(
+    State(endpoint): State<Arc<Endpoint>>,
+    Extension(caller): Extension<Arc<Caller>>,
+    request: Request,
+) -> Response {
+    if request.method() != Method::POST {
+        return endpoint.service.handle(request).await.map(Body::new);
+    }
+    let (mut parts, body) = request.into_parts();
+    let screened = match read_body(body).await {
+        Ok(bytes) => screen::screen(&bytes).map(|tool| (tool, bytes)),
+        Err((status, cause)) => Err(Rejection::unread(status, cause)),
+    };
+    let (tool, bytes) = match screened {
+        Ok(screened) => screened,
+        Err(Rejection { status, code, id, cause }) => {
+            let message = format!("The request was refused and nothing was sent: {cause}.");
+            let call = endpoint.record(&caller, None, &message).await;
+            let data = json!({ "code": Code::InvalidRequest.as_str(), "id": call });
+            let error =
+                json!({ "jsonrpc": "2.0", "id": id, "error": { "code": code.0, "message": message, "data": data } });
+            return (status, Json(error)).into_response();
+        }
+    };
+
+    let slot = StatusSlot::default();
+    parts.extensions.insert(slot.clone());
+    let mut response = endpoint.service.handle(Request::from_parts(parts, Body::from(bytes))).await.map(Body::new);
+    match slot.0.get() {
+        Some(Status::PaymentRequired) => *response.status_mut() = StatusCode::PAYMENT_REQUIRED,
+        Some(Status::MissingScope(needed)) => endpoint.challenger.insufficient_scope(&mut response, &caller, needed),
+        None if tool.is_some() => {
+            let message = format!("The call broke the MCP protocol, and was answered with HTTP {}.", response.status());
+            endpoint.record(&caller, tool, &message).await;
+        }
+        Some(Status::Ordinary) | None => {}
+    }
+    response
+}
+
+impl Endpoint {
+    /// Audits a request that never reached the call stack.
+    async fn record(&self, caller: &Caller, tool: Option<String>, message: &str) -> Uuid {
+        let id = Uuid::now_v7();
+        let subject = Subject { id, agent: Some(caller.id.clone()), tool, ..Subject::default() };
+        self.calls.context().refuse(subject, None, Code::InvalidRequest.because(message).into()).await;
+        id
+    }
+}

@@ -1,0 +1,162 @@
+//! What the caller hears: the upstream's result intact, or words that say whether money moved.
+
+use rmcp::ErrorData;
+use rmcp::model::{CallToolResult, ContentBlock, ErrorCode};
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use crate::call::Answer;
+use crate::ledger::{Call, Refusal};
+use crate::reason::{Code, Reason};
+use crate::state::State;
+
+pub const DECISION_KEY: &str = "lango/decision";
+
+pub(super) fn result(answer: Answer) -> CallToolResult {
+    match answer {
+        Answer::Read { id, result: Ok(result) } => {
+            let state = if result.is_error == Some(true) { State::Failed } else { State::Succeeded };
+            with_decision(result, decision(id, state, false, &[]))
+        }
+        Answer::Read { id, result: Err(reason) } => {
+            let text = format!("FAILED. {} This was a read, so it is safe to try again.", reason.message);
+            with_decision(own_words(text), decision(id, State::Failed, false, &[reason]))
+        }
+        Answer::Refused { id, refusal } => {
+            with_decision(own_words(refusal_text(&refusal)), refusal_decision(id, &refusal))
+        }
+        Answer::Call { call, replayed } => {
+            let decision = call_decision(&call, replayed);
+            let result = match upstream_result(&call) {
+                Some(result) => result.clone(),
+                None => own_words(call_text(&call)),
+            };
+            with_decision(result, decision)
+        }
+    }
+}
+
+/// The JSON-RPC error that goes with HTTP 402 or 403.
+pub(super) fn error(code: ErrorCode, id: Uuid, refusal: &Refusal) -> ErrorData {
+    let mut data = match (&refusal.exhausted, &refusal.missing_scope) {
+        (Some(exhausted), _) => json!(exhausted),
+        (None, scope) => json!({ "scope": scope }),
+    };
+    data["id"] = json!(id);
+    data["code"] = json!(refusal.reasons.first().map(|reason| &reason.code));
+    ErrorData::new(code, refusal_text(refusal), Some(data))
+}
+
+pub(super) fn with_decision(mut result: CallToolResult, decision: Value) -> CallToolResult {
+    result.meta.get_or_insert_default().insert(DECISION_KEY.to_owned(), decision);
+    result
+}
+
+pub(super) fn decision(id: Uuid, state: State, replayed: bool, reasons: &[Reason]) -> Value {
+    json!({ "id": id, "decision": state.decision(), "state": state, "replayed": replayed, "reasons": reasons })
+}
+
+pub(super) fn call_decision(call: &Call, replayed: bool) -> Value {
+    let mut decision = decision(call.id(), call.state, replayed, &call.reasons);
+    if let Some(hold) = call.hold.as_ref().filter(|_| call.state.is_waiting()) {
+        decision["approvals"] = json!(hold.votes.len());
+        decision["approvals_needed"] = json!(hold.approvals_needed);
+        decision["expires_at"] = json!(hold.expires_at);
+    }
+    decision
+}
+
+fn refusal_decision(id: Uuid, refusal: &Refusal) -> Value {
+    let state = if has(refusal, Code::OutcomeUnknown) { State::Unknown } else { State::Blocked };
+    let mut decision = decision(id, state, false, &refusal.reasons);
+    if let Some(exhausted) = &refusal.exhausted {
+        decision["budget"] = json!(exhausted);
+    }
+    decision
+}
+
+/// The upstream's own answer, where it still tells the truth about the call.
+pub(super) fn upstream_result(call: &Call) -> Option<&CallToolResult> {
+    call.result.as_ref().filter(|result| match (&call.settlement, call.state) {
+        (Some(settlement), state) => settlement.was == State::Pending && state == State::Succeeded,
+        (None, State::Succeeded | State::Pending | State::Failed) => true,
+        // Lango claims to know nothing of an unmetered tool, so its errors pass as they are.
+        (None, State::Unknown) => call.intent.payment.is_none() && result.is_error == Some(true),
+        (None, _) => false,
+    })
+}
+
+/// Always an error without structured content: clients check anything else against the tool's
+/// output schema, and would hide these words behind the mismatch.
+fn own_words(text: String) -> CallToolResult {
+    CallToolResult::error(vec![ContentBlock::text(text)])
+}
+
+fn has(refusal: &Refusal, code: Code) -> bool {
+    refusal.reasons.iter().any(|reason| reason.is(code))
+}
+
+fn listed(reasons: &[Reason]) -> String {
+    reasons.iter().map(|reason| format!("\n- {}: {}", reason.code, reason.message)).collect()
+}
+
+fn refusal_text(refusal: &Refusal) -> String {
+    let headline = if has(refusal, Code::OutcomeUnknown) {
+        "OUTCOME UNKNOWN. Money may have moved."
+    } else if [Code::IdempotencyConflict, Code::KeyAlreadyUsed].iter().any(|code| has(refusal, *code)) {
+        "BLOCKED. This attempt sent nothing, but an earlier call with the same key may have."
+    } else if [Code::LedgerUnavailable, Code::RateLimited].iter().any(|code| has(refusal, *code)) {
+        "BLOCKED for now. This attempt sent nothing, which says nothing of earlier attempts: keep the same key."
+    } else {
+        "BLOCKED. Nothing was sent and no money moved. Do not try to get around this; fix the cause or tell the user."
+    };
+    format!("{headline}{}", listed(&refusal.reasons))
+}
+
+pub(super) fn call_text(call: &Call) -> String {
+    let id = call.id();
+    let collect = format!(
+        "To learn the outcome, repeat this exact call with the same idempotency_key, or call lango_status with id {id}. \
+         Do not send it again under a new key."
+    );
+    let anew = "This key stays with this call; a new attempt needs a new idempotency_key.";
+    let headline = match (call.state, &call.hold) {
+        (State::Held, Some(hold)) => format!(
+            "HELD for approval ({} of {} given; expires {}). Nothing was sent and no money has moved. {collect}",
+            hold.votes.len(),
+            hold.approvals_needed,
+            hold.expires_at
+        ),
+        (State::Held | State::Queued, _) => {
+            format!("QUEUED. It is approved and will be sent once it can be. No money has moved yet. {collect}")
+        }
+        (State::Dispatched, _) => {
+            format!("IN FLIGHT. It was sent and has no recorded answer yet, so money may have moved. {collect}")
+        }
+        (State::Pending, _) => {
+            format!("PENDING. The provider accepted it and has not said how it ended. Count it as spent. {collect}")
+        }
+        (State::Unknown, _) => format!(
+            "OUTCOME UNKNOWN. It was sent and money may have moved. Tell the user: a person must check with the provider. {collect}"
+        ),
+        (State::Succeeded, _) => {
+            "SUCCEEDED. It took effect, and any money in it has moved. Do not send it again.".to_owned()
+        }
+        (State::Failed, _) => format!("FAILED. No money moved. {anew}"),
+        (State::Reversed, _) => "REVERSED. It succeeded, and the provider later undid it.".to_owned(),
+        (State::Denied, _) => {
+            "DENIED by a person. Nothing was sent and no money moved. Do not try it again; tell the user.".to_owned()
+        }
+        (State::Expired, _) => format!("EXPIRED. Nothing was sent and no money moved. {anew}"),
+        (State::Cancelled, _) => format!("CANCELLED. Nothing was sent and no money moved. {anew}"),
+        (State::Blocked, _) => {
+            format!("BLOCKED when checked again after approval. Nothing was sent and no money moved. {anew}")
+        }
+    };
+    let said = call.result.as_ref().filter(|_| call.state == State::Unknown).and_then(|result| {
+        let text = result.content.iter().find_map(|block| block.as_text()).map(|block| block.text.clone());
+        let text = text.or_else(|| result.structured_content.as_ref().map(Value::to_string))?;
+        Some(format!("\nThe upstream said: {:?}", text.chars().take(2000).collect::<String>()))
+    });
+    format!("{headline}{}{}", listed(&call.reasons), said.unwrap_or_default())
+}

@@ -1,0 +1,42 @@
+//! The one way that Lango makes HTTP requests: no redirects, no proxies, no retries.
+
+use std::time::Duration;
+
+use url::{Host, Url};
+
+/// A redirect or a retry could send a payment twice, or send it somewhere nobody configured.
+pub fn client() -> reqwest::ClientBuilder {
+    reqwest::Client::builder()
+        .user_agent(concat!("lango/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .retry(reqwest::retry::never())
+        .no_proxy()
+        .connect_timeout(Duration::from_secs(5))
+        // Shorter than common servers' own idle limits: a payment written to a connection
+        // that the server is just closing would end as `unknown`.
+        .pool_idle_timeout(Duration::from_millis(1500))
+}
+
+/// A client for one URL. Plain HTTP needs no trust store, and loading one is slow and can fail.
+pub fn client_for(url: &Url) -> reqwest::ClientBuilder {
+    if url.scheme() == "http" { client().tls_certs_only([]) } else { client() }
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}
+
+/// Whether credentials and keys can travel to this URL unread and unaltered.
+pub fn is_trustworthy(url: &Url) -> bool {
+    url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url))
+}
+
+/// The innermost cause of an error. Outer layers add little but the URL, which may hold a secret.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}

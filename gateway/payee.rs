@@ -1,0 +1,161 @@
+//! One spelling for each payee, so that rules, mandates, budgets and duplicates agree on who is paid.
+
+use std::fmt;
+
+use phonenumber::Mode;
+pub use phonenumber::country::Id as Country;
+use serde::{Deserialize, Serialize};
+
+use crate::reason::quoted;
+
+const MAX_PAYEE_BYTES: usize = 200;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PayeeError {
+    #[error("{0} is not a valid phone number; write it like +254712345678")]
+    NotAPhone(String),
+    #[error("{0} is not a {1:?} phone number, and this tool reaches no other country")]
+    WrongCountry(String, Country),
+    #[error("{0} is not an account; write it like shortcode:400200 or shortcode:400200/INV-7, in plain ASCII")]
+    NotAnAccount(String),
+}
+
+/// A phone in E.164 (`+254712345678`), or an account as `kind:number` or `kind:number/subaccount`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Payee(String);
+
+impl Payee {
+    /// Reads a payee as a person typed it. Phones without a country code belong to `home`.
+    pub fn parse(text: &str, home: Option<Country>) -> Result<Self, PayeeError> {
+        match text.trim() {
+            account if account.contains(':') => Self::account(account),
+            address if address.starts_with("0x") => Self::account(&format!("address:{address}")),
+            phone => Self::phone(phone, home),
+        }
+    }
+
+    pub fn phone(text: &str, home: Option<Country>) -> Result<Self, PayeeError> {
+        Ok(Self::from_number(&parse_phone(text, home)?))
+    }
+
+    /// A phone that must belong to `country`.
+    pub fn phone_in(text: &str, country: Country) -> Result<Self, PayeeError> {
+        let number = parse_phone(text, Some(country))?;
+        if number.country().id() != Some(country) {
+            return Err(PayeeError::WrongCountry(quoted(text), country));
+        }
+        Ok(Self::from_number(&number))
+    }
+
+    /// Accounts ignore letter case and blanks, except chain addresses, where case can be the
+    /// only difference between two owners.
+    pub fn account(text: &str) -> Result<Self, PayeeError> {
+        let invalid = || PayeeError::NotAnAccount(quoted(text));
+        let compact = text.replace(' ', "");
+        let (kind, id) = compact.split_once(':').ok_or_else(invalid)?;
+        let kind = kind.to_ascii_lowercase();
+        let plain = !kind.is_empty()
+            && kind.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
+            && id.bytes().all(|byte| byte.is_ascii_graphic())
+            && !id.starts_with('/');
+        if !plain || id.is_empty() || compact.len() > MAX_PAYEE_BYTES {
+            return Err(invalid());
+        }
+        let id = match kind.as_str() {
+            "address" if id.to_ascii_lowercase().starts_with("0x") => id.to_ascii_lowercase(),
+            "address" => id.to_owned(),
+            _ => id.trim_end_matches('/').to_ascii_uppercase(),
+        };
+        Ok(Self(format!("{kind}:{id}")))
+    }
+
+    /// Whether naming `self` in a list also names `other`: an account covers its subaccounts.
+    pub fn covers(&self, other: &Self) -> bool {
+        self == other || other.account_only() == self.0
+    }
+
+    /// The payee without its subaccount.
+    pub fn account_only(&self) -> &str {
+        self.0.split_once('/').map_or(&self.0, |(account, _)| account)
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    fn from_number(number: &phonenumber::PhoneNumber) -> Self {
+        Self(number.format().mode(Mode::E164).to_string())
+    }
+}
+
+fn parse_phone(text: &str, home: Option<Country>) -> Result<phonenumber::PhoneNumber, PayeeError> {
+    // The library would also read letters as keypad digits and drop extensions.
+    let compact = text.replace(|c: char| c.is_whitespace() || "-.()".contains(c), "");
+    let digits = compact.strip_prefix('+').unwrap_or(&compact);
+    Some(&compact)
+        .filter(|_| digits.len() <= 20 && digits.bytes().all(|byte| byte.is_ascii_digit()))
+        .and_then(|compact| phonenumber::parse(home, compact).ok())
+        .filter(phonenumber::is_valid)
+        .ok_or_else(|| PayeeError::NotAPhone(quoted(text)))
+}
+
+impl fmt::Display for Payee {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Country, Payee, PayeeError};
+
+    fn parse(text: &str) -> Result<String, PayeeError> {
+        Payee::parse(text, Some(Country::KE)).map(|payee| payee.0)
+    }
+
+    #[test]
+    fn every_spelling_of_a_phone_is_one_payee() {
+        for text in [
+            "+254712345678",
+            "0712 345 678",
+            "254712345678",
+            "712345678",
+            "(0712) 345-678",
+            "+254 (0)712 345 678",
+            "\u{a0}+254 712 345678 ",
+        ] {
+            assert_eq!(parse(text).unwrap(), "+254712345678", "{text}");
+        }
+    }
+
+    #[test]
+    fn a_foreign_phone_keeps_its_country() {
+        assert_eq!(parse("+2348031234567").unwrap(), "+2348031234567");
+        assert_eq!(parse("+2250707123456").unwrap(), "+2250707123456");
+        assert!(matches!(Payee::phone_in("+255712345678", Country::KE), Err(PayeeError::WrongCountry(..))));
+    }
+
+    #[test]
+    fn what_is_not_plainly_a_phone_is_refused() {
+        for text in ["", "+", "0712", "++254712345678", "0712345678x1", "07123ALICE", "2.54712E+11", "07123456789"] {
+            assert!(parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn accounts_ignore_case_but_addresses_do_not() {
+        assert_eq!(parse("Shortcode: 400200/inv 7").unwrap(), "shortcode:400200/INV7");
+        assert_eq!(parse("0xAbCd").unwrap(), "address:0xabcd");
+        assert_eq!(parse("address:9xQeWv").unwrap(), "address:9xQeWv");
+        assert!(parse("shortcode:４００２００").is_err());
+    }
+
+    #[test]
+    fn an_account_covers_its_subaccounts_and_nothing_else() {
+        let payee = |text| Payee::account(text).unwrap();
+        assert!(payee("shortcode:400200").covers(&payee("shortcode:400200/A")));
+        assert!(!payee("shortcode:40020").covers(&payee("shortcode:400200/A")));
+        assert!(!payee("shortcode:400200/A").covers(&payee("shortcode:400200")));
+    }
+}

@@ -1,0 +1,94 @@
+//! The document that policies see as `input`. `policies/input.schema.json` describes it.
+//!
+//! What is absent is left out rather than null, because Rego counts null as true.
+
+use jiff::Timestamp;
+use rmcp::model::ToolAnnotations;
+use serde::Serialize;
+use serde_json::{Map, Value};
+use uuid::Uuid;
+
+use crate::auth::Caller;
+use crate::effect::Effect;
+use crate::ledger::{Facts, History, Intent};
+use crate::money::Currency;
+use crate::payee::Payee;
+use crate::payment::Direction;
+use crate::profile::Profile;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ToolInput {
+    /// The upstream's own name for it.
+    pub name: String,
+    pub upstream: String,
+    pub effect: Effect,
+    pub annotations: ToolAnnotations,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rail: Option<String>,
+    /// Whether it needs a network beyond this machine.
+    pub remote: bool,
+    /// Whether it moves or commits money that its arguments do not state.
+    pub implicit_amount: bool,
+}
+
+#[derive(Serialize)]
+struct PaymentInput<'a> {
+    amount_minor: i64,
+    currency: Currency,
+    payee: &'a Payee,
+    direction: Direction,
+}
+
+#[derive(Serialize)]
+struct MandateInput {
+    id: Uuid,
+    currency: Currency,
+    total_minor: i64,
+    per_call_minor: i64,
+}
+
+#[derive(Serialize)]
+pub struct Input<'a> {
+    agent: &'a Caller,
+    tool: &'a ToolInput,
+    arguments: &'a Map<String, Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    payment: Option<PaymentInput<'a>>,
+    history: &'a History,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mandate: Option<MandateInput>,
+    profile: &'a Value,
+    /// Nanoseconds since 1970, which is what Rego's `time` functions take.
+    now: i64,
+}
+
+impl<'a> Input<'a> {
+    pub fn new(
+        intent: &'a Intent,
+        tool: &'a ToolInput,
+        facts: &'a Facts,
+        profile: &'a Profile,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            agent: &intent.caller,
+            tool,
+            arguments: &intent.arguments,
+            payment: intent.payment.as_ref().map(|payment| PaymentInput {
+                amount_minor: payment.amount.amount_minor,
+                currency: payment.amount.currency,
+                payee: &payment.payee,
+                direction: payment.direction,
+            }),
+            history: &facts.history,
+            mandate: facts.mandate.as_ref().map(|terms| MandateInput {
+                id: terms.id,
+                currency: terms.total.currency,
+                total_minor: terms.total.amount_minor,
+                per_call_minor: terms.per_call.amount_minor,
+            }),
+            profile: &profile.for_policy,
+            now: now.as_millisecond().saturating_mul(1_000_000),
+        }
+    }
+}

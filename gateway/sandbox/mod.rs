@@ -1,0 +1,175 @@
+//! A payment MCP server over simulated wallets, for trying Lango without real money.
+
+mod wallets;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::ensure;
+use parking_lot::Mutex;
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool, ToolAnnotations, object,
+};
+use rmcp::service::RequestContext;
+use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
+use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use serde::Deserialize;
+use serde_json::{Number, Value, json};
+
+use wallets::{Ending, Wallets};
+
+use crate::money::{Currency, Money, Unit};
+
+const LABEL: &str = "SANDBOX: simulated wallets, no real money.";
+
+/// Serves on standard input and output, or over HTTP at `listen`.
+pub async fn run(listen: Option<SocketAddr>) -> anyhow::Result<()> {
+    let sandbox = Sandbox::default();
+    let Some(listen) = listen else {
+        sandbox.serve(rmcp::transport::stdio()).await?.waiting().await?;
+        return Ok(());
+    };
+    ensure!(listen.ip().is_loopback(), "the sandbox has no authentication, so it listens on loopback only");
+    let config = StreamableHttpServerConfig::default().with_legacy_session_mode(false).with_json_response(true);
+    let service =
+        StreamableHttpService::new(move || Ok(sandbox.clone()), Arc::<NeverSessionManager>::default(), config);
+    let listener = tokio::net::TcpListener::bind(listen).await?;
+    eprintln!("{LABEL} Listening on http://{}/mcp", listener.local_addr()?);
+    Ok(axum::serve(listener, axum::Router::new().route_service("/mcp", service)).await?)
+}
+
+#[derive(Clone, Default)]
+struct Sandbox(Arc<Mutex<Wallets>>);
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Simulate {
+    Decline,
+    Pending,
+    /// Pays, and then reports an error that says nothing of it.
+    Error,
+    /// Pays, and never answers.
+    Timeout,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Arguments {
+    amount: Option<Number>,
+    currency: Option<Currency>,
+    payee: String,
+    reference: String,
+    wallet: Option<String>,
+    simulate: Option<Simulate>,
+}
+
+impl Arguments {
+    fn currency(&self) -> anyhow::Result<Currency> {
+        self.currency.map_or_else(|| Ok("KES".parse()?), Ok)
+    }
+
+    fn money(&self) -> anyhow::Result<Money> {
+        Ok(Money::from_argument(self.amount.as_ref().map_or("", Number::as_str), Unit::Major, self.currency()?)?)
+    }
+}
+
+impl Sandbox {
+    fn answer(&self, tool: &str, arguments: &Arguments) -> anyhow::Result<Value> {
+        let mut wallets = self.0.lock();
+        Ok(match tool {
+            "quote" => json!(wallets::quote(arguments.money()?)),
+            "status" => json!(wallets.status(&arguments.reference)?),
+            "balance" => {
+                let wallet = arguments.wallet.as_deref().unwrap_or(wallets::OWN);
+                json!({ "wallet": wallet, "balance": wallets.balance(wallet, arguments.currency()?) })
+            }
+            "pay" => {
+                ensure!(!arguments.payee.is_empty(), "a payee is needed");
+                let ending = match arguments.simulate {
+                    Some(Simulate::Decline) => Ending::Declined,
+                    Some(Simulate::Pending) => Ending::Pending,
+                    _ => Ending::Completed,
+                };
+                json!(wallets.pay(arguments.money()?, &arguments.payee, ending))
+            }
+            _ => anyhow::bail!("there is no such tool"),
+        })
+    }
+}
+
+impl ServerHandler for Sandbox {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("lango-sandbox", env!("CARGO_PKG_VERSION")))
+            .with_instructions(LABEL)
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(tools()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let error = |text: String| Ok(CallToolResult::error(vec![ContentBlock::text(text)]).into());
+        let arguments = serde_json::from_value::<Arguments>(request.arguments.unwrap_or_default().into());
+        let answered =
+            arguments.map_err(anyhow::Error::from).and_then(|it| Ok((self.answer(&request.name, &it)?, it.simulate)));
+        match answered {
+            Err(cause) => error(format!("Invalid request: {cause}")),
+            Ok((_, Some(Simulate::Error))) => error("The provider answered 500.".to_owned()),
+            Ok((_, Some(Simulate::Timeout))) => {
+                context.ct.cancelled().await;
+                error("Cancelled.".to_owned())
+            }
+            Ok((mut answer, _)) => {
+                answer["sandbox"] = true.into();
+                let declined = request.name == "pay" && answer["status"] == "declined";
+                Ok(if declined { CallToolResult::structured_error(answer) } else { CallToolResult::structured(answer) }
+                    .into())
+            }
+        }
+    }
+}
+
+fn tools() -> Vec<Tool> {
+    let text = |description: &str| json!({ "type": "string", "description": description });
+    let amount = json!({ "type": "number", "description": "In whole units of the currency, such as 1500.50." });
+    let currency = json!({ "type": "string", "default": "KES", "description": "Such as KES or NGN." });
+    let payee = text("The payee's phone number.");
+    let simulate = json!({
+        "enum": ["decline", "pending", "error", "timeout"],
+        "description": "Makes the payment end this way. With error and timeout the money does move.",
+    });
+    let tool = |name: &'static str, description: &str, properties: Value, required: &[&str]| {
+        let schema =
+            json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false });
+        let hints = ToolAnnotations::new().read_only(name != "pay").open_world(false);
+        Tool::new(name, format!("{LABEL} {description}"), object(schema)).with_annotations(hints)
+    };
+    let to_pay = json!({ "amount": amount, "currency": currency, "payee": payee, "note": text("What it is for."), "simulate": simulate });
+    vec![
+        tool(
+            "quote",
+            "Shows the fee for a payment.",
+            json!({ "amount": amount, "currency": currency, "payee": payee }),
+            &["amount"],
+        ),
+        tool("pay", "Pays a phone's wallet.", to_pay, &["amount", "payee"]),
+        tool("status", "Shows how a payment ended.", json!({ "reference": text("From `pay`.") }), &["reference"]),
+        tool(
+            "balance",
+            "Shows a wallet's balance.",
+            json!({ "currency": currency, "wallet": text("A phone in E.164; yours by default.") }),
+            &[],
+        ),
+    ]
+}

@@ -1,0 +1,126 @@
+//! Starts the gateway from its configuration, and stops it without dropping a call.
+
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use url::Url;
+
+use crate::audit::{Event, Kind, Tally};
+use crate::auth::{EmbeddedIssuer, Verifier};
+use crate::call::{Calls, Context};
+use crate::catalog::Registry;
+use crate::clock::Clock;
+use crate::config::{Config, Settings};
+use crate::housekeeping::Housekeeper;
+use crate::http;
+use crate::ledger::{Ledger, Stored};
+use crate::store::{Sqlite, Store};
+
+pub struct Gateway {
+    config: Config,
+    context: Arc<Context>,
+    housekeeper: Arc<Housekeeper>,
+    housekeeping: JoinHandle<()>,
+    serving: JoinHandle<()>,
+}
+
+impl Gateway {
+    /// Returns once the gateway is listening. Its upstreams may still be starting.
+    pub async fn start(mut config: Config, settings: Settings, clock: Clock) -> anyhow::Result<Self> {
+        let Settings { profile, policy, budgets, upstreams, .. } = settings;
+        let data_dir = config.data_dir();
+        let tls = http::tls(&config)?;
+        let database = Sqlite::open(&data_dir)?;
+        let listen = config.file.listen;
+        let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+        config.file.listen = listener.local_addr()?;
+        if !listen.ip().is_loopback() && tls.is_none() {
+            tracing::warn!(
+                "listening on {listen} without TLS: tokens travel in clear unless a TLS proxy stands in front"
+            );
+        }
+        let public_url = config.public_url();
+        let embedded = config.file.embedded_issuer.then(|| EmbeddedIssuer::open(&data_dir, &public_url)).transpose()?;
+
+        let store = Store::start(database)?;
+        let ledger = Arc::new(Ledger::new(budgets, profile.time_zone.clone()));
+        let started = json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "profile": profile.name,
+            "policy_revision": policy.revision(),
+            "budgets": ledger.budgets().iter().map(|it| (&it.name, it.limit)).collect::<Vec<_>>(),
+        });
+        open_ledger(&store, ledger.clone(), Event::new(Kind::Started, clock.now()).with(started), &clock).await?;
+        let context = Arc::new(Context {
+            verifier: Verifier::new(public_url.to_string(), embedded, &config.issuers()),
+            registry: Registry::start(upstreams, store.clone(), clock.clone()).await?,
+            hold_expiry: config.file.hold_expiry,
+            tally: Tally::default(),
+            tasks: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+            clock,
+            profile,
+            policy,
+            ledger,
+            store,
+        });
+
+        let calls = Calls::new(context.clone(), config.file.agent_limits);
+        let housekeeper = Arc::new(Housekeeper::new(calls.clone(), data_dir)?);
+        let keeper = housekeeper.clone();
+        Ok(Self {
+            serving: tokio::spawn(http::serve(listener, tls, http::stack(calls, &config), context.stopping.clone())),
+            housekeeping: tokio::spawn(async move { keeper.run_until_stopped().await }),
+            housekeeper,
+            context,
+            config,
+        })
+    }
+
+    /// The configuration, with the port that was really bound.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn url(&self) -> Url {
+        self.config.local_url()
+    }
+
+    /// Waits until every upstream has been tried once.
+    pub async fn ready(&self) {
+        self.context.registry.ready().await;
+    }
+
+    /// Does now what would be done within a second: expires holds and resumes queued calls.
+    pub async fn sweep(&self) -> Stored<()> {
+        self.housekeeper.sweep().await
+    }
+
+    /// Takes no new calls, lets those in flight finish and be recorded, then stops the upstreams.
+    pub async fn stop(self) -> anyhow::Result<()> {
+        self.context.stopping.cancel();
+        self.serving.await?;
+        self.housekeeping.await?;
+        self.context.tasks.close();
+        self.context.tasks.wait().await;
+        let checkpointed = self.housekeeper.checkpoint().await;
+        self.context.registry.stop().await;
+        self.context.store.close().await;
+        checkpointed.context("no final audit checkpoint was made")
+    }
+}
+
+async fn open_ledger(store: &Store, ledger: Arc<Ledger>, started: Event, clock: &Clock) -> Stored<()> {
+    let now = clock.now();
+    let work = store.transact(move |tx| {
+        tx.audit(&started)?;
+        ledger.open_meters(tx)?;
+        ledger.recover(tx, now)
+    });
+    work.await
+}

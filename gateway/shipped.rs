@@ -1,0 +1,45 @@
+//! The policies, profiles and manifests that are built into the binary.
+
+use std::path::Path;
+
+use include_dir::{Dir, include_dir};
+
+use crate::source::{Source, SourceError, did_you_mean};
+
+pub static POLICIES: Shelf = Shelf { folder: "policies", files: include_dir!("$CARGO_MANIFEST_DIR/policies") };
+pub static PROFILES: Shelf = Shelf { folder: "profiles", files: include_dir!("$CARGO_MANIFEST_DIR/profiles") };
+pub static MANIFESTS: Shelf = Shelf { folder: "upstreams", files: include_dir!("$CARGO_MANIFEST_DIR/upstreams") };
+
+pub struct Shelf {
+    folder: &'static str,
+    files: Dir<'static>,
+}
+
+impl Shelf {
+    /// Every file, by its name without the extension.
+    pub fn all(&self) -> impl Iterator<Item = (&str, Source)> {
+        let mut folders = vec![&self.files];
+        let mut files = Vec::new();
+        while let Some(folder) = folders.pop() {
+            folders.extend(folder.dirs());
+            files.extend(folder.files());
+        }
+        files.sort_by_key(|file| file.path());
+        files.into_iter().filter_map(|file| {
+            let name = format!("(shipped) {}/{}", self.folder, file.path().display());
+            Some((file.path().file_stem()?.to_str()?, Source::new(name, file.contents_utf8()?)))
+        })
+    }
+
+    /// A shipped name, or a path from `base`. Only a path holds a dot or a slash.
+    pub fn name_or_path(&self, reference: &str, base: &Path) -> Result<Source, SourceError> {
+        if reference.contains(['.', '/', '\\']) {
+            return Source::read(&crate::source::path_from(base, reference));
+        }
+        self.all().find(|(name, _)| name.eq_ignore_ascii_case(reference)).map(|(_, source)| source).ok_or_else(|| {
+            let names: Vec<&str> = self.all().map(|(name, _)| name).collect();
+            let suggestion = did_you_mean(reference, names.iter().copied());
+            SourceError::new(reference, format!("not a path, nor one of the shipped {}{suggestion}", names.join(", ")))
+        })
+    }
+}

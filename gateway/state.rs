@@ -1,0 +1,61 @@
+//! Where a call stands, and what that means for its money.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::IntoStaticStr, clap::ValueEnum,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum State {
+    /// Waiting for people.
+    Held,
+    Denied,
+    Expired,
+    Cancelled,
+    /// Refused outright, or failed its recheck after approval.
+    Blocked,
+    /// Approved, and waiting for its upstream.
+    Queued,
+    /// Sent, or about to be. No answer yet.
+    Dispatched,
+    /// The provider accepted it and has not said how it ended.
+    Pending,
+    Succeeded,
+    /// Proven not to have moved money.
+    Failed,
+    /// It may have moved money.
+    Unknown,
+    /// Succeeded, and was later undone by the provider.
+    Reversed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Allow,
+    Block,
+    Escalate,
+}
+
+impl State {
+    /// Whether the call's money counts against budgets.
+    pub fn keeps_money(self) -> bool {
+        matches!(self, Self::Held | Self::Queued | Self::Dispatched | Self::Pending | Self::Succeeded | Self::Unknown)
+    }
+
+    /// Whether the call has not been sent and still can be.
+    pub fn is_waiting(self) -> bool {
+        matches!(self, Self::Held | Self::Queued)
+    }
+
+    pub fn decision(self) -> Decision {
+        match self {
+            Self::Held | Self::Queued => Decision::Escalate,
+            Self::Denied | Self::Expired | Self::Cancelled | Self::Blocked => Decision::Block,
+            Self::Dispatched | Self::Pending | Self::Succeeded | Self::Failed | Self::Unknown | Self::Reversed => {
+                Decision::Allow
+            }
+        }
+    }
+}

@@ -1,0 +1,54 @@
+-- Records are JSON in `body`. Other columns exist to be searched; times are Unix milliseconds.
+
+CREATE TABLE calls (
+    id               BLOB    NOT NULL UNIQUE,
+    agent            TEXT    NOT NULL,
+    key              TEXT    NOT NULL,
+    state            TEXT    NOT NULL,
+    likeness         TEXT    NOT NULL,
+    remembered_until INTEGER NOT NULL,
+    due_at           INTEGER,
+    body             TEXT    NOT NULL,
+    UNIQUE (agent, key)
+) STRICT;
+CREATE INDEX calls_by_likeness ON calls (likeness, remembered_until);
+CREATE INDEX calls_by_state ON calls (state, id);
+CREATE INDEX calls_by_due_at ON calls (due_at) WHERE due_at IS NOT NULL;
+
+CREATE TABLE entries (
+    seq  INTEGER PRIMARY KEY,
+    body TEXT NOT NULL
+) STRICT;
+
+-- Sums of the entries, kept for the meters listed and rebuilt for any new one.
+CREATE TABLE meters (meter TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
+CREATE TABLE balances (
+    meter     TEXT    NOT NULL,
+    starts_at INTEGER NOT NULL,
+    holder    TEXT    NOT NULL,
+    spent     INTEGER NOT NULL,
+    PRIMARY KEY (meter, starts_at, holder)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE cut_offs (run TEXT PRIMARY KEY, body TEXT NOT NULL) STRICT, WITHOUT ROWID;
+
+CREATE TABLE mandates (
+    id         BLOB    PRIMARY KEY,
+    agent      TEXT    NOT NULL,
+    expires_at INTEGER NOT NULL,
+    body       TEXT    NOT NULL
+) STRICT;
+CREATE INDEX mandates_by_agent ON mandates (agent, expires_at);
+
+CREATE TABLE freezes (target TEXT PRIMARY KEY, body TEXT NOT NULL) STRICT, WITHOUT ROWID;
+
+CREATE TABLE pins (upstream TEXT PRIMARY KEY, body TEXT NOT NULL) STRICT;
+
+-- `personal` may be set to NULL without breaking the chain, which covers only its digest.
+CREATE TABLE audit (
+    seq             INTEGER PRIMARY KEY,
+    hash            TEXT NOT NULL,
+    personal_digest TEXT NOT NULL,
+    body            TEXT NOT NULL,
+    personal        TEXT
+) STRICT;

@@ -1,0 +1,113 @@
+//! The Streamable HTTP transport to an upstream, with rmcp's resending turned off.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures_util::stream::BoxStream;
+use http::{HeaderName, HeaderValue};
+use rmcp::ServiceError;
+use rmcp::model::ClientJsonRpcMessage;
+use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::streamable_http_client::{
+    StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError, StreamableHttpPostResponse,
+    StreamableHttpResponseLimits,
+};
+use sse_stream::Sse;
+
+use super::MAX_REPLY_BYTES;
+use crate::outbound;
+
+type Headers = HashMap<HeaderName, HeaderValue>;
+type HttpError = StreamableHttpError<reqwest::Error>;
+type Events = BoxStream<'static, Result<Sse, sse_stream::Error>>;
+
+/// Passes everything to reqwest, and notes whether the server keeps a session for us.
+#[derive(Clone)]
+pub(super) struct Client {
+    inner: reqwest::Client,
+    has_session: Arc<AtomicBool>,
+}
+
+pub(super) fn transport(
+    url: &str,
+    headers: &Headers,
+    has_session: Arc<AtomicBool>,
+) -> anyhow::Result<StreamableHttpClientTransport<Client>> {
+    let inner = outbound::client_for(&url.parse()?).build()?;
+    let mut config = StreamableHttpClientTransportConfig::with_uri(url);
+    config.reinit_on_expired_session = false;
+    config.allow_stateless = true;
+    config.max_concurrent_requests = 1024;
+    config.max_json_response_size = MAX_REPLY_BYTES;
+    config.max_sse_event_size = MAX_REPLY_BYTES;
+    config.custom_headers.clone_from(headers);
+    Ok(StreamableHttpClientTransport::with_client(Client { inner, has_session }, config))
+}
+
+/// Whether the error proves that no connection was made, and so that nothing was sent.
+pub(super) fn never_connected(error: &ServiceError) -> bool {
+    let ServiceError::TransportSend(failure) = error else { return false };
+    matches!(failure.error.downcast_ref::<HttpError>(), Some(HttpError::Client(error)) if error.is_connect())
+}
+
+/// rmcp hides the cause of an HTTP client error behind a message that holds only the URL.
+pub(super) fn cause(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut chain = std::iter::successors(Some(error), |error| error.source());
+    match chain.find_map(|error| error.downcast_ref::<HttpError>()) {
+        Some(HttpError::Client(error)) => outbound::root_cause(error),
+        Some(other) => other.to_string(),
+        None => error.to_string(),
+    }
+}
+
+impl StreamableHttpClient for Client {
+    type Error = reqwest::Error;
+
+    async fn post_message(
+        &self,
+        uri: Arc<str>,
+        message: ClientJsonRpcMessage,
+        session: Option<Arc<str>>,
+        token: Option<String>,
+        headers: Headers,
+    ) -> Result<StreamableHttpPostResponse, HttpError> {
+        self.post_message_with_response_limits(uri, message, session, token, headers, Default::default()).await
+    }
+
+    async fn post_message_with_response_limits(
+        &self,
+        uri: Arc<str>,
+        message: ClientJsonRpcMessage,
+        session: Option<Arc<str>>,
+        token: Option<String>,
+        headers: Headers,
+        limits: StreamableHttpResponseLimits,
+    ) -> Result<StreamableHttpPostResponse, HttpError> {
+        if session.is_some() {
+            self.has_session.store(true, Ordering::Relaxed);
+        }
+        self.inner.post_message_with_response_limits(uri, message, session, token, headers, limits).await
+    }
+
+    async fn delete_session(
+        &self,
+        uri: Arc<str>,
+        session: Arc<str>,
+        token: Option<String>,
+        headers: Headers,
+    ) -> Result<(), HttpError> {
+        self.inner.delete_session(uri, session, token, headers).await
+    }
+
+    async fn get_stream(
+        &self,
+        uri: Arc<str>,
+        session: Option<Arc<str>>,
+        last_event: Option<String>,
+        token: Option<String>,
+        headers: Headers,
+    ) -> Result<Events, HttpError> {
+        self.inner.get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, MAX_REPLY_BYTES).await
+    }
+}

@@ -1,0 +1,47 @@
+//! How to reach one upstream, with its secrets filled in.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderName, HeaderValue};
+use secrecy::SecretString;
+
+use crate::manifest::Manifest;
+use crate::money::Cost;
+use crate::redact::Redactor;
+
+#[derive(Debug)]
+pub struct Program {
+    pub path: PathBuf,
+    pub arguments: Vec<SecretString>,
+    pub env: BTreeMap<String, SecretString>,
+    pub folder: PathBuf,
+}
+
+#[derive(Debug)]
+pub enum Endpoint {
+    Stdio(Program),
+    Http { url: SecretString, is_local: bool, headers: HashMap<HeaderName, HeaderValue> },
+}
+
+#[derive(Debug)]
+pub struct UpstreamSettings {
+    pub name: String,
+    /// With its underscore, or empty.
+    pub prefix: String,
+    pub manifest: Option<Arc<Manifest>>,
+    pub endpoint: Endpoint,
+    /// How long a caller waits for a side effect's answer before hearing `unknown`.
+    pub timeout: Duration,
+    pub default_cost: Option<Cost>,
+    pub costs: BTreeMap<String, Cost>,
+    pub redactor: Redactor,
+}
+
+impl UpstreamSettings {
+    pub fn is_on_this_machine(&self) -> bool {
+        !matches!(self.endpoint, Endpoint::Http { is_local: false, .. })
+    }
+}

@@ -1,0 +1,41 @@
+package lango.rules.payees_test
+
+import data.lango.rules.payees
+
+out(payee) := {"payment": {"direction": "out", "payee": payee}}
+
+with_block_list(call) := {finding.code |
+	some finding in payees.block with input as call with data.blocked_payees as ["+254700000666", "shortcode:400200"]
+}
+
+with_allow_list(call, list) := {finding.code | some finding in payees.block with input as call with data.allowed_payees as list}
+
+test_a_listed_payee_is_blocked if with_block_list(out("+254700000666")) == {"PAYEE_BLOCKED"}
+
+test_another_payee_is_not if with_block_list(out("+254700000667")) == set()
+
+test_an_account_covers_its_subaccounts if {
+	with_block_list(out("shortcode:400200/INV7")) == {"PAYEE_BLOCKED"}
+	with_block_list(out("shortcode:4002001")) == set()
+}
+
+test_money_is_not_collected_from_a_blocked_payee if {
+	with_block_list({"payment": {"direction": "in", "payee": "+254700000666"}}) == {"PAYEE_BLOCKED"}
+}
+
+test_an_allow_list_admits_only_its_payees if {
+	with_allow_list(out("+254712345678"), ["+254712345678"]) == set()
+	with_allow_list(out("+254712345679"), ["+254712345678"]) == {"PAYEE_NOT_ALLOWED"}
+}
+
+test_an_empty_allow_list_admits_nobody if with_allow_list(out("+254712345678"), []) == {"PAYEE_NOT_ALLOWED"}
+
+test_a_missing_payee_is_not_on_the_allow_list if {
+	with_allow_list({"payment": {"direction": "out"}}, ["+254712345678"]) == {"PAYEE_NOT_ALLOWED"}
+}
+
+test_an_allow_list_does_not_limit_who_may_pay_us if {
+	with_allow_list({"payment": {"direction": "in", "payee": "+254712345679"}}, []) == set()
+}
+
+test_without_lists_nobody_is_blocked if count(payees.block) == 0 with input as out("+254700000666")

@@ -1,0 +1,14 @@
+# METADATA
+# title: Repeats
+# description: A new key does not make a new payment. Asks a person about a twin, and stops an agent that loops.
+package lango.rules.repeats
+
+escalate contains {"code": "POSSIBLE_DUPLICATE", "message": message} if {
+	twin := input.history.twin
+	message := sprintf("This looks like a repeat of call %v, which is %v.", [object.get(twin, "id", "?"), object.get(twin, "state", "?")])
+}
+
+block contains {"code": "REPEAT_LIMIT", "message": "The agent has made this call too many times in the past hour."} if {
+	input.history.repeats > 0
+	input.history.repeats >= input.profile.max_repeats_per_hour
+}

@@ -1,0 +1,20 @@
+package lango.rules.repeats_test
+
+import data.lango.rules.repeats
+
+call(history) := {"history": history, "profile": {"max_repeats_per_hour": 3}}
+
+test_a_twin_is_named_to_the_approver if {
+	some finding in repeats.escalate with input as call({"twin": {"id": "c1", "state": "unknown"}, "repeats": 1})
+	finding == {"code": "POSSIBLE_DUPLICATE", "message": "This looks like a repeat of call c1, which is unknown."}
+}
+
+test_a_twin_without_details_still_escalates if count(repeats.escalate) == 1 with input as call({"twin": {}})
+
+test_no_twin_no_escalation if count(repeats.escalate) == 0 with input as call({"repeats": 2})
+
+test_the_last_allowed_repeat_passes if count(repeats.block) == 0 with input as call({"repeats": 2})
+
+test_the_next_is_blocked if count(repeats.block) == 1 with input as call({"repeats": 3})
+
+test_a_mistyped_count_is_blocked if count(repeats.block) == 1 with input as call({"repeats": "1"})
