@@ -1,0 +1,75 @@
+"""The tools that the upstream lists, and the manifests that describe them to Lango."""
+
+from dataclasses import dataclass
+
+from . import HERE
+
+Json = dict[str, object]
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """So many upstreams, each with `status`, `pay` and enough reads to make up its number of tools."""
+
+    name: str
+    upstreams: int
+    tools_each: int
+
+    def tools(self) -> list[Json]:
+        return [STATUS, PAY, *map(_report, self._report_names())]
+
+    def manifest(self) -> str:
+        reports = "".join(f'\n[tools.{name}]\neffect = "read"\n' for name in self._report_names())
+        return (HERE / "manifest.toml").read_text() + reports
+
+    def _report_names(self) -> list[str]:
+        return [f"report_{number}" for number in range(self.tools_each - 2)]
+
+
+SMALL = Catalog("small", upstreams=1, tools_each=2)
+LARGE = Catalog("large", upstreams=10, tools_each=100)
+
+
+def _tool(name: str, description: str, properties: Json, required: list[str], *, read_only: bool) -> Json:
+    return {
+        "name": name,
+        "description": description,
+        "inputSchema": {"type": "object", "properties": properties, "required": required},
+        "annotations": {"readOnlyHint": read_only},
+    }
+
+
+def _text(description: str) -> Json:
+    return {"type": "string", "description": description}
+
+
+def _report(name: str) -> Json:
+    properties: Json = {
+        "account": _text("The account to report on."),
+        "since": _text("The first day, as YYYY-MM-DD."),
+        "status": {"type": "string", "enum": ["completed", "pending", "declined"]},
+        "limit": {"type": "integer", "minimum": 1, "maximum": 100, "description": "The most rows to return."},
+    }
+    description = f"Lists the transactions of one account that belong in {name}, newest first."
+    return _tool(name, description, properties, ["account"], read_only=True)
+
+
+STATUS = _tool(
+    "status",
+    "Says how a payment ended.",
+    {"reference": _text("The reference that `pay` returned.")},
+    ["reference"],
+    read_only=True,
+)
+PAY = _tool(
+    "pay",
+    "Sends money to a mobile wallet.",
+    {
+        "payee": _text("A phone number."),
+        "amount": _text("A decimal amount in major units."),
+        "currency": _text("An ISO 4217 code."),
+        "note": _text("Shown to the payee."),
+    },
+    ["payee", "amount", "currency"],
+    read_only=False,
+)

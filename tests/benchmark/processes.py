@@ -1,0 +1,111 @@
+"""Starts processes on a chosen core, reads what they use, and stops them."""
+
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+
+from . import BenchError
+
+LOOPBACK = "127.0.0.1"
+READY_WITHIN_S = 30
+STOP_WITHIN_S = 10
+
+
+@dataclass(frozen=True)
+class Server:
+    name: str
+    pid: int
+    port: int
+
+    def get(self, path: str, token: str | None = None) -> bytes:
+        connection = HTTPConnection(LOOPBACK, self.port, timeout=30)
+        try:
+            connection.request("GET", path, headers={"Authorization": f"Bearer {token}"} if token else {})
+            response = connection.getresponse()
+            body = response.read()
+        except (OSError, HTTPException) as error:
+            raise BenchError(f"{self.name} did not answer GET {path}: {error}") from error
+        finally:
+            connection.close()
+        if response.status != HTTPStatus.OK:
+            raise BenchError(f"{self.name} answered GET {path} with {response.status}: {body[:500]!r}")
+        return body
+
+    def cpu_s(self) -> float:
+        """User plus system time of all threads, those that have ended included."""
+        after_name = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(after_name[11]) + int(after_name[12])) / os.sysconf("SC_CLK_TCK")
+
+    def resident_mb(self) -> float:
+        pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
+        return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return int(probe.getsockname()[1])
+
+
+def pinned(core: int, command: Sequence[str | Path]) -> list[str | Path]:
+    return ["taskset", "--cpu-list", str(core), *command]
+
+
+def output(command: Sequence[str | Path], env: Mapping[str, str] | None = None, timeout_s: float = 60) -> str:
+    shown = " ".join(map(str, command))
+    try:
+        done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=timeout_s, check=False)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise BenchError(f"`{shown}` failed: {error}") from error
+    if done.returncode != 0:
+        raise BenchError(f"`{shown}` ended with status {done.returncode}:\n{done.stdout}{done.stderr}")
+    return done.stdout.strip()
+
+
+@contextmanager
+def serving(name: str, command: Sequence[str | Path], port: int, folder: Path) -> Iterator[Server]:
+    """Runs a server for the length of the block, which begins once it answers `/readyz`."""
+    log = folder / "server.log"
+    with log.open("wb") as sink:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink)
+    try:
+        server = Server(name, process.pid, port)
+        deadline = time.monotonic() + READY_WITHIN_S
+        while not _is_ready(server):
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise BenchError(f"{name} did not become ready")
+            time.sleep(0.05)
+        yield server
+    except BenchError as error:
+        if tail := log.read_text(errors="replace").splitlines()[-10:]:
+            error.add_note("\n  ".join([f"The log of {name} ends:", *tail]))
+        raise
+    finally:
+        _stop(process)
+
+
+def _is_ready(server: Server) -> bool:
+    try:
+        server.get("/readyz")
+    except BenchError:
+        return False
+    return True
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    try:
+        process.terminate()
+        process.wait(STOP_WITHIN_S)
+    except subprocess.TimeoutExpired:
+        pass
+    finally:
+        # Reached on a second Ctrl-C too; it does nothing to a process that has ended.
+        process.kill()
+        process.wait()

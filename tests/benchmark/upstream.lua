@@ -1,0 +1,66 @@
+-- A minimal MCP server inside nginx: JSON replies, no session, and a count of payments per caller.
+
+local json = require("cjson")
+
+local upstream = {}
+local tool_lists = {}
+local payments = {}
+
+local INITIALIZED = '{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},'
+  .. '"serverInfo":{"name":"bench","version":"1"}}'
+local COMPLETED = [[{"content":[{"type":"text","text":"Payment %s is completed."}],]]
+  .. [["structuredContent":{"status":"completed","reference":"%s"},"isError":false}]]
+
+local function send(body)
+  ngx.header.content_type = "application/json"
+  ngx.header.content_length = #body
+  ngx.print(body)
+end
+
+local function reply(id, member, value)
+  send('{"jsonrpc":"2.0","id":' .. json.encode(id) .. ',"' .. member .. '":' .. value .. "}")
+end
+
+local function call(params, caller)
+  local reference = params.arguments.reference
+  if params.name == "pay" then
+    payments[caller] = (payments[caller] or 0) + 1
+    reference = "PAY-" .. payments[caller]
+  end
+  return COMPLETED:format(reference, reference)
+end
+
+function upstream.load_catalog(name, path)
+  local file = assert(io.open(path))
+  tool_lists[name] = file:read("*a")
+  file:close()
+end
+
+function upstream.payments(caller)
+  send(tostring(payments[caller] or 0))
+end
+
+function upstream.mcp(caller, catalog)
+  if ngx.req.get_method() ~= "POST" then
+    return ngx.exit(ngx.HTTP_NOT_ALLOWED)
+  end
+  ngx.req.read_body()
+  local message = json.decode(ngx.req.get_body_data())
+  if message.id == nil then
+    ngx.status = ngx.HTTP_ACCEPTED
+    ngx.header.content_length = 0
+  elseif message.method == "tools/call" then
+    reply(message.id, "result", call(message.params, caller))
+  elseif message.method == "tools/list" then
+    reply(message.id, "result", tool_lists[catalog])
+  elseif message.method == "initialize" then
+    reply(message.id, "result", INITIALIZED)
+  elseif message.method == "ping" then
+    reply(message.id, "result", "{}")
+  else
+    -- To `server/discover`, this tells a client to fall back to `initialize`.
+    reply(message.id, "error", '{"code":-32601,"message":"Method not found"}')
+  end
+end
+
+return upstream
