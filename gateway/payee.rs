@@ -95,7 +95,11 @@ fn parse_phone(text: &str, home: Option<Country>) -> Result<phonenumber::PhoneNu
     let digits = compact.strip_prefix('+').unwrap_or(&compact);
     Some(&compact)
         .filter(|_| digits.len() <= 20 && digits.bytes().all(|byte| byte.is_ascii_digit()))
-        .and_then(|compact| phonenumber::parse(home, compact).ok())
+        .and_then(|compact| match compact.starts_with('+') {
+            // Given a home, the library strips its trunk prefix from foreign numbers too.
+            true => phonenumber::parse(None, compact).ok(),
+            false => phonenumber::parse(home, compact).ok().filter(|number| number.country().id() == home),
+        })
         .filter(phonenumber::is_valid)
         .ok_or_else(|| PayeeError::NotAPhone(quoted(text)))
 }
@@ -138,7 +142,17 @@ mod tests {
 
     #[test]
     fn what_is_not_plainly_a_phone_is_refused() {
-        for text in ["", "+", "0712", "++254712345678", "0712345678x1", "07123ALICE", "2.54712E+11", "07123456789"] {
+        for text in [
+            "",
+            "+",
+            "0712",
+            "++254712345678",
+            "0712345678x1",
+            "07123ALICE",
+            "2.54712E+11",
+            "07123456789",
+            "0002250707123456",
+        ] {
             assert!(parse(text).is_err(), "{text}");
         }
     }

@@ -51,14 +51,14 @@ impl Source {
     pub fn toml<T: DeserializeOwned>(&self) -> Result<T, SourceError> {
         // Only the message is kept: toml's own rendering quotes the line, which may hold a secret.
         toml::from_str(&self.text)
-            .map_err(|error| self.error_at(error.span().map_or(0, |span| span.start), with_suggestion(error.message())))
+            .map_err(|error| self.error_at(error.span().map_or(0, |span| span.start), explained(error.message())))
     }
 
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, SourceError> {
         crate::json::check(self.text.as_bytes()).and_then(|()| serde_json::from_str(&self.text)).map_err(|error| {
             let message = error.to_string();
             let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
-            SourceError { line: Some(error.line()), ..self.error(with_suggestion(cause)) }
+            SourceError { line: Some(error.line()), ..self.error(explained(cause)) }
         })
     }
 
@@ -91,14 +91,20 @@ pub fn did_you_mean<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a st
     candidates
         .into_iter()
         .map(|candidate| (strsim::jaro_winkler(&typed, &candidate.to_lowercase()), candidate))
-        .filter(|(likeness, _)| *likeness > 0.8)
+        .filter(|(likeness, _)| *likeness > 0.75)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, candidate)| format!("; did you mean `{candidate}`?"))
         .unwrap_or_default()
 }
 
-/// serde says "unknown field `x`, expected one of `a`, `b`".
-fn with_suggestion(message: &str) -> String {
+/// serde says "unknown field `x`, expected one of `a`, `b`", or "invalid type: string "x", expected a map".
+fn explained(message: &str) -> String {
+    if let Some((_, expected)) =
+        message.strip_prefix("invalid type: string").and_then(|it| it.rsplit_once(", expected "))
+    {
+        // Text in the wrong place is often a secret.
+        return format!("expected {expected}, not text");
+    }
     let mut names = message.split('`').skip(1).step_by(2);
     match names.next() {
         Some(typed) if message.starts_with("unknown ") => format!("{message}{}", did_you_mean(typed, names)),

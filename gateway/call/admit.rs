@@ -44,7 +44,7 @@ pub(super) async fn admit(context: Arc<Context>, covered: Covered) -> Result<Adm
         let call = covered.cleared().judged().fresh().call();
         ledger.admit(tx, &call.intent, &call.secrets, now, |facts| revised(&shared, &covered, plan, facts))
     });
-    let answered = |call, replayed| Stop::Answered(Box::new(Answer::Call { call, replayed }));
+    let answered = |call, replayed| Stop::Answered(Box::new(Answer::Call { call: Box::new(call), replayed }));
     match admission.await? {
         Admission::Dispatched(record) => Ok(Admitted { call, ticket: Ticket::SideEffect(Box::new(record)) }),
         Admission::Held(record) => Err(answered(record, false)),

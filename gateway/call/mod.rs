@@ -79,7 +79,7 @@ pub enum Answer {
         result: Result<CallToolResult, Reason>,
     },
     Call {
-        call: Call,
+        call: Box<Call>,
         replayed: bool,
     },
     Refused {

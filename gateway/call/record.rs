@@ -25,7 +25,7 @@ pub(super) async fn record(context: Arc<Context>, forwarded: Forwarded) -> Resul
     let (slot, evidence, charged_at) = match ticket {
         Ticket::SideEffect(record) => {
             let call = record_side_effect(context, call, *record, delivery).await;
-            return Ok(Answer::Call { call, replayed: false });
+            return Ok(Answer::Call { call: Box::new(call), replayed: false });
         }
         Ticket::Read { slot, evidence, charged_at } => (slot, evidence, charged_at),
     };

@@ -36,7 +36,7 @@ pub(super) async fn replay(context: Arc<Context>, authorized: Authorized) -> Res
     let intent = call.intent.clone();
     match context.transact(move |ledger, tx, now| ledger.look_up(tx, &intent, now)).await? {
         Lookup::Open { facts, .. } => Ok(Fresh { call, facts }),
-        Lookup::Replay(call) => Err(Stop::Answered(Box::new(Answer::Call { call, replayed: true }))),
+        Lookup::Replay(call) => Err(Stop::Answered(Box::new(Answer::Call { call: Box::new(call), replayed: true }))),
         Lookup::Conflict(earlier) => Err(call.refuse(Refusal::conflict_with(&earlier))),
     }
 }

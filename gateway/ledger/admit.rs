@@ -40,7 +40,7 @@ pub struct Plan {
 pub struct Refusal {
     pub reasons: Vec<Reason>,
     /// Set when the caller should hear HTTP 402.
-    pub exhausted: Option<Exhausted>,
+    pub exhausted: Option<Box<Exhausted>>,
     /// Set when the caller should hear HTTP 403.
     pub missing_scope: Option<String>,
     pub evidence: Option<Evidence>,
@@ -58,7 +58,7 @@ impl From<Exhausted> for Refusal {
         let run = if exhausted.run_cut_off { " This run is cut off: only its free reads go on." } else { "" };
         let until = exhausted.resets_at.map_or("It does not reset.".to_owned(), |at| format!("It resets at {at}."));
         let message = format!("Budget {budget} cannot cover this call: {remaining} of {limit} is left.{run} {until}");
-        Self { exhausted: Some(exhausted), ..Code::BudgetExhausted.because(message).into() }
+        Self { exhausted: Some(Box::new(exhausted)), ..Code::BudgetExhausted.because(message).into() }
     }
 }
 
@@ -106,18 +106,18 @@ impl Ledger {
             Ok(plan) => plan,
             Err(refusal) => return Ok(Admission::Refused(refusal)),
         };
-        if let Some(refusal) = self.obstacle(tx, intent, approved.as_ref(), now)? {
+        if let Some(refusal) = self.obstacle(tx, intent, approved.as_deref(), now)? {
             return Ok(Admission::Refused(refusal.on(&plan.evidence)));
         }
 
-        let hold = hold_for(&plan, &facts, approved.as_ref(), now);
+        let hold = hold_for(&plan, &facts, approved.as_deref(), now);
         let go = hold.as_ref().is_none_or(Hold::is_approved);
         let call = Call {
             intent: intent.clone(),
             secrets: if hold.is_some() { secrets.clone() } else { SecretArguments::default() },
             state: if go { State::Dispatched } else { State::Held },
             reasons: if go && hold.is_some() { Vec::new() } else { plan.reasons },
-            created_at: approved.as_ref().map_or(now, |call| call.created_at),
+            created_at: approved.as_deref().map_or(now, |call| call.created_at),
             updated_at: now,
             hold,
             mandate: if let Clearance::Mandate(id) = plan.clearance { Some(id) } else { None },
@@ -135,7 +135,7 @@ impl Ledger {
         };
         let kind = if go { audit::Kind::Dispatched } else { audit::Kind::Held };
         let event = call.event(kind, now).on(Some(plan.evidence)).with(authority);
-        let call = self.commit(tx, approved.as_ref(), call, &event)?;
+        let call = self.commit(tx, approved.as_deref(), call, &event)?;
         Ok(if go { Admission::Dispatched(call) } else { Admission::Held(call) })
     }
 

@@ -43,7 +43,7 @@ pub struct Facts {
 
 pub enum Lookup {
     /// The key is free, or belongs to this very call, now approved.
-    Open { facts: Facts, approved: Option<Call> },
+    Open { facts: Facts, approved: Option<Box<Call>> },
     /// The key's call is the answer.
     Replay(Call),
     /// The key belongs to a call that asked for something else.
@@ -62,7 +62,7 @@ impl Ledger {
         };
         let approved = match earlier {
             None => None,
-            Some(call) if call.id() == intent.id && call.state == State::Queued => Some(call),
+            Some(call) if call.id() == intent.id && call.state == State::Queued => Some(Box::new(call)),
             // Another task already sent or closed this hold; no agent is asking.
             Some(call) if call.id() == intent.id => return Ok(Lookup::Replay(call)),
             Some(call) if call.intent.asks_the_same_as(intent) => {

@@ -94,6 +94,13 @@ impl ServerHandler for Handler {
         let registry = &self.calls.context().registry;
         registry.ready().await;
         let catalog = registry.catalog();
+        // With nothing to serve because upstreams are sick, a short list would pass for the truth.
+        let sick: Vec<&str> =
+            registry.upstreams().iter().filter(|(_, it)| it.problem().is_some()).map(|(name, _)| &**name).collect();
+        if catalog.tools().next().is_none() && !sick.is_empty() {
+            let message = format!("No tools can be listed: {} cannot be reached. Try again shortly.", sick.join(", "));
+            return Err(ErrorData::internal_error(message, None));
+        }
         let served = catalog.tools().filter(|tool| caller.has(tool.spec.scope())).map(|tool| tool.listed.clone());
         let tools = served.chain(own_tools::listed_for(caller)).collect();
         Ok(ListToolsResult::with_all_items(tools).with_ttl_ms(0).with_cache_scope(CacheScope::Private))

@@ -111,11 +111,16 @@ impl Bundle {
         digest(texts.into_iter().chain([data.as_str()]))[..16].to_owned()
     }
 
-    pub(super) fn error_near(&self, function: &str, message: String) -> SourceError {
-        let call = format!("{function}(");
-        match self.modules.iter().find(|module| module.source.text.contains(&call)) {
-            Some(module) => module.source.error_near(&call, message),
-            None => SourceError::new("policy", message),
+    /// Places a compiler's message: where it says, or else at a call of the function that it ends with.
+    pub(super) fn locate(&self, message: &str) -> SourceError {
+        let mut sources = self.modules.iter().map(|module| &module.source);
+        if let Some(source) = sources.clone().find(|source| message.contains(&format!("--> {}:", source.name))) {
+            return syntax_error(source, message);
+        }
+        let call = format!("{}(", message.trim().rsplit(' ').next().unwrap_or_default().trim_matches(['\'', '`']));
+        match sources.find(|source| source.text.contains(&call)) {
+            Some(source) => source.error_near(&call, message.trim()),
+            None => SourceError::new("policy", message.trim()),
         }
     }
 }
@@ -138,7 +143,7 @@ impl Module {
     pub fn parse(source: Source) -> Result<Self, SourceError> {
         let mut engine = Engine::new();
         let package = engine.add_policy(source.name.clone(), source.text.clone());
-        let package = package.map_err(|error| syntax_error(&source, &error))?;
+        let package = package.map_err(|error| syntax_error(&source, &error.to_string()))?;
         let rules = engine.get_modules().iter().flat_map(|module| &module.policy);
         let heads = rules
             .map(|rule| match rule.as_ref() {
@@ -152,7 +157,7 @@ impl Module {
 
     pub fn add_to(&self, engine: &mut Engine) -> Result<(), SourceError> {
         let added = engine.add_policy(self.source.name.clone(), self.source.text.clone());
-        added.map(drop).map_err(|error| syntax_error(&self.source, &error))
+        added.map(drop).map_err(|error| syntax_error(&self.source, &error.to_string()))
     }
 
     fn is_test(&self) -> bool {
@@ -199,8 +204,7 @@ impl Module {
 }
 
 /// regorus writes `--> file:line:column`, the source line, then `error: cause`.
-fn syntax_error(source: &Source, error: &anyhow::Error) -> SourceError {
-    let text = error.to_string();
+fn syntax_error(source: &Source, text: &str) -> SourceError {
     let place = text.lines().find_map(|line| line.trim().strip_prefix("--> "));
     let line = place.and_then(|place| place.rsplit(':').nth(1)?.parse().ok());
     let cause = text.lines().find_map(|line| line.strip_prefix("error: ")).unwrap_or(text.trim());

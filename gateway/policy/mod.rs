@@ -58,7 +58,7 @@ impl Policy {
         let check_interval = NonZeroU32::new(64).unwrap_or(NonZeroU32::MIN);
         set_fallback_execution_timer_config(Some(ExecutionTimerConfig { limit: TIME_LIMIT, check_interval }));
 
-        let failed = |error: &dyn std::fmt::Display| SourceError::new("policy", error.to_string().trim());
+        let failed = |error: &dyn std::fmt::Display| bundle.locate(&error.to_string());
         let rules = bundle.rules();
         let paths: Vec<String> = rules.iter().map(|(package, rule)| format!("{package}.{rule}")).collect();
         let entry = format!("package lango.entry\n\nfindings := [\n{}\n]\n", paths.join(",\n"));
@@ -70,7 +70,7 @@ impl Policy {
         let program = Compiler::compile_from_policy(&compiled, &[ENTRY_RULE]).map_err(|error| failed(&error))?;
         let mut builtins = program.builtin_info_table.iter().map(|builtin| builtin.name.as_str());
         if let Some(name) = builtins.find(|name| FORBIDDEN_BUILTINS.contains(name)) {
-            return Err(bundle.error_near(name, format!("policies cannot call {name}; the time is `input.now`")));
+            return Err(bundle.locate(&format!("a decision must replay exactly, so policies cannot call {name}")));
         }
         Ok(Self { compiled, rules, revision: bundle.revision() })
     }

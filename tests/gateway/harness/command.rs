@@ -1,0 +1,99 @@
+//! Runs the real `lango` binary.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+
+use serde_json::Value;
+use tokio::process::{Child, Command};
+
+use super::eventually;
+
+#[derive(Debug)]
+pub struct Ran {
+    pub succeeded: bool,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert!(self.succeeded, "{self:#?}");
+        self.stdout
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.ok()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn fails_with(&self, expected: &str) {
+        assert!(!self.succeeded && self.stderr.contains(expected), "expected {expected:?} from {self:#?}");
+    }
+}
+
+fn command(dir: &Path, arguments: &[&str], env: &[(&str, &str)]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_lango"));
+    command.args(arguments).current_dir(dir).stdin(Stdio::null()).kill_on_drop(true);
+    command.env_remove("LANGO_TOKEN").env_remove("LANGO_URL").env_remove("LANGO_LOG").envs(env.iter().copied());
+    command
+}
+
+pub async fn lango(dir: &Path, arguments: &[&str], env: &[(&str, &str)]) -> Ran {
+    let output = command(dir, arguments, env).output().await.unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Ran { succeeded: output.status.success(), stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+/// A command that stays up. It is killed when this is dropped.
+pub struct Serving {
+    pub base: String,
+    child: Child,
+    log: PathBuf,
+}
+
+impl Serving {
+    /// Waits until the command has printed its address.
+    pub async fn start(dir: &Path, arguments: &[&str], env: &[(&str, &str)]) -> Self {
+        let log = dir.join("output.log");
+        let file = File::create(&log).unwrap();
+        let child = command(dir, arguments, env).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
+        let mut serving = Self { base: String::new(), child, log };
+        eventually("the address", async || {
+            let output = serving.output();
+            assert!(serving.child.try_wait().unwrap().is_none(), "it ended: {output}");
+            let line =
+                output.lines().find(|line| line.to_lowercase().contains("listening on") || line.contains("URL  "));
+            let url = line.and_then(|line| line.rsplit(' ').next()?.strip_suffix("/mcp"));
+            serving.base = url.unwrap_or_default().to_owned();
+            url.is_some()
+        })
+        .await;
+        serving
+    }
+
+    pub fn output(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
+    }
+
+    pub async fn terminate(&self) {
+        let signal = format!("kill -s TERM {}", self.child.id().unwrap());
+        assert!(Command::new("sh").args(["-c", &signal]).status().await.unwrap().success());
+    }
+
+    pub async fn kill(mut self) {
+        self.child.kill().await.unwrap();
+    }
+
+    pub async fn exit(&mut self) -> ExitStatus {
+        self.child.wait().await.unwrap()
+    }
+}
+
+/// A process that has ended but has not been reaped counts as gone.
+pub async fn is_running(pid: &str) -> bool {
+    let output = Command::new("ps").args(["-o", "stat=", "-p", pid]).output().await.unwrap();
+    output.stdout.trim_ascii().first().is_some_and(|state| *state != b'Z')
+}
