@@ -1,0 +1,1 @@
+"""Small programs that each drive one official MCP client."""
