@@ -1,0 +1,1 @@
+"""The processes and fakes that the interop tests run."""

@@ -1,0 +1,114 @@
+"""Runs `lango serve`, and acts on it through the command line as a person would."""
+
+import json
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import Any
+
+from .answers import Json
+from .processes import LANGO, PATIENCE_S, Server, environment, serving, wait_for
+
+AGENT_SCOPES = "payments:status payments:quote payments:execute"
+BUDGET = "agent-monthly"
+BUDGET_KES = 10_000
+BLOCKED_PHONE = "+254700000666"
+
+CONFIG = """\
+listen = "{listen}"
+profile = "en-KE"
+policies = "policies"
+
+[upstreams.mpesa]
+manifest = "mpesa"
+prefix = ""
+{endpoint}
+
+[[budgets]]
+name = "{budget}"
+per = "agent"
+window = "month"
+counts = ["pay", "collect"]
+limit = "{limit} KES"
+"""
+
+
+def kes(amount: int) -> str:
+    return f"{amount:,} KES"
+
+
+class Gateway:
+    def __init__(self, server: Server, folder: Path, address: str) -> None:
+        self.server, self.folder, self.address = server, folder, address
+        self.url = f"http://{address}/mcp"
+        self._person = ""
+        self._person = self.token("wanjiru", "approvals:decide admin:budget compliance:read")
+
+    def run(self, *arguments: str) -> str:
+        done = subprocess.run(
+            [LANGO, *arguments],
+            cwd=self.folder,
+            env=environment({"LANGO_TOKEN": self._person}),
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE_S,
+        )
+        if done.returncode != 0:
+            raise RuntimeError(f"lango {' '.join(arguments)} exited with {done.returncode}: {done.stderr}")
+        return done.stdout
+
+    def show(self, *arguments: str) -> Any:
+        return json.loads(self.run(*arguments, "--json"))
+
+    def token(self, subject: str, scopes: str = AGENT_SCOPES) -> str:
+        return self.run("token", "--subject", subject, "--scope", scopes).strip()
+
+    def approve(self, call_id: str) -> Json:
+        """Returns the call as it stands once its dispatch has ended."""
+        call: Json = self.show("holds", "approve", call_id)
+        return call
+
+    def audit_events(self, agent: str) -> list[Json]:
+        events = [json.loads(line)["body"] for line in self.run("audit", "export").splitlines()]
+        return [event for event in events if event.get("call", {}).get("agent") == agent]
+
+    def readiness(self) -> Json | None:
+        with closing(HTTPConnection(self.address, timeout=PATIENCE_S)) as connection:
+            connection.request("GET", "/readyz")
+            report: Json = json.load(connection.getresponse())
+        return report if report["ready"] and report["upstreams"] == {"mpesa": "up"} else None
+
+
+@contextmanager
+def over_stdio(folder: Path, program: Path, variables: Mapping[str, str]) -> Iterator[Gateway]:
+    """Passes the upstream's variables through the gateway's environment, as the manual advises."""
+    references = ", ".join(f'{name} = "${{UPSTREAM_{name}}}"' for name in variables)
+    endpoint = f"command = [{json.dumps(str(program))}]\nenv = {{ {references} }}"
+    with _running(folder, endpoint, {f"UPSTREAM_{name}": value for name, value in variables.items()}) as gateway:
+        yield gateway
+
+
+@contextmanager
+def over_http(folder: Path, url: str) -> Iterator[Gateway]:
+    with _running(folder, f'url = "{url}"', {}) as gateway:
+        yield gateway
+
+
+@contextmanager
+def _running(folder: Path, endpoint: str, variables: Mapping[str, str]) -> Iterator[Gateway]:
+    def configure(listen: str) -> None:
+        text = CONFIG.format(listen=listen, endpoint=endpoint, budget=BUDGET, limit=BUDGET_KES)
+        (folder / "lango.toml").write_text(text)
+
+    (folder / "policies").mkdir()
+    (folder / "policies/payees.json").write_text(json.dumps({"blocked_payees": [BLOCKED_PHONE]}))
+    configure("127.0.0.1:0")
+    with serving([LANGO, "serve"], {"LANGO_LOG": "trace", **variables}, folder / "lango.log") as server:
+        address = server.announced(r"listening on http://(127\.0\.0\.1:\d+)/mcp")
+        # The other commands read the gateway's address, and its tokens' audience, from the file.
+        configure(address)
+        gateway = Gateway(server, folder, address)
+        wait_for(f"the upstream to come up; see {server.log}", gateway.readiness)
+        yield gateway
