@@ -19,8 +19,7 @@ impl Target {
     pub fn stops(&self, agent: &Identity, upstream: &str) -> bool {
         match self {
             Self::All => true,
-            // A stop must not miss for want of the issuer, so a bare subject matches under any.
-            Self::Agent(frozen) => frozen == agent || frozen.as_str() == agent.subject(),
+            Self::Agent(frozen) => frozen.names(agent),
             Self::Upstream(frozen) => frozen == upstream,
         }
     }

@@ -104,15 +104,11 @@ impl Housekeeper {
     pub async fn checkpoint(&self) -> anyhow::Result<()> {
         let context = self.calls.context();
         let path = self.data_dir.join(CHECKPOINT_FILE);
-        let events = context.tally.drain(context.clock.now());
+        context.tally.drain(context.clock.now()).into_iter().for_each(|event| context.store.audit_later(event));
         let previous = path.exists().then(|| Checkpoint::read(&path, self.audit_key.public_key())).transpose();
         let signed_seq = previous.as_ref().ok().and_then(Option::as_ref).map_or(0, |previous| previous.seq);
-        let (head, hash_then) = (context.store)
-            .transact(move |tx| {
-                events.iter().try_for_each(|event| tx.audit(event))?;
-                Ok((tx.audit_head()?, tx.audit_hash(signed_seq)?))
-            })
-            .await?;
+        let (head, hash_then) =
+            context.store.transact(move |tx| Ok((tx.audit_head()?, tx.audit_hash(signed_seq)?))).await?;
         if let Some(previous) = previous? {
             // Replacing this checkpoint would destroy the proof that the log was tampered with.
             let intact = hash_then.unwrap_or_default() == previous.hash;

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use http_body_util::{BodyExt, Limited};
 use url::{Host, Url};
+
+const MAX_DOCUMENT_BYTES: usize = 256 * 1024;
 
 /// A redirect or a retry could send a payment twice, or send it somewhere nobody configured.
 pub fn client() -> reqwest::ClientBuilder {
@@ -20,6 +23,13 @@ pub fn client() -> reqwest::ClientBuilder {
 /// A client for one URL. Plain HTTP needs no trust store, and loading one is slow and can fail.
 pub fn client_for(url: &Url) -> reqwest::ClientBuilder {
     if url.scheme() == "http" { client().tls_certs_only([]) } else { client() }
+}
+
+/// Reads a small response whole, such as an issuer's.
+pub async fn read_document(response: reqwest::Response) -> std::io::Result<http::Response<Vec<u8>>> {
+    let (parts, body) = http::Response::from(response).into_parts();
+    let body = Limited::new(body, MAX_DOCUMENT_BYTES).collect().await.map_err(std::io::Error::other)?;
+    Ok(http::Response::from_parts(parts, body.to_bytes().into()))
 }
 
 pub fn is_loopback(url: &Url) -> bool {

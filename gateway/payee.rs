@@ -1,5 +1,6 @@
 //! One spelling for each payee, so that rules, mandates, budgets and duplicates agree on who is paid.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use phonenumber::Mode;
@@ -18,6 +19,30 @@ pub enum PayeeError {
     WrongCountry(String, Country),
     #[error("{0} is not an account; write it like shortcode:400200 or shortcode:400200/INV-7, in plain ASCII")]
     NotAnAccount(String),
+    #[error(
+        "no manifest pays accounts of the kind in {0}, so it would match nothing; write a phone as it is, or use one of {1}"
+    )]
+    UnknownKind(String, String),
+}
+
+/// The payees that a gateway can meet, for reading those that people type.
+#[derive(Clone, Debug, Default)]
+pub struct PayeeForms {
+    /// Where phones without a country code belong.
+    pub home: Option<Country>,
+    /// The kinds of account that manifests pay.
+    pub kinds: BTreeSet<String>,
+}
+
+impl PayeeForms {
+    pub fn parse(&self, text: &str) -> Result<Payee, PayeeError> {
+        let payee = Payee::parse(text, self.home)?;
+        if payee.0.split_once(':').is_some_and(|(kind, _)| !self.kinds.contains(kind)) {
+            let kinds: Vec<String> = self.kinds.iter().map(|kind| format!("{kind}:")).collect();
+            return Err(PayeeError::UnknownKind(quoted(text), kinds.join(" ")));
+        }
+        Ok(payee)
+    }
 }
 
 /// A phone in E.164 (`+254712345678`), or an account as `kind:number` or `kind:number/subaccount`.
@@ -26,8 +51,7 @@ pub enum PayeeError {
 pub struct Payee(String);
 
 impl Payee {
-    /// Reads a payee as a person typed it. Phones without a country code belong to `home`.
-    pub fn parse(text: &str, home: Option<Country>) -> Result<Self, PayeeError> {
+    fn parse(text: &str, home: Option<Country>) -> Result<Self, PayeeError> {
         match text.trim() {
             account if account.contains(':') => Self::account(account),
             address if address.starts_with("0x") => Self::account(&format!("address:{address}")),

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::auth::Identity;
 use crate::reason::{Code, Reason};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +17,11 @@ impl RunId {
         }
         Err(Code::InvalidRequest
             .because("A run id is 1 to 128 letters, digits and `._:-`, and starts with a letter or digit."))
+    }
+
+    /// Names this run among every agent's. A run id holds no blank, so no two pairs give one name.
+    pub fn of(&self, agent: &Identity) -> String {
+        format!("{agent} {}", self.0)
     }
 
     pub fn as_str(&self) -> &str {

@@ -12,12 +12,13 @@ use url::Url;
 
 use crate::audit::{Event, Kind, Tally};
 use crate::auth::{EmbeddedIssuer, Verifier};
-use crate::call::{Calls, Context};
+use crate::call::{Calls, Context, StateSeal};
 use crate::catalog::Registry;
 use crate::clock::Clock;
 use crate::config::{Config, Settings};
 use crate::housekeeping::Housekeeper;
 use crate::http;
+use crate::keys::SigningKey;
 use crate::ledger::{Ledger, Stored};
 use crate::store::{Sqlite, Store};
 
@@ -32,7 +33,7 @@ pub struct Gateway {
 impl Gateway {
     /// Returns once the gateway is listening. Its upstreams may still be starting.
     pub async fn start(mut config: Config, settings: Settings, clock: Clock) -> anyhow::Result<Self> {
-        let Settings { profile, policy, budgets, upstreams, .. } = settings;
+        let Settings { profile, payee_forms, policy, budgets, upstreams, .. } = settings;
         let data_dir = config.data_dir();
         let tls = http::tls(&config)?;
         let database = Sqlite::open(&data_dir)?;
@@ -58,13 +59,15 @@ impl Gateway {
         open_ledger(&store, ledger.clone(), Event::new(Kind::Started, clock.now()).with(started), &clock).await?;
         let context = Arc::new(Context {
             verifier: Verifier::new(public_url.to_string(), embedded, &config.issuers()),
-            registry: Registry::start(upstreams, store.clone(), clock.clone()).await?,
+            registry: Registry::start(upstreams, store.clone(), ledger.clone(), clock.clone()).await?,
+            state_seal: StateSeal::new(&SigningKey::open(&data_dir, "relay.key")?),
             hold_expiry: config.file.hold_expiry,
             tally: Tally::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
             clock,
             profile,
+            payee_forms,
             policy,
             ledger,
             store,

@@ -15,7 +15,6 @@ use crate::config::parse_duration;
 use crate::freeze::{Freeze, Target};
 use crate::ledger::Balance;
 use crate::mandate::Terms;
-use crate::payee::Payee;
 use crate::reason::{Code, quoted};
 use crate::source::did_you_mean;
 
@@ -46,7 +45,7 @@ pub(super) async fn create_mandate(
             return Err(Code::UnknownTool.because(format!("There is no tool {}{suggestion}", quoted(name))).into());
         }
     }
-    let payees = new.payees.iter().map(|payee| Payee::parse(payee, context.profile.country));
+    let payees = new.payees.iter().map(|payee| context.payee_forms.parse(payee));
     let now = context.clock.now();
     let terms = Terms {
         id: Uuid::now_v7(),

@@ -128,6 +128,12 @@ impl Event {
         }
     }
 
+    /// The named run that this is part of, if any.
+    pub fn run(&self) -> Option<String> {
+        let call = self.call.as_ref()?;
+        Some(call.run.as_ref()?.of(call.agent.as_ref()?))
+    }
+
     /// The person who acted, when it was not the call's own agent.
     pub fn by(mut self, actor: &Identity) -> Self {
         self.actor = Some(actor.clone());

@@ -36,6 +36,12 @@ impl Identity {
         self.0.split_once('#').map_or(&self.0, |(_, subject)| subject)
     }
 
+    /// Whether a freeze or a budget on `self` applies to `agent`. A limit must not miss for want
+    /// of the issuer, so a bare subject matches under any.
+    pub fn names(&self, agent: &Self) -> bool {
+        self == agent || self.0 == agent.subject()
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use http_body_util::{BodyExt, Limited};
 use jiff::Timestamp;
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey};
@@ -23,7 +22,6 @@ const KEYS_USABLE_FOR: Duration = Duration::from_secs(3600);
 /// Unknown key ids are free to invent, so they may cause only one fetch in this time.
 const COOL_DOWN: Duration = Duration::from_secs(30);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_DOCUMENT_BYTES: usize = 256 * 1024;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -153,7 +151,6 @@ async fn get<T: DeserializeOwned>(url: &Url) -> anyhow::Result<T> {
     if !response.status().is_success() {
         bail!("{url} answered {}", response.status());
     }
-    let body = Limited::new(reqwest::Body::from(response), MAX_DOCUMENT_BYTES).collect().await;
-    let bytes = body.map_err(anyhow::Error::from_boxed)?.to_bytes();
-    serde_json::from_slice(&bytes).with_context(|| format!("{url} is not the expected document"))
+    serde_json::from_slice(outbound::read_document(response).await?.body())
+        .with_context(|| format!("{url} is not the expected document"))
 }

@@ -130,7 +130,7 @@ impl Budget {
     pub fn bucket_of(&self, spender: &Spender, at: Timestamp) -> Option<Bucket> {
         let Measure { per, window, only_agent, only_upstream, only_payee, .. } = &self.measure;
         let listed = only_payee.as_ref().map(|only| spender.payee.as_ref().is_some_and(|payee| only.covers(payee)));
-        if only_agent.as_ref().is_some_and(|only| *only != spender.agent)
+        if only_agent.as_ref().is_some_and(|only| !only.names(&spender.agent))
             || only_upstream.as_ref().is_some_and(|only| *only != spender.upstream)
             || listed == Some(false)
         {
@@ -164,7 +164,7 @@ impl Budget {
 /// Names a run. Calls without a run id make up one run per agent and local day.
 pub fn run_holder(spender: &Spender, at: Timestamp, zone: &TimeZone) -> String {
     match &spender.run {
-        Some(run) => format!("{} {}", spender.agent, run.as_str()),
+        Some(run) => run.of(&spender.agent),
         None => format!("{} @{}", spender.agent, zone.to_datetime(at).date()),
     }
 }

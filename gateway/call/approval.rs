@@ -63,7 +63,7 @@ fn plan(context: &Context, judged: &Judged) -> Plan {
                 let why = if takes_two { "This amount takes two people." } else { "No mandate covers this call." };
                 reasons.push(Code::ApprovalRequired.because(why));
             }
-            if !call.tool.has_manifest() {
+            if !call.tool.has_manifest {
                 let why = "This tool has no manifest. Any money that it moves counts against no limit or budget.";
                 reasons.push(Code::NotMetered.because(why));
             }

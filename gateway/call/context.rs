@@ -7,11 +7,13 @@ use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::StateSeal;
 use crate::audit::{Subject, Tally};
 use crate::auth::Verifier;
 use crate::catalog::Registry;
 use crate::clock::Clock;
 use crate::ledger::{Ledger, Refusal, Stored, Tx};
+use crate::payee::PayeeForms;
 use crate::policy::Policy;
 use crate::profile::Profile;
 use crate::reason::Code;
@@ -20,12 +22,14 @@ use crate::store::Store;
 pub struct Context {
     pub clock: Clock,
     pub profile: Profile,
+    pub payee_forms: PayeeForms,
     pub policy: Policy,
     pub verifier: Verifier,
     pub registry: Arc<Registry>,
     pub ledger: Arc<Ledger>,
     pub store: Store,
     pub tally: Tally,
+    pub state_seal: StateSeal,
     pub hold_expiry: Duration,
     /// Calls in flight. Shutdown waits for them.
     pub tasks: TaskTracker,
@@ -47,7 +51,7 @@ impl Context {
     /// Audits an outright refusal, and returns it as the caller should hear it. If `key` already
     /// names a call, that is added: "nothing was sent" must not be taken to cover that call too.
     pub async fn refuse(&self, subject: Subject, key: Option<String>, refusal: Refusal) -> Refusal {
-        let mut told = refusal.clone();
+        let (mut told, had_key) = (refusal.clone(), key.is_some());
         let recorded = self.transact(move |ledger, tx, now| {
             let earlier = match (&subject.agent, &key) {
                 (Some(agent), Some(key)) => ledger.call_by_key(tx, agent, key, now)?,
@@ -57,8 +61,9 @@ impl Context {
             Ok(earlier.map(|call| (call.id(), call.state)))
         });
         // If the store is down the refusal stands all the same, and the store has logged its fault.
-        if let Ok(Some((id, state))) = recorded.await
-            && told.missing_scope.is_none()
+        let earlier = recorded.await.ok().filter(|_| had_key && told.missing_scope.is_none());
+        told.key_is_free = earlier == Some(None);
+        if let Some(Some((id, state))) = earlier
             && !told.reasons.iter().any(|reason| reason.is(Code::IdempotencyConflict))
         {
             told.reasons.push(Code::KeyAlreadyUsed.because(format!(

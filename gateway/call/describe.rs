@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
-use rmcp::model::JsonObject;
 use uuid::Uuid;
 
-use super::{Asked, Context, Request, Stop};
-use crate::catalog::{Checked, KEY_ARGUMENT, Tool};
+use super::{Asked, Context, Relay, Request, Stop};
+use crate::catalog::{Checked, KEY_ARGUMENT, Method, Tool};
 use crate::ledger::{Call, Intent, Refusal, SecretArguments};
+use crate::policy::ToolInput;
 use crate::reason::{Code, Reason};
 
 pub(super) struct Described {
     pub tool: Arc<Tool>,
     pub intent: Arc<Intent>,
     pub secrets: SecretArguments,
-    pub meta: JsonObject,
+    pub relay: Relay,
+    /// The tool as policy sees it for this call.
+    pub for_policy: Arc<ToolInput>,
     _checked: (),
 }
 
@@ -26,11 +28,17 @@ impl Described {
 
 pub(super) async fn describe(context: Arc<Context>, request: Request) -> Result<Arc<Described>, Stop> {
     let described = match request {
-        Request::New(id, asked) => {
-            let tool = context.registry.tool(&asked.name).await?;
+        Request::New(id, mut asked) => {
+            let tool = match asked.method {
+                Method::CallTool => context.registry.tool(&asked.name).await?,
+                method => {
+                    context.registry.settled().await;
+                    context.registry.catalog().library.route(method, &mut asked.arguments)?
+                }
+            };
             // A caller who may not use the tool hears that, and nothing about its arguments.
             let unauthorized = super::scope::missing_scope(&asked.caller, tool.spec.scope());
-            match (new(&context, tool, id, asked), unauthorized) {
+            match (new(&context, tool, id, *asked), unauthorized) {
                 (Err(_), Some(refusal)) => return Err(Stop::Refused(Box::new((refusal, None)))),
                 (described, _) => described?,
             }
@@ -41,8 +49,9 @@ pub(super) async fn describe(context: Arc<Context>, request: Request) -> Result<
 }
 
 fn new(context: &Context, tool: Arc<Tool>, id: Uuid, asked: Asked) -> Result<Described, Reason> {
-    let Asked { caller, arguments, run, meta, .. } = asked;
-    let Checked { key, arguments, secrets, payment } = tool.check(arguments, &caller.id, context.profile.country)?;
+    let Asked { caller, arguments, run, mut relay, .. } = asked;
+    let Checked { key, arguments, secrets, payment, rail } =
+        tool.check(arguments, &caller.id, context.profile.country)?;
     let intent = Intent {
         id,
         caller,
@@ -52,13 +61,24 @@ fn new(context: &Context, tool: Arc<Tool>, id: Uuid, asked: Asked) -> Result<Des
         upstream: tool.for_policy.upstream.clone(),
         tool: tool.own_name().to_owned(),
         definition: tool.definition.clone(),
+        has_manifest: tool.has_manifest,
         effect: tool.spec.effect,
         arguments,
         personal: tool.spec.personal_arguments(),
         payment,
         cost: tool.cost,
     };
-    Ok(Described { tool, intent: Arc::new(intent), secrets, meta, _checked: () })
+    if intent.effect.is_side_effect() {
+        // A second round would be a second send, and an answer from the agent's client approves nothing.
+        relay = Relay { meta: relay.meta, progress: relay.progress, ..Relay::default() };
+    }
+    let state = relay.request_state.map(|sealed| context.state_seal.open(&sealed, &intent, context.clock.now()));
+    relay.request_state = state.transpose()?;
+    let for_policy = match rail {
+        Some(_) => Arc::new(ToolInput { rail, ..(*tool.for_policy).clone() }),
+        None => tool.for_policy.clone(),
+    };
+    Ok(Described { tool, intent: Arc::new(intent), secrets, relay, for_policy, _checked: () })
 }
 
 /// Describes a hold afresh. If today's tool and manifest read it differently, then what would
@@ -70,10 +90,11 @@ fn approved(context: &Context, call: Call) -> Result<Described, Reason> {
     arguments.insert(KEY_ARGUMENT.to_owned(), held.key.clone().into());
     let asked = Asked {
         caller: held.caller.clone(),
+        method: Method::CallTool,
         name: String::new(),
         arguments,
         run: held.run.clone(),
-        meta: JsonObject::new(),
+        relay: Relay::default(),
     };
     let again = new(context, tool, held.id, asked).ok().filter(|again| {
         let now = &again.intent;

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use rmcp::model::{CallToolRequestParams, MetaObject, RequestMetaObject};
+use rmcp::model::{CallToolRequestParams, ClientRequest, JsonObject, MetaObject, Request, RequestMetaObject};
+use serde_json::from_value;
 
 use super::admit::{Admitted, Ticket};
 use super::describe::Described;
 use super::{Context, Stop};
-use crate::catalog::Tool;
-use crate::upstream::Delivery;
+use crate::catalog::{Method, Tool};
+use crate::upstream::{Delivery, Outgoing};
 
 pub(super) struct Forwarded {
     pub call: Arc<Described>,
@@ -19,13 +20,49 @@ pub(super) struct Forwarded {
 
 pub(super) async fn forward(context: Arc<Context>, admitted: Admitted) -> Result<Forwarded, Stop> {
     let (call, ticket) = admitted.into_parts();
-    let mut params = CallToolRequestParams::new(call.intent.tool.clone());
-    params.arguments = Some(Tool::arguments_to_send(&call.intent, &call.secrets));
-    params.meta = (!call.meta.is_empty()).then(|| RequestMetaObject(MetaObject(call.meta.clone())));
-    let (upstream, definition) = (&call.tool.upstream, &call.tool.definition);
-    let delivery = match ticket {
-        Ticket::Read { .. } => upstream.read(params, definition, context.profile.read_deadline).await,
-        Ticket::SideEffect(_) => upstream.execute(params, definition).await,
+    let outgoing = request(&call).map(|request| Outgoing {
+        request,
+        definition: call.tool.definition.clone(),
+        capabilities: call.relay.capabilities.clone(),
+        progress: call.relay.progress.clone(),
+    });
+    let upstream = &call.tool.upstream;
+    let delivery = match (outgoing, &ticket) {
+        (Err(_), _) => Delivery::NotSent("the request cannot be put into words".to_owned()),
+        (Ok(outgoing), Ticket::Read { .. }) => Box::pin(upstream.read(outgoing, context.profile.read_deadline)).await,
+        (Ok(outgoing), Ticket::SideEffect(_)) => Box::pin(upstream.execute(outgoing, frozen(&context, &call))).await,
     };
     Ok(Forwarded { call, ticket, delivery, _sent: () })
+}
+
+/// A freeze that came while the call waited for a connection still stops it.
+async fn frozen(context: &Context, call: &Described) -> Option<String> {
+    let Ok(freezes) = context.store.transact(|tx| tx.freezes()).await else {
+        return Some("the ledger could not be read".to_owned());
+    };
+    let freeze = freezes.iter().find(|freeze| freeze.target.stops(call.intent.agent(), &call.intent.upstream))?;
+    Some(format!("{} was frozen before it connected", freeze.target))
+}
+
+/// Built from what was checked, and never from what the caller sent.
+fn request(call: &Described) -> Result<ClientRequest, serde_json::Error> {
+    let (arguments, relay) = (Tool::arguments_to_send(&call.intent, &call.secrets), &call.relay);
+    let params = |mut params: JsonObject| {
+        params.extend(relay.request_state.clone().map(|state| ("requestState".to_owned(), state.into())));
+        params.extend(relay.input_responses.as_ref().map(|it| ("inputResponses".to_owned(), serde_json::json!(it))));
+        params.extend([("_meta".to_owned(), relay.meta.clone().into())]);
+        params.into()
+    };
+    Ok(match call.tool.method {
+        Method::ReadResource => ClientRequest::ReadResourceRequest(Request::new(from_value(params(arguments))?)),
+        Method::GetPrompt => ClientRequest::GetPromptRequest(Request::new(from_value(params(arguments))?)),
+        Method::Complete => ClientRequest::CompleteRequest(Request::new(from_value(params(arguments))?)),
+        Method::CallTool => {
+            let mut params = CallToolRequestParams::new(call.intent.tool.clone()).with_arguments(arguments);
+            params.meta = (!relay.meta.is_empty()).then(|| RequestMetaObject(MetaObject(relay.meta.clone())));
+            (params.request_state, params.input_responses) =
+                (relay.request_state.clone(), relay.input_responses.clone());
+            ClientRequest::CallToolRequest(Request::new(params))
+        }
+    })
 }

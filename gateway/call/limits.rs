@@ -36,13 +36,13 @@ struct Uses {
     by_agent: HashMap<Identity, Use>,
 }
 
-pub(super) struct Limiter {
+pub struct Limiter {
     limits: AgentLimits,
     uses: Mutex<Uses>,
 }
 
 /// One of an agent's calls in progress.
-pub(super) struct Turn {
+pub struct Turn {
     limiter: Arc<Limiter>,
     agent: Identity,
 }

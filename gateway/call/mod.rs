@@ -9,31 +9,36 @@ mod budget;
 mod context;
 mod describe;
 mod forward;
+mod heard;
 mod limits;
 mod policy;
 mod record;
 mod replay;
+mod round_trip;
 mod scope;
 mod step;
 
 use std::sync::Arc;
 
-use rmcp::model::{CallToolResult, JsonObject};
+use rmcp::model::{ClientCapabilities, InputResponses, JsonObject};
 use tower::util::BoxCloneSyncService;
 use tower::{ServiceBuilder, ServiceExt};
 use uuid::Uuid;
 
 pub use context::Context;
-pub use limits::AgentLimits;
-use limits::Limiter;
+pub use heard::Heard;
+pub use limits::{AgentLimits, Limiter, Turn};
+pub use round_trip::StateSeal;
 pub use scope::missing_scope;
 use step::Step;
 
 use crate::audit::Subject;
 use crate::auth::Caller;
+use crate::catalog::Method;
 use crate::ledger::{Call, Refusal, StoreError};
 use crate::reason::{Code, Reason};
 use crate::run::RunId;
+use crate::upstream::Progress;
 
 type Stack = BoxCloneSyncService<Request, Answer, Stop>;
 
@@ -56,27 +61,41 @@ fn stack(context: &Arc<Context>) -> Stack {
     BoxCloneSyncService::new(stack)
 }
 
-/// A tool call as an agent made it.
+/// A call as an agent made it.
 pub struct Asked {
     pub caller: Arc<Caller>,
+    pub method: Method,
+    /// The tool's name, or for anything but a tool call, the method's.
     pub name: String,
+    /// The tool's arguments, or the method's parameters.
     pub arguments: JsonObject,
     pub run: Option<RunId>,
+    pub relay: Relay,
+}
+
+/// What passes between caller and upstream beside the call itself.
+#[derive(Default)]
+pub struct Relay {
     /// The part of `_meta` that may go to the upstream.
     pub meta: JsonObject,
+    pub progress: Option<Progress>,
+    /// What input the caller can give. This and the two after it are for reads only.
+    pub capabilities: Option<ClientCapabilities>,
+    pub input_responses: Option<InputResponses>,
+    pub request_state: Option<String>,
 }
 
 enum Request {
-    New(Uuid, Asked),
+    New(Uuid, Box<Asked>),
     /// A hold that people have approved.
     Approved(Box<Call>),
 }
 
 pub enum Answer {
-    /// A read that passed every check, with its result or why there is none.
+    /// A read that passed every check.
     Read {
         id: Uuid,
-        result: Result<CallToolResult, Reason>,
+        heard: Heard,
     },
     Call {
         call: Box<Call>,
@@ -102,6 +121,12 @@ impl From<Reason> for Stop {
 }
 
 impl From<StoreError> for Stop {
+    fn from(_: StoreError) -> Self {
+        ledger_unavailable().into()
+    }
+}
+
+impl From<StoreError> for Refusal {
     fn from(_: StoreError) -> Self {
         ledger_unavailable().into()
     }
@@ -145,7 +170,7 @@ impl Calls {
         let (stack, context) = (Stack::clone(&self.stack), self.context.clone());
         let work = async move {
             let _turn = turn;
-            match stack.oneshot(Request::New(id, asked)).await {
+            match stack.oneshot(Request::New(id, Box::new(asked))).await {
                 Ok(answer) => answer,
                 Err(Stop::Answered(answer)) => *answer,
                 Err(Stop::Refused(refused)) => {
@@ -166,10 +191,15 @@ impl Calls {
     pub fn resume(&self, call: Call) -> tokio::task::JoinHandle<Result<Option<Call>, StoreError>> {
         let (stack, context, id) = (Stack::clone(&self.stack), self.context.clone(), call.id());
         self.context.tasks.spawn(async move {
-            let refusal = match stack.oneshot(Request::Approved(Box::new(call))).await {
+            let attempt = async || match stack.clone().oneshot(Request::Approved(Box::new(call.clone()))).await {
                 Err(Stop::Refused(refused)) => Some(refused.0),
                 Ok(_) | Err(Stop::Answered(_)) => None,
             };
+            let mut refusal = attempt().await;
+            // The policy's time limit is by the wall clock, and one stall must not end a hold for good.
+            if refusal.as_ref().is_some_and(|it| it.reasons.iter().any(|reason| reason.is(Code::PolicyError))) {
+                refusal = attempt().await;
+            }
             let passes = |reason: &Reason| reason.is(Code::LedgerUnavailable) || reason.is(Code::ToolWithheld);
             let lasting = refusal.filter(|refusal| !refusal.reasons.iter().any(passes));
             context

@@ -18,8 +18,9 @@ pub(super) struct Judged {
 impl Judged {
     pub fn new(context: &Context, fresh: Fresh) -> Result<Self, Refusal> {
         let call = fresh.call();
+        let responses = call.relay.input_responses.as_ref();
         let input =
-            Input::new(&call.intent, &call.tool.for_policy, fresh.facts(), &context.profile, context.clock.now());
+            Input::new(&call.intent, &call.for_policy, responses, fresh.facts(), &context.profile, context.clock.now());
         let (verdict, evidence) = context.policy.decide(&input);
         if verdict.blocks.is_empty() {
             return Ok(Self { fresh, verdict, evidence });

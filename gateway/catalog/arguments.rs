@@ -21,6 +21,8 @@ pub struct Checked {
     pub arguments: JsonObject,
     pub secrets: SecretArguments,
     pub payment: Option<Payment>,
+    /// The rail, where it depends on the arguments.
+    pub rail: Option<String>,
 }
 
 fn invalid(cause: impl std::fmt::Display) -> Reason {
@@ -35,6 +37,9 @@ impl Tool {
             return Err(invalid(format!("`{denied}` is not allowed through this gateway")));
         }
         self.check_declared(&arguments)?;
+        if let Some(missing) = spec.require.iter().find(|name| !arguments.contains_key(*name)) {
+            return Err(invalid(format!("`{missing}` must be given")));
+        }
         arguments.extend(spec.set.clone());
         if let (Some(name), Some(key)) = (&self.own_key_argument, &key) {
             // The upstream sees one client, so two agents' equal keys must not meet there.
@@ -46,10 +51,11 @@ impl Tool {
         {
             arguments.entry(name).or_insert_with(|| default.clone());
         }
-        let payment = spec.read_payment(&mut arguments, home)?;
+        let (payment, route) = spec.read_payment(&mut arguments, home)?;
+        let rail = route.and_then(|route| route.rail.as_ref()).map(|rail| rail.to_lowercase());
 
         for (name, value) in &arguments {
-            let one_line = self.has_manifest() && !spec.multiline.contains(name);
+            let one_line = self.has_manifest && !spec.multiline.contains(name);
             check_value(value, one_line).map_err(|cause| invalid(format!("{} {cause}", quoted(name))))?;
             if let Some(pattern) = spec.patterns.get(name)
                 && !pattern.is_match(&value.as_str().map_or_else(|| value.to_string(), str::to_owned))
@@ -63,7 +69,7 @@ impl Tool {
         for (name, value) in arguments.iter_mut().filter(|(name, _)| spec.secret.contains(name)) {
             secrets.0.insert(name.clone(), std::mem::replace(value, REDACTED.into()));
         }
-        Ok(Checked { key, arguments, secrets, payment })
+        Ok(Checked { key, arguments, secrets, payment, rail })
     }
 
     /// The arguments to send for a call that was checked earlier.
@@ -77,7 +83,7 @@ impl Tool {
     /// takes none. Without a manifest, the tool's own schema decides.
     fn check_declared(&self, arguments: &JsonObject) -> Result<(), Reason> {
         let declared = || properties(&self.schema).into_iter().flat_map(|all| all.keys()).map(String::as_str);
-        match arguments.keys().find(|name| self.has_manifest() && !declared().any(|known| known == *name)) {
+        match arguments.keys().find(|name| self.has_manifest && !declared().any(|known| known == *name)) {
             Some(name) => Err(Code::InvalidArguments.because(format!(
                 "This tool has no argument {}{}",
                 quoted(name),
@@ -89,7 +95,7 @@ impl Tool {
 
     fn check_schema(&self, arguments: JsonObject) -> Result<JsonObject, Reason> {
         let document = Value::Object(arguments);
-        if !self.validator.is_valid(&document) {
+        if let Some(validator) = self.validator.as_ref().filter(|it| !it.is_valid(&document)) {
             // Masked, because a value may be a secret.
             let describe = |fault: jsonschema::ValidationError<'_>| {
                 let path = fault.instance_path().to_string();
@@ -97,7 +103,7 @@ impl Tool {
                 fault.masked_with(subject).to_string().chars().take(300).collect::<String>()
             };
             let faults: Vec<String> =
-                self.validator.iter_errors(&document).take(MAX_FAULTS_REPORTED).map(describe).collect();
+                validator.iter_errors(&document).take(MAX_FAULTS_REPORTED).map(describe).collect();
             return Err(invalid(faults.join("; ")));
         }
         match document {

@@ -1,6 +1,7 @@
 //! Which tools agents can call, and why the others are withheld.
 
 mod arguments;
+mod library;
 mod pins;
 mod registry;
 mod tool;
@@ -11,11 +12,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use arguments::Checked;
+pub use library::Library;
+use library::Shelf;
 pub use pins::{Change, Difference};
 pub use registry::{Registry, UpstreamReport};
-pub use tool::{KEY_ARGUMENT, Tool};
+pub use tool::{KEY_ARGUMENT, Method, Tool};
 
 use crate::reason::{Code, Reason, quoted};
+use crate::upstream::News;
 
 /// Names that Lango's own tools have or may come to have.
 const OWN_PREFIX: &str = "lango_";
@@ -35,6 +39,7 @@ pub struct Withheld {
 struct Offer {
     tools: Vec<Arc<Tool>>,
     withheld: Vec<Withheld>,
+    shelf: Option<Arc<Shelf>>,
 }
 
 /// A snapshot. Any change replaces it whole.
@@ -42,12 +47,14 @@ struct Offer {
 pub struct Catalog {
     tools: BTreeMap<String, Arc<Tool>>,
     withheld: Vec<Withheld>,
+    pub library: Library,
 }
 
 impl Catalog {
     /// Where two tools want one name, neither gets it, so the order of start-up cannot matter.
-    fn merge<'a>(offers: impl Iterator<Item = &'a Offer>) -> Self {
-        let mut catalog = Self::default();
+    fn merge<'a>(offers: impl Iterator<Item = &'a Offer> + Clone) -> Self {
+        let library = Library::new(offers.clone().filter_map(|offer| offer.shelf.clone()).collect());
+        let mut catalog = Self { library, ..Self::default() };
         let mut claims = BTreeMap::<&str, Vec<&Arc<Tool>>>::new();
         for offer in offers {
             catalog.withheld.extend(offer.withheld.iter().cloned());
@@ -76,6 +83,16 @@ impl Catalog {
             }));
         }
         catalog
+    }
+
+    fn news_since(&self, before: &Self) -> impl Iterator<Item = News> {
+        let (now, then) = (&self.library, &before.library);
+        let changes = [
+            (News::Tools, !self.tools().map(|tool| &tool.listed).eq(before.tools().map(|tool| &tool.listed))),
+            (News::Prompts, now.prompts != then.prompts),
+            (News::Resources, now.resources != then.resources || now.templates != then.templates),
+        ];
+        changes.into_iter().filter_map(|(news, has_changed)| has_changed.then_some(news))
     }
 
     pub fn tools(&self) -> impl Iterator<Item = &Arc<Tool>> {

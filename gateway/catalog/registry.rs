@@ -6,22 +6,28 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, broadcast, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::pins::{self, Difference};
-use super::{Catalog, Offer, Tool, Withheld};
+use super::{Catalog, Offer, Shelf, Tool, Withheld};
 use crate::auth::Identity;
 use crate::clock::Clock;
 use crate::digest::digest;
-use crate::ledger::{Ruling, Stored};
+use crate::freeze::Target;
+use crate::ledger::{Ledger, Ruling, Stored};
 use crate::reason::{Code, quoted};
 use crate::store::Store;
-use crate::upstream::{Listing, Upstream, UpstreamSettings, Watcher};
+use crate::upstream::{Inventory, Listing, News, Upstream, UpstreamSettings, Watcher};
 
 /// An upstream that hangs delays readiness by no more than this.
 const READY_WITHIN: Duration = Duration::from_secs(10);
+/// Once one upstream is served, how much longer a list waits for the others to start.
+const STRAGGLER_WAIT: Duration = Duration::from_secs(3);
+const NEWS_QUEUE: usize = 64;
+/// Who froze an upstream that misbehaved. No token's subject can hold a blank and no issuer.
+const QUARANTINE: &str = "Lango's quarantine";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct UpstreamReport {
@@ -37,14 +43,14 @@ pub struct UpstreamReport {
 #[derive(Default)]
 struct Seen {
     pinned: Option<Listing>,
-    live: Option<Listing>,
+    live: Option<Inventory>,
     offer: Offer,
 }
 
 impl Seen {
     fn differences(&self, upstream: &str) -> Vec<Difference> {
         match (&self.pinned, &self.live) {
-            (Some(pinned), Some(live)) => pins::differences(upstream, pinned, live),
+            (Some(pinned), Some(live)) => pins::differences(upstream, pinned, &live.tools),
             _ => Vec::new(),
         }
     }
@@ -54,24 +60,37 @@ pub struct Registry {
     upstreams: BTreeMap<String, Arc<Upstream>>,
     seen: Mutex<BTreeMap<String, Seen>>,
     catalog: watch::Sender<Arc<Catalog>>,
+    news: broadcast::Sender<News>,
     store: Store,
+    ledger: Arc<Ledger>,
     clock: Clock,
     ready: CancellationToken,
+    settled: CancellationToken,
     stop: CancellationToken,
     supervisors: TaskTracker,
 }
 
 impl Registry {
     /// Pinned tools are served at once, so that a repeat finds its first call while an upstream is down.
-    pub async fn start(settings: Vec<UpstreamSettings>, store: Store, clock: Clock) -> Stored<Arc<Self>> {
-        let upstreams = settings.into_iter().map(|it| (it.name.clone(), Arc::new(Upstream::new(it, clock.clone()))));
+    pub async fn start(
+        settings: Vec<UpstreamSettings>,
+        store: Store,
+        ledger: Arc<Ledger>,
+        clock: Clock,
+    ) -> Stored<Arc<Self>> {
+        let (news, ready) = (broadcast::Sender::new(NEWS_QUEUE), CancellationToken::new());
+        let upstreams =
+            settings.into_iter().map(|it| (it.name.clone(), Arc::new(Upstream::new(it, news.clone(), clock.clone()))));
         let registry = Arc::new(Self {
             upstreams: upstreams.collect(),
             seen: Mutex::default(),
             catalog: watch::Sender::default(),
+            news,
             store,
+            ledger,
             clock,
-            ready: CancellationToken::new(),
+            settled: ready.child_token(),
+            ready,
             stop: CancellationToken::new(),
             supervisors: TaskTracker::new(),
         });
@@ -85,13 +104,38 @@ impl Registry {
         for upstream in registry.upstreams.values() {
             registry.supervisors.spawn(upstream.clone().supervise(registry.clone(), registry.stop.clone()));
         }
-        let waiting = registry.clone();
-        tokio::spawn(async move {
-            let tried = join_all(waiting.upstreams.values().map(|upstream| upstream.tried()));
-            let _ = tokio::time::timeout(READY_WITHIN, tried).await;
-            waiting.ready.cancel();
-        });
+        tokio::spawn(registry.clone().watch_start_up());
         Ok(registry)
+    }
+
+    async fn watch_start_up(self: Arc<Self>) {
+        let tried = join_all(self.upstreams.values().map(|upstream| upstream.tried()));
+        let settle = async {
+            let mut catalog = self.catalog.subscribe();
+            let _ = catalog.wait_for(|catalog| catalog.library.has_a_shelf()).await;
+            tokio::time::sleep(STRAGGLER_WAIT).await;
+            self.settled.cancel();
+            std::future::pending().await
+        };
+        tokio::select! {
+            _ = tokio::time::timeout(READY_WITHIN, tried) => {}
+            () = settle => {}
+        }
+        self.ready.cancel();
+    }
+
+    /// Waits, at start-up, until a list is worth giving. One that hangs does not hold it up for long.
+    pub async fn settled(&self) {
+        self.settled.cancelled().await;
+    }
+
+    pub fn news(&self) -> broadcast::Receiver<News> {
+        self.news.subscribe()
+    }
+
+    /// The upstreams whose lists are not to be had.
+    pub async fn unlisted(&self) -> Vec<String> {
+        self.report().await.into_iter().filter(|report| report.problem.is_some()).map(|report| report.name).collect()
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {
@@ -117,12 +161,15 @@ impl Registry {
             let mut catalog = self.catalog.subscribe();
             // With an empty prefix, a slower upstream may yet turn out to want the same name.
             let rivals = self.upstreams.values().filter(|upstream| name.starts_with(&upstream.settings.prefix));
-            let settled = async {
-                if catalog.borrow_and_update().named(name).is_err() || rivals.clone().count() > 1 {
+            let rivals_count = rivals.clone().count();
+            let tried = async {
+                if catalog.borrow_and_update().named(name).is_err() || rivals_count > 1 {
                     join_all(rivals.map(|upstream| upstream.tried())).await;
                 }
             };
-            self.ready.run_until_cancelled(settled).await;
+            // The sole candidate is worth the whole wait; a rival that hangs is not.
+            let limit = if rivals_count > 1 { &self.settled } else { &self.ready };
+            limit.run_until_cancelled(tried).await;
         }
         self.catalog.borrow().named(name).cloned()
     }
@@ -133,7 +180,7 @@ impl Registry {
             let differences = seen.get(name).map(|seen| seen.differences(name)).unwrap_or_default();
             UpstreamReport {
                 name: name.clone(),
-                problem: upstream.problem(),
+                problem: upstream.problem().or_else(|| seen.get(name)?.live.as_ref()?.fault.clone()),
                 tools_served: catalog.tools().filter(|tool| tool.for_policy.upstream == *name).count(),
                 withheld: catalog.withheld().iter().filter(|tool| tool.upstream == *name).cloned().collect(),
                 digest: differences_digest(&differences),
@@ -150,7 +197,9 @@ impl Registry {
             return Ok(Err(Code::NotFound.because(format!("There is no upstream {}.", quoted(name)))));
         };
         let differences = seen.differences(name);
-        let Some(live) = seen.live.clone().filter(|_| !differences.is_empty()) else { return Ok(Ok(differences)) };
+        let Some(live) = seen.live.as_ref().map(|live| live.tools.clone()).filter(|_| !differences.is_empty()) else {
+            return Ok(Ok(differences));
+        };
         if differences_digest(&differences) != reviewed {
             return Ok(Err(
                 Code::WrongState.because("The tools changed again since that review. Look at the diff anew.")
@@ -179,6 +228,8 @@ impl Registry {
         }
         let catalog = Arc::new(Catalog::merge(all.values().map(|seen| &seen.offer)));
         let before = self.catalog.send_replace(catalog.clone());
+        // There may be no listener.
+        catalog.news_since(&before).for_each(|news| drop(self.news.send(news)));
         for Withheld { upstream, tool, reason, .. } in
             catalog.withheld.iter().filter(|it| !before.withheld.contains(it))
         {
@@ -188,16 +239,32 @@ impl Registry {
 }
 
 impl Watcher for Registry {
-    async fn listed(&self, upstream: &Arc<Upstream>, listing: Listing) -> anyhow::Result<()> {
+    async fn listed(&self, upstream: &Arc<Upstream>, inventory: Inventory) -> anyhow::Result<()> {
         let name = &upstream.settings.name;
         let mut all = self.seen.lock().await;
         let seen = all.entry(name.clone()).or_default();
-        if seen.pinned.is_none() && !listing.is_empty() {
-            seen.pinned = Some(self.pin(name, listing.clone(), None).await?);
+        if seen.pinned.is_none() && !inventory.tools.is_empty() {
+            seen.pinned = Some(self.pin(name, inventory.tools.clone(), None).await?);
         }
-        seen.live = Some(listing);
+        if let Some(fault) = &inventory.fault {
+            tracing::warn!(upstream = name, "{fault:?}");
+        }
+        seen.live = Some(inventory);
         self.publish(&mut all, upstream);
         Ok(())
+    }
+
+    /// A freeze survives restarts, and only a person lifts it.
+    async fn misbehaved(&self, upstream: &Upstream) {
+        let target = Target::Upstream(upstream.settings.name.clone());
+        tracing::error!("{target} answered one request twice and is frozen; check its payments with the provider");
+        let freeze = async || {
+            let (ledger, target, now) = (self.ledger.clone(), target.clone(), self.clock.now());
+            self.store.transact(move |tx| ledger.freeze(tx, target, &Identity::new(QUARANTINE), now)).await
+        };
+        while freeze().await.is_err() && !self.stop.is_cancelled() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
     }
 }
 
@@ -207,7 +274,8 @@ fn differences_digest(differences: &[Difference]) -> String {
 
 fn offer(upstream: &Arc<Upstream>, seen: &Seen) -> Offer {
     let settings = &upstream.settings;
-    let mut offer = Offer::default();
+    let shelf = seen.live.as_ref().map(|live| Arc::new(Shelf::new(upstream, live)));
+    let mut offer = Offer { shelf, ..Offer::default() };
     let mut withhold = |tool: &str, reason: String| {
         let name = format!("{}{tool}", settings.prefix);
         offer.withheld.push(Withheld { upstream: settings.name.clone(), tool: tool.to_owned(), name, reason });

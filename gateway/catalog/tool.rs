@@ -16,18 +16,33 @@ pub const KEY_CHARS: std::ops::RangeInclusive<usize> = 8..=255;
 /// The protocol allows 128, but common model APIs refuse a whole tool list over one name above 64.
 const MAX_NAME_CHARS: usize = 64;
 
+/// The MCP requests that cross the call stack. All but the first are reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+pub enum Method {
+    #[strum(serialize = "tools/call")]
+    CallTool,
+    #[strum(serialize = "resources/read")]
+    ReadResource,
+    #[strum(serialize = "prompts/get")]
+    GetPrompt,
+    #[strum(serialize = "completion/complete")]
+    Complete,
+}
+
 pub struct Tool {
+    pub method: Method,
+    pub has_manifest: bool,
     pub upstream: Arc<Upstream>,
     pub spec: Arc<ToolSpec>,
     /// What agents see, under the name they call it by.
     pub listed: rmcp::model::Tool,
-    pub for_policy: ToolInput,
+    pub for_policy: Arc<ToolInput>,
     pub definition: String,
     pub cost: Cost,
     /// The upstream's own argument for an idempotency key.
     pub own_key_argument: Option<String>,
     pub(super) schema: Arc<JsonObject>,
-    pub(super) validator: jsonschema::Validator,
+    pub(super) validator: Option<jsonschema::Validator>,
 }
 
 impl Tool {
@@ -42,6 +57,10 @@ impl Tool {
                 hints.open_world_hint != Some(false),
             )),
         };
+        if let Some(reason) = settings.manifest.as_ref().and_then(|it| it.reason_to_withhold(&spec, &settings.attested))
+        {
+            return Err(reason);
+        }
         let name = format!("{}{}", settings.prefix, pinned.name);
         if name.len() > MAX_NAME_CHARS {
             return Err(format!("the name {name} is over {MAX_NAME_CHARS} characters; set a shorter prefix"));
@@ -59,13 +78,38 @@ impl Tool {
             .or_else(|| declares(KEY_ARGUMENT).then(|| KEY_ARGUMENT.to_owned()))
             .filter(|_| spec.effect.is_side_effect());
 
-        let annotations = corrected(hints, &spec, settings.manifest.is_some());
+        Ok(Self {
+            has_manifest: settings.manifest.is_some(),
+            validator: Some(validator),
+            ..Self::unchecked(upstream, pinned, name, spec, own_key_argument)
+        })
+    }
+
+    /// Stands for one of an upstream's other methods, so that it meets scope, policy and audit as a read does.
+    pub(super) fn for_method(upstream: &Arc<Upstream>, method: Method) -> Self {
+        let name = <&str>::from(method);
+        let definition = rmcp::model::Tool::new(name, "", JsonObject::new());
+        let spec = Arc::new(ToolSpec::from_annotations(true, true));
+        Self { method, ..Self::unchecked(upstream, &definition, name.to_owned(), spec, None) }
+    }
+
+    fn unchecked(
+        upstream: &Arc<Upstream>,
+        pinned: &rmcp::model::Tool,
+        name: String,
+        spec: Arc<ToolSpec>,
+        own_key_argument: Option<String>,
+    ) -> Self {
+        let settings = &upstream.settings;
+        let annotations = corrected(pinned.annotations.clone().unwrap_or_default(), &spec, settings.manifest.is_some());
         let mut listed = pinned.clone();
         listed.name = name.into();
         listed.annotations = Some(annotations.clone());
         listed.input_schema = Arc::new(listed_schema(&pinned.input_schema, &spec, own_key_argument.as_ref()));
-        Ok(Self {
-            for_policy: ToolInput {
+        Self {
+            method: Method::CallTool,
+            has_manifest: false,
+            for_policy: Arc::new(ToolInput {
                 name: pinned.name.to_string(),
                 upstream: settings.name.clone(),
                 effect: spec.effect,
@@ -73,7 +117,7 @@ impl Tool {
                 rail: spec.rail.clone(),
                 remote: !spec.local || !settings.is_on_this_machine(),
                 implicit_amount: spec.implicit_amount,
-            },
+            }),
             cost: settings
                 .costs
                 .get(&*pinned.name)
@@ -85,10 +129,10 @@ impl Tool {
             schema: pinned.input_schema.clone(),
             upstream: upstream.clone(),
             own_key_argument,
-            validator,
+            validator: None,
             listed,
             spec,
-        })
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -97,10 +141,6 @@ impl Tool {
 
     pub fn own_name(&self) -> &str {
         &self.for_policy.name
-    }
-
-    pub fn has_manifest(&self) -> bool {
-        self.upstream.settings.manifest.is_some()
     }
 }
 
@@ -124,13 +164,22 @@ fn corrected(mut hints: ToolAnnotations, spec: &ToolSpec, has_manifest: bool) ->
 /// The upstream's schema without the arguments that are not the agent's to give, and with the key.
 fn listed_schema(schema: &JsonObject, spec: &ToolSpec, own_key_argument: Option<&String>) -> JsonObject {
     let hidden: Vec<&String> = spec.set.keys().chain(&spec.deny).chain(own_key_argument).collect();
-    if hidden.is_empty() && spec.effect == Effect::Read {
+    if hidden.is_empty() && spec.effect == Effect::Read && spec.require.is_empty() {
         return schema.clone();
     }
     let mut properties = properties(schema).cloned().unwrap_or_default();
     let mut required = schema.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
     properties.retain(|name, _| !hidden.contains(&name));
     required.retain(|name| !hidden.iter().any(|hidden| name == *hidden));
+    for name in &spec.require {
+        if !required.iter().any(|known| known == name) {
+            required.push(name.as_str().into());
+        }
+        let choices = spec.choices_for(name);
+        if let (Some(Value::Object(property)), false) = (properties.get_mut(name), choices.is_empty()) {
+            property.insert("enum".to_owned(), json!(choices));
+        }
+    }
     if spec.effect.is_side_effect() {
         let key = json!({
             "type": "string",

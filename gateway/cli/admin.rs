@@ -23,11 +23,7 @@ pub struct Admin {
 
 impl Admin {
     pub fn connect(options: &Options) -> anyhow::Result<Self> {
-        let token = std::env::var("LANGO_TOKEN").ok().filter(|token| !token.trim().is_empty());
-        let token = token.context(
-            "LANGO_TOKEN is not set. With the embedded issuer:\n  \
-             export LANGO_TOKEN=$(lango token --subject YOU --scope \"approvals:decide admin:budget\")",
-        )?;
+        let token = token_from_environment("approvals:decide admin:budget")?;
         let (base, client) = match &options.url {
             Some(url) => {
                 ensure!(
@@ -38,7 +34,7 @@ impl Admin {
             }
             None => at_listen(&options.config()?)?,
         };
-        Self::new(base, client, token.trim().into())
+        Self::new(base, client, token)
     }
 
     pub fn new(base: Url, client: reqwest::ClientBuilder, token: SecretString) -> anyhow::Result<Self> {
@@ -86,6 +82,14 @@ impl Admin {
         }
         response.json().await.with_context(|| format!("{gateway} gave an answer that is not Lango's"))
     }
+}
+
+/// `scopes` are those to suggest if there is no token.
+pub fn token_from_environment(scopes: &str) -> anyhow::Result<SecretString> {
+    let token = std::env::var("LANGO_TOKEN").ok().filter(|token| !token.trim().is_empty());
+    token.map(|token| token.trim().into()).with_context(|| {
+        format!("LANGO_TOKEN is not set. With the embedded issuer:\n  export LANGO_TOKEN=$(lango token --subject NAME --scope \"{scopes}\")")
+    })
 }
 
 /// Dials `listen`. Under TLS it expects the public name, and trusts the gateway's own certificate.

@@ -3,8 +3,10 @@
 mod admin;
 mod audit;
 mod calls;
+mod connect;
 mod controls;
 mod demo;
+mod draft;
 mod init;
 mod output;
 mod policy;
@@ -70,6 +72,12 @@ enum Command {
         #[arg(long)]
         listen: Option<SocketAddr>,
     },
+    /// Bridge standard input and output to a gateway, for hosts that only start commands
+    Connect {
+        /// Such as http://127.0.0.1:8402/mcp. The token comes from LANGO_TOKEN
+        #[arg(value_name = "URL")]
+        endpoint: Url,
+    },
     /// Print a token from the embedded issuer
     Token(token::Token),
     /// See and decide the calls that wait for a person
@@ -87,7 +95,7 @@ enum Command {
     Freeze(FreezeTarget),
     /// Lift a freeze
     Unfreeze(FreezeTarget),
-    /// See the upstreams' health, and review their changed tools
+    /// Add upstreams, see their health, and review their changed tools
     #[command(subcommand)]
     Upstreams(upstreams::Upstreams),
     /// Work on the Rego policy
@@ -123,6 +131,7 @@ async fn run(command: Command, options: &Options) -> anyhow::Result<()> {
         Command::Serve => serve::serve(options).await,
         Command::Check => serve::check(options),
         Command::Sandbox { listen } => crate::sandbox::run(listen).await,
+        Command::Connect { endpoint } => connect::run(endpoint).await,
         Command::Token(token) => token.run(options),
         Command::Holds(holds) => holds.run(options).await,
         Command::Payments(payments) => payments.run(options).await,

@@ -17,7 +17,7 @@ impl PolicyCommand {
     pub fn run(self, options: &Options) -> anyhow::Result<()> {
         let Self::Test = self;
         let config = options.config()?;
-        let bundle = config.bundle(&config.profile()?)?;
+        let bundle = config.bundle(&config.payee_forms(&config.profile()?)?)?;
         Policy::compile(&bundle)?;
         let results = testing::run(&bundle)?;
         let failures = results.iter().filter_map(|it| Some(format!("FAIL {}: {}\n", it.name, it.failure.as_ref()?)));

@@ -10,9 +10,11 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 use super::Options;
 use super::output::{fields, show};
-use crate::budget::Budget;
+use crate::auth::Identity;
+use crate::budget::{Budget, Measure};
 use crate::clock::Clock;
 use crate::config::{Config, Settings};
+use crate::payee::Payee;
 use crate::server::Gateway;
 
 pub async fn serve(options: &Options) -> anyhow::Result<()> {
@@ -32,9 +34,16 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
     let config = options.config()?;
     let settings = resolve(&config)?;
     crate::http::tls(&config)?;
-    let Settings { profile, bundle, policy, budgets, upstreams } = &settings;
+    let Settings { profile, bundle, policy, budgets, upstreams, .. } = &settings;
     let budget = |budget: &Budget| {
-        format!("{}: {} per {}, {}", budget.name, budget.limit, budget.measure.per, budget.measure.window)
+        let Measure { per, window, only_agent, only_upstream, only_payee, .. } = &budget.measure;
+        let only = [
+            only_agent.as_ref().map(Identity::as_str),
+            only_upstream.as_deref(),
+            only_payee.as_ref().map(Payee::as_str),
+        ];
+        let only: String = only.into_iter().flatten().map(|name| format!(", only {name}")).collect();
+        format!("{}: {} per {per}, {window}{only}", budget.name, budget.limit)
     };
     let upstreams = upstreams.iter().map(|upstream| match &upstream.manifest {
         Some(manifest) => format!("{}: {} tools in its manifest", upstream.name, manifest.tools.len()),
@@ -46,6 +55,7 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
         "public_url": config.public_url(),
         "profile": profile.name,
         "policy": { "revision": policy.revision(), "packages": packages, "replaced": bundle.replaced },
+        "payee_lists": bundle.payee_list_sizes(),
         "upstreams": upstreams,
         "budgets": budgets,
         "warnings": warnings,
@@ -55,6 +65,7 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
         ("profile", profile.name.clone()),
         ("policy", format!("{} packages, revision {}", packages.len(), policy.revision())),
     ];
+    lines.extend(bundle.payee_list_sizes().iter().map(|(list, size)| ("list", format!("{list}: {size}"))));
     for (label, items) in [("upstream", upstreams), ("budget", budgets), ("warning", warnings)] {
         lines.extend(items.into_iter().map(|item| (label, item)));
     }

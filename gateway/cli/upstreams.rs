@@ -8,12 +8,15 @@ use serde_json::Value;
 
 use super::Options;
 use super::admin::Admin;
+use super::draft::Add;
 use super::output::{plain, show, table};
 use crate::api::views::Acceptance;
 use crate::catalog::{Difference, UpstreamReport};
 
 #[derive(Subcommand)]
 pub enum Upstreams {
+    /// Connect to a server, and draft its manifest and configuration for review
+    Add(Add),
     /// Show each upstream's health, and the tools that are withheld
     List,
     /// Show how the tools that upstreams now list differ from those pinned
@@ -30,15 +33,16 @@ pub enum Upstreams {
 
 impl Upstreams {
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
-        let admin = Admin::connect(options)?;
-        let reports: Vec<UpstreamReport> = admin.get(&["upstreams"], &()).await?;
+        let reports = async || Admin::connect(options)?.get::<Vec<UpstreamReport>>(&["upstreams"], &()).await;
         match self {
-            Self::List => show(options, &reports[..], health),
-            Self::Diff { name } => show(options, &changed(reports, name.as_deref())?[..], diffs),
+            Self::Add(add) => add.run(options).await,
+            Self::List => show(options, &reports().await?[..], health),
+            Self::Diff { name } => show(options, &changed(reports().await?, name.as_deref())?[..], diffs),
             Self::Accept { name, digest } => {
-                let changed = changed(reports, name.as_deref())?;
+                let changed = changed(reports().await?, name.as_deref())?;
                 ensure!(changed.len() <= 1, "several upstreams have changed; name the one to accept");
                 let Some(report) = changed.first() else { return show(options, &changed[..], diffs) };
+                let admin = Admin::connect(options)?;
                 let acceptance = Acceptance { digest: digest.unwrap_or_else(|| report.digest.clone()) };
                 let accepted: Vec<Difference> = admin.post(&["upstreams", &report.name, "accept"], &acceptance).await?;
                 show(options, &accepted, |accepted| {
@@ -60,7 +64,7 @@ fn changed(mut reports: Vec<UpstreamReport>, name: Option<&str>) -> anyhow::Resu
 
 fn health(reports: &[UpstreamReport]) -> String {
     let row = |report: &UpstreamReport| {
-        let health = report.problem.as_ref().map_or("up".to_owned(), |problem| format!("down: {problem}"));
+        let health = report.problem.as_ref().map_or("up".to_owned(), |problem| problem.clone());
         [report.name.clone(), report.tools_served.to_string(), report.withheld.len().to_string(), health]
     };
     let withheld = reports.iter().flat_map(|report| &report.withheld);

@@ -6,7 +6,7 @@ use super::Config;
 use crate::auth::Identity;
 use crate::budget::{Budget, Kind, Measure, Per, Window};
 use crate::money::{Cost, Money};
-use crate::payee::Payee;
+use crate::payee::PayeeForms;
 use crate::profile::Profile;
 use crate::source::{SourceError, did_you_mean};
 
@@ -24,7 +24,7 @@ pub(super) struct BudgetConfig {
 }
 
 impl Config {
-    pub(super) fn budgets(&self, profile: &Profile) -> Result<Vec<Budget>, SourceError> {
+    pub(super) fn budgets(&self, profile: &Profile, payees: &PayeeForms) -> Result<Vec<Budget>, SourceError> {
         let mut budgets = Vec::from(Budget::from_profile(profile));
         for entry in &self.file.budgets {
             let config = entry.get_ref();
@@ -32,7 +32,7 @@ impl Config {
             if config.name.is_empty() || budgets.iter().any(|budget| budget.name == config.name) {
                 return Err(fault("each budget needs a name of its own".to_owned()));
             }
-            let measure = self.measure(config, profile).map_err(fault)?;
+            let measure = self.measure(config, payees).map_err(fault)?;
             let text = config.limit.get_ref();
             let limit = match measure.counts[..] {
                 [Kind::Cost] => Cost::try_from(text.clone()).map(Cost::as_money),
@@ -44,7 +44,7 @@ impl Config {
         Ok(budgets)
     }
 
-    fn measure(&self, config: &BudgetConfig, profile: &Profile) -> Result<Measure, String> {
+    fn measure(&self, config: &BudgetConfig, payees: &PayeeForms) -> Result<Measure, String> {
         let mut counts = config.counts.clone().unwrap_or(vec![Kind::Pay]);
         counts.sort_unstable();
         counts.dedup();
@@ -56,7 +56,7 @@ impl Config {
             let known = self.file.upstreams.keys().map(|name| name.get_ref().as_str());
             return Err(format!("there is no upstream `{upstream}`{}", did_you_mean(upstream, known)));
         }
-        let payee = config.payee.as_ref().map(|payee| Payee::parse(payee, profile.country));
+        let payee = config.payee.as_ref().map(|payee| payees.parse(payee));
         Ok(Measure {
             per: config.per,
             window: config.window,

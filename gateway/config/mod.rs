@@ -1,6 +1,7 @@
 //! `lango.toml`: its keys, and what they resolve to.
 
 mod budgets;
+mod secrets;
 mod upstreams;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use url::Url;
 use crate::auth::IssuerConfig;
 use crate::budget::Budget;
 use crate::call::AgentLimits;
+use crate::payee::PayeeForms;
 use crate::policy::{Bundle, Policy};
 use crate::profile::Profile;
 use crate::shipped;
@@ -108,6 +110,7 @@ pub struct Config {
 /// Everything that the file refers to, loaded and checked.
 pub struct Settings {
     pub profile: Profile,
+    pub payee_forms: PayeeForms,
     pub bundle: Bundle,
     pub policy: Policy,
     pub budgets: Vec<Budget>,
@@ -119,7 +122,11 @@ impl Config {
         if !path.exists() {
             return Err(SourceError::new(path.display(), "no such file; run `lango init`, or pass --config"));
         }
-        let source = Source::read(path)?;
+        Self::parse(Source::read(path)?, path)
+    }
+
+    /// Reads `source` as if it were the file at `path`.
+    pub fn parse(source: Source, path: &Path) -> Result<Self, SourceError> {
         let absolute = std::path::absolute(path).map_err(|error| source.error(error))?;
         let config = Self { file: source.toml()?, base: absolute.parent().unwrap_or(&absolute).to_owned(), source };
         config.check_identity()?;
@@ -180,23 +187,25 @@ impl Config {
         Profile::load(&shipped::PROFILES.name_or_path(name.get_ref(), &self.base).map_err(|e| self.error_at(name, e))?)
     }
 
-    pub fn bundle(&self, profile: &Profile) -> Result<Bundle, SourceError> {
-        let Some(written) = &self.file.policies else { return Bundle::load(None, profile.country) };
+    pub fn bundle(&self, payees: &PayeeForms) -> Result<Bundle, SourceError> {
+        let Some(written) = &self.file.policies else { return Bundle::load(None, payees) };
         let folder = self.path(written.get_ref());
         if !folder.is_dir() {
             return Err(self.error_at(written, format!("{} is not a folder", folder.display())));
         }
-        Bundle::load(Some(&folder), profile.country)
+        Bundle::load(Some(&folder), payees)
     }
 
     /// `environment` answers for `${NAME}` in the upstreams' settings.
     pub fn resolve(&self, environment: &dyn Fn(&str) -> Option<String>) -> Result<Settings, SourceError> {
         let profile = self.profile()?;
-        let bundle = self.bundle(&profile)?;
+        let payee_forms = self.payee_forms(&profile)?;
+        let bundle = self.bundle(&payee_forms)?;
         Ok(Settings {
             policy: Policy::compile(&bundle)?,
-            budgets: self.budgets(&profile)?,
+            budgets: self.budgets(&profile, &payee_forms)?,
             upstreams: self.upstreams(environment)?,
+            payee_forms,
             bundle,
             profile,
         })

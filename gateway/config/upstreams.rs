@@ -7,23 +7,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue};
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 use serde::Deserialize;
+use toml::Spanned;
 use url::Url;
 
 use super::Config;
+use super::secrets::{Hidden, Secrets};
 use crate::manifest::Manifest;
 use crate::money::Cost;
+use crate::outbound;
+use crate::payee::PayeeForms;
+use crate::profile::Profile;
 use crate::redact::Redactor;
 use crate::shipped;
 use crate::source::{SourceError, did_you_mean};
-use crate::upstream::{Endpoint, MAX_TIMEOUT, Program, UpstreamSettings};
+use crate::upstream::{Endpoint, MAX_TIMEOUT, OAuthSettings, Program, UpstreamSettings};
 
 /// With the wait for a connection, this ends before the 60 s after which common clients give up.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(45);
-/// Shorter values, such as a shortcode or `true`, also turn up innocently in results.
-const MIN_SECRET_CHARS: usize = 8;
-const CREDENTIAL_WORDS: [&str; 6] = ["KEY", "SECRET", "TOKEN", "PASS", "CREDENTIAL", "AUTH"];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -31,14 +33,14 @@ struct ToolConfig {
     cost: Cost,
 }
 
-/// A value that must be text, and is not repeated in the error when it is something else.
-struct Hidden(SecretString);
-
-impl<'de> Deserialize<'de> for Hidden {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = SecretString::deserialize(deserializer);
-        text.map(Self).map_err(|_| serde::de::Error::custom("expected text; put the value in quotes"))
-    }
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct OAuthConfig {
+    token_url: Url,
+    client_id: Hidden,
+    client_secret: Hidden,
+    scope: Option<String>,
+    resource: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -52,6 +54,9 @@ pub(super) struct UpstreamConfig {
     url: Option<Hidden>,
     #[serde(default)]
     headers: BTreeMap<String, Hidden>,
+    oauth: Option<OAuthConfig>,
+    #[serde(default)]
+    attest: Vec<String>,
     timeout_ms: Option<NonZeroU64>,
     cost: Option<Cost>,
     #[serde(default)]
@@ -59,24 +64,35 @@ pub(super) struct UpstreamConfig {
 }
 
 impl Config {
-    pub(super) fn upstreams(
+    pub fn upstreams(
         &self,
         environment: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Vec<UpstreamSettings>, SourceError> {
         let mut upstreams = Vec::new();
         for (name, config) in &self.file.upstreams {
             let fault = |cause: String| self.error_at(name, format!("upstream {name}: {cause}"));
-            let manifest = match &config.manifest {
-                None => None,
-                Some(reference) => {
-                    let source = shipped::MANIFESTS.name_or_path(reference, &self.base);
-                    Some(Arc::new(Manifest::load(&source.map_err(|error| fault(error.to_string()))?)?))
-                }
-            };
+            let manifest = self.manifest(name, config)?.map(Arc::new);
             let secrets = Secrets { environment, redactor: Redactor::default() };
             upstreams.push(self.upstream(name.get_ref(), config, manifest, secrets).map_err(fault)?);
         }
         Ok(upstreams)
+    }
+
+    fn manifest(&self, name: &Spanned<String>, config: &UpstreamConfig) -> Result<Option<Manifest>, SourceError> {
+        let Some(reference) = &config.manifest else { return Ok(None) };
+        let source = shipped::MANIFESTS.name_or_path(reference, &self.base);
+        Manifest::load(&source.map_err(|error| self.error_at(name, format!("upstream {name}: {error}")))?).map(Some)
+    }
+
+    /// The shipped manifests count too, so that a list can be ready before its upstream is.
+    pub fn payee_forms(&self, profile: &Profile) -> Result<PayeeForms, SourceError> {
+        let mut forms = PayeeForms { home: profile.country, ..PayeeForms::default() };
+        let configured =
+            self.file.upstreams.iter().filter_map(|(name, config)| self.manifest(name, config).transpose());
+        for manifest in configured.chain(shipped::MANIFESTS.all().map(|(_, source)| Manifest::load(&source))) {
+            forms.kinds.extend(manifest?.tools.values().filter_map(|tool| tool.account_kind()));
+        }
+        Ok(forms)
     }
 
     fn upstream(
@@ -101,15 +117,22 @@ impl Config {
             let suggestion = did_you_mean(tool, manifest.tools.keys().map(String::as_str));
             return Err(format!("its manifest has no tool `{tool}`{suggestion}"));
         }
+        let preconditions = || manifest.iter().flat_map(|it| it.preconditions.keys()).map(String::as_str);
+        if let Some(stray) = config.attest.iter().find(|name| !preconditions().any(|known| known == *name)) {
+            return Err(format!("its manifest has no precondition `{stray}`{}", did_you_mean(stray, preconditions())));
+        }
         let endpoint = match (&config.command, &config.url) {
-            (Some(command), None) if config.headers.is_empty() => self.program(command, &config.env, &mut secrets)?,
-            (None, Some(url)) if config.env.is_empty() => http_endpoint(url, &config.headers, &mut secrets)?,
-            _ => return Err("give either `command` (with `env`) or `url` (with `headers`)".to_owned()),
+            (Some(command), None) if config.headers.is_empty() && config.oauth.is_none() => {
+                self.program(command, &config.env, &mut secrets)?
+            }
+            (None, Some(url)) if config.env.is_empty() => http_endpoint(url, config, &mut secrets)?,
+            _ => return Err("give either `command` (with `env`) or `url` (with `headers` or `oauth`)".to_owned()),
         };
         Ok(UpstreamSettings {
             name: name.to_owned(),
             prefix: if prefix.is_empty() { String::new() } else { format!("{prefix}_") },
             manifest,
+            attested: config.attest.clone(),
             endpoint,
             timeout,
             default_cost: config.cost,
@@ -146,54 +169,38 @@ impl Config {
     }
 }
 
-fn http_endpoint(
-    url: &Hidden,
-    headers: &BTreeMap<String, Hidden>,
-    secrets: &mut Secrets<'_>,
-) -> Result<Endpoint, String> {
+fn http_endpoint(url: &Hidden, config: &UpstreamConfig, secrets: &mut Secrets<'_>) -> Result<Endpoint, String> {
     let text = secrets.expand("", url)?;
     let url = Url::parse(text.expose_secret()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or("`url` is not an http or https URL")?;
     url.password().into_iter().for_each(|password| secrets.keep(password));
     url.query_pairs().for_each(|(_, value)| secrets.keep(&value));
     let mut checked = HashMap::new();
-    for (name, value) in headers {
+    for (name, value) in &config.headers {
         let invalid = || format!("the header {name:?} has a name or value that HTTP does not allow");
         let mut value = HeaderValue::try_from(secrets.expand(name, value)?.expose_secret()).map_err(|_| invalid())?;
         value.set_sensitive(true);
         checked.insert(HeaderName::try_from(name).map_err(|_| invalid())?, value);
     }
-    Ok(Endpoint::Http { url: text, is_local: crate::outbound::is_loopback(&url), headers: checked })
-}
-
-/// Fills in `${NAME}`, and remembers which values must never be shown: those that came from
-/// the environment, and those whose name says that they are credentials.
-struct Secrets<'a> {
-    environment: &'a dyn Fn(&str) -> Option<String>,
-    redactor: Redactor,
-}
-
-impl Secrets<'_> {
-    fn expand(&mut self, label: &str, template: &Hidden) -> Result<SecretString, String> {
-        let mut parts = template.0.expose_secret().split("${");
-        let mut text = parts.next().unwrap_or_default().to_owned();
-        for part in parts {
-            let (variable, rest) = part.split_once('}').ok_or("a `${` is never closed")?;
-            let value = (self.environment)(variable);
-            let value = value.ok_or_else(|| format!("the environment variable {variable} is not set"))?;
-            self.keep(&value);
-            text.extend([value.as_str(), rest]);
-        }
-        if CREDENTIAL_WORDS.iter().any(|word| label.to_uppercase().contains(word)) {
-            self.keep(&text);
-            self.keep(text.rsplit([' ', '=']).next().unwrap_or_default());
-        }
-        Ok(text.into())
+    if config.oauth.is_some() && checked.contains_key(&http::header::AUTHORIZATION) {
+        return Err("give either `oauth` or an Authorization header".to_owned());
     }
+    let oauth = config.oauth.as_ref().map(|oauth| oauth.settings(&url, secrets)).transpose()?.map(Box::new);
+    Ok(Endpoint::Http { url: text, is_local: outbound::is_loopback(&url), headers: checked, oauth })
+}
 
-    fn keep(&mut self, value: &str) {
-        if value.len() >= MIN_SECRET_CHARS {
-            self.redactor.add(value);
+impl OAuthConfig {
+    fn settings(&self, upstream: &Url, secrets: &mut Secrets<'_>) -> Result<OAuthSettings, String> {
+        if !outbound::is_trustworthy(&self.token_url) {
+            return Err("`token_url` needs https (http on loopback only)".to_owned());
         }
+        let own_url = || format!("{}{}", upstream.origin().ascii_serialization(), upstream.path());
+        Ok(OAuthSettings {
+            token_url: self.token_url.clone(),
+            client_id: secrets.expand("", &self.client_id)?.expose_secret().to_owned(),
+            client_secret: secrets.expand("client_secret", &self.client_secret)?,
+            scope: self.scope.clone(),
+            resource: self.resource.clone().unwrap_or_else(own_url),
+        })
     }
 }

@@ -8,8 +8,8 @@ use axum::response::Response;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use url::Url;
 
+use super::discovery::METADATA_PATH;
 use super::problem;
-use super::public::METADATA_PATH;
 use crate::auth::{Caller, TokenError, scope};
 use crate::call::Context;
 

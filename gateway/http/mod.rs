@@ -1,9 +1,10 @@
 //! The HTTP stack, which every request crosses before it is read.
 
 mod bearer;
+mod discovery;
 mod listener;
 mod origin;
-mod public;
+mod probes;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,10 +55,10 @@ pub fn stack(calls: Calls, config: &Config) -> Router {
         .load_shed()
         .layer(GlobalConcurrencyLimitLayer::new(MAX_REQUESTS_AT_ONCE));
     guarded
-        .merge(public::discovery(&context, config))
         .route_layer(from_fn_with_state(Arc::new(origin::Allowed::new(config)), origin::check))
-        // Outside the Host check, because probes address a node by whatever IP it has.
-        .merge(public::probes(context))
+        // Outside that check: any site may read these, and probes address a node by its IP.
+        .merge(discovery::routes(&config.public_url(), &context.verifier.authorization_servers()))
+        .merge(probes::routes(context))
         .layer(outer)
 }
 

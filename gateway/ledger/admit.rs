@@ -12,7 +12,7 @@ use crate::audit::{self, Event, Evidence, Subject};
 use crate::budget::{Entry, Exhausted};
 use crate::clock::after;
 use crate::reason::{Code, Reason};
-use crate::state::State;
+use crate::state::{Decision, State};
 
 /// On whose authority a side effect goes ahead.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +44,8 @@ pub struct Refusal {
     /// Set when the caller should hear HTTP 403.
     pub missing_scope: Option<String>,
     pub evidence: Option<Evidence>,
+    /// The ledger has no call under this one's key, so no earlier attempt moved money either.
+    pub key_is_free: bool,
 }
 
 impl From<Reason> for Refusal {
@@ -202,7 +204,8 @@ fn hold_for(plan: &Plan, facts: &Facts, approved: Option<&Call>, now: Timestamp)
         hold.approvals_needed = hold.approvals_needed.max(approvals_needed);
     }
     // The same payment went out while this one waited, and its approvers were never told.
-    if hold.twin.is_none() && twin.is_some() {
+    let was_sent = facts.history.twin.as_ref().is_some_and(|twin| twin.state.decision() == Decision::Allow);
+    if was_sent && hold.twin != twin {
         hold.twin = twin;
         hold.votes.clear();
     }

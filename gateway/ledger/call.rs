@@ -40,6 +40,7 @@ pub struct Intent {
     pub tool: String,
     /// Digest of the tool's pinned definition.
     pub definition: String,
+    pub has_manifest: bool,
     pub effect: Effect,
     /// As forwarded, except that secret values are replaced.
     pub arguments: Map<String, Value>,

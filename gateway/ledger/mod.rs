@@ -10,6 +10,7 @@ mod controls;
 mod facts;
 mod holds;
 mod outcome;
+mod runs;
 mod tx;
 
 use jiff::Timestamp;

@@ -129,6 +129,7 @@ fn intent(id: Uuid, agent: &str, key: u8, amount: i64) -> Arc<Intent> {
         upstream: "bank".to_owned(),
         tool: "pay".to_owned(),
         definition: String::new(),
+        has_manifest: true,
         effect: Effect::Pay,
         arguments: [("amount".to_owned(), amount.into())].into_iter().collect(),
         personal: Vec::new(),

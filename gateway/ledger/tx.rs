@@ -81,11 +81,13 @@ pub trait Tx {
 
     fn audit_head(&mut self) -> Stored<Head>;
     fn audit_hash(&mut self, seq: i64) -> Stored<Option<String>>;
-    fn insert_audit(&mut self, record: &Record) -> Stored<()>;
+    /// The bodies of a run's records, newest first.
+    fn audit_of_run(&mut self, run: &str, limit: u32) -> Stored<Vec<String>>;
+    fn insert_audit(&mut self, record: &Record, run: Option<&str>) -> Stored<()>;
 
     /// Seals an event onto the end of the audit chain.
     fn audit(&mut self, event: &Event) -> Stored<()> {
         let record = Record::seal(event, &self.audit_head()?)?;
-        self.insert_audit(&record)
+        self.insert_audit(&record, event.run().as_deref())
     }
 }

@@ -1,7 +1,9 @@
 //! What each tool of an upstream does with money, stated as data.
 
+pub mod draft;
 mod outcome;
 mod payment;
+mod route;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,6 +15,7 @@ use toml::Spanned;
 
 pub use outcome::{Answer, OutcomeRule};
 pub use payment::{AmountSpec, PayeeSpec};
+pub use route::Route;
 
 use crate::auth::scope;
 use crate::effect::Effect;
@@ -55,6 +58,9 @@ pub struct StatusSpec {
 #[serde(deny_unknown_fields)]
 pub struct ToolSpec {
     pub effect: Effect,
+    withhold: Option<String>,
+    #[serde(default)]
+    unconfirmed: bool,
     pub scope: Option<String>,
     pub rail: Option<String>,
     pub cost: Option<Cost>,
@@ -73,6 +79,12 @@ pub struct ToolSpec {
     #[serde(default)]
     pub deny: Vec<String>,
     #[serde(default)]
+    pub require: Vec<String>,
+    routes: Option<String>,
+    /// The routes that `routes` names.
+    #[serde(skip)]
+    allowed_routes: Vec<Route>,
+    #[serde(default)]
     pub patterns: BTreeMap<String, Pattern>,
     #[serde(default)]
     pub multiline: Vec<String>,
@@ -80,6 +92,8 @@ pub struct ToolSpec {
     pub personal: Vec<String>,
     #[serde(default)]
     pub secret: Vec<String>,
+    #[serde(default)]
+    pub secret_fields: Vec<String>,
     pub idempotency_argument: Option<String>,
 
     #[serde(default)]
@@ -97,12 +111,23 @@ struct ManifestFile {
     rail: Option<String>,
     #[serde(default)]
     outcomes: BTreeMap<String, Vec<OutcomeRule>>,
+    #[serde(default)]
+    routes: BTreeMap<String, Vec<Route>>,
+    #[serde(default)]
+    preconditions: BTreeMap<String, String>,
+    #[serde(default)]
+    withheld_resources: BTreeMap<String, String>,
+    #[serde(default)]
     tools: BTreeMap<Spanned<String>, ToolSpec>,
 }
 
 #[derive(Debug)]
 pub struct Manifest {
     pub tools: BTreeMap<String, Arc<ToolSpec>>,
+    /// What must be true of the server before it may pay, by the name that attests to it.
+    pub preconditions: BTreeMap<String, String>,
+    /// Why the resources whose URIs start this way are not served.
+    pub withheld_resources: BTreeMap<String, String>,
 }
 
 impl Manifest {
@@ -114,7 +139,17 @@ impl Manifest {
             let spec = complete.map_err(|cause| source.error_at(name.span().start, format!("tool {name}: {cause}")))?;
             tools.insert(name.get_ref().clone(), Arc::new(spec));
         }
-        Ok(Self { tools })
+        Ok(Self { tools, preconditions: file.preconditions, withheld_resources: file.withheld_resources })
+    }
+
+    pub fn reason_to_withhold(&self, spec: &ToolSpec, attested: &[String]) -> Option<String> {
+        if spec.unconfirmed {
+            return Some("its manifest entry is a guess; check it, then delete `unconfirmed = true`".to_owned());
+        }
+        let unmet = self.preconditions.iter().find(|(name, _)| spec.effect == Effect::Pay && !attested.contains(name));
+        let unmet =
+            unmet.map(|(name, condition)| format!("an operator must add \"{name}\" to `attest` once {condition}"));
+        spec.withhold.clone().or(unmet)
     }
 }
 
@@ -132,15 +167,30 @@ impl ToolSpec {
         }
     }
 
-    /// Every argument that this entry says something about, other than to deny it.
+    /// Every argument that this entry says something about. A misspelt one would protect nothing.
     pub fn named_arguments(&self) -> impl Iterator<Item = &str> {
         let listed = self.set.keys().chain(self.patterns.keys()).chain(&self.multiline).chain(&self.personal);
-        listed.chain(&self.idempotency_argument).map(String::as_str).chain(self.money_arguments())
+        let listed = listed.chain(&self.secret).chain(&self.deny);
+        listed.chain(&self.require).chain(&self.idempotency_argument).map(String::as_str).chain(self.money_arguments())
     }
 
     fn completed_from(&self, file: &ManifestFile) -> Result<Self, String> {
-        self.check_money()?;
         let mut spec = self.clone();
+        if self.withhold.is_some() || self.unconfirmed {
+            return Ok(spec);
+        }
+        self.check_money()?;
+        if self.secret_fields.iter().any(|name| name.contains('.')) {
+            return Err("`secret_fields` takes plain names, which are found at any depth".to_owned());
+        }
+        if let Some(name) = &self.routes {
+            let known = || did_you_mean(name, file.routes.keys().map(String::as_str));
+            let routes = file.routes.get(name).ok_or_else(|| format!("there is no [[routes.{name}]]{}", known()))?;
+            spec.require.extend(routes.iter().flat_map(|route| route.arguments.keys().cloned()));
+            spec.require.sort_unstable();
+            spec.require.dedup();
+            spec.allowed_routes.clone_from(routes);
+        }
         if self.scope.as_ref().is_some_and(|name| self.effect.is_side_effect() || !scope::is_well_formed(name)) {
             return Err("only a read can name its own scope, which is one word such as payments:quote".to_owned());
         }

@@ -46,12 +46,12 @@ pub struct Answer<'a> {
 }
 
 impl<'a> Answer<'a> {
-    /// Fields come from the structured content, or else from JSON in the first text block.
+    /// Fields come from the structured content, or else from the first text block: JSON, or labelled lines.
     pub fn of_result(result: &'a CallToolResult) -> Self {
         let text = result.content.iter().find_map(|block| block.as_text()).map_or("", |block| &block.text);
         let fields = match &result.structured_content {
             Some(structured) => Cow::Borrowed(structured),
-            None => Cow::Owned(serde_json::from_str(text).unwrap_or_default()),
+            None => Cow::Owned(serde_json::from_str(text).unwrap_or_else(|_| labelled_lines(text))),
         };
         Self { is_error: result.is_error == Some(true), rpc_error: None, text, fields }
     }
@@ -61,7 +61,18 @@ impl<'a> Answer<'a> {
         Self { is_error: true, rpc_error: Some(error.code.0), text: &error.message, fields }
     }
 
-    pub fn field(&self, path: &str) -> Option<&Value> {
+    /// Every value under this name, however deep.
+    pub fn members_named(&self, name: &str) -> Vec<&Value> {
+        let (mut found, mut unvisited) = (Vec::new(), vec![&*self.fields]);
+        while let Some(value) = unvisited.pop() {
+            found.extend(value.get(name));
+            unvisited.extend(value.as_object().into_iter().flat_map(|members| members.values()));
+            unvisited.extend(value.as_array().into_iter().flatten());
+        }
+        found
+    }
+
+    fn field(&self, path: &str) -> Option<&Value> {
         let member = |value: &'_ Value, name: &str| -> Option<usize> { value.is_array().then(|| name.parse().ok())? };
         path.split('.')
             .try_fold(&*self.fields, |value, name| {
@@ -73,6 +84,17 @@ impl<'a> Answer<'a> {
     fn field_text(&self, path: &str) -> Option<&str> {
         self.field(path).and_then(|value| value.as_str().or(value.as_number().map(|number| number.as_str())))
     }
+}
+
+/// Reads lines such as `📊 Status: failed`. A label that stands twice may have been forged by
+/// text echoed from the caller, so it counts as absent.
+fn labelled_lines(text: &str) -> Value {
+    let mut fields = serde_json::Map::new();
+    for (label, value) in text.lines().filter_map(|line| line.split_once(": ")) {
+        let label = label.trim_matches(|c: char| !c.is_ascii_alphanumeric());
+        fields.entry(label).and_modify(|twice| *twice = Value::Null).or_insert_with(|| value.trim().into());
+    }
+    fields.into()
 }
 
 impl OutcomeRule {

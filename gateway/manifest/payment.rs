@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::ToolSpec;
+use super::{Route, ToolSpec};
 use crate::effect::Effect;
 use crate::money::{Currency, Money, Unit};
 use crate::payee::{Country, Payee};
@@ -37,14 +37,14 @@ impl PayeeSpec {
         self.phone.as_deref().into_iter().chain(in_template)
     }
 
-    fn read(&self, arguments: &mut Arguments, home: Option<Country>) -> Result<Payee, Reason> {
+    fn read(&self, arguments: &mut Arguments, only: Option<Country>, home: Option<Country>) -> Result<Payee, Reason> {
         let invalid = |cause: String| Code::InvalidPayee.because(format!("The payee is not valid: {cause}."));
         let text = |name: &str| {
             let text = arguments.get(name).and_then(Value::as_str).map(str::trim).filter(|text| !text.is_empty());
             text.map(str::to_owned).ok_or_else(|| invalid(format!("`{name}` must be given as text")))
         };
         if let Some(name) = &self.phone {
-            let payee = match self.country {
+            let payee = match only.or(self.country) {
                 Some(country) => Payee::phone_in(&text(name)?, country),
                 None => Payee::phone(&text(name)?, home),
             };
@@ -78,6 +78,11 @@ impl ToolSpec {
         amount.chain(self.currency_argument.as_deref()).chain(self.payee.iter().flat_map(PayeeSpec::arguments))
     }
 
+    /// The kind of account that it pays, such as `shortcode`.
+    pub fn account_kind(&self) -> Option<String> {
+        Some(self.payee.as_ref()?.account.as_ref()?.split_once(':')?.0.to_ascii_lowercase())
+    }
+
     /// Those listed as personal, and those that name the payee.
     pub fn personal_arguments(&self) -> Vec<String> {
         let payee = self.payee.iter().flat_map(PayeeSpec::arguments).map(str::to_owned);
@@ -99,7 +104,8 @@ impl ToolSpec {
                 "its payee needs either `phone` or `account`"
             }
             (_, Some(PayeeSpec { account: Some(template), .. }))
-                if !template.contains(':') || template.matches('{').count() != template.matches('}').count() =>
+                if template.split_once(':').is_none_or(|(kind, _)| kind.contains('{'))
+                    || template.matches('{').count() != template.matches('}').count() =>
             {
                 "its payee's `account` must look like \"kind:{argument}\""
             }
@@ -111,15 +117,23 @@ impl ToolSpec {
         Err(cause.to_owned())
     }
 
-    /// The payment in `arguments`, which are left holding the one spelling of it.
-    pub fn read_payment(&self, arguments: &mut Arguments, home: Option<Country>) -> Result<Option<Payment>, Reason> {
-        let (Some(amount), Some(payee)) = (&self.amount, &self.payee) else { return Ok(None) };
+    /// The payment in `arguments`, which are left holding the one spelling of it, and the route they take.
+    pub fn read_payment(
+        &self,
+        arguments: &mut Arguments,
+        home: Option<Country>,
+    ) -> Result<(Option<Payment>, Option<&Route>), Reason> {
+        let (Some(amount), Some(payee)) = (&self.amount, &self.payee) else {
+            return Ok((None, self.route_of(arguments)?));
+        };
         let currency = self.read_currency(arguments)?;
-        Ok(Some(Payment {
+        let route = self.route_of(arguments)?;
+        let payment = Payment {
             amount: amount.read(arguments, currency)?,
-            payee: payee.read(arguments, home)?,
+            payee: payee.read(arguments, route.and_then(|route| route.country), home)?,
             direction: if self.effect == Effect::Pay { Direction::Out } else { Direction::In },
-        }))
+        };
+        Ok((Some(payment), route))
     }
 
     fn read_currency(&self, arguments: &mut Arguments) -> Result<Currency, Reason> {

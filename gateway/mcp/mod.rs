@@ -1,11 +1,16 @@
 //! The `/mcp` endpoint: screens each message, hands it to rmcp, and sets the HTTP status.
 
+mod exchange;
 mod handler;
+mod news;
+mod own_resources;
 mod own_tools;
 mod reply;
+mod requests;
 mod screen;
+mod tasks;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
@@ -13,12 +18,14 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::any;
 use axum::{Extension, Json, Router};
 use http::{Method, StatusCode};
+use parking_lot::Mutex;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::json;
 use uuid::Uuid;
 
-use handler::Handler;
+pub use handler::VERSIONS;
+use handler::{Handler, Shared};
 pub use reply::DECISION_KEY;
 use screen::Rejection;
 
@@ -29,10 +36,16 @@ use crate::config::Http402;
 use crate::http::{Challenger, MAX_BODY_BYTES, read_body};
 use crate::reason::Code;
 
-/// How the handler wants a tool call's reply sent. rmcp gives handlers no say in the status,
+/// How the handler wants its reply sent. rmcp gives handlers no say in the status,
 /// so this travels in the request's extensions and is read when the response comes back.
 #[derive(Clone, Default)]
-struct StatusSlot(Arc<OnceLock<Status>>);
+struct StatusSlot(Arc<Mutex<Option<Status>>>);
+
+impl StatusSlot {
+    fn set(&self, status: Status) {
+        *self.0.lock() = Some(status);
+    }
+}
 
 enum Status {
     Ordinary,
@@ -41,13 +54,13 @@ enum Status {
 }
 
 struct Endpoint {
-    service: StreamableHttpService<Handler, NeverSessionManager>,
-    calls: Calls,
+    service: StreamableHttpService<Shared, NeverSessionManager>,
+    handler: Shared,
     challenger: Challenger,
 }
 
 pub fn routes(calls: Calls, challenger: Challenger, http_402: Http402) -> Router {
-    let handler = Handler::new(calls.clone(), http_402);
+    let handler = Arc::new(Handler { calls, http_402, subscribers: news::Subscribers::new() });
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         // The response head then waits for the handler, which is what lets it become a 402.
@@ -55,8 +68,9 @@ pub fn routes(calls: Calls, challenger: Challenger, http_402: Http402) -> Router
         .with_max_request_body_bytes(MAX_BODY_BYTES)
         // The HTTP stack has checked Host and Origin, for every route alike.
         .disable_allowed_hosts();
-    let service = StreamableHttpService::new(move || Ok(handler.clone()), Arc::default(), config);
-    Router::new().route("/mcp", any(serve)).with_state(Arc::new(Endpoint { service, calls, challenger }))
+    let shared = handler.clone();
+    let service = StreamableHttpService::new(move || Ok(shared.clone()), Arc::default(), config);
+    Router::new().route("/mcp", any(serve)).with_state(Arc::new(Endpoint { service, handler, challenger }))
 }
 
 async fn serve(
@@ -64,6 +78,9 @@ async fn serve(
     Extension(caller): Extension<Arc<Caller>>,
     request: Request,
 ) -> Response {
+    if request.method() == Method::GET && news::is_asked_for(request.headers()) {
+        return news::stream(endpoint.handler.clone(), caller);
+    }
     if request.method() != Method::POST {
         return endpoint.service.handle(request).await.map(Body::new);
     }
@@ -87,7 +104,8 @@ async fn serve(
     let slot = StatusSlot::default();
     parts.extensions.insert(slot.clone());
     let mut response = endpoint.service.handle(Request::from_parts(parts, Body::from(bytes))).await.map(Body::new);
-    match slot.0.get() {
+    let status = slot.0.lock().take();
+    match &status {
         Some(Status::PaymentRequired) => *response.status_mut() = StatusCode::PAYMENT_REQUIRED,
         Some(Status::MissingScope(needed)) => endpoint.challenger.insufficient_scope(&mut response, &caller, needed),
         None if tool.is_some() => {
@@ -104,7 +122,7 @@ impl Endpoint {
     async fn record(&self, caller: &Caller, tool: Option<String>, message: &str) -> Uuid {
         let id = Uuid::now_v7();
         let subject = Subject { id, agent: Some(caller.id.clone()), tool, ..Subject::default() };
-        self.calls.context().refuse(subject, None, Code::InvalidRequest.because(message).into()).await;
+        self.handler.calls.context().refuse(subject, None, Code::InvalidRequest.because(message).into()).await;
         id
     }
 }

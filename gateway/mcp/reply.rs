@@ -5,42 +5,40 @@ use rmcp::model::{CallToolResult, ContentBlock, ErrorCode};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::call::Answer;
 use crate::ledger::{Call, Refusal};
 use crate::reason::{Code, Reason};
 use crate::state::State;
 
 pub const DECISION_KEY: &str = "lango/decision";
 
-pub(super) fn result(answer: Answer) -> CallToolResult {
-    match answer {
-        Answer::Read { id, result: Ok(result) } => {
+pub(super) fn read(id: Uuid, result: Result<CallToolResult, Reason>) -> CallToolResult {
+    match result {
+        Ok(result) => {
             let state = if result.is_error == Some(true) { State::Failed } else { State::Succeeded };
             with_decision(result, decision(id, state, false, &[]))
         }
-        Answer::Read { id, result: Err(reason) } => {
+        Err(reason) => {
             let text = format!("FAILED. {} This was a read, so it is safe to try again.", reason.message);
             with_decision(own_words(text), decision(id, State::Failed, false, &[reason]))
-        }
-        Answer::Refused { id, refusal } => {
-            with_decision(own_words(refusal_text(&refusal)), refusal_decision(id, &refusal))
-        }
-        Answer::Call { call, replayed } => {
-            let decision = call_decision(&call, replayed);
-            let result = match upstream_result(&call) {
-                Some(result) => result.clone(),
-                None => own_words(call_text(&call)),
-            };
-            with_decision(result, decision)
         }
     }
 }
 
-/// The JSON-RPC error that goes with HTTP 402 or 403.
+pub(super) fn refused(id: Uuid, refusal: &Refusal) -> CallToolResult {
+    with_decision(own_words(refusal_text(refusal)), refusal_decision(id, refusal))
+}
+
+pub(super) fn call(call: &Call, replayed: bool) -> CallToolResult {
+    let result = upstream_result(call).cloned().unwrap_or_else(|| own_words(call_text(call)));
+    with_decision(result, call_decision(call, replayed))
+}
+
+/// A refusal as a JSON-RPC error.
 pub(super) fn error(code: ErrorCode, id: Uuid, refusal: &Refusal) -> ErrorData {
     let mut data = match (&refusal.exhausted, &refusal.missing_scope) {
         (Some(exhausted), _) => json!(exhausted),
-        (None, scope) => json!({ "scope": scope }),
+        (None, Some(scope)) => json!({ "scope": scope }),
+        (None, None) => json!({ "reasons": refusal.reasons }),
     };
     data["id"] = json!(id);
     data["code"] = json!(refusal.reasons.first().map(|reason| &reason.code));
@@ -80,8 +78,8 @@ pub(super) fn upstream_result(call: &Call) -> Option<&CallToolResult> {
     call.result.as_ref().filter(|result| match (&call.settlement, call.state) {
         (Some(settlement), state) => settlement.was == State::Pending && state == State::Succeeded,
         (None, State::Succeeded | State::Pending | State::Failed) => true,
-        // Lango claims to know nothing of an unmetered tool, so its errors pass as they are.
-        (None, State::Unknown) => call.intent.payment.is_none() && result.is_error == Some(true),
+        // Without a manifest Lango cannot tell a decline from a fault, so errors pass as they are.
+        (None, State::Unknown) => !call.intent.has_manifest && result.is_error == Some(true),
         (None, _) => false,
     })
 }
@@ -105,10 +103,10 @@ fn refusal_text(refusal: &Refusal) -> String {
         "OUTCOME UNKNOWN. Money may have moved."
     } else if [Code::IdempotencyConflict, Code::KeyAlreadyUsed].iter().any(|code| has(refusal, *code)) {
         "BLOCKED. This attempt sent nothing, but an earlier call with the same key may have."
-    } else if [Code::LedgerUnavailable, Code::RateLimited].iter().any(|code| has(refusal, *code)) {
-        "BLOCKED for now. This attempt sent nothing, which says nothing of earlier attempts: keep the same key."
-    } else {
+    } else if refusal.key_is_free {
         "BLOCKED. Nothing was sent and no money moved. Do not try to get around this; fix the cause or tell the user."
+    } else {
+        "BLOCKED. This request did nothing. That says nothing of earlier calls, so keep any idempotency_key unchanged."
     };
     format!("{headline}{}", listed(&refusal.reasons))
 }

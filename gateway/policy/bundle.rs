@@ -1,36 +1,19 @@
 //! Gathers the shipped rules and the operator's own into one set, and checks its shape.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use regorus::Engine;
-use regorus::unstable::{self as ast, RuleHead};
-use strum::IntoEnumIterator;
 use walkdir::WalkDir;
 
 use super::data::Data;
+use super::module::{Module, Rule, syntax_error};
 use crate::digest::digest;
-use crate::payee::Country;
+use crate::payee::PayeeForms;
 use crate::shipped;
-use crate::source::{Source, SourceError, did_you_mean};
+use crate::source::{Source, SourceError};
 
-const RULES_PREFIX: &str = "data.lango.rules.";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumIter, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub(super) enum Rule {
-    Block,
-    Escalate,
-    WaiveApproval,
-}
-
-pub(super) struct Module {
-    pub source: Source,
-    /// With its `data.` prefix.
-    pub package: String,
-    /// Every rule's name, and whether it is a set built with `contains`.
-    pub heads: Vec<(String, bool)>,
-}
+const OTHER_DATA_FORMATS: [&str; 5] = ["yaml", "yml", "csv", "xlsx", "toml"];
 
 pub struct Bundle {
     pub(super) modules: Vec<Module>,
@@ -42,8 +25,8 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    /// The shipped policy, plus whatever is in `folder`. Listed phones without a code are in `home`.
-    pub fn load(folder: Option<&Path>, home: Option<Country>) -> Result<Self, SourceError> {
+    /// The shipped policy, plus whatever is in `folder`.
+    pub fn load(folder: Option<&Path>, payees: &PayeeForms) -> Result<Self, SourceError> {
         let mut data = Data::default();
         let mut own = Vec::new();
         for file in folder.into_iter().flat_map(visible_files) {
@@ -51,8 +34,8 @@ impl Bundle {
             let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
             match name.rsplit_once('.').unwrap_or_default() {
                 (_, "rego") => own.push(Module::parse(Source::read(&path)?)?),
-                (stem, "json") if !stem.ends_with(".schema") => data.add(&Source::read(&path)?, &within, home)?,
-                (_, "yaml" | "yml" | "csv" | "xlsx" | "toml") => {
+                (stem, "json") if !stem.ends_with(".schema") => data.add(&Source::read(&path)?, &within, payees)?,
+                (stem, extension) if stem.contains("payee") || OTHER_DATA_FORMATS.contains(&extension) => {
                     return Err(SourceError::new(path.display(), "policy data is read from .json files only"));
                 }
                 (stem, "txt") if stem.ends_with(".rego") || stem.ends_with(".json") => {
@@ -67,7 +50,7 @@ impl Bundle {
         Self::with(own, data)
     }
 
-    pub(super) fn with(own: Vec<Module>, data: Data) -> Result<Self, SourceError> {
+    fn with(own: Vec<Module>, mut data: Data) -> Result<Self, SourceError> {
         let rego = shipped::POLICIES.all().filter(|(_, source)| source.name.ends_with(".rego"));
         let shipped: Vec<Module> = rego.map(|(_, source)| Module::parse(source)).collect::<Result<_, _>>()?;
         let (own_tests, own): (Vec<_>, Vec<_>) = own.into_iter().partition(Module::is_test);
@@ -79,7 +62,12 @@ impl Bundle {
                 && !own_tests.iter().any(|own| own.package == test.package)
         });
         modules.extend(own);
-        modules.iter().try_for_each(Module::check_shape)?;
+        let mentions = |name: &str| modules.iter().map(|module| module.mentions(name)).sum::<usize>();
+        for module in &modules {
+            let decides = modules.iter().any(|it| it.package == module.package && it.decision_rules().next().is_some());
+            module.check_shape(decides, mentions)?;
+        }
+        data.check_all_read(|name| mentions(name) > 0 || own_tests.iter().any(|test| test.mentions(name) > 0))?;
         let replaced = replaced.iter().map(|module| module.package.replacen("data.", "", 1)).collect();
         Ok(Self { modules, shipped_tests, own_tests, data, replaced })
     }
@@ -94,13 +82,17 @@ impl Bundle {
 
     /// Every decision rule that some package defines.
     pub(super) fn rules(&self) -> Vec<(String, Rule)> {
-        let deciding = self.modules.iter().filter(|module| module.package.starts_with(RULES_PREFIX));
+        let deciding = self.modules.iter().filter(|module| module.is_consulted());
         let rules = deciding.flat_map(|module| module.decision_rules().map(|rule| (module.package.clone(), rule)));
         rules.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     pub fn packages(&self) -> BTreeSet<String> {
         self.rules().into_iter().map(|(package, _)| package.replacen("data.", "", 1)).collect()
+    }
+
+    pub fn payee_list_sizes(&self) -> BTreeMap<&'static str, usize> {
+        self.data.payee_list_sizes()
     }
 
     /// Changes when any rule or datum does, and not with file names or line ends.
@@ -137,76 +129,4 @@ fn visible_files(root: &Path) -> impl Iterator<Item = Result<(std::path::PathBuf
             let within = within.iter().map(|part| part.to_string_lossy().into_owned()).collect();
             Ok((path, within))
         })
-}
-
-impl Module {
-    pub fn parse(source: Source) -> Result<Self, SourceError> {
-        let mut engine = Engine::new();
-        let package = engine.add_policy(source.name.clone(), source.text.clone());
-        let package = package.map_err(|error| syntax_error(&source, &error.to_string()))?;
-        let rules = engine.get_modules().iter().flat_map(|module| &module.policy);
-        let heads = rules
-            .map(|rule| match rule.as_ref() {
-                ast::Rule::Spec { head: RuleHead::Set { refr, .. }, .. } => (refr.span().text().to_owned(), true),
-                ast::Rule::Spec { head: RuleHead::Compr { refr, .. } | RuleHead::Func { refr, .. }, .. }
-                | ast::Rule::Default { refr, .. } => (refr.span().text().to_owned(), false),
-            })
-            .collect();
-        Ok(Self { source, package, heads })
-    }
-
-    pub fn add_to(&self, engine: &mut Engine) -> Result<(), SourceError> {
-        let added = engine.add_policy(self.source.name.clone(), self.source.text.clone());
-        added.map(drop).map_err(|error| syntax_error(&self.source, &error.to_string()))
-    }
-
-    fn is_test(&self) -> bool {
-        let named_as_test = self.source.name.to_lowercase().ends_with("_test.rego");
-        named_as_test && self.decision_rules().next().is_none()
-    }
-
-    fn decision_rules(&self) -> impl Iterator<Item = Rule> {
-        Rule::iter().filter(|rule| self.heads.iter().any(|(name, _)| name == <&str>::from(rule)))
-    }
-
-    /// A rule that Lango would never consult must not load as if it protected something.
-    fn check_shape(&self) -> Result<(), SourceError> {
-        let names: Vec<&str> = Rule::iter().map(Into::into).collect();
-        let consulted = self.package.starts_with(RULES_PREFIX);
-        for (head, is_set) in &self.heads {
-            let name = head.split(['[', '.']).next().unwrap_or(head);
-            let cause = if names.contains(&name) && !consulted {
-                format!("`{name}` counts only in a package under lango.rules, such as lango.rules.my_rule")
-            } else if names.contains(&name) && !(*is_set && name == head) {
-                format!("`{name}` must be a set: {name} contains {{\"code\": …, \"message\": …}} if {{ … }}")
-            } else if consulted
-                && *is_set
-                && !names.contains(&name)
-                && self.source.text.matches(name).count() == self.count(head)
-            {
-                format!(
-                    "nothing uses the set `{name}`; Lango reads {}{}",
-                    names.join(", "),
-                    did_you_mean(name, names.clone())
-                )
-            } else {
-                continue;
-            };
-            let line = self.source.text.find(&format!("\n{head}")).map_or(0, |offset| offset + 1);
-            return Err(self.source.error_at(line, cause));
-        }
-        Ok(())
-    }
-
-    fn count(&self, head: &str) -> usize {
-        self.heads.iter().filter(|(other, _)| other == head).count()
-    }
-}
-
-/// regorus writes `--> file:line:column`, the source line, then `error: cause`.
-fn syntax_error(source: &Source, text: &str) -> SourceError {
-    let place = text.lines().find_map(|line| line.trim().strip_prefix("--> "));
-    let line = place.and_then(|place| place.rsplit(':').nth(1)?.parse().ok());
-    let cause = text.lines().find_map(|line| line.strip_prefix("error: ")).unwrap_or(text.trim());
-    SourceError { line, ..source.error(cause) }
 }

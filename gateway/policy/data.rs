@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value};
 
-use crate::payee::{Country, Payee};
+use crate::payee::{Payee, PayeeForms};
 use crate::source::{Source, SourceError, did_you_mean};
 
 /// Lists that the shipped rules read. Their entries are made canonical, as payees in calls are.
@@ -14,18 +14,20 @@ const PAYEE_LISTS: [&str; 2] = ["blocked_payees", "allowed_payees"];
 pub(super) struct Data {
     documents: Map<String, Value>,
     payee_lists: BTreeMap<&'static str, BTreeSet<Payee>>,
+    /// Each name directly under `data`, with the complaint to make if no rule mentions it.
+    roots: BTreeMap<String, SourceError>,
 }
 
 impl Data {
     /// As in OPA, a file's members land at the path of its folder, whatever the file is called.
-    pub fn add(&mut self, source: &Source, folders: &[String], home: Option<Country>) -> Result<(), SourceError> {
+    pub fn add(&mut self, source: &Source, folders: &[String], forms: &PayeeForms) -> Result<(), SourceError> {
         let is_payee_file = source.name.to_lowercase().ends_with("payees.json");
         for (key, value) in source.json::<Map<String, Value>>()? {
             let fault = |cause: String| source.error_near(&format!("\"{key}\""), cause);
             let near_miss = PAYEE_LISTS.iter().any(|list| strsim::levenshtein(list, &key.to_lowercase()) <= 2);
             if let Some(list) = PAYEE_LISTS.into_iter().find(|list| *list == key) {
                 let entries = value.as_array().ok_or_else(|| fault(format!("{list} must be a list of payees")))?;
-                self.add_payees(list, entries, source, home)?;
+                self.add_payees(list, entries, source, forms)?;
             } else if is_payee_file || near_miss {
                 let suggestion = did_you_mean(&key, PAYEE_LISTS);
                 return Err(fault(format!("unknown list `{key}`, expected {}{suggestion}", PAYEE_LISTS.join(" or "))));
@@ -33,9 +35,26 @@ impl Data {
                 return Err(fault("`data.lango` is where the rules live; put data under another name".to_owned()));
             } else if self.folder(folders).is_none_or(|folder| folder.insert(key.clone(), value).is_some()) {
                 return Err(fault(format!("`{key}` is also defined by another data file")));
+            } else {
+                let root = folders.first().unwrap_or(&key);
+                let cause =
+                    format!("no rule reads `data.{root}`; the shipped rules read {}", PAYEE_LISTS.join(" and "));
+                self.roots.entry(root.clone()).or_insert_with(|| fault(cause));
             }
         }
         Ok(())
+    }
+
+    /// A list that nothing reads blocks nobody, though its author believes that it does.
+    pub fn check_all_read(&mut self, is_mentioned: impl Fn(&str) -> bool) -> Result<(), SourceError> {
+        std::mem::take(&mut self.roots)
+            .into_iter()
+            .find(|(root, _)| !is_mentioned(root))
+            .map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    pub fn payee_list_sizes(&self) -> BTreeMap<&'static str, usize> {
+        self.payee_lists.iter().map(|(list, payees)| (*list, payees.len())).collect()
     }
 
     fn add_payees(
@@ -43,13 +62,13 @@ impl Data {
         list: &'static str,
         entries: &[Value],
         source: &Source,
-        home: Option<Country>,
+        forms: &PayeeForms,
     ) -> Result<(), SourceError> {
         let payees = self.payee_lists.entry(list).or_default();
         for entry in entries {
             let text = entry.as_str().map_or_else(|| entry.to_string(), str::to_owned);
             if !text.trim().is_empty() {
-                payees.insert(Payee::parse(&text, home).map_err(|error| source.error_near(&entry.to_string(), error))?);
+                payees.insert(forms.parse(&text).map_err(|error| source.error_near(&entry.to_string(), error))?);
             }
         }
         Ok(())

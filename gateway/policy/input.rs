@@ -3,7 +3,7 @@
 //! What is absent is left out rather than null, because Rego counts null as true.
 
 use jiff::Timestamp;
-use rmcp::model::ToolAnnotations;
+use rmcp::model::{InputResponses, ToolAnnotations};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use uuid::Uuid;
@@ -53,6 +53,8 @@ pub struct Input<'a> {
     tool: &'a ToolInput,
     arguments: &'a Map<String, Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    input_responses: Option<&'a InputResponses>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     payment: Option<PaymentInput<'a>>,
     history: &'a History,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -66,6 +68,7 @@ impl<'a> Input<'a> {
     pub fn new(
         intent: &'a Intent,
         tool: &'a ToolInput,
+        input_responses: Option<&'a InputResponses>,
         facts: &'a Facts,
         profile: &'a Profile,
         now: Timestamp,
@@ -74,6 +77,7 @@ impl<'a> Input<'a> {
             agent: &intent.caller,
             tool,
             arguments: &intent.arguments,
+            input_responses,
             payment: intent.payment.as_ref().map(|payment| PaymentInput {
                 amount_minor: payment.amount.amount_minor,
                 currency: payment.amount.currency,

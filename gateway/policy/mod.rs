@@ -3,6 +3,7 @@
 mod bundle;
 mod data;
 mod input;
+mod module;
 pub mod testing;
 
 use std::num::NonZeroU32;
@@ -14,8 +15,8 @@ use regorus::{CompiledPolicy, Value};
 use serde::Deserialize;
 
 pub use bundle::Bundle;
-use bundle::Rule;
 pub use input::{Input, ToolInput};
+use module::Rule;
 
 use crate::audit::Evidence;
 use crate::reason::{Code, Reason};

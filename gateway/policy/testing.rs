@@ -3,7 +3,7 @@
 use regorus::{Engine, Value};
 
 use super::Bundle;
-use super::bundle::Module;
+use super::module::Module;
 use crate::source::SourceError;
 
 #[derive(serde::Serialize)]
@@ -26,8 +26,8 @@ pub fn run(bundle: &Bundle) -> Result<Vec<TestResult>, SourceError> {
 fn run_in(mut engine: Engine, tests: &[Module]) -> Result<Vec<TestResult>, SourceError> {
     tests.iter().try_for_each(|module| module.add_to(&mut engine))?;
     let names = tests.iter().flat_map(|module| {
-        let heads = module.heads.iter().filter(|(name, _)| name.starts_with("test_"));
-        heads.map(|(name, _)| format!("{}.{name}", module.package))
+        let heads = module.heads.iter().filter(|head| head.text.starts_with("test_"));
+        heads.map(|head| format!("{}.{}", module.package, head.text))
     });
     let result = |path: String| {
         let failure = match engine.eval_rule(path.clone()) {

@@ -32,7 +32,7 @@ pub struct AuditSlot {
 
 impl AuditSlot {
     pub fn fill(self, event: Event) {
-        self.queue.defer(event, self.permit);
+        self.queue.defer(event, Some(self.permit));
     }
 }
 
@@ -58,6 +58,11 @@ impl Store {
         self.queue.check_health()?;
         let permit = self.read_slots.clone().acquire_owned().await.map_err(|error| StoreError(error.to_string()))?;
         Ok(AuditSlot { queue: self.queue.clone(), permit })
+    }
+
+    /// Queues an audit record that nobody waits for. It is tried until it is written.
+    pub fn audit_later(&self, event: Event) {
+        self.queue.defer(event, None);
     }
 
     /// Commits what is queued and lets go of the database.

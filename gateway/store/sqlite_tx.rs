@@ -25,6 +25,10 @@ impl Sqlite {
         Ok(self.connection.prepare_cached(sql)?.query_row(params, |row| row.get(0)).optional()?)
     }
 
+    fn values<T: FromSql>(&self, sql: &str, params: impl Params) -> Stored<Vec<T>> {
+        Ok(self.connection.prepare_cached(sql)?.query_map(params, |row| row.get(0))?.collect::<Result<_, _>>()?)
+    }
+
     fn pairs<A: FromSql, B: FromSql>(&self, sql: &str, params: impl Params) -> Stored<Vec<(A, B)>> {
         let mut statement = self.connection.prepare_cached(sql)?;
         let rows = statement.query_map(params, |row| Ok((row.get(0)?, row.get(1)?)))?;
@@ -32,9 +36,7 @@ impl Sqlite {
     }
 
     fn bodies<T: DeserializeOwned>(&self, sql: &str, params: impl Params) -> Stored<Vec<T>> {
-        let mut statement = self.connection.prepare_cached(sql)?;
-        let rows = statement.query_map(params, |row| row.get::<_, String>(0))?;
-        rows.map(|body| Ok(serde_json::from_str(&body?)?)).collect()
+        self.values::<String>(sql, params)?.iter().map(|body| Ok(serde_json::from_str(body)?)).collect()
     }
 
     fn body<T: DeserializeOwned>(&self, sql: &str, params: impl Params) -> Stored<Option<T>> {
@@ -120,8 +122,7 @@ impl Tx for Sqlite {
     }
 
     fn meters(&mut self) -> Stored<Vec<String>> {
-        let mut statement = self.connection.prepare_cached("SELECT meter FROM meters")?;
-        Ok(statement.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
+        self.values("SELECT meter FROM meters", [])
     }
 
     fn insert_meter(&mut self, meter: &str) -> Stored<()> {
@@ -193,11 +194,15 @@ impl Tx for Sqlite {
         self.value("SELECT hash FROM audit WHERE seq = ?", [seq])
     }
 
-    fn insert_audit(&mut self, record: &Record) -> Stored<()> {
+    fn audit_of_run(&mut self, run: &str, limit: u32) -> Stored<Vec<String>> {
+        self.values("SELECT body FROM audit WHERE run = ? ORDER BY seq DESC LIMIT ?", params![run, limit])
+    }
+
+    fn insert_audit(&mut self, record: &Record, run: Option<&str>) -> Stored<()> {
         let personal = record.personal.as_ref().map(|personal| personal.get());
         self.run(
-            "INSERT INTO audit VALUES (?, ?, ?, ?, ?)",
-            params![record.seq, record.hash, record.personal_digest, record.body.get(), personal],
+            "INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?)",
+            params![record.seq, record.hash, record.personal_digest, record.body.get(), personal, run],
         )
     }
 }

@@ -35,7 +35,7 @@ pub(super) trait Job: Send {
     fn finish(self: Box<Self>, committed: Stored<()>);
 }
 
-type Deferred = (Event, OwnedSemaphorePermit);
+type Deferred = (Event, Option<OwnedSemaphorePermit>);
 
 #[derive(Default)]
 struct Waiting {
@@ -62,7 +62,7 @@ impl Queue {
         }
     }
 
-    pub fn defer(&self, event: Event, permit: OwnedSemaphorePermit) {
+    pub fn defer(&self, event: Event, permit: Option<OwnedSemaphorePermit>) {
         let mut waiting = self.waiting.lock();
         waiting.events.push((event, permit));
         if waiting.events.len() == 1 {

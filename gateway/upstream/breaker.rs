@@ -17,6 +17,12 @@ pub enum Circuit {
     Probing,
 }
 
+#[derive(Default)]
+pub(super) struct Breakers {
+    pub reads: Breaker,
+    pub side_effects: Breaker,
+}
+
 /// Counts calls in a row that got no answer. A decline is an answer.
 #[derive(Default)]
 pub(super) struct Breaker {
@@ -44,9 +50,5 @@ impl Breaker {
     pub fn fault(&mut self, now: Timestamp) {
         self.faults = self.faults.saturating_add(1);
         self.next_probe_at = after(now, PROBE_AFTER);
-    }
-
-    pub fn reset(&mut self) {
-        self.faults = 0;
     }
 }

@@ -13,25 +13,29 @@ use rmcp::transport::streamable_http_client::{
     StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError, StreamableHttpPostResponse,
     StreamableHttpResponseLimits,
 };
+use secrecy::ExposeSecret;
 use sse_stream::Sse;
 
 use super::MAX_REPLY_BYTES;
+use super::credentials::{Credentials, NoToken};
 use crate::outbound;
 
 type Headers = HashMap<HeaderName, HeaderValue>;
 type HttpError = StreamableHttpError<reqwest::Error>;
 type Events = BoxStream<'static, Result<Sse, sse_stream::Error>>;
 
-/// Passes everything to reqwest, and notes whether the server keeps a session for us.
+/// Passes everything to reqwest, with Lango's own token, and notes whether the server keeps a session.
 #[derive(Clone)]
 pub(super) struct Client {
     inner: reqwest::Client,
+    credentials: Option<Arc<Credentials>>,
     has_session: Arc<AtomicBool>,
 }
 
 pub(super) fn transport(
     url: &str,
     headers: &Headers,
+    credentials: Option<Arc<Credentials>>,
     has_session: Arc<AtomicBool>,
 ) -> anyhow::Result<StreamableHttpClientTransport<Client>> {
     let inner = outbound::client_for(&url.parse()?).build()?;
@@ -42,13 +46,17 @@ pub(super) fn transport(
     config.max_json_response_size = MAX_REPLY_BYTES;
     config.max_sse_event_size = MAX_REPLY_BYTES;
     config.custom_headers.clone_from(headers);
-    Ok(StreamableHttpClientTransport::with_client(Client { inner, has_session }, config))
+    Ok(StreamableHttpClientTransport::with_client(Client { inner, credentials, has_session }, config))
 }
 
-/// Whether the error proves that no connection was made, and so that nothing was sent.
-pub(super) fn never_connected(error: &ServiceError) -> bool {
+/// Whether the error proves that nothing was sent: there was no connection, or no token.
+pub(super) fn never_left(error: &ServiceError) -> bool {
     let ServiceError::TransportSend(failure) = error else { return false };
-    matches!(failure.error.downcast_ref::<HttpError>(), Some(HttpError::Client(error)) if error.is_connect())
+    match failure.error.downcast_ref::<HttpError>() {
+        Some(HttpError::Client(error)) => error.is_connect(),
+        Some(HttpError::Io(error)) => error.get_ref().is_some_and(|cause| cause.is::<NoToken>()),
+        _ => false,
+    }
 }
 
 /// rmcp hides the cause of an HTTP client error behind a message that holds only the URL.
@@ -61,6 +69,13 @@ pub(super) fn cause(error: &(dyn std::error::Error + 'static)) -> String {
     }
 }
 
+impl Client {
+    async fn token(&self) -> Result<Option<String>, HttpError> {
+        let Some(credentials) = &self.credentials else { return Ok(None) };
+        Ok(Some(credentials.token().await.map_err(std::io::Error::other)?.expose_secret().to_owned()))
+    }
+}
+
 impl StreamableHttpClient for Client {
     type Error = reqwest::Error;
 
@@ -69,10 +84,10 @@ impl StreamableHttpClient for Client {
         uri: Arc<str>,
         message: ClientJsonRpcMessage,
         session: Option<Arc<str>>,
-        token: Option<String>,
+        _: Option<String>,
         headers: Headers,
     ) -> Result<StreamableHttpPostResponse, HttpError> {
-        self.post_message_with_response_limits(uri, message, session, token, headers, Default::default()).await
+        self.post_message_with_response_limits(uri, message, session, None, headers, Default::default()).await
     }
 
     async fn post_message_with_response_limits(
@@ -80,24 +95,31 @@ impl StreamableHttpClient for Client {
         uri: Arc<str>,
         message: ClientJsonRpcMessage,
         session: Option<Arc<str>>,
-        token: Option<String>,
+        _: Option<String>,
         headers: Headers,
         limits: StreamableHttpResponseLimits,
     ) -> Result<StreamableHttpPostResponse, HttpError> {
         if session.is_some() {
             self.has_session.store(true, Ordering::Relaxed);
         }
-        self.inner.post_message_with_response_limits(uri, message, session, token, headers, limits).await
+        let token = self.token().await?;
+        let response =
+            self.inner.post_message_with_response_limits(uri, message, session, token, headers, limits).await;
+        // Whatever failed, a revoked token may be behind it. The request itself is not repeated.
+        if let (Err(_), Some(credentials)) = (&response, &self.credentials) {
+            credentials.forget().await;
+        }
+        response
     }
 
     async fn delete_session(
         &self,
         uri: Arc<str>,
         session: Arc<str>,
-        token: Option<String>,
+        _: Option<String>,
         headers: Headers,
     ) -> Result<(), HttpError> {
-        self.inner.delete_session(uri, session, token, headers).await
+        self.inner.delete_session(uri, session, self.token().await?, headers).await
     }
 
     async fn get_stream(
@@ -105,9 +127,10 @@ impl StreamableHttpClient for Client {
         uri: Arc<str>,
         session: Option<Arc<str>>,
         last_event: Option<String>,
-        token: Option<String>,
+        _: Option<String>,
         headers: Headers,
     ) -> Result<Events, HttpError> {
+        let token = self.token().await?;
         self.inner.get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, MAX_REPLY_BYTES).await
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use http::{HeaderName, HeaderValue};
 use secrecy::SecretString;
 
+use super::OAuthSettings;
 use crate::manifest::Manifest;
 use crate::money::Cost;
 use crate::redact::Redactor;
@@ -23,7 +24,12 @@ pub struct Program {
 #[derive(Debug)]
 pub enum Endpoint {
     Stdio(Program),
-    Http { url: SecretString, is_local: bool, headers: HashMap<HeaderName, HeaderValue> },
+    Http {
+        url: SecretString,
+        is_local: bool,
+        headers: HashMap<HeaderName, HeaderValue>,
+        oauth: Option<Box<OAuthSettings>>,
+    },
 }
 
 #[derive(Debug)]
@@ -32,6 +38,8 @@ pub struct UpstreamSettings {
     /// With its underscore, or empty.
     pub prefix: String,
     pub manifest: Option<Arc<Manifest>>,
+    /// The preconditions of its manifest that the operator says are met.
+    pub attested: Vec<String>,
     pub endpoint: Endpoint,
     /// How long a caller waits for a side effect's answer before hearing `unknown`.
     pub timeout: Duration,

@@ -1,26 +1,35 @@
 //! Keeps an upstream connected: starts it, watches it, and starts it again.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, ensure};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::link::{Link, Listing};
+use super::link::Link;
 use super::process::Process;
-use super::{Status, Upstream};
+use super::tap::Seen;
+use super::{CONNECTION_WAIT, Inventory, Status, Upstream};
 
 /// Long enough for a server that is fetched on first start. Readiness does not wait this long.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 /// Listing again notices a changed tool, and a dead server, that no call has met yet.
 const RELIST_EVERY: Duration = Duration::from_secs(30);
+/// An upstream that announces changes without end cannot keep the gateway listing.
+const RELIST_AT_MOST_EVERY: Duration = Duration::from_millis(100);
 const MIN_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
+const QUARANTINED: &str = "quarantined: it answered one request twice, so it may also pay twice";
 
-/// Whoever needs to know an upstream's tools before calls reach them.
+/// Whoever needs to know of an upstream before calls reach it.
 pub trait Watcher: Send + Sync {
-    fn listed(&self, upstream: &Arc<Upstream>, listing: Listing) -> impl Future<Output = anyhow::Result<()>> + Send;
+    fn listed(&self, upstream: &Arc<Upstream>, inventory: Inventory)
+    -> impl Future<Output = anyhow::Result<()>> + Send;
+
+    /// It answered twice while it was taking calls. A new connection might not show the fault again.
+    fn misbehaved(&self, upstream: &Upstream) -> impl Future<Output = ()> + Send;
 }
 
 impl Upstream {
@@ -28,91 +37,147 @@ impl Upstream {
     pub async fn supervise(self: Arc<Self>, watcher: Arc<impl Watcher>, stop: CancellationToken) {
         let mut backoff = MIN_BACKOFF;
         while !stop.is_cancelled() {
-            let started = Instant::now();
-            let mut process = None;
+            let (started, seen, mut process) =
+                (Instant::now(), Seen::new(&self.settings.name, self.news.clone()), None);
             self.status.send_replace(Status::Connecting);
-            let cause = stop.run_until_cancelled(self.connect_and_watch(&*watcher, &mut process)).await;
-            let was = self.status.send_replace(Status::Connecting);
-            let mut cause = cause.map_or("the gateway is stopping".to_owned(), |error| error.to_string());
-            if let Some(process) = process {
-                if let Status::Up(link) = &was {
-                    link.close();
-                }
-                cause = format!("{cause}; {}", process.stop().await);
+            let cause = stop.run_until_cancelled(self.connect_and_watch(&*watcher, &seen, &mut process)).await;
+            let link = match self.status.send_replace(Status::Connecting) {
+                Status::Up(link) => Some(link),
+                Status::Connecting | Status::Down => None,
+            };
+            let (was_up, is_quarantined) = (link.is_some(), seen.answered_twice.is_cancelled());
+            self.was_unreachable.fetch_or(!was_up, Ordering::Relaxed);
+            if was_up && is_quarantined {
+                watcher.misbehaved(&self).await;
             }
-            if started.elapsed() > MAX_BACKOFF {
-                backoff = MIN_BACKOFF;
-            }
-            let cause = self.settings.redactor.text(&cause);
+            let cause = self.wind_up(cause, is_quarantined, link, process).await;
             if !stop.is_cancelled() {
                 tracing::warn!(upstream = self.settings.name, "unavailable: {cause:?}");
             }
             *self.last_failure.lock() = Some(cause);
+
+            if started.elapsed() > MAX_BACKOFF {
+                backoff = MIN_BACKOFF;
+            }
             // A connection that worked is replaced at once, and callers wait for it.
-            if !matches!(was, Status::Up(_)) || started.elapsed() < MIN_BACKOFF {
-                self.status.send_replace(Status::Down);
-                self.tried.cancel();
-                let mut status = self.status.subscribe();
-                tokio::select! {
-                    () = sleep(backoff) => {}
-                    _ = status.wait_for(|status| matches!(status, Status::Connecting)) => {}
-                    () = stop.cancelled() => {}
-                }
+            if !was_up || is_quarantined || started.elapsed() < MIN_BACKOFF {
+                stop.run_until_cancelled(self.rest(backoff, is_quarantined)).await;
                 backoff = (backoff * 2).min(MAX_BACKOFF);
             }
         }
         self.status.send_replace(Status::Down);
     }
 
+    /// Connects once, only to see what the upstream offers.
+    pub async fn inspect(&self) -> anyhow::Result<Inventory> {
+        let (seen, mut process) = (Seen::new(&self.settings.name, self.news.clone()), None);
+        let listed = async { self.open(&seen, &mut process).await?.list().await }.await;
+        let is_quarantined = seen.answered_twice.is_cancelled();
+        let (inventory, failure) = listed.map_or_else(|error| (None, Some(error)), |it| (Some(it), None));
+        let cause = self.wind_up(failure, is_quarantined, None, process).await;
+        inventory.filter(|_| !is_quarantined).ok_or_else(|| anyhow!(cause))
+    }
+
+    async fn open(&self, seen: &Arc<Seen>, process: &mut Option<Process>) -> anyhow::Result<Link> {
+        let opened = timeout(CONNECT_TIMEOUT, Link::open(self, seen.clone(), process)).await;
+        opened.unwrap_or_else(|_| Err(anyhow!("no MCP handshake within {CONNECT_TIMEOUT:?}")))
+    }
+
     /// Returns only when the connection has failed, with the cause.
     async fn connect_and_watch(
         self: &Arc<Self>,
         watcher: &impl Watcher,
+        seen: &Arc<Seen>,
         process: &mut Option<Process>,
     ) -> anyhow::Error {
-        let link = match timeout(CONNECT_TIMEOUT, Link::open(&self.settings, process)).await {
-            Ok(Ok(link)) => Arc::new(link),
-            Ok(Err(error)) => return error,
-            Err(_) => return anyhow!("no MCP handshake within {CONNECT_TIMEOUT:?}"),
+        let link = match self.open(seen, process).await {
+            Ok(link) => Arc::new(link),
+            Err(error) => return error,
         };
         let exited = async {
             match process {
                 Some(process) => process.exited().await,
                 None => std::future::pending().await,
             }
+            // Its last answers may still be in the pipe.
+            sleep(Duration::from_millis(50)).await;
         };
         tokio::select! {
-            error = self.keep_listing(&link, watcher) => error,
-            () = link.broken.cancelled() => anyhow!("the connection was lost"),
-            () = exited => {
-                // Its last answers may still be in the pipe.
-                sleep(Duration::from_millis(50)).await;
-                anyhow!("the connection was lost")
-            }
+            Err(error) = self.keep_listing(&link, watcher) => return error,
+            never = link.keep_subscribed(self.watched.subscribe()) => match never {},
+            () = seen.answered_twice.cancelled() => {}
+            () = link.broken.cancelled() => {}
+            () = exited => {}
         }
+        anyhow!("the connection was lost")
     }
 
-    async fn keep_listing(self: &Arc<Self>, link: &Arc<Link>, watcher: &impl Watcher) -> anyhow::Error {
+    async fn keep_listing(self: &Arc<Self>, link: &Arc<Link>, watcher: &impl Watcher) -> anyhow::Result<()> {
         let mut known = None;
         loop {
+            let announced = std::mem::take(&mut *link.seen.stale_lists.lock());
             // A server that handles one request at a time may be busy with a slow payment.
-            let listing = match timeout(CONNECT_TIMEOUT + self.settings.timeout, link.list()).await {
-                Ok(Ok(listing)) => listing,
-                Ok(Err(error)) => return error,
-                Err(_) => return anyhow!("it does not answer tools/list"),
-            };
-            if known.as_ref() != Some(&listing)
-                && let Err(error) = watcher.listed(self, listing.clone()).await
-            {
-                return error;
+            let listed = timeout(CONNECT_TIMEOUT + self.settings.timeout, link.list()).await;
+            let mut inventory = listed.map_err(|_| anyhow!("it does not answer tools/list"))??;
+            inventory.fault = inventory.fault.map(|fault| self.redactor().text(&fault));
+            ensure!(!link.seen.answered_twice.is_cancelled(), QUARANTINED);
+            if known.as_ref() != Some(&inventory) {
+                watcher.listed(self, inventory.clone()).await?;
             }
-            if known.replace(listing).is_none() {
+            // There may be no listener.
+            announced.into_iter().for_each(|news| drop(self.news.send(news)));
+            if known.replace(inventory).is_none() {
                 tracing::info!(upstream = self.settings.name, "connected");
-                self.breaker.lock().reset();
+                // Coming back from an outage is a probe that passed. Merely reconnecting is not:
+                // a server can shake hands and still fail every call.
+                if self.was_unreachable.swap(false, Ordering::Relaxed) {
+                    *self.breakers.lock() = Default::default();
+                }
                 self.status.send_replace(Status::Up(link.clone()));
                 self.tried.cancel();
             }
-            let _ = timeout(RELIST_EVERY, link.list_changed()).await;
+            sleep(RELIST_AT_MOST_EVERY).await;
+            let _ = timeout(RELIST_EVERY, link.seen.relist.notified()).await;
         }
+    }
+
+    /// Ends the process, if there is one, and says why the connection ended. Calls still waiting
+    /// on an HTTP connection keep it until they are answered.
+    async fn wind_up(
+        &self,
+        cause: Option<anyhow::Error>,
+        is_quarantined: bool,
+        link: Option<Arc<Link>>,
+        process: Option<Process>,
+    ) -> String {
+        let cause = cause.map_or("the gateway is stopping".to_owned(), |error| error.to_string());
+        let mut cause = if is_quarantined { QUARANTINED.to_owned() } else { cause };
+        if let Some(mut process) = process {
+            if let Some(link) = link {
+                // A server that is still running may be halfway through a payment.
+                link.in_flight.close();
+                tokio::select! {
+                    _ = timeout(self.settings.timeout, link.in_flight.wait()) => {}
+                    () = process.exited() => {}
+                }
+                link.close();
+            }
+            cause = format!("{cause}; {}", process.stop().await);
+        }
+        self.redactor().text(&cause)
+    }
+
+    /// A caller can cut the backoff short, but not a quarantine: that outlasts every call that
+    /// was already waiting for a connection.
+    async fn rest(&self, backoff: Duration, is_quarantined: bool) {
+        self.status.send_replace(Status::Down);
+        self.tried.cancel();
+        let mut status = self.status.subscribe();
+        let until_wanted = async {
+            while status.wait_for(|status| matches!(status, Status::Connecting)).await.is_ok() && is_quarantined {
+                self.status.send_replace(Status::Down);
+            }
+        };
+        let _ = timeout(if is_quarantined { CONNECTION_WAIT + MIN_BACKOFF } else { backoff }, until_wanted).await;
     }
 }

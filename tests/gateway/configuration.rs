@@ -111,7 +111,10 @@ async fn rules_that_could_never_work_do_not_load() {
         ("input.payment\n", "input.payment ==\n", 5, "expecting"),
         ("lango.rules.mine", "lango.rule.mine", 3, "under lango.rules"),
         ("block contains", "blocks contains", 3, "did you mean `block`?"),
-        ("block contains", "deny contains", 3, "nothing uses the set `deny`"),
+        ("block contains", "deny contains", 3, "nothing uses the rule `deny`"),
+        ("\nblock contains", "# blocks it all\nblocks contains", 3, "nothing uses the rule `blocks`"),
+        ("\nblock contains", "default allow := false\nblock contains", 2, "nothing uses the rule `allow`"),
+        ("block contains", "refuse :=", 3, "nothing uses the rule `refuse`"),
         ("block contains", "block :=", 3, "must be a set"),
         ("input.payment", "time.now_ns() > 0", 4, "cannot call time.now_ns"),
         ("input.payment", "rand.intn(\"a\", 2) > 0", 4, "cannot call rand.intn"),
@@ -127,13 +130,21 @@ async fn payee_lists_that_would_block_nobody_do_not_load() {
     let cases = [
         ("blocked_payees", "blocked", 2, "did you mean `blocked_payees`?"),
         ("0712000001", "07120", 3, "not a valid phone"),
+        ("0712000001", "tel:+254712000001", 3, "would match nothing"),
+        ("0712000001", "paybill:400200", 3, "shortcode:"),
         ("\"0712000001\"", "\"0712000001\",", 4, "trailing comma"),
     ];
     assert_refused("policies/payees.json", &cases).await;
 
-    let bed = with_files();
-    bed.write("policies/blocked.yaml", "- 0712000001");
-    bed.lango(&["check"]).await.fails_with("blocked.yaml: policy data is read from");
+    for (name, content, cause) in [
+        ("blocked.yaml", "- 0712000001", "blocked.yaml: policy data is read from"),
+        ("blocked_payees.txt", "0712000001", "blocked_payees.txt: policy data is read from"),
+        ("blocklist.json", r#"{"blocklist": ["0712000001"]}"#, "blocklist.json:1: no rule reads `data.blocklist`"),
+    ] {
+        let bed = with_files();
+        bed.write(&format!("policies/{name}"), content);
+        bed.lango(&["check"]).await.fails_with(cause);
+    }
 }
 
 #[tokio::test]

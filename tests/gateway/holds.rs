@@ -224,3 +224,17 @@ async fn a_queued_call_that_expires_is_never_sent() {
     bed.advance(1).await;
     assert_eq!((bed.state_of(held.id()).await.as_str(), bed.bank.executions()), ("expired", 0));
 }
+
+#[tokio::test]
+async fn a_warning_of_one_twin_does_not_cover_another_that_was_paid() {
+    let bed = Bed::started().await;
+    let (agent, ann) = (bed.agent("agent"), bed.person("ann"));
+    let (first, second, third) =
+        (agent.pay("a", 100, 1).await, agent.pay("b", 100, 1).await, agent.pay("c", 100, 1).await);
+    agent.call("lango_cancel", json!({ "id": first.id() })).await;
+    ann.approve(third.id()).await;
+
+    let warned = ann.approve(second.id()).await;
+    assert_eq!((warned.state(), bed.bank.executions()), ("held", 1));
+    assert!(warned.body["hold"]["reasons"][0]["message"].as_str().unwrap().contains(third.id()));
+}

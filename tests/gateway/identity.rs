@@ -238,3 +238,11 @@ async fn with_an_outside_issuer_only_it_vouches_for_people() {
     assert_eq!(bed.bearer(&issuer.token(&key, json!({}))).pay("b", 10, 2).await.codes(), ["FROZEN"]);
     assert_eq!(bed.bank.executions(), 1);
 }
+
+#[tokio::test]
+async fn a_budget_for_a_bare_subject_binds_it_under_an_outside_issuer() {
+    let key = Key::es256("k");
+    let budget = "[[budgets]]\nname = \"bot\"\nper = \"agent\"\nwindow = \"day\"\nlimit = \"5 KES\"\nagent = \"bot\"";
+    let (bed, issuer) = trusting(&key, budget).await;
+    assert_eq!(bed.bearer(&issuer.token(&key, json!({}))).pay("a", 6, 1).await.status, 402);
+}

@@ -164,3 +164,19 @@ async fn an_upstreams_own_key_is_stable_and_differs_between_agents() {
     let [one, two] = [0, 1].map(|n| executed[n]["arguments"]["request_id"].as_str().unwrap());
     assert!(one != two && one != "mine" && executed[0]["arguments"].get("idempotency_key").is_none());
 }
+
+#[tokio::test]
+async fn no_refusal_of_any_kind_claims_that_a_paid_call_moved_no_money() {
+    let bed = Bed::started().await;
+    let agent = bed.mandated("agent").await;
+    let paid = agent.pay("a", 100, 1).await;
+    for refused in [
+        agent.call("lango_cancel", json!({ "id": paid.id() })).await,
+        agent.call("lango_status", json!({ "id": "garbled" })).await,
+        agent.with_header("lango-run", "not a run").pay("a", 100, 1).await,
+        bed.holder_of("agent", "payments:status").pay("a", 100, 1).await,
+    ] {
+        assert!(refused.text().contains("says nothing of earlier calls"), "{}", refused.text());
+    }
+    assert!(agent.pay("unused", 0, 1).await.text().contains("no money moved"));
+}

@@ -3,17 +3,23 @@
 
 mod arguments;
 mod audit;
+mod bridge;
 mod budgets;
 mod commands;
 mod configuration;
 mod crashes;
+mod discovery;
+mod drafts;
+mod federation;
 mod harness;
 mod holds;
 mod identity;
 mod keys;
+mod known_servers;
 mod mandates;
 mod outcomes;
 mod policy;
 mod processes;
+mod tasks;
 mod upstreams;
 mod wire;

@@ -160,3 +160,15 @@ async fn nothing_is_forwarded_while_the_ledger_cannot_be_written() {
     bed.until_state(in_flight.id(), "succeeded").await;
     assert_eq!((agent.pay("b", 100, 2).await.state(), bed.bank.executions()), ("succeeded", 2));
 }
+
+#[tokio::test]
+async fn a_write_whose_end_is_not_known_says_so_in_words() {
+    let bed = Bed::started().await;
+    bed.grant(json!({ "tools": ["bank_rename"] })).await;
+    let reply = bed.agent("agent").call("bank_rename", json!({ "note": "error", "idempotency_key": "rename-1" })).await;
+    assert!(
+        reply.text().starts_with("OUTCOME UNKNOWN") && reply.text().contains("provider said 500"),
+        "{}",
+        reply.text()
+    );
+}

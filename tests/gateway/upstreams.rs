@@ -1,5 +1,11 @@
 //! Upstreams that restart, hang, change or have no manifest.
 
+use std::sync::Arc;
+
+use axum::routing::post;
+use axum::{Json, Router};
+use http::{HeaderMap, StatusCode};
+use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::harness::{Bed, Framing, Upstream, eventually};
@@ -179,4 +185,80 @@ async fn three_faults_open_the_circuit_until_a_probe_succeeds_and_declines_are_n
     assert_eq!((refused.state(), refused.codes(), bed.bank.executions()), ("failed", vec!["UPSTREAM_UNAVAILABLE"], 3));
     bed.advance(1).await;
     assert_eq!([agent.read().await.state(), agent.pay("closed", 10, 5).await.state()], ["succeeded", "succeeded"]);
+}
+
+#[tokio::test]
+async fn one_agents_failing_reads_do_not_stop_anothers_payments() {
+    let bed = Bed::started().await;
+    let reader = bed.holder_of("reader", "payments:status");
+    for _ in 0..3 {
+        assert_eq!(reader.call("bank_balance", json!({ "note": "huge" })).await.codes(), ["UPSTREAM_ERROR"]);
+    }
+    let attempts = bed.bank.reads();
+    assert_eq!((reader.read().await.codes(), bed.bank.reads()), (vec!["UPSTREAM_UNAVAILABLE"], attempts));
+    assert!(attempts <= 6, "reads are retried once at most");
+    assert_eq!(bed.mandated("agent").await.pay("a", 10, 1).await.state(), "succeeded");
+}
+
+#[tokio::test]
+async fn a_misspelt_protection_withholds_the_tool() {
+    for (right, wrong) in [("\"pin\"", "\"auth.pin\""), ("\"callback_url\"", "\"callback\"")] {
+        let bed = Bed::with(|bed| _ = bed.write("bank.toml", crate::harness::MANIFEST.replace(right, wrong))).await;
+        let refused = bed.mandated("agent").await.pay("a", 10, 1).await;
+        assert!(refused.text().contains("which the tool does not have") && bed.bank.executions() == 0);
+    }
+}
+
+#[tokio::test]
+async fn an_upstream_gets_lango_s_own_oauth_token_which_is_renewed_and_never_shown() {
+    let requests = Arc::new(Mutex::new(Vec::new()));
+    let seen = requests.clone();
+    let grant = async move |headers: HeaderMap, form: String| {
+        let mut seen = seen.lock();
+        seen.push(format!("{} {form}", headers["authorization"].to_str().unwrap()));
+        let status = if seen.len() < 3 { StatusCode::OK } else { StatusCode::UNAUTHORIZED };
+        let token = format!("ACCESS-MARKER-{}", seen.len());
+        (
+            status,
+            Json(
+                json!({ "access_token": token, "token_type": "bearer", "expires_in": 100, "error": "invalid_client" }),
+            ),
+        )
+    };
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let token_url = format!("http://{}/token", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, Router::new().route("/token", post(grant))).into_future());
+    let oauth = format!(
+        "\noauth = {{ token_url = \"{token_url}\", client_id = \"id\", client_secret = \"secret\", scope = \"pay\" }}"
+    );
+    let bed = Bed::with(|bed| bed.setup.bank += &oauth).await;
+    let agent = bed.mandated("agent").await;
+    let last_token = || bed.bank.books().headers.last().unwrap()["authorization"].clone();
+
+    let echoed = agent.call("bank_balance", json!({ "note": "echo" })).await;
+    assert!(last_token() == "Bearer ACCESS-MARKER-1" && !echoed.text().contains("MARKER"));
+    assert!(requests.lock()[0].starts_with("Basic aWQ6c2VjcmV0 grant_type=client_credentials&scope=pay&resource=http"));
+
+    bed.advance(75).await;
+    assert_eq!(agent.pay("a", 10, 1).await.state(), "succeeded");
+    assert_eq!(last_token(), "Bearer ACCESS-MARKER-2");
+
+    bed.advance(75).await;
+    let without_token = agent.pay("b", 20, 2).await;
+    assert!(
+        without_token.state() == "failed" && without_token.text().contains("invalid_client"),
+        "{}",
+        without_token.text()
+    );
+    assert_eq!((bed.bank.executions(), bed.spent("daily").await.as_str()), (1, "10 KES"));
+}
+
+#[tokio::test]
+async fn a_server_that_shakes_hands_but_drops_every_payment_opens_the_circuit() {
+    let bed = Bed::started().await;
+    let agent = bed.mandated("agent").await;
+    for (n, state) in ["unknown", "unknown", "unknown", "failed", "failed"].into_iter().enumerate() {
+        assert_eq!(agent.pay_noting(&n.to_string(), 10, n, "drop").await.state(), state);
+    }
+    assert_eq!((bed.bank.executions(), bed.spent("daily").await.as_str()), (3, "30 KES"));
 }

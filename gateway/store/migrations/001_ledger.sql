@@ -50,5 +50,7 @@ CREATE TABLE audit (
     hash            TEXT NOT NULL,
     personal_digest TEXT NOT NULL,
     body            TEXT NOT NULL,
-    personal        TEXT
+    personal        TEXT,
+    run             TEXT
 ) STRICT;
+CREATE INDEX audit_by_run ON audit (run) WHERE run IS NOT NULL;

@@ -1,5 +1,7 @@
 //! A bare HTTP client of `/mcp` and `/api`, which shows exactly what is on the wire.
 
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
 use http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
@@ -60,17 +62,29 @@ impl Client {
     }
 
     /// A request of the stateless 2026-07-28 protocol.
-    pub async fn modern(&self, method: &str, mut params: Value) -> Reply {
+    pub async fn modern(&self, method: &str, params: Value) -> Reply {
+        self.send(self.modern_request(method, params)).await
+    }
+
+    pub fn modern_request(&self, method: &str, mut params: Value) -> reqwest::RequestBuilder {
         params["_meta"]["io.modelcontextprotocol/protocolVersion"] = "2026-07-28".into();
         let capabilities = &mut params["_meta"]["io.modelcontextprotocol/clientCapabilities"];
         if capabilities.is_null() {
             *capabilities = json!({});
         }
-        let mut client = self.with_header("mcp-protocol-version", "2026-07-28").with_header("mcp-method", method);
-        if let Some(name) = ["name", "uri", "taskId"].iter().find_map(|key| params[key].as_str()) {
-            client = client.with_header("mcp-name", name);
+        let body = json!({ "jsonrpc": "2.0", "id": 7, "method": method, "params": params }).to_string();
+        let request = self.mcp(body).header("mcp-protocol-version", "2026-07-28").header("mcp-method", method);
+        match ["name", "uri", "taskId"].iter().find_map(|key| params[key].as_str()) {
+            Some(name) => request.header("mcp-name", name),
+            None => request,
         }
-        client.rpc(method, params).await
+    }
+
+    /// The messages of a reply that is an event stream, as they come.
+    pub async fn events(&self, request: reqwest::RequestBuilder) -> BoxStream<'static, Value> {
+        let bytes = request.bearer_auth(&self.token).send().await.unwrap().error_for_status().unwrap().bytes_stream();
+        let message = async |event: Result<sse_stream::Sse, _>| serde_json::from_str(&event.unwrap().data?).ok();
+        sse_stream::SseStream::from_bytes_stream(bytes).filter_map(message).boxed()
     }
 
     pub async fn call(&self, tool: &str, arguments: Value) -> Reply {

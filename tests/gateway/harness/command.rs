@@ -34,7 +34,7 @@ impl Ran {
     }
 }
 
-fn command(dir: &Path, arguments: &[&str], env: &[(&str, &str)]) -> Command {
+pub fn command(dir: &Path, arguments: &[&str], env: &[(&str, &str)]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_lango"));
     command.args(arguments).current_dir(dir).stdin(Stdio::null()).kill_on_drop(true);
     command.env_remove("LANGO_TOKEN").env_remove("LANGO_URL").env_remove("LANGO_LOG").envs(env.iter().copied());

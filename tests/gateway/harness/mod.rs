@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub use client::{Client, Reply, http_client, phone};
-pub use command::{Ran, Serving, is_running, lango};
+pub use command::{Ran, Serving, command, is_running, lango};
 pub use upstream::{Framing, MANIFEST, Upstream};
 
 pub const AGENT_SCOPES: &str = "payments:status payments:quote payments:execute";
@@ -30,6 +30,7 @@ const START: &str = "2026-06-01T09:00:00Z";
 /// The parts of `lango.toml` that tests vary.
 #[derive(Clone)]
 pub struct Setup {
+    pub public_url: &'static str,
     pub profile: String,
     /// Top-level keys.
     pub top: String,
@@ -55,6 +56,7 @@ impl Bed {
     /// Not started yet, so that `setup` and the files can be changed first.
     pub fn new() -> Self {
         let setup = Setup {
+            public_url: PUBLIC_URL,
             profile: "en-KE".to_owned(),
             top: String::new(),
             bank: "manifest = \"bank.toml\"".to_owned(),
@@ -99,10 +101,10 @@ impl Bed {
     }
 
     pub fn write_config(&self) -> PathBuf {
-        let Setup { profile, top, bank, daily_limit, tables } = &self.setup;
+        let Setup { public_url, profile, top, bank, daily_limit, tables } = &self.setup;
         let url = self.bank.url();
         let text = format!(
-            "listen = \"127.0.0.1:0\"\npublic_url = \"{PUBLIC_URL}\"\nprofile = \"{profile}\"\npolicies = \"policies\"\n{top}\n\
+            "listen = \"127.0.0.1:0\"\npublic_url = \"{public_url}\"\nprofile = \"{profile}\"\npolicies = \"policies\"\n{top}\n\
              [upstreams.bank]\nurl = \"{url}\"\n{bank}\n\
              [[budgets]]\nname = \"daily\"\nper = \"agent\"\nwindow = \"day\"\nlimit = \"{daily_limit}\"\n{tables}\n"
         );
@@ -196,6 +198,12 @@ impl Bed {
 
     pub async fn until_state(&self, id: &str, state: &str) {
         eventually(state, async || self.state_of(id).await == state).await;
+    }
+
+    /// Writes a shell script that can be run as an upstream.
+    pub fn write_script(&self, name: &str, body: &str) {
+        let path = self.write(name, format!("#!/bin/sh\nLANGO='{}'\n{body}\n", env!("CARGO_BIN_EXE_lango")));
+        std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
     }
 
     pub async fn lango(&self, arguments: &[&str]) -> Ran {

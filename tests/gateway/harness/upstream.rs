@@ -1,5 +1,6 @@
 //! A payment server that counts what it executes, and misbehaves as a call's `note` says.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -8,12 +9,14 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
+use futures_util::{Stream, StreamExt, stream};
 use http::{HeaderMap, StatusCode};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 use tokio::net::TcpSocket;
+use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
@@ -40,12 +43,19 @@ pub struct Books {
     pub session: Option<String>,
     pub framing: Framing,
     pub ignores_everything: bool,
+    /// Speaks 2026-07-28 instead of 2025-11-25.
+    pub is_modern: bool,
+    /// Results by method, or for a tool call by the tool's name, that replace the usual ones.
+    pub scripted: HashMap<String, Value>,
+    /// Every request that was not a notification.
+    pub requests: Vec<Value>,
 }
 
 #[derive(Default)]
 struct Shared {
     books: Mutex<Books>,
     released: CancellationToken,
+    announcements: watch::Sender<Value>,
 }
 
 pub struct Upstream {
@@ -80,7 +90,7 @@ impl Upstream {
 
     pub fn resume(&mut self) {
         let listener = bound(self.address).listen(1024).unwrap();
-        let router = Router::new().route("/mcp", post(answer)).with_state(self.shared.clone());
+        let router = Router::new().route("/mcp", post(answer).get(announce)).with_state(self.shared.clone());
         self.serving = Some(tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
@@ -113,17 +123,48 @@ impl Upstream {
         self.books().reads
     }
 
+    /// The parameters of each request so far for `method`.
+    pub fn asked(&self, method: &str) -> Vec<Value> {
+        self.books().requests.iter().filter(|it| it["method"] == method).map(|it| it["params"].clone()).collect()
+    }
+
+    pub fn script(&self, method_or_tool: &str, result: Value) {
+        self.books().scripted.insert(method_or_tool.to_owned(), result);
+    }
+
+    /// Sends a notification to whoever is listening, once somebody is.
+    pub async fn announce(&self, method: &str, params: Value) {
+        super::eventually("a listener", async || self.shared.announcements.receiver_count() > 0).await;
+        self.shared.announcements.send_replace(json!({ "jsonrpc": "2.0", "method": method, "params": params }));
+    }
+
     /// Lets every call with the note `slow` answer, now and from now on.
     pub fn release(&self) {
         self.shared.released.cancel();
     }
 }
 
+fn events(messages: impl Stream<Item = Value> + Send + 'static) -> Response {
+    let body = Body::from_stream(messages.map(|message| Ok::<_, std::io::Error>(format!("data: {message}\n\n"))));
+    ([("content-type", "text/event-stream")], body).into_response()
+}
+
+async fn announce(State(shared): State<Arc<Shared>>) -> Response {
+    events(stream::unfold(shared.announcements.subscribe(), async |mut news| {
+        news.changed().await.ok()?;
+        let message = news.borrow().clone();
+        Some((message, news))
+    }))
+}
+
 async fn answer(State(shared): State<Arc<Shared>>, headers: HeaderMap, Json(request): Json<Value>) -> Response {
-    let (session, framing, tools, is_deaf) = {
+    let (session, framing, tools, is_deaf, is_modern, scripted) = {
         let mut books = shared.books.lock();
         books.headers.push(headers.clone());
-        (books.session.clone(), books.framing, books.tools.clone(), books.ignores_everything)
+        books.requests.extend(request.get("id").map(|_| request.clone()));
+        let key = if request["method"] == "tools/call" { &request["params"]["name"] } else { &request["method"] };
+        let scripted = books.scripted.get(key.as_str().unwrap()).cloned();
+        (books.session.clone(), books.framing, books.tools.clone(), books.ignores_everything, books.is_modern, scripted)
     };
     if is_deaf {
         std::future::pending::<()>().await;
@@ -134,14 +175,20 @@ async fn answer(State(shared): State<Arc<Shared>>, headers: HeaderMap, Json(requ
         return StatusCode::NOT_FOUND.into_response();
     }
     let reply = |member: &str, value: Value| json!({ "jsonrpc": "2.0", "id": request["id"], member: value });
-    let result = match method {
+    let capabilities = json!({ "tools": {}, "prompts": {}, "resources": { "subscribe": true }, "completions": {} });
+    if let Some(error) = scripted.as_ref().and_then(|scripted| scripted.get("error")) {
+        return Json(reply("error", error.clone())).into_response();
+    }
+    let mut result = match method {
         _ if request["id"].is_null() => return StatusCode::ACCEPTED.into_response(),
+        _ if scripted.is_some() => scripted.unwrap(),
+        "server/discover" if is_modern => json!({ "supportedVersions": ["2026-07-28"], "capabilities": capabilities }),
         "initialize" => json!({
             "protocolVersion": "2025-11-25",
-            "capabilities": { "tools": {} },
+            "capabilities": capabilities,
             "serverInfo": { "name": "bank", "version": "1" },
         }),
-        "ping" => json!({}),
+        "ping" | "resources/subscribe" => json!({}),
         "tools/list" => json!({ "tools": tools }),
         "tools/call" => match call(&shared, &request["params"], &headers).await {
             Ok(result) => result,
@@ -150,6 +197,17 @@ async fn answer(State(shared): State<Arc<Shared>>, headers: HeaderMap, Json(requ
         },
         _ => return Json(reply("error", json!({ "code": -32601, "message": "no such method" }))).into_response(),
     };
+    if is_modern && result.get("resultType").is_none() {
+        result["resultType"] = "complete".into();
+        if method == "server/discover" {
+            (result["ttlMs"], result["cacheScope"]) = (0.into(), "private".into());
+        }
+    }
+    if request["params"]["arguments"]["note"] == "progress" {
+        let token = &request["params"]["_meta"]["progressToken"];
+        let step = |progress| json!({ "jsonrpc": "2.0", "method": "notifications/progress", "params": { "progressToken": token, "progress": progress } });
+        return events(stream::iter([step(0.5), step(1.0), reply("result", result)]));
+    }
     let body = reply("result", result).to_string();
     let (content_type, body) = match framing {
         Framing::Json => ("application/json", body),
@@ -203,7 +261,7 @@ async fn call(shared: &Shared, params: &Value, headers: &HeaderMap) -> Result<Va
         "401" => http((StatusCode::UNAUTHORIZED, [("www-authenticate", "Bearer")]).into_response()),
         "redirect" => http((StatusCode::TEMPORARY_REDIRECT, [("location", "/mcp")]).into_response()),
         "drop" => {
-            let broken = futures_util::stream::once(async { Err::<String, _>(std::io::Error::other("dropped")) });
+            let broken = stream::once(async { Err::<String, _>(std::io::Error::other("dropped")) });
             http(([("content-type", "application/json")], Body::from_stream(broken)).into_response())
         }
         "slow" => {

@@ -5,7 +5,8 @@ package lango.rules.repeats
 
 escalate contains {"code": "POSSIBLE_DUPLICATE", "message": message} if {
 	twin := input.history.twin
-	message := sprintf("This looks like a repeat of call %v, which is %v.", [object.get(twin, "id", "?"), object.get(twin, "state", "?")])
+	known := [object.get(twin, "id", "?"), object.get(twin, "state", "?")]
+	message := sprintf("This looks like a repeat of call %v, which is %v.", known)
 }
 
 block contains {"code": "REPEAT_LIMIT", "message": "The agent has made this call too many times in the past hour."} if {

@@ -6,7 +6,9 @@ profile := {"limits": {"KES": {"hitl_amount_threshold_minor": 100, "aml_daily_li
 
 blocks(payment) := {finding.code | some finding in limits.block with input as {"profile": profile, "payment": payment}}
 
-escalations(payment) := {finding.code | some finding in limits.escalate with input as {"profile": profile, "payment": payment}}
+escalations(payment) := {finding.code |
+	some finding in limits.escalate with input as {"profile": profile, "payment": payment}
+}
 
 kes(amount_minor) := {"currency": "KES", "amount_minor": amount_minor}
 

@@ -8,7 +8,10 @@ block contains {"code": "RAIL_NOT_IN_PROFILE", "message": "The tool's payment ra
 	not rail in rails
 }
 
-block contains {"code": "OFFLINE_PROFILE", "message": "An offline-first profile allows only reads that stay on this machine."} if {
+block contains {
+	"code": "OFFLINE_PROFILE",
+	"message": "An offline-first profile allows only reads that stay on this machine.",
+} if {
 	input.profile.connectivity == "offline_first"
 	not local_read
 }

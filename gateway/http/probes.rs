@@ -1,4 +1,4 @@
-//! The routes that need no token: discovery documents and health probes.
+//! Health probes, which need no token.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,32 +7,12 @@ use axum::extract::State;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
-use http::{StatusCode, header};
+use http::StatusCode;
 use serde_json::json;
 
-use crate::auth::scope;
 use crate::call::Context;
-use crate::config::Config;
 
-pub(super) const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
-
-pub(super) fn discovery(context: &Context, config: &Config) -> Router {
-    let public_url = config.public_url();
-    let metadata = Json(json!({
-        "resource": public_url,
-        "resource_name": "Lango",
-        "authorization_servers": context.verifier.authorization_servers(),
-        "bearer_methods_supported": ["header"],
-        "scopes_supported": scope::AGENT,
-    }));
-    let metadata = get(([(header::ACCESS_CONTROL_ALLOW_ORIGIN, "*")], metadata));
-    Router::new()
-        .without_v07_checks()
-        .route(METADATA_PATH, metadata.clone())
-        .route(&format!("{METADATA_PATH}{}", public_url.path()), metadata)
-}
-
-pub(super) fn probes(context: Arc<Context>) -> Router {
+pub(super) fn routes(context: Arc<Context>) -> Router {
     Router::new()
         .route("/healthz", get(Json(json!({ "status": "ok" }))))
         .route("/readyz", get(ready))

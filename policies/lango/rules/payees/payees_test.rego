@@ -8,7 +8,9 @@ with_block_list(call) := {finding.code |
 	some finding in payees.block with input as call with data.blocked_payees as ["+254700000666", "shortcode:400200"]
 }
 
-with_allow_list(call, list) := {finding.code | some finding in payees.block with input as call with data.allowed_payees as list}
+with_allow_list(call, list) := {finding.code |
+	some finding in payees.block with input as call with data.allowed_payees as list
+}
 
 test_a_listed_payee_is_blocked if with_block_list(out("+254700000666")) == {"PAYEE_BLOCKED"}
 

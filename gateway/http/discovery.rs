@@ -1,0 +1,78 @@
+//! The documents that tell a client about the gateway before it has a token. They name no tool
+//! and no upstream.
+
+use axum::Router;
+use axum::response::IntoResponse;
+use axum::routing::{MethodRouter, get};
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode, header};
+use serde_json::{Value, json};
+use url::Url;
+
+use crate::auth::scope;
+use crate::digest::digest;
+use crate::mcp::VERSIONS;
+
+pub(super) const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
+const CARD_TYPE: &str = "application/mcp-server-card+json";
+
+pub(super) fn routes(public_url: &Url, authorization_servers: &[&str]) -> Router {
+    let metadata = json!({
+        "resource": public_url,
+        "resource_name": "Lango",
+        "authorization_servers": authorization_servers,
+        "bearer_methods_supported": ["header"],
+        "scopes_supported": scope::AGENT,
+    });
+    let (namespace, authority) = match public_url.domain() {
+        Some(domain) => (domain.rsplit('.').collect::<Vec<_>>().join("."), domain),
+        None => ("localhost".to_owned(), "localhost"),
+    };
+    let card = json!({
+        "$schema": "https://static.modelcontextprotocol.io/schemas/v1/server-card.schema.json",
+        "name": format!("{namespace}/lango"),
+        "title": "Lango",
+        "version": env!("CARGO_PKG_VERSION"),
+        "description": "Payment tools behind scopes, policy, human approval and budgets.",
+        "remotes": [{ "type": "streamable-http", "url": public_url, "supportedProtocolVersions": VERSIONS }],
+    });
+    let catalog = json!({
+        "specVersion": "1.0",
+        "entries": [{
+            "identifier": format!("urn:air:{authority}:mcp:lango"),
+            "type": CARD_TYPE,
+            "url": format!("{public_url}/server-card"),
+        }],
+    });
+    Router::new()
+        .without_v07_checks()
+        .route(METADATA_PATH, document(&metadata, "application/json"))
+        .route(&format!("{METADATA_PATH}{}", public_url.path()), document(&metadata, "application/json"))
+        .route("/mcp/server-card", document(&card, CARD_TYPE))
+        // Earlier drafts' places, where crawlers still look.
+        .route("/.well-known/mcp.json", document(&card, "application/json"))
+        .route("/.well-known/mcp/server-card.json", document(&card, "application/json"))
+        .route("/.well-known/ai-catalog.json", document(&catalog, "application/ai-catalog+json"))
+}
+
+/// Cacheable, and readable from any site.
+fn document(document: &Value, content_type: &'static str) -> MethodRouter {
+    let body = Bytes::from(format!("{document:#}\n"));
+    let tag = format!("\"{}\"", &digest([&body])[..16]);
+    let open = [
+        (header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
+        (header::ACCESS_CONTROL_ALLOW_METHODS, "GET"),
+        (header::ACCESS_CONTROL_ALLOW_HEADERS, "*"),
+        (header::ACCESS_CONTROL_EXPOSE_HEADERS, "etag"),
+    ];
+    let preflight = (StatusCode::NO_CONTENT, open.clone());
+    let answer = async move |request: HeaderMap| {
+        let known = request.get(header::IF_NONE_MATCH).and_then(|tags| tags.to_str().ok()).unwrap_or_default();
+        let caching = [(header::ETAG, tag.as_str()), (header::CACHE_CONTROL, "public, max-age=3600")];
+        if known.contains(&tag) {
+            return (StatusCode::NOT_MODIFIED, open, caching).into_response();
+        }
+        (open, caching, [(header::CONTENT_TYPE, content_type)], body).into_response()
+    };
+    get(answer).options(preflight)
+}

@@ -1,0 +1,44 @@
+//! The combinations of arguments that a tool really honours.
+//!
+//! Some servers take a currency as a mere label, or choose a provider by themselves. Only a
+//! listed combination says what will happen to the money.
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::ToolSpec;
+use crate::payee::Country;
+use crate::reason::{Code, Reason};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Route {
+    pub arguments: Map<String, Value>,
+    /// The only country whose phones it reaches.
+    pub country: Option<Country>,
+    pub rail: Option<String>,
+}
+
+impl ToolSpec {
+    /// `None` for a tool that lists no routes.
+    pub(super) fn route_of(&self, arguments: &Map<String, Value>) -> Result<Option<&Route>, Reason> {
+        let is_taken = |route: &&Route| route.arguments.iter().all(|(name, value)| arguments.get(name) == Some(value));
+        let taken = self.allowed_routes.iter().find(is_taken);
+        if taken.is_none() && !self.allowed_routes.is_empty() {
+            let routes: Vec<String> =
+                self.allowed_routes.iter().map(|it| Value::from(it.arguments.clone()).to_string()).collect();
+            return Err(Code::InvalidArguments.because(format!("This tool works only with {}.", routes.join(" or "))));
+        }
+        Ok(taken)
+    }
+
+    /// The values that the routes allow for an argument; none if some route leaves it open.
+    pub fn choices_for(&self, argument: &str) -> Vec<&Value> {
+        let mut choices = Vec::new();
+        for route in &self.allowed_routes {
+            let Some(choice) = route.arguments.get(argument) else { return Vec::new() };
+            choices.extend((!choices.contains(&choice)).then_some(choice));
+        }
+        choices
+    }
+}

@@ -1,0 +1,199 @@
+//! One MCP request with its caller: what goes into the call stack, and how a refusal comes out.
+
+use std::sync::Arc;
+
+use http::header::USER_AGENT;
+use http::request::Parts;
+use rmcp::model::{ClientCapabilities, ErrorCode, JsonObject, ProtocolVersion};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer};
+use serde_json::Value;
+use tokio::sync::mpsc;
+use uuid::Uuid;
+
+use super::handler::Handler;
+use super::{Status, StatusSlot, reply};
+use crate::audit::Subject;
+use crate::auth::{Caller, scope};
+use crate::call::{Answer, Asked, Context, Relay};
+use crate::catalog::{Catalog, Library, Method};
+use crate::config::Use402;
+use crate::ledger::Refusal;
+use crate::reason::{Code, Reason};
+use crate::run::RunId;
+
+/// Outside JSON-RPC's reserved range, and not 402, which x402 clients answer by paying.
+const BUDGET_EXHAUSTED: ErrorCode = ErrorCode(-31402);
+const INSUFFICIENT_SCOPE: ErrorCode = ErrorCode(-31403);
+/// Any other refusal of a request that has no in-band form.
+const BLOCKED: ErrorCode = ErrorCode(-31400);
+/// The only `_meta` that reaches an upstream. Policy never sees `_meta`, so it must carry no meaning.
+const FORWARDED_META: [&str; 2] = ["traceparent", "tracestate"];
+const PROGRESS_QUEUE: usize = 64;
+
+#[derive(Clone, Copy)]
+pub(super) struct Exchange<'a> {
+    pub handler: &'a Handler,
+    pub request: &'a RequestContext<RoleServer>,
+    pub caller: &'a Arc<Caller>,
+    parts: &'a Parts,
+    slot: &'a StatusSlot,
+}
+
+impl<'a> Exchange<'a> {
+    pub fn new(handler: &'a Handler, request: &'a RequestContext<RoleServer>) -> Result<Self, ErrorData> {
+        let attached = |parts: &'a Parts| {
+            Some(Self { handler, request, parts, caller: parts.extensions.get()?, slot: parts.extensions.get()? })
+        };
+        let exchange = request.extensions.get().and_then(attached);
+        let exchange = exchange.ok_or_else(|| ErrorData::internal_error("The request was not authenticated.", None))?;
+        exchange.slot.set(Status::Ordinary);
+        Ok(exchange)
+    }
+
+    pub fn context(&self) -> &'a Arc<Context> {
+        self.handler.calls.context()
+    }
+
+    /// What the client declared for this request. Older revisions declare only per session.
+    pub fn capabilities(&self) -> Option<ClientCapabilities> {
+        self.is_modern().then(|| self.request.client_capabilities().unwrap_or_default())
+    }
+
+    fn is_modern(&self) -> bool {
+        self.request.protocol_version() == Some(ProtocolVersion::V_2026_07_28)
+    }
+
+    /// The catalog, unless it `is_empty` while an upstream is failing: that would pass for the truth.
+    pub async fn catalog(&self, is_empty: impl Fn(&Catalog) -> bool) -> Result<Arc<Catalog>, ErrorData> {
+        let registry = &self.context().registry;
+        registry.settled().await;
+        let catalog = registry.catalog();
+        let failing = if is_empty(&catalog) { registry.unlisted().await } else { Vec::new() };
+        if failing.is_empty() {
+            return Ok(catalog);
+        }
+        let message =
+            format!("Nothing can be listed, because {} is failing. Try again shortly.", failing.join(" and "));
+        Err(ErrorData::internal_error(message, None))
+    }
+
+    /// The prompts or resources that this caller may read.
+    pub async fn listed<T: Clone>(
+        &self,
+        part: impl Fn(&Library) -> &Vec<T>,
+        own: impl IntoIterator<Item = T>,
+    ) -> Result<Vec<T>, ErrorData> {
+        if !self.caller.has(scope::STATUS) {
+            return Ok(Vec::new());
+        }
+        let catalog =
+            self.catalog(|catalog| part(&catalog.library).is_empty() && catalog.library.is_incomplete).await?;
+        Ok(part(&catalog.library).iter().cloned().chain(own).collect())
+    }
+
+    pub fn run(&self) -> Result<Option<RunId>, Reason> {
+        let in_meta = self.request.meta.get("lango/run").map(|run| run.as_str().unwrap_or_default());
+        let in_header = self.parts.headers.get("lango-run").map(|run| run.to_str().unwrap_or_default());
+        in_meta.or(in_header).map(RunId::parse).transpose()
+    }
+
+    /// Takes a request through the call stack, passing on the upstream's progress meanwhile.
+    pub async fn ask(&self, method: Method, name: String, arguments: JsonObject, mut relay: Relay) -> Answer {
+        let meta = &self.request.meta;
+        let run = match self.run() {
+            _ if meta.contains_key("x402/payment") => {
+                Err(Code::InvalidRequest.because("This call carries an x402 payment, which this gateway cannot meter."))
+            }
+            run => run,
+        };
+        let run = match run {
+            Ok(run) => run,
+            Err(reason) => {
+                let (id, refusal) = self.refuse(&name, reason.into()).await;
+                return Answer::Refused { id, refusal };
+            }
+        };
+        let is_trace = |value: &Value| value.as_str().is_some_and(|text| text.len() <= 512 && text.is_ascii());
+        let forwarded = meta.iter().filter(|(key, value)| FORWARDED_META.contains(&key.as_str()) && is_trace(value));
+        relay.meta = forwarded.map(|(key, value)| (key.clone(), value.clone())).collect();
+        relay.capabilities = self.capabilities().map(only_input_capabilities);
+        let mut asked = Asked { caller: self.caller.clone(), method, name, arguments, run, relay };
+
+        let Some(token) = meta.get_progress_token() else { return self.handler.calls.call(asked).await };
+        // Progress can come only after admission, so the 200 that it commits to hides no 402 or 403.
+        let (sink, mut progress) = mpsc::channel(PROGRESS_QUEUE);
+        asked.relay.progress = Some(sink);
+        let mut answer = Box::pin(self.handler.calls.call(asked));
+        loop {
+            tokio::select! {
+                biased;
+                Some(mut step) = progress.recv() => {
+                    step.progress_token = token.clone();
+                    // A caller that has gone still has its call finished.
+                    let _ = self.request.peer.notify_progress(step).await;
+                }
+                answer = &mut answer => return answer,
+            }
+        }
+    }
+
+    /// Who asked for what, for the audit record of something that Lango answers itself.
+    pub fn subject(&self, name: &str) -> Subject {
+        let (agent, tool) = (Some(self.caller.id.clone()), Some(name.chars().take(128).collect()));
+        Subject { id: Uuid::now_v7(), agent, run: self.run().unwrap_or_default(), tool, ..Subject::default() }
+    }
+
+    /// Audits a refusal that the call stack did not make.
+    pub async fn refuse(&self, name: &str, refusal: Refusal) -> (Uuid, Refusal) {
+        let subject = self.subject(name);
+        (subject.id, self.context().refuse(subject, None, refusal).await)
+    }
+
+    /// The JSON-RPC error for a refusal that has an HTTP status of its own, which this sets.
+    pub fn error_with_status(&self, id: Uuid, refusal: &Refusal) -> Option<ErrorData> {
+        let (status, code) = match (&refusal.missing_scope, &refusal.exhausted) {
+            (Some(needed), _) => (Status::MissingScope(needed.clone()), INSUFFICIENT_SCOPE),
+            (_, Some(_)) if self.takes_402() => (Status::PaymentRequired, BUDGET_EXHAUSTED),
+            _ => return None,
+        };
+        self.slot.set(status);
+        Some(reply::error(code, id, refusal))
+    }
+
+    /// The JSON-RPC error for any refusal.
+    pub fn error(&self, id: Uuid, refusal: &Refusal) -> ErrorData {
+        let is = |code| refusal.reasons.iter().any(|reason| reason.is(code));
+        let code = match () {
+            () if refusal.exhausted.is_some() => BUDGET_EXHAUSTED,
+            () if is(Code::NotFound) || is(Code::InvalidRequest) => ErrorCode::INVALID_PARAMS,
+            () => BLOCKED,
+        };
+        self.error_with_status(id, refusal).unwrap_or_else(|| reply::error(code, id, refusal))
+    }
+
+    pub async fn refuse_with_error(&self, name: &str, refusal: Refusal) -> ErrorData {
+        let (id, refusal) = self.refuse(name, refusal).await;
+        self.error(id, &refusal)
+    }
+
+    /// Version 1 of the Python SDK loses its whole session, and the reason, on any HTTP error.
+    fn takes_402(&self) -> bool {
+        let settings = &self.handler.http_402;
+        let mut names = self.caller.client.as_deref().into_iter().chain([self.caller.id.as_str()]);
+        match names.find_map(|name| settings.clients.get(name)).unwrap_or(&settings.default) {
+            Use402::Always => true,
+            Use402::Never => false,
+            Use402::Auto => {
+                let user_agent = self.parts.headers.get(USER_AGENT);
+                self.is_modern() || !user_agent.is_some_and(|it| it.as_bytes().starts_with(b"python-httpx/"))
+            }
+        }
+    }
+}
+
+/// An upstream may ask this client for input through Lango. It may not answer with a task.
+fn only_input_capabilities(mut capabilities: ClientCapabilities) -> ClientCapabilities {
+    (capabilities.extensions, capabilities.experimental) = (None, None);
+    capabilities
+}

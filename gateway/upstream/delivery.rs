@@ -1,0 +1,156 @@
+//! The one place from which calls are sent to an upstream.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use rmcp::model::{ClientCapabilities, ClientRequest, GetExtensions, RequestMetaObject, ServerResult};
+use rmcp::service::PeerRequestOptions;
+use rmcp::{ErrorData, ServiceError};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::link::Link;
+use super::{CONNECTION_WAIT, Progress, Upstream, http};
+
+/// How long after its timeout a side effect's answer is still listened for.
+const LATE_ANSWER_WAIT: Duration = Duration::from_secs(600);
+const READ_ATTEMPTS: u32 = 2;
+
+#[derive(Clone)]
+pub struct Outgoing {
+    pub request: ClientRequest,
+    /// For a tool call: the digest of the definition that it was checked against.
+    pub definition: String,
+    /// What the caller could answer, should the upstream ask for more input.
+    pub capabilities: Option<ClientCapabilities>,
+    pub progress: Option<Progress>,
+}
+
+/// What became of one attempt to call an upstream.
+pub enum Delivery {
+    /// Provably, the upstream did not receive it.
+    NotSent(String),
+    Answered(Box<ServerResult>),
+    /// A JSON-RPC error.
+    Rejected(ErrorData),
+    /// It may have been received, and no answer will come.
+    Lost(String),
+    /// It may have been received, and its answer may yet come.
+    Overdue(BoxFuture<'static, Delivery>),
+}
+
+impl Delivery {
+    fn is_answer(&self) -> bool {
+        matches!(self, Self::Answered(_) | Self::Rejected(_))
+    }
+}
+
+impl Upstream {
+    /// Sends a side effect, at most once. If it first has to wait for a connection, `objection`
+    /// is then asked whether there is now a reason not to send it.
+    pub async fn execute(
+        self: &Arc<Self>,
+        outgoing: Outgoing,
+        objection: impl Future<Output = Option<String>>,
+    ) -> Delivery {
+        if !self.breakers.lock().side_effects.lets_through(self.clock.now()) {
+            return left_to_recover();
+        }
+        let mut connecting = pin!(timeout(CONNECTION_WAIT, self.checked_link()));
+        let at_once = connecting.as_mut().now_or_never();
+        let has_waited = at_once.is_none();
+        let Ok(Some(link)) = (match at_once {
+            Some(link) => link,
+            None => connecting.await,
+        }) else {
+            return self.counted(not_connected(), true);
+        };
+        if has_waited && let Some(cause) = objection.await {
+            return Delivery::NotSent(cause);
+        }
+        let sending = self.clone().send(link.clone(), outgoing, self.settings.timeout + LATE_ANSWER_WAIT);
+        let mut answer = Box::pin(link.in_flight.track_future(sending));
+        let delivery = timeout(self.settings.timeout, &mut answer).await;
+        self.counted(delivery.unwrap_or(Delivery::Overdue(answer)), true)
+    }
+
+    /// Sends a read, again if its connection turns out to be dead, all within `deadline`.
+    pub async fn read(self: &Arc<Self>, outgoing: Outgoing, deadline: Duration) -> Delivery {
+        if !self.breakers.lock().reads.lets_through(self.clock.now()) {
+            return left_to_recover();
+        }
+        let ends_at = Instant::now() + deadline;
+        let mut delivery = not_connected();
+        for _ in 0..READ_ATTEMPTS {
+            let Ok(Some(link)) = timeout_at(ends_at, self.link()).await else { break };
+            let left = ends_at.saturating_duration_since(Instant::now());
+            delivery = Box::pin(self.clone().send(link.clone(), outgoing.clone(), left)).await;
+            if delivery.is_answer() || link.is_usable() {
+                break;
+            }
+        }
+        // Any reader can ask for something slow or too large. That must not stop others' payments.
+        let is_unreachable = matches!(delivery, Delivery::NotSent(_));
+        self.counted(delivery, is_unreachable)
+    }
+
+    fn counted(&self, delivery: Delivery, concerns_side_effects: bool) -> Delivery {
+        let (mut breakers, now) = (self.breakers.lock(), self.clock.now());
+        if delivery.is_answer() {
+            *breakers = Default::default();
+        } else {
+            breakers.reads.fault(now);
+            concerns_side_effects.then(|| breakers.side_effects.fault(now));
+        }
+        delivery
+    }
+
+    async fn checked_link(&self) -> Option<Arc<Link>> {
+        for _ in 0..2 {
+            let link = self.link().await?;
+            if link.session_is_alive().await {
+                return Some(link);
+            }
+            link.broken.cancel();
+        }
+        None
+    }
+
+    async fn send(self: Arc<Self>, link: Arc<Link>, outgoing: Outgoing, patience: Duration) -> Delivery {
+        let Outgoing { mut request, definition, capabilities, progress } = outgoing;
+        if matches!(&request, ClientRequest::CallToolRequest(call) if !link.serves(&call.params.name, &definition)) {
+            return Delivery::NotSent("the tool is no longer the one that was pinned".to_owned());
+        }
+        let mut options = PeerRequestOptions::with_timeout(patience);
+        if let Some(capabilities) = capabilities.filter(|_| link.is_modern()) {
+            options.meta.insert(RequestMetaObject::new()).set_client_capabilities(capabilities);
+        }
+        progress.map(|sink| request.extensions_mut().insert(sink));
+        // rmcp's `call_tool` would send again when asked for input. This sends once.
+        let Ok(pending) = link.peer().send_request_with_option(request, options).await else {
+            return Delivery::NotSent("its connection has closed".to_owned());
+        };
+        match pending.await_response().await {
+            Ok(result) => Delivery::Answered(Box::new(result)),
+            Err(ServiceError::McpError(error)) => Delivery::Rejected(error),
+            Err(ServiceError::Timeout { .. }) => Delivery::Lost("it did not answer in time".to_owned()),
+            Err(error) => {
+                if matches!(error, ServiceError::TransportSend(_) | ServiceError::TransportClosed) {
+                    link.broken.cancel();
+                }
+                let cause = self.redactor().text(&http::cause(&error));
+                if http::never_left(&error) { Delivery::NotSent(cause) } else { Delivery::Lost(cause) }
+            }
+        }
+    }
+}
+
+fn left_to_recover() -> Delivery {
+    Delivery::NotSent("its last calls got no answer, so it is being left to recover".to_owned())
+}
+
+fn not_connected() -> Delivery {
+    Delivery::NotSent("it is not connected".to_owned())
+}
