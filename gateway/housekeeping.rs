@@ -1,18 +1,14 @@
 //! What time alone sets off: expiry, sending queued calls, and audit checkpoints.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::ensure;
-use tokio::sync::Mutex;
-use tokio::task::JoinHandle;
-use uuid::Uuid;
 
 use crate::audit::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Checkpoint};
 use crate::call::Calls;
 use crate::keys::SigningKey;
-use crate::ledger::{Call, CallFilter, Stored};
+use crate::ledger::{CallFilter, Stored};
 use crate::state::State;
 use crate::upstream::Circuit;
 
@@ -26,17 +22,11 @@ pub struct Housekeeper {
     calls: Calls,
     data_dir: PathBuf,
     audit_key: SigningKey,
-    resuming: Mutex<HashMap<Uuid, JoinHandle<Stored<Option<Call>>>>>,
 }
 
 impl Housekeeper {
     pub fn new(calls: Calls, data_dir: PathBuf) -> anyhow::Result<Self> {
-        Ok(Self {
-            audit_key: SigningKey::open(&data_dir, AUDIT_KEY_FILE)?,
-            calls,
-            data_dir,
-            resuming: Mutex::default(),
-        })
+        Ok(Self { audit_key: SigningKey::open(&data_dir, AUDIT_KEY_FILE)?, calls, data_dir })
     }
 
     pub async fn run_until_stopped(&self) {
@@ -63,8 +53,6 @@ impl Housekeeper {
         let context = self.calls.context();
         while context.transact(|ledger, tx, now| ledger.sweep(tx, now)).await? {}
 
-        let mut resuming = self.resuming.lock().await;
-        resuming.retain(|_, task| !task.is_finished());
         let mut probed = Vec::new();
         let mut filter = CallFilter { state: Some(State::Queued), limit: Some(QUEUE_PAGE), ..CallFilter::default() };
         loop {
@@ -73,7 +61,7 @@ impl Housekeeper {
             let Some(last) = page.last() else { return Ok(()) };
             filter.before = Some(last.id());
             for call in page {
-                if resuming.len() >= MAX_RESUMING || context.stopping.is_cancelled() {
+                if self.calls.resuming() >= MAX_RESUMING || context.stopping.is_cancelled() {
                     return Ok(());
                 }
                 // A call whose upstream is no longer configured goes through the stack to be blocked.
@@ -85,17 +73,13 @@ impl Housekeeper {
                     .withheld()
                     .iter()
                     .any(|withheld| (&withheld.upstream, &withheld.tool) == (upstream, &call.intent.tool));
-                if circuit == Circuit::Open
-                    || withheld
-                    || probed.contains(upstream)
-                    || resuming.contains_key(&call.id())
-                {
+                if circuit == Circuit::Open || withheld || probed.contains(upstream) {
                     continue;
                 }
                 if circuit == Circuit::Probing {
                     probed.push(upstream.clone());
                 }
-                resuming.insert(call.id(), self.calls.resume(call));
+                drop(self.calls.resume(call));
             }
         }
     }

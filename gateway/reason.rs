@@ -71,3 +71,16 @@ pub fn quoted(text: &str) -> String {
     let ellipsis = if short.len() < text.len() { "…" } else { "" };
     format!("{short:?}{ellipsis}")
 }
+
+#[cfg(test)]
+mod tests {
+    use strum::IntoEnumIterator;
+
+    #[test]
+    fn every_code_is_documented() {
+        let manual = include_str!("../docs/calls.md");
+        for code in super::Code::iter().map(super::Code::as_str) {
+            assert!(manual.contains(&format!("| `{code}` |")), "{code}");
+        }
+    }
+}

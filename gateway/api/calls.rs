@@ -55,7 +55,7 @@ pub(super) async fn approve(State(calls): State<Calls>, Extension(person): Perso
     let mut call = calls.context().transact(move |ledger, tx, now| ledger.approve(tx, id, &by, now)).await??;
     // Should this fail, the vote is safe and housekeeping sends the call.
     if call.state == CallState::Queued
-        && let Ok(Ok(Some(sent))) = calls.resume(call.clone()).await
+        && let Some(sent) = calls.resume(call.clone()).await
     {
         call = sent;
     }

@@ -64,7 +64,7 @@ impl Context {
         let earlier = recorded.await.ok().filter(|_| had_key && told.missing_scope.is_none());
         told.key_is_free = earlier == Some(None);
         if let Some(Some((id, state))) = earlier
-            && !told.reasons.iter().any(|reason| reason.is(Code::IdempotencyConflict))
+            && !told.has(Code::IdempotencyConflict)
         {
             told.reasons.push(Code::KeyAlreadyUsed.because(format!(
                 "This idempotency_key already belongs to call {id}, which is {state}. Ask lango_status about that call."

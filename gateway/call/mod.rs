@@ -18,8 +18,12 @@ mod round_trip;
 mod scope;
 mod step;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
 use rmcp::model::{ClientCapabilities, InputResponses, JsonObject};
 use tower::util::BoxCloneSyncService;
 use tower::{ServiceBuilder, ServiceExt};
@@ -136,17 +140,26 @@ pub fn ledger_unavailable() -> Reason {
     Code::LedgerUnavailable.because("The gateway cannot write its ledger. Repeat the identical call in a moment.")
 }
 
+/// `None` if the store failed, in which case the hold stays queued.
+pub type Resuming = Shared<BoxFuture<'static, Option<Call>>>;
+
 /// The way in to the stack.
 #[derive(Clone)]
 pub struct Calls {
     context: Arc<Context>,
     stack: Arc<Stack>,
     limiter: Arc<Limiter>,
+    resuming: Arc<Mutex<HashMap<Uuid, Resuming>>>,
 }
 
 impl Calls {
     pub fn new(context: Arc<Context>, limits: AgentLimits) -> Self {
-        Self { stack: Arc::new(stack(&context)), limiter: Arc::new(Limiter::new(limits)), context }
+        Self {
+            stack: Arc::new(stack(&context)),
+            limiter: Arc::new(Limiter::new(limits)),
+            resuming: Arc::default(),
+            context,
+        }
     }
 
     pub fn context(&self) -> &Arc<Context> {
@@ -186,28 +199,45 @@ impl Calls {
         })
     }
 
-    /// Takes an approved hold through the stack again, and returns it as it then stands.
-    /// Safe to call twice at once: `admit` lets only one through.
-    pub fn resume(&self, call: Call) -> tokio::task::JoinHandle<Result<Option<Call>, StoreError>> {
-        let (stack, context, id) = (Stack::clone(&self.stack), self.context.clone(), call.id());
-        self.context.tasks.spawn(async move {
-            let attempt = async || match stack.clone().oneshot(Request::Approved(Box::new(call.clone()))).await {
-                Err(Stop::Refused(refused)) => Some(refused.0),
-                Ok(_) | Err(Stop::Answered(_)) => None,
-            };
-            let mut refusal = attempt().await;
-            // The policy's time limit is by the wall clock, and one stall must not end a hold for good.
-            if refusal.as_ref().is_some_and(|it| it.reasons.iter().any(|reason| reason.is(Code::PolicyError))) {
-                refusal = attempt().await;
-            }
-            let passes = |reason: &Reason| reason.is(Code::LedgerUnavailable) || reason.is(Code::ToolWithheld);
-            let lasting = refusal.filter(|refusal| !refusal.reasons.iter().any(passes));
-            context
-                .transact(move |ledger, tx, now| match lasting {
-                    Some(refusal) => ledger.block(tx, id, refusal, now),
-                    None => ledger.call(tx, id, now),
-                })
-                .await
-        })
+    /// Takes an approved hold through the stack again, and gives it as it then stands. Whoever
+    /// asks while that is under way waits for the same answer. It goes on if nobody waits.
+    pub fn resume(&self, call: Call) -> Resuming {
+        let (calls, id) = (self.clone(), call.id());
+        let mut resuming = self.resuming.lock();
+        let started = resuming.entry(id).or_insert_with(|| {
+            let task = self.context.tasks.spawn(async move {
+                let stands = calls.recheck_and_send(call).await;
+                calls.resuming.lock().remove(&id);
+                stands
+            });
+            task.map(|joined| joined.ok().flatten()).boxed().shared()
+        });
+        started.clone()
+    }
+
+    /// How many approved holds are on their way through the stack.
+    pub fn resuming(&self) -> usize {
+        self.resuming.lock().len()
+    }
+
+    async fn recheck_and_send(&self, call: Call) -> Option<Call> {
+        let attempt = async || match Stack::clone(&self.stack).oneshot(Request::Approved(Box::new(call.clone()))).await
+        {
+            Err(Stop::Refused(refused)) => Some(refused.0),
+            Ok(_) | Err(Stop::Answered(_)) => None,
+        };
+        let mut refusal = attempt().await;
+        // The policy's time limit is by the wall clock, and one stall must not end a hold for good.
+        if refusal.as_ref().is_some_and(|refusal| refusal.has(Code::PolicyError)) {
+            refusal = attempt().await;
+        }
+        let lasting =
+            refusal.filter(|refusal| !refusal.has(Code::LedgerUnavailable) && !refusal.has(Code::ToolWithheld));
+        let id = call.id();
+        let stands = self.context.transact(move |ledger, tx, now| match lasting {
+            Some(refusal) => ledger.block(tx, id, refusal, now),
+            None => ledger.call(tx, id, now),
+        });
+        stands.await.ok().flatten()
     }
 }

@@ -65,6 +65,10 @@ impl From<Exhausted> for Refusal {
 }
 
 impl Refusal {
+    pub fn has(&self, code: Code) -> bool {
+        self.reasons.iter().any(|reason| reason.is(code))
+    }
+
     pub fn on(self, evidence: &Evidence) -> Self {
         Self { evidence: Some(evidence.clone()), ..self }
     }

@@ -163,10 +163,9 @@ impl<'a> Exchange<'a> {
 
     /// The JSON-RPC error for any refusal.
     pub fn error(&self, id: Uuid, refusal: &Refusal) -> ErrorData {
-        let is = |code| refusal.reasons.iter().any(|reason| reason.is(code));
         let code = match () {
             () if refusal.exhausted.is_some() => BUDGET_EXHAUSTED,
-            () if is(Code::NotFound) || is(Code::InvalidRequest) => ErrorCode::INVALID_PARAMS,
+            () if refusal.has(Code::NotFound) || refusal.has(Code::InvalidRequest) => ErrorCode::INVALID_PARAMS,
             () => BLOCKED,
         };
         self.error_with_status(id, refusal).unwrap_or_else(|| reply::error(code, id, refusal))

@@ -65,7 +65,7 @@ pub(super) fn call_decision(call: &Call, replayed: bool) -> Value {
 }
 
 fn refusal_decision(id: Uuid, refusal: &Refusal) -> Value {
-    let state = if has(refusal, Code::OutcomeUnknown) { State::Unknown } else { State::Blocked };
+    let state = if refusal.has(Code::OutcomeUnknown) { State::Unknown } else { State::Blocked };
     let mut decision = decision(id, state, false, &refusal.reasons);
     if let Some(exhausted) = &refusal.exhausted {
         decision["budget"] = json!(exhausted);
@@ -90,18 +90,14 @@ fn own_words(text: String) -> CallToolResult {
     CallToolResult::error(vec![ContentBlock::text(text)])
 }
 
-fn has(refusal: &Refusal, code: Code) -> bool {
-    refusal.reasons.iter().any(|reason| reason.is(code))
-}
-
 fn listed(reasons: &[Reason]) -> String {
     reasons.iter().map(|reason| format!("\n- {}: {}", reason.code, reason.message)).collect()
 }
 
 fn refusal_text(refusal: &Refusal) -> String {
-    let headline = if has(refusal, Code::OutcomeUnknown) {
+    let headline = if refusal.has(Code::OutcomeUnknown) {
         "OUTCOME UNKNOWN. Money may have moved."
-    } else if [Code::IdempotencyConflict, Code::KeyAlreadyUsed].iter().any(|code| has(refusal, *code)) {
+    } else if [Code::IdempotencyConflict, Code::KeyAlreadyUsed].iter().any(|code| refusal.has(*code)) {
         "BLOCKED. This attempt sent nothing, but an earlier call with the same key may have."
     } else if refusal.key_is_free {
         "BLOCKED. Nothing was sent and no money moved. Do not try to get around this; fix the cause or tell the user."

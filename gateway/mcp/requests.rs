@@ -41,7 +41,7 @@ impl Exchange<'_> {
             Answer::Refused { id, refusal } => match self.error_with_status(id, &refusal) {
                 Some(error) => return Err(error),
                 // The request itself is at fault, and not what it asks of the tool.
-                None if refusal.reasons.iter().any(|it| it.is(Code::InvalidRequest)) => {
+                None if refusal.has(Code::InvalidRequest) => {
                     return Err(self.error(id, &refusal));
                 }
                 None => reply::refused(id, &refusal),

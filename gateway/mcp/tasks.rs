@@ -53,7 +53,7 @@ impl Exchange<'_> {
     pub async fn cancel_task(self, id: &str) -> Result<(), ErrorData> {
         let cancelled = async { self.cancel(&self.task_call(id).await?).await };
         match cancelled.await {
-            Err(refusal) if !refusal.reasons.iter().any(|reason| reason.is(Code::WrongState)) => {
+            Err(refusal) if !refusal.has(Code::WrongState) => {
                 Err(self.refuse_with_error("tasks/cancel", refusal).await)
             }
             _ => Ok(()),

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
@@ -86,6 +86,8 @@ impl Queue {
         self.wake.wait_while(&mut waiting, |it| it.jobs.is_empty() && it.events.is_empty() && !it.closing);
         let until = Instant::now() + if waiting.failure.is_some() { RETRY_AFTER } else { LINGER };
         self.wake.wait_while_until(&mut waiting, |it| it.jobs.is_empty() && !it.closing, until);
+        // If callers are waiting for this core, they go first and join the batch. Otherwise it costs nothing.
+        MutexGuard::unlocked(&mut waiting, std::thread::yield_now);
         (std::mem::take(&mut waiting.jobs), std::mem::take(&mut waiting.events), waiting.closing)
     }
 
