@@ -1,4 +1,4 @@
-//! What time alone sets off: expiry, sending queued calls, and audit checkpoints.
+//! What time alone sets off: expiry, reconciliation, sending queued calls, and audit checkpoints.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,7 +8,8 @@ use anyhow::ensure;
 use crate::audit::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Checkpoint};
 use crate::call::Calls;
 use crate::keys::SigningKey;
-use crate::ledger::{CallFilter, Stored};
+use crate::ledger::{Call, CallFilter, Stored};
+use crate::reconciler;
 use crate::state::State;
 use crate::upstream::Circuit;
 
@@ -48,10 +49,11 @@ impl Housekeeper {
         }
     }
 
-    /// Expires what is due, and starts sending the approved calls whose upstream is back.
+    /// Expires what is due, follows what was sent, and starts sending the approved calls whose upstream is back.
     pub async fn sweep(&self) -> Stored<()> {
         let context = self.calls.context();
         while context.transact(|ledger, tx, now| ledger.sweep(tx, now)).await? {}
+        reconciler::round(context).await?;
 
         let mut probed = Vec::new();
         let mut filter = CallFilter { state: Some(State::Queued), limit: Some(QUEUE_PAGE), ..CallFilter::default() };
@@ -60,7 +62,7 @@ impl Housekeeper {
             let page = context.store.transact(move |tx| tx.calls(&page_filter)).await?;
             let Some(last) = page.last() else { return Ok(()) };
             filter.before = Some(last.id());
-            for call in page {
+            for call in page.into_iter().filter(Call::is_ready_to_send) {
                 if self.calls.resuming() >= MAX_RESUMING || context.stopping.is_cancelled() {
                     return Ok(());
                 }

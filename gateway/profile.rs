@@ -26,6 +26,10 @@ pub struct Limits {
     pub hitl_amount_threshold: Money,
     pub aml_daily_limit: Money,
     pub per_payment: Money,
+    /// From this amount, a first payment to a payee is held.
+    pub first_payee_from: Money,
+    /// From this amount, a payment that takes its payee's day to the threshold takes two people.
+    pub split_from: Money,
 }
 
 #[derive(Deserialize)]
@@ -42,6 +46,7 @@ struct ProfileFile {
     max_run_cost_usd: Number,
     max_daily_cost_usd: Number,
     max_repeats_per_hour: u32,
+    max_payments_per_minute: u32,
     limits: BTreeMap<Currency, Limits>,
 }
 
@@ -51,6 +56,7 @@ pub struct Profile {
     /// The locale's region, which phone numbers without a country code belong to.
     pub country: Option<Country>,
     pub time_zone: TimeZone,
+    pub rails: Vec<String>,
     pub read_deadline: Duration,
     pub max_run_cost: Cost,
     pub max_daily_cost: Cost,
@@ -61,11 +67,18 @@ pub struct Profile {
 
 impl Profile {
     pub fn load(source: &Source) -> Result<Self, SourceError> {
-        let file: ProfileFile = source.json()?;
+        let mut file: ProfileFile = source.json()?;
+        file.payment_rails.iter_mut().for_each(|rail| *rail = rail.to_lowercase());
         let fault = |key: &str, cause: String| source.error_near(&format!("\"{key}\""), format!("{key}: {cause}"));
         let cost = |key, usd: &Number| Cost::from_usd(&usd.to_string()).map_err(|error| fault(key, error.to_string()));
         for (currency, limits) in &file.limits {
-            let figures = [limits.hitl_amount_threshold, limits.aml_daily_limit, limits.per_payment];
+            let figures = [
+                limits.hitl_amount_threshold,
+                limits.aml_daily_limit,
+                limits.per_payment,
+                limits.first_payee_from,
+                limits.split_from,
+            ];
             if let Some(stray) = figures.iter().find(|figure| figure.currency != *currency) {
                 return Err(fault("limits", format!("{stray} stands among the limits for {currency}")));
             }
@@ -90,6 +103,7 @@ impl Profile {
             max_run_cost: cost("max_run_cost_usd", &file.max_run_cost_usd)?,
             max_daily_cost: cost("max_daily_cost_usd", &file.max_daily_cost_usd)?,
             for_policy: for_policy(&file),
+            rails: file.payment_rails,
             name: file.name,
             limits: file.limits,
         })
@@ -103,20 +117,22 @@ fn for_policy(file: &ProfileFile) -> Value {
                 "hitl_amount_threshold_minor": limits.hitl_amount_threshold.amount_minor,
                 "aml_daily_limit_minor": limits.aml_daily_limit.amount_minor,
                 "per_payment_minor": limits.per_payment.amount_minor,
+                "first_payee_from_minor": limits.first_payee_from.amount_minor,
+                "split_from_minor": limits.split_from.amount_minor,
             });
             (currency, figures)
         })
         .collect();
-    let rails: Vec<String> = file.payment_rails.iter().map(|rail| rail.to_lowercase()).collect();
     json!({
         "name": file.name,
         "locale": file.locale,
         "currency": file.currency,
         "time_zone": file.time_zone,
         "id_formats": file.id_formats,
-        "payment_rails": rails,
+        "payment_rails": file.payment_rails,
         "connectivity": file.connectivity,
         "max_repeats_per_hour": file.max_repeats_per_hour,
+        "max_payments_per_minute": file.max_payments_per_minute,
         "limits": limits,
     })
 }

@@ -33,7 +33,7 @@ pub struct Gateway {
 impl Gateway {
     /// Returns once the gateway is listening. Its upstreams may still be starting.
     pub async fn start(mut config: Config, settings: Settings, clock: Clock) -> anyhow::Result<Self> {
-        let Settings { profile, payee_forms, policy, budgets, upstreams, .. } = settings;
+        let Settings { profile, payee_forms, policy, budgets, upstreams, callbacks, x402_assets, .. } = settings;
         let data_dir = config.data_dir();
         let tls = http::tls(&config)?;
         let database = Sqlite::open(&data_dir)?;
@@ -69,6 +69,8 @@ impl Gateway {
             profile,
             payee_forms,
             policy,
+            callbacks,
+            x402_assets,
             ledger,
             store,
         });
@@ -99,7 +101,7 @@ impl Gateway {
         self.context.registry.ready().await;
     }
 
-    /// Does now what would be done within a second: expires holds and resumes queued calls.
+    /// Does now what would be done within a second: expires holds, follows sent calls and resumes queued ones.
     pub async fn sweep(&self) -> Stored<()> {
         self.housekeeper.sweep().await
     }

@@ -1,8 +1,8 @@
-//! The policies, profiles and manifests that are built into the binary.
+//! The policies, profiles, manifests and callback formats that are built into the binary.
 
 use std::path::Path;
 
-use include_dir::{Dir, include_dir};
+use include_dir::{Dir, File, include_dir};
 
 use crate::source::{Source, SourceError, did_you_mean};
 
@@ -10,20 +10,33 @@ pub static POLICIES: Shelf = Shelf { folder: "policies", files: include_dir!("$C
 pub static PROFILES: Shelf = Shelf { folder: "profiles", files: include_dir!("$CARGO_MANIFEST_DIR/profiles") };
 pub static MANIFESTS: Shelf = Shelf { folder: "upstreams", files: include_dir!("$CARGO_MANIFEST_DIR/upstreams") };
 
+pub static CALLBACKS: Shelf =
+    Shelf { folder: "upstreams/callbacks", files: include_dir!("$CARGO_MANIFEST_DIR/upstreams/callbacks") };
+pub const X402_ASSETS: &str = include_str!("../upstreams/x402/assets.toml");
+
 pub struct Shelf {
     folder: &'static str,
     files: Dir<'static>,
 }
 
 impl Shelf {
-    /// Every file, by its name without the extension.
+    /// The files of the folder itself, each by its name without the extension.
     pub fn all(&self) -> impl Iterator<Item = (&str, Source)> {
+        self.named(self.files.files().collect())
+    }
+
+    /// The files of the folder and of all below it.
+    pub fn tree(&self) -> impl Iterator<Item = (&str, Source)> {
         let mut folders = vec![&self.files];
         let mut files = Vec::new();
         while let Some(folder) = folders.pop() {
             folders.extend(folder.dirs());
             files.extend(folder.files());
         }
+        self.named(files)
+    }
+
+    fn named<'a>(&'a self, mut files: Vec<&'a File<'a>>) -> impl Iterator<Item = (&'a str, Source)> {
         files.sort_by_key(|file| file.path());
         files.into_iter().filter_map(|file| {
             let name = format!("(shipped) {}/{}", self.folder, file.path().display());

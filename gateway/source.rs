@@ -36,7 +36,7 @@ pub struct Source {
 
 impl Source {
     pub fn new(name: impl Into<String>, text: &str) -> Self {
-        Self { name: name.into(), text: text.replace("\r\n", "\n") }
+        Self { name: name.into(), text: text.replace("\r\n", "\n").replace('\r', "\n") }
     }
 
     pub fn read(path: &Path) -> Result<Self, SourceError> {

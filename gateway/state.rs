@@ -49,6 +49,11 @@ impl State {
         matches!(self, Self::Held | Self::Queued)
     }
 
+    /// Whether a provider that reports this has said how a call ended.
+    pub fn is_reported_end(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Reversed)
+    }
+
     pub fn decision(self) -> Decision {
         match self {
             Self::Held | Self::Queued => Decision::Escalate,

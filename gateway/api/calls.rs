@@ -1,14 +1,14 @@
-//! Holds and payments: listing, approving, denying and settling.
+//! Holds and payments: listing, approving, denying and settling, and providers' callbacks.
 
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use uuid::Uuid;
 
-use super::views::{CallView, Denial, Ended, Settling};
+use super::views::{Approval, CallView, CallbackView, Denial, Settling};
 use super::{ApiError, Body, Person, Reply, invalid};
 use crate::call::Calls;
-use crate::ledger::{CallFilter, not_found};
+use crate::ledger::{CallFilter, Word, not_found};
 use crate::state::State as CallState;
 
 const DEFAULT_PAGE: u32 = 100;
@@ -50,11 +50,16 @@ pub(super) async fn show(State(calls): State<Calls>, Extension(person): Person, 
 }
 
 /// The last approval also sends the call, and the reply says how that went.
-pub(super) async fn approve(State(calls): State<Calls>, Extension(person): Person, id: Id) -> Reply<CallView> {
+pub(super) async fn approve(
+    State(calls): State<Calls>,
+    Extension(person): Person,
+    id: Id,
+    Body(Approval { secrets }): Body<Approval>,
+) -> Reply<CallView> {
     let (id, by) = (id_in(id)?, person.id.clone());
-    let mut call = calls.context().transact(move |ledger, tx, now| ledger.approve(tx, id, &by, now)).await??;
+    let mut call = calls.context().transact(move |ledger, tx, now| ledger.approve(tx, id, &by, secrets, now)).await??;
     // Should this fail, the vote is safe and housekeeping sends the call.
-    if call.state == CallState::Queued
+    if call.is_ready_to_send()
         && let Some(sent) = calls.resume(call.clone()).await
     {
         call = sent;
@@ -78,17 +83,23 @@ pub(super) async fn settle(
     State(calls): State<Calls>,
     Extension(person): Person,
     id: Id,
-    Body(Settling { ended, note }): Body<Settling>,
+    Body(Settling { ended, note, evidence }): Body<Settling>,
 ) -> Reply<CallView> {
-    let (id, by, succeeded) = (id_in(id)?, person.id.clone(), ended == Ended::Succeeded);
-    check_note(&note, 1)?;
-    let settled = calls.context().transact(move |ledger, tx, now| ledger.settle(tx, id, succeeded, &by, &note, now));
+    let id = id_in(id)?;
+    evidence.iter().chain([&note]).try_for_each(|text| check_note(text, 1))?;
+    let word = Word { state: ended.into(), by: person.id.clone(), note, evidence };
+    let settled = calls.context().transact(move |ledger, tx, now| ledger.settle(tx, id, word, now));
     Ok(Json(CallView::new(settled.await??, &person)))
+}
+
+pub(super) async fn callbacks(State(calls): State<Calls>) -> Reply<Vec<CallbackView>> {
+    let newest = calls.context().store.transact(|tx| tx.callbacks(MAX_PAGE)).await?;
+    Ok(Json(newest.into_iter().map(CallbackView::new).collect()))
 }
 
 fn check_note(note: &str, min_chars: usize) -> Result<(), ApiError> {
     if note.trim().len() < min_chars || note.chars().count() > MAX_NOTE_CHARS {
-        return Err(invalid(format!("the note takes {min_chars} to {MAX_NOTE_CHARS} characters")));
+        return Err(invalid(format!("a note or its evidence takes {min_chars} to {MAX_NOTE_CHARS} characters")));
     }
     Ok(())
 }

@@ -41,6 +41,7 @@ pub fn routes(calls: Calls, challenger: Challenger) -> Router {
         .route("/api/payments", needs(anyone, get(calls::payments)))
         .route("/api/payments/{id}", needs(anyone, get(calls::show)))
         .route("/api/payments/{id}/settle", needs(admin, post(calls::settle)))
+        .route("/api/callbacks", needs(anyone, get(calls::callbacks)))
         .route("/api/mandates", needs(anyone, get(controls::mandates)))
         .route("/api/mandates", needs(admin, post(controls::create_mandate)))
         .route("/api/mandates/{id}/revoke", needs(admin, post(controls::revoke_mandate)))

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use crate::auth::{Caller, Identity, scope};
 use crate::effect::Effect;
-use crate::ledger::{Call, Hold, Settlement};
+use crate::ledger::{Call, Callback, Fate, Hold, Relaying, SecretArguments, Settlement, Step};
 use crate::mandate::Mandate;
 use crate::money::{Currency, Money};
 use crate::payee::Payee;
@@ -27,15 +27,26 @@ pub struct CallView {
     pub tool: String,
     pub upstream: String,
     pub effect: Effect,
+    pub rail: Option<String>,
     pub amount: Option<Money>,
     pub amount_minor: Option<i64>,
     pub currency: Option<Currency>,
     pub payee: Option<String>,
+    /// For a later step of an escrow: which, and of which call. Amount and payee are then the implied ones.
+    pub escrow_step: Option<(Step, Uuid)>,
+    /// For a call that opened an escrow: what has come back from it.
+    pub returned: Option<Money>,
+    /// For an x402 payment: the token, and its chain.
+    pub asset: Option<String>,
     pub arguments: Map<String, Value>,
+    /// Secret arguments that an approver must give.
+    pub missing_secrets: Vec<String>,
     pub reasons: Vec<Reason>,
     pub hold: Option<Hold>,
     pub mandate: Option<Uuid>,
     pub reference: Option<String>,
+    /// When the provider is next asked about it.
+    pub next_check_at: Option<Timestamp>,
     pub settlement: Option<Settlement>,
     pub result: Option<CallToolResult>,
     pub created_at: Timestamp,
@@ -54,7 +65,8 @@ fn payee_for(viewer: &Caller, payee: &Payee) -> String {
 impl CallView {
     pub fn new(call: Call, viewer: &Caller) -> Self {
         let intent = &call.intent;
-        let amount = intent.payment.as_ref().map(|payment| payment.amount);
+        let implied = intent.escrow.as_ref().map(|link| (link.amount, &link.payee));
+        let (amount, payee) = intent.payment.as_ref().map(|it| (it.amount, &it.payee)).or(implied).unzip();
         let mut view = Self {
             id: intent.id,
             state: call.state,
@@ -66,7 +78,17 @@ impl CallView {
             amount,
             amount_minor: amount.map(|amount| amount.amount_minor),
             currency: amount.map(|amount| amount.currency),
-            payee: intent.payment.as_ref().map(|payment| payee_for(viewer, &payment.payee)),
+            payee: payee.map(|payee| payee_for(viewer, payee)),
+            rail: intent.rail.clone(),
+            escrow_step: intent.escrow.as_ref().map(|link| (link.step, link.call)),
+            returned: call
+                .escrow
+                .as_ref()
+                .zip(amount)
+                .map(|(it, all)| Money { amount_minor: it.returned_minor, ..all }),
+            asset: intent.x402.as_ref().map(|terms| terms.asset.clone()),
+            missing_secrets: call.missing_secrets(),
+            next_check_at: call.check.map(|check| check.next_at.max(call.updated_at)),
             arguments: intent.arguments.clone(),
             reasons: call.reasons,
             hold: call.hold,
@@ -79,10 +101,32 @@ impl CallView {
         };
         if !sees_personal_data(viewer) {
             view.result = None;
+            view.settlement.iter_mut().for_each(|settlement| settlement.evidence = None);
             let personal = view.arguments.iter_mut().filter(|(name, _)| intent.personal.contains(name));
             personal.for_each(|(_, value)| *value = MASK.into());
         }
         view
+    }
+}
+
+/// Without its body, which can hold a customer's name or a card's token.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CallbackView {
+    pub id: Uuid,
+    pub route: String,
+    pub received_at: Timestamp,
+    pub references: Vec<String>,
+    pub says: Option<State>,
+    pub fate: Fate,
+    pub call: Option<Uuid>,
+    pub repeats: u64,
+    pub relay: Option<Relaying>,
+}
+
+impl CallbackView {
+    pub fn new(Callback { id, route, received_at, notice, fate, call, repeats, relay, .. }: Callback) -> Self {
+        let (references, says) = notice.map(|notice| (notice.references, notice.report.state)).unzip();
+        Self { id, route, received_at, references: references.unwrap_or_default(), says, fate, call, repeats, relay }
     }
 }
 
@@ -143,6 +187,12 @@ pub struct NewMandate {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
+pub struct Approval {
+    pub secrets: SecretArguments,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
 pub struct Denial {
     pub note: String,
 }
@@ -152,6 +202,17 @@ pub struct Denial {
 pub enum Ended {
     Succeeded,
     Failed,
+    Reversed,
+}
+
+impl From<Ended> for State {
+    fn from(ended: Ended) -> Self {
+        match ended {
+            Ended::Succeeded => Self::Succeeded,
+            Ended::Failed => Self::Failed,
+            Ended::Reversed => Self::Reversed,
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -160,6 +221,7 @@ pub struct Settling {
     #[serde(rename = "as")]
     pub ended: Ended,
     pub note: String,
+    pub evidence: Option<String>,
 }
 
 /// With neither field, the whole gateway.

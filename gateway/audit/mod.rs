@@ -38,6 +38,11 @@ pub enum Kind {
     /// A hold ended without being sent: denied, cancelled, expired or blocked.
     Closed,
     Settled,
+    /// Providers' reports cannot settle a call, so a person must.
+    HandedOver,
+    Callback,
+    /// An escrow was opened, or its balance changed.
+    Escrow,
     RunCutOff,
     MandateCreated,
     MandateRevoked,

@@ -10,7 +10,7 @@ use super::describe::Described;
 use super::policy::Judged;
 use super::{Answer, Context, Stop};
 use crate::audit::Evidence;
-use crate::ledger::{Admission, Call, Facts, Plan, Refusal};
+use crate::ledger::{Admission, Call, Facts, Ledger, Plan, Refusal, Stored, Tx};
 use crate::store::AuditSlot;
 
 /// A call that may be sent, once.
@@ -39,17 +39,24 @@ pub(super) async fn admit(context: Arc<Context>, covered: Covered) -> Result<Adm
         return Ok(Admitted { call, ticket });
     };
 
-    let shared = context.clone();
-    let admission = context.transact(move |ledger, tx, now| {
-        let call = covered.cleared().judged().fresh().call();
-        ledger.admit(tx, &call.intent, &call.secrets, now, |facts| revised(&shared, &covered, plan, facts))
-    });
+    let admission = context.transact(admission(context.clone(), covered, plan));
     let answered = |call, replayed| Stop::Answered(Box::new(Answer::Call { call: Box::new(call), replayed }));
     match admission.await? {
         Admission::Dispatched(record) => Ok(Admitted { call, ticket: Ticket::SideEffect(Box::new(record)) }),
         Admission::Held(record) => Err(answered(record, false)),
         Admission::Replay(record) => Err(answered(record, true)),
         Admission::Refused(refusal) => Err(call.refuse(refusal)),
+    }
+}
+
+pub(super) fn admission(
+    context: Arc<Context>,
+    covered: Covered,
+    plan: Plan,
+) -> impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<Admission> {
+    move |ledger, tx, now| {
+        let call = covered.cleared().judged().fresh().call();
+        ledger.admit(tx, &call.intent, &call.secrets, now, |facts| revised(&context, &covered, plan, facts))
     }
 }
 

@@ -52,7 +52,7 @@ fn plan(context: &Context, judged: &Judged) -> Plan {
         let limits = context.profile.limits.get(&payment.amount.currency);
         limits.is_none_or(|limits| payment.amount.amount_minor >= limits.hitl_amount_threshold.amount_minor)
     });
-    let escalated = takes_two || !verdict.escalations.is_empty();
+    let escalated = takes_two || call.tool.spec.always_ask || !verdict.escalations.is_empty();
     let (clearance, reasons) = match &facts.mandate {
         Some(mandate) if !escalated => (Clearance::Mandate(mandate.id), Vec::new()),
         None if !escalated && !verdict.waivers.is_empty() => (Clearance::Waived, verdict.waivers.clone()),
@@ -60,10 +60,14 @@ fn plan(context: &Context, judged: &Judged) -> Plan {
             let approvals_needed = if takes_two { 2 } else { verdict.approvals.max(1) };
             let mut reasons = verdict.escalations.clone();
             if reasons.is_empty() {
-                let why = if takes_two { "This amount takes two people." } else { "No mandate covers this call." };
+                let why = match (takes_two, call.tool.spec.always_ask) {
+                    (true, _) => "This amount takes two people.",
+                    (false, true) => "This tool always takes a person.",
+                    (false, false) => "No mandate covers this call.",
+                };
                 reasons.push(Code::ApprovalRequired.because(why));
             }
-            if !call.tool.has_manifest {
+            if !call.tool.has_manifest && !call.intent.x402.as_ref().is_some_and(|it| it.is_keyless) {
                 let why = "This tool has no manifest. Any money that it moves counts against no limit or budget.";
                 reasons.push(Code::NotMetered.because(why));
             }

@@ -33,6 +33,14 @@ fn gap(context: &Context, intent: &Intent) -> Option<Reason> {
     let Some(payment) = &intent.payment else {
         return Some(Code::ImplicitAmount.because("This call pays an amount that it does not state."));
     };
+    // Not sooner: a repeat with an expired signature must still hear what became of its call.
+    if intent
+        .x402
+        .as_ref()
+        .is_some_and(|terms| i128::from(terms.valid_before) <= context.clock.now().as_second().into())
+    {
+        return Some(Code::InvalidPayment.because("The x402 payment has expired. Sign it afresh."));
+    }
     let currency = payment.amount.currency;
     if !context.profile.limits.contains_key(&currency) {
         return Some(Code::CurrencyNotInProfile.because(format!("The profile has no limits for {currency}.")));

@@ -10,6 +10,7 @@ use tokio_util::task::TaskTracker;
 use super::StateSeal;
 use crate::audit::{Subject, Tally};
 use crate::auth::Verifier;
+use crate::callback::Routes;
 use crate::catalog::Registry;
 use crate::clock::Clock;
 use crate::ledger::{Ledger, Refusal, Stored, Tx};
@@ -18,12 +19,15 @@ use crate::policy::Policy;
 use crate::profile::Profile;
 use crate::reason::Code;
 use crate::store::Store;
+use crate::x402::Asset;
 
 pub struct Context {
     pub clock: Clock,
     pub profile: Profile,
     pub payee_forms: PayeeForms,
     pub policy: Policy,
+    pub callbacks: Routes,
+    pub x402_assets: Vec<Asset>,
     pub verifier: Verifier,
     pub registry: Arc<Registry>,
     pub ledger: Arc<Ledger>,
@@ -46,6 +50,15 @@ impl Context {
     ) -> Stored<T> {
         let (ledger, clock) = (self.ledger.clone(), self.clock.clone());
         self.store.transact(move |tx| work(&ledger, tx, clock.now())).await
+    }
+
+    /// The same, but whatever the work wrote is undone.
+    pub async fn rehearse<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T> + Send + 'static,
+    ) -> Stored<T> {
+        let (ledger, now) = (self.ledger.clone(), self.clock.now());
+        self.store.rehearse(move |tx| work(&ledger, tx, now)).await
     }
 
     /// Audits an outright refusal, and returns it as the caller should hear it. If `key` already

@@ -2,13 +2,18 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
 use uuid::Uuid;
 
-use super::{Asked, Context, Relay, Request, Stop};
+use super::{Asked, Context, Relay, Request, Stop, escrow, missing_scope, rail};
+use crate::auth::scope;
 use crate::catalog::{Checked, KEY_ARGUMENT, Method, Tool};
+use crate::digest::digest;
+use crate::effect::Effect;
 use crate::ledger::{Call, Intent, Refusal, SecretArguments};
 use crate::policy::ToolInput;
 use crate::reason::{Code, Reason};
+use crate::x402;
 
 pub(super) struct Described {
     pub tool: Arc<Tool>,
@@ -17,6 +22,7 @@ pub(super) struct Described {
     pub relay: Relay,
     /// The tool as policy sees it for this call.
     pub for_policy: Arc<ToolInput>,
+    pub is_preview: bool,
     _checked: (),
 }
 
@@ -27,32 +33,46 @@ impl Described {
 }
 
 pub(super) async fn describe(context: Arc<Context>, request: Request) -> Result<Arc<Described>, Stop> {
-    let described = match request {
-        Request::New(id, mut asked) => {
-            let tool = match asked.method {
-                Method::CallTool => context.registry.tool(&asked.name).await?,
-                method => {
-                    context.registry.settled().await;
-                    context.registry.catalog().library.route(method, &mut asked.arguments)?
-                }
-            };
-            // A caller who may not use the tool hears that, and nothing about its arguments.
-            let unauthorized = super::scope::missing_scope(&asked.caller, tool.spec.scope());
-            match (new(&context, tool, id, *asked), unauthorized) {
-                (Err(_), Some(refusal)) => return Err(Stop::Refused(Box::new((refusal, None)))),
-                (described, _) => described?,
-            }
-        }
+    let mut described = match request {
+        Request::New(id, asked) => asked_for(&context, id, *asked).await?,
+        Request::Preview(id, asked) => Described { is_preview: true, ..asked_for(&context, id, *asked).await? },
         Request::Approved(call) => approved(&context, *call)?,
     };
+    escrow::link(&context, &mut described).await?;
     Ok(Arc::new(described))
 }
 
-fn new(context: &Context, tool: Arc<Tool>, id: Uuid, asked: Asked) -> Result<Described, Reason> {
+async fn asked_for(context: &Context, id: Uuid, mut asked: Asked) -> Result<Described, Stop> {
+    // A caller who may not use the tool hears that, and nothing about its arguments.
+    let caller = asked.caller.clone();
+    let unless_unauthorized = |needed: &str, reason: Reason| match missing_scope(&caller, needed) {
+        Some(refusal) => Stop::Refused(Box::new((refusal, None))),
+        None => reason.into(),
+    };
+    let is_neutral = asked.is_neutral();
+    let tool = match asked.method {
+        Method::CallTool if !is_neutral => context.registry.tool(&asked.name).await?,
+        Method::CallTool => {
+            context.registry.settled().await;
+            let (tool, arguments) =
+                rail::choose(context, &asked).map_err(|it| unless_unauthorized(scope::EXECUTE, it))?;
+            asked.arguments = arguments;
+            tool
+        }
+        method => {
+            context.registry.settled().await;
+            context.registry.catalog().library.route(method, &mut asked.arguments)?
+        }
+    };
+    new(context, tool.clone(), id, asked, is_neutral).map_err(|reason| unless_unauthorized(tool.spec.scope(), reason))
+}
+
+fn new(context: &Context, tool: Arc<Tool>, id: Uuid, asked: Asked, is_neutral: bool) -> Result<Described, Reason> {
     let Asked { caller, arguments, run, mut relay, .. } = asked;
     let Checked { key, arguments, secrets, payment, rail } =
         tool.check(arguments, &caller.id, context.profile.country)?;
-    let intent = Intent {
+    let upstream_key = tool.own_key_argument.as_ref().and_then(|name| arguments.get(name)?.as_str()).map(str::to_owned);
+    let mut intent = Intent {
         id,
         caller,
         key,
@@ -66,19 +86,42 @@ fn new(context: &Context, tool: Arc<Tool>, id: Uuid, asked: Asked) -> Result<Des
         arguments,
         personal: tool.spec.personal_arguments(),
         payment,
+        rail: rail.or_else(|| tool.spec.rail.clone()),
         cost: tool.cost,
+        is_neutral,
+        upstream_key,
+        escrow: None,
+        x402: None,
     };
+    if let Some(attached) = relay.meta.get(x402::PAYMENT_KEY) {
+        attach(context, &tool, attached, &mut intent)?;
+    }
     if intent.effect.is_side_effect() {
         // A second round would be a second send, and an answer from the agent's client approves nothing.
         relay = Relay { meta: relay.meta, progress: relay.progress, ..Relay::default() };
     }
     let state = relay.request_state.map(|sealed| context.state_seal.open(&sealed, &intent, context.clock.now()));
     relay.request_state = state.transpose()?;
-    let for_policy = match rail {
-        Some(_) => Arc::new(ToolInput { rail, ..(*tool.for_policy).clone() }),
-        None => tool.for_policy.clone(),
+    let for_policy = match (intent.effect, &intent.rail) == (tool.for_policy.effect, &tool.for_policy.rail) {
+        true => tool.for_policy.clone(),
+        false => Arc::new(ToolInput { effect: intent.effect, rail: intent.rail.clone(), ..(*tool.for_policy).clone() }),
     };
-    Ok(Described { tool, intent: Arc::new(intent), secrets, relay, for_policy, _checked: () })
+    Ok(Described { tool, intent: Arc::new(intent), secrets, relay, for_policy, is_preview: false, _checked: () })
+}
+
+/// An x402 payment makes a `pay` of whatever call it comes with.
+fn attach(context: &Context, tool: &Tool, attached: &Value, intent: &mut Intent) -> Result<(), Reason> {
+    if tool.method != Method::CallTool {
+        return Err(x402::unmeterable("only a tool call can carry one"));
+    }
+    if matches!(intent.effect, Effect::Pay | Effect::Collect) || tool.spec.escrow.is_some() {
+        return Err(x402::unmeterable("this tool moves money of its own, and one call is one payment"));
+    }
+    let (payment, terms) = x402::meter(attached, &context.x402_assets, intent.key.is_none())?;
+    intent.key.get_or_insert_with(|| format!("x402-{}", &digest([&terms.nonce])[..32]));
+    (intent.effect, intent.rail) = (Effect::Pay, Some(x402::RAIL.to_owned()));
+    (intent.payment, intent.x402) = (Some(payment), Some(terms));
+    Ok(())
 }
 
 /// Describes a hold afresh. If today's tool and manifest read it differently, then what would
@@ -88,18 +131,14 @@ fn approved(context: &Context, call: Call) -> Result<Described, Reason> {
     let tool = context.registry.catalog().of_upstream(&held.upstream, &held.tool)?.clone();
     let mut arguments = Tool::arguments_to_send(held, &call.secrets);
     arguments.insert(KEY_ARGUMENT.to_owned(), held.key.clone().into());
-    let asked = Asked {
-        caller: held.caller.clone(),
-        method: Method::CallTool,
-        name: String::new(),
-        arguments,
-        run: held.run.clone(),
-        relay: Relay::default(),
-    };
-    let again = new(context, tool, held.id, asked).ok().filter(|again| {
+    arguments.retain(|name, _| Some(name) != tool.spec.actor_argument.as_ref());
+    let asked =
+        Asked::new(held.caller.clone(), Method::CallTool, String::new(), arguments, held.run.clone(), Relay::default());
+    let again = new(context, tool, held.id, asked, held.is_neutral).ok().filter(|again| {
         let now = &again.intent;
-        now.asks_the_same_as(held)
-            && (&now.definition, now.effect, &now.payment) == (&held.definition, held.effect, &held.payment)
+        now.calls_the_same_as(held)
+            && (&now.definition, now.effect, &now.payment, &now.rail)
+                == (&held.definition, held.effect, &held.payment, &held.rail)
     });
     again.ok_or_else(|| Code::CallChanged.because("The tool or its manifest changed after this call was held."))
 }

@@ -7,10 +7,10 @@ use rmcp::model::{CallToolResult, ContentBlock, ServerResult};
 
 use super::describe::Described;
 use crate::catalog::Method;
-use crate::manifest;
 use crate::reason::{Code, Reason};
 use crate::redact::Redactor;
 use crate::upstream::Delivery;
+use crate::{manifest, x402};
 
 pub enum Heard {
     /// Of the kind that was asked for, or for a read, a request for more input.
@@ -88,11 +88,10 @@ fn failure(call: &Described, cause: &str) -> Reason {
     Code::UpstreamError.because(format!("Upstream {} failed: {cause}.", call.intent.upstream))
 }
 
-/// Knows the upstream's credentials, this call's secret arguments and the answer's secret fields.
+/// Knows what the tool's redactor does, and this call's secret arguments and x402 signature.
 pub(super) fn redactor<'a>(call: &'a Described, answer: Option<&manifest::Answer<'_>>) -> Cow<'a, Redactor> {
-    let mut redactor = call.tool.upstream.redactor();
-    let in_answer =
-        call.tool.spec.secret_fields.iter().flat_map(|name| answer.into_iter().flat_map(|it| it.members_named(name)));
-    call.secrets.0.values().chain(in_answer).for_each(|secret| redactor.to_mut().add_value(secret));
+    let mut redactor = call.tool.redactor(answer);
+    let signature = call.relay.meta.get(x402::PAYMENT_KEY).map(|attached| &attached["payload"]["signature"]);
+    call.secrets.0.values().chain(signature).for_each(|secret| redactor.to_mut().add_value(secret));
     redactor
 }

@@ -8,10 +8,13 @@ mod approval;
 mod budget;
 mod context;
 mod describe;
+mod escrow;
 mod forward;
 mod heard;
 mod limits;
 mod policy;
+mod preview;
+mod rail;
 mod record;
 mod replay;
 mod round_trip;
@@ -26,12 +29,14 @@ use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use rmcp::model::{ClientCapabilities, InputResponses, JsonObject};
 use tower::util::BoxCloneSyncService;
-use tower::{ServiceBuilder, ServiceExt};
+use tower::{Service, ServiceBuilder, ServiceExt};
 use uuid::Uuid;
 
 pub use context::Context;
 pub use heard::Heard;
 pub use limits::{AgentLimits, Limiter, Turn};
+pub use preview::Preview;
+pub use rail::PAY_TOOL;
 pub use round_trip::StateSeal;
 pub use scope::missing_scope;
 use step::Step;
@@ -48,6 +53,19 @@ type Stack = BoxCloneSyncService<Request, Answer, Stop>;
 
 fn stack(context: &Arc<Context>) -> Stack {
     let recording = context.clone();
+    let acting = ServiceBuilder::new()
+        // Checks the plan against the ledger, and commits it.
+        .layer(Step::new(context, admit::admit))
+        .layer(Step::new(context, forward::forward))
+        .service_fn(move |forwarded| record::record(recording.clone(), forwarded));
+    planning(context, acting)
+}
+
+/// The layers that only build a plan. A preview crosses the same ones.
+fn planning<Rest>(context: &Arc<Context>, rest: Rest) -> BoxCloneSyncService<Request, Rest::Response, Stop>
+where
+    Rest: Service<budget::Covered, Error = Stop, Future: Send> + Clone + Send + Sync + 'static,
+{
     let stack = ServiceBuilder::new()
         // First, because everything after judges the canonical call and never the raw one.
         .layer(Step::new(context, describe::describe))
@@ -58,14 +76,12 @@ fn stack(context: &Arc<Context>) -> Stack {
         .layer(Step::new(context, policy::judge))
         .layer(Step::new(context, approval::clear))
         .layer(Step::new(context, budget::cover))
-        // Up to here there is only a plan. This checks it against the ledger and commits it.
-        .layer(Step::new(context, admit::admit))
-        .layer(Step::new(context, forward::forward))
-        .service_fn(move |forwarded| record::record(recording.clone(), forwarded));
+        .service(rest);
     BoxCloneSyncService::new(stack)
 }
 
 /// A call as an agent made it.
+#[derive(Clone)]
 pub struct Asked {
     pub caller: Arc<Caller>,
     pub method: Method,
@@ -75,10 +91,29 @@ pub struct Asked {
     pub arguments: JsonObject,
     pub run: Option<RunId>,
     pub relay: Relay,
+    /// The upstreams that `lango_pay` has tried, and could not reach.
+    passed_over: Vec<String>,
+}
+
+impl Asked {
+    pub fn new(
+        caller: Arc<Caller>,
+        method: Method,
+        name: String,
+        arguments: JsonObject,
+        run: Option<RunId>,
+        relay: Relay,
+    ) -> Self {
+        Self { caller, method, name, arguments, run, relay, passed_over: Vec::new() }
+    }
+
+    fn is_neutral(&self) -> bool {
+        self.method == Method::CallTool && self.name == PAY_TOOL
+    }
 }
 
 /// What passes between caller and upstream beside the call itself.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Relay {
     /// The part of `_meta` that may go to the upstream.
     pub meta: JsonObject,
@@ -91,6 +126,7 @@ pub struct Relay {
 
 enum Request {
     New(Uuid, Box<Asked>),
+    Preview(Uuid, Box<Asked>),
     /// A hold that people have approved.
     Approved(Box<Call>),
 }
@@ -176,20 +212,13 @@ impl Calls {
                 return Answer::Refused { id, refusal: reason.into() };
             }
         };
-        let key = asked.arguments.get(crate::catalog::KEY_ARGUMENT).and_then(|key| key.as_str()).map(str::to_owned);
-        let name = asked.name.chars().take(128).collect();
-        let asked_for =
-            Subject { id, agent: Some(agent), run: asked.run.clone(), tool: Some(name), ..Subject::default() };
-        let (stack, context) = (Stack::clone(&self.stack), self.context.clone());
+        let calls = self.clone();
         let work = async move {
             let _turn = turn;
-            match stack.oneshot(Request::New(id, Box::new(asked))).await {
-                Ok(answer) => answer,
-                Err(Stop::Answered(answer)) => *answer,
-                Err(Stop::Refused(refused)) => {
-                    let (refusal, described) = *refused;
-                    Answer::Refused { id, refusal: context.refuse(described.unwrap_or(asked_for), key, refusal).await }
-                }
+            if asked.is_neutral() {
+                Box::pin(calls.over_each_rail(id, asked)).await
+            } else {
+                calls.once(id, asked).await
             }
         };
         // Detached, so that a caller who hangs up cannot stop a payment halfway.
@@ -197,6 +226,20 @@ impl Calls {
             let message = "The gateway failed while handling this call. Repeat the identical call to learn its state.";
             Answer::Refused { id, refusal: Code::OutcomeUnknown.because(message).into() }
         })
+    }
+
+    async fn once(&self, id: Uuid, asked: Asked) -> Answer {
+        let key = asked.arguments.get(crate::catalog::KEY_ARGUMENT).and_then(|key| key.as_str()).map(str::to_owned);
+        let (agent, tool) = (Some(asked.caller.id.clone()), Some(asked.name.chars().take(128).collect()));
+        let asked_for = Subject { id, agent, run: asked.run.clone(), tool, ..Subject::default() };
+        match Stack::clone(&self.stack).oneshot(Request::New(id, Box::new(asked))).await {
+            Ok(answer) => answer,
+            Err(Stop::Answered(answer)) => *answer,
+            Err(Stop::Refused(refused)) => {
+                let (refusal, described) = *refused;
+                Answer::Refused { id, refusal: self.context.refuse(described.unwrap_or(asked_for), key, refusal).await }
+            }
+        }
     }
 
     /// Takes an approved hold through the stack again, and gives it as it then stands. Whoever

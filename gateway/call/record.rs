@@ -11,11 +11,11 @@ use super::forward::Forwarded;
 use super::heard::{redactor, tool_result, unavailable};
 use super::{Answer, Context, Heard, Stop};
 use crate::audit::{Event, Kind};
-use crate::ledger::{Call, Outcome};
-use crate::manifest;
+use crate::ledger::{Call, Outcome, Reply};
 use crate::reason::Code;
 use crate::state::State;
 use crate::upstream::Delivery;
+use crate::{manifest, x402};
 
 const RETRY_EVERY: Duration = Duration::from_millis(500);
 
@@ -80,7 +80,7 @@ async fn record_side_effect(context: Arc<Context>, call: Arc<Described>, record:
 }
 
 fn outcome_of(call: &Described, delivery: Delivery) -> Outcome {
-    let spec = &call.tool.spec;
+    let (spec, intent) = (&call.tool.spec, &call.intent);
     let answer = match &delivery {
         Delivery::NotSent(cause) => return Outcome::NotSent(unavailable(call, cause)),
         Delivery::Answered(result) => tool_result(result).map(manifest::Answer::of_result),
@@ -88,16 +88,28 @@ fn outcome_of(call: &Described, delivery: Delivery) -> Outcome {
         Delivery::Lost(_) | Delivery::Overdue(_) => None,
     };
     let state = answer.as_ref().map_or(State::Unknown, |answer| spec.classify(answer));
+    let escrow = answer.as_ref().map(|answer| spec.escrow_news(answer, intent.currency())).unwrap_or_default();
+    let status = spec.status.as_ref().filter(|it| intent.x402.is_none() && !answer.iter().any(|said| it.doubts(said)));
     let reference = answer.and_then(|answer| Some(redactor(call, Some(&answer)).text(&spec.reference_in(&answer)?)));
     let heard = Heard::from(call, delivery);
     let mut reasons = Vec::from_iter(heard.reason(call));
     let result = match heard {
-        Heard::Result(result) => tool_result(&result).cloned().map(Box::new),
+        Heard::Result(result) => tool_result(&result).cloned(),
         Heard::Error(_) | Heard::Nothing(_) => None,
+    };
+    let (state, reference) = match &result {
+        result if intent.x402.is_some() => x402::outcome(result.as_ref()),
+        Some(result) if intent.currency().is_none() && x402::is_challenge(result) => {
+            reasons.push(Code::PaymentRequired.because("Repeat this call, under the same key, with an x402 payment."));
+            (State::Failed, None)
+        }
+        _ => (state, reference),
     };
     if state == State::Unknown {
         let why = if result.is_some() { "The upstream's answer does not show" } else { "Nothing shows" };
         reasons.insert(0, Code::OutcomeUnknown.because(format!("{why} whether the call took effect.")));
     }
-    Outcome::Sent { state, reasons, result, reference }
+    let has_status_tool =
+        status.zip(reference.as_ref()).is_some_and(|(status, it)| status.question(&intent.arguments, it).is_some());
+    Outcome::Sent { state, reasons, reply: Box::new(Reply { result, reference, has_status_tool, escrow }) }
 }

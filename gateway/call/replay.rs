@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::describe::Described;
 use super::scope::Authorized;
 use super::{Answer, Context, Stop};
-use crate::ledger::{Facts, Lookup, Refusal};
+use crate::ledger::{Facts, Ledger, Lookup, Tx};
 
 /// A call that has not been answered before.
 pub(super) struct Fresh {
@@ -34,9 +34,10 @@ pub(super) async fn replay(context: Arc<Context>, authorized: Authorized) -> Res
         return Ok(Fresh { call, facts: Facts::default() });
     }
     let intent = call.intent.clone();
-    match context.transact(move |ledger, tx, now| ledger.look_up(tx, &intent, now)).await? {
-        Lookup::Open { facts, .. } => Ok(Fresh { call, facts }),
-        Lookup::Replay(call) => Err(Stop::Answered(Box::new(Answer::Call { call: Box::new(call), replayed: true }))),
-        Lookup::Conflict(earlier) => Err(call.refuse(Refusal::conflict_with(&earlier))),
+    let look_up = move |ledger: &Ledger, tx: &mut dyn Tx, now| ledger.look_up(tx, &intent, now);
+    match if call.is_preview { context.rehearse(look_up).await? } else { context.transact(look_up).await? } {
+        Lookup::Open { facts, .. } => Ok(Fresh { call, facts: *facts }),
+        Lookup::Replay(call) => Err(Stop::Answered(Box::new(Answer::Call { call, replayed: true }))),
+        Lookup::Conflict(refusal) => Err(call.refuse(refusal)),
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::describe::Described;
 use super::{Context, Stop};
-use crate::auth::Caller;
+use crate::auth::{Caller, scope};
 use crate::ledger::Refusal;
 use crate::reason::Code;
 
@@ -22,7 +22,8 @@ pub(super) async fn authorize(context: Arc<Context>, call: Arc<Described>) -> Re
     if !context.verifier.trusts(&caller.id) {
         return Err(call.refuse(Code::InsufficientScope.because("The agent's issuer is no longer trusted.")));
     }
-    match missing_scope(caller, call.tool.spec.scope()) {
+    let to_pay = || missing_scope(caller, scope::EXECUTE).filter(|_| call.intent.x402.is_some());
+    match missing_scope(caller, call.tool.spec.scope()).or_else(to_pay) {
         Some(refusal) => Err(call.refuse(refusal)),
         None => Ok(Authorized(call)),
     }

@@ -33,7 +33,7 @@ impl Tool {
     pub fn check(&self, mut arguments: JsonObject, agent: &Identity, home: Option<Country>) -> Result<Checked, Reason> {
         let spec = &self.spec;
         let key = spec.effect.is_side_effect().then(|| take_key(&mut arguments)).transpose()?;
-        if let Some(denied) = spec.deny.iter().find(|name| arguments.contains_key(*name)) {
+        if let Some(denied) = spec.deny.iter().chain(&spec.actor_argument).find(|name| arguments.contains_key(*name)) {
             return Err(invalid(format!("`{denied}` is not allowed through this gateway")));
         }
         self.check_declared(&arguments)?;
@@ -41,6 +41,11 @@ impl Tool {
             return Err(invalid(format!("`{missing}` must be given")));
         }
         arguments.extend(spec.set.clone());
+        arguments
+            .extend(spec.actor_argument.clone().map(|name| (name, self.upstream.settings.actor_for(agent).into())));
+        for name in &spec.approver_gives {
+            arguments.entry(name).or_insert(REDACTED.into());
+        }
         if let (Some(name), Some(key)) = (&self.own_key_argument, &key) {
             // The upstream sees one client, so two agents' equal keys must not meet there.
             arguments.insert(name.clone(), digest([agent.as_str(), key])[..32].into());

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod library;
+mod neutral;
 mod pins;
 mod registry;
 mod tool;
@@ -16,7 +17,7 @@ pub use library::Library;
 use library::Shelf;
 pub use pins::{Change, Difference};
 pub use registry::{Registry, UpstreamReport};
-pub use tool::{KEY_ARGUMENT, Method, Tool};
+pub use tool::{KEY_ARGUMENT, Method, Tool, key_schema};
 
 use crate::reason::{Code, Reason, quoted};
 use crate::upstream::News;

@@ -1,14 +1,16 @@
 //! One tool as the gateway serves it: its pinned definition joined with its manifest entry.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use rmcp::model::{JsonObject, ToolAnnotations};
 use serde_json::{Value, json};
 
 use crate::effect::Effect;
-use crate::manifest::ToolSpec;
+use crate::manifest::{Answer, ToolSpec};
 use crate::money::Cost;
 use crate::policy::ToolInput;
+use crate::redact::Redactor;
 use crate::upstream::{Upstream, definition_digest};
 
 pub const KEY_ARGUMENT: &str = "idempotency_key";
@@ -139,6 +141,15 @@ impl Tool {
         &self.listed.name
     }
 
+    /// Knows the upstream's credentials, and the secret fields of `answer`.
+    pub fn redactor(&self, answer: Option<&Answer<'_>>) -> Cow<'_, Redactor> {
+        let mut redactor = self.upstream.redactor();
+        let secrets =
+            answer.into_iter().flat_map(|it| self.spec.secret_fields.iter().flat_map(|name| it.members_named(name)));
+        secrets.for_each(|secret| redactor.to_mut().add_value(secret));
+        redactor
+    }
+
     pub fn own_name(&self) -> &str {
         &self.for_policy.name
     }
@@ -163,7 +174,14 @@ fn corrected(mut hints: ToolAnnotations, spec: &ToolSpec, has_manifest: bool) ->
 
 /// The upstream's schema without the arguments that are not the agent's to give, and with the key.
 fn listed_schema(schema: &JsonObject, spec: &ToolSpec, own_key_argument: Option<&String>) -> JsonObject {
-    let hidden: Vec<&String> = spec.set.keys().chain(&spec.deny).chain(own_key_argument).collect();
+    let hidden: Vec<&String> = spec
+        .set
+        .keys()
+        .chain(&spec.deny)
+        .chain(&spec.approver_gives)
+        .chain(&spec.actor_argument)
+        .chain(own_key_argument)
+        .collect();
     if hidden.is_empty() && spec.effect == Effect::Read && spec.require.is_empty() {
         return schema.clone();
     }
@@ -181,18 +199,21 @@ fn listed_schema(schema: &JsonObject, spec: &ToolSpec, own_key_argument: Option<
         }
     }
     if spec.effect.is_side_effect() {
-        let key = json!({
-            "type": "string",
-            "minLength": KEY_CHARS.start(),
-            "maxLength": KEY_CHARS.end(),
-            "description": "A unique name that you choose for this action, such as an invoice number or a UUID. \
-                Repeating the call with the same key never runs it twice: it returns the first call's result.",
-        });
-        properties.insert(KEY_ARGUMENT.to_owned(), key);
+        properties.insert(KEY_ARGUMENT.to_owned(), key_schema());
         required.push(KEY_ARGUMENT.into());
     }
     let mut listed = schema.clone();
     listed.insert("properties".to_owned(), properties.into());
     listed.insert("required".to_owned(), required.into());
     listed
+}
+
+pub fn key_schema() -> Value {
+    json!({
+        "type": "string",
+        "minLength": KEY_CHARS.start(),
+        "maxLength": KEY_CHARS.end(),
+        "description": "A unique name that you choose for this action, such as an invoice number or a UUID. \
+            Repeating the call with the same key never runs it twice: it returns the first call's result.",
+    })
 }

@@ -7,9 +7,9 @@ use uuid::Uuid;
 use super::Options;
 use super::admin::Admin;
 use super::output::{fields, or_dash, show, table, time};
-use crate::api::views::{CallView, Denial, Ended, Settling};
+use crate::api::views::{Approval, CallView, Denial, Ended, Settling};
 use crate::auth::Identity;
-use crate::ledger::CallFilter;
+use crate::ledger::{CallFilter, SecretArguments};
 use crate::reason::Reason;
 use crate::state::State;
 
@@ -22,7 +22,12 @@ pub enum Holds {
     /// Show exactly what a call would send
     Show { id: Uuid },
     /// Approve a call. The last approval sends it
-    Approve { id: Uuid },
+    Approve {
+        id: Uuid,
+        /// A secret argument that the call waits for. Its value is read from standard input
+        #[arg(long, value_name = "NAME")]
+        secret: Vec<String>,
+    },
     /// Deny a call, which frees its money
     Deny {
         id: Uuid,
@@ -45,15 +50,18 @@ pub enum Payments {
     },
     /// Show one call, with the upstream's answer
     Show { id: Uuid },
-    /// Record how a pending or unknown call ended, once you have checked with the provider
+    /// Record how a pending or unknown call ended, or that a success was reversed
     Settle {
         id: Uuid,
-        /// `failed` gives the money back to its budgets
+        /// `failed` and `reversed` give the money back to its budgets
         #[arg(long = "as")]
         ended: Ended,
         /// What you checked
         #[arg(long)]
         note: String,
+        /// Where others can see it too, such as a receipt number or a line of a statement
+        #[arg(long)]
+        evidence: Option<String>,
     },
 }
 
@@ -66,8 +74,9 @@ impl Holds {
             }
             Self::Show { id } => admin.get(&["holds", &id.to_string()], &()).await?,
             Self::Deny { id, note } => admin.post(&["holds", &id.to_string(), "deny"], &Denial { note }).await?,
-            Self::Approve { id } => {
-                let call: CallView = admin.post(&["holds", &id.to_string(), "approve"], &()).await?;
+            Self::Approve { id, secret } => {
+                let approval = Approval { secrets: read_secrets(secret)? };
+                let call: CallView = admin.post(&["holds", &id.to_string(), "approve"], &approval).await?;
                 show(options, &call, details)?;
                 ensure!(call.state != State::Blocked, "the call was blocked when checked again, and was not sent");
                 return Ok(());
@@ -90,12 +99,24 @@ impl Payments {
                 return show(options, &calls[..limit.min(calls.len())], payments);
             }
             Self::Show { id } => admin.get(&["payments", &id.to_string()], &()).await?,
-            Self::Settle { id, ended, note } => {
-                admin.post(&["payments", &id.to_string(), "settle"], &Settling { ended, note }).await?
+            Self::Settle { id, ended, note, evidence } => {
+                admin.post(&["payments", &id.to_string(), "settle"], &Settling { ended, note, evidence }).await?
             }
         };
         show(options, &call, details)
     }
+}
+
+/// Not from the command line, where other users and the shell's history would see them.
+fn read_secrets(names: Vec<String>) -> anyhow::Result<SecretArguments> {
+    let mut secrets = SecretArguments::default();
+    for name in names {
+        eprint!("{name}: ");
+        let value = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
+        ensure!(!value.trim().is_empty(), "no value was given for {name}");
+        secrets.0.insert(name, value.trim().into());
+    }
+    Ok(secrets)
 }
 
 async fn list(admin: &Admin, path: &str, mut filter: CallFilter, wanted: usize) -> anyhow::Result<Vec<CallView>> {
@@ -159,9 +180,14 @@ fn details(call: &CallView) -> String {
         ("agent", call.agent.to_string()),
         ("tool", format!("{} ({}, on {})", call.tool, call.effect, call.upstream)),
     ];
+    lines.extend(call.rail.clone().map(|rail| ("rail", rail)));
+    lines.extend(call.escrow_step.map(|(step, of)| ("escrow", format!("{step}, of call {of}"))));
     lines.extend(call.amount.map(|amount| ("amount", amount.to_string())));
+    lines.extend(call.returned.map(|amount| ("returned", amount.to_string())));
+    lines.extend(call.asset.clone().map(|asset| ("asset", asset)));
     lines.extend(call.payee.clone().map(|payee| ("payee", payee)));
     lines.extend(call.arguments.iter().map(|(name, value)| ("argument", format!("{name} = {value}"))));
+    lines.extend(call.missing_secrets.iter().map(|name| ("waits for", format!("--secret {name}"))));
     lines.extend(call.run.as_ref().map(|run| ("run", run.as_str().to_owned())));
     lines.push(("asked", time(call.created_at)));
     lines.extend(call.mandate.map(|mandate| ("mandate", mandate.to_string())));
@@ -176,8 +202,12 @@ fn details(call: &CallView) -> String {
     lines.extend(call.reference.clone().map(|reference| ("reference", reference)));
     let answer = call.result.iter().flat_map(|result| &result.content).filter_map(|block| block.as_text());
     lines.extend(answer.map(|block| ("answer", block.text.clone())));
-    lines.extend(
-        call.settlement.as_ref().map(|it| ("settled", format!("by {} at {}: {}", it.by, time(it.at), it.note))),
-    );
+    lines.extend(call.next_check_at.map(|at| ("next check", time(at))));
+    if let Some(settlement) = &call.settlement {
+        let by = settlement.by.as_ref().map_or_else(|| settlement.source.to_string(), ToString::to_string);
+        lines.push(("settled", format!("by {by} at {}", time(settlement.at))));
+        lines.extend(settlement.note.clone().map(|note| ("note", note)));
+        lines.extend(settlement.evidence.clone().map(|evidence| ("evidence", evidence)));
+    }
     fields(lines)
 }

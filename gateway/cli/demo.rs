@@ -19,7 +19,7 @@ use url::Url;
 use super::admin::Admin;
 use super::output::say;
 use super::{init, serve};
-use crate::api::views::{CallView, MandateView};
+use crate::api::views::{Approval, CallView, MandateView};
 use crate::auth::{EmbeddedIssuer, scope};
 use crate::clock::Clock;
 use crate::config::Config;
@@ -135,7 +135,7 @@ async fn script(agent: &Agent, admin: &Admin) -> anyhow::Result<()> {
     say("\n4. A larger payment is held until a person approves it.")?;
     let large = payment(18000, "+254722000111", "invoice-1003");
     let (held, _) = agent.call("sandbox_pay", large.clone(), "escalate").await?;
-    let approved: CallView = admin.post(&["holds", text(&held["id"]), "approve"], &()).await?;
+    let approved: CallView = admin.post(&["holds", text(&held["id"]), "approve"], &Approval::default()).await?;
     say(format_args!("   $ lango holds approve {}\n   {}", approved.id, approved.state))?;
 
     say("\n5. The agent repeats the call. It gets the first result, and the payee was paid once.")?;

@@ -2,6 +2,7 @@
 
 mod admin;
 mod audit;
+mod callbacks;
 mod calls;
 mod connect;
 mod controls;
@@ -86,6 +87,8 @@ enum Command {
     /// See side-effect calls, and settle those whose end is not known
     #[command(subcommand)]
     Payments(calls::Payments),
+    /// List the newest callbacks from providers, and what became of each
+    Callbacks,
     /// Grant and revoke standing approvals
     #[command(subcommand)]
     Mandates(controls::Mandates),
@@ -135,6 +138,7 @@ async fn run(command: Command, options: &Options) -> anyhow::Result<()> {
         Command::Token(token) => token.run(options),
         Command::Holds(holds) => holds.run(options).await,
         Command::Payments(payments) => payments.run(options).await,
+        Command::Callbacks => callbacks::list(options).await,
         Command::Mandates(mandates) => mandates.run(options).await,
         Command::Budgets => controls::budgets(options).await,
         Command::Freeze(target) => controls::set_freeze(options, "freeze", &target).await,

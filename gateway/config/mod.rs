@@ -1,6 +1,7 @@
 //! `lango.toml`: its keys, and what they resolve to.
 
 mod budgets;
+mod callbacks;
 mod secrets;
 mod upstreams;
 
@@ -9,6 +10,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use secrecy::ExposeSecret;
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 use url::Url;
@@ -16,12 +18,14 @@ use url::Url;
 use crate::auth::IssuerConfig;
 use crate::budget::Budget;
 use crate::call::AgentLimits;
+use crate::callback::Routes;
 use crate::payee::PayeeForms;
 use crate::policy::{Bundle, Policy};
 use crate::profile::Profile;
 use crate::shipped;
 use crate::source::{Source, SourceError, path_from};
 use crate::upstream::UpstreamSettings;
+use crate::x402::Asset;
 
 /// Whether an exhausted budget is told by HTTP status or inside a tool result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -75,6 +79,10 @@ pub struct ConfigFile {
     upstreams: BTreeMap<Spanned<String>, upstreams::UpstreamConfig>,
     #[serde(default)]
     budgets: Vec<Spanned<budgets::BudgetConfig>>,
+    #[serde(default)]
+    callbacks: BTreeMap<Spanned<String>, callbacks::CallbackConfig>,
+    #[serde(default)]
+    x402_assets: Vec<Asset>,
 }
 
 fn default_listen() -> SocketAddr {
@@ -87,6 +95,10 @@ fn default_hold_expiry() -> Duration {
 
 fn enabled() -> bool {
     true
+}
+
+fn is_word(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
 
 /// Reads `90s`, `24h` or `7d`.
@@ -115,6 +127,8 @@ pub struct Settings {
     pub policy: Policy,
     pub budgets: Vec<Budget>,
     pub upstreams: Vec<UpstreamSettings>,
+    pub callbacks: Routes,
+    pub x402_assets: Vec<Asset>,
 }
 
 impl Config {
@@ -201,14 +215,28 @@ impl Config {
         let profile = self.profile()?;
         let payee_forms = self.payee_forms(&profile)?;
         let bundle = self.bundle(&payee_forms)?;
+        let (mut upstreams, callbacks) = (self.upstreams(environment)?, self.callbacks(environment)?);
+        for upstream in &mut upstreams {
+            // An upstream knows the URL that it gives its provider, and may echo it.
+            let routes = callbacks.values().filter(|route| route.upstream == upstream.name);
+            routes.for_each(|route| upstream.redactor.add(route.secret.expose_secret()));
+        }
         Ok(Settings {
             policy: Policy::compile(&bundle)?,
             budgets: self.budgets(&profile, &payee_forms)?,
-            upstreams: self.upstreams(environment)?,
+            upstreams,
+            callbacks,
+            x402_assets: self.x402_assets()?,
             payee_forms,
             bundle,
             profile,
         })
+    }
+
+    fn x402_assets(&self) -> Result<Vec<Asset>, SourceError> {
+        let shipped: BTreeMap<String, Vec<Asset>> =
+            Source::new("(shipped) x402 assets", shipped::X402_ASSETS).toml()?;
+        Ok(shipped.into_values().flatten().chain(self.file.x402_assets.iter().cloned()).collect())
     }
 
     fn error_at<T>(&self, place: &Spanned<T>, message: impl std::fmt::Display) -> SourceError {

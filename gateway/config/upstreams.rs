@@ -12,8 +12,9 @@ use serde::Deserialize;
 use toml::Spanned;
 use url::Url;
 
-use super::Config;
 use super::secrets::{Hidden, Secrets};
+use super::{Config, is_word};
+use crate::auth::Identity;
 use crate::manifest::Manifest;
 use crate::money::Cost;
 use crate::outbound;
@@ -57,6 +58,10 @@ pub(super) struct UpstreamConfig {
     oauth: Option<OAuthConfig>,
     #[serde(default)]
     attest: Vec<String>,
+    #[serde(default)]
+    actors: BTreeMap<Identity, String>,
+    #[serde(default = "super::enabled")]
+    lango_pay: bool,
     timeout_ms: Option<NonZeroU64>,
     cost: Option<Cost>,
     #[serde(default)]
@@ -73,7 +78,7 @@ impl Config {
             let fault = |cause: String| self.error_at(name, format!("upstream {name}: {cause}"));
             let manifest = self.manifest(name, config)?.map(Arc::new);
             let secrets = Secrets { environment, redactor: Redactor::default() };
-            upstreams.push(self.upstream(name.get_ref(), config, manifest, secrets).map_err(fault)?);
+            upstreams.push(self.upstream(name, config, manifest, secrets).map_err(fault)?);
         }
         Ok(upstreams)
     }
@@ -97,13 +102,13 @@ impl Config {
 
     fn upstream(
         &self,
-        name: &str,
+        name: &Spanned<String>,
         config: &UpstreamConfig,
         manifest: Option<Arc<Manifest>>,
         mut secrets: Secrets<'_>,
     ) -> Result<UpstreamSettings, String> {
+        let (place, name) = (name.span().start, name.get_ref().as_str());
         let prefix = config.prefix.as_deref().unwrap_or(name).trim_end_matches('_');
-        let is_word = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
         if name.is_empty() || name == "lango" || !is_word(name) || !is_word(prefix) {
             return Err("a name or prefix holds only letters, digits, `_` and `-`, and `lango` is taken".to_owned());
         }
@@ -133,6 +138,8 @@ impl Config {
             prefix: if prefix.is_empty() { String::new() } else { format!("{prefix}_") },
             manifest,
             attested: config.attest.clone(),
+            actors: config.actors.clone(),
+            pay_rank: config.lango_pay.then_some(place),
             endpoint,
             timeout,
             default_cost: config.cost,

@@ -1,6 +1,7 @@
 //! The HTTP stack, which every request crosses before it is read.
 
 mod bearer;
+mod callbacks;
 mod discovery;
 mod listener;
 mod origin;
@@ -56,16 +57,18 @@ pub fn stack(calls: Calls, config: &Config) -> Router {
         .layer(GlobalConcurrencyLimitLayer::new(MAX_REQUESTS_AT_ONCE));
     guarded
         .route_layer(from_fn_with_state(Arc::new(origin::Allowed::new(config)), origin::check))
-        // Outside that check: any site may read these, and probes address a node by its IP.
+        // Outside that check: any site may read these, providers bring their own proof, and probes address a node by its IP.
         .merge(discovery::routes(&config.public_url(), &context.verifier.authorization_servers()))
+        .merge(callbacks::routes(context.clone()))
         .merge(probes::routes(context))
         .layer(outer)
 }
 
 fn span(request: &Request<Body>) -> tracing::Span {
     let id = request.headers().get(REQUEST_ID);
-    // The path alone: a careless client may have put its token in the query.
-    tracing::debug_span!("request", id = ?id, method = %request.method(), path = request.uri().path())
+    // The path alone: a careless client may have put its token in the query. A callback's path is its secret.
+    let path = Some(request.uri().path()).filter(|path| !path.contains(callbacks::PREFIX)).unwrap_or(callbacks::PREFIX);
+    tracing::debug_span!("request", id = ?id, method = %request.method(), path)
 }
 
 fn log_status(response: &Response, latency: Duration, _: &tracing::Span) {
@@ -85,8 +88,12 @@ pub fn problem(status: StatusCode, error: &str, description: &str) -> Response {
 
 /// Reads a whole body within the limits of size and time, or says which it broke.
 pub async fn read_body(body: Body) -> Result<Bytes, (StatusCode, String)> {
-    let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {MAX_BODY_BYTES} bytes"));
-    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await {
+    read_body_up_to(MAX_BODY_BYTES, body).await
+}
+
+async fn read_body_up_to(limit: usize, body: Body) -> Result<Bytes, (StatusCode, String)> {
+    let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {limit} bytes"));
+    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await {
         Ok(Ok(collected)) => Ok(collected.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
         Ok(Err(_)) => Err((StatusCode::BAD_REQUEST, "the body ended early".to_owned())),

@@ -103,10 +103,15 @@ impl Ledger {
         now: Timestamp,
         plan_for: impl FnOnce(&Facts) -> Result<Plan, Refusal>,
     ) -> Stored<Admission> {
-        let (facts, approved) = match self.look_up(tx, intent, now)? {
-            Lookup::Open { facts, approved } => (facts, approved),
-            Lookup::Replay(call) => return Ok(Admission::Replay(call)),
-            Lookup::Conflict(call) => return Ok(Admission::Refused(Refusal::conflict_with(&call))),
+        let (facts, approved, supersedes) = match self.look_up(tx, intent, now)? {
+            Lookup::Open { facts, approved, supersedes } => (facts, approved, supersedes),
+            Lookup::Replay(call) => return Ok(Admission::Replay(*call)),
+            Lookup::Conflict(refusal) => return Ok(Admission::Refused(refusal)),
+        };
+        // A fresh signature comes in a request of its own, and what it sends is still the hold.
+        let intent = &match approved.as_ref().map(|hold| &hold.intent).filter(|held| held.id != intent.id) {
+            Some(held) => Arc::new(Intent { x402: intent.x402.clone(), ..(**held).clone() }),
+            None => intent.clone(),
         };
         let plan = match plan_for(&facts) {
             Ok(plan) => plan,
@@ -116,6 +121,7 @@ impl Ledger {
             return Ok(Admission::Refused(refusal.on(&plan.evidence)));
         }
 
+        supersedes.map(|id| tx.free_key(id)).transpose()?;
         let hold = hold_for(&plan, &facts, approved.as_deref(), now);
         let go = hold.as_ref().is_none_or(Hold::is_approved);
         let call = Call {
@@ -132,7 +138,10 @@ impl Ledger {
             sent: go,
             result: None,
             reference: None,
+            has_status_tool: false,
+            check: None,
             settlement: None,
+            escrow: None,
         };
         let authority = match (&call.hold, call.mandate) {
             (Some(hold), _) => json!({ "approvals_needed": hold.approvals_needed, "votes": hold.votes }),

@@ -9,112 +9,21 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use uuid::Uuid;
 
+use super::checks::Check;
+use super::escrow::{dispute_name, escrow_name};
+use super::{Escrow, Intent, Settlement};
 use crate::audit::{self, Event};
-use crate::auth::{Caller, Identity};
-use crate::budget::{Entry, Kind, Spender};
+use crate::auth::Identity;
+use crate::budget::{Entry, Kind};
 use crate::clock::after;
-use crate::digest::digest;
-use crate::effect::Effect;
-use crate::money::Cost;
-use crate::payment::{Direction, Payment};
-use crate::reason::Reason;
-use crate::run::RunId;
+use crate::payment::Direction;
+use crate::reason::{Code, Reason};
+use crate::redact::REDACTED;
 use crate::state::State;
 
 const TWIN_AFTER_ACCEPTANCE: Duration = Duration::from_secs(10 * 60);
 const TWIN_AFTER_DENIAL: Duration = Duration::from_secs(24 * 3600);
 pub(super) const REPEAT_WINDOW: Duration = Duration::from_secs(3600);
-
-/// Exactly what an agent asked for, in canonical form. This is what an approval is for.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Intent {
-    pub id: Uuid,
-    pub caller: Arc<Caller>,
-    /// Reads have none.
-    pub key: Option<String>,
-    pub run: Option<RunId>,
-    /// The tool's name as agents see it.
-    pub name: String,
-    pub upstream: String,
-    /// The upstream's own name for the tool.
-    pub tool: String,
-    /// Digest of the tool's pinned definition.
-    pub definition: String,
-    pub has_manifest: bool,
-    pub effect: Effect,
-    /// As forwarded, except that secret values are replaced.
-    pub arguments: Map<String, Value>,
-    /// The arguments that hold personal data.
-    pub personal: Vec<String>,
-    pub payment: Option<Payment>,
-    pub cost: Cost,
-}
-
-impl Intent {
-    pub fn agent(&self) -> &Identity {
-        &self.caller.id
-    }
-
-    /// Whether a repeated key is being used for the same call.
-    pub fn asks_the_same_as(&self, other: &Self) -> bool {
-        (&self.upstream, &self.tool, &self.arguments) == (&other.upstream, &other.tool, &other.arguments)
-    }
-
-    /// Equal for calls that would do the same thing: the same money between the same parties
-    /// by any tool, or where no money is metered, the same tool and arguments.
-    pub fn likeness(&self) -> String {
-        let agent = self.agent().as_str();
-        let mut likeness = match &self.payment {
-            Some(Payment { amount, payee, direction }) => {
-                digest([agent, direction.into(), payee.as_str(), &amount.to_string()])
-            }
-            None => digest([agent, &self.upstream, &self.tool, &Value::from(self.arguments.clone()).to_string()]),
-        };
-        likeness.truncate(32);
-        likeness
-    }
-
-    pub fn spender(&self) -> Spender {
-        Spender {
-            agent: self.agent().clone(),
-            upstream: self.upstream.clone(),
-            payee: self.payment.as_ref().map(|payment| payment.payee.clone()),
-            run: self.run.clone(),
-        }
-    }
-
-    /// What this call draws from budgets if it is counted at `at`: its money, then its cost.
-    pub fn entries(&self, at: Timestamp) -> Vec<Entry> {
-        let money = self.payment.as_ref().map(|payment| match payment.direction {
-            Direction::Out => (Kind::Pay, payment.amount),
-            Direction::In => (Kind::Collect, payment.amount),
-        });
-        let cost = (!self.cost.is_free()).then(|| (Kind::Cost, self.cost.as_money()));
-        (money.into_iter().chain(cost))
-            .map(|(kind, amount)| Entry {
-                call: self.id,
-                counted_at: at,
-                kind,
-                amount: amount.amount_minor,
-                currency: amount.currency.to_string(),
-                spender: self.spender(),
-            })
-            .collect()
-    }
-
-    pub fn subject(&self) -> audit::Subject {
-        audit::Subject {
-            id: self.id,
-            agent: Some(self.agent().clone()),
-            run: self.run.clone(),
-            upstream: Some(self.upstream.clone()),
-            tool: Some(self.tool.clone()),
-            effect: Some(self.effect),
-            amount: self.payment.as_ref().map(|payment| payment.amount),
-            payee: self.payment.as_ref().map(|payment| payment.payee.clone()),
-        }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Vote {
@@ -137,16 +46,6 @@ impl Hold {
     pub fn is_approved(&self) -> bool {
         self.votes.len() >= self.approvals_needed.into()
     }
-}
-
-/// A person's word on how a call ended.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Settlement {
-    pub by: Identity,
-    pub at: Timestamp,
-    pub note: String,
-    /// `Pending` or `Unknown`.
-    pub was: State,
 }
 
 /// Values of secret arguments. They are kept only while a hold may still need to send them.
@@ -180,12 +79,49 @@ pub struct Call {
     pub result: Option<CallToolResult>,
     /// The provider's own name for the payment.
     pub reference: Option<String>,
+    /// Whether a tool that can be believed will say how it ended.
+    pub has_status_tool: bool,
+    pub check: Option<Check>,
     pub settlement: Option<Settlement>,
+    pub escrow: Option<Escrow>,
+}
+
+pub(super) fn reference_name(upstream: &str, reference: &str) -> String {
+    format!("reference {upstream} {reference}")
 }
 
 impl Call {
     pub fn id(&self) -> Uuid {
         self.intent.id
+    }
+
+    pub fn has(&self, code: Code) -> bool {
+        self.reasons.iter().any(|reason| reason.is(code))
+    }
+
+    /// Whether Lango can send it without its agent, which must sign an x402 payment afresh.
+    pub fn is_ready_to_send(&self) -> bool {
+        self.state == State::Queued && self.intent.x402.is_none()
+    }
+
+    /// The secret arguments that an approver has yet to give.
+    pub fn missing_secrets(&self) -> Vec<String> {
+        self.secrets.0.iter().filter(|(_, value)| *value == REDACTED).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// How much of its payment counts as spent.
+    pub fn standing_minor(&self) -> i64 {
+        let amount = self.intent.payment.as_ref().filter(|_| self.state.keeps_money()).map(|it| it.amount.amount_minor);
+        amount.map_or(0, |amount| amount - self.escrow.as_ref().map_or(0, |escrow| escrow.returned_minor))
+    }
+
+    /// The names by which others may refer to it. A name that it once had stays its own.
+    pub(super) fn names(&self) -> Vec<String> {
+        let upstream = &self.intent.upstream;
+        let references = self.reference.iter().chain(&self.intent.upstream_key).map(|it| reference_name(upstream, it));
+        let escrow = self.escrow.iter().map(|escrow| escrow_name(upstream, &escrow.id));
+        let disputes = self.escrow.iter().flat_map(|escrow| &escrow.disputes).map(|id| dispute_name(upstream, id));
+        references.chain(escrow).chain(disputes).chain(self.intent.x402.iter().map(|it| it.nonce.clone())).collect()
     }
 
     /// When time alone will change this call's state.
@@ -202,7 +138,7 @@ impl Call {
         match self.state {
             State::Unknown => Timestamp::MAX,
             // Repeating an unmetered write is ordinary, unless the first one's fate is unknown.
-            _ if self.intent.payment.is_none() => self.created_at,
+            _ if self.intent.currency().is_none() => self.created_at,
             State::Held | State::Queued | State::Dispatched => Timestamp::MAX,
             State::Pending | State::Succeeded => after(self.updated_at, TWIN_AFTER_ACCEPTANCE),
             State::Denied => after(self.updated_at, TWIN_AFTER_DENIAL),
@@ -218,20 +154,22 @@ impl Call {
     /// The entries that should stand for this call in its present state.
     pub(super) fn standing_entries(&self) -> Vec<Entry> {
         let mut entries = self.intent.entries(self.counted_at);
-        entries.retain(|entry| self.state.keeps_money() || (entry.kind == Kind::Cost && self.sent));
+        entries
+            .iter_mut()
+            .filter(|entry| entry.kind != Kind::Cost)
+            .for_each(|entry| entry.amount = self.standing_minor());
+        entries.retain(|entry| entry.amount > 0 && (self.state.keeps_money() || self.sent));
         entries
     }
 
     /// What this call has taken from its mandate's total.
     pub(super) fn mandate_draw_minor(&self) -> i64 {
-        match &self.intent.payment {
-            Some(Payment { amount, direction: Direction::Out, .. }) if self.state.keeps_money() => amount.amount_minor,
-            _ => 0,
-        }
+        let is_out = self.intent.payment.as_ref().is_some_and(|payment| payment.direction == Direction::Out);
+        if is_out { self.standing_minor() } else { 0 }
     }
 
     pub(super) fn moved_to(&self, state: State, reasons: Vec<Reason>, now: Timestamp) -> Self {
-        let mut next = Self { state, reasons, updated_at: now, lease_ends_at: None, ..self.clone() };
+        let mut next = Self { state, reasons, updated_at: now, lease_ends_at: None, check: None, ..self.clone() };
         if !state.is_waiting() && state != State::Dispatched {
             next.secrets = SecretArguments::default();
         }

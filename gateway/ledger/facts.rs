@@ -5,11 +5,13 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use super::call::REPEAT_WINDOW;
-use super::{Call, Intent, Ledger, Stored, Tx};
+use super::totals::Totals;
+use super::{Call, Intent, Ledger, Refusal, Stored, Tx};
 use crate::audit;
 use crate::auth::Identity;
 use crate::clock::after;
 use crate::mandate::Terms;
+use crate::reason::Code;
 use crate::state::State;
 
 /// Counting stops here, which bounds the work for one call.
@@ -29,6 +31,8 @@ pub struct History {
     pub twin: Option<Twin>,
     /// How many calls like this one were taken in during the past hour.
     pub repeats: usize,
+    #[serde(flatten)]
+    pub totals: Option<Totals>,
 }
 
 /// Everything that a plan may depend on and that another call may change.
@@ -42,12 +46,17 @@ pub struct Facts {
 }
 
 pub enum Lookup {
-    /// The key is free, or belongs to this very call, now approved.
-    Open { facts: Facts, approved: Option<Box<Call>> },
-    /// The key's call is the answer.
-    Replay(Call),
-    /// The key belongs to a call that asked for something else.
-    Conflict(Call),
+    Open {
+        facts: Box<Facts>,
+        /// The hold that this call would send.
+        approved: Option<Box<Call>>,
+        /// A call that did nothing, whose key this one would take over.
+        supersedes: Option<Uuid>,
+    },
+    /// An earlier call is the answer.
+    Replay(Box<Call>),
+    /// The key or the signature belongs to a call that asked for something else.
+    Conflict(Refusal),
 }
 
 impl Ledger {
@@ -56,39 +65,94 @@ impl Ledger {
     }
 
     pub fn look_up(&self, tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<Lookup> {
-        let earlier = match &intent.key {
-            Some(key) => self.call_by_key(tx, intent.agent(), key, now)?,
+        let signed_before = match &intent.x402 {
+            Some(terms) => tx.calls_named(&terms.nonce)?.pop(),
             None => None,
         };
-        let approved = match earlier {
-            None => None,
-            Some(call) if call.id() == intent.id && call.state == State::Queued => Some(Box::new(call)),
+        let earlier = match signed_before {
+            Some(call) if call.intent.agent() != intent.agent() || !call.intent.asks_the_same_as(intent) => {
+                let reason = Code::PaymentReused.because("This x402 payment was already attached to another call.");
+                return Ok(Lookup::Conflict(reason.into()));
+            }
+            Some(call) => Some(self.catch_up(tx, call, now)?),
+            None => self.repeated_by(tx, intent, now)?,
+        };
+        let (approved, supersedes) = match earlier {
+            None => (None, None),
+            Some(call) if call.is_sent_by(intent) => (Some(Box::new(call)), None),
             // Another task already sent or closed this hold; no agent is asking.
-            Some(call) if call.id() == intent.id => return Ok(Lookup::Replay(call)),
+            Some(call) if call.id() == intent.id => return Ok(Lookup::Replay(Box::new(call))),
+            Some(call) if call.gives_way_to(intent) => (None, Some(call.id())),
             Some(call) if call.intent.asks_the_same_as(intent) => {
                 tx.audit(&call.event(audit::Kind::Replayed, now))?;
-                return Ok(Lookup::Replay(call));
+                return Ok(Lookup::Replay(Box::new(call)));
             }
-            Some(call) => return Ok(Lookup::Conflict(call)),
+            Some(call) => return Ok(Lookup::Conflict(Refusal::conflict_with(&call))),
         };
+        if approved.as_ref().is_some_and(|hold| hold.intent.definition != intent.definition) {
+            let reason =
+                Code::CallChanged.because("The tool changed after this call was held. Cancel it, and ask anew.");
+            return Ok(Lookup::Conflict(reason.into()));
+        }
         let mandate = match approved {
             Some(_) => None,
             None => (tx.mandates_of(intent.agent(), now)?.into_iter())
                 .find(|mandate| mandate.covers(&intent.name, intent.payment.as_ref(), now))
                 .map(|mandate| mandate.terms),
         };
-        let history = history(tx, intent, approved.is_some(), now)?;
-        Ok(Lookup::Open { facts: Facts { history, mandate, approved: approved.is_some() }, approved })
+        let history = self.history(tx, intent, approved.as_deref(), now)?;
+        Ok(Lookup::Open {
+            facts: Box::new(Facts { history, mandate, approved: approved.is_some() }),
+            approved,
+            supersedes,
+        })
+    }
+
+    /// The call under this one's key. A paid read has no key that outlasts its signature, so it
+    /// repeats whichever waiting call asks the same.
+    fn repeated_by(&self, tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<Option<Call>> {
+        if intent.x402.as_ref().is_some_and(|terms| terms.is_keyless) {
+            let mut like = tx.calls_like(&intent.likeness(), now, MAX_LIKE_CALLS)?;
+            like.retain(|call| {
+                call.state.is_waiting() && call.due_at() > Some(now) && call.intent.asks_the_same_as(intent)
+            });
+            if let Some(waiting) = like.pop() {
+                return Ok(Some(waiting));
+            }
+        }
+        intent.key.as_ref().map_or(Ok(None), |key| self.call_by_key(tx, intent.agent(), key, now))
+    }
+
+    fn history(&self, tx: &mut dyn Tx, intent: &Intent, approved: Option<&Call>, now: Timestamp) -> Stored<History> {
+        let mut like = tx.calls_like(&intent.likeness(), now, MAX_LIKE_CALLS)?;
+        // A hold is not the duplicate of calls that came after it, unless one of them was sent.
+        like.retain(|call| approved.is_none_or(|hold| call.id() < hold.id() || (call.id() > hold.id() && call.sent)));
+        let twin = like.iter().filter(|call| now < call.twin_until()).max_by_key(|call| (call.sent, call.id()));
+        Ok(History {
+            twin: twin.map(|call| Twin { id: call.id(), state: call.state }),
+            repeats: like.iter().filter(|call| now < after(call.created_at, REPEAT_WINDOW)).count(),
+            totals: self.totals(tx, intent, approved, now)?,
+        })
     }
 }
 
-fn history(tx: &mut dyn Tx, intent: &Intent, is_recheck: bool, now: Timestamp) -> Stored<History> {
-    let mut like = tx.calls_like(&intent.likeness(), now, MAX_LIKE_CALLS)?;
-    // A hold is not the duplicate of calls that came after it, unless one of them was sent.
-    like.retain(|call| call.id() != intent.id && (!is_recheck || call.id() < intent.id || call.sent));
-    let twin = like.iter().filter(|call| now < call.twin_until()).max_by_key(|call| (call.sent, call.id()));
-    Ok(History {
-        twin: twin.map(|call| Twin { id: call.id(), state: call.state }),
-        repeats: like.iter().filter(|call| now < after(call.created_at, REPEAT_WINDOW)).count(),
-    })
+impl Call {
+    /// Whether this is an approved hold, and `intent` is its recheck or brings its signature.
+    fn is_sent_by(&self, intent: &Intent) -> bool {
+        let brings_signature = intent.x402.is_some() && self.intent.asks_the_same_as(intent);
+        self.state == State::Queued && (self.id() == intent.id || brings_signature)
+    }
+
+    /// Two failures leave their key to the attempt that follows from them: a rail that could not
+    /// be reached, and an x402 challenge.
+    fn gives_way_to(&self, intent: &Intent) -> bool {
+        let was_challenged = self.has(Code::PaymentRequired) && intent.x402.is_some();
+        (was_challenged && self.intent.calls_the_same_as(intent))
+            || (self.may_fail_over() && intent.is_neutral && self.intent.asks_the_same_as(intent))
+    }
+
+    /// An approval is for one rail, so a call that people saw never changes it.
+    pub fn may_fail_over(&self) -> bool {
+        self.intent.is_neutral && self.state == State::Failed && !self.sent && self.hold.is_none()
+    }
 }

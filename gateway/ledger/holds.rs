@@ -4,15 +4,22 @@ use jiff::Timestamp;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{Call, Ledger, Ruling, Tx, Vote, not_found, ruled};
+use super::{Call, Ledger, Ruling, SecretArguments, Tx, Vote, not_found, ruled};
 use crate::audit;
 use crate::auth::Identity;
-use crate::reason::{Code, Reason};
+use crate::reason::{Code, Reason, quoted};
 use crate::state::State;
 
 impl Ledger {
     /// Counts one person's approval. The last one queues the call; only `admit` can send it.
-    pub fn approve(&self, tx: &mut dyn Tx, id: Uuid, person: &Identity, now: Timestamp) -> Ruling<Call> {
+    pub fn approve(
+        &self,
+        tx: &mut dyn Tx,
+        id: Uuid,
+        person: &Identity,
+        given: SecretArguments,
+        now: Timestamp,
+    ) -> Ruling<Call> {
         let call = ruled!(self.existing(tx, id, now)?);
         let Some(mut hold) = call.hold.clone().filter(|_| call.state == State::Held) else {
             return Ok(Err(wrong_state(&call, "approved")));
@@ -26,7 +33,22 @@ impl Ledger {
         hold.votes.push(Vote { by: person.clone(), at: now });
         let state = if hold.is_approved() { State::Queued } else { State::Held };
         let detail = json!({ "votes": hold.votes.len(), "approvals_needed": hold.approvals_needed });
-        let voted = Call { hold: Some(hold), ..call.moved_to(state, call.reasons.clone(), now) };
+        let mut voted = Call { hold: Some(hold), ..call.moved_to(state, call.reasons.clone(), now) };
+        if let Some(stray) = given.0.keys().find(|name| !call.missing_secrets().contains(name)) {
+            return Ok(Err(
+                Code::InvalidRequest.because(format!("This call does not wait for a secret {}.", quoted(stray)))
+            ));
+        }
+        voted.secrets.0.extend(given.0);
+        if let (State::Queued, [name, ..]) = (state, &voted.missing_secrets()[..]) {
+            let message =
+                format!("The last approval must give `{name}`: add `--secret {name}`, and type it when asked.");
+            return Ok(Err(Code::InvalidRequest.because(message)));
+        }
+        if state == State::Queued && !voted.is_ready_to_send() {
+            let message = "It is approved. Repeat the call with a freshly signed payment, and it will be sent.";
+            voted.reasons = vec![Code::AwaitingSignature.because(message)];
+        }
         let event = voted.event(audit::Kind::Voted, now).by(person).with(detail);
         self.commit(tx, Some(&call), voted, &event).map(Ok)
     }

@@ -6,11 +6,17 @@
 mod admit;
 mod balances;
 mod call;
+mod callbacks;
+mod checks;
 mod controls;
+mod escrow;
 mod facts;
 mod holds;
+mod intent;
 mod outcome;
 mod runs;
+mod settlement;
+mod totals;
 mod tx;
 
 use jiff::Timestamp;
@@ -19,9 +25,13 @@ use uuid::Uuid;
 
 pub use admit::{Admission, Clearance, Plan, Refusal};
 pub use balances::Balance;
-pub use call::{Call, Hold, Intent, SecretArguments, Settlement, Vote};
+pub use call::{Call, Hold, SecretArguments, Vote};
+pub use callbacks::{Callback, Fate, Notice, Relaying};
+pub use escrow::{Escrow, EscrowNews, Link, Step};
 pub use facts::{Facts, History, Lookup};
-pub use outcome::Outcome;
+pub use intent::Intent;
+pub use outcome::{Outcome, Reply};
+pub use settlement::{Report, Settlement, Source, Word};
 pub use tx::{CallFilter, StoreError, Stored, Tx};
 
 use crate::audit::{self, Event};
@@ -116,6 +126,11 @@ impl Ledger {
             tx.put_mandate(&mandate)?;
         }
 
+        totals::recount(tx, before, &after)?;
+        let known_as = before.map(Call::names).unwrap_or_default();
+        for name in after.names().iter().filter(|name| !known_as.contains(name)) {
+            tx.insert_name(name, after.id())?;
+        }
         match before {
             None => tx.insert_call(&after)?,
             Some(_) => tx.update_call(&after)?,

@@ -1,14 +1,13 @@
-//! How a dispatched call ends: by the upstream's answer, or by a person's word.
+//! What an upstream's answer, or the want of one, makes of a dispatched call.
 
 use jiff::Timestamp;
 use rmcp::model::CallToolResult;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::holds::wrong_state;
-use super::{Call, Ledger, Ruling, Settlement, StoreError, Stored, Tx, ruled};
+use super::checks::Check;
+use super::{Call, EscrowNews, Ledger, StoreError, Stored, Tx};
 use crate::audit;
-use crate::auth::Identity;
 use crate::reason::{Code, Reason};
 use crate::state::State;
 
@@ -17,13 +16,21 @@ pub enum Outcome {
     /// Provably, no byte of the call left the gateway.
     NotSent(Reason),
     /// `state` is `Succeeded`, `Pending`, `Failed` or `Unknown`.
-    Sent { state: State, reasons: Vec<Reason>, result: Option<Box<CallToolResult>>, reference: Option<String> },
+    Sent { state: State, reasons: Vec<Reason>, reply: Box<Reply> },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Reply {
+    pub result: Option<CallToolResult>,
+    pub reference: Option<String>,
+    pub has_status_tool: bool,
+    pub escrow: EscrowNews,
 }
 
 impl Outcome {
     pub fn unknown(message: impl Into<String>) -> Self {
         let reasons = vec![Code::OutcomeUnknown.because(message)];
-        Self::Sent { state: State::Unknown, reasons, result: None, reference: None }
+        Self::Sent { state: State::Unknown, reasons, reply: Box::default() }
     }
 }
 
@@ -37,8 +44,10 @@ impl Ledger {
             Outcome::Sent { state, .. } => *state,
         };
         let is_news = match call.state {
-            State::Dispatched | State::Unknown => true,
-            // Money that was given back on a person's word turns out to have left: charge it again.
+            State::Dispatched => true,
+            // What a callback put before a person stays there.
+            State::Unknown => !call.has(Code::StatusMismatch) && !call.has(Code::ReportedUnpaid),
+            // Money that was given back on someone's word turns out to have left: charge it again.
             State::Failed => call.settlement.is_some() && matches!(reported, State::Succeeded | State::Pending),
             _ => false,
         };
@@ -47,15 +56,25 @@ impl Ledger {
             return Ok(call);
         }
 
+        let mut news = EscrowNews::default();
         let next = match outcome {
             Outcome::NotSent(reason) => {
                 let waits = call.state == State::Dispatched && call.hold.is_some();
                 let state = if waits { State::Queued } else { State::Failed };
                 Call { sent: false, ..call.moved_to(state, vec![reason], now) }
             }
-            Outcome::Sent { state, reasons, result, reference } => {
-                let result = result.map(|result| *result);
-                Call { result, reference, settlement: None, ..call.moved_to(state, reasons, now) }
+            Outcome::Sent { state, reasons, reply } => {
+                let Reply { result, reference, has_status_tool, escrow } = *reply;
+                let check = (has_status_tool && !state.is_reported_end()).then(|| Check::first(now));
+                news = escrow;
+                Call {
+                    result,
+                    reference,
+                    has_status_tool,
+                    check,
+                    settlement: None,
+                    ..call.moved_to(state, reasons, now)
+                }
             }
         };
         let mut event = next.event(audit::Kind::Outcome, now);
@@ -65,31 +84,8 @@ impl Ledger {
         if let Some(reference) = &next.reference {
             event = event.with_personal(json!({ "reference": reference }));
         }
-        self.commit(tx, Some(&call), next, &event)
-    }
-
-    /// A person who has checked with the provider says how a pending or unknown call ended.
-    pub fn settle(
-        &self,
-        tx: &mut dyn Tx,
-        id: Uuid,
-        succeeded: bool,
-        person: &Identity,
-        note: &str,
-        now: Timestamp,
-    ) -> Ruling<Call> {
-        let call = ruled!(self.existing(tx, id, now)?);
-        if !matches!(call.state, State::Pending | State::Unknown) {
-            return Ok(Err(wrong_state(&call, "settled")));
-        }
-        if person == call.intent.agent() {
-            return Ok(Err(Code::SelfApproval.because("The requester cannot settle its own call. Ask someone else.")));
-        }
-        let state = if succeeded { State::Succeeded } else { State::Failed };
-        let reason = Code::Settled.because(format!("A person checked with the provider: this call {state}."));
-        let settlement = Settlement { by: person.clone(), at: now, note: note.to_owned(), was: call.state };
-        let settled = Call { settlement: Some(settlement), ..call.moved_to(state, vec![reason], now) };
-        let event = settled.event(audit::Kind::Settled, now).by(person).with_personal(json!({ "note": note }));
-        self.commit(tx, Some(&call), settled, &event).map(Ok)
+        let next = self.commit(tx, Some(&call), next, &event)?;
+        self.follow_escrow(tx, &next, news, now)?;
+        Ok(next)
     }
 }

@@ -11,7 +11,7 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use uuid::Uuid;
 
-use super::{Admission, CallFilter, Clearance, Intent, Ledger, Outcome, Plan, SecretArguments, Tx};
+use super::{Admission, CallFilter, Clearance, Intent, Ledger, Outcome, Plan, SecretArguments, Tx, Word};
 use crate::audit::Evidence;
 use crate::auth::{Caller, Identity};
 use crate::budget::{Budget, Kind, Measure, Per, Window};
@@ -134,7 +134,12 @@ fn intent(id: Uuid, agent: &str, key: u8, amount: i64) -> Arc<Intent> {
         arguments: [("amount".to_owned(), amount.into())].into_iter().collect(),
         personal: Vec::new(),
         payment: Some(Payment { amount: kes(amount), payee, direction: Direction::Out }),
+        rail: None,
         cost: Cost::default(),
+        is_neutral: false,
+        upstream_key: None,
+        escrow: None,
+        x402: None,
     })
 }
 
@@ -186,7 +191,12 @@ impl World {
             Step::Ask { agent, key, amount, people } => self.ask(AGENTS[agent], key, amount, people),
             Step::Approve { call, person } => {
                 let Some(known) = pick(call).map(|index| &mut self.calls[index]) else { return };
-                if self.ledger.approve(&mut self.store, known.intent.id, &Identity::new(person), now).unwrap().is_ok() {
+                if self
+                    .ledger
+                    .approve(&mut self.store, known.intent.id, &Identity::new(person), SecretArguments::default(), now)
+                    .unwrap()
+                    .is_ok()
+                {
                     known.voters.push(person);
                 }
             }
@@ -214,7 +224,7 @@ impl World {
                 };
                 let outcome = match state {
                     None => Outcome::NotSent(Code::UpstreamUnavailable.because("")),
-                    Some(state) => Outcome::Sent { state, reasons: Vec::new(), result: None, reference: None },
+                    Some(state) => Outcome::Sent { state, reasons: Vec::new(), reply: Box::default() },
                 };
                 self.ledger.record(&mut self.store, known.intent.id, outcome, now).unwrap();
                 known.in_flight = false;
@@ -224,8 +234,20 @@ impl World {
             }
             Step::Settle { call, succeeded } => {
                 let Some(known) = pick(call).map(|index| &mut self.calls[index]) else { return };
-                let settled =
-                    self.ledger.settle(&mut self.store, known.intent.id, succeeded, &ann, "seen", now).unwrap();
+                let settled = self
+                    .ledger
+                    .settle(
+                        &mut self.store,
+                        known.intent.id,
+                        Word {
+                            state: if succeeded { State::Succeeded } else { State::Failed },
+                            by: ann,
+                            note: "seen".to_owned(),
+                            evidence: None,
+                        },
+                        now,
+                    )
+                    .unwrap();
                 known.disproved |= settled.is_ok() && !succeeded;
             }
             Step::Wait { seconds } => {

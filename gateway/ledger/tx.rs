@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Call;
+use super::{Call, Callback};
 use crate::audit::{Event, Head, Record};
 use crate::auth::Identity;
 use crate::budget::{Bucket, Entry, Exhausted};
@@ -45,6 +45,13 @@ pub trait Tx {
     fn calls_like(&mut self, likeness: &str, now: Timestamp, limit: u32) -> Stored<Vec<Call>>;
     /// Calls whose `due_at` has come.
     fn calls_due(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Call>>;
+    /// Calls whose next check has come, the longest due first.
+    fn calls_to_check(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Call>>;
+    /// The newest two calls that have had this name, newest first.
+    fn calls_named(&mut self, name: &str) -> Stored<Vec<Call>>;
+    fn insert_name(&mut self, name: &str, call: Uuid) -> Stored<()>;
+    /// Makes a call no longer the one that its key finds.
+    fn free_key(&mut self, call: Uuid) -> Stored<()>;
     fn insert_call(&mut self, call: &Call) -> Stored<()>;
     fn update_call(&mut self, call: &Call) -> Stored<()>;
 
@@ -60,6 +67,18 @@ pub trait Tx {
     fn insert_meter(&mut self, meter: &str) -> Stored<()>;
     /// Removes the meter and its balances.
     fn delete_meter(&mut self, meter: &str) -> Stored<()>;
+
+    /// The sum of what was added from that second on.
+    fn counter(&mut self, name: &str, since: i64) -> Stored<i64>;
+    fn add_to_counter(&mut self, name: &str, second: i64, amount: i64) -> Stored<()>;
+
+    fn callback_like(&mut self, likeness: &str) -> Stored<Option<Callback>>;
+    /// Newest first.
+    fn callbacks(&mut self, limit: u32) -> Stored<Vec<Callback>>;
+    /// Those whose `match_at` has come, in the order in which they arrived.
+    fn callbacks_to_match(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Callback>>;
+    fn callbacks_to_relay(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Callback>>;
+    fn put_callback(&mut self, callback: &Callback) -> Stored<()>;
 
     fn cut_off(&mut self, run: &str) -> Stored<Option<Exhausted>>;
     fn insert_cut_off(&mut self, run: &str, cause: &Exhausted) -> Stored<()>;

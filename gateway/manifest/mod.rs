@@ -1,9 +1,12 @@
 //! What each tool of an upstream does with money, stated as data.
 
+mod answer;
 pub mod draft;
+mod escrow;
 mod outcome;
 mod payment;
 mod route;
+mod status;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,9 +16,12 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
 
-pub use outcome::{Answer, OutcomeRule};
+pub use answer::Answer;
+use escrow::{EscrowFields, EscrowSpec};
+pub use outcome::{OutcomeRule, classify};
 pub use payment::{AmountSpec, PayeeSpec};
 pub use route::Route;
+pub use status::{FiguresSpec, StatusSpec};
 
 use crate::auth::scope;
 use crate::effect::Effect;
@@ -44,15 +50,6 @@ impl TryFrom<String> for Pattern {
     }
 }
 
-/// The read that tells how a pending call ended.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct StatusSpec {
-    pub tool: String,
-    /// The argument that takes the call's reference.
-    pub argument: String,
-}
-
 /// One tool's entry. `docs/manifests.md` explains each key.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -73,6 +70,11 @@ pub struct ToolSpec {
     pub payee: Option<PayeeSpec>,
     #[serde(default)]
     pub implicit_amount: bool,
+    #[serde(default)]
+    pub lango_pay: bool,
+    pub escrow: Option<EscrowSpec>,
+    #[serde(default)]
+    pub always_ask: bool,
 
     #[serde(default)]
     pub set: Map<String, Value>,
@@ -94,7 +96,10 @@ pub struct ToolSpec {
     pub secret: Vec<String>,
     #[serde(default)]
     pub secret_fields: Vec<String>,
+    #[serde(default)]
+    pub approver_gives: Vec<String>,
     pub idempotency_argument: Option<String>,
+    pub actor_argument: Option<String>,
 
     #[serde(default)]
     outcomes: Vec<String>,
@@ -109,6 +114,7 @@ pub struct ToolSpec {
 #[serde(deny_unknown_fields)]
 struct ManifestFile {
     rail: Option<String>,
+    escrow: Option<EscrowFields>,
     #[serde(default)]
     outcomes: BTreeMap<String, Vec<OutcomeRule>>,
     #[serde(default)]
@@ -119,6 +125,18 @@ struct ManifestFile {
     withheld_resources: BTreeMap<String, String>,
     #[serde(default)]
     tools: BTreeMap<Spanned<String>, ToolSpec>,
+}
+
+impl ManifestFile {
+    fn rules(&self, names: &[String]) -> Result<Vec<OutcomeRule>, String> {
+        let mut rules = Vec::new();
+        for name in names {
+            let known = || did_you_mean(name, self.outcomes.keys().map(String::as_str));
+            let list = self.outcomes.get(name).ok_or_else(|| format!("there is no [[outcomes.{name}]]{}", known()))?;
+            rules.extend(list.iter().cloned());
+        }
+        Ok(rules)
+    }
 }
 
 #[derive(Debug)]
@@ -133,6 +151,9 @@ pub struct Manifest {
 impl Manifest {
     pub fn load(source: &Source) -> Result<Self, SourceError> {
         let file: ManifestFile = source.toml()?;
+        if file.tools.is_empty() {
+            return Err(source.error("it lists no tool; each needs a table such as [tools.pay]"));
+        }
         let mut tools = BTreeMap::new();
         for (name, spec) in &file.tools {
             let complete = spec.completed_from(&file);
@@ -171,7 +192,10 @@ impl ToolSpec {
     pub fn named_arguments(&self) -> impl Iterator<Item = &str> {
         let listed = self.set.keys().chain(self.patterns.keys()).chain(&self.multiline).chain(&self.personal);
         let listed = listed.chain(&self.secret).chain(&self.deny);
-        listed.chain(&self.require).chain(&self.idempotency_argument).map(String::as_str).chain(self.money_arguments())
+        let listed = listed.chain(&self.require).chain(&self.idempotency_argument).chain(&self.actor_argument);
+        let escrow =
+            self.escrow.iter().flat_map(|it| it.argument.iter().chain(it.amount.iter().map(|it| &it.argument)));
+        listed.chain(escrow).map(String::as_str).chain(self.money_arguments())
     }
 
     fn completed_from(&self, file: &ManifestFile) -> Result<Self, String> {
@@ -180,6 +204,16 @@ impl ToolSpec {
             return Ok(spec);
         }
         self.check_money()?;
+        spec.complete_escrow(file.escrow.as_ref())?;
+        if self.lango_pay && (self.effect != Effect::Pay || self.amount.is_none() || self.implicit_amount) {
+            return Err("`lango_pay` is for a `pay` tool that states its whole amount".to_owned());
+        }
+        if self.always_ask && !self.effect.is_side_effect() {
+            return Err("a read cannot be held, so it cannot have `always_ask`".to_owned());
+        }
+        if self.approver_gives.iter().any(|name| !self.always_ask || !self.secret.contains(name)) {
+            return Err("`approver_gives` needs `always_ask = true`, and its arguments listed as `secret`".to_owned());
+        }
         if self.secret_fields.iter().any(|name| name.contains('.')) {
             return Err("`secret_fields` takes plain names, which are found at any depth".to_owned());
         }
@@ -194,17 +228,17 @@ impl ToolSpec {
         if self.scope.as_ref().is_some_and(|name| self.effect.is_side_effect() || !scope::is_well_formed(name)) {
             return Err("only a read can name its own scope, which is one word such as payments:quote".to_owned());
         }
-        if let Some(status) = &self.status {
-            let is_read = file.tools.get(status.tool.as_str()).is_some_and(|tool| tool.effect == Effect::Read);
-            if !is_read || self.reference.is_none() {
-                return Err(format!("`status` needs a `reference`, and {} listed here as a read", status.tool));
+        if let Some(status) = &mut spec.status {
+            let is_served_read = |tool: &Self| tool.effect == Effect::Read && tool.withhold.is_none();
+            if !file.tools.get(status.tool.as_str()).is_some_and(is_served_read) || self.reference.is_none() {
+                return Err(format!(
+                    "`status` needs a `reference`, and {} listed here as a read that is not withheld",
+                    status.tool
+                ));
             }
+            status.rules = file.rules(&status.outcomes)?;
         }
-        for name in &self.outcomes {
-            let known = || did_you_mean(name, file.outcomes.keys().map(String::as_str));
-            let rules = file.outcomes.get(name).ok_or_else(|| format!("there is no [[outcomes.{name}]]{}", known()))?;
-            spec.rules.extend(rules.iter().cloned());
-        }
+        spec.rules = file.rules(&self.outcomes)?;
         if self.amount.is_some() {
             spec.rail = self.rail.as_ref().or(file.rail.as_ref()).map(|rail| rail.to_lowercase());
             if spec.rules.is_empty() {

@@ -37,6 +37,20 @@ impl PayeeSpec {
         self.phone.as_deref().into_iter().chain(in_template)
     }
 
+    /// The arguments that would name `payee`, if it is of this kind.
+    pub fn write(&self, payee: &Payee) -> Option<Arguments> {
+        if let Some(name) = &self.phone {
+            return payee
+                .as_str()
+                .starts_with('+')
+                .then(|| Arguments::from_iter([(name.clone(), payee.as_str().into())]));
+        }
+        let literals: Vec<String> = self.account.as_ref()?.split(['{', '}']).step_by(2).map(regex::escape).collect();
+        let parts = regex::Regex::new(&format!("(?i)^{}$", literals.join("(.+?)"))).ok()?.captures(payee.as_str())?;
+        let values = parts.iter().skip(1).flatten().map(|part| part.as_str().into());
+        Some(self.arguments().map(str::to_owned).zip(values).collect())
+    }
+
     fn read(&self, arguments: &mut Arguments, only: Option<Country>, home: Option<Country>) -> Result<Payee, Reason> {
         let invalid = |cause: String| Code::InvalidPayee.because(format!("The payee is not valid: {cause}."));
         let text = |name: &str| {
@@ -150,7 +164,7 @@ impl ToolSpec {
 }
 
 impl AmountSpec {
-    fn read(&self, arguments: &mut Arguments, currency: Currency) -> Result<Money, Reason> {
+    pub fn read(&self, arguments: &mut Arguments, currency: Currency) -> Result<Money, Reason> {
         let name = &self.argument;
         let invalid = |cause: &str| Code::InvalidAmount.because(format!("`{name}` is not a valid amount: {cause}."));
         let value = arguments.get_mut(name).ok_or_else(|| invalid("it is missing"))?;

@@ -32,6 +32,17 @@ impl ToolSpec {
         Ok(taken)
     }
 
+    /// `arguments` as each route that agrees with them completes them.
+    pub fn on_each_route(&self, arguments: Map<String, Value>) -> Vec<Map<String, Value>> {
+        if self.allowed_routes.is_empty() {
+            return vec![arguments];
+        }
+        let agrees =
+            |route: &&Route| route.arguments.iter().all(|(name, it)| arguments.get(name).is_none_or(|ours| ours == it));
+        let routes = self.allowed_routes.iter().filter(agrees);
+        routes.map(|route| arguments.clone().into_iter().chain(route.arguments.clone()).collect()).collect()
+    }
+
     /// The values that the routes allow for an argument; none if some route leaves it open.
     pub fn choices_for(&self, argument: &str) -> Vec<&Value> {
         let mut choices = Vec::new();

@@ -21,13 +21,14 @@ use crate::config::Use402;
 use crate::ledger::Refusal;
 use crate::reason::{Code, Reason};
 use crate::run::RunId;
+use crate::x402;
 
 /// Outside JSON-RPC's reserved range, and not 402, which x402 clients answer by paying.
 const BUDGET_EXHAUSTED: ErrorCode = ErrorCode(-31402);
 const INSUFFICIENT_SCOPE: ErrorCode = ErrorCode(-31403);
 /// Any other refusal of a request that has no in-band form.
 const BLOCKED: ErrorCode = ErrorCode(-31400);
-/// The only `_meta` that reaches an upstream. Policy never sees `_meta`, so it must carry no meaning.
+/// The only `_meta` that reaches an upstream unchecked. Policy never sees it, so it must carry no meaning.
 const FORWARDED_META: [&str; 2] = ["traceparent", "tracestate"];
 const PROGRESS_QUEUE: usize = 64;
 
@@ -102,12 +103,6 @@ impl<'a> Exchange<'a> {
     pub async fn ask(&self, method: Method, name: String, arguments: JsonObject, mut relay: Relay) -> Answer {
         let meta = &self.request.meta;
         let run = match self.run() {
-            _ if meta.contains_key("x402/payment") => {
-                Err(Code::InvalidRequest.because("This call carries an x402 payment, which this gateway cannot meter."))
-            }
-            run => run,
-        };
-        let run = match run {
             Ok(run) => run,
             Err(reason) => {
                 let (id, refusal) = self.refuse(&name, reason.into()).await;
@@ -117,8 +112,9 @@ impl<'a> Exchange<'a> {
         let is_trace = |value: &Value| value.as_str().is_some_and(|text| text.len() <= 512 && text.is_ascii());
         let forwarded = meta.iter().filter(|(key, value)| FORWARDED_META.contains(&key.as_str()) && is_trace(value));
         relay.meta = forwarded.map(|(key, value)| (key.clone(), value.clone())).collect();
+        relay.meta.extend(meta.get(x402::PAYMENT_KEY).map(|it| (x402::PAYMENT_KEY.to_owned(), it.clone())));
         relay.capabilities = self.capabilities().map(only_input_capabilities);
-        let mut asked = Asked { caller: self.caller.clone(), method, name, arguments, run, relay };
+        let mut asked = Asked::new(self.caller.clone(), method, name, arguments, run, relay);
 
         let Some(token) = meta.get_progress_token() else { return self.handler.calls.call(asked).await };
         // Progress can come only after admission, so the 200 that it commits to hides no 402 or 403.

@@ -81,7 +81,7 @@ impl ServerHandler for Handler {
         let exchange = self.exchange(&context)?;
         let catalog = exchange.catalog(|catalog| catalog.tools().next().is_none()).await?;
         let served = catalog.tools().filter(|tool| exchange.caller.has(tool.spec.scope()));
-        let tools = served.map(|tool| tool.listed.clone()).chain(own_tools::listed_for(exchange.caller));
+        let tools = served.map(|tool| tool.listed.clone()).chain(own_tools::listed_for(exchange.caller, &catalog));
         private!(ListToolsResult::with_all_items(tools.collect()))
     }
 

@@ -5,6 +5,7 @@ mod handler;
 mod news;
 mod own_resources;
 mod own_tools;
+mod preview;
 mod reply;
 mod requests;
 mod screen;

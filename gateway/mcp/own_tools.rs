@@ -10,7 +10,8 @@ use super::exchange::Exchange;
 use super::reply;
 use crate::audit::{Event, Kind};
 use crate::auth::{Caller, scope};
-use crate::call::missing_scope;
+use crate::call::{PAY_TOOL, missing_scope};
+use crate::catalog::{Catalog, KEY_ARGUMENT, key_schema};
 use crate::ledger::{Call, Refusal};
 use crate::reason::Code;
 use crate::state::State;
@@ -22,6 +23,7 @@ pub(super) enum OwnTool {
     LangoStatus,
     LangoCancel,
     LangoBudget,
+    LangoPreview,
 }
 
 #[derive(Deserialize)]
@@ -54,6 +56,14 @@ impl OwnTool {
             Self::LangoBudget => {
                 ("Shows what is left of each budget that you draw on, and of your mandates.", json!({}))
             }
+            Self::LangoPreview => (
+                "Says what would happen to a call now: allowed, held or blocked, why, and what is left of your budgets. \
+                 It is advice only, and sends and reserves nothing.",
+                json!({
+                    "tool": { "type": "string", "description": "The name of the tool that you would call." },
+                    "arguments": { "type": "object", "description": "Its arguments. idempotency_key may be left out." },
+                }),
+            ),
         };
         let schema =
             rmcp::model::object(json!({ "type": "object", "properties": properties, "additionalProperties": false }));
@@ -66,26 +76,49 @@ pub(super) fn named(name: &str) -> Option<OwnTool> {
     name.parse().ok()
 }
 
-pub(super) fn listed_for(caller: &Caller) -> impl Iterator<Item = Tool> {
-    OwnTool::iter().filter(|tool| tool.missing_scope(caller).is_none()).map(OwnTool::definition)
+pub(super) fn listed_for(caller: &Caller, catalog: &Catalog) -> impl Iterator<Item = Tool> {
+    let can_pay = caller.has(scope::EXECUTE) && catalog.tools().any(|tool| tool.pay_rank().is_some());
+    let answered_here = OwnTool::iter().filter(|tool| tool.missing_scope(caller).is_none()).map(OwnTool::definition);
+    answered_here.chain(can_pay.then(pay_definition))
+}
+
+/// Unlike the others, this one crosses the call stack.
+fn pay_definition() -> Tool {
+    let schema = rmcp::model::object(json!({
+        "type": "object",
+        "properties": {
+            "amount": { "type": "number", "description": "In major units, such as 1500.50." },
+            "currency": { "type": "string", "description": "A code such as KES." },
+            "payee": { "type": "string", "description": "A phone such as +254712345678, or an account such as shortcode:400200/INV-7." },
+            KEY_ARGUMENT: key_schema(),
+        },
+        "required": ["amount", "currency", "payee", KEY_ARGUMENT],
+        "additionalProperties": false,
+    }));
+    let description =
+        "Pays a phone or an account. The gateway picks the provider, and may hold the payment for a person.";
+    let hints = ToolAnnotations::new().read_only(false).destructive(true).idempotent(true).open_world(true);
+    Tool::new(PAY_TOOL, description, schema).with_annotations(hints)
 }
 
 impl Exchange<'_> {
     pub async fn call_own(&self, tool: OwnTool, arguments: JsonObject) -> Result<CallToolResult, Refusal> {
         tool.missing_scope(self.caller).map_or(Ok(()), Err)?;
         let (slot, subject) = (self.context().store.audit_slot().await?, self.subject(tool.into()));
-        let which = || {
+        let which = |arguments: JsonObject| {
             let invalid = |_| Code::InvalidArguments.because("Give either `id` (a UUID) or `idempotency_key`.");
             serde_json::from_value(arguments.into()).map_err(invalid)
         };
+        let as_read = |(summary, data)| {
+            reply::with_decision(structured(summary, data), reply::decision(subject.id, State::Succeeded, false, &[]))
+        };
         let result = match tool {
-            OwnTool::LangoStatus => status_of(&self.own_call(which()?).await?),
-            OwnTool::LangoCancel => status_of(&self.cancel(&self.own_call(which()?).await?).await?),
+            OwnTool::LangoStatus => status_of(&self.own_call(which(arguments)?).await?),
+            OwnTool::LangoCancel => status_of(&self.cancel(&self.own_call(which(arguments)?).await?).await?),
             OwnTool::LangoBudget => {
-                let summary = "Held, pending and unknown money counts as spent.".to_owned();
-                let decision = reply::decision(subject.id, State::Succeeded, false, &[]);
-                reply::with_decision(structured(summary, self.budget_report().await?), decision)
+                as_read(("Held, pending and unknown money counts as spent.".to_owned(), self.budget_report().await?))
             }
+            OwnTool::LangoPreview => as_read(self.preview(arguments).await?),
         };
         slot.fill(Event::new(Kind::Read, self.context().clock.now()).about(subject, State::Succeeded));
         Ok(result)
@@ -138,6 +171,7 @@ fn status_of(call: &Call) -> CallToolResult {
     let mut status = decision.clone();
     status["tool"] = json!(call.intent.name);
     status["payment"] = json!(call.intent.payment);
+    status["escrow"] = json!(call.intent.escrow);
     status["reference"] = json!(call.reference);
     status["result"] = json!(reply::upstream_result(call));
     reply::with_decision(structured(reply::call_text(call), status), decision)

@@ -61,6 +61,9 @@ pub(super) fn call_decision(call: &Call, replayed: bool) -> Value {
         decision["approvals_needed"] = json!(hold.approvals_needed);
         decision["expires_at"] = json!(hold.expires_at);
     }
+    if call.intent.is_neutral {
+        (decision["tool"], decision["rail"]) = (json!(call.intent.name), json!(call.intent.rail));
+    }
     decision
 }
 
@@ -97,8 +100,11 @@ fn listed(reasons: &[Reason]) -> String {
 fn refusal_text(refusal: &Refusal) -> String {
     let headline = if refusal.has(Code::OutcomeUnknown) {
         "OUTCOME UNKNOWN. Money may have moved."
-    } else if [Code::IdempotencyConflict, Code::KeyAlreadyUsed].iter().any(|code| refusal.has(*code)) {
-        "BLOCKED. This attempt sent nothing, but an earlier call with the same key may have."
+    } else if [Code::IdempotencyConflict, Code::KeyAlreadyUsed, Code::PaymentReused]
+        .iter()
+        .any(|code| refusal.has(*code))
+    {
+        "BLOCKED. This attempt sent nothing, but an earlier call with the same key or payment may have."
     } else if refusal.key_is_free {
         "BLOCKED. Nothing was sent and no money moved. Do not try to get around this; fix the cause or tell the user."
     } else {
@@ -121,6 +127,9 @@ pub(super) fn call_text(call: &Call) -> String {
             hold.approvals_needed,
             hold.expires_at
         ),
+        (State::Queued, _) if !call.is_ready_to_send() => {
+            "APPROVED, and not sent. No money has moved yet. Repeat this call with a freshly signed payment.".to_owned()
+        }
         (State::Held | State::Queued, _) => {
             format!("QUEUED. It is approved and will be sent once it can be. No money has moved yet. {collect}")
         }
@@ -129,6 +138,11 @@ pub(super) fn call_text(call: &Call) -> String {
         }
         (State::Pending, _) => {
             format!("PENDING. The provider accepted it and has not said how it ended. Count it as spent. {collect}")
+        }
+        (State::Unknown, _) if call.check.is_some() => {
+            format!(
+                "OUTCOME UNKNOWN. It was sent and money may have moved. The gateway is asking the provider. {collect}"
+            )
         }
         (State::Unknown, _) => format!(
             "OUTCOME UNKNOWN. It was sent and money may have moved. Tell the user: a person must check with the provider. {collect}"

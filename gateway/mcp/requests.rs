@@ -47,7 +47,9 @@ impl Exchange<'_> {
                 None => reply::refused(id, &refusal),
             },
             Answer::Call { call, replayed } => {
-                if tasks::is_working(&call) && self.capabilities().is_some_and(|it| it.supports_tasks()) {
+                // A task would wait for ever on a payment that only its client can sign again.
+                let can_be_task = tasks::is_working(&call) && call.intent.x402.is_none();
+                if can_be_task && self.capabilities().is_some_and(|it| it.supports_tasks()) {
                     return Ok(CallToolResponse::Task(tasks::created(&call, replayed)));
                 }
                 reply::call(&call, replayed)

@@ -38,7 +38,7 @@ pub enum MoneyError {
 }
 
 /// How a tool counts its amount argument.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Unit {
     /// Shillings, naira, dollars.

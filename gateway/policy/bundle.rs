@@ -13,7 +13,7 @@ use crate::payee::PayeeForms;
 use crate::shipped;
 use crate::source::{Source, SourceError};
 
-const OTHER_DATA_FORMATS: [&str; 5] = ["yaml", "yml", "csv", "xlsx", "toml"];
+const OTHER_DATA_FORMATS: [&str; 4] = ["yaml", "yml", "xlsx", "toml"];
 
 pub struct Bundle {
     pub(super) modules: Vec<Module>,
@@ -35,8 +35,12 @@ impl Bundle {
             match name.rsplit_once('.').unwrap_or_default() {
                 (_, "rego") => own.push(Module::parse(Source::read(&path)?)?),
                 (stem, "json") if !stem.ends_with(".schema") => data.add(&Source::read(&path)?, &within, payees)?,
+                (stem, "csv") => data.add_sheet(stem, &Source::read(&path)?, payees)?,
                 (stem, extension) if stem.contains("payee") || OTHER_DATA_FORMATS.contains(&extension) => {
-                    return Err(SourceError::new(path.display(), "policy data is read from .json files only"));
+                    return Err(SourceError::new(
+                        path.display(),
+                        "policy data is read from .json files only, and payee lists from .csv too",
+                    ));
                 }
                 (stem, "txt") if stem.ends_with(".rego") || stem.ends_with(".json") => {
                     return Err(SourceError::new(
@@ -51,7 +55,7 @@ impl Bundle {
     }
 
     fn with(own: Vec<Module>, mut data: Data) -> Result<Self, SourceError> {
-        let rego = shipped::POLICIES.all().filter(|(_, source)| source.name.ends_with(".rego"));
+        let rego = shipped::POLICIES.tree().filter(|(_, source)| source.name.ends_with(".rego"));
         let shipped: Vec<Module> = rego.map(|(_, source)| Module::parse(source)).collect::<Result<_, _>>()?;
         let (own_tests, own): (Vec<_>, Vec<_>) = own.into_iter().partition(Module::is_test);
         let (mut shipped_tests, shipped): (Vec<_>, Vec<_>) = shipped.into_iter().partition(Module::is_test);

@@ -45,6 +45,15 @@ impl Data {
         Ok(())
     }
 
+    /// A sheet holds one list, which its name says: `blocked_payees.csv`, or as typed, `Blocked payees.csv`.
+    pub fn add_sheet(&mut self, stem: &str, source: &Source, forms: &PayeeForms) -> Result<(), SourceError> {
+        let name = stem.replace([' ', '-'], "_");
+        let unknown = || source.error(format!("a sheet's name must start with {}", PAYEE_LISTS.join(" or ")));
+        let list = PAYEE_LISTS.into_iter().find(|list| name.starts_with(list)).ok_or_else(unknown)?;
+        self.payee_lists.entry(list).or_default().extend(super::sheet::payees(source, forms)?);
+        Ok(())
+    }
+
     /// A list that nothing reads blocks nobody, though its author believes that it does.
     pub fn check_all_read(&mut self, is_mentioned: impl Fn(&str) -> bool) -> Result<(), SourceError> {
         std::mem::take(&mut self.roots)

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use crate::auth::Caller;
 use crate::effect::Effect;
-use crate::ledger::{Facts, History, Intent};
+use crate::ledger::{Facts, History, Intent, Step};
 use crate::money::Currency;
 use crate::payee::Payee;
 use crate::payment::Direction;
@@ -40,6 +40,14 @@ struct PaymentInput<'a> {
 }
 
 #[derive(Serialize)]
+struct EscrowInput<'a> {
+    step: Step,
+    amount_minor: i64,
+    currency: Currency,
+    payee: &'a Payee,
+}
+
+#[derive(Serialize)]
 struct MandateInput {
     id: Uuid,
     currency: Currency,
@@ -56,6 +64,8 @@ pub struct Input<'a> {
     input_responses: Option<&'a InputResponses>,
     #[serde(skip_serializing_if = "Option::is_none")]
     payment: Option<PaymentInput<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    escrow: Option<EscrowInput<'a>>,
     history: &'a History,
     #[serde(skip_serializing_if = "Option::is_none")]
     mandate: Option<MandateInput>,
@@ -83,6 +93,12 @@ impl<'a> Input<'a> {
                 currency: payment.amount.currency,
                 payee: &payment.payee,
                 direction: payment.direction,
+            }),
+            escrow: intent.escrow.as_ref().map(|link| EscrowInput {
+                step: link.step,
+                amount_minor: link.amount.amount_minor,
+                currency: link.amount.currency,
+                payee: &link.payee,
             }),
             history: &facts.history,
             mandate: facts.mandate.as_ref().map(|terms| MandateInput {

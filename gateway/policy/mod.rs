@@ -4,6 +4,7 @@ mod bundle;
 mod data;
 mod input;
 mod module;
+mod sheet;
 pub mod testing;
 
 use std::num::NonZeroU32;

@@ -1,6 +1,7 @@
 //! The handle through which everything reaches the database.
 
 mod sqlite;
+mod sqlite_rows;
 mod sqlite_tx;
 mod writer;
 
@@ -10,7 +11,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 pub use sqlite::{Sqlite, read_audit};
 pub use writer::Database;
-use writer::{Job, Queue};
+use writer::{Control, Job, Queue};
 
 use crate::audit::Event;
 use crate::ledger::{StoreError, Stored, Tx};
@@ -47,8 +48,24 @@ impl Store {
         &self,
         work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
     ) -> Stored<T> {
+        self.run(Control::KeepSinceMark, work).await
+    }
+
+    /// Runs `work` to see what it gives, and undoes whatever it wrote.
+    pub async fn rehearse<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
+    ) -> Stored<T> {
+        self.run(Control::UndoSinceMark, work).await
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        ending: Control,
+        work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
+    ) -> Stored<T> {
         let (reply, answer) = oneshot::channel();
-        self.queue.submit(Box::new(Transaction { work: Some(work), value: None, reply }));
+        self.queue.submit(Box::new(Transaction { work: Some(work), ending, value: None, reply }));
         answer.await.unwrap_or_else(|_| Err(StoreError("it is closed".to_owned())))
     }
 
@@ -73,14 +90,15 @@ impl Store {
 
 struct Transaction<T, F> {
     work: Option<F>,
+    ending: Control,
     value: Option<Stored<T>>,
     reply: oneshot::Sender<Stored<T>>,
 }
 
 impl<T: Send, F: FnOnce(&mut dyn Tx) -> Stored<T> + Send> Job for Transaction<T, F> {
-    fn run(&mut self, tx: &mut dyn Tx) -> Stored<()> {
+    fn run(&mut self, tx: &mut dyn Tx) -> Stored<Control> {
         self.value = self.work.take().map(|work| work(tx));
-        self.value.as_ref().and_then(|value| value.as_ref().err()).map_or(Ok(()), |error| Err(error.clone()))
+        self.value.as_ref().and_then(|value| value.as_ref().err()).map_or(Ok(self.ending), |error| Err(error.clone()))
     }
 
     fn finish(self: Box<Self>, committed: Stored<()>) {

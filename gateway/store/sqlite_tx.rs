@@ -1,9 +1,8 @@
 //! The ledger's reads and writes as SQLite statements.
 
 use jiff::Timestamp;
-use rusqlite::types::{FromSql, ToSql};
-use rusqlite::{OptionalExtension, Params, params};
-use serde::de::DeserializeOwned;
+use rusqlite::params;
+use rusqlite::types::ToSql;
 use serde_json::to_string as json;
 use uuid::Uuid;
 
@@ -12,37 +11,8 @@ use crate::audit::{Head, Record};
 use crate::auth::Identity;
 use crate::budget::{Bucket, Entry, Exhausted};
 use crate::freeze::{Freeze, Target};
-use crate::ledger::{Call, CallFilter, Stored, Tx};
+use crate::ledger::{Call, CallFilter, Callback, Stored, Tx};
 use crate::mandate::Mandate;
-
-impl Sqlite {
-    pub(super) fn run(&self, sql: &str, params: impl Params) -> Stored<()> {
-        self.connection.prepare_cached(sql)?.execute(params)?;
-        Ok(())
-    }
-
-    fn value<T: FromSql>(&self, sql: &str, params: impl Params) -> Stored<Option<T>> {
-        Ok(self.connection.prepare_cached(sql)?.query_row(params, |row| row.get(0)).optional()?)
-    }
-
-    fn values<T: FromSql>(&self, sql: &str, params: impl Params) -> Stored<Vec<T>> {
-        Ok(self.connection.prepare_cached(sql)?.query_map(params, |row| row.get(0))?.collect::<Result<_, _>>()?)
-    }
-
-    fn pairs<A: FromSql, B: FromSql>(&self, sql: &str, params: impl Params) -> Stored<Vec<(A, B)>> {
-        let mut statement = self.connection.prepare_cached(sql)?;
-        let rows = statement.query_map(params, |row| Ok((row.get(0)?, row.get(1)?)))?;
-        Ok(rows.collect::<Result<_, _>>()?)
-    }
-
-    fn bodies<T: DeserializeOwned>(&self, sql: &str, params: impl Params) -> Stored<Vec<T>> {
-        self.values::<String>(sql, params)?.iter().map(|body| Ok(serde_json::from_str(body)?)).collect()
-    }
-
-    fn body<T: DeserializeOwned>(&self, sql: &str, params: impl Params) -> Stored<Option<T>> {
-        Ok(self.bodies(sql, params)?.pop())
-    }
-}
 
 impl Tx for Sqlite {
     fn call(&mut self, id: Uuid) -> Stored<Option<Call>> {
@@ -78,17 +48,35 @@ impl Tx for Sqlite {
         self.bodies("SELECT body FROM calls WHERE due_at <= ? LIMIT ?", params![now.as_millisecond(), limit])
     }
 
+    fn calls_to_check(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Call>> {
+        let sql = "SELECT body FROM calls WHERE check_at <= ? ORDER BY check_at LIMIT ?";
+        self.bodies(sql, params![now.as_millisecond(), limit])
+    }
+
+    fn calls_named(&mut self, name: &str) -> Stored<Vec<Call>> {
+        self.bodies("SELECT body FROM names JOIN calls ON id = call WHERE name = ? ORDER BY call DESC LIMIT 2", [name])
+    }
+
+    fn insert_name(&mut self, name: &str, call: Uuid) -> Stored<()> {
+        self.run("INSERT OR IGNORE INTO names VALUES (?, ?)", params![name, call.as_bytes()])
+    }
+
+    fn free_key(&mut self, call: Uuid) -> Stored<()> {
+        self.run("UPDATE calls SET key = NULL WHERE id = ?", [call.as_bytes()])
+    }
+
     fn insert_call(&mut self, call: &Call) -> Stored<()> {
         self.write_call(
-            "INSERT INTO calls (id, state, remembered_until, due_at, body, agent, key, likeness)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO calls (id, state, remembered_until, due_at, check_at, body, agent, key, likeness)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             call,
             params![call.intent.agent().as_str(), call.intent.key, call.intent.likeness()],
         )
     }
 
     fn update_call(&mut self, call: &Call) -> Stored<()> {
-        let sql = "UPDATE calls SET state = ?2, remembered_until = ?3, due_at = ?4, body = ?5 WHERE id = ?1";
+        let sql =
+            "UPDATE calls SET state = ?2, remembered_until = ?3, due_at = ?4, check_at = ?5, body = ?6 WHERE id = ?1";
         self.write_call(sql, call, &[])
     }
 
@@ -132,6 +120,43 @@ impl Tx for Sqlite {
     fn delete_meter(&mut self, meter: &str) -> Stored<()> {
         self.run("DELETE FROM balances WHERE meter = ?", [meter])?;
         self.run("DELETE FROM meters WHERE meter = ?", [meter])
+    }
+
+    fn counter(&mut self, name: &str, since: i64) -> Stored<i64> {
+        let sql = "SELECT coalesce(sum(amount), 0) FROM counters WHERE name = ? AND second >= ?";
+        Ok(self.value(sql, params![name, since])?.unwrap_or(0))
+    }
+
+    fn add_to_counter(&mut self, name: &str, second: i64, amount: i64) -> Stored<()> {
+        let sql = "INSERT INTO counters VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET amount = amount + excluded.amount";
+        self.run(sql, params![name, second, amount])
+    }
+
+    fn callback_like(&mut self, likeness: &str) -> Stored<Option<Callback>> {
+        self.body("SELECT body FROM callbacks WHERE likeness = ?", [likeness])
+    }
+
+    fn callbacks(&mut self, limit: u32) -> Stored<Vec<Callback>> {
+        self.bodies("SELECT body FROM callbacks ORDER BY seq DESC LIMIT ?", [limit])
+    }
+
+    fn callbacks_to_match(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Callback>> {
+        let sql = "SELECT body FROM callbacks WHERE match_at <= ? ORDER BY +seq LIMIT ?";
+        self.bodies(sql, params![now.as_millisecond(), limit])
+    }
+
+    fn callbacks_to_relay(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Callback>> {
+        let sql = "SELECT body FROM callbacks WHERE relay_at <= ? ORDER BY relay_at LIMIT ?";
+        self.bodies(sql, params![now.as_millisecond(), limit])
+    }
+
+    fn put_callback(&mut self, callback: &Callback) -> Stored<()> {
+        let [match_at, relay_at] = [callback.match_at, callback.relay_at()].map(|at| at.map(Timestamp::as_millisecond));
+        self.run(
+            "INSERT INTO callbacks (likeness, match_at, relay_at, body) VALUES (?1, ?2, ?3, ?4)
+             ON CONFLICT DO UPDATE SET match_at = ?2, relay_at = ?3, body = ?4",
+            params![callback.likeness(), match_at, relay_at, json(callback)?],
+        )
     }
 
     fn cut_off(&mut self, run: &str) -> Stored<Option<Exhausted>> {
@@ -213,7 +238,8 @@ impl Sqlite {
         let (id, state, body) = (call.id(), <&str>::from(call.state), json(call)?);
         let remembered_until = call.remembered_until().as_millisecond();
         let due_at = call.due_at().map(Timestamp::as_millisecond);
-        let changing: [&dyn ToSql; 5] = [id.as_bytes(), &state, &remembered_until, &due_at, &body];
+        let check_at = call.check.as_ref().map(|check| check.next_at.as_millisecond());
+        let changing: [&dyn ToSql; 6] = [id.as_bytes(), &state, &remembered_until, &due_at, &check_at, &body];
         self.run(sql, rusqlite::params_from_iter(changing.iter().chain(fixed)))
     }
 }

@@ -31,7 +31,8 @@ pub trait Database: Tx {
 }
 
 pub(super) trait Job: Send {
-    fn run(&mut self, tx: &mut dyn Tx) -> Stored<()>;
+    /// Returns whether to keep or to undo what it wrote.
+    fn run(&mut self, tx: &mut dyn Tx) -> Stored<Control>;
     fn finish(self: Box<Self>, committed: Stored<()>);
 }
 
@@ -137,7 +138,7 @@ fn commit(database: &mut impl Database, jobs: &mut [Box<dyn Job>], events: &[Def
     for job in jobs {
         database.control(Control::Mark)?;
         match catch_unwind(AssertUnwindSafe(|| job.run(database))) {
-            Ok(Ok(())) => database.control(Control::KeepSinceMark)?,
+            Ok(Ok(ending)) => database.control(ending)?,
             failed => {
                 if let Ok(Err(error)) = failed {
                     tracing::error!("{error}");

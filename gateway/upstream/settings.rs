@@ -9,6 +9,7 @@ use http::{HeaderName, HeaderValue};
 use secrecy::SecretString;
 
 use super::OAuthSettings;
+use crate::auth::Identity;
 use crate::manifest::Manifest;
 use crate::money::Cost;
 use crate::redact::Redactor;
@@ -40,6 +41,10 @@ pub struct UpstreamSettings {
     pub manifest: Option<Arc<Manifest>>,
     /// The preconditions of its manifest that the operator says are met.
     pub attested: Vec<String>,
+    /// What the upstream knows agents as, where that is not their own name.
+    pub actors: BTreeMap<Identity, String>,
+    /// `lango_pay` tries the lowest first, and never one that has none.
+    pub pay_rank: Option<usize>,
     pub endpoint: Endpoint,
     /// How long a caller waits for a side effect's answer before hearing `unknown`.
     pub timeout: Duration,
@@ -49,6 +54,10 @@ pub struct UpstreamSettings {
 }
 
 impl UpstreamSettings {
+    pub fn actor_for<'a>(&'a self, agent: &'a Identity) -> &'a str {
+        self.actors.get(agent).map_or(agent.as_str(), String::as_str)
+    }
+
     pub fn is_on_this_machine(&self) -> bool {
         !matches!(self.endpoint, Endpoint::Http { is_local: false, .. })
     }

@@ -101,7 +101,7 @@ async fn one_payee_has_one_identity_in_lists_and_duplicates() {
 async fn a_payment_smuggled_in_meta_is_refused() {
     let bed = Bed::started().await;
     let params = json!({ "name": "bank_balance", "_meta": { "x402/payment": { "payload": {} } } });
-    assert_eq!(bed.agent("agent").rpc("tools/call", params).await.codes(), ["INVALID_REQUEST"]);
+    assert_eq!(bed.agent("agent").rpc("tools/call", params).await.codes(), ["UNMETERABLE_PAYMENT"]);
     assert_eq!(bed.agent("agent").with_header("lango-run", "../etc").read().await.codes(), ["INVALID_REQUEST"]);
     assert_eq!(bed.bank.reads(), 0);
 }

@@ -99,7 +99,7 @@ async fn faults_in_a_profile() {
     let cases = [
         ("Africa/Nairobi", "EAT+3", 5, "IANA"),
         ("\"intermittent\"", "\"offline\"", 11, "did you mean `offline_first`?"),
-        ("250,000 KES", "250,000 NGN", 16, "among the limits for KES"),
+        ("250,000 KES", "250,000 NGN", 17, "among the limits for KES"),
         ("\"per_payment\"", "\"per_payment\": \"1 KES\", \"per_payment\"", 21, "duplicate key"),
     ];
     assert_refused("profile.json", &cases).await;
@@ -172,7 +172,8 @@ async fn every_shipped_profile_and_manifest_loads() {
     let bed = with_files();
     let names = |folder: &str| {
         let files = std::fs::read_dir(format!("{}/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        files.map(|file| file.unwrap().path().file_stem().unwrap().to_str().unwrap().to_owned())
+        let files = files.map(|file| file.unwrap().path()).filter(|path| path.is_file());
+        files.map(|path| path.file_stem().unwrap().to_str().unwrap().to_owned())
     };
     for (placeholder, name) in
         names("profiles").map(|it| ("profile.json", it)).chain(names("upstreams").map(|it| ("bank.toml", it)))

@@ -10,6 +10,7 @@ use crate::harness::{Bed, eventually, phone};
 async fn spawned(daily_limit: &'static str) -> Bed {
     let mut bed = Bed::new();
     bed.setup.daily_limit = daily_limit;
+    bed.edit_profile(&[("\"max_payments_per_minute\": 60", "\"max_payments_per_minute\": 600")]);
     // These run on the system clock, and must not depend on the time of day.
     bed.setup.tables =
         "[[budgets]]\nname = \"ever\"\nper = \"all\"\nwindow = \"total\"\nlimit = \"900,000 KES\"".to_owned();

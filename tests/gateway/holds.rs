@@ -35,7 +35,8 @@ async fn a_payment_waits_for_a_person_and_then_runs_once() {
 async fn the_threshold_takes_two_different_people_even_under_a_mandate() {
     let bed = roomy().await;
     let agent = bed.mandated("agent").await;
-    assert_eq!(agent.pay("below", 99_999, 1).await.state(), "succeeded");
+    assert_eq!(agent.pay("below", 99_999, 1).await.decision()["approvals_needed"], 1);
+    assert_eq!(agent.pay("known", 1, 2).await.state(), "succeeded");
     let held = agent.pay("at", 100_000, 2).await;
     assert_eq!(held.codes(), ["ENHANCED_REVIEW"]);
 

@@ -56,7 +56,7 @@ async fn another_gateways_token_is_refused() {
 async fn a_token_lists_and_calls_only_what_its_scopes_allow() {
     let bed = Bed::started().await;
     let reader = bed.holder_of("agent", "payments:status payments:execute-draft");
-    assert_eq!(reader.tool_names().await, ["bank_balance", "lango_status", "lango_budget"]);
+    assert_eq!(reader.tool_names().await, ["bank_balance", "lango_status", "lango_budget", "lango_preview"]);
     assert_eq!(bed.holder_of("agent", "payments:quote").tool_names().await, ["bank_quote"]);
     assert_eq!(bed.person("ann").tool_names().await, [""; 0]);
 

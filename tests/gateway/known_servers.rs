@@ -3,17 +3,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Bed, Reply};
-
-async fn look_alike(manifest: &str, more: &str, change: impl FnOnce(&mut Bed)) -> Bed {
-    let catalog = format!("{}/tests/gateway/fixtures/catalogs/{manifest}.json", env!("CARGO_MANIFEST_DIR"));
-    Bed::with(|bed| {
-        bed.bank.books().tools = serde_json::from_slice(&std::fs::read(catalog).unwrap()).unwrap();
-        bed.setup.bank = format!("manifest = \"{manifest}\"\nprefix = \"\"\n{more}");
-        change(bed);
-    })
-    .await
-}
+use crate::harness::{Bed, Reply, look_alike, prose, structured};
 
 async fn attested(manifest: &str) -> Bed {
     look_alike(manifest, "attest = [\"no-retries\"]", |_| {}).await
@@ -23,10 +13,6 @@ async fn withheld(bed: &Bed) -> Vec<(String, String)> {
     let report = bed.person("ann").get("/api/upstreams").await.body;
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     report[0]["withheld"].as_array().unwrap().iter().map(|tool| (text(&tool["tool"]), text(&tool["reason"]))).collect()
-}
-
-fn prose(text: &str, is_error: bool) -> Value {
-    json!({ "content": [{ "type": "text", "text": text }], "isError": is_error })
 }
 
 fn transaction(status: &str, more: &str) -> Value {
@@ -126,6 +112,29 @@ async fn africa_payments_prose_is_read_without_being_fooled() {
 }
 
 #[tokio::test]
+async fn africa_payments_is_asked_about_momo_and_never_about_mpesa() {
+    let ghana = |bed: &mut Bed| (bed.setup.profile, bed.setup.daily_limit) = ("en-GH".to_owned(), "1,000 GHS");
+    let bed = look_alike("africa-payments", "attest = [\"no-retries\"]", ghana).await;
+    bed.grant(json!({ "total": "900 GHS", "per_call": "900 GHS" })).await;
+    bed.bank.script("unified_send_money", transaction("pending", ""));
+    bed.bank.script("unified_verify_transaction", prose("💰 Amount: 10 GHS\n📊 Status: completed", false));
+    let payment = json!({ "amount": 10, "currency": "GHS", "payee": "024 123 4567" });
+    let momo = call(&bed, "lango_pay", 0, &payment, json!({})).await;
+    bed.advance(5).await;
+    bed.until_state(momo.id(), "succeeded").await;
+    assert_eq!(
+        bed.bank.asked("tools/call")[1]["arguments"],
+        json!({ "provider": "mtn_momo", "transaction_id": "P-77" })
+    );
+
+    let bed = attested("africa-payments").await;
+    bed.mandated("agent").await;
+    bed.bank.script("unified_send_money", transaction("pending", ""));
+    let mpesa = call(&bed, "unified_send_money", 0, &mpesa_payout(), json!({})).await;
+    assert_eq!((mpesa.state(), &bed.payment(mpesa.id()).await["next_check_at"]), ("pending", &Value::Null));
+}
+
+#[tokio::test]
 async fn africa_payments_never_gets_a_call_that_it_would_read_differently() {
     let bed = attested("africa-payments-full").await;
     let agent = bed.mandated("agent").await;
@@ -196,12 +205,10 @@ async fn a_paystack_transfer_reported_as_failed_keeps_its_money_and_rails_follow
 }
 
 #[tokio::test]
-async fn singit_meters_the_hold_once_and_does_not_take_an_open_operation_for_a_failure() {
+async fn singit_meters_the_hold_and_does_not_take_an_open_operation_for_a_failure() {
     let usdc = |bed: &mut Bed| (bed.setup.profile, bed.setup.daily_limit) = ("usdc".to_owned(), "100 USDC");
     let bed = look_alike("singit", "", usdc).await;
-    bed.grant(json!({ "total": "100 USDC", "per_call": "100 USDC", "tools": ["hold", "capture", "create_mandate"] }))
-        .await;
-    let answer = |data: Value| json!({ "content": [{ "type": "text", "text": data.to_string() }], "isError": data["ok"] == false, "structuredContent": data });
+    bed.grant(json!({ "total": "100 USDC", "per_call": "100 USDC" })).await;
     let hold = json!({ "mandateId": "m1", "payee": "9xQeWvG8", "amount": "1" });
     let cases = [
         (None, "succeeded"),
@@ -211,7 +218,7 @@ async fn singit_meters_the_hold_once_and_does_not_take_an_open_operation_for_a_f
         (Some("STORAGE_FAILURE"), "unknown"),
     ];
     for (n, (code, state)) in cases.into_iter().enumerate() {
-        bed.bank.script("hold", answer(json!({ "ok": code.is_none(), "code": code, "operationId": "op1" })));
+        bed.bank.script("hold", structured(json!({ "ok": code.is_none(), "code": code, "operationId": "op1" })));
         assert_eq!(
             call(&bed, "hold", n, &hold, json!({ "amount": format!("0{}000000", 1 << n) })).await.state(),
             state
@@ -225,18 +232,7 @@ async fn singit_meters_the_hold_once_and_does_not_take_an_open_operation_for_a_f
     for changes in [json!({ "actor": "owner" }), json!({ "amount": 5 }), json!({ "amount": "1.5" })] {
         assert_eq!(call(&bed, "hold", 9, &hold, changes).await.state(), "blocked");
     }
-
-    bed.bank.script("capture", answer(json!({ "ok": true })));
-    let capture = call(&bed, "capture", 10, &json!({ "holdId": "h1", "amount": "1000000" }), json!({})).await;
-    assert_eq!((capture.state(), bed.person("ann").approve(capture.id()).await.state()), ("held", "succeeded"));
-    let terms =
-        json!({ "payer": "p", "totalBudget": "9", "perTxCap": "9", "expiresAt": 9, "allowedCounterparties": [] });
-    assert_eq!(call(&bed, "create_mandate", 11, &terms, json!({})).await.state(), "held");
     assert_eq!(bed.spent("daily").await, "29 USDC");
-
-    let resolve = json!({ "disputeId": "d1", "outcome": "refund", "approvalToken": "TOKEN-MARKER" });
-    assert_eq!(call(&bed, "resolve_dispute", 12, &resolve, json!({})).await.state(), "held");
-    assert!(!format!("{:?}{}", bed.audit().await, bed.person("ann").get("/api/holds").await.body).contains("MARKER"));
 }
 
 #[tokio::test]

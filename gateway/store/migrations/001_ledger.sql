@@ -3,17 +3,39 @@
 CREATE TABLE calls (
     id               BLOB    NOT NULL UNIQUE,
     agent            TEXT    NOT NULL,
-    key              TEXT    NOT NULL,
+    key              TEXT,
     state            TEXT    NOT NULL,
     likeness         TEXT    NOT NULL,
     remembered_until INTEGER NOT NULL,
     due_at           INTEGER,
+    check_at         INTEGER,
     body             TEXT    NOT NULL,
     UNIQUE (agent, key)
 ) STRICT;
 CREATE INDEX calls_by_likeness ON calls (likeness, remembered_until);
 CREATE INDEX calls_by_state ON calls (state, id);
 CREATE INDEX calls_by_due_at ON calls (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX calls_by_check_at ON calls (check_at) WHERE check_at IS NOT NULL;
+
+-- What others call a call: providers' references, escrows, disputes and x402 nonces.
+CREATE TABLE names (name TEXT, call BLOB, PRIMARY KEY (name, call)) STRICT, WITHOUT ROWID;
+
+CREATE TABLE counters (
+    name   TEXT    NOT NULL,
+    second INTEGER NOT NULL,
+    amount INTEGER NOT NULL,
+    PRIMARY KEY (name, second)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE callbacks (
+    seq      INTEGER PRIMARY KEY,
+    likeness TEXT NOT NULL UNIQUE,
+    match_at INTEGER,
+    relay_at INTEGER,
+    body     TEXT NOT NULL
+) STRICT;
+CREATE INDEX callbacks_by_match_at ON callbacks (match_at) WHERE match_at IS NOT NULL;
+CREATE INDEX callbacks_by_relay_at ON callbacks (relay_at) WHERE relay_at IS NOT NULL;
 
 CREATE TABLE entries (
     seq  INTEGER PRIMARY KEY,

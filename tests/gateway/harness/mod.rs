@@ -3,6 +3,7 @@
 mod client;
 mod command;
 pub mod issuer;
+mod look_alike;
 mod upstream;
 
 use std::path::{Path, PathBuf};
@@ -19,6 +20,7 @@ use tempfile::TempDir;
 
 pub use client::{Client, Reply, http_client, phone};
 pub use command::{Ran, Serving, command, is_running, lango};
+pub use look_alike::{look_alike, prose, structured};
 pub use upstream::{Framing, MANIFEST, Upstream};
 
 pub const AGENT_SCOPES: &str = "payments:status payments:quote payments:execute";
@@ -98,6 +100,21 @@ impl Bed {
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(&path, content).unwrap();
         path
+    }
+
+    /// Uses a copy of the shipped Kenyan profile, with each text replaced.
+    pub fn edit_profile(&mut self, edits: &[(&str, &str)]) {
+        let shipped = include_str!("../../../profiles/en-KE.json").to_owned();
+        self.write("profile.json", edits.iter().fold(shipped, |text, (old, new)| text.replace(old, new)));
+        self.setup.profile = "profile.json".to_owned();
+    }
+
+    /// Gives the bank a `status` tool that settles its payments. It answers as scripted.
+    pub fn add_status_tool(&self) {
+        let schema = json!({ "type": "object", "properties": { "reference": { "type": "string" } } });
+        self.bank.books().tools.push(json!({ "name": "status", "inputSchema": schema }));
+        self.bank.script("status", structured(json!({ "status": "accepted" })));
+        self.write("bank.toml", format!("{MANIFEST}{}", include_str!("../fixtures/bank-status.toml")));
     }
 
     pub fn write_config(&self) -> PathBuf {
@@ -194,6 +211,10 @@ impl Bed {
 
     pub async fn state_of(&self, id: &str) -> String {
         self.person("treasurer").get(&format!("/api/payments/{id}")).await.state().to_owned()
+    }
+
+    pub async fn payment(&self, id: &str) -> Value {
+        self.person("treasurer").get(&format!("/api/payments/{id}")).await.body
     }
 
     pub async fn until_state(&self, id: &str, state: &str) {

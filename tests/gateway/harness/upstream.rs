@@ -128,6 +128,12 @@ impl Upstream {
         self.books().requests.iter().filter(|it| it["method"] == method).map(|it| it["params"].clone()).collect()
     }
 
+    /// The arguments of each call of `tool` so far.
+    pub fn calls_of(&self, tool: &str) -> Vec<Value> {
+        let calls = self.asked("tools/call").into_iter().filter(|call| call["name"] == tool);
+        calls.map(|mut call| call["arguments"].take()).collect()
+    }
+
     pub fn script(&self, method_or_tool: &str, result: Value) {
         self.books().scripted.insert(method_or_tool.to_owned(), result);
     }

@@ -24,14 +24,6 @@ escalate contains {
 	input.payment.amount_minor >= figures.hitl_amount_threshold_minor
 }
 
-escalate contains {
-	"code": "AML_LIMIT",
-	"message": "This one payment is above the profile's daily anti-money-laundering limit.",
-	"approvals": 2,
-} if {
-	input.payment.amount_minor > figures.aml_daily_limit_minor
-}
-
 # Stated the positive way round, so that a missing or mistyped amount blocks.
 within_limit if {
 	is_number(input.payment.amount_minor)

@@ -2,7 +2,7 @@ package lango.rules.limits_test
 
 import data.lango.rules.limits
 
-profile := {"limits": {"KES": {"hitl_amount_threshold_minor": 100, "aml_daily_limit_minor": 200, "per_payment_minor": 300}}}
+profile := {"limits": {"KES": {"hitl_amount_threshold_minor": 100, "per_payment_minor": 300}}}
 
 blocks(payment) := {finding.code | some finding in limits.block with input as {"profile": profile, "payment": payment}}
 
@@ -31,8 +31,6 @@ test_review_starts_at_the_threshold if {
 	escalations(kes(99)) == set()
 	escalations(kes(100)) == {"ENHANCED_REVIEW"}
 }
-
-test_a_payment_above_the_aml_limit_says_so if escalations(kes(201)) == {"ENHANCED_REVIEW", "AML_LIMIT"}
 
 test_review_takes_two_people if {
 	asked := {finding.approvals | some finding in limits.escalate with input as {"profile": profile, "payment": kes(201)}}

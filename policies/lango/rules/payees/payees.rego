@@ -4,17 +4,23 @@
 package lango.rules.payees
 
 block contains {"code": "PAYEE_BLOCKED", "message": "The payee is on the block list."} if {
-	input.payment
-	listed(data.blocked_payees)
+	listed(input.payment.payee, data.blocked_payees)
 }
 
 block contains {"code": "PAYEE_NOT_ALLOWED", "message": "The payee is not on the allow list."} if {
 	input.payment.direction == "out"
 	allowed := data.allowed_payees
-	not listed(allowed)
+	payee := object.get(input.payment, "payee", "")
+	not listed(payee, allowed)
 }
 
-listed(list) if input.payment.payee in list
+# A payee can be listed after its escrow was opened.
+block contains {"code": "PAYEE_BLOCKED", "message": "The escrow's payee is on the block list."} if {
+	input.escrow.step == "capture"
+	listed(input.escrow.payee, data.blocked_payees)
+}
+
+listed(payee, list) if payee in list
 
 # Listing an account lists all of its subaccounts.
-listed(list) if split(input.payment.payee, "/")[0] in list
+listed(payee, list) if split(payee, "/")[0] in list

@@ -41,3 +41,10 @@ test_an_allow_list_does_not_limit_who_may_pay_us if {
 }
 
 test_without_lists_nobody_is_blocked if count(payees.block) == 0 with input as out("+254700000666")
+
+test_a_blocked_payee_cannot_capture_but_its_escrow_can_be_released if {
+	count(payees.block) == 1 with input as {"escrow": {"step": "capture", "payee": "address:A"}}
+		with data.blocked_payees as {"address:A"}
+	count(payees.block) == 0 with input as {"escrow": {"step": "release", "payee": "address:A"}}
+		with data.blocked_payees as {"address:A"}
+}

@@ -1,0 +1,57 @@
+//! `lango_preview`: what the stack would do with a call, in transactions that are always undone.
+
+use std::sync::Arc;
+
+use tower::ServiceExt;
+use uuid::Uuid;
+
+use super::budget::Covered;
+use super::{Answer, Asked, Calls, Context, Request, Stop, admit, planning};
+use crate::ledger::{Admission, Call, Refusal};
+
+pub enum Preview {
+    /// A read that would be forwarded.
+    Read,
+    /// As it would stand once admitted, or as it stands already if its key was used.
+    Call {
+        call: Box<Call>,
+        replayed: bool,
+    },
+    Refused(Refusal),
+}
+
+impl Calls {
+    pub async fn preview(&self, asked: Asked) -> Preview {
+        let _turn = match self.limiter.enter(&asked.caller.id, self.context.clock.now()) {
+            Ok(turn) => turn,
+            Err(reason) => return Preview::Refused(reason.into()),
+        };
+        let context = self.context.clone();
+        let stack = planning(&self.context, tower::service_fn(move |covered| rehearse(context.clone(), covered)));
+        match stack.oneshot(Request::Preview(Uuid::now_v7(), Box::new(asked))).await {
+            Ok(preview) => preview,
+            Err(Stop::Refused(refused)) => Preview::Refused(refused.0),
+            Err(Stop::Answered(answer)) => match *answer {
+                Answer::Call { call, replayed } => Preview::Call { call, replayed },
+                Answer::Refused { refusal, .. } => Preview::Refused(refusal),
+                Answer::Read { .. } => Preview::Read,
+            },
+        }
+    }
+}
+
+async fn rehearse(context: Arc<Context>, covered: Covered) -> Result<Preview, Stop> {
+    let intent = covered.cleared().judged().fresh().call().intent.clone();
+    let Some(plan) = covered.cleared().plan().cloned() else {
+        let charge = context.rehearse(move |ledger, tx, now| match intent.cost.is_free() {
+            true => Ok(Ok(())),
+            false => ledger.admit_read(tx, &intent, now),
+        });
+        return Ok(charge.await?.map_or_else(|exhausted| Preview::Refused(exhausted.into()), |()| Preview::Read));
+    };
+    Ok(match context.rehearse(admit::admission(context.clone(), covered, plan)).await? {
+        Admission::Dispatched(call) | Admission::Held(call) => Preview::Call { call: Box::new(call), replayed: false },
+        Admission::Replay(call) => Preview::Call { call: Box::new(call), replayed: true },
+        Admission::Refused(refusal) => Preview::Refused(refusal),
+    })
+}

@@ -1,0 +1,97 @@
+//! The routes on which providers call back, and how each one's callbacks are read.
+
+mod proof;
+mod relay;
+
+use std::collections::BTreeMap;
+
+use http::Method;
+use jiff::Timestamp;
+use secrecy::SecretString;
+use serde::Deserialize;
+use serde_json::Value;
+use uuid::Uuid;
+
+pub use proof::Proof;
+pub use relay::Relay;
+
+use crate::ledger::{Callback, Fate, Notice, Relaying, Report, Source};
+use crate::manifest::{Answer, FiguresSpec, OutcomeRule, classify};
+use crate::payment::Direction;
+
+pub type Routes = BTreeMap<String, Route>;
+
+/// One provider's callbacks, stated as data. `docs/settlement.md` explains each key.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Format {
+    pub proof: Proof,
+    /// The body that the provider wants back.
+    #[serde(default)]
+    pub acknowledgement: serde_json::Map<String, Value>,
+    events: Vec<EventSpec>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct EventSpec {
+    /// Fields that must have these values.
+    #[serde(default)]
+    when: BTreeMap<String, Vec<String>>,
+    references: Vec<String>,
+    direction: Option<Direction>,
+    #[serde(default)]
+    figures: FiguresSpec,
+    #[serde(default)]
+    outcomes: Vec<OutcomeRule>,
+}
+
+pub struct Route {
+    pub name: String,
+    pub upstream: String,
+    pub format: Format,
+    pub secret: SecretString,
+    pub relay: Option<Relay>,
+}
+
+impl Route {
+    /// What to keep of a callback whose proof has been checked.
+    pub fn read(&self, method: &Method, body: String, now: Timestamp) -> Callback {
+        let id = Uuid::now_v7();
+        // A body with a key twice could mean one thing here and another to the team's receiver.
+        let document = crate::json::check(body.as_bytes()).and_then(|()| serde_json::from_str(&body));
+        let notice = document.ok().and_then(|document| self.notice(&Answer::of_document(&document), id));
+        Callback {
+            id,
+            route: self.name.clone(),
+            upstream: self.upstream.clone(),
+            received_at: now,
+            method: method.to_string(),
+            body,
+            fate: if notice.is_some() { Fate::Received } else { Fate::Unreadable },
+            match_at: notice.is_some().then_some(now),
+            notice,
+            call: None,
+            repeats: 0,
+            relay: self.relay.is_some().then_some(Relaying::Due(now)),
+        }
+    }
+
+    fn notice(&self, body: &Answer<'_>, id: Uuid) -> Option<Notice> {
+        let holds = |(path, values): (&String, &Vec<String>)| {
+            body.field_text(path).is_some_and(|text| values.iter().any(|value| value == text))
+        };
+        self.format.events.iter().filter(|event| event.when.iter().all(holds)).find_map(|event| {
+            let references = event.references.iter().filter_map(|path| body.field_text(path));
+            let references: Vec<String> = references.filter(|it| !it.is_empty()).map(str::to_owned).collect();
+            let report = Report {
+                source: Source::Callback,
+                state: classify(&event.outcomes, body),
+                figures: event.figures.read(body),
+                is_proof: self.format.proof.covers_the_body(),
+                evidence: format!("callback {id}"),
+            };
+            (!references.is_empty()).then_some(Notice { references, direction: event.direction, report })
+        })
+    }
+}

@@ -1,0 +1,69 @@
+//! The `[callbacks.NAME]` tables of the configuration.
+
+use secrecy::ExposeSecret;
+use serde::Deserialize;
+use url::Url;
+
+use super::secrets::{Hidden, Secrets};
+use super::{Config, is_word};
+use crate::callback::{Format, Proof, Relay, Route, Routes};
+use crate::redact::Redactor;
+use crate::source::{SourceError, did_you_mean};
+use crate::{outbound, shipped};
+
+const MIN_PATH_SECRET_CHARS: usize = 16;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct CallbackConfig {
+    format: String,
+    upstream: String,
+    secret: Hidden,
+    relay: Option<Hidden>,
+}
+
+impl Config {
+    pub(super) fn callbacks(&self, environment: &dyn Fn(&str) -> Option<String>) -> Result<Routes, SourceError> {
+        let mut routes = Routes::new();
+        for (name, config) in &self.file.callbacks {
+            let fault = |cause: String| self.error_at(name, format!("callback {name}: {cause}"));
+            let source =
+                shipped::CALLBACKS.name_or_path(&config.format, &self.base).map_err(|it| fault(it.to_string()))?;
+            let secrets = Secrets { environment, redactor: Redactor::default() };
+            let route = self.route(name.get_ref(), config, source.toml()?, secrets).map_err(fault)?;
+            routes.insert(route.name.clone(), route);
+        }
+        Ok(routes)
+    }
+
+    fn route(
+        &self,
+        name: &str,
+        config: &CallbackConfig,
+        format: Format,
+        mut secrets: Secrets<'_>,
+    ) -> Result<Route, String> {
+        if name.is_empty() || !is_word(name) {
+            return Err("a name holds only letters, digits, `_` and `-`".to_owned());
+        }
+        let (upstream, known) = (&config.upstream, || self.file.upstreams.keys().map(|it| it.get_ref().as_str()));
+        if !known().any(|name| name == upstream) {
+            return Err(format!("there is no upstream `{upstream}`{}", did_you_mean(upstream, known())));
+        }
+        let secret = secrets.expand("", &config.secret)?;
+        let text = secret.expose_secret();
+        if text.trim().is_empty() {
+            return Err("`secret` is empty, so anyone could call back".to_owned());
+        }
+        if matches!(format.proof, Proof::Path {}) && (text.len() < MIN_PATH_SECRET_CHARS || !is_word(text)) {
+            return Err(format!(
+                "`secret` goes in the URL: use {MIN_PATH_SECRET_CHARS} or more letters, digits, `_` or `-`"
+            ));
+        }
+        let relay = config.relay.as_ref().map(|url| {
+            let url = Url::parse(secrets.expand("", url)?.expose_secret()).ok().filter(outbound::is_trustworthy);
+            Relay::new(url.ok_or("`relay` needs an https URL (http on loopback only)")?).map_err(|it| it.to_string())
+        });
+        Ok(Route { name: name.to_owned(), upstream: upstream.clone(), relay: relay.transpose()?, format, secret })
+    }
+}

@@ -1,0 +1,155 @@
+//! Providers' callbacks once they are authenticated: kept, de-duplicated, and matched to their calls.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use uuid::Uuid;
+
+use super::call::reference_name;
+use super::checks::Check;
+use super::{Call, Ledger, Report, Stored, Tx};
+use crate::audit::{self, Event};
+use crate::clock::after;
+use crate::digest::digest;
+use crate::payment::Direction;
+use crate::state::State;
+
+/// A callback can overtake its upstream's reply, which is awaited for a quarter of an hour at most.
+const MATCH_PATIENCE: Duration = Duration::from_secs(30 * 60);
+const RELAY_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+/// Longer than one attempt to relay may take.
+const RELAY_WAIT: Duration = Duration::from_secs(15);
+
+/// What a callback says, and of which call.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notice {
+    pub references: Vec<String>,
+    pub direction: Option<Direction>,
+    pub report: Report,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Fate {
+    Received,
+    Matched,
+    /// It names no call, or more than one.
+    Unmatched,
+    /// Its format lists no such event.
+    Unreadable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Relaying {
+    Due(Timestamp),
+    Delivered,
+    Abandoned,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Callback {
+    pub id: Uuid,
+    pub route: String,
+    pub upstream: String,
+    pub received_at: Timestamp,
+    pub method: String,
+    pub body: String,
+    pub notice: Option<Notice>,
+    pub fate: Fate,
+    pub call: Option<Uuid>,
+    pub repeats: u64,
+    /// When to look for its call next.
+    pub match_at: Option<Timestamp>,
+    pub relay: Option<Relaying>,
+}
+
+impl Callback {
+    /// Equal for callbacks that say the same, however a retry words it.
+    pub fn likeness(&self) -> String {
+        let said =
+            self.notice.as_ref().map(|it| json!([it.references, it.direction, it.report.state, it.report.figures]));
+        // What settles nothing may still differ in ways that matter to the team's own receiver.
+        let is_final = self.notice.as_ref().is_some_and(|it| it.report.state.is_reported_end());
+        digest([&self.route, &said.filter(|_| is_final).map_or_else(|| self.body.clone(), |it| it.to_string())])
+    }
+
+    pub fn relay_at(&self) -> Option<Timestamp> {
+        if let Some(Relaying::Due(at)) = self.relay { Some(at) } else { None }
+    }
+
+    /// Waits longer the older it gets. `None` once `patience` has run out.
+    fn retry_at(&self, now: Timestamp, least: Duration, patience: Duration) -> Option<Timestamp> {
+        let age = Duration::try_from(now.duration_since(self.received_at)).unwrap_or_default();
+        (age < patience).then(|| after(now, (age / 2).max(least)))
+    }
+}
+
+impl Ledger {
+    pub fn receive(&self, tx: &mut dyn Tx, callback: &Callback) -> Stored<()> {
+        if let Some(first) = tx.callback_like(&callback.likeness())? {
+            return tx.put_callback(&Callback { repeats: first.repeats + 1, ..first });
+        }
+        tx.put_callback(callback)?;
+        let detail = json!({ "callback": callback.id, "route": callback.route, "digest": digest([&callback.body]) });
+        tx.audit(&Event::new(audit::Kind::Callback, callback.received_at).with(detail))
+    }
+
+    /// Looks for the calls of the callbacks that are due. Returns how many it looked at.
+    pub fn match_callbacks(&self, tx: &mut dyn Tx, now: Timestamp, limit: u32) -> Stored<usize> {
+        let due = tx.callbacks_to_match(now, limit)?;
+        for callback in &due {
+            let call = match &callback.notice {
+                Some(notice) => self.hear(tx, &callback.upstream, notice, now)?,
+                None => None,
+            };
+            let (fate, match_at) = match call {
+                Some(_) => (Fate::Matched, None),
+                None => (Fate::Unmatched, callback.retry_at(now, Duration::from_secs(1), MATCH_PATIENCE)),
+            };
+            tx.put_callback(&Callback { fate, call, match_at, ..callback.clone() })?;
+        }
+        Ok(due.len())
+    }
+
+    /// The callbacks to relay now, each already put off until its next attempt.
+    pub fn claim_relays(&self, tx: &mut dyn Tx, now: Timestamp, limit: u32) -> Stored<Vec<Callback>> {
+        let due = tx.callbacks_to_relay(now, limit)?;
+        for callback in &due {
+            let next = callback.retry_at(now, RELAY_WAIT, RELAY_PATIENCE).map_or(Relaying::Abandoned, Relaying::Due);
+            tx.put_callback(&Callback { relay: Some(next), ..callback.clone() })?;
+        }
+        Ok(due)
+    }
+
+    pub fn relayed(&self, tx: &mut dyn Tx, callback: &Callback) -> Stored<()> {
+        let kept = tx.callback_like(&callback.likeness())?;
+        kept.map_or(Ok(()), |kept| tx.put_callback(&Callback { relay: Some(Relaying::Delivered), ..kept }))
+    }
+
+    /// Returns the call that the notice was about, once that is known.
+    fn hear(&self, tx: &mut dyn Tx, upstream: &str, notice: &Notice, now: Timestamp) -> Stored<Option<Uuid>> {
+        let mut calls = Vec::new();
+        for reference in &notice.references {
+            calls.extend(tx.calls_named(&reference_name(upstream, reference))?);
+        }
+        let direction = |call: &Call| call.intent.payment.as_ref().map(|payment| payment.direction);
+        calls.retain(|call| notice.direction.is_none() || notice.direction == direction(call));
+        calls.dedup_by_key(|call| call.id());
+        let Ok([call]) = <[Call; 1]>::try_from(calls) else { return Ok(None) };
+        let id = call.id();
+        if call.state == State::Dispatched {
+            return Ok(None);
+        }
+        // Some status tools give no amount, so the callback's is the only one to compare.
+        if call.has_status_tool && !notice.report.is_success_of_other_money(&call) {
+            tx.update_call(&Call { check: Some(Check::at_once(now)), ..call })?;
+        } else {
+            self.report(tx, call, &notice.report, now)?;
+        }
+        Ok(Some(id))
+    }
+}

@@ -1,0 +1,135 @@
+//! What an agent asked for.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use uuid::Uuid;
+
+use super::escrow::Link;
+use crate::auth::{Caller, Identity};
+use crate::budget::{Entry, Kind, Spender};
+use crate::digest::digest;
+use crate::effect::Effect;
+use crate::money::{Cost, Currency};
+use crate::payment::{Direction, Payment};
+use crate::run::RunId;
+use crate::{audit, x402};
+
+/// Exactly what an agent asked for, in canonical form. This is what an approval is for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Intent {
+    pub id: Uuid,
+    pub caller: Arc<Caller>,
+    /// Reads have none.
+    pub key: Option<String>,
+    pub run: Option<RunId>,
+    /// The tool's name as agents see it.
+    pub name: String,
+    pub upstream: String,
+    /// The upstream's own name for the tool.
+    pub tool: String,
+    /// Digest of the tool's pinned definition.
+    pub definition: String,
+    pub has_manifest: bool,
+    pub effect: Effect,
+    /// As forwarded, except that secret values are replaced.
+    pub arguments: Map<String, Value>,
+    /// The arguments that hold personal data.
+    pub personal: Vec<String>,
+    pub payment: Option<Payment>,
+    pub rail: Option<String>,
+    pub cost: Cost,
+    /// It was asked of `lango_pay`, and Lango chose the tool.
+    pub is_neutral: bool,
+    /// The idempotency key that the upstream is given, which a provider's callback may repeat.
+    pub upstream_key: Option<String>,
+    pub escrow: Option<Link>,
+    pub x402: Option<x402::Terms>,
+}
+
+impl Intent {
+    pub fn agent(&self) -> &Identity {
+        &self.caller.id
+    }
+
+    pub fn currency(&self) -> Option<Currency> {
+        self.payment.as_ref().map(|it| it.amount).or(self.escrow.as_ref().map(|it| it.amount)).map(|it| it.currency)
+    }
+
+    /// Whether a repeated key is being used for the same call. A new signature does not make another.
+    pub fn asks_the_same_as(&self, other: &Self) -> bool {
+        match (&self.x402, &other.x402) {
+            (None, None) if self.is_neutral && other.is_neutral => self.payment == other.payment,
+            (None, None) => self.calls_the_same_as(other),
+            (Some(ours), Some(theirs)) => {
+                self.calls_the_same_as(other) && (&ours.asset, &self.payment) == (&theirs.asset, &other.payment)
+            }
+            _ => false,
+        }
+    }
+
+    pub fn calls_the_same_as(&self, other: &Self) -> bool {
+        (&self.upstream, &self.tool, &self.arguments) == (&other.upstream, &other.tool, &other.arguments)
+    }
+
+    /// Equal for calls that would do the same thing: the same money between the same parties
+    /// by any tool, or where no money is metered, the same tool and arguments. An x402 payment
+    /// has both, since a service charges one price for many different things.
+    pub fn likeness(&self) -> String {
+        let mut parts = vec![self.agent().to_string()];
+        if let Some(Payment { amount, payee, direction }) = &self.payment {
+            parts.extend([<&str>::from(direction).to_owned(), payee.to_string(), amount.to_string()]);
+        }
+        if self.payment.is_none() || self.x402.is_some() {
+            let mut arguments = self.arguments.clone();
+            arguments.retain(|_, value| value.as_str().is_none() || value.as_str() != self.upstream_key.as_deref());
+            parts.extend([self.upstream.clone(), self.tool.clone(), Value::from(arguments).to_string()]);
+        }
+        let mut likeness = digest(parts);
+        likeness.truncate(32);
+        likeness
+    }
+
+    pub fn spender(&self) -> Spender {
+        Spender {
+            agent: self.agent().clone(),
+            upstream: self.upstream.clone(),
+            payee: self.payment.as_ref().map(|payment| payment.payee.clone()),
+            run: self.run.clone(),
+        }
+    }
+
+    /// What this call draws from budgets if it is counted at `at`: its money, then its cost.
+    pub fn entries(&self, at: Timestamp) -> Vec<Entry> {
+        let money = self.payment.as_ref().map(|payment| match payment.direction {
+            Direction::Out => (Kind::Pay, payment.amount),
+            Direction::In => (Kind::Collect, payment.amount),
+        });
+        let cost = (!self.cost.is_free()).then(|| (Kind::Cost, self.cost.as_money()));
+        (money.into_iter().chain(cost))
+            .map(|(kind, amount)| Entry {
+                call: self.id,
+                counted_at: at,
+                kind,
+                amount: amount.amount_minor,
+                currency: amount.currency.to_string(),
+                spender: self.spender(),
+            })
+            .collect()
+    }
+
+    pub fn subject(&self) -> audit::Subject {
+        audit::Subject {
+            id: self.id,
+            agent: Some(self.agent().clone()),
+            run: self.run.clone(),
+            upstream: Some(self.upstream.clone()),
+            tool: Some(self.tool.clone()),
+            effect: Some(self.effect),
+            amount: self.payment.as_ref().map(|payment| payment.amount),
+            payee: self.payment.as_ref().map(|payment| payment.payee.clone()),
+        }
+    }
+}

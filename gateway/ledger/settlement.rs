@@ -1,0 +1,142 @@
+//! How a call ends after its upstream has answered: by a provider's report, or by a person's word.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use uuid::Uuid;
+
+use super::holds::wrong_state;
+use super::{Call, Ledger, Ruling, Stored, Tx, ruled};
+use crate::audit;
+use crate::auth::Identity;
+use crate::payment::Figures;
+use crate::reason::{Code, Reason};
+use crate::state::State;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Source {
+    Person,
+    Status,
+    Callback,
+}
+
+/// Who said how a call ended, why, and on what evidence.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settlement {
+    pub source: Source,
+    pub by: Option<Identity>,
+    pub at: Timestamp,
+    pub note: Option<String>,
+    pub evidence: Option<String>,
+    /// The state that this replaced.
+    pub was: State,
+}
+
+/// What a person found when they checked with the provider.
+pub struct Word {
+    /// `Succeeded`, `Failed` or `Reversed`.
+    pub state: State,
+    pub by: Identity,
+    pub note: String,
+    pub evidence: Option<String>,
+}
+
+/// What a provider says of a call, through a status tool or a callback.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    pub source: Source,
+    pub state: State,
+    pub figures: Figures,
+    /// Whether it can only have come from the provider. No other report gives money back.
+    pub is_proof: bool,
+    pub evidence: String,
+}
+
+impl Ledger {
+    pub fn settle(&self, tx: &mut dyn Tx, id: Uuid, word: Word, now: Timestamp) -> Ruling<Call> {
+        let Word { state, by, note, evidence } = word;
+        let call = ruled!(self.existing(tx, id, now)?);
+        if !matches!((call.state, state), (State::Pending | State::Unknown, _) | (State::Succeeded, State::Reversed)) {
+            return Ok(Err(wrong_state(&call, &format!("settled as {state}"))));
+        }
+        if by == *call.intent.agent() {
+            return Ok(Err(Code::SelfApproval.because("The requester cannot settle its own call. Ask someone else.")));
+        }
+        let reason = Code::Settled.because(format!("A person checked with the provider: this call is {state}."));
+        let (source, note) = (Source::Person, Some(note));
+        let settlement = Settlement { source, by: Some(by), at: now, note, evidence, was: call.state };
+        self.conclude(tx, &call, state, reason, settlement).map(Ok)
+    }
+
+    pub(super) fn report(&self, tx: &mut dyn Tx, call: Call, report: &Report, now: Timestamp) -> Stored<Call> {
+        let Some((state, reason)) = consequence(&call, report) else { return Ok(call) };
+        let (source, evidence) = (report.source, Some(report.evidence.clone()));
+        self.conclude(
+            tx,
+            &call,
+            state,
+            reason,
+            Settlement { source, by: None, at: now, note: None, evidence, was: call.state },
+        )
+    }
+
+    fn conclude(&self, tx: &mut dyn Tx, call: &Call, state: State, reason: Reason, how: Settlement) -> Stored<Call> {
+        let mut next = call.moved_to(state, vec![reason], how.at);
+        let kind = if state == State::Unknown { audit::Kind::HandedOver } else { audit::Kind::Settled };
+        let mut event = (next.event(kind, how.at).with(json!({ "source": how.source, "was": how.was })))
+            .with_personal(json!({ "note": how.note, "evidence": how.evidence }));
+        if let Some(person) = &how.by {
+            event = event.by(person);
+        }
+        next.settlement = (state != State::Unknown).then_some(how);
+        self.commit(tx, Some(call), next, &event)
+    }
+}
+
+impl Report {
+    /// Whether it claims a success of other money than the call's.
+    pub(super) fn is_success_of_other_money(&self, call: &Call) -> bool {
+        self.state == State::Succeeded && self.mismatch(call).is_some()
+    }
+
+    fn mismatch(&self, call: &Call) -> Option<Reason> {
+        let asked =
+            call.intent.payment.as_ref().map(|it| it.amount).filter(|asked| !self.figures.agree_with(*asked))?;
+        let (state, figures) = (self.state, self.figures.beside(asked));
+        Some(
+            Code::StatusMismatch
+                .because(format!("The provider reports {figures} as {state}, but the call was for {asked}.")),
+        )
+    }
+}
+
+/// The state that a report puts a call in, if it changes anything. `Unknown` hands it to a person.
+fn consequence(call: &Call, report: &Report) -> Option<(State, Reason)> {
+    use State::{Failed, Pending, Reversed, Succeeded, Unknown};
+    let reported = report.state;
+    let is_open_to_it = call.sent
+        && matches!(
+            (call.state, reported),
+            (Pending | Unknown | Succeeded, Succeeded | Failed | Reversed) | (Failed, Succeeded)
+        );
+    let by_a_person = call.settlement.as_ref().is_some_and(|it| it.source == Source::Person);
+    if !is_open_to_it || call.has(Code::StatusMismatch) || (by_a_person && call.state == reported) {
+        return None;
+    }
+    if let Some(mismatch) = report.mismatch(call) {
+        return Some((Unknown, mismatch));
+    }
+    match (call.state, reported) {
+        (Succeeded, Succeeded) => None,
+        (_, Failed | Reversed) if !report.is_proof => {
+            let message = format!("An unsigned callback says that this call is {reported}. A person must confirm it.");
+            Some((Unknown, Code::ReportedUnpaid.because(message)))
+        }
+        (Succeeded, Failed) => {
+            Some((Unknown, Code::StatusMismatch.because("The provider reported a success, and now reports a failure.")))
+        }
+        _ => Some((reported, Code::Settled.because(format!("The provider reports that this call is {reported}.")))),
+    }
+}

@@ -1,0 +1,80 @@
+//! Follows sent calls to their end: matches callbacks, asks status tools, and relays.
+
+use std::sync::Arc;
+
+use rmcp::model::{CallToolRequestParams, ClientRequest, Request, ServerResult};
+
+use crate::call::Context;
+use crate::ledger::{Call, Callback, EscrowNews, Report, Source, Stored};
+use crate::manifest::Answer;
+use crate::upstream::{Circuit, Delivery, Outgoing};
+
+/// Per round. However many calls are pending, following them takes only this much from new ones.
+const CHECKS_PER_ROUND: u32 = 32;
+const RELAYS_PER_ROUND: u32 = 64;
+const MATCH_BATCH: u32 = 128;
+const MAX_EVIDENCE_CHARS: usize = 1000;
+
+/// Starts what is due, and waits for no upstream or receiver.
+pub async fn round(context: &Arc<Context>) -> Stored<()> {
+    while context.transact(|ledger, tx, now| ledger.match_callbacks(tx, now, MATCH_BATCH)).await?
+        == MATCH_BATCH as usize
+    {}
+    let due = context.transact(|ledger, tx, now| {
+        Ok((ledger.claim_checks(tx, now, CHECKS_PER_ROUND)?, ledger.claim_relays(tx, now, RELAYS_PER_ROUND)?))
+    });
+    let (calls, callbacks) = due.await?;
+    for call in calls {
+        context.tasks.spawn(context.stopping.clone().run_until_cancelled_owned(check(context.clone(), call)));
+    }
+    for callback in callbacks {
+        context.tasks.spawn(context.stopping.clone().run_until_cancelled_owned(relay(context.clone(), callback)));
+    }
+    Ok(())
+}
+
+async fn check(context: Arc<Context>, call: Call) {
+    if let Some((report, news)) = ask(&context, &call).await {
+        // The store logs its own faults, and the call's next turn is already set.
+        let _ = context.transact(move |ledger, tx, now| ledger.checked(tx, &call, &report, news, now)).await;
+    }
+}
+
+/// `None` for anything short of an ending.
+async fn ask(context: &Context, call: &Call) -> Option<(Report, EscrowNews)> {
+    let (intent, catalog) = (&call.intent, context.registry.catalog());
+    let upstream = context.registry.upstreams().get(&intent.upstream).filter(|it| it.circuit() != Circuit::Open)?;
+    let spec = upstream.settings.manifest.as_ref()?.tools.get(&intent.tool)?;
+    let status = spec.status.as_ref()?;
+    // A status tool that is withheld, or has changed since it was pinned, is not in the catalog.
+    let tool = catalog.of_upstream(&intent.upstream, &status.tool).ok()?;
+    let question = status.question(&intent.arguments, call.reference.as_ref()?)?;
+    let arguments = tool.check(question, intent.agent(), context.profile.country).ok()?.arguments;
+
+    let request = Request::new(CallToolRequestParams::new(status.tool.clone()).with_arguments(arguments));
+    let request = ClientRequest::CallToolRequest(request);
+    let outgoing = Outgoing { request, definition: tool.definition.clone(), capabilities: None, progress: None };
+    let Delivery::Answered(result) = Box::pin(upstream.read(outgoing, context.profile.read_deadline)).await else {
+        return None;
+    };
+    let ServerResult::CallToolResult(result) = *result else { return None };
+    let result = tool.redactor(Some(&Answer::of_result(&result))).within(result)?;
+    let answer = Answer::of_result(&result);
+    let report = Report {
+        source: Source::Status,
+        state: Some(status.classify(&answer)).filter(|state| state.is_reported_end())?,
+        figures: status.figures.read(&answer),
+        is_proof: true,
+        evidence: format!("{}: {}", status.tool, answer.excerpt(MAX_EVIDENCE_CHARS)),
+    };
+    Some((report, spec.escrow_news(&answer, intent.currency())))
+}
+
+async fn relay(context: Arc<Context>, callback: Callback) {
+    let Some(route) = context.callbacks.get(&callback.route) else { return };
+    match route.pass_on(&callback).await {
+        // Should this not be stored, the receiver gets the callback again under the same id.
+        Ok(()) => drop(context.transact(move |ledger, tx, _| ledger.relayed(tx, &callback)).await),
+        Err(cause) => tracing::warn!("callback {} on route {} was not relayed: {cause}", callback.id, route.name),
+    }
+}
