@@ -68,6 +68,9 @@ class BareAgent(Agent):
     def call(self, tool: str, arguments: Json) -> Reply:
         return self._request("tools/call", {"name": tool, "arguments": arguments})
 
+    def call_paying(self, tool: str, arguments: Json, payment: Json) -> Reply:
+        return self._request("tools/call", {"name": tool, "arguments": arguments, "_meta": {"x402/payment": payment}})
+
     def tools(self) -> dict[str, Json]:
         return {tool["name"]: tool for tool in self._request("tools/list", {}).result["tools"]}
 

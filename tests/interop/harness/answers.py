@@ -27,6 +27,11 @@ def _bill_manager(_: Json, accepts: bool) -> Json:
     return {"rescode": "200", "resmsg": "Success"} if accepts else {"rescode": "409", "resmsg": "Not allowed"}
 
 
+def accepted_as(reference: str) -> Json:
+    """Accepts a prompt or a payout under a reference that no other test's payment has."""
+    return {"ResponseCode": "0", "CheckoutRequestID": reference, "ConversationID": reference}
+
+
 def airtime(status: str) -> Json:
     error = DECLINED if status == "Failed" else "None"
     return {"responses": [{"status": status, "requestId": REFERENCE, "errorMessage": error}]}

@@ -3,21 +3,20 @@
 import json
 import subprocess
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
 from .answers import Json
-from .processes import LANGO, PATIENCE_S, Server, environment, serving, wait_for
+from .processes import LANGO, PATIENCE_S, UNHURRIED_S, Server, environment, serving, wait_for
 
 AGENT_SCOPES = "payments:status payments:quote payments:execute"
 BUDGET = "agent-monthly"
 BUDGET_KES = 10_000
 BLOCKED_PHONE = "+254700000666"
 
-CONFIG = """\
-listen = "{listen}"
+MPESA_SETTINGS = """\
 profile = "en-KE"
 policies = "policies"
 
@@ -70,6 +69,19 @@ class Gateway:
         call: Json = self.show("holds", "approve", call_id)
         return call
 
+    def payment(self, call_id: str) -> Json:
+        call: Json = self.show("payments", "show", call_id)
+        return call
+
+    def payment_after(self, state: str, call_id: str) -> Json:
+        """Waits for a call to leave a state."""
+
+        def probe() -> Json | None:
+            call = self.payment(call_id)
+            return call if call["state"] != state else None
+
+        return wait_for(f"{call_id} to be no longer {state}", probe, UNHURRIED_S)
+
     def audit_events(self, agent: str) -> list[Json]:
         events = [json.loads(line)["body"] for line in self.run("audit", "export").splitlines()]
         return [event for event in events if event.get("call", {}).get("agent") == agent]
@@ -78,32 +90,41 @@ class Gateway:
         with closing(HTTPConnection(self.address, timeout=PATIENCE_S)) as connection:
             connection.request("GET", "/readyz")
             report: Json = json.load(connection.getresponse())
-        return report if report["ready"] and report["upstreams"] == {"mpesa": "up"} else None
+        return report if report["ready"] and set(report["upstreams"].values()) == {"up"} else None
 
 
 @contextmanager
-def over_stdio(folder: Path, program: Path, variables: Mapping[str, str]) -> Iterator[Gateway]:
+def over_stdio(folder: Path, program: Path, variables: Mapping[str, str], tables: str = "") -> Iterator[Gateway]:
     """Passes the upstream's variables through the gateway's environment, as the manual advises."""
     references = ", ".join(f'{name} = "${{UPSTREAM_{name}}}"' for name in variables)
     endpoint = f"command = [{json.dumps(str(program))}]\nenv = {{ {references} }}"
-    with _running(folder, endpoint, {f"UPSTREAM_{name}": value for name, value in variables.items()}) as gateway:
+    passed = {f"UPSTREAM_{name}": value for name, value in variables.items()}
+    with _before_mpesa(folder, endpoint, passed, tables) as gateway:
         yield gateway
 
 
 @contextmanager
 def over_http(folder: Path, url: str) -> Iterator[Gateway]:
-    with _running(folder, f'url = "{url}"', {}) as gateway:
+    with _before_mpesa(folder, f'url = "{url}"', {}, "") as gateway:
         yield gateway
 
 
-@contextmanager
-def _running(folder: Path, endpoint: str, variables: Mapping[str, str]) -> Iterator[Gateway]:
-    def configure(listen: str) -> None:
-        text = CONFIG.format(listen=listen, endpoint=endpoint, budget=BUDGET, limit=BUDGET_KES)
-        (folder / "lango.toml").write_text(text)
-
-    (folder / "policies").mkdir()
+def _before_mpesa(
+    folder: Path, endpoint: str, variables: Mapping[str, str], tables: str
+) -> AbstractContextManager[Gateway]:
+    (folder / "policies").mkdir(exist_ok=True)
     (folder / "policies/payees.json").write_text(json.dumps({"blocked_payees": [BLOCKED_PHONE]}))
+    settings = MPESA_SETTINGS.format(endpoint=endpoint, budget=BUDGET, limit=BUDGET_KES)
+    return running_gateway(folder, f"{settings}\n{tables}", variables)
+
+
+@contextmanager
+def running_gateway(folder: Path, settings: str, variables: Mapping[str, str]) -> Iterator[Gateway]:
+    """`settings` is all of lango.toml but `listen`. In a folder that was used before, this is a restart."""
+
+    def configure(listen: str) -> None:
+        (folder / "lango.toml").write_text(f'listen = "{listen}"\n{settings}')
+
     configure("127.0.0.1:0")
     with serving([LANGO, "serve"], {"LANGO_LOG": "trace", **variables}, folder / "lango.log") as server:
         address = server.announced(r"listening on http://(127\.0\.0\.1:\d+)/mcp")

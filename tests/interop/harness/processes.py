@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 # Only ends a test that would otherwise hang, so it is generous.
 PATIENCE_S = 60.0
+# The pause between probes that each start a process.
+UNHURRIED_S = 0.25
 
 
 def _given_path(name: str) -> Path:
@@ -31,12 +33,12 @@ def environment(extra: Mapping[str, str]) -> dict[str, str]:
     return {"PATH": os.environ["PATH"], **extra}
 
 
-def wait_for(what: str, probe: Callable[[], T | None]) -> T:
+def wait_for(what: str, probe: Callable[[], T | None], pause_s: float = 0.02) -> T:
     deadline = time.monotonic() + PATIENCE_S
     while not (found := probe()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting for {what}")
-        time.sleep(0.02)
+        time.sleep(pause_s)
     return found
 
 

@@ -46,6 +46,9 @@ class Provider(ThreadingHTTPServer):
     # Every side-effect request that arrived, whatever it was answered.
     executed: list[Request]
     lookups: list[str]
+    # The result code of each STK prompt that has ended, and the prompts that were asked about, by their ids.
+    prompt_results: dict[str, str]
+    prompt_queries: list[str]
     # Hosts and paths that this fake does not know.
     refused: list[str]
 
@@ -65,6 +68,7 @@ class Provider(ThreadingHTTPServer):
     def reset(self) -> None:
         self.script, self.grants_tokens = Behaviour.ACCEPT, True
         self.executed, self.lookups, self.refused = [], [], []
+        self.prompt_results, self.prompt_queries = {}, []
 
 
 @contextmanager
@@ -122,10 +126,17 @@ class _Api(_Handler):
             self.server.executed.append(Request(self.path, body))
             self.follow_script(body)
         elif self.path == "/mpesa/stkpushquery/v1/query":
-            # The gateway asks about pending prompts on its own schedule, so they stay pending.
-            self.answer(500, {"errorCode": "500.001.1001", "errorMessage": "The transaction is being processed"})
+            self.report_prompt(body["CheckoutRequestID"])
         else:
             self.refuse()
+
+    def report_prompt(self, reference: str) -> None:
+        code = self.server.prompt_results.get(reference)
+        self.server.prompt_queries.append(reference)
+        if code is None:
+            self.answer(500, {"errorCode": "500.001.1001", "errorMessage": "The transaction is being processed"})
+        else:
+            self.answer(200, {"ResponseCode": "0", "CheckoutRequestID": reference, "ResultCode": code})
 
     def follow_script(self, body: Json) -> None:
         # Errors quote the caller's key, as a careless provider might.

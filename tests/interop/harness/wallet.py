@@ -1,0 +1,27 @@
+"""Signs payments with the official x402 client, under a throwaway key and with no network."""
+
+from unittest.mock import patch
+
+from eth_account import Account
+from x402 import x402ClientSync
+from x402.mechanisms.evm.exact import register_exact_evm_client
+from x402.mechanisms.evm.signers import EthAccountSigner
+from x402.mechanisms.evm.upto import UptoEvmClientScheme
+from x402.schemas.helpers import parse_payment_required
+
+from .answers import Json
+
+
+def sign(challenge: Json) -> Json:
+    """Returns what the library would put in `_meta["x402/payment"]`, with a new nonce each time."""
+    offline = AssertionError("signing must not use the network")
+    with patch("socket.socket.connect", side_effect=offline), patch("socket.getaddrinfo", side_effect=offline):
+        payload = _client.create_payment_payload(parse_payment_required(challenge))
+    return payload.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+_signer = EthAccountSigner(Account.create())
+_client = register_exact_evm_client(x402ClientSync(), _signer)
+_client.register("eip155:*", UptoEvmClientScheme(_signer))
+# The library's own cap on a payment would refuse before Lango could.
+_client.set_spend_controls(False)
