@@ -8,12 +8,13 @@ from pathlib import Path
 
 from . import ROOT, BenchError, method, programs, report
 from .load import Case
-from .method import CASES, LANGO, LANGO_CATALOG, MANY, NGINX
+from .method import CASES, LANGO, LANGO_CATALOG, MANY, NGINX, PENDING_CASES
 
 WORKLOADS = {
     "read": [case for case in CASES if case.workload == "read" and case.contender != LANGO_CATALOG],
     "pay": [case for case in CASES if case.workload == "pay"],
     "catalog": [case for case in CASES if case.contender == LANGO_CATALOG or case == Case(LANGO, "read", MANY)],
+    "pending": PENDING_CASES,
 }
 
 
@@ -50,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--seconds", type=_positive, default=4, help="length of a run (default: %(default)s)")
     parser.add_argument("--rounds", type=_positive, default=5, help="runs of each case (default: %(default)s)")
-    parser.add_argument("--only", choices=WORKLOADS, help="run one workload")
+    parser.add_argument("--only", choices=WORKLOADS, help="run one workload; pending runs only when named")
     parser.add_argument("--connections", type=int, choices=(1, MANY), help="run at one number of connections")
     parser.add_argument("--no-nginx", action="store_true", help="leave out the plain proxy, as when profiling")
     parser.add_argument("--json", action="store_true", help="print JSON, with every run's figures")

@@ -59,7 +59,8 @@ def gateway(name: str, program: Path, core: int, folder: Path, upstream: Server,
 
 def _profile() -> str:
     profile = json.loads((ROOT / "profiles" / "en-KE.json").read_text())
-    profile["limits"]["KES"]["aml_daily_limit"] = PLENTY
+    profile["max_payments_per_minute"] = 1_000_000_000
+    profile["limits"]["KES"] |= dict.fromkeys(["aml_daily_limit", "first_payee_from", "split_from"], PLENTY)
     return json.dumps(profile)
 
 

@@ -49,6 +49,7 @@ def upstream(program: Path, core: int, folder: Path) -> AbstractContextManager[S
     locations = """
         location ~ ^/mcp/([^/]+)/([^/]+)$ { content_by_lua_block { upstream.mcp(ngx.var[1], ngx.var[2]) } }
         location ~ ^/payments/([^/]+)$ { content_by_lua_block { upstream.payments(ngx.var[1]) } }
+        location ~ ^/polls/([^/]+)$ { content_by_lua_block { upstream.polls(ngx.var[1]) } }
     """
     return _run("upstream", program, core, folder, modules=modules, http=http, locations=locations)
 
@@ -60,6 +61,10 @@ def endpoint(caller: str, catalog: Catalog) -> str:
 
 def payments_executed(upstream: Server, caller: str) -> int:
     return int(upstream.get(f"/payments/{caller}"))
+
+
+def polls_answered(upstream: Server, caller: str) -> int:
+    return int(upstream.get(f"/polls/{caller}"))
 
 
 def proxy(program: Path, core: int, folder: Path, upstream: Server) -> AbstractContextManager[Server]:

@@ -1,6 +1,7 @@
 """Starts processes on a chosen core, reads what they use, and stops them."""
 
 import os
+import signal
 import socket
 import subprocess
 import time
@@ -46,6 +47,14 @@ class Server:
     def resident_mb(self) -> float:
         pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
         return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        os.kill(self.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self.pid, signal.SIGCONT)
 
 
 def free_port() -> int:

@@ -4,14 +4,17 @@ import json
 import statistics
 from dataclasses import asdict, astuple
 
+from . import backlog
 from .catalog import LARGE
 from .load import Case, Figures
-from .method import LANGO, LANGO_CATALOG, MANY, NGINX, Results
+from .method import LANGO, LANGO_CATALOG, LANGO_PENDING, MANY, NGINX, Results
 
+WITH_PENDING, WITH_NONE = Case(LANGO_PENDING, "pay", MANY), Case(LANGO, "pay", MANY)
 CPU_RATIOS = {
     "read_cpu_vs_nginx": (Case(LANGO, "read", MANY), Case(NGINX, "read", MANY)),
     "pay_cpu_vs_nginx": (Case(LANGO, "pay", MANY), Case(NGINX, "pay", MANY)),
     "catalog_read_cpu_vs_single": (Case(LANGO_CATALOG, "read", MANY), Case(LANGO, "read", MANY)),
+    "pending_pay_cpu_vs_none": (WITH_PENDING, WITH_NONE),
 }
 ROW = "{:<9}{:<15}{:>6}{:>10}{:>9}{:>9}{:>10}{:>17}{:>8}"
 
@@ -45,6 +48,8 @@ def as_table(results: Results) -> str:
     ]
     if any(case.contender == LANGO_CATALOG for case in results.runs):
         lines.append(f"{LANGO_CATALOG} serves {LARGE.upstreams} upstreams of {LARGE.tools_each} tools each.")
+    if results.polls_per_s:
+        lines.append(f"{LANGO_PENDING} also polls {backlog.SIZE:,} pending payments. Its target is under 10% slower.")
     if results.payments_reconciled:
         lines.append(f"The ledger and the upstream agree on {results.payments_reconciled:,} payments.")
     return "\n".join(lines).rstrip()
@@ -81,4 +86,8 @@ def _comparisons(results: Results) -> dict[str, float]:
     lone, proxied = medians.get(Case(LANGO, "pay", 1)), medians.get(Case(NGINX, "pay", 1))
     if lone and proxied:
         comparisons["pay_added_p50_ms"] = lone.p50_ms - proxied.p50_ms
+    if WITH_PENDING in medians and WITH_NONE in medians:
+        comparisons["pending_pay_rate_vs_none"] = medians[WITH_PENDING].calls_per_s / medians[WITH_NONE].calls_per_s
+    if results.polls_per_s:
+        comparisons["pending_polls_per_s"] = statistics.median(results.polls_per_s)
     return comparisons

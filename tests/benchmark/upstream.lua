@@ -1,15 +1,18 @@
--- A minimal MCP server inside nginx: JSON replies, no session, and a count of payments per caller.
+-- A minimal MCP server inside nginx: JSON replies, no session, and counts of payments and polls per caller.
+-- A payment with the note "stay pending" never ends, and a poll is a question about such a payment.
 
 local json = require("cjson")
 
 local upstream = {}
 local tool_lists = {}
 local payments = {}
+local polls = {}
 
 local INITIALIZED = '{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},'
   .. '"serverInfo":{"name":"bench","version":"1"}}'
 local COMPLETED = [[{"content":[{"type":"text","text":"Payment %s is completed."}],]]
   .. [["structuredContent":{"status":"completed","reference":"%s"},"isError":false}]]
+local PENDING = COMPLETED:gsub("completed", "pending")
 
 local function send(body)
   ngx.header.content_type = "application/json"
@@ -22,12 +25,18 @@ local function reply(id, member, value)
 end
 
 local function call(params, caller)
-  local reference = params.arguments.reference
+  local reference, template = params.arguments.reference, COMPLETED
   if params.name == "pay" then
     payments[caller] = (payments[caller] or 0) + 1
-    reference = "PAY-" .. payments[caller]
+    if params.arguments.note == "stay pending" then
+      reference, template = "WAIT-" .. payments[caller], PENDING
+    else
+      reference = "PAY-" .. payments[caller]
+    end
+  elseif reference:sub(1, 5) == "WAIT-" then
+    polls[caller], template = (polls[caller] or 0) + 1, PENDING
   end
-  return COMPLETED:format(reference, reference)
+  return template:format(reference, reference)
 end
 
 function upstream.load_catalog(name, path)
@@ -38,6 +47,10 @@ end
 
 function upstream.payments(caller)
   send(tostring(payments[caller] or 0))
+end
+
+function upstream.polls(caller)
+  send(tostring(polls[caller] or 0))
 end
 
 function upstream.mcp(caller, catalog)
