@@ -9,6 +9,8 @@ use crate::payee::{Payee, PayeeForms};
 use crate::source::{Source, SourceError};
 
 const SEPARATORS: [u8; 3] = [b',', b';', b'\t'];
+/// How many rows show which separator and column are meant.
+const SAMPLE_ROWS: usize = 1000;
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the patterns below are valid")
@@ -23,8 +25,12 @@ static MEANT_AS_PAYEE: LazyLock<Regex> =
 pub(super) fn payees(source: &Source, forms: &PayeeForms) -> Result<Vec<Payee>, SourceError> {
     let is_payee = |cell: &str| forms.parse(cell.trim_start_matches('\'')).is_ok();
     let readings = SEPARATORS.iter().rev().map(|separator| rows(source, *separator)).collect::<Result<Vec<_>, _>>()?;
-    let rows = readings.into_iter().max_by_key(|rows| rows.iter().filter(|row| row.iter().any(is_payee)).count());
-    let rows = rows.unwrap_or_default();
+    let rows = readings
+        .into_iter()
+        .max_by_key(|rows| rows.iter().take(SAMPLE_ROWS).filter(|row| row.iter().any(is_payee)).count());
+    // A failed export leaves an empty file, and that must not pass for a list of nobody.
+    let rows = rows.filter(|rows| !rows.is_empty());
+    let rows = rows.ok_or_else(|| source.error("it is empty; to list nobody, write just the heading `payee`"))?;
     let fault = |row: &StringRecord, cause: String| SourceError {
         // A record's own line number counts the empty lines before it as its own.
         line: row.position().map(|at| {
@@ -47,7 +53,7 @@ pub(super) fn payees(source: &Source, forms: &PayeeForms) -> Result<Vec<Payee>, 
             rows[at].iter().enumerate().filter(|(_, it)| PAYEE_HEADING.is_match(it)).map(|(at, _)| at).collect()
         }
         None => (0..rows.iter().map(StringRecord::len).max().unwrap_or(0))
-            .filter(|column| rows.iter().any(|row| row.get(*column).is_some_and(is_payee)))
+            .filter(|column| rows[first..].iter().take(SAMPLE_ROWS).any(|row| row.get(*column).is_some_and(is_payee)))
             .collect(),
     };
     let column = match columns[..] {
@@ -64,6 +70,7 @@ pub(super) fn payees(source: &Source, forms: &PayeeForms) -> Result<Vec<Payee>, 
         return Err(fault(row, "no column holds a payee; head the one that should `payee`".to_owned()));
     }
     let read = |row: &StringRecord| match cell(row) {
+        empty if empty.is_empty() => Err(fault(row, "this row has no payee; fill it in, or delete the row".to_owned())),
         rounded if rounded.contains("E+") && rounded.starts_with(|c: char| c.is_ascii_digit()) => Err(fault(
             row,
             format!("the spreadsheet rounded a number to {rounded}; format the column as text and retype it"),

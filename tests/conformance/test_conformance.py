@@ -61,7 +61,14 @@ def url(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
 @pytest.mark.parametrize("revision", ["2026-07-28", "2025-11-25"])
 def test_every_required_scenario_passes_unless_it_needs_a_session(url: str, revision: str, tmp_path: Path) -> None:
     """The suite also fails when a scenario that is expected to fail passes."""
-    command: list[str | Path] = [HERE / "node_modules/.bin/conformance", "server", "--url", url, "--requirements", revision]
+    command: list[str | Path] = [
+        HERE / "node_modules/.bin/conformance",
+        "server",
+        "--url",
+        url,
+        "--requirements",
+        revision,
+    ]
     expected = HERE / f"expected-failures-{revision}.yml"
     command += ["--expected-failures", expected] if expected.exists() else []
     done = subprocess.run(command, cwd=tmp_path, env=environment({}), capture_output=True, text=True, timeout=600)

@@ -1,4 +1,4 @@
-//! Drives the ledger through seeded random histories, and checks it against a model of the promises.
+//! A ledger, beside a model that knows only what the outside world saw.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,21 +6,21 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use proptest::prelude::{Just, ProptestConfig, Strategy, any, prop_oneof, proptest};
-use proptest::sample::select;
-use proptest::test_runner::RngSeed;
 use uuid::Uuid;
 
-use super::{Admission, CallFilter, Clearance, Intent, Ledger, Outcome, Plan, SecretArguments, Tx, Word};
+use super::Step;
 use crate::audit::Evidence;
 use crate::auth::{Caller, Identity};
 use crate::budget::{Budget, Kind, Measure, Per, Window};
 use crate::clock::after;
 use crate::effect::Effect;
+use crate::ledger::{
+    Admission, CallFilter, Clearance, Intent, Ledger, Outcome, Plan, Report, SecretArguments, Source, Tx, Word,
+};
 use crate::mandate::Terms;
 use crate::money::{Cost, Money};
 use crate::payee::Payee;
-use crate::payment::{Direction, Payment};
+use crate::payment::{Direction, Figures, Payment};
 use crate::reason::Code;
 use crate::state::State;
 use crate::store::Sqlite;
@@ -30,57 +30,6 @@ const TOTAL_LIMIT: i64 = 3_000;
 const MANDATE_TOTAL: i64 = 900;
 const DAY_SECONDS: i64 = 86_400;
 const AGENTS: [&str; 2] = ["a", "b"];
-
-/// `call` picks among the calls made so far.
-#[derive(Clone, Debug)]
-enum Step {
-    Ask {
-        agent: usize,
-        key: u8,
-        amount: i64,
-        people: u8,
-    },
-    Approve {
-        call: usize,
-        person: &'static str,
-    },
-    Deny {
-        call: usize,
-    },
-    Resume {
-        call: usize,
-    },
-    /// The upstream's answer to a dispatch; `None` means that it was never sent.
-    Answer {
-        call: usize,
-        state: Option<State>,
-    },
-    Settle {
-        call: usize,
-        succeeded: bool,
-    },
-    Wait {
-        seconds: u64,
-    },
-    Crash,
-}
-
-fn steps() -> impl Strategy<Value = Vec<Step>> {
-    let call = || 0..1000_usize;
-    let states = vec![None, Some(State::Succeeded), Some(State::Pending), Some(State::Failed), Some(State::Unknown)];
-    let step = prop_oneof![
-        6 => (0..2_usize, 0..12_u8, select(vec![100, 250, 400]), 0..3_u8)
-            .prop_map(|(agent, key, amount, people)| Step::Ask { agent, key, amount, people }),
-        6 => (call(), select(vec!["a", "ann", "bob"])).prop_map(|(call, person)| Step::Approve { call, person }),
-        1 => call().prop_map(|call| Step::Deny { call }),
-        6 => call().prop_map(|call| Step::Resume { call }),
-        6 => (call(), select(states)).prop_map(|(call, state)| Step::Answer { call, state }),
-        3 => (call(), any::<bool>()).prop_map(|(call, succeeded)| Step::Settle { call, succeeded }),
-        2 => select(vec![1, 100, 30_000]).prop_map(|seconds| Step::Wait { seconds }),
-        1 => Just(Step::Crash),
-    ];
-    proptest::collection::vec(step, 1..120)
-}
 
 /// What the outside world knows of one admitted call. It never looks at the ledger's balances.
 struct Known {
@@ -97,10 +46,12 @@ struct Known {
     confirmed: bool,
     /// The upstream's or a person's word that it did not.
     disproved: bool,
+    /// Said, with proof or by a person, to have been undone. A late success is then no news.
+    reversed: bool,
     under_mandate: bool,
 }
 
-struct World {
+pub struct World {
     ledger: Ledger,
     store: Sqlite,
     now: Timestamp,
@@ -150,7 +101,7 @@ impl Known {
 }
 
 impl World {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let (ledger, mut store, now) =
             (Ledger::new(budgets(), TimeZone::UTC), Sqlite::in_memory().unwrap(), Timestamp::UNIX_EPOCH);
         ledger.open_meters(&mut store).unwrap();
@@ -183,7 +134,7 @@ impl World {
         admission.unwrap()
     }
 
-    fn take(&mut self, step: Step) {
+    pub fn take(&mut self, step: Step) {
         let count = self.calls.len();
         let pick = |call: usize| call.checked_rem(count);
         let (ann, now) = (Identity::new("ann"), self.now);
@@ -191,12 +142,8 @@ impl World {
             Step::Ask { agent, key, amount, people } => self.ask(AGENTS[agent], key, amount, people),
             Step::Approve { call, person } => {
                 let Some(known) = pick(call).map(|index| &mut self.calls[index]) else { return };
-                if self
-                    .ledger
-                    .approve(&mut self.store, known.intent.id, &Identity::new(person), SecretArguments::default(), now)
-                    .unwrap()
-                    .is_ok()
-                {
+                let (id, by) = (known.intent.id, Identity::new(person));
+                if self.ledger.approve(&mut self.store, id, &by, SecretArguments::default(), now).unwrap().is_ok() {
                     known.voters.push(person);
                 }
             }
@@ -232,23 +179,24 @@ impl World {
                 known.confirmed = state == Some(State::Succeeded);
                 known.disproved = state == Some(State::Failed) || (known.disproved && state != Some(State::Pending));
             }
-            Step::Settle { call, succeeded } => {
+            Step::Settle { call, state } => {
                 let Some(known) = pick(call).map(|index| &mut self.calls[index]) else { return };
-                let settled = self
-                    .ledger
-                    .settle(
-                        &mut self.store,
-                        known.intent.id,
-                        Word {
-                            state: if succeeded { State::Succeeded } else { State::Failed },
-                            by: ann,
-                            note: "seen".to_owned(),
-                            evidence: None,
-                        },
-                        now,
-                    )
-                    .unwrap();
-                known.disproved |= settled.is_ok() && !succeeded;
+                let word = Word { state, by: ann, note: "seen".to_owned(), evidence: None };
+                if self.ledger.settle(&mut self.store, known.intent.id, word, now).unwrap().is_ok() {
+                    (known.confirmed, known.disproved) = (false, state != State::Succeeded);
+                    known.reversed = state == State::Reversed;
+                }
+            }
+            Step::Report { call, state, is_signed } => {
+                let Some(known) = pick(call).map(|index| &mut self.calls[index]) else { return };
+                let (source, figures, evidence) = (Source::Callback, Figures::default(), String::new());
+                let report = Report { source, state, figures, is_proof: is_signed, evidence };
+                let before = self.store.call(known.intent.id).unwrap().unwrap();
+                self.ledger.report(&mut self.store, before, &report, now).unwrap();
+                if is_signed && state != State::Succeeded {
+                    (known.confirmed, known.disproved) = (false, true);
+                    known.reversed |= state == State::Reversed;
+                }
             }
             Step::Wait { seconds } => {
                 self.now = after(now, Duration::from_secs(seconds));
@@ -289,6 +237,7 @@ impl World {
             executions: 0,
             confirmed: false,
             disproved: false,
+            reversed: false,
             under_mandate: call.mandate.is_some(),
         });
         if is_dispatched {
@@ -325,12 +274,16 @@ impl World {
         (today.map(Known::amount).sum(), kept().map(Known::amount).sum())
     }
 
-    fn check(&mut self) {
+    pub fn check(&mut self) {
         let states = self.states();
         for known in &self.calls {
             let state = states[&known.intent.id];
             let may_have_moved = known.confirmed || (known.executions > 0 && !known.disproved);
-            assert!(state.keeps_money() || !may_have_moved, "money that may have moved was given back: {state}");
+            let is_undone = known.reversed && state == State::Reversed;
+            assert!(
+                state.keeps_money() || !may_have_moved || is_undone,
+                "money that may have moved was given back: {state}"
+            );
         }
         let under_mandate = self.calls.iter().filter(|it| it.under_mandate && states[&it.intent.id].keeps_money());
         assert_eq!(
@@ -343,19 +296,9 @@ impl World {
             let [daily, total] = [0, 1].map(|n| self.ledger.budgets()[n].bucket_of(&spender, self.now).unwrap());
             let balances = (self.store.balance(&daily).unwrap(), self.store.balance(&total).unwrap());
             assert_eq!(balances, self.kept(&spender.agent), "balances differ from the calls");
-        }
-    }
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(402), failure_persistence: None, ..ProptestConfig::with_cases(120) })]
-
-    #[test]
-    fn no_history_pays_twice_overspends_or_loses_money(steps in steps()) {
-        let mut world = World::new();
-        for step in steps {
-            world.take(step);
-            world.check();
+            let totals =
+                self.ledger.totals(&mut self.store, &intent(Uuid::nil(), agent, 0, 0), None, self.now).unwrap();
+            assert_eq!(serde_json::json!(totals)["agent_today_minor"], balances.0, "totals differ from the calls");
         }
     }
 }
