@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use rmcp::model::{CallToolRequestParams, ClientRequest, Request, ServerResult};
 
 use crate::call::Context;
@@ -20,8 +21,12 @@ pub async fn round(context: &Arc<Context>) -> Stored<()> {
     while context.transact(|ledger, tx, now| ledger.match_callbacks(tx, now, MATCH_BATCH)).await?
         == MATCH_BATCH as usize
     {}
-    let due = context.transact(|ledger, tx, now| {
-        Ok((ledger.claim_checks(tx, now, CHECKS_PER_ROUND)?, ledger.claim_relays(tx, now, RELAYS_PER_ROUND)?))
+    // Until each upstream has been tried, all of them look down.
+    let checks = if context.registry.ready().now_or_never().is_some() { CHECKS_PER_ROUND } else { 0 };
+    let down = context.registry.upstreams().iter().filter(|(_, upstream)| upstream.circuit() == Circuit::Open);
+    let down: Vec<String> = down.map(|(name, _)| name.clone()).collect();
+    let due = context.transact(move |ledger, tx, now| {
+        Ok((ledger.claim_checks(tx, &down, now, checks)?, ledger.claim_relays(tx, now, RELAYS_PER_ROUND)?))
     });
     let (calls, callbacks) = due.await?;
     for call in calls {
@@ -43,7 +48,7 @@ async fn check(context: Arc<Context>, call: Call) {
 /// `None` for anything short of an ending.
 async fn ask(context: &Context, call: &Call) -> Option<(Report, EscrowNews)> {
     let (intent, catalog) = (&call.intent, context.registry.catalog());
-    let upstream = context.registry.upstreams().get(&intent.upstream).filter(|it| it.circuit() != Circuit::Open)?;
+    let upstream = context.registry.upstreams().get(&intent.upstream)?;
     let spec = upstream.settings.manifest.as_ref()?.tools.get(&intent.tool)?;
     let status = spec.status.as_ref()?;
     // A status tool that is withheld, or has changed since it was pinned, is not in the catalog.

@@ -67,7 +67,7 @@ fn plan(context: &Context, judged: &Judged) -> Plan {
                 };
                 reasons.push(Code::ApprovalRequired.because(why));
             }
-            if !call.tool.has_manifest && !call.intent.x402.as_ref().is_some_and(|it| it.is_keyless) {
+            if !call.tool.has_manifest && call.tool.spec.effect.is_side_effect() {
                 let why = "This tool has no manifest. Any money that it moves counts against no limit or budget.";
                 reasons.push(Code::NotMetered.because(why));
             }

@@ -33,12 +33,19 @@ impl Described {
 }
 
 pub(super) async fn describe(context: Arc<Context>, request: Request) -> Result<Arc<Described>, Stop> {
+    let mut approved_escrow = None;
     let mut described = match request {
         Request::New(id, asked) => asked_for(&context, id, *asked).await?,
         Request::Preview(id, asked) => Described { is_preview: true, ..asked_for(&context, id, *asked).await? },
-        Request::Approved(call) => approved(&context, *call)?,
+        Request::Approved(call) => {
+            approved_escrow = call.intent.escrow.as_ref().map(|link| link.call);
+            approved(&context, *call)?
+        }
     };
     escrow::link(&context, &mut described).await?;
+    if approved_escrow.is_some_and(|id| described.intent.escrow.as_ref().is_none_or(|link| link.call != id)) {
+        return Err(described.refuse(Code::CallChanged.because("Its id now names another escrow than approvers saw.")));
+    }
     Ok(Arc::new(described))
 }
 

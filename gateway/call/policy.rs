@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::replay::Fresh;
 use super::{Context, Stop};
 use crate::audit::Evidence;
-use crate::ledger::Refusal;
+use crate::ledger::{Facts, Intent, Refusal};
 use crate::policy::{Input, Verdict};
 
 /// A call that no rule blocks.
@@ -21,7 +21,21 @@ impl Judged {
         let responses = call.relay.input_responses.as_ref();
         let input =
             Input::new(&call.intent, &call.for_policy, responses, fresh.facts(), &context.profile, context.clock.now());
-        let (verdict, evidence) = context.policy.decide(&input);
+        let (mut verdict, mut evidence) = context.policy.decide(&input);
+        if call.intent.x402.is_some() {
+            // Anyone can attach a worthless payment. It must not hide the call from rules about its tool.
+            let unpaid = Intent { payment: None, ..(*call.intent).clone() };
+            let facts = Facts::default();
+            let input = Input::new(&unpaid, &call.tool.for_policy, None, &facts, &context.profile, context.clock.now());
+            let (unpaid, its_evidence) = context.policy.decide(&input);
+            if verdict.blocks.is_empty() && !unpaid.blocks.is_empty() {
+                evidence = its_evidence;
+            }
+            if call.intent.is_paid_write() && unpaid.waivers.is_empty() {
+                verdict.waivers.clear();
+            }
+            verdict.add_objections_of(unpaid);
+        }
         if verdict.blocks.is_empty() {
             return Ok(Self { fresh, verdict, evidence });
         }

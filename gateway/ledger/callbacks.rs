@@ -137,7 +137,7 @@ impl Ledger {
             calls.extend(tx.calls_named(&reference_name(upstream, reference))?);
         }
         let direction = |call: &Call| call.intent.payment.as_ref().map(|payment| payment.direction);
-        calls.retain(|call| notice.direction.is_none() || notice.direction == direction(call));
+        calls.retain(|call| call.sent && (notice.direction.is_none() || notice.direction == direction(call)));
         calls.dedup_by_key(|call| call.id());
         let Ok([call]) = <[Call; 1]>::try_from(calls) else { return Ok(None) };
         let id = call.id();
@@ -146,7 +146,7 @@ impl Ledger {
         }
         // Some status tools give no amount, so the callback's is the only one to compare.
         if call.has_status_tool && !notice.report.is_success_of_other_money(&call) {
-            tx.update_call(&Call { check: Some(Check::at_once(now)), ..call })?;
+            tx.update_call(&Call { check: Some(Check::prompted(&call, notice.report.state, now)), ..call })?;
         } else {
             self.report(tx, call, &notice.report, now)?;
         }

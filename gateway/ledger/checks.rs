@@ -13,6 +13,7 @@ use crate::state::State;
 
 const FIRST_WAIT: Duration = Duration::from_secs(5);
 const LONGEST_WAIT: Duration = Duration::from_secs(30 * 60);
+const WAIT_FOR_UPSTREAM: Duration = Duration::from_secs(30);
 const PATIENCE: Duration = Duration::from_secs(48 * 3600);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,43 +22,68 @@ pub struct Check {
     pub asked: u32,
     /// `None` once the last question has been asked.
     until: Option<Timestamp>,
+    /// How a callback said that it ended. A status tool can lag, so it is asked until it agrees.
+    heard: Option<State>,
 }
 
 impl Check {
     pub(super) fn first(now: Timestamp) -> Self {
-        Self { next_at: after(now, FIRST_WAIT), asked: 0, until: Some(after(now, PATIENCE)) }
+        Self { next_at: after(now, FIRST_WAIT), asked: 0, until: Some(after(now, PATIENCE)), heard: None }
     }
 
-    /// Ahead of any backlog.
-    pub(super) fn at_once(now: Timestamp) -> Self {
-        Self { next_at: Timestamp::UNIX_EPOCH, ..Self::first(now) }
+    /// Ahead of any backlog. A reversal is the last word, in whatever order callbacks come.
+    pub(super) fn prompted(call: &Call, heard: State, now: Timestamp) -> Self {
+        let before = call.check.as_ref().and_then(|check| check.heard);
+        let heard = if before == Some(State::Reversed) || !heard.is_reported_end() { before } else { Some(heard) };
+        Self { next_at: Timestamp::UNIX_EPOCH, heard, ..Self::first(now) }
     }
 
     /// However long the gateway was down, the provider is asked once more before a person is.
     fn next(&self, now: Timestamp) -> Option<Self> {
         let (until, asked) = (self.until?, self.asked + 1);
         let wait = FIRST_WAIT.saturating_mul(2_u32.saturating_pow(asked)).min(LONGEST_WAIT);
-        Some(Self { next_at: after(now, wait), asked, until: (now < until).then_some(until) })
+        Some(Self { next_at: after(now, wait), asked, until: (now < until).then_some(until), heard: self.heard })
+    }
+
+    fn is_at_odds_with(&self, call: &Call) -> bool {
+        let is_decided = call.state == State::Reversed || call.has(Code::StatusMismatch);
+        !is_decided && self.heard.is_some_and(|heard| heard.keeps_money() != call.state.keeps_money())
     }
 }
 
 impl Ledger {
     /// The calls to ask about now. Each is first put off until its next turn, so an answer that
     /// settles nothing, or a crash, needs no further write.
-    pub fn claim_checks(&self, tx: &mut dyn Tx, now: Timestamp, limit: u32) -> Stored<Vec<Call>> {
+    pub fn claim_checks(&self, tx: &mut dyn Tx, down: &[String], now: Timestamp, limit: u32) -> Stored<Vec<Call>> {
         let mut claimed = Vec::new();
         for mut call in tx.calls_to_check(now, limit)? {
-            call.check = call.check.as_ref().and_then(|check| check.next(now));
-            if call.check.is_none() && matches!(call.state, State::Pending | State::Unknown) {
-                let reason =
-                    Code::OutcomeUnknown.because("For two days the provider has not said how this call ended.");
-                let unknown = call.moved_to(State::Unknown, vec![reason], now);
-                let event = unknown.event(audit::Kind::HandedOver, now);
-                self.commit(tx, Some(&call), unknown, &event)?;
+            let Some(check) = call.check.take() else { continue };
+            // A question that cannot be sent uses up no turn.
+            if down.contains(&call.intent.upstream) {
+                tx.update_call(&Call {
+                    check: Some(Check { next_at: after(now, WAIT_FOR_UPSTREAM), ..check }),
+                    ..call
+                })?;
                 continue;
             }
-            tx.update_call(&call)?;
-            claimed.extend(call.check.is_some().then_some(call));
+            call.check = check.next(now);
+            let reason = match call.state {
+                _ if call.check.is_some() => None,
+                State::Pending | State::Unknown => {
+                    Some(Code::OutcomeUnknown.because("For two days the provider has not said how this call ended."))
+                }
+                _ => check.is_at_odds_with(&call).then(|| {
+                    Code::StatusMismatch.because("For two days the status tool has not confirmed what a callback said.")
+                }),
+            };
+            if let Some(reason) = reason {
+                let unknown = Call { settlement: None, ..call.moved_to(State::Unknown, vec![reason], now) };
+                let event = unknown.event(audit::Kind::HandedOver, now);
+                self.commit(tx, Some(&call), unknown, &event)?;
+            } else {
+                tx.update_call(&call)?;
+                claimed.extend(call.check.is_some().then_some(call));
+            }
         }
         Ok(claimed)
     }
@@ -72,9 +98,10 @@ impl Ledger {
         now: Timestamp,
     ) -> Stored<()> {
         let Some(call) = tx.call(claimed.id())? else { return Ok(()) };
+        let check = call.check.clone();
+        let mut call = self.report(tx, call, report, now)?;
         // A callback that came meanwhile may be about something newer than this answer.
-        let again = call.check.clone().filter(|_| call.check != claimed.check);
-        let call = Call { check: again, ..self.report(tx, call, report, now)? };
+        call.check = check.filter(|check| Some(check) != claimed.check.as_ref() || check.is_at_odds_with(&call));
         tx.update_call(&call)?;
         self.follow_escrow(tx, &call, news, now)
     }

@@ -58,6 +58,11 @@ impl Intent {
         self.payment.as_ref().map(|it| it.amount).or(self.escrow.as_ref().map(|it| it.amount)).map(|it| it.currency)
     }
 
+    /// A `write` with an x402 payment. Paying for it clears only its price, and not what it does.
+    pub fn is_paid_write(&self) -> bool {
+        self.x402.as_ref().is_some_and(|terms| !terms.is_keyless)
+    }
+
     /// Whether a repeated key is being used for the same call. A new signature does not make another.
     pub fn asks_the_same_as(&self, other: &Self) -> bool {
         match (&self.x402, &other.x402) {

@@ -61,6 +61,9 @@ impl Ledger {
         if !matches!((call.state, state), (State::Pending | State::Unknown, _) | (State::Succeeded, State::Reversed)) {
             return Ok(Err(wrong_state(&call, &format!("settled as {state}"))));
         }
+        if state == State::Reversed && call.intent.escrow.is_some() {
+            return Ok(Err(Code::WrongState.because("A step of an escrow is undone only by another step.")));
+        }
         if by == *call.intent.agent() {
             return Ok(Err(Code::SelfApproval.because("The requester cannot settle its own call. Ask someone else.")));
         }

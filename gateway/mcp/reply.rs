@@ -150,6 +150,10 @@ pub(super) fn call_text(call: &Call) -> String {
         (State::Succeeded, _) => {
             "SUCCEEDED. It took effect, and any money in it has moved. Do not send it again.".to_owned()
         }
+        (State::Failed, _) if call.may_fail_over() || call.has(Code::PaymentRequired) => {
+            "FAILED. This attempt moved no money, but a later one under its key may have. Keep the idempotency_key."
+                .to_owned()
+        }
         (State::Failed, _) => format!("FAILED. No money moved. {anew}"),
         (State::Reversed, _) => "REVERSED. It succeeded, and the provider later undid it.".to_owned(),
         (State::Denied, _) => {

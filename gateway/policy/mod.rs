@@ -38,6 +38,16 @@ pub struct Verdict {
     pub approvals: u8,
 }
 
+impl Verdict {
+    pub fn add_objections_of(&mut self, other: Self) {
+        for (ours, theirs) in [(&mut self.blocks, other.blocks), (&mut self.escalations, other.escalations)] {
+            let new: Vec<Reason> = theirs.into_iter().filter(|reason| !ours.contains(reason)).collect();
+            ours.extend(new);
+        }
+        self.approvals = self.approvals.max(other.approvals);
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Finding {

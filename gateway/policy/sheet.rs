@@ -9,75 +9,69 @@ use crate::payee::{Payee, PayeeForms};
 use crate::source::{Source, SourceError};
 
 const SEPARATORS: [u8; 3] = [b',', b';', b'\t'];
-/// How many rows show which separator and column are meant.
+/// How many rows show which separator is meant.
 const SAMPLE_ROWS: usize = 1000;
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the patterns below are valid")
 }
 
-static PAYEE_HEADING: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?i)^(payees?|phones?( ?_?(numbers?|no\.?))?|msisdn|mobile( numbers?)?)$"));
-/// What was meant as a payee, valid or not: digits without a word, one word with digits, or `kind:number`.
-static MEANT_AS_PAYEE: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^(\P{L}*\d\P{L}*|\S*\d\S*\d\S*|[A-Za-z_]+:\S+|[A-Za-z_]+: \d\S*)$"));
+static PAYEE_HEADING: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)^payees?$"));
+/// Most likely a payee, valid or not: a long number in any grouping, or `kind:number`. A date is neither.
+static LIKE_A_PAYEE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"\d{5}|\d{3}[ .-]\d{3}|\d{2}( \d{2}){3}|^\+?\d+$|^[\dO]{7,}$|^0[xX]|^[A-Za-z_]+: ?\S*\d\S*$")
+});
 
 pub(super) fn payees(source: &Source, forms: &PayeeForms) -> Result<Vec<Payee>, SourceError> {
-    let is_payee = |cell: &str| forms.parse(cell.trim_start_matches('\'')).is_ok();
+    let parse = |cell: &str| forms.parse(cell.trim_start_matches('\''));
+    let has_payee = |row: &&StringRecord| row.iter().any(|cell| parse(cell).is_ok());
     let readings = SEPARATORS.iter().rev().map(|separator| rows(source, *separator)).collect::<Result<Vec<_>, _>>()?;
-    let rows = readings
-        .into_iter()
-        .max_by_key(|rows| rows.iter().take(SAMPLE_ROWS).filter(|row| row.iter().any(is_payee)).count());
+    let rows = readings.into_iter().max_by_key(|rows| rows.iter().take(SAMPLE_ROWS).filter(has_payee).count());
     // A failed export leaves an empty file, and that must not pass for a list of nobody.
     let rows = rows.filter(|rows| !rows.is_empty());
     let rows = rows.ok_or_else(|| source.error("it is empty; to list nobody, write just the heading `payee`"))?;
-    let fault = |row: &StringRecord, cause: String| SourceError {
-        // A record's own line number counts the empty lines before it as its own.
-        line: row.position().map(|at| {
-            let rest = source.text.get(at.byte() as usize..).unwrap_or_default();
-            at.line() as usize + rest.len() - rest.trim_start_matches('\n').len()
-        }),
-        ..source.error(cause)
-    };
-    if let Some(row) = rows
-        .iter()
-        .find(|row| row.iter().any(|cell| cell.lines().skip(1).any(|it| it.split([',', ';', '\t']).any(is_payee))))
-    {
-        return Err(fault(row, "a quotation mark is not closed, so the payees below it would be lost".to_owned()));
-    }
+    let fault = |row: &StringRecord, cause: &str| SourceError { line: line_of(row, source), ..source.error(cause) };
 
-    let first = rows.iter().position(|row| row.iter().any(is_payee)).unwrap_or(rows.len());
-    let heading = rows[..first].iter().rposition(|row| row.iter().any(|cell| PAYEE_HEADING.is_match(cell)));
-    let columns: Vec<usize> = match heading {
-        Some(at) => {
-            rows[at].iter().enumerate().filter(|(_, it)| PAYEE_HEADING.is_match(it)).map(|(at, _)| at).collect()
+    let first = rows.iter().position(|row| has_payee(&row)).unwrap_or(rows.len());
+    let headed = |(at, row): (usize, &StringRecord)| Some((at, row.iter().position(|it| PAYEE_HEADING.is_match(it))?));
+    let heading = rows[..first].iter().enumerate().rev().find_map(headed);
+    let (start, column) = match heading {
+        Some((at, column)) => (at + 1, column),
+        // Titles and other headings end where anything like a payee starts.
+        None => (
+            rows[..first].iter().position(|row| row.iter().any(|it| LIKE_A_PAYEE.is_match(it))).unwrap_or(first),
+            rows.get(first).and_then(|row| row.iter().position(|cell| parse(cell).is_ok())).unwrap_or(0),
+        ),
+    };
+    // Only a column with another heading, beside one headed `payee`, is known not to be part of the list.
+    let is_set_aside = |other: usize| {
+        heading.and_then(|(at, _)| rows[at].get(other)).is_some_and(|it| !it.is_empty() && !PAYEE_HEADING.is_match(it))
+    };
+    let read = |row: &StringRecord| {
+        let holds_payee = |text: &str| text.split(SEPARATORS.map(char::from)).any(|part| parse(part).is_ok());
+        if row.iter().any(|cell| cell.lines().skip(1).any(holds_payee)) {
+            return Err(fault(row, "a quotation mark is not closed, so the payees below it would be lost"));
         }
-        None => (0..rows.iter().map(StringRecord::len).max().unwrap_or(0))
-            .filter(|column| rows[first..].iter().take(SAMPLE_ROWS).any(|row| row.get(*column).is_some_and(is_payee)))
-            .collect(),
-    };
-    let column = match columns[..] {
-        [] => 0,
-        [column] => column,
-        _ => return Err(source.error("more than one column could hold the payees; head exactly one of them `payee`")),
-    };
-    let cell = |row: &StringRecord| row.get(column).unwrap_or_default().to_owned();
-    // Without a heading to go by, titles end at the first row that was meant as a payee.
-    let untitled = || rows.iter().position(|row| MEANT_AS_PAYEE.is_match(&cell(row))).unwrap_or(first).min(first);
-    let start = heading.map_or_else(untitled, |at| at + 1);
-    let has_data = |row: &&StringRecord| row.iter().any(|cell| MEANT_AS_PAYEE.is_match(cell));
-    if let Some(row) = rows.iter().find(has_data).filter(|_| start == rows.len() && heading.is_none()) {
-        return Err(fault(row, "no column holds a payee; head the one that should `payee`".to_owned()));
-    }
-    let read = |row: &StringRecord| match cell(row) {
-        empty if empty.is_empty() => Err(fault(row, "this row has no payee; fill it in, or delete the row".to_owned())),
-        rounded if rounded.contains("E+") && rounded.starts_with(|c: char| c.is_ascii_digit()) => Err(fault(
-            row,
-            format!("the spreadsheet rounded a number to {rounded}; format the column as text and retype it"),
-        )),
-        cell => forms.parse(cell.trim_start_matches('\'')).map_err(|error| fault(row, error.to_string())),
+        if row.iter().enumerate().any(|(other, cell)| other != column && !is_set_aside(other) && holds_payee(cell)) {
+            return Err(fault(row, "more than one column holds payees; keep one to a row, in a column headed `payee`"));
+        }
+        match row.get(column).unwrap_or_default() {
+            "" => Err(fault(row, "this row has no payee; fill it in, or delete the row")),
+            rounded if rounded.contains("E+") && rounded.starts_with(|c: char| c.is_ascii_digit()) => Err(fault(
+                row,
+                &format!("the spreadsheet rounded a number to {rounded}; format it as text and retype it"),
+            )),
+            cell => parse(cell).map_err(|error| fault(row, &error.to_string())),
+        }
     };
     rows[start..].iter().map(read).collect()
+}
+
+/// A record's own position counts the empty lines before it as its own.
+fn line_of(row: &StringRecord, source: &Source) -> Option<usize> {
+    let at = row.position()?;
+    let rest = source.text.get(at.byte() as usize..)?;
+    Some(at.line() as usize + rest.len() - rest.trim_start_matches('\n').len())
 }
 
 fn rows(source: &Source, separator: u8) -> Result<Vec<StringRecord>, SourceError> {

@@ -9,7 +9,7 @@ use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::harness::{Bed, Client, Reply, eventually, phone, prose, structured};
+use crate::harness::{Bed, Client, MANIFEST, Reply, eventually, phone, prose, structured};
 
 const IN_PATH: &str = "unguessable-PATH-MARKER";
 
@@ -258,4 +258,66 @@ async fn callbacks_are_off_until_configured_and_their_secrets_reach_no_log() {
         bed.write_config();
         bed.lango(&["check"]).await.fails_with(cause);
     }
+}
+
+#[tokio::test]
+async fn a_reversal_is_not_lost_to_a_status_tool_that_lags_or_never_agrees() {
+    for (later, state, spent) in [("reversed", "reversed", "0 KES"), ("paid", "unknown", "100 KES")] {
+        let (bed, id) = pending(|bed| {
+            bed.add_status_tool();
+            bed.setup
+                .tables
+                .push_str("[[budgets]]\nname = \"ever\"\nper = \"all\"\nwindow = \"total\"\nlimit = \"900 KES\"");
+        })
+        .await;
+        bed.bank.script("status", structured(json!({ "status": "paid" })));
+        call_back(&bed, "paystack", transfer("transfer.reversed")).await;
+        bed.until_state(&id, "succeeded").await;
+        bed.bank.script("status", structured(json!({ "status": later })));
+        eventually(state, async || {
+            bed.advance(24 * 3600).await;
+            bed.state_of(&id).await == state
+        })
+        .await;
+        assert_eq!(bed.spent("ever").await, spent);
+    }
+}
+
+#[tokio::test]
+async fn an_attempt_that_never_left_does_not_hide_its_retry_from_a_callback() {
+    let mut bed = Bed::with(|bed| {
+        add_routes(bed);
+        bed.write("bank.toml", MANIFEST.replace("[tools.wire]", "[tools.wire]\nlango_pay = true"));
+    })
+    .await;
+    bed.mandated("agent").await;
+    bed.bank.script("wire", structured(json!({ "status": "accepted" })));
+    let payment = json!({ "amount": 5, "currency": "KES", "payee": phone(1), "idempotency_key": "test-key-a" });
+    bed.bank.stop().await;
+    assert!(bed.agent("agent").call("lango_pay", payment.clone()).await.text().contains("Keep the idempotency_key"));
+    bed.bank.resume();
+    bed.start().await;
+    let retry = bed.agent("agent").call("lango_pay", payment).await;
+    let key = bed.bank.calls_of("wire")[0]["request_id"].clone();
+    call_back(&bed, "mtn-momo", json!({ "externalId": key, "status": "SUCCESSFUL" })).await;
+    assert_eq!((retry.state(), bed.state_of(retry.id()).await.as_str()), ("pending", "succeeded"));
+}
+
+#[tokio::test]
+async fn a_late_acceptance_does_not_undo_a_proven_failure() {
+    let (bed, _) = pending(|bed| {
+        bed.setup.bank.push_str("\ntimeout_ms = 500");
+        let manifest = MANIFEST.replace("secret = [\"pin\"]", "idempotency_argument = \"pin\"");
+        bed.write("bank.toml", manifest.replace("state = \"succeeded\"", "state = \"pending\""));
+    })
+    .await;
+    let slow = bed.agent("agent").pay_noting("b", 200, 2, "slow").await;
+    let key = bed.bank.calls_of("pay")[1]["pin"].clone();
+    call_back(&bed, "paystack", json!({ "event": "transfer.failed", "data": { "reference": key } })).await;
+    bed.bank.release();
+    eventually("the late answer", async || {
+        bed.events("outcome").await.iter().any(|it| it["body"]["detail"]["late"] == true)
+    })
+    .await;
+    assert_eq!((slow.state(), bed.state_of(slow.id()).await.as_str()), ("unknown", "failed"));
 }

@@ -133,6 +133,7 @@ async fn an_open_step_is_followed_unless_its_reference_may_be_another_operations
         assert_eq!(bed.person("ann").approve(release.id()).await.body["next_check_at"].is_string(), is_followed);
         bed.advance(5).await;
         bed.until_state(release.id(), if is_followed { "succeeded" } else { "unknown" }).await;
+        assert_eq!(bed.person("ann").settle(release.id(), "reversed").await.codes(), ["WRONG_STATE"]);
     }
 }
 
@@ -153,4 +154,13 @@ async fn a_mandate_can_cover_a_refund_once_and_nothing_lets_an_agent_grant_autho
     let refund = |key: &str| json!({ "holdId": "h1", "amount": "1", "idempotency_key": key });
     assert_eq!(step(&bed, "agent", "refund", refund("first-key")).await.state(), "succeeded");
     assert_eq!(step(&bed, "agent", "refund", refund("second-key")).await.codes(), ["POSSIBLE_DUPLICATE"]);
+}
+
+#[tokio::test]
+async fn an_approval_does_not_follow_an_id_that_the_server_gives_to_another_escrow() {
+    let (bed, _) = opened().await;
+    let capture = step(&bed, "agent", "capture", json!({ "holdId": "h1", "amount": "1" })).await;
+    step(&bed, "agent", "hold", json!({ "mandateId": "m1", "payee": "SomeoneElse", "amount": "9" })).await;
+    assert_eq!(bed.person("ann").approve(capture.id()).await.codes(), ["CALL_CHANGED"]);
+    assert!(bed.bank.calls_of("capture").is_empty());
 }

@@ -107,3 +107,18 @@ async fn a_person_reverses_a_success_on_recorded_evidence() {
     assert!(bed.agent("agent").pay("a", 100, 1).await.text().starts_with("REVERSED"));
     assert_eq!(bed.spent("daily").await, "0 KES");
 }
+
+#[tokio::test]
+async fn a_turn_is_not_used_up_while_the_upstream_cannot_be_asked() {
+    let (mut bed, id) = sent("pending").await;
+    bed.stop().await;
+    bed.bank.stop().await;
+    bed.clock.advance(std::time::Duration::from_secs(3 * 24 * 3600));
+    bed.start().await;
+    for _ in 0..3 {
+        bed.advance(1800).await;
+    }
+    bed.bank.resume();
+    bed.start().await;
+    provider_says(&bed, json!({ "status": "paid" }), &id, "succeeded").await;
+}

@@ -213,3 +213,26 @@ async fn a_challenged_write_keeps_its_key_for_the_paid_attempt_and_only_for_that
     let after_success = paying(&agent, "bank_rename", keyed("second-key"), &signed(&bed, 10_000, 3)).await;
     assert_eq!((after_success.codes(), bed.bank.calls_of("rename").len()), (vec!["IDEMPOTENCY_CONFLICT"], 3));
 }
+
+#[tokio::test]
+async fn a_payment_buys_a_call_no_way_past_approval_or_the_rules_about_its_tool() {
+    let mut bed = seller().await;
+    let rules = r#"package lango.rules.mine
+
+waive_approval contains {"code": "SMALL", "message": ""} if input.payment.amount_minor < 10
+
+block contains {"code": "NOT_THIS", "message": ""} if {
+	input.tool.effect == "read"
+	input.arguments.note == "private"
+}
+"#;
+    bed.write("policies/mine.rego", rules);
+    bed.start().await;
+    let write = json!({ "idempotency_key": "test-key-a" });
+    for (nonce, agent) in [(1, mandated(&bed).await), (2, bed.agent("other"))] {
+        assert_eq!(paying(&agent, "bank_rename", write.clone(), &signed(&bed, 1, nonce)).await.state(), "held");
+        assert_eq!(buy(&agent, "private", &signed(&bed, 1, 9)).await.codes(), ["NOT_THIS"]);
+    }
+    assert!(bed.bank.asked("tools/call").is_empty());
+    assert_eq!(buy(&bed.agent("other"), "public", &signed(&bed, 1, 3)).await.state(), "succeeded");
+}
