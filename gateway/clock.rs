@@ -34,3 +34,9 @@ impl Clock {
 pub fn after(start: Timestamp, duration: Duration) -> Timestamp {
     start.checked_add(duration).unwrap_or(Timestamp::MAX)
 }
+
+/// When to try again something first tried at `since`: the older, the later. `None` once `patience` has run out.
+pub fn retry_at(since: Timestamp, now: Timestamp, least: Duration, patience: Duration) -> Option<Timestamp> {
+    let age = Duration::try_from(now.duration_since(since)).unwrap_or_default();
+    (age < patience).then(|| after(now, (age / 2).clamp(least, Duration::from_secs(3600))))
+}

@@ -1,4 +1,4 @@
-//! What time alone sets off: expiry, reconciliation, sending queued calls, and audit checkpoints.
+//! What time alone sets off: expiry, reconciliation, notifications, sending queued calls, and audit checkpoints.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,9 +9,9 @@ use crate::audit::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Checkpoint};
 use crate::call::Calls;
 use crate::keys::SigningKey;
 use crate::ledger::{Call, CallFilter, Stored};
-use crate::reconciler;
 use crate::state::State;
 use crate::upstream::Circuit;
+use crate::{notify, reconciler};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 const SWEEPS_PER_CHECKPOINT: u32 = 5;
@@ -54,6 +54,7 @@ impl Housekeeper {
         let context = self.calls.context();
         while context.transact(|ledger, tx, now| ledger.sweep(tx, now)).await? {}
         reconciler::round(context).await?;
+        notify::round(context).await?;
 
         let mut probed = Vec::new();
         let mut filter = CallFilter { state: Some(State::Queued), limit: Some(QUEUE_PAGE), ..CallFilter::default() };

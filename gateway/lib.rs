@@ -26,6 +26,7 @@ mod mandate;
 mod manifest;
 mod mcp;
 mod money;
+mod notify;
 mod outbound;
 mod payee;
 mod payment;

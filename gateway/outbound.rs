@@ -25,6 +25,27 @@ pub fn client_for(url: &Url) -> reqwest::ClientBuilder {
     if url.scheme() == "http" { client().tls_certs_only([]) } else { client() }
 }
 
+/// A team's own endpoint, to which Lango sends JSON.
+pub struct Receiver {
+    /// It may hold a secret.
+    url: Url,
+    client: reqwest::Client,
+}
+
+impl Receiver {
+    pub fn new(url: Url) -> reqwest::Result<Self> {
+        Ok(Self { client: client_for(&url).timeout(Duration::from_secs(10)).build()?, url })
+    }
+
+    /// Fails with the cause, which names no URL.
+    pub async fn send(&self, method: http::Method, headers: &[(&str, &str)], body: String) -> Result<(), String> {
+        let request = self.client.request(method, self.url.clone()).header("content-type", "application/json");
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let status = request.body(body).send().await.map_err(|error| root_cause(&error.without_url()))?.status();
+        status.is_success().then_some(()).ok_or_else(|| format!("the receiver answered {status}"))
+    }
+}
+
 /// Reads a small response whole, such as an issuer's.
 pub async fn read_document(response: reqwest::Response) -> std::io::Result<http::Response<Vec<u8>>> {
     let (parts, body) = http::Response::from(response).into_parts();

@@ -30,10 +30,10 @@ pub async fn round(context: &Arc<Context>) -> Stored<()> {
     });
     let (calls, callbacks) = due.await?;
     for call in calls {
-        context.tasks.spawn(context.stopping.clone().run_until_cancelled_owned(check(context.clone(), call)));
+        context.in_background(check(context.clone(), call));
     }
     for callback in callbacks {
-        context.tasks.spawn(context.stopping.clone().run_until_cancelled_owned(relay(context.clone(), callback)));
+        context.in_background(relay(context.clone(), callback));
     }
     Ok(())
 }

@@ -33,7 +33,8 @@ pub struct Gateway {
 impl Gateway {
     /// Returns once the gateway is listening. Its upstreams may still be starting.
     pub async fn start(mut config: Config, settings: Settings, clock: Clock) -> anyhow::Result<Self> {
-        let Settings { profile, payee_forms, policy, budgets, upstreams, callbacks, x402_assets, .. } = settings;
+        let Settings { profile, payee_forms, policy, budgets, upstreams, callbacks, channels, x402_assets, .. } =
+            settings;
         let data_dir = config.data_dir();
         let tls = http::tls(&config)?;
         let database = Sqlite::open(&data_dir)?;
@@ -49,7 +50,10 @@ impl Gateway {
         let embedded = config.file.embedded_issuer.then(|| EmbeddedIssuer::open(&data_dir, &public_url)).transpose()?;
 
         let store = Store::start(database)?;
-        let ledger = Arc::new(Ledger::new(budgets, profile.time_zone.clone()));
+        let ledger = Arc::new(
+            Ledger::new(budgets, profile.time_zone.clone())
+                .telling(channels.iter().map(|it| it.name.clone()).collect()),
+        );
         let started = json!({
             "version": env!("CARGO_PKG_VERSION"),
             "profile": profile.name,
@@ -70,6 +74,7 @@ impl Gateway {
             payee_forms,
             policy,
             callbacks,
+            channels,
             x402_assets,
             ledger,
             store,

@@ -14,6 +14,7 @@ use crate::callback::Routes;
 use crate::catalog::Registry;
 use crate::clock::Clock;
 use crate::ledger::{Ledger, Refusal, Stored, Tx};
+use crate::notify::Channel;
 use crate::payee::PayeeForms;
 use crate::policy::Policy;
 use crate::profile::Profile;
@@ -27,6 +28,7 @@ pub struct Context {
     pub payee_forms: PayeeForms,
     pub policy: Policy,
     pub callbacks: Routes,
+    pub channels: Vec<Arc<Channel>>,
     pub x402_assets: Vec<Asset>,
     pub verifier: Verifier,
     pub registry: Arc<Registry>,
@@ -59,6 +61,11 @@ impl Context {
     ) -> Stored<T> {
         let (ledger, now) = (self.ledger.clone(), self.clock.now());
         self.store.rehearse(move |tx| work(&ledger, tx, now)).await
+    }
+
+    /// Runs work that the ledger will hand out again, so shutdown may drop it.
+    pub fn in_background(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(work));
     }
 
     /// Audits an outright refusal, and returns it as the caller should hear it. If `key` already

@@ -1,22 +1,21 @@
 //! The routes on which providers call back, and how each one's callbacks are read.
 
 mod proof;
-mod relay;
 
 use std::collections::BTreeMap;
 
 use http::Method;
 use jiff::Timestamp;
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::Value;
 use uuid::Uuid;
 
 pub use proof::Proof;
-pub use relay::Relay;
 
 use crate::ledger::{Callback, Fate, Notice, Relaying, Report, Source};
 use crate::manifest::{Answer, FiguresSpec, OutcomeRule, classify};
+use crate::outbound::Receiver;
 use crate::payment::Direction;
 
 pub type Routes = BTreeMap<String, Route>;
@@ -51,7 +50,7 @@ pub struct Route {
     pub upstream: String,
     pub format: Format,
     pub secret: SecretString,
-    pub relay: Option<Relay>,
+    pub relay: Option<Receiver>,
 }
 
 impl Route {
@@ -75,6 +74,15 @@ impl Route {
             repeats: 0,
             relay: self.relay.is_some().then_some(Relaying::Due(now)),
         }
+    }
+
+    /// Passes a callback on to the team's own receiver, as the provider sent it.
+    pub async fn pass_on(&self, callback: &Callback) -> Result<(), String> {
+        let relay = self.relay.as_ref().ok_or("its route no longer has a `relay`")?;
+        let (id, proof) = (callback.id.to_string(), self.format.proof.header(&self.secret, callback.body.as_bytes()));
+        let mut headers = vec![("lango-callback", id.as_str())];
+        headers.extend(proof.as_ref().map(|(name, value)| (*name, value.expose_secret())));
+        relay.send(callback.method.parse().unwrap_or(Method::POST), &headers, callback.body.clone()).await
     }
 
     fn notice(&self, body: &Answer<'_>, id: Uuid) -> Option<Notice> {

@@ -15,7 +15,6 @@ use super::{Catalog, Offer, Shelf, Tool, Withheld};
 use crate::auth::Identity;
 use crate::clock::Clock;
 use crate::digest::digest;
-use crate::freeze::Target;
 use crate::ledger::{Ledger, Ruling, Stored};
 use crate::reason::{Code, quoted};
 use crate::store::Store;
@@ -26,8 +25,6 @@ const READY_WITHIN: Duration = Duration::from_secs(10);
 /// Once one upstream is served, how much longer a list waits for the others to start.
 const STRAGGLER_WAIT: Duration = Duration::from_secs(3);
 const NEWS_QUEUE: usize = 64;
-/// Who froze an upstream that misbehaved. No token's subject can hold a blank and no issuer.
-const QUARANTINE: &str = "Lango's quarantine";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct UpstreamReport {
@@ -255,14 +252,18 @@ impl Watcher for Registry {
     }
 
     /// A freeze survives restarts, and only a person lifts it.
-    async fn misbehaved(&self, upstream: &Upstream) {
-        let target = Target::Upstream(upstream.settings.name.clone());
-        tracing::error!("{target} answered one request twice and is frozen; check its payments with the provider");
-        let freeze = async || {
-            let (ledger, target, now) = (self.ledger.clone(), target.clone(), self.clock.now());
-            self.store.transact(move |tx| ledger.freeze(tx, target, &Identity::new(QUARANTINE), now)).await
+    async fn misbehaved(&self, upstream: &Upstream, was_taking_calls: bool) {
+        let name = &upstream.settings.name;
+        if was_taking_calls {
+            tracing::error!(
+                "upstream {name} answered one request twice and is frozen; check its payments with the provider"
+            );
+        }
+        let record = || {
+            let (ledger, name, now) = (self.ledger.clone(), name.clone(), self.clock.now());
+            self.store.transact(move |tx| ledger.quarantine(tx, name, was_taking_calls, now))
         };
-        while freeze().await.is_err() && !self.stop.is_cancelled() {
+        while record().await.is_err() && !self.stop.is_cancelled() {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }

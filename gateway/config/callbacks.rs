@@ -2,14 +2,13 @@
 
 use secrecy::ExposeSecret;
 use serde::Deserialize;
-use url::Url;
 
 use super::secrets::{Hidden, Secrets};
 use super::{Config, is_word};
-use crate::callback::{Format, Proof, Relay, Route, Routes};
+use crate::callback::{Format, Proof, Route, Routes};
 use crate::redact::Redactor;
+use crate::shipped;
 use crate::source::{SourceError, did_you_mean};
-use crate::{outbound, shipped};
 
 const MIN_PATH_SECRET_CHARS: usize = 16;
 
@@ -60,10 +59,7 @@ impl Config {
                 "`secret` goes in the URL: use {MIN_PATH_SECRET_CHARS} or more letters, digits, `_` or `-`"
             ));
         }
-        let relay = config.relay.as_ref().map(|url| {
-            let url = Url::parse(secrets.expand("", url)?.expose_secret()).ok().filter(outbound::is_trustworthy);
-            Relay::new(url.ok_or("`relay` needs an https URL (http on loopback only)")?).map_err(|it| it.to_string())
-        });
+        let relay = config.relay.as_ref().map(|url| secrets.receiver("relay", url));
         Ok(Route { name: name.to_owned(), upstream: upstream.clone(), relay: relay.transpose()?, format, secret })
     }
 }

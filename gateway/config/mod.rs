@@ -2,12 +2,14 @@
 
 mod budgets;
 mod callbacks;
+mod notify;
 mod secrets;
 mod upstreams;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use secrecy::ExposeSecret;
@@ -19,6 +21,7 @@ use crate::auth::IssuerConfig;
 use crate::budget::Budget;
 use crate::call::AgentLimits;
 use crate::callback::Routes;
+use crate::notify::Channel;
 use crate::payee::PayeeForms;
 use crate::policy::{Bundle, Policy};
 use crate::profile::Profile;
@@ -82,6 +85,8 @@ pub struct ConfigFile {
     #[serde(default)]
     callbacks: BTreeMap<Spanned<String>, callbacks::CallbackConfig>,
     #[serde(default)]
+    notify: BTreeMap<Spanned<String>, notify::ChannelConfig>,
+    #[serde(default)]
     x402_assets: Vec<Asset>,
 }
 
@@ -128,6 +133,7 @@ pub struct Settings {
     pub budgets: Vec<Budget>,
     pub upstreams: Vec<UpstreamSettings>,
     pub callbacks: Routes,
+    pub channels: Vec<Arc<Channel>>,
     pub x402_assets: Vec<Asset>,
 }
 
@@ -226,6 +232,7 @@ impl Config {
             budgets: self.budgets(&profile, &payee_forms)?,
             upstreams,
             callbacks,
+            channels: self.channels(environment)?,
             x402_assets: self.x402_assets()?,
             payee_forms,
             bundle,

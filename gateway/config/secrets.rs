@@ -3,6 +3,7 @@
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
+use crate::outbound::{Receiver, is_trustworthy};
 use crate::redact::Redactor;
 
 /// Shorter values, such as a shortcode or `true`, also turn up innocently in results.
@@ -42,6 +43,12 @@ impl Secrets<'_> {
             self.keep(text.rsplit([' ', '=']).next().unwrap_or_default());
         }
         Ok(text.into())
+    }
+
+    pub fn receiver(&mut self, key: &str, url: &Hidden) -> Result<Receiver, String> {
+        let url = self.expand("", url)?.expose_secret().parse().ok().filter(is_trustworthy);
+        let url = url.ok_or_else(|| format!("`{key}` needs an https URL (http on loopback only)"))?;
+        Receiver::new(url).map_err(|error| error.to_string())
     }
 
     pub fn keep(&mut self, value: &str) {

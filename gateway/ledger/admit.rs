@@ -170,6 +170,7 @@ impl Ledger {
 
     /// Audits an outright refusal. It leaves no call behind, so its key stays free.
     pub fn refuse(&self, tx: &mut dyn Tx, subject: Subject, refusal: &Refusal, now: Timestamp) -> Stored<()> {
+        refusal.exhausted.iter().try_for_each(|cause| self.tell_of_cut_off(tx, &subject, cause, now))?;
         let event = Event::new(audit::Kind::Refused, now).about(subject, State::Blocked);
         tx.audit(&event.because(&refusal.reasons).on(refusal.evidence.clone()).with(json!(refusal.exhausted)))
     }
@@ -178,6 +179,10 @@ impl Ledger {
     pub fn block(&self, tx: &mut dyn Tx, id: Uuid, refusal: Refusal, now: Timestamp) -> Stored<Option<Call>> {
         match self.call(tx, id, now)? {
             Some(call) if call.state == State::Queued => {
+                refusal
+                    .exhausted
+                    .iter()
+                    .try_for_each(|it| self.tell_of_cut_off(tx, &call.intent.subject(), it, now))?;
                 let blocked = call.moved_to(State::Blocked, refusal.reasons, now);
                 let event = blocked.event(audit::Kind::Closed, now).on(refusal.evidence);
                 self.commit(tx, Some(&call), blocked, &event).map(Some)

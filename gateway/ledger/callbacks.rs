@@ -11,7 +11,7 @@ use super::call::reference_name;
 use super::checks::Check;
 use super::{Call, Ledger, Report, Stored, Tx};
 use crate::audit::{self, Event};
-use crate::clock::after;
+use crate::clock::retry_at;
 use crate::digest::digest;
 use crate::payment::Direction;
 use crate::state::State;
@@ -80,12 +80,6 @@ impl Callback {
     pub fn relay_at(&self) -> Option<Timestamp> {
         if let Some(Relaying::Due(at)) = self.relay { Some(at) } else { None }
     }
-
-    /// Waits longer the older it gets. `None` once `patience` has run out.
-    fn retry_at(&self, now: Timestamp, least: Duration, patience: Duration) -> Option<Timestamp> {
-        let age = Duration::try_from(now.duration_since(self.received_at)).unwrap_or_default();
-        (age < patience).then(|| after(now, (age / 2).max(least)))
-    }
 }
 
 impl Ledger {
@@ -108,7 +102,7 @@ impl Ledger {
             };
             let (fate, match_at) = match call {
                 Some(_) => (Fate::Matched, None),
-                None => (Fate::Unmatched, callback.retry_at(now, Duration::from_secs(1), MATCH_PATIENCE)),
+                None => (Fate::Unmatched, retry_at(callback.received_at, now, Duration::from_secs(1), MATCH_PATIENCE)),
             };
             tx.put_callback(&Callback { fate, call, match_at, ..callback.clone() })?;
         }
@@ -119,7 +113,8 @@ impl Ledger {
     pub fn claim_relays(&self, tx: &mut dyn Tx, now: Timestamp, limit: u32) -> Stored<Vec<Callback>> {
         let due = tx.callbacks_to_relay(now, limit)?;
         for callback in &due {
-            let next = callback.retry_at(now, RELAY_WAIT, RELAY_PATIENCE).map_or(Relaying::Abandoned, Relaying::Due);
+            let next = retry_at(callback.received_at, now, RELAY_WAIT, RELAY_PATIENCE)
+                .map_or(Relaying::Abandoned, Relaying::Due);
             tx.put_callback(&Callback { relay: Some(next), ..callback.clone() })?;
         }
         Ok(due)

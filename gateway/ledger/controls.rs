@@ -11,6 +11,9 @@ use crate::freeze::{Freeze, Target};
 use crate::mandate::{Mandate, Terms};
 use crate::reason::Code;
 
+/// Who froze an upstream that misbehaved. No token's subject can hold a blank and no issuer.
+const QUARANTINE: &str = "Lango's quarantine";
+
 impl Ledger {
     pub fn create_mandate(&self, tx: &mut dyn Tx, terms: Terms) -> Ruling<Mandate> {
         if terms.created_by == terms.agent {
@@ -50,6 +53,15 @@ impl Ledger {
         tx.audit(&Event::new(audit::Kind::Frozen, now).by(person).with(json!({ "target": target })))?;
         tx.put_freeze(&Freeze { target, by: person.clone(), at: now })?;
         tx.freezes()
+    }
+
+    /// Notes that an upstream answered twice, and freezes it if it may also have paid twice.
+    pub fn quarantine(&self, tx: &mut dyn Tx, upstream: String, was_taking_calls: bool, now: Timestamp) -> Stored<()> {
+        self.tell_of_quarantine(tx, &upstream, now)?;
+        if was_taking_calls {
+            self.freeze(tx, Target::Upstream(upstream), &Identity::new(QUARANTINE), now)?;
+        }
+        Ok(())
     }
 
     /// Lifts exactly the freeze named, and returns those that remain.

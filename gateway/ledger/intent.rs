@@ -12,7 +12,7 @@ use crate::auth::{Caller, Identity};
 use crate::budget::{Entry, Kind, Spender};
 use crate::digest::digest;
 use crate::effect::Effect;
-use crate::money::{Cost, Currency};
+use crate::money::{Cost, Currency, Money};
 use crate::payment::{Direction, Payment};
 use crate::run::RunId;
 use crate::{audit, x402};
@@ -54,8 +54,13 @@ impl Intent {
         &self.caller.id
     }
 
+    /// Its payment's, or what it would move within an escrow.
+    pub fn amount(&self) -> Option<Money> {
+        self.payment.as_ref().map(|it| it.amount).or(self.escrow.as_ref().map(|it| it.amount))
+    }
+
     pub fn currency(&self) -> Option<Currency> {
-        self.payment.as_ref().map(|it| it.amount).or(self.escrow.as_ref().map(|it| it.amount)).map(|it| it.currency)
+        self.amount().map(|amount| amount.currency)
     }
 
     /// A `write` with an x402 payment. Paying for it clears only its price, and not what it does.

@@ -13,6 +13,7 @@ mod escrow;
 mod facts;
 mod holds;
 mod intent;
+mod outbox;
 mod outcome;
 mod runs;
 mod settlement;
@@ -30,6 +31,7 @@ pub use callbacks::{Callback, Fate, Notice, Relaying};
 pub use escrow::{Escrow, EscrowNews, Link, Step};
 pub use facts::{Facts, History, Lookup};
 pub use intent::Intent;
+pub use outbox::{Alert, Brief, Message};
 pub use outcome::{Outcome, Reply};
 pub use settlement::{Report, Settlement, Source, Word};
 pub use tx::{CallFilter, StoreError, Stored, Tx};
@@ -49,11 +51,12 @@ pub type Ruling<T> = Stored<Result<T, Reason>>;
 pub struct Ledger {
     budgets: Vec<Budget>,
     zone: TimeZone,
+    channels: Vec<String>,
 }
 
 impl Ledger {
     pub fn new(budgets: Vec<Budget>, zone: TimeZone) -> Self {
-        Self { budgets, zone }
+        Self { budgets, zone, channels: Vec::new() }
     }
 
     pub fn budgets(&self) -> &[Budget] {
@@ -135,6 +138,7 @@ impl Ledger {
             None => tx.insert_call(&after)?,
             Some(_) => tx.update_call(&after)?,
         }
+        self.tell_of_call(tx, before, &after)?;
         tx.audit(event)?;
         Ok(after)
     }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Call, Callback};
+use super::{Call, Callback, Message};
 use crate::audit::{Event, Head, Record};
 use crate::auth::Identity;
 use crate::budget::{Bucket, Entry, Exhausted};
@@ -79,6 +79,12 @@ pub trait Tx {
     fn callbacks_to_match(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Callback>>;
     fn callbacks_to_relay(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Callback>>;
     fn put_callback(&mut self, callback: &Callback) -> Stored<()>;
+
+    /// Does nothing if there has been a message with its id.
+    fn insert_message(&mut self, message: &Message) -> Stored<()>;
+    fn update_message(&mut self, message: &Message) -> Stored<()>;
+    /// The longest due first.
+    fn messages_due(&mut self, channel: &str, now: Timestamp, limit: u32) -> Stored<Vec<Message>>;
 
     fn cut_off(&mut self, run: &str) -> Stored<Option<Exhausted>>;
     fn insert_cut_off(&mut self, run: &str, cause: &Exhausted) -> Stored<()>;

@@ -11,7 +11,7 @@ use crate::audit::{Head, Record};
 use crate::auth::Identity;
 use crate::budget::{Bucket, Entry, Exhausted};
 use crate::freeze::{Freeze, Target};
-use crate::ledger::{Call, CallFilter, Callback, Stored, Tx};
+use crate::ledger::{Call, CallFilter, Callback, Message, Stored, Tx};
 use crate::mandate::Mandate;
 
 impl Tx for Sqlite {
@@ -157,6 +157,24 @@ impl Tx for Sqlite {
              ON CONFLICT DO UPDATE SET match_at = ?2, relay_at = ?3, body = ?4",
             params![callback.likeness(), match_at, relay_at, json(callback)?],
         )
+    }
+
+    fn insert_message(&mut self, message: &Message) -> Stored<()> {
+        let due_at = message.due_at.map(Timestamp::as_millisecond);
+        self.run(
+            "INSERT OR IGNORE INTO outbox VALUES (?, ?, ?, ?)",
+            params![message.id, message.channel, due_at, json(message)?],
+        )
+    }
+
+    fn update_message(&mut self, message: &Message) -> Stored<()> {
+        let due_at = message.due_at.map(Timestamp::as_millisecond);
+        self.run("UPDATE outbox SET due_at = ?, body = ? WHERE id = ?", params![due_at, json(message)?, message.id])
+    }
+
+    fn messages_due(&mut self, channel: &str, now: Timestamp, limit: u32) -> Stored<Vec<Message>> {
+        let sql = "SELECT body FROM outbox WHERE channel = ? AND due_at <= ? ORDER BY due_at LIMIT ?";
+        self.bodies(sql, params![channel, now.as_millisecond(), limit])
     }
 
     fn cut_off(&mut self, run: &str) -> Stored<Option<Exhausted>> {

@@ -28,8 +28,8 @@ pub trait Watcher: Send + Sync {
     fn listed(&self, upstream: &Arc<Upstream>, inventory: Inventory)
     -> impl Future<Output = anyhow::Result<()>> + Send;
 
-    /// It answered twice while it was taking calls. A new connection might not show the fault again.
-    fn misbehaved(&self, upstream: &Upstream) -> impl Future<Output = ()> + Send;
+    /// It answered twice. If it was taking calls, a new connection might not show the fault again.
+    fn misbehaved(&self, upstream: &Upstream, was_taking_calls: bool) -> impl Future<Output = ()> + Send;
 }
 
 impl Upstream {
@@ -47,8 +47,8 @@ impl Upstream {
             };
             let (was_up, is_quarantined) = (link.is_some(), seen.answered_twice.is_cancelled());
             self.was_unreachable.fetch_or(!was_up, Ordering::Relaxed);
-            if was_up && is_quarantined {
-                watcher.misbehaved(&self).await;
+            if is_quarantined {
+                watcher.misbehaved(&self, was_up).await;
             }
             let cause = self.wind_up(cause, is_quarantined, link, process).await;
             if !stop.is_cancelled() {

@@ -1,15 +1,11 @@
 //! Providers' callbacks: what proves them, and how little each may change.
 
-use std::sync::Arc;
-
 use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use http::{HeaderMap, StatusCode};
-use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::harness::{Bed, Client, MANIFEST, Reply, eventually, phone, prose, structured};
+use crate::harness::{Bed, Client, MANIFEST, Receiver, Reply, eventually, phone, prose, structured};
 
 const IN_PATH: &str = "unguessable-PATH-MARKER";
 
@@ -209,26 +205,14 @@ async fn callbacks_out_of_order_never_undo_a_reversal_or_hide_a_success() {
 
 #[tokio::test]
 async fn a_callback_is_relayed_with_its_proof_until_the_receiver_takes_it() {
-    let received = Arc::<Mutex<Vec<(HeaderMap, String)>>>::default();
-    let kept = received.clone();
-    let receive = async move |headers: HeaderMap, body: String| {
-        let mut kept = kept.lock();
-        kept.push((headers, body));
-        if kept.len() == 1 { StatusCode::BAD_GATEWAY } else { StatusCode::OK }
-    };
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let relay = format!("relay = \"http://{}/hook\"\n", listener.local_addr().unwrap());
-    tokio::spawn(async move {
-        axum::serve(listener, axum::Router::new().route("/hook", axum::routing::post(receive))).await
-    });
-
-    let (bed, _) = pending(|bed| bed.setup.tables.push_str(&relay)).await;
+    let receiver = Receiver::start().await;
+    let (bed, _) = pending(|bed| bed.setup.tables.push_str(&format!("relay = \"{}\"\n", receiver.url))).await;
     call_back(&bed, "paystack", transfer("transfer.success")).await;
-    eventually("a first attempt", async || received.lock().len() == 1).await;
+    receiver.at_least(1).await;
     bed.advance(15).await;
     eventually("delivery", async || listed(&bed).await[0]["relay"] == "delivered").await;
 
-    let (headers, body) = received.lock()[1].clone();
+    let (headers, body) = receiver.at_least(2).await.remove(1);
     assert_eq!(body, transfer("transfer.success").to_string());
     let signature = hex::decode(&headers["x-paystack-signature"]).unwrap();
     hmac::verify(&hmac::Key::new(hmac::HMAC_SHA512, b"test-secret"), body.as_bytes(), &signature).unwrap();

@@ -88,6 +88,7 @@ async fn each_admin_route_refuses_the_wrong_scope() {
         "mandates",
         "budgets",
         "freezes",
+        "callbacks",
         "upstreams",
     ] {
         let path = format!("/api/{path}");

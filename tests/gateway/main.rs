@@ -20,6 +20,7 @@ mod identity;
 mod keys;
 mod known_servers;
 mod mandates;
+mod notifications;
 mod outcomes;
 mod payee_sheets;
 mod policy;

@@ -37,6 +37,14 @@ CREATE TABLE callbacks (
 CREATE INDEX callbacks_by_match_at ON callbacks (match_at) WHERE match_at IS NOT NULL;
 CREATE INDEX callbacks_by_relay_at ON callbacks (relay_at) WHERE relay_at IS NOT NULL;
 
+CREATE TABLE outbox (
+    id      TEXT PRIMARY KEY,
+    channel TEXT NOT NULL,
+    due_at  INTEGER,
+    body    TEXT NOT NULL
+) STRICT;
+CREATE INDEX outbox_by_due_at ON outbox (channel, due_at) WHERE due_at IS NOT NULL;
+
 CREATE TABLE entries (
     seq  INTEGER PRIMARY KEY,
     body TEXT NOT NULL

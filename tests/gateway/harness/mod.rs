@@ -4,6 +4,7 @@ mod client;
 mod command;
 pub mod issuer;
 mod look_alike;
+mod receiver;
 mod upstream;
 
 use std::path::{Path, PathBuf};
@@ -21,6 +22,7 @@ use tempfile::TempDir;
 pub use client::{Client, Reply, http_client, phone};
 pub use command::{Ran, Serving, command, is_running, lango};
 pub use look_alike::{look_alike, prose, structured};
+pub use receiver::Receiver;
 pub use upstream::{Framing, MANIFEST, Upstream};
 
 pub const AGENT_SCOPES: &str = "payments:status payments:quote payments:execute";

@@ -1,0 +1,124 @@
+//! What people should be told, written in the same transaction as what happened.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Call, Ledger, Stored, Tx};
+use crate::audit::Subject;
+use crate::auth::Identity;
+use crate::budget::Exhausted;
+use crate::clock::retry_at;
+use crate::digest::digest;
+use crate::money::Money;
+use crate::state::State;
+
+const PATIENCE: Duration = Duration::from_secs(3 * 24 * 3600);
+/// Longer than one attempt may take.
+const LEAST_WAIT: Duration = Duration::from_secs(15);
+
+/// It leaves the gateway, so it holds no payee, argument or free text.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", content = "data", rename_all = "snake_case")]
+pub enum Alert {
+    Held {
+        #[serde(flatten)]
+        call: Brief,
+        approvals_needed: u8,
+        expires_at: Timestamp,
+    },
+    /// Nothing more will settle it but a person.
+    OutcomeUnknown(Brief),
+    CutOff {
+        agent: Option<Identity>,
+        #[serde(flatten)]
+        cause: Exhausted,
+    },
+    Quarantined {
+        upstream: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Brief {
+    pub id: Uuid,
+    pub agent: Identity,
+    pub tool: String,
+    pub amount: Option<Money>,
+    pub codes: Vec<String>,
+}
+
+/// One alert on its way to one channel.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Message {
+    /// Equal for alerts that would say the same thing again.
+    pub id: String,
+    pub channel: String,
+    pub at: Timestamp,
+    pub alert: Alert,
+    /// `None` once it was delivered or given up.
+    pub due_at: Option<Timestamp>,
+}
+
+impl Ledger {
+    /// Also tells each of these channels what needs a person.
+    pub fn telling(self, channels: Vec<String>) -> Self {
+        Self { channels, ..self }
+    }
+
+    pub(super) fn tell_of_call(&self, tx: &mut dyn Tx, before: Option<&Call>, call: &Call) -> Stored<()> {
+        let is_for_a_person = |call: &Call| call.state == State::Unknown && call.check.is_none();
+        let brief = || Brief {
+            id: call.id(),
+            agent: call.intent.agent().clone(),
+            tool: call.intent.name.clone(),
+            amount: call.intent.amount(),
+            codes: call.reasons.iter().map(|reason| reason.code.clone()).collect(),
+        };
+        let alert = match &call.hold {
+            Some(hold) if call.state == State::Held && before.is_none_or(|it| it.state != State::Held) => {
+                Alert::Held { call: brief(), approvals_needed: hold.approvals_needed, expires_at: hold.expires_at }
+            }
+            _ if is_for_a_person(call) && !before.is_some_and(is_for_a_person) => Alert::OutcomeUnknown(brief()),
+            _ => return Ok(()),
+        };
+        self.tell(tx, &serde_json::to_string(&(&alert, call.updated_at))?, alert, call.updated_at)
+    }
+
+    /// A refusal costs an agent nothing, so each budget and agent is told of once an hour at most.
+    pub(super) fn tell_of_cut_off(
+        &self,
+        tx: &mut dyn Tx,
+        call: &Subject,
+        cause: &Exhausted,
+        now: Timestamp,
+    ) -> Stored<()> {
+        let likeness = serde_json::to_string(&(&call.agent, &cause.budget, now.as_second() / 3600))?;
+        self.tell(tx, &likeness, Alert::CutOff { agent: call.agent.clone(), cause: cause.clone() }, now)
+    }
+
+    /// An upstream that stays in quarantine is told of once a day.
+    pub(super) fn tell_of_quarantine(&self, tx: &mut dyn Tx, upstream: &str, now: Timestamp) -> Stored<()> {
+        let likeness = format!("{upstream} {}", now.as_second() / 86_400);
+        self.tell(tx, &likeness, Alert::Quarantined { upstream: upstream.to_owned() }, now)
+    }
+
+    fn tell(&self, tx: &mut dyn Tx, likeness: &str, alert: Alert, at: Timestamp) -> Stored<()> {
+        self.channels.iter().try_for_each(|channel| {
+            let id = digest([channel, likeness])[..32].to_owned();
+            tx.insert_message(&Message { id, channel: channel.clone(), at, alert: alert.clone(), due_at: Some(at) })
+        })
+    }
+
+    /// The messages to send now on one channel, each already put off until its next attempt.
+    pub fn claim_messages(&self, tx: &mut dyn Tx, channel: &str, now: Timestamp, limit: u32) -> Stored<Vec<Message>> {
+        let mut due = tx.messages_due(channel, now, limit)?;
+        for message in &mut due {
+            message.due_at = retry_at(message.at, now, LEAST_WAIT, PATIENCE);
+            tx.update_message(message)?;
+        }
+        Ok(due)
+    }
+}

@@ -1,0 +1,72 @@
+//! Sends the outbox to webhooks and to Slack.
+
+mod slack;
+
+use std::sync::Arc;
+
+use aws_lc_rs::hmac;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use http::Method;
+use jiff::Timestamp;
+use serde_json::json;
+
+use crate::call::Context;
+use crate::ledger::{Message, Stored};
+use crate::outbound::Receiver;
+
+pub enum Style {
+    /// Signed as the Standard Webhooks specification says.
+    Webhook(Box<hmac::Key>),
+    Slack,
+}
+
+pub struct Channel {
+    pub name: String,
+    pub receiver: Receiver,
+    pub style: Style,
+}
+
+impl Channel {
+    /// Slack takes one message a second.
+    fn messages_per_round(&self) -> u32 {
+        if matches!(self.style, Style::Slack) { 1 } else { 32 }
+    }
+
+    async fn send(&self, message: &Message, now: Timestamp) -> Result<(), String> {
+        let Style::Webhook(key) = &self.style else {
+            return self.receiver.send(Method::POST, &[], slack::document(&message.alert).to_string()).await;
+        };
+        let mut document = json!(message.alert);
+        document["timestamp"] = json!(message.at);
+        let (id, second, body) = (&message.id, now.as_second().to_string(), document.to_string());
+        let signature = BASE64_STANDARD.encode(hmac::sign(key, format!("{id}.{second}.{body}").as_bytes()));
+        let headers =
+            [("webhook-id", &**id), ("webhook-timestamp", &second), ("webhook-signature", &format!("v1,{signature}"))];
+        self.receiver.send(Method::POST, &headers, body).await
+    }
+}
+
+/// Starts what is due, and waits for no receiver.
+pub async fn round(context: &Arc<Context>) -> Stored<()> {
+    for channel in &context.channels {
+        let (name, limit) = (channel.name.clone(), channel.messages_per_round());
+        for message in context.transact(move |ledger, tx, now| ledger.claim_messages(tx, &name, now, limit)).await? {
+            context.in_background(deliver(context.clone(), channel.clone(), message));
+        }
+    }
+    Ok(())
+}
+
+async fn deliver(context: Arc<Context>, channel: Arc<Channel>, message: Message) {
+    match (channel.send(&message, context.clock.now()).await, message.due_at) {
+        // Should this not be stored, the receiver gets the message again under the same id.
+        (Ok(()), _) => {
+            drop(context.store.transact(move |tx| tx.update_message(&Message { due_at: None, ..message })).await)
+        }
+        (Err(cause), Some(at)) => {
+            tracing::warn!("notification to {} failed, and is due again at {at}: {cause}", channel.name)
+        }
+        (Err(cause), None) => tracing::error!("notification to {} failed, and is given up: {cause}", channel.name),
+    }
+}
