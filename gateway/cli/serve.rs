@@ -34,7 +34,7 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
     let config = options.config()?;
     let settings = resolve(&config)?;
     crate::http::tls(&config)?;
-    let Settings { profile, bundle, policy, budgets, upstreams, .. } = &settings;
+    let Settings { profile, bundle, policy, budgets, upstreams, callbacks, channels, .. } = &settings;
     let budget = |budget: &Budget| {
         let Measure { per, window, only_agent, only_upstream, only_payee, .. } = &budget.measure;
         let only = [
@@ -50,6 +50,9 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
         None => format!("{}: no manifest, so its side effects are held and not metered", upstream.name),
     });
     let (budgets, upstreams): (Vec<_>, Vec<_>) = (budgets.iter().map(budget).collect(), upstreams.collect());
+    let callbacks: Vec<_> =
+        callbacks.values().map(|it| format!("/callbacks/{}, for {}", it.name, it.upstream)).collect();
+    let channels: Vec<_> = channels.iter().map(|channel| channel.name.clone()).collect();
     let (packages, warnings) = (bundle.packages(), warnings(&settings));
     let report = json!({
         "public_url": config.public_url(),
@@ -58,6 +61,8 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
         "payee_lists": bundle.payee_list_sizes(),
         "upstreams": upstreams,
         "budgets": budgets,
+        "callbacks": callbacks,
+        "notify": channels,
         "warnings": warnings,
     });
     let mut lines = vec![
@@ -66,7 +71,13 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
         ("policy", format!("{} packages, revision {}", packages.len(), policy.revision())),
     ];
     lines.extend(bundle.payee_list_sizes().iter().map(|(list, size)| ("list", format!("{list}: {size}"))));
-    for (label, items) in [("upstream", upstreams), ("budget", budgets), ("warning", warnings)] {
+    for (label, items) in [
+        ("upstream", upstreams),
+        ("budget", budgets),
+        ("callback", callbacks),
+        ("notify", channels),
+        ("warning", warnings),
+    ] {
         lines.extend(items.into_iter().map(|item| (label, item)));
     }
     show(options, &report, |_| format!("{}\nThe configuration is valid.", fields(lines)))
