@@ -49,8 +49,9 @@ def _parser() -> argparse.ArgumentParser:
         description="Measures Lango beside nginx as a plain proxy. Progress and pids go to standard error.",
         epilog="LANGO_BIN names the binary to measure; without it, a release build is made.",
     )
-    parser.add_argument("--seconds", type=_positive, default=4, help="length of a run (default: %(default)s)")
-    parser.add_argument("--rounds", type=_positive, default=5, help="runs of each case (default: %(default)s)")
+    # Many short runs, because a shared machine's speed drifts within seconds.
+    parser.add_argument("--seconds", type=_positive, default=1, help="length of a run (default: %(default)s)")
+    parser.add_argument("--rounds", type=_positive, default=21, help="runs of each case (default: %(default)s)")
     parser.add_argument("--only", choices=WORKLOADS, help="run one workload; pending runs only when named")
     parser.add_argument("--connections", type=int, choices=(1, MANY), help="run at one number of connections")
     parser.add_argument("--no-nginx", action="store_true", help="leave out the plain proxy, as when profiling")
