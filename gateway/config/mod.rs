@@ -225,7 +225,8 @@ impl Config {
         for upstream in &mut upstreams {
             // An upstream knows the URL that it gives its provider, and may echo it.
             let routes = callbacks.values().filter(|route| route.upstream == upstream.name);
-            routes.for_each(|route| upstream.redactor.add(route.secret.expose_secret()));
+            let known = routes.map(|route| route.secret.expose_secret());
+            known.filter(|it| it.len() >= secrets::MIN_SECRET_CHARS).for_each(|it| upstream.redactor.add(it));
         }
         Ok(Settings {
             policy: Policy::compile(&bundle)?,

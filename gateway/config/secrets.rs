@@ -7,7 +7,7 @@ use crate::outbound::{Receiver, is_trustworthy};
 use crate::redact::Redactor;
 
 /// Shorter values, such as a shortcode or `true`, also turn up innocently in results.
-const MIN_SECRET_CHARS: usize = 8;
+pub(super) const MIN_SECRET_CHARS: usize = 8;
 const CREDENTIAL_WORDS: [&str; 6] = ["KEY", "SECRET", "TOKEN", "PASS", "CREDENTIAL", "AUTH"];
 
 /// A value that must be text, and is not repeated in the error when it is something else.

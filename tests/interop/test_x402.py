@@ -112,7 +112,13 @@ def test_a_paid_read_is_metered_exactly(
     assert (call["effect"], call["amount"], call["payee"]) == ("pay", "1.234567 USDC", f"address:{PAY_TO.lower()}")
 
 
-def test_a_paid_write_is_metered_too(buyer: BareAgent, seller: Seller) -> None:
+def test_a_paid_write_takes_a_mandate_that_names_it(buyer: BareAgent, gateway: Gateway, seller: Seller) -> None:
+    held = buyer.call_paying("subscribe", NAIROBI | {"idempotency_key": "subscription-0"}, sign(challenge(2, PRICE)))
+    assert (held.decision["state"], seller.payments) == ("held", [])
+    buyer.call("lango_cancel", {"id": held.decision["id"]})
+
+    terms = ["--total", "100 USDC", "--per-call", "50 USDC", "--expires", "1d", "--tool", "subscribe"]
+    gateway.run("mandates", "create", "--agent", buyer.name, *terms)
     payment = sign(challenge(2, PRICE))
     reply = buyer.call_paying("subscribe", NAIROBI | {"idempotency_key": "subscription-1"}, payment)
     assert reply.decision["state"] == "succeeded", reply.text
