@@ -79,7 +79,7 @@ impl Ledger {
             if let Some(reason) = reason {
                 let unknown = Call { settlement: None, ..call.moved_to(State::Unknown, vec![reason], now) };
                 let event = unknown.event(audit::Kind::HandedOver, now);
-                self.commit(tx, Some(&call), unknown, &event)?;
+                self.commit(tx, Some(&Call { check: Some(check), ..call }), unknown, &event)?;
             } else {
                 tx.update_call(&call)?;
                 claimed.extend(call.check.is_some().then_some(call));

@@ -77,6 +77,24 @@ async fn only_what_needs_a_person_is_told_and_a_flood_of_refusals_is_told_once()
 }
 
 #[tokio::test]
+async fn a_call_is_told_of_when_its_status_tool_is_given_up_on() {
+    for note in ["pending", "odd"] {
+        let receiver = Receiver::start().await;
+        let bed = Bed::with(|bed| {
+            bed.add_status_tool();
+            bed.setup.tables = webhook(&receiver);
+        })
+        .await;
+        let sent = bed.mandated("agent").await.pay_noting("a", 100, 1, note).await;
+        bed.advance(3 * 24 * 3600).await;
+        bed.advance(1800).await;
+        let told = document(&receiver.at_least(1).await[0].1);
+        assert_eq!((&told["type"], &told["data"]["id"]), (&json!("outcome_unknown"), &json!(sent.id())));
+        assert_eq!(bed.bank.executions(), 1);
+    }
+}
+
+#[tokio::test]
 async fn a_quarantine_is_told() {
     let (receiver, mut bed) = (Receiver::start().await, Bed::new());
     bed.write_script("twice.sh", "\"$LANGO\" sandbox | sed -u p");
