@@ -93,7 +93,7 @@ fn new(context: &Context, tool: Arc<Tool>, id: Uuid, asked: Asked, is_neutral: b
         arguments,
         personal: tool.spec.personal_arguments(),
         payment,
-        rail: rail.or_else(|| tool.spec.rail.clone()),
+        rail,
         cost: tool.cost,
         is_neutral,
         upstream_key,

@@ -53,7 +53,7 @@ pub(super) fn choose(context: &Context, asked: &Asked) -> Result<(Arc<Tool>, Jso
                 Ok(checked) if checked.payment.as_ref().is_none_or(|it| (it.amount, &it.payee) != (amount, &payee)) => {
                     continue;
                 }
-                Ok(checked) => match checked.rail.as_ref().or(tool.spec.rail.as_ref()) {
+                Ok(checked) => match &checked.rail {
                     Some(rail) if !context.profile.rails.contains(rail) => {
                         format!("{rail} is not a rail of the profile.")
                     }

@@ -21,7 +21,7 @@ pub struct Checked {
     pub arguments: JsonObject,
     pub secrets: SecretArguments,
     pub payment: Option<Payment>,
-    /// The rail, where it depends on the arguments.
+    /// The route's rail, or else the tool's.
     pub rail: Option<String>,
 }
 
@@ -58,6 +58,7 @@ impl Tool {
         }
         let (payment, route) = spec.read_payment(&mut arguments, home)?;
         let rail = route.and_then(|route| route.rail.as_ref()).map(|rail| rail.to_lowercase());
+        let rail = rail.or_else(|| spec.rail.clone());
 
         for (name, value) in &arguments {
             let one_line = self.has_manifest && !spec.multiline.contains(name);

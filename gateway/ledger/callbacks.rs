@@ -70,11 +70,12 @@ pub struct Callback {
 impl Callback {
     /// Equal for callbacks that say the same, however a retry words it.
     pub fn likeness(&self) -> String {
-        let said =
-            self.notice.as_ref().map(|it| json!([it.references, it.direction, it.report.state, it.report.figures]));
         // What settles nothing may still differ in ways that matter to the team's own receiver.
-        let is_final = self.notice.as_ref().is_some_and(|it| it.report.state.is_reported_end());
-        digest([&self.route, &said.filter(|_| is_final).map_or_else(|| self.body.clone(), |it| it.to_string())])
+        let said = match self.notice.as_ref().filter(|it| it.report.state.is_reported_end()) {
+            Some(it) => &json!([it.references, it.direction, it.report.state, it.report.figures]).to_string(),
+            None => &self.body,
+        };
+        digest([&self.route, said])
     }
 
     pub fn relay_at(&self) -> Option<Timestamp> {

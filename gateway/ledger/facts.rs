@@ -41,8 +41,6 @@ pub struct Facts {
     pub history: History,
     /// A mandate that covers the call and has enough left for it.
     pub mandate: Option<Terms>,
-    /// Whether this is an approved hold coming back to be sent.
-    pub approved: bool,
 }
 
 pub enum Lookup {
@@ -102,11 +100,7 @@ impl Ledger {
                 .map(|mandate| mandate.terms),
         };
         let history = self.history(tx, intent, approved.as_deref(), now)?;
-        Ok(Lookup::Open {
-            facts: Box::new(Facts { history, mandate, approved: approved.is_some() }),
-            approved,
-            supersedes,
-        })
+        Ok(Lookup::Open { facts: Box::new(Facts { history, mandate }), approved, supersedes })
     }
 
     /// The call under this one's key. A paid read has no key that outlasts its signature, so it

@@ -86,6 +86,7 @@ async fn each_providers_callback_settles_as_far_as_its_proof_goes() {
         let (bed, id) = pending(|_| {}).await;
         call_back(&bed, format, body.clone()).await;
         assert_eq!((bed.state_of(&id).await.as_str(), bed.spent("daily").await.as_str()), (state, spent), "{body}");
+        assert_eq!(bed.bank.executions(), 1);
     }
 }
 
