@@ -1,6 +1,5 @@
 //! What time alone sets off: expiry, reconciliation, notifications, sending queued calls, and audit checkpoints.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -21,13 +20,12 @@ const MAX_RESUMING: usize = 32;
 
 pub struct Housekeeper {
     calls: Calls,
-    data_dir: PathBuf,
     audit_key: SigningKey,
 }
 
 impl Housekeeper {
-    pub fn new(calls: Calls, data_dir: PathBuf) -> anyhow::Result<Self> {
-        Ok(Self { audit_key: SigningKey::open(&data_dir, AUDIT_KEY_FILE)?, calls, data_dir })
+    pub fn new(calls: Calls) -> anyhow::Result<Self> {
+        Ok(Self { audit_key: SigningKey::open(&calls.context().data_dir, AUDIT_KEY_FILE)?, calls })
     }
 
     pub async fn run_until_stopped(&self) {
@@ -90,7 +88,7 @@ impl Housekeeper {
     /// Writes out the tally, and signs the end of the audit log.
     pub async fn checkpoint(&self) -> anyhow::Result<()> {
         let context = self.calls.context();
-        let path = self.data_dir.join(CHECKPOINT_FILE);
+        let path = context.data_dir.join(CHECKPOINT_FILE);
         context.tally.drain(context.clock.now()).into_iter().for_each(|event| context.store.audit_later(event));
         let previous = path.exists().then(|| Checkpoint::read(&path, self.audit_key.public_key())).transpose();
         let signed_seq = previous.as_ref().ok().and_then(Option::as_ref).map_or(0, |previous| previous.seq);
@@ -105,7 +103,7 @@ impl Housekeeper {
             }
         }
         let (checkpoint, data_dir) =
-            (Checkpoint::sign(head, context.clock.now(), &self.audit_key), self.data_dir.clone());
+            (Checkpoint::sign(head, context.clock.now(), &self.audit_key), context.data_dir.clone());
         Ok(tokio::task::spawn_blocking(move || checkpoint.keep_in(&data_dir)).await??)
     }
 }

@@ -65,6 +65,8 @@ impl Gateway {
             verifier: Verifier::new(public_url.to_string(), embedded, &config.issuers()),
             registry: Registry::start(upstreams, store.clone(), ledger.clone(), clock.clone()).await?,
             state_seal: StateSeal::new(&SigningKey::open(&data_dir, "relay.key")?),
+            store_location: config.store()?,
+            data_dir,
             hold_expiry: config.file.hold_expiry,
             tally: Tally::default(),
             tasks: TaskTracker::new(),
@@ -81,7 +83,7 @@ impl Gateway {
         });
 
         let calls = Calls::new(context.clone(), config.file.agent_limits);
-        let housekeeper = Arc::new(Housekeeper::new(calls.clone(), data_dir)?);
+        let housekeeper = Arc::new(Housekeeper::new(calls.clone())?);
         let keeper = housekeeper.clone();
         Ok(Self {
             serving: tokio::spawn(http::serve(listener, tls, http::stack(calls, &config), context.stopping.clone())),

@@ -50,6 +50,18 @@ pub enum Kind {
     Unfrozen,
     Pinned,
     AdminRefused,
+    /// An edited policy was taken into use.
+    PolicyReloaded,
+    /// An edited policy did not load, and the last good one stays in use.
+    PolicyRejected,
+    /// A person or a client was added, changed or removed.
+    AccountChanged,
+    SignedIn,
+    /// A person let a client act as an agent.
+    Granted,
+    Revoked,
+    /// Personal data passed its retention period.
+    Erased,
 }
 
 /// What the policy was asked, and which policy it was: enough to decide the call again.
@@ -137,6 +149,12 @@ impl Event {
     pub fn run(&self) -> Option<String> {
         let call = self.call.as_ref()?;
         Some(call.run.as_ref()?.of(call.agent.as_ref()?))
+    }
+
+    /// The call in the ledger that this is about. Reads and outright refusals leave none.
+    pub fn kept_call(&self) -> Option<Uuid> {
+        let call = self.call.as_ref().filter(|_| !matches!(self.event, Kind::Read | Kind::Refused | Kind::RunCutOff));
+        call.map(|call| call.id)
     }
 
     /// The person who acted, when it was not the call's own agent.

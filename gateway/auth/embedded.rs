@@ -36,13 +36,16 @@ pub struct EmbeddedIssuer {
 
 impl EmbeddedIssuer {
     pub fn open(data_dir: &Path, public_url: &Url) -> Result<Self, SourceError> {
-        let key = SigningKey::open(data_dir, "issuer.key")?;
-        Ok(Self {
+        Ok(Self::new(&SigningKey::open(data_dir, "issuer.key")?, public_url))
+    }
+
+    pub(crate) fn new(key: &SigningKey, public_url: &Url) -> Self {
+        Self {
             issuer: public_url.origin().ascii_serialization(),
             audience: public_url.to_string(),
             decoding_key: DecodingKey::from_ed_der(key.public_key()),
             encoding_key: EncodingKey::from_ed_der(key.pkcs8().expose_secret()),
-        })
+        }
     }
 
     pub fn mint(

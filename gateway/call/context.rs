@@ -1,5 +1,6 @@
 //! Everything that the layers of the call stack share.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ use crate::payee::PayeeForms;
 use crate::policy::Policy;
 use crate::profile::Profile;
 use crate::reason::Code;
-use crate::store::Store;
+use crate::store::{Location, Store};
 use crate::x402::Asset;
 
 pub struct Context {
@@ -34,6 +35,8 @@ pub struct Context {
     pub registry: Arc<Registry>,
     pub ledger: Arc<Ledger>,
     pub store: Store,
+    pub store_location: Location,
+    pub data_dir: PathBuf,
     pub tally: Tally,
     pub state_seal: StateSeal,
     pub hold_expiry: Duration,

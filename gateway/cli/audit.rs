@@ -12,7 +12,7 @@ use super::Options;
 use super::output::{say, show};
 use crate::audit::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Checkpoint, Head, Verification};
 use crate::keys::SigningKey;
-use crate::store::read_audit;
+use crate::store::Location;
 
 #[derive(Subcommand)]
 pub enum Audit {
@@ -30,20 +30,21 @@ pub enum Audit {
 
 impl Audit {
     pub fn run(self, options: &Options) -> anyhow::Result<()> {
-        let data_dir = options.config()?.data_dir();
+        let config = options.config()?;
+        let (data_dir, store) = (config.data_dir(), config.store()?);
         match self {
             Self::Export => {
                 let mut out = io::BufWriter::new(io::stdout().lock());
-                read_audit(&data_dir, |record| anyhow::Ok(writeln!(out, "{}", serde_json::to_string(&record)?)?))?;
+                store.read_audit(|record| anyhow::Ok(writeln!(out, "{}", serde_json::to_string(&record)?)?))?;
                 Ok(out.flush()?)
             }
             Self::Checkpoint => {
                 let key = audit_key(&data_dir)?;
-                let (head, _) = verify(&data_dir, &key, Vec::new())?;
+                let (head, _) = verify(&store, &data_dir, &key, Vec::new())?;
                 say(serde_json::to_string(&Checkpoint::sign(head, Timestamp::now(), &key))?)
             }
             Self::Verify { checkpoints } => {
-                let (head, signed) = verify(&data_dir, &audit_key(&data_dir)?, checkpoints)?;
+                let (head, signed) = verify(&store, &data_dir, &audit_key(&data_dir)?, checkpoints)?;
                 let report = json!({ "records": head.seq, "hash": head.hash, "signed_through": signed });
                 show(options, &report, |_| {
                     format!("The log is intact: {} records, signed through record {signed}.", head.seq)
@@ -63,13 +64,13 @@ fn audit_key(data_dir: &Path) -> anyhow::Result<SigningKey> {
 }
 
 /// Returns the log's head, and the last record that a checkpoint vouches for.
-fn verify(data_dir: &Path, key: &SigningKey, mut paths: Vec<PathBuf>) -> anyhow::Result<(Head, i64)> {
+fn verify(store: &Location, data_dir: &Path, key: &SigningKey, mut paths: Vec<PathBuf>) -> anyhow::Result<(Head, i64)> {
     paths.extend(Some(data_dir.join(CHECKPOINT_FILE)).filter(|own| own.exists()));
     ensure!(!paths.is_empty(), "{CHECKPOINT_FILE} is missing, so truncation cannot be ruled out; pass --checkpoint");
     // Read before the log's snapshot is taken, or a running gateway could sign past its end.
     let checkpoints: Vec<_> =
         paths.iter().map(|path| Checkpoint::read(path, key.public_key())).collect::<Result<_, _>>()?;
     let mut verification = Verification::against(&checkpoints);
-    read_audit(data_dir, |record| anyhow::Ok(verification.next(&record)?))?;
+    store.read_audit(|record| anyhow::Ok(verification.next(&record)?))?;
     Ok((verification.finish()?, checkpoints.iter().map(|checkpoint| checkpoint.seq).max().unwrap_or_default()))
 }

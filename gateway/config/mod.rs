@@ -27,6 +27,7 @@ use crate::policy::{Bundle, Policy};
 use crate::profile::Profile;
 use crate::shipped;
 use crate::source::{Source, SourceError, path_from};
+use crate::store::Location;
 use crate::upstream::UpstreamSettings;
 use crate::x402::Asset;
 
@@ -196,6 +197,10 @@ impl Config {
 
     pub fn data_dir(&self) -> PathBuf {
         self.path(self.file.data.as_deref().unwrap_or("data"))
+    }
+
+    pub fn store(&self) -> Result<Location, SourceError> {
+        Ok(Location::Sqlite(self.data_dir()))
     }
 
     pub fn path(&self, written: &str) -> PathBuf {

@@ -30,6 +30,9 @@ pub type Stored<T> = Result<T, StoreError>;
 pub struct CallFilter {
     pub state: Option<State>,
     pub agent: Option<Identity>,
+    /// A payee without its subaccount.
+    pub payee: Option<String>,
+    pub key: Option<String>,
     /// Only calls older than this one, for paging.
     pub before: Option<Uuid>,
     pub limit: Option<u32>,
@@ -104,15 +107,27 @@ pub trait Tx {
     fn pins(&mut self, upstream: &str) -> Stored<Option<String>>;
     fn put_pins(&mut self, upstream: &str, definitions: &str) -> Stored<()>;
 
+    fn document(&mut self, kind: &str, id: &str) -> Stored<Option<String>>;
+    /// In the order of their ids.
+    fn documents(&mut self, kind: &str, limit: u32) -> Stored<Vec<String>>;
+    fn count_documents(&mut self, kind: &str) -> Stored<i64>;
+    fn put_document(&mut self, kind: &str, id: &str, expires_at: Option<Timestamp>, body: &str) -> Stored<()>;
+    fn delete_document(&mut self, kind: &str, id: &str) -> Stored<()>;
+    fn delete_expired_documents(&mut self, now: Timestamp) -> Stored<()>;
+
     fn audit_head(&mut self) -> Stored<Head>;
     fn audit_hash(&mut self, seq: i64) -> Stored<Option<String>>;
     /// The bodies of a run's records, newest first.
     fn audit_of_run(&mut self, run: &str, limit: u32) -> Stored<Vec<String>>;
-    fn insert_audit(&mut self, record: &Record, run: Option<&str>) -> Stored<()>;
+    /// The newest records of a call that the ledger keeps, newest first.
+    fn audit_of_call(&mut self, call: Uuid, limit: u32) -> Stored<Vec<Record>>;
+    /// The records before place `seq`, newest first.
+    fn audit_before(&mut self, seq: i64, limit: u32) -> Stored<Vec<Record>>;
+    fn insert_audit(&mut self, record: &Record, run: Option<&str>, call: Option<Uuid>) -> Stored<()>;
 
     /// Seals an event onto the end of the audit chain.
     fn audit(&mut self, event: &Event) -> Stored<()> {
         let record = Record::seal(event, &self.audit_head()?)?;
-        self.insert_audit(&record, event.run().as_deref())
+        self.insert_audit(&record, event.run().as_deref(), event.kept_call())
     }
 }

@@ -1,15 +1,17 @@
 //! The handle through which everything reaches the database.
 
+mod connection;
+mod location;
 mod sqlite;
-mod sqlite_rows;
-mod sqlite_tx;
+mod statements;
 mod writer;
 
 use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-pub use sqlite::{Sqlite, read_audit};
+pub use location::Location;
+pub use sqlite::Sqlite;
 pub use writer::Database;
 use writer::{Control, Job, Queue};
 

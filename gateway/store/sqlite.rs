@@ -5,9 +5,11 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OpenFlags};
-use serde_json::value::RawValue;
+use rusqlite::types::{Assign, ToSql};
+use rusqlite::{Connection, OpenFlags, params_from_iter};
 
+use super::connection::{self, Param, Row};
+use super::statements::{AUDIT_COLUMNS, audit_record};
 use super::writer::{Control, Database};
 use crate::audit::Record;
 use crate::keys::make_private_dir;
@@ -18,7 +20,7 @@ const STORE_FILE: &str = "lango.db";
 const MIGRATIONS: [&str; 1] = [include_str!("migrations/001_ledger.sql")];
 
 pub struct Sqlite {
-    pub(super) connection: Connection,
+    connection: Connection,
     /// The operating system releases this lock however the process ends.
     _sole_user: Option<File>,
 }
@@ -81,12 +83,11 @@ impl Database for Sqlite {
             Control::KeepSinceMark => &["RELEASE job"],
             Control::UndoSinceMark => &["ROLLBACK TO job", "RELEASE job"],
         };
-        statements.iter().try_for_each(|statement| self.run(statement, []))
+        statements.iter().try_for_each(|statement| connection::Connection::run(self, statement, &[]))
     }
 }
 
-/// Hands every audit record to `visit`, oldest first, from one snapshot. Works while Lango serves.
-pub fn read_audit<E: From<StoreError>>(
+pub(super) fn read_audit<E: From<StoreError>>(
     data_dir: &Path,
     mut visit: impl FnMut(Record) -> Result<(), E>,
 ) -> Result<(), E> {
@@ -94,8 +95,8 @@ pub fn read_audit<E: From<StoreError>>(
     let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)
         .map_err(|_| StoreError(format!("{} cannot be opened; has this gateway ever run?", path.display())))?;
     version_of(&connection)?;
-    let query = "SELECT seq, hash, personal_digest, body, personal FROM audit ORDER BY seq";
-    let mut statement = connection.prepare(query).map_err(StoreError::from)?;
+    let query = format!("SELECT {AUDIT_COLUMNS} FROM audit ORDER BY seq");
+    let mut statement = connection.prepare(&query).map_err(StoreError::from)?;
     let mut rows = statement.query([]).map_err(StoreError::from)?;
     while let Some(row) = rows.next().map_err(StoreError::from)? {
         visit(audit_record(row)?)?;
@@ -103,16 +104,41 @@ pub fn read_audit<E: From<StoreError>>(
     Ok(())
 }
 
-fn audit_record(row: &rusqlite::Row<'_>) -> Stored<Record> {
-    let seq = row.get(0)?;
-    let json = |text| RawValue::from_string(text).map_err(|_| StoreError(format!("audit record {seq} was altered")));
-    Ok(Record {
-        seq,
-        hash: row.get(1)?,
-        personal_digest: row.get(2)?,
-        body: json(row.get(3)?)?,
-        personal: row.get::<_, Option<String>>(4)?.map(json).transpose()?,
-    })
+impl connection::Connection for Sqlite {
+    fn run(&mut self, sql: &str, params: &[Param<'_>]) -> Stored<()> {
+        self.connection.prepare_cached(sql)?.execute(params_from_iter(params))?;
+        Ok(())
+    }
+
+    fn query(&mut self, sql: &str, params: &[Param<'_>], each: &mut dyn FnMut(&dyn Row) -> Stored<()>) -> Stored<()> {
+        let mut statement = self.connection.prepare_cached(sql)?;
+        let mut rows = statement.query(params_from_iter(params))?;
+        while let Some(row) = rows.next()? {
+            each(row)?;
+        }
+        Ok(())
+    }
+}
+
+impl ToSql for Param<'_> {
+    fn to_sql(&self, place: Assign) -> rusqlite::Result<()> {
+        match self {
+            Self::Null => place.assign_null(),
+            Self::Integer(number) => place.assign_int(*number),
+            Self::Text(text) => place.assign_transient_text(text),
+            Self::Id(id) => place.assign_transient_blob(id.as_bytes()),
+        }
+    }
+}
+
+impl Row for rusqlite::Row<'_> {
+    fn integer(&self, column: usize) -> Stored<i64> {
+        Ok(self.get(column)?)
+    }
+
+    fn optional_text(&self, column: usize) -> Stored<Option<&str>> {
+        self.get_ref(column)?.as_str_or_null().map_err(|error| StoreError(error.to_string()))
+    }
 }
 
 impl From<rusqlite::Error> for StoreError {

@@ -8,6 +8,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
+use super::connection::Connection;
 use crate::audit::Event;
 use crate::ledger::{StoreError, Stored, Tx};
 
@@ -26,7 +27,7 @@ pub enum Control {
 }
 
 /// A connection that can hold transactions, with savepoints so that one job can fail alone.
-pub trait Database: Tx {
+pub trait Database: Connection {
     fn control(&mut self, step: Control) -> Stored<()>;
 }
 

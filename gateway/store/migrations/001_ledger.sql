@@ -4,16 +4,19 @@ CREATE TABLE calls (
     id               BLOB    NOT NULL UNIQUE,
     agent            TEXT    NOT NULL,
     key              TEXT,
+    payee            TEXT,
     state            TEXT    NOT NULL,
     likeness         TEXT    NOT NULL,
     remembered_until INTEGER NOT NULL,
     due_at           INTEGER,
     check_at         INTEGER,
     body             TEXT    NOT NULL,
-    UNIQUE (agent, key)
+    UNIQUE (key, agent)
 ) STRICT;
 CREATE INDEX calls_by_likeness ON calls (likeness, remembered_until);
-CREATE INDEX calls_by_state ON calls (state, id);
+CREATE INDEX calls_by_state ON calls (state, id, agent);
+CREATE INDEX calls_by_agent ON calls (agent, id);
+CREATE INDEX calls_by_payee ON calls (payee, id) WHERE payee IS NOT NULL;
 CREATE INDEX calls_by_due_at ON calls (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX calls_by_check_at ON calls (check_at) WHERE check_at IS NOT NULL;
 
@@ -74,6 +77,16 @@ CREATE TABLE freezes (target TEXT PRIMARY KEY, body TEXT NOT NULL) STRICT, WITHO
 
 CREATE TABLE pins (upstream TEXT PRIMARY KEY, body TEXT NOT NULL) STRICT;
 
+-- What is kept beside the ledger: people, clients, sign-ins and the like.
+CREATE TABLE documents (
+    kind       TEXT NOT NULL,
+    id         TEXT NOT NULL,
+    expires_at INTEGER,
+    body       TEXT NOT NULL,
+    PRIMARY KEY (kind, id)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX documents_by_expiry ON documents (expires_at) WHERE expires_at IS NOT NULL;
+
 -- `personal` may be set to NULL without breaking the chain, which covers only its digest.
 CREATE TABLE audit (
     seq             INTEGER PRIMARY KEY,
@@ -81,6 +94,8 @@ CREATE TABLE audit (
     personal_digest TEXT NOT NULL,
     body            TEXT NOT NULL,
     personal        TEXT,
-    run             TEXT
+    run             TEXT,
+    call            BLOB
 ) STRICT;
 CREATE INDEX audit_by_run ON audit (run) WHERE run IS NOT NULL;
+CREATE INDEX audit_by_call ON audit (call) WHERE call IS NOT NULL;

@@ -1,0 +1,318 @@
+//! The ledger's reads and writes as SQL, written once for every database.
+
+use jiff::Timestamp;
+use serde_json::to_string as json;
+use serde_json::value::RawValue;
+use uuid::Uuid;
+
+use super::connection::{Connection, Param, Row, params};
+use crate::audit::{Head, Record};
+use crate::auth::Identity;
+use crate::budget::{Bucket, Entry, Exhausted};
+use crate::freeze::{Freeze, Target};
+use crate::ledger::{Call, CallFilter, Callback, Message, StoreError, Stored, Tx};
+use crate::mandate::Mandate;
+use crate::state::State;
+
+pub(super) const AUDIT_COLUMNS: &str = "seq, hash, personal_digest, body, personal";
+
+/// Reads a row of [`AUDIT_COLUMNS`].
+pub(super) fn audit_record(row: &dyn Row) -> Stored<Record> {
+    let seq = row.integer(0)?;
+    let raw = |text: &str| {
+        RawValue::from_string(text.to_owned()).map_err(|_| StoreError(format!("audit record {seq} was altered")))
+    };
+    Ok(Record {
+        seq,
+        hash: row.text(1)?.to_owned(),
+        personal_digest: row.text(2)?.to_owned(),
+        body: raw(row.text(3)?)?,
+        personal: row.optional_text(4)?.map(raw).transpose()?,
+    })
+}
+
+impl<C: Connection> Tx for C {
+    fn call(&mut self, id: Uuid) -> Stored<Option<Call>> {
+        self.body("SELECT body FROM calls WHERE id = ?1", params![id])
+    }
+
+    fn call_by_key(&mut self, agent: &Identity, key: &str) -> Stored<Option<Call>> {
+        self.body("SELECT body FROM calls WHERE key = ?1 AND agent = ?2", params![key, agent.as_str()])
+    }
+
+    fn calls(&mut self, filter: &CallFilter) -> Stored<Vec<Call>> {
+        let (agent, state) = (filter.agent.as_ref().map(Identity::as_str), filter.state.map(<&str>::from));
+        // The test that fewest calls pass comes first. Nearly all calls have succeeded.
+        let mut tests =
+            [("key", filter.key.as_deref()), ("payee", filter.payee.as_deref()), ("state", state), ("agent", agent)];
+        if filter.state == Some(State::Succeeded) {
+            tests.swap(2, 3);
+        }
+        let mut sql = "SELECT body FROM calls WHERE id < ?1".to_owned();
+        let mut values =
+            Vec::from([filter.before.unwrap_or(Uuid::max()).into(), filter.limit.unwrap_or(u32::MAX).into()]);
+        for (column, value) in tests.into_iter().filter_map(|(column, value)| Some((column, value?))) {
+            values.push(Param::Text(value));
+            // Only the first test may use its index.
+            sql += &format!(" AND {column}{} = ?{}", if values.len() == 3 { "" } else { " || ''" }, values.len());
+        }
+        self.bodies(&(sql + " ORDER BY id DESC LIMIT ?2"), &values)
+    }
+
+    fn calls_like(&mut self, likeness: &str, now: Timestamp, limit: u32) -> Stored<Vec<Call>> {
+        self.bodies(
+            "SELECT body FROM calls WHERE likeness = ?1 AND remembered_until > ?2 ORDER BY remembered_until DESC LIMIT ?3",
+            params![likeness, now, limit],
+        )
+    }
+
+    fn calls_due(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Call>> {
+        self.bodies("SELECT body FROM calls WHERE due_at <= ?1 ORDER BY due_at LIMIT ?2", params![now, limit])
+    }
+
+    fn calls_to_check(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Call>> {
+        self.bodies("SELECT body FROM calls WHERE check_at <= ?1 ORDER BY check_at LIMIT ?2", params![now, limit])
+    }
+
+    fn calls_named(&mut self, name: &str) -> Stored<Vec<Call>> {
+        let sql = "SELECT body FROM names JOIN calls ON id = call WHERE name = ?1 ORDER BY call DESC LIMIT 2";
+        self.bodies(sql, params![name])
+    }
+
+    fn insert_name(&mut self, name: &str, call: Uuid) -> Stored<()> {
+        self.run("INSERT INTO names VALUES (?1, ?2) ON CONFLICT DO NOTHING", params![name, call])
+    }
+
+    fn free_key(&mut self, call: Uuid) -> Stored<()> {
+        self.run("UPDATE calls SET key = NULL WHERE id = ?1", params![call])
+    }
+
+    fn insert_call(&mut self, call: &Call) -> Stored<()> {
+        let intent = &call.intent;
+        let payee = intent.payment.as_ref().map(|payment| payment.payee.account_only());
+        write_call(
+            self,
+            "INSERT INTO calls (id, state, remembered_until, due_at, check_at, body, agent, key, payee, likeness)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)",
+            call,
+            params![intent.agent().as_str(), intent.key.as_ref(), payee, &intent.likeness()],
+        )
+    }
+
+    fn update_call(&mut self, call: &Call) -> Stored<()> {
+        let sql =
+            "UPDATE calls SET state = ?2, remembered_until = ?3, due_at = ?4, check_at = ?5, body = ?6 WHERE id = ?1";
+        write_call(self, sql, call, &[])
+    }
+
+    fn insert_entry(&mut self, entry: &Entry) -> Stored<()> {
+        self.run("INSERT INTO entries (body) VALUES (?1)", params![&json(entry)?])
+    }
+
+    fn entries(&mut self, after: i64, limit: u32) -> Stored<Vec<(i64, Entry)>> {
+        let sql = "SELECT seq, body FROM entries WHERE seq > ?1 ORDER BY seq LIMIT ?2";
+        self.rows(sql, params![after, limit], |row| Ok((row.integer(0)?, serde_json::from_str(row.text(1)?)?)))
+    }
+
+    fn balance(&mut self, bucket: &Bucket) -> Stored<i64> {
+        let sql = "SELECT spent FROM balances WHERE meter = ?1 AND starts_at = ?2 AND holder = ?3";
+        self.integer(sql, params![&bucket.meter, bucket.starts_at, &bucket.holder])
+    }
+
+    fn balances(&mut self, meter: &str, starts_at: Timestamp, limit: u32) -> Stored<Vec<(String, i64)>> {
+        self.rows(
+            "SELECT holder, spent FROM balances WHERE meter = ?1 AND starts_at = ?2 ORDER BY spent DESC, holder LIMIT ?3",
+            params![meter, starts_at, limit],
+            |row| Ok((row.text(0)?.to_owned(), row.integer(1)?)),
+        )
+    }
+
+    fn add_to_balance(&mut self, bucket: &Bucket, amount: i64) -> Stored<()> {
+        self.run(
+            "INSERT INTO balances VALUES (?1, ?2, ?3, ?4)
+             ON CONFLICT (meter, starts_at, holder) DO UPDATE SET spent = balances.spent + excluded.spent",
+            params![&bucket.meter, bucket.starts_at, &bucket.holder, amount],
+        )
+    }
+
+    fn meters(&mut self) -> Stored<Vec<String>> {
+        self.texts("SELECT meter FROM meters", &[])
+    }
+
+    fn insert_meter(&mut self, meter: &str) -> Stored<()> {
+        self.run("INSERT INTO meters VALUES (?1)", params![meter])
+    }
+
+    fn delete_meter(&mut self, meter: &str) -> Stored<()> {
+        self.run("DELETE FROM balances WHERE meter = ?1", params![meter])?;
+        self.run("DELETE FROM meters WHERE meter = ?1", params![meter])
+    }
+
+    fn counter(&mut self, name: &str, since: i64) -> Stored<i64> {
+        let sql = "SELECT CAST(coalesce(sum(amount), 0) AS BIGINT) FROM counters WHERE name = ?1 AND second >= ?2";
+        self.integer(sql, params![name, since])
+    }
+
+    fn add_to_counter(&mut self, name: &str, second: i64, amount: i64) -> Stored<()> {
+        self.run(
+            "INSERT INTO counters VALUES (?1, ?2, ?3)
+             ON CONFLICT (name, second) DO UPDATE SET amount = counters.amount + excluded.amount",
+            params![name, second, amount],
+        )
+    }
+
+    fn callback_like(&mut self, likeness: &str) -> Stored<Option<Callback>> {
+        self.body("SELECT body FROM callbacks WHERE likeness = ?1", params![likeness])
+    }
+
+    fn callbacks(&mut self, limit: u32) -> Stored<Vec<Callback>> {
+        self.bodies("SELECT body FROM callbacks ORDER BY seq DESC LIMIT ?1", params![limit])
+    }
+
+    fn callbacks_to_match(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Callback>> {
+        self.bodies("SELECT body FROM callbacks WHERE match_at <= ?1 ORDER BY +seq LIMIT ?2", params![now, limit])
+    }
+
+    fn callbacks_to_relay(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Callback>> {
+        self.bodies("SELECT body FROM callbacks WHERE relay_at <= ?1 ORDER BY relay_at LIMIT ?2", params![now, limit])
+    }
+
+    fn put_callback(&mut self, callback: &Callback) -> Stored<()> {
+        self.run(
+            "INSERT INTO callbacks (likeness, match_at, relay_at, body) VALUES (?1, ?2, ?3, ?4)
+             ON CONFLICT (likeness) DO UPDATE SET match_at = ?2, relay_at = ?3, body = ?4",
+            params![&callback.likeness(), callback.match_at, callback.relay_at(), &json(callback)?],
+        )
+    }
+
+    fn insert_message(&mut self, message: &Message) -> Stored<()> {
+        let sql = "INSERT INTO outbox VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
+        self.run(sql, params![&message.id, &message.channel, message.due_at, &json(message)?])
+    }
+
+    fn update_message(&mut self, message: &Message) -> Stored<()> {
+        let sql = "UPDATE outbox SET due_at = ?1, body = ?2 WHERE id = ?3";
+        self.run(sql, params![message.due_at, &json(message)?, &message.id])
+    }
+
+    fn messages_due(&mut self, channel: &str, now: Timestamp, limit: u32) -> Stored<Vec<Message>> {
+        let sql = "SELECT body FROM outbox WHERE channel = ?1 AND due_at <= ?2 ORDER BY due_at LIMIT ?3";
+        self.bodies(sql, params![channel, now, limit])
+    }
+
+    fn cut_off(&mut self, run: &str) -> Stored<Option<Exhausted>> {
+        self.body("SELECT body FROM cut_offs WHERE run = ?1", params![run])
+    }
+
+    fn insert_cut_off(&mut self, run: &str, cause: &Exhausted) -> Stored<()> {
+        self.run("INSERT INTO cut_offs VALUES (?1, ?2)", params![run, &json(cause)?])
+    }
+
+    fn mandate(&mut self, id: Uuid) -> Stored<Option<Mandate>> {
+        self.body("SELECT body FROM mandates WHERE id = ?1", params![id])
+    }
+
+    fn mandates_of(&mut self, agent: &Identity, now: Timestamp) -> Stored<Vec<Mandate>> {
+        let sql = "SELECT body FROM mandates WHERE agent = ?1 AND expires_at > ?2 ORDER BY expires_at";
+        self.bodies(sql, params![agent.as_str(), now])
+    }
+
+    fn mandates(&mut self, limit: u32) -> Stored<Vec<Mandate>> {
+        self.bodies("SELECT body FROM mandates ORDER BY id DESC LIMIT ?1", params![limit])
+    }
+
+    fn put_mandate(&mut self, mandate: &Mandate) -> Stored<()> {
+        let terms = &mandate.terms;
+        self.run(
+            "INSERT INTO mandates VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE SET body = ?4",
+            params![terms.id, terms.agent.as_str(), terms.expires_at, &json(mandate)?],
+        )
+    }
+
+    fn freezes(&mut self) -> Stored<Vec<Freeze>> {
+        self.bodies("SELECT body FROM freezes ORDER BY target", &[])
+    }
+
+    fn put_freeze(&mut self, freeze: &Freeze) -> Stored<()> {
+        let sql = "INSERT INTO freezes VALUES (?1, ?2) ON CONFLICT (target) DO UPDATE SET body = ?2";
+        self.run(sql, params![&json(&freeze.target)?, &json(freeze)?])
+    }
+
+    fn delete_freeze(&mut self, target: &Target) -> Stored<()> {
+        self.run("DELETE FROM freezes WHERE target = ?1", params![&json(target)?])
+    }
+
+    fn pins(&mut self, upstream: &str) -> Stored<Option<String>> {
+        Ok(self.texts("SELECT body FROM pins WHERE upstream = ?1", params![upstream])?.pop())
+    }
+
+    fn put_pins(&mut self, upstream: &str, definitions: &str) -> Stored<()> {
+        let sql = "INSERT INTO pins VALUES (?1, ?2) ON CONFLICT (upstream) DO UPDATE SET body = ?2";
+        self.run(sql, params![upstream, definitions])
+    }
+
+    fn document(&mut self, kind: &str, id: &str) -> Stored<Option<String>> {
+        Ok(self.texts("SELECT body FROM documents WHERE kind = ?1 AND id = ?2", params![kind, id])?.pop())
+    }
+
+    fn documents(&mut self, kind: &str, limit: u32) -> Stored<Vec<String>> {
+        self.texts("SELECT body FROM documents WHERE kind = ?1 ORDER BY id LIMIT ?2", params![kind, limit])
+    }
+
+    fn count_documents(&mut self, kind: &str) -> Stored<i64> {
+        self.integer("SELECT count(*) FROM documents WHERE kind = ?1", params![kind])
+    }
+
+    fn put_document(&mut self, kind: &str, id: &str, expires_at: Option<Timestamp>, body: &str) -> Stored<()> {
+        self.run(
+            "INSERT INTO documents VALUES (?1, ?2, ?3, ?4) ON CONFLICT (kind, id) DO UPDATE SET expires_at = ?3, body = ?4",
+            params![kind, id, expires_at, body],
+        )
+    }
+
+    fn delete_document(&mut self, kind: &str, id: &str) -> Stored<()> {
+        self.run("DELETE FROM documents WHERE kind = ?1 AND id = ?2", params![kind, id])
+    }
+
+    fn delete_expired_documents(&mut self, now: Timestamp) -> Stored<()> {
+        self.run("DELETE FROM documents WHERE expires_at <= ?1", params![now])
+    }
+
+    fn audit_head(&mut self) -> Stored<Head> {
+        let read = |row: &dyn Row| Ok(Head { seq: row.integer(0)?, hash: row.text(1)?.to_owned() });
+        Ok(self.rows("SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1", &[], read)?.pop().unwrap_or_default())
+    }
+
+    fn audit_hash(&mut self, seq: i64) -> Stored<Option<String>> {
+        Ok(self.texts("SELECT hash FROM audit WHERE seq = ?1", params![seq])?.pop())
+    }
+
+    fn audit_of_run(&mut self, run: &str, limit: u32) -> Stored<Vec<String>> {
+        self.texts("SELECT body FROM audit WHERE run = ?1 ORDER BY seq DESC LIMIT ?2", params![run, limit])
+    }
+
+    fn audit_of_call(&mut self, call: Uuid, limit: u32) -> Stored<Vec<Record>> {
+        let sql = format!("SELECT {AUDIT_COLUMNS} FROM audit WHERE call = ?1 ORDER BY seq DESC LIMIT ?2");
+        self.rows(&sql, params![call, limit], audit_record)
+    }
+
+    fn audit_before(&mut self, seq: i64, limit: u32) -> Stored<Vec<Record>> {
+        let sql = format!("SELECT {AUDIT_COLUMNS} FROM audit WHERE seq < ?1 ORDER BY seq DESC LIMIT ?2");
+        self.rows(&sql, params![seq, limit], audit_record)
+    }
+
+    fn insert_audit(&mut self, record: &Record, run: Option<&str>, call: Option<Uuid>) -> Stored<()> {
+        let Record { seq, hash, personal_digest, body, personal } = record;
+        self.run(
+            "INSERT INTO audit VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+            params![*seq, hash, personal_digest, body.get(), personal.as_deref().map(RawValue::get), run, call],
+        )
+    }
+}
+
+/// Binds the columns that change with a call's state, then those in `fixed`.
+fn write_call(connection: &mut impl Connection, sql: &str, call: &Call, fixed: &[Param<'_>]) -> Stored<()> {
+    let (state, body, check_at) = (<&str>::from(call.state), json(call)?, call.check.as_ref().map(|it| it.next_at));
+    let changing = params![call.id(), state, call.remembered_until(), call.due_at(), check_at, &body];
+    connection.run(sql, &[changing, fixed].concat())
+}
