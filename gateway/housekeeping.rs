@@ -51,6 +51,7 @@ impl Housekeeper {
     pub async fn sweep(&self) -> Stored<()> {
         let context = self.calls.context();
         while context.transact(|ledger, tx, now| ledger.sweep(tx, now)).await? {}
+        context.transact(|_, tx, now| tx.delete_expired_documents(now)).await?;
         reconciler::round(context).await?;
         notify::round(context).await?;
 

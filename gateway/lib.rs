@@ -1,9 +1,10 @@
 //! Lango: a policy-as-code gateway between AI agents and payment MCP servers.
 //!
-//! Imports point one way: the edges (`cli`, `http`, `mcp`, `api`) use the `call` stack, which
+//! Imports point one way: the edges (`cli`, `http`, `mcp`, `api`, `console`, `oauth`) use the `call` stack, which
 //! uses the domain (`ledger`, `policy`, `catalog`, `money` and the rest), which `store` serves.
 //! Start reading at `http::stack` and `call::stack`.
 
+mod access;
 mod api;
 mod audit;
 pub mod auth;
@@ -14,7 +15,9 @@ mod catalog;
 pub mod cli;
 pub mod clock;
 pub mod config;
+mod console;
 mod digest;
+mod documents;
 mod effect;
 mod freeze;
 mod housekeeping;
@@ -24,12 +27,16 @@ mod keys;
 mod ledger;
 mod mandate;
 mod manifest;
+mod mask;
 mod mcp;
 mod money;
 mod notify;
+mod oauth;
 mod outbound;
 mod payee;
 mod payment;
+mod people;
+mod plain;
 mod policy;
 mod profile;
 mod reason;

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
+use anyhow::anyhow;
+use futures_util::future::BoxFuture;
 use http_body_util::{BodyExt, Limited};
+use oauth2::RequestTokenError;
+use oauth2::basic::BasicErrorResponse;
 use url::{Host, Url};
 
 const MAX_DOCUMENT_BYTES: usize = 256 * 1024;
@@ -43,6 +47,36 @@ impl Receiver {
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         let status = request.body(body).send().await.map_err(|error| root_cause(&error.without_url()))?.status();
         status.is_success().then_some(()).ok_or_else(|| format!("the receiver answered {status}"))
+    }
+}
+
+/// Carries the requests of the `oauth2` crate.
+pub struct OAuthSender(reqwest::Client);
+
+impl OAuthSender {
+    pub fn new(client: reqwest::ClientBuilder) -> reqwest::Result<Self> {
+        client.timeout(Duration::from_secs(5)).build().map(Self)
+    }
+}
+
+impl<'a> oauth2::AsyncHttpClient<'a> for OAuthSender {
+    type Error = std::io::Error;
+    type Future = BoxFuture<'a, std::io::Result<oauth2::HttpResponse>>;
+
+    fn call(&'a self, request: oauth2::HttpRequest) -> Self::Future {
+        Box::pin(async move {
+            let response = self.0.execute(request.try_into().map_err(std::io::Error::other)?).await;
+            read_document(response.map_err(std::io::Error::other)?).await
+        })
+    }
+}
+
+/// Why a token request failed, without the body that could not be read: that may hold a token.
+pub fn token_failure(error: RequestTokenError<std::io::Error, BasicErrorResponse>) -> anyhow::Error {
+    match error {
+        RequestTokenError::ServerResponse(refusal) => anyhow!("the issuer answered {}", refusal.error()),
+        RequestTokenError::Request(error) => anyhow!(root_cause(&error)),
+        _ => anyhow!("the issuer's answer is not a token response"),
     }
 }
 

@@ -7,6 +7,7 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value, json};
 
+use crate::mask::Mask;
 use crate::money::{Cost, Currency, Money};
 use crate::payee::Country;
 use crate::source::{Source, SourceError};
@@ -61,6 +62,7 @@ pub struct Profile {
     pub max_run_cost: Cost,
     pub max_daily_cost: Cost,
     pub limits: BTreeMap<Currency, Limits>,
+    pub mask: Mask,
     /// What policies see as `input.profile`: amounts are integers of minor units.
     pub for_policy: Value,
 }
@@ -89,6 +91,7 @@ impl Profile {
         for (name, pattern) in &file.id_formats {
             regex::Regex::new(pattern).map_err(|error| fault(name, error.to_string()))?;
         }
+        let id_formats = regex::RegexSet::new(file.id_formats.values());
         let country = match file.locale.rsplit_once(['-', '_']) {
             None => None,
             Some((_, region)) => Some(region.to_ascii_uppercase().parse().map_err(|_| {
@@ -97,6 +100,7 @@ impl Profile {
         };
         Ok(Self {
             country,
+            mask: Mask { id_formats: id_formats.map_err(|error| fault("id_formats", error.to_string()))? },
             time_zone: TimeZone::get(&file.time_zone)
                 .map_err(|_| fault("time_zone", "not an IANA name such as Africa/Nairobi".to_owned()))?,
             read_deadline: Duration::from_millis(file.max_tool_latency_ms.get()),

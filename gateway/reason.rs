@@ -48,6 +48,9 @@ pub enum Code {
     WrongState,
     SelfApproval,
     AlreadyVoted,
+    ProofRequired,
+    ProofInvalid,
+    TooManyAttempts,
 }
 
 impl Code {
@@ -60,7 +63,7 @@ impl Code {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Reason {
     pub code: String,
     pub message: String,

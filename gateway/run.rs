@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::auth::Identity;
 use crate::reason::{Code, Reason};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(transparent)]
 pub struct RunId(String);
 

@@ -11,7 +11,7 @@ use tokio_util::task::TaskTracker;
 use url::Url;
 
 use crate::audit::{Event, Kind, Tally};
-use crate::auth::{EmbeddedIssuer, Verifier};
+use crate::auth::{EmbeddedIssuer, Identity, Verifier, scope};
 use crate::call::{Calls, Context, StateSeal};
 use crate::catalog::Registry;
 use crate::clock::Clock;
@@ -20,6 +20,7 @@ use crate::housekeeping::Housekeeper;
 use crate::http;
 use crate::keys::SigningKey;
 use crate::ledger::{Ledger, Stored};
+use crate::people::{Person, roster};
 use crate::store::{Sqlite, Store};
 
 pub struct Gateway {
@@ -33,8 +34,18 @@ pub struct Gateway {
 impl Gateway {
     /// Returns once the gateway is listening. Its upstreams may still be starting.
     pub async fn start(mut config: Config, settings: Settings, clock: Clock) -> anyhow::Result<Self> {
-        let Settings { profile, payee_forms, policy, budgets, upstreams, callbacks, channels, x402_assets, .. } =
-            settings;
+        let Settings {
+            profile,
+            payee_forms,
+            policy,
+            budgets,
+            upstreams,
+            callbacks,
+            channels,
+            x402_assets,
+            providers,
+            ..
+        } = settings;
         let data_dir = config.data_dir();
         let tls = http::tls(&config)?;
         let database = Sqlite::open(&data_dir)?;
@@ -47,7 +58,8 @@ impl Gateway {
             );
         }
         let public_url = config.public_url();
-        let embedded = config.file.embedded_issuer.then(|| EmbeddedIssuer::open(&data_dir, &public_url)).transpose()?;
+        let embedded =
+            config.has_embedded_issuer().then(|| EmbeddedIssuer::open(&data_dir, &public_url)).transpose()?;
 
         let store = Store::start(database)?;
         let ledger = Arc::new(
@@ -78,6 +90,9 @@ impl Gateway {
             callbacks,
             channels,
             x402_assets,
+            providers,
+            public_url,
+            proof_rules: config.file.approval.clone(),
             ledger,
             store,
         });
@@ -101,6 +116,13 @@ impl Gateway {
 
     pub fn url(&self) -> Url {
         self.config.local_url()
+    }
+
+    /// A one-time link that signs its holder in to the console as `name`, with every scope and no password.
+    pub(crate) async fn guest_link(&self, name: &str) -> Stored<Url> {
+        let scopes = scope::PEOPLE.into_iter().chain(scope::AGENT).map(str::to_owned).collect();
+        let (person, public_url) = (Person::new(Identity::new(name), scopes), self.context.public_url.clone());
+        self.context.transact(move |_, tx, now| roster::admit(tx, &person, false, &public_url, now)).await
     }
 
     /// Waits until every upstream has been tried once.

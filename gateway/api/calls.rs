@@ -1,103 +1,135 @@
-//! Holds and payments: listing, approving, denying and settling, and providers' callbacks.
+//! Holds and payments: finding, approving, denying and settling, and providers' callbacks.
 
-use axum::extract::rejection::{PathRejection, QueryRejection};
-use axum::extract::{Path, Query, State};
-use axum::{Extension, Json};
+use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::views::{Approval, CallView, CallbackView, Denial, Settling};
-use super::{ApiError, Body, Person, Reply, invalid};
-use crate::call::Calls;
-use crate::ledger::{CallFilter, Word, not_found};
-use crate::state::State as CallState;
+use super::operation::id_in;
+use super::views::{Approval, CallQuery, CallView, CallbackView, Denial, Ended, Nothing, Settling, TimelineEntry};
+use super::{Desk, Reply, invalid};
+use crate::ledger::{Call, CallFilter, Consent, Stored, Tx, Word, not_found, reference_name};
+use crate::people::prove;
+use crate::state::State;
 
 const DEFAULT_PAGE: u32 = 100;
 const MAX_PAGE: u32 = 1000;
+const MAX_TIMELINE: u32 = 200;
 const MAX_NOTE_CHARS: usize = 1000;
 
-pub(super) type Id = Result<Path<Uuid>, PathRejection>;
-type Filter = Result<Query<CallFilter>, QueryRejection>;
-
-pub(super) fn id_in(path: Id) -> Result<Uuid, ApiError> {
-    path.map(|Path(id)| id).map_err(|_| invalid("the id is not a UUID"))
+pub(super) async fn holds(desk: &Desk, target: &str, query: CallQuery) -> Reply<Vec<CallView>> {
+    payments(desk, target, CallQuery { state: Some(State::Held), ..query }).await
 }
 
-pub(super) async fn holds(calls: State<Calls>, person: Person, filter: Filter) -> Reply<Vec<CallView>> {
-    let filter = filter.map(|Query(filter)| Query(CallFilter { state: Some(CallState::Held), ..filter }));
-    payments(calls, person, filter).await
-}
-
-pub(super) async fn payments(
-    State(calls): State<Calls>,
-    Extension(person): Person,
-    filter: Filter,
-) -> Reply<Vec<CallView>> {
-    let Query(mut filter) = filter.map_err(invalid)?;
-    if !(1..=MAX_PAGE).contains(filter.limit.get_or_insert(DEFAULT_PAGE)) {
+pub(super) async fn payments(desk: &Desk, _: &str, query: CallQuery) -> Reply<Vec<CallView>> {
+    let (context, limit) = (desk.context(), query.limit.unwrap_or(DEFAULT_PAGE));
+    if !(1..=MAX_PAGE).contains(&limit) {
         return Err(invalid(format!("the limit is 1 to {MAX_PAGE}; page with `before`")));
     }
-    let page = calls.context().transact(move |ledger, tx, now| {
+    let day_after = |day: jiff::civil::Date| day.tomorrow()?.to_zoned_datetime(context.profile.time_zone.clone());
+    let until = query
+        .until
+        .map(|day| day_after(day).map(|start| first_id_at(start.timestamp())))
+        .transpose()
+        .map_err(invalid)?;
+    let before = query.before.into_iter().chain(until).min();
+    let filter =
+        CallFilter { state: query.state, agent: query.agent, before, limit: Some(limit), ..CallFilter::default() };
+    let text = query.search.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
+    // An auditor could otherwise find out a masked payee by trying numbers.
+    let payee = text.as_ref().filter(|_| desk.acts_on_payments()).and_then(|text| context.payee_forms.parse(text).ok());
+    let upstreams: Vec<String> = context.registry.upstreams().keys().cloned().collect();
+    let page = context.transact(move |ledger, tx, now| {
         ledger.sweep(tx, now)?;
-        tx.calls(&filter)
+        match text {
+            Some(text) => search(tx, filter, &text, payee.map(|it| it.account_only().to_owned()), &upstreams),
+            None => tx.calls(&filter),
+        }
     });
-    Ok(Json(page.await?.into_iter().map(|call| CallView::new(call, &person)).collect()))
+    Ok(page.await?.into_iter().map(|call| CallView::new(call, desk)).collect())
 }
 
-pub(super) async fn show(State(calls): State<Calls>, Extension(person): Person, id: Id) -> Reply<CallView> {
-    let id = id_in(id)?;
-    let call = calls.context().transact(move |ledger, tx, now| ledger.call(tx, id, now)).await?;
-    Ok(Json(CallView::new(call.ok_or_else(|| not_found(id))?, &person)))
+/// Ids are UUIDs of version 7, which start with their time.
+fn first_id_at(at: Timestamp) -> Uuid {
+    Uuid::from_u128(u128::try_from(at.as_millisecond()).unwrap_or(0) << 80)
 }
 
-/// The last approval also sends the call, and the reply says how that went.
-pub(super) async fn approve(
-    State(calls): State<Calls>,
-    Extension(person): Person,
-    id: Id,
-    Body(Approval { secrets }): Body<Approval>,
-) -> Reply<CallView> {
-    let (id, by) = (id_in(id)?, person.id.clone());
-    let mut call = calls.context().transact(move |ledger, tx, now| ledger.approve(tx, id, &by, secrets, now)).await??;
+/// Looks `text` up as each thing that it may be. Every one of them has an index.
+fn search(
+    tx: &mut dyn Tx,
+    filter: CallFilter,
+    text: &str,
+    payee: Option<String>,
+    upstreams: &[String],
+) -> Stored<Vec<Call>> {
+    let mut found = Vec::from_iter(text.parse().ok().map(|id| tx.call(id)).transpose()?.flatten());
+    for upstream in upstreams {
+        found.extend(tx.calls_named(&reference_name(upstream, text))?);
+    }
+    found.retain(|call| {
+        filter.state.is_none_or(|state| state == call.state)
+            && filter.agent.as_ref().is_none_or(|agent| agent == call.intent.agent())
+            && filter.before.is_none_or(|before| call.id() < before)
+    });
+    found.extend(tx.calls(&CallFilter { key: Some(text.to_owned()), ..filter.clone() })?);
+    if payee.is_some() {
+        found.extend(tx.calls(&CallFilter { payee, ..filter.clone() })?);
+    }
+    found.sort_by_key(|call| std::cmp::Reverse(call.id()));
+    found.dedup_by_key(|call| call.id());
+    found.truncate(filter.limit.unwrap_or(MAX_PAGE) as usize);
+    Ok(found)
+}
+
+pub(super) async fn show(desk: &Desk, target: &str, _: Nothing) -> Reply<CallView> {
+    let id = id_in(target)?;
+    let call = desk.context().transact(move |ledger, tx, now| ledger.call(tx, id, now)).await?;
+    Ok(CallView::new(call.ok_or_else(|| not_found(id))?, desk))
+}
+
+pub(super) async fn timeline(desk: &Desk, target: &str, _: Nothing) -> Reply<Vec<TimelineEntry>> {
+    let id = id_in(target)?;
+    let records = desk.context().store.transact(move |tx| tx.audit_of_call(id, MAX_TIMELINE)).await?;
+    let entries: Vec<_> = records.iter().rev().filter_map(TimelineEntry::new).collect();
+    if entries.is_empty() { Err(not_found(id)) } else { Ok(entries) }
+}
+
+pub(super) async fn approve(desk: &Desk, target: &str, approval: Approval) -> Reply<CallView> {
+    let (id, Approval { proof, digest, checklist, secrets }) = (id_in(target)?, approval);
+    let consent = Consent { by: prove(desk.context(), &desk.person, proof).await?, seen: digest, checklist, secrets };
+    let mut call = desk.context().transact(move |ledger, tx, now| ledger.approve(tx, id, consent, now)).await??;
     // Should this fail, the vote is safe and housekeeping sends the call.
     if call.is_ready_to_send()
-        && let Some(sent) = calls.resume(call.clone()).await
+        && let Some(sent) = desk.calls.resume(call.clone()).await
     {
         call = sent;
     }
-    Ok(Json(CallView::new(call, &person)))
+    Ok(CallView::new(call, desk))
 }
 
-pub(super) async fn deny(
-    State(calls): State<Calls>,
-    Extension(person): Person,
-    id: Id,
-    Body(Denial { note }): Body<Denial>,
-) -> Reply<CallView> {
-    let (id, by) = (id_in(id)?, person.id.clone());
+pub(super) async fn deny(desk: &Desk, target: &str, Denial { note }: Denial) -> Reply<CallView> {
+    let (id, by) = (id_in(target)?, desk.person.id.clone());
     check_note(&note, 0)?;
-    let call = calls.context().transact(move |ledger, tx, now| ledger.deny(tx, id, &by, &note, now)).await??;
-    Ok(Json(CallView::new(call, &person)))
+    let call = desk.context().transact(move |ledger, tx, now| ledger.deny(tx, id, &by, &note, now)).await??;
+    Ok(CallView::new(call, desk))
 }
 
-pub(super) async fn settle(
-    State(calls): State<Calls>,
-    Extension(person): Person,
-    id: Id,
-    Body(Settling { ended, note, evidence }): Body<Settling>,
-) -> Reply<CallView> {
-    let id = id_in(id)?;
+pub(super) async fn settle(desk: &Desk, target: &str, settling: Settling) -> Reply<CallView> {
+    let (id, Settling { ended, note, evidence, proof }) = (id_in(target)?, settling);
     evidence.iter().chain([&note]).try_for_each(|text| check_note(text, 1))?;
-    let word = Word { state: ended.into(), by: person.id.clone(), note, evidence };
-    let settled = calls.context().transact(move |ledger, tx, now| ledger.settle(tx, id, word, now));
-    Ok(Json(CallView::new(settled.await??, &person)))
+    let proof = match ended {
+        Ended::Succeeded => None,
+        Ended::Failed | Ended::Reversed => Some(prove(desk.context(), &desk.person, proof).await?.proof),
+    };
+    let word = Word { state: ended.into(), by: desk.person.id.clone(), proof, note, evidence };
+    let settled = desk.context().transact(move |ledger, tx, now| ledger.settle(tx, id, word, now));
+    Ok(CallView::new(settled.await??, desk))
 }
 
-pub(super) async fn callbacks(State(calls): State<Calls>) -> Reply<Vec<CallbackView>> {
-    let newest = calls.context().store.transact(|tx| tx.callbacks(MAX_PAGE)).await?;
-    Ok(Json(newest.into_iter().map(CallbackView::new).collect()))
+pub(super) async fn callbacks(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<CallbackView>> {
+    let newest = desk.context().store.transact(|tx| tx.callbacks(MAX_PAGE)).await?;
+    Ok(newest.into_iter().map(CallbackView::new).collect())
 }
 
-fn check_note(note: &str, min_chars: usize) -> Result<(), ApiError> {
+fn check_note(note: &str, min_chars: usize) -> Reply<()> {
     if note.trim().len() < min_chars || note.chars().count() > MAX_NOTE_CHARS {
         return Err(invalid(format!("a note or its evidence takes {min_chars} to {MAX_NOTE_CHARS} characters")));
     }

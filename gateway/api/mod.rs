@@ -1,132 +1,116 @@
-//! The admin API under `/api`, through which people approve, settle, grant and freeze.
+//! What people can ask of the gateway. Each operation is listed once, here: its route, its scope
+//! check, its part of the OpenAPI document and the console all come from this table.
 
+mod accounts;
 mod calls;
 mod controls;
+mod openapi;
+mod operation;
 pub mod views;
 
-use std::sync::Arc;
+use axum::Router;
+use futures_util::FutureExt;
+use http::Method;
 
-use axum::extract::{FromRequest, Request, State};
-use axum::middleware::{Next, from_fn_with_state};
-use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodRouter, get, post};
-use axum::{Extension, Router};
-use http::StatusCode;
-use serde::de::DeserializeOwned;
-use serde_json::json;
+pub use openapi::openapi;
+use operation::Catalogue;
+pub use operation::{Desk, Operation, Reply, invalid, status_of};
+use views::{
+    Acceptance, Approval, BalanceView, CallQuery, CallView, CallbackView, ClientView, Denial, FreezeTarget, GrantView,
+    MandateView, NewClient, NewMandate, NewPerson, Nothing, PersonView, Proved, Reset, Settling, TimelineEntry,
+};
 
-use crate::audit::{Event, Kind};
-use crate::auth::{Caller, scope};
-use crate::call::{Calls, ledger_unavailable};
-use crate::http::{Challenger, problem, read_body};
-use crate::ledger::StoreError;
-use crate::reason::{Code, Reason};
+use crate::auth::scope;
+use crate::call::Calls;
+use crate::catalog::{Difference, UpstreamReport};
+use crate::freeze::Freeze;
+use crate::http::Challenger;
 
-type Person = Extension<Arc<Caller>>;
-type Reply<T> = Result<axum::Json<T>, ApiError>;
+const ANYONE: &[&str] = &scope::PEOPLE;
+const DECIDE: &[&str] = &[scope::DECIDE];
+const ADMIN: &[&str] = &[scope::ADMIN];
+
+macro_rules! operations {
+    ($(#[doc = $summary:literal] $name:ident: $method:ident $path:literal, $any_of:ident, $run:path, $input:ty => $output:ty;)*) => {
+        $(
+            #[doc = $summary]
+            pub const $name: Operation<$input, $output> = Operation {
+                name: stringify!($name),
+                summary: $summary,
+                method: Method::$method,
+                path: concat!("/api", $path),
+                any_of: $any_of,
+                run: |desk, target, input| async move { $run(&desk, &target, input).await }.boxed(),
+            };
+        )*
+
+        fn each_operation(catalogue: &mut impl Catalogue) {
+            $(catalogue.add($name);)*
+        }
+    };
+}
+
+operations! {
+    /// Lists the calls that wait for approval, newest first.
+    HOLDS: GET "/holds", ANYONE, calls::holds, CallQuery => Vec<CallView>;
+    /// Shows exactly what a held call would send.
+    HOLD: GET "/holds/{id}", ANYONE, calls::show, Nothing => CallView;
+    /// Approves a call, with fresh proof. The last approval sends it, and the reply says how that went.
+    APPROVE: POST "/holds/{id}/approve", DECIDE, calls::approve, Approval => CallView;
+    /// Denies a call, which frees its money.
+    DENY: POST "/holds/{id}/deny", DECIDE, calls::deny, Denial => CallView;
+    /// Lists side-effect calls, newest first.
+    PAYMENTS: GET "/payments", ANYONE, calls::payments, CallQuery => Vec<CallView>;
+    /// Shows one call, with the upstream's answer.
+    PAYMENT: GET "/payments/{id}", ANYONE, calls::show, Nothing => CallView;
+    /// Lists what the audit log holds of one call, oldest first.
+    TIMELINE: GET "/payments/{id}/timeline", ANYONE, calls::timeline, Nothing => Vec<TimelineEntry>;
+    /// Records how a call ended. Giving its money back takes fresh proof.
+    SETTLE: POST "/payments/{id}/settle", ADMIN, calls::settle, Settling => CallView;
+    /// Lists the newest callbacks from providers.
+    CALLBACKS: GET "/callbacks", ANYONE, calls::callbacks, Nothing => Vec<CallbackView>;
+
+    /// Lists mandates, newest first.
+    MANDATES: GET "/mandates", ANYONE, controls::mandates, Nothing => Vec<MandateView>;
+    /// Grants a standing approval, with fresh proof.
+    CREATE_MANDATE: POST "/mandates", ADMIN, controls::create_mandate, NewMandate => MandateView;
+    /// Ends a mandate now.
+    REVOKE_MANDATE: POST "/mandates/{id}/revoke", ADMIN, controls::revoke_mandate, Nothing => MandateView;
+    /// Shows what is spent and what is left.
+    BUDGETS: GET "/budgets", ANYONE, controls::budgets, Nothing => Vec<BalanceView>;
+    /// Lists what is frozen.
+    FREEZES: GET "/freezes", ANYONE, controls::freezes, Nothing => Vec<Freeze>;
+    /// Stops side effects, and lists what is then frozen.
+    FREEZE: POST "/freeze", ADMIN, controls::freeze, FreezeTarget => Vec<Freeze>;
+    /// Lifts a freeze, and lists those that remain.
+    UNFREEZE: POST "/unfreeze", ADMIN, controls::unfreeze, FreezeTarget => Vec<Freeze>;
+    /// Shows each upstream's health, and how its tools differ from their pins.
+    UPSTREAMS: GET "/upstreams", ANYONE, controls::upstreams, Nothing => Vec<UpstreamReport>;
+    /// Pins an upstream's tools as it now lists them.
+    ACCEPT: POST "/upstreams/{name}/accept", ADMIN, controls::accept, Acceptance => Vec<Difference>;
+
+    /// Lists people.
+    USERS: GET "/users", ADMIN, accounts::people, Nothing => Vec<PersonView>;
+    /// Adds a person, with fresh proof. The reply has their one-time link.
+    ADD_USER: POST "/users", ADMIN, accounts::add_person, NewPerson => PersonView;
+    /// Ends a person's password, proof, sign-ins and grants, with fresh proof. The reply has their new link.
+    RESET_USER: POST "/users/{name}/reset", ADMIN, accounts::reset_person, Reset => PersonView;
+    /// Removes a person, with fresh proof.
+    REMOVE_USER: POST "/users/{name}/remove", ADMIN, accounts::remove_person, Proved => PersonView;
+    /// Lists the clients that were added.
+    CLIENTS: GET "/clients", ADMIN, accounts::clients, Nothing => Vec<ClientView>;
+    /// Adds a client, with fresh proof. Only this reply has its secret.
+    ADD_CLIENT: POST "/clients", ADMIN, accounts::add_client, NewClient => ClientView;
+    /// Removes a client, and ends its tokens.
+    REMOVE_CLIENT: POST "/clients/{name}/remove", ADMIN, accounts::remove_client, Nothing => ClientView;
+    /// Lists what clients have been granted.
+    GRANTS: GET "/grants", ADMIN, accounts::grants, Nothing => Vec<GrantView>;
+    /// Ends a grant and its tokens.
+    REVOKE_GRANT: POST "/grants/{id}/revoke", ADMIN, accounts::revoke_grant, Nothing => GrantView;
+}
 
 pub fn routes(calls: Calls, challenger: Challenger) -> Router {
-    let needs = |any_of: &'static [&'static str], route: MethodRouter<Calls>| {
-        route.route_layer(from_fn_with_state(
-            Guard { any_of, calls: calls.clone(), challenger: challenger.clone() },
-            guard,
-        ))
-    };
-    let (decide, admin, anyone) = (&[scope::DECIDE], &[scope::ADMIN], &scope::PEOPLE);
-    Router::new()
-        .route("/api/holds", needs(anyone, get(calls::holds)))
-        .route("/api/holds/{id}", needs(anyone, get(calls::show)))
-        .route("/api/holds/{id}/approve", needs(decide, post(calls::approve)))
-        .route("/api/holds/{id}/deny", needs(decide, post(calls::deny)))
-        .route("/api/payments", needs(anyone, get(calls::payments)))
-        .route("/api/payments/{id}", needs(anyone, get(calls::show)))
-        .route("/api/payments/{id}/settle", needs(admin, post(calls::settle)))
-        .route("/api/callbacks", needs(anyone, get(calls::callbacks)))
-        .route("/api/mandates", needs(anyone, get(controls::mandates)))
-        .route("/api/mandates", needs(admin, post(controls::create_mandate)))
-        .route("/api/mandates/{id}/revoke", needs(admin, post(controls::revoke_mandate)))
-        .route("/api/budgets", needs(anyone, get(controls::budgets)))
-        .route("/api/freezes", needs(anyone, get(controls::freezes)))
-        .route("/api/freeze", needs(admin, post(controls::freeze)))
-        .route("/api/unfreeze", needs(admin, post(controls::unfreeze)))
-        .route("/api/upstreams", needs(anyone, get(controls::upstreams)))
-        .route("/api/upstreams/{name}/accept", needs(admin, post(controls::accept)))
-        .with_state(calls)
-}
-
-#[derive(Clone)]
-struct Guard {
-    any_of: &'static [&'static str],
-    calls: Calls,
-    challenger: Challenger,
-}
-
-/// Checks the route's scope, and audits every refusal: this one's and the handler's.
-async fn guard(State(guard): State<Guard>, Extension(caller): Person, request: Request, next: Next) -> Response {
-    let path: String = request.uri().path().chars().take(128).collect();
-    let response = if caller.has_any(guard.any_of) {
-        next.run(request).await
-    } else {
-        let message = format!("This needs a token with the scope {}.", guard.any_of.join(" or "));
-        let mut response = ApiError(Code::InsufficientScope.because(message)).into_response();
-        guard.challenger.insufficient_scope(&mut response, &caller, guard.any_of[0]);
-        response
-    };
-    if let Some(reason) = response.extensions().get::<Reason>().cloned() {
-        let context = guard.calls.context();
-        let event = Event::new(Kind::AdminRefused, context.clock.now()).by(&caller.id).because(&[reason]);
-        let event = event.with_personal(json!({ "path": path }));
-        // The refusal stands even if the store is down, and the store logs its own faults.
-        let _ = context.store.transact(move |tx| tx.audit(&event)).await;
-    }
-    response
-}
-
-pub struct ApiError(Reason);
-
-impl From<Reason> for ApiError {
-    fn from(reason: Reason) -> Self {
-        Self(reason)
-    }
-}
-
-impl From<StoreError> for ApiError {
-    fn from(_: StoreError) -> Self {
-        Self(ledger_unavailable())
-    }
-}
-
-impl IntoResponse for ApiError {
-    fn into_response(self) -> Response {
-        let statuses = [
-            (Code::NotFound, StatusCode::NOT_FOUND),
-            (Code::WrongState, StatusCode::CONFLICT),
-            (Code::AlreadyVoted, StatusCode::CONFLICT),
-            (Code::SelfApproval, StatusCode::FORBIDDEN),
-            (Code::InsufficientScope, StatusCode::FORBIDDEN),
-            (Code::LedgerUnavailable, StatusCode::SERVICE_UNAVAILABLE),
-        ];
-        let status = statuses.iter().find(|(code, _)| self.0.is(*code)).map_or(StatusCode::BAD_REQUEST, |(_, it)| *it);
-        let mut response = problem(status, &self.0.code, &self.0.message);
-        response.extensions_mut().insert(self.0);
-        response
-    }
-}
-
-fn invalid(cause: impl std::fmt::Display) -> ApiError {
-    let cause: String = cause.to_string().chars().take(300).collect();
-    Code::InvalidRequest.because(format!("The request is not valid: {cause}.")).into()
-}
-
-/// A JSON body under the same limits as `/mcp`. An empty body reads as `{}`.
-struct Body<T>(T);
-
-impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
-    type Rejection = ApiError;
-
-    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
-        let bytes = read_body(request.into_body()).await.map_err(|(_, cause)| invalid(cause))?;
-        let bytes = if bytes.is_empty() { &b"{}"[..] } else { &bytes };
-        crate::json::check(bytes).and_then(|()| serde_json::from_slice(bytes)).map(Self).map_err(invalid)
-    }
+    let mut routes = operation::Routes { router: Router::new(), calls, challenger };
+    each_operation(&mut routes);
+    routes.router
 }

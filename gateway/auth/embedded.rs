@@ -1,4 +1,4 @@
-//! The embedded issuer, which signs the tokens that `lango token` prints.
+//! The embedded issuer, which signs clients' access tokens and those that `lango token` prints.
 
 use std::path::Path;
 use std::time::Duration;
@@ -8,14 +8,25 @@ use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 use url::Url;
+use uuid::Uuid;
 
-use super::scope;
+use super::{Identity, scope};
 use crate::clock::after;
 use crate::keys::SigningKey;
 use crate::reason::quoted;
 use crate::source::SourceError;
 
 pub(super) const ALGORITHM: Algorithm = Algorithm::EdDSA;
+pub(super) const GRANT_CLAIM: &str = "grant";
+pub(super) const ON_BEHALF_OF_CLAIM: &str = "on_behalf_of";
+
+/// What a token may say beside its subject and scopes.
+#[derive(Default)]
+pub struct Issuance<'a> {
+    /// With its client's id.
+    pub grant: Option<(Uuid, &'a str)>,
+    pub on_behalf_of: Option<&'a Identity>,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum MintError {
@@ -55,13 +66,24 @@ impl EmbeddedIssuer {
         now: Timestamp,
         lifetime: Duration,
     ) -> Result<SecretString, MintError> {
+        self.mint_with(subject, scopes, now, lifetime, Issuance::default())
+    }
+
+    pub fn mint_with(
+        &self,
+        subject: &str,
+        scopes: &[&str],
+        now: Timestamp,
+        lifetime: Duration,
+        issuance: Issuance<'_>,
+    ) -> Result<SecretString, MintError> {
         if !is_subject(subject) {
             return Err(MintError::Subject);
         }
         if let Some(bad) = scopes.iter().find(|scope| !scope::is_well_formed(scope)) {
             return Err(MintError::Scope(quoted(bad)));
         }
-        let claims = json!({
+        let mut claims = json!({
             "iss": self.issuer,
             "aud": self.audience,
             "sub": subject,
@@ -69,6 +91,10 @@ impl EmbeddedIssuer {
             "iat": now.as_second(),
             "exp": after(now, lifetime).as_second(),
         });
+        if let Some((grant, client)) = issuance.grant {
+            (claims[GRANT_CLAIM], claims["client_id"]) = (json!(grant), json!(client));
+        }
+        issuance.on_behalf_of.inspect(|person| claims[ON_BEHALF_OF_CLAIM] = json!(person));
         let mut header = Header::new(ALGORITHM);
         header.typ = Some("at+jwt".to_owned());
         Ok(jsonwebtoken::encode(&header, &claims, &self.encoding_key)?.into())

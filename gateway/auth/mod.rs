@@ -2,23 +2,29 @@
 
 mod embedded;
 mod outside;
+mod proof;
 pub mod scope;
+pub mod secret;
 mod verifier;
 
 use std::collections::BTreeSet;
 use std::fmt;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use uuid::Uuid;
 
-pub use embedded::{EmbeddedIssuer, MintError};
-pub use outside::IssuerConfig;
+pub use embedded::{EmbeddedIssuer, Issuance, MintError};
+pub use outside::IssuerSettings;
+pub(crate) use outside::discover;
+pub use proof::{Proof, ProofMethod, ProofRules, Proven};
 pub use verifier::{TokenError, Verifier};
 
 /// An agent or a person: `issuer#subject`, or the bare subject for the embedded issuer.
 ///
 /// Neither issuer URLs nor embedded subjects may hold `#`, so two issuers never share a name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(transparent)]
 pub struct Identity(String);
 
@@ -59,11 +65,40 @@ pub struct Caller {
     pub id: Identity,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client: Option<String>,
+    /// The person for whom an agent acts, where that is not the subject.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_behalf_of: Option<Identity>,
     pub scopes: BTreeSet<String>,
     pub claims: Map<String, Value>,
 }
 
 impl Caller {
+    /// Whether `person` counts as the requester of this caller's calls: as its subject, as the one
+    /// for whom it acts, or as the party that acts for its subject (RFC 8693).
+    pub fn stands_for(&self, person: &Identity) -> bool {
+        let actor = self.claims.get("act").and_then(|actor| actor["sub"].as_str());
+        // Here a false match only asks for someone else, so letter case must not tell two people apart.
+        let is = |known: &Identity, name: &str| known.as_str().eq_ignore_ascii_case(name);
+        is(&self.id, person.as_str())
+            || self.on_behalf_of.iter().any(|owner| is(owner, person.as_str()) || is(owner, person.subject()))
+            || (actor == Some(person.subject()) && self.id.issuer() == person.issuer())
+    }
+
+    /// When its bearer last signed in. An outside token's `iat` shows only that it was refreshed.
+    pub fn sign_in(&self) -> Option<Proof> {
+        let time = |claim, method| {
+            let at = Timestamp::from_second(self.claims.get(claim)?.as_f64()? as i64).ok()?;
+            Some(Proof { method, at })
+        };
+        time("auth_time", ProofMethod::SignIn)
+            .or_else(|| time("iat", ProofMethod::Token).filter(|_| self.id.issuer().is_none()))
+    }
+
+    /// The embedded issuer's grant that this token came from.
+    pub fn grant(&self) -> Option<Uuid> {
+        self.claims.get(embedded::GRANT_CLAIM).filter(|_| self.id.issuer().is_none())?.as_str()?.parse().ok()
+    }
+
     pub fn has(&self, scope: &str) -> bool {
         self.scopes.contains(scope)
     }

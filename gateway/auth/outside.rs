@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
-use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey};
+use jsonwebtoken::{Algorithm, DecodingKey};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -23,36 +23,19 @@ const KEYS_USABLE_FOR: Duration = Duration::from_secs(3600);
 const COOL_DOWN: Duration = Duration::from_secs(30);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct IssuerConfig {
+#[derive(Clone, Debug)]
+pub struct IssuerSettings {
     /// Compared with a token's `iss`, exactly.
     pub issuer: String,
     /// Found by discovery when absent.
     pub jwks_url: Option<Url>,
     /// Defaults to the gateway's public URL.
     pub audience: Option<String>,
-    #[serde(default = "default_algorithms")]
     pub algorithms: Vec<Algorithm>,
     /// Read instead of `scope` and `scp`.
     pub scope_claim: Option<String>,
-}
-
-fn default_algorithms() -> Vec<Algorithm> {
-    vec![Algorithm::RS256, Algorithm::PS256, Algorithm::ES256, Algorithm::EdDSA]
-}
-
-impl IssuerConfig {
-    pub fn validate(&self) -> Result<(), String> {
-        let url = Url::parse(&self.issuer).map_err(|error| format!("the issuer is not a URL: {error}"))?;
-        if self.issuer.contains('#') || !self.jwks_url.iter().chain([&url]).all(outbound::is_trustworthy) {
-            return Err("an issuer and its jwks_url need https (http on loopback only), and no `#`".to_owned());
-        }
-        if self.algorithms.is_empty() || self.algorithms.iter().any(|alg| alg.family() == AlgorithmFamily::Hmac) {
-            return Err("list only public-key algorithms, such as RS256, ES256 or EdDSA".to_owned());
-        }
-        Ok(())
-    }
+    /// Read instead of `on_behalf_of`.
+    pub on_behalf_of_claim: Option<String>,
 }
 
 pub(super) struct KeySet {
@@ -68,14 +51,14 @@ impl KeySet {
 }
 
 pub(super) struct OutsideIssuer {
-    pub config: IssuerConfig,
+    pub config: IssuerSettings,
     keys: Mutex<Option<Arc<KeySet>>>,
     /// No fetch starts before this time. Held while fetching, so that one fetch serves everyone.
     quiet_until: tokio::sync::Mutex<Timestamp>,
 }
 
 impl OutsideIssuer {
-    pub fn new(config: IssuerConfig) -> Self {
+    pub fn new(config: IssuerSettings) -> Self {
         Self { config, keys: Mutex::default(), quiet_until: Timestamp::MIN.into() }
     }
 
@@ -116,7 +99,7 @@ impl OutsideIssuer {
         }
         let url = match &self.config.jwks_url {
             Some(url) => url.clone(),
-            None => self.discover().await?,
+            None => discover(&self.config.issuer).await?.jwks_uri,
         };
         // One key of a kind that is not understood must not hide the others.
         let keys = (get::<Document>(&url).await?.keys.into_iter())
@@ -126,23 +109,28 @@ impl OutsideIssuer {
             .collect();
         Ok(KeySet { keys, fetched_at: now })
     }
+}
 
-    async fn discover(&self) -> anyhow::Result<Url> {
-        #[derive(Deserialize)]
-        struct Metadata {
-            issuer: String,
-            jwks_uri: Url,
-        }
-        let issuer = Url::parse(&self.config.issuer)?;
-        let path = issuer.path().trim_end_matches('/');
-        let metadata: Metadata = match get(&issuer.join(&format!("{path}/.well-known/openid-configuration"))?).await {
-            Ok(metadata) => metadata,
-            Err(_) => get(&issuer.join(&format!("/.well-known/oauth-authorization-server{path}"))?).await?,
-        };
-        ensure!(metadata.issuer == self.config.issuer, "its metadata names the issuer {:?}", metadata.issuer);
-        ensure!(outbound::is_trustworthy(&metadata.jwks_uri), "its jwks_uri is not https");
-        Ok(metadata.jwks_uri)
-    }
+#[derive(Deserialize)]
+pub struct Metadata {
+    issuer: String,
+    jwks_uri: Url,
+    pub authorization_endpoint: Option<Url>,
+    pub token_endpoint: Option<Url>,
+    pub token_endpoint_auth_methods_supported: Option<Vec<String>>,
+}
+
+/// By OpenID Connect Discovery, or else RFC 8414.
+pub async fn discover(issuer: &str) -> anyhow::Result<Metadata> {
+    let url = Url::parse(issuer)?;
+    let path = url.path().trim_end_matches('/');
+    let metadata: Metadata = match get(&url.join(&format!("{path}/.well-known/openid-configuration"))?).await {
+        Ok(metadata) => metadata,
+        Err(_) => get(&url.join(&format!("/.well-known/oauth-authorization-server{path}"))?).await?,
+    };
+    ensure!(metadata.issuer == issuer, "its metadata names the issuer {:?}", metadata.issuer);
+    ensure!(outbound::is_trustworthy(&metadata.jwks_uri), "its jwks_uri is not https");
+    Ok(metadata)
 }
 
 async fn get<T: DeserializeOwned>(url: &Url) -> anyhow::Result<T> {

@@ -9,8 +9,8 @@ use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
-use super::embedded::{self, EmbeddedIssuer};
-use super::outside::{IssuerConfig, KeySet, OutsideIssuer};
+use super::embedded::{self, EmbeddedIssuer, ON_BEHALF_OF_CLAIM};
+use super::outside::{IssuerSettings, KeySet, OutsideIssuer};
 use super::{Caller, Identity, scope};
 use crate::digest::digest;
 
@@ -40,6 +40,12 @@ pub enum TokenError {
     NotYetValid,
     #[error("the issuer's signing keys cannot be fetched; try again shortly")]
     KeysUnavailable,
+    #[error("the token was revoked")]
+    Revoked,
+    #[error("the sign-in has ended; run lango login")]
+    SignedOut,
+    #[error("the gateway cannot reach its store; try again shortly")]
+    StoreUnavailable,
 }
 
 #[derive(Clone)]
@@ -59,17 +65,23 @@ pub struct Verifier {
 }
 
 impl Verifier {
-    pub fn new(audience: String, embedded: Option<EmbeddedIssuer>, outside: &[IssuerConfig]) -> Self {
+    pub fn new(audience: String, embedded: Option<EmbeddedIssuer>, outside: &[IssuerSettings]) -> Self {
         let outside = outside.iter().cloned().map(OutsideIssuer::new).collect();
         Self { audience, embedded, outside, remembered: Mutex::default() }
     }
 
     /// Where clients can obtain a token.
     pub fn authorization_servers(&self) -> Vec<&str> {
-        match &self.embedded {
-            Some(embedded) if self.outside.is_empty() => vec![&embedded.issuer],
-            _ => self.outside.iter().map(|issuer| issuer.config.issuer.as_str()).collect(),
-        }
+        let outside = self.outside.iter().map(|issuer| &issuer.config.issuer);
+        outside.chain(self.embedded.iter().map(|own| &own.issuer)).map(String::as_str).collect()
+    }
+
+    pub fn embedded(&self) -> Option<&EmbeddedIssuer> {
+        self.embedded.as_ref()
+    }
+
+    pub fn has_outside_issuers(&self) -> bool {
+        !self.outside.is_empty()
     }
 
     /// Whether the issuer behind this identity is still configured.
@@ -91,7 +103,7 @@ impl Verifier {
         let verified = match remembered {
             Some(verified) => verified,
             None => {
-                let verified = self.verify_afresh(token, now).await?;
+                let verified = self.verify_afresh(token, None, now).await?;
                 let mut remembered = self.remembered.lock();
                 if remembered.len() >= MAX_REMEMBERED_TOKENS {
                     remembered.clear();
@@ -106,7 +118,22 @@ impl Verifier {
         Ok(verified.caller)
     }
 
-    async fn verify_afresh(&self, token: &str, now: Timestamp) -> Result<Verified, TokenError> {
+    /// An OpenID Connect ID token, which `issuer` made for the client `audience`.
+    pub async fn verify_id_token(
+        &self,
+        token: &str,
+        issuer: &str,
+        audience: &str,
+        now: Timestamp,
+    ) -> Result<Arc<Caller>, TokenError> {
+        match self.verify_afresh(token, Some(audience), now).await? {
+            verified if verified.caller.id.issuer() != Some(issuer) => Err(TokenError::Issuer),
+            verified if now.as_second() >= verified.expires_at_second => Err(TokenError::Expired),
+            verified => Ok(verified.caller),
+        }
+    }
+
+    async fn verify_afresh(&self, token: &str, audience: Option<&str>, now: Timestamp) -> Result<Verified, TokenError> {
         let unverified =
             jsonwebtoken::dangerous::insecure_decode::<Claims>(token).map_err(|_| TokenError::Malformed)?;
         let issuer = unverified.claims.get("iss").and_then(Value::as_str).ok_or(TokenError::Malformed)?;
@@ -119,11 +146,13 @@ impl Verifier {
             }
             let kid = unverified.header.kid.as_deref();
             let keys = self.outside[index].keys_for(kid, now).await.ok_or(TokenError::KeysUnavailable)?;
-            let audience = config.audience.as_deref().unwrap_or(&self.audience);
+            let audience = audience.or(config.audience.as_deref()).unwrap_or(&self.audience);
             let claims = decode(token, keys.matching(kid), algorithm, audience)?;
             let id = Identity::new(format!("{issuer}#{}", subject(&claims)?));
             let scopes = scopes(&claims, config.scope_claim.as_deref());
-            return verified(id, scopes, claims, Some((index, keys)), now);
+            let owner = claims.get(config.on_behalf_of_claim.as_deref().unwrap_or(ON_BEHALF_OF_CLAIM));
+            let owner = owner.and_then(Value::as_str).map(|subject| Identity::new(format!("{issuer}#{subject}")));
+            return verified(id, owner, scopes, claims, Some((index, keys)), now);
         }
 
         let embedded = self.embedded.as_ref().filter(|own| own.issuer == issuer).ok_or(TokenError::Issuer)?;
@@ -132,12 +161,8 @@ impl Verifier {
         }
         let claims = decode(token, [&embedded.decoding_key], algorithm, &self.audience)?;
         let subject = Some(subject(&claims)?).filter(|name| embedded::is_subject(name)).ok_or(TokenError::Malformed)?;
-        let mut scopes = scopes(&claims, None);
-        if !self.outside.is_empty() {
-            // Whoever can read the data folder can mint these; people now prove themselves elsewhere.
-            scopes.retain(|held| !scope::PEOPLE.contains(&held.as_str()));
-        }
-        verified(Identity::new(subject), scopes, claims, None, now)
+        let owner = claims.get(ON_BEHALF_OF_CLAIM).and_then(Value::as_str).map(Identity::new);
+        verified(Identity::new(subject), owner, scopes(&claims, None), claims, None, now)
     }
 }
 
@@ -165,6 +190,7 @@ fn decode<'a>(
 
 fn verified(
     id: Identity,
+    on_behalf_of: Option<Identity>,
     scopes: BTreeSet<String>,
     claims: Claims,
     signed_by: Option<(usize, Arc<KeySet>)>,
@@ -176,7 +202,7 @@ fn verified(
         return Err(TokenError::NotYetValid);
     }
     let client = ["client_id", "azp"].iter().find_map(|name| claims.get(*name)?.as_str()).map(str::to_owned);
-    Ok(Verified { caller: Arc::new(Caller { id, client, scopes, claims }), expires_at_second, signed_by })
+    Ok(Verified { caller: Arc::new(Caller { id, client, on_behalf_of, scopes, claims }), expires_at_second, signed_by })
 }
 
 fn subject(claims: &Claims) -> Result<&str, TokenError> {

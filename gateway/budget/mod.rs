@@ -20,7 +20,7 @@ use crate::run::RunId;
 pub const RUN_COST: &str = "run-cost";
 pub const DAILY_COST: &str = "daily-cost";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Per {

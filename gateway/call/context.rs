@@ -7,16 +7,18 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use url::Url;
 
 use super::StateSeal;
 use crate::audit::{Subject, Tally};
-use crate::auth::Verifier;
+use crate::auth::{ProofRules, Verifier};
 use crate::callback::Routes;
 use crate::catalog::Registry;
 use crate::clock::Clock;
 use crate::ledger::{Ledger, Refusal, Stored, Tx};
 use crate::notify::Channel;
 use crate::payee::PayeeForms;
+use crate::people::oidc::Provider;
 use crate::policy::Policy;
 use crate::profile::Profile;
 use crate::reason::Code;
@@ -31,7 +33,10 @@ pub struct Context {
     pub callbacks: Routes,
     pub channels: Vec<Arc<Channel>>,
     pub x402_assets: Vec<Asset>,
+    pub public_url: Url,
     pub verifier: Verifier,
+    pub providers: Vec<Provider>,
+    pub proof_rules: ProofRules,
     pub registry: Arc<Registry>,
     pub ledger: Arc<Ledger>,
     pub store: Store,
@@ -47,6 +52,11 @@ pub struct Context {
 }
 
 impl Context {
+    /// The address of one of the gateway's own paths, as others know it.
+    pub fn link(&self, path: &str) -> String {
+        self.public_url.origin().ascii_serialization() + path
+    }
+
     /// Runs ledger work in a transaction. The time is read once the work's turn has come, so
     /// that nothing expires while it queues.
     pub async fn transact<T: Send + 'static>(

@@ -13,7 +13,7 @@ use crate::effect::Effect;
 use crate::ledger::{Call, Intent, Refusal, SecretArguments};
 use crate::policy::ToolInput;
 use crate::reason::{Code, Reason};
-use crate::x402;
+use crate::{access, x402};
 
 pub(super) struct Described {
     pub tool: Arc<Tool>,
@@ -38,6 +38,10 @@ pub(super) async fn describe(context: Arc<Context>, request: Request) -> Result<
         Request::New(id, asked) => asked_for(&context, id, *asked).await?,
         Request::Preview(id, asked) => Described { is_preview: true, ..asked_for(&context, id, *asked).await? },
         Request::Approved(call) => {
+            // A hold outlives its token, but not the revocation of its grant.
+            if !access::is_still_granted(&context, &call.intent.caller).await? {
+                return Err(Code::InsufficientScope.because("The agent's access was revoked.").into());
+            }
             approved_escrow = call.intent.escrow.as_ref().map(|link| link.call);
             approved(&context, *call)?
         }

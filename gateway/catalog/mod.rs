@@ -1,6 +1,7 @@
 //! Which tools agents can call, and why the others are withheld.
 
 mod arguments;
+mod diff;
 mod library;
 mod neutral;
 mod pins;
@@ -25,7 +26,7 @@ use crate::upstream::News;
 /// Names that Lango's own tools have or may come to have.
 const OWN_PREFIX: &str = "lango_";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Withheld {
     pub upstream: String,
     /// The upstream's own name for it.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use jiff::Timestamp;
 use reqwest::{Certificate, RequestBuilder};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
@@ -10,7 +11,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
-use super::Options;
+use super::token::issuer;
+use super::{Options, login};
+use crate::auth::scope;
 use crate::config::Config;
 use crate::outbound;
 use crate::upstream::MAX_TIMEOUT;
@@ -22,19 +25,23 @@ pub struct Admin {
 }
 
 impl Admin {
+    /// As the bearer of `LANGO_TOKEN`, or else of `lango login`.
     pub fn connect(options: &Options) -> anyhow::Result<Self> {
-        let token = token_from_environment("approvals:decide admin:budget")?;
-        let (base, client) = match &options.url {
-            Some(url) => {
-                ensure!(
-                    outbound::is_trustworthy(url),
-                    "--url needs https (http on loopback only): it is sent your token"
-                );
-                (url.clone(), outbound::client_for(url))
-            }
-            None => at_listen(&options.config()?)?,
-        };
+        let (base, client) = address(options)?;
+        let token = token_from_environment("approvals:decide admin:budget");
+        let token = token.or_else(|unset| login::kept_for(&base).ok_or(unset)).context("run `lango login` first")?;
         Self::new(base, client, token)
+    }
+
+    /// Failing that, as whoever can read the data folder, which counts until a first person enrols.
+    pub fn connect_or_found(options: &Options) -> anyhow::Result<Self> {
+        Self::connect(options).or_else(|signed_out| {
+            let config = options.config().ok().filter(Config::has_embedded_issuer).ok_or(signed_out)?;
+            let token =
+                issuer(&config)?.mint("installer", &[scope::ADMIN], Timestamp::now(), Duration::from_secs(60))?;
+            let (base, client) = address(options)?;
+            Self::new(base, client, token)
+        })
     }
 
     pub fn new(base: Url, client: reqwest::ClientBuilder, token: SecretString) -> anyhow::Result<Self> {
@@ -76,12 +83,22 @@ impl Admin {
         if !status.is_success() {
             let problem: Value = response.json().await.unwrap_or_default();
             match (problem["error_description"].as_str(), problem["error"].as_str()) {
+                (Some(description), Some(code @ "INSUFFICIENT_SCOPE")) => {
+                    bail!("{description} Once anyone has enrolled, only `lango login` gives it. ({code})")
+                }
                 (Some(description), Some(code)) => bail!("{description} ({code})"),
                 _ => bail!("{gateway} answered {status}"),
             }
         }
         response.json().await.with_context(|| format!("{gateway} gave an answer that is not Lango's"))
     }
+}
+
+/// The running gateway, and a client that can reach it.
+pub fn address(options: &Options) -> anyhow::Result<(Url, reqwest::ClientBuilder)> {
+    let Some(url) = &options.url else { return at_listen(&options.config()?) };
+    ensure!(outbound::is_trustworthy(url), "--url needs https (http on loopback only): it is sent your token");
+    Ok((url.clone(), outbound::client_for(url)))
 }
 
 /// `scopes` are those to suggest if there is no token.

@@ -7,9 +7,10 @@ use uuid::Uuid;
 use super::Options;
 use super::admin::Admin;
 use super::output::{fields, or_dash, show, table, time};
-use crate::api::views::{Approval, CallView, Denial, Ended, Settling};
+use super::proof::{ProofArgs, ask};
+use crate::api::views::{Approval, CallQuery, CallView, Denial, Ended, Settling};
 use crate::auth::Identity;
-use crate::ledger::{CallFilter, SecretArguments};
+use crate::ledger::SecretArguments;
 use crate::reason::Reason;
 use crate::state::State;
 
@@ -27,6 +28,11 @@ pub enum Holds {
         /// A secret argument that the call waits for. Its value is read from standard input
         #[arg(long, value_name = "NAME")]
         secret: Vec<String>,
+        /// Approve only if the call has the digest that `show` printed
+        #[arg(long)]
+        digest: Option<String>,
+        #[command(flatten)]
+        proof: ProofArgs,
     },
     /// Deny a call, which frees its money
     Deny {
@@ -45,6 +51,9 @@ pub enum Payments {
         state: Option<State>,
         #[arg(long)]
         agent: Option<String>,
+        /// A payee, a call id, an idempotency key or a provider's reference
+        #[arg(long)]
+        search: Option<String>,
         #[arg(long, default_value_t = 100)]
         limit: usize,
     },
@@ -62,6 +71,8 @@ pub enum Payments {
         /// Where others can see it too, such as a receipt number or a line of a statement
         #[arg(long)]
         evidence: Option<String>,
+        #[command(flatten)]
+        proof: ProofArgs,
     },
 }
 
@@ -70,12 +81,13 @@ impl Holds {
         let admin = Admin::connect(options)?;
         let call: CallView = match self {
             Self::List => {
-                return show(options, &list(&admin, "holds", CallFilter::default(), usize::MAX).await?[..], holds);
+                return show(options, &list(&admin, "holds", CallQuery::default(), usize::MAX).await?[..], holds);
             }
             Self::Show { id } => admin.get(&["holds", &id.to_string()], &()).await?,
             Self::Deny { id, note } => admin.post(&["holds", &id.to_string(), "deny"], &Denial { note }).await?,
-            Self::Approve { id, secret } => {
-                let approval = Approval { secrets: read_secrets(secret)? };
+            Self::Approve { id, secret, digest, proof } => {
+                let approval =
+                    Approval { secrets: read_secrets(secret)?, proof: proof.offered()?, digest, checklist: false };
                 let call: CallView = admin.post(&["holds", &id.to_string(), "approve"], &approval).await?;
                 show(options, &call, details)?;
                 ensure!(call.state != State::Blocked, "the call was blocked when checked again, and was not sent");
@@ -90,8 +102,8 @@ impl Payments {
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
         let admin = Admin::connect(options)?;
         let call: CallView = match self {
-            Self::List { state, agent, limit } => {
-                let filter = CallFilter { state, agent: agent.map(Identity::new), ..CallFilter::default() };
+            Self::List { state, agent, search, limit } => {
+                let filter = CallQuery { state, agent: agent.map(Identity::new), search, ..CallQuery::default() };
                 let calls = list(&admin, "payments", filter, limit.saturating_add(1)).await?;
                 if calls.len() > limit {
                     eprintln!("Showing the newest {limit}; raise --limit for more.");
@@ -99,27 +111,21 @@ impl Payments {
                 return show(options, &calls[..limit.min(calls.len())], payments);
             }
             Self::Show { id } => admin.get(&["payments", &id.to_string()], &()).await?,
-            Self::Settle { id, ended, note, evidence } => {
-                admin.post(&["payments", &id.to_string(), "settle"], &Settling { ended, note, evidence }).await?
+            Self::Settle { id, ended, note, evidence, proof } => {
+                let settling = Settling { ended, note, evidence, proof: proof.offered()? };
+                admin.post(&["payments", &id.to_string(), "settle"], &settling).await?
             }
         };
         show(options, &call, details)
     }
 }
 
-/// Not from the command line, where other users and the shell's history would see them.
 fn read_secrets(names: Vec<String>) -> anyhow::Result<SecretArguments> {
-    let mut secrets = SecretArguments::default();
-    for name in names {
-        eprint!("{name}: ");
-        let value = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
-        ensure!(!value.trim().is_empty(), "no value was given for {name}");
-        secrets.0.insert(name, value.trim().into());
-    }
-    Ok(secrets)
+    let read = |name: String| ask(&name).map(|value| (name, value.into()));
+    Ok(SecretArguments(names.into_iter().map(read).collect::<Result<_, _>>()?))
 }
 
-async fn list(admin: &Admin, path: &str, mut filter: CallFilter, wanted: usize) -> anyhow::Result<Vec<CallView>> {
+async fn list(admin: &Admin, path: &str, mut filter: CallQuery, wanted: usize) -> anyhow::Result<Vec<CallView>> {
     let mut calls = Vec::new();
     filter.limit = Some(PAGE);
     loop {
@@ -180,6 +186,7 @@ fn details(call: &CallView) -> String {
         ("agent", call.agent.to_string()),
         ("tool", format!("{} ({}, on {})", call.tool, call.effect, call.upstream)),
     ];
+    lines.extend(call.on_behalf_of.as_ref().map(|person| ("for", person.to_string())));
     lines.extend(call.rail.clone().map(|rail| ("rail", rail)));
     lines.extend(call.escrow_step.map(|(step, of)| ("escrow", format!("{step}, of call {of}"))));
     lines.extend(call.amount.map(|amount| ("amount", amount.to_string())));
@@ -194,8 +201,9 @@ fn details(call: &CallView) -> String {
     let held_for = call.hold.as_ref().map_or(&[][..], |hold| &hold.reasons);
     lines.extend(held_for.iter().map(|reason| ("held for", explained(reason))));
     if let Some(hold) = &call.hold {
-        let voters: String = hold.votes.iter().map(|vote| format!(", {}", vote.by)).collect();
+        let voters: String = hold.votes.iter().map(|vote| format!(", {} by {}", vote.by, vote.proof.method)).collect();
         lines.push(("approvals", format!("{} of {}{voters}", hold.votes.len(), hold.approvals_needed)));
+        lines.push(("digest", call.digest.clone()));
         lines.extend(call.state.is_waiting().then(|| ("expires", time(hold.expires_at))));
     }
     lines.extend(call.reasons.iter().filter(|it| !held_for.contains(it)).map(|reason| ("reason", explained(reason))));

@@ -6,7 +6,8 @@ use uuid::Uuid;
 use super::Options;
 use super::admin::Admin;
 use super::output::{or_dash, show, table, time};
-use crate::api::views::{FreezeTarget, MandateView, NewMandate};
+use super::proof::ProofArgs;
+use crate::api::views::{FreezeTarget, MandateView, NewMandate, Nothing};
 use crate::auth::Identity;
 use crate::freeze::Freeze;
 use crate::ledger::Balance;
@@ -35,6 +36,8 @@ pub enum Mandates {
         /// Only this tool, named as agents see it; may be repeated
         #[arg(long = "tool")]
         tools: Vec<String>,
+        #[command(flatten)]
+        proof: ProofArgs,
     },
     /// List mandates, newest first
     List,
@@ -47,10 +50,10 @@ impl Mandates {
         let admin = Admin::connect(options)?;
         let mandate: MandateView = match self {
             Self::List => return show(options, &admin.get::<Vec<_>>(&["mandates"], &()).await?[..], mandates),
-            Self::Revoke { id } => admin.post(&["mandates", &id.to_string(), "revoke"], &()).await?,
-            Self::Create { agent, total, per_call, ask_above, expires, payees, tools } => {
-                let new =
-                    NewMandate { agent: Identity::new(agent), total, per_call, ask_above, expires, payees, tools };
+            Self::Revoke { id } => admin.post(&["mandates", &id.to_string(), "revoke"], &Nothing {}).await?,
+            Self::Create { agent, total, per_call, ask_above, expires, payees, tools, proof } => {
+                let (agent, proof) = (Identity::new(agent), proof.offered()?);
+                let new = NewMandate { agent, total, per_call, ask_above, expires, payees, tools, proof };
                 admin.post(&["mandates"], &new).await?
             }
         };

@@ -51,6 +51,7 @@ impl Demo {
             None if std::net::TcpListener::bind(config.file.listen).is_err() => config.file.listen.set_port(0),
             None => {}
         }
+        config.file.approval.sign_in_within = TOKEN_LIFETIME;
         let settings = serve::resolve(&config)?;
         let gateway = Gateway::start(config, settings, Clock::default()).await?;
         let shown = async {
@@ -61,7 +62,7 @@ impl Demo {
             let admin = Admin::new(url.clone(), outbound::client_for(&url), approver.clone())?;
             script(&Agent::connect(&url, &mint("demo-agent", &scope::AGENT)?).await?, &admin).await?;
             if !self.exit {
-                invitation(&url, &mint("your-agent", &scope::AGENT)?, &approver)?;
+                invitation(&url, &gateway.guest_link("you").await?, &mint("your-agent", &scope::AGENT)?, &approver)?;
                 stop_signal.await;
             }
             Ok(())
@@ -143,17 +144,21 @@ async fn script(agent: &Agent, admin: &Admin) -> anyhow::Result<()> {
     agent.call("sandbox_balance", json!({ "currency": "KES", "wallet": "+254722000111" }), "allow").await?;
 
     say("\n6. A payment that the budget cannot cover is cut off.")?;
-    agent.call("sandbox_pay", payment(40000, "+254733000222", "invoice-1004"), "HTTP 402").await.map(drop)
+    agent.call("sandbox_pay", payment(40000, "+254733000222", "invoice-1004"), "HTTP 402").await?;
+
+    say("\n7. One more payment is held, and is left for you to decide.")?;
+    agent.call("sandbox_pay", payment(12500, "+254722000111", "invoice-1005"), "escalate").await.map(drop)
 }
 
-fn invitation(url: &Url, agent: &SecretString, approver: &SecretString) -> anyhow::Result<()> {
+fn invitation(url: &Url, console: &Url, agent: &SecretString, approver: &SecretString) -> anyhow::Result<()> {
     let (agent, approver) = (agent.expose_secret(), approver.expose_secret());
     let lango = std::env::current_exe()?.display().to_string().replace('\'', r"'\''");
     say(format_args!(
-        "\nThe gateway is still up. Connect any MCP client over Streamable HTTP:\n\n  \
+        "\nThe gateway is still up. This link signs you in to its console, once:\n\n  {console}\n\n\
+         Connect any MCP client over Streamable HTTP:\n\n  \
          URL     {url}\n  \
          Header  Authorization: Bearer {agent}\n\n\
-         That agent has no mandate, so its payments are held. Approve them from another terminal:\n\n  \
+         That agent has no mandate, so its payments are held. Approve them in the console, or from another terminal:\n\n  \
          export LANGO_URL={url}\n  \
          export LANGO_TOKEN={approver}\n  \
          '{lango}' holds list\n  \

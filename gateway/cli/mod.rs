@@ -1,5 +1,6 @@
 //! The `lango` command line.
 
+mod accounts;
 mod admin;
 mod audit;
 mod callbacks;
@@ -9,8 +10,10 @@ mod controls;
 mod demo;
 mod draft;
 mod init;
+mod login;
 mod output;
 mod policy;
+mod proof;
 mod serve;
 mod token;
 mod upstreams;
@@ -19,7 +22,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use url::Url;
 
 use crate::api::views::FreezeTarget;
@@ -40,7 +43,7 @@ struct Options {
     /// The configuration file
     #[arg(long, global = true, default_value = "lango.toml", value_name = "FILE")]
     config: PathBuf,
-    /// The running gateway to act on, instead of the one at `listen`. The token comes from LANGO_TOKEN
+    /// The running gateway to act on, instead of the one at `listen`. You are LANGO_TOKEN, or else `lango login`
     #[arg(long, global = true, env = "LANGO_URL")]
     url: Option<Url>,
     /// Print JSON
@@ -81,6 +84,16 @@ enum Command {
     },
     /// Print a token from the embedded issuer
     Token(token::Token),
+    /// Sign in through a browser, for the commands that act on a running gateway
+    Login,
+    /// End that sign-in
+    Logout,
+    /// Add, list, reset and remove people
+    #[command(subcommand)]
+    Users(accounts::Users),
+    /// Add OAuth clients, and revoke what clients were granted
+    #[command(subcommand)]
+    Clients(accounts::Clients),
     /// See and decide the calls that wait for a person
     #[command(subcommand)]
     Holds(calls::Holds),
@@ -107,6 +120,8 @@ enum Command {
     /// Verify, export and checkpoint the audit log
     #[command(subcommand)]
     Audit(audit::Audit),
+    /// Print the script that completes `lango` in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
@@ -136,6 +151,10 @@ async fn run(command: Command, options: &Options) -> anyhow::Result<()> {
         Command::Sandbox { listen } => crate::sandbox::run(listen).await,
         Command::Connect { endpoint } => connect::run(endpoint).await,
         Command::Token(token) => token.run(options),
+        Command::Login => login::login(options).await,
+        Command::Logout => login::logout(options).await,
+        Command::Users(users) => users.run(options).await,
+        Command::Clients(clients) => clients.run(options).await,
         Command::Holds(holds) => holds.run(options).await,
         Command::Payments(payments) => payments.run(options).await,
         Command::Callbacks => callbacks::list(options).await,
@@ -146,5 +165,10 @@ async fn run(command: Command, options: &Options) -> anyhow::Result<()> {
         Command::Upstreams(upstreams) => upstreams.run(options).await,
         Command::Policy(policy) => policy.run(options),
         Command::Audit(audit) => audit.run(options),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "lango", &mut script);
+            output::say(String::from_utf8(script)?)
+        }
     }
 }

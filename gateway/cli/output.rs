@@ -7,19 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Options;
-
-/// Spells out control characters, and those that change the direction of text or hide in it.
-pub fn plain(text: &str) -> String {
-    let is_unsafe = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}')
-    };
-    text.chars().map(|c| if is_unsafe(c) { c.escape_default().collect() } else { c.to_string() }).collect()
-}
-
-pub fn plain_lines(text: &str) -> String {
-    text.lines().map(plain).collect::<Vec<_>>().join("\n")
-}
+pub use crate::plain::{plain, plain_lines};
 
 /// Like `println!`, but a closed pipe is an error instead of a panic.
 pub fn say(text: impl std::fmt::Display) -> anyhow::Result<()> {

@@ -9,8 +9,8 @@ use secrecy::ExposeSecret;
 
 use super::Options;
 use super::output::say;
-use crate::auth::{EmbeddedIssuer, scope};
-use crate::config::parse_duration;
+use crate::auth::{EmbeddedIssuer, Identity, Issuance, scope};
+use crate::config::{Config, parse_duration};
 
 #[derive(Args)]
 pub struct Token {
@@ -20,6 +20,9 @@ pub struct Token {
     /// Separated by blanks, such as "payments:status payments:quote payments:execute"
     #[arg(long, required = true)]
     scope: Vec<String>,
+    /// The person for whom the agent acts, who then cannot approve its calls
+    #[arg(long, value_name = "PERSON")]
+    on_behalf_of: Option<String>,
     /// How long the token lasts
     #[arg(long, default_value = "24h", value_parser = parse_duration)]
     expires: Duration,
@@ -28,15 +31,28 @@ pub struct Token {
 impl Token {
     pub fn run(self, options: &Options) -> anyhow::Result<()> {
         let config = options.config()?;
-        let scopes: Vec<&str> =
-            self.scope.iter().flat_map(|list| list.split([' ', ','])).filter(|it| !it.is_empty()).collect();
-        ensure!(config.file.embedded_issuer, "the embedded issuer is off; get a token from your own issuer");
+        let scopes: Vec<&str> = scopes_in(&self.scope).collect();
         ensure!(
             config.issuers().is_empty() || !scopes.iter().any(|name| scope::PEOPLE.contains(name)),
             "with an outside issuer set, only it can grant {}",
             scope::PEOPLE.join(", ")
         );
-        let issuer = EmbeddedIssuer::open(&config.data_dir(), &config.public_url())?;
-        say(issuer.mint(&self.subject, &scopes, Timestamp::now(), self.expires)?.expose_secret())
+        let person = self.on_behalf_of.map(|name| Identity::new(name.trim()));
+        let issuance = Issuance { on_behalf_of: person.as_ref(), ..Issuance::default() };
+        say(issuer(&config)?
+            .mint_with(&self.subject, &scopes, Timestamp::now(), self.expires, issuance)?
+            .expose_secret())
     }
+}
+
+pub fn issuer(config: &Config) -> anyhow::Result<EmbeddedIssuer> {
+    ensure!(
+        config.has_embedded_issuer(),
+        "the embedded issuer is off; get a token from your outside issuer, or set `embedded_issuer = true`"
+    );
+    Ok(EmbeddedIssuer::open(&config.data_dir(), &config.public_url())?)
+}
+
+pub fn scopes_in(lists: &[String]) -> impl Iterator<Item = &str> {
+    lists.iter().flat_map(|list| list.split([' ', ','])).filter(|name| !name.is_empty())
 }

@@ -1,10 +1,7 @@
 //! `lango upstreams`: health, withheld tools and changes to pinned definitions.
 
-use std::collections::BTreeSet;
-
 use anyhow::ensure;
 use clap::Subcommand;
-use serde_json::Value;
 
 use super::Options;
 use super::admin::Admin;
@@ -86,19 +83,8 @@ fn diffs(reports: &[UpstreamReport]) -> String {
 }
 
 fn diff(difference: &Difference) -> String {
-    let mut lines = vec![format!("{}: {} is {}", difference.upstream, difference.tool, difference.change)];
-    compare("", &difference.pinned, &difference.live, &mut lines);
-    lines.iter().map(|line| plain(line) + "\n").collect()
-}
-
-fn compare(path: &str, pinned: &Value, live: &Value, lines: &mut Vec<String>) {
-    let is_container = |value: &Value| value.is_object() || value.is_null();
-    let keys: BTreeSet<&String> =
-        [pinned, live].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys()).collect();
-    if is_container(pinned) && is_container(live) && !keys.is_empty() {
-        keys.into_iter().for_each(|key| compare(&format!("{path}/{key}"), &pinned[key], &live[key], lines));
-    } else if pinned != live {
-        let sides = [('-', pinned), ('+', live)].into_iter().filter(|(_, value)| !value.is_null());
-        lines.extend(sides.map(|(sign, value)| format!("  {sign} {path}: {value}")));
-    }
+    let heading = format!("{}: {} is {}", difference.upstream, difference.tool, difference.change);
+    let lines =
+        difference.lines().into_iter().map(|(is_live, line)| format!("  {} {line}", if is_live { '+' } else { '-' }));
+    [heading].into_iter().chain(lines).map(|line| plain(&line) + "\n").collect()
 }

@@ -6,7 +6,6 @@ use serde::Deserialize;
 use super::secrets::{Hidden, Secrets};
 use super::{Config, is_word};
 use crate::callback::{Format, Proof, Route, Routes};
-use crate::redact::Redactor;
 use crate::shipped;
 use crate::source::{SourceError, did_you_mean};
 
@@ -28,7 +27,7 @@ impl Config {
             let fault = |cause: String| self.error_at(name, format!("callback {name}: {cause}"));
             let source =
                 shipped::CALLBACKS.name_or_path(&config.format, &self.base).map_err(|it| fault(it.to_string()))?;
-            let secrets = Secrets { environment, redactor: Redactor::default() };
+            let secrets = Secrets::new(environment);
             let route = self.route(name.get_ref(), config, source.toml()?, secrets).map_err(fault)?;
             routes.insert(route.name.clone(), route);
         }

@@ -2,6 +2,7 @@
 
 mod budgets;
 mod callbacks;
+mod issuers;
 mod notify;
 mod secrets;
 mod upstreams;
@@ -17,12 +18,13 @@ use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 use url::Url;
 
-use crate::auth::IssuerConfig;
+use crate::auth::ProofRules;
 use crate::budget::Budget;
 use crate::call::AgentLimits;
 use crate::callback::Routes;
 use crate::notify::Channel;
 use crate::payee::PayeeForms;
+use crate::people::oidc::Provider;
 use crate::policy::{Bundle, Policy};
 use crate::profile::Profile;
 use crate::shipped;
@@ -70,15 +72,16 @@ pub struct ConfigFile {
     pub hold_expiry: Duration,
     #[serde(default)]
     pub allowed_origins: Vec<Url>,
-    #[serde(default = "enabled")]
-    pub embedded_issuer: bool,
+    embedded_issuer: Option<bool>,
+    #[serde(default)]
+    pub approval: ProofRules,
     pub tls: Option<Tls>,
     #[serde(default)]
     pub http_402: Http402,
     #[serde(default)]
     pub agent_limits: AgentLimits,
     #[serde(default)]
-    issuers: Vec<Spanned<IssuerConfig>>,
+    issuers: Vec<Spanned<issuers::IssuerConfig>>,
     #[serde(default)]
     upstreams: BTreeMap<Spanned<String>, upstreams::UpstreamConfig>,
     #[serde(default)]
@@ -113,7 +116,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     duration.ok_or_else(|| format!("{} is not a length of time such as 30m, 24h or 7d", crate::reason::quoted(text)))
 }
 
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+pub(crate) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     parse_duration(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }
 
@@ -136,6 +139,7 @@ pub struct Settings {
     pub callbacks: Routes,
     pub channels: Vec<Arc<Channel>>,
     pub x402_assets: Vec<Asset>,
+    pub providers: Vec<Provider>,
 }
 
 impl Config {
@@ -168,11 +172,7 @@ impl Config {
             }
             None => {}
         }
-        if !self.file.embedded_issuer && self.file.issuers.is_empty() {
-            return Err(self.source.error_near("embedded_issuer", "without it, at least one [[issuers]] is needed"));
-        }
-        (self.file.issuers.iter())
-            .try_for_each(|issuer| issuer.get_ref().validate().map_err(|cause| self.error_at(issuer, cause)))
+        self.check_issuers()
     }
 
     /// Where the gateway can be reached from this machine.
@@ -189,10 +189,6 @@ impl Config {
     /// The MCP endpoint as clients know it, which is also the audience of their tokens.
     pub fn public_url(&self) -> Url {
         self.file.public_url.as_ref().map_or_else(|| self.local_url(), |url| url.get_ref().clone())
-    }
-
-    pub fn issuers(&self) -> Vec<IssuerConfig> {
-        self.file.issuers.iter().map(|issuer| issuer.get_ref().clone()).collect()
     }
 
     pub fn data_dir(&self) -> PathBuf {
@@ -240,6 +236,7 @@ impl Config {
             callbacks,
             channels: self.channels(environment)?,
             x402_assets: self.x402_assets()?,
+            providers: self.providers(environment)?,
             payee_forms,
             bundle,
             profile,

@@ -11,7 +11,6 @@ use serde::Deserialize;
 use super::Config;
 use super::secrets::{Hidden, Secrets};
 use crate::notify::{Channel, Style};
-use crate::redact::Redactor;
 use crate::source::SourceError;
 
 const MIN_KEY_BYTES: usize = 24;
@@ -31,7 +30,7 @@ impl Config {
     ) -> Result<Vec<Arc<Channel>>, SourceError> {
         let mut channels = Vec::new();
         for (name, config) in &self.file.notify {
-            let channel = config.channel(name.get_ref(), Secrets { environment, redactor: Redactor::default() });
+            let channel = config.channel(name.get_ref(), Secrets::new(environment));
             channels.push(Arc::new(channel.map_err(|cause| self.error_at(name, format!("notify {name}: {cause}")))?));
         }
         Ok(channels)

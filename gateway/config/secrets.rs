@@ -27,7 +27,11 @@ pub(super) struct Secrets<'a> {
     pub redactor: Redactor,
 }
 
-impl Secrets<'_> {
+impl<'a> Secrets<'a> {
+    pub fn new(environment: &'a dyn Fn(&str) -> Option<String>) -> Self {
+        Self { environment, redactor: Redactor::default() }
+    }
+
     pub fn expand(&mut self, label: &str, template: &Hidden) -> Result<SecretString, String> {
         let mut parts = template.0.expose_secret().split("${");
         let mut text = parts.next().unwrap_or_default().to_owned();

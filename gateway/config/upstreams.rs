@@ -20,7 +20,6 @@ use crate::money::Cost;
 use crate::outbound;
 use crate::payee::PayeeForms;
 use crate::profile::Profile;
-use crate::redact::Redactor;
 use crate::shipped;
 use crate::source::{SourceError, did_you_mean};
 use crate::upstream::{Endpoint, MAX_TIMEOUT, OAuthSettings, Program, UpstreamSettings};
@@ -77,7 +76,7 @@ impl Config {
         for (name, config) in &self.file.upstreams {
             let fault = |cause: String| self.error_at(name, format!("upstream {name}: {cause}"));
             let manifest = self.manifest(name, config)?.map(Arc::new);
-            let secrets = Secrets { environment, redactor: Redactor::default() };
+            let secrets = Secrets::new(environment);
             upstreams.push(self.upstream(name, config, manifest, secrets).map_err(fault)?);
         }
         Ok(upstreams)

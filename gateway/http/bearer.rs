@@ -10,6 +10,7 @@ use url::Url;
 
 use super::discovery::METADATA_PATH;
 use super::problem;
+use crate::access;
 use crate::auth::{Caller, TokenError, scope};
 use crate::call::Context;
 
@@ -61,7 +62,7 @@ pub(super) async fn authenticate(
     next: Next,
 ) -> Response {
     let verified = match bearer_token(request.headers()) {
-        Some(token) => context.verifier.verify(token, context.clock.now()).await.map_err(Some),
+        Some(token) => access::caller(&context, token).await.map_err(Some),
         None => Err(None),
     };
     match verified {
@@ -73,7 +74,7 @@ pub(super) async fn authenticate(
         Err(error) => {
             context.tally.count("UNAUTHENTICATED", None);
             match error {
-                Some(error @ TokenError::KeysUnavailable) => {
+                Some(error @ (TokenError::KeysUnavailable | TokenError::StoreUnavailable)) => {
                     problem(StatusCode::SERVICE_UNAVAILABLE, "temporarily_unavailable", &error.to_string())
                 }
                 error => challenger.unauthorized(error),

@@ -7,20 +7,22 @@ use axum::routing::{MethodRouter, get};
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
 use serde_json::{Value, json};
-use url::Url;
 
 use crate::auth::scope;
+use crate::call::Context;
 use crate::digest::digest;
 use crate::mcp::VERSIONS;
+use crate::{api, oauth};
 
-pub(super) const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
+pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 const CARD_TYPE: &str = "application/mcp-server-card+json";
 
-pub(super) fn routes(public_url: &Url, authorization_servers: &[&str]) -> Router {
+pub(super) fn routes(context: &Context) -> Router {
+    let public_url = &context.public_url;
     let metadata = json!({
         "resource": public_url,
         "resource_name": "Lango",
-        "authorization_servers": authorization_servers,
+        "authorization_servers": context.verifier.authorization_servers(),
         "bearer_methods_supported": ["header"],
         "scopes_supported": scope::AGENT,
     });
@@ -44,8 +46,13 @@ pub(super) fn routes(public_url: &Url, authorization_servers: &[&str]) -> Router
             "url": format!("{public_url}/server-card"),
         }],
     });
-    Router::new()
-        .without_v07_checks()
+    let mut router = Router::new().without_v07_checks();
+    if context.verifier.embedded().is_some() {
+        let metadata = document(&oauth::metadata(context), "application/json");
+        router = router.route("/.well-known/oauth-authorization-server", metadata);
+    }
+    router
+        .route("/api/openapi.json", document(&api::openapi(), "application/json"))
         .route(METADATA_PATH, document(&metadata, "application/json"))
         .route(&format!("{METADATA_PATH}{}", public_url.path()), document(&metadata, "application/json"))
         .route("/mcp/server-card", document(&card, CARD_TYPE))

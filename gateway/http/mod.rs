@@ -26,12 +26,13 @@ use tower_http::timeout::TimeoutLayer;
 use tower_http::trace::TraceLayer;
 
 pub use bearer::Challenger;
+pub use discovery::METADATA_PATH;
 pub use listener::{serve, tls};
 
 use crate::call::Calls;
 use crate::config::Config;
 use crate::upstream::MAX_TIMEOUT;
-use crate::{api, mcp};
+use crate::{api, console, mcp, oauth};
 
 pub const MAX_BODY_BYTES: usize = 1024 * 1024;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -43,7 +44,7 @@ pub fn stack(calls: Calls, config: &Config) -> Router {
     let challenger = Challenger::new(&config.public_url());
     let guarded = Router::new()
         .merge(mcp::routes(calls.clone(), challenger.clone(), config.file.http_402.clone()))
-        .merge(api::routes(calls, challenger.clone()))
+        .merge(api::routes(calls.clone(), challenger.clone()))
         // Before any body is read, so that only known callers can make the gateway buffer.
         .route_layer(from_fn_with_state((context.clone(), challenger), bearer::authenticate));
     let outer = ServiceBuilder::new()
@@ -56,9 +57,11 @@ pub fn stack(calls: Calls, config: &Config) -> Router {
         .load_shed()
         .layer(GlobalConcurrencyLimitLayer::new(MAX_REQUESTS_AT_ONCE));
     guarded
+        .merge(console::routes(calls))
         .route_layer(from_fn_with_state(Arc::new(origin::Allowed::new(config)), origin::check))
         // Outside that check: any site may read these, providers bring their own proof, and probes address a node by its IP.
-        .merge(discovery::routes(&config.public_url(), &context.verifier.authorization_servers()))
+        .merge(discovery::routes(&context))
+        .merge(oauth::routes(context.clone()))
         .merge(callbacks::routes(context.clone()))
         .merge(probes::routes(context))
         .layer(outer)
@@ -91,7 +94,7 @@ pub async fn read_body(body: Body) -> Result<Bytes, (StatusCode, String)> {
     read_body_up_to(MAX_BODY_BYTES, body).await
 }
 
-async fn read_body_up_to(limit: usize, body: Body) -> Result<Bytes, (StatusCode, String)> {
+pub async fn read_body_up_to(limit: usize, body: Body) -> Result<Bytes, (StatusCode, String)> {
     let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {limit} bytes"));
     match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await {
         Ok(Ok(collected)) => Ok(collected.to_bytes()),

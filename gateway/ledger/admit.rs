@@ -122,7 +122,7 @@ impl Ledger {
         }
 
         supersedes.map(|id| tx.free_key(id)).transpose()?;
-        let hold = hold_for(&plan, &facts, approved.as_deref(), now);
+        let hold = hold_for(intent, &plan, &facts, approved.as_deref(), now);
         let go = hold.as_ref().is_none_or(Hold::is_approved);
         let call = Call {
             intent: intent.clone(),
@@ -211,13 +211,15 @@ impl Ledger {
     }
 }
 
-fn hold_for(plan: &Plan, facts: &Facts, approved: Option<&Call>, now: Timestamp) -> Option<Hold> {
+fn hold_for(intent: &Intent, plan: &Plan, facts: &Facts, approved: Option<&Call>, now: Timestamp) -> Option<Hold> {
     let twin = facts.history.twin.as_ref().map(|twin| twin.id);
     let Some(mut hold) = approved.and_then(|call| call.hold.clone()) else {
         let Clearance::People { approvals_needed, hold_for } = plan.clearance else { return None };
         let (expires_at, reasons) = (after(now, hold_for), plan.reasons.clone());
         return Some(Hold { approvals_needed, votes: Vec::new(), expires_at, reasons, twin });
     };
+    let digest = intent.digest();
+    hold.votes.retain(|vote| vote.digest == digest);
     if let Clearance::People { approvals_needed, .. } = plan.clearance {
         hold.approvals_needed = hold.approvals_needed.max(approvals_needed);
     }

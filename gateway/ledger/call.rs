@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rmcp::model::CallToolResult;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use uuid::Uuid;
@@ -13,7 +14,7 @@ use super::checks::Check;
 use super::escrow::{dispute_name, escrow_name};
 use super::{Escrow, Intent, Settlement};
 use crate::audit::{self, Event};
-use crate::auth::Identity;
+use crate::auth::{Identity, Proof};
 use crate::budget::{Entry, Kind};
 use crate::clock::after;
 use crate::payment::Direction;
@@ -25,16 +26,23 @@ const TWIN_AFTER_ACCEPTANCE: Duration = Duration::from_secs(10 * 60);
 const TWIN_AFTER_DENIAL: Duration = Duration::from_secs(24 * 3600);
 pub(super) const REPEAT_WINDOW: Duration = Duration::from_secs(3600);
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Vote {
     pub by: Identity,
+    #[schemars(with = "String")]
     pub at: Timestamp,
+    pub proof: Proof,
+    /// The digest of the call that was approved.
+    pub digest: String,
+    /// Whether the approver confirmed the points of an enhanced review.
+    pub checklist: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Hold {
     pub approvals_needed: u8,
     pub votes: Vec<Vote>,
+    #[schemars(with = "String")]
     pub expires_at: Timestamp,
     /// Why people were asked. It stays after the call has moved on.
     pub reasons: Vec<Reason>,
@@ -49,7 +57,7 @@ impl Hold {
 }
 
 /// Values of secret arguments. They are kept only while a hold may still need to send them.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct SecretArguments(pub Map<String, Value>);
 
@@ -86,7 +94,7 @@ pub struct Call {
     pub escrow: Option<Escrow>,
 }
 
-pub(super) fn reference_name(upstream: &str, reference: &str) -> String {
+pub fn reference_name(upstream: &str, reference: &str) -> String {
     format!("reference {upstream} {reference}")
 }
 

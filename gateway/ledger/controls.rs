@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::{Ledger, Ruling, Stored, Tx, ruled};
 use crate::audit::{self, Event};
-use crate::auth::Identity;
+use crate::auth::{Identity, Proof};
 use crate::freeze::{Freeze, Target};
 use crate::mandate::{Mandate, Terms};
 use crate::reason::Code;
@@ -15,7 +15,7 @@ use crate::reason::Code;
 const QUARANTINE: &str = "Lango's quarantine";
 
 impl Ledger {
-    pub fn create_mandate(&self, tx: &mut dyn Tx, terms: Terms) -> Ruling<Mandate> {
+    pub fn create_mandate(&self, tx: &mut dyn Tx, terms: Terms, proof: Proof) -> Ruling<Mandate> {
         if terms.created_by == terms.agent {
             return Ok(Err(Code::SelfApproval.because("Nobody can grant themselves a mandate. Ask someone else.")));
         }
@@ -27,9 +27,10 @@ impl Ledger {
         if terms.expires_at <= terms.created_at {
             return Ok(Err(Code::InvalidRequest.because("A mandate must expire in the future.")));
         }
+        let listed = Terms { payees: Vec::new(), ..terms.clone() };
         let event = Event::new(audit::Kind::MandateCreated, terms.created_at)
             .by(&terms.created_by)
-            .with(json!({ "mandate": Terms { payees: Vec::new(), ..terms.clone() }, "payees": terms.payees.len() }))
+            .with(json!({ "mandate": listed, "payees": terms.payees.len(), "proof": proof }))
             .with_personal(json!({ "payees": terms.payees }));
         let mandate = Mandate { terms, spent_minor: 0, revoked_by: None };
         tx.put_mandate(&mandate)?;

@@ -95,6 +95,7 @@ impl Ledger {
         let mandate = match approved {
             Some(_) => None,
             None => (tx.mandates_of(intent.agent(), now)?.into_iter())
+                .filter(|mandate| !intent.caller.stands_for(&mandate.terms.created_by))
                 .filter(|mandate| !intent.is_paid_write() || mandate.covers(&intent.name, None, now))
                 .find(|mandate| mandate.covers(&intent.name, intent.payment.as_ref(), now))
                 .map(|mandate| mandate.terms),

@@ -6,33 +6,47 @@ use uuid::Uuid;
 
 use super::{Call, Ledger, Ruling, SecretArguments, Tx, Vote, not_found, ruled};
 use crate::audit;
-use crate::auth::Identity;
+use crate::auth::{Identity, Proven};
 use crate::reason::{Code, Reason, quoted};
 use crate::state::State;
 
+/// One person's approval.
+pub struct Consent {
+    pub by: Proven,
+    /// The digest of the call as they were shown it.
+    pub seen: Option<String>,
+    pub checklist: bool,
+    pub secrets: SecretArguments,
+}
+
 impl Ledger {
     /// Counts one person's approval. The last one queues the call; only `admit` can send it.
-    pub fn approve(
-        &self,
-        tx: &mut dyn Tx,
-        id: Uuid,
-        person: &Identity,
-        given: SecretArguments,
-        now: Timestamp,
-    ) -> Ruling<Call> {
+    pub fn approve(&self, tx: &mut dyn Tx, id: Uuid, consent: Consent, now: Timestamp) -> Ruling<Call> {
+        let Consent { by: Proven { person, proof }, seen, checklist, secrets: given } = consent;
         let call = ruled!(self.existing(tx, id, now)?);
         let Some(mut hold) = call.hold.clone().filter(|_| call.state == State::Held) else {
             return Ok(Err(wrong_state(&call, "approved")));
         };
-        if person == call.intent.agent() {
-            return Ok(Err(Code::SelfApproval.because("The requester cannot approve its own call. Ask someone else.")));
+        if call.intent.caller.stands_for(&person) {
+            return Ok(Err(Code::SelfApproval
+                .because("This call was asked for by you, or on your behalf. Someone else must approve it.")));
         }
-        if hold.votes.iter().any(|vote| vote.by == *person) {
+        if hold.votes.iter().any(|vote| vote.by == person) {
             return Ok(Err(Code::AlreadyVoted.because("You have approved this call. It now needs another person.")));
         }
-        hold.votes.push(Vote { by: person.clone(), at: now });
+        let digest = call.intent.digest();
+        if seen.is_some_and(|seen| seen != digest) {
+            return Ok(Err(Code::CallChanged.because("That digest is not this call's. Look at the call again.")));
+        }
+        hold.votes.push(Vote { by: person.clone(), at: now, proof, digest: digest.clone(), checklist });
         let state = if hold.is_approved() { State::Queued } else { State::Held };
-        let detail = json!({ "votes": hold.votes.len(), "approvals_needed": hold.approvals_needed });
+        let detail = json!({
+            "votes": hold.votes.len(),
+            "approvals_needed": hold.approvals_needed,
+            "proof": proof,
+            "digest": digest,
+            "checklist": checklist,
+        });
         let mut voted = Call { hold: Some(hold), ..call.moved_to(state, call.reasons.clone(), now) };
         if let Some(stray) = given.0.keys().find(|name| !call.missing_secrets().contains(name)) {
             return Ok(Err(
@@ -49,7 +63,7 @@ impl Ledger {
             let message = "It is approved. Repeat the call with a freshly signed payment, and it will be sent.";
             voted.reasons = vec![Code::AwaitingSignature.because(message)];
         }
-        let event = voted.event(audit::Kind::Voted, now).by(person).with(detail);
+        let event = voted.event(audit::Kind::Voted, now).by(&person).with(detail);
         self.commit(tx, Some(&call), voted, &event).map(Ok)
     }
 

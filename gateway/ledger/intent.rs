@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 use super::escrow::Link;
@@ -100,6 +100,15 @@ impl Intent {
         let mut likeness = digest(parts);
         likeness.truncate(32);
         likeness
+    }
+
+    /// Names this exact call: who asks, of which tool as it was defined, and with what arguments and money.
+    pub fn digest(&self) -> String {
+        let (asset, escrow) = (self.x402.as_ref().map(|it| &it.asset), self.escrow.as_ref().map(|it| it.call));
+        let tool = (&self.upstream, &self.tool, &self.definition);
+        digest(
+            [json!([self.id, self.agent(), self.key, tool, self.arguments, self.payment, asset, escrow]).to_string()],
+        )
     }
 
     pub fn spender(&self) -> Spender {

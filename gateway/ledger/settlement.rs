@@ -1,6 +1,7 @@
 //! How a call ends after its upstream has answered: by a provider's report, or by a person's word.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use uuid::Uuid;
@@ -8,12 +9,12 @@ use uuid::Uuid;
 use super::holds::wrong_state;
 use super::{Call, Ledger, Ruling, Stored, Tx, ruled};
 use crate::audit;
-use crate::auth::Identity;
+use crate::auth::{Identity, Proof};
 use crate::payment::Figures;
 use crate::reason::{Code, Reason};
 use crate::state::State;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Source {
@@ -23,10 +24,12 @@ pub enum Source {
 }
 
 /// Who said how a call ended, why, and on what evidence.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Settlement {
     pub source: Source,
     pub by: Option<Identity>,
+    pub proof: Option<Proof>,
+    #[schemars(with = "String")]
     pub at: Timestamp,
     pub note: Option<String>,
     pub evidence: Option<String>,
@@ -39,6 +42,8 @@ pub struct Word {
     /// `Succeeded`, `Failed` or `Reversed`.
     pub state: State,
     pub by: Identity,
+    /// Needed to give money back.
+    pub proof: Option<Proof>,
     pub note: String,
     pub evidence: Option<String>,
 }
@@ -56,7 +61,7 @@ pub struct Report {
 
 impl Ledger {
     pub fn settle(&self, tx: &mut dyn Tx, id: Uuid, word: Word, now: Timestamp) -> Ruling<Call> {
-        let Word { state, by, note, evidence } = word;
+        let Word { state, by, proof, note, evidence } = word;
         let call = ruled!(self.existing(tx, id, now)?);
         if !matches!((call.state, state), (State::Pending | State::Unknown, _) | (State::Succeeded, State::Reversed)) {
             return Ok(Err(wrong_state(&call, &format!("settled as {state}"))));
@@ -64,12 +69,12 @@ impl Ledger {
         if state == State::Reversed && call.intent.escrow.is_some() {
             return Ok(Err(Code::WrongState.because("A step of an escrow is undone only by another step.")));
         }
-        if by == *call.intent.agent() {
+        if call.intent.caller.stands_for(&by) {
             return Ok(Err(Code::SelfApproval.because("The requester cannot settle its own call. Ask someone else.")));
         }
         let reason = Code::Settled.because(format!("A person checked with the provider: this call is {state}."));
         let (source, note) = (Source::Person, Some(note));
-        let settlement = Settlement { source, by: Some(by), at: now, note, evidence, was: call.state };
+        let settlement = Settlement { source, by: Some(by), proof, at: now, note, evidence, was: call.state };
         self.conclude(tx, &call, state, reason, settlement).map(Ok)
     }
 
@@ -81,14 +86,16 @@ impl Ledger {
             &call,
             state,
             reason,
-            Settlement { source, by: None, at: now, note: None, evidence, was: call.state },
+            Settlement { source, by: None, proof: None, at: now, note: None, evidence, was: call.state },
         )
     }
 
     fn conclude(&self, tx: &mut dyn Tx, call: &Call, state: State, reason: Reason, how: Settlement) -> Stored<Call> {
         let mut next = call.moved_to(state, vec![reason], how.at);
         let kind = if state == State::Unknown { audit::Kind::HandedOver } else { audit::Kind::Settled };
-        let mut event = (next.event(kind, how.at).with(json!({ "source": how.source, "was": how.was })))
+        let mut detail = json!({ "source": how.source, "was": how.was });
+        how.proof.inspect(|proof| detail["proof"] = json!(proof));
+        let mut event = (next.event(kind, how.at).with(detail))
             .with_personal(json!({ "note": how.note, "evidence": how.evidence }));
         if let Some(person) = &how.by {
             event = event.by(person);

@@ -1,7 +1,6 @@
 //! What the ledger needs from a database. Implementations store and fetch; they decide nothing.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Call, Callback, Message};
@@ -10,6 +9,7 @@ use crate::auth::Identity;
 use crate::budget::{Bucket, Entry, Exhausted};
 use crate::freeze::{Freeze, Target};
 use crate::mandate::Mandate;
+use crate::reason::Reason;
 use crate::state::State;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -23,10 +23,15 @@ impl From<serde_json::Error> for StoreError {
     }
 }
 
+impl From<StoreError> for Reason {
+    fn from(_: StoreError) -> Self {
+        crate::call::ledger_unavailable()
+    }
+}
+
 pub type Stored<T> = Result<T, StoreError>;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, Default)]
 pub struct CallFilter {
     pub state: Option<State>,
     pub agent: Option<Identity>,
@@ -44,6 +49,8 @@ pub trait Tx {
     fn call_by_key(&mut self, agent: &Identity, key: &str) -> Stored<Option<Call>>;
     /// Newest first.
     fn calls(&mut self, filter: &CallFilter) -> Stored<Vec<Call>>;
+    /// Counting stops at `limit`.
+    fn count_calls(&mut self, state: State, limit: u32) -> Stored<i64>;
     /// Calls of this likeness whose `remembered_until` is after `now`, the longest remembered first.
     fn calls_like(&mut self, likeness: &str, now: Timestamp, limit: u32) -> Stored<Vec<Call>>;
     /// Calls whose `due_at` has come.

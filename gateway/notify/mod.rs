@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use crate::call::Context;
-use crate::ledger::{Message, Stored};
+use crate::ledger::{Alert, Message, Stored};
 use crate::outbound::Receiver;
 
 pub enum Style {
@@ -33,12 +33,12 @@ impl Channel {
         if matches!(self.style, Style::Slack) { 1 } else { 32 }
     }
 
-    async fn send(&self, message: &Message, now: Timestamp) -> Result<(), String> {
+    async fn send(&self, message: &Message, link: &str, now: Timestamp) -> Result<(), String> {
         let Style::Webhook(key) = &self.style else {
-            return self.receiver.send(Method::POST, &[], slack::document(&message.alert).to_string()).await;
+            return self.receiver.send(Method::POST, &[], slack::document(&message.alert, link).to_string()).await;
         };
         let mut document = json!(message.alert);
-        document["timestamp"] = json!(message.at);
+        (document["timestamp"], document["url"]) = (json!(message.at), json!(link));
         let (id, second, body) = (&message.id, now.as_second().to_string(), document.to_string());
         let signature = BASE64_STANDARD.encode(hmac::sign(key, format!("{id}.{second}.{body}").as_bytes()));
         let headers =
@@ -59,7 +59,12 @@ pub async fn round(context: &Arc<Context>) -> Stored<()> {
 }
 
 async fn deliver(context: Arc<Context>, channel: Arc<Channel>, message: Message) {
-    match (channel.send(&message, context.clock.now()).await, message.due_at) {
+    let link = context.link(&match &message.alert {
+        Alert::Held { call, .. } | Alert::OutcomeUnknown(call) => format!("/console/payments/{}", call.id),
+        Alert::CutOff { .. } => "/console".to_owned(),
+        Alert::Quarantined { .. } => "/console/upstreams".to_owned(),
+    });
+    match (channel.send(&message, &link, context.clock.now()).await, message.due_at) {
         // Should this not be stored, the receiver gets the message again under the same id.
         (Ok(()), _) => {
             drop(context.store.transact(move |tx| tx.update_message(&Message { due_at: None, ..message })).await)

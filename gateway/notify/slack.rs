@@ -7,14 +7,17 @@ use crate::ledger::{Alert, Brief};
 /// Slack refuses a section of over 3,000 characters.
 const MAX_CHARS: usize = 2000;
 
-pub(super) fn document(alert: &Alert) -> Value {
+pub(super) fn document(alert: &Alert, link: &str) -> Value {
     let text: String = words(alert).chars().take(MAX_CHARS).collect();
     json!({
         // Shown in a phone's notification. Unlike the block, it is read for `<…>`.
         "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
         "mrkdwn": false,
         "unfurl_links": false,
-        "blocks": [{ "type": "section", "text": { "type": "plain_text", "text": text, "emoji": false } }],
+        "blocks": [
+            { "type": "section", "text": { "type": "plain_text", "text": text, "emoji": false } },
+            { "type": "section", "text": { "type": "mrkdwn", "text": format!("<{link}|Open in the console>") } },
+        ],
     })
 }
 

@@ -59,6 +59,11 @@ impl<C: Connection> Tx for C {
         self.bodies(&(sql + " ORDER BY id DESC LIMIT ?2"), &values)
     }
 
+    fn count_calls(&mut self, state: State, limit: u32) -> Stored<i64> {
+        let sql = "SELECT count(*) FROM (SELECT 1 FROM calls WHERE state = ?1 LIMIT ?2) AS counted";
+        self.integer(sql, params![<&str>::from(state), limit])
+    }
+
     fn calls_like(&mut self, likeness: &str, now: Timestamp, limit: u32) -> Stored<Vec<Call>> {
         self.bodies(
             "SELECT body FROM calls WHERE likeness = ?1 AND remembered_until > ?2 ORDER BY remembered_until DESC LIMIT ?3",

@@ -3,10 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use anyhow::anyhow;
 use jiff::Timestamp;
 use oauth2::basic::BasicClient;
-use oauth2::{ClientId, ClientSecret, HttpRequest, RequestTokenError, Scope, TokenResponse, TokenUrl};
+use oauth2::{ClientId, ClientSecret, Scope, TokenResponse, TokenUrl};
 use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
@@ -15,7 +14,6 @@ use crate::clock::{Clock, after};
 use crate::outbound;
 use crate::redact::Redactor;
 
-const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 /// For a token that comes without `expires_in`.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(300);
 /// A late answer may still echo a token that has been replaced.
@@ -75,25 +73,13 @@ impl Credentials {
 
     async fn fetch(&self) -> anyhow::Result<(SecretString, Duration)> {
         let OAuthSettings { token_url, client_id, client_secret, scope, resource } = &self.settings;
-        let http = outbound::client_for(token_url).timeout(FETCH_TIMEOUT).build()?;
-        let send = |request: HttpRequest| {
-            let http = http.clone();
-            async move {
-                let response = http.execute(request.try_into().map_err(std::io::Error::other)?).await;
-                outbound::read_document(response.map_err(std::io::Error::other)?).await
-            }
-        };
+        let send = outbound::OAuthSender::new(outbound::client_for(token_url))?;
         let client = BasicClient::new(ClientId::new(client_id.clone()))
             .set_client_secret(ClientSecret::new(client_secret.expose_secret().to_owned()))
             .set_token_uri(TokenUrl::from_url(token_url.clone()));
         let request = client.exchange_client_credentials().add_scopes(scope.clone().map(Scope::new));
         let granted = request.add_extra_param("resource", resource).request_async(&send).await;
-        let granted = granted.map_err(|error| match error {
-            RequestTokenError::ServerResponse(refusal) => anyhow!("the issuer answered {}", refusal.error()),
-            RequestTokenError::Request(error) => anyhow!(outbound::root_cause(&error)),
-            // The body that could not be read may hold a token.
-            _ => anyhow!("the issuer's answer is not a token response"),
-        })?;
+        let granted = granted.map_err(outbound::token_failure)?;
         Ok((granted.access_token().secret().as_str().into(), granted.expires_in().unwrap_or(ASSUMED_LIFETIME)))
     }
 }

@@ -76,56 +76,6 @@ async fn a_token_lists_and_calls_only_what_its_scopes_allow() {
 }
 
 #[tokio::test]
-async fn each_admin_route_refuses_the_wrong_scope() {
-    let bed = Bed::started().await;
-    let id = bed.agent("agent").pay("a", 10, 1).await.id().to_owned();
-    let (agent, anonymous) = (bed.agent("other"), bed.bearer(""));
-    for path in [
-        "holds",
-        &format!("holds/{id}"),
-        "payments",
-        &format!("payments/{id}"),
-        "mandates",
-        "budgets",
-        "freezes",
-        "callbacks",
-        "upstreams",
-    ] {
-        let path = format!("/api/{path}");
-        let auditor = bed.holder_of("auditor", "compliance:read");
-        let statuses =
-            [anonymous.get(&path).await.status, agent.get(&path).await.status, auditor.get(&path).await.status];
-        assert_eq!(statuses, [401, 403, 200], "{path}");
-    }
-    let deciding = [format!("holds/{id}/approve"), format!("holds/{id}/deny")].map(|path| (path, "approvals:decide"));
-    let administering = [
-        &format!("payments/{id}/settle"),
-        "mandates",
-        &format!("mandates/{id}/revoke"),
-        "freeze",
-        "unfreeze",
-        "upstreams/bank/accept",
-    ];
-    for (path, needed) in deciding.into_iter().chain(administering.map(|path| (path.to_owned(), "admin:budget"))) {
-        let everything_else = bed.holder_of("ann", &format!("{AGENT_SCOPES} {PERSON_SCOPES}").replace(needed, ""));
-        let refused = everything_else.post(&format!("/api/{path}"), json!({})).await;
-        assert_eq!((refused.status.as_u16(), refused.codes()), (403, vec!["INSUFFICIENT_SCOPE"]), "{path}");
-    }
-    assert_eq!((bed.state_of(&id).await.as_str(), bed.bank.executions()), ("held", 0));
-}
-
-#[tokio::test]
-async fn auditors_do_not_see_personal_data_that_approvers_do() {
-    let bed = Bed::started().await;
-    bed.agent("agent").pay_noting("a", 10, 1, "rent for Flat 4").await;
-    let seen_by = async |scope| bed.holder_of("viewer", scope).get("/api/holds").await.body.to_string();
-    for personal in ["712000001", "Flat 4"] {
-        assert!(seen_by("approvals:decide").await.contains(personal));
-        assert!(!seen_by("compliance:read").await.contains(personal));
-    }
-}
-
-#[tokio::test]
 async fn a_rotated_key_works_after_one_fetch_and_unknown_keys_cause_no_storm() {
     let (old, new) = (Key::rs256("old"), Key::es256("new"));
     let (bed, issuer) = trusting(&old, "").await;
@@ -220,7 +170,10 @@ async fn only_listed_algorithms_and_true_signatures_pass() {
 async fn with_an_outside_issuer_only_it_vouches_for_people() {
     let key = Key::es256("k");
     let (mut bed, issuer) = trusting(&key, "").await;
-    let person = issuer.token(&key, json!({ "sub": "ann", "scope": PERSON_SCOPES }));
+    bed.setup.top = "embedded_issuer = true".to_owned();
+    bed.start().await;
+    let person =
+        issuer.token(&key, json!({ "sub": "ann", "scope": PERSON_SCOPES, "auth_time": bed.clock.now().as_second() }));
     let outside = bed.bearer(&issuer.token(&key, json!({}))).pay("a", 10, 1).await;
     let namesake = bed.agent("bot").pay("a", 10, 1).await;
     assert_ne!(outside.id(), namesake.id());

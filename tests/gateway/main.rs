@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a helper that cannot go on should fail its test")]
 
 mod aml;
+mod api;
 mod arguments;
 mod audit;
 mod bridge;
@@ -9,6 +10,7 @@ mod budgets;
 mod callbacks;
 mod commands;
 mod configuration;
+mod console;
 mod crashes;
 mod discovery;
 mod drafts;
@@ -21,11 +23,15 @@ mod keys;
 mod known_servers;
 mod mandates;
 mod notifications;
+mod oauth;
+mod oidc;
 mod outcomes;
 mod payee_sheets;
+mod people;
 mod policy;
 mod preview;
 mod processes;
+mod proof;
 mod rails;
 mod reconciler;
 mod tasks;

@@ -46,7 +46,8 @@ async fn a_hold_is_told_of_with_a_signature_until_it_is_taken_even_across_a_rest
         "approvals_needed": 1,
         "expires_at": "2026-06-02T09:00:00Z",
     });
-    assert_eq!(document(body), json!({ "type": "held", "timestamp": "2026-06-01T09:00:00Z", "data": data }));
+    let url = format!("https://pay.example/console/payments/{}", held.id());
+    assert_eq!(document(body), json!({ "type": "held", "timestamp": "2026-06-01T09:00:00Z", "url": url, "data": data }));
 }
 
 #[tokio::test]
@@ -115,6 +116,8 @@ async fn a_name_stays_text_in_slack() {
         preview.contains("&lt;!channel&gt;&amp;*me*") && message["mrkdwn"] == false && block["type"] == "plain_text"
     );
     assert!(block["text"].as_str().unwrap().ends_with(&format!("lango holds show {}", held.id())));
+    let link = format!("<https://pay.example/console/payments/{}|Open in the console>", held.id());
+    assert_eq!(message["blocks"][1]["text"]["text"], link);
     assert!(preview.contains("100 KES") && !message.to_string().contains("712000001"));
 }
 

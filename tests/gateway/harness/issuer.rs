@@ -6,7 +6,7 @@ use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::rsa::{KeyPair, KeySize};
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
 use axum::extract::State;
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use http::StatusCode;
 use jsonwebtoken::jwk::Jwk;
@@ -42,6 +42,9 @@ pub struct Published {
     keys: Vec<Value>,
     pub fetches: usize,
     pub is_down: bool,
+    /// What it answers a code with, and the last request that it answered.
+    pub id_token: String,
+    pub token_request: String,
 }
 
 pub struct Issuer {
@@ -61,8 +64,20 @@ impl Issuer {
             let status = if published.is_down { StatusCode::BAD_GATEWAY } else { StatusCode::OK };
             (status, Json(json!({ "keys": published.keys })))
         };
-        let metadata = Json(json!({ "issuer": url, "jwks_uri": format!("{url}/keys") }));
-        let router = Router::new().route("/realm/.well-known/openid-configuration", get(metadata));
+        let metadata = Json(json!({
+            "issuer": url,
+            "jwks_uri": format!("{url}/keys"),
+            "authorization_endpoint": format!("{url}/authorize"),
+            "token_endpoint": format!("{url}/token"),
+        }));
+        let token = async |State(published): State<Arc<Mutex<Published>>>, request: String| {
+            let mut published = published.lock();
+            published.token_request = request;
+            Json(json!({ "access_token": "opaque", "token_type": "Bearer", "id_token": published.id_token }))
+        };
+        let router = Router::new()
+            .route("/realm/.well-known/openid-configuration", get(metadata))
+            .route("/realm/token", post(token));
         tokio::spawn(
             axum::serve(listener, router.route("/realm/keys", get(keys)).with_state(issuer.published.clone()))
                 .into_future(),

@@ -1,5 +1,6 @@
 //! A gateway in a scratch folder, before a counting upstream named `bank`.
 
+mod browser;
 mod client;
 mod command;
 pub mod issuer;
@@ -19,6 +20,7 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub use browser::{Browser, PASSWORD, Shown};
 pub use client::{Client, Reply, http_client, phone};
 pub use command::{Ran, Serving, command, is_running, lango};
 pub use look_alike::{look_alike, prose, structured};

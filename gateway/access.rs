@@ -1,0 +1,41 @@
+//! Turns a bearer token into a caller, taking account of what the store knows: sign-ins,
+//! revoked grants, and whether anyone has enrolled.
+
+use std::sync::Arc;
+
+use crate::auth::{Caller, TokenError, scope};
+use crate::call::Context;
+use crate::ledger::{StoreError, Stored};
+use crate::oauth::grants::Grant;
+use crate::people::{roster, sign_in};
+
+impl From<StoreError> for TokenError {
+    fn from(_: StoreError) -> Self {
+        Self::StoreUnavailable
+    }
+}
+
+pub async fn caller(context: &Context, token: &str) -> Result<Arc<Caller>, TokenError> {
+    if token.starts_with(sign_in::TOKEN_PREFIX) {
+        return Ok(sign_in::find(context, token).await?.ok_or(TokenError::SignedOut)?.caller());
+    }
+    let mut caller = context.verifier.verify(token, context.clock.now()).await?;
+    if !is_still_granted(context, &caller).await? {
+        return Err(TokenError::Revoked);
+    }
+    // Whoever can read the issuer's key can mint these, so they pass for people only until there are real ones.
+    if caller.id.issuer().is_none()
+        && caller.has_any(&scope::PEOPLE)
+        && (context.verifier.has_outside_issuers()
+            || context.transact(|_, tx, now| roster::anyone_has_enrolled(tx, now)).await?)
+    {
+        Arc::make_mut(&mut caller).scopes.retain(|held| !scope::PEOPLE.contains(&held.as_str()));
+    }
+    Ok(caller)
+}
+
+/// True also for a token that no grant is behind.
+pub async fn is_still_granted(context: &Context, caller: &Caller) -> Stored<bool> {
+    let Some(id) = caller.grant() else { return Ok(true) };
+    Ok(context.transact(move |_, tx, now| Grant::standing(tx, id, now)).await?.is_some())
+}

@@ -1,0 +1,153 @@
+//! People, clients and grants.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use secrecy::ExposeSecret;
+use uuid::Uuid;
+
+use super::operation::id_in;
+use super::views::{ClientView, GrantView, NewClient, NewPerson, Nothing, PersonView, Proved, Reset};
+use super::{Desk, Reply, invalid};
+use crate::auth::{Identity, ProofMethod, Proven, scope, secret};
+use crate::ledger::{Ruling, Tx};
+use crate::oauth::clients::{self, Client};
+use crate::oauth::grants::Grant;
+use crate::people::roster::{self, parse_name};
+use crate::people::{Person, prove};
+use crate::reason::{Code, quoted};
+use crate::source::did_you_mean;
+
+pub(super) async fn people(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<PersonView>> {
+    let people = desk.context().transact(|_, tx, now| tx.all::<Person>(now)).await?;
+    Ok(people.iter().map(|person| PersonView::new(person, desk)).collect())
+}
+
+pub(super) async fn add_person(desk: &Desk, _: &str, new: NewPerson) -> Reply<PersonView> {
+    let (id, scopes) = (own_name(desk, &new.name)?, known_scopes(desk, new.scopes)?);
+    let by = match desk.person.sign_in().filter(|proof| proof.method == ProofMethod::Token) {
+        // Nobody has enrolled, so nobody could have the PIN or authenticator that the rules may ask for.
+        Some(proof) => Proven { person: desk.person.id.clone(), proof },
+        None => prove(desk.context(), &desk.person, new.proof).await?,
+    };
+    with_link(desk, move |tx, now| match tx.get::<Client>(id.as_str(), now)? {
+        Some(_) => Ok(Err(Code::WrongState.because(format!("{id} is the name of a client.")))),
+        None => roster::add(tx, id, scopes, &by, now),
+    })
+    .await
+}
+
+pub(super) async fn reset_person(desk: &Desk, name: &str, reset: Reset) -> Reply<PersonView> {
+    let (name, scopes) = (as_kept(name), known_scopes(desk, reset.scopes)?);
+    let by = prove(desk.context(), &desk.person, reset.proof).await?;
+    with_link(desk, move |tx, now| roster::reset(tx, &name, scopes, &by, now)).await
+}
+
+pub(super) async fn remove_person(desk: &Desk, name: &str, Proved { proof }: Proved) -> Reply<PersonView> {
+    let (name, by) = (as_kept(name), prove(desk.context(), &desk.person, proof).await?);
+    let removed = desk.context().transact(move |_, tx, now| roster::remove(tx, &name, &by, now)).await??;
+    Ok(PersonView::new(&removed, desk))
+}
+
+/// Someone who signs in at an outside provider needs no link.
+async fn with_link(
+    desk: &Desk,
+    change: impl FnOnce(&mut dyn Tx, Timestamp) -> Ruling<Person> + Send + 'static,
+) -> Reply<PersonView> {
+    let public_url = desk.context().public_url.clone();
+    let changed = desk.context().transact(move |_, tx, now| {
+        let person = change(tx, now)?;
+        let own = person.as_ref().ok().filter(|person| person.id.issuer().is_none());
+        Ok((own.map(|person| roster::admit(tx, person, true, &public_url, now)).transpose()?, person))
+    });
+    let (link, person) = changed.await?;
+    Ok(PersonView { link, ..PersonView::new(&person?, desk) })
+}
+
+pub(super) async fn clients(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<ClientView>> {
+    Ok(desk.context().transact(|_, tx, now| tx.all::<Client>(now)).await?.into_iter().map(ClientView::new).collect())
+}
+
+pub(super) async fn add_client(desk: &Desk, _: &str, new: NewClient) -> Reply<ClientView> {
+    let (id, mut scopes) = (own_name(desk, &new.name)?, known_scopes(desk, new.scopes)?);
+    if let Some(name) = scope::PEOPLE.into_iter().find(|name| scopes.contains(*name)) {
+        return Err(invalid(format!("{name} is for people, and no client can have it")));
+    }
+    if scopes.is_empty() {
+        scopes.extend(scope::AGENT.map(str::to_owned));
+    }
+    for uri in &new.redirect_uris {
+        clients::redirect(uri).map_err(|error| Code::InvalidRequest.because(error.1))?;
+    }
+    let is_own_agent = new.redirect_uris.is_empty();
+    if new.owner.is_some() && !is_own_agent {
+        return Err(invalid("a client with a redirect URI acts for whoever connects it, and has no owner"));
+    }
+    let (secret, secret_digest) = (is_own_agent || new.confidential).then(|| secret::new("lango_client_")).unzip();
+    let owner = new.owner.map(|name| Identity::new(as_kept(&name)));
+    let (redirect_uris, generation) = (new.redirect_uris, Uuid::new_v4());
+    let client = Client { id, scopes, redirect_uris, secret_digest, owner, generation, own_grant: None };
+    let by = prove(desk.context(), &desk.person, new.proof).await?;
+    let added = desk.context().transact(move |_, tx, now| {
+        if tx.get::<Person>(client.id.as_str(), now)?.is_some() {
+            return Ok(Err(Code::WrongState.because(format!("{} is the name of a person.", client.id))));
+        }
+        // A misspelt owner would leave the real one free to approve.
+        if let Some(owner) = &client.owner
+            && tx.get::<Person>(owner.as_str(), now)?.is_none()
+        {
+            return Ok(Err(roster::nobody(owner.as_str())));
+        }
+        clients::add(tx, client, &by, now)
+    });
+    Ok(ClientView { secret: secret.map(|it| it.expose_secret().to_owned()), ..ClientView::new(added.await??) })
+}
+
+pub(super) async fn remove_client(desk: &Desk, name: &str, _: Nothing) -> Reply<ClientView> {
+    let (name, by) = (as_kept(name), desk.person.id.clone());
+    desk.context().transact(move |_, tx, now| clients::remove(tx, &name, &by, now)).await?.map(ClientView::new)
+}
+
+pub(super) async fn grants(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<GrantView>> {
+    Ok(desk
+        .context()
+        .transact(|_, tx, now| Grant::all_standing(tx, now))
+        .await?
+        .into_iter()
+        .map(GrantView::new)
+        .collect())
+}
+
+pub(super) async fn revoke_grant(desk: &Desk, target: &str, _: Nothing) -> Reply<GrantView> {
+    let (id, by) = (id_in(target)?, desk.person.id.clone());
+    let revoked = desk.context().transact(move |_, tx, now| {
+        Grant::standing(tx, id, now)?
+            .map(|grant| grant.revoke(tx, &by, "by an administrator", now).map(|()| grant))
+            .transpose()
+    });
+    revoked.await?.map(GrantView::new).ok_or_else(|| Code::NotFound.because(format!("There is no grant {id}.")))
+}
+
+/// A new name of the embedded issuer's.
+fn own_name(desk: &Desk, text: &str) -> Reply<Identity> {
+    let off = || Code::WrongState.because("The embedded issuer is off. Add people and clients at your own issuer.");
+    desk.context().verifier.embedded().ok_or_else(off).and_then(|_| parse_name(text))
+}
+
+/// An outside issuer's subjects keep their case.
+fn as_kept(name: &str) -> String {
+    parse_name(name).map_or_else(|_| name.to_owned(), |id| id.to_string())
+}
+
+fn known_scopes(desk: &Desk, scopes: BTreeSet<String>) -> Reply<BTreeSet<String>> {
+    let catalog = desk.context().registry.catalog();
+    let known = || scope::AGENT.into_iter().chain(scope::PEOPLE).chain(catalog.tools().map(|tool| tool.spec.scope()));
+    match scopes.iter().find(|name| !known().any(|it| it == *name)) {
+        Some(name) => Err(Code::InvalidRequest.because(format!(
+            "There is no scope {}{}",
+            quoted(name),
+            did_you_mean(name, known())
+        ))),
+        None => Ok(scopes),
+    }
+}

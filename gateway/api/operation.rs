@@ -1,0 +1,167 @@
+//! Carries out one operation: checks its scope, reads its input, and audits a refusal.
+
+use std::sync::Arc;
+
+use axum::extract::{RawPathParams, Request};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Extension, Json, RequestExt, Router};
+use futures_util::future::BoxFuture;
+use http::{Method, StatusCode};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use crate::audit::{Event, Kind};
+use crate::auth::Caller;
+use crate::call::{Calls, Context};
+use crate::http::{Challenger, problem, read_body};
+use crate::reason::{Code, Reason};
+
+pub type Reply<T> = Result<T, Reason>;
+
+pub struct Operation<Input, Output> {
+    pub(super) name: &'static str,
+    pub(super) summary: &'static str,
+    pub(super) method: Method,
+    /// With at most one `{parameter}`, whose value is the operation's target.
+    pub(super) path: &'static str,
+    pub(super) any_of: &'static [&'static str],
+    pub(super) run: fn(Desk, String, Input) -> BoxFuture<'static, Reply<Output>>,
+}
+
+/// Something that is made from every operation.
+pub(super) trait Catalogue {
+    fn add<Input, Output>(&mut self, operation: Operation<Input, Output>)
+    where
+        Input: DeserializeOwned + JsonSchema + Send + 'static,
+        Output: Serialize + JsonSchema + Send + 'static;
+}
+
+/// The gateway, as one person has it before them.
+#[derive(Clone)]
+pub struct Desk {
+    pub calls: Calls,
+    pub person: Arc<Caller>,
+}
+
+impl Desk {
+    pub fn context(&self) -> &Arc<Context> {
+        self.calls.context()
+    }
+
+    pub fn may<I, O>(&self, operation: &Operation<I, O>) -> bool {
+        self.person.has_any(operation.any_of)
+    }
+
+    pub async fn perform<I, O>(&self, operation: &Operation<I, O>, target: &str, input: I) -> Reply<O> {
+        self.perform_with(operation, target, std::future::ready(Ok(input))).await
+    }
+
+    /// `input` is awaited only for someone who has the scope.
+    async fn perform_with<I, O>(
+        &self,
+        operation: &Operation<I, O>,
+        target: &str,
+        input: impl Future<Output = Reply<I>>,
+    ) -> Reply<O> {
+        let reply = async {
+            if !self.may(operation) {
+                return Err(
+                    Code::InsufficientScope.because(format!("This needs the scope {}.", operation.any_of.join(" or ")))
+                );
+            }
+            let input = input.await?;
+            (operation.run)(self.clone(), target.to_owned(), input).await
+        };
+        let reason = match reply.await {
+            Ok(output) => return Ok(output),
+            Err(reason) => reason,
+        };
+        let context = self.context();
+        let event = Event::new(Kind::AdminRefused, context.clock.now())
+            .by(&self.person.id)
+            .because(std::slice::from_ref(&reason));
+        let target: String = target.chars().take(128).collect();
+        let event = event.with(json!({ "path": operation.path })).with_personal(json!({ "target": target }));
+        // The refusal stands even if the store is down, and the store logs its own faults.
+        let _ = context.store.transact(move |tx| tx.audit(&event)).await;
+        Err(reason)
+    }
+}
+
+pub(super) struct Routes {
+    pub router: Router,
+    pub calls: Calls,
+    pub challenger: Challenger,
+}
+
+impl Catalogue for Routes {
+    fn add<Input, Output>(&mut self, operation: Operation<Input, Output>)
+    where
+        Input: DeserializeOwned + Send + 'static,
+        Output: Serialize + Send + 'static,
+    {
+        let (path, is_get) = (operation.path, operation.method == Method::GET);
+        let (calls, challenger, operation) = (self.calls.clone(), self.challenger.clone(), Arc::new(operation));
+        let handler = async move |Extension(person): Extension<Arc<Caller>>, mut request: Request| {
+            let parameters = request.extract_parts::<RawPathParams>().await.ok();
+            let target = parameters.iter().flatten().next().map(|(_, value)| value).unwrap_or_default();
+            let desk = Desk { calls, person };
+            match desk.perform_with(&operation, target, input(request)).await {
+                Ok(output) => Json(output).into_response(),
+                Err(reason) => refusal(&reason, &desk.person, operation.any_of[0], &challenger),
+            }
+        };
+        self.router = std::mem::take(&mut self.router).route(path, if is_get { get(handler) } else { post(handler) });
+    }
+}
+
+/// The query of a GET, or else a JSON body under the same limits as `/mcp`. An empty body reads as `{}`.
+async fn input<T: DeserializeOwned>(request: Request) -> Reply<T> {
+    if request.method() != Method::POST {
+        return serde_urlencoded::from_str(request.uri().query().unwrap_or_default()).map_err(invalid);
+    }
+    let bytes = read_body(request.into_body()).await.map_err(|(_, cause)| invalid(cause))?;
+    let bytes = if bytes.is_empty() { &b"{}"[..] } else { &bytes };
+    crate::json::check(bytes).and_then(|()| serde_json::from_slice(bytes)).map_err(|error| match error.to_string() {
+        // serde quotes the value, which may be a PIN.
+        cause if cause.starts_with("invalid type") => {
+            invalid(format!("expected {}", cause.rsplit("expected ").next().unwrap_or_default()))
+        }
+        cause => invalid(cause),
+    })
+}
+
+fn refusal(reason: &Reason, person: &Caller, needed: &str, challenger: &Challenger) -> Response {
+    let mut response = problem(status_of(reason), &reason.code, &reason.message);
+    if reason.is(Code::InsufficientScope) {
+        challenger.insufficient_scope(&mut response, person, needed);
+    }
+    response
+}
+
+pub fn status_of(reason: &Reason) -> StatusCode {
+    let statuses: [(&[Code], _); 5] = [
+        (&[Code::NotFound], StatusCode::NOT_FOUND),
+        (&[Code::WrongState, Code::AlreadyVoted, Code::CallChanged], StatusCode::CONFLICT),
+        (
+            &[Code::SelfApproval, Code::InsufficientScope, Code::ProofRequired, Code::ProofInvalid],
+            StatusCode::FORBIDDEN,
+        ),
+        (&[Code::TooManyAttempts, Code::RateLimited], StatusCode::TOO_MANY_REQUESTS),
+        (&[Code::LedgerUnavailable], StatusCode::SERVICE_UNAVAILABLE),
+    ];
+    let found = statuses.iter().find(|(codes, _)| codes.iter().any(|code| reason.is(*code)));
+    found.map_or(StatusCode::BAD_REQUEST, |(_, status)| *status)
+}
+
+pub fn invalid(cause: impl std::fmt::Display) -> Reason {
+    let cause: String = cause.to_string().chars().take(300).collect();
+    Code::InvalidRequest.because(format!("The request is not valid: {cause}."))
+}
+
+pub(super) fn id_in(target: &str) -> Reply<uuid::Uuid> {
+    target.parse().map_err(|_| invalid("the id is not a UUID"))
+}

@@ -1,0 +1,258 @@
+//! Calls as people see them, and what people say of them.
+
+use jiff::Timestamp;
+use rmcp::model::CallToolResult;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use uuid::Uuid;
+
+use crate::api::Desk;
+use crate::audit::Record;
+use crate::auth::{Identity, scope};
+use crate::effect::Effect;
+use crate::ledger::{Call, Callback, Fate, Hold, Relaying, SecretArguments, Settlement, Step};
+use crate::mask::{self, Mask};
+use crate::money::Money;
+use crate::people::Offered;
+use crate::reason::Reason;
+use crate::run::RunId;
+use crate::state::State;
+
+const HIDDEN: &str = "[personal]";
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CallView {
+    pub id: Uuid,
+    /// Names this exact call. Each approval records it.
+    pub digest: String,
+    pub state: State,
+    pub agent: Identity,
+    /// The person for whom the agent acts.
+    pub on_behalf_of: Option<Identity>,
+    pub run: Option<RunId>,
+    pub tool: String,
+    pub upstream: String,
+    pub effect: Effect,
+    pub rail: Option<String>,
+    pub amount: Option<Money>,
+    pub amount_minor: Option<i64>,
+    pub currency: Option<String>,
+    pub payee: Option<String>,
+    /// For a later step of an escrow: which, and of which call. Amount and payee are then the implied ones.
+    pub escrow_step: Option<(Step, Uuid)>,
+    /// For a call that opened an escrow: what has come back from it.
+    pub returned: Option<Money>,
+    /// For an x402 payment: the token, and its chain.
+    pub asset: Option<String>,
+    pub arguments: Map<String, Value>,
+    /// Secret arguments that an approver must give.
+    pub missing_secrets: Vec<String>,
+    pub reasons: Vec<Reason>,
+    pub hold: Option<Hold>,
+    pub mandate: Option<Uuid>,
+    pub reference: Option<String>,
+    /// When the provider is next asked about it.
+    #[schemars(with = "Option<String>")]
+    pub next_check_at: Option<Timestamp>,
+    pub settlement: Option<Settlement>,
+    #[schemars(with = "Option<Map<String, Value>>")]
+    pub result: Option<CallToolResult>,
+    #[schemars(with = "String")]
+    pub created_at: Timestamp,
+    #[schemars(with = "String")]
+    pub updated_at: Timestamp,
+}
+
+impl Desk {
+    /// Approvers and administrators do. Auditors only look.
+    pub fn acts_on_payments(&self) -> bool {
+        self.person.has_any(&[scope::DECIDE, scope::ADMIN])
+    }
+
+    /// Personal data is shown only to someone who has this call to approve, or to check with its provider.
+    fn must_see(&self, state: State) -> bool {
+        match state {
+            State::Held => self.person.has(scope::DECIDE),
+            State::Pending | State::Unknown => self.person.has(scope::ADMIN),
+            _ => false,
+        }
+    }
+}
+
+impl CallView {
+    pub fn new(call: Call, desk: &Desk) -> Self {
+        let (intent, is_open) = (&call.intent, desk.must_see(call.state));
+        let implied = intent.escrow.as_ref().map(|link| (link.amount, &link.payee));
+        let (amount, payee) = intent.payment.as_ref().map(|it| (it.amount, &it.payee)).or(implied).unzip();
+        let mut view = Self {
+            id: intent.id,
+            digest: intent.digest(),
+            state: call.state,
+            agent: intent.agent().clone(),
+            on_behalf_of: intent.caller.on_behalf_of.clone(),
+            run: intent.run.clone(),
+            tool: intent.name.clone(),
+            upstream: intent.upstream.clone(),
+            effect: intent.effect,
+            amount,
+            amount_minor: amount.map(|amount| amount.amount_minor),
+            currency: amount.map(|amount| amount.currency.to_string()),
+            payee: payee.map(|payee| if is_open { payee.to_string() } else { mask::payee(payee) }),
+            rail: intent.rail.clone(),
+            escrow_step: intent.escrow.as_ref().map(|link| (link.step, link.call)),
+            returned: call
+                .escrow
+                .as_ref()
+                .zip(amount)
+                .map(|(it, all)| Money { amount_minor: it.returned_minor, ..all }),
+            asset: intent.x402.as_ref().map(|terms| terms.asset.clone()),
+            missing_secrets: call.missing_secrets(),
+            next_check_at: call.check.map(|check| check.next_at.max(call.updated_at)),
+            arguments: intent.arguments.clone(),
+            reasons: call.reasons,
+            hold: call.hold,
+            mandate: call.mandate,
+            reference: call.reference,
+            settlement: call.settlement,
+            result: call.result,
+            created_at: call.created_at,
+            updated_at: call.updated_at,
+        };
+        if !is_open {
+            view.mask(&desk.context().profile.mask, &intent.personal);
+        }
+        // A provider's own words may name a customer in ways that no pattern finds.
+        if !desk.acts_on_payments() {
+            view.result = None;
+            view.settlement.iter_mut().for_each(|settlement| settlement.evidence = None);
+        }
+        view
+    }
+
+    fn mask(&mut self, mask: &Mask, personal: &[String]) {
+        for (name, value) in &mut self.arguments {
+            if personal.contains(name) { *value = HIDDEN.into() } else { mask.value(value) }
+        }
+        let held_for = self.hold.iter_mut().flat_map(|hold| &mut hold.reasons);
+        let messages = self.reasons.iter_mut().chain(held_for).map(|reason| &mut reason.message);
+        let words = self.settlement.iter_mut().flat_map(|it| it.note.iter_mut().chain(&mut it.evidence));
+        messages.chain(words).for_each(|text| *text = mask.text(text));
+        self.result = self.result.take().and_then(|result| {
+            let mut result = json!(result);
+            mask.value(&mut result);
+            serde_json::from_value(result).ok()
+        });
+    }
+}
+
+/// An audit record, without its personal part.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct TimelineEntry {
+    #[serde(default)]
+    pub seq: i64,
+    #[schemars(with = "String")]
+    pub at: Timestamp,
+    pub event: String,
+    pub actor: Option<Identity>,
+    #[serde(default)]
+    pub call: Value,
+    pub state: Option<State>,
+    #[serde(default)]
+    pub codes: Vec<String>,
+    pub policy_revision: Option<String>,
+    #[serde(default)]
+    pub detail: Value,
+}
+
+impl TimelineEntry {
+    pub fn new(record: &Record) -> Option<Self> {
+        Some(Self { seq: record.seq, ..serde_json::from_str(record.body.get()).ok()? })
+    }
+}
+
+/// Without its body, which can hold a customer's name or a card's token.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CallbackView {
+    pub id: Uuid,
+    pub route: String,
+    #[schemars(with = "String")]
+    pub received_at: Timestamp,
+    pub references: Vec<String>,
+    pub says: Option<State>,
+    pub fate: Fate,
+    pub call: Option<Uuid>,
+    pub repeats: u64,
+    pub relay: Option<Relaying>,
+}
+
+impl CallbackView {
+    pub fn new(Callback { id, route, received_at, notice, fate, call, repeats, relay, .. }: Callback) -> Self {
+        let (references, says) = notice.map(|notice| (notice.references, notice.report.state)).unzip();
+        Self { id, route, received_at, references: references.unwrap_or_default(), says, fate, call, repeats, relay }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CallQuery {
+    pub state: Option<State>,
+    pub agent: Option<Identity>,
+    /// A whole payee, call id, idempotency key or provider's reference.
+    pub search: Option<String>,
+    /// Only calls made on or before this local date, such as 2026-06-01.
+    #[schemars(with = "Option<String>")]
+    pub until: Option<jiff::civil::Date>,
+    /// Only calls older than this one, for paging.
+    pub before: Option<Uuid>,
+    /// 100 by default, and 1,000 at most.
+    pub limit: Option<u32>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Approval {
+    pub proof: Offered,
+    /// Approve only if the call still has this digest.
+    pub digest: Option<String>,
+    /// The approver confirms the five points of an enhanced review.
+    pub checklist: bool,
+    /// By name, if the call waits for any.
+    pub secrets: SecretArguments,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Denial {
+    /// Shown to the agent.
+    pub note: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Ended {
+    Succeeded,
+    Failed,
+    Reversed,
+}
+
+impl From<Ended> for State {
+    fn from(ended: Ended) -> Self {
+        match ended {
+            Ended::Succeeded => Self::Succeeded,
+            Ended::Failed => Self::Failed,
+            Ended::Reversed => Self::Reversed,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Settling {
+    #[serde(rename = "as")]
+    pub ended: Ended,
+    pub note: String,
+    pub evidence: Option<String>,
+    #[serde(default)]
+    pub proof: Offered,
+}

@@ -1,0 +1,112 @@
+//! Mandates, budgets, freezes and pins as people see and set them.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::api::Desk;
+use crate::auth::{Identity, scope};
+use crate::budget::Per;
+use crate::ledger::Balance;
+use crate::mandate::Mandate;
+use crate::mask;
+use crate::money::Money;
+use crate::payee::Payee;
+use crate::people::Offered;
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct MandateView {
+    pub id: Uuid,
+    /// `active`, `expired` or `revoked`.
+    pub state: String,
+    pub agent: Identity,
+    pub total: Money,
+    pub remaining: Money,
+    pub per_call: Money,
+    pub ask_above: Option<Money>,
+    pub payees: Vec<String>,
+    pub tools: Vec<String>,
+    #[schemars(with = "String")]
+    pub expires_at: Timestamp,
+    pub created_by: Identity,
+}
+
+impl MandateView {
+    pub fn new(mandate: Mandate, desk: &Desk) -> Self {
+        let is_active = mandate.is_active(desk.context().clock.now());
+        let state = match mandate.revoked_by {
+            Some(_) => "revoked",
+            None if is_active => "active",
+            None => "expired",
+        };
+        // An active mandate is an approval that an administrator goes on giving.
+        let payee = if is_active && desk.person.has(scope::ADMIN) { Payee::to_string } else { mask::payee };
+        let (remaining, terms) = (mandate.remaining(), mandate.terms);
+        Self {
+            id: terms.id,
+            state: state.to_owned(),
+            agent: terms.agent,
+            total: terms.total,
+            remaining,
+            per_call: terms.per_call,
+            ask_above: terms.ask_above,
+            payees: terms.payees.iter().map(payee).collect(),
+            tools: terms.tools,
+            expires_at: terms.expires_at,
+            created_by: terms.created_by,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewMandate {
+    pub agent: Identity,
+    pub total: Money,
+    pub per_call: Money,
+    pub ask_above: Option<Money>,
+    /// From now, such as `7d`.
+    pub expires: String,
+    #[serde(default)]
+    pub payees: Vec<String>,
+    #[serde(default)]
+    pub tools: Vec<String>,
+    #[serde(default)]
+    pub proof: Offered,
+}
+
+/// A balance whose holder is masked if it is a payee.
+#[derive(Debug, Serialize, JsonSchema)]
+#[serde(transparent)]
+pub struct BalanceView(Balance);
+
+impl BalanceView {
+    pub fn new(balance: Balance) -> Self {
+        let holder = balance.holder.map(|holder| Self::holder(balance.per, holder));
+        Self(Balance { holder, ..balance })
+    }
+
+    pub fn holder(per: Per, holder: String) -> String {
+        if per == Per::Payee { mask::account(&holder) } else { holder }
+    }
+}
+
+/// With neither field, the whole gateway.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema, clap::Args)]
+#[serde(deny_unknown_fields)]
+pub struct FreezeTarget {
+    /// Only this agent
+    #[arg(long, conflicts_with = "upstream")]
+    pub agent: Option<String>,
+    /// Only this upstream
+    #[arg(long)]
+    pub upstream: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Acceptance {
+    /// The `digest` of the differences that were reviewed.
+    pub digest: String,
+}

@@ -1,0 +1,16 @@
+//! The documents that the admin API takes and gives. The console and the command line use the same types.
+
+mod accounts;
+mod calls;
+mod controls;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use accounts::{ClientView, GrantView, NewClient, NewPerson, PersonView, Proved, Reset};
+pub use calls::{Approval, CallQuery, CallView, CallbackView, Denial, Ended, Settling, TimelineEntry};
+pub use controls::{Acceptance, BalanceView, FreezeTarget, MandateView, NewMandate};
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Nothing {}

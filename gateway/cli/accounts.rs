@@ -1,0 +1,189 @@
+//! `lango users` and `lango clients`.
+
+use std::collections::BTreeSet;
+
+use anyhow::anyhow;
+use clap::Subcommand;
+use jiff::Timestamp;
+use serde_json::json;
+use url::Url;
+use uuid::Uuid;
+
+use super::Options;
+use super::admin::Admin;
+use super::output::{fields, or_dash, plain, show, table, time};
+use super::proof::ProofArgs;
+use super::token::scopes_in;
+use crate::api::views::{ClientView, GrantView, NewClient, NewPerson, Nothing, PersonView, Proved, Reset};
+use crate::auth::Identity;
+use crate::people::roster;
+use crate::store::{Sqlite, Store};
+
+#[derive(Subcommand)]
+pub enum Users {
+    /// Add a person, and print their one-time link. The first needs no sign-in
+    Add {
+        name: String,
+        /// Separated by blanks [default: all for the first person; later, approvals:decide and the payments: scopes]
+        #[arg(long)]
+        scope: Vec<String>,
+        #[command(flatten)]
+        proof: ProofArgs,
+    },
+    /// List people
+    List,
+    /// End a person's password, proof, sign-ins and grants, and print their new link
+    Reset {
+        name: String,
+        /// Their scopes from now on [default: the same]
+        #[arg(long)]
+        scope: Vec<String>,
+        #[command(flatten)]
+        proof: ProofArgs,
+    },
+    /// Reset a person straight in the store, when no administrator can sign in. Stop the gateway first
+    Recover { name: String },
+    /// Remove a person, and end their sign-ins and grants
+    Remove {
+        name: String,
+        #[command(flatten)]
+        proof: ProofArgs,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Clients {
+    /// Add an OAuth client. Without --redirect-uri it is an agent of its own, with a secret
+    Add {
+        name: String,
+        /// The most that it can be given [default: the three payments: scopes]
+        #[arg(long)]
+        scope: Vec<String>,
+        /// Where people are sent back to after connecting it; may be repeated
+        #[arg(long = "redirect-uri", value_name = "URI")]
+        redirect_uris: Vec<String>,
+        /// Give it a secret although it has a redirect URI
+        #[arg(long)]
+        confidential: bool,
+        /// The person for whom it acts, who then cannot approve its calls
+        #[arg(long)]
+        owner: Option<String>,
+        #[command(flatten)]
+        proof: ProofArgs,
+    },
+    /// List the clients that were added
+    List,
+    /// Remove a client, and end its tokens
+    Remove { name: String },
+    /// List what every client has been granted, those that registered themselves too
+    Grants,
+    /// End a grant and its tokens
+    Revoke { id: Uuid },
+}
+
+fn set_of(lists: &[String]) -> BTreeSet<String> {
+    scopes_in(lists).map(str::to_owned).collect()
+}
+
+fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    or_dash(items.into_iter().map(|item| item.to_string()).reduce(|all, item| format!("{all} {item}")))
+}
+
+impl Users {
+    pub async fn run(self, options: &Options) -> anyhow::Result<()> {
+        let admin = || Admin::connect_or_found(options);
+        let person: PersonView = match self {
+            Self::Recover { name } => return recover(options, &name).await,
+            Self::List => return show(options, &admin()?.get::<Vec<_>>(&["users"], &()).await?[..], people),
+            Self::Add { name, scope, proof } => {
+                admin()?.post(&["users"], &NewPerson { name, scopes: set_of(&scope), proof: proof.offered()? }).await?
+            }
+            Self::Reset { name, scope, proof } => {
+                admin()?
+                    .post(&["users", &name, "reset"], &Reset { scopes: set_of(&scope), proof: proof.offered()? })
+                    .await?
+            }
+            Self::Remove { name, proof } => {
+                let person: PersonView =
+                    admin()?.post(&["users", &name, "remove"], &Proved { proof: proof.offered()? }).await?;
+                return show(options, &person, |person| format!("Removed {}.", plain(person.name.as_str())));
+            }
+        };
+        show(options, &person, |person| match &person.link {
+            Some(link) => invitation(&person.name, link),
+            None => format!("{} can now sign in again, and set up a new proof.", plain(person.name.as_str())),
+        })
+    }
+}
+
+async fn recover(options: &Options, name: &str) -> anyhow::Result<()> {
+    let (config, id) = (options.config()?, roster::parse_name(name).map_err(|reason| anyhow!(reason.message))?);
+    let (store, public_url, whose) =
+        (Store::start(Sqlite::open(&config.data_dir())?)?, config.public_url(), id.clone());
+    let recovered = store.transact(move |tx| roster::recover(tx, &whose, &public_url, Timestamp::now())).await;
+    store.close().await;
+    let link = recovered?.map_err(|reason| anyhow!(reason.message))?;
+    show(options, &json!({ "name": id, "link": link }), |_| invitation(&id, &link))
+}
+
+fn invitation(name: &Identity, link: &Url) -> String {
+    format!("Give this link to {name} alone. It works once, for three days.\n\n  {link}")
+}
+
+fn people(people: &[PersonView]) -> String {
+    let row = |person: &PersonView| {
+        let state = if person.enrolled { "enrolled" } else { "invited" };
+        [person.name.to_string(), state.to_owned(), joined(&person.factors), joined(&person.scopes)]
+    };
+    table(["NAME", "STATE", "PROOF", "SCOPES"], people.iter().map(row), "Nobody yet.")
+}
+
+impl Clients {
+    pub async fn run(self, options: &Options) -> anyhow::Result<()> {
+        let admin = Admin::connect_or_found(options)?;
+        match self {
+            Self::List => show(options, &admin.get::<Vec<_>>(&["clients"], &()).await?[..], clients),
+            Self::Grants => show(options, &admin.get::<Vec<_>>(&["grants"], &()).await?[..], grants),
+            Self::Add { name, scope, redirect_uris, confidential, owner, proof } => {
+                let new = NewClient {
+                    name,
+                    scopes: set_of(&scope),
+                    redirect_uris,
+                    confidential,
+                    owner,
+                    proof: proof.offered()?,
+                };
+                show(options, &admin.post(&["clients"], &new).await?, |client: &ClientView| {
+                    let secret = client.secret.iter().map(|secret| ("secret", format!("{secret}  (shown only now)")));
+                    fields(
+                        [("client_id", client.client_id.to_string()), ("scopes", joined(&client.scopes))]
+                            .into_iter()
+                            .chain(secret),
+                    )
+                })
+            }
+            Self::Remove { name } => {
+                let client: ClientView = admin.post(&["clients", &name, "remove"], &Nothing {}).await?;
+                show(options, &client, |client| format!("Removed {}.", client.client_id))
+            }
+            Self::Revoke { id } => {
+                let grant: GrantView = admin.post(&["grants", &id.to_string(), "revoke"], &Nothing {}).await?;
+                show(options, &grant, |grant| format!("Revoked {}.", grant.id))
+            }
+        }
+    }
+}
+
+fn clients(clients: &[ClientView]) -> String {
+    let row = |it: &ClientView| {
+        [it.client_id.to_string(), or_dash(it.owner.as_ref()), joined(&it.scopes), joined(&it.redirect_uris)]
+    };
+    table(["CLIENT", "OWNER", "SCOPES", "REDIRECT URIS"], clients.iter().map(row), "No clients were added.")
+}
+
+fn grants(grants: &[GrantView]) -> String {
+    let row = |it: &GrantView| {
+        [it.id.to_string(), it.agent.to_string(), it.client.clone(), joined(&it.scopes), time(it.created_at)]
+    };
+    table(["ID", "AGENT", "CLIENT", "SCOPES", "SINCE"], grants.iter().map(row), "No grants.")
+}

@@ -1,0 +1,156 @@
+//! One call: all that an approver needs to know, and all that has happened to it.
+
+use axum::extract::Path;
+use maud::{Markup, html};
+
+use super::layout::{Page, page};
+use super::parts::{self, facts, headline, path_of, reasons, requester, text, time, time_left};
+use super::visit::Visit;
+use super::{charts, decision};
+use crate::api::views::{CallView, Nothing, TimelineEntry};
+use crate::api::{PAYMENT, Reply, TIMELINE};
+use crate::effect::Effect;
+use crate::ledger::{CallFilter, Hold, Share};
+use crate::state::State;
+
+const HISTORY_SHOWN: u32 = 5;
+
+pub fn payee_label(call: &CallView) -> &'static str {
+    if call.effect == Effect::Collect { "From" } else { "To" }
+}
+
+pub async fn show(Path(id): Path<String>, visit: Visit) -> Page {
+    let call = visit.desk.perform(&PAYMENT, &id, Nothing {}).await?;
+    // A log that was tampered with may have lost them all, and the audit page says so.
+    let timeline = visit.desk.perform(&TIMELINE, &id, Nothing {}).await.unwrap_or_default();
+    let hold = call.hold.as_ref().filter(|_| call.state.is_waiting());
+    let background = if hold.is_some() { background(&visit, &call).await? } else { Markup::default() };
+    let why = call.hold.as_ref().filter(|_| call.state == State::Held).map_or(&call.reasons, |hold| &hold.reasons);
+    let content = html! {
+        div.split {
+            div.stack #call data-live {
+                section {
+                    div.spread { p.amount.large { (headline(&call)) } (parts::state(call.state)) }
+                    (facts([
+                        (payee_label(&call), call.payee.as_ref().map(|payee| html! { strong { (text(payee)) } })),
+                        ("Agent", Some(requester(&call))),
+                        ("Tool", Some(html! { (text(&call.tool)) " (" (call.effect) ")" })),
+                        ("Asset", call.asset.as_ref().map(text)),
+                        ("Escrow", call.escrow_step.map(|(step, of)| html! { (step) " of " a href={ "/console/payments/" (of) } { "this call" } })),
+                        ("Returned", call.returned.map(text)),
+                        ("Reference", call.reference.as_ref().map(text)),
+                        ("Approvals", call.hold.as_ref().map(votes)),
+                        ("Time left", hold.map(|hold| text(time_left(&visit, hold.expires_at)))),
+                        ("Next check", call.next_check_at.map(|at| time(&visit, at))),
+                        ("Note", call.settlement.as_ref().and_then(|it| it.note.as_ref()).map(text)),
+                        ("Evidence", call.settlement.as_ref().and_then(|it| it.evidence.as_ref()).map(text)),
+                    ]))
+                    @if call.state == State::Held { h3 { "Why it is held" } }
+                    (reasons(why))
+                    @if let Some(twin) = hold.and_then(|hold| hold.twin) { p { a href={ "/console/payments/" (twin) } { "See the call that this may repeat" } } }
+                    h3 { @if call.state.is_waiting() { "Exactly what would be sent" } @else { "Arguments" } }
+                    dl.written {
+                        @for (name, value) in &call.arguments { dt { (text(name)) } dd { (text(value.as_str().map_or_else(|| value.to_string(), str::to_owned))) } }
+                    }
+                }
+                (background)
+            }
+            div.stack {
+                div.stack #decision data-live { (decision::forms(&visit, &call)) }
+                div.stack #story data-live { (story(&visit, &call, &timeline)) }
+            }
+        }
+    };
+    page(&visit, if call.state == State::Held { "Review" } else { "Payment" }, content).await
+}
+
+fn votes(hold: &Hold) -> Markup {
+    html! {
+        (hold.votes.len()) " of " (hold.approvals_needed)
+        @for vote in &hold.votes { br; (text(&vote.by)) ", by " (vote.proof.method) }
+    }
+}
+
+/// The payee's history, and the call's effect on budgets.
+async fn background(visit: &Visit, call: &CallView) -> Reply<Markup> {
+    let id = call.id;
+    let found = visit.context().transact(move |ledger, tx, now| {
+        let Some(call) = tx.call(id)? else { return Ok((None, Vec::new())) };
+        let payee = call.intent.payment.as_ref().map(|payment| payment.payee.account_only().to_owned());
+        let filter = CallFilter { payee, limit: Some(HISTORY_SHOWN + 1), ..CallFilter::default() };
+        Ok((filter.payee.is_some().then(|| tx.calls(&filter)).transpose()?, ledger.shares(tx, &call, now)?))
+    });
+    let (others, shares) = found.await?;
+    let others = others.map(|calls| calls.into_iter().filter(|other| other.id() != id).take(HISTORY_SHOWN as usize));
+    let others = others.map(|calls| calls.map(|other| CallView::new(other, &visit.desk)).collect::<Vec<_>>());
+    Ok(html! {
+        @if let Some(others) = others {
+            section {
+                h2 { "This payee's latest calls" }
+                @if others.is_empty() { p.alert.warn { "None. This payee is new to the gateway." } }
+                @for other in &others {
+                    div.spread {
+                        span { a.amount href=(path_of(other)) { (headline(other)) } " " (parts::state(other.state)) }
+                        span.hint { (time(visit, other.created_at)) }
+                    }
+                }
+            }
+        }
+        @if !shares.is_empty() {
+            section {
+                h2 { "Effect on budgets" }
+                @for Share { budget, others_minor, own_minor } in &shares {
+                    @let left_minor = budget.limit.amount_minor - others_minor - own_minor;
+                    div.spread {
+                        (budget.name)
+                        @if left_minor < 0 { strong { "would be overdrawn" } } @else { span { strong { (budget.money(left_minor)) } " would be left" } }
+                    }
+                    (charts::bar(budget, *others_minor, *own_minor))
+                    p.hint { (budget.money(*others_minor)) " used, and this " (budget.money(*own_minor)) ", of " (budget.limit) }
+                }
+            }
+        }
+    })
+}
+
+fn story(visit: &Visit, call: &CallView, timeline: &[TimelineEntry]) -> Markup {
+    let answer = call.result.iter().flat_map(|result| &result.content).filter_map(|block| block.as_text());
+    let answer: Vec<&str> = answer.flat_map(|block| block.text.lines()).collect();
+    html! {
+        section {
+            h2 { "Timeline" }
+            ol.timeline {
+                @for entry in timeline {
+                    li {
+                        (happening(entry))
+                        @if let Some(actor) = &entry.actor { " by " (text(actor)) }
+                        div.hint { (time(visit, entry.at)) @for code in &entry.codes { " " code { (text(code)) } } }
+                    }
+                }
+            }
+            @if !answer.is_empty() { h3 { "The upstream's answer" } pre { @for line in answer { (text(line)) "\n" } } }
+            (facts([
+                ("Run", call.run.as_ref().map(|run| text(run.as_str()))),
+                ("Call id", Some(html! { code { (call.id) } })),
+                ("Digest", Some(html! { code { (call.digest) } })),
+            ]))
+        }
+    }
+}
+
+fn happening(entry: &TimelineEntry) -> String {
+    let state = entry.state.map_or("", Into::into);
+    match entry.event.as_str() {
+        "held" => "Held for approval".to_owned(),
+        "voted" => "Approved".to_owned(),
+        "dispatched" if entry.detail.get("mandate").is_some() => "Sent under a mandate".to_owned(),
+        "dispatched" => "Sent".to_owned(),
+        "outcome" => format!("Outcome: {state}"),
+        "replayed" => "The agent asked again".to_owned(),
+        "closed" => format!("Ended as {state}"),
+        "settled" => format!("Settled as {state}"),
+        "handed_over" => "Left for a person to settle".to_owned(),
+        "escrow" => "Its escrow changed".to_owned(),
+        other => other.replace('_', " "),
+    }
+}

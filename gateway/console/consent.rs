@@ -1,0 +1,109 @@
+//! The page on which a person lets a client act for them, or signs the command line in.
+
+use axum::response::{IntoResponse, Redirect, Response};
+use http::{HeaderValue, header};
+use maud::{Markup, html};
+
+use super::layout::{Problem, card};
+use super::parts::text;
+use super::visit::{Knock, Visit};
+use super::{CONTENT_POLICY, sign_in};
+use crate::auth::scope;
+use crate::oauth::OAuthError;
+use crate::oauth::authorization::{Asked, Authorization};
+use crate::oauth::clients::Standing;
+use crate::outbound::is_loopback;
+use crate::reason::Code;
+
+/// Errors are shown here and never sent on, or anyone could use this page to redirect people.
+fn shown(OAuthError(code, description): OAuthError) -> Response {
+    Problem::from(Code::InvalidRequest.because(format!("The client's request is not valid ({code}). {description}")))
+        .into_response()
+}
+
+async fn checked(knock: Knock) -> Result<(Visit, Authorization), Response> {
+    let context = knock.context().clone();
+    let asked = Asked::parse(&context, knock.uri.query().unwrap_or_default()).map_err(shown)?;
+    // Only someone who is signed in can make the gateway fetch.
+    let (visit, authorization) = if asked.needs_a_fetch() {
+        (knock.signed_in().await?, asked.with_client(&context).await.map_err(shown)?)
+    } else {
+        let authorization = asked.with_client(&context).await.map_err(shown)?;
+        (knock.signed_in().await?, authorization)
+    };
+    if authorization.is_for_command_line() && !visit.signed_in.is_fresh(context.clock.now()) {
+        return Err(Redirect::to(&sign_in::then_to(visit.here())).into_response());
+    }
+    Ok((visit, authorization))
+}
+
+pub async fn show(knock: Knock) -> Result<Response, Response> {
+    let (visit, authorization) = checked(knock).await?;
+    let mut response = match authorization.is_for_command_line() {
+        true => card("Sign in the command line", None, visit.form("consent", for_command_line(&visit))),
+        false => card("Connect a client", None, visit.form("consent", for_client(&visit, &authorization))),
+    };
+    // Browsers apply `form-action` to where a form's answer redirects.
+    let policy = HeaderValue::try_from(format!("{CONTENT_POLICY} {}:", authorization.redirect.scheme()));
+    response.headers_mut().extend(policy.map(|policy| (header::CONTENT_SECURITY_POLICY, policy)));
+    Ok(response)
+}
+
+fn for_command_line(visit: &Visit) -> Markup {
+    html! {
+        p { "A program on this computer would act as " strong { (text(&visit.desk.person.id)) } " for eight hours, with all that you may do here." }
+        p.alert.warn { "Go on only if you have just typed " code { "lango login" } " yourself. No agent or MCP client ever needs this." }
+        (buttons("I typed it: sign in", true))
+    }
+}
+
+fn for_client(visit: &Visit, authorization: &Authorization) -> Markup {
+    let (client, redirect, offer) =
+        (&authorization.client, &authorization.redirect, authorization.on_offer(&visit.signed_in.person));
+    let meaning = |name: &str| match name {
+        scope::STATUS => "See balances and the status of payments",
+        scope::QUOTE => "Ask for quotes",
+        scope::EXECUTE => "Ask to move money, under this gateway's rules, budgets and approvals",
+        _ => "Use the tools that take this scope",
+    };
+    html! {
+        p { strong { (text(&client.name)) } " asks to act for you, " strong { (text(&visit.desk.person.id)) } "." }
+        p.hint {
+            @match &client.standing {
+                Standing::Added(_) => "An administrator added this client.",
+                Standing::Published(host) => { "It is published by " strong { (text(host)) } "." },
+                Standing::SelfRegistered | Standing::CommandLine => "It chose that name itself, and nobody has checked it.",
+            }
+            " Its access goes to "
+            strong {
+                @if is_loopback(redirect) { "a program on this computer" }
+                @else if redirect.scheme() == "https" { (text(redirect.host_str().unwrap_or_default())) }
+                @else { "the application that opens " (text(redirect.scheme())) ": links" }
+            }
+            "."
+        }
+        @if offer.is_empty() { p.alert.warn { "You have none of the scopes that it asks for to give." } } @else {
+            fieldset {
+                legend { "Let it" }
+                @for name in &offer {
+                    label.choice { input type="checkbox" name="grant" value=(name) checked; span { (meaning(name)) " " code { (name) } } }
+                }
+            }
+            p.hint { "Its calls count as yours, so someone else approves them. You can disconnect it under your account." }
+        }
+        (buttons("Allow", !offer.is_empty()))
+    }
+}
+
+fn buttons(label: &str, can_allow: bool) -> Markup {
+    html! { div.buttons { button.primary name="answer" value="allow" disabled[!can_allow] { (label) } button name="answer" value="deny" { "Cancel" } } }
+}
+
+pub async fn act(knock: Knock) -> Result<Redirect, Response> {
+    let (visit, authorization) = checked(knock).await?;
+    let next = match visit.field("answer") {
+        "allow" => authorization.allow(visit.context(), &visit.signed_in, &visit.all("grant")).await.map_err(shown)?,
+        _ => authorization.deny(visit.context()),
+    };
+    Ok(Redirect::to(next.as_str()))
+}

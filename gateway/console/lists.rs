@@ -1,0 +1,108 @@
+//! The lists of calls: the approval queue, all payments, and those to reconcile.
+
+use clap::ValueEnum;
+use maud::{Markup, html};
+
+use super::layout::{Page, page};
+use super::parts::{self, headline, input, path_of, reasons, requester, table, text, time, time_left};
+use super::visit::Visit;
+use crate::api::views::{CallQuery, CallView, CallbackView, Nothing};
+use crate::api::{CALLBACKS, PAYMENTS, Reply, invalid};
+use crate::ledger::Fate;
+use crate::state::State;
+
+const PAGE: u32 = 30;
+const FILTERS: [&str; 4] = ["search", "state", "agent", "until"];
+
+/// One page of what the visit's filters find, and the link to the next.
+async fn found(visit: &Visit, state: Option<State>, next_path: &str) -> Reply<(Vec<CallView>, Markup)> {
+    let filled =
+        |names: &[&'static str]| names.iter().filter_map(|name| Some((*name, visit.filled(name)?))).collect::<Vec<_>>();
+    let filters = serde_urlencoded::to_string(filled(&FILTERS)).map_err(invalid)?;
+    let query: CallQuery = serde_urlencoded::from_str(&filters).map_err(invalid)?;
+    let before = visit.filled("before").map(str::parse).transpose().map_err(invalid)?;
+    let query = CallQuery { state: state.or(query.state), before, limit: Some(PAGE + 1), ..query };
+    let mut calls = visit.desk.perform(&PAYMENTS, "", query).await?;
+    let has_more = calls.len() > PAGE as usize;
+    calls.truncate(PAGE as usize);
+    let more = calls.last().filter(|_| has_more).map(|last| format!("{next_path}before={}&{filters}", last.id));
+    Ok((calls, html! { @if let Some(more) = more { p { a.button href=(more) rel="next" { "Older" } } } }))
+}
+
+pub async fn approvals(visit: Visit) -> Page {
+    let (calls, more) = found(&visit, Some(State::Held), "?").await?;
+    let content = html! {
+        div #queue data-live {
+            @if calls.is_empty() { p.empty { "Nothing is waiting for approval." } }
+            div.cards {
+                @for (call, hold) in calls.iter().filter_map(|call| Some((call, call.hold.as_ref()?))) {
+                    section {
+                        div.spread { h2.amount { (headline(call)) } (parts::badge("warn", format!("{} left", time_left(&visit, hold.expires_at)))) }
+                        (parts::facts([
+                            (super::call::payee_label(call), call.payee.as_ref().map(text)),
+                            ("Agent", Some(requester(call))),
+                            ("Approvals", Some(html! { (hold.votes.len()) " of " (hold.approvals_needed) })),
+                        ]))
+                        (reasons(&hold.reasons))
+                        a.button.primary href=(path_of(call)) aria-label={ "Review " (headline(call)) } { "Review" }
+                    }
+                }
+            }
+            (more)
+        }
+    };
+    page(&visit, "Approvals", content).await
+}
+
+pub async fn payments(visit: Visit) -> Page {
+    let (calls, more) = found(&visit, None, "?").await?;
+    let searchable = if visit.desk.acts_on_payments() { "Payee, reference, key or id" } else { "Reference, key or id" };
+    let content = html! {
+        form.filters role="search" {
+            (input(&visit, "Search", "search", searchable, false))
+            label {
+                "State"
+                select name="state" {
+                    option value="" { "any" }
+                    @for state in State::value_variants() { option selected[visit.field("state") == <&str>::from(state)] { (state) } }
+                }
+            }
+            (input(&visit, "Agent", "agent", "", false))
+            label { "On or before" input type="date" name="until" value=(visit.field("until")); }
+            button { "Find" }
+        }
+        div #payments data-live { (parts::calls(&visit, &calls, "No call matches.")) (more) }
+    };
+    page(&visit, "Payments", content).await
+}
+
+pub async fn reconciliation(visit: Visit) -> Page {
+    let mut sections = Vec::new();
+    for (state, title, meaning) in [
+        (
+            State::Unknown,
+            "Unknown",
+            "Money may have moved, so it stays counted. Check with the provider, then settle the call.",
+        ),
+        (State::Pending, "Pending", "The provider accepted these, and has not said how they ended."),
+        (State::Queued, "Queued", "These are approved, and wait for their upstream or for a fresh signature."),
+    ] {
+        let (calls, more) = found(&visit, Some(state), &format!("/console/payments?state={state}&")).await?;
+        sections.push(html! { h2 { (title) } p.hint { (meaning) } (parts::calls(&visit, &calls, "None.")) (more) });
+    }
+    let callbacks = visit.desk.perform(&CALLBACKS, "", Nothing {}).await?;
+    let stray = callbacks.iter().filter(|it| matches!(it.fate, Fate::Unmatched | Fate::Unreadable)).take(PAGE as usize);
+    let row = |it: &CallbackView| {
+        let says = it.says.map(parts::state).unwrap_or_default();
+        [time(&visit, it.received_at), text(&it.route), text(it.references.join(", ")), says, text(it.fate)]
+    };
+    let content = html! {
+        div #reconciliation data-live {
+            @for section in sections { (section) }
+            h2 { "Stray callbacks" }
+            p.hint { "Of the latest 1,000 from providers, those that name no call or could not be read." }
+            (table(["Received", "Route", "Reference", "Says", "Fate"], stray.map(row), "None."))
+        }
+    };
+    page(&visit, "Reconciliation", content).await
+}

@@ -1,0 +1,83 @@
+//! Standing approvals: those that exist, and the form for a new one.
+
+use maud::html;
+
+use super::layout::{Page, page};
+use super::parts::{badge, input, proof, table, text, time};
+use super::visit::Visit;
+use crate::api::views::{MandateView, NewMandate, Nothing};
+use crate::api::{CREATE_MANDATE, MANDATES, REVOKE_MANDATE, Reply, invalid};
+use crate::auth::Identity;
+use crate::money::Money;
+
+/// Every active one is shown.
+const ENDED_SHOWN: usize = 20;
+
+pub async fn show(visit: Visit) -> Page {
+    let mandates = visit.desk.perform(&MANDATES, "", Nothing {}).await?;
+    let (active, ended): (Vec<_>, Vec<_>) = mandates.iter().partition(|mandate| mandate.state == "active");
+    let list = |names: &[String], otherwise| text(if names.is_empty() { otherwise } else { names.join(", ") });
+    let row = |mandate: &MandateView| {
+        let revoke = html! { input type="hidden" name="id" value=(mandate.id); button.danger { "Revoke" } };
+        [
+            html! { (text(&mandate.agent)) div.hint { "by " (text(&mandate.created_by)) } },
+            html! { span.amount { (mandate.remaining) } div.hint { "of " (mandate.total) } },
+            html! { (mandate.per_call) @if let Some(amount) = mandate.ask_above { div.hint { "asks above " (amount) } } },
+            html! { (list(&mandate.payees, "any payee".into())) div.hint { (list(&mandate.tools, "any tool that pays".into())) } },
+            time(&visit, mandate.expires_at),
+            match mandate.state.as_str() {
+                "active" if visit.desk.may(&REVOKE_MANDATE) => visit.form("revoke", revoke),
+                state => badge(if state == "active" { "good" } else { "" }, state),
+            },
+        ]
+    };
+    let rows = active.into_iter().chain(ended.into_iter().take(ENDED_SHOWN)).map(row);
+    let currency = visit.context().profile.for_policy["currency"].as_str().unwrap_or_default();
+    let content = html! {
+        p.hint { "A mandate lets one agent pay without a person being asked each time. Budgets and policy still apply." }
+        div #mandates data-live { (table(["Agent", "Left", "Per call", "Covers", "Expires", "State"], rows, "There are no mandates.")) }
+        @if visit.desk.may(&CREATE_MANDATE) {
+            h2 { "Grant a mandate" }
+            section {
+                (visit.form("create", html! {
+                    div.fields {
+                        (input(&visit, "Agent", "agent", "", true))
+                        (input(&visit, "Total", "total", &format!("9,000 {currency}"), true))
+                        (input(&visit, "Most per call", "per_call", &format!("500 {currency}"), true))
+                        (input(&visit, "Lasts", "expires", "7d", true))
+                        (input(&visit, "Ask a person above (optional)", "ask_above", "", false))
+                        (input(&visit, "Only these payees (optional)", "payees", "Separated by commas", false))
+                        (input(&visit, "Only these tools (optional)", "tools", "Separated by commas", false))
+                    }
+                    (proof(&visit))
+                    button.primary { "Grant" }
+                }))
+            }
+        }
+    };
+    page(&visit, "Mandates", content).await
+}
+
+pub async fn act(visit: Visit) -> Page {
+    let outcome = match visit.field("action") {
+        "revoke" => visit.desk.perform(&REVOKE_MANDATE, visit.field("id"), Nothing {}).await,
+        _ => async { visit.desk.perform(&CREATE_MANDATE, "", terms(&visit)?).await }.await,
+    };
+    visit.then(outcome, show).await
+}
+
+fn terms(visit: &Visit) -> Reply<NewMandate> {
+    let money = |text: &str| text.parse::<Money>().map_err(invalid);
+    let list =
+        |name| visit.field(name).split([',', ';']).map(|it| it.trim().to_owned()).filter(|it| !it.is_empty()).collect();
+    Ok(NewMandate {
+        agent: Identity::new(visit.field("agent")),
+        total: money(visit.field("total"))?,
+        per_call: money(visit.field("per_call"))?,
+        ask_above: visit.filled("ask_above").map(money).transpose()?,
+        expires: visit.field("expires").to_owned(),
+        payees: list("payees"),
+        tools: list("tools"),
+        proof: visit.offered(),
+    })
+}

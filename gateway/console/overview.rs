@@ -1,0 +1,80 @@
+//! The first page: what needs attention, and spend against budgets.
+
+use axum::response::{IntoResponse, Redirect};
+use maud::{Markup, html};
+
+use super::charts;
+use super::layout::{Page, page};
+use super::parts::{self, MAX_COUNTED, count, text, time};
+use super::visit::Visit;
+use crate::api::views::{BalanceView, CallQuery, Nothing};
+use crate::api::{PAYMENTS, UPSTREAMS};
+use crate::budget::{Kind, Per, Window};
+use crate::ledger::Usage;
+use crate::state::State;
+
+pub async fn show(visit: Visit) -> Page {
+    if !visit.desk.may(&PAYMENTS) {
+        return Ok(Redirect::to("/console/account").into_response());
+    }
+    let latest = visit.desk.perform(&PAYMENTS, "", CallQuery { limit: Some(5), ..CallQuery::default() }).await?;
+    let upstreams = visit.desk.perform(&UPSTREAMS, "", Nothing {}).await?;
+    let standing = visit.context().transact(|ledger, tx, now| {
+        let [held, unknown, pending] =
+            [State::Held, State::Unknown, State::Pending].map(|it| tx.count_calls(it, MAX_COUNTED));
+        Ok((held?, unknown?, pending?, ledger.usage(tx, now)?))
+    });
+    let (held, unknown, pending, mut usage) = standing.await?;
+    // The profile's cost budgets are of no interest until a tool has a cost.
+    usage.retain(|it| it.budget.measure.counts != [Kind::Cost] || !it.holders.is_empty());
+    let ailing = upstreams.iter().filter(|it| it.problem.is_some() || !it.differences.is_empty()).count() as i64;
+    let tiles = [
+        (held, "waiting for approval", "approvals", "warn"),
+        (unknown, "with an unknown outcome", "reconciliation", "bad"),
+        (pending, "pending at a provider", "reconciliation", ""),
+        (ailing, "upstreams down or changed", "upstreams", "bad"),
+    ];
+    let content = html! {
+        div #overview data-live {
+            (super::policy::complaint(&visit))
+            div.tiles {
+                @for (number, label, section, tone) in tiles {
+                    a class={ "tile " @if number > 0 { (tone) } } href={ "/console/" (section) } { strong { (count(number)) } (label) }
+                }
+            }
+            h2 { "Budgets" }
+            @if usage.is_empty() { p.empty { "No budget is set, so no money can go out." } }
+            div.cards { @for usage in &usage { (budget(&visit, usage)) } }
+            h2 { "Latest calls" }
+            (parts::calls(&visit, &latest, "No agent has asked for a payment yet."))
+        }
+    };
+    page(&visit, "Overview", content).await
+}
+
+fn budget(visit: &Visit, Usage { budget, holders, history }: &Usage) -> Markup {
+    let (per, window) = (budget.measure.per, budget.measure.window);
+    let name = |holder: &String| {
+        if per == Per::All { "Everyone".to_owned() } else { BalanceView::holder(per, holder.clone()) }
+    };
+    html! {
+        section {
+            h3 { (budget.name) }
+            p.hint {
+                (budget.limit)
+                @if per != Per::All { " per " (per) }
+                @if window == Window::Total { ", in all" } @else { ", each " (window) }
+                @if let Some(at) = budget.resets_at(visit.context().clock.now()) { ". Resets " (time(visit, at)) }
+            }
+            @if holders.is_empty() { p { "Nothing is spent." } (charts::bar(budget, 0, 0)) }
+            @for (holder, spent) in holders {
+                div.spread { (text(name(holder))) strong { (budget.money(*spent)) } }
+                (charts::bar(budget, *spent, 0))
+            }
+            @if let Some((holder, _)) = holders.first().filter(|_| !history.is_empty()) {
+                p.hint { (text(name(holder))) ", " (window) " by " (window) ", against the limit" }
+                (charts::columns(visit, budget, history))
+            }
+        }
+    }
+}

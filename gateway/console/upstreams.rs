@@ -1,0 +1,53 @@
+//! Upstreams' health, and the review of tools that differ from their pins.
+
+use maud::{Markup, html};
+
+use super::layout::{Page, page};
+use super::parts::{badge, text};
+use super::visit::Visit;
+use crate::api::views::{Acceptance, Nothing};
+use crate::api::{ACCEPT, UPSTREAMS};
+use crate::catalog::UpstreamReport;
+
+pub async fn show(visit: Visit) -> Page {
+    let reports = visit.desk.perform(&UPSTREAMS, "", Nothing {}).await?;
+    let content = html! {
+        div.stack #upstreams data-live {
+            @if reports.is_empty() { p.empty { "No upstream is configured." } }
+            @for report in &reports { (upstream(&visit, report)) }
+        }
+    };
+    page(&visit, "Upstreams", content).await
+}
+
+fn upstream(visit: &Visit, report: &UpstreamReport) -> Markup {
+    html! {
+        section {
+            div.spread { h2 { (report.name) } (if report.problem.is_some() { badge("bad", "down") } else { badge("good", "up") }) }
+            @if let Some(problem) = &report.problem { p.alert.bad { (text(problem)) } }
+            p.hint { "Tools served: " (report.tools_served) ". Withheld: " (report.withheld.len()) "." }
+            ul.reasons { @for tool in &report.withheld { li { code { (text(&tool.tool)) } " " (text(&tool.reason)) } } }
+            @for difference in &report.differences {
+                h3 { (text(&difference.tool)) " is " (difference.change) }
+                pre {
+                    @for (is_live, line) in difference.lines() {
+                        @if is_live { ins { "+ " (text(line)) } } @else { del { "- " (text(line)) } }
+                    }
+                }
+            }
+            @if !report.differences.is_empty() && visit.desk.may(&ACCEPT) {
+                (visit.form("accept", html! {
+                    input type="hidden" name="upstream" value=(report.name);
+                    input type="hidden" name="digest" value=(report.digest);
+                    button.primary { "Accept exactly these changes" }
+                }))
+            }
+        }
+    }
+}
+
+pub async fn act(visit: Visit) -> Page {
+    let acceptance = Acceptance { digest: visit.field("digest").to_owned() };
+    let outcome = visit.desk.perform(&ACCEPT, visit.field("upstream"), acceptance).await;
+    visit.then(outcome, show).await
+}

@@ -1,0 +1,103 @@
+//! Hides personal data from those who do not need it, leaving enough to tell two payees apart.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex, RegexSet};
+use serde_json::Value;
+
+use crate::payee::Payee;
+
+const DOTS: &str = "•••";
+
+/// A UUID is taken whole, so that no part of one passes for a number. Then digits in groups, then any word.
+static PIECES: LazyLock<Regex> = LazyLock::new(|| {
+    let uuid = "[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}";
+    let pattern =
+        format!(r"(?<id>{uuid})|(?<long>\+?[0-9](?:[ ()-]{{0,2}}[0-9]){{8,}})|[[:alnum:]]+(?:-[[:alnum:]]+)*");
+    Regex::new(&pattern).expect("the pattern is valid")
+});
+
+/// Knows phones, account numbers, chain addresses, and the profile's `id_formats`.
+#[derive(Debug)]
+pub struct Mask {
+    pub id_formats: RegexSet,
+}
+
+impl Mask {
+    pub fn text(&self, text: &str) -> String {
+        if self.id_formats.is_match(text) && text.len() <= 32 {
+            return ending(text);
+        }
+        let piece = |found: &Captures<'_>| {
+            let piece = &found[0];
+            let digits = piece.split(|c: char| !c.is_ascii_digit()).map(str::len).max().unwrap_or(0);
+            let is_personal = found.name("long").is_some()
+                || digits >= 7
+                || (piece.starts_with("0x") && piece.len() == 42)
+                || std::iter::once(piece).chain(piece.split('-')).any(|it| self.id_formats.is_match(it));
+            if is_personal && found.name("id").is_none() { ending(piece) } else { piece.to_owned() }
+        };
+        PIECES.replace_all(text, piece).into_owned()
+    }
+
+    pub fn value(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.text(text),
+            Value::Number(number) => {
+                let masked = self.text(number.as_str());
+                if masked != number.as_str() {
+                    *value = masked.into();
+                }
+            }
+            Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
+            Value::Object(members) => members.values_mut().for_each(|member| self.value(member)),
+            Value::Null | Value::Bool(_) => {}
+        }
+    }
+}
+
+/// `+254•••678` or `shortcode:•••200`, without any subaccount.
+pub fn payee(payee: &Payee) -> String {
+    account(payee.account_only())
+}
+
+/// The same, for a payee that has no subaccount.
+pub fn account(account: &str) -> String {
+    let (kept, number) =
+        account.split_at_checked(account.find(':').map_or(4, |colon| colon + 1)).unwrap_or(("", account));
+    format!("{kept}{}", ending(number))
+}
+
+/// At most the last three characters, and never more than half.
+fn ending(text: &str) -> String {
+    let count = text.chars().count();
+    DOTS.chars().chain(text.chars().skip(count - (count / 2).min(3))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Mask, RegexSet, account};
+
+    #[test]
+    fn numbers_that_name_a_person_are_hidden_and_others_are_not() {
+        let mask = Mask { id_formats: RegexSet::new(["^[AP][0-9]{3}[A-Z]$", "^GHA-[0-9]{4}-[0-9]$"]).unwrap() };
+        for (text, shown) in [
+            ("call +254712345678 or (0712) 345-678", "call •••678 or (•••678"),
+            ("id 12345678, acct_0123456789", "id •••678, acct_•••789"),
+            ("PIN A123Z; card GHA-1234-5; ref-A123Z", "PIN •••3Z; card •••4-5; •••23Z"),
+            ("0x52908400098527886E0F7030069857D2E4169EE7", "•••EE7"),
+        ] {
+            assert_eq!(mask.text(text), shown);
+        }
+        let harmless = "1,250,000.50 KES on 2026-06-01 by call 01234567-1234-7123-8123-123456789012, INV-7";
+        assert_eq!(mask.text(harmless), harmless);
+    }
+
+    #[test]
+    fn a_payee_keeps_its_kind_and_its_end() {
+        assert_eq!(
+            ["+254712345678", "shortcode:400200", "user:al"].map(account),
+            ["+254•••678", "shortcode:•••200", "user:•••l"]
+        );
+    }
+}

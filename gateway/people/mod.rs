@@ -1,0 +1,80 @@
+//! The people who approve, administer and audit: who they are, and how they show it.
+
+mod factors;
+pub mod oidc;
+mod proof;
+pub mod roster;
+pub mod sign_in;
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use factors::{Attempts, Hash};
+pub use factors::{Authenticator, MIN_PASSWORD_CHARS};
+pub use proof::{NewFactor, Offered, add_factor, prove, recent_sign_in};
+
+use crate::auth::{Identity, ProofMethod, ProofRules};
+use crate::documents::Document;
+use crate::ledger::{Stored, Tx};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Person {
+    pub id: Identity,
+    /// Their own scopes, and those that they may give to a client.
+    pub scopes: BTreeSet<String>,
+    /// Links, sign-ins and grants each name one, so a new one ends them all.
+    pub generation: Uuid,
+    /// `None` until they enrol, and for those who sign in elsewhere.
+    password: Option<Hash>,
+    authenticator: Option<Authenticator>,
+    pin: Option<Hash>,
+    /// Apart from those at a proof, or a stranger at the sign-in page could stop approvals.
+    sign_in_attempts: Attempts,
+    proof_attempts: Attempts,
+}
+
+impl Document for Person {
+    const KIND: &str = "person";
+
+    fn id(&self) -> String {
+        self.id.to_string()
+    }
+}
+
+impl Person {
+    pub fn new(id: Identity, scopes: BTreeSet<String>) -> Self {
+        let (sign_in_attempts, proof_attempts) = Default::default();
+        let generation = Uuid::new_v4();
+        Self {
+            id,
+            scopes,
+            generation,
+            password: None,
+            authenticator: None,
+            pin: None,
+            sign_in_attempts,
+            proof_attempts,
+        }
+    }
+
+    /// The person, unless they were removed or reset since `generation`.
+    pub fn as_of(tx: &mut dyn Tx, id: &Identity, generation: Uuid, now: Timestamp) -> Stored<Option<Self>> {
+        Ok(tx.get::<Self>(id.as_str(), now)?.filter(|person| person.generation == generation))
+    }
+
+    pub fn has_enrolled(&self) -> bool {
+        self.password.is_some() || self.id.issuer().is_some()
+    }
+
+    /// What they can type as proof, of the methods that are accepted.
+    pub fn factors(&self, rules: &ProofRules) -> Vec<ProofMethod> {
+        let held = [(ProofMethod::Totp, self.authenticator.is_some()), (ProofMethod::Pin, self.pin.is_some())];
+        held.into_iter()
+            .filter(|(method, is_held)| *is_held && rules.takes(*method))
+            .map(|(method, _)| method)
+            .collect()
+    }
+}

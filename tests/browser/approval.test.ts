@@ -1,0 +1,93 @@
+// From a pasted URL to a payment that two people approve.
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { ClientCredentialsProvider } from "@modelcontextprotocol/client";
+import { Application, connect1, connect2, connectWith } from "./agents.js";
+import { Gateway } from "./gateway.js";
+import { enrol, launch, login, PASSWORD, PHONE, press, totp } from "./people.js";
+
+const PAYMENT = { amount: 150000, payee: "0722 000 111", note: "Maize, lot 14", idempotency_key: "invoice-2001" };
+const WALLET = { wallet: "+254722000111" };
+
+test("a client given only the URL signs in, and two people approve its payment", async (t) => {
+  const [gateway, open] = await Promise.all([Gateway.start(t, '[approval]\nproof = ["totp", "pin"]'), launch(t)]);
+  const ann = await enrol(await open(), (await gateway.json("users", "add", "ann")).link);
+  await ann.getByLabel("6 to 12 digits").fill("739104");
+  await ann.getByLabel("PIN again").fill("739104");
+  await press(ann, "Use this PIN");
+  await login(gateway, ann);
+  const invite = async (name: string) => {
+    const command = gateway.spawn("users", "add", name, "--pin", "--json");
+    command.stdin?.end("739104\n");
+    return JSON.parse((await command.stdout?.toArray())?.join("") ?? "").link;
+  };
+  const bob = await enrol(await open(PHONE), await invite("bob"));
+  const seed = await bob.locator("#seed").innerText();
+  await bob.getByLabel("The code that the app then shows").fill(totp(seed));
+  await press(bob, "Use this app");
+  await enrol(await open(), await invite("owner"));
+
+  const owner = await open();
+  const application = await Application.start(t, owner);
+  const agent = await connect2(t, gateway.url, application, async () => {
+    await owner.getByLabel("Name").fill("owner");
+    await owner.getByLabel("Password").fill(PASSWORD);
+    await press(owner, "Sign in");
+    await press(owner, "Allow");
+  });
+
+  // Her queue is already open, and the payment appears in it.
+  await ann.goto(`${gateway.origin}/console/approvals`);
+  await ann.getByText("Nothing is waiting").waitFor();
+  const held = await agent("sandbox_pay", PAYMENT);
+  assert.equal(held.state, "held");
+  await ann.getByRole("link", { name: "Review 150,000 KES" }).click();
+  await owner.goto(ann.url());
+  await owner.getByText("someone else must approve it").waitFor();
+
+  // He starts his checklist on a phone. Her vote then changes his page, and his ticks stay.
+  await bob.goto(ann.url());
+  for (const point of await bob.getByRole("checkbox").all()) await point.check();
+  await ann.getByRole("checkbox").first().focus();
+  for (let point = 0; point < 5; point++) {
+    await ann.keyboard.press("Space");
+    await ann.keyboard.press("Tab");
+  }
+  await ann.keyboard.type("739104\n");
+  await ann.getByText("It now needs another person").waitFor();
+  assert.equal((await agent("sandbox_balance", WALLET)).data.balance, "0 KES");
+  await bob.getByText("Yours is the last approval").waitFor();
+  await bob.getByLabel("Code from your authenticator").fill(totp(seed, 1));
+  await press(bob, "Approve 150,000 KES");
+  await bob.getByText("Outcome: succeeded").waitFor();
+
+  // An access token that no longer works is refreshed without the person.
+  const spent = application.tokens()?.refresh_token;
+  application.saveTokens({ token_type: "Bearer", ...application.tokens(), access_token: "expired" });
+  const collected = await agent("sandbox_pay", PAYMENT);
+  assert.notEqual(application.tokens()?.refresh_token, spent);
+  assert.deepEqual([collected.id, collected.state, collected.replayed], [held.id, "succeeded", true]);
+  assert.equal((await agent("sandbox_balance", WALLET)).data.balance, "150,000 KES");
+  const { votes } = (await gateway.json("payments", "show", held.id)).hold;
+  const proofs = votes.map((vote: { by: string; proof: { method: string } }) => `${vote.by} ${vote.proof.method}`);
+  assert.deepEqual(proofs, ["ann pin", "bob totp"]);
+});
+
+test("the older client, a published client and a client with a secret each connect", async (t) => {
+  const [gateway, open] = await Promise.all([Gateway.start(t), launch(t)]);
+  const { client_id: clientId, client_secret: clientSecret } = await gateway.json("clients", "add", "bot");
+  const ann = await enrol(await open(), (await gateway.json("users", "add", "ann")).link);
+  const allow = (words: string) => async () => {
+    await ann.getByText(words).waitFor();
+    await press(ann, "Allow");
+  };
+  const authProvider = new ClientCredentialsProvider({ clientId, clientSecret, expectedIssuer: gateway.origin });
+  for (const agent of [
+    await connect1(t, gateway.url, await Application.start(t, ann), allow("nobody has checked it")),
+    await connect2(t, gateway.url, await Application.start(t, ann, true), allow("It is published by")),
+    await connectWith(t, gateway.url, { authProvider }),
+  ]) {
+    assert.equal((await agent("sandbox_balance", WALLET)).data.balance, "0 KES");
+  }
+});
