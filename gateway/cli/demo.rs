@@ -62,7 +62,7 @@ impl Demo {
             let admin = Admin::new(url.clone(), outbound::client_for(&url), approver.clone())?;
             script(&Agent::connect(&url, &mint("demo-agent", &scope::AGENT)?).await?, &admin).await?;
             if !self.exit {
-                invitation(&url, &gateway.guest_link("you").await?, &mint("your-agent", &scope::AGENT)?, &approver)?;
+                invitation(&url, &gateway.guest_link("guest").await?, &mint("your-agent", &scope::AGENT)?, &approver)?;
                 stop_signal.await;
             }
             Ok(())

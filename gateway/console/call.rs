@@ -30,7 +30,7 @@ pub async fn show(Path(id): Path<String>, visit: Visit) -> Page {
         div.split {
             div.stack #call data-live {
                 section {
-                    div.spread { p.amount.large { (headline(&call)) } (parts::state(call.state)) }
+                    div.spread { h2.amount.large { (headline(&call)) } (parts::state(call.state)) }
                     (facts([
                         (payee_label(&call), call.payee.as_ref().map(|payee| html! { strong { (text(payee)) } })),
                         ("Agent", Some(requester(&call))),
@@ -124,7 +124,7 @@ fn story(visit: &Visit, call: &CallView, timeline: &[TimelineEntry]) -> Markup {
                     li {
                         (happening(entry))
                         @if let Some(actor) = &entry.actor { " by " (text(actor)) }
-                        div.hint { (time(visit, entry.at)) @for code in &entry.codes { " " code { (text(code)) } } }
+                        div.hint { (time(visit, entry.at)) @for code in entry.codes.iter().filter(|_| entry.event != "voted") { " " code { (text(code)) } } }
                     }
                 }
             }

@@ -67,7 +67,7 @@ fn for_client(visit: &Visit, authorization: &Authorization) -> Markup {
         _ => "Use the tools that take this scope",
     };
     html! {
-        p { strong { (text(&client.name)) } " asks to act for you, " strong { (text(&visit.desk.person.id)) } "." }
+        p { strong { (text(&client.name)) } " asks to act as " strong { (text(&visit.desk.person.id)) } "." }
         p.hint {
             @match &client.standing {
                 Standing::Added(_) => "An administrator added this client.",

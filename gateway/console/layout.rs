@@ -69,7 +69,7 @@ pub async fn page(visit: &Visit, title: &str, content: Markup) -> Page {
                     }
                 }
             }
-            a.me href="/console/account" aria-current=[is_here("/console/account")] { (text(person.id.subject())) }
+            a.me href="/console/account" aria-current=[is_here("/console/account")] { span.hint { "Account" } (text(person.id.subject())) }
         }
         main #main {
             p #offline .alert.warn role="status" hidden { "This page has lost touch with the gateway, and may be out of date." }

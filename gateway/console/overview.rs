@@ -43,6 +43,7 @@ pub async fn show(visit: Visit) -> Page {
                 }
             }
             h2 { "Budgets" }
+            p.hint { "Money that is held, pending or unknown counts as spent." }
             @if usage.is_empty() { p.empty { "No budget is set, so no money can go out." } }
             div.cards { @for usage in &usage { (budget(&visit, usage)) } }
             h2 { "Latest calls" }

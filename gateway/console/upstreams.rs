@@ -25,7 +25,16 @@ fn upstream(visit: &Visit, report: &UpstreamReport) -> Markup {
         section {
             div.spread { h2 { (report.name) } (if report.problem.is_some() { badge("bad", "down") } else { badge("good", "up") }) }
             @if let Some(problem) = &report.problem { p.alert.bad { (text(problem)) } }
-            p.hint { "Tools served: " (report.tools_served) ". Withheld: " (report.withheld.len()) "." }
+            @let catalog = visit.context().registry.catalog();
+            details {
+                summary { "Tools served: " (report.tools_served) }
+                ul.reasons {
+                    @for tool in catalog.tools().filter(|tool| tool.for_policy.upstream == report.name) {
+                        li { code { (tool.name()) } " " (tool.spec.effect) }
+                    }
+                }
+            }
+            @if !report.withheld.is_empty() { h3 { "Withheld" } }
             ul.reasons { @for tool in &report.withheld { li { code { (text(&tool.tool)) } " " (text(&tool.reason)) } } }
             @for difference in &report.differences {
                 h3 { (text(&difference.tool)) " is " (difference.change) }

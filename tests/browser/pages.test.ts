@@ -21,6 +21,8 @@ const SECTIONS = [
   "account",
 ];
 
+const faults: string[] = [];
+
 async function inspect(page: Page, name: string): Promise<void> {
   await page.evaluate(axe.source);
   for (const [size, viewport, colorScheme] of [
@@ -31,16 +33,10 @@ async function inspect(page: Page, name: string): Promise<void> {
     await page.emulateMedia({ colorScheme });
     const folder = process.env.SCREENSHOTS;
     if (folder) await page.screenshot({ path: join(folder, `${name}-${size}.png`), fullPage: true, caret: "initial" });
-    assert.equal(
-      await page.evaluate("document.documentElement.scrollWidth"),
-      viewport.width,
-      `${name} scrolls sideways`,
-    );
+    const width: number = await page.evaluate("document.documentElement.scrollWidth");
+    if (width > viewport.width) faults.push(`${name}, ${size}: it scrolls sideways`);
     const found: axe.AxeResults = await page.evaluate("axe.run({ preload: false })");
-    assert.deepEqual(
-      found.violations.map((it) => `${name}, ${size}: ${it.id} at ${it.nodes[0].target}`),
-      [],
-    );
+    faults.push(...found.violations.map((it) => `${name}, ${size}: ${it.id} at ${it.nodes[0].target}`));
   }
 }
 
@@ -75,6 +71,8 @@ test("the demo's link opens a console that fits a phone and breaks no accessibil
     assert.equal((await page.goto(`${origin}/console/${section}`))?.status(), 200);
     await inspect(page, section || "overview");
   }
+
+  assert.deepEqual(faults, []);
 
   await page.goto(`${origin}/console`);
   demo.kill();

@@ -15,7 +15,7 @@ async fn the_demo_shows_each_decision_and_its_printed_instructions_work() {
     eventually("the invitation", async || demo.output().contains("Ctrl-C")).await;
     let output = demo.output();
     let heard: Vec<&str> = output.lines().filter_map(|line| line.strip_prefix("   <- ")?.split("  ").next()).collect();
-    assert_eq!(heard, ["ALLOW", "ALLOW", "ALLOW", "BLOCK", "ESCALATE", "REPLAY", "ALLOW", "HTTP 402"]);
+    assert_eq!(heard, ["ALLOW", "ALLOW", "ALLOW", "BLOCK", "ESCALATE", "REPLAY", "ALLOW", "HTTP 402", "ESCALATE"]);
     assert!(output.contains(r#""balance":"18,000 KES""#));
 
     let printed = |label: &str| output.lines().find_map(|line| line.split_once(label)).unwrap().1;

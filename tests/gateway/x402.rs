@@ -100,10 +100,10 @@ async fn a_paid_read_is_a_payment_once_for_each_nonce() {
     bed.advance(60).await;
     assert_eq!((buy(&agent, "a", &payment).await.text(), bed.spent("daily").await.as_str()), ("Sunny", "0.60 USDC"));
 
-    let shown = bed.payment(replies[0].id()).await;
+    let shown = bed.person("ann").get(&format!("/api/payments?search={SELLER}")).await.body[0].take();
     assert_eq!(
         (&shown["payee"], &shown["reference"]),
-        (&json!(format!("address:{}", SELLER.to_lowercase())), &json!("0xabc"))
+        (&json!("address:•••87c"), &json!("0xabc"))
     );
     let signature = payment["payload"]["signature"].as_str().unwrap();
     assert!(!format!("{shown}{:?}", bed.audit().await).contains(signature) && bed.bank.asked("tools/call").len() == 1);
