@@ -1,4 +1,4 @@
-//! The policies, profiles, manifests and callback formats that are built into the binary.
+//! The policies, profiles, manifests, callback formats and trajectories that are built into the binary.
 
 use std::path::Path;
 
@@ -12,6 +12,9 @@ pub static MANIFESTS: Shelf = Shelf { folder: "upstreams", files: include_dir!("
 
 pub static CALLBACKS: Shelf =
     Shelf { folder: "upstreams/callbacks", files: include_dir!("$CARGO_MANIFEST_DIR/upstreams/callbacks") };
+pub static TRAJECTORIES: Shelf =
+    Shelf { folder: "tests/golden", files: include_dir!("$CARGO_MANIFEST_DIR/tests/golden") };
+pub const INPUT_SCHEMA: &str = include_str!("../policies/input.schema.json");
 pub const X402_ASSETS: &str = include_str!("../upstreams/x402/assets.toml");
 
 pub struct Shelf {

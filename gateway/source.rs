@@ -3,9 +3,10 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
 pub struct SourceError {
     pub file: String,
     pub line: Option<usize>,
@@ -41,11 +42,15 @@ impl Source {
 
     pub fn read(path: &Path) -> Result<Self, SourceError> {
         let bytes = std::fs::read(path).map_err(|error| SourceError::new(path.display(), error))?;
-        let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+        Self::decode(path.display().to_string(), &bytes)
+    }
+
+    pub fn decode(name: String, bytes: &[u8]) -> Result<Self, SourceError> {
+        let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
         if malformed {
-            return Err(SourceError::new(path.display(), "this is not UTF-8 text; save it as UTF-8"));
+            return Err(SourceError::new(name, "this is not UTF-8 text; save it as UTF-8"));
         }
-        Ok(Self::new(path.display().to_string(), &text))
+        Ok(Self::new(name, &text))
     }
 
     pub fn toml<T: DeserializeOwned>(&self) -> Result<T, SourceError> {
@@ -62,12 +67,35 @@ impl Source {
         })
     }
 
+    /// Every document of the file.
+    pub fn yaml<T: DeserializeOwned>(&self) -> Result<Vec<T>, SourceError> {
+        let mut options = serde_saphyr::Options::default();
+        // Or `0712345678` would be a number, and `NO` false.
+        (options.leading_zero_numbers_as_strings, options.strict_booleans, options.with_snippet) = (true, true, false);
+        serde_saphyr::from_multiple_with_options(&self.text, options).map_err(|error| {
+            let message = error.to_string();
+            let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
+            // This parser lists the expected names without quotes.
+            let unknown =
+                cause.split_once("`, expected one of ").and_then(|(it, names)| Some((it.split_once('`')?.1, names)));
+            let suggestion = unknown.map(|(typed, names)| did_you_mean(typed, names.split(", "))).unwrap_or_default();
+            SourceError {
+                line: error.location().map(|at| at.line() as usize),
+                ..self.error(format!("{cause}{suggestion}"))
+            }
+        })
+    }
+
     pub fn error(&self, message: impl fmt::Display) -> SourceError {
         SourceError::new(&self.name, message)
     }
 
     pub fn error_at(&self, offset: usize, message: impl fmt::Display) -> SourceError {
         let line = self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
+        self.error_on(line, message)
+    }
+
+    pub fn error_on(&self, line: usize, message: impl fmt::Display) -> SourceError {
         SourceError { line: Some(line), ..self.error(message) }
     }
 

@@ -19,23 +19,12 @@ impl Judged {
     pub fn new(context: &Context, fresh: Fresh) -> Result<Self, Refusal> {
         let call = fresh.call();
         let responses = call.relay.input_responses.as_ref();
-        let input =
-            Input::new(&call.intent, &call.for_policy, responses, fresh.facts(), &context.profile, context.clock.now());
-        let (mut verdict, mut evidence) = context.policy.decide(&input);
-        if call.intent.x402.is_some() {
-            // Anyone can attach a worthless payment. It must not hide the call from rules about its tool.
-            let unpaid = Intent { payment: None, ..(*call.intent).clone() };
-            let facts = Facts::default();
-            let input = Input::new(&unpaid, &call.tool.for_policy, None, &facts, &context.profile, context.clock.now());
-            let (unpaid, its_evidence) = context.policy.decide(&input);
-            if verdict.blocks.is_empty() && !unpaid.blocks.is_empty() {
-                evidence = its_evidence;
-            }
-            if call.intent.is_paid_write() && unpaid.waivers.is_empty() {
-                verdict.waivers.clear();
-            }
-            verdict.add_objections_of(unpaid);
-        }
+        let (profile, now) = (&context.profile, context.clock.now());
+        let input = Input::new(&call.intent, &call.for_policy, responses, fresh.facts(), profile, now);
+        let no_facts = Facts::default();
+        let unpaid = call.intent.x402.is_some().then(|| Intent { payment: None, ..(*call.intent).clone() });
+        let unpaid = unpaid.as_ref().map(|it| Input::new(it, &call.tool.for_policy, None, &no_facts, profile, now));
+        let (verdict, evidence) = context.policy.current().decide(&input, unpaid.as_ref());
         if verdict.blocks.is_empty() {
             return Ok(Self { fresh, verdict, evidence });
         }

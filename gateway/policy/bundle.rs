@@ -1,13 +1,15 @@
 //! Gathers the shipped rules and the operator's own into one set, and checks its shape.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use regorus::Engine;
-use walkdir::WalkDir;
 
 use super::data::Data;
-use super::module::{Module, Rule, syntax_error};
+use super::folder::{Stamp, visible_files};
+use super::lint::{self, Read, Signatures};
+use super::module::{Module, syntax_error};
+use super::verdict::Rule;
 use crate::digest::digest;
 use crate::payee::PayeeForms;
 use crate::shipped;
@@ -15,6 +17,7 @@ use crate::source::{Source, SourceError};
 
 const OTHER_DATA_FORMATS: [&str; 4] = ["yaml", "yml", "xlsx", "toml"];
 
+#[derive(Clone)]
 pub struct Bundle {
     pub(super) modules: Vec<Module>,
     pub(super) shipped_tests: Vec<Module>,
@@ -22,15 +25,24 @@ pub struct Bundle {
     pub(super) data: Data,
     /// Shipped packages that the operator's own have replaced.
     pub replaced: BTreeSet<String>,
+    /// Rules that none of the known tools can set off, though another tool might.
+    pub warnings: Vec<String>,
+    /// What the rules read that only the tools' own schemas can vouch for.
+    pub(super) tool_reads: Vec<Read>,
+    /// Where it came from, as that was just before it was read.
+    pub(super) folder: Option<(PathBuf, Stamp)>,
 }
 
 impl Bundle {
     /// The shipped policy, plus whatever is in `folder`.
     pub fn load(folder: Option<&Path>, payees: &PayeeForms) -> Result<Self, SourceError> {
+        let stamped = folder.map(|folder| (folder.to_owned(), Stamp::of(folder)));
         let mut data = Data::default();
         let mut own = Vec::new();
-        for file in folder.into_iter().flat_map(visible_files) {
-            let (path, within) = file?;
+        for path in folder.into_iter().flat_map(visible_files) {
+            let path = path?;
+            let within = folder.zip(path.parent()).and_then(|(root, parent)| parent.strip_prefix(root).ok());
+            let within: Vec<_> = within.into_iter().flatten().map(|part| part.to_string_lossy().into_owned()).collect();
             let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
             match name.rsplit_once('.').unwrap_or_default() {
                 (_, "rego") => own.push(Module::parse(Source::read(&path)?)?),
@@ -51,12 +63,24 @@ impl Bundle {
                 _ => {}
             }
         }
-        Self::with(own, data)
+        Ok(Self { folder: stamped, ..Self::with(own, data)? })
+    }
+
+    /// A copy with more rules and payees, which no longer follows a folder.
+    pub fn extended(&self, rules: Option<Source>, lists: &Source, payees: &PayeeForms) -> Result<Self, SourceError> {
+        let mut data = self.data.clone();
+        data.add(lists, &[], payees)?;
+        Self::with(self.own_modules().cloned().chain(rules.map(Module::parse).transpose()?).collect(), data)
+    }
+
+    /// Refuses a rule that reads an argument which its tools do not take.
+    pub fn checked_against(self, tools: &Signatures) -> Result<Self, SourceError> {
+        Ok(Self { warnings: tools.check(&self.tool_reads)?, ..self })
     }
 
     fn with(own: Vec<Module>, mut data: Data) -> Result<Self, SourceError> {
         let rego = shipped::POLICIES.tree().filter(|(_, source)| source.name.ends_with(".rego"));
-        let shipped: Vec<Module> = rego.map(|(_, source)| Module::parse(source)).collect::<Result<_, _>>()?;
+        let shipped: Vec<Module> = rego.map(|(_, source)| Module::shipped(source)).collect::<Result<_, _>>()?;
         let (own_tests, own): (Vec<_>, Vec<_>) = own.into_iter().partition(Module::is_test);
         let (mut shipped_tests, shipped): (Vec<_>, Vec<_>) = shipped.into_iter().partition(Module::is_test);
         let (replaced, mut modules): (Vec<_>, Vec<_>) =
@@ -72,8 +96,18 @@ impl Bundle {
             module.check_shape(decides, mentions)?;
         }
         data.check_all_read(|name| mentions(name) > 0 || own_tests.iter().any(|test| test.mentions(name) > 0))?;
-        let replaced = replaced.iter().map(|module| module.package.replacen("data.", "", 1)).collect();
-        Ok(Self { modules, shipped_tests, own_tests, data, replaced })
+        let tool_reads = lint::check(&modules)?;
+        let replaced = replaced.into_iter().map(|module| module.package).collect();
+        Ok(Self { modules, shipped_tests, own_tests, data, replaced, warnings: Vec::new(), tool_reads, folder: None })
+    }
+
+    pub(super) fn own_modules(&self) -> impl Iterator<Item = &Module> {
+        self.modules.iter().filter(|module| !module.is_shipped)
+    }
+
+    /// Whether the operator's folder adds any rule or datum to the shipped policy.
+    pub(super) fn has_own(&self) -> bool {
+        self.own_modules().next().is_some() || !self.data.is_empty()
     }
 
     /// An engine with the rules and data, without the tests.
@@ -92,7 +126,7 @@ impl Bundle {
     }
 
     pub fn packages(&self) -> BTreeSet<String> {
-        self.rules().into_iter().map(|(package, _)| package.replacen("data.", "", 1)).collect()
+        self.rules().into_iter().map(|(package, _)| package).collect()
     }
 
     pub fn payee_list_sizes(&self) -> BTreeMap<&'static str, usize> {
@@ -100,7 +134,7 @@ impl Bundle {
     }
 
     /// Changes when any rule or datum does, and not with file names or line ends.
-    pub(super) fn revision(&self) -> String {
+    pub fn revision(&self) -> String {
         let mut texts: Vec<&str> = self.modules.iter().map(|module| module.source.text.trim()).collect();
         texts.sort_unstable();
         let data = self.data.canonical_text();
@@ -119,18 +153,4 @@ impl Bundle {
             None => SourceError::new("policy", message.trim()),
         }
     }
-}
-
-/// Files in name order, each with the folders between `root` and it. Hidden ones are editors'
-/// and Kubernetes' own copies.
-fn visible_files(root: &Path) -> impl Iterator<Item = Result<(std::path::PathBuf, Vec<String>), SourceError>> {
-    let walk = WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter();
-    walk.filter_entry(|entry| entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.'))
-        .filter(|entry| !entry.as_ref().is_ok_and(|entry| entry.file_type().is_dir()))
-        .map(move |entry| {
-            let path = entry.map_err(|error| SourceError::new(root.display(), error))?.into_path();
-            let within = path.parent().and_then(|parent| parent.strip_prefix(root).ok()).unwrap_or(Path::new(""));
-            let within = within.iter().map(|part| part.to_string_lossy().into_owned()).collect();
-            Ok((path, within))
-        })
 }

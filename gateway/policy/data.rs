@@ -10,7 +10,7 @@ use crate::source::{Source, SourceError, did_you_mean};
 /// Lists that the shipped rules read. Their entries are made canonical, as payees in calls are.
 const PAYEE_LISTS: [&str; 2] = ["blocked_payees", "allowed_payees"];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Data {
     documents: Map<String, Value>,
     payee_lists: BTreeMap<&'static str, BTreeSet<Payee>>,
@@ -60,6 +60,10 @@ impl Data {
             .into_iter()
             .find(|(root, _)| !is_mentioned(root))
             .map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.documents.is_empty() && self.payee_lists.is_empty()
     }
 
     pub fn payee_list_sizes(&self) -> BTreeMap<&'static str, usize> {

@@ -5,7 +5,7 @@
 use jiff::Timestamp;
 use rmcp::model::{InputResponses, ToolAnnotations};
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 use crate::auth::Caller;
@@ -13,7 +13,7 @@ use crate::effect::Effect;
 use crate::ledger::{Facts, History, Intent, Step};
 use crate::money::Currency;
 use crate::payee::Payee;
-use crate::payment::Direction;
+use crate::payment::{Direction, Payment};
 use crate::profile::Profile;
 
 #[derive(Clone, Debug, Serialize)]
@@ -37,6 +37,12 @@ struct PaymentInput<'a> {
     currency: Currency,
     payee: &'a Payee,
     direction: Direction,
+}
+
+impl<'a> From<&'a Payment> for PaymentInput<'a> {
+    fn from(Payment { amount, payee, direction }: &'a Payment) -> Self {
+        Self { amount_minor: amount.amount_minor, currency: amount.currency, payee, direction: *direction }
+    }
 }
 
 #[derive(Serialize)]
@@ -88,12 +94,7 @@ impl<'a> Input<'a> {
             tool,
             arguments: &intent.arguments,
             input_responses,
-            payment: intent.payment.as_ref().map(|payment| PaymentInput {
-                amount_minor: payment.amount.amount_minor,
-                currency: payment.amount.currency,
-                payee: &payment.payee,
-                direction: payment.direction,
-            }),
+            payment: intent.payment.as_ref().map(PaymentInput::from),
             escrow: intent.escrow.as_ref().map(|link| EscrowInput {
                 step: link.step,
                 amount_minor: link.amount.amount_minor,
@@ -108,7 +109,32 @@ impl<'a> Input<'a> {
                 per_call_minor: terms.per_call.amount_minor,
             }),
             profile: &profile.for_policy,
-            now: now.as_millisecond().saturating_mul(1_000_000),
+            now: nanoseconds(now),
         }
     }
+
+    /// The document for a call that a gateway with an empty ledger would see, but for its profile and time.
+    pub fn of_first_call(
+        agent: &Caller,
+        tool: &ToolInput,
+        arguments: &Map<String, Value>,
+        payment: Option<&Payment>,
+    ) -> Value {
+        let mut input = json!({ "agent": agent, "tool": tool, "arguments": arguments, "history": History::default() });
+        if let Some(payment) = payment {
+            input["payment"] = json!(PaymentInput::from(payment));
+            input["history"] = json!({
+                "repeats": 0,
+                "agent_today_minor": 0,
+                "payee_today_minor": 0,
+                "payee_is_new": true,
+                "payments_last_minute": 0,
+            });
+        }
+        input
+    }
+}
+
+pub(super) fn nanoseconds(at: Timestamp) -> i64 {
+    at.as_millisecond().saturating_mul(1_000_000)
 }

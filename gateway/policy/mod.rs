@@ -2,59 +2,42 @@
 
 mod bundle;
 mod data;
+pub mod explain;
+mod folder;
 mod input;
+mod lint;
+mod live;
 mod module;
+pub mod recorded;
+pub mod replay;
 mod sheet;
 pub mod testing;
+mod verdict;
 
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
+use anyhow::{Context, ensure};
 use regorus::languages::rego::compiler::Compiler;
 use regorus::utils::limits::{ExecutionTimerConfig, set_fallback_execution_timer_config};
 use regorus::{CompiledPolicy, Value};
-use serde::Deserialize;
+use serde_json::value::{RawValue, to_raw_value};
 
 pub use bundle::Bundle;
+pub use folder::Stamp;
 pub use input::{Input, ToolInput};
-use module::Rule;
+pub use lint::{Signatures, pinned_tools};
+pub use live::{LivePolicy, Rejection, Status, Watch};
+use verdict::{Finding, Rule};
+pub use verdict::{Fired, Stance, Verdict};
 
 use crate::audit::Evidence;
-use crate::reason::{Code, Reason};
 use crate::source::SourceError;
 
 pub const TIME_LIMIT: Duration = Duration::from_millis(250);
 const ENTRY_RULE: &str = "data.lango.entry.findings";
 /// With these, a recorded decision would not replay, or arguments would reach the log.
 const FORBIDDEN_BUILTINS: [&str; 4] = ["time.now_ns", "rand.intn", "print", "trace"];
-
-/// What the rules found. Block beats escalate, and escalate beats a waiver.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Verdict {
-    pub blocks: Vec<Reason>,
-    pub escalations: Vec<Reason>,
-    pub waivers: Vec<Reason>,
-    /// The most people that any escalation asks for.
-    pub approvals: u8,
-}
-
-impl Verdict {
-    pub fn add_objections_of(&mut self, other: Self) {
-        for (ours, theirs) in [(&mut self.blocks, other.blocks), (&mut self.escalations, other.escalations)] {
-            let new: Vec<Reason> = theirs.into_iter().filter(|reason| !ours.contains(reason)).collect();
-            ours.extend(new);
-        }
-        self.approvals = self.approvals.max(other.approvals);
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Finding {
-    code: String,
-    message: String,
-    approvals: Option<u8>,
-}
 
 pub struct Policy {
     /// regorus's bytecode VM is faster, but there a rule that errors silently does not fire.
@@ -72,7 +55,7 @@ impl Policy {
 
         let failed = |error: &dyn std::fmt::Display| bundle.locate(&error.to_string());
         let rules = bundle.rules();
-        let paths: Vec<String> = rules.iter().map(|(package, rule)| format!("{package}.{rule}")).collect();
+        let paths: Vec<String> = rules.iter().map(|(package, rule)| format!("data.{package}.{rule}")).collect();
         let entry = format!("package lango.entry\n\nfindings := [\n{}\n]\n", paths.join(",\n"));
         let mut engine = bundle.engine()?;
         engine.add_policy("(generated) entry.rego".to_owned(), entry).map_err(|error| failed(&error))?;
@@ -91,48 +74,56 @@ impl Policy {
         &self.revision
     }
 
-    /// Never fails: whatever goes wrong is a block.
-    pub fn decide(&self, input: &Input<'_>) -> (Verdict, Evidence) {
-        let input = serde_json::value::to_raw_value(input).unwrap_or_default();
-        let verdict = self.evaluate(input.get()).unwrap_or_else(|error| {
-            tracing::error!("the policy failed, so the call is blocked: {}", place_of(&error));
-            let message = format!("The policy could not decide ({}). An operator must fix it.", place_of(&error));
-            Verdict { blocks: vec![Code::PolicyError.because(message)], ..Verdict::default() }
-        });
-        (verdict, Evidence { revision: self.revision.clone(), input })
+    /// Never fails: whatever goes wrong is a block. `unpaid` is the same call without its x402 payment.
+    pub fn decide(&self, input: &Input<'_>, unpaid: Option<&Input<'_>>) -> (Verdict, Evidence) {
+        let text = |input| to_raw_value(input).unwrap_or_default();
+        let (input, unpaid_input) = (text(input), unpaid.map(text));
+        let findings = self.findings(&input, unpaid_input.as_deref());
+        if let Some(failure) = findings.iter().find(|finding| finding.fired.is_failure()) {
+            tracing::error!("a call is blocked: {}", failure.message.escape_debug());
+        }
+        let evidence =
+            Evidence { revision: self.revision.clone(), input, unpaid_input, findings: verdict::fired(&findings) };
+        (findings.into(), evidence)
     }
 
-    /// Evaluates the very text that the audit log keeps.
-    fn evaluate(&self, input: &str) -> anyhow::Result<Verdict> {
+    /// Judges the very texts that the audit log keeps.
+    fn findings(&self, input: &RawValue, unpaid: Option<&RawValue>) -> Vec<Finding> {
+        let judge = |input: &RawValue| {
+            self.evaluate(input.get()).unwrap_or_else(|error| vec![Finding::failure(&place_of(&error))])
+        };
+        let mut findings = judge(input);
+        // Anyone can attach a worthless payment. It must not hide the call from rules about its tool.
+        if let Some(unpaid) = unpaid {
+            let is_waiver = |finding: &Finding| finding.fired.rule == Rule::WaiveApproval;
+            let (waivers, mut objections): (Vec<_>, Vec<_>) = judge(unpaid).into_iter().partition(is_waiver);
+            let is_read = Value::from_json_str(unpaid.get()).is_ok_and(|it| it["tool"]["effect"] == "read".into());
+            // Waiving the price of a write does not waive what the write does.
+            if !is_read && waivers.is_empty() {
+                findings.retain(|finding| !is_waiver(finding));
+            }
+            objections.retain(|objection| !findings.contains(objection));
+            findings.extend(objections);
+        }
+        findings
+    }
+
+    fn evaluate(&self, input: &str) -> anyhow::Result<Vec<Finding>> {
         let started = Instant::now();
         let result = self.compiled.eval_with_input(Value::from_json_str(input)?);
         // The timer cannot interrupt a single builtin, so an overrun is also checked afterwards.
-        anyhow::ensure!(started.elapsed() < TIME_LIMIT, "it ran past its time limit of {TIME_LIMIT:?}");
+        ensure!(started.elapsed() < TIME_LIMIT, "it ran past its time limit of {TIME_LIMIT:?}");
         let result = result?;
         let sets = result.as_array().ok().filter(|sets| sets.len() == self.rules.len());
-        let sets = sets.ok_or_else(|| anyhow::anyhow!("a rule is undefined"))?;
 
-        let mut verdict = Verdict::default();
-        for ((package, rule), set) in self.rules.iter().zip(sets.iter()) {
-            let malformed = || anyhow::anyhow!("{package}.{rule} gave a malformed finding");
-            for finding in set.as_set().map_err(|_| malformed())?.iter() {
-                let finding = serde_json::from_str::<Finding>(&finding.to_json_str()?).map_err(|_| malformed())?;
-                let approvals = finding.approvals.unwrap_or(1);
-                if finding.code.is_empty() || !(1..=2).contains(&approvals) {
-                    return Err(malformed());
-                }
-                let reason = Reason { code: finding.code, message: finding.message };
-                match rule {
-                    Rule::Block => verdict.blocks.push(reason),
-                    Rule::WaiveApproval => verdict.waivers.push(reason),
-                    Rule::Escalate => {
-                        verdict.approvals = verdict.approvals.max(approvals);
-                        verdict.escalations.push(reason);
-                    }
-                }
+        let mut findings = Vec::new();
+        for ((package, rule), set) in self.rules.iter().zip(sets.context("a rule is undefined")?.iter()) {
+            let malformed = || format!("{package}.{rule} gave a malformed finding");
+            for element in set.as_set().ok().with_context(malformed)?.iter() {
+                findings.push(Finding::read(package, *rule, element).with_context(malformed)?);
             }
         }
-        Ok(verdict)
+        Ok(findings)
     }
 }
 

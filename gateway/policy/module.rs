@@ -6,38 +6,40 @@ use regorus::Engine;
 use regorus::unstable::{self as ast, Lexer, RuleHead, Token, TokenKind};
 use strum::IntoEnumIterator;
 
+use super::verdict::Rule;
 use crate::source::{Source, SourceError, did_you_mean};
 
-const RULES_PREFIX: &str = "data.lango.rules.";
+const RULES_PREFIX: &str = "lango.rules.";
 /// What other systems call their decisions.
 const FOREIGN_RULES: [&str; 4] = ["allow", "deny", "violation", "warn"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumIter, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub(super) enum Rule {
-    Block,
-    Escalate,
-    WaiveApproval,
-}
-
+#[derive(Clone)]
 pub(super) struct Head {
     /// As written, with any `[key]` or `.member` after the name.
     pub text: String,
     /// Built with `contains`.
     is_set: bool,
-    line: usize,
+    pub line: usize,
 }
 
 impl Head {
-    fn name(&self) -> &str {
+    pub fn name(&self) -> &str {
         self.text.split(['[', '.']).next().unwrap_or_default()
+    }
+
+    pub fn is_test(&self) -> bool {
+        self.text.starts_with("test_")
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Module {
     pub source: Source,
-    /// With its `data.` prefix.
+    pub is_shipped: bool,
+    /// Without its `data.` prefix.
     pub package: String,
+    pub tree: ast::Ref<ast::Module>,
+    /// One for each rule of the tree, in its order.
     pub heads: Vec<Head>,
     /// How often each identifier or whole string stands in the code, outside the heads of rules.
     words: HashMap<String, usize>,
@@ -48,9 +50,10 @@ impl Module {
         let unreadable = |error: anyhow::Error| syntax_error(&source, &error.to_string());
         let mut engine = Engine::new();
         let package = engine.add_policy(source.name.clone(), source.text.clone()).map_err(unreadable)?;
-        let package_line = engine.get_modules().first().map_or(0, |module| module.package.span.line);
-        let rules = engine.get_modules().iter().flat_map(|module| &module.policy);
-        let heads: Vec<Head> = rules
+        let package = package.replacen("data.", "", 1);
+        let tree = engine.get_modules().first().cloned().ok_or_else(|| source.error("it holds no package"))?;
+        let package_line = tree.package.span.line;
+        let heads: Vec<Head> = (tree.policy.iter())
             .map(|rule| {
                 let (name, is_set) = match rule.as_ref() {
                     ast::Rule::Spec { head: RuleHead::Set { refr, .. }, .. } => (refr.span(), true),
@@ -74,7 +77,11 @@ impl Module {
         heads.iter().for_each(|head| {
             _ = words.entry(head.name().to_owned()).and_modify(|count| *count = count.saturating_sub(1))
         });
-        Ok(Self { source, package, heads, words })
+        Ok(Self { source, is_shipped: false, package, tree, heads, words })
+    }
+
+    pub fn shipped(source: Source) -> Result<Self, SourceError> {
+        Ok(Self { is_shipped: true, ..Self::parse(source)? })
     }
 
     pub fn add_to(&self, engine: &mut Engine) -> Result<(), SourceError> {
@@ -108,7 +115,9 @@ impl Module {
             let meant_to_decide = FOREIGN_RULES.contains(&name) || (self.is_consulted() && (head.is_set || !decides));
             let cause = match decisions.contains(&name) {
                 true if !self.is_consulted() => {
-                    format!("`{name}` counts only in a package under lango.rules, such as lango.rules.my_rule")
+                    let last = self.package.rsplit('.').next().filter(|last| !RULES_PREFIX.contains(last));
+                    let meant = format!("package {RULES_PREFIX}{}", last.unwrap_or("my_rule"));
+                    format!("`{name}` counts only in a package under lango.rules; did you mean `{meant}`?")
                 }
                 true if !(head.is_set && name == head.text) => {
                     format!("`{name}` must be a set: {name} contains {{\"code\": …, \"message\": …}} if {{ … }}")
@@ -118,7 +127,7 @@ impl Module {
                 }
                 _ => continue,
             };
-            return Err(SourceError { line: Some(head.line), ..self.source.error(cause) });
+            return Err(self.source.error_on(head.line, cause));
         }
         Ok(())
     }

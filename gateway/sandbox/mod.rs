@@ -17,6 +17,7 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde::Deserialize;
 use serde_json::{Number, Value, json};
+use tokio::net::TcpListener;
 
 use wallets::{Ending, Wallets};
 
@@ -32,22 +33,33 @@ pub async fn run(listen: Option<SocketAddr>) -> anyhow::Result<()> {
         return Ok(());
     };
     ensure!(listen.ip().is_loopback(), "the sandbox has no authentication, so it listens on loopback only");
-    let config = StreamableHttpServerConfig::default().with_legacy_session_mode(false).with_json_response(true);
-    let service =
-        StreamableHttpService::new(move || Ok(sandbox.clone()), Arc::<NeverSessionManager>::default(), config);
-    let listener = tokio::net::TcpListener::bind(listen).await?;
+    let listener = TcpListener::bind(listen).await?;
     eprintln!("{LABEL} Listening on http://{}/mcp", listener.local_addr()?);
-    Ok(axum::serve(listener, axum::Router::new().route_service("/mcp", service)).await?)
+    Ok(sandbox.serve_http(listener).await?)
 }
 
 #[derive(Clone, Default)]
-struct Sandbox(Arc<Mutex<Wallets>>);
+pub struct Sandbox {
+    wallets: Arc<Mutex<Wallets>>,
+    received: Arc<Mutex<Received>>,
+}
+
+/// How many tool calls have reached a sandbox, whatever became of them.
+#[derive(Clone, Copy, Default)]
+pub struct Received {
+    pub payments: u32,
+    pub reads: u32,
+}
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Simulate {
     Decline,
     Pending,
+    /// Pending, and then declined.
+    Bounce,
+    /// Pending, and then completed for another amount.
+    Mismatch,
     /// Pays, and then reports an error that says nothing of it.
     Error,
     /// Pays, and never answers.
@@ -76,8 +88,19 @@ impl Arguments {
 }
 
 impl Sandbox {
+    pub async fn serve_http(self, listener: TcpListener) -> std::io::Result<()> {
+        let config = StreamableHttpServerConfig::default().with_legacy_session_mode(false).with_json_response(true);
+        let service =
+            StreamableHttpService::new(move || Ok(self.clone()), Arc::<NeverSessionManager>::default(), config);
+        axum::serve(listener, axum::Router::new().route_service("/mcp", service)).await
+    }
+
+    pub fn received(&self) -> Received {
+        *self.received.lock()
+    }
+
     fn answer(&self, tool: &str, arguments: &Arguments) -> anyhow::Result<Value> {
-        let mut wallets = self.0.lock();
+        let mut wallets = self.wallets.lock();
         Ok(match tool {
             "quote" => json!(wallets::quote(arguments.money()?)),
             "status" => json!(wallets.status(&arguments.reference)?),
@@ -87,12 +110,15 @@ impl Sandbox {
             }
             "pay" => {
                 ensure!(!arguments.payee.is_empty(), "a payee is needed");
-                let ending = match arguments.simulate {
-                    Some(Simulate::Decline) => Ending::Declined,
-                    Some(Simulate::Pending) => Ending::Pending,
-                    _ => Ending::Completed,
-                };
-                json!(wallets.pay(arguments.money()?, &arguments.payee, ending))
+                let (amount, payee) = (arguments.money()?, &arguments.payee);
+                let more = Money { amount_minor: amount.amount_minor + 1, ..amount };
+                json!(match arguments.simulate {
+                    Some(Simulate::Decline) => wallets.pay(amount, payee, Ending::Declined),
+                    Some(Simulate::Pending) => wallets.pay(amount, payee, Ending::Completed).pending(amount),
+                    Some(Simulate::Bounce) => wallets.pay(amount, payee, Ending::Declined).pending(amount),
+                    Some(Simulate::Mismatch) => wallets.pay(more, payee, Ending::Completed).pending(amount),
+                    _ => wallets.pay(amount, payee, Ending::Completed),
+                })
             }
             _ => anyhow::bail!("there is no such tool"),
         })
@@ -119,6 +145,10 @@ impl ServerHandler for Sandbox {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
+        match &*request.name {
+            "pay" => self.received.lock().payments += 1,
+            _ => self.received.lock().reads += 1,
+        }
         let error = |text: String| Ok(CallToolResult::error(vec![ContentBlock::text(text)]).into());
         let arguments = serde_json::from_value::<Arguments>(request.arguments.unwrap_or_default().into());
         let answered =
@@ -140,14 +170,15 @@ impl ServerHandler for Sandbox {
     }
 }
 
-fn tools() -> Vec<Tool> {
+pub fn tools() -> Vec<Tool> {
     let text = |description: &str| json!({ "type": "string", "description": description });
     let amount = json!({ "type": "number", "description": "In whole units of the currency, such as 1500.50." });
     let currency = json!({ "type": "string", "default": "KES", "description": "Such as KES or NGN." });
     let payee = text("The payee's phone number.");
     let simulate = json!({
-        "enum": ["decline", "pending", "error", "timeout"],
-        "description": "Makes the payment end this way. With error and timeout the money does move.",
+        "enum": ["decline", "pending", "bounce", "mismatch", "error", "timeout"],
+        "description": "Makes the payment end this way. With error and timeout the money does move. \
+            Bounce and mismatch are pending, and then declined or completed for another amount.",
     });
     let tool = |name: &'static str, description: &str, properties: Value, required: &[&str]| {
         let schema =

@@ -17,7 +17,6 @@ const FEE_PER_THOUSAND: i64 = 5;
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
     Completed,
-    /// Completes when its status is first asked for.
     Pending,
     Declined,
 }
@@ -35,6 +34,13 @@ pub struct Transfer {
     status: Ending,
     amount: Money,
     payee: String,
+}
+
+impl Transfer {
+    /// An answer to `pay` that leaves the ending for `status` to tell.
+    pub fn pending(self, asked: Money) -> Self {
+        Self { status: Ending::Pending, amount: asked, ..self }
+    }
 }
 
 #[derive(Default)]
@@ -71,11 +77,7 @@ impl Wallets {
         transfer
     }
 
-    pub fn status(&mut self, reference: &str) -> anyhow::Result<Transfer> {
-        let transfer = self.transfers.get_mut(reference).context("there is no payment with that reference")?;
-        if transfer.status == Ending::Pending {
-            transfer.status = Ending::Completed;
-        }
-        Ok(transfer.clone())
+    pub fn status(&self, reference: &str) -> anyhow::Result<&Transfer> {
+        self.transfers.get(reference).context("there is no payment with that reference")
     }
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Bed, MANIFEST, phone};
 
-fn rule(name: &str, kind: &str, body: &str) -> String {
+pub fn rule(name: &str, kind: &str, body: &str) -> String {
     format!(
         "package lango.rules.{name}\n{kind} contains {{\"code\": \"{}\", \"message\": \"m\"}} if {{ {body} }}\n",
         name.to_uppercase()
@@ -41,7 +41,8 @@ async fn block_beats_escalate_beats_waiver_and_all_findings_are_reported() {
 
 #[tokio::test]
 async fn a_rule_that_fails_in_any_way_blocks() {
-    let finding = |finding: &str| format!("package lango.rules.odd\nblock contains {finding} if input.payment\n");
+    // Out of an array, or it would not load.
+    let finding = |finding: &str| format!("package lango.rules.odd\nblock contains [{finding}][0] if input.payment\n");
     for text in [
         rule("errors", "block", "lower(input.payment.amount_minor) == \"x\""),
         rule("errors", "waive_approval", "to_number(input.arguments.note) > 1"),

@@ -1,0 +1,96 @@
+//! `lango eval`.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use clap::{Args, Subcommand};
+
+use super::Options;
+use super::output::{plain, say, show, table};
+use crate::config::Config;
+use crate::eval::{self, Outcome, Policies, Report, sample};
+use crate::policy::Policy;
+use crate::source::Source;
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Eval {
+    #[command(subcommand)]
+    command: Option<Sampling>,
+    /// YAML files, or folders of them [default: the shipped trajectories]
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Run them under the rules and lists in this folder
+    #[arg(long, value_name = "DIR")]
+    policies: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Sampling {
+    /// Turn the newest recorded runs into trajectories, without their payees, names, keys or text
+    Sample {
+        /// The folder to add them to
+        #[arg(long, value_name = "DIR", default_value = "trajectories")]
+        out: PathBuf,
+        /// Only the run with this id
+        #[arg(long, value_name = "ID")]
+        run: Option<String>,
+        /// How many runs at most
+        #[arg(long, default_value = "20")]
+        limit: NonZeroUsize,
+    },
+}
+
+impl Eval {
+    pub async fn run(self, options: &Options) -> anyhow::Result<()> {
+        if let Some(Sampling::Sample { out, run, limit }) = self.command {
+            let sampled = sample::write(&options.config, &out, run.as_deref(), limit.get()).await?;
+            return show(options, &sampled, |sampled| {
+                let row = |it: &sample::Sampled| {
+                    [
+                        it.file.clone(),
+                        it.steps.to_string(),
+                        it.calls_left_out.to_string(),
+                        it.steps_adjusted.to_string(),
+                    ]
+                };
+                table(["FILE", "STEPS", "CALLS LEFT OUT", "STEPS UNLIKE THE RECORD"], sampled.iter().map(row), "")
+            });
+        }
+        let policies = match &self.policies {
+            Some(folder) => {
+                let bundle = eval::policy_of(&home(options)?, Some(folder))?;
+                Policy::compile(&bundle)?;
+                Policies::only(bundle)
+            }
+            None => Policies::default(),
+        };
+        let tell = |outcome: &Outcome| if options.json { Ok(()) } else { say(line(outcome)) };
+        let report = eval::run(&eval::find(&self.paths)?, policies, tell).await?;
+        show(options, &report, |Report { n, success_rate_pct, p50_latency_ms, median_cost_usd, .. }| {
+            format!(
+                "\nn                 {n}\nsuccess_rate_pct  {success_rate_pct}\n\
+                 p50_latency_ms    {p50_latency_ms}\nmedian_cost_usd   {median_cost_usd}"
+            )
+        })?;
+        ensure!(report.passed == report.n, "{} of {} trajectories fail", report.n - report.passed, report.n);
+        Ok(())
+    }
+}
+
+/// Says which country a listed phone belongs to. Without a configuration, each needs its country code.
+fn home(options: &Options) -> anyhow::Result<Config> {
+    if options.config.exists() {
+        return options.config();
+    }
+    Ok(Config::parse(Source::new("(default)", "profile = \"usdc\""), &options.config)?)
+}
+
+fn line(outcome: &Outcome) -> String {
+    if outcome.passed {
+        return format!("ok    {}", plain(&outcome.name));
+    }
+    let failures = outcome.failures.iter().map(|failure| format!("\n      {}", plain(failure)));
+    format!("FAIL  {} ({}){}", plain(&outcome.name), plain(&outcome.file), failures.collect::<String>())
+}

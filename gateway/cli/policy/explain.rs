@@ -1,0 +1,170 @@
+//! `lango policy eval`.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, bail};
+use clap::{ArgGroup, Args};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Map, Value};
+use tokio::sync::broadcast;
+use uuid::Uuid;
+
+use super::{load, upstreams};
+use crate::auth::{Caller, Identity, scope};
+use crate::catalog::{KEY_ARGUMENT, Tool};
+use crate::cli::Options;
+use crate::cli::output::{fields, show};
+use crate::clock::Clock;
+use crate::config::Config;
+use crate::policy::explain::{Explanation, Traced, completed, explain};
+use crate::policy::recorded::{Inputs, Recorded};
+use crate::policy::{Input, Stance, ToolInput, pinned_tools};
+use crate::source::{Source, did_you_mean};
+use crate::upstream::Upstream;
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("subject").required(true).args(["input", "call", "tool"])))]
+pub struct Explain {
+    /// A policy input as JSON, or - for standard input
+    #[arg(value_name = "FILE")]
+    input: Option<PathBuf>,
+    /// A recorded call, as it was last judged
+    #[arg(long, value_name = "ID")]
+    call: Option<Uuid>,
+    /// A tool as agents name it. The call is taken as the first ever, under no mandate
+    #[arg(long, value_name = "NAME")]
+    tool: Option<String>,
+    /// The tool's arguments
+    #[arg(long, value_name = "JSON", default_value = "{}", conflicts_with_all = ["input", "call"])]
+    arguments: String,
+    /// The agent that calls the tool
+    #[arg(long, value_name = "NAME", default_value = "agent", conflicts_with_all = ["input", "call"])]
+    agent: String,
+    /// Judge by this folder instead of the configured one
+    #[arg(long, value_name = "DIR")]
+    policies: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct Then {
+    decision: Stance,
+    revision: String,
+    codes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Explained {
+    #[serde(flatten)]
+    now: Explanation,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    recorded: Option<Then>,
+}
+
+impl Explain {
+    pub fn run(self, config: &Config, options: &Options) -> anyhow::Result<()> {
+        let (bundle, policy) = load(config, self.policies.as_deref())?;
+        let complete = |input| completed(input, &config.profile()?, Timestamp::now());
+        let (inputs, recorded) = match (&self.input, self.call) {
+            (Some(path), _) => (complete(read(path)?.json()?)?, None),
+            (None, Some(id)) => last_judgement(config, id).map(|(inputs, then)| (inputs, Some(then)))?,
+            (None, None) => (complete(self.first_call(config)?)?, None),
+        };
+        show(options, &Explained { now: explain(&bundle, &policy, inputs)?, recorded }, render)
+    }
+
+    /// Reads the arguments as the gateway does, by the tool's pinned definition and its manifest.
+    fn first_call(&self, config: &Config) -> anyhow::Result<Value> {
+        let tool = tool_named(config, self.tool.as_deref().unwrap_or_default())?;
+        let mut arguments: Map<String, Value> = Source::new("--arguments", &self.arguments).json()?;
+        if tool.spec.effect.is_side_effect() {
+            arguments.entry(KEY_ARGUMENT).or_insert("lango-policy-eval".into());
+        }
+        let id = Identity::new(&self.agent);
+        let checked = tool.check(arguments, &id, config.profile()?.country);
+        let checked =
+            checked.map_err(|it| anyhow!("refused before the policy is asked, with {}: {}", it.code, it.message))?;
+        let claims = Map::from_iter([("sub".to_owned(), id.subject().into())]);
+        let agent = Caller { id, client: None, scopes: scope::AGENT.map(str::to_owned).into(), claims };
+        let for_policy = ToolInput { rail: checked.rail, ..(*tool.for_policy).clone() };
+        Ok(Input::of_first_call(&agent, &for_policy, &checked.arguments, checked.payment.as_ref()))
+    }
+}
+
+fn read(path: &Path) -> anyhow::Result<Source> {
+    if path != "-" {
+        return Ok(Source::read(path)?);
+    }
+    let mut bytes = Vec::new();
+    std::io::stdin().read_to_end(&mut bytes)?;
+    Ok(Source::decode("standard input".to_owned(), &bytes)?)
+}
+
+fn tool_named(config: &Config, name: &str) -> anyhow::Result<Tool> {
+    let mut known = Vec::new();
+    for settings in upstreams(config)? {
+        let tools = pinned_tools(&config.store()?, &settings).unwrap_or_default();
+        let own_name = name.strip_prefix(&settings.prefix);
+        if let Some(pinned) = tools.iter().find(|tool| Some(&*tool.name) == own_name) {
+            let upstream = Arc::new(Upstream::new(settings, broadcast::Sender::new(1), Clock::default()));
+            return Tool::new(&upstream, pinned).map_err(|reason| anyhow!("{name} is withheld: {reason}"));
+        }
+        known.extend(tools.iter().map(|tool| format!("{}{}", settings.prefix, tool.name)));
+    }
+    let suggestion = did_you_mean(name, known.iter().map(String::as_str));
+    bail!("no upstream has a pinned tool {name}, and tools are pinned when `lango serve` first lists them{suggestion}")
+}
+
+fn last_judgement(config: &Config, id: Uuid) -> anyhow::Result<(Inputs, Then)> {
+    let (text, mut last) = (id.to_string(), None);
+    config.store()?.read_audit(|record| {
+        if record.body.get().contains(&text) {
+            let recorded = Recorded::of(&record)?;
+            if recorded.call.as_ref().is_some_and(|call| call.id == id)
+                && (last.is_none() || recorded.policy_revision.is_some())
+            {
+                last = Some((recorded.inputs(&record)?, recorded));
+            }
+        }
+        anyhow::Ok(())
+    })?;
+    let (inputs, Recorded { policy_revision, findings, codes, .. }) =
+        last.with_context(|| format!("the audit log has no call {id}"))?;
+    let revision = policy_revision
+        .with_context(|| format!("call {id} was refused before the policy was asked, with {}", codes.join(", ")))?;
+    let inputs = inputs.with_context(|| format!("the input of call {id} was erased"))?;
+    Ok((
+        inputs,
+        Then { decision: Stance::of(&findings), revision, codes: findings.into_iter().map(|it| it.code).collect() },
+    ))
+}
+
+fn render(Explained { now, recorded }: &Explained) -> String {
+    let meaning = match now.decision {
+        Stance::Block => "the call is refused",
+        Stance::EscalateToTwo => "a side effect is held for two people, and a read is refused",
+        Stance::Escalate => "a side effect is held for a person, and a read is refused",
+        Stance::Allow => "no rule objects; a side effect still needs a mandate or a person, and a budget",
+        Stance::WaiveApproval => "a side effect needs no mandate and no person, but still a budget",
+    };
+    let mut lines = vec![("decision", format!("{}: {meaning}", now.decision)), ("revision", now.revision.clone())];
+    lines.extend(
+        recorded
+            .iter()
+            .map(|it| ("recorded", format!("{} {:?} under revision {}", it.decision, it.codes, it.revision))),
+    );
+    let finding = |Traced { finding, file, line }: &Traced| {
+        let fired = &finding.fired;
+        let place = file.as_ref().zip(*line).map(|(file, line)| {
+            [("rule", format!("{}.{}", fired.package, fired.rule)), ("at", format!("{file}:{line}"))]
+        });
+        fields(
+            [("finding", format!("{}: {}", fired.code, finding.message))]
+                .into_iter()
+                .chain(place.into_iter().flatten()),
+        )
+    };
+    [fields(lines)].into_iter().chain(now.findings.iter().map(finding)).collect::<Vec<_>>().join("\n\n")
+}

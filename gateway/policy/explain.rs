@@ -1,0 +1,83 @@
+//! Decides one input, and traces each finding to the rule that gave it.
+
+use anyhow::bail;
+use jiff::Timestamp;
+use jsonschema::error::ValidationErrorKind;
+use serde::Serialize;
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::input::nanoseconds;
+use super::recorded::Inputs;
+use super::verdict::{Finding, Stance};
+use super::{Bundle, Policy, lint};
+use crate::profile::Profile;
+
+#[derive(Serialize)]
+pub struct Traced {
+    #[serde(flatten)]
+    pub finding: Finding,
+    /// `None` where the policy failed. The message then says where.
+    pub file: Option<String>,
+    pub line: Option<usize>,
+}
+
+#[derive(Serialize)]
+pub struct Explanation {
+    pub decision: Stance,
+    pub revision: String,
+    pub findings: Vec<Traced>,
+    #[serde(flatten)]
+    pub inputs: Inputs,
+}
+
+/// Checks a document that someone wrote. It may leave fields out; profile and time are then filled in.
+pub fn completed(mut input: Value, profile: &Profile, now: Timestamp) -> anyhow::Result<Inputs> {
+    let validator = jsonschema::validator_for(&lint::input_schema()?)?;
+    let is_omission =
+        |fault: &jsonschema::ValidationError<'_>| matches!(fault.kind(), ValidationErrorKind::Required { .. });
+    if let Some(fault) = validator.iter_errors(&input).find(|fault| !is_omission(fault)) {
+        bail!("no call has this input: at input{}, {fault}", fault.instance_path().to_string().replace('/', "."));
+    }
+    if let Some(members) = input.as_object_mut() {
+        members.entry("profile").or_insert_with(|| profile.for_policy.clone());
+        members.entry("now").or_insert_with(|| nanoseconds(now).into());
+    }
+    Ok(Inputs { input: to_raw_value(&input)?, unpaid_input: None })
+}
+
+pub fn explain(bundle: &Bundle, policy: &Policy, inputs: Inputs) -> anyhow::Result<Explanation> {
+    let findings = policy.findings(&inputs.input, inputs.unpaid_input.as_deref());
+    let decision = Stance::of(findings.iter().map(|finding| &finding.fired));
+    let mut origins = Vec::new();
+    for input in [Some(&inputs.input), inputs.unpaid_input.as_ref()].into_iter().flatten() {
+        origins.extend(rule_by_rule(bundle, input)?);
+    }
+    let traced = |finding: Finding| {
+        let origin = origins.iter().find(|origin| origin.finding == finding);
+        Traced { file: origin.and_then(|it| it.file.clone()), line: origin.and_then(|it| it.line), finding }
+    };
+    let findings = findings.into_iter().map(traced).collect();
+    Ok(Explanation { decision, revision: policy.revision.clone(), findings, inputs })
+}
+
+/// A set does not say which of its definitions gave an element, so each is evaluated by itself.
+fn rule_by_rule(bundle: &Bundle, input: &RawValue) -> anyhow::Result<Vec<Traced>> {
+    let mut engine = bundle.engine()?;
+    engine.set_input_json(input.get())?;
+    let mut traced = Vec::new();
+    for (module, tree) in bundle.modules.iter().zip(engine.get_modules().clone()) {
+        for (head, definition) in module.heads.iter().zip(&tree.policy) {
+            let Some(rule) = module.decision_rules().find(|rule| head.text == <&str>::from(rule)) else { continue };
+            let Ok(data) = engine.eval_rule_in_module(&tree, definition, false) else { continue };
+            let set = module.package.split('.').chain([head.name()]).fold(&data, |parent, name| &parent[name]);
+            let findings = set.as_set().into_iter().flat_map(|set| set.iter());
+            traced.extend(findings.filter_map(|it| Finding::read(&module.package, rule, it)).map(|finding| Traced {
+                finding,
+                file: Some(module.source.name.clone()),
+                line: Some(head.line),
+            }));
+        }
+    }
+    Ok(traced)
+}

@@ -1,0 +1,107 @@
+//! Says whether a JSON Schema rules out a path, or a value at its end.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use regex::Regex;
+use serde_json::Value;
+
+use super::{Read, Step};
+use crate::source::{SourceError, did_you_mean};
+
+/// With any of these, `properties` is not the whole truth.
+const BEYOND_US: [&str; 4] = ["$ref", "$dynamicRef", "patternProperties", "prefixItems"];
+
+/// A member that no document can have.
+pub(super) struct Missing {
+    parent: String,
+    pub key: String,
+    /// The members that there are.
+    pub others: BTreeSet<String>,
+}
+
+impl fmt::Display for Missing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { parent, key, others } = self;
+        let others: Vec<&str> = others.iter().map(String::as_str).collect();
+        write!(f, "`{parent}` has no `{key}`")?;
+        match did_you_mean(key, others.iter().copied()) {
+            _ if others.is_empty() => write!(f, ", nor any other named member"),
+            suggestion if suggestion.is_empty() => write!(f, "; it has {}", others.join(", ")),
+            suggestion => f.write_str(&suggestion),
+        }
+    }
+}
+
+enum Member<'a> {
+    Described(&'a Value),
+    Unknown,
+    Impossible,
+}
+
+fn member<'a>(schema: &'a Value, step: &Step) -> Member<'a> {
+    let (kind, rest) = (schema["type"].as_str(), &schema["additionalProperties"]);
+    let is_choice_of_words = schema["enum"].as_array().is_some_and(|all| all.iter().all(Value::is_string));
+    match step {
+        _ if BEYOND_US.iter().any(|keyword| schema.get(keyword).is_some()) => Member::Unknown,
+        Step::Any if kind == Some("array") => Member::Described(&schema["items"]),
+        Step::Any if kind == Some("object") && schema.get("properties").is_none() => Member::Described(rest),
+        Step::Any => Member::Unknown,
+        Step::Key(key) => match schema["properties"].get(key) {
+            Some(described) => Member::Described(described),
+            None if rest == false || is_choice_of_words || kind.is_some_and(|it| it != "object") => Member::Impossible,
+            None => Member::Described(rest),
+        },
+    }
+}
+
+/// Follows a read's path, from step `from`, through schemas of which any one may apply. Returns
+/// the schemas of its end, which are none if it leaves what they describe.
+pub(super) fn descend<'a>(mut schemas: Vec<&'a Value>, read: &Read, from: usize) -> Result<Vec<&'a Value>, Missing> {
+    for (at, step) in read.path.iter().enumerate().skip(from) {
+        let mut inner = Vec::new();
+        for schema in &schemas {
+            match member(schema, step) {
+                Member::Described(described) => inner.push(described),
+                Member::Unknown => return Ok(Vec::new()),
+                Member::Impossible => {}
+            }
+        }
+        if let (Step::Key(key), [], [_, ..]) = (step, &inner[..], &schemas[..]) {
+            let others = schemas.iter().filter_map(|it| it["properties"].as_object()).flat_map(|it| it.keys().cloned());
+            return Err(Missing { parent: read.written(at), key: key.clone(), others: others.collect() });
+        }
+        schemas = inner;
+    }
+    Ok(schemas)
+}
+
+/// Refuses a comparison that must always come out the same.
+pub(super) fn check_comparison(schema: &Value, read: &Read) -> Result<(), SourceError> {
+    // Comparing with these is a common way to ask whether a field is there.
+    let values: Vec<&Value> =
+        read.compared.iter().filter(|it| !(it.is_null() || **it == "" || **it == false)).collect();
+    let field = read.written(read.path.len());
+    if let Some(choices) = schema["enum"].as_array().filter(|_| !read.is_ordered)
+        && let Some(stray) = values.iter().find(|value| !choices.contains(value))
+    {
+        let choices: Vec<&str> = choices.iter().filter_map(Value::as_str).collect();
+        let suggestion = did_you_mean(stray.as_str().unwrap_or_default(), choices.iter().copied());
+        return Err(read.fault(format!("`{field}` is never {stray}, only {}{suggestion}", choices.join(", "))));
+    }
+    let Some((first, kind)) = values.first().zip(schema["type"].as_str()) else { return Ok(()) };
+    let is_of_kind = |value: &&Value| match value {
+        Value::String(_) => kind == "string",
+        Value::Number(_) => kind == "integer",
+        _ => kind == "boolean",
+    };
+    if !values.iter().any(is_of_kind) {
+        return Err(read.fault(format!("`{field}` is of type {kind}, so comparing it with {first} decides nothing")));
+    }
+    let pattern = schema["pattern"].as_str().filter(|_| !read.is_ordered).and_then(|pattern| Regex::new(pattern).ok());
+    if pattern.is_some_and(|pattern| !values.iter().filter_map(|it| it.as_str()).any(|text| pattern.is_match(text))) {
+        let form = schema["description"].as_str().unwrap_or_default();
+        return Err(read.fault(format!("`{field}` is never {first}. {form}")));
+    }
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! What is known of the tools' arguments, and the rules that read others.
+
+use rmcp::model::Tool;
+use serde_json::{Value, json};
+
+use super::schema::{Missing, descend};
+use super::{Read, Tie};
+use crate::source::{SourceError, did_you_mean};
+use crate::store::Location;
+use crate::upstream::{Endpoint, Listing, UpstreamSettings};
+
+/// What `input.arguments` holds for a resource read, a prompt or a completion.
+const METHOD_PARAMETERS: [&str; 6] = ["uri", "name", "arguments", "ref", "argument", "context"];
+
+struct Signature {
+    upstream: String,
+    prefix: String,
+    /// `None` stands for all the tools of an upstream that was never listed and has no manifest.
+    name: Option<String>,
+    /// Null where it is not known.
+    schema: Value,
+}
+
+#[derive(Default)]
+pub struct Signatures(Vec<Signature>);
+
+/// An upstream's tools as they were pinned. The sandbox's are known before it has ever run.
+pub fn pinned_tools(store: &Location, upstream: &UpstreamSettings) -> Option<Vec<Tool>> {
+    let pins = store.read_pins(&upstream.name).ok().flatten();
+    let listing = pins.and_then(|text| serde_json::from_str::<Listing>(&text).ok());
+    let is_sandbox = matches!(&upstream.endpoint, Endpoint::Stdio(it) if std::env::current_exe().is_ok_and(|own| own == it.path))
+        && upstream.manifest.is_some();
+    listing.map(|listing| listing.into_values().collect()).or_else(|| is_sandbox.then(crate::sandbox::tools))
+}
+
+impl Signatures {
+    /// What can be known without a running gateway. A store that cannot be read tells nothing.
+    pub fn pinned(store: &Location, upstreams: &[UpstreamSettings]) -> Self {
+        let mut signatures = Self::default();
+        upstreams.iter().for_each(|it| signatures.add(it, &pinned_tools(store, it).unwrap_or_default()));
+        signatures
+    }
+
+    /// `tools` is empty for an upstream that was never listed. It may hold two versions of a tool.
+    pub fn add(&mut self, upstream: &UpstreamSettings, tools: &[Tool]) {
+        let mut add = |name: Option<&str>, schema| {
+            let (prefix, name) = (upstream.prefix.clone(), name.map(str::to_owned));
+            self.0.push(Signature { upstream: upstream.name.clone(), prefix, name, schema });
+        };
+        match (&upstream.manifest, tools) {
+            (None, []) => add(None, Value::Null),
+            (Some(manifest), []) => manifest.tools.keys().for_each(|name| add(Some(name), Value::Null)),
+            (None, _) => tools.iter().for_each(|tool| add(Some(&tool.name), json!(tool.input_schema))),
+            // Under a manifest the gateway itself refuses what a tool does not declare.
+            (Some(_), _) => tools.iter().for_each(|tool| {
+                let properties = tool.input_schema.get("properties");
+                add(Some(&tool.name), json!({ "properties": properties, "additionalProperties": false }));
+            }),
+        }
+    }
+
+    /// Fails on what is surely a mistake. Returns warnings of what may be meant for a tool that is not here.
+    pub(in crate::policy) fn check(&self, reads: &[Read]) -> Result<Vec<String>, SourceError> {
+        let mut warnings = Vec::new();
+        for read in reads.iter().filter(|_| !self.0.is_empty()) {
+            let warning =
+                if read.is_within(&["arguments"]) { self.check_argument(read)? } else { self.check_name(read)? };
+            warnings.extend(warning.map(|it| read.fault(it).to_string()).filter(|it| !warnings.contains(it)));
+        }
+        Ok(warnings)
+    }
+
+    fn check_argument(&self, read: &Read) -> Result<Option<String>, SourceError> {
+        let is_named = |signature: &Signature, name: &Value| signature.name.as_ref().is_none_or(|own| name == own);
+        let admits = |signature: &&Signature| {
+            read.ties.iter().all(|tie| match tie {
+                Tie::Names(names) => names.iter().any(|name| is_named(signature, name)),
+                Tie::Upstreams(upstreams) => upstreams.iter().any(|it| *it == signature.upstream),
+            })
+        };
+        let tools: Vec<&Signature> = self.0.iter().filter(admits).collect();
+        let is_tied_by_name = read.ties.iter().any(|tie| matches!(tie, Tie::Names(_)));
+        let names_another = read.ties.iter().any(|tie| match tie {
+            Tie::Names(names) => names.iter().any(|name| !tools.iter().any(|tool| is_named(tool, name))),
+            Tie::Upstreams(names) => names.iter().any(|name| !self.0.iter().any(|tool| *name == tool.upstream)),
+        });
+        if names_another || (!is_tied_by_name && METHOD_PARAMETERS.iter().any(|it| read.is_within(&["arguments", it])))
+        {
+            return Ok(None);
+        }
+        let Err(missing) = descend(tools.iter().map(|tool| &tool.schema).collect(), read, 1) else { return Ok(None) };
+        match tools.first().and_then(|tool| tool.name.as_ref()) {
+            Some(name) if is_tied_by_name => Err(read.fault(format!("for the tool {name}, {missing}"))),
+            _ if !read.ties.is_empty() => Err(read.fault(format!("for that upstream's tools, {missing}"))),
+            _ if is_slip(&missing) => Err(read.fault(format!("for every tool here, {missing}"))),
+            _ => Ok(Some(format!("for every tool here, {missing}"))),
+        }
+    }
+
+    fn check_name(&self, read: &Read) -> Result<Option<String>, SourceError> {
+        let (kind, known): (_, Option<Vec<&str>>) =
+            match (read.is_within(&["tool", "name"]), read.is_within(&["tool", "upstream"])) {
+                (true, _) => ("tool", self.0.iter().map(|tool| tool.name.as_deref()).collect()),
+                (_, true) => ("upstream", Some(self.0.iter().map(|tool| tool.upstream.as_str()).collect())),
+                _ => return Ok(None),
+            };
+        let Some(known) = known.filter(|_| !read.is_ordered) else { return Ok(None) };
+        let mut names =
+            read.compared.iter().filter_map(Value::as_str).filter(|name| !name.is_empty() && !name.contains('/'));
+        let Some(stray) = names.find(|name| !known.contains(name)) else { return Ok(None) };
+        let own =
+            self.0.iter().find_map(|it| stray.strip_prefix(&it.prefix).filter(|own| Some(*own) == it.name.as_deref()));
+        match own.filter(|own| kind == "tool" && !read.compared.iter().any(|also| also == own)) {
+            Some(own) => Err(read
+                .fault(format!("`input.tool.name` has no prefix, so it is never \"{stray}\"; did you mean `{own}`?"))),
+            None => Ok(Some(format!("there is no {kind} `{stray}` here{}", did_you_mean(stray, known)))),
+        }
+    }
+}
+
+/// Whether it is one keystroke from an argument that exists.
+fn is_slip(Missing { key, others, .. }: &Missing) -> bool {
+    key.len() > 3 && others.iter().any(|other| strsim::osa_distance(&key.to_lowercase(), &other.to_lowercase()) <= 1)
+}

@@ -1,0 +1,201 @@
+//! The policy that a running gateway decides by, and when an edit of its folder is ready to load.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::{Mutex, RwLock};
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::sync::OwnedMutexGuard;
+
+use super::lint::Read;
+use super::{Bundle, Policy, Signatures, Stamp};
+use crate::catalog::Catalog;
+use crate::clock::after;
+use crate::payee::PayeeForms;
+use crate::source::SourceError;
+
+/// An edit of several files is taken whole, once none has changed for this long.
+const QUIET: Duration = Duration::from_secs(1);
+/// A deployment may delete files well before it writes them anew.
+const QUIET_AFTER_DELETION: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Origin {
+    Shipped,
+    /// The operator's, in place of a shipped package.
+    Replaced,
+    Own,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ModuleText {
+    pub name: String,
+    pub package: String,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Rejection {
+    pub at: Timestamp,
+    pub error: SourceError,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Status {
+    pub revision: String,
+    pub loaded_at: Timestamp,
+    pub packages: BTreeMap<String, Origin>,
+    pub modules: Vec<ModuleText>,
+    pub payee_lists: BTreeMap<&'static str, usize>,
+    pub warnings: Vec<String>,
+    /// Why the folder, as it is now, does not load.
+    pub rejection: Option<Rejection>,
+}
+
+impl Status {
+    pub fn of(bundle: &Bundle, policy: &Policy, now: Timestamp) -> Self {
+        let packages = bundle.modules.iter().map(|module| match module.package.clone() {
+            package if module.is_shipped => (package, Origin::Shipped),
+            package if bundle.replaced.contains(&package) => (package, Origin::Replaced),
+            package => (package, Origin::Own),
+        });
+        let modules = bundle.modules.iter().map(|module| ModuleText {
+            name: module.source.name.clone(),
+            package: module.package.clone(),
+            text: module.source.text.clone(),
+        });
+        Self {
+            revision: policy.revision.clone(),
+            loaded_at: now,
+            packages: packages.collect(),
+            modules: modules.collect(),
+            payee_lists: bundle.payee_list_sizes(),
+            warnings: bundle.warnings.clone(),
+            rejection: None,
+        }
+    }
+}
+
+pub struct LivePolicy {
+    current: RwLock<Arc<Policy>>,
+    status: Mutex<Status>,
+    /// `None` without a folder.
+    watch: Option<Arc<tokio::sync::Mutex<Watch>>>,
+}
+
+impl LivePolicy {
+    pub fn new(bundle: Bundle, policy: Policy, now: Timestamp) -> Self {
+        let (status, has_own) = (Status::of(&bundle, &policy, now), bundle.has_own());
+        let watch = bundle.folder.map(|(folder, stamp)| Watch {
+            folder,
+            seen: (stamp.clone(), now),
+            tried: Some(stamp.clone()),
+            in_force: stamp,
+            has_own,
+            tool_reads: bundle.tool_reads,
+            catalog: Weak::new(),
+        });
+        Self {
+            current: RwLock::new(Arc::new(policy)),
+            status: Mutex::new(status),
+            watch: watch.map(|it| Arc::new(it.into())),
+        }
+    }
+
+    /// A reload does not reach whoever already holds this.
+    pub fn current(&self) -> Arc<Policy> {
+        self.current.read().clone()
+    }
+
+    pub fn status(&self) -> Status {
+        self.status.lock().clone()
+    }
+
+    /// What a probe without a token may know.
+    pub fn health(&self) -> Value {
+        let status = self.status.lock();
+        json!({ "revision": status.revision, "folder": if status.rejection.is_some() { "rejected" } else { "loaded" } })
+    }
+
+    /// `None` if there is no folder, or someone is looking at it already.
+    pub fn watch(&self) -> Option<OwnedMutexGuard<Watch>> {
+        self.watch.clone()?.try_lock_owned().ok()
+    }
+
+    /// Returns the policy that was in force.
+    pub fn replace(&self, policy: Policy, status: Status) -> Arc<Policy> {
+        let mut shown = self.status.lock();
+        *shown = status;
+        std::mem::replace(&mut self.current.write(), Arc::new(policy))
+    }
+
+    pub fn amend(&self, change: impl FnOnce(&mut Status)) {
+        change(&mut self.status.lock());
+    }
+}
+
+/// What is known of the folder from one look to the next.
+#[derive(Clone)]
+pub struct Watch {
+    pub folder: PathBuf,
+    /// The folder at the last look, and since when it has been so.
+    seen: (Stamp, Timestamp),
+    /// The folder when it was last loaded or rejected.
+    tried: Option<Stamp>,
+    in_force: Stamp,
+    has_own: bool,
+    tool_reads: Vec<Read>,
+    /// The tools that the rules were last checked against.
+    catalog: Weak<Catalog>,
+}
+
+impl Watch {
+    /// Whether the folder holds an edit that was not tried yet, and has come to rest.
+    pub fn is_due(&mut self, stamp: Stamp, now: Timestamp) -> bool {
+        if stamp != self.seen.0 {
+            self.seen = (stamp, now);
+        }
+        let (stamp, since) = &self.seen;
+        let quiet = if stamp.lacks_a_file_of(&self.in_force) { QUIET_AFTER_DELETION } else { QUIET };
+        self.tried.as_ref() != Some(stamp) && now >= after(*since, quiet)
+    }
+
+    /// Whether the tools may have changed since this was last asked.
+    pub fn has_missed(&mut self, catalog: &Arc<Catalog>) -> bool {
+        !std::mem::replace(&mut self.catalog, Arc::downgrade(catalog)).ptr_eq(&Arc::downgrade(catalog))
+    }
+
+    /// The warnings that the rules in force deserve beside these tools, unless they would not load at all.
+    pub fn recheck(&self, tools: &Signatures) -> Option<Vec<String>> {
+        tools.check(&self.tool_reads).ok()
+    }
+
+    pub fn try_again(&mut self) {
+        self.tried = None;
+    }
+
+    /// Loads the folder and notes that it did, unless it changed meanwhile. It blocks its thread.
+    pub fn load(&mut self, payees: &PayeeForms, tools: &Signatures) -> Option<Result<(Bundle, Policy), SourceError>> {
+        let loaded = Bundle::load(Some(&self.folder), payees).and_then(|bundle| {
+            if self.has_own && !bundle.has_own() {
+                let cause = "all of your rules and lists are gone; to run on the shipped rules alone, restart";
+                return Err(SourceError::new(self.folder.display(), cause));
+            }
+            let bundle = bundle.checked_against(tools)?;
+            Policy::compile(&bundle).map(|policy| (bundle, policy))
+        });
+        let stamp = Some(Stamp::of(&self.folder)).filter(|stamp| *stamp == self.seen.0)?;
+        if let Ok((bundle, _)) = &loaded {
+            (self.in_force, self.has_own, self.tool_reads) =
+                (stamp.clone(), bundle.has_own(), bundle.tool_reads.clone());
+        }
+        self.tried = Some(stamp);
+        Some(loaded)
+    }
+}

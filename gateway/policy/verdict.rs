@@ -1,0 +1,135 @@
+//! What the rules found about a call, and what that comes to.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::reason::{Code, Reason};
+
+/// The sets of findings that a package may define.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumIter,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Rule {
+    Block,
+    Escalate,
+    WaiveApproval,
+}
+
+/// A finding without its message, which may name a customer. The audit log keeps these for good.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Fired {
+    pub package: String,
+    pub rule: Rule,
+    pub code: String,
+    /// How many people an escalation asks for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approvals: Option<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    #[serde(flatten)]
+    pub fired: Fired,
+    pub message: String,
+}
+
+impl Finding {
+    /// Reads one element of a package's set.
+    pub(super) fn read(package: &str, rule: Rule, element: &regorus::Value) -> Option<Self> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Written {
+            code: String,
+            message: String,
+            approvals: Option<u8>,
+        }
+        let Written { code, message, approvals } = serde_json::from_str(&element.to_json_str().ok()?).ok()?;
+        let approvals = Some(approvals.unwrap_or(1)).filter(|count| (1..=2).contains(count) && !code.is_empty())?;
+        let approvals = (rule == Rule::Escalate).then_some(approvals);
+        Some(Self { fired: Fired { package: package.to_owned(), rule, code, approvals }, message })
+    }
+
+    /// The block that stands for a policy which could not decide.
+    pub(super) fn failure(place: &str) -> Self {
+        let code = Code::PolicyError.as_str().to_owned();
+        Self {
+            fired: Fired { package: "lango".to_owned(), rule: Rule::Block, code, approvals: None },
+            message: format!("The policy could not decide ({place}). An operator must fix it."),
+        }
+    }
+}
+
+impl Fired {
+    pub fn is_failure(&self) -> bool {
+        self.code == Code::PolicyError.as_str()
+    }
+}
+
+/// What the policy alone makes of a call. Mandates, budgets and freezes come after it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Stance {
+    WaiveApproval,
+    Allow,
+    Escalate,
+    EscalateToTwo,
+    Block,
+}
+
+impl Stance {
+    /// Block beats escalate, and escalate beats a waiver.
+    pub fn of<'a>(findings: impl IntoIterator<Item = &'a Fired>) -> Self {
+        let stance = |fired: &Fired| match (fired.rule, fired.approvals) {
+            (Rule::Block, _) => Self::Block,
+            (Rule::Escalate, Some(2)) => Self::EscalateToTwo,
+            (Rule::Escalate, _) => Self::Escalate,
+            (Rule::WaiveApproval, _) => Self::WaiveApproval,
+        };
+        findings.into_iter().map(stance).max().unwrap_or(Self::Allow)
+    }
+}
+
+pub(super) fn fired(findings: &[Finding]) -> BTreeSet<Fired> {
+    findings.iter().map(|finding| finding.fired.clone()).collect()
+}
+
+/// The findings as the call stack uses them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Verdict {
+    pub blocks: Vec<Reason>,
+    pub escalations: Vec<Reason>,
+    pub waivers: Vec<Reason>,
+    /// The most people that any escalation asks for.
+    pub approvals: u8,
+}
+
+impl From<Vec<Finding>> for Verdict {
+    fn from(findings: Vec<Finding>) -> Self {
+        let mut verdict = Self::default();
+        for Finding { fired, message } in findings {
+            verdict.approvals = verdict.approvals.max(fired.approvals.unwrap_or_default());
+            let reasons = match fired.rule {
+                Rule::Block => &mut verdict.blocks,
+                Rule::Escalate => &mut verdict.escalations,
+                Rule::WaiveApproval => &mut verdict.waivers,
+            };
+            reasons.push(Reason { code: fired.code, message });
+        }
+        verdict
+    }
+}

@@ -1,0 +1,121 @@
+//! Takes edits of the policy folder into use while serving, or says loudly why not.
+
+use std::sync::Arc;
+
+use serde_json::json;
+use tokio::task::spawn_blocking;
+
+use crate::audit::{Event, Kind};
+use crate::call::Context;
+use crate::ledger::Stored;
+use crate::policy::{Policy, Rejection, Signatures, Stamp, Status, Watch};
+use crate::source::SourceError;
+use crate::upstream::Listing;
+
+/// Starts a look at the folder, and waits for nothing: a long list can take seconds to read.
+pub fn round(context: &Arc<Context>) {
+    if let Some(mut watch) = context.policy.watch() {
+        let looking = context.clone();
+        context.in_background(async move {
+            // The store logs its own faults. What could not be audited was not done, and is tried anew.
+            if let Ok(after) = look(&looking, watch.clone()).await {
+                *watch = after;
+            }
+        });
+    }
+}
+
+async fn look(context: &Arc<Context>, mut watch: Watch) -> anyhow::Result<Watch> {
+    if watch.has_missed(&context.registry.catalog()) {
+        let status = context.policy.status();
+        // A rule that loaded before its tool was known may prove wrong, and a rejected one right.
+        match watch.recheck(&signatures(context).await?).filter(|_| status.rejection.is_none()) {
+            Some(warnings) => {
+                log_new(&warnings, &status);
+                context.policy.amend(|status| status.warnings = warnings);
+            }
+            None => watch.try_again(),
+        }
+    }
+    let folder = watch.folder.clone();
+    if !watch.is_due(spawn_blocking(move || Stamp::of(&folder)).await?, context.clock.now()) {
+        return Ok(watch);
+    }
+
+    let (tools, loading) = (signatures(context).await?, context.clone());
+    let (loaded, watch) = spawn_blocking(move || {
+        let loaded = watch.load(&loading.payee_forms, &tools);
+        let described = |(bundle, policy)| (Status::of(&bundle, &policy, loading.clock.now()), policy);
+        (loaded.map(|loaded| loaded.map(described)), watch)
+    })
+    .await?;
+    match loaded {
+        Some(Ok((status, policy))) => adopt(context, policy, status).await?,
+        Some(Err(error)) => reject(context, error).await?,
+        None => {}
+    }
+    Ok(watch)
+}
+
+/// The tools as pinned and as now listed, so that a rule can be ready before a change is accepted.
+async fn signatures(context: &Context) -> Stored<Signatures> {
+    let mut signatures = Signatures::default();
+    for report in context.registry.report().await {
+        let Some(upstream) = context.registry.upstreams().get(&report.name) else { continue };
+        let pins = context.store.transact(move |tx| tx.pins(&report.name)).await?;
+        let pinned: Listing = pins.map(|text| serde_json::from_str(&text)).transpose()?.unwrap_or_default();
+        let live = report.differences.into_iter().filter_map(|it| serde_json::from_value(it.live).ok());
+        signatures.add(&upstream.settings, &pinned.into_values().chain(live).collect::<Vec<_>>());
+    }
+    Ok(signatures)
+}
+
+async fn adopt(context: &Context, policy: Policy, mut status: Status) -> Stored<()> {
+    let before = context.policy.status();
+    if status.revision == before.revision && before.rejection.is_none() {
+        status.loaded_at = before.loaded_at;
+    } else {
+        let packages = before.packages.keys().filter(|name| !status.packages.contains_key(*name)).map(String::as_str);
+        let lists = before.payee_lists.keys().filter(|list| !status.payee_lists.contains_key(*list)).copied();
+        let removed: Vec<&str> = packages.chain(lists).collect();
+        let event = Event::new(Kind::PolicyReloaded, context.clock.now()).with(json!({
+            "policy_revision": status.revision,
+            "previous_revision": before.revision,
+            "packages": status.packages,
+            "payee_lists": status.payee_lists,
+            "removed": removed,
+        }));
+        // First, so that no decision cites a revision which the log has not introduced.
+        context.store.transact(move |tx| tx.audit(&event)).await?;
+        tracing::info!("policy revision {} is in force, in place of {}", status.revision, before.revision);
+        removed.iter().for_each(|name| tracing::warn!("the policy no longer has {name}"));
+    }
+    log_new(&status.warnings, &before);
+    let replaced = context.policy.replace(policy, status);
+    // Freeing a long list takes milliseconds.
+    spawn_blocking(move || drop(replaced));
+    Ok(())
+}
+
+async fn reject(context: &Context, error: SourceError) -> Stored<()> {
+    let (status, at) = (context.policy.status(), context.clock.now());
+    if status.rejection.is_some_and(|rejection| rejection.error == error) {
+        return Ok(());
+    }
+    tracing::error!(
+        "the policy folder does not load, so revision {} stays in force: {:?}",
+        status.revision,
+        error.to_string()
+    );
+    // The cause may quote a payee.
+    let event = Event::new(Kind::PolicyRejected, at)
+        .with(json!({ "policy_revision": status.revision, "file": error.file, "line": error.line }))
+        .with_personal(json!({ "cause": error.message }));
+    context.store.transact(move |tx| tx.audit(&event)).await?;
+    context.policy.amend(|status| status.rejection = Some(Rejection { at, error }));
+    Ok(())
+}
+
+fn log_new(warnings: &[String], before: &Status) {
+    warnings.iter().filter(|it| !before.warnings.contains(it)).for_each(|warning| tracing::warn!("{warning:?}"));
+}

@@ -1,0 +1,150 @@
+//! Rules that could never fire do not load, and every other rule does.
+
+use lango::config::Config;
+use serde_json::json;
+
+use crate::harness::Bed;
+
+const BLOCK: &str = r#"block contains {"code": "X", "message": "m"} if"#;
+
+/// Loads `text` from line 2 of a rule file, with `BLOCK` written out. Gives the refusal, if any.
+fn refusal(bed: &Bed, text: &str) -> Option<String> {
+    bed.write("policies/mine.rego", format!("package lango.rules.mine\n{}\n", text.replace("BLOCK", BLOCK)));
+    Config::read(&bed.write_config()).unwrap().resolve(&|_| None).err().map(|error| error.to_string())
+}
+
+#[track_caller]
+fn assert_refused(bed: &Bed, cases: &[(&str, usize, &str)]) {
+    for (text, line, cause) in cases {
+        let refusal = refusal(bed, text).unwrap_or_else(|| panic!("it loads: {text}"));
+        assert!(refusal.contains(&format!("mine.rego:{line}: ")) && refusal.contains(cause), "{text}\n{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn a_misspelt_field_of_input_stops_the_gateway_from_starting() {
+    let bed = Bed::new();
+    refusal(&bed, "BLOCK {\n\tinput.payment.currency == \"KES\"\n\tinput.payment.amount_minr > 100\n}");
+    for command in ["serve", "check"] {
+        let cause = "mine.rego:4: `input.payment` has no `amount_minr`; did you mean `amount_minor`?";
+        bed.lango(&[command]).await.fails_with(cause);
+    }
+}
+
+#[tokio::test]
+async fn a_field_that_cannot_exist_is_found_under_any_name() {
+    let bed = Bed::new();
+    bed.write("policies/lib.rego", "package lib\npayment := input.payment\n");
+    assert_refused(
+        &bed,
+        &[
+            ("BLOCK input.paymnt", 2, "did you mean `payment`?"),
+            ("BLOCK not input[\"payment\"][\"payeee\"]", 2, "did you mean `payee`?"),
+            ("import input.payment as p\nBLOCK p.amount > 1", 3, "did you mean `amount_minor`?"),
+            ("import input.tool\nBLOCK tool.nmae", 3, "did you mean `name`?"),
+            ("BLOCK {\np := input.payment\nq = p\nq.amont\n}", 5, "has no `amont`"),
+            (
+                "figures := input.profile.limits[input.payment.currency]\nBLOCK figures.per_payment > 1",
+                3,
+                "`per_payment_minor`",
+            ),
+            ("import data.lib\nBLOCK lib.payment.payer", 3, "has no `payer`"),
+            ("BLOCK object.get(input, [\"history\", \"repeat\"], 0) > 1", 2, "did you mean `repeats`?"),
+            ("BLOCK object.get(input, \"mandate\", {}).total", 2, "did you mean `total_minor`?"),
+            ("BLOCK { every l in input.profile.limits { l.ceiling } }", 2, "has no `ceiling`"),
+            ("BLOCK count([1 | input.agent.name]) > 0", 2, "`input.agent` has no `name`"),
+            ("BLOCK input.agent.scopes[\"payments:execute\"]", 2, "nor any other named member"),
+            ("block contains {\"code\": \"X\", \"message\": input.tool.title}", 2, "has no `title`"),
+            ("BLOCK input.tool.effect == \"payout\"", 2, "did you mean `pay`?"),
+            ("BLOCK \"outgoing\" != input.payment.direction", 2, "only out, in"),
+            ("moving := {\"pay\", \"colect\"}\nBLOCK input.tool.effect in moving", 3, "did you mean `collect`?"),
+            ("BLOCK input.payment.amount_minor > \"100\"", 2, "of type integer"),
+            ("BLOCK input.payment.currency == \"kes\"", 2, "in capitals"),
+            ("BLOCK input.payment.payee == \"0712345678\"", 2, "E.164"),
+        ],
+    );
+}
+
+#[tokio::test]
+async fn a_malformed_finding_does_not_load() {
+    assert_refused(
+        &Bed::new(),
+        &[
+            ("block contains \"too much\" if input.payment", 2, "a finding is an object"),
+            ("block contains text if {\ntext := sprintf(\"%v\", [input.now])\n}", 3, "a finding is an object"),
+            ("block contains {\"code\": \"X\"}", 2, "needs a `message`"),
+            ("block contains {\"code\": \"\", \"message\": \"m\"}", 2, "not empty"),
+            ("block contains it if {\nit := {\"code\": \"X\", \"mesage\": \"m\"}\n}", 3, "did you mean `message`?"),
+            ("escalate contains {\"code\": \"X\", \"message\": \"m\", \"approvals\": 3}", 2, "1 or 2"),
+        ],
+    );
+}
+
+#[tokio::test]
+async fn valid_rules_load_however_they_reuse_names() {
+    let valid = r#"import rego.v1
+import input.tool
+p := input.payment
+either := input.payment if input.payment
+either := input.mandate if not input.payment
+fallback := input.payment if input.payment.direction == "in" else := {"other": 1}
+label(p) := p.label
+BLOCK { some p in [{"x": 1}]; p.x == 1; label(p) }
+BLOCK { p := {"y": 1}; p.y == 2 }
+BLOCK { [p, _] := [{"z": 1}, 2]; p.z == 2 }
+BLOCK { every p in input.arguments.items { p.price > 1 } }
+BLOCK { count({p | some p in input.arguments.items; p.sku}) > 1; p.payee }
+BLOCK { either.total_minor > 1; fallback.other }
+BLOCK object.get(input, "payment", {"none": true}).none
+BLOCK object.get(input, ["escrow", "step"], "none") == "none"
+BLOCK { some field in ["payment", "escrow"]; input[field].step }
+BLOCK { input.agent.claims.org.unit == 7; input.profile.id_formats.nin; input.input_responses.form.action }
+BLOCK { input.payment != null; tool.rail != ""; tool.remote == false; input.payment.amount_minor > 1.5 }
+BLOCK { input.payment.payee in {"+254712345678", "0712345678"}; input.agent.scopes[0] == "x"; tool.effect > "a" }
+BLOCK { input.profile.limits.KES.per_payment_minor > 1; input.history.twin.state == "unknown" }
+escalate contains {"code": code, "message": concat(" ", ["a"]), "approvals": n} if { code := upper(tool.name); n := 1 + 1 }
+escalate contains object.union({"code": "X"}, {"message": "m"})"#;
+    assert_eq!(refusal(&Bed::new(), valid), None);
+}
+
+#[tokio::test]
+async fn arguments_are_checked_once_their_tools_are_pinned() {
+    let mut bed = Bed::new();
+    let of_wire = "BLOCK {\ninput.arguments.amount > 1\ninput.tool.name == \"wire\"\n}";
+    assert_eq!(refusal(&bed, of_wire), None);
+    refusal(&bed, "");
+    bed.start().await;
+    bed.stop().await;
+    assert_refused(
+        &bed,
+        &[
+            (of_wire, 3, "for the tool wire, `input.arguments` has no `amount`"),
+            (
+                "args := input.arguments\nBLOCK { input.tool.name in {\"pay\", \"wire\"}; args.memo }",
+                3,
+                "has no `memo`",
+            ),
+            ("BLOCK { input.tool.upstream == \"bank\"; input.arguments.memo }", 2, "has no `memo`"),
+            ("BLOCK input.arguments.amout > 1", 2, "did you mean `amount`?"),
+            ("BLOCK input.tool.name == \"bank_pay\"", 2, "did you mean `pay`?"),
+        ],
+    );
+
+    let for_other_tools = r#"BLOCK { input.tool.name == "payout"; input.arguments.amout }
+BLOCK { input.tool.name != "pay"; input.arguments.cents }
+BLOCK { not input.tool.name == "pay"; input.arguments.cents }
+BLOCK { input.tool.name == "resources/read"; input.arguments.uri }
+BLOCK input.arguments.iban"#;
+    assert_eq!(refusal(&bed, for_other_tools), None);
+    let warnings = bed.lango(&["check", "--json"]).await.json()["warnings"].clone();
+    let [tool, argument] = [0, 1].map(|index| warnings[index].as_str().unwrap());
+    assert!(tool.contains("mine.rego:2: there is no tool `payout`"), "{warnings}");
+    assert!(
+        argument.contains("mine.rego:6: ") && argument.contains("`iban`") && warnings[2] == json!(null),
+        "{warnings}"
+    );
+
+    // Without a manifest, a tool takes whatever its own schema does not rule out.
+    bed.setup.bank = String::new();
+    assert_eq!(refusal(&bed, of_wire), None);
+}

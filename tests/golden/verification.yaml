@@ -1,0 +1,11 @@
+name: A pending payment is verified with the provider
+steps:
+  - mandate: {total: "9,000 KES"}
+  - call: sandbox_pay
+    id: rent
+    arguments: {amount: 500, currency: KES, payee: "+254712345678", idempotency_key: invoice-1, simulate: pending}
+    expect: {decision: allow, state: pending, codes: [], executions: 1}
+  - wait: 10s
+    expect: {reads: 1}
+  - show: rent
+    expect: {decision: allow, state: succeeded, codes: [SETTLED], executions: 0}
