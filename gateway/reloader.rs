@@ -89,6 +89,11 @@ async fn adopt(context: &Context, policy: Policy, mut status: Status) -> Stored<
         context.store.transact(move |tx| tx.audit(&event)).await?;
         tracing::info!("policy revision {} is in force, in place of {}", status.revision, before.revision);
         removed.iter().for_each(|name| tracing::warn!("the policy no longer has {name}"));
+        for (list, size) in &status.payee_lists {
+            if let Some(was) = before.payee_lists.get(list).filter(|was| *was > size) {
+                tracing::warn!("{list} went from {was} payees to {size}");
+            }
+        }
     }
     log_new(&status.warnings, &before);
     let replaced = context.policy.replace(policy, status);

@@ -75,14 +75,7 @@ impl Source {
         serde_saphyr::from_multiple_with_options(&self.text, options).map_err(|error| {
             let message = error.to_string();
             let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
-            // This parser lists the expected names without quotes.
-            let unknown =
-                cause.split_once("`, expected one of ").and_then(|(it, names)| Some((it.split_once('`')?.1, names)));
-            let suggestion = unknown.map(|(typed, names)| did_you_mean(typed, names.split(", "))).unwrap_or_default();
-            SourceError {
-                line: error.location().map(|at| at.line() as usize),
-                ..self.error(format!("{cause}{suggestion}"))
-            }
+            SourceError { line: error.location().map(|at| at.line() as usize), ..self.error(explained(cause)) }
         })
     }
 

@@ -44,7 +44,11 @@ impl Stamp {
         stamp
     }
 
-    pub(super) fn lacks_a_file_of(&self, earlier: &Self) -> bool {
-        earlier.files.keys().any(|path| !self.files.contains_key(path))
+    /// Whether a file is gone, or a sheet is shorter. Half a sheet still loads, unlike half of any other file.
+    pub(super) fn lacks_part_of(&self, earlier: &Self) -> bool {
+        earlier.files.iter().any(|(path, (_, length, _))| {
+            let is_sheet = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv"));
+            self.files.get(path).is_none_or(|(_, now, _)| is_sheet && now < length)
+        })
     }
 }

@@ -162,7 +162,7 @@ impl Watch {
             self.seen = (stamp, now);
         }
         let (stamp, since) = &self.seen;
-        let quiet = if stamp.lacks_a_file_of(&self.in_force) { QUIET_AFTER_DELETION } else { QUIET };
+        let quiet = if stamp.lacks_part_of(&self.in_force) { QUIET_AFTER_DELETION } else { QUIET };
         self.tried.as_ref() != Some(stamp) && now >= after(*since, quiet)
     }
 

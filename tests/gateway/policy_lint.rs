@@ -89,11 +89,11 @@ either := input.payment if input.payment
 either := input.mandate if not input.payment
 fallback := input.payment if input.payment.direction == "in" else := {"other": 1}
 label(p) := p.label
-BLOCK { some p in [{"x": 1}]; p.x == 1; label(p) }
+BLOCK { some q in [{"x": 1}]; q.x == 1; label(q) }
 BLOCK { p := {"y": 1}; p.y == 2 }
 BLOCK { [p, _] := [{"z": 1}, 2]; p.z == 2 }
 BLOCK { every p in input.arguments.items { p.price > 1 } }
-BLOCK { count({p | some p in input.arguments.items; p.sku}) > 1; p.payee }
+BLOCK { count({p | p := input.arguments.items[_]; p.sku}) > 1; p.payee }
 BLOCK { either.total_minor > 1; fallback.other }
 BLOCK object.get(input, "payment", {"none": true}).none
 BLOCK object.get(input, ["escrow", "step"], "none") == "none"

@@ -61,7 +61,7 @@ async fn a_call_is_explained_alike_from_its_record_its_arguments_and_its_input()
     let refused = bed.agent("agent").pay("a", 250_001, 1).await;
     let recorded = bed.lango(&["policy", "eval", "--call", refused.id(), "--json"]).await.json();
     let expected = [
-        "FIRST_TIME_PAYEE aml.rego:34",
+        "FIRST_TIME_PAYEE aml.rego:33",
         "PAYMENT_LIMIT limits.rego:13",
         "ENHANCED_REVIEW limits.rego:19",
         "TIER tiers.rego:7",
@@ -156,7 +156,7 @@ async fn replay_finds_nothing_in_the_same_policy_and_counts_each_changed_call_on
             json!(["block", "allow", 1, 2000]),
         ]
     );
-    assert!(bed.lango(&["policy", "replay", "--candidate", "next"]).await.stdout.contains("1,420.00 KES"));
+    assert!(bed.lango(&["policy", "replay", "--candidate", "next"]).await.stdout.contains("1,420 KES"));
 
     bed.write("next/cap.rego", rule("cap", "block", "input.paymnt"));
     assert_eq!((replay(&bed, &["next"]).await.0, replay(&bed, &["nowhere"]).await.0), (1, 1));

@@ -15,4 +15,4 @@ steps:
     expect: {decision: allow, state: succeeded, codes: [SETTLED], executions: 0}
   - call: sandbox_balance
     arguments: {wallet: "+254712345678"}
-    expect: {decision: allow, state: succeeded, codes: [], executions: 0, result: {balance: "500.00 KES"}}
+    expect: {decision: allow, state: succeeded, codes: [], executions: 0, result: {balance: "500 KES"}}

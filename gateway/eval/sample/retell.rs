@@ -18,6 +18,8 @@ use crate::reason::Code;
 use crate::state::State;
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
+/// The budget of a run that none stopped.
+const AMPLE_MINOR: i64 = 1_000_000_000_000;
 
 /// A payment that has its step.
 struct Payment {
@@ -81,6 +83,8 @@ impl Retelling {
         for (recorded, input) in run {
             let Some((call, state)) = recorded.call.as_ref().zip(recorded.state) else { continue };
             match (input, call.effect, call.amount) {
+                // One of Lango's own tools.
+                (None, None, _) if recorded.event == "read" => {}
                 _ if retelling.payments.contains_key(&call.id) => retelling.follow(recorded, call, state),
                 (Some(input), Some(Effect::Pay), Some(amount)) => {
                     retelling.payment(recorded, call, state, amount, input)
@@ -234,7 +238,7 @@ impl Retelling {
             trajectory.steps.splice(..0, prelude);
         }
         let budget = |(currency, stop): (Currency, Option<Money>)| {
-            let ample = Money { amount_minor: crate::money::MAX_AMOUNT_MINOR / 1000 + 1, currency };
+            let ample = Money { amount_minor: AMPLE_MINOR, currency };
             Budget { per: Per::Agent, window: Window::Day, limit: stop.unwrap_or(ample) }
         };
         trajectory.budgets = Some(limits.into_iter().map(budget).collect());
