@@ -29,7 +29,7 @@ impl Judged {
             return Ok(Self { fresh, verdict, evidence });
         }
         let reasons = [verdict.blocks, verdict.escalations].concat();
-        Err(Refusal { reasons, evidence: Some(evidence), ..Refusal::default() })
+        Err(Refusal { reasons, ..Refusal::default() }.on(&evidence))
     }
 
     pub fn fresh(&self) -> &Fresh {

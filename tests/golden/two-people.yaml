@@ -1,8 +1,9 @@
 name: A large payment takes two different people
+profile: en-NG
 steps:
   - call: sandbox_pay
     id: stock
-    arguments: {amount: 100000, currency: KES, payee: "+254712345678", idempotency_key: invoice-1}
+    arguments: {amount: 100000, currency: NGN, payee: "+2348031234567", idempotency_key: invoice-1}
     expect: {decision: escalate, state: held, codes: [ENHANCED_REVIEW, FIRST_TIME_PAYEE], executions: 0}
   - approve: stock
     by: amina
