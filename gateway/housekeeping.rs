@@ -10,7 +10,7 @@ use crate::keys::SigningKey;
 use crate::ledger::{Call, CallFilter, Stored};
 use crate::state::State;
 use crate::upstream::Circuit;
-use crate::{notify, reconciler};
+use crate::{notify, reconciler, reloader};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 const SWEEPS_PER_CHECKPOINT: u32 = 5;
@@ -50,6 +50,7 @@ impl Housekeeper {
     /// Expires what is due, follows what was sent, and starts sending the approved calls whose upstream is back.
     pub async fn sweep(&self) -> Stored<()> {
         let context = self.calls.context();
+        reloader::round(context);
         while context.transact(|ledger, tx, now| ledger.sweep(tx, now)).await? {}
         reconciler::round(context).await?;
         notify::round(context).await?;

@@ -20,6 +20,7 @@ use crate::housekeeping::Housekeeper;
 use crate::http;
 use crate::keys::SigningKey;
 use crate::ledger::{Ledger, Stored};
+use crate::policy::LivePolicy;
 use crate::store::{Sqlite, Store};
 
 pub struct Gateway {
@@ -33,7 +34,7 @@ pub struct Gateway {
 impl Gateway {
     /// Returns once the gateway is listening. Its upstreams may still be starting.
     pub async fn start(mut config: Config, settings: Settings, clock: Clock) -> anyhow::Result<Self> {
-        let Settings { profile, payee_forms, policy, budgets, upstreams, callbacks, channels, x402_assets, .. } =
+        let Settings { profile, payee_forms, bundle, policy, budgets, upstreams, callbacks, channels, x402_assets } =
             settings;
         let data_dir = config.data_dir();
         let tls = http::tls(&config)?;
@@ -68,13 +69,13 @@ impl Gateway {
             store_location: config.store()?,
             data_dir,
             hold_expiry: config.file.hold_expiry,
+            policy: LivePolicy::new(bundle, policy, clock.now()),
             tally: Tally::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
             clock,
             profile,
             payee_forms,
-            policy,
             callbacks,
             channels,
             x402_assets,

@@ -4,6 +4,8 @@ mod chain;
 mod checkpoint;
 mod tally;
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
@@ -18,6 +20,7 @@ use crate::auth::Identity;
 use crate::effect::Effect;
 use crate::money::Money;
 use crate::payee::Payee;
+use crate::policy::Fired;
 use crate::reason::Reason;
 use crate::run::RunId;
 use crate::state::{Decision, State};
@@ -65,10 +68,13 @@ pub enum Kind {
 }
 
 /// What the policy was asked, and which policy it was: enough to decide the call again.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Evidence {
     pub revision: String,
     pub input: Box<RawValue>,
+    /// The same call without its x402 payment, which is judged too.
+    pub unpaid_input: Option<Box<RawValue>>,
+    pub findings: BTreeSet<Fired>,
 }
 
 /// The call that an event is about.
@@ -108,6 +114,9 @@ pub struct Event {
     codes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     policy_revision: Option<String>,
+    /// What the policy itself found, whatever then became of the call.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    findings: BTreeSet<Fired>,
     #[serde(skip_serializing_if = "Value::is_null")]
     detail: Value,
     #[serde(skip)]
@@ -125,6 +134,8 @@ struct Personal {
     reasons: Vec<Reason>,
     #[serde(skip_serializing_if = "Option::is_none")]
     input: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unpaid_input: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Value::is_null")]
     detail: Value,
 }
@@ -140,6 +151,7 @@ impl Event {
             state: None,
             codes: Vec::new(),
             policy_revision: None,
+            findings: BTreeSet::new(),
             detail: Value::Null,
             personal: Personal { salt: Uuid::new_v4(), ..Personal::default() },
         }
@@ -178,7 +190,10 @@ impl Event {
     }
 
     pub fn on(mut self, evidence: Option<Evidence>) -> Self {
-        (self.policy_revision, self.personal.input) = evidence.map(|it| (it.revision, it.input)).unzip();
+        if let Some(Evidence { revision, input, unpaid_input, findings }) = evidence {
+            (self.policy_revision, self.findings) = (Some(revision), findings);
+            (self.personal.input, self.personal.unpaid_input) = (Some(input), unpaid_input);
+        }
         self
     }
 

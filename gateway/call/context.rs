@@ -17,7 +17,7 @@ use crate::clock::Clock;
 use crate::ledger::{Ledger, Refusal, Stored, Tx};
 use crate::notify::Channel;
 use crate::payee::PayeeForms;
-use crate::policy::Policy;
+use crate::policy::LivePolicy;
 use crate::profile::Profile;
 use crate::reason::Code;
 use crate::store::{Location, Store};
@@ -27,7 +27,7 @@ pub struct Context {
     pub clock: Clock,
     pub profile: Profile,
     pub payee_forms: PayeeForms,
-    pub policy: Policy,
+    pub policy: LivePolicy,
     pub callbacks: Routes,
     pub channels: Vec<Arc<Channel>>,
     pub x402_assets: Vec<Asset>,

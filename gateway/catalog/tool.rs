@@ -49,7 +49,7 @@ pub struct Tool {
 
 impl Tool {
     /// Fails with the reason why the tool must be withheld.
-    pub(super) fn new(upstream: &Arc<Upstream>, pinned: &rmcp::model::Tool) -> Result<Self, String> {
+    pub fn new(upstream: &Arc<Upstream>, pinned: &rmcp::model::Tool) -> Result<Self, String> {
         let settings = &upstream.settings;
         let hints = pinned.annotations.clone().unwrap_or_default();
         let spec = match &settings.manifest {

@@ -8,6 +8,7 @@ mod connect;
 mod controls;
 mod demo;
 mod draft;
+mod eval;
 mod init;
 mod output;
 mod policy;
@@ -104,6 +105,8 @@ enum Command {
     /// Work on the Rego policy
     #[command(subcommand)]
     Policy(policy::PolicyCommand),
+    /// Run golden trajectories through a throwaway gateway and the sandbox
+    Eval(eval::Eval),
     /// Verify, export and checkpoint the audit log
     #[command(subcommand)]
     Audit(audit::Audit),
@@ -145,6 +148,7 @@ async fn run(command: Command, options: &Options) -> anyhow::Result<()> {
         Command::Unfreeze(target) => controls::set_freeze(options, "unfreeze", &target).await,
         Command::Upstreams(upstreams) => upstreams.run(options).await,
         Command::Policy(policy) => policy.run(options),
+        Command::Eval(eval) => eval.run(options).await,
         Command::Audit(audit) => audit.run(options),
     }
 }

@@ -92,6 +92,7 @@ fn warnings(settings: &Settings) -> Vec<String> {
     let is_covered = |currency| settings.budgets.iter().any(|it| it.bounds_payments() && it.limit.currency == currency);
     let uncovered = settings.profile.limits.keys().filter(|currency| !is_covered(**currency));
     replaced
+        .chain(settings.bundle.warnings.iter().cloned())
         .chain(uncovered.map(|it| format!("no agent, upstream or overall budget is in {it}, so paying it is blocked")))
         .collect()
 }

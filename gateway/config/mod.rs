@@ -23,7 +23,7 @@ use crate::call::AgentLimits;
 use crate::callback::Routes;
 use crate::notify::Channel;
 use crate::payee::PayeeForms;
-use crate::policy::{Bundle, Policy};
+use crate::policy::{Bundle, Policy, Signatures};
 use crate::profile::Profile;
 use crate::shipped;
 use crate::source::{Source, SourceError, path_from};
@@ -227,6 +227,7 @@ impl Config {
         let payee_forms = self.payee_forms(&profile)?;
         let bundle = self.bundle(&payee_forms)?;
         let (mut upstreams, callbacks) = (self.upstreams(environment)?, self.callbacks(environment)?);
+        let bundle = bundle.checked_against(&Signatures::pinned(&self.store()?, &upstreams))?;
         for upstream in &mut upstreams {
             // An upstream knows the URL that it gives its provider, and may echo it.
             let routes = callbacks.values().filter(|route| route.upstream == upstream.name);

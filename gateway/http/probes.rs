@@ -26,7 +26,8 @@ async fn ready(State(context): State<Arc<Context>>) -> impl IntoResponse {
     let word = |is_up: bool| if is_up { "up" } else { "down" };
     let upstreams =
         context.registry.upstreams().iter().map(|(name, upstream)| (name, word(upstream.problem().is_none())));
-    let report =
+    let mut report =
         json!({ "ready": is_ready, "store": word(store_answers), "upstreams": upstreams.collect::<BTreeMap<_, _>>() });
+    report["policy"] = context.policy.health();
     (if is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(report))
 }

@@ -43,7 +43,7 @@ pub struct Refusal {
     pub exhausted: Option<Box<Exhausted>>,
     /// Set when the caller should hear HTTP 403.
     pub missing_scope: Option<String>,
-    pub evidence: Option<Evidence>,
+    pub evidence: Option<Box<Evidence>>,
     /// The ledger has no call under this one's key, so no earlier attempt moved money either.
     pub key_is_free: bool,
 }
@@ -70,7 +70,7 @@ impl Refusal {
     }
 
     pub fn on(self, evidence: &Evidence) -> Self {
-        Self { evidence: Some(evidence.clone()), ..self }
+        Self { evidence: Some(Box::new(evidence.clone())), ..self }
     }
 
     pub fn conflict_with(earlier: &Call) -> Self {
@@ -172,7 +172,9 @@ impl Ledger {
     pub fn refuse(&self, tx: &mut dyn Tx, subject: Subject, refusal: &Refusal, now: Timestamp) -> Stored<()> {
         refusal.exhausted.iter().try_for_each(|cause| self.tell_of_cut_off(tx, &subject, cause, now))?;
         let event = Event::new(audit::Kind::Refused, now).about(subject, State::Blocked);
-        tx.audit(&event.because(&refusal.reasons).on(refusal.evidence.clone()).with(json!(refusal.exhausted)))
+        tx.audit(
+            &event.because(&refusal.reasons).on(refusal.evidence.as_deref().cloned()).with(json!(refusal.exhausted)),
+        )
     }
 
     /// Ends an approved hold that failed its recheck, unless it has moved on meanwhile.
@@ -184,7 +186,7 @@ impl Ledger {
                     .iter()
                     .try_for_each(|it| self.tell_of_cut_off(tx, &call.intent.subject(), it, now))?;
                 let blocked = call.moved_to(State::Blocked, refusal.reasons, now);
-                let event = blocked.event(audit::Kind::Closed, now).on(refusal.evidence);
+                let event = blocked.event(audit::Kind::Closed, now).on(refusal.evidence.map(|it| *it));
                 self.commit(tx, Some(&call), blocked, &event).map(Some)
             }
             other => Ok(other),

@@ -87,6 +87,11 @@ impl Database for Sqlite {
     }
 }
 
+pub(super) fn read_pins(data_dir: &Path, upstream: &str) -> Stored<Option<String>> {
+    let connection = Connection::open_with_flags(data_dir.join(STORE_FILE), OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    crate::ledger::Tx::pins(&mut Sqlite { connection, _sole_user: None }, upstream)
+}
+
 pub(super) fn read_audit<E: From<StoreError>>(
     data_dir: &Path,
     mut visit: impl FnMut(Record) -> Result<(), E>,

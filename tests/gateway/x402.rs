@@ -235,4 +235,10 @@ block contains {"code": "NOT_THIS", "message": ""} if {
     }
     assert!(bed.bank.asked("tools/call").is_empty());
     assert_eq!(buy(&bed.agent("other"), "public", &signed(&bed, 1, 3)).await.state(), "succeeded");
+
+    let same = bed.lango(&["policy", "replay", "--candidate", "policies", "--as-recorded", "--json"]).await.json();
+    assert_eq!((&same["calls"], &same["by_rule"]), (&json!(5), &json!([])));
+    bed.write("stricter/mine.rego", rules.replace("== \"private\"", "!= \"\""));
+    let stricter = bed.lango(&["policy", "replay", "--candidate", "stricter"]).await;
+    assert!(!stricter.succeeded && stricter.stdout.contains("NOT_THIS"), "{stricter:?}");
 }

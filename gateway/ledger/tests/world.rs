@@ -128,7 +128,7 @@ impl World {
                 (0, None) => Clearance::Waived,
                 _ => Clearance::People { approvals_needed: people, hold_for: Duration::from_secs(DAY_SECONDS as u64) },
             };
-            let evidence = Evidence { revision: String::new(), input: Box::default() };
+            let evidence = Evidence::default();
             Ok(Plan { clearance, reasons: Vec::new(), evidence, lease: Duration::from_secs(60) })
         });
         admission.unwrap()
