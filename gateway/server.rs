@@ -21,6 +21,7 @@ use crate::http;
 use crate::keys::SigningKey;
 use crate::ledger::{Ledger, Stored};
 use crate::people::{Person, roster};
+use crate::policy::LivePolicy;
 use crate::store::{Sqlite, Store};
 
 pub struct Gateway {
@@ -44,7 +45,7 @@ impl Gateway {
             channels,
             x402_assets,
             providers,
-            ..
+            bundle,
         } = settings;
         let data_dir = config.data_dir();
         let tls = http::tls(&config)?;
@@ -80,13 +81,13 @@ impl Gateway {
             store_location: config.store()?,
             data_dir,
             hold_expiry: config.file.hold_expiry,
+            policy: LivePolicy::new(bundle, policy, clock.now()),
             tally: Tally::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
             clock,
             profile,
             payee_forms,
-            policy,
             callbacks,
             channels,
             x402_assets,

@@ -19,7 +19,7 @@ use crate::ledger::{Ledger, Refusal, Stored, Tx};
 use crate::notify::Channel;
 use crate::payee::PayeeForms;
 use crate::people::oidc::Provider;
-use crate::policy::Policy;
+use crate::policy::LivePolicy;
 use crate::profile::Profile;
 use crate::reason::Code;
 use crate::store::{Location, Store};
@@ -29,7 +29,7 @@ pub struct Context {
     pub clock: Clock,
     pub profile: Profile,
     pub payee_forms: PayeeForms,
-    pub policy: Policy,
+    pub policy: LivePolicy,
     pub callbacks: Routes,
     pub channels: Vec<Arc<Channel>>,
     pub x402_assets: Vec<Asset>,
