@@ -1,5 +1,6 @@
 //! Seals events into records, and checks that a run of records is whole.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -54,22 +55,66 @@ pub enum Broken {
     Rewritten(i64),
     #[error("the log ends at record {ends_at}, but a checkpoint signed record {signed}: it was truncated")]
     Truncated { ends_at: i64, signed: i64 },
+    #[error("record {0} and those after it are under no signed checkpoint: they were added, or the export truncated")]
+    Unsigned(i64),
+    #[error("the export ends at record {0} without its checkpoint: it was truncated, or never signed")]
+    NoEnd(i64),
+}
+
+impl Broken {
+    /// The first record that is bad or absent.
+    pub fn seq(&self) -> i64 {
+        match self {
+            Self::Missing(seq) | Self::Altered(seq) | Self::Rewritten(seq) | Self::Unsigned(seq) => *seq,
+            Self::Truncated { ends_at, .. } | Self::NoEnd(ends_at) => ends_at + 1,
+        }
+    }
+}
+
+/// What an intact log holds.
+#[derive(Clone, Debug, Serialize)]
+pub struct Verified {
+    pub records: i64,
+    pub hash: String,
+    /// The last record that a checkpoint vouches for, and when it did.
+    pub signed_through: i64,
+    pub signed_at: Option<Timestamp>,
+    /// How many records have lost their personal part.
+    pub erased: u64,
+}
+
+impl Verified {
+    pub fn head(&self) -> Head {
+        Head { seq: self.records, hash: self.hash.clone() }
+    }
 }
 
 /// Checks records one at a time from the first, so a log of any size needs no memory.
 pub struct Verification<'a> {
     head: Head,
     checkpoints: &'a [Checkpoint],
+    /// The place and time of the furthest checkpoint.
+    signed: Option<(i64, Timestamp)>,
+    erased: u64,
 }
 
 impl<'a> Verification<'a> {
     /// The caller has checked the checkpoints' signatures.
     pub fn against(checkpoints: &'a [Checkpoint]) -> Self {
-        Self { head: Head::default(), checkpoints }
+        Self {
+            head: Head::default(),
+            checkpoints,
+            signed: checkpoints.iter().map(|it| (it.seq, it.at)).max(),
+            erased: 0,
+        }
+    }
+
+    pub fn next_seq(&self) -> i64 {
+        self.head.seq + 1
     }
 
     pub fn next(&mut self, record: &Record) -> Result<(), Broken> {
-        let seq = self.head.seq + 1;
+        let seq = self.next_seq();
         if record.seq != seq {
             return Err(Broken::Missing(seq));
         }
@@ -81,13 +126,27 @@ impl<'a> Verification<'a> {
             return Err(Broken::Rewritten(seq));
         }
         self.head = Head { seq, hash: record.hash.clone() };
+        self.erased += u64::from(record.personal.is_none());
         Ok(())
     }
 
-    pub fn finish(self) -> Result<Head, Broken> {
-        match self.checkpoints.iter().map(|checkpoint| checkpoint.seq).max() {
-            Some(signed) if signed > self.head.seq => Err(Broken::Truncated { ends_at: self.head.seq, signed }),
-            _ => Ok(self.head),
+    /// Takes in a checkpoint that came with the last record. One of an earlier record can no longer be compared.
+    pub fn end_with(&mut self, checkpoint: &Checkpoint) -> Result<(), Broken> {
+        if checkpoint.seq < self.head.seq {
+            return Err(Broken::Unsigned(checkpoint.seq + 1));
+        }
+        if checkpoint.seq == self.head.seq && checkpoint.hash != self.head.hash {
+            return Err(Broken::Rewritten(checkpoint.seq));
+        }
+        self.signed = self.signed.max(Some((checkpoint.seq, checkpoint.at)));
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Verified, Broken> {
+        let (Head { seq: records, hash }, (signed, signed_at)) = (self.head, self.signed.unzip());
+        match signed.unwrap_or_default() {
+            signed if signed > records => Err(Broken::Truncated { ends_at: records, signed }),
+            signed_through => Ok(Verified { records, hash, signed_through, signed_at, erased: self.erased }),
         }
     }
 }
@@ -116,7 +175,7 @@ mod tests {
     fn verify(records: &[Record]) -> Result<i64, Broken> {
         let mut verification = Verification::against(&[]);
         records.iter().try_for_each(|record| verification.next(record))?;
-        verification.finish().map(|head| head.seq)
+        verification.finish().map(|verified| verified.records)
     }
 
     #[test]

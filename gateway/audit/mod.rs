@@ -1,17 +1,24 @@
 //! The audit log: every decision as a record, each chained to the one before by a hash.
 
+mod body;
 mod chain;
 mod checkpoint;
+mod export;
+mod log;
+mod sheet;
 mod tally;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
-pub use chain::{Head, Record, Verification};
-pub use checkpoint::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Checkpoint};
+pub use body::Body;
+pub use chain::{Broken, Head, Record, Verification, Verified};
+pub use checkpoint::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Checkpoint, PublicKey};
+pub use export::verify_export;
+pub use log::{Doubt, Log};
 pub use tally::Tally;
 
 use crate::auth::Identity;
@@ -22,7 +29,7 @@ use crate::reason::Reason;
 use crate::run::RunId;
 use crate::state::{Decision, State};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Started,
@@ -72,7 +79,7 @@ pub struct Evidence {
 }
 
 /// The call that an event is about.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Subject {
     pub id: Uuid,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -89,6 +96,13 @@ pub struct Subject {
     pub amount: Option<Money>,
     #[serde(skip)]
     pub payee: Option<Payee>,
+}
+
+impl Subject {
+    /// The named run that it is part of, if any.
+    pub fn run_name(&self) -> Option<String> {
+        Some(self.run.as_ref()?.of(self.agent.as_ref()?))
+    }
 }
 
 /// A record before it is sealed. What serialises is kept for good; [`Personal`] can be erased.
@@ -147,8 +161,7 @@ impl Event {
 
     /// The named run that this is part of, if any.
     pub fn run(&self) -> Option<String> {
-        let call = self.call.as_ref()?;
-        Some(call.run.as_ref()?.of(call.agent.as_ref()?))
+        self.call.as_ref()?.run_name()
     }
 
     /// The call in the ledger that this is about. Reads and outright refusals leave none.

@@ -10,11 +10,20 @@ use super::{Event, Kind};
 use crate::auth::Identity;
 
 #[derive(Default)]
-pub struct Tally(Mutex<BTreeMap<(&'static str, Option<Identity>), u64>>);
+pub struct Tally {
+    unrecorded: Mutex<BTreeMap<(&'static str, Option<Identity>), u64>>,
+    totals: Mutex<BTreeMap<&'static str, u64>>,
+}
 
 impl Tally {
     pub fn count(&self, cause: &'static str, agent: Option<&Identity>) {
-        *self.0.lock().entry((cause, agent.cloned())).or_default() += 1;
+        *self.unrecorded.lock().entry((cause, agent.cloned())).or_default() += 1;
+        *self.totals.lock().entry(cause).or_default() += 1;
+    }
+
+    /// By cause, since the gateway started.
+    pub fn totals(&self) -> BTreeMap<&'static str, u64> {
+        self.totals.lock().clone()
     }
 
     /// Takes the counts since the last time, as events.
@@ -22,6 +31,6 @@ impl Tally {
         let event = |((cause, agent), count)| {
             Event::new(Kind::TurnedAway, now).with(json!({ "cause": cause, "agent": agent, "count": count }))
         };
-        std::mem::take(&mut *self.0.lock()).into_iter().map(event).collect()
+        std::mem::take(&mut *self.unrecorded.lock()).into_iter().map(event).collect()
     }
 }

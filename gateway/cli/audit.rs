@@ -1,76 +1,108 @@
-//! `lango audit`. These commands read the data folder, and work whether or not the gateway runs.
+//! `lango audit`. These commands read the store themselves, and work whether or not the gateway runs.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::ensure;
-use clap::Subcommand;
-use jiff::Timestamp;
-use serde_json::json;
+use anyhow::Context;
+use clap::{Subcommand, ValueEnum};
 
 use super::Options;
-use super::output::{say, show};
-use crate::audit::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Checkpoint, Head, Verification};
-use crate::keys::SigningKey;
-use crate::store::Location;
+use super::output::{say, show, time};
+use crate::audit::{Checkpoint, Doubt, Log, PublicKey, Verified, verify_export};
+use crate::config::Config;
+use crate::source::Source;
 
 #[derive(Subcommand)]
 pub enum Audit {
     /// Check every record against the one before it, and the log against its checkpoints
     Verify {
+        /// An export in JSON Lines to check instead of the gateway's store; needs no configuration
+        #[arg(value_name = "EXPORT", requires = "keys")]
+        export: Option<PathBuf>,
+        /// A key to trust, as `lango audit key` prints it, or a file that holds one; may be repeated
+        #[arg(long = "public-key", value_name = "KEY", value_parser = public_key)]
+        keys: Vec<PublicKey>,
         /// A checkpoint that you kept elsewhere; may be repeated
         #[arg(long = "checkpoint", value_name = "FILE")]
         checkpoints: Vec<PathBuf>,
     },
-    /// Print every record as JSON Lines
-    Export,
+    /// Print every record
+    Export {
+        #[arg(long, value_enum, default_value_t)]
+        format: Format,
+    },
     /// Verify the log, then print a signed statement of its end, to keep off this machine
     Checkpoint,
+    /// Print the public key that verifies this gateway's exports and checkpoints
+    Key,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum Format {
+    /// JSON Lines, signed, which `lango audit verify` can check
+    #[default]
+    Jsonl,
+    /// For spreadsheets
+    Csv,
 }
 
 impl Audit {
     pub fn run(self, options: &Options) -> anyhow::Result<()> {
-        let config = options.config()?;
-        let (data_dir, store) = (config.data_dir(), config.store()?);
+        let own_log = || log_of(&options.config()?);
         match self {
-            Self::Export => {
-                let mut out = io::BufWriter::new(io::stdout().lock());
-                store.read_audit(|record| anyhow::Ok(writeln!(out, "{}", serde_json::to_string(&record)?)?))?;
-                Ok(out.flush()?)
-            }
+            Self::Key => say(PublicKey::of(&own_log()?.key()?)),
+            Self::Export { format } => export(&own_log()?, format),
             Self::Checkpoint => {
-                let key = audit_key(&data_dir)?;
-                let (head, _) = verify(&store, &data_dir, &key, Vec::new())?;
-                say(serde_json::to_string(&Checkpoint::sign(head, Timestamp::now(), &key))?)
+                let log = own_log()?;
+                say(serde_json::to_string(&log.sign(&log.verify(Vec::new())?)?)?)
             }
-            Self::Verify { checkpoints } => {
-                let (head, signed) = verify(&store, &data_dir, &audit_key(&data_dir)?, checkpoints)?;
-                let report = json!({ "records": head.seq, "hash": head.hash, "signed_through": signed });
-                show(options, &report, |_| {
-                    format!("The log is intact: {} records, signed through record {signed}.", head.seq)
-                })
+            Self::Verify { export: Some(path), keys, checkpoints } => {
+                show(options, &verify_export(&path, &keys, &read_checkpoints(&checkpoints, &keys)?)?, intact)
+            }
+            Self::Verify { export: None, mut keys, checkpoints } => {
+                let log = own_log()?;
+                match log.key() {
+                    Err(Doubt::NoKey) if !keys.is_empty() => {}
+                    own => keys.push(PublicKey::of(&own?)),
+                }
+                show(options, &log.verify(read_checkpoints(&checkpoints, &keys)?)?, intact)
             }
         }
     }
 }
 
-fn audit_key(data_dir: &Path) -> anyhow::Result<SigningKey> {
-    ensure!(
-        data_dir.join(AUDIT_KEY_FILE).exists(),
-        "{} has no audit key; has this gateway ever run?",
-        data_dir.display()
-    );
-    Ok(SigningKey::open(data_dir, AUDIT_KEY_FILE)?)
+pub fn log_of(config: &Config) -> anyhow::Result<Log> {
+    Ok(Log { store: config.store()?, data_dir: config.data_dir() })
 }
 
-/// Returns the log's head, and the last record that a checkpoint vouches for.
-fn verify(store: &Location, data_dir: &Path, key: &SigningKey, mut paths: Vec<PathBuf>) -> anyhow::Result<(Head, i64)> {
-    paths.extend(Some(data_dir.join(CHECKPOINT_FILE)).filter(|own| own.exists()));
-    ensure!(!paths.is_empty(), "{CHECKPOINT_FILE} is missing, so truncation cannot be ruled out; pass --checkpoint");
-    // Read before the log's snapshot is taken, or a running gateway could sign past its end.
-    let checkpoints: Vec<_> =
-        paths.iter().map(|path| Checkpoint::read(path, key.public_key())).collect::<Result<_, _>>()?;
-    let mut verification = Verification::against(&checkpoints);
-    store.read_audit(|record| anyhow::Ok(verification.next(&record)?))?;
-    Ok((verification.finish()?, checkpoints.iter().map(|checkpoint| checkpoint.seq).max().unwrap_or_default()))
+fn export(log: &Log, format: Format) -> anyhow::Result<()> {
+    let out = io::BufWriter::new(io::stdout().lock());
+    let verdict = match format {
+        Format::Jsonl => log.export_lines(out)?,
+        Format::Csv => log.export_sheet(out)?,
+    };
+    match verdict {
+        // A machine that shares the store need not be one that signs it.
+        Err(doubt @ (Doubt::NoKey | Doubt::NoCheckpoint)) => eprintln!("warning: this export is not verified: {doubt}"),
+        verdict => drop(verdict.context("every record was exported, but the log does not verify")?),
+    }
+    Ok(())
+}
+
+fn public_key(given: &str) -> Result<PublicKey, String> {
+    match Path::new(given) {
+        path if path.is_file() => Source::read(path).map_err(|error| error.to_string())?.text.parse(),
+        _ => given.parse(),
+    }
+}
+
+fn read_checkpoints(paths: &[PathBuf], keys: &[PublicKey]) -> anyhow::Result<Vec<Checkpoint>> {
+    Ok(paths.iter().map(|path| Checkpoint::read_under_any(path, keys)).collect::<Result<_, _>>()?)
+}
+
+fn intact(verified: &Verified) -> String {
+    let Verified { records, signed_through, signed_at, erased, .. } = verified;
+    let when = signed_at.map(|at| format!(" at {}", time(at))).unwrap_or_default();
+    let erased = if *erased > 0 { format!(" The personal part of {erased} is erased.") } else { String::new() };
+    format!("The log is intact: {records} records, signed through record {signed_through}{when}.{erased}")
 }

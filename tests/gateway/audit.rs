@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::harness::{Bed, phone};
 
-async fn with_history() -> (Bed, rusqlite::Connection) {
+pub async fn with_history() -> (Bed, rusqlite::Connection) {
     let mut bed = Bed::started().await;
     let agent = bed.mandated("agent").await;
     for n in 0..3 {
