@@ -99,7 +99,9 @@ impl ServerHandler for Handler {
         _: Page,
         context: Context,
     ) -> Result<ListResourceTemplatesResult, ErrorData> {
-        let templates = self.exchange(&context)?.listed(|it| &it.templates, own_resources::templates()).await?;
+        let exchange = self.exchange(&context)?;
+        let mut templates = exchange.listed(|it| &it.templates, own_resources::templates()).await?;
+        templates.extend(own_resources::evidence_templates(exchange.caller));
         private!(ListResourceTemplatesResult::with_all_items(templates))
     }
 
