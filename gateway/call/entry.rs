@@ -6,13 +6,15 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
-use tower::ServiceExt;
+use rmcp::model::JsonObject;
 use uuid::Uuid;
 
 use super::{AgentLimits, Answer, Asked, Context, Limiter, Request, Stack, Stop, stack};
 use crate::audit::Subject;
 use crate::ledger::Call;
 use crate::reason::Code;
+use crate::telemetry::Metrics;
+use crate::telemetry::traces::CallSpan;
 
 /// `None` if the store failed, in which case the hold stays queued.
 pub type Resuming = Shared<BoxFuture<'static, Option<Call>>>;
@@ -20,7 +22,8 @@ pub type Resuming = Shared<BoxFuture<'static, Option<Call>>>;
 #[derive(Clone)]
 pub struct Calls {
     pub(super) context: Arc<Context>,
-    stack: Arc<Stack>,
+    pub(super) stack: Arc<Stack>,
+    pub metrics: Arc<Metrics>,
     pub(super) limiter: Arc<Limiter>,
     resuming: Arc<Mutex<HashMap<Uuid, Resuming>>>,
 }
@@ -30,6 +33,7 @@ impl Calls {
         Self {
             stack: Arc::new(stack(&context)),
             limiter: Arc::new(Limiter::new(limits)),
+            metrics: Arc::default(),
             resuming: Arc::default(),
             context,
         }
@@ -69,8 +73,9 @@ impl Calls {
         let key = asked.arguments.get(crate::catalog::KEY_ARGUMENT).and_then(|key| key.as_str()).map(str::to_owned);
         let (agent, tool) = (Some(asked.caller.id.clone()), Some(asked.name.chars().take(128).collect()));
         let asked_for = Subject { id, agent, run: asked.run.clone(), tool, ..Subject::default() };
-        match Stack::clone(&self.stack).oneshot(Request::New(id, Box::new(asked))).await {
-            Ok(answer) => answer,
+        let span = CallSpan::start(asked.method.into(), &asked.relay.meta);
+        match self.cross(id, span, Request::New(id, Box::new(asked))).await {
+            Ok(delivered) => delivered.answer,
             Err(Stop::Answered(answer)) => *answer,
             Err(Stop::Refused(refused)) => {
                 let (refusal, described) = *refused;
@@ -101,10 +106,12 @@ impl Calls {
     }
 
     async fn recheck_and_send(&self, call: Call) -> Option<Call> {
-        let attempt = async || match Stack::clone(&self.stack).oneshot(Request::Approved(Box::new(call.clone()))).await
-        {
-            Err(Stop::Refused(refused)) => Some(refused.0),
-            Ok(_) | Err(Stop::Answered(_)) => None,
+        let attempt = async || {
+            let span = CallSpan::start("approved hold", &JsonObject::new());
+            match self.cross(call.id(), span, Request::Approved(Box::new(call.clone()))).await {
+                Err(Stop::Refused(refused)) => Some(refused.0),
+                Ok(_) | Err(Stop::Answered(_)) => None,
+            }
         };
         let mut refusal = attempt().await;
         // The policy's time limit is by the wall clock, and one stall must not end a hold for good.

@@ -1,6 +1,7 @@
 //! Sends an admitted call to its upstream.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rmcp::model::{CallToolRequestParams, ClientRequest, JsonObject, MetaObject, Request, RequestMetaObject};
 use serde_json::from_value;
@@ -9,12 +10,14 @@ use super::admit::{Admitted, Ticket};
 use super::describe::Described;
 use super::{Context, Stop};
 use crate::catalog::{Method, Tool};
+use crate::telemetry::traces;
 use crate::upstream::{Delivery, Outgoing};
 
 pub(super) struct Forwarded {
     pub call: Arc<Described>,
     pub ticket: Ticket,
     pub delivery: Delivery,
+    pub took: Duration,
     _sent: (),
 }
 
@@ -26,13 +29,13 @@ pub(super) async fn forward(context: Arc<Context>, admitted: Admitted) -> Result
         capabilities: call.relay.capabilities.clone(),
         progress: call.relay.progress.clone(),
     });
-    let upstream = &call.tool.upstream;
+    let (upstream, started) = (&call.tool.upstream, Instant::now());
     let delivery = match (outgoing, &ticket) {
         (Err(_), _) => Delivery::NotSent("the request cannot be put into words".to_owned()),
         (Ok(outgoing), Ticket::Read { .. }) => Box::pin(upstream.read(outgoing, context.profile.read_deadline)).await,
         (Ok(outgoing), Ticket::SideEffect(_)) => Box::pin(upstream.execute(outgoing, frozen(&context, &call))).await,
     };
-    Ok(Forwarded { call, ticket, delivery, _sent: () })
+    Ok(Forwarded { call, ticket, delivery, took: started.elapsed(), _sent: () })
 }
 
 /// A freeze that came while the call waited for a connection still stops it.
@@ -47,10 +50,12 @@ async fn frozen(context: &Context, call: &Described) -> Option<String> {
 /// Built from what was checked, and never from what the caller sent.
 fn request(call: &Described) -> Result<ClientRequest, serde_json::Error> {
     let (arguments, relay) = (Tool::arguments_to_send(&call.intent, &call.secrets), &call.relay);
+    let mut meta = relay.meta.clone();
+    traces::carry_on(&mut meta);
     let params = |mut params: JsonObject| {
         params.extend(relay.request_state.clone().map(|state| ("requestState".to_owned(), state.into())));
         params.extend(relay.input_responses.as_ref().map(|it| ("inputResponses".to_owned(), serde_json::json!(it))));
-        params.extend([("_meta".to_owned(), relay.meta.clone().into())]);
+        params.extend([("_meta".to_owned(), meta.clone().into())]);
         params.into()
     };
     Ok(match call.tool.method {
@@ -59,7 +64,7 @@ fn request(call: &Described) -> Result<ClientRequest, serde_json::Error> {
         Method::Complete => ClientRequest::CompleteRequest(Request::new(from_value(params(arguments))?)),
         Method::CallTool => {
             let mut params = CallToolRequestParams::new(call.intent.tool.clone()).with_arguments(arguments);
-            params.meta = (!relay.meta.is_empty()).then(|| RequestMetaObject(MetaObject(relay.meta.clone())));
+            params.meta = (!meta.is_empty()).then_some(RequestMetaObject(MetaObject(meta)));
             (params.request_state, params.input_responses) =
                 (relay.request_state.clone(), relay.input_responses.clone());
             ClientRequest::CallToolRequest(Request::new(params))

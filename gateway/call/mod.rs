@@ -21,9 +21,12 @@ mod replay;
 mod round_trip;
 mod scope;
 mod step;
+mod watch;
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use rmcp::model::{ClientCapabilities, InputResponses, JsonObject};
 use tower::util::BoxCloneSyncService;
 use tower::{Service, ServiceBuilder};
@@ -42,20 +45,25 @@ use step::Step;
 use crate::audit::Subject;
 use crate::auth::Caller;
 use crate::catalog::Method;
-use crate::ledger::{Call, Refusal, StoreError};
+use crate::ledger::{Call, Intent, Refusal, StoreError};
 use crate::reason::{Code, Reason};
 use crate::run::RunId;
+use crate::telemetry::traces;
 use crate::upstream::Progress;
 
-type Stack = BoxCloneSyncService<Request, Answer, Stop>;
+type Stack = BoxCloneSyncService<Request, Delivered, Stop>;
 
 fn stack(context: &Arc<Context>) -> Stack {
     let recording = context.clone();
     let acting = ServiceBuilder::new()
         // Checks the plan against the ledger, and commits it.
-        .layer(Step::new(context, admit::admit))
-        .layer(Step::new(context, forward::forward))
-        .service_fn(move |forwarded| record::record(recording.clone(), forwarded));
+        .layer(Step::new(context, "admit", admit::admit))
+        .layer(Step::new(context, "forward", forward::forward))
+        .service_fn(move |forwarded: forward::Forwarded| {
+            let (intent, upstream_took) = (forwarded.call.intent.clone(), forwarded.took);
+            let recorded = traces::layer("record", record::record(recording.clone(), forwarded));
+            recorded.map_ok(move |answer| Delivered { answer, intent, upstream_took })
+        });
     planning(context, acting)
 }
 
@@ -66,14 +74,14 @@ where
 {
     let stack = ServiceBuilder::new()
         // First, because everything after judges the canonical call and never the raw one.
-        .layer(Step::new(context, describe::describe))
+        .layer(Step::new(context, "describe", describe::describe))
         // Before replay, so that a token which may not pay cannot read a payment's result.
-        .layer(Step::new(context, scope::authorize))
+        .layer(Step::new(context, "scope", scope::authorize))
         // Before policy, so that a repeat hears what happened even if the rules have changed.
-        .layer(Step::new(context, replay::replay))
-        .layer(Step::new(context, policy::judge))
-        .layer(Step::new(context, approval::clear))
-        .layer(Step::new(context, budget::cover))
+        .layer(Step::new(context, "replay", replay::replay))
+        .layer(Step::new(context, "policy", policy::judge))
+        .layer(Step::new(context, "approval", approval::clear))
+        .layer(Step::new(context, "budget", budget::cover))
         .service(rest);
     BoxCloneSyncService::new(stack)
 }
@@ -143,6 +151,13 @@ pub enum Answer {
         id: Uuid,
         refusal: Refusal,
     },
+}
+
+/// A call that crossed the whole stack.
+struct Delivered {
+    answer: Answer,
+    intent: Arc<Intent>,
+    upstream_took: Duration,
 }
 
 /// Why a call left the stack before its end.

@@ -7,18 +7,21 @@ use futures_util::future::BoxFuture;
 use tower::{Layer, Service, ServiceExt};
 
 use super::{Context, Stop};
+use crate::telemetry::traces;
 
 /// As a layer, `Step<F>`; wrapped around the rest of the stack, `Step<F, Rest>`.
 #[derive(Clone)]
 pub(super) struct Step<F, Rest = ()> {
     context: Arc<Context>,
+    /// Of its span.
+    name: &'static str,
     function: F,
     rest: Arc<Rest>,
 }
 
 impl<F> Step<F> {
-    pub fn new(context: &Arc<Context>, function: F) -> Self {
-        Self { context: context.clone(), function, rest: Arc::default() }
+    pub fn new(context: &Arc<Context>, name: &'static str, function: F) -> Self {
+        Self { context: context.clone(), name, function, rest: Arc::default() }
     }
 }
 
@@ -26,7 +29,7 @@ impl<F: Clone, Rest> Layer<Rest> for Step<F> {
     type Service = Step<F, Rest>;
 
     fn layer(&self, rest: Rest) -> Self::Service {
-        Step { context: self.context.clone(), function: self.function.clone(), rest: Arc::new(rest) }
+        Step { context: self.context.clone(), name: self.name, function: self.function.clone(), rest: Arc::new(rest) }
     }
 }
 
@@ -46,8 +49,12 @@ where
     }
 
     fn call(&mut self, input: In) -> Self::Future {
-        let running = (self.function)(self.context.clone(), input);
+        let running = traces::layer(self.name, (self.function)(self.context.clone(), input));
         let rest = Rest::clone(&self.rest);
-        Box::pin(async move { rest.oneshot(running.await?).await })
+        Box::pin(async move {
+            // A statement of its own, so that this step's span has ended before the next begins.
+            let output = running.await?;
+            rest.oneshot(output).await
+        })
     }
 }

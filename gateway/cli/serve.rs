@@ -1,12 +1,8 @@
 //! `lango serve` and `lango check`.
 
-use anyhow::Context;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::SubscriberExt;
-use tracing_subscriber::util::SubscriberInitExt;
 
 use super::Options;
 use super::output::{fields, show};
@@ -16,9 +12,12 @@ use crate::clock::Clock;
 use crate::config::{Config, Settings};
 use crate::payee::Payee;
 use crate::server::Gateway;
+pub use crate::telemetry::start_logging;
+use crate::telemetry::traces;
 
 pub async fn serve(options: &Options) -> anyhow::Result<()> {
     start_logging(LevelFilter::INFO)?;
+    let _tracing = traces::start();
     let stop_signal = stop_signal()?;
     let config = options.config()?;
     let settings = resolve(&config)?;
@@ -94,14 +93,6 @@ fn warnings(settings: &Settings) -> Vec<String> {
     replaced
         .chain(uncovered.map(|it| format!("no agent, upstream or overall budget is in {it}, so paying it is blocked")))
         .collect()
-}
-
-/// Only Lango's own events are logged, at any level: its libraries print payloads and URLs.
-pub fn start_logging(default: LevelFilter) -> anyhow::Result<()> {
-    let level = std::env::var("LANGO_LOG").map_or(Ok(default), |level| level.parse());
-    let level = level.context("LANGO_LOG is one of error, warn, info, debug and trace")?;
-    let format = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
-    Ok(tracing_subscriber::registry().with(Targets::new().with_target("lango", level)).with(format).try_init()?)
 }
 
 /// Listens from now on, so that a signal during start-up also stops the gateway in good order.

@@ -1,21 +1,44 @@
-//! Health probes, which need no token.
+//! Health probes and metrics, which need no token.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use axum::extract::State;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
 use http::StatusCode;
+use http::header::CONTENT_TYPE;
 use serde_json::json;
+use tokio::sync::Mutex;
 
-use crate::call::Context;
+use crate::call::{Calls, Context};
+use crate::state;
+use crate::telemetry::{Metrics, Standing};
 
-pub(super) fn routes(context: Arc<Context>) -> Router {
+const OPEN_STATES: [state::State; 5] = {
+    use state::State::{Dispatched, Held, Pending, Queued, Unknown};
+    [Held, Queued, Dispatched, Pending, Unknown]
+};
+const STORE_PATIENCE: Duration = Duration::from_secs(3);
+/// Anyone can scrape, so a count is reused for this many times as long as it kept the store busy.
+const REST_FACTOR: u32 = 20;
+
+type OpenCalls = Vec<(state::State, i64)>;
+
+struct Scraped {
+    calls: Calls,
+    /// The last count, and until when it serves.
+    counted: Mutex<Option<(OpenCalls, Instant)>>,
+}
+
+pub(super) fn routes(calls: Calls) -> Router {
+    let context = calls.context().clone();
     Router::new()
         .route("/healthz", get(Json(json!({ "status": "ok" }))))
         .route("/readyz", get(ready))
+        .route("/metrics", get(metrics).with_state(Arc::new(Scraped { calls, counted: Mutex::default() })))
         .with_state(context)
 }
 
@@ -29,4 +52,32 @@ async fn ready(State(context): State<Arc<Context>>) -> impl IntoResponse {
     let report =
         json!({ "ready": is_ready, "store": word(store_answers), "upstreams": upstreams.collect::<BTreeMap<_, _>>() });
     (if is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(report))
+}
+
+async fn metrics(State(scraped): State<Arc<Scraped>>) -> impl IntoResponse {
+    let context = scraped.calls.context();
+    let upstreams = context.registry.upstreams().iter();
+    let standing = Standing {
+        open_calls: tokio::time::timeout(STORE_PATIENCE, scraped.open_calls()).await.ok().flatten(),
+        upstreams_up: upstreams.map(|(name, upstream)| (name.clone(), upstream.problem().is_none())).collect(),
+        withheld_tools: context.registry.catalog().withheld().len(),
+        turned_away: context.tally.totals(),
+    };
+    let page = scraped.calls.metrics.render(standing);
+    page.map(|page| ([(CONTENT_TYPE, Metrics::CONTENT_TYPE)], page)).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+}
+
+impl Scraped {
+    async fn open_calls(&self) -> Option<OpenCalls> {
+        let mut counted = self.counted.lock().await;
+        if counted.as_ref().is_none_or(|(_, until)| *until <= Instant::now()) {
+            let counting = self.calls.context().store.transact(|tx| {
+                let started = Instant::now();
+                let counts = OPEN_STATES.into_iter().map(|state| tx.count_calls(state).map(|count| (state, count)));
+                Ok((counts.collect::<Result<_, _>>()?, started + started.elapsed() * REST_FACTOR))
+            });
+            *counted = counting.await.ok();
+        }
+        counted.as_ref().map(|(counts, _)| counts.clone())
+    }
 }

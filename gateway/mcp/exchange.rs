@@ -7,7 +7,6 @@ use http::request::Parts;
 use rmcp::model::{ClientCapabilities, ErrorCode, JsonObject, ProtocolVersion};
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer};
-use serde_json::Value;
 use tokio::sync::mpsc;
 use uuid::Uuid;
 
@@ -21,6 +20,7 @@ use crate::config::Use402;
 use crate::ledger::Refusal;
 use crate::reason::{Code, Reason};
 use crate::run::RunId;
+use crate::telemetry::traces;
 use crate::x402;
 
 /// Outside JSON-RPC's reserved range, and not 402, which x402 clients answer by paying.
@@ -28,8 +28,6 @@ const BUDGET_EXHAUSTED: ErrorCode = ErrorCode(-31402);
 const INSUFFICIENT_SCOPE: ErrorCode = ErrorCode(-31403);
 /// Any other refusal of a request that has no in-band form.
 const BLOCKED: ErrorCode = ErrorCode(-31400);
-/// The only `_meta` that reaches an upstream unchecked. Policy never sees it, so it must carry no meaning.
-const FORWARDED_META: [&str; 2] = ["traceparent", "tracestate"];
 const PROGRESS_QUEUE: usize = 64;
 
 #[derive(Clone, Copy)]
@@ -99,6 +97,18 @@ impl<'a> Exchange<'a> {
         in_meta.or(in_header).map(RunId::parse).transpose()
     }
 
+    /// The only `_meta` that reaches an upstream unchecked. Policy never sees it, so it must carry no meaning.
+    fn trace_context(&self) -> JsonObject {
+        let (meta, headers) = (&self.request.meta, &self.parts.headers);
+        // One trace's state must not be joined to another's parent.
+        let is_in_meta = meta.contains_key(traces::CONTEXT_KEYS[0]);
+        let given = |key: &str| {
+            let text = if is_in_meta { meta.get(key)?.as_str()? } else { headers.get(key)?.to_str().ok()? };
+            (text.len() <= 512 && text.is_ascii()).then(|| (key.to_owned(), text.into()))
+        };
+        traces::CONTEXT_KEYS.into_iter().filter_map(given).collect()
+    }
+
     /// Takes a request through the call stack, passing on the upstream's progress meanwhile.
     pub async fn ask(&self, method: Method, name: String, arguments: JsonObject, mut relay: Relay) -> Answer {
         let meta = &self.request.meta;
@@ -109,9 +119,7 @@ impl<'a> Exchange<'a> {
                 return Answer::Refused { id, refusal };
             }
         };
-        let is_trace = |value: &Value| value.as_str().is_some_and(|text| text.len() <= 512 && text.is_ascii());
-        let forwarded = meta.iter().filter(|(key, value)| FORWARDED_META.contains(&key.as_str()) && is_trace(value));
-        relay.meta = forwarded.map(|(key, value)| (key.clone(), value.clone())).collect();
+        relay.meta = self.trace_context();
         relay.meta.extend(meta.get(x402::PAYMENT_KEY).map(|it| (x402::PAYMENT_KEY.to_owned(), it.clone())));
         relay.capabilities = self.capabilities().map(only_input_capabilities);
         let mut asked = Asked::new(self.caller.clone(), method, name, arguments, run, relay);
