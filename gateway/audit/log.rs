@@ -17,7 +17,9 @@ pub enum Doubt {
     Broken(#[from] Broken),
     #[error("the data folder has no audit key; has this gateway ever run here?")]
     NoKey,
-    #[error("{CHECKPOINT_FILE} is missing, so truncation cannot be ruled out; pass --checkpoint")]
+    #[error(
+        "{CHECKPOINT_FILE} is missing, so truncation cannot be ruled out; verify with a --checkpoint kept elsewhere"
+    )]
     NoCheckpoint,
     #[error(transparent)]
     File(#[from] SourceError),

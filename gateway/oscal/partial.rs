@@ -75,9 +75,8 @@ pub fn note_stop(tx: &mut dyn Tx, call: &Subject, zone: &TimeZone, now: Timestam
 /// Starts writing the evidence that is due. Each run is first put off, so that a failure or a crash only delays it.
 pub async fn write_due(context: &Arc<Context>) -> Stored<()> {
     let claimed = context.transact(|_, tx, now| {
-        let noted: Vec<Stop> =
-            tx.documents(DUE, DUE_PAGE)?.iter().map(|it| serde_json::from_str(it)).collect::<Result<_, _>>()?;
-        let due: Vec<_> = noted.into_iter().filter(|stop| stop.due_at <= now).take(RUNS_PER_ROUND).collect();
+        let noted = tx.documents(DUE, DUE_PAGE)?.into_iter().filter_map(|it| serde_json::from_str::<Stop>(&it).ok());
+        let due: Vec<_> = noted.filter(|stop| stop.due_at <= now).take(RUNS_PER_ROUND).collect();
         due.iter().try_for_each(|stop| Stop { due_at: after(now, RETRY_AFTER), ..stop.clone() }.keep_due(tx))?;
         Ok(due)
     });

@@ -52,7 +52,7 @@ fn action(assessment: &Assessment, objective: Objective, finding: &Finding) -> M
     html! {
         article {
             h3 { (wording.title) }
-            p { (wording.remediation) " Due " (due_at(assessment, &wording).strftime("%F").to_string()) "." }
+            p { (wording.remediation) " " span.due { "Due " (due_at(assessment, &wording).strftime("%F")) "." } }
             ul {
                 @for citation in finding.citations() {
                     li {

@@ -10,6 +10,7 @@ pub use logs::start_logging;
 pub use metrics::{Metrics, Standing};
 
 use crate::audit::Subject;
+use crate::effect::Effect;
 use crate::reason::Reason;
 use crate::state::State;
 
@@ -27,7 +28,7 @@ pub struct Passage<'a> {
 pub struct ToolUsed<'a> {
     pub upstream: &'a str,
     pub name: &'a str,
-    pub effect: crate::effect::Effect,
+    pub effect: Effect,
 }
 
 impl<'a> ToolUsed<'a> {

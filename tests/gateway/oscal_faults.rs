@@ -144,7 +144,11 @@ async fn a_broken_chain_gives_a_poam_item_and_erasure_only_leaves_records_unexam
     let description = "Records for: 1. Against: 0. Not examined, for want of their personal part: 2.";
     assert_eq!(erased.observation("limit_enforced")["description"], description);
 
-    let tamperings = [("DELETE FROM audit WHERE seq > 7", 8), ("UPDATE audit SET hash = 'x' WHERE seq = 3", 3)];
+    let tamperings = [
+        ("DELETE FROM audit WHERE seq > 7", 8),
+        ("UPDATE audit SET hash = 'x' WHERE seq = 3", 3),
+        ("UPDATE audit SET personal = 'no JSON' WHERE seq = 2", 2),
+    ];
     for (tampering, first_bad) in tamperings {
         store.execute_batch(tampering).unwrap();
         let pack = Pack::export(&bed, &[]).await;

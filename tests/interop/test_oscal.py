@@ -59,9 +59,7 @@ def packs(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 @pytest.mark.parametrize(("name", "open_items"), [("clean", 0), ("empty", 0), ("partial", 1), ("tampered", 4)])
-def test_a_real_pack_is_valid_and_cites_real_records(
-    packs: Path, tmp_path: Path, name: str, open_items: int
-) -> None:
+def test_a_real_pack_is_valid_and_cites_real_records(packs: Path, tmp_path: Path, name: str, open_items: int) -> None:
     assert oscal.trestle_complaint(packs / name, tmp_path / "workspace") is None
     pack = oscal.read(packs / name)
     assert oscal.faults(pack) == []
