@@ -10,7 +10,7 @@ use crate::keys::SigningKey;
 use crate::ledger::{Call, CallFilter, Stored};
 use crate::state::State;
 use crate::upstream::Circuit;
-use crate::{notify, reconciler};
+use crate::{notify, oscal, reconciler};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 const SWEEPS_PER_CHECKPOINT: u32 = 5;
@@ -53,6 +53,7 @@ impl Housekeeper {
         while context.transact(|ledger, tx, now| ledger.sweep(tx, now)).await? {}
         reconciler::round(context).await?;
         notify::round(context).await?;
+        oscal::write_due(context).await?;
 
         let mut probed = Vec::new();
         let mut filter = CallFilter { state: Some(State::Queued), limit: Some(QUEUE_PAGE), ..CallFilter::default() };

@@ -84,6 +84,8 @@ impl Gateway {
 
         let calls = Calls::new(context.clone(), config.file.agent_limits);
         let housekeeper = Arc::new(Housekeeper::new(calls.clone())?);
+        // So that a log is never seen without a checkpoint. The housekeeper's first round logs any fault.
+        let _ = housekeeper.checkpoint().await;
         let keeper = housekeeper.clone();
         Ok(Self {
             serving: tokio::spawn(http::serve(listener, tls, http::stack(calls, &config), context.stopping.clone())),

@@ -75,12 +75,15 @@ impl Context {
     /// names a call, that is added: "nothing was sent" must not be taken to cover that call too.
     pub async fn refuse(&self, subject: Subject, key: Option<String>, refusal: Refusal) -> Refusal {
         let (mut told, had_key) = (refusal.clone(), key.is_some());
+        let zone = self.profile.time_zone.clone();
         let recorded = self.transact(move |ledger, tx, now| {
             let earlier = match (&subject.agent, &key) {
                 (Some(agent), Some(key)) => ledger.call_by_key(tx, agent, key, now)?,
                 _ => None,
             };
+            let stopped = refusal.exhausted.as_ref().map(|_| subject.clone());
             ledger.refuse(tx, subject, &refusal, now)?;
+            stopped.iter().try_for_each(|call| crate::oscal::note_stop(tx, call, &zone, now))?;
             Ok(earlier.map(|call| (call.id(), call.state)))
         });
         // If the store is down the refusal stands all the same, and the store has logged its fault.

@@ -9,6 +9,7 @@ mod controls;
 mod demo;
 mod draft;
 mod init;
+mod oscal;
 mod output;
 mod policy;
 mod serve;
@@ -107,6 +108,9 @@ enum Command {
     /// Verify, export and checkpoint the audit log
     #[command(subcommand)]
     Audit(audit::Audit),
+    /// Turn the audit log into OSCAL documents for auditors
+    #[command(subcommand)]
+    Oscal(oscal::Oscal),
 }
 
 pub fn main() -> ExitCode {
@@ -146,5 +150,6 @@ async fn run(command: Command, options: &Options) -> anyhow::Result<()> {
         Command::Upstreams(upstreams) => upstreams.run(options).await,
         Command::Policy(policy) => policy.run(options),
         Command::Audit(audit) => audit.run(options),
+        Command::Oscal(oscal) => oscal.run(options),
     }
 }

@@ -43,7 +43,7 @@ pub fn stack(calls: Calls, config: &Config) -> Router {
     let challenger = Challenger::new(&config.public_url());
     let guarded = Router::new()
         .merge(mcp::routes(calls.clone(), challenger.clone(), config.file.http_402.clone()))
-        .merge(api::routes(calls, challenger.clone()))
+        .merge(api::routes(calls.clone(), challenger.clone()))
         // Before any body is read, so that only known callers can make the gateway buffer.
         .route_layer(from_fn_with_state((context.clone(), challenger), bearer::authenticate));
     let outer = ServiceBuilder::new()
@@ -59,8 +59,8 @@ pub fn stack(calls: Calls, config: &Config) -> Router {
         .route_layer(from_fn_with_state(Arc::new(origin::Allowed::new(config)), origin::check))
         // Outside that check: any site may read these, providers bring their own proof, and probes address a node by its IP.
         .merge(discovery::routes(&config.public_url(), &context.verifier.authorization_servers()))
-        .merge(callbacks::routes(context.clone()))
-        .merge(probes::routes(context))
+        .merge(callbacks::routes(context))
+        .merge(probes::routes(calls))
         .layer(outer)
 }
 

@@ -67,7 +67,7 @@ impl Ledger {
         let holder = run.of(agent);
         let bodies = tx.audit_of_run(&holder, MAX_EVENTS)?;
         let mut steps = std::collections::BTreeMap::<Uuid, Step>::new();
-        for body in &bodies {
+        for (_, body) in &bodies {
             let Recorded { at, call, state, codes } = serde_json::from_str(body)?;
             // The newest record of a call has its state, and the oldest its time.
             steps.entry(call.id).or_insert(Step { call, at, state, codes }).at = at;

@@ -44,6 +44,7 @@ pub trait Tx {
     fn call_by_key(&mut self, agent: &Identity, key: &str) -> Stored<Option<Call>>;
     /// Newest first.
     fn calls(&mut self, filter: &CallFilter) -> Stored<Vec<Call>>;
+    fn count_calls(&mut self, state: State) -> Stored<i64>;
     /// Calls of this likeness whose `remembered_until` is after `now`, the longest remembered first.
     fn calls_like(&mut self, likeness: &str, now: Timestamp, limit: u32) -> Stored<Vec<Call>>;
     /// Calls whose `due_at` has come.
@@ -117,8 +118,8 @@ pub trait Tx {
 
     fn audit_head(&mut self) -> Stored<Head>;
     fn audit_hash(&mut self, seq: i64) -> Stored<Option<String>>;
-    /// The bodies of a run's records, newest first.
-    fn audit_of_run(&mut self, run: &str, limit: u32) -> Stored<Vec<String>>;
+    /// The places and bodies of a run's records, newest first.
+    fn audit_of_run(&mut self, run: &str, limit: u32) -> Stored<Vec<(i64, String)>>;
     /// The newest records of a call that the ledger keeps, newest first.
     fn audit_of_call(&mut self, call: Uuid, limit: u32) -> Stored<Vec<Record>>;
     /// The records before place `seq`, newest first.

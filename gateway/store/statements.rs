@@ -10,7 +10,7 @@ use crate::audit::{Head, Record};
 use crate::auth::Identity;
 use crate::budget::{Bucket, Entry, Exhausted};
 use crate::freeze::{Freeze, Target};
-use crate::ledger::{Call, CallFilter, Callback, Message, StoreError, Stored, Tx};
+use crate::ledger::{Call, CallFilter, Callback, Message, Stored, Tx};
 use crate::mandate::Mandate;
 use crate::state::State;
 
@@ -19,9 +19,8 @@ pub(super) const AUDIT_COLUMNS: &str = "seq, hash, personal_digest, body, person
 /// Reads a row of [`AUDIT_COLUMNS`].
 pub(super) fn audit_record(row: &dyn Row) -> Stored<Record> {
     let seq = row.integer(0)?;
-    let raw = |text: &str| {
-        RawValue::from_string(text.to_owned()).map_err(|_| StoreError(format!("audit record {seq} was altered")))
-    };
+    // Text that is no longer JSON is handed on as a string, for the chain to expose.
+    let raw = |text: &str| RawValue::from_string(text.to_owned()).or_else(|_| serde_json::value::to_raw_value(text));
     Ok(Record {
         seq,
         hash: row.text(1)?.to_owned(),
@@ -57,6 +56,10 @@ impl<C: Connection> Tx for C {
             sql += &format!(" AND {column}{} = ?{}", if values.len() == 3 { "" } else { " || ''" }, values.len());
         }
         self.bodies(&(sql + " ORDER BY id DESC LIMIT ?2"), &values)
+    }
+
+    fn count_calls(&mut self, state: State) -> Stored<i64> {
+        self.integer("SELECT count(*) FROM calls WHERE state = ?1", params![<&str>::from(state)])
     }
 
     fn calls_like(&mut self, likeness: &str, now: Timestamp, limit: u32) -> Stored<Vec<Call>> {
@@ -287,8 +290,9 @@ impl<C: Connection> Tx for C {
         Ok(self.texts("SELECT hash FROM audit WHERE seq = ?1", params![seq])?.pop())
     }
 
-    fn audit_of_run(&mut self, run: &str, limit: u32) -> Stored<Vec<String>> {
-        self.texts("SELECT body FROM audit WHERE run = ?1 ORDER BY seq DESC LIMIT ?2", params![run, limit])
+    fn audit_of_run(&mut self, run: &str, limit: u32) -> Stored<Vec<(i64, String)>> {
+        let sql = "SELECT seq, body FROM audit WHERE run = ?1 ORDER BY seq DESC LIMIT ?2";
+        self.rows(sql, params![run, limit], |row| Ok((row.integer(0)?, row.text(1)?.to_owned())))
     }
 
     fn audit_of_call(&mut self, call: Uuid, limit: u32) -> Stored<Vec<Record>> {
