@@ -10,7 +10,7 @@ use crate::keys::SigningKey;
 use crate::ledger::{Call, CallFilter, Stored};
 use crate::state::State;
 use crate::upstream::Circuit;
-use crate::{notify, reconciler, reloader};
+use crate::{notify, oscal, reconciler, reloader};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 const SWEEPS_PER_CHECKPOINT: u32 = 5;
@@ -55,6 +55,7 @@ impl Housekeeper {
         context.transact(|_, tx, now| tx.delete_expired_documents(now)).await?;
         reconciler::round(context).await?;
         notify::round(context).await?;
+        oscal::write_due(context).await?;
 
         let mut probed = Vec::new();
         let mut filter = CallFilter { state: Some(State::Queued), limit: Some(QUEUE_PAGE), ..CallFilter::default() };

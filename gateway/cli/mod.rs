@@ -12,6 +12,7 @@ mod draft;
 mod eval;
 mod init;
 mod login;
+mod oscal;
 mod output;
 mod policy;
 mod proof;
@@ -123,6 +124,9 @@ enum Command {
     /// Verify, export and checkpoint the audit log
     #[command(subcommand)]
     Audit(audit::Audit),
+    /// Turn the audit log into OSCAL documents for auditors
+    #[command(subcommand)]
+    Oscal(oscal::Oscal),
     /// Print the script that completes `lango` in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -169,6 +173,7 @@ async fn run(command: Command, options: &Options) -> anyhow::Result<()> {
         Command::Policy(policy) => policy.run(options),
         Command::Eval(eval) => eval.run(options).await,
         Command::Audit(audit) => audit.run(options),
+        Command::Oscal(oscal) => oscal.run(options),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "lango", &mut script);

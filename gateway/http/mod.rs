@@ -57,13 +57,13 @@ pub fn stack(calls: Calls, config: &Config) -> Router {
         .load_shed()
         .layer(GlobalConcurrencyLimitLayer::new(MAX_REQUESTS_AT_ONCE));
     guarded
-        .merge(console::routes(calls))
+        .merge(console::routes(calls.clone()))
         .route_layer(from_fn_with_state(Arc::new(origin::Allowed::new(config)), origin::check))
         // Outside that check: any site may read these, providers bring their own proof, and probes address a node by its IP.
         .merge(discovery::routes(&context))
         .merge(oauth::routes(context.clone()))
-        .merge(callbacks::routes(context.clone()))
-        .merge(probes::routes(context))
+        .merge(callbacks::routes(context))
+        .merge(probes::routes(calls))
         .layer(outer)
 }
 

@@ -124,8 +124,8 @@ pub trait Tx {
 
     fn audit_head(&mut self) -> Stored<Head>;
     fn audit_hash(&mut self, seq: i64) -> Stored<Option<String>>;
-    /// The bodies of a run's records, newest first.
-    fn audit_of_run(&mut self, run: &str, limit: u32) -> Stored<Vec<String>>;
+    /// The places and bodies of a run's records, newest first.
+    fn audit_of_run(&mut self, run: &str, limit: u32) -> Stored<Vec<(i64, String)>>;
     /// The newest records of a call that the ledger keeps, newest first.
     fn audit_of_call(&mut self, call: Uuid, limit: u32) -> Stored<Vec<Record>>;
     /// The records before place `seq`, newest first.
