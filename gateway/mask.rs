@@ -40,6 +40,12 @@ impl Mask {
         PIECES.replace_all(text, piece).into_owned()
     }
 
+    /// Only what stands in double quotes: in a rule, a bare number is an amount.
+    pub fn quoted_in(&self, line: &str) -> String {
+        let parts = line.split('"').enumerate().map(|(n, part)| if n % 2 == 1 { self.text(part) } else { part.to_owned() });
+        parts.collect::<Vec<_>>().join("\"")
+    }
+
     pub fn value(&self, value: &mut Value) {
         match value {
             Value::String(text) => *text = self.text(text),

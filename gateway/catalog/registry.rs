@@ -26,7 +26,7 @@ const READY_WITHIN: Duration = Duration::from_secs(10);
 const STRAGGLER_WAIT: Duration = Duration::from_secs(3);
 const NEWS_QUEUE: usize = 64;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct UpstreamReport {
     pub name: String,
     pub problem: Option<String>,

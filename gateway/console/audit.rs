@@ -1,16 +1,32 @@
 //! The audit log: its newest records, verifying it, and its evidence as OSCAL.
 
-use maud::html;
+use std::io::{Cursor, Write};
+
+use axum::response::IntoResponse;
+use http::header;
+use maud::{Markup, html};
+use tokio::sync::Semaphore;
+use zip::ZipWriter;
+use zip::write::SimpleFileOptions;
 
 use super::layout::{Page, page};
-use super::parts::{self, table, text, time};
+use super::parts::{self, input, table, text, time};
 use super::visit::Visit;
 use crate::api::views::TimelineEntry;
-use crate::auth::scope;
+use crate::api::{Reply, invalid};
+use crate::audit::Log;
+use crate::auth::{Identity, scope};
+use crate::oscal::{Pack, Scope};
+use crate::reason::Code;
+use crate::run::RunId;
 
 const PAGE: u32 = 30;
 
 pub async fn show(visit: Visit) -> Page {
+    with_result(visit, Markup::default()).await
+}
+
+async fn with_result(visit: Visit, verification: Markup) -> Page {
     visit.needs(&[scope::COMPLIANCE])?;
     let before = visit.field("before").parse().unwrap_or(i64::MAX);
     let records = visit.context().store.transact(move |tx| tx.audit_before(before, PAGE)).await?;
@@ -29,6 +45,27 @@ pub async fn show(visit: Visit) -> Page {
     };
     let rows = records.iter().filter_map(TimelineEntry::new).map(row);
     let content = html! {
+        div.cards {
+            section {
+                h2 { "Verify the log" }
+                p.hint { "Checks each record against the one before it, and the end against this node's signed checkpoint." }
+                (verification)
+                (visit.form("verify", html! { button.primary { "Verify" } }))
+            }
+            section {
+                h2 { "Evidence as OSCAL" }
+                p.hint { "For one run or for a period. Left empty, for the whole log." }
+                (visit.form("oscal", html! {
+                    div.fields {
+                        (input(&visit, "Run", "run", "", false))
+                        (input(&visit, "Its agent, if several used that run id", "agent", "", false))
+                        label { "From" input type="date" name="from" value=(visit.field("from")); }
+                        label { "To" input type="date" name="to" value=(visit.field("to")); }
+                    }
+                    button.primary { "Download" }
+                }))
+            }
+        }
         h2 { "Records" }
         div #records data-live {
             (table(["No.", "Time", "Event", "Who", "Call", "Result"], rows, "There are none."))
@@ -39,5 +76,44 @@ pub async fn show(visit: Visit) -> Page {
 }
 
 pub async fn act(visit: Visit) -> Page {
-    show(visit).await
+    visit.needs(&[scope::COMPLIANCE])?;
+    if visit.field("action") == "verify" {
+        let result = match reading(&visit, |log| log.verify(Vec::new())).await? {
+            Ok(verified) => html! { p.alert.good role="status" { "The log is intact: " (verified.head().seq) " records." } },
+            Err(doubt) => html! { p.alert.bad role="alert" { "The log cannot be trusted: " (text(doubt)) "." } },
+        };
+        return with_result(visit, result).await;
+    }
+    let headers = [(header::CONTENT_TYPE, "application/zip"), (header::CONTENT_DISPOSITION, "attachment; filename=\"lango-oscal.zip\"")];
+    match archive(&visit).await {
+        Ok(archive) => Ok((headers, archive).into_response()),
+        Err(reason) => visit.then(Err::<(), _>(reason), show).await,
+    }
+}
+
+async fn archive(visit: &Visit) -> Reply<Vec<u8>> {
+    let (zone, now) = (&visit.context().profile.time_zone, visit.context().clock.now());
+    let scope = match (visit.filled("run"), visit.filled("from"), visit.filled("to")) {
+        (Some(run), None, None) => Scope::Run { run: RunId::parse(run)?, agent: visit.filled("agent").map(Identity::new) },
+        (None, from, to) if visit.filled("agent").is_none() => Scope::period(from, to, zone).map_err(invalid)?,
+        _ => return Err(invalid("give a run, with its agent if need be, or else a period")),
+    };
+    let zipped = reading(visit, move |log| {
+        let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
+        for (name, text) in Pack::build(log, scope, now)?.files {
+            archive.start_file(name, SimpleFileOptions::default())?;
+            archive.write_all(text.as_bytes())?;
+        }
+        anyhow::Ok(archive.finish()?.into_inner())
+    });
+    zipped.await?.map_err(invalid)
+}
+
+/// Reading the whole log takes a core, so only one person does it at a time.
+async fn reading<T: Send + 'static>(visit: &Visit, work: impl FnOnce(&Log) -> T + Send + 'static) -> Reply<T> {
+    static TURN: Semaphore = Semaphore::const_new(1);
+    let busy = || Code::RateLimited.because("The log could not be read just now. Try again shortly.");
+    let turn = TURN.acquire().await.map_err(|_| busy())?;
+    let log = Log { store: visit.context().store_location.clone(), data_dir: visit.context().data_dir.clone() };
+    tokio::task::spawn_blocking(move || (work(&log), turn).0).await.map_err(|_| busy())
 }

@@ -1,16 +1,65 @@
-//! The policy in force.
+//! The policy in force, and any edit of it that was rejected.
 
 use maud::{Markup, html};
 
 use super::layout::{Page, page};
+use super::parts::{badge, facts, text, time};
 use super::visit::Visit;
 use crate::auth::scope;
 
-pub fn complaint(_: &Visit) -> Markup {
-    Markup::default()
+/// Nothing, while the folder loads.
+pub fn complaint(visit: &Visit) -> Markup {
+    let context = visit.context();
+    html! {
+        @if let Some(rejection) = context.policy.status().rejection {
+            p.alert.bad {
+                "An edit of the policy was rejected on " (time(visit, rejection.at)) ", and the last good one is still in force. "
+                (text(context.profile.mask.text(&rejection.error.to_string())))
+            }
+        }
+    }
 }
 
 pub async fn show(visit: Visit) -> Page {
     visit.needs(&scope::PEOPLE)?;
-    page(&visit, "Policy", html! { p { "Revision " code { (visit.context().policy.revision()) } } }).await
+    let (status, profile) = (visit.context().policy.status(), &visit.context().profile);
+    let lists = status.payee_lists.iter().map(|(list, size)| html! { div { (list.replace('_', " ")) ": " (size) } });
+    let content = html! {
+        div #policy data-live {
+            (complaint(&visit))
+            @for warning in &status.warnings { p.alert.warn { (text(warning)) } }
+            div.cards {
+                section {
+                    h2 { "In force" }
+                    (facts([
+                        ("Revision", Some(html! { code { (status.revision) } })),
+                        ("Loaded", Some(time(&visit, status.loaded_at))),
+                        ("Profile", Some(text(&profile.name))),
+                        ("Lists", (lists.len() > 0).then(|| html! { @for list in lists { (list) } })),
+                    ]))
+                }
+                @for (currency, limits) in &profile.limits {
+                    section {
+                        h2 { "Limits in " (currency) }
+                        div.spread { "Two people, from" strong { (limits.hitl_amount_threshold) } }
+                        div.spread { "A person for a new payee, from" strong { (limits.first_payee_from) } }
+                        div.spread { "One payment, at most" strong { (limits.per_payment) } }
+                        div.spread { "An agent's or a payee's day, at most" strong { (limits.aml_daily_limit) } }
+                    }
+                }
+            }
+            h2 { "Rules" }
+            section {
+                @for (package, origin) in &status.packages {
+                    details {
+                        summary { (text(package)) " " (badge("", origin)) }
+                        @for module in status.modules.iter().filter(|module| module.package == *package) {
+                            pre { @for line in module.text.lines() { (text(profile.mask.quoted_in(&line.replace('\t', "  ")))) "\n" } }
+                        }
+                    }
+                }
+            }
+        }
+    };
+    page(&visit, "Policy", content).await
 }

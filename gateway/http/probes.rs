@@ -74,7 +74,7 @@ impl Scraped {
         if counted.as_ref().is_none_or(|(_, until)| *until <= Instant::now()) {
             let counting = self.calls.context().store.transact(|tx| {
                 let started = Instant::now();
-                let counts = OPEN_STATES.into_iter().map(|state| tx.count_calls(state).map(|count| (state, count)));
+                let counts = OPEN_STATES.into_iter().map(|state| tx.count_calls(state, u32::MAX).map(|count| (state, count)));
                 Ok((counts.collect::<Result<_, _>>()?, started + started.elapsed() * REST_FACTOR))
             });
             *counted = counting.await.ok();

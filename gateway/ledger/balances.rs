@@ -17,7 +17,7 @@ const REBUILD_PAGE: u32 = 10_000;
 const MAX_HOLDERS_SHOWN: u32 = 100;
 
 /// How much of a budget one holder has used in the current window.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Balance {
     pub budget: String,
     pub per: Per,
@@ -27,6 +27,7 @@ pub struct Balance {
     pub limit: String,
     pub spent: String,
     pub remaining: String,
+    #[schemars(with = "Option<String>")]
     pub resets_at: Option<Timestamp>,
 }
 

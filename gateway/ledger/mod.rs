@@ -15,6 +15,7 @@ mod holds;
 mod intent;
 mod outbox;
 mod outcome;
+mod outlook;
 mod runs;
 mod settlement;
 mod totals;
@@ -26,13 +27,15 @@ use uuid::Uuid;
 
 pub use admit::{Admission, Clearance, Plan, Refusal};
 pub use balances::Balance;
-pub use call::{Call, Hold, SecretArguments, Vote};
+pub use call::{Call, Hold, SecretArguments, Vote, reference_name};
 pub use callbacks::{Callback, Fate, Notice, Relaying};
 pub use escrow::{Escrow, EscrowNews, Link, Step};
 pub use facts::{Facts, History, Lookup};
+pub use holds::Consent;
 pub use intent::Intent;
 pub use outbox::{Alert, Brief, Message};
 pub use outcome::{Outcome, Reply};
+pub use outlook::{Share, Usage};
 pub use settlement::{Report, Settlement, Source, Word};
 pub use tx::{CallFilter, StoreError, Stored, Tx};
 

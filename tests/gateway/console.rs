@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Bed, Browser, PASSWORD, phone};
+use crate::harness::{Bed, Browser, PASSWORD, eventually, phone};
 
 const PAGES: [&str; 10] = [
     "",
@@ -229,4 +229,35 @@ async fn payments_are_found_by_any_name_that_they_have_and_paged() {
         assert_eq!(found(query).await, [0; 0], "{query}");
     }
     assert_eq!((found("").await.len(), found(&format!("before={}", ids[2])).await), (30, vec![0, 1]));
+}
+
+#[tokio::test]
+async fn the_audit_page_verifies_the_log_and_gives_its_oscal_pack() {
+    let (bed, mut ann) = started().await;
+    bed.agent("paying").with_header("lango-run", "r1").pay("a", 100, 1).await;
+    ann.open("/console/audit").await.says("dispatched");
+    ann.submit(&[("action", "verify")]).await.says("The log is intact");
+    assert_eq!(ann.submit(&[("action", "oscal"), ("run", "r2")]).await.value_of("run"), Some("r2"));
+    let pack = ann.submit(&[("action", "oscal"), ("run", "r1")]).await;
+    assert_eq!(pack.says("assessment-results.json").says("summary.html").headers["content-type"], "application/zip");
+
+    bed.tamper("UPDATE audit SET body = replace(body, '100 KES', '1 KES')").await;
+    ann.open("/console/audit").await;
+    ann.submit(&[("action", "verify")]).await.says("cannot be trusted").says("was altered");
+}
+
+#[tokio::test]
+async fn a_rejected_edit_of_the_policy_shows_beside_the_rules_in_force() {
+    let rule = "package lango.rules.mine\n\nblock contains {\"code\": \"MINE\", \"message\": \"No.\"} if {\n\
+        \tinput.payment.payee == \"+254712000009\"\n\tinput.payment.amount_minor > 20000000\n}\n";
+    let bed = Bed::with(|bed| drop(bed.write("policies/mine.rego", rule))).await;
+    let mut ann = bed.first_person("ann").await;
+    ann.open("/console/policy").await.says("lango.rules.mine").says("&quot;•••009&quot;").says("&gt; 20000000");
+    bed.write("policies/mine.rego", rule.replace("payee", "paye"));
+    eventually("the rejection", async || {
+        bed.advance(1).await;
+        ann.open("/console").await.html.contains("mine.rego:4")
+    })
+    .await;
+    ann.open("/console/policy").await.says("was rejected").says("input.payment.payee");
 }

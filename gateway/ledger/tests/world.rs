@@ -25,6 +25,9 @@ use crate::reason::Code;
 use crate::state::State;
 use crate::store::Sqlite;
 
+use crate::auth::{Proof, ProofMethod, Proven};
+use crate::ledger::Consent;
+const PROOF: Proof = Proof { method: ProofMethod::Pin, at: Timestamp::UNIX_EPOCH };
 const DAILY_LIMIT: i64 = 1_000;
 const TOTAL_LIMIT: i64 = 3_000;
 const MANDATE_TOTAL: i64 = 900;
@@ -69,7 +72,13 @@ fn budgets() -> Vec<Budget> {
 }
 
 fn intent(id: Uuid, agent: &str, key: u8, amount: i64) -> Arc<Intent> {
-    let caller = Caller { id: Identity::new(agent), client: None, scopes: [].into(), claims: Default::default() };
+    let caller = Caller {
+        id: Identity::new(agent),
+        client: None,
+        on_behalf_of: None,
+        scopes: [].into(),
+        claims: Default::default(),
+    };
     let payee = Payee::account(&format!("account:{}", key % 4)).unwrap();
     Arc::new(Intent {
         id,
@@ -117,7 +126,7 @@ impl World {
             created_by: Identity::new("ann"),
             created_at: now,
         };
-        ledger.create_mandate(&mut store, terms).unwrap().unwrap();
+        ledger.create_mandate(&mut store, terms, PROOF).unwrap().unwrap();
         Self { ledger, store, now, calls: Vec::new() }
     }
 
@@ -143,7 +152,22 @@ impl World {
             Step::Approve { call, person } => {
                 let Some(known) = pick(call).map(|index| &mut self.calls[index]) else { return };
                 let (id, by) = (known.intent.id, Identity::new(person));
-                if self.ledger.approve(&mut self.store, id, &by, SecretArguments::default(), now).unwrap().is_ok() {
+                if self
+                    .ledger
+                    .approve(
+                        &mut self.store,
+                        id,
+                        Consent {
+                            by: Proven { person: by, proof: PROOF },
+                            seen: None,
+                            checklist: false,
+                            secrets: SecretArguments::default(),
+                        },
+                        now,
+                    )
+                    .unwrap()
+                    .is_ok()
+                {
                     known.voters.push(person);
                 }
             }
@@ -181,7 +205,7 @@ impl World {
             }
             Step::Settle { call, state } => {
                 let Some(known) = pick(call).map(|index| &mut self.calls[index]) else { return };
-                let word = Word { state, by: ann, note: "seen".to_owned(), evidence: None };
+                let word = Word { state, by: ann, proof: None, note: "seen".to_owned(), evidence: None };
                 if self.ledger.settle(&mut self.store, known.intent.id, word, now).unwrap().is_ok() {
                     (known.confirmed, known.disproved) = (false, state != State::Succeeded);
                     known.reversed = state == State::Reversed;
