@@ -3,7 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use rmcp::model::ServerResult;
+use tokio::sync::oneshot;
+use uuid::Uuid;
 
 use super::admit::Ticket;
 use super::describe::Described;
@@ -11,7 +14,7 @@ use super::forward::Forwarded;
 use super::heard::{redactor, tool_result, unavailable};
 use super::{Answer, Context, Heard, Stop};
 use crate::audit::{Event, Kind};
-use crate::ledger::{Call, Outcome, Reply};
+use crate::ledger::{Admission, Call, Ledger, Outcome, Receipt, Reply, Stored, Tx};
 use crate::reason::Code;
 use crate::state::State;
 use crate::upstream::Delivery;
@@ -50,33 +53,76 @@ async fn record_side_effect(context: Arc<Context>, call: Arc<Described>, record:
         Delivery::Overdue(late) => (Outcome::unknown("The upstream did not answer in time."), Some(late)),
         delivery => (outcome_of(&call, delivery), None),
     };
-    let id = record.id();
-    let write = move |context: Arc<Context>, outcome: Outcome| async move {
-        context.transact(move |ledger, tx, now| ledger.record(tx, id, outcome, now)).await
-    };
-    let written = write(context.clone(), outcome.clone()).await;
+    let (id, receipt) = (record.id(), Receipt::default());
+    let written = write(&context, &receipt, id, outcome.clone()).await;
     let unwritten = written.is_err().then_some(outcome);
     if unwritten.is_some() || late.is_some() {
         // The caller need not wait for this, and neither does shutdown: the call is then `unknown`.
         tokio::spawn(context.stopping.clone().run_until_cancelled_owned(async move {
-            let insist = async |outcome: Outcome| {
-                while write(context.clone(), outcome.clone()).await.is_err() {
-                    tokio::time::sleep(RETRY_EVERY).await;
-                }
-            };
             if let Some(outcome) = unwritten {
-                insist(outcome).await;
+                insist(|| write(&context, &receipt, id, outcome.clone())).await;
             }
-            if let Some(late) = late {
-                match late.await {
-                    Delivery::Lost(_) => {}
-                    delivery => insist(outcome_of(&call, delivery)).await,
-                }
-            }
+            let Some(late) = late else { return };
+            let (outcome, receipt) = match late.await {
+                Delivery::Lost(_) => return,
+                delivery => (outcome_of(&call, delivery), Receipt::default()),
+            };
+            insist(|| write(&context, &receipt, id, outcome.clone())).await;
         }));
     }
     // An outcome that is not on disk is not acknowledged: the caller hears that the call is in flight.
-    written.unwrap_or(record)
+    written.ok().flatten().unwrap_or(record)
+}
+
+/// Commits an admission. If that fails and took effect all the same, only this node knows that the
+/// call was never sent, and saying so later spares a person from settling it.
+pub(super) async fn commit_admission(
+    context: &Arc<Context>,
+    admission: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<Admission> + Send + 'static,
+) -> Stored<Admission> {
+    let (note, mut dispatched) = oneshot::channel();
+    let committed = context.transact(move |ledger, tx, now| {
+        let admission = admission(ledger, tx, now)?;
+        if let Admission::Dispatched(call) = &admission {
+            let receipt = Receipt::default();
+            receipt.take(tx)?;
+            let _ = note.send((receipt, call.id()));
+        }
+        Ok(admission)
+    });
+    committed.await.inspect_err(|_| {
+        if let Ok((receipt, id)) = dispatched.try_recv() {
+            disown(context.clone(), receipt, id);
+        }
+    })
+}
+
+fn disown(context: Arc<Context>, admitted: Receipt, id: Uuid) {
+    let unsent = Code::LedgerUnavailable.because("The gateway lost its ledger, and did not send this call.");
+    tokio::spawn(context.stopping.clone().run_until_cancelled_owned(async move {
+        let was_admitted = insist(|| {
+            let admitted = admitted.clone();
+            context.store.transact(move |tx| admitted.is_honoured(tx))
+        });
+        if was_admitted.await {
+            let receipt = Receipt::default();
+            insist(|| write(&context, &receipt, id, Outcome::NotSent(unsent.clone()))).await;
+        }
+    }));
+}
+
+async fn write(context: &Context, receipt: &Receipt, id: Uuid, outcome: Outcome) -> Stored<Option<Call>> {
+    let receipt = receipt.clone();
+    context.transact(move |ledger, tx, now| ledger.record_once(tx, &receipt, id, outcome, now)).await
+}
+
+async fn insist<T, Attempt: Future<Output = Stored<T>>>(attempt: impl Fn() -> Attempt) -> T {
+    loop {
+        if let Ok(value) = attempt().await {
+            return value;
+        }
+        tokio::time::sleep(RETRY_EVERY).await;
+    }
 }
 
 fn outcome_of(call: &Described, delivery: Delivery) -> Outcome {

@@ -60,14 +60,23 @@ pub(super) fn load(tx: &mut dyn Tx, upstream: &str) -> Stored<Option<Listing>> {
     Ok(tx.pins(upstream)?.map(|text| serde_json::from_str(&text)).transpose()?)
 }
 
-/// `by` is `None` for pinning on first sight.
-pub(super) fn save(
+/// Replaces the pins that were `expected`, and returns those that now stand. If another node has
+/// changed them meanwhile, its pins stay. `by` is `None` for pinning on first sight.
+pub(super) fn replace(
     tx: &mut dyn Tx,
     upstream: &str,
-    pins: &Listing,
+    expected: Option<&Listing>,
+    pins: Listing,
     by: Option<&Identity>,
     now: Timestamp,
-) -> Stored<()> {
+) -> Stored<Listing> {
+    match load(tx, upstream)? {
+        Some(theirs) if Some(&theirs) != expected => Ok(theirs),
+        _ => save(tx, upstream, &pins, by, now).map(|()| pins),
+    }
+}
+
+fn save(tx: &mut dyn Tx, upstream: &str, pins: &Listing, by: Option<&Identity>, now: Timestamp) -> Stored<()> {
     tx.put_pins(upstream, &serde_json::to_string(pins)?)?;
     let digests: serde_json::Map<_, _> =
         pins.iter().map(|(name, tool)| (name.clone(), definition_digest(tool).into())).collect();

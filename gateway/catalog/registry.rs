@@ -15,7 +15,7 @@ use super::{Catalog, Offer, Shelf, Tool, Withheld};
 use crate::auth::Identity;
 use crate::clock::Clock;
 use crate::digest::digest;
-use crate::ledger::{Ledger, Ruling, Stored};
+use crate::ledger::{Ledger, Receipt, Ruling, Stored};
 use crate::reason::{Code, quoted};
 use crate::store::Store;
 use crate::upstream::{Inventory, Listing, News, Upstream, UpstreamSettings, Watcher};
@@ -24,6 +24,8 @@ use crate::upstream::{Inventory, Listing, News, Upstream, UpstreamSettings, Watc
 const READY_WITHIN: Duration = Duration::from_secs(10);
 /// Once one upstream is served, how much longer a list waits for the others to start.
 const STRAGGLER_WAIT: Duration = Duration::from_secs(3);
+/// How soon pins that were accepted on another node take effect on this one.
+const FOLLOW_PINS_EVERY: Duration = Duration::from_secs(1);
 const NEWS_QUEUE: usize = 64;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -91,18 +93,37 @@ impl Registry {
             stop: CancellationToken::new(),
             supervisors: TaskTracker::new(),
         });
-        for (name, upstream) in &registry.upstreams {
-            let key = name.clone();
-            let pinned = registry.store.transact(move |tx| pins::load(tx, &key)).await?;
-            let mut seen = registry.seen.lock().await;
-            seen.insert(name.clone(), Seen { pinned, ..Seen::default() });
-            registry.publish(&mut seen, upstream);
+        registry.load_pins().await?;
+        if registry.store.is_shared() {
+            registry.supervisors.spawn(registry.stop.clone().run_until_cancelled_owned(registry.clone().follow_pins()));
         }
         for upstream in registry.upstreams.values() {
             registry.supervisors.spawn(upstream.clone().supervise(registry.clone(), registry.stop.clone()));
         }
         tokio::spawn(registry.clone().watch_start_up());
         Ok(registry)
+    }
+
+    async fn load_pins(&self) -> Stored<()> {
+        let mut all = self.seen.lock().await;
+        let names: Vec<String> = self.upstreams.keys().cloned().collect();
+        let stored = self.store.transact(move |tx| names.iter().map(|name| pins::load(tx, name)).collect());
+        let stored: Vec<_> = stored.await?;
+        for ((name, upstream), pinned) in self.upstreams.iter().zip(stored) {
+            if all.get(name).is_none_or(|seen| seen.pinned != pinned) {
+                all.entry(name.clone()).or_default().pinned = pinned;
+                self.publish(&mut all, upstream);
+            }
+        }
+        Ok(())
+    }
+
+    async fn follow_pins(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(FOLLOW_PINS_EVERY).await;
+            // The store logs its own faults.
+            let _ = self.load_pins().await;
+        }
     }
 
     async fn watch_start_up(self: Arc<Self>) {
@@ -197,14 +218,16 @@ impl Registry {
         let Some(live) = seen.live.as_ref().map(|live| live.tools.clone()).filter(|_| !differences.is_empty()) else {
             return Ok(Ok(differences));
         };
+        let changed_again =
+            Code::WrongState.because("The tools changed again since that review. Look at the diff anew.");
         if differences_digest(&differences) != reviewed {
-            return Ok(Err(
-                Code::WrongState.because("The tools changed again since that review. Look at the diff anew.")
-            ));
+            return Ok(Err(changed_again));
         }
-        seen.pinned = Some(self.pin(name, live, Some(person.clone())).await?);
+        let pinned = self.pin(name, seen.pinned.clone(), live.clone(), Some(person.clone())).await?;
+        let outcome = if pinned == live { Ok(differences) } else { Err(changed_again) };
+        seen.pinned = Some(pinned);
         self.publish(&mut all, upstream);
-        Ok(Ok(differences))
+        Ok(outcome)
     }
 
     /// Disconnects every upstream and waits for its process to end.
@@ -214,9 +237,9 @@ impl Registry {
         self.supervisors.wait().await;
     }
 
-    async fn pin(&self, upstream: &str, listing: Listing, by: Option<Identity>) -> Stored<Listing> {
+    async fn pin(&self, upstream: &str, old: Option<Listing>, new: Listing, by: Option<Identity>) -> Stored<Listing> {
         let (upstream, now) = (upstream.to_owned(), self.clock.now());
-        self.store.transact(move |tx| pins::save(tx, &upstream, &listing, by.as_ref(), now).map(|()| listing)).await
+        self.store.transact(move |tx| pins::replace(tx, &upstream, old.as_ref(), new, by.as_ref(), now)).await
     }
 
     fn publish(&self, all: &mut BTreeMap<String, Seen>, upstream: &Arc<Upstream>) {
@@ -241,7 +264,7 @@ impl Watcher for Registry {
         let mut all = self.seen.lock().await;
         let seen = all.entry(name.clone()).or_default();
         if seen.pinned.is_none() && !inventory.tools.is_empty() {
-            seen.pinned = Some(self.pin(name, inventory.tools.clone(), None).await?);
+            seen.pinned = Some(self.pin(name, None, inventory.tools.clone(), None).await?);
         }
         if let Some(fault) = &inventory.fault {
             tracing::warn!(upstream = name, "{fault:?}");
@@ -259,9 +282,16 @@ impl Watcher for Registry {
                 "upstream {name} answered one request twice and is frozen; check its payments with the provider"
             );
         }
+        let frozen = Receipt::default();
         let record = || {
-            let (ledger, name, now) = (self.ledger.clone(), name.clone(), self.clock.now());
-            self.store.transact(move |tx| ledger.quarantine(tx, name, was_taking_calls, now))
+            let (ledger, name, frozen, now) = (self.ledger.clone(), name.clone(), frozen.clone(), self.clock.now());
+            self.store.transact(move |tx| {
+                if frozen.is_honoured(tx)? {
+                    return Ok(());
+                }
+                ledger.quarantine(tx, name, was_taking_calls, now)?;
+                if was_taking_calls { frozen.take(tx) } else { Ok(()) }
+            })
         };
         while record().await.is_err() && !self.stop.is_cancelled() {
             tokio::time::sleep(Duration::from_secs(1)).await;

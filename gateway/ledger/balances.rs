@@ -1,6 +1,6 @@
 //! Balances: the running sums of the entries, one for each budget, holder and window.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,6 @@ use crate::budget::{Bucket, Budget, Entry, Exhausted, Per, Spender, Window, run_
 use crate::run::RunId;
 use crate::state::State;
 
-const REBUILD_PAGE: u32 = 10_000;
 const MAX_HOLDERS_SHOWN: u32 = 100;
 
 /// How much of a budget one holder has used in the current window.
@@ -50,36 +49,9 @@ fn remaining(budget: &Budget, spent: i64) -> String {
 }
 
 impl Ledger {
-    /// Brings the balances in line with the configured budgets. A budget that is new, or that
-    /// now counts something else, starts from what the entries say was already spent.
-    pub fn open_meters(&self, tx: &mut dyn Tx) -> Stored<()> {
-        let kept: BTreeSet<String> = tx.meters()?.into_iter().collect();
-        let wanted: BTreeMap<&String, &Budget> = self.budgets.iter().map(|budget| (&budget.meter, budget)).collect();
-        for meter in kept.iter().filter(|meter| !wanted.contains_key(meter)) {
-            tx.delete_meter(meter)?;
-        }
-        let new: Vec<&Budget> = wanted.into_values().filter(|budget| !kept.contains(&budget.meter)).collect();
-        if new.is_empty() {
-            return Ok(());
-        }
-        for budget in &new {
-            tx.insert_meter(&budget.meter)?;
-        }
-        let mut place = 0;
-        loop {
-            let page = tx.entries(place, REBUILD_PAGE)?;
-            let Some((last, _)) = page.last() else { return Ok(()) };
-            place = *last;
-            for (_, entry) in &page {
-                for bucket in new.iter().filter_map(|budget| budget.bucket(entry)) {
-                    tx.add_to_balance(&bucket, entry.amount)?;
-                }
-            }
-        }
-    }
-
     /// Every budget's current window, with its largest spenders.
     pub fn balances(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<Vec<Balance>> {
+        self.keep_meters(tx)?;
         let mut balances = Vec::new();
         for budget in &self.budgets {
             let mut holders = tx.balances(&budget.meter, budget.window_starts_at(now), MAX_HOLDERS_SHOWN)?;
@@ -106,6 +78,7 @@ impl Ledger {
             payee: budget.and_then(|budget| budget.measure.only_payee.clone()),
             run: run.cloned(),
         };
+        self.keep_meters(tx)?;
         let mut balances = Vec::new();
         for budget in &self.budgets {
             if budget.measure.per == Per::Payee {
@@ -120,13 +93,6 @@ impl Ledger {
             }
         }
         Ok((balances, tx.cut_off(&run_holder(&spender("", None), now, &self.zone))?))
-    }
-
-    pub(super) fn post(&self, tx: &mut dyn Tx, entry: &Entry) -> Stored<()> {
-        tx.insert_entry(entry)?;
-        // Budgets that differ only in name and limit share their balances.
-        let buckets: BTreeSet<Bucket> = self.budgets.iter().filter_map(|budget| budget.bucket(entry)).collect();
-        buckets.iter().try_for_each(|bucket| tx.add_to_balance(bucket, entry.amount))
     }
 
     /// What stops a new call for want of budget. Running out of a per-run budget cuts the run off.
@@ -155,6 +121,7 @@ impl Ledger {
         wanted: &[Entry],
         released: &[Entry],
     ) -> Stored<Option<(Per, Exhausted)>> {
+        self.keep_meters(tx)?;
         let mut short = Vec::new();
         for budget in &self.budgets {
             for (entry, bucket) in wanted.iter().filter_map(|entry| Some((entry, budget.bucket(entry)?))) {

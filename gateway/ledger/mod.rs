@@ -13,8 +13,10 @@ mod escrow;
 mod facts;
 mod holds;
 mod intent;
+mod meters;
 mod outbox;
 mod outcome;
+mod receipt;
 mod runs;
 mod settlement;
 mod totals;
@@ -33,6 +35,7 @@ pub use facts::{Facts, History, Lookup};
 pub use intent::Intent;
 pub use outbox::{Alert, Brief, Message};
 pub use outcome::{Outcome, Reply};
+pub use receipt::Receipt;
 pub use settlement::{Report, Settlement, Source, Word};
 pub use tx::{CallFilter, StoreError, Stored, Tx};
 
@@ -52,11 +55,17 @@ pub struct Ledger {
     budgets: Vec<Budget>,
     zone: TimeZone,
     channels: Vec<String>,
+    /// Whether other nodes may be using the same store.
+    is_shared: bool,
 }
 
 impl Ledger {
     pub fn new(budgets: Vec<Budget>, zone: TimeZone) -> Self {
-        Self { budgets, zone, channels: Vec::new() }
+        Self { budgets, zone, channels: Vec::new(), is_shared: false }
+    }
+
+    pub fn shared(self, is_shared: bool) -> Self {
+        Self { is_shared, ..self }
     }
 
     pub fn budgets(&self) -> &[Budget] {
@@ -70,6 +79,7 @@ impl Ledger {
 
     /// Expires holds and gives up on dispatches whose time has passed. Returns whether more are due.
     pub fn sweep(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<bool> {
+        self.keep_meters(tx)?;
         let due = tx.calls_due(now, SWEEP_BATCH)?;
         let more = due.len() == SWEEP_BATCH as usize;
         for call in due {
@@ -78,9 +88,12 @@ impl Ledger {
         Ok(more)
     }
 
-    /// Marks every dispatched call unknown. Only for a store's sole user, at start: no other
-    /// process can then be waiting for their answers.
+    /// At start, marks every dispatched call unknown, if no other process can be waiting for its
+    /// answer. In a shared store one may be, so there each call keeps its lease.
     pub fn recover(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<()> {
+        if self.is_shared {
+            return Ok(());
+        }
         for call in tx.calls(&CallFilter { state: Some(State::Dispatched), ..CallFilter::default() })? {
             self.abandon(tx, &call, now)?;
         }

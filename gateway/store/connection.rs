@@ -46,8 +46,22 @@ impl<'a, T: Into<Param<'a>>> From<Option<T>> for Param<'a> {
 }
 
 pub trait Row {
-    fn integer(&self, column: usize) -> Stored<i64>;
-    fn optional_text(&self, column: usize) -> Stored<Option<&str>>;
+    fn value(&self, column: usize) -> Stored<Param<'_>>;
+
+    fn integer(&self, column: usize) -> Stored<i64> {
+        match self.value(column)? {
+            Param::Integer(number) => Ok(number),
+            _ => Err(StoreError("a stored value is not a number".to_owned())),
+        }
+    }
+
+    fn optional_text(&self, column: usize) -> Stored<Option<&str>> {
+        match self.value(column)? {
+            Param::Text(text) => Ok(Some(text)),
+            Param::Null => Ok(None),
+            _ => Err(StoreError("a stored value is not text".to_owned())),
+        }
+    }
 
     fn text(&self, column: usize) -> Stored<&str> {
         self.optional_text(column)?.ok_or_else(|| StoreError("a stored value is missing".to_owned()))

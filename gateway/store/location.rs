@@ -1,22 +1,84 @@
-//! Where a store is, and what can be read from it beside a running gateway.
+//! Where a store is, how to open it, and what can be had from it beside a running gateway.
 
+use std::fmt;
 use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::thread;
 
-use super::sqlite;
+use super::connection::Connection;
+use super::postgres::{Postgres, Server};
+use super::sqlite::Sqlite;
+use super::statements::{AUDIT_COLUMNS, audit_record};
+use super::writer::{Control, Database};
+use super::{Store, off_runtime};
 use crate::audit::Record;
-use crate::ledger::StoreError;
+use crate::keys::SigningKey;
+use crate::ledger::{StoreError, Stored};
 
+const RECORDS_AHEAD: usize = 256;
+
+/// Every method blocks its thread, and may be called from any.
 #[derive(Clone)]
 pub enum Location {
     /// The data folder.
     Sqlite(PathBuf),
+    Postgres {
+        server: Arc<Server>,
+        data_dir: PathBuf,
+    },
 }
 
 impl Location {
-    /// Hands every audit record to `visit`, oldest first, from one snapshot. It blocks its thread.
-    pub fn read_audit<E: From<StoreError>>(&self, visit: impl FnMut(Record) -> Result<(), E>) -> Result<(), E> {
+    pub fn open(&self) -> Stored<Store> {
         match self {
-            Self::Sqlite(data_dir) => sqlite::read_audit(data_dir, visit),
+            Self::Sqlite(data_dir) => Store::start(Sqlite::open(data_dir)?),
+            Self::Postgres { server, data_dir } => {
+                Sqlite::check_none_is_left_in(data_dir)?;
+                off_runtime(|| Store::start(Postgres::open(server)?))
+            }
+        }
+    }
+
+    /// A key that every node has alike, made on first use.
+    pub fn shared_key(&self, name: &str) -> anyhow::Result<SigningKey> {
+        match self {
+            Self::Sqlite(data_dir) => Ok(SigningKey::open(data_dir, name)?),
+            Self::Postgres { server, data_dir } => off_runtime(|| {
+                Sqlite::check_none_is_left_in(data_dir)?;
+                let mut database = Postgres::open(server)?;
+                database.control(Control::Begin)?;
+                let key = SigningKey::open_stored(&mut database, name)?;
+                database.control(Control::Commit)?;
+                Ok(key)
+            }),
+        }
+    }
+
+    /// Hands every audit record to `visit`, oldest first, from one snapshot.
+    pub fn read_audit<E: From<StoreError>>(&self, visit: impl FnMut(Record) -> Result<(), E>) -> Result<(), E> {
+        let (sender, records) = mpsc::sync_channel(RECORDS_AHEAD);
+        let send = move |record| sender.send(record).map_err(|_| StoreError("its reader has gone".to_owned()));
+        thread::scope(|scope| {
+            let reading = scope.spawn(move || match self {
+                Self::Sqlite(data_dir) => each_record(Sqlite::snapshot(data_dir)?, send),
+                Self::Postgres { server, .. } => each_record(Postgres::snapshot(server)?, send),
+            });
+            records.into_iter().try_for_each(visit)?;
+            Ok(reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
+        })
+    }
+}
+
+fn each_record(mut snapshot: impl Connection, send: impl Fn(Record) -> Stored<()>) -> Stored<()> {
+    let sql = format!("SELECT {AUDIT_COLUMNS} FROM audit ORDER BY seq");
+    snapshot.query(&sql, &[], &mut |row| send(audit_record(row)?))
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sqlite(data_dir) => write!(f, "SQLite in {}", data_dir.display()),
+            Self::Postgres { server, .. } => server.fmt(f),
         }
     }
 }

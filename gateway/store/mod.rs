@@ -1,30 +1,38 @@
 //! The handle through which everything reaches the database.
 
 mod connection;
+#[cfg(test)]
+pub mod faulty;
 mod location;
+mod postgres;
 mod sqlite;
 mod statements;
+mod tables;
+mod transfer;
 mod writer;
 
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 pub use location::Location;
-pub use sqlite::Sqlite;
-pub use writer::Database;
-use writer::{Control, Job, Queue};
+pub use postgres::Server;
+use writer::{Control, Database, Job, Queue};
 
 use crate::audit::Event;
 use crate::ledger::{StoreError, Stored, Tx};
 
 /// How many reads may be forwarded or answered before their audit records are committed.
 const MAX_UNCOMMITTED_READS: usize = 2048;
+const RECHECK_HEALTH: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub struct Store {
     queue: Arc<Queue>,
     read_slots: Arc<Semaphore>,
+    is_shared: bool,
 }
 
 /// Room for one audit record that will commit just behind its reply.
@@ -40,12 +48,19 @@ impl AuditSlot {
 }
 
 impl Store {
-    pub fn start(database: impl Database + Send + 'static) -> Stored<Self> {
-        Ok(Self { queue: writer::start(database)?, read_slots: Arc::new(Semaphore::new(MAX_UNCOMMITTED_READS)) })
+    fn start<D: Database + Send + 'static>(database: D) -> Stored<Self> {
+        let read_slots = Arc::new(Semaphore::new(MAX_UNCOMMITTED_READS));
+        Ok(Self { queue: writer::start(database)?, read_slots, is_shared: D::IS_SHARED })
+    }
+
+    /// Whether other nodes may be using it too.
+    pub fn is_shared(&self) -> bool {
+        self.is_shared
     }
 
     /// Runs `work` atomically, and returns once what it wrote and what it read are on disk.
-    /// The work goes ahead even if this future is dropped.
+    /// The work goes ahead even if this future is dropped. After an error it may still have been
+    /// committed: whoever repeats it needs a [`Receipt`](crate::ledger::Receipt), or work that is safe to repeat.
     pub async fn transact<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
@@ -74,9 +89,15 @@ impl Store {
     /// Waits for room in the audit queue. Fails while the store cannot be written, so that
     /// nothing is forwarded that could not be recorded.
     pub async fn audit_slot(&self) -> Stored<AuditSlot> {
-        self.queue.check_health()?;
-        let permit = self.read_slots.clone().acquire_owned().await.map_err(|error| StoreError(error.to_string()))?;
-        Ok(AuditSlot { queue: self.queue.clone(), permit })
+        let mut waiting = pin!(self.read_slots.clone().acquire_owned());
+        loop {
+            self.queue.check_health()?;
+            // No room is made while the store is down, so a long wait must look again.
+            if let Ok(permit) = tokio::time::timeout(RECHECK_HEALTH, &mut waiting).await {
+                let permit = permit.map_err(|error| StoreError(error.to_string()))?;
+                return Ok(AuditSlot { queue: self.queue.clone(), permit });
+            }
+        }
     }
 
     /// Queues an audit record that nobody waits for. It is tried until it is written.
@@ -88,6 +109,20 @@ impl Store {
     pub async fn close(&self) {
         self.queue.close().await;
     }
+}
+
+/// Runs blocking work on a thread of its own, where a PostgreSQL session may run its runtime.
+fn off_runtime<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// How many of the `known` migrations a store has had.
+fn known_format(version: i64, known: usize) -> Stored<usize> {
+    usize::try_from(version).ok().filter(|version| *version <= known).ok_or_else(|| newer_format(version))
+}
+
+fn newer_format(version: i64) -> StoreError {
+    StoreError(format!("its format ({version}) is from a newer Lango; it was left untouched, so upgrade Lango"))
 }
 
 struct Transaction<T, F> {

@@ -5,13 +5,13 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use rusqlite::config::DbConfig;
-use rusqlite::types::{Assign, ToSql};
+use rusqlite::types::{Assign, ToSql, ValueRef};
 use rusqlite::{Connection, OpenFlags, params_from_iter};
+use uuid::Uuid;
 
-use super::connection::{self, Param, Row};
-use super::statements::{AUDIT_COLUMNS, audit_record};
+use super::connection::{self, Connection as _, Param, Row, params};
+use super::known_format;
 use super::writer::{Control, Database};
-use crate::audit::Record;
 use crate::keys::make_private_dir;
 use crate::ledger::{StoreError, Stored};
 
@@ -27,6 +27,51 @@ pub struct Sqlite {
 
 impl Sqlite {
     pub fn open(data_dir: &Path) -> Stored<Self> {
+        let mut store = Self::open_alone(data_dir)?;
+        let Some(place) = store.moved_to()? else { return Ok(store) };
+        let path = data_dir.join(STORE_FILE);
+        Err(StoreError(format!("{} was moved to {place}, and serving it could pay twice; set `store`", path.display())))
+    }
+
+    pub(super) fn open_to_move(data_dir: &Path) -> Stored<Self> {
+        Self::snapshot(data_dir)?;
+        Self::open_alone(data_dir)
+    }
+
+    /// One moment of the store, beside a running gateway.
+    pub(super) fn snapshot(data_dir: &Path) -> Stored<Self> {
+        let path = data_dir.join(STORE_FILE);
+        let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)
+            .map_err(|_| StoreError(format!("{} cannot be opened; has this gateway ever run?", path.display())))?;
+        connection.execute_batch("BEGIN")?;
+        version_of(&connection)?;
+        Ok(Self { connection, _sole_user: None })
+    }
+
+    /// Starting afresh elsewhere would forget this ledger's keys and spending.
+    pub(super) fn check_none_is_left_in(data_dir: &Path) -> Stored<()> {
+        let path = data_dir.join(STORE_FILE);
+        if !path.exists() || Self::snapshot(data_dir)?.moved_to()?.is_some() {
+            return Ok(());
+        }
+        let advice = "bring it along with `lango store copy`, or remove it to start afresh";
+        Err(StoreError(format!("`store` names PostgreSQL, but {} holds a ledger; {advice}", path.display())))
+    }
+
+    /// The mark is inside the file, so that it goes wherever the file does.
+    pub(super) fn mark_as_moved(&mut self, place: &str) -> Stored<()> {
+        self.run("CREATE TABLE IF NOT EXISTS moved (place TEXT NOT NULL) STRICT", &[])?;
+        self.run("INSERT INTO moved VALUES (?1)", params![place])
+    }
+
+    pub(super) fn moved_to(&mut self) -> Stored<Option<String>> {
+        if self.integer("SELECT count(*) FROM sqlite_schema WHERE name = 'moved'", &[])? == 0 {
+            return Ok(None);
+        }
+        Ok(self.texts("SELECT place FROM moved ORDER BY rowid", &[])?.pop())
+    }
+
+    fn open_alone(data_dir: &Path) -> Stored<Self> {
         let path = data_dir.join(STORE_FILE);
         let failed = |error: std::io::Error| StoreError(format!("{}: {error}", path.display()));
         let private_file = |path: &Path| OpenOptions::new().append(true).create(true).mode(0o600).open(path);
@@ -41,7 +86,6 @@ impl Sqlite {
         Self::prepare(Connection::open(&path)?, Some(lock))
     }
 
-    #[cfg(test)]
     pub fn in_memory() -> Stored<Self> {
         Self::prepare(Connection::open_in_memory()?, None)
     }
@@ -66,10 +110,7 @@ impl Sqlite {
 }
 
 fn version_of(connection: &Connection) -> Stored<usize> {
-    let version: i64 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    usize::try_from(version).ok().filter(|version| *version <= MIGRATIONS.len()).ok_or_else(|| {
-        StoreError(format!("its format ({version}) is from a newer Lango; it was left untouched, so upgrade Lango"))
-    })
+    known_format(connection.pragma_query_value(None, "user_version", |row| row.get(0))?, MIGRATIONS.len())
 }
 
 impl Database for Sqlite {
@@ -83,25 +124,8 @@ impl Database for Sqlite {
             Control::KeepSinceMark => &["RELEASE job"],
             Control::UndoSinceMark => &["ROLLBACK TO job", "RELEASE job"],
         };
-        statements.iter().try_for_each(|statement| connection::Connection::run(self, statement, &[]))
+        statements.iter().try_for_each(|statement| self.run(statement, &[]))
     }
-}
-
-pub(super) fn read_audit<E: From<StoreError>>(
-    data_dir: &Path,
-    mut visit: impl FnMut(Record) -> Result<(), E>,
-) -> Result<(), E> {
-    let path = data_dir.join(STORE_FILE);
-    let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)
-        .map_err(|_| StoreError(format!("{} cannot be opened; has this gateway ever run?", path.display())))?;
-    version_of(&connection)?;
-    let query = format!("SELECT {AUDIT_COLUMNS} FROM audit ORDER BY seq");
-    let mut statement = connection.prepare(&query).map_err(StoreError::from)?;
-    let mut rows = statement.query([]).map_err(StoreError::from)?;
-    while let Some(row) = rows.next().map_err(StoreError::from)? {
-        visit(audit_record(row)?)?;
-    }
-    Ok(())
 }
 
 impl connection::Connection for Sqlite {
@@ -132,12 +156,15 @@ impl ToSql for Param<'_> {
 }
 
 impl Row for rusqlite::Row<'_> {
-    fn integer(&self, column: usize) -> Stored<i64> {
-        Ok(self.get(column)?)
-    }
-
-    fn optional_text(&self, column: usize) -> Stored<Option<&str>> {
-        self.get_ref(column)?.as_str_or_null().map_err(|error| StoreError(error.to_string()))
+    fn value(&self, column: usize) -> Stored<Param<'_>> {
+        let value = match self.get_ref(column)? {
+            ValueRef::Null => Some(Param::Null),
+            ValueRef::Integer(number) => Some(Param::Integer(number)),
+            ValueRef::Text(bytes) => str::from_utf8(bytes).ok().map(Param::Text),
+            ValueRef::Blob(bytes) => Uuid::from_slice(bytes).ok().map(Param::Id),
+            ValueRef::Real(_) => None,
+        };
+        value.ok_or_else(|| StoreError("a stored value cannot be read".to_owned()))
     }
 }
 

@@ -9,8 +9,8 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
 use super::connection::Connection;
-use crate::audit::Event;
-use crate::ledger::{StoreError, Stored, Tx};
+use crate::audit::{Event, Head, Record};
+use crate::ledger::{Receipt, StoreError, Stored, Tx};
 
 /// How long a read's audit record waits for company before it is committed alone.
 const LINGER: Duration = Duration::from_millis(20);
@@ -28,6 +28,11 @@ pub enum Control {
 
 /// A connection that can hold transactions, with savepoints so that one job can fail alone.
 pub trait Database: Connection {
+    /// Whether other nodes may be using it too.
+    const IS_SHARED: bool = false;
+    /// How many jobs share one commit.
+    const MAX_BATCH: usize = usize::MAX;
+
     fn control(&mut self, step: Control) -> Stored<()>;
 }
 
@@ -37,13 +42,13 @@ pub(super) trait Job: Send {
     fn finish(self: Box<Self>, committed: Stored<()>);
 }
 
-type Deferred = (Event, Option<OwnedSemaphorePermit>);
+pub(super) type Deferred = (Event, Option<OwnedSemaphorePermit>);
 
 #[derive(Default)]
 struct Waiting {
     jobs: Vec<Box<dyn Job>>,
     events: Vec<Deferred>,
-    /// Why the last audit records could not be written.
+    /// Why the last batch failed. Until one commits, nobody is kept waiting for the store.
     failure: Option<StoreError>,
     closing: bool,
 }
@@ -58,7 +63,9 @@ pub(super) struct Queue {
 impl Queue {
     pub fn submit(&self, job: Box<dyn Job>) {
         let mut waiting = self.waiting.lock();
-        if !waiting.closing {
+        if let Some(failure) = waiting.failure.clone() {
+            job.finish(Err(failure));
+        } else if !waiting.closing {
             waiting.jobs.push(job);
             self.wake.notify_one();
         }
@@ -82,46 +89,48 @@ impl Queue {
         self.closed.cancelled().await;
     }
 
-    /// Blocks until there is something to commit. The flag says that it is the last batch.
-    fn next_batch(&self) -> (Vec<Box<dyn Job>>, Vec<Deferred>, bool) {
+    /// Blocks until there is something to commit, or it is time to try a failed store again.
+    /// The flag says that it is the last batch.
+    fn next_batch(&self, max_jobs: usize) -> (Vec<Box<dyn Job>>, Vec<Deferred>, bool) {
         let mut waiting = self.waiting.lock();
-        self.wake.wait_while(&mut waiting, |it| it.jobs.is_empty() && it.events.is_empty() && !it.closing);
+        let is_idle = |it: &mut Waiting| it.jobs.is_empty() && !it.closing;
+        self.wake.wait_while(&mut waiting, |it| is_idle(it) && it.events.is_empty() && it.failure.is_none());
         let until = Instant::now() + if waiting.failure.is_some() { RETRY_AFTER } else { LINGER };
-        self.wake.wait_while_until(&mut waiting, |it| it.jobs.is_empty() && !it.closing, until);
+        self.wake.wait_while_until(&mut waiting, is_idle, until);
         // If callers are waiting for this core, they go first and join the batch. Otherwise it costs nothing.
         MutexGuard::unlocked(&mut waiting, std::thread::yield_now);
-        (std::mem::take(&mut waiting.jobs), std::mem::take(&mut waiting.events), waiting.closing)
+        let count = waiting.jobs.len().min(max_jobs);
+        let jobs = waiting.jobs.drain(..count).collect();
+        (jobs, std::mem::take(&mut waiting.events), waiting.closing && waiting.jobs.is_empty())
     }
 
-    /// Records that could not be written go back to the front of the queue, and stop new reads.
-    fn note(&self, committed: &Stored<()>, mut events: Vec<Deferred>) {
+    /// Records that could not be written go back to the front of the queue, and new work is refused.
+    fn note(&self, committed: &Stored<()>, mut unwritten: Vec<Deferred>) {
         let mut waiting = self.waiting.lock();
-        match committed {
-            Ok(()) => waiting.failure = None,
-            Err(error) => {
-                if waiting.failure.replace(error.clone()).is_none() {
-                    tracing::error!("{error}; calls are refused until it works again");
-                }
-                events.append(&mut waiting.events);
-                waiting.events = events;
-            }
+        match (committed, std::mem::replace(&mut waiting.failure, committed.clone().err())) {
+            (Ok(()), None) => return,
+            (Ok(()), Some(_)) => return tracing::info!("the store answers again"),
+            (Err(error), None) => tracing::error!("{error}; calls are refused until it works again"),
+            (Err(_), Some(_)) => {}
         }
+        unwritten.append(&mut waiting.events);
+        waiting.events = unwritten;
+        let refused = std::mem::take(&mut waiting.jobs);
+        drop(waiting);
+        refused.into_iter().for_each(|job| job.finish(committed.clone()));
     }
 }
 
-pub(super) fn start(mut database: impl Database + Send + 'static) -> Stored<Arc<Queue>> {
+pub(super) fn start<D: Database + Send + 'static>(mut database: D) -> Stored<Arc<Queue>> {
     let queue = Arc::new(Queue::default());
     let shared = queue.clone();
     let serve = move || {
+        let mut committer = Committer::default();
         loop {
-            let (mut jobs, events, is_last) = shared.next_batch();
-            let committed = commit(&mut database, &mut jobs, &events);
-            if committed.is_err() {
-                // Nothing more can be done about a rollback that fails; the next `Begin` reports it.
-                let _ = database.control(Control::Rollback);
-            }
-            shared.note(&committed, events);
-            jobs.into_iter().for_each(|job| job.finish(committed.clone()));
+            let (mut jobs, mut events, is_last) = shared.next_batch(D::MAX_BATCH);
+            let outcomes = committer.commit(&mut database, &mut jobs, &mut events);
+            shared.note(&outcomes.as_ref().map(drop).map_err(StoreError::clone), events);
+            finish(jobs, &outcomes);
             if is_last {
                 break;
             }
@@ -133,20 +142,76 @@ pub(super) fn start(mut database: impl Database + Send + 'static) -> Stored<Arc<
     Ok(queue)
 }
 
-fn commit(database: &mut impl Database, jobs: &mut [Box<dyn Job>], events: &[Deferred]) -> Stored<()> {
-    database.control(Control::Begin)?;
-    events.iter().try_for_each(|(event, _)| database.audit(event))?;
-    for job in jobs {
-        database.control(Control::Mark)?;
-        match catch_unwind(AssertUnwindSafe(|| job.run(database))) {
-            Ok(Ok(ending)) => database.control(ending)?,
-            failed => {
-                if let Ok(Err(error)) = failed {
-                    tracing::error!("{error}");
-                }
-                database.control(Control::UndoSinceMark)?;
-            }
-        }
+/// Whether a batch committed, and if so, how each of its jobs went.
+type Outcomes = Stored<Vec<Stored<()>>>;
+
+pub(super) fn finish(jobs: Vec<Box<dyn Job>>, outcomes: &Outcomes) {
+    for (place, job) in jobs.into_iter().enumerate() {
+        job.finish(outcomes.as_ref().map_err(StoreError::clone).and_then(|each| each[place].clone()));
     }
-    database.control(Control::Commit)
+}
+
+#[derive(Default)]
+pub(super) struct Committer {
+    /// How many of the first events were in a commit that failed, and may have been written all the same.
+    in_doubt: Option<(usize, Receipt)>,
+}
+
+impl Committer {
+    /// Leaves in `events` those that must be tried again.
+    pub fn commit(
+        &mut self,
+        database: &mut impl Database,
+        jobs: &mut [Box<dyn Job>],
+        events: &mut Vec<Deferred>,
+    ) -> Outcomes {
+        let mut attempt = || {
+            database.control(Control::Begin)?;
+            self.write_events(database, events)?;
+            let outcomes = jobs.iter_mut().map(|job| run_alone(database, job.as_mut())).collect::<Stored<_>>()?;
+            database.control(Control::Commit).map(|()| outcomes)
+        };
+        let outcomes = attempt();
+        if outcomes.is_ok() {
+            self.in_doubt = None;
+            events.clear();
+        } else {
+            // Nothing more can be done about a rollback that fails; the next `Begin` reports it.
+            let _ = database.control(Control::Rollback);
+        }
+        outcomes
+    }
+
+    fn write_events(&mut self, tx: &mut dyn Tx, events: &mut Vec<Deferred>) -> Stored<()> {
+        if let Some((count, receipt)) = &self.in_doubt
+            && receipt.is_honoured(tx)?
+        {
+            events.drain(..*count);
+        }
+        self.in_doubt = None;
+        if events.is_empty() {
+            return Ok(());
+        }
+        // The head is read once, and not once for each record.
+        let mut head = tx.audit_head()?;
+        for (event, _) in events.iter() {
+            let record = Record::seal(event, &head)?;
+            tx.insert_audit(&record, event.run().as_deref(), event.kept_call())?;
+            head = Head { seq: record.seq, hash: record.hash };
+        }
+        self.in_doubt.insert((events.len(), Receipt::default())).1.take(tx)
+    }
+}
+
+/// The inner error is the job's own, and the outer one ends the batch.
+fn run_alone(database: &mut impl Database, job: &mut dyn Job) -> Stored<Stored<()>> {
+    database.control(Control::Mark)?;
+    let ran = catch_unwind(AssertUnwindSafe(|| job.run(database)));
+    let ran = ran.unwrap_or_else(|_| Err(StoreError("the transaction did not finish".to_owned())));
+    let outcome = ran.and_then(|ending| database.control(ending));
+    if let Err(error) = &outcome {
+        database.control(Control::UndoSinceMark).map_err(|_| error.clone())?;
+        tracing::error!("{error}");
+    }
+    Ok(outcome)
 }

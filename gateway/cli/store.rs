@@ -1,0 +1,36 @@
+//! `lango store`.
+
+use std::path::PathBuf;
+
+use clap::Subcommand;
+use jiff::Timestamp;
+
+use super::Options;
+use super::output::show;
+
+#[derive(Subcommand)]
+pub enum StoreCommand {
+    /// Move the SQLite store of the data folder to the empty PostgreSQL database that `store` names
+    Copy,
+    /// Write the store and its keys to a new folder, while the gateway runs or not
+    Backup {
+        #[arg(value_name = "FOLDER")]
+        folder: PathBuf,
+    },
+}
+
+impl StoreCommand {
+    pub fn run(self, options: &Options) -> anyhow::Result<()> {
+        let (store, now) = (options.config()?.store()?, Timestamp::now());
+        let (transferred, place) = match self {
+            Self::Copy => (store.copy_in(now)?, format!("{store}. The SQLite file can no longer be served")),
+            Self::Backup { folder } => (store.back_up(&folder, now)?, folder.display().to_string()),
+        };
+        show(options, &transferred, |it| {
+            let frozen =
+                "\nThe copy is frozen. Before `lango unfreeze`, account for any payments made since it was current.";
+            let frozen = if it.frozen { frozen } else { "" };
+            format!("Copied and checked {} rows, with {} audit records, to {place}.{frozen}", it.rows, it.audit.seq)
+        })
+    }
+}

@@ -1,0 +1,29 @@
+//! `store`: SQLite in the data folder, or PostgreSQL.
+
+use std::sync::Arc;
+
+use secrecy::ExposeSecret;
+
+use super::Config;
+use super::secrets::Secrets;
+use crate::auth::EmbeddedIssuer;
+use crate::keys::ISSUER_KEY;
+use crate::redact::Redactor;
+use crate::source::SourceError;
+use crate::store::{Location, Server};
+
+impl Config {
+    pub fn store(&self) -> Result<Location, SourceError> {
+        let data_dir = self.data_dir();
+        let Some(written) = &self.file.store else { return Ok(Location::Sqlite(data_dir)) };
+        let mut secrets = Secrets { environment: &|name| std::env::var(name).ok(), redactor: Redactor::default() };
+        let url = secrets.expand("store", written.get_ref());
+        let server = url.and_then(|url| Server::parse(url.expose_secret(), &self.base));
+        Ok(Location::Postgres { server: Arc::new(server.map_err(|cause| self.error_at(written, cause))?), data_dir })
+    }
+
+    /// The embedded issuer, with the key that every node has.
+    pub fn embedded_issuer(&self) -> anyhow::Result<EmbeddedIssuer> {
+        Ok(EmbeddedIssuer::new(&self.store()?.shared_key(ISSUER_KEY)?, &self.public_url()))
+    }
+}

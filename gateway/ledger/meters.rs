@@ -1,0 +1,93 @@
+//! Meters: which balances the store keeps, and how they are built from the entries.
+//!
+//! Nodes may have different budgets for a while. So every node adds its spending to every meter in
+//! the store, and builds again any meter of its own that a starting node has removed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+
+use super::{Ledger, StoreError, Stored, Tx};
+use crate::budget::{Bucket, Budget, Entry, Measure};
+use crate::money::{Currency, Money};
+
+const REBUILD_PAGE: u32 = 10_000;
+/// The kind of document that holds a [`Definition`].
+const METER: &str = "meter";
+
+/// What a meter counts, for the nodes that have no such budget.
+#[derive(Serialize, Deserialize)]
+struct Definition {
+    measure: Measure,
+    currency: Currency,
+    zone: Option<String>,
+}
+
+impl Ledger {
+    /// Brings the balances in line with the configured budgets. A budget that is new, or that
+    /// now counts something else, starts from what the entries say was already spent.
+    pub fn open_meters(&self, tx: &mut dyn Tx) -> Stored<()> {
+        for meter in self.build_missing_meters(tx)? {
+            tx.delete_meter(&meter)?;
+            tx.delete_document(METER, &meter)?;
+        }
+        self.budgets.iter().try_for_each(|budget| self.define(tx, budget))
+    }
+
+    /// Comes before balances are read or changed. Returns the meters that only other nodes have.
+    pub(super) fn keep_meters(&self, tx: &mut dyn Tx) -> Stored<BTreeSet<String>> {
+        if self.is_shared { self.build_missing_meters(tx) } else { Ok(BTreeSet::new()) }
+    }
+
+    pub(super) fn post(&self, tx: &mut dyn Tx, entry: &Entry) -> Stored<()> {
+        let others = self.keep_meters(tx)?.iter().map(|meter| budget_of(tx, meter)).collect::<Stored<Vec<_>>>()?;
+        tx.insert_entry(entry)?;
+        // Budgets that differ only in name and limit share their balances.
+        let buckets: BTreeSet<Bucket> = self.budgets.iter().chain(&others).filter_map(|it| it.bucket(entry)).collect();
+        buckets.iter().try_for_each(|bucket| tx.add_to_balance(bucket, entry.amount))
+    }
+
+    /// Returns the meters in the store that are not this node's.
+    fn build_missing_meters(&self, tx: &mut dyn Tx) -> Stored<BTreeSet<String>> {
+        let mut others: BTreeSet<String> = tx.meters()?.into_iter().collect();
+        let mut missing: BTreeMap<&String, &Budget> = self.budgets.iter().map(|it| (&it.meter, it)).collect();
+        missing.retain(|meter, _| !others.remove(*meter));
+        if missing.is_empty() {
+            return Ok(others);
+        }
+        for budget in missing.values() {
+            tx.insert_meter(&budget.meter)?;
+            self.define(tx, budget)?;
+        }
+        let mut place = 0;
+        loop {
+            let page = tx.entries(place, REBUILD_PAGE)?;
+            let Some((last, _)) = page.last() else { return Ok(others) };
+            place = *last;
+            let mut sums = BTreeMap::<Bucket, i64>::new();
+            for (_, entry) in &page {
+                for bucket in missing.values().filter_map(|budget| budget.bucket(entry)) {
+                    *sums.entry(bucket).or_default() += entry.amount;
+                }
+            }
+            sums.iter().try_for_each(|(bucket, sum)| tx.add_to_balance(bucket, *sum))?;
+        }
+    }
+
+    fn define(&self, tx: &mut dyn Tx, budget: &Budget) -> Stored<()> {
+        let zone = self.zone.iana_name().map(str::to_owned);
+        let definition = Definition { measure: budget.measure.clone(), currency: budget.limit.currency, zone };
+        tx.put_document(METER, &budget.meter, None, &serde_json::to_string(&definition)?)
+    }
+}
+
+/// A budget that counts as another node's meter does. Without one, spending here would be hidden from that node.
+fn budget_of(tx: &mut dyn Tx, meter: &str) -> Stored<Budget> {
+    let budget = tx.document(METER, meter)?.and_then(|text| {
+        let Definition { measure, currency, zone } = serde_json::from_str(&text).ok()?;
+        Some(Budget::new("", Money { amount_minor: 0, currency }, measure, &TimeZone::get(&zone?).ok()?))
+    });
+    (budget.filter(|budget| budget.meter == meter))
+        .ok_or_else(|| StoreError("another node has a budget that this one cannot count; upgrade this one".to_owned()))
+}

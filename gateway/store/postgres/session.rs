@@ -1,0 +1,151 @@
+//! One blocking connection to PostgreSQL, on which no wait is endless.
+//!
+//! Writes cost no round trip: they travel with the next read, which also reports their errors.
+//! A session runs its own small runtime, so it must not be used on a thread of another.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, ready};
+use futures_util::{FutureExt, StreamExt};
+use tokio::runtime::{Builder, Runtime};
+use tokio_postgres::{Client, Error, Statement};
+
+use super::Server;
+use super::cell::Cell;
+use crate::ledger::{StoreError, Stored};
+use crate::outbound::root_cause;
+use crate::store::connection::{Connection, Param, Row};
+
+const MAX_UNANSWERED: usize = 256;
+const ROWS_AT_ONCE: usize = 64;
+
+pub struct Session {
+    client: Arc<Client>,
+    statements: HashMap<String, Statement>,
+    unanswered: Vec<BoxFuture<'static, Result<(), Error>>>,
+    /// Whether any of `unanswered` is a write.
+    has_written: bool,
+    patience: Duration,
+    /// The server let `patience` run out, and is not waited for again.
+    is_silent: bool,
+    runtime: Runtime,
+}
+
+impl Session {
+    /// `patience` bounds each wait for the server, which may freeze with its socket still open.
+    pub(super) fn connect(server: &Server, patience: Duration) -> Stored<Self> {
+        let runtime =
+            Builder::new_current_thread().enable_all().build().map_err(|error| StoreError(error.to_string()))?;
+        let limit = patience * server.config.get_hosts().len() as u32;
+        let connected = within(&runtime, limit, server.config.connect(server.tls.clone()));
+        match connected.map_or_else(|| Err(silence()), |connected| Ok(connected?)) {
+            Ok((client, connection)) => {
+                runtime.spawn(connection);
+                let (client, statements, unanswered) = (Arc::new(client), HashMap::new(), Vec::new());
+                Ok(Self { client, statements, unanswered, has_written: false, patience, is_silent: false, runtime })
+            }
+            Err(StoreError(cause)) => {
+                // A name lookup may still hang.
+                runtime.shutdown_background();
+                Err(StoreError(format!("cannot connect to {server}: {cause}")))
+            }
+        }
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.client.is_closed()
+    }
+
+    pub(super) fn has_unanswered_writes(&self) -> bool {
+        self.has_written
+    }
+
+    /// Queues statements that take no parameters.
+    pub(super) fn script(&mut self, sql: impl AsRef<str> + Send + Sync + 'static) {
+        let client = self.client.clone();
+        self.queue(async move { client.batch_execute(sql.as_ref()).await }.boxed());
+    }
+
+    /// Waits for everything queued, and gives the first error.
+    pub(super) fn flush(&mut self) -> Stored<()> {
+        self.flush_then(ready(Ok(())))
+    }
+
+    /// A request takes its place in the connection's queue when it is first polled.
+    fn queue(&mut self, mut request: BoxFuture<'static, Result<(), Error>>) {
+        self.unanswered.push(request.as_mut().now_or_never().map_or(request, |answer| ready(answer).boxed()));
+    }
+
+    fn flush_then<T>(&mut self, last: impl Future<Output = Result<T, Error>>) -> Stored<T> {
+        let unanswered = std::mem::take(&mut self.unanswered);
+        self.has_written = false;
+        let earlier = async {
+            let mut outcome = Ok(());
+            for answer in unanswered {
+                outcome = outcome.and(answer.await);
+            }
+            outcome
+        };
+        let (earlier, last) = self.wait(async { tokio::join!(earlier, last) })?;
+        Ok(earlier.and(last)?)
+    }
+
+    fn wait<T>(&mut self, work: impl Future<Output = T>) -> Stored<T> {
+        let done = if self.is_silent { None } else { within(&self.runtime, self.patience, work) };
+        self.is_silent = done.is_none();
+        done.ok_or_else(silence)
+    }
+
+    fn prepare(&mut self, sql: &str, params: &[Param<'_>]) -> Stored<(Statement, Vec<Cell>)> {
+        let cells: Vec<Cell> = params.iter().map(Cell::from).collect();
+        if let Some(statement) = self.statements.get(sql) {
+            return Ok((statement.clone(), cells));
+        }
+        let (client, types) = (self.client.clone(), cells.iter().map(Cell::sql_type).collect::<Vec<_>>());
+        let statement = self.flush_then(client.prepare_typed(&sql.replace('?', "$"), &types))?;
+        self.statements.insert(sql.to_owned(), statement.clone());
+        Ok((statement, cells))
+    }
+}
+
+impl Connection for Session {
+    fn run(&mut self, sql: &str, params: &[Param<'_>]) -> Stored<()> {
+        let ((statement, cells), client) = (self.prepare(sql, params)?, self.client.clone());
+        self.queue(async move { client.execute_raw(&statement, cells).await.map(drop) }.boxed());
+        self.has_written = true;
+        if self.unanswered.len() < MAX_UNANSWERED { Ok(()) } else { self.flush() }
+    }
+
+    fn query(&mut self, sql: &str, params: &[Param<'_>], each: &mut dyn FnMut(&dyn Row) -> Stored<()>) -> Stored<()> {
+        let ((statement, cells), client) = (self.prepare(sql, params)?, self.client.clone());
+        let mut pages = Box::pin(self.flush_then(client.query_raw(&statement, cells))?.ready_chunks(ROWS_AT_ONCE));
+        while let Some(page) = self.wait(pages.next())? {
+            for row in page {
+                let row = row?;
+                each(&(0..row.len()).map(|column| row.try_get(column)).collect::<Result<Vec<Cell>, _>>()?)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn within<T>(runtime: &Runtime, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+    runtime.block_on(async { tokio::time::timeout(limit, work).await.ok() })
+}
+
+fn silence() -> StoreError {
+    StoreError("PostgreSQL did not answer in time".to_owned())
+}
+
+impl From<Error> for StoreError {
+    fn from(error: Error) -> Self {
+        // The rest of a server's error can quote stored values.
+        Self(match (error.as_db_error(), std::error::Error::source(&error)) {
+            (Some(said), _) => said.message().to_owned(),
+            (None, Some(_)) => format!("{error}: {}", root_cause(&error)),
+            (None, None) => error.to_string(),
+        })
+    }
+}

@@ -1,0 +1,110 @@
+//! Moves a deployment to PostgreSQL, and backs up either store.
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::connection::Connection;
+use super::postgres::Postgres;
+use super::sqlite::Sqlite;
+use super::writer::{Control, Database};
+use super::{Location, off_runtime, tables};
+use crate::audit::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Head};
+use crate::auth::Identity;
+use crate::freeze::{Freeze, Target};
+use crate::keys::{SHARED_KEYS, SigningKey, make_private_dir};
+use crate::ledger::{Stored, Tx};
+
+/// Who froze a ledger that may be out of date. No token's subject can hold a blank and no issuer.
+const RESTORE: &str = "Lango's restore";
+
+#[derive(Serialize)]
+pub struct Transferred {
+    pub rows: u64,
+    pub audit: Head,
+    /// Whether the copy makes no side effect until a person unfreezes it.
+    pub frozen: bool,
+}
+
+impl Location {
+    /// Moves the SQLite store of the data folder here, whole or not at all.
+    pub fn copy_in(&self, now: Timestamp) -> anyhow::Result<Transferred> {
+        let Self::Postgres { server, data_dir } = self else {
+            bail!("set `store` to the postgres:// URL to copy to");
+        };
+        off_runtime(|| {
+            let mut source = Sqlite::open_to_move(data_dir)?;
+            let mut target = Postgres::for_loading(server)?;
+            ensure!(tables::is_empty(&mut target)?, "{server} is not empty; copy into a new database");
+            let rows = tables::copy(&mut source, &mut target)?;
+            target.resume_numbering()?;
+            for name in SHARED_KEYS {
+                SigningKey::open(data_dir, name)?.store_in(&mut target, name)?;
+            }
+            // Its first copy may have made payments since.
+            if source.moved_to()?.is_some() {
+                freeze(&mut target, now)?;
+            }
+            let transferred = describe(&mut target, rows)?;
+            // Before the commit, so that at no moment could both be served.
+            source.mark_as_moved(&server.to_string())?;
+            target.control(Control::Commit).context("the copy may not have been kept; run this command again")?;
+            Ok(transferred)
+        })
+    }
+
+    /// Writes one moment of the store, with its keys, as a new data folder.
+    pub fn back_up(&self, folder: &Path, now: Timestamp) -> anyhow::Result<Transferred> {
+        let is_free = !folder.exists() || fs::read_dir(folder).is_ok_and(|mut files| files.next().is_none());
+        ensure!(is_free, "{} already exists; name a new folder", folder.display());
+        let folder = std::path::absolute(folder)?;
+        let parent = folder.parent().unwrap_or(&folder);
+        fs::create_dir_all(parent)?;
+        // A backup appears whole, or not at all.
+        let scratch = tempfile::Builder::new().prefix(".lango-backup-").tempdir_in(parent)?;
+        let draft = scratch.path().join("data");
+        make_private_dir(&draft)?;
+
+        let (Self::Sqlite(data_dir) | Self::Postgres { data_dir, .. }) = self;
+        // Before the snapshot, or a running gateway could sign past its end.
+        let shared: &[&str] = if matches!(self, Self::Sqlite(_)) { &SHARED_KEYS } else { &[] };
+        for name in [AUDIT_KEY_FILE, CHECKPOINT_FILE].iter().chain(shared).filter(|name| data_dir.join(name).exists()) {
+            fs::copy(data_dir.join(name), draft.join(name))?;
+            File::open(draft.join(name))?.sync_all()?;
+        }
+        let transferred = off_runtime(|| match self {
+            Self::Sqlite(data_dir) => write_backup(Sqlite::snapshot(data_dir)?, &draft, now),
+            Self::Postgres { server, .. } => write_backup(Postgres::snapshot(server)?, &draft, now),
+        })?;
+        File::open(&draft)?.sync_all()?;
+        fs::rename(&draft, &folder).with_context(|| folder.display().to_string())?;
+        File::open(parent)?.sync_all()?;
+        Ok(transferred)
+    }
+}
+
+fn write_backup(mut snapshot: impl Connection, folder: &Path, now: Timestamp) -> anyhow::Result<Transferred> {
+    let mut backup = Sqlite::open(folder)?;
+    backup.control(Control::Begin)?;
+    let rows = tables::copy(&mut snapshot, &mut backup)?;
+    for name in SHARED_KEYS {
+        SigningKey::move_to_file(&mut backup, folder, name)?;
+    }
+    freeze(&mut backup, now)?;
+    let transferred = describe(&mut backup, rows)?;
+    backup.control(Control::Commit)?;
+    Ok(transferred)
+}
+
+/// An old ledger does not know what was paid since, and would pay it again.
+fn freeze(tx: &mut dyn Tx, now: Timestamp) -> Stored<()> {
+    tx.put_freeze(&Freeze { target: Target::All, by: Identity::new(RESTORE), at: now })
+}
+
+fn describe(tx: &mut dyn Tx, rows: u64) -> Stored<Transferred> {
+    let frozen = tx.freezes()?.iter().any(|freeze| freeze.target == Target::All);
+    Ok(Transferred { rows, audit: tx.audit_head()?, frozen })
+}
