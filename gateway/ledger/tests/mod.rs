@@ -1,19 +1,29 @@
-//! Drives the ledger through seeded random histories, and checks it against a model of the promises.
+//! A seeded simulation: several nodes, random histories and a fault at any step, against a model of the promises.
 
+mod cast;
+mod evidence;
+mod model;
 mod world;
 
-use proptest::prelude::{Just, ProptestConfig, Strategy, any, prop_oneof, proptest};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use proptest::prelude::{Just, Strategy, any, prop_oneof};
 use proptest::sample::select;
-use proptest::test_runner::RngSeed;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::state::State;
+use crate::store::faulty::Fault;
 use world::World;
 
-/// `call` picks among the calls made so far.
-#[derive(Clone, Debug)]
-enum Step {
+const STEPS_IN_CI: u64 = 20_000;
+const LONGEST_HISTORY: usize = 200;
+
+/// What a step asks of its node. `call` and `flight` pick among those that there are.
+#[derive(Clone, Copy, Debug)]
+enum Action {
     Ask {
-        agent: usize,
+        agent: &'static str,
         key: u8,
         amount: i64,
         people: u8,
@@ -25,17 +35,21 @@ enum Step {
     Deny {
         call: usize,
     },
+    Cancel {
+        call: usize,
+        agent: &'static str,
+    },
     Resume {
         call: usize,
     },
-    /// The upstream's answer to a dispatch; `None` means that it was never sent.
     Answer {
-        call: usize,
-        state: Option<State>,
+        flight: usize,
+        answer: Answer,
     },
     Settle {
         call: usize,
         state: State,
+        person: &'static str,
     },
     /// A callback about a call that has no status tool.
     Report {
@@ -43,40 +57,109 @@ enum Step {
         state: State,
         is_signed: bool,
     },
+    /// A free read, whose record follows with a later commit.
+    Read,
+    Freeze(bool),
     Wait {
-        seconds: u64,
+        seconds: i64,
+        sweeps: bool,
     },
-    Crash,
+    /// `kill -9`, and a start with one of the sets of budgets.
+    Crash {
+        budgets: usize,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Answer {
+    NotSent,
+    /// The upstream's real answer may yet follow.
+    TimedOut,
+    Said(State),
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Step {
+    node: usize,
+    action: Action,
+    fault: Fault,
+}
+
+fn actions() -> impl Strategy<Value = Action> {
+    let (call, agent, person) = (|| 0..1000_usize, || select(&cast::AGENTS), || select(&["a", "ann", "bob"]));
+    let end = || select(&[State::Succeeded, State::Failed, State::Reversed]);
+    let answer = prop_oneof![
+        2 => Just(Answer::NotSent),
+        1 => Just(Answer::TimedOut),
+        4 => select(&[State::Succeeded, State::Pending, State::Failed, State::Unknown]).prop_map(Answer::Said),
+    ];
+    prop_oneof![
+        14 => (agent(), 0..24_u8, select(&[100, 100, 250, 400]), 0..3_u8)
+            .prop_map(|(agent, key, amount, people)| Action::Ask { agent, key, amount, people }),
+        12 => (call(), person()).prop_map(|(call, person)| Action::Approve { call, person }),
+        1 => call().prop_map(|call| Action::Deny { call }),
+        1 => (call(), agent()).prop_map(|(call, agent)| Action::Cancel { call, agent }),
+        10 => call().prop_map(|call| Action::Resume { call }),
+        9 => (call(), answer).prop_map(|(flight, answer)| Action::Answer { flight, answer }),
+        4 => (call(), end(), person()).prop_map(|(call, state, person)| Action::Settle { call, state, person }),
+        4 => (call(), end(), any::<bool>()).prop_map(|(call, state, is_signed)| Action::Report { call, state, is_signed }),
+        3 => Just(Action::Read),
+        1 => proptest::bool::weighted(0.2).prop_map(Action::Freeze),
+        4 => (select(&[1, 30, 60, 3000, 30_000]), any::<bool>()).prop_map(|(seconds, sweeps)| Action::Wait { seconds, sweeps }),
+        2 => (0..cast::BUDGETS.len()).prop_map(|budgets| Action::Crash { budgets }),
+    ]
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
-    let call = || 0..1000_usize;
-    let end = || select(vec![State::Succeeded, State::Failed, State::Reversed]);
-    let states = vec![None, Some(State::Succeeded), Some(State::Pending), Some(State::Failed), Some(State::Unknown)];
-    let step = prop_oneof![
-        6 => (0..2_usize, 0..12_u8, select(vec![100, 250, 400]), 0..3_u8)
-            .prop_map(|(agent, key, amount, people)| Step::Ask { agent, key, amount, people }),
-        6 => (call(), select(vec!["a", "ann", "bob"])).prop_map(|(call, person)| Step::Approve { call, person }),
-        1 => call().prop_map(|call| Step::Deny { call }),
-        6 => call().prop_map(|call| Step::Resume { call }),
-        6 => (call(), select(states)).prop_map(|(call, state)| Step::Answer { call, state }),
-        3 => (call(), end()).prop_map(|(call, state)| Step::Settle { call, state }),
-        4 => (call(), end(), any::<bool>()).prop_map(|(call, state, is_signed)| Step::Report { call, state, is_signed }),
-        2 => select(vec![1, 100, 30_000]).prop_map(|seconds| Step::Wait { seconds }),
-        1 => Just(Step::Crash),
+    // Most transactions are short, and the longest has about forty statements.
+    let place = || prop_oneof![0..10_u32, 0..40_u32];
+    let fault = prop_oneof![
+        15 => Just(Fault::None),
+        1 => place().prop_map(Fault::Statement),
+        1 => place().prop_map(Fault::Connection),
+        3 => Just(Fault::Acknowledgement),
     ];
-    proptest::collection::vec(step, 1..120)
+    let step = (0..3_usize, actions(), fault).prop_map(|(node, action, fault)| Step { node, action, fault });
+    proptest::collection::vec(step, 1..=LONGEST_HISTORY)
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(402), failure_persistence: None, ..ProptestConfig::with_cases(120) })]
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.replace(['_', ','], "").parse().expect(name))
+}
 
-    #[test]
-    fn no_history_pays_twice_overspends_or_loses_money(steps in steps()) {
-        let mut world = World::new();
-        for step in steps {
-            world.take(step);
-            world.check();
-        }
+#[test]
+fn no_history_pays_twice_overspends_or_loses_a_record() {
+    let (wanted, seed) = (setting("LANGO_SIMULATION_STEPS", STEPS_IN_CI), setting("LANGO_SIMULATION_SEED", 402));
+    let (taken, moves) = (RefCell::new(0), RefCell::new(BTreeMap::new()));
+    let config = Config {
+        rng_seed: RngSeed::Fixed(seed),
+        failure_persistence: None,
+        max_shrink_iters: 2000,
+        ..Config::with_cases(u32::try_from(wanted).unwrap())
+    };
+    let mut runner = TestRunner::new(config);
+    let histories = (select(&[1, 2, 3, 3]), steps());
+    while *taken.borrow() < wanted {
+        let history = histories.new_tree(&mut runner).unwrap();
+        // A history that fails is shrunk to the few steps that show it.
+        let outcome = runner.run_one(history, |(nodes, steps)| {
+            let mut world = World::new(nodes);
+            for step in steps {
+                *taken.borrow_mut() += 1;
+                world.take(step);
+            }
+            for moved in world.recover() {
+                *moves.borrow_mut().entry(moved).or_insert(0_u64) += 1;
+            }
+            Ok(())
+        });
+        outcome.unwrap_or_else(|failure| panic!("with seed {seed}: {failure}"));
+    }
+    let moves = moves.into_inner();
+    println!("{} steps, and these changes of state: {moves:#?}", taken.borrow());
+    // A simulation that no longer reaches the hard cases proves nothing.
+    for rare in ["dispatched → queued", "queued → blocked", "held → expired", "unknown → failed", "failed → succeeded"]
+    {
+        assert!(moves.contains_key(rare), "no call went {rare}");
     }
 }

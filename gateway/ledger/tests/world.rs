@@ -1,304 +1,330 @@
-//! A ledger, beside a model that knows only what the outside world saw.
+//! Nodes on one faulty store, a bank that counts its executions, and the model beside them.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use uuid::Uuid;
 
-use super::Step;
-use crate::audit::Evidence;
-use crate::auth::{Caller, Identity};
-use crate::budget::{Budget, Kind, Measure, Per, Window};
-use crate::clock::after;
-use crate::effect::Effect;
-use crate::ledger::{
-    Admission, CallFilter, Clearance, Intent, Ledger, Outcome, Plan, Report, SecretArguments, Source, Tx, Word,
-};
-use crate::mandate::Terms;
-use crate::money::{Cost, Money};
-use crate::payee::Payee;
-use crate::payment::{Direction, Figures, Payment};
+use super::cast::{self, AGENTS, BUDGETS, Budgets, HOLD_SECONDS, at, id};
+use super::evidence::Auditor;
+use super::model::{Heard, Known, Model};
+use super::{Action, Answer, Step};
+use crate::audit::{Event, Kind, Subject};
+use crate::auth::Identity;
+use crate::freeze::Target;
+use crate::ledger::{Admission, Ledger, Outcome, Receipt, Report, SecretArguments, Source, Stored, Tx, Word};
+use crate::payment::Figures;
 use crate::reason::Code;
 use crate::state::State;
-use crate::store::Sqlite;
+use crate::store::faulty::{Fate, Fault, Faulty, Writer};
 
-const DAILY_LIMIT: i64 = 1_000;
-const TOTAL_LIMIT: i64 = 3_000;
-const MANDATE_TOTAL: i64 = 900;
-const DAY_SECONDS: i64 = 86_400;
-const AGENTS: [&str; 2] = ["a", "b"];
+/// Ten minutes before a midnight in UTC.
+const START_SECOND: i64 = 1_780_357_800;
+const CLOCK_ERRORS_SECONDS: [i64; 3] = [0, 2, -3];
 
-/// What the outside world knows of one admitted call. It never looks at the ledger's balances.
-struct Known {
-    intent: Arc<Intent>,
-    people: u8,
-    voters: Vec<&'static str>,
-    asked_at: Timestamp,
-    /// When it was last reserved for.
-    day: i64,
-    in_flight: bool,
-    /// Dispatches that were not shown to have stayed in the gateway.
-    executions: u32,
-    /// The upstream's word that the money left.
-    confirmed: bool,
-    /// The upstream's or a person's word that it did not.
-    disproved: bool,
-    /// Said, with proof or by a person, to have been undone. A late success is then no news.
-    reversed: bool,
-    under_mandate: bool,
+struct Node {
+    budgets: &'static Budgets,
+    ledger: Arc<Ledger>,
+    writer: Writer,
+    /// Reads that it has answered since it last committed.
+    reads: Vec<Uuid>,
+}
+
+/// A dispatch that its node has yet to write the end of.
+struct Flight {
+    node: usize,
+    call: usize,
+    /// What the node is trying to record, once there is something.
+    answer: Option<Answer>,
+    receipt: Receipt,
+    is_recorded: bool,
+    is_late: bool,
 }
 
 pub struct World {
-    ledger: Ledger,
-    store: Sqlite,
-    now: Timestamp,
-    calls: Vec<Known>,
+    store: Faulty,
+    nodes: Vec<Node>,
+    flights: Vec<Flight>,
+    /// For each call, how often the bank may have executed it.
+    executions: Vec<u32>,
+    model: Model,
+    auditor: Auditor,
+    second: i64,
 }
 
-fn kes(amount_minor: i64) -> Money {
-    Money { amount_minor, currency: "KES".parse().unwrap() }
+impl Node {
+    fn new(budgets: usize, is_shared: bool) -> Self {
+        let budgets = &BUDGETS[budgets];
+        Self { budgets, ledger: budgets.ledger(is_shared), writer: Writer::default(), reads: Vec::new() }
+    }
 }
 
-fn budgets() -> Vec<Budget> {
-    let budget =
-        |name, limit, per, window| Budget::new(name, kes(limit), Measure::new(per, window, Kind::Pay), &TimeZone::UTC);
-    vec![budget("daily", DAILY_LIMIT, Per::Agent, Window::Day), budget("total", TOTAL_LIMIT, Per::All, Window::Total)]
+impl Flight {
+    fn new(node: usize, call: usize, answer: Option<Answer>) -> Self {
+        Self { node, call, answer, receipt: Receipt::default(), is_recorded: false, is_late: false }
+    }
 }
 
-fn intent(id: Uuid, agent: &str, key: u8, amount: i64) -> Arc<Intent> {
-    let caller = Caller { id: Identity::new(agent), client: None, scopes: [].into(), claims: Default::default() };
-    let payee = Payee::account(&format!("account:{}", key % 4)).unwrap();
-    Arc::new(Intent {
-        id,
-        caller: Arc::new(caller),
-        key: Some(key.to_string()),
-        run: None,
-        name: "pay".to_owned(),
-        upstream: "bank".to_owned(),
-        tool: "pay".to_owned(),
-        definition: String::new(),
-        has_manifest: true,
-        effect: Effect::Pay,
-        arguments: [("amount".to_owned(), amount.into())].into_iter().collect(),
-        personal: Vec::new(),
-        payment: Some(Payment { amount: kes(amount), payee, direction: Direction::Out }),
-        rail: None,
-        cost: Cost::default(),
-        is_neutral: false,
-        upstream_key: None,
-        escrow: None,
-        x402: None,
-    })
+fn yes_or_no<T, E>(ruling: Result<T, E>) -> Heard {
+    if ruling.is_ok() { Heard::Yes } else { Heard::No }
 }
 
-impl Known {
-    fn amount(&self) -> i64 {
-        self.intent.payment.as_ref().unwrap().amount.amount_minor
+fn heard(admission: &Admission) -> Heard {
+    let number = |id: Uuid| usize::try_from(id.as_u128()).unwrap() - 1;
+    match admission {
+        Admission::Dispatched(call) => Heard::Send(number(call.id())),
+        Admission::Held(_) => Heard::Yes,
+        Admission::Replay(call) => Heard::Replay(number(call.id()), call.state),
+        Admission::Refused(_) => Heard::No,
     }
 }
 
 impl World {
-    pub fn new() -> Self {
-        let (ledger, mut store, now) =
-            (Ledger::new(budgets(), TimeZone::UTC), Sqlite::in_memory().unwrap(), Timestamp::UNIX_EPOCH);
-        ledger.open_meters(&mut store).unwrap();
-        let terms = Terms {
-            id: Uuid::nil(),
-            agent: Identity::new("a"),
-            total: kes(MANDATE_TOTAL),
-            per_call: kes(MANDATE_TOTAL),
-            ask_above: None,
-            payees: Vec::new(),
-            tools: Vec::new(),
-            expires_at: Timestamp::MAX,
-            created_by: Identity::new("ann"),
-            created_at: now,
-        };
-        ledger.create_mandate(&mut store, terms).unwrap().unwrap();
-        Self { ledger, store, now, calls: Vec::new() }
+    pub fn new(count: usize) -> Self {
+        let nodes: Vec<Node> = (0..count).map(|node| Node::new(node % 2 * 2, count > 1)).collect();
+        let (mut store, mut model) = (Faulty::new(), Model::default());
+        nodes.iter().for_each(|node| node.ledger.open_meters(store.directly()).unwrap());
+        cast::grant_mandate(&nodes[0].ledger, store.directly());
+        model.records += 1;
+        let (flights, executions, auditor) = (Vec::new(), Vec::new(), Auditor::default());
+        Self { store, nodes, flights, executions, model, auditor, second: START_SECOND }
     }
 
-    fn admit(&mut self, intent: &Arc<Intent>, people: u8) -> Admission {
-        let admission = self.ledger.admit(&mut self.store, intent, &SecretArguments::default(), self.now, |facts| {
-            let clearance = match (people, &facts.mandate) {
-                (0, Some(mandate)) => Clearance::Mandate(mandate.id),
-                (0, None) => Clearance::Waived,
-                _ => Clearance::People { approvals_needed: people, hold_for: Duration::from_secs(DAY_SECONDS as u64) },
-            };
-            let evidence = Evidence { revision: String::new(), input: Box::default() };
-            Ok(Plan { clearance, reasons: Vec::new(), evidence, lease: Duration::from_secs(60) })
-        });
-        admission.unwrap()
+    /// Ends the faults and lets time pass. No call may be left waiting. Returns every change of state so far.
+    pub fn recover(mut self) -> Vec<String> {
+        for node in 0..self.nodes.len() {
+            self.take(Step { node, action: Action::Wait { seconds: HOLD_SECONDS, sweeps: true }, fault: Fault::None });
+        }
+        assert!(!self.store.states().iter().any(|state| ["held", "queued", "dispatched"].contains(&state.as_str())));
+        self.model.moves
     }
 
     pub fn take(&mut self, step: Step) {
-        let count = self.calls.len();
-        let pick = |call: usize| call.checked_rem(count);
-        let (ann, now) = (Identity::new("ann"), self.now);
-        match step {
-            Step::Ask { agent, key, amount, people } => self.ask(AGENTS[agent], key, amount, people),
-            Step::Approve { call, person } => {
-                let Some(known) = pick(call).map(|index| &mut self.calls[index]) else { return };
-                let (id, by) = (known.intent.id, Identity::new(person));
-                if self.ledger.approve(&mut self.store, id, &by, SecretArguments::default(), now).unwrap().is_ok() {
-                    known.voters.push(person);
-                }
-            }
-            Step::Deny { call } => {
-                let Some(known) = pick(call).map(|index| &self.calls[index]) else { return };
-                let denied = self.ledger.deny(&mut self.store, known.intent.id, &ann, "", now).unwrap().is_ok();
-                assert!(!denied || known.executions == 0, "a call that was sent was denied");
-            }
-            Step::Resume { call } => {
-                let Some(index) = pick(call) else { return };
-                let (intent, people) = (self.calls[index].intent.clone(), self.calls[index].people);
-                match self.admit(&intent, people) {
-                    Admission::Dispatched(_) => self.dispatched(index),
-                    Admission::Held(_) => self.calls[index].day = now.as_second() / DAY_SECONDS,
-                    Admission::Refused(refusal) => {
-                        _ = self.ledger.block(&mut self.store, intent.id, refusal, now).unwrap()
+        let step = Step { node: step.node % self.nodes.len(), ..step };
+        self.act(step);
+        self.check(step.node);
+    }
+
+    /// Mostly a call for which the action is apt, and now and then any. `None` if there are no calls.
+    fn pick(&self, number: usize, is_apt: impl Fn(&Known) -> bool) -> Option<usize> {
+        let all = 0..self.model.calls.len();
+        let apt: Vec<usize> = all.clone().filter(|call| is_apt(&self.model.calls[*call])).collect();
+        let among = if apt.is_empty() || number.is_multiple_of(5) { all.collect() } else { apt };
+        (number / 5).checked_rem(among.len()).map(|place| among[place])
+    }
+
+    fn act(&mut self, step: Step) -> Option<()> {
+        let (budgets, was_sent) = (self.nodes[step.node].budgets, |it: &Known| !it.state.is_waiting());
+        let (is_held, is_waiting) = (|it: &Known| it.state == State::Held, |it: &Known| it.state.is_waiting());
+        match step.action {
+            Action::Ask { agent, key, amount, people } => {
+                let intent = cast::intent(id(self.model.calls.len()), agent, key, amount);
+                let ask = move |ledger: &Ledger, tx: &mut dyn Tx, now| {
+                    let admission = cast::admit(ledger, tx, &intent, people, now)?;
+                    if let Admission::Refused(refusal) = &admission {
+                        ledger.refuse(tx, intent.subject(), refusal, now)?;
                     }
-                    Admission::Replay(_) => {}
-                }
-            }
-            Step::Answer { call, state } => {
-                let mut in_flight: Vec<&mut Known> = self.calls.iter_mut().filter(|known| known.in_flight).collect();
-                let Some(known) = call.checked_rem(in_flight.len()).map(|index| in_flight.swap_remove(index)) else {
-                    return;
+                    Ok(heard(&admission))
                 };
-                let outcome = match state {
-                    None => Outcome::NotSent(Code::UpstreamUnavailable.because("")),
-                    Some(state) => Outcome::Sent { state, reasons: Vec::new(), reply: Box::default() },
+                self.attempt(step, ask, |model, now| model.ask(agent, key, amount, people, budgets, now))
+            }
+            Action::Approve { call, person } => {
+                let (call, by) = (self.pick(call, is_held)?, Identity::new(person));
+                self.attempt(
+                    step,
+                    move |ledger, tx, now| {
+                        ledger.approve(tx, id(call), &by, SecretArguments::default(), now).map(yes_or_no)
+                    },
+                    |model, now| model.approve(call, person, now),
+                )
+            }
+            Action::Deny { call } => {
+                let (call, by) = (self.pick(call, is_waiting)?, Identity::new("ann"));
+                let deny =
+                    move |ledger: &Ledger, tx: &mut dyn Tx, now| ledger.deny(tx, id(call), &by, "", now).map(yes_or_no);
+                self.attempt(step, deny, |model, now| model.close(call, None, now))
+            }
+            Action::Cancel { call, agent } => {
+                let (call, by) = (self.pick(call, is_waiting)?, Identity::new(agent));
+                let cancel =
+                    move |ledger: &Ledger, tx: &mut dyn Tx, now| ledger.cancel(tx, id(call), &by, now).map(yes_or_no);
+                self.attempt(step, cancel, |model, now| model.close(call, Some(agent), now))
+            }
+            Action::Resume { call } => {
+                let call = self.pick(call, |it| it.state == State::Queued)?;
+                let Known { agent, key, amount, people, .. } = self.model.calls[call];
+                let intent = cast::intent(id(call), agent, key, amount);
+                let resume =
+                    move |ledger: &Ledger, tx: &mut dyn Tx, now| match cast::admit(ledger, tx, &intent, people, now)? {
+                        Admission::Refused(refusal) => ledger.block(tx, intent.id, refusal, now).map(|_| Heard::No),
+                        admission => Ok(heard(&admission)),
+                    };
+                self.attempt(step, resume, |model, now| model.resume(call, budgets, now))
+            }
+            Action::Answer { flight, answer } => self.answer(flight.checked_rem(self.flights.len())?, answer, step),
+            Action::Settle { call, state, person } => {
+                let call = self.pick(call, |it| matches!(it.state, State::Dispatched | State::Unknown))?;
+                let word = Word { state, by: Identity::new(person), note: "seen".to_owned(), evidence: None };
+                let settle =
+                    move |ledger: &Ledger, tx: &mut dyn Tx, now| ledger.settle(tx, id(call), word, now).map(yes_or_no);
+                self.attempt(step, settle, |model, now| model.settle(call, state, person, now))
+            }
+            Action::Report { call, state, is_signed } => {
+                let (call, figures, evidence) = (self.pick(call, was_sent)?, Figures::default(), String::new());
+                let report = Report { source: Source::Callback, state, figures, is_proof: is_signed, evidence };
+                let hear = move |ledger: &Ledger, tx: &mut dyn Tx, now| {
+                    tx.call(id(call))?.map(|before| ledger.report(tx, before, &report, now)).transpose()
                 };
-                self.ledger.record(&mut self.store, known.intent.id, outcome, now).unwrap();
-                known.in_flight = false;
-                known.executions -= u32::from(state.is_none());
-                known.confirmed = state == Some(State::Succeeded);
-                known.disproved = state == Some(State::Failed) || (known.disproved && state != Some(State::Pending));
+                self.perform(step, hear, |model, _| model.report(call, state, is_signed))
             }
-            Step::Settle { call, state } => {
-                let Some(known) = pick(call).map(|index| &mut self.calls[index]) else { return };
-                let word = Word { state, by: ann, note: "seen".to_owned(), evidence: None };
-                if self.ledger.settle(&mut self.store, known.intent.id, word, now).unwrap().is_ok() {
-                    (known.confirmed, known.disproved) = (false, state != State::Succeeded);
-                    known.reversed = state == State::Reversed;
-                }
+            Action::Read => {
+                let (node, id) = (&mut self.nodes[step.node], Uuid::new_v4());
+                let read = Event::new(Kind::Read, at(self.second));
+                node.writer.audit_later(read.about(Subject { id, ..Subject::default() }, State::Succeeded));
+                node.reads.push(id);
+                true
             }
-            Step::Report { call, state, is_signed } => {
-                let Some(known) = pick(call).map(|index| &mut self.calls[index]) else { return };
-                let (source, figures, evidence) = (Source::Callback, Figures::default(), String::new());
-                let report = Report { source, state, figures, is_proof: is_signed, evidence };
-                let before = self.store.call(known.intent.id).unwrap().unwrap();
-                self.ledger.report(&mut self.store, before, &report, now).unwrap();
-                if is_signed && state != State::Succeeded {
-                    (known.confirmed, known.disproved) = (false, true);
-                    known.reversed |= state == State::Reversed;
-                }
+            Action::Freeze(wanted) => self.freeze(wanted, step),
+            Action::Wait { seconds, sweeps } => {
+                self.second += seconds;
+                sweeps && self.perform(step, |ledger, tx, now| ledger.sweep(tx, now), Model::sweep)
             }
-            Step::Wait { seconds } => {
-                self.now = after(now, Duration::from_secs(seconds));
-                self.ledger.sweep(&mut self.store, self.now).unwrap();
-            }
-            Step::Crash => {
-                self.calls.iter_mut().for_each(|known| known.in_flight = false);
-                // Forgetting the meters makes the restart sum them from the entries.
-                Ledger::new(Vec::new(), TimeZone::UTC).open_meters(&mut self.store).unwrap();
-                self.ledger.open_meters(&mut self.store).unwrap();
-                self.ledger.recover(&mut self.store, now).unwrap();
-            }
-        }
-    }
-
-    fn ask(&mut self, agent: &str, key: u8, amount: i64, people: u8) {
-        let intent = intent(Uuid::from_u128(self.calls.len() as u128 + 1), agent, key, amount);
-        let earlier = self.calls.iter().find(|it| (it.intent.agent(), &it.intent.key) == (intent.agent(), &intent.key));
-        let earlier = earlier.map(|known| (known.intent.id, known.amount()));
-        let (today, total) = self.kept(intent.agent());
-        let fits = today + amount <= DAILY_LIMIT && total + amount <= TOTAL_LIMIT;
-        let (call, is_dispatched) = match (self.admit(&intent, people), earlier) {
-            (Admission::Replay(call), Some(first)) => return assert_eq!((call.id(), amount), first),
-            (Admission::Refused(_), Some((_, first_amount))) => return assert_ne!(first_amount, amount),
-            (Admission::Refused(refusal), None) => return assert!(refusal.exhausted.is_some() && !fits),
-            (Admission::Dispatched(call), None) => (call, true),
-            (Admission::Held(call), None) => (call, false),
-            _ => panic!("a key was admitted twice, or replayed without a first call"),
+            Action::Crash { budgets } => self.crash(budgets, step),
         };
-        assert!(fits, "admitted over budget");
-        self.calls.push(Known {
-            intent,
-            people,
-            voters: Vec::new(),
-            asked_at: self.now,
-            day: self.now.as_second() / DAY_SECONDS,
-            in_flight: false,
-            executions: 0,
-            confirmed: false,
-            disproved: false,
-            reversed: false,
-            under_mandate: call.mandate.is_some(),
-        });
-        if is_dispatched {
-            self.dispatched(self.calls.len() - 1);
+        Some(())
+    }
+
+    /// Runs `work` on a node, and `expect` on the model if the work was committed. Returns whether
+    /// the node heard that it was.
+    fn attempt(
+        &mut self,
+        Step { node, fault, .. }: Step,
+        work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<Heard> + Send + 'static,
+        expect: impl FnOnce(&mut Model, i64) -> Heard,
+    ) -> bool {
+        let (now, Node { ledger, writer, reads, .. }) =
+            (self.second + CLOCK_ERRORS_SECONDS[node], &mut self.nodes[node]);
+        let ledger = ledger.clone();
+        let fate = writer.transact(&mut self.store, fault, move |tx| work(&ledger, tx, at(now)));
+        let expected = (!matches!(fate, Fate::Undone)).then(|| expect(&mut self.model, now));
+        self.executions.resize(self.model.calls.len(), 0);
+        match (&fate, expected) {
+            (Fate::Acknowledged(Heard::Send(call)), _) if *call < self.executions.len() => {
+                self.executions[*call] += 1;
+                assert_eq!(self.executions[*call], 1, "one key was sent twice");
+                self.flights.push(Flight::new(node, *call, None));
+            }
+            (Fate::CommittedUnheard, Some(Heard::Send(call))) => {
+                self.flights.push(Flight::new(node, call, Some(Answer::NotSent)));
+            }
+            _ => {}
         }
-        if call.mandate.is_some() {
-            assert!(self.store.mandate(Uuid::nil()).unwrap().unwrap().spent_minor <= MANDATE_TOTAL);
+        if let Fate::Acknowledged(heard) = fate {
+            assert_eq!(Some(heard), expected, "the reply is not the model's");
         }
-    }
-
-    fn dispatched(&mut self, index: usize) {
-        let known = &mut self.calls[index];
-        (known.in_flight, known.day) = (true, self.now.as_second() / DAY_SECONDS);
-        known.executions += 1;
-        assert_eq!(known.executions, 1, "one key was sent twice");
-        known.voters.sort_unstable();
-        known.voters.dedup();
-        assert!(known.voters.len() >= known.people.into() && !known.voters.contains(&known.intent.agent().as_str()));
-        assert!(self.now.as_second() - known.asked_at.as_second() < DAY_SECONDS, "an expired approval was used");
-        let agent = known.intent.agent().clone();
-        let (today, total) = self.kept(&agent);
-        assert!(today <= DAILY_LIMIT && total <= TOTAL_LIMIT, "dispatched over budget");
-    }
-
-    fn states(&mut self) -> BTreeMap<Uuid, State> {
-        self.store.calls(&CallFilter::default()).unwrap().iter().map(|call| (call.id(), call.state)).collect()
-    }
-
-    /// What `agent` has out today and what everyone has out in all, summed from the calls.
-    fn kept(&mut self, agent: &Identity) -> (i64, i64) {
-        let states = self.states();
-        let kept = || self.calls.iter().filter(|known| states[&known.intent.id].keeps_money());
-        let today = kept().filter(|it| it.intent.agent() == agent && it.day == self.now.as_second() / DAY_SECONDS);
-        (today.map(Known::amount).sum(), kept().map(Known::amount).sum())
-    }
-
-    pub fn check(&mut self) {
-        let states = self.states();
-        for known in &self.calls {
-            let state = states[&known.intent.id];
-            let may_have_moved = known.confirmed || (known.executions > 0 && !known.disproved);
-            let is_undone = known.reversed && state == State::Reversed;
-            assert!(
-                state.keeps_money() || !may_have_moved || is_undone,
-                "money that may have moved was given back: {state}"
-            );
+        self.auditor.follow(self.store.directly(), &self.model);
+        if self.store.has_committed() {
+            assert!(reads.drain(..).all(|read| self.auditor.reads.contains(&read)), "a read's record was lost");
         }
-        let under_mandate = self.calls.iter().filter(|it| it.under_mandate && states[&it.intent.id].keeps_money());
-        assert_eq!(
-            self.store.mandate(Uuid::nil()).unwrap().unwrap().spent_minor,
-            under_mandate.map(Known::amount).sum::<i64>()
+        matches!(fate, Fate::Acknowledged(_))
+    }
+
+    /// The same, for work that has no reply.
+    fn perform<T>(
+        &mut self,
+        step: Step,
+        work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T> + Send + 'static,
+        expect: impl FnOnce(&mut Model, i64),
+    ) -> bool {
+        let work = move |ledger: &Ledger, tx: &mut dyn Tx, now| work(ledger, tx, now).map(|_| Heard::Yes);
+        self.attempt(step, work, |model, now| {
+            expect(model, now);
+            Heard::Yes
+        })
+    }
+
+    /// A node keeps trying to record an answer until it hears that it has.
+    fn answer(&mut self, flight: usize, answer: Answer, step: Step) -> bool {
+        let mut flight = self.flights.swap_remove(flight);
+        if flight.answer.is_none() {
+            // What is late is the upstream's own answer.
+            let answer = if flight.is_late && !matches!(answer, Answer::Said(_)) {
+                Answer::Said(State::Succeeded)
+            } else {
+                answer
+            };
+            self.executions[flight.call] -= u32::from(answer == Answer::NotSent);
+            flight.answer = Some(answer);
+        }
+        let (call, answer, receipt) = (flight.call, flight.answer.unwrap(), flight.receipt.clone());
+        let outcome = match answer {
+            Answer::NotSent => Outcome::NotSent(Code::UpstreamUnavailable.because("")),
+            Answer::TimedOut => Outcome::unknown(""),
+            Answer::Said(state) => Outcome::Sent { state, reasons: Vec::new(), reply: Box::default() },
+        };
+        let is_acknowledged = self.perform(
+            Step { node: flight.node, ..step },
+            move |ledger, tx, now| ledger.record_once(tx, &receipt, id(call), outcome, now),
+            |model, _| _ = (!std::mem::replace(&mut flight.is_recorded, true)).then(|| model.record(call, answer)),
         );
-
-        for agent in AGENTS {
-            let spender = intent(Uuid::nil(), agent, 0, 0).spender();
-            let [daily, total] = [0, 1].map(|n| self.ledger.budgets()[n].bucket_of(&spender, self.now).unwrap());
-            let balances = (self.store.balance(&daily).unwrap(), self.store.balance(&total).unwrap());
-            assert_eq!(balances, self.kept(&spender.agent), "balances differ from the calls");
-            let totals =
-                self.ledger.totals(&mut self.store, &intent(Uuid::nil(), agent, 0, 0), None, self.now).unwrap();
-            assert_eq!(serde_json::json!(totals)["agent_today_minor"], balances.0, "totals differ from the calls");
+        if !is_acknowledged {
+            self.flights.push(flight);
+        } else if answer == Answer::TimedOut {
+            self.flights.push(Flight { is_late: true, ..Flight::new(flight.node, call, None) });
         }
+        is_acknowledged
+    }
+
+    fn freeze(&mut self, wanted: bool, step: Step) -> bool {
+        let work = move |ledger: &Ledger, tx: &mut dyn Tx, now| match wanted {
+            true => ledger.freeze(tx, Target::All, &Identity::new("ann"), now).map(drop),
+            false => ledger.unfreeze(tx, &Target::All, &Identity::new("ann"), now).map(drop),
+        };
+        self.perform(step, work, |model, _| {
+            model.records += usize::from(wanted || model.is_frozen);
+            model.is_frozen = wanted;
+        })
+    }
+
+    /// A start that fails is tried again, as a supervisor would.
+    fn crash(&mut self, budgets: usize, step: Step) -> bool {
+        let is_shared = self.nodes.len() > 1;
+        self.flights.retain(|flight| flight.node != step.node);
+        [step.fault, Fault::None].into_iter().any(|fault| {
+            self.nodes[step.node] = Node::new(budgets, is_shared);
+            self.perform(
+                Step { fault, ..step },
+                |ledger, tx, now| ledger.open_meters(tx).and_then(|()| ledger.recover(tx, now)),
+                |model, _| _ = (!is_shared).then(|| model.start_alone()),
+            )
+        })
+    }
+
+    /// The store must hold just what the model does, by every meter that `node` would believe.
+    fn check(&mut self, node: usize) {
+        let expected: Vec<&str> = self.model.calls.iter().map(|known| known.state.into()).collect();
+        assert_eq!(self.store.states(), expected, "the calls are not in the model's states");
+        let (tx, now, Node { budgets, ledger, .. }) = (self.store.directly(), self.second, &self.nodes[node]);
+        let mandate = tx.mandate(Uuid::nil()).unwrap().unwrap();
+        assert_eq!(mandate.spent_minor, self.model.drawn_on_mandate(), "the mandate differs from the calls");
+
+        let meters = tx.meters().unwrap();
+        let intent = cast::intent(Uuid::nil(), AGENTS[expected.len() % 2], 0, 0);
+        let spent = |limit| self.model.spent(intent.agent().as_str(), limit, budgets.utc_offset_seconds, now);
+        for (budget, limit) in ledger.budgets().iter().zip(&budgets.limits).filter(|(it, _)| meters.contains(&it.meter))
+        {
+            let balance = tx.balance(&budget.bucket_of(&intent.spender(), at(now)).unwrap()).unwrap();
+            assert_eq!(balance, spent(limit), "a balance differs from the calls");
+        }
+        // Every node's first budget is per agent and day, as this total is.
+        let totals = serde_json::json!(ledger.totals(tx, &intent, None, at(now)).unwrap());
+        // A clock that is ahead can have counted calls in tomorrow.
+        let tomorrow =
+            self.model.spent(intent.agent().as_str(), &budgets.limits[0], budgets.utc_offset_seconds, now + 86_400);
+        assert_eq!(
+            totals["agent_today_minor"],
+            spent(&budgets.limits[0]) + tomorrow,
+            "the totals differ from the calls"
+        );
     }
 }

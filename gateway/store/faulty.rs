@@ -1,0 +1,126 @@
+//! For the simulation: a store that fails on demand, behind the real writer's commits.
+
+use tokio::sync::oneshot;
+
+use super::Transaction;
+use super::connection::{Connection, Param, Row};
+use super::sqlite::Sqlite;
+use super::writer::{Committer, Control, Database, Deferred, Job, finish};
+use crate::audit::Event;
+use crate::ledger::{StoreError, Stored, Tx};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    None,
+    /// The statement at this place fails, and the connection lives on.
+    Statement(u32),
+    /// The connection is lost at this statement, or else just before the commit.
+    Connection(u32),
+    /// The commit takes effect, and is reported as failed.
+    Acknowledgement,
+}
+
+pub struct Faulty {
+    database: Sqlite,
+    fault: Fault,
+    statements: u32,
+    has_committed: bool,
+}
+
+/// What one node's writer holds in memory.
+#[derive(Default)]
+pub struct Writer {
+    committer: Committer,
+    events: Vec<Deferred>,
+}
+
+/// What really became of a transaction, whatever its caller heard.
+pub enum Fate<T> {
+    Acknowledged(T),
+    CommittedUnheard,
+    Undone,
+}
+
+impl Faulty {
+    pub fn new() -> Self {
+        Self { database: Sqlite::in_memory().unwrap(), fault: Fault::None, statements: 0, has_committed: false }
+    }
+
+    /// Reads and writes without faults.
+    pub fn directly(&mut self) -> &mut dyn Tx {
+        &mut self.database
+    }
+
+    /// The state of every call, by id. Far quicker than reading the calls.
+    pub fn states(&mut self) -> Vec<String> {
+        self.database.texts("SELECT state FROM calls ORDER BY id", &[]).unwrap()
+    }
+
+    /// Whether the last batch was committed, even if its job was undone.
+    pub fn has_committed(&self) -> bool {
+        self.has_committed
+    }
+
+    fn pass(&mut self) -> Stored<()> {
+        self.statements += 1;
+        match self.fault {
+            Fault::Statement(place) if place + 1 == self.statements => Err(injected()),
+            Fault::Connection(place) if place < self.statements => Err(injected()),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn injected() -> StoreError {
+    StoreError("injected".to_owned())
+}
+
+impl Writer {
+    pub fn audit_later(&mut self, event: Event) {
+        self.events.push((event, None));
+    }
+
+    pub fn transact<T: Send + 'static>(
+        &mut self,
+        store: &mut Faulty,
+        fault: Fault,
+        work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
+    ) -> Fate<T> {
+        (store.fault, store.statements, store.has_committed) = (fault, 0, false);
+        let (reply, mut answer) = oneshot::channel();
+        let job = Transaction { work: Some(work), ending: Control::KeepSinceMark, value: None, reply };
+        let mut jobs: Vec<Box<dyn Job>> = vec![Box::new(job)];
+        let outcomes = self.committer.commit(store, &mut jobs, &mut self.events);
+        finish(jobs, &outcomes);
+        match answer.try_recv().unwrap() {
+            Ok(value) => Fate::Acknowledged(value),
+            Err(error) if error.0 != injected().0 => panic!("{error}"),
+            Err(_) if fault == Fault::Acknowledgement => Fate::CommittedUnheard,
+            Err(_) => Fate::Undone,
+        }
+    }
+}
+
+impl Database for Faulty {
+    fn control(&mut self, step: Control) -> Stored<()> {
+        match (step, self.fault) {
+            (Control::Commit, Fault::Connection(_)) => Err(injected()),
+            (Control::Commit, fault) => {
+                self.database.control(step)?;
+                self.has_committed = true;
+                if fault == Fault::Acknowledgement { Err(injected()) } else { Ok(()) }
+            }
+            _ => self.database.control(step),
+        }
+    }
+}
+
+impl Connection for Faulty {
+    fn run(&mut self, sql: &str, params: &[Param<'_>]) -> Stored<()> {
+        self.pass().and_then(|()| self.database.run(sql, params))
+    }
+
+    fn query(&mut self, sql: &str, params: &[Param<'_>], each: &mut dyn FnMut(&dyn Row) -> Stored<()>) -> Stored<()> {
+        self.pass().and_then(|()| self.database.query(sql, params, each))
+    }
+}
