@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use lango::clock::{Clock, after};
 use serde_json::json;
 
-use crate::harness::{Bed, eventually, phone};
+use crate::harness::{Bed, Store, eventually, phone};
 
 async fn spawned(daily_limit: &'static str) -> Bed {
     let mut bed = Bed::new();
@@ -52,6 +53,12 @@ async fn payments_in_flight_at_a_kill_become_unknown_and_the_log_verifies() {
     kill_and_restart(&mut bed).await;
     flood.await.unwrap();
     bed.bank.release();
+    if bed.store.is_postgres() {
+        // For all that this node knows, another is waiting for their answers until their leases end.
+        assert!(bed.store.sql("SELECT state FROM calls WHERE state = 'unknown'").is_empty());
+        bed.clock = Clock::stopped_at(after(bed.clock.now(), Duration::from_secs(600)));
+        bed.start().await;
+    }
 
     let agent = bed.agent("agent");
     let retried = join_all((0..200).map(async |n| agent.pay_noting(&n.to_string(), 10, n, note(n)).await)).await;
@@ -89,8 +96,9 @@ async fn sigterm_finishes_the_calls_in_flight() {
 }
 
 #[tokio::test]
-async fn a_second_gateway_on_one_store_refuses_to_start_and_disturbs_nothing() {
-    let bed = spawned("1,000 KES").await;
+async fn a_second_gateway_on_one_sqlite_file_refuses_to_start_and_disturbs_nothing() {
+    let mut bed = Bed::on(Store::sqlite);
+    bed.spawn(&[]).await;
     let agent = bed.mandated("agent").await;
     let (reply, ()) = tokio::join!(agent.pay_noting("a", 100, 1, "slow"), async {
         eventually("the execution", async || bed.bank.executions() == 1).await;
@@ -105,9 +113,16 @@ async fn a_second_gateway_on_one_store_refuses_to_start_and_disturbs_nothing() {
 async fn a_store_from_a_newer_version_is_refused_untouched() {
     let mut bed = Bed::started().await;
     bed.stop().await;
-    let path = bed.dir().join("data/lango.db");
-    rusqlite::Connection::open(&path).unwrap().execute_batch("PRAGMA user_version = 99").unwrap();
-    let before = std::fs::read(&path).unwrap();
-    bed.lango(&["serve"]).await.fails_with("newer Lango");
-    assert!(std::fs::read(&path).unwrap() == before);
+    let is_postgres = bed.store.is_postgres();
+    bed.store.sql(if is_postgres { "UPDATE store_format SET version = 99" } else { "PRAGMA user_version = 99" });
+    // `xmin` changes whenever a row is written.
+    let contents = || match is_postgres {
+        true => bed.store.sql("SELECT xmin::text FROM store_format UNION ALL SELECT hash FROM audit").concat().into(),
+        false => std::fs::read(bed.dir().join("data/lango.db")).unwrap(),
+    };
+    let before = contents();
+    for command in [&["serve"][..], &["audit", "export"], &["store", "backup", "kept"]] {
+        bed.lango(command).await.fails_with("newer Lango");
+    }
+    assert!(contents() == before && !bed.dir().join("kept").exists());
 }

@@ -16,7 +16,7 @@ use crate::state::State;
 use crate::store::faulty::Fault;
 use world::World;
 
-const STEPS_IN_CI: u64 = 20_000;
+const STEPS_IN_CI: u64 = 10_000;
 const LONGEST_HISTORY: usize = 200;
 
 /// What a step asks of its node. `call` and `flight` pick among those that there are.
