@@ -11,16 +11,16 @@ use tokio_util::task::TaskTracker;
 use url::Url;
 
 use crate::audit::{Event, Kind, Tally};
-use crate::auth::{EmbeddedIssuer, Verifier};
+use crate::auth::Verifier;
 use crate::call::{Calls, Context, StateSeal};
 use crate::catalog::Registry;
 use crate::clock::Clock;
 use crate::config::{Config, Settings};
 use crate::housekeeping::Housekeeper;
 use crate::http;
-use crate::keys::SigningKey;
+use crate::keys::RELAY_KEY;
 use crate::ledger::{Ledger, Stored};
-use crate::store::{Sqlite, Store};
+use crate::store::Store;
 
 pub struct Gateway {
     config: Config,
@@ -37,7 +37,8 @@ impl Gateway {
             settings;
         let data_dir = config.data_dir();
         let tls = http::tls(&config)?;
-        let database = Sqlite::open(&data_dir)?;
+        let store_location = config.store()?;
+        let store = store_location.open()?;
         let listen = config.file.listen;
         let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
         config.file.listen = listener.local_addr()?;
@@ -47,11 +48,11 @@ impl Gateway {
             );
         }
         let public_url = config.public_url();
-        let embedded = config.file.embedded_issuer.then(|| EmbeddedIssuer::open(&data_dir, &public_url)).transpose()?;
+        let embedded = config.file.embedded_issuer.then(|| config.embedded_issuer()).transpose()?;
 
-        let store = Store::start(database)?;
         let ledger = Arc::new(
             Ledger::new(budgets, profile.time_zone.clone())
+                .shared(store.is_shared())
                 .telling(channels.iter().map(|it| it.name.clone()).collect()),
         );
         let started = json!({
@@ -64,8 +65,8 @@ impl Gateway {
         let context = Arc::new(Context {
             verifier: Verifier::new(public_url.to_string(), embedded, &config.issuers()),
             registry: Registry::start(upstreams, store.clone(), ledger.clone(), clock.clone()).await?,
-            state_seal: StateSeal::new(&SigningKey::open(&data_dir, "relay.key")?),
-            store_location: config.store()?,
+            state_seal: StateSeal::new(&store_location.shared_key(RELAY_KEY)?),
+            store_location,
             data_dir,
             hold_expiry: config.file.hold_expiry,
             tally: Tally::default(),

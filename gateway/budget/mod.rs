@@ -63,7 +63,7 @@ pub struct Entry {
 }
 
 /// What a budget counts. Its name and limit are no part of this, so editing them loses no history.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Measure {
     pub per: Per,
     pub window: Window,

@@ -8,6 +8,7 @@ use super::approval::Cleared;
 use super::budget::Covered;
 use super::describe::Described;
 use super::policy::Judged;
+use super::record::commit_admission;
 use super::{Answer, Context, Stop};
 use crate::audit::Evidence;
 use crate::ledger::{Admission, Call, Facts, Ledger, Plan, Refusal, Stored, Tx};
@@ -39,7 +40,7 @@ pub(super) async fn admit(context: Arc<Context>, covered: Covered) -> Result<Adm
         return Ok(Admitted { call, ticket });
     };
 
-    let admission = context.transact(admission(context.clone(), covered, plan));
+    let admission = commit_admission(&context, admission(context.clone(), covered, plan));
     let answered = |call, replayed| Stop::Answered(Box::new(Answer::Call { call: Box::new(call), replayed }));
     match admission.await? {
         Admission::Dispatched(record) => Ok(Admitted { call, ticket: Ticket::SideEffect(Box::new(record)) }),

@@ -12,6 +12,7 @@ mod init;
 mod output;
 mod policy;
 mod serve;
+mod store;
 mod token;
 mod upstreams;
 
@@ -107,6 +108,9 @@ enum Command {
     /// Verify, export and checkpoint the audit log
     #[command(subcommand)]
     Audit(audit::Audit),
+    /// Back up the store, or move it to PostgreSQL
+    #[command(subcommand)]
+    Store(store::StoreCommand),
 }
 
 pub fn main() -> ExitCode {
@@ -146,5 +150,6 @@ async fn run(command: Command, options: &Options) -> anyhow::Result<()> {
         Command::Upstreams(upstreams) => upstreams.run(options).await,
         Command::Policy(policy) => policy.run(options),
         Command::Audit(audit) => audit.run(options),
+        Command::Store(store) => store.run(options),
     }
 }

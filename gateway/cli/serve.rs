@@ -56,6 +56,7 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
     let (packages, warnings) = (bundle.packages(), warnings(&settings));
     let report = json!({
         "public_url": config.public_url(),
+        "store": config.store()?.to_string(),
         "profile": profile.name,
         "policy": { "revision": policy.revision(), "packages": packages, "replaced": bundle.replaced },
         "payee_lists": bundle.payee_list_sizes(),
@@ -67,6 +68,7 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
     });
     let mut lines = vec![
         ("endpoint", config.public_url().to_string()),
+        ("store", config.store()?.to_string()),
         ("profile", profile.name.clone()),
         ("policy", format!("{} packages, revision {}", packages.len(), policy.revision())),
     ];

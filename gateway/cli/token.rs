@@ -9,7 +9,7 @@ use secrecy::ExposeSecret;
 
 use super::Options;
 use super::output::say;
-use crate::auth::{EmbeddedIssuer, scope};
+use crate::auth::scope;
 use crate::config::parse_duration;
 
 #[derive(Args)]
@@ -36,7 +36,7 @@ impl Token {
             "with an outside issuer set, only it can grant {}",
             scope::PEOPLE.join(", ")
         );
-        let issuer = EmbeddedIssuer::open(&config.data_dir(), &config.public_url())?;
+        let issuer = config.embedded_issuer()?;
         say(issuer.mint(&self.subject, &scopes, Timestamp::now(), self.expires)?.expose_secret())
     }
 }

@@ -4,6 +4,7 @@ mod budgets;
 mod callbacks;
 mod notify;
 mod secrets;
+mod store;
 mod upstreams;
 
 use std::collections::BTreeMap;
@@ -27,7 +28,6 @@ use crate::policy::{Bundle, Policy};
 use crate::profile::Profile;
 use crate::shipped;
 use crate::source::{Source, SourceError, path_from};
-use crate::store::Location;
 use crate::upstream::UpstreamSettings;
 use crate::x402::Asset;
 
@@ -66,6 +66,7 @@ pub struct ConfigFile {
     profile: Spanned<String>,
     policies: Option<Spanned<String>>,
     data: Option<String>,
+    store: Option<Spanned<secrets::Hidden>>,
     #[serde(default = "default_hold_expiry", deserialize_with = "duration")]
     pub hold_expiry: Duration,
     #[serde(default)]
@@ -197,10 +198,6 @@ impl Config {
 
     pub fn data_dir(&self) -> PathBuf {
         self.path(self.file.data.as_deref().unwrap_or("data"))
-    }
-
-    pub fn store(&self) -> Result<Location, SourceError> {
-        Ok(Location::Sqlite(self.data_dir()))
     }
 
     pub fn path(&self, written: &str) -> PathBuf {

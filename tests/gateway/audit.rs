@@ -4,17 +4,16 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
-use crate::harness::{Bed, phone};
+use crate::harness::{Bed, Store, phone};
 
-async fn with_history() -> (Bed, rusqlite::Connection) {
+async fn with_history() -> Bed {
     let mut bed = Bed::started().await;
     let agent = bed.mandated("agent").await;
     for n in 0..3 {
         agent.pay(&n.to_string(), 10, n).await;
     }
     bed.stop().await;
-    let store = rusqlite::Connection::open(bed.dir().join("data/lango.db")).unwrap();
-    (bed, store)
+    bed
 }
 
 #[tokio::test]
@@ -63,19 +62,19 @@ async fn altering_or_removing_a_record_is_detected_and_erasing_personal_data_is_
         ("DELETE FROM audit WHERE seq = 5", "record 5 is missing"),
         ("DELETE FROM audit WHERE seq > 6", "truncated"),
     ] {
-        let (bed, store) = with_history().await;
-        store.execute_batch("UPDATE audit SET personal = NULL WHERE seq > 6").unwrap();
+        let bed = with_history().await;
+        bed.store.sql("UPDATE audit SET personal = NULL WHERE seq > 6");
         assert_eq!(bed.lango(&["audit", "verify", "--json"]).await.json()["records"], 9);
-        store.execute_batch(tampering).unwrap();
+        bed.store.sql(tampering);
         bed.lango(&["audit", "verify"]).await.fails_with(complaint);
     }
 }
 
 #[tokio::test]
 async fn truncation_stays_visible_after_the_log_grows_again() {
-    let (mut bed, store) = with_history().await;
+    let mut bed = with_history().await;
     bed.write("kept.json", bed.lango(&["audit", "checkpoint"]).await.ok());
-    store.execute_batch("DELETE FROM audit WHERE seq > 6").unwrap();
+    bed.store.sql("DELETE FROM audit WHERE seq > 6");
     bed.start().await;
     for n in 4..8 {
         bed.agent("agent").pay(&n.to_string(), 10, n).await;
@@ -127,8 +126,7 @@ async fn no_secret_reaches_a_log_a_reply_an_export_or_the_wrong_upstream() {
     seen.extend([echoed, receipt]);
 
     let export = bed.lango(&["audit", "export"]).await.ok();
-    let store = rusqlite::Connection::open(bed.dir().join("data/lango.db")).unwrap();
-    let calls: String = store.query_row("SELECT group_concat(body) FROM calls", [], |row| row.get(0)).unwrap();
+    let calls = bed.store.sql("SELECT body FROM calls").concat();
     let log = bed.process.as_ref().unwrap().output();
     assert!(log.contains("DEBUG") && log.contains("cannot start"));
     for text in [format!("{seen:?}"), export, calls, log] {
@@ -143,7 +141,8 @@ async fn no_secret_reaches_a_log_a_reply_an_export_or_the_wrong_upstream() {
 
 #[tokio::test]
 async fn the_data_folder_is_for_its_owner_only() {
-    let bed = Bed::started().await;
+    let mut bed = Bed::on(Store::sqlite);
+    bed.start().await;
     let data = bed.dir().join("data");
     for name in ["", "issuer.key", "audit.key", "lango.db", "lango.db-wal"] {
         assert_eq!(std::fs::metadata(data.join(name)).unwrap().permissions().mode() & 0o077, 0, "{name}");

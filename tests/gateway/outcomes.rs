@@ -143,10 +143,9 @@ async fn a_late_success_is_recorded_and_charged_again_if_it_was_given_back() {
 async fn nothing_is_forwarded_while_the_ledger_cannot_be_written() {
     let bed = Bed::started().await;
     let agent = bed.mandated("agent").await;
-    let store = rusqlite::Connection::open(bed.dir().join("data/lango.db")).unwrap();
     let (in_flight, ()) = tokio::join!(agent.pay_noting("a", 100, 1, "slow"), async {
         eventually("the execution", async || bed.bank.executions() == 1).await;
-        store.execute_batch("BEGIN IMMEDIATE").unwrap();
+        bed.store.set_writable(false);
         bed.bank.release();
     });
     assert_eq!(in_flight.state(), "dispatched");
@@ -156,7 +155,8 @@ async fn nothing_is_forwarded_while_the_ledger_cannot_be_written() {
     assert_eq!((bed.bank.executions(), bed.bank.reads()), (1, 0));
     assert_eq!(bed.bearer("").get("/readyz").await.status, 503);
 
-    store.execute_batch("ROLLBACK").unwrap();
+    bed.store.set_writable(true);
+    eventually("readiness", async || bed.bearer("").get("/readyz").await.status == 200).await;
     bed.until_state(in_flight.id(), "succeeded").await;
     assert_eq!((agent.pay("b", 100, 2).await.state(), bed.bank.executions()), ("succeeded", 2));
 }

@@ -1,17 +1,19 @@
 //! A gateway in a scratch folder, before a counting upstream named `bank`.
 
+mod cable;
 mod client;
 mod command;
 pub mod issuer;
 mod look_alike;
+mod node;
 mod receiver;
+mod store;
 mod upstream;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use lango::auth::EmbeddedIssuer;
 use lango::clock::Clock;
 use lango::config::Config;
 use lango::server::Gateway;
@@ -19,10 +21,13 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub use cable::{Break, Cable};
 pub use client::{Client, Reply, http_client, phone};
 pub use command::{Ran, Serving, command, is_running, lango};
 pub use look_alike::{look_alike, prose, structured};
+pub use node::Node;
 pub use receiver::Receiver;
+pub use store::{OwnServer, Store};
 pub use upstream::{Framing, MANIFEST, Upstream};
 
 pub const AGENT_SCOPES: &str = "payments:status payments:quote payments:execute";
@@ -51,6 +56,7 @@ pub struct Bed {
     pub clock: Clock,
     pub gateway: Option<Gateway>,
     pub process: Option<Serving>,
+    pub store: Store,
     base: String,
     http: reqwest::Client,
     folder: TempDir,
@@ -59,6 +65,11 @@ pub struct Bed {
 impl Bed {
     /// Not started yet, so that `setup` and the files can be changed first.
     pub fn new() -> Self {
+        Self::on(Store::chosen)
+    }
+
+    pub fn on(store: impl FnOnce(&Path) -> Store) -> Self {
+        let folder = tempfile::tempdir().unwrap();
         let setup = Setup {
             public_url: PUBLIC_URL,
             profile: "en-KE".to_owned(),
@@ -75,7 +86,8 @@ impl Bed {
             process: None,
             base: String::new(),
             http: http_client(),
-            folder: tempfile::tempdir().unwrap(),
+            store: store(folder.path()),
+            folder,
         };
         bed.write("bank.toml", MANIFEST);
         bed.write("policies/.keep", "");
@@ -121,9 +133,9 @@ impl Bed {
 
     pub fn write_config(&self) -> PathBuf {
         let Setup { public_url, profile, top, bank, daily_limit, tables } = &self.setup;
-        let url = self.bank.url();
+        let (url, store) = (self.bank.url(), self.store.setting());
         let text = format!(
-            "listen = \"127.0.0.1:0\"\npublic_url = \"{public_url}\"\nprofile = \"{profile}\"\npolicies = \"policies\"\n{top}\n\
+            "listen = \"127.0.0.1:0\"\npublic_url = \"{public_url}\"\nprofile = \"{profile}\"\npolicies = \"policies\"\n{store}{top}\n\
              [upstreams.bank]\nurl = \"{url}\"\n{bank}\n\
              [[budgets]]\nname = \"daily\"\nper = \"agent\"\nwindow = \"day\"\nlimit = \"{daily_limit}\"\n{tables}\n"
         );
@@ -172,7 +184,7 @@ impl Bed {
     }
 
     pub fn token(&self, subject: &str, scopes: &str, from: Timestamp, lifetime: Duration) -> String {
-        let issuer = EmbeddedIssuer::open(&self.dir().join("data"), &PUBLIC_URL.parse().unwrap()).unwrap();
+        let issuer = self.store.issuer();
         let scopes: Vec<&str> = scopes.split_whitespace().collect();
         issuer.mint(subject, &scopes, from, lifetime).unwrap().expose_secret().to_owned()
     }
