@@ -42,7 +42,8 @@ impl Mask {
 
     /// Only what stands in double quotes: in a rule, a bare number is an amount.
     pub fn quoted_in(&self, line: &str) -> String {
-        let parts = line.split('"').enumerate().map(|(n, part)| if n % 2 == 1 { self.text(part) } else { part.to_owned() });
+        let parts =
+            line.split('"').enumerate().map(|(n, part)| if n % 2 == 1 { self.text(part) } else { part.to_owned() });
         parts.collect::<Vec<_>>().join("\"")
     }
 

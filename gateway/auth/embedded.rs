@@ -1,6 +1,5 @@
 //! The embedded issuer, which signs clients' access tokens and those that `lango token` prints.
 
-use std::path::Path;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -14,7 +13,6 @@ use super::{Identity, scope};
 use crate::clock::after;
 use crate::keys::SigningKey;
 use crate::reason::quoted;
-use crate::source::SourceError;
 
 pub(super) const ALGORITHM: Algorithm = Algorithm::EdDSA;
 pub(super) const GRANT_CLAIM: &str = "grant";
@@ -46,10 +44,6 @@ pub struct EmbeddedIssuer {
 }
 
 impl EmbeddedIssuer {
-    pub fn open(data_dir: &Path, public_url: &Url) -> Result<Self, SourceError> {
-        Ok(Self::new(&SigningKey::open(data_dir, "issuer.key")?, public_url))
-    }
-
     pub(crate) fn new(key: &SigningKey, public_url: &Url) -> Self {
         Self {
             issuer: public_url.origin().ascii_serialization(),

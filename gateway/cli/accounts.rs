@@ -17,7 +17,6 @@ use super::token::scopes_in;
 use crate::api::views::{ClientView, GrantView, NewClient, NewPerson, Nothing, PersonView, Proved, Reset};
 use crate::auth::Identity;
 use crate::people::roster;
-use crate::store::{Sqlite, Store};
 
 #[derive(Subcommand)]
 pub enum Users {
@@ -41,7 +40,7 @@ pub enum Users {
         #[command(flatten)]
         proof: ProofArgs,
     },
-    /// Reset a person straight in the store, when no administrator can sign in. Stop the gateway first
+    /// Reset a person straight in the store, when no administrator can sign in. On SQLite, stop the gateway first
     Recover { name: String },
     /// Remove a person, and end their sign-ins and grants
     Remove {
@@ -118,8 +117,7 @@ impl Users {
 
 async fn recover(options: &Options, name: &str) -> anyhow::Result<()> {
     let (config, id) = (options.config()?, roster::parse_name(name).map_err(|reason| anyhow!(reason.message))?);
-    let (store, public_url, whose) =
-        (Store::start(Sqlite::open(&config.data_dir())?)?, config.public_url(), id.clone());
+    let (store, public_url, whose) = (config.store()?.open()?, config.public_url(), id.clone());
     let recovered = store.transact(move |tx| roster::recover(tx, &whose, &public_url, Timestamp::now())).await;
     store.close().await;
     let link = recovered?.map_err(|reason| anyhow!(reason.message))?;

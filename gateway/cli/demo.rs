@@ -20,7 +20,7 @@ use super::admin::Admin;
 use super::output::say;
 use super::{init, serve};
 use crate::api::views::{Approval, CallView, MandateView};
-use crate::auth::{EmbeddedIssuer, scope};
+use crate::auth::scope;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::mcp::DECISION_KEY;
@@ -56,7 +56,7 @@ impl Demo {
         let gateway = Gateway::start(config, settings, Clock::default()).await?;
         let shown = async {
             let url = gateway.url();
-            let issuer = EmbeddedIssuer::open(&gateway.config().data_dir(), &url)?;
+            let issuer = gateway.config().embedded_issuer()?;
             let mint = |subject, scopes: &[&str]| issuer.mint(subject, scopes, Timestamp::now(), TOKEN_LIFETIME);
             let approver = mint("approver", &scope::PEOPLE)?;
             let admin = Admin::new(url.clone(), outbound::client_for(&url), approver.clone())?;

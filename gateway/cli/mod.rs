@@ -17,6 +17,7 @@ mod output;
 mod policy;
 mod proof;
 mod serve;
+mod store;
 mod token;
 mod upstreams;
 
@@ -124,6 +125,9 @@ enum Command {
     /// Verify, export and checkpoint the audit log
     #[command(subcommand)]
     Audit(audit::Audit),
+    /// Back up the store, or move it to PostgreSQL
+    #[command(subcommand)]
+    Store(store::StoreCommand),
     /// Turn the audit log into OSCAL documents for auditors
     #[command(subcommand)]
     Oscal(oscal::Oscal),
@@ -173,6 +177,7 @@ async fn run(command: Command, options: &Options) -> anyhow::Result<()> {
         Command::Policy(policy) => policy.run(options),
         Command::Eval(eval) => eval.run(options).await,
         Command::Audit(audit) => audit.run(options),
+        Command::Store(store) => store.run(options),
         Command::Oscal(oscal) => oscal.run(options),
         Command::Completions { shell } => {
             let mut script = Vec::new();

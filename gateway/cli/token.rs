@@ -50,7 +50,7 @@ pub fn issuer(config: &Config) -> anyhow::Result<EmbeddedIssuer> {
         config.has_embedded_issuer(),
         "the embedded issuer is off; get a token from your outside issuer, or set `embedded_issuer = true`"
     );
-    Ok(EmbeddedIssuer::open(&config.data_dir(), &config.public_url())?)
+    config.embedded_issuer()
 }
 
 pub fn scopes_in(lists: &[String]) -> impl Iterator<Item = &str> {

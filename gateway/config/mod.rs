@@ -5,6 +5,7 @@ mod callbacks;
 mod issuers;
 mod notify;
 mod secrets;
+mod store;
 mod upstreams;
 
 use std::collections::BTreeMap;
@@ -29,7 +30,6 @@ use crate::policy::{Bundle, Policy, Signatures};
 use crate::profile::Profile;
 use crate::shipped;
 use crate::source::{Source, SourceError, path_from};
-use crate::store::Location;
 use crate::upstream::UpstreamSettings;
 use crate::x402::Asset;
 
@@ -68,6 +68,7 @@ pub struct ConfigFile {
     profile: Spanned<String>,
     policies: Option<Spanned<String>>,
     data: Option<String>,
+    store: Option<Spanned<secrets::Hidden>>,
     #[serde(default = "default_hold_expiry", deserialize_with = "duration")]
     pub hold_expiry: Duration,
     #[serde(default)]
@@ -193,10 +194,6 @@ impl Config {
 
     pub fn data_dir(&self) -> PathBuf {
         self.path(self.file.data.as_deref().unwrap_or("data"))
-    }
-
-    pub fn store(&self) -> Result<Location, SourceError> {
-        Ok(Location::Sqlite(self.data_dir()))
     }
 
     pub fn path(&self, written: &str) -> PathBuf {

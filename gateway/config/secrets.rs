@@ -23,7 +23,7 @@ impl<'de> Deserialize<'de> for Hidden {
 /// Fills in `${NAME}`, and remembers which values must never be shown: those that came from
 /// the environment, and those whose name says that they are credentials.
 pub(super) struct Secrets<'a> {
-    pub environment: &'a dyn Fn(&str) -> Option<String>,
+    environment: &'a dyn Fn(&str) -> Option<String>,
     pub redactor: Redactor,
 }
 

@@ -79,12 +79,17 @@ pub async fn act(visit: Visit) -> Page {
     visit.needs(&[scope::COMPLIANCE])?;
     if visit.field("action") == "verify" {
         let result = match reading(&visit, |log| log.verify(Vec::new())).await? {
-            Ok(verified) => html! { p.alert.good role="status" { "The log is intact: " (verified.head().seq) " records." } },
+            Ok(verified) => {
+                html! { p.alert.good role="status" { "The log is intact: " (verified.head().seq) " records." } }
+            }
             Err(doubt) => html! { p.alert.bad role="alert" { "The log cannot be trusted: " (text(doubt)) "." } },
         };
         return with_result(visit, result).await;
     }
-    let headers = [(header::CONTENT_TYPE, "application/zip"), (header::CONTENT_DISPOSITION, "attachment; filename=\"lango-oscal.zip\"")];
+    let headers = [
+        (header::CONTENT_TYPE, "application/zip"),
+        (header::CONTENT_DISPOSITION, "attachment; filename=\"lango-oscal.zip\""),
+    ];
     match archive(&visit).await {
         Ok(archive) => Ok((headers, archive).into_response()),
         Err(reason) => visit.then(Err::<(), _>(reason), show).await,
@@ -94,7 +99,9 @@ pub async fn act(visit: Visit) -> Page {
 async fn archive(visit: &Visit) -> Reply<Vec<u8>> {
     let (zone, now) = (&visit.context().profile.time_zone, visit.context().clock.now());
     let scope = match (visit.filled("run"), visit.filled("from"), visit.filled("to")) {
-        (Some(run), None, None) => Scope::Run { run: RunId::parse(run)?, agent: visit.filled("agent").map(Identity::new) },
+        (Some(run), None, None) => {
+            Scope::Run { run: RunId::parse(run)?, agent: visit.filled("agent").map(Identity::new) }
+        }
         (None, from, to) if visit.filled("agent").is_none() => Scope::period(from, to, zone).map_err(invalid)?,
         _ => return Err(invalid("give a run, with its agent if need be, or else a period")),
     };

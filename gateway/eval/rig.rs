@@ -76,7 +76,7 @@ impl Rig {
         let clock = Clock::stopped_at(trajectory.start.map_or_else(|| DEFAULT_START.parse(), Ok)?);
         let gateway = Gateway::start(config, settings, clock.clone()).await?;
         gateway.ready().await;
-        let issuer = EmbeddedIssuer::open(&gateway.config().data_dir(), &gateway.url())?;
+        let issuer = gateway.config().embedded_issuer()?;
         let http = outbound::client_for(&gateway.url()).build()?;
         let (counted, calls) = Default::default();
         Ok(Self { gateway, clock, issuer, http, sandbox, counted, calls, _serving, _folder: folder })

@@ -241,7 +241,7 @@ async fn the_audit_page_verifies_the_log_and_gives_its_oscal_pack() {
     let pack = ann.submit(&[("action", "oscal"), ("run", "r1")]).await;
     assert_eq!(pack.says("assessment-results.json").says("summary.html").headers["content-type"], "application/zip");
 
-    bed.tamper("UPDATE audit SET body = replace(body, '100 KES', '1 KES')").await;
+    bed.store.sql("UPDATE audit SET body = replace(body, '100 KES', '1 KES')");
     ann.open("/console/audit").await;
     ann.submit(&[("action", "verify")]).await.says("cannot be trusted").says("was altered");
 }

@@ -21,8 +21,8 @@ async fn export_and_key(bed: &Bed) -> (String, String) {
 
 #[tokio::test]
 async fn an_export_verifies_with_only_the_public_key_however_it_was_saved() {
-    let (bed, store) = with_history().await;
-    store.execute_batch("UPDATE audit SET personal = NULL WHERE seq < 5").unwrap();
+    let bed = with_history().await;
+    bed.store.sql("UPDATE audit SET personal = NULL WHERE seq < 5");
     let (export, key) = export_and_key(&bed).await;
     let key_file = bed.write("key.txt", format!("\u{feff}{}\r\n", key.trim().to_uppercase()));
     let from_windows = format!("\u{feff}{}\r\n", export.replace('\n', "\r\n"));
@@ -34,13 +34,13 @@ async fn an_export_verifies_with_only_the_public_key_however_it_was_saved() {
     let utf16: Vec<u8> = from_windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     verify_offline(utf16, &key).await.fails_with("save it as UTF-8");
     verify_offline(&export, "abc").await.fails_with("64 hex digits");
-    let (_, other_key) = export_and_key(&with_history().await.0).await;
+    let (_, other_key) = export_and_key(&with_history().await).await;
     verify_offline(&export, &other_key).await.fails_with("not signed by the audit key");
 }
 
 #[tokio::test]
 async fn tampering_with_an_export_is_named_by_its_first_bad_record() {
-    let (export, key) = export_and_key(&with_history().await.0).await;
+    let (export, key) = export_and_key(&with_history().await).await;
     let lines: Vec<&str> = export.lines().collect();
     let last: Value = serde_json::from_str(lines[8]).unwrap();
     let signed = |line: &str| format!("{},\"checkpoint\":{}}}", line.strip_suffix('}').unwrap(), last["checkpoint"]);
@@ -66,9 +66,9 @@ async fn tampering_with_an_export_is_named_by_its_first_bad_record() {
 
 #[tokio::test]
 async fn exporting_a_truncated_log_does_not_sign_it_afresh() {
-    let (bed, store) = with_history().await;
+    let bed = with_history().await;
     let key = bed.lango(&["audit", "key"]).await.ok();
-    store.execute_batch("DELETE FROM audit WHERE seq > 6").unwrap();
+    bed.store.sql("DELETE FROM audit WHERE seq > 6");
     let export = bed.lango(&["audit", "export"]).await;
     export.fails_with("truncated");
     assert_eq!(export.stdout.lines().count(), 6);
@@ -82,7 +82,7 @@ async fn exporting_a_truncated_log_does_not_sign_it_afresh() {
 
 #[tokio::test]
 async fn an_older_export_does_not_pass_for_one_that_a_kept_checkpoint_covers() {
-    let (mut bed, _) = with_history().await;
+    let mut bed = with_history().await;
     let (export, key) = export_and_key(&bed).await;
     bed.start().await;
     bed.stop().await;

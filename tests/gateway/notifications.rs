@@ -47,7 +47,10 @@ async fn a_hold_is_told_of_with_a_signature_until_it_is_taken_even_across_a_rest
         "expires_at": "2026-06-02T09:00:00Z",
     });
     let url = format!("https://pay.example/console/payments/{}", held.id());
-    assert_eq!(document(body), json!({ "type": "held", "timestamp": "2026-06-01T09:00:00Z", "url": url, "data": data }));
+    assert_eq!(
+        document(body),
+        json!({ "type": "held", "timestamp": "2026-06-01T09:00:00Z", "url": url, "data": data })
+    );
 }
 
 #[tokio::test]

@@ -43,16 +43,15 @@ impl Faulty {
     }
 
     async fn pack_with(&self, added: &[Value]) -> Pack {
-        let store = rusqlite::Connection::open(self.bed.dir().join("data/lango.db")).unwrap();
         let end = self.real.len() as i64;
-        store.execute("DELETE FROM audit WHERE seq > ?1", [end]).unwrap();
+        self.bed.store.sql(&format!("DELETE FROM audit WHERE seq > {end}"));
         let mut hash = self.real.last().unwrap()["hash"].as_str().unwrap().to_owned();
         for (seq, record) in (end + 1..).zip(added) {
             let (body, personal) = (record["body"].to_string(), record["personal"].to_string());
             let personal_digest = digest_of(&[&personal]);
             hash = chain_hash(&hash, seq, &body, &personal_digest);
-            let sql = "INSERT INTO audit (seq, hash, personal_digest, body, personal) VALUES (?1, ?2, ?3, ?4, ?5)";
-            store.execute(sql, (seq, &hash, personal_digest, body, personal)).unwrap();
+            let texts = [&hash, &personal_digest, &body, &personal].map(|text| text.replace('\'', "''")).join("', '");
+            self.bed.store.sql(&format!("INSERT INTO audit VALUES ({seq}, '{texts}', NULL, NULL)"));
         }
         Pack::export(&self.bed, &["--to", "2026-06-01"]).await
     }
@@ -137,8 +136,8 @@ async fn the_ways_in_which_people_proved_who_they_were_are_counted() {
 
 #[tokio::test]
 async fn a_broken_chain_gives_a_poam_item_and_erasure_only_leaves_records_unexamined() {
-    let (bed, store) = with_history().await;
-    store.execute_batch("UPDATE audit SET personal = NULL WHERE seq < 7").unwrap();
+    let bed = with_history().await;
+    bed.store.sql("UPDATE audit SET personal = NULL WHERE seq < 7");
     let erased = Pack::export(&bed, &[]).await;
     assert!(!erased.0.contains_key("poam.json"));
     let description = "Records for: 1. Against: 0. Not examined, for want of their personal part: 2.";
@@ -150,7 +149,7 @@ async fn a_broken_chain_gives_a_poam_item_and_erasure_only_leaves_records_unexam
         ("UPDATE audit SET personal = 'no JSON' WHERE seq = 2", 2),
     ];
     for (tampering, first_bad) in tamperings {
-        store.execute_batch(tampering).unwrap();
+        bed.store.sql(tampering);
         let pack = Pack::export(&bed, &[]).await;
         assert_eq!(pack.objectives("not-satisfied"), ["audit_enforced"]);
         assert_eq!(pack.cited("audit_enforced"), [first_bad]);

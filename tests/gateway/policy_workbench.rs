@@ -181,10 +181,9 @@ async fn replay_compares_with_the_policy_in_force_and_skips_what_was_erased() {
     bed.write("back/blocked_payees.csv", phone(9));
     assert_eq!(replay(&bed, &["back"]).await.1["by_decision"][0]["to"], "block");
 
-    let store = rusqlite::Connection::open(bed.dir().join("data/lango.db")).unwrap();
-    store.execute("UPDATE audit SET personal = NULL WHERE body LIKE '%PAYEE_BLOCKED%'", []).unwrap();
+    bed.store.sql("UPDATE audit SET personal = NULL WHERE body LIKE '%PAYEE_BLOCKED%'");
     let (code, erased) = replay(&bed, &["back"]).await;
     assert_eq!((code, &erased["skipped"], &erased["calls"]), (0, &json!(1), &json!(8)));
-    store.execute("UPDATE audit SET personal = NULL", []).unwrap();
+    bed.store.sql("UPDATE audit SET personal = NULL");
     assert_eq!(replay(&bed, &["back"]).await.0, 1);
 }

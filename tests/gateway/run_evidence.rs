@@ -12,11 +12,10 @@ async fn overspend(agent: &Client) {
 
 /// Once nothing more is due: whose run each folder is for, by the folder's name.
 async fn folders(bed: &Bed) -> BTreeMap<String, String> {
-    let store = rusqlite::Connection::open(bed.dir().join("data/lango.db")).unwrap();
-    let sql = "SELECT count(*) FROM documents WHERE kind = 'run-evidence-due'";
+    let sql = "SELECT id FROM documents WHERE kind = 'run-evidence-due'";
     eventually("the evidence", async || {
         bed.advance(0).await;
-        store.query_row(sql, [], |row| row.get::<_, i64>(0)).unwrap() == 0
+        bed.store.sql(sql).is_empty()
     })
     .await;
     let owned = fs::read_dir(bed.dir().join("data/runs")).unwrap().map(Result::unwrap).map(|folder| {

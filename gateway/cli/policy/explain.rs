@@ -87,7 +87,8 @@ impl Explain {
         let checked =
             checked.map_err(|it| anyhow!("refused before the policy is asked, with {}: {}", it.code, it.message))?;
         let claims = Map::from_iter([("sub".to_owned(), id.subject().into())]);
-        let agent = Caller { id, client: None, scopes: scope::AGENT.map(str::to_owned).into(), claims };
+        let agent =
+            Caller { id, client: None, on_behalf_of: None, scopes: scope::AGENT.map(str::to_owned).into(), claims };
         let for_policy = ToolInput { rail: checked.rail, ..(*tool.for_policy).clone() };
         Ok(Input::of_first_call(&agent, &for_policy, &checked.arguments, checked.payment.as_ref()))
     }
