@@ -23,15 +23,21 @@ pub async fn caller(context: &Context, token: &str) -> Result<Arc<Caller>, Token
     if !is_still_granted(context, &caller).await? {
         return Err(TokenError::Revoked);
     }
-    // Whoever can read the issuer's key can mint these, so they pass for people only until there are real ones.
-    if caller.id.issuer().is_none()
-        && caller.has_any(&scope::PEOPLE)
-        && (context.verifier.has_outside_issuers()
-            || context.transact(|_, tx, now| roster::anyone_has_enrolled(tx, now)).await?)
-    {
+    if caller.has_any(&scope::PEOPLE) && !is_a_person(context, &caller).await? {
         Arc::make_mut(&mut caller).scopes.retain(|held| !scope::PEOPLE.contains(&held.as_str()));
     }
     Ok(caller)
+}
+
+async fn is_a_person(context: &Context, caller: &Caller) -> Stored<bool> {
+    match caller.id.issuer() {
+        // Its token says that it is an agent, whatever scopes its issuer gave it.
+        _ if caller.on_behalf_of.is_some() || caller.claims.contains_key("act") => Ok(false),
+        Some(_) => Ok(true),
+        // Whoever can read the issuer's key can mint these, so they pass for people only until there are real ones.
+        None if context.verifier.has_outside_issuers() => Ok(false),
+        None => Ok(!context.transact(|_, tx, now| roster::anyone_has_enrolled(tx, now)).await?),
+    }
 }
 
 /// True also for a token that no grant is behind.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
 use secrecy::ExposeSecret;
 use uuid::Uuid;
 
@@ -10,10 +9,10 @@ use super::operation::id_in;
 use super::views::{ClientView, GrantView, NewClient, NewPerson, Nothing, PersonView, Proved, Reset};
 use super::{Desk, Reply, invalid};
 use crate::auth::{Identity, ProofMethod, Proven, scope, secret};
-use crate::ledger::{Ruling, Tx};
+use crate::ledger::Ruling;
 use crate::oauth::clients::{self, Client};
 use crate::oauth::grants::Grant;
-use crate::people::roster::{self, parse_name};
+use crate::people::roster::{self, Roster, as_kept, parse_name};
 use crate::people::{Person, prove};
 use crate::reason::{Code, quoted};
 use crate::source::did_you_mean;
@@ -30,35 +29,35 @@ pub(super) async fn add_person(desk: &Desk, _: &str, new: NewPerson) -> Reply<Pe
         Some(proof) => Proven { person: desk.person.id.clone(), proof },
         None => prove(desk.context(), &desk.person, new.proof).await?,
     };
-    with_link(desk, move |tx, now| match tx.get::<Client>(id.as_str(), now)? {
+    let add = move |roster: &mut Roster<'_>| match roster.tx.get::<Client>(id.as_str(), roster.now)? {
         Some(_) => Ok(Err(Code::WrongState.because(format!("{id} is the name of a client.")))),
-        None => roster::add(tx, id, scopes, &by, now),
-    })
-    .await
+        None => roster.add(id, scopes),
+    };
+    with_link(desk, by, add).await
 }
 
 pub(super) async fn reset_person(desk: &Desk, name: &str, reset: Reset) -> Reply<PersonView> {
-    let (name, scopes) = (as_kept(name), known_scopes(desk, reset.scopes)?);
-    let by = prove(desk.context(), &desk.person, reset.proof).await?;
-    with_link(desk, move |tx, now| roster::reset(tx, &name, scopes, &by, now)).await
+    let (name, scopes) = (name.to_owned(), known_scopes(desk, reset.scopes)?);
+    with_link(desk, prove(desk.context(), &desk.person, reset.proof).await?, move |roster| roster.reset(&name, scopes))
+        .await
 }
 
 pub(super) async fn remove_person(desk: &Desk, name: &str, Proved { proof }: Proved) -> Reply<PersonView> {
-    let (name, by) = (as_kept(name), prove(desk.context(), &desk.person, proof).await?);
-    let removed = desk.context().transact(move |_, tx, now| roster::remove(tx, &name, &by, now)).await??;
-    Ok(PersonView::new(&removed, desk))
+    let (name, by) = (name.to_owned(), Some(prove(desk.context(), &desk.person, proof).await?));
+    let removed = desk.context().transact(move |ledger, tx, now| Roster { ledger, tx, by, now }.remove(&name));
+    Ok(PersonView::new(&removed.await??, desk))
 }
 
-/// Someone who signs in at an outside provider needs no link.
 async fn with_link(
     desk: &Desk,
-    change: impl FnOnce(&mut dyn Tx, Timestamp) -> Ruling<Person> + Send + 'static,
+    by: Proven,
+    change: impl FnOnce(&mut Roster<'_>) -> Ruling<Person> + Send + 'static,
 ) -> Reply<PersonView> {
     let public_url = desk.context().public_url.clone();
-    let changed = desk.context().transact(move |_, tx, now| {
-        let person = change(tx, now)?;
-        let own = person.as_ref().ok().filter(|person| person.id.issuer().is_none());
-        Ok((own.map(|person| roster::admit(tx, person, true, &public_url, now)).transpose()?, person))
+    let changed = desk.context().transact(move |ledger, tx, now| {
+        let mut roster = Roster { ledger, tx, by: Some(by), now };
+        let person = change(&mut roster)?;
+        Ok((person.as_ref().map_or(Ok(None), |person| roster.link_for(person, &public_url))?, person))
     });
     let (link, person) = changed.await?;
     Ok(PersonView { link, ..PersonView::new(&person?, desk) })
@@ -84,7 +83,7 @@ pub(super) async fn add_client(desk: &Desk, _: &str, new: NewClient) -> Reply<Cl
         return Err(invalid("a client with a redirect URI acts for whoever connects it, and has no owner"));
     }
     let (secret, secret_digest) = (is_own_agent || new.confidential).then(|| secret::new("lango_client_")).unzip();
-    let owner = new.owner.map(|name| Identity::new(as_kept(&name)));
+    let owner = new.owner.map(|name| as_kept(&name));
     let (redirect_uris, generation) = (new.redirect_uris, Uuid::new_v4());
     let client = Client { id, scopes, redirect_uris, secret_digest, owner, generation, own_grant: None };
     let by = prove(desk.context(), &desk.person, new.proof).await?;
@@ -105,7 +104,7 @@ pub(super) async fn add_client(desk: &Desk, _: &str, new: NewClient) -> Reply<Cl
 
 pub(super) async fn remove_client(desk: &Desk, name: &str, _: Nothing) -> Reply<ClientView> {
     let (name, by) = (as_kept(name), desk.person.id.clone());
-    desk.context().transact(move |_, tx, now| clients::remove(tx, &name, &by, now)).await?.map(ClientView::new)
+    desk.context().transact(move |_, tx, now| clients::remove(tx, name.as_str(), &by, now)).await?.map(ClientView::new)
 }
 
 pub(super) async fn grants(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<GrantView>> {
@@ -132,11 +131,6 @@ pub(super) async fn revoke_grant(desk: &Desk, target: &str, _: Nothing) -> Reply
 fn own_name(desk: &Desk, text: &str) -> Reply<Identity> {
     let off = || Code::WrongState.because("The embedded issuer is off. Add people and clients at your own issuer.");
     desk.context().verifier.embedded().ok_or_else(off).and_then(|_| parse_name(text))
-}
-
-/// An outside issuer's subjects keep their case.
-fn as_kept(name: &str) -> String {
-    parse_name(name).map_or_else(|_| name.to_owned(), |id| id.to_string())
 }
 
 fn known_scopes(desk: &Desk, scopes: BTreeSet<String>) -> Reply<BTreeSet<String>> {

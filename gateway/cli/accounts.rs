@@ -16,7 +16,9 @@ use super::proof::ProofArgs;
 use super::token::scopes_in;
 use crate::api::views::{ClientView, GrantView, NewClient, NewPerson, Nothing, PersonView, Proved, Reset};
 use crate::auth::Identity;
-use crate::people::roster;
+use crate::config::Settings;
+use crate::ledger::Ledger;
+use crate::people::roster::{Roster, as_kept};
 
 #[derive(Subcommand)]
 pub enum Users {
@@ -31,7 +33,7 @@ pub enum Users {
     },
     /// List people
     List,
-    /// End a person's password, proof, sign-ins and grants, and print their new link
+    /// End a person's password, proof, sign-ins, grants and votes, and print their new link
     Reset {
         name: String,
         /// Their scopes from now on [default: the same]
@@ -42,7 +44,7 @@ pub enum Users {
     },
     /// Reset a person straight in the store, when no administrator can sign in. On SQLite, stop the gateway first
     Recover { name: String },
-    /// Remove a person, and end their sign-ins and grants
+    /// Remove a person, and end their sign-ins, grants, votes and mandates
     Remove {
         name: String,
         #[command(flatten)]
@@ -92,7 +94,7 @@ impl Users {
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
         let admin = || Admin::connect_or_found(options);
         let person: PersonView = match self {
-            Self::Recover { name } => return recover(options, &name).await,
+            Self::Recover { name } => return recover(options, name).await,
             Self::List => return show(options, &admin()?.get::<Vec<_>>(&["users"], &()).await?[..], people),
             Self::Add { name, scope, proof } => {
                 admin()?.post(&["users"], &NewPerson { name, scopes: set_of(&scope), proof: proof.offered()? }).await?
@@ -108,24 +110,33 @@ impl Users {
                 return show(options, &person, |person| format!("Removed {}.", plain(person.name.as_str())));
             }
         };
-        show(options, &person, |person| match &person.link {
-            Some(link) => invitation(&person.name, link),
-            None => format!("{} can now sign in again, and set up a new proof.", plain(person.name.as_str())),
-        })
+        show(options, &person, |person| invitation(&person.name, person.link.as_ref()))
     }
 }
 
-async fn recover(options: &Options, name: &str) -> anyhow::Result<()> {
-    let (config, id) = (options.config()?, roster::parse_name(name).map_err(|reason| anyhow!(reason.message))?);
-    let (store, public_url, whose) = (config.store()?.open()?, config.public_url(), id.clone());
-    let recovered = store.transact(move |tx| roster::recover(tx, &whose, &public_url, Timestamp::now())).await;
+async fn recover(options: &Options, name: String) -> anyhow::Result<()> {
+    let (config, id) = (options.config()?, as_kept(&name));
+    let Settings { budgets, profile, channels, .. } = super::serve::resolve(&config)?;
+    let ledger = Ledger::new(budgets, profile.time_zone).telling(channels.iter().map(|it| it.name.clone()).collect());
+    let (store, public_url) = (config.store()?.open()?, config.public_url());
+    let recovered = store.transact(move |tx| {
+        let mut roster = Roster { ledger: &ledger, tx, by: None, now: Timestamp::now() };
+        match roster.reset(&name, BTreeSet::new())? {
+            Ok(person) => roster.link_for(&person, &public_url).map(Ok),
+            Err(reason) => Ok(Err(anyhow!(reason.message))),
+        }
+    });
+    let link = recovered.await;
     store.close().await;
-    let link = recovered?.map_err(|reason| anyhow!(reason.message))?;
-    show(options, &json!({ "name": id, "link": link }), |_| invitation(&id, &link))
+    let link = link??;
+    show(options, &json!({ "name": id, "link": link }), |_| invitation(&id, link.as_ref()))
 }
 
-fn invitation(name: &Identity, link: &Url) -> String {
-    format!("Give this link to {name} alone. It works once, for three days.\n\n  {link}")
+fn invitation(name: &Identity, link: Option<&Url>) -> String {
+    match link {
+        Some(link) => format!("Give this link to {name} alone. It works once, for three days.\n\n  {link}"),
+        None => format!("{} can now sign in again, and set up a new proof.", plain(name.as_str())),
+    }
 }
 
 fn people(people: &[PersonView]) -> String {

@@ -146,6 +146,7 @@ fn happening(entry: &TimelineEntry) -> String {
         "dispatched" if entry.detail.get("mandate").is_some() => "Sent under a mandate".to_owned(),
         "dispatched" => "Sent".to_owned(),
         "outcome" => format!("Outcome: {state}"),
+        "revoked" => "An approval was withdrawn with its account".to_owned(),
         "replayed" => "The agent asked again".to_owned(),
         "closed" => format!("Ended as {state}"),
         "settled" => format!("Settled as {state}"),

@@ -91,6 +91,7 @@ fn for_client(visit: &Visit, authorization: &Authorization) -> Markup {
             }
             p.hint { "Its calls count as yours, so someone else approves them. You can disconnect it under your account." }
         }
+        @if would_get_the_cookie(visit, authorization) { p.hint { "It runs beside the gateway, so answering also signs you out of the console." } }
         (buttons("Allow", !offer.is_empty()))
     }
 }
@@ -99,11 +100,23 @@ fn buttons(label: &str, can_allow: bool) -> Markup {
     html! { div.buttons { button.primary name="answer" value="allow" disabled[!can_allow] { (label) } button name="answer" value="deny" { "Cancel" } } }
 }
 
-pub async fn act(knock: Knock) -> Result<Redirect, Response> {
+/// Cookies ignore ports, so a client on the gateway's own host could have the browser bring it the
+/// sign-in. The demo's guest, who could not sign in again, has only simulated money to lose.
+fn would_get_the_cookie(visit: &Visit, authorization: &Authorization) -> bool {
+    let own = &visit.context().public_url;
+    let is_beside =
+        authorization.redirect.host() == own.host() || (is_loopback(own) && is_loopback(&authorization.redirect));
+    is_beside && !authorization.is_for_command_line() && visit.signed_in.person.has_enrolled()
+}
+
+pub async fn act(knock: Knock) -> Result<Response, Response> {
     let (visit, authorization) = checked(knock).await?;
     let next = match visit.field("answer") {
         "allow" => authorization.allow(visit.context(), &visit.signed_in, &visit.all("grant")).await.map_err(shown)?,
         _ => authorization.deny(visit.context()),
     };
-    Ok(Redirect::to(next.as_str()))
+    if would_get_the_cookie(&visit, &authorization) {
+        return sign_in::leave(&visit, next.as_str()).await.map_err(IntoResponse::into_response);
+    }
+    Ok(Redirect::to(next.as_str()).into_response())
 }

@@ -15,6 +15,7 @@ use crate::people::{MIN_PASSWORD_CHARS, roster, sign_in};
 use crate::reason::{Code, Reason};
 
 pub const PATH: &str = "/console/sign-in";
+const MARK_COOKIE: &str = "lango-mark";
 const JOURNEY_COOKIE: &str = "lango-journey";
 
 fn with_query(path: &str, pairs: &[(&str, &str)]) -> String {
@@ -37,7 +38,13 @@ async fn let_in(knock: &Knock, token: &SecretString, next: &str) -> Page {
     if let Some(old) = knock.cookie(SIGN_IN_COOKIE) {
         sign_in::end(knock.context(), &old).await?;
     }
-    let cookies = [knock.set_cookie(SIGN_IN_COOKIE, token.expose_secret()), knock.set_cookie(JOURNEY_COOKIE, "")];
+    let mark =
+        sign_in::find(knock.context(), token.expose_secret()).await?.map(|it| it.person.mark()).unwrap_or_default();
+    let cookies = [
+        knock.set_cookie(SIGN_IN_COOKIE, token.expose_secret()),
+        knock.set_lasting_cookie(MARK_COOKIE, &mark),
+        knock.set_cookie(JOURNEY_COOKIE, ""),
+    ];
     Ok((AppendHeaders(cookies), Redirect::to(within_console(next))).into_response())
 }
 
@@ -64,8 +71,15 @@ pub async fn show(knock: Knock) -> Response {
 }
 
 pub async fn with_password(mut knock: Knock) -> Page {
-    match sign_in::with_password(knock.context(), knock.field("name"), knock.secret("password"), knock.secret("totp"))
-        .await
+    let mark = knock.cookie(MARK_COOKIE).unwrap_or_default();
+    match sign_in::with_password(
+        knock.context(),
+        knock.field("name"),
+        knock.secret("password"),
+        knock.secret("totp"),
+        mark,
+    )
+    .await
     {
         Ok(token) => let_in(&knock, &token, knock.field("next")).await,
         Err(reason) => {
@@ -137,6 +151,10 @@ pub async fn enter(mut knock: Knock) -> Page {
 }
 
 pub async fn sign_out(visit: Visit) -> Page {
+    leave(&visit, PATH).await
+}
+
+pub async fn leave(visit: &Visit, next: &str) -> Page {
     sign_in::end(visit.context(), &visit.cookie(SIGN_IN_COOKIE).unwrap_or_default()).await?;
-    Ok(([visit.set_cookie(SIGN_IN_COOKIE, "")], Redirect::to(PATH)).into_response())
+    Ok(([visit.set_cookie(SIGN_IN_COOKIE, "")], Redirect::to(next)).into_response())
 }

@@ -97,6 +97,12 @@ impl Knock {
         (header::SET_COOKIE, cookie.to_string())
     }
 
+    pub fn set_lasting_cookie(&self, name: &str, value: &str) -> (header::HeaderName, String) {
+        let mut cookie = self.new_cookie(name, value);
+        cookie.set_max_age(cookie::time::Duration::days(400));
+        (header::SET_COOKIE, cookie.to_string())
+    }
+
     /// Gives the sign-in that it carries. A form must also carry the token that only this site's pages know.
     pub async fn signed_in(self) -> Result<Visit, Response> {
         let token = self.cookie(SIGN_IN_COOKIE).unwrap_or_default();

@@ -49,6 +49,12 @@ impl Ledger {
         Ok(Ok(mandate))
     }
 
+    pub fn revoke_mandates_of(&self, tx: &mut dyn Tx, granter: &Identity, by: &Identity, now: Timestamp) -> Stored<()> {
+        let theirs =
+            tx.mandates(u32::MAX)?.into_iter().filter(|it| it.terms.created_by == *granter && it.is_active(now));
+        theirs.into_iter().try_for_each(|mandate| self.revoke_mandate(tx, mandate.terms.id, by, now).map(drop))
+    }
+
     /// Returns every freeze now in force.
     pub fn freeze(&self, tx: &mut dyn Tx, target: Target, person: &Identity, now: Timestamp) -> Stored<Vec<Freeze>> {
         tx.audit(&Event::new(audit::Kind::Frozen, now).by(person).with(json!({ "target": target })))?;

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{Call, Ledger, Ruling, SecretArguments, Tx, Vote, not_found, ruled};
+use super::{Call, CallFilter, Ledger, Ruling, SecretArguments, Stored, Tx, Vote, not_found, ruled};
 use crate::audit;
 use crate::auth::{Identity, Proven};
 use crate::reason::{Code, Reason, quoted};
@@ -65,6 +65,23 @@ impl Ledger {
         }
         let event = voted.event(audit::Kind::Voted, now).by(&person).with(detail);
         self.commit(tx, Some(&call), voted, &event).map(Ok)
+    }
+
+    /// Takes a person's approvals off every call that has not been sent.
+    pub fn withdraw_votes_of(&self, tx: &mut dyn Tx, person: &Identity, now: Timestamp) -> Stored<()> {
+        for state in [State::Held, State::Queued] {
+            for call in tx.calls(&CallFilter { state: Some(state), ..CallFilter::default() })? {
+                let Some(mut hold) = call.hold.clone().filter(|hold| hold.votes.iter().any(|vote| vote.by == *person))
+                else {
+                    continue;
+                };
+                hold.votes.retain(|vote| vote.by != *person);
+                let held = Call { hold: Some(hold.clone()), ..call.moved_to(State::Held, hold.reasons, now) };
+                let event = held.event(audit::Kind::Revoked, now).with(json!({ "vote": person }));
+                self.commit(tx, Some(&call), held, &event)?;
+            }
+        }
+        Ok(())
     }
 
     /// One denial ends a hold, whatever votes it had. The agent is shown the note.

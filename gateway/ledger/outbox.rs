@@ -39,6 +39,12 @@ pub enum Alert {
     Quarantined {
         upstream: String,
     },
+    /// Whoever adds or resets a person could act as them, so others should know of it.
+    AccountChanged {
+        change: String,
+        person: Identity,
+        by: Option<Identity>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,6 +109,18 @@ impl Ledger {
     pub(super) fn tell_of_quarantine(&self, tx: &mut dyn Tx, upstream: &str, now: Timestamp) -> Stored<()> {
         let likeness = format!("{upstream} {}", now.as_second() / 86_400);
         self.tell(tx, &likeness, Alert::Quarantined { upstream: upstream.to_owned() }, now)
+    }
+
+    pub fn tell_of_account(
+        &self,
+        tx: &mut dyn Tx,
+        change: &str,
+        person: &Identity,
+        by: Option<&Identity>,
+        now: Timestamp,
+    ) -> Stored<()> {
+        let alert = Alert::AccountChanged { change: change.to_owned(), person: person.clone(), by: by.cloned() };
+        self.tell(tx, &serde_json::to_string(&(&alert, now))?, alert, now)
     }
 
     fn tell(&self, tx: &mut dyn Tx, likeness: &str, alert: Alert, at: Timestamp) -> Stored<()> {

@@ -42,6 +42,11 @@ fn words(alert: &Alert) -> String {
             cause.remaining,
             cause.limit
         ),
+        Alert::AccountChanged { change, person, by } => {
+            let by =
+                by.as_ref().map_or("someone with access to the store".to_owned(), |by| format!("{:?}", by.as_str()));
+            format!("Accounts: {} {:?}, by {by}.\nlango users list", change.replace('_', " "), person.as_str())
+        }
         Alert::Quarantined { upstream } => {
             format!(
                 "Upstream {upstream} is quarantined: it answered one request twice, so it may also pay twice.\nlango upstreams list"

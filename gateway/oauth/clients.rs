@@ -16,6 +16,7 @@ use crate::call::Context;
 use crate::documents::Document;
 use crate::ledger::{Ruling, Tx};
 use crate::outbound::{is_loopback, is_trustworthy};
+use crate::people::roster::parse_name;
 use crate::reason::{Code, quoted};
 
 /// `lango login`. It gets a person's sign-in, and never an agent's token. No added client's name has a colon.
@@ -134,7 +135,7 @@ pub(super) fn is_published(id: &str) -> bool {
 }
 
 pub(super) async fn added(context: &Context, id: &str) -> Result<Option<Client>, OAuthError> {
-    let Ok(id) = crate::people::roster::parse_name(id) else { return Ok(None) };
+    let Some(id) = parse_name(id).ok().filter(|name| name.as_str() == id) else { return Ok(None) };
     Ok(context.transact(move |_, tx, now| tx.get::<Client>(id.as_str(), now)).await?)
 }
 

@@ -18,7 +18,7 @@ use crate::digest::digest;
 use crate::documents::Document;
 use crate::ledger::{Stored, Tx};
 use crate::people::Person;
-use crate::people::sign_in::SignedIn;
+use crate::people::sign_in::{SignedIn, Times};
 
 const CODE_LIFETIME: Duration = Duration::from_secs(60);
 /// A grant that is not refreshed for this long ends.
@@ -35,7 +35,8 @@ pub struct Grant {
     pub client_name: String,
     pub scopes: BTreeSet<String>,
     pub created_at: Timestamp,
-    pub(super) authenticated_at: Option<Timestamp>,
+    /// Those of the sign-in that gave it.
+    pub(super) times: Option<Times>,
     person_generation: Option<Uuid>,
     client_generation: Option<Uuid>,
     expires_at: Option<Timestamp>,
@@ -80,7 +81,7 @@ impl Grant {
             client_name: client_name.to_owned(),
             scopes,
             created_at: now,
-            authenticated_at: None,
+            times: None,
             person_generation: None,
             client_generation: None,
             expires_at: None,
@@ -98,7 +99,7 @@ impl Grant {
         now: Timestamp,
     ) -> Self {
         Self {
-            authenticated_at: by.authenticated_at,
+            times: Some(by.times),
             person_generation: Some(by.person.generation),
             client_generation: if let Standing::Added(added) = &client.standing {
                 Some(added.generation)

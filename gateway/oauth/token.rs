@@ -130,7 +130,10 @@ async fn command_line_sign_in(context: &Context, grant: Grant) -> Result<Json<Va
         let stands = Grant::standing(tx, grant.id, now)?.is_some();
         let person = tx.get::<Person>(grant.agent.as_str(), now)?.filter(|_| stands);
         tx.delete(&grant)?;
-        person.map(|person| sign_in::start(tx, &person, "command line", grant.authenticated_at, now)).transpose()
+        person
+            .zip(grant.times)
+            .map(|(person, times)| sign_in::start(tx, &person, "command line", times, now))
+            .transpose()
     });
     Ok(Json(bearer(&started.await?.ok_or_else(invalid_grant)?, sign_in::LIFETIME)))
 }

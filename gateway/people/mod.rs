@@ -17,6 +17,7 @@ pub use factors::{Authenticator, MIN_PASSWORD_CHARS};
 pub use proof::{NewFactor, Offered, add_factor, prove, recent_sign_in};
 
 use crate::auth::{Identity, ProofMethod, ProofRules};
+use crate::digest::digest;
 use crate::documents::Document;
 use crate::ledger::{Stored, Tx};
 
@@ -31,8 +32,9 @@ pub struct Person {
     password: Option<Hash>,
     authenticator: Option<Authenticator>,
     pin: Option<Hash>,
-    /// Apart from those at a proof, or a stranger at the sign-in page could stop approvals.
-    sign_in_attempts: Attempts,
+    /// From strange browsers, and from those with their mark. Were these and the proofs counted
+    /// together, a stranger at the sign-in page could keep them out and stop their approvals.
+    sign_in_attempts: [Attempts; 2],
     proof_attempts: Attempts,
 }
 
@@ -63,6 +65,11 @@ impl Person {
     /// The person, unless they were removed or reset since `generation`.
     pub fn as_of(tx: &mut dyn Tx, id: &Identity, generation: Uuid, now: Timestamp) -> Stored<Option<Self>> {
         Ok(tx.get::<Self>(id.as_str(), now)?.filter(|person| person.generation == generation))
+    }
+
+    /// What a browser keeps to show that they have signed in from it. It lets nobody in.
+    pub fn mark(&self) -> String {
+        digest(["mark", &self.generation.to_string()])
     }
 
     pub fn has_enrolled(&self) -> bool {

@@ -141,7 +141,7 @@ pub async fn arrive(context: &Context, journey: &Journey, back: Return) -> anyho
             return known.map_or(Ok(()), |person| tx.put(&Person { scopes, ..person })).map(|()| None);
         }
         let person = Person { scopes: scopes.clone(), ..known.unwrap_or_else(|| Person::new(id, scopes)) };
-        sign_in::start(tx, &person, &through, authenticated_at, now).map(Some)
+        sign_in::start(tx, &person, &through, sign_in::Times { authenticated_at, started_at: now }, now).map(Some)
     });
     started.await?.context("none of your groups has a scope here")
 }

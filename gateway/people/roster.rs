@@ -18,7 +18,7 @@ use crate::call::Context;
 use crate::clock::after;
 use crate::digest::digest;
 use crate::documents::Document;
-use crate::ledger::{Ruling, Stored, Tx};
+use crate::ledger::{Ledger, Ruling, Stored, Tx};
 use crate::reason::{Code, Reason, quoted};
 
 pub const LINK_PATH: &str = "/console/welcome";
@@ -85,54 +85,78 @@ pub fn admit(tx: &mut dyn Tx, person: &Person, enrols: bool, public_url: &Url, n
     Ok(url)
 }
 
-/// With no scopes named, the first person gets them all, and later ones may approve and connect clients.
-pub fn add(tx: &mut dyn Tx, id: Identity, mut scopes: BTreeSet<String>, by: &Proven, now: Timestamp) -> Ruling<Person> {
-    if tx.get::<Person>(id.as_str(), now)?.is_some() {
-        return Ok(
-            Err(Code::WrongState.because(format!("There is already a person {id}. Reset them for a new link."))),
-        );
+/// One change to the roster, in one transaction.
+pub struct Roster<'a> {
+    pub ledger: &'a Ledger,
+    pub tx: &'a mut dyn Tx,
+    /// `None` for whoever can write to the store itself, when no administrator can sign in.
+    pub by: Option<Proven>,
+    pub now: Timestamp,
+}
+
+impl Roster<'_> {
+    /// With no scopes named, the first person gets them all, and later ones may approve and connect clients.
+    pub fn add(&mut self, id: Identity, mut scopes: BTreeSet<String>) -> Ruling<Person> {
+        if self.tx.get::<Person>(id.as_str(), self.now)?.is_some() {
+            return Ok(Err(
+                Code::WrongState.because(format!("There is already a person {id}. Reset them for a new link."))
+            ));
+        }
+        if scopes.is_empty() {
+            let own = if self.tx.count_documents(Person::KIND)? == 0 { &scope::PEOPLE[..] } else { &[scope::DECIDE] };
+            scopes.extend(own.iter().chain(&scope::AGENT).map(|it| (*it).to_owned()));
+        }
+        self.change("person_added", Person::new(id, scopes))
     }
-    if scopes.is_empty() {
-        let own = if tx.count_documents(Person::KIND)? == 0 { &scope::PEOPLE[..] } else { &[scope::DECIDE] };
-        scopes.extend(own.iter().chain(&scope::AGENT).map(|it| (*it).to_owned()));
+
+    /// Forgets a person's password and proof, and ends their sign-ins and grants.
+    pub fn reset(&mut self, name: &str, scopes: BTreeSet<String>) -> Ruling<Person> {
+        let Some(old) = self.tx.get::<Person>(as_kept(name).as_str(), self.now)? else { return Ok(Err(nobody(name))) };
+        self.change("person_reset", Person::new(old.id, if scopes.is_empty() { old.scopes } else { scopes }))
     }
-    change(tx, "person_added", Person::new(id, scopes), by, now)
+
+    /// Their mandates go too: each is an approval that they go on giving.
+    pub fn remove(&mut self, name: &str) -> Ruling<Person> {
+        let Some(old) = self.tx.get::<Person>(as_kept(name).as_str(), self.now)? else { return Ok(Err(nobody(name))) };
+        let removed = self.change("person_removed", Person::new(old.id, BTreeSet::new()))?;
+        if let (Ok(person), Some(by)) = (&removed, &self.by) {
+            self.tx.delete(person)?;
+            self.ledger.revoke_mandates_of(self.tx, &person.id, &by.person, self.now)?;
+        }
+        Ok(removed)
+    }
+
+    /// The link for someone just added or reset. Someone who signs in at an outside provider needs none.
+    pub fn link_for(&mut self, person: &Person, public_url: &Url) -> Stored<Option<Url>> {
+        person.id.issuer().is_none().then(|| admit(self.tx, person, true, public_url, self.now)).transpose()
+    }
+
+    fn change(&mut self, change: &str, person: Person) -> Ruling<Person> {
+        let (by, now) = (self.by.as_ref().map(|by| &by.person), self.now);
+        let others = self.tx.all::<Person>(now)?.into_iter().filter(|other| other.id != person.id);
+        let has_administrator = others.chain([person.clone()]).any(|it| it.scopes.contains(scope::ADMIN));
+        if !has_administrator && by.is_some_and(|by| by.issuer().is_none()) {
+            return Ok(Err(Code::WrongState.because(format!("That would leave nobody with {}.", scope::ADMIN))));
+        }
+        self.tx.put(&person)?;
+        // The account may have been in the wrong hands, and its name may now go to someone else.
+        self.ledger.withdraw_votes_of(self.tx, &person.id, now)?;
+        self.ledger.tell_of_account(self.tx, change, &person.id, by, now)?;
+        let proof = self.by.as_ref().map(|by| by.proof);
+        let event = Event::new(Kind::AccountChanged, now)
+            .with(json!({ "change": change, "person": person.id, "scopes": person.scopes, "proof": proof }));
+        self.tx.audit(&by.into_iter().fold(event, Event::by))?;
+        Ok(Ok(person))
+    }
 }
 
-/// Forgets a person's password and proof, and ends their sign-ins and grants.
-pub fn reset(tx: &mut dyn Tx, id: &str, scopes: BTreeSet<String>, by: &Proven, now: Timestamp) -> Ruling<Person> {
-    let Some(old) = tx.get::<Person>(id, now)? else { return Ok(Err(nobody(id))) };
-    change(tx, "person_reset", Person::new(old.id, if scopes.is_empty() { old.scopes } else { scopes }), by, now)
-}
-
-/// A reset by whoever can write to the store, for when no administrator can sign in.
-pub fn recover(tx: &mut dyn Tx, id: &Identity, public_url: &Url, now: Timestamp) -> Ruling<Url> {
-    let Some(old) = tx.get::<Person>(id.as_str(), now)? else { return Ok(Err(nobody(id.as_str()))) };
-    tx.audit(&Event::new(Kind::AccountChanged, now).with(json!({ "change": "person_recovered", "person": id })))?;
-    admit(tx, &Person::new(old.id, old.scopes), true, public_url, now).map(Ok)
-}
-
-pub fn remove(tx: &mut dyn Tx, id: &str, by: &Proven, now: Timestamp) -> Ruling<Person> {
-    let Some(old) = tx.get::<Person>(id, now)? else { return Ok(Err(nobody(id))) };
-    let removed = change(tx, "person_removed", Person::new(old.id, BTreeSet::new()), by, now)?;
-    removed.iter().try_for_each(|person| tx.delete(person))?;
-    Ok(removed)
+/// A typed name as it is kept. An outside issuer's subjects keep their case.
+pub fn as_kept(name: &str) -> Identity {
+    parse_name(name).unwrap_or_else(|_| Identity::new(name))
 }
 
 pub fn nobody(id: &str) -> Reason {
     Code::NotFound.because(format!("There is no person {}.", quoted(id)))
-}
-
-fn change(tx: &mut dyn Tx, change: &str, person: Person, by: &Proven, now: Timestamp) -> Ruling<Person> {
-    let others = tx.all::<Person>(now)?.into_iter().filter(|other| other.id != person.id);
-    let has_administrator = others.chain([person.clone()]).any(|it| it.scopes.contains(scope::ADMIN));
-    if !has_administrator && by.person.issuer().is_none() {
-        return Ok(Err(Code::WrongState.because(format!("That would leave nobody with {}.", scope::ADMIN))));
-    }
-    tx.put(&person)?;
-    let detail = json!({ "change": change, "person": person.id, "scopes": person.scopes, "proof": by.proof });
-    tx.audit(&Event::new(Kind::AccountChanged, now).by(&by.person).with(detail))?;
-    Ok(Ok(person))
 }
 
 pub async fn link(context: &Context, secret: &str) -> Result<Link, Reason> {
@@ -165,7 +189,7 @@ pub async fn enter(context: &Context, secret: &str, password: SecretString) -> R
             let detail = json!({ "change": "enrolled", "person": person.id });
             tx.audit(&Event::new(Kind::AccountChanged, now).by(&person.id).with(detail))?;
         }
-        sign_in::start(tx, &person, "link", Some(now), now).map(Ok)
+        sign_in::start(tx, &person, "link", sign_in::Times::at(now), now).map(Ok)
     });
     entered.await?
 }

@@ -31,14 +31,26 @@ const FRESH_FOR: Duration = Duration::from_secs(10 * 60);
 /// Anyone who knows a name can cause this lock, so it does not grow.
 const LOCK: Duration = Duration::from_secs(15 * 60);
 
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Times {
+    /// When the person last showed who they are. `None` if their provider does not say.
+    pub authenticated_at: Option<Timestamp>,
+    /// A sign-in that another one made has that one's, so none can renew itself.
+    pub started_at: Timestamp,
+}
+
+impl Times {
+    pub fn at(now: Timestamp) -> Self {
+        Self { authenticated_at: Some(now), started_at: now }
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 struct SignIn {
     digest: String,
     person: Identity,
     generation: Uuid,
-    /// When the person last showed who they are. `None` if their provider does not say.
-    authenticated_at: Option<Timestamp>,
-    started_at: Timestamp,
+    times: Times,
 }
 
 impl Document for SignIn {
@@ -49,41 +61,35 @@ impl Document for SignIn {
     }
 
     fn expires_at(&self) -> Option<Timestamp> {
-        Some(after(self.started_at, LIFETIME))
+        Some(after(self.times.started_at, LIFETIME))
     }
 }
 
 pub struct SignedIn {
     pub person: Person,
-    pub authenticated_at: Option<Timestamp>,
-    started_at: Timestamp,
+    pub times: Times,
 }
 
 impl SignedIn {
     /// With the person's own scopes only: a sign-in cannot pay.
     pub fn caller(&self) -> Arc<Caller> {
         let scopes = self.person.scopes.iter().filter(|held| scope::PEOPLE.contains(&held.as_str())).cloned().collect();
-        let claims = self.authenticated_at.iter().map(|at| ("auth_time".to_owned(), at.as_second().into())).collect();
+        let claims =
+            self.times.authenticated_at.iter().map(|at| ("auth_time".to_owned(), at.as_second().into())).collect();
         Arc::new(Caller { id: self.person.id.clone(), client: None, on_behalf_of: None, scopes, claims })
     }
 
     pub fn is_fresh(&self, now: Timestamp) -> bool {
-        now < after(self.started_at, FRESH_FOR)
+        now < after(self.times.started_at, FRESH_FOR)
     }
 }
 
 /// Keeps `person` as they now are, and gives the new sign-in's token.
-pub fn start(
-    tx: &mut dyn Tx,
-    person: &Person,
-    through: &str,
-    authenticated_at: Option<Timestamp>,
-    now: Timestamp,
-) -> Stored<SecretString> {
+pub fn start(tx: &mut dyn Tx, person: &Person, through: &str, times: Times, now: Timestamp) -> Stored<SecretString> {
     let (token, digest) = secret::new(TOKEN_PREFIX);
     tx.put(person)?;
     let (id, generation) = (person.id.clone(), person.generation);
-    tx.put(&SignIn { digest, person: id, generation, authenticated_at, started_at: now })?;
+    tx.put(&SignIn { digest, person: id, generation, times })?;
     tx.audit(
         &Event::new(Kind::SignedIn, now).by(&person.id).with(json!({ "through": through, "scopes": person.scopes })),
     )?;
@@ -93,10 +99,10 @@ pub fn start(
 pub async fn find(context: &Context, token: &str) -> Stored<Option<SignedIn>> {
     let digest = digest([token]);
     let found = context.transact(move |_, tx, now| {
-        let Some(SignIn { person, generation, authenticated_at, started_at, .. }) = tx.get(&digest, now)? else {
+        let Some(SignIn { person, generation, times, .. }) = tx.get(&digest, now)? else {
             return Ok(None);
         };
-        Ok(Person::as_of(tx, &person, generation, now)?.map(|person| SignedIn { person, authenticated_at, started_at }))
+        Ok(Person::as_of(tx, &person, generation, now)?.map(|person| SignedIn { person, times }))
     });
     Ok(found.await?.filter(|signed_in| context.verifier.trusts(&signed_in.person.id)))
 }
@@ -106,12 +112,14 @@ pub async fn end(context: &Context, token: &str) -> Stored<()> {
     context.store.transact(move |tx| tx.delete_document(SignIn::KIND, &digest)).await
 }
 
-/// `code` counts only for someone who has an authenticator. Every failure gets the same answer.
+/// `code` counts only for someone who has an authenticator, and `mark` is what the browser kept of an
+/// earlier sign-in. Every failure gets the same answer.
 pub async fn with_password(
     context: &Context,
     name: &str,
     password: SecretString,
     code: SecretString,
+    mark: String,
 ) -> Result<SecretString, Reason> {
     static WAITING: Semaphore = Semaphore::const_new(32);
     let _place = WAITING.try_acquire().map_err(|_| Code::RateLimited.because("Too many are signing in. Try again."))?;
@@ -120,24 +128,24 @@ pub async fn with_password(
         let Some(mut person) = id.map(|id| tx.get::<Person>(id.as_str(), now)).transpose()?.flatten() else {
             return Ok(None);
         };
-        let is_open = person.sign_in_attempts.begin(now, LOCK).is_ok();
+        let browser = usize::from(digest([&mark]) == digest([person.mark()]));
+        let is_open = person.sign_in_attempts[browser].begin(now, LOCK).is_ok();
         tx.put(&person)?;
-        Ok(person.password.filter(|_| is_open).map(|hash| (person.id, person.generation, hash)))
+        Ok(person.password.filter(|_| is_open).map(|hash| (person.id, person.generation, browser, hash)))
     });
     let known = match begun.await? {
-        Some((id, generation, hash)) => hash.matches(password).await.then_some((id, generation)),
+        Some((id, generation, browser, hash)) => hash.matches(password).await.then_some((id, generation, browser)),
         // The same work, so that the time taken does not show who has an account.
         None => Hash::of(password).await.map(|_| None)?,
     };
     let started = context.transact(move |_, tx, now| {
-        let Some(mut person) = known.map(|(id, it)| Person::as_of(tx, &id, it, now)).transpose()?.flatten() else {
-            return Ok(None);
-        };
+        let Some((id, generation, browser)) = known else { return Ok(None) };
+        let Some(mut person) = Person::as_of(tx, &id, generation, now)? else { return Ok(None) };
         if person.authenticator.as_mut().is_some_and(|authenticator| !authenticator.take(&code, now)) {
             return Ok(None);
         }
-        person.sign_in_attempts = Attempts::default();
-        start(tx, &person, "password", Some(now), now).map(Some)
+        person.sign_in_attempts[browser] = Attempts::default();
+        start(tx, &person, "password", Times::at(now), now).map(Some)
     });
     started.await?.ok_or_else(|| {
         context.tally.count("SIGN_IN_FAILED", None);

@@ -5,7 +5,7 @@ import { test } from "node:test";
 import { ClientCredentialsProvider } from "@modelcontextprotocol/client";
 import { Application, connect1, connect2, connectWith } from "./agents.js";
 import { Gateway } from "./gateway.js";
-import { enrol, launch, login, PASSWORD, PHONE, press, totp } from "./people.js";
+import { enrol, launch, login, PHONE, press, signIn, totp } from "./people.js";
 
 const PAYMENT = { amount: 150000, payee: "0722 000 111", note: "Maize, lot 14", idempotency_key: "invoice-2001" };
 const WALLET = { wallet: "+254722000111" };
@@ -31,9 +31,7 @@ test("a client given only the URL signs in, and two people approve its payment",
   const owner = await open();
   const application = await Application.start(t, owner);
   const agent = await connect2(t, gateway.url, application, async () => {
-    await owner.getByLabel("Name").fill("owner");
-    await owner.getByLabel("Password").fill(PASSWORD);
-    await press(owner, "Sign in");
+    await signIn(owner, "owner");
     await press(owner, "Allow");
   });
 
@@ -44,6 +42,7 @@ test("a client given only the URL signs in, and two people approve its payment",
   assert.equal(held.state, "held");
   await ann.getByRole("link", { name: "Review 150,000 KES" }).click();
   await owner.goto(ann.url());
+  await signIn(owner, "owner");
   await owner.getByText("someone else must approve it").waitFor();
 
   // He starts his checklist on a phone. Her vote then changes his page, and his ticks stay.
@@ -77,10 +76,17 @@ test("a client given only the URL signs in, and two people approve its payment",
 test("the older client, a published client and a client with a secret each connect", async (t) => {
   const [gateway, open] = await Promise.all([Gateway.start(t), launch(t)]);
   const { client_id: clientId, client_secret: clientSecret } = await gateway.json("clients", "add", "bot");
-  const ann = await enrol(await open(), (await gateway.json("users", "add", "ann")).link);
+  await enrol(await open(), (await gateway.json("users", "add", "ann")).link);
+  const ann = await open();
   const allow = (words: string) => async () => {
+    await signIn(ann, "ann");
     await ann.getByText(words).waitFor();
+    const [cookie] = (await ann.context().cookies()).filter((it) => it.name === "lango");
     await press(ann, "Allow");
+    // The client could now have the browser bring it that cookie, so it is worth nothing.
+    await ann.waitForURL(/back/);
+    const headers = { Authorization: `Bearer ${cookie.value}` };
+    assert.equal((await fetch(`${gateway.origin}/api/holds`, { headers })).status, 401);
   };
   const authProvider = new ClientCredentialsProvider({ clientId, clientSecret, expectedIssuer: gateway.origin });
   for (const agent of [

@@ -44,12 +44,18 @@ export async function enrol(page: Page, link: string): Promise<Page> {
   return page;
 }
 
-/** Runs `lango login`. `signIn` gets from its link to the consent page. */
-export async function login(gateway: Gateway, page: Page, signIn = async () => {}): Promise<void> {
+export async function signIn(page: Page, name: string): Promise<void> {
+  await page.getByLabel("Name").fill(name);
+  await page.getByLabel("Password").fill(PASSWORD);
+  await press(page, "Sign in");
+}
+
+/** Runs `lango login`. `reach` gets from its link to the consent page. */
+export async function login(gateway: Gateway, page: Page, reach = async () => {}): Promise<void> {
   const command = gateway.spawn("login");
   const ended = once(command, "exit");
   await page.goto(await printed(command, /(http\S+)\n/));
-  await signIn();
+  await reach();
   await press(page, "I typed it");
   await page.getByText("Go back to the terminal").waitFor();
   assert.deepEqual(await ended, [0, null]);

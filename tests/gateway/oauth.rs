@@ -273,6 +273,7 @@ async fn an_added_client_that_people_connect_is_held_to_its_scopes_and_its_secre
         form(&bed, "token", &[client[0], client[1], ("grant_type", "client_credentials")]).await.codes(),
         ["unauthorized_client"]
     );
+    assert_eq!(ann.open(&request("Desk", &[])).await.status, 400);
     let back = allow(&mut ann, &request("desk", &[]), AGENT_SCOPES).await;
     assert_eq!(exchange(&bed, "desk", &back, VERIFIER).await.status, 401);
     let code =

@@ -6,7 +6,7 @@ use lango::clock::Clock;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::harness::{Bed, PASSWORD, command, lango};
+use crate::harness::{Bed, PASSWORD, Receiver, command, eventually, lango};
 
 #[tokio::test]
 async fn the_first_administrator_enrols_by_a_link_that_works_once_and_ends_the_power_of_tokens() {
@@ -51,15 +51,16 @@ async fn a_link_expires_and_a_sign_in_lasts_eight_hours_and_cannot_pay() {
 }
 
 #[tokio::test]
-async fn guessing_a_password_locks_the_name_but_not_those_signed_in() {
+async fn guessing_a_password_locks_out_strange_browsers_only() {
     let bed = Bed::started().await;
-    let (ann, mut guesser) = (bed.first_person("ann").await, bed.browser());
+    let (mut ann, mut guesser) = (bed.first_person("ann").await, bed.browser());
     let nobody = guesser.sign_in("nobody", "guess", "").await.html.replace("nobody", "ann");
     for _ in 0..5 {
         assert_eq!(guesser.sign_in("ann", "guess", "").await.html, nobody);
     }
     assert_eq!(guesser.sign_in("ann", PASSWORD, "").await.html, nobody);
     let held = bed.agent("agent").pay("a", 100, 1).await;
+    ann.sign_in("ann", PASSWORD, "").await.says("Overview");
     assert_eq!(ann.client(&bed).approve(held.id()).await.state(), "succeeded");
     bed.advance(15 * 60).await;
     guesser.sign_in("ann", PASSWORD, "").await.says("Overview");
@@ -112,7 +113,12 @@ async fn a_sole_administrator_who_is_locked_out_recovers_with_the_store_itself()
     assert_eq!(ann.sign_in("ann", PASSWORD, "").await.status, 403);
     ann.open(&link).await;
     ann.submit(&[("password", "a brand new password"), ("again", "a brand new password")]).await.says("Overview");
-    assert!(bed.events("account_changed").await.iter().any(|it| it["body"]["detail"]["change"] == "person_recovered"));
+    assert!(
+        bed.events("account_changed")
+            .await
+            .iter()
+            .any(|it| it["body"]["detail"]["change"] == "person_reset" && it["body"]["actor"].is_null())
+    );
 }
 
 #[tokio::test]
@@ -132,6 +138,7 @@ async fn lango_login_signs_the_command_line_in_until_logout() {
     }
     assert!(ann.open(&link).await.asks_to_sign_in(), "an old sign-in was taken as a fresh one");
     ann.submit(&[("name", "ann"), ("password", PASSWORD)]).await.says("No agent or MCP client ever needs this");
+    bed.advance(540).await;
     let back = ann.submit(&[("answer", "allow")]).await.at.clone();
     bed.bearer("").http.get(back).send().await.ok();
     assert!(login.wait().await.unwrap().success());
@@ -144,6 +151,38 @@ async fn lango_login_signs_the_command_line_in_until_logout() {
         .map(|it| it.unwrap().path())
         .find(|it| it.to_str().unwrap().contains("sign-in"));
     let token = std::fs::read_to_string(kept.unwrap()).unwrap();
+    // It is as old as the sign-in that made it, so it cannot make a younger one in turn.
+    bed.advance(60).await;
+    ann.cookies.insert("__Host-lango".to_owned(), token.clone());
+    assert!(ann.open(&link).await.asks_to_sign_in());
     lango(bed.dir(), &["logout"], &env).await.ok();
     assert_eq!(bed.bearer(&token).get("/api/holds").await.status, 401);
+}
+
+#[tokio::test]
+async fn a_removed_persons_votes_and_mandates_go_with_them_and_others_are_told() {
+    let receiver = Receiver::start().await;
+    let mut bed = Bed::with(|bed| bed.setup.daily_limit = "900,000 KES").await;
+    let ann = bed.first_person("ann").await;
+    let bob = bed.enrolled(&ann.client(&bed), "bob", "approvals:decide admin:budget").await;
+    bed.setup.tables = format!("[notify.team]\nslack = \"{}\"", receiver.url);
+    let (large, small) = (bed.agent("agent").pay("a", 150_000, 1).await, bed.agent("agent").pay("b", 100, 2).await);
+    bed.start().await;
+    let (ann, bob) = (ann.client(&bed), bob.client(&bed));
+    bob.post("/api/mandates", json!({ "agent": "agent", "total": "900 KES", "per_call": "900 KES", "expires": "1d" }))
+        .await;
+    bob.approve(large.id()).await;
+    bed.bank.stop().await;
+    assert_eq!(bob.approve(small.id()).await.state(), "queued");
+
+    ann.post("/api/users/bob/remove", json!({})).await;
+    bed.bank.resume();
+    assert_eq!(ann.get(&format!("/api/payments/{}", small.id())).await.state(), "held");
+    assert_eq!([ann.approve(large.id()).await.state(), bed.agent("agent").pay("c", 10, 3).await.state()], ["held"; 2]);
+    eventually("the message", async || {
+        bed.advance(1).await;
+        receiver.at_least(1).await.iter().any(|(_, body)| body.contains("person removed"))
+    })
+    .await;
+    assert_eq!(bed.bank.executions(), 0);
 }
