@@ -2,6 +2,7 @@
 
 mod bundle;
 mod data;
+mod engines;
 pub mod explain;
 mod folder;
 mod input;
@@ -14,16 +15,11 @@ mod sheet;
 pub mod testing;
 mod verdict;
 
-use std::num::NonZeroU32;
-use std::time::{Duration, Instant};
-
-use anyhow::{Context, ensure};
-use regorus::languages::rego::compiler::Compiler;
-use regorus::utils::limits::{ExecutionTimerConfig, set_fallback_execution_timer_config};
-use regorus::{CompiledPolicy, Value};
+use regorus::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 pub use bundle::Bundle;
+use engines::Rules;
 pub use folder::Stamp;
 pub use input::{Input, ToolInput};
 pub use lint::{Signatures, pinned_tools};
@@ -34,40 +30,28 @@ pub use verdict::{Fired, Stance, Verdict};
 use crate::audit::Evidence;
 use crate::source::SourceError;
 
-pub const TIME_LIMIT: Duration = Duration::from_millis(250);
-const ENTRY_RULE: &str = "data.lango.entry.findings";
 /// With these, a recorded decision would not replay, or arguments would reach the log.
 const FORBIDDEN_BUILTINS: [&str; 4] = ["time.now_ns", "rand.intn", "print", "trace"];
 
 pub struct Policy {
-    /// regorus's bytecode VM is faster, but there a rule that errors silently does not fire.
-    compiled: CompiledPolicy,
-    /// What each element of the entry rule's array is.
-    rules: Vec<(String, Rule)>,
+    shipped: Rules,
+    own: Rules,
     revision: String,
 }
 
 impl Policy {
     pub fn compile(bundle: &Bundle) -> Result<Self, SourceError> {
-        // A compiled policy ignores its engine's limit and obeys only this process-wide one.
-        let check_interval = NonZeroU32::new(64).unwrap_or(NonZeroU32::MIN);
-        set_fallback_execution_timer_config(Some(ExecutionTimerConfig { limit: TIME_LIMIT, check_interval }));
-
-        let failed = |error: &dyn std::fmt::Display| bundle.locate(&error.to_string());
-        let rules = bundle.rules();
-        let paths: Vec<String> = rules.iter().map(|(package, rule)| format!("data.{package}.{rule}")).collect();
-        let entry = format!("package lango.entry\n\nfindings := [\n{}\n]\n", paths.join(",\n"));
-        let mut engine = bundle.engine()?;
-        engine.add_policy("(generated) entry.rego".to_owned(), entry).map_err(|error| failed(&error))?;
-        let compiled = engine.compile_with_entrypoint(&ENTRY_RULE.into()).map_err(|error| failed(&error))?;
-
-        // The bytecode is only a lint: compiling it finds unknown functions before any call does.
-        let program = Compiler::compile_from_policy(&compiled, &[ENTRY_RULE]).map_err(|error| failed(&error))?;
-        let mut builtins = program.builtin_info_table.iter().map(|builtin| builtin.name.as_str());
+        let is_shipped = |package: &String| bundle.modules.iter().all(|it| it.package != *package || it.is_shipped);
+        let (shipped, own) = bundle.rules().into_iter().partition(|(package, _)| is_shipped(package));
+        let engine = bundle.engine()?;
+        let compile = |names| Rules::compile(engine.clone(), names).map_err(|error| bundle.locate(&error.to_string()));
+        // For the operator's rules the bytecode is only a lint: compiling it finds unknown functions before any call does.
+        let (own, shipped) = (compile(own)?, compile(shipped)?);
+        let mut builtins = own.bytecode.builtin_info_table.iter().map(|builtin| builtin.name.as_str());
         if let Some(name) = builtins.find(|name| FORBIDDEN_BUILTINS.contains(name)) {
             return Err(bundle.locate(&format!("a decision must replay exactly, so policies cannot call {name}")));
         }
-        Ok(Self { compiled, rules, revision: bundle.revision() })
+        Ok(Self { shipped, own, revision: bundle.revision() })
     }
 
     pub fn revision(&self) -> &str {
@@ -89,9 +73,8 @@ impl Policy {
 
     /// Judges the very texts that the audit log keeps.
     fn findings(&self, input: &RawValue, unpaid: Option<&RawValue>) -> Vec<Finding> {
-        let judge = |input: &RawValue| {
-            self.evaluate(input.get()).unwrap_or_else(|error| vec![Finding::failure(&place_of(&error))])
-        };
+        let judge =
+            |input: &RawValue| self.evaluate(input).unwrap_or_else(|error| vec![Finding::failure(&place_of(&error))]);
         let mut findings = judge(input);
         // Anyone can attach a worthless payment. It must not hide the call from rules about its tool.
         if let Some(unpaid) = unpaid {
@@ -108,21 +91,10 @@ impl Policy {
         findings
     }
 
-    fn evaluate(&self, input: &str) -> anyhow::Result<Vec<Finding>> {
-        let started = Instant::now();
-        let result = self.compiled.eval_with_input(Value::from_json_str(input)?);
-        // The timer cannot interrupt a single builtin, so an overrun is also checked afterwards.
-        ensure!(started.elapsed() < TIME_LIMIT, "it ran past its time limit of {TIME_LIMIT:?}");
-        let result = result?;
-        let sets = result.as_array().ok().filter(|sets| sets.len() == self.rules.len());
-
-        let mut findings = Vec::new();
-        for ((package, rule), set) in self.rules.iter().zip(sets.context("a rule is undefined")?.iter()) {
-            let malformed = || format!("{package}.{rule} gave a malformed finding");
-            for element in set.as_set().ok().with_context(malformed)?.iter() {
-                findings.push(Finding::read(package, *rule, element).with_context(malformed)?);
-            }
-        }
+    fn evaluate(&self, input: &RawValue) -> anyhow::Result<Vec<Finding>> {
+        let mut findings = self.shipped.run_bytecode(input)?;
+        findings.extend(self.own.interpret(input)?);
+        findings.sort_by(|a, b| a.fired.package.cmp(&b.fired.package));
         Ok(findings)
     }
 }

@@ -1,4 +1,20 @@
-use super::{Bundle, testing};
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use proptest::option::of;
+use proptest::prelude::{Strategy, any};
+use proptest::sample::select;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::TestRunner;
+use serde_json::value::to_raw_value;
+use serde_json::{Value, json};
+
+use super::engines::UNREAD_BY_SHIPPED;
+use super::{Bundle, Policy, testing};
+use crate::money::MAX_AMOUNT_MINOR;
+use crate::payee::PayeeForms;
+use crate::profile::Profile;
+use crate::shipped;
 
 #[test]
 fn the_shipped_policy_passes_its_tests_and_they_reach_every_line() {
@@ -8,4 +24,80 @@ fn the_shipped_policy_passes_its_tests_and_they_reach_every_line() {
     for file in report.coverage {
         assert!(file.lines > 0 && file.uncovered_lines.is_empty(), "{}: {:?}", file.file, file.uncovered_lines);
     }
+}
+
+/// An input as the gateway could build it, with figures at and around the profile's limits.
+fn inputs() -> impl Strategy<Value = Value> {
+    let amount = || {
+        select(vec![
+            1,
+            999_999,
+            1_000_000,
+            5_000_000,
+            9_999_999,
+            10_000_000,
+            25_000_000,
+            25_000_001,
+            100_000_000,
+            MAX_AMOUNT_MINOR,
+        ])
+    };
+    let payee =
+        || select(vec!["+254700000666", "+254712345678", "shortcode:400200/A", "shortcode:888880/B", "address:0xab"]);
+    let payment = (amount(), select(vec!["KES", "KES", "NGN", "USDC"]), payee(), select(vec!["out", "in"]));
+    let totals = (amount(), amount(), any::<bool>(), select(vec![0, 1, 59, 60]));
+    let tool = (
+        select(vec!["read", "write", "collect", "pay"]),
+        of(select(vec!["mpesa", "ussd", "card"])),
+        any::<[bool; 2]>(),
+    );
+    let history = (of(select(vec!["held", "unknown"])), select(vec![0, 1, 9, 10]));
+    let escrow = (select(vec!["capture", "release"]), payee());
+    let profiles = ["en-KE", "offline-NG", "usdc"]
+        .map(|name| Profile::load(&shipped::PROFILES.name_or_path(name, Path::new("")).unwrap()).unwrap().for_policy);
+    (of((payment, totals)), tool, history, of(escrow), select(profiles.to_vec())).prop_map(
+        |(money, tool, history, escrow, profile)| {
+            let ((effect, rail, [remote, implicit_amount]), (twin, repeats)) = (tool, history);
+            let mut input = json!({ "agent": { "id": "a" }, "arguments": {}, "profile": profile, "now": 0 });
+            input["tool"] = json!({ "effect": effect, "remote": remote, "implicit_amount": implicit_amount });
+            input["history"] = json!({ "repeats": repeats });
+            if let Some(((amount, currency, payee, direction), (agent, to_payee, is_new, last_minute))) = money {
+                input["payment"] =
+                    json!({ "amount_minor": amount, "currency": currency, "payee": payee, "direction": direction });
+                input["history"] = json!({
+                    "repeats": repeats, "agent_today_minor": agent - 1, "payee_today_minor": to_payee - 1,
+                    "payee_is_new": is_new, "payments_last_minute": last_minute,
+                });
+            }
+            rail.inspect(|rail| input["tool"]["rail"] = json!(rail));
+            twin.inspect(|state| input["history"]["twin"] = json!({ "id": "1", "state": state }));
+            escrow.inspect(|(step, payee)| input["escrow"] = json!({ "step": step, "payee": payee }));
+            input
+        },
+    )
+}
+
+#[test]
+fn the_shipped_rules_never_error_and_find_the_same_in_both_engines() {
+    let forms = PayeeForms { kinds: ["shortcode".to_owned()].into(), ..PayeeForms::default() };
+    let (mut runner, inputs, mut seen) = (TestRunner::deterministic(), inputs(), BTreeSet::new());
+    for lists in [
+        "{}",
+        r#"{"allowed_payees": []}"#,
+        r#"{"blocked_payees": ["+254700000666", "shortcode:400200"], "allowed_payees": ["+254712345678", "shortcode:888880"]}"#,
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("payees.json"), lists).unwrap();
+        let policy = Policy::compile(&Bundle::load(Some(folder.path()), &forms).unwrap()).unwrap();
+        for _ in 0..1000 {
+            let input = to_raw_value(&inputs.new_tree(&mut runner).unwrap().current()).unwrap();
+            let interpreted = policy.shipped.interpret(&input).unwrap();
+            assert!(policy.shipped.run_bytecode(&input).unwrap() == interpreted, "{input}");
+            seen.extend(interpreted.into_iter().map(|finding| finding.message.chars().take(40).collect::<String>()));
+        }
+    }
+    let modules = Bundle::load(None, &forms).unwrap().modules;
+    let written: usize = modules.iter().map(|module| module.source.text.matches("\"code\":").count()).sum();
+    assert_eq!(seen.len(), written, "some rule never fired: {seen:#?}");
+    assert!(modules.iter().all(|module| UNREAD_BY_SHIPPED.iter().all(|name| module.mentions(name) == 0)));
 }

@@ -94,7 +94,8 @@ impl Sqlite {
         let version = version_of(&connection)?;
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-             PRAGMA temp_store = MEMORY; PRAGMA secure_delete = FAST; PRAGMA busy_timeout = 1000;",
+             PRAGMA temp_store = MEMORY; PRAGMA secure_delete = FAST; PRAGMA busy_timeout = 1000;
+             PRAGMA wal_autocheckpoint = 4000;",
         )?;
         // Otherwise SQLite plans a statement anew for each set of values bound to it.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;

@@ -1,0 +1,107 @@
+//! The two ways that rules are run.
+//!
+//! regorus's bytecode VM is several times faster than its interpreter, but there a rule that errors
+//! silently does not fire. So it runs only the shipped rules, which cannot error on the input that
+//! the gateway builds, and a test holds it to the interpreter's results. An operator's are interpreted.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use parking_lot::Mutex;
+use regorus::languages::rego::compiler::Compiler;
+use regorus::rvm::{Program, RegoVM};
+use regorus::utils::limits::{ExecutionTimerConfig, set_fallback_execution_timer_config};
+use regorus::{CompiledPolicy, Engine, Value};
+use serde_json::value::RawValue;
+
+use super::verdict::{Finding, Rule};
+
+pub const TIME_LIMIT: Duration = Duration::from_millis(250);
+const ENTRY_RULE: &str = "data.lango.entry.findings";
+/// The large parts of `input`, which no shipped rule reads.
+pub(super) const UNREAD_BY_SHIPPED: [&str; 3] = ["agent", "arguments", "input_responses"];
+
+/// Some decision rules, compiled for both engines.
+pub(super) struct Rules {
+    /// What each element of the entry rule's array is.
+    names: Vec<(String, Rule)>,
+    interpreted: CompiledPolicy,
+    pub bytecode: Arc<Program>,
+    data: Value,
+    /// Every call brings the same profile, which is half of its input.
+    last_profile: Mutex<(String, Value)>,
+}
+
+impl Rules {
+    pub fn compile(mut engine: Engine, names: Vec<(String, Rule)>) -> anyhow::Result<Self> {
+        // A compiled policy ignores its engine's limit and obeys only this process-wide one.
+        let check_interval = NonZeroU32::new(64).unwrap_or(NonZeroU32::MIN);
+        set_fallback_execution_timer_config(Some(ExecutionTimerConfig { limit: TIME_LIMIT, check_interval }));
+
+        let paths: Vec<String> = names.iter().map(|(package, rule)| format!("data.{package}.{rule}")).collect();
+        let entry = format!("package lango.entry\n\nfindings := [\n{}\n]\n", paths.join(",\n"));
+        engine.add_policy("(generated) entry.rego".to_owned(), entry)?;
+        let data = engine.get_data();
+        let interpreted = engine.compile_with_entrypoint(&ENTRY_RULE.into())?;
+        let bytecode = Compiler::compile_from_policy(&interpreted, &[ENTRY_RULE])?;
+        Ok(Self { names, interpreted, bytecode, data, last_profile: Mutex::new((String::new(), Value::Undefined)) })
+    }
+
+    pub fn interpret(&self, input: &RawValue) -> anyhow::Result<Vec<Finding>> {
+        if self.names.is_empty() {
+            return Ok(Vec::new());
+        }
+        let started = Instant::now();
+        let result = self.interpreted.eval_with_input(self.converted(input, &[])?);
+        // The timer cannot interrupt a single builtin, so an overrun is also checked afterwards.
+        ensure!(started.elapsed() < TIME_LIMIT, "it ran past its time limit of {TIME_LIMIT:?}");
+        self.findings(&result?)
+    }
+
+    /// For the shipped rules only.
+    pub fn run_bytecode(&self, input: &RawValue) -> anyhow::Result<Vec<Finding>> {
+        let mut machine = RegoVM::new();
+        machine.load_program(self.bytecode.clone());
+        // Its limit on instructions bounds it, so a stalled machine need not block a call.
+        machine.set_execution_timer_config(Some(ExecutionTimerConfig {
+            limit: Duration::MAX,
+            check_interval: NonZeroU32::MAX,
+        }));
+        machine.set_data(self.data.clone())?;
+        machine.set_input(self.converted(input, &UNREAD_BY_SHIPPED)?);
+        self.findings(&machine.execute_entry_point_by_index(0)?)
+    }
+
+    fn converted(&self, input: &RawValue, without: &[&str]) -> anyhow::Result<Value> {
+        let members: BTreeMap<String, &RawValue> = serde_json::from_str(input.get())?;
+        let member = |(name, text): (String, &RawValue)| {
+            let value = if name == "profile" { self.profile(text.get())? } else { Value::from_json_str(text.get())? };
+            anyhow::Ok((Value::from(name), value))
+        };
+        let read = members.into_iter().filter(|(name, _)| !without.contains(&name.as_str()));
+        Ok(read.map(member).collect::<Result<BTreeMap<_, _>, _>>()?.into())
+    }
+
+    fn profile(&self, text: &str) -> anyhow::Result<Value> {
+        let mut last = self.last_profile.lock();
+        if last.0 != text {
+            *last = (text.to_owned(), Value::from_json_str(text)?);
+        }
+        Ok(last.1.clone())
+    }
+
+    fn findings(&self, result: &Value) -> anyhow::Result<Vec<Finding>> {
+        let sets = result.as_array().ok().filter(|sets| sets.len() == self.names.len());
+        let mut findings = Vec::new();
+        for ((package, rule), set) in self.names.iter().zip(sets.context("a rule is undefined")?.iter()) {
+            let malformed = || format!("{package}.{rule} gave a malformed finding");
+            for element in set.as_set().ok().with_context(malformed)?.iter() {
+                findings.push(Finding::read(package, *rule, element).with_context(malformed)?);
+            }
+        }
+        Ok(findings)
+    }
+}
