@@ -21,6 +21,7 @@ pub fn run(dir: &Path) -> anyhow::Result<()> {
     say(format_args!(
         "Wrote lango.toml and policies/ in {}. They run as they are, against the sandbox.\n\n{enter}  \
          lango serve\n  \
+         lango users add YOUR-NAME\n  \
          lango token --subject my-agent --scope \"payments:status payments:quote payments:execute\"\n\n\
          Keys and the ledger will be in data/. Whoever can read it can mint any token: keep it from your agents.",
         dir.display()

@@ -24,6 +24,7 @@ pub async fn serve(options: &Options) -> anyhow::Result<()> {
     warnings(&settings).iter().for_each(|warning| tracing::warn!("{warning}"));
     let gateway = Gateway::start(config, settings, Clock::default()).await?;
     tracing::info!("listening on {}", gateway.url());
+    tracing::info!("the console is at {}", gateway.config().public_url().join("/console")?);
     stop_signal.await;
     tracing::info!("stopping: finishing the calls in flight");
     gateway.stop().await
