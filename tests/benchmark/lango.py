@@ -2,59 +2,124 @@
 
 import json
 import os
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import ROOT
-from .catalog import Catalog
-from .nginx import endpoint
+from . import ROOT, BenchError, nginx
+from .catalog import SMALL, Catalog
+from .load import Contender
 from .processes import LOOPBACK, Server, free_port, output, pinned, serving
+from .rig import Rig
 
 AGENT = "bench-agent"
+AGENT_SCOPES = "payments:status payments:execute"
 PLENTY = "1,000,000,000,000 KES"
 PAGE = 1000
+DRAIN_WITHIN_S = 10
+
+
+@dataclass(frozen=True)
+class Installation:
+    """A folder with a configuration, whether or not it is being served."""
+
+    rig: Rig
+    name: str
+    port: int
+    catalog: Catalog
+
+    @property
+    def folder(self) -> Path:
+        return self.rig.folder / self.name
+
+    def command(self, *arguments: str | Path) -> list[str | Path]:
+        return [self.rig.programs.lango, "--config", self.folder / "lango.toml", *arguments]
+
+    def run(self, *arguments: str | Path, token: str | None = None, timeout_s: float = 60) -> str:
+        # An inherited LANGO_URL would aim the command at some other gateway.
+        env = {name: value for name, value in os.environ.items() if name not in ("LANGO_URL", "LANGO_TOKEN")}
+        return output(self.command(*arguments), env | ({"LANGO_TOKEN": token} if token else {}), timeout_s)
+
+    def token(self, subject: str, scopes: str) -> str:
+        return self.run("token", "--subject", subject, "--scope", scopes)
+
+    def admin_token(self) -> str:
+        return self.token("bench-admin", "admin:budget approvals:decide")
+
+    def grant_mandate(self, agent: str) -> None:
+        terms = ["--agent", agent, "--total", PLENTY, "--per-call", "50,000 KES", "--expires", "1d"]
+        # Granting takes fresh proof, which a token is only for its first 15 minutes.
+        self.run("mandates", "create", *terms, token=self.admin_token())
+
+    @contextmanager
+    def serving(self, core: int | None = None) -> Iterator["Lango"]:
+        command = pinned(self.rig.machine.gateway_core if core is None else core, self.command("serve"))
+        with serving(self.name, command, self.port, self.folder) as server:
+            yield Lango(self, server, self.token(AGENT, AGENT_SCOPES), self.admin_token())
 
 
 @dataclass(frozen=True)
 class Lango:
+    installation: Installation
     server: Server
     agent_token: str
     admin_token: str
 
-    def payments_by_state(self) -> Counter[str]:
+    def contender(self) -> Contender:
+        return Contender("lango", [self.server.mcp_url], [self.server], self.agent_token, self.installation.catalog)
+
+    def payments(self, query: str) -> list[dict[str, str]]:
+        page: list[dict[str, str]] = json.loads(self.server.get(f"/api/payments?{query}", self.admin_token))
+        return page
+
+    def executed(self) -> int:
+        return nginx.payments_executed(self.installation.rig.upstream, self.server.name)
+
+    def reconcile(self, acknowledged: int, *, pending: int = 0, after_id: str = "", executed_before: int = 0) -> int:
+        """Returns the number of payments, on which the ledger and the upstream must agree."""
+        deadline = time.monotonic() + DRAIN_WITHIN_S
+        while (states := self._payments_by_state(after_id))["dispatched"] and time.monotonic() < deadline:
+            time.sleep(0.1)
+        executed = self.executed() - executed_before
+        # wrk hangs up on the calls in flight when a run ends, so it hears of fewer than were made.
+        if states != Counter(succeeded=executed - pending, pending=pending) or acknowledged + pending > executed:
+            raise BenchError(
+                f"the upstream executed {executed} payments and callers heard of {acknowledged + pending}, "
+                f"but the ledger of {self.server.name} holds {dict(states)}"
+            )
+        return executed
+
+    def _payments_by_state(self, after_id: str) -> Counter[str]:
         states: Counter[str] = Counter()
         before = ""
-        while page := json.loads(self.server.get(f"/api/payments?limit={PAGE}{before}", self.admin_token)):
+        while page := [payment for payment in self.payments(f"limit={PAGE}{before}") if payment["id"] > after_id]:
             states.update(payment["state"] for payment in page)
             before = f"&before={page[-1]['id']}"
         return states
 
 
-@contextmanager
-def gateway(name: str, program: Path, core: int, folder: Path, upstream: Server, catalog: Catalog) -> Iterator[Lango]:
+def install(
+    rig: Rig, name: str, catalog: Catalog = SMALL, *, beside: Installation | None = None, **settings: str
+) -> Installation:
+    """`settings` go in lango.toml. A node `beside` another shares its public URL, and its count at the upstream."""
+    installation = Installation(rig, name, free_port(), catalog)
+    first, folder = beside or installation, installation.folder
     folder.mkdir()
-    port = free_port()
     (folder / "profile.json").write_text(_profile())
     (folder / "manifest.toml").write_text(catalog.manifest())
-    url = f"http://{LOOPBACK}:{upstream.port}{endpoint(name, catalog)}"
-    (folder / "lango.toml").write_text(_config(port, url, catalog.upstreams))
-    lango: list[str | Path] = [program, "--config", folder / "lango.toml"]
+    settings |= {"listen": f"{LOOPBACK}:{installation.port}", "public_url": f"http://{LOOPBACK}:{first.port}/mcp"}
+    (folder / "lango.toml").write_text(_config(settings, nginx.url(rig.upstream, first.name, catalog), catalog))
+    return installation
 
-    def token(subject: str, scope: str) -> str:
-        return output([*lango, "token", "--subject", subject, "--scope", scope])
 
-    agent_token = token(AGENT, "payments:status payments:execute")
-    admin_token = token("bench-admin", "admin:budget")
-    with serving(name, pinned(core, [*lango, "serve"]), port, folder) as server:
-        # An inherited LANGO_URL would grant the mandate on some other gateway.
-        env = {**os.environ, "LANGO_TOKEN": admin_token}
-        env.pop("LANGO_URL", None)
-        terms = ["--agent", AGENT, "--total", PLENTY, "--per-call", "50,000 KES", "--expires", "1d"]
-        output([*lango, "mandates", "create", *terms], env)
-        yield Lango(server, agent_token, admin_token)
+def start(rig: Rig, name: str, catalog: Catalog = SMALL) -> Lango:
+    """A new gateway that is ready for the load, and runs until the rig ends."""
+    gateway = rig.keep(install(rig, name, catalog).serving())
+    gateway.installation.grant_mandate(AGENT)
+    return gateway
 
 
 def _profile() -> str:
@@ -64,11 +129,10 @@ def _profile() -> str:
     return json.dumps(profile)
 
 
-def _config(port: int, url: str, upstreams: int) -> str:
-    tables = [f'listen = "{LOOPBACK}:{port}"\nprofile = "./profile.json"\n']
-    tables += [
-        f'[upstreams.bank{number}]\nmanifest = "./manifest.toml"\nurl = "{url}"\n' for number in range(upstreams)
-    ]
+def _config(settings: dict[str, str], url: str, catalog: Catalog) -> str:
+    tables = ["".join(f'{key} = "{value}"\n' for key, value in {"profile": "./profile.json", **settings}.items())]
+    upstream = '[upstreams.bank{}]\nmanifest = "./manifest.toml"\nurl = "{}"\n'
+    tables += [upstream.format(number, url) for number in range(catalog.upstreams)]
     # The load calls this upstream by its tools' own names, so every contender gets the same request.
     tables[-1] += 'prefix = ""\n'
     tables.append(f'[[budgets]]\nname = "agent-daily"\nper = "agent"\nwindow = "day"\nlimit = "{PLENTY}"\n')

@@ -3,12 +3,15 @@
 import json
 import os
 import time
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Literal
 
 from . import HERE, BenchError
-from .catalog import Catalog
-from .processes import LOOPBACK, Server, output, pinned
+from .catalog import SMALL, Catalog
+from .processes import Process, output, pinned
 
+MANY = 32
 REPLY_WITHIN_S = 10
 WARM_UP_S = 1
 # Calls in flight when wrk stops, and audit records written behind the reply, belong to the run's CPU.
@@ -18,7 +21,7 @@ SETTLE_S = 0.25
 @dataclass(frozen=True)
 class Case:
     contender: str
-    workload: str
+    workload: Literal["read", "pay", "list", "mixed"]
     connections: int
 
     def __str__(self) -> str:
@@ -27,22 +30,41 @@ class Case:
 
 @dataclass(frozen=True)
 class Figures:
+    """What was not measured is None."""
+
     calls_per_s: float
     p50_ms: float
     p99_ms: float
-    cpu_us_per_call: float
-    resident_mb: float
+    cpu_us_per_call: float | None
+    resident_mb: float | None
+    database_cpu_us_per_call: float | None
 
 
 @dataclass
-class Contender:
-    server: Server
-    token: str
-    catalog: Catalog
-    decides: bool
+class Tally:
+    """The load that one ledger has had."""
+
     # Ids go on from run to run, because idempotency keys, payees and amounts derive from them.
     last_id: int = 0
-    payments_acknowledged: int = 0
+    calls: int = 0
+    payments: int = 0
+
+
+@dataclass(frozen=True)
+class Contender:
+    # Lango's replies must carry its decision, and a peer may write the upstream's in its own way.
+    kind: Literal["lango", "proxy", "peer"]
+    # One for each node; they share the connections.
+    urls: list[str]
+    processes: list[Process]
+    token: str
+    catalog: Catalog = SMALL
+    database: Process | None = None
+    sessions: list[str] = field(default_factory=list)
+    tool_prefix: str = ""
+    # In the mixed workload, one call in so many is a payment.
+    payment_every: int = 1
+    tally: Tally = field(default_factory=Tally)
 
 
 @dataclass(frozen=True)
@@ -50,6 +72,7 @@ class Summary:
     """What load.lua prints."""
 
     right: int
+    paid: int
     wrong: int
     first_wrong: str
     lost: int
@@ -61,34 +84,59 @@ class Summary:
 
 def warm_up(contender: Contender, case: Case, core: int) -> None:
     # A first call may load tables, and on a slow machine outlast one warm-up.
-    if not any(_drive(contender, case, WARM_UP_S, core).right for _ in range(REPLY_WITHIN_S // WARM_UP_S)):
-        raise BenchError(f"{case}: no reply in {REPLY_WITHIN_S} s")
+    for _ in range(REPLY_WITHIN_S // WARM_UP_S):
+        if all(summary.right for summary in _drive(contender, case, WARM_UP_S, core)):
+            return
+    raise BenchError(f"{case}: no reply in {REPLY_WITHIN_S} s")
 
 
 def run(contender: Contender, case: Case, seconds: int, core: int) -> Figures:
-    cpu_before_s = contender.server.cpu_s()
-    summary = _drive(contender, case, seconds, core)
-    cpu_s = contender.server.cpu_s() - cpu_before_s
-    if not summary.right:
+    """With several nodes, rates and CPU are their sums, and latency and memory are the worst one's."""
+    nodes, database = contender.processes, contender.database
+    nodes_before_s, database_before_s = sum(node.cpu_s() for node in nodes), database.cpu_s() if database else 0
+    summaries = _drive(contender, case, seconds, core)
+    if not all(summary.right for summary in summaries):
         raise BenchError(f"{case}: no reply in {seconds} s")
+    us_per_call = 1e6 / sum(summary.right for summary in summaries)
     return Figures(
-        calls_per_s=summary.right / summary.duration_us * 1e6,
-        p50_ms=summary.p50_us / 1000,
-        p99_ms=summary.p99_us / 1000,
-        cpu_us_per_call=cpu_s / summary.right * 1e6,
-        resident_mb=contender.server.resident_mb(),
+        calls_per_s=sum(summary.right / summary.duration_us * 1e6 for summary in summaries),
+        p50_ms=max(summary.p50_us for summary in summaries) / 1000,
+        p99_ms=max(summary.p99_us for summary in summaries) / 1000,
+        cpu_us_per_call=(sum(node.cpu_s() for node in nodes) - nodes_before_s) * us_per_call if nodes else None,
+        resident_mb=max((node.resident_mb() for node in nodes), default=None),
+        database_cpu_us_per_call=(database.cpu_s() - database_before_s) * us_per_call if database else None,
     )
 
 
-def _drive(contender: Contender, case: Case, seconds: int, core: int) -> Summary:
-    url = f"http://{LOOPBACK}:{contender.server.port}/mcp"
-    tools = contender.catalog.upstreams * contender.catalog.tools_each
-    wrk = ["wrk", "--threads=1", f"--connections={case.connections}", f"--duration={seconds}"]
-    wrk += [f"--timeout={REPLY_WITHIN_S}", f"--script={HERE / 'load.lua'}", url]
-    wrk += ["--", case.workload, str(contender.last_id), str(tools), "decided" if contender.decides else "plain"]
-    printed = output(pinned(core, wrk), {**os.environ, "BENCH_TOKEN": contender.token}, seconds + 30)
+def _drive(contender: Contender, case: Case, seconds: int, core: int) -> list[Summary]:
+    nodes = range(len(contender.urls))
+    with ThreadPoolExecutor(len(nodes)) as pool:
+        summaries = list(pool.map(lambda node: _wrk(contender, node, case, seconds, core), nodes))
     time.sleep(SETTLE_S)
+    contender.tally.last_id = max(summary.last_id for summary in summaries)
+    contender.tally.calls += sum(summary.right for summary in summaries)
+    contender.tally.payments += sum(summary.paid for summary in summaries)
+    return summaries
 
+
+def _wrk(contender: Contender, node: int, case: Case, seconds: int, core: int) -> Summary:
+    nodes = len(contender.urls)
+    settings = {
+        "WORKLOAD": case.workload,
+        "KIND": contender.kind,
+        "TOKEN": contender.token,
+        "SESSIONS": " ".join(contender.sessions),
+        "PREFIX": contender.tool_prefix,
+        "TOOLS": contender.catalog.upstreams * contender.catalog.tools_each,
+        "PAYMENT_EVERY": contender.payment_every,
+        # The nodes' ids interleave.
+        "LAST_ID": contender.tally.last_id + node,
+        "ID_STEP": nodes,
+    }
+    env = {**os.environ, **{f"BENCH_{name}": str(value) for name, value in settings.items()}}
+    wrk = ["wrk", "--threads=1", f"--connections={case.connections // nodes}", f"--duration={seconds}"]
+    wrk += [f"--timeout={REPLY_WITHIN_S}", f"--script={HERE / 'load.lua'}", contender.urls[node]]
+    printed = output(pinned(core, wrk), env, seconds + 30)
     try:
         summary = Summary(**json.loads(printed.rpartition("\n")[2]))
     except json.JSONDecodeError as error:
@@ -97,7 +145,4 @@ def _drive(contender: Contender, case: Case, seconds: int, core: int) -> Summary
         raise BenchError(f"{case}: {summary.wrong} wrong replies, {summary.right} right. First: {summary.first_wrong}")
     if summary.lost:
         raise BenchError(f"{case}: {summary.lost} socket errors or timeouts, {summary.right} right replies")
-    contender.last_id = summary.last_id
-    if case.workload == "pay":
-        contender.payments_acknowledged += summary.right
     return summary

@@ -19,6 +19,10 @@ class Machine:
     cpu_model: str
     gateway_core: int
     load_core: int
+    # Where cores are too few, these are the load's and the gateway's.
+    database_core: int
+    second_node_core: int
+    cores: int
     filesystem: str
     disk_sync_ms: float
 
@@ -27,17 +31,24 @@ def describe(folder: Path) -> Machine:
     cores = sorted(os.sched_getaffinity(0))
     if len(cores) < 2:
         raise BenchError("two cores are needed: one for the gateway, one for the load and the upstream")
-    filesystem = output(["df", "--output=fstype", folder]).split()[-1]
-    if filesystem in ("tmpfs", "ramfs"):
-        raise BenchError(f"{folder} is on {filesystem}, where a sync costs nothing; put target/ on a disk")
     model = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return Machine(
         cpu_model=model[1] if model else platform.machine(),
         gateway_core=cores[-1],
         load_core=cores[0],
-        filesystem=filesystem,
+        database_core=cores[1] if len(cores) > 2 else cores[0],
+        second_node_core=cores[-2] if len(cores) > 3 else cores[-1],
+        cores=len(cores),
+        filesystem=disk_filesystem(folder),
         disk_sync_ms=_disk_sync_ms(folder),
     )
+
+
+def disk_filesystem(folder: Path) -> str:
+    filesystem = output(["df", "--output=fstype", folder]).split()[-1]
+    if filesystem in ("tmpfs", "ramfs"):
+        raise BenchError(f"{folder} is on {filesystem}, where a sync costs nothing; it must be on a disk")
+    return filesystem
 
 
 def _disk_sync_ms(folder: Path) -> float:

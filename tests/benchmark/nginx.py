@@ -37,7 +37,7 @@ http {{
 """
 
 
-def upstream(program: Path, core: int, folder: Path) -> AbstractContextManager[Server]:
+def upstream(program: Path, core: int, folder: Path, port: int) -> AbstractContextManager[Server]:
     folder.mkdir()
     loads = []
     for catalog in (SMALL, LARGE):
@@ -51,12 +51,16 @@ def upstream(program: Path, core: int, folder: Path) -> AbstractContextManager[S
         location ~ ^/payments/([^/]+)$ { content_by_lua_block { upstream.payments(ngx.var[1]) } }
         location ~ ^/polls/([^/]+)$ { content_by_lua_block { upstream.polls(ngx.var[1]) } }
     """
-    return _run("upstream", program, core, folder, modules=modules, http=http, locations=locations)
+    return _run("upstream", program, core, folder, port, modules=modules, http=http, locations=locations)
 
 
 def endpoint(caller: str, catalog: Catalog) -> str:
     """Each caller has a path of its own on the upstream, so that its payments are counted apart."""
     return f"/mcp/{caller}/{catalog.name}"
+
+
+def url(upstream: Server, caller: str, catalog: Catalog = SMALL) -> str:
+    return f"http://{LOOPBACK}:{upstream.port}{endpoint(caller, catalog)}"
 
 
 def payments_executed(upstream: Server, caller: str) -> int:
@@ -77,11 +81,10 @@ def proxy(program: Path, core: int, folder: Path, upstream: Server) -> AbstractC
             proxy_set_header Connection "";
         }}
     """
-    return _run("nginx", program, core, folder, modules="", http=http, locations=locations)
+    return _run("nginx", program, core, folder, free_port(), modules="", http=http, locations=locations)
 
 
-def _run(name: str, program: Path, core: int, folder: Path, **parts: str) -> AbstractContextManager[Server]:
-    port = free_port()
+def _run(name: str, program: Path, core: int, folder: Path, port: int, **parts: str) -> AbstractContextManager[Server]:
     config = folder / "nginx.conf"
     config.write_text(CONFIG.format(host=LOOPBACK, port=port, **parts))
     return serving(name, pinned(core, [program, "-p", folder, "-c", config, "-e", "stderr"]), port, folder)

@@ -1,12 +1,13 @@
 """Starts processes on a chosen core, reads what they use, and stops them."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
@@ -15,15 +16,58 @@ from pathlib import Path
 from . import BenchError
 
 LOOPBACK = "127.0.0.1"
-READY_WITHIN_S = 30
+READY_WITHIN_S = 120
 STOP_WITHIN_S = 10
+# Places in /proc/PID/stat, once the name is taken out.
+PARENT, CPU_TICKS = 2, slice(12, 16)
 
 
 @dataclass(frozen=True)
-class Server:
-    name: str
+class Process:
+    """A process, counted together with its workers."""
+
     pid: int
+
+    def cpu_s(self) -> float:
+        """User plus system time, that of threads and workers which have ended included."""
+        return sum(int(ticks) for stat in self._family() for ticks in stat[CPU_TICKS]) / os.sysconf("SC_CLK_TCK")
+
+    def resident_mb(self) -> float:
+        return sum(_memory_mb(int(stat[0]), "VmRSS") for stat in self._family())
+
+    def peak_resident_mb(self) -> float:
+        return sum(_memory_mb(int(stat[0]), "VmHWM") for stat in self._family())
+
+    def _family(self) -> list[list[str]]:
+        stats = []
+        for path in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                stats.append([path.name, *(path / "stat").read_text(errors="replace").rpartition(")")[2].split()])
+        family = [stat for stat in stats if int(stat[0]) == self.pid]
+        if not family:
+            raise BenchError(f"there is no process {self.pid}")
+        # The list grows as it is walked.
+        for member in family:
+            family.extend(stat for stat in stats if stat[PARENT] == member[0])
+        return family
+
+
+def _memory_mb(pid: int, field: str) -> float:
+    """Zero for a worker that has just ended."""
+    with suppress(OSError):
+        if found := re.search(rf"^{field}:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text(), re.MULTILINE):
+            return int(found[1]) * 1024 / 1e6
+    return 0
+
+
+@dataclass(frozen=True)
+class Server(Process):
+    name: str
     port: int
+
+    @property
+    def mcp_url(self) -> str:
+        return f"http://{LOOPBACK}:{self.port}/mcp"
 
     def get(self, path: str, token: str | None = None) -> bytes:
         connection = HTTPConnection(LOOPBACK, self.port, timeout=30)
@@ -38,15 +82,6 @@ class Server:
         if response.status != HTTPStatus.OK:
             raise BenchError(f"{self.name} answered GET {path} with {response.status}: {body[:500]!r}")
         return body
-
-    def cpu_s(self) -> float:
-        """User plus system time of all threads, those that have ended included."""
-        after_name = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(after_name[11]) + int(after_name[12])) / os.sysconf("SC_CLK_TCK")
-
-    def resident_mb(self) -> float:
-        pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
-        return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -85,7 +120,7 @@ def serving(name: str, command: Sequence[str | Path], port: int, folder: Path) -
     with log.open("wb") as sink:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink)
     try:
-        server = Server(name, process.pid, port)
+        server = Server(process.pid, name, port)
         deadline = time.monotonic() + READY_WITHIN_S
         while not _is_ready(server):
             if process.poll() is not None or time.monotonic() > deadline:

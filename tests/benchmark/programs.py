@@ -7,9 +7,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import ROOT, BenchError
+from . import HERE, ROOT, BenchError
 
 NGINX_MODULES = Path("/usr/lib/nginx/modules")
+GNU_TIME = Path("/usr/bin/time")
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,19 @@ def prepare() -> Programs:
     return Programs(lango=_lango(), nginx=nginx)
 
 
+def fastmcp_python() -> Path:
+    """The interpreter of a virtualenv that holds exactly requirements.txt."""
+    venv, pins = ROOT / "target" / "test-tools" / "fastmcp", HERE / "requirements.txt"
+    python, stamp, wanted = venv / "bin" / "python", venv / ".stamp", f"{venv} {sys.version}\n{pins.read_text()}"
+    if not (python.exists() and stamp.exists() and stamp.read_text() == wanted):
+        _run_aloud([sys.executable, "-m", "venv", "--clear", str(venv)])
+        pip = [str(python), "-m", "pip", "--disable-pip-version-check"]
+        _run_aloud([*pip, "install", "--quiet", "--no-deps", "--requirement", str(pins)])
+        # Written last, so that an interrupted installation starts afresh.
+        stamp.write_text(wanted)
+    return python
+
+
 def _nginx() -> Path | None:
     # Debian leaves /usr/sbin off an ordinary user's PATH.
     found = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
@@ -39,6 +53,7 @@ def _missing_packages() -> list[str]:
         "libnginx-mod-http-lua": (NGINX_MODULES / "ngx_http_lua_module.so").exists(),
         "lua-cjson": any(Path("/usr/lib").glob("*/lua/5.1/cjson.so")),
         "wrk": shutil.which("wrk") is not None,
+        "time": GNU_TIME.exists(),
         "util-linux": shutil.which("taskset") is not None,
     }
     return [package for package, is_present in present.items() if not is_present]

@@ -1,93 +1,101 @@
-"""Turns the runs into medians and ratios, as a table or as JSON."""
+"""Gathers a part's figures and verdicts, and prints them as Markdown or as JSON."""
 
 import json
 import statistics
-from dataclasses import asdict, astuple
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, astuple, dataclass, field
 
-from . import backlog
-from .catalog import LARGE
 from .load import Case, Figures
-from .method import LANGO, LANGO_CATALOG, LANGO_PENDING, MANY, NGINX, Results
+from .rig import Rig, Runs
 
-WITH_PENDING, WITH_NONE = Case(LANGO_PENDING, "pay", MANY), Case(LANGO, "pay", MANY)
-CPU_RATIOS = {
-    "read_cpu_vs_nginx": (Case(LANGO, "read", MANY), Case(NGINX, "read", MANY)),
-    "pay_cpu_vs_nginx": (Case(LANGO, "pay", MANY), Case(NGINX, "pay", MANY)),
-    "catalog_read_cpu_vs_single": (Case(LANGO_CATALOG, "read", MANY), Case(LANGO, "read", MANY)),
-    "pending_pay_cpu_vs_none": (WITH_PENDING, WITH_NONE),
-}
-ROW = "{:<9}{:<15}{:>6}{:>10}{:>9}{:>9}{:>10}{:>17}{:>8}"
+MEMORY_MB = 50
+CALLS = {"read": "Read", "pay": "Payment", "list": "`tools/list`"}
 
 
-def as_json(results: Results) -> str:
-    cases = [
-        {**asdict(case), **asdict(_median(runs)), "runs": [asdict(run) for run in runs]}
-        for case, runs in results.runs.items()
-    ]
-    document = {
-        "machine": asdict(results.machine),
-        "seconds": results.seconds,
-        "rounds": results.rounds,
-        "payments_reconciled": results.payments_reconciled,
-        **_comparisons(results),
-        "cases": cases,
-    }
-    return json.dumps(document, indent=2)
+@dataclass(frozen=True)
+class Target:
+    figure: str
+    target: str
+    measured: str
+    met: bool
 
 
-def as_table(results: Results) -> str:
-    host = results.machine
-    lines = [
-        f"{host.cpu_model}; {host.filesystem}, {host.disk_sync_ms:.2f} ms per sync",
-        f"Medians of {results.rounds} alternating run(s) of {results.seconds} s, the gateway on one core",
-        "",
-        ROW.format("workload", "gateway", "conns", "calls/s", "p50 ms", "p99 ms", "CPU us", "CPU range", "RSS MB"),
-        *(_row(case, runs) for case, runs in results.runs.items()),
-        "",
-        *(f"{name:<28}{value:>8.2f}" for name, value in _comparisons(results).items()),
-    ]
-    if any(case.contender == LANGO_CATALOG for case in results.runs):
-        lines.append(f"{LANGO_CATALOG} serves {LARGE.upstreams} upstreams of {LARGE.tools_each} tools each.")
-    if results.polls_per_s:
-        lines.append(f"{LANGO_PENDING} also polls {backlog.SIZE:,} pending payments. Its target is under 10% slower.")
-    if results.payments_reconciled:
-        lines.append(f"The ledger and the upstream agree on {results.payments_reconciled:,} payments.")
-    return "\n".join(lines).rstrip()
+@dataclass
+class Report:
+    rig: Rig
+    # Members of the JSON document; `blocks` says the same to people.
+    figures: dict[str, object] = field(default_factory=dict)
+    blocks: list[str] = field(default_factory=list)
+    targets: list[Target] = field(default_factory=list)
+
+    def judge(self, figure: str, target: str, measured: str, met: bool) -> None:
+        self.targets.append(Target(figure, target, measured, met))
+
+    def add_runs(self, runs: Runs) -> dict[Case, Figures]:
+        """Returns each case's medians."""
+        medians = {case: _median(figures) for case, figures in runs.items()}
+        self.figures |= {"seconds": self.rig.seconds, "rounds": self.rig.rounds}
+        self.figures["cases"] = [
+            {**asdict(case), **asdict(medians[case]), "runs": [asdict(run) for run in runs[case]]} for case in runs
+        ]
+        headings = ["Call", "Through", "Connections", "Calls/s", "p50 ms", "p99 ms"]
+        headings += ["CPU µs per call (range)", "Memory MB"]
+        if any(median.database_cpu_us_per_call is not None for median in medians.values()):
+            headings.append("Database CPU µs per call")
+        self.blocks.append(f"Medians of {self.rig.rounds} alternating run(s) of {self.rig.seconds} s:")
+        self.blocks.append(table(headings, (_row(case, medians[case], runs[case])[: len(headings)] for case in runs)))
+        return medians
+
+    def add_reconciled(self, payments: int) -> None:
+        self.figures["payments_reconciled"] = payments
+        if payments:
+            self.blocks.append(f"The ledger and the upstream agree on {payments:,} payments.")
+
+    def as_json(self) -> str:
+        targets = [asdict(target) for target in self.targets]
+        return json.dumps({"machine": asdict(self.rig.machine), "targets": targets, **self.figures}, indent=2)
+
+    def as_markdown(self) -> str:
+        host = self.rig.machine
+        opening = f"{host.cpu_model}, {host.cores} cores; {host.filesystem}, {host.disk_sync_ms:.2f} ms per sync."
+        rows = [[it.figure, it.target, it.measured, "met" if it.met else "missed"] for it in self.targets]
+        verdicts = [table(["Figure", "Target", "Measured", "Result"], rows)] if rows else []
+        return "\n\n".join([opening, *self.blocks, *verdicts])
 
 
-def _row(case: Case, runs: list[Figures]) -> str:
-    median = _median(runs)
-    cpu_us = [run.cpu_us_per_call for run in runs]
-    return ROW.format(
-        case.workload,
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    head, *body = (f"| {' | '.join(cells)} |" for cells in [headings, *rows])
+    return "\n".join([head, "|---" * len(headings) + "|", *body])
+
+
+def ratio(figure: float | None, baseline: float | None) -> float:
+    """Of two figures that were measured. CPU is counted in ticks, so a tiny run could give a baseline of zero."""
+    assert figure is not None
+    assert baseline is not None
+    return figure / baseline if baseline else float("inf")
+
+
+def _row(case: Case, median: Figures, runs: list[Figures]) -> list[str]:
+    cpu_us = [run.cpu_us_per_call for run in runs if run.cpu_us_per_call is not None]
+    return [
+        CALLS[case.workload],
         case.contender,
-        case.connections,
-        f"{median.calls_per_s:,.0f}",
+        str(case.connections),
+        _whole(median.calls_per_s),
         f"{median.p50_ms:.2f}",
         f"{median.p99_ms:.2f}",
-        f"{median.cpu_us_per_call:,.1f}",
-        f"{min(cpu_us):,.0f}-{max(cpu_us):,.0f}",
-        f"{median.resident_mb:.1f}",
-    )
+        _whole(median.cpu_us_per_call) + (f" ({min(cpu_us):,.0f} to {max(cpu_us):,.0f})" if cpu_us else ""),
+        _whole(median.resident_mb),
+        _whole(median.database_cpu_us_per_call),
+    ]
+
+
+def _whole(figure: float | None) -> str:
+    return "unknown" if figure is None else f"{figure:,.0f}"
 
 
 def _median(runs: list[Figures]) -> Figures:
-    return Figures(*map(statistics.median, zip(*map(astuple, runs), strict=True)))
-
-
-def _comparisons(results: Results) -> dict[str, float]:
-    """Those for which both sides were run."""
-    medians = {case: _median(runs) for case, runs in results.runs.items()}
-    comparisons = {
-        name: medians[case].cpu_us_per_call / medians[baseline].cpu_us_per_call
-        for name, (case, baseline) in CPU_RATIOS.items()
-        if case in medians and baseline in medians
-    }
-    lone, proxied = medians.get(Case(LANGO, "pay", 1)), medians.get(Case(NGINX, "pay", 1))
-    if lone and proxied:
-        comparisons["pay_added_p50_ms"] = lone.p50_ms - proxied.p50_ms
-    if WITH_PENDING in medians and WITH_NONE in medians:
-        comparisons["pending_pay_rate_vs_none"] = medians[WITH_PENDING].calls_per_s / medians[WITH_NONE].calls_per_s
-    if results.polls_per_s:
-        comparisons["pending_polls_per_s"] = statistics.median(results.polls_per_s)
-    return comparisons
+    columns = zip(*map(astuple, runs), strict=True)
+    rate, p50, p99, *optional = columns
+    medians = (None if None in column else statistics.median(column) for column in optional)
+    return Figures(statistics.median(rate), statistics.median(p50), statistics.median(p99), *medians)

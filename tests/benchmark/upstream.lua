@@ -1,5 +1,5 @@
 -- A minimal MCP server inside nginx: JSON replies, no session, and counts of payments and polls per caller.
--- A payment with the note "stay pending" never ends, and a poll is a question about such a payment.
+-- A payment's note can choose its status. One that is pending or puzzling never ends, and a poll is a question about it.
 
 local json = require("cjson")
 
@@ -13,6 +13,12 @@ local INITIALIZED = '{"protocolVersion":"2025-11-25","capabilities":{"tools":{}}
 local COMPLETED = [[{"content":[{"type":"text","text":"Payment %s is completed."}],]]
   .. [["structuredContent":{"status":"completed","reference":"%s"},"isError":false}]]
 local PENDING = COMPLETED:gsub("completed", "pending")
+local BY_NOTE = {
+  ["stay pending"] = { "WAIT-", PENDING },
+  ["be puzzling"] = { "WAIT-", (COMPLETED:gsub("completed", "puzzling")) },
+  ["decline"] = { "PAY-", (COMPLETED:gsub("completed", "declined")) },
+}
+local USUAL = { "PAY-", COMPLETED }
 
 local function send(body)
   ngx.header.content_type = "application/json"
@@ -28,11 +34,8 @@ local function call(params, caller)
   local reference, template = params.arguments.reference, COMPLETED
   if params.name == "pay" then
     payments[caller] = (payments[caller] or 0) + 1
-    if params.arguments.note == "stay pending" then
-      reference, template = "WAIT-" .. payments[caller], PENDING
-    else
-      reference = "PAY-" .. payments[caller]
-    end
+    local answer = BY_NOTE[params.arguments.note] or USUAL
+    reference, template = answer[1] .. payments[caller], answer[2]
   elseif reference:sub(1, 5) == "WAIT-" then
     polls[caller], template = (polls[caller] or 0) + 1, PENDING
   end

@@ -1,0 +1,163 @@
+"""Multiplies the original calls inside SQLite, far faster than a gateway could make them."""
+
+import hashlib
+import json
+import os
+import re
+import sqlite3
+import time
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from .. import say
+from ..lango import Installation
+
+# As in load.lua, so the load pays people who have a history.
+PAYEES = 100_000
+# A prime, which scatters consecutive copies over the payees.
+PAYEE_STEP = 7919
+DAY_MS = 86_400_000
+HISTORY_MS = 100 * DAY_MS
+HOUR_MS = 3_600_000
+SLOT_S = 900
+BATCH = 10_000
+INSTANT = re.compile(r'(?<=")\d{4}-\d\d-\d\dT[\d:.]+Z(?=")')
+SALT = re.compile(r'(?<="salt":")[^"]+')
+
+
+class Particulars(NamedTuple):
+    """What tells one copy from another."""
+
+    id: str
+    key: str
+    payee: str
+    reference: str
+    at: str
+
+
+@dataclass(frozen=True)
+class Template:
+    """Text, cut at the places where a copy's particulars go."""
+
+    pieces: list[str]
+    places: list[int]
+
+    @staticmethod
+    def of(text: str, original: Particulars) -> "Template":
+        text = SALT.sub(original.id, INSTANT.sub(original.at, text))
+        parts = re.split(f"({'|'.join(re.escape(value) for value in original if value)})", text)
+        return Template(parts, [original.index(value) for value in parts[1::2]])
+
+    def fill(self, particulars: Particulars) -> str:
+        pieces = self.pieces.copy()
+        pieces[1::2] = [particulars[place] for place in self.places]
+        return "".join(pieces)
+
+
+class Original:
+    """One real call, with all the rows that it left."""
+
+    def __init__(self, store: sqlite3.Connection, row: sqlite3.Row) -> None:
+        call = json.loads(row["body"])
+        own = Particulars(call["intent"]["id"], row["key"], row["payee"], call["reference"] or "", call["created_at"])
+        self.agent, self.state, self.amount = row["agent"], row["state"], call["intent"]["payment"]["amount"]
+        self.body = Template.of(row["body"], own)
+        names = store.execute("SELECT name FROM names WHERE call = ?", [row["id"]])
+        self.names = [Template.of(name, own) for (name,) in names]
+        entries = [body for (body,) in store.execute("SELECT body FROM entries WHERE instr(body, ?)", [own.id])]
+        self.entries = [Template.of(body, own) for body in entries]
+        self.spent_minor = sum(json.loads(body)["amount"] for body in entries)
+        records = store.execute("SELECT body, personal FROM audit WHERE call = ? ORDER BY seq", [row["id"]])
+        self.records = [(Template.of(body, own), Template.of(personal, own)) for body, personal in records]
+
+
+class Copier:
+    """Grows a store that is not being served. The copies are spread over 100 days that ended two days ago."""
+
+    def __init__(self, installation: Installation, wanted_calls: int) -> None:
+        self.installation, self.path = installation, installation.folder / "data" / "lango.db"
+        with closing(sqlite3.connect(self.path)) as store:
+            store.row_factory = sqlite3.Row
+            ended = store.execute("SELECT * FROM calls WHERE state IN ('succeeded', 'failed', 'denied') ORDER BY id")
+            self.originals = [Original(store, row) for row in ended.fetchall()]
+            self.calls: int = store.execute("SELECT count(*) FROM calls").fetchone()[0]
+        self.records, self.copied, self.wanted = 0, 0, wanted_calls - self.calls
+        self.first_ms = int(time.time() * 1000) - 2 * DAY_MS - HISTORY_MS
+
+    def middle(self) -> Particulars:
+        """A payment that succeeded, half-way through the history."""
+        return self._particulars(self.wanted // 2 // len(self.originals) * len(self.originals))[1]
+
+    def grow(self, until_records: float = float("inf")) -> None:
+        with closing(sqlite3.connect(self.path)) as store:
+            store.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -400000;")
+            self.records, head = store.execute("SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1").fetchone()
+            while self.copied < self.wanted and self.records < until_records:
+                head = self._add_batch(store, head, until_records)
+                if self.copied % (10 * BATCH) < BATCH:
+                    say(f"{self.calls:,} calls and {self.records:,} records are stored")
+            store.executescript("DELETE FROM balances; DELETE FROM meters; PRAGMA journal_mode = WAL;")
+        # Writing back gigabytes would otherwise slow the syncs of the runs.
+        with self.path.open("rb") as file:
+            os.fsync(file.fileno())
+        # On starting, the gateway sums its budgets anew from the entries, and signs the log's new end.
+        with self.installation.serving():
+            pass
+
+    def _add_batch(self, store: sqlite3.Connection, head: str, until_records: float) -> str:
+        calls, names, entries, records = [], [], [], []
+        counters: Counter[tuple[str, int]] = Counter()
+        for number in range(self.copied, min(self.copied + BATCH, self.wanted)):
+            if self.records >= until_records:
+                break
+            original, (at_ms, own) = self.originals[number % len(self.originals)], self._particulars(number)
+            call, agent, second = bytes.fromhex(own.id.replace("-", "")), original.agent, at_ms // 1000
+            likeness, body = _digest(agent, "out", own.payee, original.amount)[:32], original.body.fill(own)
+            calls.append((call, agent, own.key, own.payee, original.state, likeness, at_ms + HOUR_MS, body))
+            names += [(name.fill(own), call) for name in original.names]
+            entries += [(entry.fill(own),) for entry in original.entries]
+            counters[f"admitted {agent}", second] += 1
+            if original.spent_minor:
+                counters[f"out KES agent {agent}", second - second % SLOT_S] += original.spent_minor
+                counters[f"out KES payee {own.payee}", second - second % SLOT_S] += original.spent_minor
+                counters[f"paid {own.payee}", 0] += 1
+            for body_template, personal_template in original.records:
+                body, personal = body_template.fill(own), personal_template.fill(own)
+                self.records, personal_digest = self.records + 1, _digest(personal)
+                head = _digest(head, str(self.records), body, personal_digest)
+                records.append((self.records, head, personal_digest, body, personal, call))
+        with store:
+            columns = "id, agent, key, payee, state, likeness, remembered_until, body"
+            store.executemany(f"INSERT INTO calls ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", calls)
+            store.executemany("INSERT INTO names (name, call) VALUES (?, ?)", names)
+            store.executemany("INSERT INTO entries (body) VALUES (?)", entries)
+            columns = "seq, hash, personal_digest, body, personal, call"
+            store.executemany(f"INSERT INTO audit ({columns}) VALUES (?, ?, ?, ?, ?, ?)", records)
+            store.executemany(
+                "INSERT INTO counters VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET amount = amount + excluded.amount",
+                [(*counter, amount) for counter, amount in counters.items()],
+            )
+        self.copied, self.calls = self.copied + len(calls), self.calls + len(calls)
+        return head
+
+    def _particulars(self, number: int) -> tuple[int, Particulars]:
+        at_ms = self.first_ms + HISTORY_MS * number // self.wanted
+        return at_ms, Particulars(
+            # A UUID of version 7, which starts with its time.
+            id=f"{at_ms >> 16:08x}-{at_ms & 0xFFFF:04x}-7000-8000-{number:012x}",
+            key=f"copy-{number:012}",
+            payee=f"+2547120{number * PAYEE_STEP % PAYEES:05}",
+            reference=f"OLD-{number}",
+            at=datetime.fromtimestamp(at_ms / 1000, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+        )
+
+
+def _digest(*parts: str) -> str:
+    """As docs/audit.md defines it."""
+    digest = hashlib.sha256()
+    for part in map(str.encode, parts):
+        digest.update(len(part).to_bytes(8, "big") + part)
+    return digest.hexdigest()
