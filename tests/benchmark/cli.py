@@ -18,8 +18,8 @@ from .report import Report
 
 PARTS = {**comparison.SELECTIONS, "stored": stored.CASES, "postgres": postgres.CASES}
 # Many short runs, because a shared machine's speed drifts within seconds.
-SECONDS, SOAK_SECONDS = 1, 5
-ROUNDS, POSTGRES_ROUNDS = 15, 7
+SECONDS, ROUNDS = 1, 15
+SECONDS_OF, ROUNDS_OF = {"soak": 5, "postgres": 2}, {"postgres": 5}
 PEER_UPSTREAM_PORT = 8403
 
 
@@ -32,8 +32,8 @@ def main() -> int:
         if options.peer_pid:
             Process(options.peer_pid).cpu_s()
         found, port = programs.prepare(), options.upstream_port if options.peer else free_port()
-        seconds = options.seconds or (SOAK_SECONDS if options.only == "soak" else SECONDS)
-        rounds = options.rounds or (POSTGRES_ROUNDS if options.only == "postgres" else ROUNDS)
+        seconds = options.seconds or SECONDS_OF.get(options.only, SECONDS)
+        rounds = options.rounds or ROUNDS_OF.get(options.only, ROUNDS)
         (ROOT / "target").mkdir(exist_ok=True)
         with (
             tempfile.TemporaryDirectory(prefix="bench-", dir=ROOT / "target") as folder,
@@ -78,8 +78,8 @@ def _options() -> argparse.Namespace:
     )
     add, positive, default = parser.add_argument, _from(1), "(default: %(default)s)"
     add("--only", choices=[*PARTS, "soak"], help="run one part; from pending on, they run only so")
-    add("--seconds", type=positive, help=f"length of a run (default: {SECONDS}; soak: {SOAK_SECONDS})")
-    add("--rounds", type=positive, help=f"runs of each case (default: {ROUNDS}; postgres: {POSTGRES_ROUNDS})")
+    add("--seconds", type=positive, help=f"length of a run (default: {SECONDS}; more for soak and postgres)")
+    add("--rounds", type=positive, help=f"runs of each case (default: {ROUNDS}; fewer for postgres)")
     add("--connections", type=int, choices=(1, MANY), help="run at one number of connections")
     add("--no-nginx", action="store_true", help="leave out the plain proxy, as when profiling")
     add("--no-fastmcp", action="store_true", help="leave out the FastMCP proxy")

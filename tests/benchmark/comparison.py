@@ -124,4 +124,4 @@ def _compare(report: Report, medians: dict[Case, Figures]) -> None:
         rate = ratio(medians[PAY_WITH_PENDING].calls_per_s, medians[PAY].calls_per_s)
         report.figures["pending_pay_rate_vs_none"] = rate
         figure = f"Payments per second while {backlog.SIZE:,} pending ones are polled"
-        report.judge(figure, f"under {PENDING_SLOWDOWN:.0%} fewer", f"{rate - 1:+.0%}", 1 - rate < PENDING_SLOWDOWN)
+        report.judge(figure, f"under {PENDING_SLOWDOWN:.0%} fewer", f"{rate - 1:+.1%}", 1 - rate < PENDING_SLOWDOWN)

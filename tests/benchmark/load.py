@@ -13,7 +13,6 @@ from .processes import Process, output, pinned
 
 MANY = 32
 REPLY_WITHIN_S = 10
-WARM_UP_S = 1
 # Calls in flight when wrk stops, and audit records written behind the reply, belong to the run's CPU.
 SETTLE_S = 0.25
 
@@ -82,12 +81,12 @@ class Summary:
     p99_us: int
 
 
-def warm_up(contender: Contender, case: Case, core: int) -> None:
+def warm_up(contender: Contender, case: Case, seconds: int, core: int) -> None:
     # A first call may load tables, and on a slow machine outlast one warm-up.
-    for _ in range(REPLY_WITHIN_S // WARM_UP_S):
-        if all(summary.right for summary in _drive(contender, case, WARM_UP_S, core)):
+    for _ in range(0, REPLY_WITHIN_S, seconds):
+        if all(summary.right for summary in _drive(contender, case, seconds, core)):
             return
-    raise BenchError(f"{case}: no reply in {REPLY_WITHIN_S} s")
+    raise BenchError(f"{case}: no reply within a run of {seconds} s; try more --seconds")
 
 
 def run(contender: Contender, case: Case, seconds: int, core: int) -> Figures:

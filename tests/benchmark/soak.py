@@ -26,7 +26,7 @@ def measure(rig: Rig, calls: int, payment_every: int) -> Report:
     gateway = lango.start(rig, "lango")
     contender, case = replace(gateway.contender(), payment_every=payment_every), Case("lango", "mixed", MANY)
     tally, samples = contender.tally, list[Sample]()
-    load.warm_up(contender, case, rig.machine.load_core)
+    load.warm_up(contender, case, rig.seconds, rig.machine.load_core)
     with ThreadPoolExecutor(1) as pool:
         while tally.calls < calls or len(samples) < PARTS:
             run, sizes = pool.submit(load.run, contender, case, rig.seconds, rig.machine.load_core), []

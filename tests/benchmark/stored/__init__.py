@@ -70,7 +70,7 @@ def _compare(report: Report, medians: dict[Case, Figures]) -> None:
     def judge(name: str, figure: str, times: float, *, more_is_better: bool = False) -> None:
         report.figures[f"stored_{name}_vs_empty"] = times
         loss = 1 - times if more_is_better else times - 1
-        report.judge(f"{figure}, against the empty store", f"within {WITHIN:.0%}", f"{times - 1:+.0%}", loss <= WITHIN)
+        report.judge(f"{figure}, against the empty store", f"within {WITHIN:.0%}", f"{times - 1:+.1%}", loss <= WITHIN)
 
     pairs = [(it, medians[it], medians[Case(EMPTY, it.workload, it.connections)]) for it in medians]
     for case, stored, empty in (pair for pair in pairs if pair[0].contender == STORED):

@@ -55,8 +55,9 @@ def add_to(report: Report, gateway: Lango, old: Particulars) -> None:
     report.figures |= {"slowest_page_ms": slowest.slowest_ms, "pages": [asdict(timing) for timing in timings]}
     report.blocks.append(table(["Page", "Addresses", "Median ms", "Slowest ms"], rows))
     report.blocks.append(f"The slowest was `{slowest.path}`.")
-    measured = f"{slowest.slowest_ms:.1f} ms"
-    report.judge("The slowest page or list", f"within {WITHIN_MS} ms", measured, slowest.slowest_ms <= WITHIN_MS)
+    for figure, root in ("The slowest console page", "/console"), ("The slowest list of the API", "/api"):
+        worst_ms = max(timing.slowest_ms for timing in timings if timing.path.startswith(root))
+        report.judge(figure, f"within {WITHIN_MS} ms", f"{worst_ms:.1f} ms", worst_ms <= WITHIN_MS)
 
 
 def _visits(old: Particulars, held_id: str) -> list[Visit]:
