@@ -10,9 +10,11 @@ use url::Url;
 
 use super::discovery::METADATA_PATH;
 use super::problem;
+use super::room::{Crowded, Door, Holder, Room};
+use super::strangers::Regulars;
 use crate::access;
 use crate::auth::{Caller, TokenError, scope};
-use crate::call::Context;
+use crate::people::sign_in;
 
 /// Writes `WWW-Authenticate` headers.
 #[derive(Clone)]
@@ -55,29 +57,54 @@ impl Challenger {
     }
 }
 
-/// Puts an `Arc<Caller>` in the request's extensions, and takes the token out of its headers.
-pub(super) async fn authenticate(
-    State((context, challenger)): State<(Arc<Context>, Challenger)>,
-    mut request: Request,
-    next: Next,
-) -> Response {
+pub(super) struct Gate {
+    pub room: Arc<Room>,
+    pub regulars: Arc<Regulars>,
+    pub challenger: Challenger,
+}
+
+impl Gate {
+    async fn verify(&self, token: &str) -> Result<Result<Arc<Caller>, TokenError>, Crowded> {
+        let context = &self.room.context;
+        if !token.starts_with(sign_in::TOKEN_PREFIX) {
+            return Ok(access::caller(context, token).await);
+        }
+        // Only the store can tell a sign-in from a made-up one, so asking it takes room.
+        let now = context.clock.now();
+        let known = self.regulars.recognise(token, now);
+        let _seat = self.room.seat(known.clone().unwrap_or(Holder::Strangers(Door::SignIns)))?;
+        let verified = access::caller(context, token).await;
+        if let (Ok(person), None) = (&verified, known) {
+            self.regulars.remember(token, &person.id, now);
+        }
+        Ok(verified)
+    }
+}
+
+/// Puts an `Arc<Caller>` in the request's extensions, takes the token out of its headers, and
+/// serves it from that caller's share of the room.
+pub(super) async fn authenticate(State(gate): State<Arc<Gate>>, mut request: Request, next: Next) -> Response {
     let verified = match bearer_token(request.headers()) {
-        Some(token) => access::caller(&context, token).await.map_err(Some),
+        Some(token) => match gate.verify(token).await {
+            Ok(verified) => verified.map_err(Some),
+            Err(crowded) => return crowded.response(),
+        },
         None => Err(None),
     };
     match verified {
         Ok(caller) => {
+            let holder = Holder::Caller(caller.id.clone());
             request.headers_mut().remove(header::AUTHORIZATION);
             request.extensions_mut().insert(caller);
-            next.run(request).await
+            gate.room.serve(holder, request, next).await
         }
         Err(error) => {
-            context.tally.count("UNAUTHENTICATED", None);
+            gate.room.context.tally.count("UNAUTHENTICATED", None);
             match error {
                 Some(error @ (TokenError::KeysUnavailable | TokenError::StoreUnavailable)) => {
                     problem(StatusCode::SERVICE_UNAVAILABLE, "temporarily_unavailable", &error.to_string())
                 }
-                error => challenger.unauthorized(error),
+                error => gate.challenger.unauthorized(error),
             }
         }
     }

@@ -8,15 +8,12 @@ use axum::routing::post;
 use axum::{Json, Router};
 use http::StatusCode;
 use serde::Deserialize;
-use tokio::sync::Semaphore;
 
-use super::{overloaded, problem, read_body_up_to};
+use super::{problem, read_body_up_to};
 use crate::call::Context;
 
 pub const PREFIX: &str = "/callbacks/";
 const MAX_CALLBACK_BYTES: usize = 64 * 1024;
-/// Anyone can make the gateway read one of these, so they get only a share of its room.
-const MAX_CALLBACKS_AT_ONCE: usize = 256;
 
 #[derive(Deserialize)]
 struct Address {
@@ -29,14 +26,10 @@ pub fn routes(context: Arc<Context>) -> Router {
     Router::new()
         .route("/callbacks/{route}", handler.clone())
         .route("/callbacks/{route}/{secret}", handler)
-        .with_state((context, Arc::new(Semaphore::new(MAX_CALLBACKS_AT_ONCE))))
+        .with_state(context)
 }
 
-async fn receive(
-    State((context, room)): State<(Arc<Context>, Arc<Semaphore>)>,
-    Path(address): Path<Address>,
-    request: Request,
-) -> Response {
+async fn receive(State(context): State<Arc<Context>>, Path(address): Path<Address>, request: Request) -> Response {
     let turn_away = |status, cause: &'static str, description: &str| {
         context.tally.count(cause, None);
         problem(status, cause, description)
@@ -44,7 +37,6 @@ async fn receive(
     let Some(route) = context.callbacks.get(&address.route) else {
         return turn_away(StatusCode::NOT_FOUND, "callback_unknown_route", "No such callback route is configured.");
     };
-    let Ok(_turn) = room.try_acquire() else { return overloaded() };
     let (parts, body) = request.into_parts();
     let body = match read_body_up_to(MAX_CALLBACK_BYTES, body).await {
         Ok(body) => body,

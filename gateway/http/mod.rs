@@ -2,25 +2,26 @@
 
 mod bearer;
 mod callbacks;
+mod connections;
 mod discovery;
 mod listener;
 mod origin;
 mod probes;
+mod room;
+mod strangers;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::error_handling::HandleErrorLayer;
 use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 use bytes::Bytes;
-use http::{HeaderName, HeaderValue, Request, StatusCode};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use futures_util::TryStreamExt;
+use http::{HeaderName, Request, StatusCode};
 use serde_json::json;
 use tower::ServiceBuilder;
-use tower::limit::GlobalConcurrencyLimitLayer;
 use tower_http::request_id::{MakeRequestUuid, PropagateRequestIdLayer, SetRequestIdLayer};
 use tower_http::timeout::TimeoutLayer;
 use tower_http::trace::TraceLayer;
@@ -28,6 +29,8 @@ use tower_http::trace::TraceLayer;
 pub use bearer::Challenger;
 pub use discovery::METADATA_PATH;
 pub use listener::{serve, tls};
+use room::{Door, Room};
+use strangers::Regulars;
 
 use crate::call::Calls;
 use crate::config::Config;
@@ -36,34 +39,39 @@ use crate::{api, console, mcp, oauth};
 
 pub const MAX_BODY_BYTES: usize = 1024 * 1024;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_REQUESTS_AT_ONCE: usize = 4096;
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 pub fn stack(calls: Calls, config: &Config) -> Router {
     let context = calls.context().clone();
     let challenger = Challenger::new(&config.public_url());
+    let (room, regulars) = (Room::new(context.clone(), config.file.agent_limits), Arc::new(Regulars::default()));
+    let door = |door: Door| from_fn_with_state((room.clone(), door), strangers::admit);
+    let gate = bearer::Gate { room: room.clone(), regulars: regulars.clone(), challenger: challenger.clone() };
     let guarded = Router::new()
         .merge(mcp::routes(calls.clone(), challenger.clone(), config.file.http_402.clone()))
-        .merge(api::routes(calls.clone(), challenger.clone()))
-        // Before any body is read, so that only known callers can make the gateway buffer.
-        .route_layer(from_fn_with_state((context.clone(), challenger), bearer::authenticate));
+        .merge(api::routes(calls.clone(), challenger))
+        // Before any body is read, so that only known callers can make the gateway buffer, each within its share.
+        .route_layer(from_fn_with_state(Arc::new(gate), bearer::authenticate));
     let outer = ServiceBuilder::new()
         .layer(SetRequestIdLayer::new(REQUEST_ID, MakeRequestUuid))
         .layer(PropagateRequestIdLayer::new(REQUEST_ID))
         .layer(TraceLayer::new_for_http().make_span_with(span).on_request(()).on_response(log_status).on_failure(()))
         // Longer than any upstream may take: calls end by their own deadlines, and say why.
-        .layer(TimeoutLayer::with_status_code(StatusCode::GATEWAY_TIMEOUT, MAX_TIMEOUT + Duration::from_secs(60)))
-        .layer(HandleErrorLayer::new(async |_| overloaded()))
-        .load_shed()
-        .layer(GlobalConcurrencyLimitLayer::new(MAX_REQUESTS_AT_ONCE));
+        .layer(TimeoutLayer::with_status_code(StatusCode::GATEWAY_TIMEOUT, MAX_TIMEOUT + Duration::from_secs(60)));
+    let oauth_routes = match oauth::routes(context.clone()) {
+        routes if routes.has_routes() => routes.route_layer(door(Door::OAuth)),
+        none => none,
+    };
+    let to_console = from_fn_with_state((room.clone(), regulars), strangers::admit_to_console);
     guarded
-        .merge(console::routes(calls.clone()))
+        .merge(console::routes(calls.clone()).route_layer(to_console))
         .route_layer(from_fn_with_state(Arc::new(origin::Allowed::new(config)), origin::check))
         // Outside that check: any site may read these, providers bring their own proof, and probes address a node by its IP.
         .merge(discovery::routes(&context))
-        .merge(oauth::routes(context.clone()))
-        .merge(callbacks::routes(context))
-        .merge(probes::routes(calls))
+        .merge(oauth_routes)
+        .merge(callbacks::routes(context.clone()).route_layer(door(Door::Callbacks)))
+        .merge(probes::metrics_route(calls).route_layer(door(Door::Metrics)))
+        .merge(probes::routes(context))
         .layer(outer)
 }
 
@@ -78,12 +86,6 @@ fn log_status(response: &Response, latency: Duration, _: &tracing::Span) {
     tracing::debug!(status = response.status().as_u16(), ?latency, "answered");
 }
 
-fn overloaded() -> Response {
-    let mut response = problem(StatusCode::SERVICE_UNAVAILABLE, "overloaded", "Too many requests are in progress.");
-    response.headers_mut().insert(http::header::RETRY_AFTER, HeaderValue::from(1));
-    response
-}
-
 /// An error in OAuth's shape, which every route but `/mcp` itself uses.
 pub fn problem(status: StatusCode, error: &str, description: &str) -> Response {
     (status, Json(json!({ "error": error, "error_description": description }))).into_response()
@@ -95,11 +97,18 @@ pub async fn read_body(body: Body) -> Result<Bytes, (StatusCode, String)> {
 }
 
 pub async fn read_body_up_to(limit: usize, body: Body) -> Result<Bytes, (StatusCode, String)> {
-    let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {limit} bytes"));
-    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await {
-        Ok(Ok(collected)) => Ok(collected.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(_)) => Err((StatusCode::BAD_REQUEST, "the body ended early".to_owned())),
-        Err(_) => Err((StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_TIMEOUT:?} to arrive"))),
-    }
+    let reading = async {
+        let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+        let ended_early = |_| (StatusCode::BAD_REQUEST, "the body ended early".to_owned());
+        while let Some(chunk) = chunks.try_next().await.map_err(ended_early)? {
+            if bytes.len() + chunk.len() > limit {
+                return Err((StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {limit} bytes")));
+            }
+            // Copied, because a chunk of one byte would keep a whole read buffer alive.
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok(bytes.into())
+    };
+    let too_slow = |_| (StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_TIMEOUT:?} to arrive"));
+    tokio::time::timeout(BODY_TIMEOUT, reading).await.map_err(too_slow)?
 }

@@ -33,18 +33,39 @@ struct Scraped {
     counted: Mutex<Option<(OpenCalls, Instant)>>,
 }
 
-pub(super) fn routes(calls: Calls) -> Router {
-    let context = calls.context().clone();
+struct Probed {
+    context: Arc<Context>,
+    /// When the store was last asked, and whether it answered.
+    asked: Mutex<Option<(Instant, bool)>>,
+}
+
+/// These are never refused for want of room: a flood must not get a node taken out of service.
+pub(super) fn routes(context: Arc<Context>) -> Router {
     Router::new()
         .route("/healthz", get(Json(json!({ "status": "ok" }))))
         .route("/readyz", get(ready))
-        .route("/metrics", get(metrics).with_state(Arc::new(Scraped { calls, counted: Mutex::default() })))
-        .with_state(context)
+        .with_state(Arc::new(Probed { context, asked: Mutex::default() }))
+}
+
+pub(super) fn metrics_route(calls: Calls) -> Router {
+    Router::new().route("/metrics", get(metrics)).with_state(Arc::new(Scraped { calls, counted: Mutex::default() }))
+}
+
+impl Probed {
+    /// The store gets one question at a time, whose answer serves every probe that came before it.
+    async fn store_answers(&self) -> bool {
+        let came_at = Instant::now();
+        let mut asked = self.asked.lock().await;
+        if let Some((_, answered)) = asked.filter(|(asked_at, _)| came_at < *asked_at) {
+            return answered;
+        }
+        asked.insert((Instant::now(), self.context.store.transact(|tx| tx.audit_head()).await.is_ok())).1
+    }
 }
 
 /// A sick upstream is named but does not fail the probe: the others are still served.
-async fn ready(State(context): State<Arc<Context>>) -> impl IntoResponse {
-    let store_answers = context.store.transact(|tx| tx.audit_head()).await.is_ok();
+async fn ready(State(probed): State<Arc<Probed>>) -> impl IntoResponse {
+    let (context, store_answers) = (&probed.context, probed.store_answers().await);
     let is_ready = store_answers && context.registry.is_ready() && !context.stopping.is_cancelled();
     let word = |is_up: bool| if is_up { "up" } else { "down" };
     let upstreams =
