@@ -30,6 +30,31 @@ struct Level(usize);
 #[serde(transparent)]
 struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
+/// What stands under [`NUMBER_KEY`]. serde_json hands over a real number's text, and only lends
+/// that of a string, which it would read as a number where others see an object.
+struct Digits;
+
+impl<'de> DeserializeSeed<'de> for Digits {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        let reserved = |_| D::Error::custom(format!("the key {} is reserved", quoted(NUMBER_KEY)));
+        deserializer.deserialize_any(self).map_err(reserved)
+    }
+}
+
+impl Visitor<'_> for Digits {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a number")
+    }
+
+    fn visit_string<E>(self, _: String) -> Result<(), E> {
+        Ok(())
+    }
+}
+
 impl Level {
     fn deeper<E: Error>(self) -> Result<Self, E> {
         if self.0 == MAX_DEPTH {
@@ -90,8 +115,8 @@ impl<'de> Visitor<'de> for Level {
             if key == RAW_VALUE_KEY {
                 return Err(A::Error::custom(format!("the key {} is reserved", quoted(&key))));
             }
-            if key == NUMBER_KEY && seen.is_empty() {
-                members.next_value::<String>()?;
+            if key == NUMBER_KEY {
+                members.next_value_seed(Digits)?;
             } else {
                 members.next_value_seed(self.deeper()?)?;
             }
@@ -126,6 +151,12 @@ mod tests {
         let nested = |depth| format!("{}1.5{}", "[".repeat(depth), "]".repeat(depth));
         check(nested(MAX_DEPTH).as_bytes()).unwrap();
         assert!(cause(&nested(MAX_DEPTH + 1)).contains("levels deep"));
+    }
+
+    #[test]
+    fn an_object_cannot_pass_for_a_number() {
+        assert!(cause(r#"{"amount":{"$serde_json::private::Number":"900"}}"#).contains("reserved"));
+        assert!(cause(r#"{"\u0024serde_json::private::Number":"\u0039"}"#).contains("reserved"));
     }
 
     #[test]
