@@ -1,8 +1,9 @@
-//! What time alone sets off: expiry, reconciliation, notifications, sending queued calls, and audit checkpoints.
+//! What time alone sets off: expiry, reconciliation, notifications, sending queued calls, retention, and audit checkpoints.
 
 use std::time::Duration;
 
 use anyhow::ensure;
+use jiff::Timestamp;
 
 use crate::audit::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Checkpoint};
 use crate::call::Calls;
@@ -10,7 +11,7 @@ use crate::keys::SigningKey;
 use crate::ledger::{Call, CallFilter, Stored};
 use crate::state::State;
 use crate::upstream::Circuit;
-use crate::{notify, oscal, reconciler, reloader};
+use crate::{notify, oscal, reconciler, reloader, retention};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 const SWEEPS_PER_CHECKPOINT: u32 = 5;
@@ -21,11 +22,13 @@ const MAX_RESUMING: usize = 32;
 pub struct Housekeeper {
     calls: Calls,
     audit_key: SigningKey,
+    retention: retention::Schedule,
 }
 
 impl Housekeeper {
     pub fn new(calls: Calls) -> anyhow::Result<Self> {
-        Ok(Self { audit_key: SigningKey::open(&calls.context().data_dir, AUDIT_KEY_FILE)?, calls })
+        let audit_key = SigningKey::open(&calls.context().data_dir, AUDIT_KEY_FILE)?;
+        Ok(Self { calls, audit_key, retention: retention::Schedule::default() })
     }
 
     pub async fn run_until_stopped(&self) {
@@ -35,7 +38,8 @@ impl Housekeeper {
             // The store logs its own faults, and the next round tries again.
             let _ = self.sweep().await;
             if round.is_multiple_of(SWEEPS_PER_CHECKPOINT) {
-                let complaint = self.checkpoint().await.err().map(|error| error.to_string());
+                self.record_tally(self.calls.context().clock.now());
+                let complaint = self.sign_log().await.err().map(|error| error.to_string());
                 if let Some(complaint) = complaint.as_ref().filter(|_| complaint != last_complaint) {
                     tracing::error!("no audit checkpoint was made: {complaint}");
                 }
@@ -52,7 +56,12 @@ impl Housekeeper {
         let context = self.calls.context();
         reloader::round(context);
         while context.transact(|ledger, tx, now| ledger.sweep(tx, now)).await? {}
-        context.transact(|_, tx, now| tx.delete_expired_documents(now)).await?;
+        let tidied = context.transact(|ledger, tx, now| {
+            tx.delete_expired_documents(now)?;
+            ledger.audit_counts(tx, now)
+        });
+        tidied.await?;
+        self.retention.tick(context);
         reconciler::round(context).await?;
         notify::round(context).await?;
         oscal::write_due(context).await?;
@@ -88,11 +97,20 @@ impl Housekeeper {
         }
     }
 
-    /// Writes out the tally, and signs the end of the audit log.
+    /// Writes out the whole tally, and signs the end of the audit log.
     pub async fn checkpoint(&self) -> anyhow::Result<()> {
+        self.record_tally(Timestamp::MAX);
+        self.sign_log().await
+    }
+
+    fn record_tally(&self, due_by: Timestamp) {
+        let context = self.calls.context();
+        context.tally.drain(due_by, context.clock.now()).into_iter().for_each(|event| context.store.audit_later(event));
+    }
+
+    async fn sign_log(&self) -> anyhow::Result<()> {
         let context = self.calls.context();
         let path = context.data_dir.join(CHECKPOINT_FILE);
-        context.tally.drain(context.clock.now()).into_iter().for_each(|event| context.store.audit_later(event));
         let previous = path.exists().then(|| Checkpoint::read(&path, self.audit_key.public_key())).transpose();
         let signed_seq = previous.as_ref().ok().and_then(Option::as_ref).map_or(0, |previous| previous.seq);
         let (head, hash_then) =

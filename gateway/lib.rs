@@ -21,6 +21,8 @@ mod documents;
 mod effect;
 mod eval;
 mod freeze;
+#[cfg(test)]
+mod fuzz;
 mod housekeeping;
 mod http;
 mod json;
@@ -45,6 +47,7 @@ mod reason;
 mod reconciler;
 mod redact;
 mod reloader;
+mod retention;
 mod run;
 mod sandbox;
 pub mod server;

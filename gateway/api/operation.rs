@@ -86,7 +86,7 @@ impl Desk {
         let target: String = target.chars().take(128).collect();
         let event = event.with(json!({ "path": operation.path })).with_personal(json!({ "target": target }));
         // The refusal stands even if the store is down, and the store logs its own faults.
-        let _ = context.store.transact(move |tx| tx.audit(&event)).await;
+        let _ = context.transact(move |ledger, tx, now| ledger.audit_or_count(tx, &event, now)).await;
         Err(reason)
     }
 }

@@ -1,6 +1,7 @@
-//! Counts refusals that anyone can cause at will, so that a flood makes one record, not millions.
+//! Counts refusals that anyone can cause at will, so that a flood makes one record a minute, not millions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -8,16 +9,25 @@ use serde_json::json;
 
 use super::{Event, Kind};
 use crate::auth::Identity;
+use crate::clock::after;
+
+const BETWEEN_RECORDS: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Tally {
-    unrecorded: Mutex<BTreeMap<(&'static str, Option<Identity>), u64>>,
+    counts: Mutex<BTreeMap<(&'static str, Option<Identity>), Count>>,
     totals: Mutex<BTreeMap<&'static str, u64>>,
+}
+
+#[derive(Default)]
+struct Count {
+    unrecorded: u64,
+    due_at: Timestamp,
 }
 
 impl Tally {
     pub fn count(&self, cause: &'static str, agent: Option<&Identity>) {
-        *self.unrecorded.lock().entry((cause, agent.cloned())).or_default() += 1;
+        self.counts.lock().entry((cause, agent.cloned())).or_default().unrecorded += 1;
         *self.totals.lock().entry(cause).or_default() += 1;
     }
 
@@ -26,11 +36,61 @@ impl Tally {
         self.totals.lock().clone()
     }
 
-    /// Takes the counts since the last time, as events.
-    pub fn drain(&self, now: Timestamp) -> Vec<Event> {
-        let event = |((cause, agent), count)| {
-            Event::new(Kind::TurnedAway, now).with(json!({ "cause": cause, "agent": agent, "count": count }))
-        };
-        std::mem::take(&mut *self.unrecorded.lock()).into_iter().map(event).collect()
+    /// Takes, as events, the counts that are due by `due_by`: a new one at once, and then a minute after its last record.
+    pub fn drain(&self, due_by: Timestamp, now: Timestamp) -> Vec<Event> {
+        let mut events = Vec::new();
+        self.counts.lock().retain(|(cause, agent), count| {
+            if due_by < count.due_at {
+                return true;
+            }
+            let next = Count { unrecorded: 0, due_at: after(now, BETWEEN_RECORDS) };
+            let Count { unrecorded, .. } = std::mem::replace(count, next);
+            events.extend((unrecorded > 0).then(|| Event::turned_away(cause, agent.as_ref(), unrecorded, now)));
+            unrecorded > 0
+        });
+        events
+    }
+}
+
+/// What it takes to count an event instead of recording it.
+impl Event {
+    pub fn turned_away(cause: &str, agent: Option<&Identity>, count: u64, now: Timestamp) -> Self {
+        Self::new(Kind::TurnedAway, now).with(json!({ "cause": cause, "agent": agent, "count": count }))
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.event
+    }
+
+    /// Whose request caused it.
+    pub fn caller(&self) -> Option<&Identity> {
+        self.actor.as_ref().or(self.call.as_ref().and_then(|call| call.agent.as_ref()))
+    }
+
+    pub fn causes(&self) -> BTreeSet<&str> {
+        match self.event {
+            Kind::Replayed => ["REPLAYED"].into(),
+            _ => self.codes.iter().map(String::as_str).collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::Tally;
+
+    #[test]
+    fn a_first_count_is_recorded_at_once_and_a_lasting_flood_once_a_minute() {
+        let (tally, mut records) = (Tally::default(), Vec::new());
+        for second in (0..=300).step_by(5) {
+            if second <= 100 || second == 290 {
+                tally.count("FLOOD", None);
+            }
+            let now = Timestamp::from_second(second).unwrap();
+            records.extend(tally.drain(now, now).iter().map(|it| (second, it.detail["count"].as_u64().unwrap())));
+        }
+        assert_eq!(records, [(0, 1), (60, 12), (120, 8), (290, 1)]);
     }
 }

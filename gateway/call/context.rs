@@ -45,6 +45,8 @@ pub struct Context {
     pub tally: Tally,
     pub state_seal: StateSeal,
     pub hold_expiry: Duration,
+    /// `None` keeps it for good.
+    pub keep_personal_data: Option<Duration>,
     /// Calls in flight. Shutdown waits for them.
     pub tasks: TaskTracker,
     /// Cancelled when shutdown begins.
@@ -92,8 +94,8 @@ impl Context {
                 _ => None,
             };
             let stopped = refusal.exhausted.as_ref().map(|_| subject.clone());
-            ledger.refuse(tx, subject, &refusal, now)?;
-            stopped.iter().try_for_each(|call| crate::oscal::note_stop(tx, call, &zone, now))?;
+            let was_recorded = ledger.refuse(tx, subject, &refusal, now)?;
+            stopped.iter().filter(|_| was_recorded).try_for_each(|it| crate::oscal::note_stop(tx, it, &zone, now))?;
             Ok(earlier.map(|call| (call.id(), call.state)))
         });
         // If the store is down the refusal stands all the same, and the store has logged its fault.

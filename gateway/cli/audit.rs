@@ -1,4 +1,4 @@
-//! `lango audit`. These commands read the store themselves, and work whether or not the gateway runs.
+//! `lango audit`. All but `erase` read the store themselves, and work whether or not the gateway runs.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -7,9 +7,13 @@ use anyhow::Context;
 use clap::{Subcommand, ValueEnum};
 
 use super::Options;
+use super::admin::Admin;
 use super::output::{say, show, time};
+use super::proof::ProofArgs;
+use crate::api::Erasing;
 use crate::audit::{Checkpoint, Doubt, Log, PublicKey, Verified, verify_export};
 use crate::config::Config;
+use crate::ledger::Erased;
 use crate::source::Source;
 
 #[derive(Subcommand)]
@@ -35,6 +39,14 @@ pub enum Audit {
     Checkpoint,
     /// Print the public key that verifies this gateway's exports and checkpoints
     Key,
+    /// Erase for good the personal data of what has ended, through the running gateway
+    Erase {
+        /// The first day to keep, in the profile's time zone, or an instant such as 2026-06-01T09:00:00Z
+        #[arg(long, value_name = "TIME")]
+        before: String,
+        #[command(flatten)]
+        proof: ProofArgs,
+    },
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -47,9 +59,13 @@ pub enum Format {
 }
 
 impl Audit {
-    pub fn run(self, options: &Options) -> anyhow::Result<()> {
+    pub async fn run(self, options: &Options) -> anyhow::Result<()> {
         let own_log = || log_of(&options.config()?);
         match self {
+            Self::Erase { before, proof } => {
+                let (admin, erasing) = (Admin::connect(options)?, Erasing { before, proof: proof.offered()? });
+                show(options, &admin.post::<Erased>(&["audit", "erase"], &erasing).await?, erased)
+            }
             Self::Key => say(PublicKey::of(&own_log()?.key()?)),
             Self::Export { format } => export(&own_log()?, format),
             Self::Checkpoint => {
@@ -98,6 +114,13 @@ fn public_key(given: &str) -> Result<PublicKey, String> {
 
 fn read_checkpoints(paths: &[PathBuf], keys: &[PublicKey]) -> anyhow::Result<Vec<Checkpoint>> {
     Ok(paths.iter().map(|path| Checkpoint::read_under_any(path, keys)).collect::<Result<_, _>>()?)
+}
+
+fn erased(Erased { records, calls, entries, callbacks, mandates }: &Erased) -> String {
+    format!(
+        "Erased the personal data of {records} audit records, {calls} calls, {entries} entries, \
+         {callbacks} callbacks and {mandates} mandates."
+    )
 }
 
 fn intact(verified: &Verified) -> String {

@@ -71,6 +71,8 @@ pub struct ConfigFile {
     store: Option<Spanned<secrets::Hidden>>,
     #[serde(default = "default_hold_expiry", deserialize_with = "duration")]
     pub hold_expiry: Duration,
+    #[serde(default, deserialize_with = "retention_period")]
+    pub keep_personal_data: Option<Duration>,
     #[serde(default)]
     pub allowed_origins: Vec<Url>,
     embedded_issuer: Option<bool>,
@@ -119,6 +121,16 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 
 pub(crate) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     parse_duration(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+}
+
+fn retention_period<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    match duration(deserializer)? {
+        // `18m` is eighteen minutes, and nothing brings erased data back.
+        period if period < Duration::from_secs(24 * 3600) => {
+            Err(serde::de::Error::custom("keep_personal_data must be a day or more, such as 400d or 18months"))
+        }
+        period => Ok(Some(period)),
+    }
 }
 
 /// The file as read. Commands that only need the gateway's address or keys stop here, and so

@@ -102,16 +102,22 @@ impl Ledger {
         if let Some(cause) = tx.cut_off(&run)? {
             return Ok(Some(cause));
         }
-        let Some((per, mut cause)) = self.shortfall(tx, &intent.entries(now), &[])? else { return Ok(None) };
-        if per == Per::Run {
-            cause.run_cut_off = true;
-            cause.resets_at = Window::Day.around(now, &self.zone).1.filter(|_| intent.run.is_none());
-            tx.insert_cut_off(&run, &cause)?;
-            tx.audit(
-                &Event::new(audit::Kind::RunCutOff, now).about(intent.subject(), State::Blocked).with(json!(cause)),
-            )?;
+        let Some((per, cause)) = self.shortfall(tx, &intent.entries(now), &[])? else { return Ok(None) };
+        if per != Per::Run {
+            return Ok(Some(cause));
         }
-        Ok(Some(cause))
+        let resets_at = Window::Day.around(now, &self.zone).1.filter(|_| intent.run.is_none());
+        let cut_off = Exhausted { run_cut_off: true, resets_at, ..cause.clone() };
+        let event =
+            Event::new(audit::Kind::RunCutOff, now).about(intent.subject(), State::Blocked).with(json!(cut_off));
+        // Run ids cost nothing to invent, and one that has spent nothing is no different from the next.
+        let is_unused = intent.run.is_some() && cause.remaining == cause.limit;
+        if !is_unused {
+            tx.audit(&event)?;
+        } else if !self.audit_if_allowed(tx, &event, now)? {
+            return Ok(Some(cause));
+        }
+        tx.insert_cut_off(&run, &cut_off).map(|()| Some(cut_off))
     }
 
     /// A budget that `wanted` would overdraw once `released` is given back. Of several, the one

@@ -86,6 +86,10 @@ impl Callback {
 impl Ledger {
     pub fn receive(&self, tx: &mut dyn Tx, callback: &Callback) -> Stored<()> {
         if let Some(first) = tx.callback_like(&callback.likeness())? {
+            // Its body was erased, so it would now be stored as another callback.
+            if first.likeness() != callback.likeness() {
+                return Ok(());
+            }
             return tx.put_callback(&Callback { repeats: first.repeats + 1, ..first });
         }
         tx.put_callback(callback)?;

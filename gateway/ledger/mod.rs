@@ -4,11 +4,13 @@
 //! [`Ledger::commit`], which derives the entries from the state, so the two cannot disagree.
 
 mod admit;
+mod allowance;
 mod balances;
 mod call;
 mod callbacks;
 mod checks;
 mod controls;
+mod erasure;
 mod escrow;
 mod facts;
 mod holds;
@@ -22,6 +24,7 @@ mod runs;
 mod settlement;
 mod totals;
 mod tx;
+pub mod upkeep;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -31,6 +34,7 @@ pub use admit::{Admission, Clearance, Plan, Refusal};
 pub use balances::Balance;
 pub use call::{Call, Hold, SecretArguments, Vote, reference_name};
 pub use callbacks::{Callback, Fate, Notice, Relaying};
+pub use erasure::{Erased, Erasure};
 pub use escrow::{Escrow, EscrowNews, Link, Step};
 pub use facts::{Facts, History, Lookup};
 pub use holds::Consent;

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use uuid::Uuid;
 
+use super::upkeep::Upkeep;
 use super::{Call, Callback, Message};
 use crate::audit::{Event, Head, Record};
 use crate::auth::Identity;
@@ -44,7 +45,7 @@ pub struct CallFilter {
 }
 
 /// One serialisable transaction: nothing else changes the ledger while it is open.
-pub trait Tx {
+pub trait Tx: Upkeep {
     fn call(&mut self, id: Uuid) -> Stored<Option<Call>>;
     fn call_by_key(&mut self, agent: &Identity, key: &str) -> Stored<Option<Call>>;
     /// Newest first.

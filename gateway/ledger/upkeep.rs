@@ -1,0 +1,68 @@
+//! Walks through whole tables, a short step to a transaction, and prunes what is merely stale.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use uuid::Uuid;
+
+use super::{Call, Message, Stored, Tx};
+use crate::clock::after;
+
+/// Longer than any total looks back, and than any alert is held to be a repeat.
+const STALE_AFTER: Duration = Duration::from_secs(2 * 24 * 3600);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Table {
+    Calls,
+    Entries,
+    Callbacks,
+    Mandates,
+    Audit,
+    Outbox,
+}
+
+/// A row's key.
+#[derive(Clone, Debug)]
+pub enum Place {
+    Seq(i64),
+    Id(Uuid),
+    Name(String),
+}
+
+pub struct Page {
+    /// With their bodies.
+    pub rows: Vec<(Place, String)>,
+    /// Where to go on from, unless the table has ended.
+    pub next: Option<Place>,
+}
+
+/// The part of a [`Tx`] that forgets. Each method does a bounded amount of work.
+pub trait Upkeep {
+    /// The next rows that are not wholly erased, or for the outbox, the next that are no longer due.
+    fn page(&mut self, table: Table, after: Option<&Place>) -> Stored<Page>;
+    /// Leaves the row's other columns as they are.
+    fn rewrite(&mut self, table: Table, place: &Place, body: &str) -> Stored<()>;
+    /// A call that `is_whole` is left out of pages until it is next updated.
+    fn put_erased_call(&mut self, call: &Call, is_whole: bool) -> Stored<()>;
+    fn erase_personal_part(&mut self, record: &Place) -> Stored<()>;
+    fn delete_message(&mut self, place: &Place) -> Stored<()>;
+    /// Deletes some counts that are zero or from before `second`, but for those at second 0, which last.
+    /// Returns where to go on from.
+    fn delete_counts(&mut self, after: Option<&Place>, second: i64) -> Stored<Option<Place>>;
+    /// Deletes some balances of windows that start before then. Returns whether there may be more.
+    fn delete_balances(&mut self, meter: &str, starts_before: Timestamp) -> Stored<bool>;
+}
+
+pub fn prune_counters(tx: &mut dyn Tx, from: Option<&Place>, now: Timestamp) -> Stored<Option<Place>> {
+    tx.delete_counts(from, now.as_second() - STALE_AFTER.as_secs().cast_signed())
+}
+
+pub fn prune_outbox(tx: &mut dyn Tx, from: Option<&Place>, now: Timestamp) -> Stored<Option<Place>> {
+    let Page { rows, next } = tx.page(Table::Outbox, from)?;
+    for (place, body) in rows {
+        if after(serde_json::from_str::<Message>(&body)?.at, STALE_AFTER) < now {
+            tx.delete_message(&place)?;
+        }
+    }
+    Ok(next)
+}

@@ -1,0 +1,83 @@
+//! Prunes what is stale and erases personal data, in steps short enough for payments to pass between them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::Mutex;
+
+use crate::auth::Identity;
+use crate::call::Context;
+use crate::clock::after;
+use crate::ledger::upkeep::{Place, prune_counters, prune_outbox};
+use crate::ledger::{Erased, Erasure, Stored, Tx};
+
+const EVERY: Duration = Duration::from_secs(24 * 3600);
+const RETRY_AFTER: Duration = Duration::from_secs(60);
+const JOURNAL_ATTEMPTS: u32 = 5;
+const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(1);
+
+/// When the next round is due. It is locked while one runs.
+#[derive(Default)]
+pub struct Schedule(Arc<Mutex<Timestamp>>);
+
+impl Schedule {
+    /// Starts a round in the background if one is due: at start, and then daily.
+    pub fn tick(&self, context: &Arc<Context>) {
+        let (shared, now) = (context.clone(), context.clock.now());
+        let Some(mut due_at) = self.0.clone().try_lock_owned().ok().filter(|due_at| **due_at <= now) else { return };
+        context.in_background(async move {
+            let done = match shared.keep_personal_data.and_then(|period| now.checked_sub(period).ok()) {
+                Some(before) => erase(&shared, before, None).await.map(drop),
+                None => prune(&shared).await,
+            };
+            // The store logs its own faults.
+            *due_at = after(now, if done.is_ok() { EVERY } else { RETRY_AFTER });
+        });
+    }
+}
+
+/// Erases the personal data of what ended before then.
+pub async fn erase(context: &Context, before: Timestamp, by: Option<Identity>) -> Stored<Erased> {
+    let mut erasure = Erasure { before, by, erased: Erased::default() };
+    for table in Erasure::TABLES {
+        let mut from = None;
+        loop {
+            let step = context.transact(move |ledger, tx, now| {
+                let next = ledger.erase(tx, &mut erasure, table, from.as_ref(), now)?;
+                Ok((erasure, next))
+            });
+            (erasure, from) = step.await?;
+            if from.is_none() {
+                break;
+            }
+        }
+    }
+    while context.transact(move |ledger, tx, now| ledger.erase_balances(tx, before, now)).await? {}
+    // Counters are named for payees, and those of erased calls are now stale.
+    prune(context).await?;
+    clear_journal(context).await;
+    Ok(erasure.erased)
+}
+
+async fn prune(context: &Context) -> Stored<()> {
+    type Step = fn(&mut dyn Tx, Option<&Place>, Timestamp) -> Stored<Option<Place>>;
+    for step in [prune_counters as Step, prune_outbox] {
+        let mut from = None;
+        while let Some(next) = context.transact(move |_, tx, now| step(tx, from.as_ref(), now)).await? {
+            from = Some(next);
+        }
+    }
+    Ok(())
+}
+
+async fn clear_journal(context: &Context) {
+    for _ in 0..JOURNAL_ATTEMPTS {
+        let location = context.store_location.clone();
+        if let Ok(Ok(true)) = tokio::task::spawn_blocking(move || location.clear_journal()).await {
+            return;
+        }
+        tokio::time::sleep(BETWEEN_ATTEMPTS).await;
+    }
+    tracing::warn!("the store is in use by a reader, so its journal holds erased data until the next erasure or stop");
+}

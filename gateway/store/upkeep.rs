@@ -1,0 +1,139 @@
+//! Pruning and erasing as SQL, and clearing SQLite's files of what was erased.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rusqlite::OpenFlags;
+
+use super::Location;
+use super::connection::{Connection, Param, Row, params};
+use super::sqlite::{STORE_FILE, Sqlite};
+use crate::ledger::upkeep::{Page, Place, Table, Upkeep};
+use crate::ledger::{Call, StoreError, Stored};
+
+/// How many rows one step looks at, reads and deletes.
+const SCANNED: u32 = 1000;
+const READ: usize = 64;
+const DELETED: usize = 500;
+/// Payments wait while the journal is cleared, so it waits only this long for a reader.
+const READER_PATIENCE: Duration = Duration::from_millis(100);
+
+/// A table's name, its key, a place before its first row, and which rows a page holds.
+fn layout(table: Table) -> (&'static str, &'static str, Place, &'static str) {
+    let (seq, id) = (Place::Seq(0), Place::Id(uuid::Uuid::nil()));
+    match table {
+        Table::Calls => ("calls", "id", id, "remembered_until <> 0"),
+        Table::Entries => {
+            ("entries", "seq", seq, r#"body LIKE '%"payee":"%' AND body NOT LIKE '%"payee":"erased:-"%'"#)
+        }
+        Table::Callbacks => ("callbacks", "seq", seq, r#"body NOT LIKE '%"body":"",%'"#),
+        Table::Mandates => ("mandates", "id", id, r#"body NOT LIKE '%"payees":["erased:-"]%'"#),
+        Table::Audit => ("audit", "seq", seq, "personal IS NOT NULL"),
+        Table::Outbox => ("outbox", "id", Place::Name(String::new()), "due_at IS NULL"),
+    }
+}
+
+impl<C: Connection> Upkeep for C {
+    fn page(&mut self, table: Table, after: Option<&Place>) -> Stored<Page> {
+        let (name, key, start, wanted) = layout(table);
+        let after = after.unwrap_or(&start);
+        let Some(end) = end_of_step(self, name, key, after)? else { return Ok(Page { rows: Vec::new(), next: None }) };
+        let sql = format!(
+            "SELECT {key}, body FROM {name} WHERE {key} > ?1 AND {key} <= ?2 AND {wanted} ORDER BY {key} LIMIT {READ}"
+        );
+        let rows = self.rows(&sql, params![after, &end], |row| Ok((place(row)?, row.text(1)?.to_owned())))?;
+        let next = rows.get(READ - 1).map_or(end, |(last, _)| last.clone());
+        Ok(Page { rows, next: Some(next) })
+    }
+
+    fn rewrite(&mut self, table: Table, place: &Place, body: &str) -> Stored<()> {
+        let (name, key, ..) = layout(table);
+        self.run(&format!("UPDATE {name} SET body = ?2 WHERE {key} = ?1"), params![place, body])
+    }
+
+    fn put_erased_call(&mut self, call: &Call, is_whole: bool) -> Stored<()> {
+        // A likeness is a digest of the payee and the amount, and would confirm a guess at them.
+        let sql = "UPDATE calls SET payee = NULL, likeness = '', remembered_until = ?2, body = ?3 WHERE id = ?1";
+        let remembered_until = if is_whole { Timestamp::UNIX_EPOCH } else { call.remembered_until() };
+        self.run(sql, params![call.id(), remembered_until, &serde_json::to_string(call)?])
+    }
+
+    fn erase_personal_part(&mut self, record: &Place) -> Stored<()> {
+        self.run("UPDATE audit SET personal = NULL WHERE seq = ?1", params![record])
+    }
+
+    fn delete_message(&mut self, place: &Place) -> Stored<()> {
+        self.run("DELETE FROM outbox WHERE id = ?1", params![place])
+    }
+
+    fn delete_counts(&mut self, after: Option<&Place>, second: i64) -> Stored<Option<Place>> {
+        let after = after.cloned().unwrap_or(Place::Name(String::new()));
+        let Some(end) = end_of_step(self, "counters", "name", &after)? else { return Ok(None) };
+        let sql = format!(
+            "DELETE FROM counters WHERE (name, second) IN (
+                SELECT name, second FROM counters
+                WHERE name > ?1 AND name <= ?2 AND (amount = 0 OR (second > 0 AND second < ?3)) LIMIT {DELETED}
+             ) RETURNING second"
+        );
+        let deleted = self.rows(&sql, params![&after, &end, second], |_| Ok(()))?.len();
+        Ok(Some(if deleted == DELETED { after } else { end }))
+    }
+
+    fn delete_balances(&mut self, meter: &str, starts_before: Timestamp) -> Stored<bool> {
+        let sql = format!(
+            "DELETE FROM balances WHERE (meter, starts_at, holder) IN (
+                SELECT meter, starts_at, holder FROM balances WHERE meter = ?1 AND starts_at < ?2 LIMIT {DELETED}
+             ) RETURNING starts_at"
+        );
+        Ok(self.rows(&sql, params![meter, starts_before], |_| Ok(()))?.len() == DELETED)
+    }
+}
+
+/// The last of the next [`SCANNED`] keys, if there are any.
+fn end_of_step(connection: &mut impl Connection, table: &str, key: &str, after: &Place) -> Stored<Option<Place>> {
+    let ahead = format!("SELECT {key} FROM {table} WHERE {key} > ?1 ORDER BY {key} LIMIT {SCANNED}");
+    let sql = format!("SELECT {key} FROM ({ahead}) AS ahead ORDER BY {key} DESC LIMIT 1");
+    Ok(connection.rows(&sql, params![after], place)?.pop())
+}
+
+fn place(row: &dyn Row) -> Stored<Place> {
+    match row.value(0)? {
+        Param::Integer(seq) => Ok(Place::Seq(seq)),
+        Param::Id(id) => Ok(Place::Id(id)),
+        Param::Text(name) => Ok(Place::Name(name.to_owned())),
+        Param::Null => Err(StoreError("a stored row has no key".to_owned())),
+    }
+}
+
+impl<'a> From<&'a Place> for Param<'a> {
+    fn from(place: &'a Place) -> Self {
+        match place {
+            Place::Seq(seq) => Self::Integer(*seq),
+            Place::Id(id) => Self::Id(*id),
+            Place::Name(name) => Self::Text(name),
+        }
+    }
+}
+
+impl Location {
+    /// Rewrites SQLite's file. Rows that once moved between pages leave copies behind, which erasing does not reach.
+    pub fn compact(&self) -> Stored<()> {
+        let Self::Sqlite(data_dir) = self else {
+            return Err(StoreError("only SQLite is compacted this way; on PostgreSQL, run VACUUM FULL".to_owned()));
+        };
+        let mut store = Sqlite::open_to_move(data_dir)?;
+        ["PRAGMA temp_store = FILE", "VACUUM"].iter().try_for_each(|sql| store.run(sql, &[]))
+    }
+
+    /// Empties SQLite's journal, which holds earlier versions of pages. Returns false if a reader,
+    /// such as a backup, still needs them. PostgreSQL clears its own, in its own time.
+    pub fn clear_journal(&self) -> Stored<bool> {
+        let Self::Sqlite(data_dir) = self else { return Ok(true) };
+        let file = data_dir.join(STORE_FILE);
+        let connection = rusqlite::Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        connection.busy_timeout(READER_PATIENCE)?;
+        connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
+        let is_blocked: bool = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
+        Ok(!is_blocked)
+    }
+}
