@@ -81,6 +81,7 @@ impl Gateway {
             store_location,
             data_dir,
             hold_expiry: config.file.hold_expiry,
+            keep_personal_data: config.file.keep_personal_data,
             policy: LivePolicy::new(bundle, policy, clock.now()),
             tally: Tally::default(),
             tasks: TaskTracker::new(),

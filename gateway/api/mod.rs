@@ -4,6 +4,7 @@
 mod accounts;
 mod calls;
 mod controls;
+mod erasure;
 mod openapi;
 mod operation;
 pub mod views;
@@ -12,6 +13,7 @@ use axum::Router;
 use futures_util::FutureExt;
 use http::Method;
 
+pub use erasure::Erasing;
 pub use openapi::openapi;
 use operation::Catalogue;
 pub use operation::{Desk, Operation, Reply, invalid, status_of};
@@ -25,6 +27,7 @@ use crate::call::Calls;
 use crate::catalog::{Difference, UpstreamReport};
 use crate::freeze::Freeze;
 use crate::http::Challenger;
+use crate::ledger::Erased;
 
 const ANYONE: &[&str] = &scope::PEOPLE;
 const DECIDE: &[&str] = &[scope::DECIDE];
@@ -88,6 +91,8 @@ operations! {
     UPSTREAMS: GET "/upstreams", ANYONE, controls::upstreams, Nothing => Vec<UpstreamReport>;
     /// Pins an upstream's tools as it now lists them.
     ACCEPT: POST "/upstreams/{name}/accept", ADMIN, controls::accept, Acceptance => Vec<Difference>;
+    /// Erases for good the personal data of what ended before a time, with fresh proof.
+    ERASE: POST "/audit/erase", ADMIN, erasure::erase, Erasing => Erased;
 
     /// Lists people.
     USERS: GET "/users", ADMIN, accounts::people, Nothing => Vec<PersonView>;

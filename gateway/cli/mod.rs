@@ -122,7 +122,7 @@ enum Command {
     Policy(policy::PolicyCommand),
     /// Run golden trajectories through a throwaway gateway and the sandbox
     Eval(eval::Eval),
-    /// Verify, export and checkpoint the audit log
+    /// Verify, export and checkpoint the audit log, and erase personal data
     #[command(subcommand)]
     Audit(audit::Audit),
     /// Back up the store, or move it to PostgreSQL
@@ -176,7 +176,7 @@ async fn run(command: Command, options: &Options) -> anyhow::Result<()> {
         Command::Upstreams(upstreams) => upstreams.run(options).await,
         Command::Policy(policy) => policy.run(options),
         Command::Eval(eval) => eval.run(options).await,
-        Command::Audit(audit) => audit.run(options),
+        Command::Audit(audit) => audit.run(options).await,
         Command::Store(store) => store.run(options),
         Command::Oscal(oscal) => oscal.run(options),
         Command::Completions { shell } => {

@@ -6,12 +6,14 @@ use clap::Subcommand;
 use jiff::Timestamp;
 
 use super::Options;
-use super::output::show;
+use super::output::{say, show};
 
 #[derive(Subcommand)]
 pub enum StoreCommand {
     /// Move the SQLite store of the data folder to the empty PostgreSQL database that `store` names
     Copy,
+    /// Rewrite the SQLite file without its unused space, where erased data can linger; stop the gateway first
+    Compact,
     /// Write the store and its keys to a new folder, while the gateway runs or not
     Backup {
         #[arg(value_name = "FOLDER")]
@@ -23,6 +25,7 @@ impl StoreCommand {
     pub fn run(self, options: &Options) -> anyhow::Result<()> {
         let (store, now) = (options.config()?.store()?, Timestamp::now());
         let (transferred, place) = match self {
+            Self::Compact => return store.compact().map(|()| say(format!("Compacted {store}.")))?,
             Self::Copy => (store.copy_in(now)?, format!("{store}. The SQLite file can no longer be served")),
             Self::Backup { folder } => (store.back_up(&folder, now)?, folder.display().to_string()),
         };

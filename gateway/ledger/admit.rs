@@ -75,6 +75,10 @@ impl Refusal {
 
     pub fn conflict_with(earlier: &Call) -> Self {
         let (id, state) = (earlier.id(), earlier.state);
+        if earlier.is_erased() {
+            let message = format!("This idempotency_key was used by call {id} ({state}), whose details are erased.");
+            return Code::IdempotencyConflict.because(message).into();
+        }
         Code::IdempotencyConflict
             .because(format!(
                 "This idempotency_key belongs to call {id} ({state}), which had another tool or other arguments. \
@@ -168,13 +172,12 @@ impl Ledger {
             .try_for_each(|entry| self.post(tx, &Entry { amount: -entry.amount, ..entry }))
     }
 
-    /// Audits an outright refusal. It leaves no call behind, so its key stays free.
-    pub fn refuse(&self, tx: &mut dyn Tx, subject: Subject, refusal: &Refusal, now: Timestamp) -> Stored<()> {
+    /// Audits an outright refusal. It leaves no call behind, so its key stays free. Returns false if it was only counted.
+    pub fn refuse(&self, tx: &mut dyn Tx, subject: Subject, refusal: &Refusal, now: Timestamp) -> Stored<bool> {
         refusal.exhausted.iter().try_for_each(|cause| self.tell_of_cut_off(tx, &subject, cause, now))?;
         let event = Event::new(audit::Kind::Refused, now).about(subject, State::Blocked);
-        tx.audit(
-            &event.because(&refusal.reasons).on(refusal.evidence.as_deref().cloned()).with(json!(refusal.exhausted)),
-        )
+        let event = event.because(&refusal.reasons).on(refusal.evidence.as_deref().cloned());
+        self.audit_or_count(tx, &event.with(json!(refusal.exhausted)), now)
     }
 
     /// Ends an approved hold that failed its recheck, unless it has moved on meanwhile.

@@ -82,7 +82,7 @@ impl Ledger {
             Some(call) if call.id() == intent.id => return Ok(Lookup::Replay(Box::new(call))),
             Some(call) if call.gives_way_to(intent) => (None, Some(call.id())),
             Some(call) if call.intent.asks_the_same_as(intent) => {
-                tx.audit(&call.event(audit::Kind::Replayed, now))?;
+                self.audit_or_count(tx, &call.event(audit::Kind::Replayed, now), now)?;
                 return Ok(Lookup::Replay(Box::new(call)));
             }
             Some(call) => return Ok(Lookup::Conflict(Refusal::conflict_with(&call))),

@@ -83,7 +83,7 @@ impl Ledger {
 }
 
 /// A budget that counts as another node's meter does. Without one, spending here would be hidden from that node.
-fn budget_of(tx: &mut dyn Tx, meter: &str) -> Stored<Budget> {
+pub(super) fn budget_of(tx: &mut dyn Tx, meter: &str) -> Stored<Budget> {
     let budget = tx.document(METER, meter)?.and_then(|text| {
         let Definition { measure, currency, zone } = serde_json::from_str(&text).ok()?;
         Some(Budget::new("", Money { amount_minor: 0, currency }, measure, &TimeZone::get(&zone?).ok()?))

@@ -8,7 +8,7 @@ mod own_tools;
 mod preview;
 mod reply;
 mod requests;
-mod screen;
+pub mod screen;
 mod tasks;
 
 use std::sync::Arc;

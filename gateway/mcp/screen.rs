@@ -7,7 +7,7 @@ use serde_json::Value;
 use serde_json::error::Category;
 use serde_json::value::RawValue;
 
-pub(super) struct Rejection {
+pub struct Rejection {
     pub status: StatusCode,
     pub code: ErrorCode,
     pub id: Value,
@@ -37,7 +37,7 @@ struct CallParams<'a> {
 }
 
 /// Returns the tool's name, shortened for the audit log, if the message is a tool call.
-pub(super) fn screen(body: &[u8]) -> Result<Option<String>, Rejection> {
+pub fn screen(body: &[u8]) -> Result<Option<String>, Rejection> {
     let is_object = body.trim_ascii_start().starts_with(b"{");
     let envelope = is_object.then(|| serde_json::from_slice::<Envelope<'_>>(body).ok()).flatten().unwrap_or_default();
     let has_id = envelope.id.is_string() || envelope.id.is_i64();

@@ -10,7 +10,7 @@ mod live;
 mod module;
 pub mod recorded;
 pub mod replay;
-mod sheet;
+pub mod sheet;
 pub mod testing;
 mod verdict;
 

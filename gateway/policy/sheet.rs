@@ -22,7 +22,7 @@ static LIKE_A_PAYEE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"\d{5}|\d{3}[ .-]\d{3}|\d{2}( \d{2}){3}|^\+?\d+$|^[\dO]{7,}$|^0[xX]|^[A-Za-z_]+: ?\S*\d\S*$")
 });
 
-pub(super) fn payees(source: &Source, forms: &PayeeForms) -> Result<Vec<Payee>, SourceError> {
+pub fn payees(source: &Source, forms: &PayeeForms) -> Result<Vec<Payee>, SourceError> {
     let parse = |cell: &str| forms.parse(cell.trim_start_matches('\''));
     let has_payee = |row: &&StringRecord| row.iter().any(|cell| parse(cell).is_ok());
     let readings = SEPARATORS.iter().rev().map(|separator| rows(source, *separator)).collect::<Result<Vec<_>, _>>()?;

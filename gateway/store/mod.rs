@@ -9,6 +9,7 @@ mod sqlite;
 mod statements;
 mod tables;
 mod transfer;
+mod upkeep;
 mod writer;
 
 use std::pin::pin;

@@ -15,7 +15,7 @@ use super::writer::{Control, Database};
 use crate::keys::make_private_dir;
 use crate::ledger::{StoreError, Stored};
 
-const STORE_FILE: &str = "lango.db";
+pub(super) const STORE_FILE: &str = "lango.db";
 /// `PRAGMA user_version` counts how many of these have run. Released ones never change.
 const MIGRATIONS: [&str; 1] = [include_str!("migrations/001_ledger.sql")];
 
@@ -94,7 +94,7 @@ impl Sqlite {
         let version = version_of(&connection)?;
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-             PRAGMA temp_store = MEMORY; PRAGMA secure_delete = FAST; PRAGMA busy_timeout = 1000;",
+             PRAGMA temp_store = MEMORY; PRAGMA secure_delete = ON; PRAGMA busy_timeout = 1000;",
         )?;
         // Otherwise SQLite plans a statement anew for each set of values bound to it.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;

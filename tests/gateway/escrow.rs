@@ -7,7 +7,7 @@ use crate::harness::{Bed, Reply, command, look_alike, structured};
 const SHOP: &str = "9xQeWvG8";
 
 /// A bed in which `agent` has put 50 USDC into the escrow `h1` for the shop, and that call's id.
-async fn opened() -> (Bed, String) {
+pub async fn opened() -> (Bed, String) {
     let usdc = |bed: &mut Bed| (bed.setup.profile, bed.setup.daily_limit) = ("usdc".to_owned(), "100 USDC");
     let bed = look_alike("singit", &format!("actors = {{ shop = \"{SHOP}\" }}"), usdc).await;
     bed.grant(json!({ "total": "100 USDC", "per_call": "100 USDC" })).await;

@@ -57,9 +57,21 @@ pub struct Serving {
 impl Serving {
     /// Waits until the command has printed its address.
     pub async fn start(dir: &Path, arguments: &[&str], env: &[(&str, &str)]) -> Self {
+        Self::run(command(dir, arguments, env), dir).await
+    }
+
+    /// Runs `lango serve` with no way to open more than this many files.
+    pub async fn with_file_limit(dir: &Path, files: u32) -> Self {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!("ulimit -n {files} && exec \"$0\" serve"), env!("CARGO_BIN_EXE_lango")]);
+        shell.current_dir(dir).stdin(Stdio::null()).kill_on_drop(true);
+        Self::run(shell, dir).await
+    }
+
+    async fn run(mut command: Command, dir: &Path) -> Self {
         let log = dir.join("output.log");
         let file = File::create(&log).unwrap();
-        let child = command(dir, arguments, env).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
+        let child = command.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
         let mut serving = Self { base: String::new(), child, log };
         eventually("the address", async || {
             let output = serving.output();

@@ -168,8 +168,16 @@ impl Bed {
     /// Runs the real `lango serve`, on the system clock.
     pub async fn spawn(&mut self, env: &[(&str, &str)]) {
         self.write_config();
+        self.adopt(Serving::start(self.dir(), &["serve"], env).await).await;
+    }
+
+    pub async fn spawn_with_file_limit(&mut self, files: u32) {
+        self.write_config();
+        self.adopt(Serving::with_file_limit(self.dir(), files).await).await;
+    }
+
+    async fn adopt(&mut self, process: Serving) {
         self.clock = Clock::default();
-        let process = Serving::start(self.dir(), &["serve"], env).await;
         self.base.clone_from(&process.base);
         self.process = Some(process);
         let anonymous = self.bearer("");
