@@ -5,10 +5,11 @@ use std::time::Duration;
 use anyhow::ensure;
 use jiff::Timestamp;
 
-use crate::audit::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Checkpoint};
+use crate::audit::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Checkpoint, Head};
 use crate::call::Calls;
 use crate::keys::SigningKey;
-use crate::ledger::{Call, CallFilter, Stored};
+use crate::ledger::{Call, CallFilter, Stored, freeze_if_rolled_back};
+use crate::source::SourceError;
 use crate::state::State;
 use crate::upstream::Circuit;
 use crate::{notify, oscal, reconciler, reloader, retention};
@@ -97,6 +98,18 @@ impl Housekeeper {
         }
     }
 
+    /// Before the first call: the store must still hold what this node last signed.
+    pub async fn check_for_rollback(&self) -> Stored<()> {
+        // A checkpoint that cannot be read proves nothing, and is complained of when the next is due.
+        let Ok(Some(Checkpoint { seq, hash, .. })) = self.last_checkpoint() else { return Ok(()) };
+        self.calls.context().transact(move |_, tx, now| freeze_if_rolled_back(tx, &Head { seq, hash }, now)).await
+    }
+
+    fn last_checkpoint(&self) -> Result<Option<Checkpoint>, SourceError> {
+        let path = self.calls.context().data_dir.join(CHECKPOINT_FILE);
+        path.exists().then(|| Checkpoint::read(&path, self.audit_key.public_key())).transpose()
+    }
+
     /// Writes out the whole tally, and signs the end of the audit log.
     pub async fn checkpoint(&self) -> anyhow::Result<()> {
         self.record_tally(Timestamp::MAX);
@@ -110,15 +123,14 @@ impl Housekeeper {
 
     async fn sign_log(&self) -> anyhow::Result<()> {
         let context = self.calls.context();
-        let path = context.data_dir.join(CHECKPOINT_FILE);
-        let previous = path.exists().then(|| Checkpoint::read(&path, self.audit_key.public_key())).transpose();
+        let previous = self.last_checkpoint();
         let signed_seq = previous.as_ref().ok().and_then(Option::as_ref).map_or(0, |previous| previous.seq);
         let (head, hash_then) =
             context.store.transact(move |tx| Ok((tx.audit_head()?, tx.audit_hash(signed_seq)?))).await?;
         if let Some(previous) = previous? {
             // Replacing this checkpoint would destroy the proof that the log was tampered with.
             let intact = hash_then.unwrap_or_default() == previous.hash;
-            ensure!(intact, "the log no longer matches {}; run `lango audit verify`", path.display());
+            ensure!(intact, "the log no longer matches {CHECKPOINT_FILE}; run `lango audit verify`");
             if previous.seq == head.seq {
                 return Ok(());
             }

@@ -50,6 +50,10 @@ impl Visitor<'_> for Digits {
         f.write_str("a number")
     }
 
+    fn visit_str<E: Error>(self, _: &str) -> Result<(), E> {
+        Err(E::custom("a string"))
+    }
+
     fn visit_string<E>(self, _: String) -> Result<(), E> {
         Ok(())
     }

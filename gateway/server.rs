@@ -101,6 +101,7 @@ impl Gateway {
 
         let calls = Calls::new(context.clone(), config.file.agent_limits);
         let housekeeper = Arc::new(Housekeeper::new(calls.clone())?);
+        housekeeper.check_for_rollback().await?;
         // So that a log is never seen without a checkpoint. The housekeeper's first round logs any fault.
         let _ = housekeeper.checkpoint().await;
         let keeper = housekeeper.clone();

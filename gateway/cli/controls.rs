@@ -37,7 +37,7 @@ pub enum Mandates {
         #[arg(long = "tool")]
         tools: Vec<String>,
         #[command(flatten)]
-        proof: ProofArgs,
+        proof: Box<ProofArgs>,
     },
     /// List mandates, newest first
     List,

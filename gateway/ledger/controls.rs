@@ -57,8 +57,7 @@ impl Ledger {
 
     /// Returns every freeze now in force.
     pub fn freeze(&self, tx: &mut dyn Tx, target: Target, person: &Identity, now: Timestamp) -> Stored<Vec<Freeze>> {
-        tx.audit(&Event::new(audit::Kind::Frozen, now).by(person).with(json!({ "target": target })))?;
-        tx.put_freeze(&Freeze { target, by: person.clone(), at: now })?;
+        put_freeze(tx, target, person, now)?;
         tx.freezes()
     }
 
@@ -86,4 +85,9 @@ impl Ledger {
         tx.audit(&Event::new(audit::Kind::Unfrozen, now).by(person).with(json!({ "target": target })))?;
         Ok(Ok(remaining))
     }
+}
+
+pub(super) fn put_freeze(tx: &mut dyn Tx, target: Target, by: &Identity, now: Timestamp) -> Stored<()> {
+    tx.audit(&Event::new(audit::Kind::Frozen, now).by(by).with(json!({ "target": target })))?;
+    tx.put_freeze(&Freeze { target, by: by.clone(), at: now })
 }

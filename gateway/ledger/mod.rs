@@ -20,6 +20,7 @@ mod outbox;
 mod outcome;
 mod outlook;
 mod receipt;
+mod rollback;
 mod runs;
 mod settlement;
 mod totals;
@@ -43,6 +44,7 @@ pub use outbox::{Alert, Brief, Message};
 pub use outcome::{Outcome, Reply};
 pub use outlook::{Share, Usage};
 pub use receipt::Receipt;
+pub use rollback::freeze_if_rolled_back;
 pub use settlement::{Report, Settlement, Source, Word};
 pub use tx::{CallFilter, StoreError, Stored, Tx};
 

@@ -8,12 +8,13 @@ use crate::payee::{Payee, PayeeForms};
 use crate::source::{Source, SourceError, did_you_mean};
 
 /// Lists that the shipped rules read. Their entries are made canonical, as payees in calls are.
-const PAYEE_LISTS: [&str; 2] = ["blocked_payees", "allowed_payees"];
+pub(super) const PAYEE_LISTS: [&str; 2] = ["blocked_payees", "allowed_payees"];
 
 #[derive(Clone, Default)]
 pub(super) struct Data {
     documents: Map<String, Value>,
-    payee_lists: BTreeMap<&'static str, BTreeSet<Payee>>,
+    /// Rego sets, so that a lookup does not grow with the list, and the engines share this one copy.
+    payee_lists: BTreeMap<&'static str, regorus::Value>,
     /// Each name directly under `data`, with the complaint to make if no rule mentions it.
     roots: BTreeMap<String, SourceError>,
 }
@@ -50,8 +51,7 @@ impl Data {
         let name = stem.replace([' ', '-'], "_");
         let unknown = || source.error(format!("a sheet's name must start with {}", PAYEE_LISTS.join(" or ")));
         let list = PAYEE_LISTS.into_iter().find(|list| name.starts_with(list)).ok_or_else(unknown)?;
-        self.payee_lists.entry(list).or_default().extend(super::sheet::payees(source, forms)?);
-        Ok(())
+        self.add_to_list(list, super::sheet::payees(source, forms)?.into_iter().map(Ok))
     }
 
     /// A list that nothing reads blocks nobody, though its author believes that it does.
@@ -67,7 +67,7 @@ impl Data {
     }
 
     pub fn payee_list_sizes(&self) -> BTreeMap<&'static str, usize> {
-        self.payee_lists.iter().map(|(list, payees)| (*list, payees.len())).collect()
+        self.payee_lists.iter().map(|(list, payees)| (*list, payees.as_set().map_or(0, |set| set.len()))).collect()
     }
 
     fn add_payees(
@@ -77,13 +77,25 @@ impl Data {
         source: &Source,
         forms: &PayeeForms,
     ) -> Result<(), SourceError> {
-        let payees = self.payee_lists.entry(list).or_default();
-        for entry in entries {
+        let payees = entries.iter().filter_map(|entry| {
             let text = entry.as_str().map_or_else(|| entry.to_string(), str::to_owned);
-            if !text.trim().is_empty() {
-                payees.insert(forms.parse(&text).map_err(|error| source.error_near(&entry.to_string(), error))?);
-            }
-        }
+            let fault = |error| source.error_near(&entry.to_string(), error);
+            (!text.trim().is_empty()).then(|| forms.parse(&text).map_err(fault))
+        });
+        self.add_to_list(list, payees)
+    }
+
+    fn add_to_list(
+        &mut self,
+        list: &'static str,
+        payees: impl Iterator<Item = Result<Payee, SourceError>>,
+    ) -> Result<(), SourceError> {
+        let listed =
+            self.payee_lists.get(list).and_then(|set| set.as_set().ok()).into_iter().flat_map(|set| set.iter());
+        let payees = payees.map(|payee| payee.map(|payee| regorus::Value::from(payee.as_str())));
+        // Built in one go, the set's nodes are full.
+        let set = listed.cloned().map(Ok).chain(payees).collect::<Result<BTreeSet<_>, _>>()?;
+        self.payee_lists.insert(list, set.into());
         Ok(())
     }
 
@@ -93,13 +105,9 @@ impl Data {
         })
     }
 
-    /// Payee lists become sets, so a lookup does not grow with the list.
     pub fn to_rego(&self) -> regorus::Value {
         let documents = self.documents.iter().map(|(key, value)| (key.as_str().into(), value.clone().into()));
-        let lists = self.payee_lists.iter().map(|(list, payees)| {
-            let set: BTreeSet<regorus::Value> = payees.iter().map(|payee| payee.as_str().into()).collect();
-            ((*list).into(), set.into())
-        });
+        let lists = self.payee_lists.iter().map(|(list, payees)| ((*list).into(), payees.clone()));
         documents.chain(lists).collect::<BTreeMap<regorus::Value, regorus::Value>>().into()
     }
 

@@ -1,8 +1,9 @@
 //! The two ways that rules are run.
 //!
 //! regorus's bytecode VM is several times faster than its interpreter, but there a rule that errors
-//! silently does not fire. So it runs only the shipped rules, which cannot error on the input that
-//! the gateway builds, and a test holds it to the interpreter's results. An operator's are interpreted.
+//! silently does not fire, and assigning an undefined value does not end a rule. So it runs only the
+//! shipped rules, which rest on neither, and a test holds it to the interpreter's results. An
+//! operator's are interpreted.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -31,6 +32,7 @@ pub(super) struct Rules {
     interpreted: CompiledPolicy,
     pub bytecode: Arc<Program>,
     data: Value,
+    idle_machines: Mutex<Vec<RegoVM>>,
     /// Every call brings the same profile, which is half of its input.
     last_profile: Mutex<(String, Value)>,
 }
@@ -47,7 +49,8 @@ impl Rules {
         let data = engine.get_data();
         let interpreted = engine.compile_with_entrypoint(&ENTRY_RULE.into())?;
         let bytecode = Compiler::compile_from_policy(&interpreted, &[ENTRY_RULE])?;
-        Ok(Self { names, interpreted, bytecode, data, last_profile: Mutex::new((String::new(), Value::Undefined)) })
+        let last_profile = Mutex::new((String::new(), Value::Undefined));
+        Ok(Self { names, interpreted, bytecode, data, idle_machines: Mutex::default(), last_profile })
     }
 
     pub fn interpret(&self, input: &RawValue) -> anyhow::Result<Vec<Finding>> {
@@ -63,6 +66,15 @@ impl Rules {
 
     /// For the shipped rules only.
     pub fn run_bytecode(&self, input: &RawValue) -> anyhow::Result<Vec<Finding>> {
+        let idle = self.idle_machines.lock().pop();
+        let mut machine = idle.map_or_else(|| self.machine(), Ok)?;
+        machine.set_input(self.converted(input, &UNREAD_BY_SHIPPED)?);
+        let result = machine.execute_entry_point_by_index(0)?;
+        self.idle_machines.lock().push(machine);
+        self.findings(&result)
+    }
+
+    fn machine(&self) -> anyhow::Result<RegoVM> {
         let mut machine = RegoVM::new();
         machine.load_program(self.bytecode.clone());
         // Its limit on instructions bounds it, so a stalled machine need not block a call.
@@ -71,8 +83,7 @@ impl Rules {
             check_interval: NonZeroU32::MAX,
         }));
         machine.set_data(self.data.clone())?;
-        machine.set_input(self.converted(input, &UNREAD_BY_SHIPPED)?);
-        self.findings(&machine.execute_entry_point_by_index(0)?)
+        Ok(machine)
     }
 
     fn converted(&self, input: &RawValue, without: &[&str]) -> anyhow::Result<Value> {

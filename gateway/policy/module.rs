@@ -6,6 +6,7 @@ use regorus::Engine;
 use regorus::unstable::{self as ast, Lexer, RuleHead, Token, TokenKind};
 use strum::IntoEnumIterator;
 
+use super::data::PAYEE_LISTS;
 use super::verdict::Rule;
 use crate::source::{Source, SourceError, did_you_mean};
 
@@ -108,6 +109,10 @@ impl Module {
     /// A rule that Lango would never consult must not load as if it protected something.
     /// `decides` says whether any file of this package has a decision rule.
     pub fn check_shape(&self, decides: bool, mentions: impl Fn(&str) -> usize) -> Result<(), SourceError> {
+        if let Some(list) = PAYEE_LISTS.iter().find(|list| self.package.split('.').next() == Some(list)) {
+            let cause = format!("`data.{list}` is a payee list, and comes from data files only; rename this package");
+            return Err(self.source.error_near("package", cause));
+        }
         let decisions: Vec<&str> = Rule::iter().map(Into::into).collect();
         for head in &self.heads {
             let name = head.name();

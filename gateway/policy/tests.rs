@@ -92,7 +92,7 @@ fn the_shipped_rules_never_error_and_find_the_same_in_both_engines() {
         for _ in 0..1000 {
             let input = to_raw_value(&inputs.new_tree(&mut runner).unwrap().current()).unwrap();
             let interpreted = policy.shipped.interpret(&input).unwrap();
-            assert!(policy.shipped.run_bytecode(&input).unwrap() == interpreted, "{input}");
+            assert_eq!(policy.shipped.run_bytecode(&input).unwrap(), interpreted, "{input}");
             seen.extend(interpreted.into_iter().map(|finding| finding.message.chars().take(40).collect::<String>()));
         }
     }

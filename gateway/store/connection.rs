@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
+use crate::audit::Head;
 use crate::ledger::{StoreError, Stored};
 
 #[derive(Clone, Copy, Debug)]
@@ -72,6 +73,11 @@ pub trait Row {
 pub trait Connection {
     fn run(&mut self, sql: &str, params: &[Param<'_>]) -> Stored<()>;
     fn query(&mut self, sql: &str, params: &[Param<'_>], each: &mut dyn FnMut(&dyn Row) -> Stored<()>) -> Stored<()>;
+
+    /// Where the end of the audit log is remembered between statements, if anywhere.
+    fn known_head(&mut self) -> Option<&mut Option<Head>> {
+        None
+    }
 
     fn rows<T>(&mut self, sql: &str, params: &[Param<'_>], read: impl Fn(&dyn Row) -> Stored<T>) -> Stored<Vec<T>> {
         let mut rows = Vec::new();

@@ -3,9 +3,9 @@
 use tokio::sync::oneshot;
 
 use super::Transaction;
+use super::batch::{Committer, Control, Database, Deferred, Job, finish};
 use super::connection::{Connection, Param, Row};
 use super::sqlite::Sqlite;
-use super::writer::{Committer, Control, Database, Deferred, Job, finish};
 use crate::audit::Event;
 use crate::ledger::{StoreError, Stored, Tx};
 

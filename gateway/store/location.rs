@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
+use super::batch::{Control, Database};
 use super::connection::Connection;
 use super::postgres::{Postgres, Server};
 use super::sqlite::Sqlite;
 use super::statements::{AUDIT_COLUMNS, audit_record};
-use super::writer::{Control, Database};
 use super::{Store, off_runtime};
 use crate::audit::Record;
 use crate::keys::SigningKey;

@@ -1,5 +1,6 @@
 //! The handle through which everything reaches the database.
 
+mod batch;
 mod connection;
 #[cfg(test)]
 pub mod faulty;
@@ -18,9 +19,10 @@ use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
+use batch::{Control, Database, Job};
 pub use location::Location;
 pub use postgres::Server;
-use writer::{Control, Database, Job, Queue};
+use writer::Queue;
 
 use crate::audit::Event;
 use crate::ledger::{StoreError, Stored, Tx};

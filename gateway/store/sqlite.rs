@@ -9,9 +9,9 @@ use rusqlite::types::{Assign, ToSql, ValueRef};
 use rusqlite::{Connection, OpenFlags, params_from_iter};
 use uuid::Uuid;
 
+use super::batch::{Control, Database};
 use super::connection::{self, Connection as _, Param, Row, params};
 use super::known_format;
-use super::writer::{Control, Database};
 use crate::keys::make_private_dir;
 use crate::ledger::{StoreError, Stored};
 

@@ -283,6 +283,9 @@ impl<C: Connection> Tx for C {
     }
 
     fn audit_head(&mut self) -> Stored<Head> {
+        if let Some(Some(head)) = self.known_head() {
+            return Ok(head.clone());
+        }
         let read = |row: &dyn Row| Ok(Head { seq: row.integer(0)?, hash: row.text(1)?.to_owned() });
         Ok(self.rows("SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1", &[], read)?.pop().unwrap_or_default())
     }
@@ -311,7 +314,11 @@ impl<C: Connection> Tx for C {
         self.run(
             "INSERT INTO audit VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
             params![*seq, hash, personal_digest, body.get(), personal.as_deref().map(RawValue::get), run, call],
-        )
+        )?;
+        if let Some(known) = self.known_head() {
+            *known = Some(Head { seq: *seq, hash: hash.clone() });
+        }
+        Ok(())
     }
 }
 

@@ -7,10 +7,10 @@ use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::batch::{Control, Database};
 use super::connection::Connection;
 use super::postgres::Postgres;
 use super::sqlite::Sqlite;
-use super::writer::{Control, Database};
 use super::{Location, off_runtime, tables};
 use crate::audit::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Head};
 use crate::auth::Identity;

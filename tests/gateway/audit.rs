@@ -77,7 +77,7 @@ async fn truncation_stays_visible_after_the_log_grows_again() {
     bed.store.sql("DELETE FROM audit WHERE seq > 6");
     bed.start().await;
     for n in 4..8 {
-        bed.agent("agent").pay(&n.to_string(), 10, n).await;
+        assert_eq!(bed.agent("agent").pay(&n.to_string(), 10, n).await.codes(), ["FROZEN"]);
     }
     assert!(bed.gateway.take().unwrap().stop().await.is_err());
     bed.lango(&["audit", "verify"]).await.fails_with("record 9 is not the one that a checkpoint signed");

@@ -32,6 +32,13 @@ async fn a_misspelt_field_of_input_stops_the_gateway_from_starting() {
 }
 
 #[tokio::test]
+async fn a_package_cannot_pose_as_a_payee_list() {
+    let bed = Bed::new();
+    bed.write("policies/list.rego", "package blocked_payees\nfirst := \"+254700000666\"\n");
+    bed.lango(&["check"]).await.fails_with("list.rego:1: `data.blocked_payees` is a payee list");
+}
+
+#[tokio::test]
 async fn a_field_that_cannot_exist_is_found_under_any_name() {
     let bed = Bed::new();
     bed.write("policies/lib.rego", "package lib\npayment := input.payment\n");

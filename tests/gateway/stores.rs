@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::harness::{Bed, Client, Store, structured};
+use crate::harness::{Bed, Client, Store, eventually, structured};
 
 /// A payment with the key `paid`, and a hold, whose id this returns.
 async fn make_history(bed: &Bed) -> String {
@@ -34,7 +34,7 @@ async fn text_from_agents_and_upstreams_is_kept_whatever_it_holds() {
         let paid = agent.pay(&n.to_string(), 1, n).await;
         assert_eq!((paid.state(), &bed.payment(paid.id()).await["reference"]), ("succeeded", &json!(text)));
     }
-    assert_eq!(bed.person("ann").get("/api/payments?key=%00").await.body, json!([]));
+    assert_eq!(bed.person("ann").get("/api/payments?search=%00").await.body, json!([]));
     bed.lango(&["audit", "verify"]).await.ok();
 }
 
@@ -73,6 +73,43 @@ async fn a_backup_taken_while_serving_restores_frozen_with_its_keys_and_chain() 
     assert_eq!(bed.agent("agent").pay("early", 1, 9).await.codes(), ["FROZEN"]);
     bed.lango_as(&ann, &["unfreeze"]).await.ok();
     check_history(&bed, &held, &agent, &ann).await;
+}
+
+/// Leaves the store as a copy from before the payment with the key `lost` would be.
+fn forget_payment(bed: &Bed) {
+    bed.store.sql("DELETE FROM audit WHERE seq >= (SELECT min(seq) FROM audit WHERE call IS NOT NULL)");
+    bed.store.sql("DELETE FROM calls WHERE key = 'test-key-lost'");
+}
+
+async fn check_frozen_until_a_person_says(bed: &Bed) {
+    let agent = bed.agent("agent");
+    assert_eq!((agent.pay("lost", 100, 1).await.codes(), bed.bank.executions()), (vec!["FROZEN"], 1));
+    assert_eq!(bed.person("ann").get("/api/freezes").await.body[0]["by"], "Lango's rollback check");
+    bed.lango_as(&bed.person("ann"), &["unfreeze"]).await.ok();
+    assert_eq!(agent.pay("new", 50, 2).await.state(), "succeeded");
+}
+
+#[tokio::test]
+async fn a_store_that_was_put_back_by_other_tools_starts_frozen() {
+    let mut bed = Bed::started().await;
+    bed.mandated("agent").await.pay("lost", 100, 1).await;
+    bed.stop().await;
+    forget_payment(&bed);
+    bed.start().await;
+    check_frozen_until_a_person_says(&bed).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_failover_to_a_standby_that_was_behind_freezes_before_the_next_payment() {
+    let mut bed = Bed::on_postgres();
+    bed.start().await;
+    bed.mandated("agent").await.pay("lost", 100, 1).await;
+    forget_payment(&bed);
+    // This ends every connection.
+    bed.store.set_writable(true);
+    eventually("the store", async || bed.agent("agent").get("/readyz").await.status == 200).await;
+    check_frozen_until_a_person_says(&bed).await;
 }
 
 #[tokio::test]

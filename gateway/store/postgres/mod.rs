@@ -11,8 +11,8 @@ use std::time::Duration;
 pub use server::Server;
 use session::Session;
 
+use super::batch::{Control, Database};
 use super::connection::{Connection, Param, Row, params};
-use super::writer::{Control, Database};
 use super::{known_format, newer_format};
 use crate::ledger::{StoreError, Stored};
 
@@ -54,6 +54,7 @@ pub struct Postgres {
     failure: Option<StoreError>,
     /// Names the savepoint, so that undoing one job can never reach back into another.
     jobs: u64,
+    reconnections: u64,
 }
 
 impl Postgres {
@@ -95,7 +96,7 @@ impl Postgres {
             session.script(*migration);
             session.run("UPDATE store_format SET version = ?1", params![done as i64 + 1])?;
         }
-        Ok(Self { server: server.clone(), session: Some(session), failure: None, jobs: 0 })
+        Ok(Self { server: server.clone(), session: Some(session), failure: None, jobs: 0, reconnections: 0 })
     }
 
     fn begin(&mut self) -> Stored<()> {
@@ -107,6 +108,7 @@ impl Postgres {
                 outcome => return outcome.map(|()| self.session = Some(session)),
             }
         }
+        self.reconnections += 1;
         let mut session = connect(&self.server, &SERVING)?;
         take_turn(&mut session, &self.server).map(|()| self.session = Some(session))
     }
@@ -166,6 +168,10 @@ impl Database for Postgres {
     const IS_SHARED: bool = true;
     /// Other nodes wait while a batch runs.
     const MAX_BATCH: usize = 32;
+
+    fn connection_number(&self) -> u64 {
+        self.reconnections
+    }
 
     fn control(&mut self, step: Control) -> Stored<()> {
         self.jobs += u64::from(matches!(step, Control::Mark));

@@ -4,8 +4,8 @@
 package lango.rules.market
 
 block contains {"code": "RAIL_NOT_IN_PROFILE", "message": "The tool's payment rail is not one of the profile's."} if {
-	rail := input.tool.rail
-	not rail in rails
+	input.tool.rail
+	not input.tool.rail in rails
 }
 
 block contains {

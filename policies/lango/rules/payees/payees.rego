@@ -9,9 +9,9 @@ block contains {"code": "PAYEE_BLOCKED", "message": "The payee is on the block l
 
 block contains {"code": "PAYEE_NOT_ALLOWED", "message": "The payee is not on the allow list."} if {
 	input.payment.direction == "out"
-	allowed := data.allowed_payees
+	data.allowed_payees
 	payee := object.get(input.payment, "payee", "")
-	not listed(payee, allowed)
+	not listed(payee, data.allowed_payees)
 }
 
 # A payee can be listed after its escrow was opened.

@@ -4,8 +4,8 @@
 package lango.rules.repeats
 
 escalate contains {"code": "POSSIBLE_DUPLICATE", "message": message} if {
-	twin := input.history.twin
-	known := [object.get(twin, "id", "?"), object.get(twin, "state", "?")]
+	input.history.twin
+	known := [object.get(input.history.twin, "id", "?"), object.get(input.history.twin, "state", "?")]
 	message := sprintf("This looks like a repeat of call %v, which is %v.", known)
 }
 

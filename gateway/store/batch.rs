@@ -1,0 +1,148 @@
+//! Commits one batch: the audit records that waited, then each job under a savepoint of its own.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use jiff::Timestamp;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::connection::{Connection, Param, Row};
+use crate::audit::{Event, Head};
+use crate::ledger::{Receipt, StoreError, Stored, Tx, freeze_if_rolled_back};
+
+#[derive(Clone, Copy)]
+pub enum Control {
+    Begin,
+    Commit,
+    Rollback,
+    Mark,
+    KeepSinceMark,
+    UndoSinceMark,
+}
+
+/// A connection that can hold transactions, with savepoints so that one job can fail alone.
+pub trait Database: Connection {
+    /// Whether other nodes may be using it too.
+    const IS_SHARED: bool = false;
+    /// How many jobs share one commit.
+    const MAX_BATCH: usize = usize::MAX;
+
+    fn control(&mut self, step: Control) -> Stored<()>;
+
+    /// Changes with each new connection, behind which there may be another copy of the data.
+    fn connection_number(&self) -> u64 {
+        0
+    }
+}
+
+pub(super) trait Job: Send {
+    /// Returns whether to keep or to undo what it wrote.
+    fn run(&mut self, tx: &mut dyn Tx) -> Stored<Control>;
+    fn finish(self: Box<Self>, committed: Stored<()>);
+}
+
+pub(super) type Deferred = (Event, Option<OwnedSemaphorePermit>);
+
+/// Whether a batch committed, and if so, how each of its jobs went.
+type Outcomes = Stored<Vec<Stored<()>>>;
+
+pub(super) fn finish(jobs: Vec<Box<dyn Job>>, outcomes: &Outcomes) {
+    for (place, job) in jobs.into_iter().enumerate() {
+        job.finish(outcomes.as_ref().map_err(StoreError::clone).and_then(|each| each[place].clone()));
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Committer {
+    /// How many of the first events were in a commit that failed, and may have been written all the same.
+    in_doubt: Option<(usize, Receipt)>,
+    /// The last audit record that this node committed.
+    acknowledged: Head,
+    /// The connection on which that record is known to be there.
+    trusted_connection: u64,
+}
+
+impl Committer {
+    /// Leaves in `events` those that must be tried again.
+    pub fn commit(
+        &mut self,
+        database: &mut impl Database,
+        jobs: &mut [Box<dyn Job>],
+        events: &mut Vec<Deferred>,
+    ) -> Outcomes {
+        let mut batch = Batch { database, head: None };
+        let mut attempt = || {
+            batch.database.control(Control::Begin)?;
+            if batch.database.connection_number() != self.trusted_connection {
+                freeze_if_rolled_back(&mut batch, &self.acknowledged, Timestamp::now())?;
+            }
+            self.write_events(&mut batch, events)?;
+            let outcomes = jobs.iter_mut().map(|job| batch.run_alone(job.as_mut())).collect::<Stored<_>>()?;
+            batch.database.control(Control::Commit).map(|()| outcomes)
+        };
+        let outcomes = attempt();
+        if outcomes.is_ok() {
+            (self.in_doubt, self.trusted_connection) = (None, batch.database.connection_number());
+            if let Some(head) = batch.head {
+                self.acknowledged = head;
+            }
+            events.clear();
+        } else {
+            // Nothing more can be done about a rollback that fails; the next `Begin` reports it.
+            let _ = batch.database.control(Control::Rollback);
+        }
+        outcomes
+    }
+
+    fn write_events(&mut self, tx: &mut dyn Tx, events: &mut Vec<Deferred>) -> Stored<()> {
+        if let Some((count, receipt)) = &self.in_doubt
+            && receipt.is_honoured(tx)?
+        {
+            events.drain(..*count);
+        }
+        self.in_doubt = None;
+        if events.is_empty() {
+            return Ok(());
+        }
+        events.iter().try_for_each(|(event, _)| tx.audit(event))?;
+        self.in_doubt.insert((events.len(), Receipt::default())).1.take(tx)
+    }
+}
+
+/// An open transaction. Nobody else writes meanwhile, so it need not ask for a record that it wrote itself.
+struct Batch<'a, D> {
+    database: &'a mut D,
+    head: Option<Head>,
+}
+
+impl<D: Database> Batch<'_, D> {
+    /// The inner error is the job's own, and the outer one ends the batch.
+    fn run_alone(&mut self, job: &mut dyn Job) -> Stored<Stored<()>> {
+        self.database.control(Control::Mark)?;
+        let head_before = self.head.clone();
+        let ran = catch_unwind(AssertUnwindSafe(|| job.run(self)));
+        let ran = ran.unwrap_or_else(|_| Err(StoreError("the transaction did not finish".to_owned())));
+        let ended = ran.and_then(|ending| self.database.control(ending).map(|()| ending));
+        if !matches!(ended, Ok(Control::KeepSinceMark)) {
+            self.head = head_before;
+        }
+        if let Err(error) = &ended {
+            self.database.control(Control::UndoSinceMark).map_err(|_| error.clone())?;
+            tracing::error!("{error}");
+        }
+        Ok(ended.map(drop))
+    }
+}
+
+impl<D: Database> Connection for Batch<'_, D> {
+    fn run(&mut self, sql: &str, params: &[Param<'_>]) -> Stored<()> {
+        self.database.run(sql, params)
+    }
+
+    fn query(&mut self, sql: &str, params: &[Param<'_>], each: &mut dyn FnMut(&dyn Row) -> Stored<()>) -> Stored<()> {
+        self.database.query(sql, params, each)
+    }
+
+    fn known_head(&mut self) -> Option<&mut Option<Head>> {
+        Some(&mut self.head)
+    }
+}
