@@ -30,14 +30,16 @@ pub async fn show(visit: Visit) -> Page {
     };
     let content = html! {
         section {
-            (facts([("Name", Some(text(&person.id))), ("Scopes", Some(words(person.scopes.iter().map(String::as_str).collect())))]))
+            @let scopes = words(person.scopes.iter().map(String::as_str).collect());
+            (facts([("Name", Some(text(&person.id))), ("Scopes", Some(scopes))]))
             form method="post" action="/console/sign-out" { (visit.form_token()) button { "Sign out" } }
         }
         @if visit.desk.acts_on_payments() { h2 { "Proof for approvals" } (proof(&visit)) }
         @if person.id.issuer().is_none() {
             h2 { "Your clients" }
             p.hint { "To connect an MCP client, give it this URL: " code { (context.public_url) } }
-            (table(["Client", "Scopes", "Since", "Access"], own_grants(&visit).await?.into_iter().map(row), "You have connected none."))
+            @let rows = own_grants(&visit).await?.into_iter().map(row);
+            (table(["Client", "Scopes", "Since", "Access"], rows, "You have connected none."))
         }
     };
     page(&visit, "Account", content).await
@@ -58,7 +60,9 @@ fn proof(visit: &Visit) -> Markup {
                 @else { "You cannot approve until you have set this up." }
             }
             div.cards {
-                @if rules.takes(ProofMethod::Totp) { section { h3 { "An authenticator app" } (visit.form("totp", authenticator(visit))) } }
+                @if rules.takes(ProofMethod::Totp) {
+                    section { h3 { "An authenticator app" } (visit.form("totp", authenticator(visit))) }
+                }
                 @if rules.takes(ProofMethod::Pin) {
                     section {
                         h3 { "A PIN" }
@@ -83,8 +87,13 @@ fn authenticator(visit: &Visit) -> Markup {
     let picture =
         QrCode::new(&url).map(|code| code.render::<svg::Color>().min_dimensions(180, 180).build()).unwrap_or_default();
     html! {
-        div.qr role="img" aria-label="QR code of the key" { (PreEscaped(picture.find("<svg").map_or("", |start| &picture[start..]))) }
-        p.hint { "Scan this, " a href=(url) { "open it on this phone" } ", or type the key " code #seed { (authenticator.seed) } }
+        div.qr role="img" aria-label="QR code of the key" {
+            (PreEscaped(picture.find("<svg").map_or("", |start| &picture[start..])))
+        }
+        p.hint {
+            "Scan this, " a href=(url) { "open it on this phone" } ", or type the key "
+            code #seed { (authenticator.seed) }
+        }
         input type="hidden" name="seed" value=(authenticator.seed);
         (code_input("The code that the app then shows"))
         button.primary { "Use this app" }

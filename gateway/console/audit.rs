@@ -39,8 +39,20 @@ async fn with_result(visit: Visit, verification: Markup) -> Page {
             time(&visit, entry.at),
             text(entry.event.replace('_', " ")),
             text(entry.actor.as_ref().map_or(call("agent"), |actor| actor.as_str())),
-            html! { @if is_kept { a href={ "/console/payments/" (call("id")) } { (about) } } @else if !entry.call.is_null() { (about) } },
-            html! { @if let Some(state) = entry.state { (parts::state(state)) } @for code in &entry.codes { " " code { (text(code)) } } },
+            html! {
+                @if is_kept {
+                    a href={ "/console/payments/" (call("id")) } { (about) }
+                } @else if !entry.call.is_null() {
+                    (about)
+                }
+            },
+            html! {
+                @if let Some(state) = entry.state { (parts::state(state)) }
+                @for code in &entry.codes { " " code { (text(code)) } }
+                @if let (Some(count), Some(cause)) = (entry.detail["count"].as_u64(), entry.detail["cause"].as_str()) {
+                    (count) " × " code { (text(cause)) }
+                }
+            },
         ]
     };
     let rows = records.iter().filter_map(TimelineEntry::new).map(row);
@@ -48,7 +60,9 @@ async fn with_result(visit: Visit, verification: Markup) -> Page {
         div.cards {
             section {
                 h2 { "Verify the log" }
-                p.hint { "Checks each record against the one before it, and the end against this node's signed checkpoint." }
+                p.hint {
+                    "Checks each record against the one before it, and the end against this node's signed checkpoint."
+                }
                 (verification)
                 (visit.form("verify", html! { button.primary { "Verify" } }))
             }
@@ -58,7 +72,7 @@ async fn with_result(visit: Visit, verification: Markup) -> Page {
                 (visit.form("oscal", html! {
                     div.fields {
                         (input(&visit, "Run", "run", "", false))
-                        (input(&visit, "Its agent, if several used that run id", "agent", "", false))
+                        (input(&visit, "Its agent (optional)", "agent", "", false))
                         label { "From" input type="date" name="from" value=(visit.field("from")); }
                         label { "To" input type="date" name="to" value=(visit.field("to")); }
                     }
@@ -69,7 +83,9 @@ async fn with_result(visit: Visit, verification: Markup) -> Page {
         h2 { "Records" }
         div #records data-live {
             (table(["No.", "Time", "Event", "Who", "Call", "Result"], rows, "There are none."))
-            @if let Some(last) = records.last().filter(|last| last.seq > 1) { p { a.button href={ "?before=" (last.seq) } rel="next" { "Older" } } }
+            @if let Some(last) = records.last().filter(|last| last.seq > 1) {
+                p { a.button href={ "?before=" (last.seq) } rel="next" { "Older" } }
+            }
         }
     };
     page(&visit, "Audit", content).await

@@ -36,7 +36,9 @@ pub async fn show(Path(id): Path<String>, visit: Visit) -> Page {
                         ("Agent", Some(requester(&call))),
                         ("Tool", Some(html! { (text(&call.tool)) " (" (call.effect) ")" })),
                         ("Asset", call.asset.as_ref().map(text)),
-                        ("Escrow", call.escrow_step.map(|(step, of)| html! { (step) " of " a href={ "/console/payments/" (of) } { "this call" } })),
+                        ("Escrow", call.escrow_step.map(|(step, of)| html! {
+                            (step) " of " a href={ "/console/payments/" (of) } { "this call" }
+                        })),
                         ("Returned", call.returned.map(text)),
                         ("Reference", call.reference.as_ref().map(text)),
                         ("Approvals", call.hold.as_ref().map(votes)),
@@ -47,10 +49,15 @@ pub async fn show(Path(id): Path<String>, visit: Visit) -> Page {
                     ]))
                     @if call.state == State::Held { h3 { "Why it is held" } }
                     (reasons(why))
-                    @if let Some(twin) = hold.and_then(|hold| hold.twin) { p { a href={ "/console/payments/" (twin) } { "See the call that this may repeat" } } }
+                    @if let Some(twin) = hold.and_then(|hold| hold.twin) {
+                        p { a href={ "/console/payments/" (twin) } { "See the call that this may repeat" } }
+                    }
                     h3 { @if call.state.is_waiting() { "Exactly what would be sent" } @else { "Arguments" } }
                     dl.written {
-                        @for (name, value) in &call.arguments { dt { (text(name)) } dd { (text(value.as_str().map_or_else(|| value.to_string(), str::to_owned))) } }
+                        @for (name, value) in &call.arguments {
+                            dt { (text(name)) }
+                            dd { (text(value.as_str().map_or_else(|| value.to_string(), str::to_owned))) }
+                        }
                     }
                 }
                 (background)
@@ -103,10 +110,16 @@ async fn background(visit: &Visit, call: &CallView) -> Reply<Markup> {
                     @let left_minor = budget.limit.amount_minor - others_minor - own_minor;
                     div.spread {
                         (budget.name)
-                        @if left_minor < 0 { strong { "would be overdrawn" } } @else { span { strong { (budget.money(left_minor)) } " would be left" } }
+                        @if left_minor < 0 {
+                            strong { "would be overdrawn" }
+                        } @else {
+                            span { strong { (budget.money(left_minor)) } " would be left" }
+                        }
                     }
                     (charts::bar(budget, *others_minor, *own_minor))
-                    p.hint { (budget.money(*others_minor)) " used, and this " (budget.money(*own_minor)) ", of " (budget.limit) }
+                    p.hint {
+                        (budget.money(*others_minor)) " used, and this " (budget.money(*own_minor)) ", of " (budget.limit)
+                    }
                 }
             }
         }
@@ -124,7 +137,12 @@ fn story(visit: &Visit, call: &CallView, timeline: &[TimelineEntry]) -> Markup {
                     li {
                         (happening(entry))
                         @if let Some(actor) = &entry.actor { " by " (text(actor)) }
-                        div.hint { (time(visit, entry.at)) @for code in entry.codes.iter().filter(|_| entry.event != "voted") { " " code { (text(code)) } } }
+                        div.hint {
+                            (time(visit, entry.at))
+                            @for code in entry.codes.iter().filter(|_| entry.event != "voted") {
+                                " " code { (text(code)) }
+                            }
+                        }
                     }
                 }
             }

@@ -51,8 +51,14 @@ pub async fn show(knock: Knock) -> Result<Response, Response> {
 
 fn for_command_line(visit: &Visit) -> Markup {
     html! {
-        p { "A program on this computer would act as " strong { (text(&visit.desk.person.id)) } " for eight hours, with all that you may do here." }
-        p.alert.warn { "Go on only if you have just typed " code { "lango login" } " yourself. No agent or MCP client ever needs this." }
+        p {
+            "A program on this computer would act as " strong { (text(&visit.desk.person.id)) }
+            " for eight hours, with all that you may do here."
+        }
+        p.alert.warn {
+            "Go on only if you have just typed " code { "lango login" }
+            " yourself. No agent or MCP client ever needs this."
+        }
         (buttons("I typed it: sign in", true))
     }
 }
@@ -86,18 +92,30 @@ fn for_client(visit: &Visit, authorization: &Authorization) -> Markup {
             fieldset {
                 legend { "Let it" }
                 @for name in &offer {
-                    label.choice { input type="checkbox" name="grant" value=(name) checked; span { (meaning(name)) " " code { (name) } } }
+                    label.choice {
+                        input type="checkbox" name="grant" value=(name) checked;
+                        span { (meaning(name)) " " code { (name) } }
+                    }
                 }
             }
-            p.hint { "Its calls count as yours, so someone else approves them. You can disconnect it under your account." }
+            p.hint {
+                "Its calls count as yours, so someone else approves them. You can disconnect it under your account."
+            }
         }
-        @if would_get_the_cookie(visit, authorization) { p.hint { "It runs beside the gateway, so answering also signs you out of the console." } }
+        @if would_get_the_cookie(visit, authorization) {
+            p.hint { "It runs beside the gateway, so answering also signs you out of the console." }
+        }
         (buttons("Allow", !offer.is_empty()))
     }
 }
 
 fn buttons(label: &str, can_allow: bool) -> Markup {
-    html! { div.buttons { button.primary name="answer" value="allow" disabled[!can_allow] { (label) } button name="answer" value="deny" { "Cancel" } } }
+    html! {
+        div.buttons {
+            button.primary name="answer" value="allow" disabled[!can_allow] { (label) }
+            button name="answer" value="deny" { "Cancel" }
+        }
+    }
 }
 
 /// Cookies ignore ports, so a client on the gateway's own host could have the browser bring it the

@@ -35,7 +35,9 @@ pub fn forms(visit: &Visit, call: &CallView) -> Markup {
                 @if is_mine {
                     p { "This was asked for on your behalf, so someone else must approve it." }
                 } @else if hold.votes.iter().any(|vote| vote.by == *me) {
-                    p.alert.good { "You have approved this." @if !hold.is_approved() { " It now needs another person." } }
+                    p.alert.good {
+                        "You have approved this." @if !hold.is_approved() { " It now needs another person." }
+                    }
                 } @else if call.state == State::Held {
                     (visit.form("approve", approval(visit, call, hold)))
                 }
@@ -52,7 +54,11 @@ pub fn forms(visit: &Visit, call: &CallView) -> Markup {
             @if matches!(call.state, State::Pending | State::Unknown) {
                 section { h2 { "Settle it" } (settlement(visit, &[State::Succeeded, State::Failed, State::Reversed])) }
             } @else if call.state == State::Succeeded && call.amount.is_some() && call.escrow_step.is_none() {
-                section { details open[visit.refusal.is_some()] { summary { "Record a reversal" } (settlement(visit, &[State::Reversed])) } }
+                section {
+                    details open[visit.refusal.is_some()] {
+                        summary { "Record a reversal" } (settlement(visit, &[State::Reversed]))
+                    }
+                }
             }
         }
     }
@@ -66,7 +72,11 @@ fn approval(visit: &Visit, call: &CallView, hold: &Hold) -> Markup {
             fieldset {
                 legend { "Enhanced review" }
                 @for (point, words) in CHECKLIST.iter().enumerate() {
-                    label.choice { input type="checkbox" name="point" value=(point) required checked[visit.all("point").contains(&&*point.to_string())]; (words) }
+                    label.choice {
+                        @let is_ticked = visit.all("point").contains(&&*point.to_string());
+                        input type="checkbox" name="point" value=(point) required checked[is_ticked];
+                        (words)
+                    }
                 }
             }
         }
@@ -75,7 +85,13 @@ fn approval(visit: &Visit, call: &CallView, hold: &Hold) -> Markup {
         }
         (proof(visit))
         button.primary { "Approve " (headline(call)) }
-        p.hint { @if is_last { "Yours is the last approval: it sends the call." } @else { "It is sent once another person approves it too." } }
+        p.hint {
+            @if is_last {
+                "Yours is the last approval: it sends the call."
+            } @else {
+                "It is sent once another person approves it too."
+            }
+        }
     }
 }
 
@@ -89,7 +105,11 @@ fn settlement(visit: &Visit, endings: &[State]) -> Markup {
         fieldset {
             legend { "What does the provider say?" }
             @for ending in endings {
-                label.choice { input type="radio" name="as" value=(ending) required checked[visit.field("as") == <&str>::from(ending)]; (words(ending)) }
+                label.choice {
+                    @let is_chosen = visit.field("as") == <&str>::from(ending);
+                    input type="radio" name="as" value=(ending) required checked[is_chosen];
+                    (words(ending))
+                }
             }
         }
         (input(visit, "What you checked", "note", "", true))

@@ -24,15 +24,29 @@ pub async fn show(visit: Visit) -> Page {
     };
     let content = html! {
         p.hint { "A freeze stops every payment and other side effect that has not left yet. Reads go on." }
-        div #freezes data-live { (table(["Frozen", "By", "Since", "Lift"], freezes.iter().map(row), "Nothing is frozen.")) }
+        div #freezes data-live {
+            (table(["Frozen", "By", "Since", "Lift"], freezes.iter().map(row), "Nothing is frozen."))
+        }
         @if visit.desk.may(&FREEZE) {
             h2 { "Stop payments" }
             div.cards {
-                section { (visit.form("freeze", html! { p { "Every agent and every upstream, at once." } button.danger { "Freeze everything" } })) }
-                section { (visit.form("freeze", html! { (input(&visit, "Agent", "agent", "", true)) button.danger { "Freeze this agent" } })) }
                 section {
                     (visit.form("freeze", html! {
-                        label { "Upstream" select name="upstream" required { @for name in visit.context().registry.upstreams().keys() { option { (name) } } } }
+                        p { "Every agent and every upstream, at once." } button.danger { "Freeze everything" }
+                    }))
+                }
+                section {
+                    (visit.form("freeze", html! {
+                        (input(&visit, "Agent", "agent", "", true)) button.danger { "Freeze this agent" }
+                    }))
+                }
+                section {
+                    (visit.form("freeze", html! {
+                        label {
+                            "Upstream" select name="upstream" required {
+                                @for name in visit.context().registry.upstreams().keys() { option { (name) } }
+                            }
+                        }
                         button.danger { "Freeze this upstream" }
                     }))
                 }

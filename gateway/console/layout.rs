@@ -65,17 +65,25 @@ pub async fn page(visit: &Visit, title: &str, content: Markup) -> Page {
                 @for (section, name, _) in SECTIONS.iter().filter(|(.., any_of)| person.has_any(any_of)) {
                     a href=(section) aria-current=[is_here(section)] {
                         (name)
-                        @if *name == "Approvals" { span #held data-live { @if held > 0 { span.count { (count(held)) } } } }
+                        @if *name == "Approvals" {
+                            span #held data-live { @if held > 0 { span.count { (count(held)) } } }
+                        }
                     }
                 }
             }
-            a.me href="/console/account" aria-current=[is_here("/console/account")] { span.hint { "Account" } (text(person.id.subject())) }
+            a.me href="/console/account" aria-current=[is_here("/console/account")] {
+                span.hint { "Account" } (text(person.id.subject()))
+            }
         }
         main #main {
-            p #offline .alert.warn role="status" hidden { "This page has lost touch with the gateway, and may be out of date." }
+            p #offline .alert.warn role="status" hidden {
+                "This page has lost touch with the gateway, and may be out of date."
+            }
             div #frozen data-live {
                 @if person.has_any(&scope::PEOPLE) && !freezes.is_empty() {
-                    p.alert.warn { "Frozen: " (text(freezes.iter().map(|it| it.target.to_string()).collect::<Vec<_>>().join(", "))) "." }
+                    p.alert.warn {
+                        "Frozen: " (text(freezes.iter().map(|it| it.target.to_string()).collect::<Vec<_>>().join(", "))) "."
+                    }
                 }
             }
             h1 { (title) }

@@ -37,7 +37,10 @@ pub async fn approvals(visit: Visit) -> Page {
             div.cards {
                 @for (call, hold) in calls.iter().filter_map(|call| Some((call, call.hold.as_ref()?))) {
                     section {
-                        div.spread { h2.amount { (headline(call)) } (parts::badge("warn", format!("{} left", time_left(&visit, hold.expires_at)))) }
+                        div.spread {
+                            h2.amount { (headline(call)) }
+                            (parts::badge("warn", format!("{} left", time_left(&visit, hold.expires_at))))
+                        }
                         (parts::facts([
                             (super::call::payee_label(call), call.payee.as_ref().map(text)),
                             ("Agent", Some(requester(call))),
@@ -64,7 +67,9 @@ pub async fn payments(visit: Visit) -> Page {
                 "State"
                 select name="state" {
                     option value="" { "any" }
-                    @for state in State::value_variants() { option selected[visit.field("state") == <&str>::from(state)] { (state) } }
+                    @for state in State::value_variants() {
+                        option selected[visit.field("state") == <&str>::from(state)] { (state) }
+                    }
                 }
             }
             (input(&visit, "Agent", "agent", "", false))

@@ -22,8 +22,13 @@ pub async fn show(visit: Visit) -> Page {
         [
             html! { (text(&mandate.agent)) div.hint { "by " (text(&mandate.created_by)) } },
             html! { span.amount { (mandate.remaining) } div.hint { "of " (mandate.total) } },
-            html! { (mandate.per_call) @if let Some(amount) = mandate.ask_above { div.hint { "asks above " (amount) } } },
-            html! { (list(&mandate.payees, "any payee".into())) div.hint { (list(&mandate.tools, "any tool that pays".into())) } },
+            html! {
+                (mandate.per_call) @if let Some(amount) = mandate.ask_above { div.hint { "asks above " (amount) } }
+            },
+            html! {
+                (list(&mandate.payees, "any payee".into()))
+                div.hint { (list(&mandate.tools, "any tool that pays".into())) }
+            },
             time(&visit, mandate.expires_at),
             match mandate.state.as_str() {
                 "active" if visit.desk.may(&REVOKE_MANDATE) => visit.form("revoke", revoke),
@@ -34,8 +39,12 @@ pub async fn show(visit: Visit) -> Page {
     let rows = active.into_iter().chain(ended.into_iter().take(ENDED_SHOWN)).map(row);
     let currency = visit.context().profile.for_policy["currency"].as_str().unwrap_or_default();
     let content = html! {
-        p.hint { "A mandate lets one agent pay without a person being asked each time. Budgets and policy still apply." }
-        div #mandates data-live { (table(["Agent", "Left", "Per call", "Covers", "Expires", "State"], rows, "There are no mandates.")) }
+        p.hint {
+            "A mandate lets one agent pay without a person being asked each time. Budgets and policy still apply."
+        }
+        div #mandates data-live {
+            (table(["Agent", "Left", "Per call", "Covers", "Expires", "State"], rows, "There are no mandates."))
+        }
         @if visit.desk.may(&CREATE_MANDATE) {
             h2 { "Grant a mandate" }
             section {

@@ -39,7 +39,9 @@ pub async fn show(visit: Visit) -> Page {
             (super::policy::complaint(&visit))
             div.tiles {
                 @for (number, label, section, tone) in tiles {
-                    a class={ "tile " @if number > 0 { (tone) } } href={ "/console/" (section) } { strong { (count(number)) } (label) }
+                    a class={ "tile " @if number > 0 { (tone) } } href={ "/console/" (section) } {
+                        strong { (count(number)) } (label)
+                    }
                 }
             }
             h2 { "Budgets" }

@@ -69,7 +69,11 @@ pub fn table<const N: usize>(
                 thead { tr { @for heading in headings { th scope="col" { (heading) } } } }
                 tbody {
                     @for row in rows {
-                        tr { @for (heading, cell) in headings.iter().zip(row) { td data-heading=(heading) { div { (cell) } } } }
+                        tr {
+                            @for (heading, cell) in headings.iter().zip(row) {
+                                td data-heading=(heading) { div { (cell) } }
+                            }
+                        }
                     }
                 }
             }
@@ -112,7 +116,11 @@ pub fn calls(knock: &Knock, calls: &[CallView], if_empty: &str) -> Markup {
 /// A labelled input that keeps what was typed into it.
 pub fn input(knock: &Knock, label: &str, name: &str, example: &str, is_required: bool) -> Markup {
     html! {
-        label { (label) input name=(name) value=(knock.field(name)) placeholder=(example) required[is_required] autocapitalize="none" spellcheck="false"; }
+        label {
+            (label)
+            input name=(name) value=(knock.field(name)) placeholder=(example) required[is_required]
+                autocapitalize="none" spellcheck="false";
+        }
     }
 }
 
@@ -136,7 +144,9 @@ pub fn proof(visit: &Visit) -> Markup {
         } @else if factors.contains(&ProofMethod::Pin) {
             (pin_input("Your PIN", "pin"))
         } @else if rules.takes(ProofMethod::SignIn) {
-            p.alert.warn { "This takes a recent sign-in. " a href=(sign_in::then_to(visit.here())) { "Sign in again" } " first." }
+            p.alert.warn {
+                "This takes a recent sign-in. " a href=(sign_in::then_to(visit.here())) { "Sign in again" } " first."
+            }
         } @else {
             p.alert.warn { "This takes proof that it is you. " a href="/console/account" { "Set that up" } " first." }
         }

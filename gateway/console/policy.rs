@@ -13,7 +13,8 @@ pub fn complaint(visit: &Visit) -> Markup {
     html! {
         @if let Some(rejection) = context.policy.status().rejection {
             p.alert.bad {
-                "An edit of the policy was rejected on " (time(visit, rejection.at)) ", and the last good one is still in force. "
+                "An edit of the policy was rejected on " (time(visit, rejection.at))
+                ", and the last good one is still in force. "
                 (text(context.profile.mask.text(&rejection.error.to_string())))
             }
         }
@@ -41,10 +42,10 @@ pub async fn show(visit: Visit) -> Page {
                 @for (currency, limits) in &profile.limits {
                     section {
                         h2 { "Limits in " (currency) }
-                        div.spread { "Two people, from" strong { (limits.hitl_amount_threshold) } }
-                        div.spread { "A person for a new payee, from" strong { (limits.first_payee_from) } }
-                        div.spread { "One payment, at most" strong { (limits.per_payment) } }
-                        div.spread { "An agent's or a payee's day, at most" strong { (limits.aml_daily_limit) } }
+                        div.spread { "Two people from" strong { (limits.hitl_amount_threshold) } }
+                        div.spread { "New payee held from" strong { (limits.first_payee_from) } }
+                        div.spread { "Most per payment" strong { (limits.per_payment) } }
+                        div.spread { "Most per day" strong { (limits.aml_daily_limit) } }
                     }
                 }
             }
@@ -54,7 +55,11 @@ pub async fn show(visit: Visit) -> Page {
                     details {
                         summary { (text(package)) " " (badge("", origin)) }
                         @for module in status.modules.iter().filter(|module| module.package == *package) {
-                            pre { @for line in module.text.lines() { (text(profile.mask.quoted_in(&line.replace('\t', "  ")))) "\n" } }
+                            pre {
+                                @for line in module.text.lines() {
+                                    (text(profile.mask.quoted_in(&line.replace('\t', "  ")))) "\n"
+                                }
+                            }
                         }
                     }
                 }

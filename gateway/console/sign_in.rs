@@ -52,12 +52,21 @@ pub async fn show(knock: Knock) -> Response {
     let context = knock.context();
     let content = html! {
         @for provider in &context.providers {
-            @let start = with_query("/console/sign-in/provider", &[("issuer", &provider.issuer), ("next", knock.field("next"))]);
-            p { a.button.primary href=(start) { "Sign in with " (provider.issuer.split('/').nth(2).unwrap_or_default()) } }
+            @let query = [("issuer", provider.issuer.as_str()), ("next", knock.field("next"))];
+            @let start = with_query("/console/sign-in/provider", &query);
+            p {
+                a.button.primary href=(start) {
+                    "Sign in with " (provider.issuer.split('/').nth(2).unwrap_or_default())
+                }
+            }
         }
         @if context.verifier.embedded().is_some() {
             form method="post" {
-                label { "Name" input name="name" value=(knock.field("name")) autocomplete="username" autocapitalize="none" required autofocus; }
+                label {
+                    "Name"
+                    input name="name" value=(knock.field("name")) autocomplete="username"
+                        autocapitalize="none" required autofocus;
+                }
                 label { "Password" input name="password" type="password" autocomplete="current-password" required; }
                 (code_input("Authenticator code, if you have one"))
                 button.primary { "Sign in" }
@@ -120,7 +129,11 @@ pub async fn welcome(knock: Knock) -> Page {
             @if link.enrols {
                 p { "Choose a password of at least " (MIN_PASSWORD_CHARS) " characters." }
                 label { "Name" input value=(link.person) autocomplete="username" readonly; }
-                label { "Password" input name="password" type="password" autocomplete="new-password" minlength=(MIN_PASSWORD_CHARS) required autofocus; }
+                label {
+                    "Password"
+                    input name="password" type="password" autocomplete="new-password"
+                        minlength=(MIN_PASSWORD_CHARS) required autofocus;
+                }
                 label { "Password again" input name="again" type="password" autocomplete="new-password" required; }
             } @else {
                 p { "This link signs you in as " strong { (text(&link.person)) } ", once." }

@@ -23,7 +23,9 @@ pub async fn show(visit: Visit) -> Page {
 fn upstream(visit: &Visit, report: &UpstreamReport) -> Markup {
     html! {
         section {
-            div.spread { h2 { (report.name) } (if report.problem.is_some() { badge("bad", "down") } else { badge("good", "up") }) }
+            div.spread {
+                h2 { (report.name) } (if report.problem.is_some() { badge("bad", "down") } else { badge("good", "up") })
+            }
             @if let Some(problem) = &report.problem { p.alert.bad { (text(problem)) } }
             @let catalog = visit.context().registry.catalog();
             details {

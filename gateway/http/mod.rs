@@ -66,7 +66,7 @@ pub fn stack(calls: Calls, config: &Config) -> Router {
     guarded
         .merge(console::routes(calls.clone()).route_layer(to_console))
         .route_layer(from_fn_with_state(Arc::new(origin::Allowed::new(config)), origin::check))
-        // Outside that check: any site may read these, providers bring their own proof, and probes address a node by its IP.
+        // Outside that check: any site may read these, providers bring their own proof, and probes use a node's IP.
         .merge(discovery::routes(&context))
         .merge(oauth_routes)
         .merge(callbacks::routes(context.clone()).route_layer(door(Door::Callbacks)))
