@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Number, Value, json};
 
 use crate::mask::Mask;
@@ -54,6 +55,7 @@ struct ProfileFile {
 #[derive(Debug)]
 pub struct Profile {
     pub name: String,
+    pub currency: Currency,
     /// The locale's region, which phone numbers without a country code belong to.
     pub country: Option<Country>,
     pub time_zone: TimeZone,
@@ -64,7 +66,7 @@ pub struct Profile {
     pub limits: BTreeMap<Currency, Limits>,
     pub mask: Mask,
     /// What policies see as `input.profile`: amounts are integers of minor units.
-    pub for_policy: Value,
+    pub for_policy: Box<RawValue>,
 }
 
 impl Profile {
@@ -106,7 +108,8 @@ impl Profile {
             read_deadline: Duration::from_millis(file.max_tool_latency_ms.get()),
             max_run_cost: cost("max_run_cost_usd", &file.max_run_cost_usd)?,
             max_daily_cost: cost("max_daily_cost_usd", &file.max_daily_cost_usd)?,
-            for_policy: for_policy(&file),
+            for_policy: to_raw_value(&for_policy(&file)).map_err(|error| source.error(error))?,
+            currency: file.currency,
             rails: file.payment_rails,
             name: file.name,
             limits: file.limits,

@@ -87,7 +87,7 @@ async fn adopt(context: &Context, policy: Policy, mut status: Status) -> Stored<
         }));
         // First, so that no decision cites a revision which the log has not introduced.
         context.store.transact(move |tx| tx.audit(&event)).await?;
-        tracing::info!("policy revision {} is in force, in place of {}", status.revision, before.revision);
+        tracing::info!("policy revision {} is in force", status.revision);
         removed.iter().for_each(|name| tracing::warn!("the policy no longer has {name}"));
         for (list, size) in &status.payee_lists {
             if let Some(was) = before.payee_lists.get(list).filter(|was| *was > size) {

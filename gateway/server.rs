@@ -16,6 +16,7 @@ use crate::call::{Calls, Context, StateSeal};
 use crate::catalog::Registry;
 use crate::clock::Clock;
 use crate::config::{Config, Settings};
+use crate::freeze::Freeze;
 use crate::housekeeping::Housekeeper;
 use crate::http;
 use crate::keys::RELAY_KEY;
@@ -158,8 +159,12 @@ async fn open_ledger(store: &Store, ledger: Arc<Ledger>, started: Event, clock: 
     let now = clock.now();
     let work = store.transact(move |tx| {
         tx.audit(&started)?;
-        ledger.open_meters(tx)?;
-        ledger.recover(tx, now)
+        ledger.open_meters(tx, now)?;
+        ledger.recover(tx, now)?;
+        tx.freezes()
     });
-    work.await
+    for Freeze { target, by, at } in work.await? {
+        tracing::warn!("{target} was frozen by {by} at {at}, and stays so until `lango unfreeze`");
+    }
+    Ok(())
 }

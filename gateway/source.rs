@@ -63,7 +63,8 @@ impl Source {
         crate::json::check(self.text.as_bytes()).and_then(|()| serde_json::from_str(&self.text)).map_err(|error| {
             let message = error.to_string();
             let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
-            SourceError { line: Some(error.line()), ..self.error(explained(cause)) }
+            let cause = if error.is_data() { explained(cause) } else { format!("this is not JSON: {cause}") };
+            SourceError { line: Some(error.line()), ..self.error(cause) }
         })
     }
 
@@ -75,7 +76,15 @@ impl Source {
         serde_saphyr::from_multiple_with_options(&self.text, options).map_err(|error| {
             let message = error.to_string();
             let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
-            SourceError { line: error.location().map(|at| at.line() as usize), ..self.error(explained(cause)) }
+            let line = error.location().map(|at| at.line() as usize);
+            let written = line.and_then(|line| self.text.lines().nth(line.checked_sub(1)?)).unwrap_or_default();
+            let cause = match cause {
+                _ if written.contains('\u{a0}') => "this line has a no-break space; type a plain one".to_owned(),
+                _ if cause.starts_with("cannot deserialize null") => "a value is missing".to_owned(),
+                _ if cause.contains("time component") => "write a time like 2026-06-01T09:00:00Z".to_owned(),
+                _ => explained(cause),
+            };
+            SourceError { line, ..self.error(cause) }
         })
     }
 

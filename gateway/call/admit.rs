@@ -9,6 +9,7 @@ use super::budget::Covered;
 use super::describe::Described;
 use super::policy::Judged;
 use super::record::commit_admission;
+use super::replay::Draft;
 use super::{Answer, Context, Stop};
 use crate::audit::Evidence;
 use crate::ledger::{Admission, Call, Facts, Ledger, Plan, Refusal, Stored, Tx};
@@ -32,15 +33,14 @@ impl Admitted {
     }
 }
 
-pub(super) async fn admit(context: Arc<Context>, covered: Covered) -> Result<Admitted, Stop> {
-    let judged = covered.cleared().judged();
-    let call = judged.fresh().call().clone();
-    let Some(plan) = covered.cleared().plan().cloned() else {
-        let ticket = admit_read(&context, &call, judged.evidence()).await?;
+pub(super) async fn admit(context: Arc<Context>, draft: Draft<Covered>) -> Result<Admitted, Stop> {
+    let call = draft.call().clone();
+    if let Some(read) = draft.stage().map(Covered::cleared).filter(|cleared| cleared.plan().is_none()) {
+        let ticket = admit_read(&context, &call, read.judged().evidence()).await?;
         return Ok(Admitted { call, ticket });
-    };
+    }
 
-    let admission = commit_admission(&context, admission(context.clone(), covered, plan));
+    let admission = commit_admission(&context, admission(context.clone(), draft));
     let answered = |call, replayed| Stop::Answered(Box::new(Answer::Call { call: Box::new(call), replayed }));
     match admission.await? {
         Admission::Dispatched(record) => Ok(Admitted { call, ticket: Ticket::SideEffect(Box::new(record)) }),
@@ -52,24 +52,22 @@ pub(super) async fn admit(context: Arc<Context>, covered: Covered) -> Result<Adm
 
 pub(super) fn admission(
     context: Arc<Context>,
-    covered: Covered,
-    plan: Plan,
+    draft: Draft<Covered>,
 ) -> impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<Admission> {
     move |ledger, tx, now| {
-        let call = covered.cleared().judged().fresh().call();
-        ledger.admit(tx, &call.intent, &call.secrets, now, |facts| revised(&context, &covered, plan, facts))
+        let call = draft.call();
+        ledger.admit(tx, &call.intent, &call.secrets, now, |facts| plan_for(&context, &draft, facts))
     }
 }
 
-/// The plan for the facts as they now stand. If another call changed them, the same steps run
-/// again inside the transaction: unlike a retry, that cannot lose the race a second time.
-fn revised(context: &Context, covered: &Covered, plan: Plan, facts: &Facts) -> Result<Plan, Refusal> {
-    let fresh = covered.cleared().judged().fresh();
-    if fresh.facts() == facts {
-        return Ok(plan);
+/// The plan for the facts as they now stand. Unless the draft rests on those, the same steps run
+/// inside the transaction: unlike a retry, that cannot lose the race a second time.
+fn plan_for(context: &Context, draft: &Draft<Covered>, facts: &Facts) -> Result<Plan, Refusal> {
+    let plan_of = |covered: &Covered| covered.cleared().plan().cloned().ok_or_else(Refusal::default);
+    match draft.stage().filter(|covered| covered.cleared().judged().fresh().facts() == facts) {
+        Some(covered) => plan_of(covered),
+        None => plan_of(&Covered::new(context, Cleared::new(context, Judged::new(context, draft.given(facts))?)?)?),
     }
-    let cleared = Cleared::new(context, Judged::new(context, fresh.given(facts))?)?;
-    cleared.plan().cloned().ok_or_else(Refusal::default)
 }
 
 async fn admit_read(context: &Context, call: &Described, evidence: &Evidence) -> Result<Ticket, Stop> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::policy::Judged;
+use super::replay::Draft;
 use super::{Context, Stop};
 use crate::ledger::{Clearance, Plan, Refusal};
 use crate::reason::Code;
@@ -40,9 +41,8 @@ impl Cleared {
     }
 }
 
-pub(super) async fn clear(context: Arc<Context>, judged: Judged) -> Result<Cleared, Stop> {
-    let call = judged.fresh().call().clone();
-    Cleared::new(&context, judged).map_err(|refusal| call.refuse(refusal))
+pub(super) async fn clear(context: Arc<Context>, draft: Draft<Judged>) -> Result<Draft<Cleared>, Stop> {
+    draft.then(|judged| Cleared::new(&context, judged))
 }
 
 fn plan(context: &Context, judged: &Judged) -> Plan {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::approval::Cleared;
+use super::replay::Draft;
 use super::{Context, Stop};
 use crate::effect::Effect;
 use crate::ledger::{Intent, Refusal};
@@ -12,18 +13,21 @@ use crate::reason::{Code, Reason};
 pub(super) struct Covered(Cleared);
 
 impl Covered {
+    pub fn new(context: &Context, cleared: Cleared) -> Result<Self, Refusal> {
+        let judged = cleared.judged();
+        match gap(context, &judged.fresh().call().intent) {
+            Some(reason) => Err(Refusal::from(reason).on(judged.evidence())),
+            None => Ok(Self(cleared)),
+        }
+    }
+
     pub fn cleared(&self) -> &Cleared {
         &self.0
     }
 }
 
-pub(super) async fn cover(context: Arc<Context>, cleared: Cleared) -> Result<Covered, Stop> {
-    let judged = cleared.judged();
-    let call = judged.fresh().call();
-    match gap(&context, &call.intent) {
-        Some(reason) => Err(call.refuse(Refusal::from(reason).on(judged.evidence()))),
-        None => Ok(Covered(cleared)),
-    }
+pub(super) async fn cover(context: Arc<Context>, draft: Draft<Cleared>) -> Result<Draft<Covered>, Stop> {
+    draft.then(|cleared| Covered::new(&context, cleared))
 }
 
 fn gap(context: &Context, intent: &Intent) -> Option<Reason> {

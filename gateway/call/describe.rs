@@ -23,6 +23,7 @@ pub(super) struct Described {
     /// The tool as policy sees it for this call.
     pub for_policy: Arc<ToolInput>,
     pub is_preview: bool,
+    pub is_in_a_burst: bool,
     _checked: (),
 }
 
@@ -79,7 +80,7 @@ async fn asked_for(context: &Context, id: Uuid, mut asked: Asked) -> Result<Desc
 }
 
 fn new(context: &Context, tool: Arc<Tool>, id: Uuid, asked: Asked, is_neutral: bool) -> Result<Described, Reason> {
-    let Asked { caller, arguments, run, mut relay, .. } = asked;
+    let Asked { caller, arguments, run, mut relay, is_in_a_burst, .. } = asked;
     let Checked { key, arguments, secrets, payment, rail } =
         tool.check(arguments, &caller.id, context.profile.country)?;
     let upstream_key = tool.own_key_argument.as_ref().and_then(|name| arguments.get(name)?.as_str()).map(str::to_owned);
@@ -117,7 +118,8 @@ fn new(context: &Context, tool: Arc<Tool>, id: Uuid, asked: Asked, is_neutral: b
         true => tool.for_policy.clone(),
         false => Arc::new(ToolInput { effect: intent.effect, rail: intent.rail.clone(), ..(*tool.for_policy).clone() }),
     };
-    Ok(Described { tool, intent: Arc::new(intent), secrets, relay, for_policy, is_preview: false, _checked: () })
+    let intent = Arc::new(intent);
+    Ok(Described { tool, intent, secrets, relay, for_policy, is_preview: false, is_in_a_burst, _checked: () })
 }
 
 /// An x402 payment makes a `pay` of whatever call it comes with.

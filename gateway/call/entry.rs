@@ -43,7 +43,7 @@ impl Calls {
         &self.context
     }
 
-    pub async fn call(&self, asked: Asked) -> Answer {
+    pub async fn call(&self, mut asked: Asked) -> Answer {
         let id = Uuid::now_v7();
         let agent = asked.caller.id.clone();
         let turn = match self.limiter.enter(&agent, self.context.clock.now()) {
@@ -53,14 +53,17 @@ impl Calls {
                 return Answer::Refused { id, refusal: reason.into() };
             }
         };
+        asked.is_in_a_burst = turn.follows_a_payment;
         let calls = self.clone();
         let work = async move {
-            let _turn = turn;
-            if asked.is_neutral() {
-                Box::pin(calls.over_each_rail(id, asked)).await
-            } else {
-                calls.once(id, asked).await
+            let answer = match asked.is_neutral() {
+                true => Box::pin(calls.over_each_rail(id, asked)).await,
+                false => calls.once(id, asked).await,
+            };
+            if matches!(&answer, Answer::Call { call, replayed: false } if call.sent && call.intent.payment.is_some()) {
+                turn.note_payment(calls.context.clock.now());
             }
+            answer
         };
         // Detached, so that a caller who hangs up cannot stop a payment halfway.
         self.context.tasks.spawn(work).await.unwrap_or_else(|_| {

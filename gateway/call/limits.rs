@@ -3,13 +3,18 @@
 use std::collections::HashMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
 use crate::auth::Identity;
+use crate::clock::after;
 use crate::reason::{Code, Reason};
+
+/// Only a payment that was sent prolongs a burst, so a flood of refusals is judged outside the ledger's transaction.
+const BURST_GAP: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -28,6 +33,7 @@ impl Default for AgentLimits {
 struct Use {
     at_once: u32,
     this_minute: u32,
+    burst_ends_at: Timestamp,
 }
 
 #[derive(Default)]
@@ -45,6 +51,7 @@ pub struct Limiter {
 pub struct Turn {
     limiter: Arc<Limiter>,
     agent: Identity,
+    pub follows_a_payment: bool,
 }
 
 impl Limiter {
@@ -73,7 +80,15 @@ impl Limiter {
         }
         used.at_once += 1;
         used.this_minute += 1;
-        Ok(Turn { limiter: self.clone(), agent: agent.clone() })
+        Ok(Turn { limiter: self.clone(), agent: agent.clone(), follows_a_payment: now < used.burst_ends_at })
+    }
+}
+
+impl Turn {
+    pub fn note_payment(&self, now: Timestamp) {
+        if let Some(used) = self.limiter.uses.lock().by_agent.get_mut(&self.agent) {
+            used.burst_ends_at = after(now, BURST_GAP);
+        }
     }
 }
 

@@ -70,7 +70,7 @@ fn stack(context: &Arc<Context>) -> Stack {
 /// The layers that only build a plan. A preview crosses the same ones.
 fn planning<Rest>(context: &Arc<Context>, rest: Rest) -> BoxCloneSyncService<Request, Rest::Response, Stop>
 where
-    Rest: Service<budget::Covered, Error = Stop, Future: Send> + Clone + Send + Sync + 'static,
+    Rest: Service<replay::Draft<budget::Covered>, Error = Stop, Future: Send> + Clone + Send + Sync + 'static,
 {
     let stack = ServiceBuilder::new()
         // First, because everything after judges the canonical call and never the raw one.
@@ -99,6 +99,8 @@ pub struct Asked {
     pub relay: Relay,
     /// The upstreams that `lango_pay` has tried, and could not reach.
     passed_over: Vec<String>,
+    /// The same agent has only just made a payment.
+    is_in_a_burst: bool,
 }
 
 impl Asked {
@@ -110,7 +112,7 @@ impl Asked {
         run: Option<RunId>,
         relay: Relay,
     ) -> Self {
-        Self { caller, method, name, arguments, run, relay, passed_over: Vec::new() }
+        Self { caller, method, name, arguments, run, relay, passed_over: Vec::new(), is_in_a_burst: false }
     }
 
     fn is_neutral(&self) -> bool {

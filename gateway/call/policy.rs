@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::replay::Fresh;
+use super::replay::{Draft, Fresh};
 use super::{Context, Stop};
 use crate::audit::Evidence;
 use crate::ledger::{Facts, Intent, Refusal};
@@ -45,7 +45,6 @@ impl Judged {
     }
 }
 
-pub(super) async fn judge(context: Arc<Context>, fresh: Fresh) -> Result<Judged, Stop> {
-    let call = fresh.call().clone();
-    Judged::new(&context, fresh).map_err(|refusal| call.refuse(refusal))
+pub(super) async fn judge(context: Arc<Context>, draft: Draft<Fresh>) -> Result<Draft<Judged>, Stop> {
+    draft.then(|fresh| Judged::new(&context, fresh))
 }

@@ -6,6 +6,7 @@ use tower::ServiceExt;
 use uuid::Uuid;
 
 use super::budget::Covered;
+use super::replay::Draft;
 use super::{Answer, Asked, Calls, Context, Request, Stop, admit, planning};
 use crate::ledger::{Admission, Call, Refusal};
 
@@ -27,7 +28,7 @@ impl Calls {
             Err(reason) => return Preview::Refused(reason.into()),
         };
         let context = self.context.clone();
-        let stack = planning(&self.context, tower::service_fn(move |covered| rehearse(context.clone(), covered)));
+        let stack = planning(&self.context, tower::service_fn(move |draft| rehearse(context.clone(), draft)));
         match stack.oneshot(Request::Preview(Uuid::now_v7(), Box::new(asked))).await {
             Ok(preview) => preview,
             Err(Stop::Refused(refused)) => Preview::Refused(refused.0),
@@ -40,16 +41,16 @@ impl Calls {
     }
 }
 
-async fn rehearse(context: Arc<Context>, covered: Covered) -> Result<Preview, Stop> {
-    let intent = covered.cleared().judged().fresh().call().intent.clone();
-    let Some(plan) = covered.cleared().plan().cloned() else {
+async fn rehearse(context: Arc<Context>, draft: Draft<Covered>) -> Result<Preview, Stop> {
+    let intent = draft.call().intent.clone();
+    if !intent.effect.is_side_effect() {
         let charge = context.rehearse(move |ledger, tx, now| match intent.cost.is_free() {
             true => Ok(Ok(())),
             false => ledger.admit_read(tx, &intent, now),
         });
         return Ok(charge.await?.map_or_else(|exhausted| Preview::Refused(exhausted.into()), |()| Preview::Read));
-    };
-    Ok(match context.rehearse(admit::admission(context.clone(), covered, plan)).await? {
+    }
+    Ok(match context.rehearse(admit::admission(context.clone(), draft)).await? {
         Admission::Dispatched(call) | Admission::Held(call) => Preview::Call { call: Box::new(call), replayed: false },
         Admission::Replay(call) => Preview::Call { call: Box::new(call), replayed: true },
         Admission::Refused(refusal) => Preview::Refused(refusal),

@@ -28,8 +28,10 @@ impl Admin {
     /// As the bearer of `LANGO_TOKEN`, or else of `lango login`.
     pub fn connect(options: &Options) -> anyhow::Result<Self> {
         let (base, client) = address(options)?;
-        let token = token_from_environment("approvals:decide admin:budget");
-        let token = token.or_else(|unset| login::kept_for(&base).ok_or(unset)).context("run `lango login` first")?;
+        let token = token_from_environment().or_else(|| login::kept_for(&base)).context(
+            "run `lango login` first, or set LANGO_TOKEN. Until a first person enrols, this gives one:\n  \
+             lango token --subject NAME --scope \"approvals:decide admin:budget\"",
+        )?;
         Self::new(base, client, token)
     }
 
@@ -84,7 +86,7 @@ impl Admin {
             let problem: Value = response.json().await.unwrap_or_default();
             match (problem["error_description"].as_str(), problem["error"].as_str()) {
                 (Some(description), Some(code @ "INSUFFICIENT_SCOPE")) => {
-                    bail!("{description} Once anyone has enrolled, only `lango login` gives it. ({code})")
+                    bail!("{description} Once anyone has enrolled, unset LANGO_TOKEN and use `lango login`. ({code})")
                 }
                 (Some(description), Some(code)) => bail!("{description} ({code})"),
                 _ => bail!("{gateway} answered {status}"),
@@ -101,12 +103,8 @@ pub fn address(options: &Options) -> anyhow::Result<(Url, reqwest::ClientBuilder
     Ok((url.clone(), outbound::client_for(url)))
 }
 
-/// `scopes` are those to suggest if there is no token.
-pub fn token_from_environment(scopes: &str) -> anyhow::Result<SecretString> {
-    let token = std::env::var("LANGO_TOKEN").ok().filter(|token| !token.trim().is_empty());
-    token.map(|token| token.trim().into()).with_context(|| {
-        format!("LANGO_TOKEN is not set. With the embedded issuer:\n  export LANGO_TOKEN=$(lango token --subject NAME --scope \"{scopes}\")")
-    })
+pub fn token_from_environment() -> Option<SecretString> {
+    std::env::var("LANGO_TOKEN").ok().filter(|token| !token.trim().is_empty()).map(|token| token.trim().into())
 }
 
 /// Dials `listen`. Under TLS it expects the public name, and trusts the gateway's own certificate.

@@ -108,7 +108,7 @@ fn export(log: &Log, format: Format) -> anyhow::Result<()> {
 fn public_key(given: &str) -> Result<PublicKey, String> {
     match Path::new(given) {
         path if path.is_file() => Source::read(path).map_err(|error| error.to_string())?.text.parse(),
-        _ => given.parse(),
+        _ => given.parse().map_err(|rule| format!("there is no such file, and {rule}")),
     }
 }
 

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::StreamExt;
 use http::header;
@@ -42,7 +42,10 @@ pub async fn run(endpoint: Url) -> anyhow::Result<()> {
     ensure!(outbound::is_trustworthy(&endpoint), "the URL needs https (http on loopback only): it is sent your token");
     let bridge = Arc::new(Bridge {
         client: outbound::client_for(&endpoint).build()?,
-        token: token_from_environment(&scope::AGENT.join(" "))?,
+        token: token_from_environment().with_context(|| {
+            let mint = format!("lango token --subject NAME --scope \"{}\"", scope::AGENT.join(" "));
+            format!("LANGO_TOKEN is not set. With the embedded issuer:\n  export LANGO_TOKEN=$({mint})")
+        })?,
         endpoint,
         negotiated: Mutex::default(),
         schemas: Mutex::default(),

@@ -37,7 +37,7 @@ pub async fn show(visit: Visit) -> Page {
         ]
     };
     let rows = active.into_iter().chain(ended.into_iter().take(ENDED_SHOWN)).map(row);
-    let currency = visit.context().profile.for_policy["currency"].as_str().unwrap_or_default();
+    let currency = visit.context().profile.currency;
     let content = html! {
         p.hint {
             "A mandate lets one agent pay without a person being asked each time. Budgets and policy still apply."

@@ -16,6 +16,7 @@ pub(super) struct Observed {
     /// As the caller was told, which is not worked out from the state.
     decision: Value,
     codes: Vec<String>,
+    first_message: Option<String>,
     replayed: bool,
     pub result: Value,
     pub executions: u32,
@@ -47,6 +48,7 @@ impl Observed {
             status,
             id: about["id"].clone(),
             state,
+            first_message: about["reasons"][0]["message"].as_str().map(str::to_owned),
             decision: about.get("decision").cloned().unwrap_or_else(|| json!(state.map(State::decision))),
             codes: sorted(codes.map(str::to_owned)),
             replayed: about["replayed"] == true,
@@ -75,6 +77,7 @@ impl Observed {
             pairs.iter().map(|(what, expected, got)| format!("expected {what} {expected}, got {got}")).collect();
         if let Some(first) = departures.first_mut().filter(|_| codes.is_none() && !self.codes.is_empty()) {
             *first += &format!(" (with {})", self.codes.join(", "));
+            *first += &self.first_message.as_ref().map(|message| format!(": {message}")).unwrap_or_default();
         }
         departures
     }

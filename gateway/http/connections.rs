@@ -28,8 +28,16 @@ pub(super) struct Activity {
     make_way: Notify,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Doing {
+    Waiting,
+    Serving,
+    /// Its time runs from the last piece that it took. Every stream has a keep-alive.
+    Streaming,
+}
+
 struct State {
-    is_busy: bool,
+    doing: Doing,
     idle_since: Instant,
     patience: Duration,
 }
@@ -56,27 +64,32 @@ impl Connections {
         Arc::new(Self { limit: limit as usize, open: Mutex::default(), one_closed: Notify::new() })
     }
 
-    /// Closes the longest idle connection if there is no room. `None` if every one is busy.
+    /// Closes another connection if there is no room. `None` if none can be spared.
     pub async fn admit(self: &Arc<Self>, number: u64) -> Option<Place> {
         loop {
             let one_closed = self.one_closed.notified();
             if self.open.lock().len() < self.limit {
                 break;
             }
-            self.longest_idle()?.make_way.notify_one();
+            self.most_dispensable()?.make_way.notify_one();
             let _ = timeout(ASK_ANOTHER_AFTER, one_closed).await;
         }
-        let state = State { is_busy: false, idle_since: Instant::now(), patience: FIRST_REQUEST_WITHIN };
+        let state = State { doing: Doing::Waiting, idle_since: Instant::now(), patience: FIRST_REQUEST_WITHIN };
         let activity = Arc::new(Activity { state: Mutex::new(state), make_way: Notify::new() });
         self.open.lock().insert(number, activity.clone());
         Some(Place { activity, connections: self.clone(), number })
     }
 
-    fn longest_idle(&self) -> Option<Arc<Activity>> {
+    /// The longest idle, or the oldest stream while streams have more than half of the places.
+    fn most_dispensable(&self) -> Option<Arc<Activity>> {
         let open = self.open.lock();
+        let streams = open.iter().filter(|(_, activity)| activity.state.lock().doing == Doing::Streaming);
+        if streams.clone().count() > self.limit / 2 {
+            return streams.min_by_key(|(number, _)| **number).map(|(_, activity)| activity.clone());
+        }
         let idle = open.values().filter_map(|activity| {
             let state = activity.state.lock();
-            (!state.is_busy).then_some((state.idle_since, activity))
+            (state.doing == Doing::Waiting).then_some((state.idle_since, activity))
         });
         idle.min_by_key(|(since, _)| *since).map(|(_, activity)| activity.clone())
     }
@@ -85,11 +98,15 @@ impl Connections {
 impl Activity {
     /// Starts the wait for the next request anew.
     pub fn touch(&self) {
-        *self.state.lock() = State { is_busy: false, idle_since: Instant::now(), patience: NEXT_REQUEST_WITHIN };
+        self.begin(Doing::Waiting);
+    }
+
+    fn begin(&self, doing: Doing) {
+        *self.state.lock() = State { doing, idle_since: Instant::now(), patience: NEXT_REQUEST_WITHIN };
     }
 
     pub fn busy(self: Arc<Self>) -> Busy {
-        self.state.lock().is_busy = true;
+        self.begin(Doing::Serving);
         Busy(self)
     }
 
@@ -98,7 +115,7 @@ impl Activity {
     pub async fn outstayed(&self) {
         let closes_at = || {
             let state = self.state.lock();
-            (!state.is_busy).then(|| state.idle_since + state.patience)
+            (state.doing != Doing::Serving).then(|| state.idle_since + state.patience)
         };
         loop {
             let look_at = closes_at().unwrap_or_else(|| Instant::now() + NEXT_REQUEST_WITHIN);
@@ -107,6 +124,13 @@ impl Activity {
                 return;
             }
         }
+    }
+}
+
+impl Busy {
+    /// From now on the connection may be closed: if it stops reading, or if streams crowd out requests.
+    pub fn took_a_piece_of_its_stream(&self) {
+        self.0.begin(Doing::Streaming);
     }
 }
 

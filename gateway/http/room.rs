@@ -1,4 +1,4 @@
-//! Shares out the room for requests in progress, and for their bodies, before any body is read.
+//! Shares out the room for requests in progress, their bodies and their unread replies, before any body is read.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,12 +7,13 @@ use axum::body::{Body, HttpBody};
 use axum::extract::Request;
 use axum::middleware::Next;
 use axum::response::Response;
+use bytes::Bytes;
 use futures_util::StreamExt;
 use http::{HeaderValue, StatusCode, header};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 
-use super::connections::Activity;
+use super::connections::{Activity, Busy};
 use super::{MAX_BODY_BYTES, problem};
 use crate::auth::Identity;
 use crate::call::{AgentLimits, Context};
@@ -20,6 +21,7 @@ use crate::call::{AgentLimits, Context};
 /// A body up to this size is no larger than its connection's own buffer, and is not counted.
 /// So no number of large bodies can keep an ordinary call out.
 pub(super) const SMALL_BODY_BYTES: usize = 8 * 1024;
+const SMALL_REPLY_BYTES: usize = 32 * 1024;
 const WHOLE_ROOM: Load = Load { requests: 4096, bytes: 64 << 20 };
 const BYTES_EACH: usize = 8 << 20;
 /// Beyond `calls_at_once`, so that an agent hears of that limit in band before it meets this one.
@@ -73,6 +75,17 @@ pub(super) struct Seat {
     load: Load,
 }
 
+struct Unread {
+    reply: Bytes,
+    _seat: Seat,
+}
+
+impl AsRef<[u8]> for Unread {
+    fn as_ref(&self) -> &[u8] {
+        &self.reply
+    }
+}
+
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub(super) enum Crowded {
     #[error("You have too many requests in progress. This one did nothing; repeat it in a moment.")]
@@ -105,16 +118,37 @@ impl Room {
             Some(_) => next.run(request).await,
             None => Box::pin(serve_chunked(&seat, request, next)).await,
         };
-        if response.body().size_hint().exact().is_some() {
-            return response;
+        let (room, holder) = (self.clone(), seat.holder.clone());
+        match response.body().size_hint().exact() {
+            Some(length) if length <= SMALL_REPLY_BYTES as u64 => response,
+            Some(_) => {
+                let (parts, body) = response.into_parts();
+                let whole = body.collect().await.map(|whole| whole.to_bytes()).unwrap_or_default();
+                Response::from_parts(parts, room.charge(&holder, whole).into())
+            }
+            None => response.map(|stream| {
+                Body::new(stream.map_frame(move |frame| {
+                    busy.iter().for_each(Busy::took_a_piece_of_its_stream);
+                    frame.map_data(|piece| room.charge(&holder, piece))
+                }))
+            }),
         }
-        // A connection is busy for as long as it carries a stream.
-        response.map(|stream| {
-            Body::new(stream.map_frame(move |frame| {
-                let _ = &busy;
-                frame
-            }))
-        })
+    }
+
+    /// A large reply counts against its holder's share until the last of it has been written.
+    fn charge(self: &Arc<Self>, holder: &Holder, reply: Bytes) -> Bytes {
+        if reply.len() <= SMALL_REPLY_BYTES {
+            return reply;
+        }
+        let seat = self.occupy(&mut self.loads.lock(), holder.clone(), Load { requests: 0, bytes: reply.len() });
+        Bytes::from_owner(Unread { reply, _seat: seat })
+    }
+
+    fn occupy(self: &Arc<Self>, loads: &mut Loads, holder: Holder, load: Load) -> Seat {
+        loads.total = loads.total.plus(load);
+        let own = loads.by_holder.entry(holder.clone()).or_default();
+        *own = own.plus(load);
+        Seat { room: self.clone(), holder, load }
     }
 
     fn take(self: &Arc<Self>, holder: Holder, load: Load) -> Result<Seat, Crowded> {
@@ -129,12 +163,11 @@ impl Room {
         let kept_back = if own.requests > MODEST_REQUESTS { WHOLE_ROOM.requests / 4 } else { 0 };
         let crowded = if own.requests > most_requests || own.bytes > BYTES_EACH {
             Crowded::Share
-        } else if total.requests + kept_back > WHOLE_ROOM.requests || total.bytes > WHOLE_ROOM.bytes {
+        } else if total.requests + kept_back > WHOLE_ROOM.requests || (load.bytes > 0 && total.bytes > WHOLE_ROOM.bytes)
+        {
             Crowded::Room
         } else {
-            loads.total = total;
-            loads.by_holder.insert(holder.clone(), own);
-            return Ok(Seat { room: self.clone(), holder, load });
+            return Ok(self.occupy(&mut loads, holder, load));
         };
         self.context.tally.count(CAUSE, if let Holder::Caller(id) = &holder { Some(id) } else { None });
         Err(crowded)

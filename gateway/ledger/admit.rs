@@ -204,7 +204,8 @@ impl Ledger {
         now: Timestamp,
     ) -> Stored<Option<Refusal>> {
         if let Some(freeze) = tx.freezes()?.iter().find(|it| it.target.stops(intent.agent(), &intent.upstream)) {
-            let message = format!("An operator has frozen {}. Only reads work until it is unfrozen.", freeze.target);
+            let message =
+                format!("There is a freeze on {}. Only reads work until an operator lifts it.", freeze.target);
             return Ok(Some(Code::Frozen.because(message).into()));
         }
         let exhausted = match approved {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 use uuid::Uuid;
 
-use super::meters::budget_of;
+use super::meters::every_budget;
 use super::upkeep::{Page, Place, Table};
 use super::{Call, Callback, Ledger, Stored, Tx, totals};
 use crate::audit::{Body, Event, Kind};
@@ -52,8 +52,8 @@ impl Erasure {
 enum Fate {
     Erased,
     Kept,
-    /// It is too new, and so are the rows after it.
-    TooNew,
+    /// It is too new, and so are the rows after it, unless a clock that ran ahead gave it this time.
+    TooNew(Timestamp),
 }
 
 impl Ledger {
@@ -82,8 +82,8 @@ impl Ledger {
             };
             match fate {
                 Fate::Erased => *count += 1,
-                Fate::Kept => {}
-                Fate::TooNew => next = None,
+                Fate::TooNew(at) if at <= now => next = None,
+                Fate::TooNew(_) | Fate::Kept => {}
             }
         }
         // With the first change, so that no crash can leave an erasure unrecorded.
@@ -97,7 +97,7 @@ impl Ledger {
     /// Deletes some of the payees' balances of closed windows. Returns whether there may be more.
     pub fn erase_balances(&self, tx: &mut dyn Tx, before: Timestamp, now: Timestamp) -> Stored<bool> {
         let mut has_more = false;
-        for budget in self.budgets_of_every_node(tx)? {
+        for budget in every_budget(tx)? {
             if budget.measure.per == Per::Payee && budget.measure.window != Window::Total {
                 has_more |= tx.delete_balances(&budget.meter, before.min(budget.window_starts_at(now)))?;
             }
@@ -107,7 +107,7 @@ impl Ledger {
 
     fn erase_call(&self, tx: &mut dyn Tx, call: &Call, before: Timestamp, now: Timestamp) -> Stored<Fate> {
         if before <= call.created_at {
-            return Ok(Fate::TooNew);
+            return Ok(Fate::TooNew(call.created_at));
         }
         let escrow = call.intent.escrow.as_ref().map(|link| link.call);
         if before <= call.updated_at
@@ -139,18 +139,13 @@ impl Ledger {
                 && entries.iter().any(|entry| budget.bucket(entry).is_some())
         };
         let is_todays = Window::Day.around(now, &self.zone).0 <= call.counted_at;
-        Ok(is_todays || (call.sent && self.budgets_of_every_node(tx)?.iter().any(does_so)))
-    }
-
-    fn budgets_of_every_node(&self, tx: &mut dyn Tx) -> Stored<Vec<Budget>> {
-        let others = self.keep_meters(tx)?.iter().map(|meter| budget_of(tx, meter)).collect::<Stored<Vec<_>>>()?;
-        Ok([self.budgets.clone(), others].concat())
+        Ok(is_todays || (call.sent && every_budget(tx)?.iter().any(does_so)))
     }
 }
 
 fn erase_entry(tx: &mut dyn Tx, place: &Place, mut entry: Entry, before: Timestamp) -> Stored<Fate> {
     if before <= entry.counted_at {
-        return Ok(Fate::TooNew);
+        return Ok(Fate::TooNew(entry.counted_at));
     }
     let payee = tx.call(entry.call)?.and_then(|call| call.intent.spender().payee);
     if payee.as_ref() != Some(&NOBODY) {
@@ -162,7 +157,7 @@ fn erase_entry(tx: &mut dyn Tx, place: &Place, mut entry: Entry, before: Timesta
 
 fn erase_callback(tx: &mut dyn Tx, place: &Place, callback: Callback, before: Timestamp) -> Stored<Fate> {
     if before <= callback.received_at {
-        return Ok(Fate::TooNew);
+        return Ok(Fate::TooNew(callback.received_at));
     }
     if callback.match_at.is_some() || callback.relay_at().is_some() || is_open(tx, callback.call)? {
         return Ok(Fate::Kept);
@@ -184,7 +179,7 @@ fn erase_record(tx: &mut dyn Tx, place: &Place, body: &str, before: Timestamp) -
     // A record that was tampered with is evidence, and must not keep the rest from being erased.
     let Ok(Body { at, event, call, .. }) = serde_json::from_str(body) else { return Ok(Fate::Kept) };
     if before <= at {
-        return Ok(Fate::TooNew);
+        return Ok(Fate::TooNew(at));
     }
     if event == Kind::Erased || (event != Kind::Read && is_open(tx, call.map(|call| call.id))?) {
         return Ok(Fate::Kept);

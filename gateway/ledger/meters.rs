@@ -4,17 +4,22 @@
 //! the store, and builds again any meter of its own that a starting node has removed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use super::{Ledger, StoreError, Stored, Tx};
 use crate::budget::{Bucket, Budget, Entry, Measure};
+use crate::clock::after;
 use crate::money::{Currency, Money};
 
 const REBUILD_PAGE: u32 = 10_000;
 /// The kind of document that holds a [`Definition`].
 const METER: &str = "meter";
+/// A meter that a starting node removes may be another's. Erasure spares what it counts for this long.
+const RECLAIM_WITHIN: Duration = Duration::from_secs(24 * 3600);
 
 /// What a meter counts, for the nodes that have no such budget.
 #[derive(Serialize, Deserialize)]
@@ -27,10 +32,13 @@ struct Definition {
 impl Ledger {
     /// Brings the balances in line with the configured budgets. A budget that is new, or that
     /// now counts something else, starts from what the entries say was already spent.
-    pub fn open_meters(&self, tx: &mut dyn Tx) -> Stored<()> {
+    pub fn open_meters(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<()> {
         for meter in self.build_missing_meters(tx)? {
             tx.delete_meter(&meter)?;
-            tx.delete_document(METER, &meter)?;
+            match tx.document(METER, &meter)?.filter(|_| self.is_shared) {
+                Some(definition) => tx.put_document(METER, &meter, Some(after(now, RECLAIM_WITHIN)), &definition)?,
+                None => tx.delete_document(METER, &meter)?,
+            }
         }
         self.budgets.iter().try_for_each(|budget| self.define(tx, budget))
     }
@@ -82,12 +90,22 @@ impl Ledger {
     }
 }
 
+/// What any node counts, or lately counted.
+pub(super) fn every_budget(tx: &mut dyn Tx) -> Stored<Vec<Budget>> {
+    tx.documents(METER, u32::MAX)?.iter().map(|text| defined_by(text).ok_or_else(cannot_count)).collect()
+}
+
 /// A budget that counts as another node's meter does. Without one, spending here would be hidden from that node.
-pub(super) fn budget_of(tx: &mut dyn Tx, meter: &str) -> Stored<Budget> {
-    let budget = tx.document(METER, meter)?.and_then(|text| {
-        let Definition { measure, currency, zone } = serde_json::from_str(&text).ok()?;
-        Some(Budget::new("", Money { amount_minor: 0, currency }, measure, &TimeZone::get(&zone?).ok()?))
-    });
-    (budget.filter(|budget| budget.meter == meter))
-        .ok_or_else(|| StoreError("another node has a budget that this one cannot count; upgrade this one".to_owned()))
+fn budget_of(tx: &mut dyn Tx, meter: &str) -> Stored<Budget> {
+    let budget = tx.document(METER, meter)?.and_then(|text| defined_by(&text));
+    budget.filter(|budget| budget.meter == meter).ok_or_else(cannot_count)
+}
+
+fn defined_by(text: &str) -> Option<Budget> {
+    let Definition { measure, currency, zone } = serde_json::from_str(text).ok()?;
+    Some(Budget::new("", Money { amount_minor: 0, currency }, measure, &TimeZone::get(&zone?).ok()?))
+}
+
+fn cannot_count() -> StoreError {
+    StoreError("another node has a budget that this one cannot count; upgrade this one".to_owned())
 }

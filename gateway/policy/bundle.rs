@@ -94,6 +94,7 @@ impl Bundle {
         for module in &modules {
             let decides = modules.iter().any(|it| it.package == module.package && it.decision_rules().next().is_some());
             module.check_shape(decides, mentions)?;
+            module.check_place(&modules)?;
         }
         data.check_all_read(|name| mentions(name) > 0 || own_tests.iter().any(|test| test.mentions(name) > 0))?;
         let tool_reads = lint::check(&modules)?;

@@ -5,7 +5,7 @@
 //! shipped rules, which rest on neither, and a test holds it to the interpreter's results. An
 //! operator's are interpreted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -21,9 +21,12 @@ use serde_json::value::RawValue;
 use super::verdict::{Finding, Rule};
 
 pub const TIME_LIMIT: Duration = Duration::from_millis(250);
+pub(super) const ENTRY_PACKAGE: &str = "lango.entry";
 const ENTRY_RULE: &str = "data.lango.entry.findings";
-/// The large parts of `input`, which no shipped rule reads.
-pub(super) const UNREAD_BY_SHIPPED: [&str; 3] = ["agent", "arguments", "input_responses"];
+pub(super) const UNREAD_BY_SHIPPED: [&str; 5] = ["agent", "arguments", "input_responses", "mandate", "now"];
+/// These parts of `input` are most of it, and the same from call to call.
+const RECURRING: [&str; 2] = ["profile", "tool"];
+const MAX_RECURRING_TEXTS: usize = 256;
 
 /// Some decision rules, compiled for both engines.
 pub(super) struct Rules {
@@ -33,8 +36,7 @@ pub(super) struct Rules {
     pub bytecode: Arc<Program>,
     data: Value,
     idle_machines: Mutex<Vec<RegoVM>>,
-    /// Every call brings the same profile, which is half of its input.
-    last_profile: Mutex<(String, Value)>,
+    recurring: Mutex<HashMap<String, Value>>,
 }
 
 impl Rules {
@@ -44,13 +46,12 @@ impl Rules {
         set_fallback_execution_timer_config(Some(ExecutionTimerConfig { limit: TIME_LIMIT, check_interval }));
 
         let paths: Vec<String> = names.iter().map(|(package, rule)| format!("data.{package}.{rule}")).collect();
-        let entry = format!("package lango.entry\n\nfindings := [\n{}\n]\n", paths.join(",\n"));
+        let entry = format!("package {ENTRY_PACKAGE}\n\nfindings := [\n{}\n]\n", paths.join(",\n"));
         engine.add_policy("(generated) entry.rego".to_owned(), entry)?;
         let data = engine.get_data();
         let interpreted = engine.compile_with_entrypoint(&ENTRY_RULE.into())?;
         let bytecode = Compiler::compile_from_policy(&interpreted, &[ENTRY_RULE])?;
-        let last_profile = Mutex::new((String::new(), Value::Undefined));
-        Ok(Self { names, interpreted, bytecode, data, idle_machines: Mutex::default(), last_profile })
+        Ok(Self { names, interpreted, bytecode, data, idle_machines: Mutex::default(), recurring: Mutex::default() })
     }
 
     pub fn interpret(&self, input: &RawValue) -> anyhow::Result<Vec<Finding>> {
@@ -87,21 +88,25 @@ impl Rules {
     }
 
     fn converted(&self, input: &RawValue, without: &[&str]) -> anyhow::Result<Value> {
-        let members: BTreeMap<String, &RawValue> = serde_json::from_str(input.get())?;
-        let member = |(name, text): (String, &RawValue)| {
-            let value = if name == "profile" { self.profile(text.get())? } else { Value::from_json_str(text.get())? };
+        let members: BTreeMap<&str, &RawValue> = serde_json::from_str(input.get())?;
+        let member = |(name, text): (&str, &RawValue)| {
+            let recurs = RECURRING.contains(&name);
+            let value = if recurs { self.remembered(text.get())? } else { Value::from_json_str(text.get())? };
             anyhow::Ok((Value::from(name), value))
         };
-        let read = members.into_iter().filter(|(name, _)| !without.contains(&name.as_str()));
+        let read = members.into_iter().filter(|(name, _)| !without.contains(name));
         Ok(read.map(member).collect::<Result<BTreeMap<_, _>, _>>()?.into())
     }
 
-    fn profile(&self, text: &str) -> anyhow::Result<Value> {
-        let mut last = self.last_profile.lock();
-        if last.0 != text {
-            *last = (text.to_owned(), Value::from_json_str(text)?);
+    fn remembered(&self, text: &str) -> anyhow::Result<Value> {
+        let mut known = self.recurring.lock();
+        if let Some(value) = known.get(text) {
+            return Ok(value.clone());
         }
-        Ok(last.1.clone())
+        if known.len() >= MAX_RECURRING_TEXTS {
+            known.clear();
+        }
+        Ok(known.entry(text.to_owned()).or_insert(Value::from_json_str(text)?).clone())
     }
 
     fn findings(&self, result: &Value) -> anyhow::Result<Vec<Finding>> {

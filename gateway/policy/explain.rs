@@ -4,8 +4,8 @@ use anyhow::bail;
 use jiff::Timestamp;
 use jsonschema::error::ValidationErrorKind;
 use serde::Serialize;
-use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
 
 use super::input::nanoseconds;
 use super::recorded::Inputs;
@@ -37,10 +37,17 @@ pub fn completed(mut input: Value, profile: &Profile, now: Timestamp) -> anyhow:
     let is_omission =
         |fault: &jsonschema::ValidationError<'_>| matches!(fault.kind(), ValidationErrorKind::Required { .. });
     if let Some(fault) = validator.iter_errors(&input).find(|fault| !is_omission(fault)) {
-        bail!("no call has this input: at input{}, {fault}", fault.instance_path().to_string().replace('/', "."));
+        let place = fault.instance_path().to_string().replace('/', ".");
+        let advice = match (place.rsplit('.').next(), input.get("input")) {
+            (Some("payee"), _) => "; rules see a payee like +254712345678 or shortcode:400200",
+            (Some("currency"), _) => "; rules see a currency like KES",
+            (Some(""), Some(_)) => "; give only what stands under `input`",
+            _ => "",
+        };
+        bail!("no call has this input: at input{place}, {fault}{advice}");
     }
     if let Some(members) = input.as_object_mut() {
-        members.entry("profile").or_insert_with(|| profile.for_policy.clone());
+        members.entry("profile").or_insert_with(|| json!(profile.for_policy));
         members.entry("now").or_insert_with(|| nanoseconds(now).into());
     }
     Ok(Inputs { input: to_raw_value(&input)?, unpaid_input: None })

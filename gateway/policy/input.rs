@@ -5,6 +5,7 @@
 use jiff::Timestamp;
 use rmcp::model::{InputResponses, ToolAnnotations};
 use serde::Serialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
@@ -75,7 +76,7 @@ pub struct Input<'a> {
     history: &'a History,
     #[serde(skip_serializing_if = "Option::is_none")]
     mandate: Option<MandateInput>,
-    profile: &'a Value,
+    profile: &'a RawValue,
     /// Nanoseconds since 1970, which is what Rego's `time` functions take.
     now: i64,
 }

@@ -7,6 +7,7 @@ use regorus::unstable::{self as ast, Lexer, RuleHead, Token, TokenKind};
 use strum::IntoEnumIterator;
 
 use super::data::PAYEE_LISTS;
+use super::engines::ENTRY_PACKAGE;
 use super::verdict::Rule;
 use crate::source::{Source, SourceError, did_you_mean};
 
@@ -106,16 +107,35 @@ impl Module {
         Rule::iter().filter(|rule| self.heads.iter().any(|head| head.text == <&str>::from(rule)))
     }
 
+    /// A package must not reach, from above or below, into what others define or read.
+    pub fn check_place(&self, others: &[Self]) -> Result<(), SourceError> {
+        let is_within = |path: &str| format!("{}.", self.package).starts_with(&format!("{path}."));
+        let rules_of = |module: &Self| -> Vec<_> {
+            module.heads.iter().map(|head| format!("{}.{}", module.package, head.name())).collect()
+        };
+        let shipped_rules = others.iter().filter(|module| module.is_shipped).flat_map(rules_of);
+        let mut taken = PAYEE_LISTS.into_iter().chain([ENTRY_PACKAGE]).map(str::to_owned).chain(shipped_rules);
+        let cause = match taken.find(|path| is_within(path)) {
+            Some(path) => format!("`data.{path}` is Lango's own; rename this package"),
+            None if RULES_PREFIX.starts_with(&format!("{}.", self.package)) => {
+                format!("a package needs a name of its own, such as `{RULES_PREFIX}my_rule`")
+            }
+            None => return Ok(()),
+        };
+        Err(self.source.error_near(&format!("package {}", self.package), cause))
+    }
+
     /// A rule that Lango would never consult must not load as if it protected something.
     /// `decides` says whether any file of this package has a decision rule.
     pub fn check_shape(&self, decides: bool, mentions: impl Fn(&str) -> usize) -> Result<(), SourceError> {
-        if let Some(list) = PAYEE_LISTS.iter().find(|list| self.package.split('.').next() == Some(list)) {
-            let cause = format!("`data.{list}` is a payee list, and comes from data files only; rename this package");
-            return Err(self.source.error_near("package", cause));
-        }
         let decisions: Vec<&str> = Rule::iter().map(Into::into).collect();
         for head in &self.heads {
             let name = head.name();
+            if let Some((path, rule)) = head.text.rsplit_once('.').filter(|(_, rule)| decisions.contains(rule)) {
+                let cause =
+                    format!("`{path}.{rule}` is never consulted; name the rule `{rule}`, in a package of its own");
+                return Err(self.source.error_on(head.line, cause));
+            }
             let suggestion = did_you_mean(name, decisions.iter().copied());
             let meant_to_decide = FOREIGN_RULES.contains(&name) || (self.is_consulted() && (head.is_set || !decides));
             let cause = match decisions.contains(&name) {

@@ -54,7 +54,7 @@ async fn what_init_writes_runs_and_every_command_acts_on_it() {
         arguments.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
         agent.call("sandbox_pay", arguments).await
     };
-    lango(&dir, &["holds", "list"], &[]).await.fails_with("LANGO_TOKEN is not set");
+    lango(&dir, &["holds", "list"], &[]).await.fails_with("run `lango login` first");
     let held = pay(1, json!({})).await;
     assert!(run(&["holds", "list"]).await.ok().contains("400 KES"));
     assert_eq!(run(&["holds", "show", held.id(), "--json"]).await.json()["payee"], phone(1));

@@ -32,10 +32,19 @@ async fn a_misspelt_field_of_input_stops_the_gateway_from_starting() {
 }
 
 #[tokio::test]
-async fn a_package_cannot_pose_as_a_payee_list() {
+async fn a_file_cannot_reach_into_another_package_or_a_payee_list() {
     let bed = Bed::new();
-    bed.write("policies/list.rego", "package blocked_payees\nfirst := \"+254700000666\"\n");
-    bed.lango(&["check"]).await.fails_with("list.rego:1: `data.blocked_payees` is a payee list");
+    for (text, cause) in [
+        ("package blocked_payees\nfirst := 1", ":1: `data.blocked_payees` is Lango's own"),
+        ("package lango.entry\nfindings := []", ":1: `data.lango.entry` is Lango's own"),
+        ("package lango.rules.limits.within_limit\nBLOCK true", ":1: `data.lango.rules.limits.within_limit` is"),
+        ("package lango.rules\nlimits.within_limit := true", ":1: a package needs a name of its own"),
+        ("package lango\nrules.limits.BLOCK true", ":2: `rules.limits.block` is never consulted"),
+        ("package lango.rules.mine\nBLOCK true\ninner.BLOCK true", ":3: `inner.block` is never consulted"),
+    ] {
+        bed.write("policies/mine.rego", text.replace("BLOCK", BLOCK));
+        bed.lango(&["check"]).await.fails_with(&format!("mine.rego{cause}"));
+    }
 }
 
 #[tokio::test]

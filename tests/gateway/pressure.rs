@@ -30,6 +30,12 @@ async fn stall_many(count: usize, client: &Client, path: &str, framing: &str, st
     streams
 }
 
+async fn status_of(stream: &mut TcpStream) -> String {
+    let mut start = [0; 12];
+    stream.read_exact(&mut start).await.unwrap();
+    String::from_utf8_lossy(&start[9..]).into_owned()
+}
+
 /// Had none been refused, the first answer would be a 408.
 async fn assert_one_is_refused(streams: &mut [TcpStream]) {
     let heads = streams.iter_mut().map(|stream| {
@@ -68,6 +74,47 @@ async fn more_idle_connections_than_the_gateway_has_files_lock_nobody_out() {
     });
     assert_eq!(bed.bank.executions(), 2);
     assert!(!bed.process.as_ref().unwrap().output().contains("cannot accept"));
+}
+
+#[tokio::test]
+async fn event_streams_cannot_take_every_connection() {
+    let mut bed = Bed::new();
+    bed.spawn_with_file_limit(128).await;
+    let (agent, listener) = (bed.mandated("agent").await, bed.agent("listener"));
+    let head = "GET /mcp HTTP/1.1\r\nhost: pay.example\r\naccept: text/event-stream\r\nauthorization: Bearer";
+    let mut streams = Vec::new();
+    for _ in 0..100 {
+        let mut stream = connect(&listener).await;
+        stream.write_all(format!("{head} {}\r\n\r\n", listener.token).as_bytes()).await.unwrap();
+        assert_eq!(status_of(&mut stream).await, "200");
+        streams.push(stream);
+    }
+    assert_eq!(Client { http: http_client(), ..agent }.pay("a", 10, 1).await.state(), "succeeded");
+}
+
+#[tokio::test]
+async fn replies_that_an_agent_does_not_read_use_up_its_share_and_nobody_elses() {
+    let bed = Bed::started().await;
+    let (hoarder, mut unread) = (bed.agent("hoarder"), Vec::new());
+    let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": "bank_balance" } });
+    let (call, text) = (call.to_string(), "x".repeat(4_100_000));
+    let framing = format!(
+        "content-type: application/json\r\naccept: application/json, text/event-stream\r\ncontent-length: {}",
+        call.len()
+    );
+    bed.bank.script("balance", json!({ "content": [{ "type": "text", "text": text }] }));
+    // Socket buffers may swallow the first few whole.
+    while unread.len() < 30 {
+        let mut stream = stall(&hoarder, "/mcp", &framing, &call).await;
+        if status_of(&mut stream).await == "429" {
+            break;
+        }
+        unread.push(stream);
+    }
+    assert!((3..30).contains(&unread.len()), "{}", unread.len());
+    assert_eq!(bed.mandated("agent").await.pay("a", 10, 1).await.state(), "succeeded");
+    drop(unread);
+    eventually("its share given back", async || hoarder.rpc("ping", json!({})).await.status == 200).await;
 }
 
 #[tokio::test]
@@ -159,7 +206,5 @@ async fn oversized_headers_are_refused() {
     let padded = |bytes| bed.agent("agent").with_header("x-padding", &"x".repeat(bytes));
     assert_eq!(padded(24_000).read().await.status, 200);
     let mut stream = stall(&bed.bearer(""), "/mcp", &format!("x-padding: {}", "x".repeat(70_000)), "").await;
-    let mut status = [0; 12];
-    stream.read_exact(&mut status).await.unwrap();
-    assert_eq!(&status, b"HTTP/1.1 431");
+    assert_eq!(status_of(&mut stream).await, "431");
 }

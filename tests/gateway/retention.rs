@@ -1,6 +1,9 @@
 //! Personal data is erased, the chain still verifies, and no promise is the weaker for it.
 
+use std::time::Duration;
+
 use aws_lc_rs::hmac;
+use lango::clock::Clock;
 use serde_json::{Value, json};
 
 use crate::harness::{Bed, Receiver, eventually, phone, structured};
@@ -196,4 +199,37 @@ async fn erasing_takes_an_administrator_and_a_time_that_has_passed() {
     bed.setup.top = "keep_personal_data = \"18m\"".to_owned();
     bed.write_config();
     bed.lango(&["check"]).await.fails_with("a day or more");
+}
+
+#[tokio::test]
+async fn a_record_from_a_clock_that_ran_ahead_does_not_shield_those_after_it() {
+    let mut bed = Bed::started().await;
+    let right = bed.clock.clone();
+    bed.clock = Clock::stopped_at(right.now() + Duration::from_secs(4000 * DAY));
+    bed.start().await;
+    bed.stop().await;
+    bed.clock = right;
+    bed.start().await;
+    for _ in 0..70 {
+        bed.agent("agent").call("bank_balance", json!({ "note": "READ-MARKER" })).await;
+    }
+    erase(&bed).await;
+    assert!(!json!(bed.audit().await).to_string().contains("READ-MARKER"));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_node_that_starts_without_anothers_budget_spares_the_payees_that_it_counts() {
+    let mut bed = Bed::on_postgres();
+    let with_budget = budget("each", "payee", "month");
+    bed.setup.tables.clone_from(&with_budget);
+    bed.start().await;
+    bed.mandated("agent").await.pay("a", 400, 1).await;
+    bed.advance(2 * DAY).await;
+    bed.setup.tables.clear();
+    bed.start().await;
+    assert_eq!(erase(&bed).await["calls"], 1);
+    bed.setup.tables = with_budget;
+    bed.start().await;
+    assert_eq!(bed.agent("agent").pay("b", 101, 1).await.status, 402);
 }

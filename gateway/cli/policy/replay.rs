@@ -67,7 +67,7 @@ fn render(report: &Report) -> String {
         .as_ref()
         .map_or("their records".to_owned(), |it| format!("revision {it}, which is in force"));
     let mut text = format!(
-        "Replayed {calls} calls ({decisions} decisions) under revision {candidate_revision}, against {baseline}.\n"
+        "Replayed under revision {candidate_revision}, against {baseline}. Calls: {calls}; decisions: {decisions}.\n"
     );
     if *already_different > 0 {
         text += &format!(

@@ -180,7 +180,7 @@ impl World {
             self.nodes[step.node] = Node::new(budgets, is_shared);
             self.perform(
                 Step { fault, ..step },
-                |ledger, tx, now| ledger.open_meters(tx).and_then(|()| ledger.recover(tx, now)),
+                |ledger, tx, now| ledger.open_meters(tx, now).and_then(|()| ledger.recover(tx, now)),
                 |model, _| _ = (!is_shared).then(|| model.start_alone()),
             )
         })

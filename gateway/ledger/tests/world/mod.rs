@@ -65,7 +65,7 @@ impl World {
     pub fn new(count: usize) -> Self {
         let nodes: Vec<Node> = (0..count).map(|node| Node::new(node % 2 * 2, count > 1)).collect();
         let (mut store, mut model) = (Faulty::new(), Model::default());
-        nodes.iter().for_each(|node| node.ledger.open_meters(store.directly()).unwrap());
+        nodes.iter().for_each(|node| node.ledger.open_meters(store.directly(), Timestamp::UNIX_EPOCH).unwrap());
         cast::grant_mandate(&nodes[0].ledger, store.directly());
         model.records += 1;
         let (flights, executions, auditor) = (Vec::new(), Vec::new(), Auditor::default());
