@@ -10,7 +10,8 @@ async fn the_published_documents_are_those_served_by_default() {
     bed.setup.public_url = "http://127.0.0.1:8402/mcp";
     bed.start().await;
     let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(".well-known");
-    for name in ["mcp.json", "mcp/server-card.json", "ai-catalog.json", "oauth-protected-resource"] {
+    let oauth = ["oauth-protected-resource", "oauth-authorization-server"];
+    for name in ["mcp.json", "mcp/server-card.json", "ai-catalog.json"].into_iter().chain(oauth) {
         let published: Value = serde_json::from_slice(&std::fs::read(folder.join(name)).unwrap()).unwrap();
         assert_eq!(bed.bearer("").get(&format!("/.well-known/{name}")).await.body, published, "{name} has drifted");
     }

@@ -34,6 +34,7 @@ async fn a_misspelt_field_of_input_stops_the_gateway_from_starting() {
 #[tokio::test]
 async fn a_file_cannot_reach_into_another_package_or_a_payee_list() {
     let bed = Bed::new();
+    bed.write_config();
     for (text, cause) in [
         ("package blocked_payees\nfirst := 1", ":1: `data.blocked_payees` is Lango's own"),
         ("package lango.entry\nfindings := []", ":1: `data.lango.entry` is Lango's own"),
