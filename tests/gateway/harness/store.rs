@@ -16,6 +16,9 @@ use super::PUBLIC_URL;
 /// A server's URL, without a database. When it is set, every bed runs on that server.
 const SERVER_VARIABLE: &str = "LANGO_TEST_POSTGRES";
 
+/// Databases to empty and use again, with their servers. Dropping one takes a checkpoint, which outlasts most tests.
+static USED: Mutex<Vec<(String, String)>> = Mutex::new(Vec::new());
+
 pub struct Store {
     data_dir: PathBuf,
     /// The server's URL, and the database's name.
@@ -40,7 +43,16 @@ impl Store {
 
     pub fn on(server: &str, dir: &Path) -> Self {
         let (mut store, name) = (Self::sqlite(dir), format!("test_{}", Uuid::new_v4().simple()));
-        run_sql(&format!("{server}/postgres"), &format!("CREATE DATABASE {name} TEMPLATE template0")).unwrap();
+        let admin = |sql: String| run_sql(&format!("{server}/postgres"), &sql).unwrap();
+        let used = USED.lock().extract_if(.., |(on, _)| on == server).next();
+        if let Some((_, old)) = used {
+            // Under a new name, the last test's gateways cannot find it again.
+            admin(format!("ALTER DATABASE {old} RENAME TO {name}; ALTER DATABASE {name} RESET ALL"));
+            admin(format!("ALTER DATABASE {name} ALLOW_CONNECTIONS true"));
+            run_sql(&format!("{server}/{name}"), "DROP SCHEMA public CASCADE; CREATE SCHEMA public").unwrap();
+        } else {
+            admin(format!("CREATE DATABASE {name} TEMPLATE template0"));
+        }
         store.postgres = Some((server.to_owned(), name));
         store
     }
@@ -88,7 +100,7 @@ impl Store {
         let admin = |sql: String| run_sql(&format!("{server}/postgres"), &sql).unwrap();
         admin(format!("ALTER DATABASE {name} SET default_transaction_read_only = {}", !is_writable));
         // A connection keeps the default that it began with.
-        admin(format!("SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE datname = '{name}'"));
+        admin(disconnect_all(name));
     }
 
     fn sqlite_connection(&self) -> rusqlite::Connection {
@@ -99,10 +111,18 @@ impl Store {
 impl Drop for Store {
     fn drop(&mut self) {
         if let Some((server, name)) = &self.postgres {
+            let admin = |sql: String| run_sql(&format!("{server}/postgres"), &sql);
+            let closed = admin(format!("ALTER DATABASE {name} ALLOW_CONNECTIONS false"));
             // The test may have stopped its server.
-            let _ = run_sql(&format!("{server}/postgres"), &format!("DROP DATABASE {name} WITH (FORCE)"));
+            if closed.and_then(|_| admin(disconnect_all(name))).is_ok() {
+                USED.lock().push((server.clone(), name.clone()));
+            }
         }
     }
+}
+
+fn disconnect_all(database: &str) -> String {
+    format!("SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE datname = '{database}'")
 }
 
 /// On a thread of its own, so that a bed can be made and dropped without awaiting.
