@@ -20,7 +20,15 @@ block contains {"code": "PAYEE_BLOCKED", "message": "The escrow's payee is on th
 	listed(input.escrow.payee, data.blocked_payees)
 }
 
-listed(payee, list) if payee in list
+listed(payee, list) if has(list, payee)
 
 # Listing an account lists all of its subaccounts.
-listed(payee, list) if split(payee, "/")[0] in list
+listed(payee, list) if has(list, split(payee, "/")[0])
+
+# Lango loads a list as a set. Indexing finds a member at once, where `in` may scan them all.
+has(list, payee) if list[payee]
+
+has(list, payee) if {
+	is_array(list)
+	payee in list
+}
