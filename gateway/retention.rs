@@ -1,7 +1,7 @@
 //! Prunes what is stale and erases personal data, in steps short enough for payments to pass between them.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use tokio::sync::Mutex;
@@ -14,6 +14,8 @@ use crate::ledger::{Erased, Erasure, Stored, Tx};
 
 const EVERY: Duration = Duration::from_secs(24 * 3600);
 const RETRY_AFTER: Duration = Duration::from_secs(60);
+/// Nobody waits for pruning, so after each step it rests this many times as long.
+const REST_FACTOR: u32 = 20;
 const JOURNAL_ATTEMPTS: u32 = 5;
 const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(1);
 
@@ -29,7 +31,7 @@ impl Schedule {
         context.in_background(async move {
             let done = match shared.keep_personal_data.and_then(|period| now.checked_sub(period).ok()) {
                 Some(before) => erase(&shared, before, None).await.map(drop),
-                None => prune(&shared).await,
+                None => prune(&shared, REST_FACTOR).await,
             };
             // The store logs its own faults.
             *due_at = after(now, if done.is_ok() { EVERY } else { RETRY_AFTER });
@@ -55,17 +57,18 @@ pub async fn erase(context: &Context, before: Timestamp, by: Option<Identity>) -
     }
     while context.transact(move |ledger, tx, now| ledger.erase_balances(tx, before, now)).await? {}
     // Counters are named for payees, and those of erased calls are now stale.
-    prune(context).await?;
+    prune(context, 0).await?;
     clear_journal(context).await;
     Ok(erasure.erased)
 }
 
-async fn prune(context: &Context) -> Stored<()> {
+async fn prune(context: &Context, rest_factor: u32) -> Stored<()> {
     type Step = fn(&mut dyn Tx, Option<&Place>, Timestamp) -> Stored<Option<Place>>;
     for step in [prune_counters as Step, prune_outbox] {
-        let mut from = None;
+        let (mut from, mut began) = (None, Instant::now());
         while let Some(next) = context.transact(move |_, tx, now| step(tx, from.as_ref(), now)).await? {
-            from = Some(next);
+            tokio::time::sleep(began.elapsed() * rest_factor).await;
+            (from, began) = (Some(next), Instant::now());
         }
     }
     Ok(())

@@ -70,23 +70,30 @@ impl<C: Connection> Upkeep for C {
         let after = after.cloned().unwrap_or(Place::Name(String::new()));
         let Some(end) = end_of_step(self, "counters", "name", &after)? else { return Ok(None) };
         let sql = format!(
-            "DELETE FROM counters WHERE (name, second) IN (
-                SELECT name, second FROM counters
-                WHERE name > ?1 AND name <= ?2 AND (amount = 0 OR (second > 0 AND second < ?3)) LIMIT {DELETED}
-             ) RETURNING second"
+            "SELECT name, second FROM counters
+             WHERE name > ?1 AND name <= ?2 AND (amount = 0 OR (second > 0 AND second < ?3)) LIMIT {DELETED}"
         );
-        let deleted = self.rows(&sql, params![&after, &end, second], |_| Ok(()))?.len();
-        Ok(Some(if deleted == DELETED { after } else { end }))
+        let stale = self.rows(&sql, params![&after, &end, second], text_and_integer)?;
+        // One by one: given a list of keys, SQLite would scan all that share their first part.
+        for (name, second) in &stale {
+            self.run("DELETE FROM counters WHERE name = ?1 AND second = ?2", params![name, *second])?;
+        }
+        Ok(Some(if stale.len() == DELETED { after } else { end }))
     }
 
     fn delete_balances(&mut self, meter: &str, starts_before: Timestamp) -> Stored<bool> {
-        let sql = format!(
-            "DELETE FROM balances WHERE (meter, starts_at, holder) IN (
-                SELECT meter, starts_at, holder FROM balances WHERE meter = ?1 AND starts_at < ?2 LIMIT {DELETED}
-             ) RETURNING starts_at"
-        );
-        Ok(self.rows(&sql, params![meter, starts_before], |_| Ok(()))?.len() == DELETED)
+        let sql = format!("SELECT holder, starts_at FROM balances WHERE meter = ?1 AND starts_at < ?2 LIMIT {DELETED}");
+        let closed = self.rows(&sql, params![meter, starts_before], text_and_integer)?;
+        for (holder, starts_at) in &closed {
+            let sql = "DELETE FROM balances WHERE meter = ?1 AND starts_at = ?2 AND holder = ?3";
+            self.run(sql, params![meter, *starts_at, holder])?;
+        }
+        Ok(closed.len() == DELETED)
     }
+}
+
+fn text_and_integer(row: &dyn Row) -> Stored<(String, i64)> {
+    Ok((row.text(0)?.to_owned(), row.integer(1)?))
 }
 
 /// The last of the next [`SCANNED`] keys, if there are any.
