@@ -1,7 +1,7 @@
 //! What both stores must do alike, backing them up, and moving from one to the other.
 
 use futures_util::future::join_all;
-use serde_json::json;
+use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::harness::{Bed, Client, Store, eventually, structured};
@@ -75,6 +75,13 @@ async fn a_backup_taken_while_serving_restores_frozen_with_its_keys_and_chain() 
     check_history(&bed, &held, &agent, &ann).await;
 }
 
+/// An export without its checkpoint, which is signed anew each time.
+async fn records(bed: &Bed) -> Vec<Value> {
+    let mut records = bed.audit().await;
+    records.last_mut().unwrap()["checkpoint"].take();
+    records
+}
+
 /// Leaves the store as a copy from before the payment with the key `lost` would be.
 fn forget_payment(bed: &Bed) {
     bed.store.sql("DELETE FROM audit WHERE seq >= (SELECT min(seq) FROM audit WHERE call IS NOT NULL)");
@@ -128,7 +135,7 @@ async fn a_deployment_moves_to_postgresql_whole_and_cannot_be_served_from_where_
     let source = Store::sqlite(bed.dir());
     let target = std::mem::replace(&mut bed.store, source);
     bed.write_config();
-    let export = bed.audit().await;
+    let export = records(&bed).await;
 
     let mut in_use = Bed::on_postgres();
     in_use.start().await;
@@ -140,7 +147,7 @@ async fn a_deployment_moves_to_postgresql_whole_and_cannot_be_served_from_where_
     bed.lango(&["serve"]).await.fails_with("serving it could pay twice");
     bed.store = target;
     bed.write_config();
-    assert_eq!(bed.audit().await, export);
+    assert_eq!(records(&bed).await, export);
     bed.start().await;
     check_history(&bed, &held, &agent, &ann).await;
 
