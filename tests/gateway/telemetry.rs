@@ -151,8 +151,8 @@ async fn logs_can_be_json() {
     let serve = |format| crate::harness::command(bed.dir(), &["serve"], &[("LANGO_LOG_FORMAT", format)]);
     let _serving = serve("json").stderr(log).spawn().unwrap();
     let logged = || std::fs::read_to_string(bed.dir().join("log")).unwrap();
-    eventually("the first line", async || logged().ends_with('\n')).await;
-    let line: Value = serde_json::from_str(logged().lines().next().unwrap()).unwrap();
+    eventually("the address", async || logged().contains("the console is at")).await;
+    let line: Value = serde_json::from_str(logged().lines().find(|it| it.contains("listening on")).unwrap()).unwrap();
     assert!(line["level"] == "INFO" && line["timestamp"].is_string() && line["message"].is_string(), "{line}");
 
     let refused = serve("xml").output().await.unwrap();
