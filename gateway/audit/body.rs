@@ -1,13 +1,19 @@
-//! The lasting part of a record, read back.
+//! A record's parts, read back.
 
+use std::collections::BTreeSet;
+
+use anyhow::Context;
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::{Kind, Subject};
+use super::{Kind, Record, Subject};
 use crate::auth::Identity;
+use crate::policy::Fired;
 use crate::state::State;
 
+/// The part that is kept for good.
 #[derive(Debug, Deserialize)]
 pub struct Body {
     pub at: Timestamp,
@@ -17,13 +23,38 @@ pub struct Body {
     pub state: Option<State>,
     #[serde(default)]
     pub codes: Vec<String>,
+    /// Present exactly where the policy was asked.
     pub policy_revision: Option<String>,
+    #[serde(default)]
+    pub findings: BTreeSet<Fired>,
     #[serde(default)]
     pub detail: Value,
 }
 
+/// What the policy was asked.
+#[derive(Serialize, Deserialize)]
+pub struct Inputs {
+    pub input: Box<RawValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unpaid_input: Option<Box<RawValue>>,
+}
+
 impl Body {
+    pub fn of(record: &Record) -> anyhow::Result<Self> {
+        serde_json::from_str(record.body.get()).with_context(|| unreadable(record))
+    }
+
     pub fn has(&self, code: &str) -> bool {
         self.codes.iter().any(|it| it == code)
     }
+
+    /// `None` if the policy was not asked, or the record's personal part was erased.
+    pub fn inputs(&self, record: &Record) -> anyhow::Result<Option<Inputs>> {
+        let personal = record.personal.as_ref().filter(|_| self.policy_revision.is_some());
+        personal.map(|it| serde_json::from_str(it.get())).transpose().with_context(|| unreadable(record))
+    }
+}
+
+fn unreadable(record: &Record) -> String {
+    format!("audit record {} cannot be read; run `lango audit verify`", record.seq)
 }

@@ -16,7 +16,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
-pub use body::Body;
+pub use body::{Body, Inputs};
 pub use chain::{Broken, Head, Record, Verification, Verified};
 pub use checkpoint::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Checkpoint, PublicKey};
 pub use export::verify_export;

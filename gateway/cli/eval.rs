@@ -45,8 +45,11 @@ enum Sampling {
 impl Eval {
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
         if let Some(Sampling::Sample { out, run, limit }) = self.command {
-            let sampled = sample::write(&options.config, &out, run.as_deref(), limit.get()).await?;
-            return show(options, &sampled, |sampled| {
+            let samples = sample::write(&options.config, &out, run.as_deref(), limit.get()).await?;
+            if samples.runs_left_out > 0 {
+                eprintln!("Runs left out, as erased or with no payment or read to retell: {}", samples.runs_left_out);
+            }
+            return show(options, &samples.written, |sampled| {
                 let row = |it: &sample::Sampled| {
                     [
                         it.file.clone(),

@@ -8,9 +8,9 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::input::nanoseconds;
-use super::recorded::Inputs;
 use super::verdict::{Finding, Stance};
 use super::{Bundle, Policy, lint};
+use crate::audit::Inputs;
 use crate::profile::Profile;
 
 #[derive(Serialize)]

@@ -9,7 +9,6 @@ mod input;
 mod lint;
 mod live;
 mod module;
-pub mod recorded;
 pub mod replay;
 pub mod sheet;
 pub mod testing;

@@ -99,8 +99,11 @@ async fn sampled_runs_keep_their_course_and_nothing_personal() {
     assert_eq!(agent.pay("Mwangi-7", 16_000, 1).await.status, 402);
     person.post("/api/freeze", json!({})).await;
     assert_eq!(agent.pay("Mwangi-8", 80, 8).await.codes(), ["FROZEN"]);
+    bed.agent("Wafula").call("bank_rename", json!({ "idempotency_key": "only-a-write" })).await;
 
-    let sampled = bed.lango(&["eval", "sample", "--out", "sampled", "--json"]).await.json();
+    let ran = bed.lango(&["eval", "sample", "--out", "sampled", "--json"]).await;
+    assert!(ran.stderr.contains("no payment or read to retell: 1"), "{}", ran.stderr);
+    let sampled = ran.json();
     let [day, run] =
         [1, 2].map(|n| std::fs::read_to_string(bed.dir().join(format!("sampled/run-00{n}.yaml"))).unwrap());
     let figures = |n: usize| json!([sampled[n]["calls_left_out"], sampled[n]["steps_adjusted"]]);

@@ -13,6 +13,7 @@ use tokio::sync::broadcast;
 use uuid::Uuid;
 
 use super::{load, upstreams};
+use crate::audit::{Body, Inputs};
 use crate::auth::{Caller, Identity, scope};
 use crate::catalog::{KEY_ARGUMENT, Tool};
 use crate::cli::Options;
@@ -20,7 +21,6 @@ use crate::cli::output::{fields, show};
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::policy::explain::{Explanation, Traced, completed, explain};
-use crate::policy::recorded::{Inputs, Recorded};
 use crate::policy::{Input, Stance, ToolInput, pinned_tools};
 use crate::source::{Source, did_you_mean};
 use crate::upstream::Upstream;
@@ -122,7 +122,7 @@ fn last_judgement(config: &Config, id: Uuid) -> anyhow::Result<(Inputs, Then)> {
     let (text, mut last) = (id.to_string(), None);
     config.store()?.read_audit(|record| {
         if record.body.get().contains(&text) {
-            let recorded = Recorded::of(&record)?;
+            let recorded = Body::of(&record)?;
             if recorded.call.as_ref().is_some_and(|call| call.id == id)
                 && (last.is_none() || recorded.policy_revision.is_some())
             {
@@ -131,7 +131,7 @@ fn last_judgement(config: &Config, id: Uuid) -> anyhow::Result<(Inputs, Then)> {
         }
         anyhow::Ok(())
     })?;
-    let (inputs, Recorded { policy_revision, findings, codes, .. }) =
+    let (inputs, Body { policy_revision, findings, codes, .. }) =
         last.with_context(|| format!("the audit log has no call {id}"))?;
     let revision = policy_revision
         .with_context(|| format!("call {id} was refused before the policy was asked, with {}", codes.join(", ")))?;

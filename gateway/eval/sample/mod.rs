@@ -12,8 +12,10 @@ use serde_json::Value;
 use retell::Retelling;
 
 use super::{Policies, Trajectory, play, policy_of};
+use crate::audit::Body;
+use crate::auth::Identity;
 use crate::config::Config;
-use crate::policy::recorded::Recorded;
+use crate::run::RunId;
 use crate::store::Location;
 
 /// A longer run is cut off here.
@@ -29,26 +31,32 @@ pub struct Sampled {
     pub steps_adjusted: usize,
 }
 
+pub struct Samples {
+    pub written: Vec<Sampled>,
+    /// Runs of which every call was left out.
+    pub runs_left_out: usize,
+}
+
 /// An agent's named run, or the calls of its day that named none.
 #[derive(PartialEq)]
-struct RunKey(Option<String>, Result<String, i64>);
+struct RunKey(Option<Identity>, Result<RunId, i64>);
 
 impl RunKey {
-    fn of(recorded: &Recorded) -> Option<Self> {
+    fn of(recorded: &Body) -> Option<Self> {
         let call = recorded.call.as_ref()?;
         Some(Self(call.agent.clone(), call.run.clone().ok_or(recorded.at.as_second() / 86_400)))
     }
 }
 
-type Run = Vec<(Recorded, Option<Value>)>;
+type Run = Vec<(Body, Option<Value>)>;
 
 /// The runs in which a call was judged most recently.
 fn newest_runs(store: &Location, only: Option<&str>, limit: usize) -> anyhow::Result<Vec<Run>> {
     let mut keys = VecDeque::new();
     store.read_audit(|record| {
-        let recorded = Recorded::of(&record)?;
+        let recorded = Body::of(&record)?;
         let key = RunKey::of(&recorded).filter(|_| recorded.policy_revision.is_some());
-        if let Some(key) = key.filter(|key| only.is_none() || key.1.as_deref().ok() == only) {
+        if let Some(key) = key.filter(|key| only.is_none() || key.1.as_ref().map(RunId::as_str).ok() == only) {
             keys.retain(|other| *other != key);
             keys.push_front(key);
             keys.truncate(limit);
@@ -57,7 +65,7 @@ fn newest_runs(store: &Location, only: Option<&str>, limit: usize) -> anyhow::Re
     })?;
     let mut runs: Vec<Run> = keys.iter().map(|_| Run::new()).collect();
     store.read_audit(|record| {
-        let recorded = Recorded::of(&record)?;
+        let recorded = Body::of(&record)?;
         let run = RunKey::of(&recorded).and_then(|key| runs.get_mut(keys.iter().position(|it| *it == key)?));
         if let Some(run) = run.filter(|run| run.len() < MAX_RECORDS_OF_A_RUN) {
             let mut input =
@@ -73,7 +81,7 @@ fn newest_runs(store: &Location, only: Option<&str>, limit: usize) -> anyhow::Re
 }
 
 /// Writes `run-001.yaml` and so on into `out`, after any that are there.
-pub async fn write(config_path: &Path, out: &Path, only: Option<&str>, limit: usize) -> anyhow::Result<Vec<Sampled>> {
+pub async fn write(config_path: &Path, out: &Path, only: Option<&str>, limit: usize) -> anyhow::Result<Samples> {
     let config = Config::read(config_path)?;
     let runs = newest_runs(&config.store()?, only, limit)?;
     let bundle = policy_of(&config, None)?;
@@ -84,8 +92,8 @@ pub async fn write(config_path: &Path, out: &Path, only: Option<&str>, limit: us
         (1..).map(|number| format!("run-{number:03}")).filter(|name| !out.join(format!("{name}.yaml")).exists());
 
     let mut sampled = Vec::new();
-    for run in runs {
-        let (trajectory, calls_left_out) = Retelling::of(&run, has_allow_list).finish();
+    for run in &runs {
+        let (trajectory, calls_left_out) = Retelling::of(run, has_allow_list).finish();
         let Some(name) = trajectory.steps.iter().any(|step| step.call.is_some()).then(|| names.next()).flatten() else {
             continue;
         };
@@ -96,7 +104,7 @@ pub async fn write(config_path: &Path, out: &Path, only: Option<&str>, limit: us
         sampled.push(Sampled { file, steps: trajectory.steps.len(), calls_left_out, steps_adjusted });
     }
     ensure!(!sampled.is_empty(), "the audit log has no such run, or none with a payment or a read to retell");
-    Ok(sampled)
+    Ok(Samples { runs_left_out: runs.len() - sampled.len(), written: sampled })
 }
 
 /// A rule about a real tool, agent or payee does not fire on its stand-in. Such a step expects

@@ -9,11 +9,11 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
+use crate::audit::{Body, Kind, Subject};
 use crate::budget::{Per, Window};
 use crate::effect::Effect;
 use crate::eval::trajectory::{Budget, Expect, Step, Trajectory};
 use crate::money::{Currency, Money, Unit};
-use crate::policy::recorded::{Recorded, RecordedCall};
 use crate::reason::Code;
 use crate::state::State;
 
@@ -73,7 +73,7 @@ fn pay(amount: Money, payee: &str, key: &str) -> Step {
 }
 
 impl Retelling {
-    pub fn of(run: &[(Recorded, Option<Value>)], has_allow_list: bool) -> Self {
+    pub fn of(run: &[(Body, Option<Value>)], has_allow_list: bool) -> Self {
         let trajectory = Trajectory {
             costs: Some(BTreeMap::new()),
             allowed_payees: has_allow_list.then(Vec::new),
@@ -84,7 +84,7 @@ impl Retelling {
             let Some((call, state)) = recorded.call.as_ref().zip(recorded.state) else { continue };
             match (input, call.effect, call.amount) {
                 // One of Lango's own tools.
-                (None, None, _) if recorded.event == "read" => {}
+                (None, None, _) if recorded.event == Kind::Read => {}
                 _ if retelling.payments.contains_key(&call.id) => retelling.follow(recorded, call, state),
                 (Some(input), Some(Effect::Pay), Some(amount)) => {
                     retelling.payment(recorded, call, state, amount, input)
@@ -97,8 +97,10 @@ impl Retelling {
                     );
                 }
                 _ => {
-                    retelling.left_out +=
-                        usize::from(["refused", "read", "held", "dispatched"].contains(&&*recorded.event))
+                    retelling.left_out += usize::from(matches!(
+                        recorded.event,
+                        Kind::Refused | Kind::Read | Kind::Held | Kind::Dispatched
+                    ))
                 }
             }
         }
@@ -120,8 +122,7 @@ impl Retelling {
         self.trajectory.steps.len() - 1
     }
 
-    fn payment(&mut self, recorded: &Recorded, call: &RecordedCall, state: State, amount: Money, input: &Value) {
-        let has = |code: &str| recorded.codes.iter().any(|it| it == code);
+    fn payment(&mut self, recorded: &Body, call: &Subject, state: State, amount: Money, input: &Value) {
         let payee = self.payee(recorded, amount, input);
         self.trajectory.rail = self.trajectory.rail.take().or(input["tool"]["rail"].as_str().map(str::to_owned));
 
@@ -133,12 +134,12 @@ impl Retelling {
         let stop = left
             .filter(|left| left.currency == amount.currency)
             .map(|left| Money { amount_minor: left.amount_minor + spent_minor, ..left });
-        if !has(Code::NoBudget.as_str()) {
+        if !recorded.has(Code::NoBudget.as_str()) {
             let limit = self.limits.entry(amount.currency).or_default();
             *limit = limit.or(stop);
         }
 
-        let (at, is_frozen) = (recorded.at, has(Code::Frozen.as_str()));
+        let (at, is_frozen) = (recorded.at, recorded.has(Code::Frozen.as_str()));
         if recorded.detail.get("mandate").is_some() {
             self.push(at, mandate(amount));
         }
@@ -160,17 +161,17 @@ impl Retelling {
     }
 
     /// The stand-in for a payee. It is on the lists that the real one was on, and as well known.
-    fn payee(&mut self, recorded: &Recorded, amount: Money, input: &Value) -> String {
+    fn payee(&mut self, recorded: &Body, amount: Money, input: &Value) -> String {
         let (number, is_first) = number_of(&mut self.payees, input["payment"]["payee"].as_str().unwrap_or_default());
         let payee = format!("+254709{:06}", 900_000 + number);
-        let has = |code: &str| recorded.codes.iter().any(|it| it == code);
         if is_first {
-            self.trajectory.blocked_payees.extend(has("PAYEE_BLOCKED").then(|| payee.clone()));
-            let allowed = self.trajectory.allowed_payees.iter_mut().filter(|_| !has("PAYEE_NOT_ALLOWED"));
+            self.trajectory.blocked_payees.extend(recorded.has("PAYEE_BLOCKED").then(|| payee.clone()));
+            let allowed = self.trajectory.allowed_payees.iter_mut().filter(|_| !recorded.has("PAYEE_NOT_ALLOWED"));
             allowed.for_each(|list| list.push(payee.clone()));
         }
         let from_minor = input["profile"]["limits"][amount.currency.code()]["first_payee_from_minor"].as_i64();
-        let would_be_asked = from_minor.is_some_and(|from| amount.amount_minor >= from) && !has("PAYEE_BLOCKED");
+        let would_be_asked =
+            from_minor.is_some_and(|from| amount.amount_minor >= from) && !recorded.has("PAYEE_BLOCKED");
         let is_introduced = self.prelude.iter().any(|step| step.arguments.get("payee").is_some_and(|it| *it == payee));
         let was_paid_here = self.payments.values().any(|earlier| {
             let step = &self.trajectory.steps[earlier.made_at[0]];
@@ -185,19 +186,19 @@ impl Retelling {
     }
 
     /// Takes in a later record of a payment.
-    fn follow(&mut self, recorded: &Recorded, call: &RecordedCall, state: State) {
+    fn follow(&mut self, recorded: &Body, call: &Subject, state: State) {
         let Some(mut payment) = self.payments.remove(&call.id) else { return };
         let (at, label) = (recorded.at, Some(payment.label.clone()));
         let by = recorded.actor.as_ref().filter(|actor| Some(*actor) != call.agent.as_ref());
-        let by = by.map(|actor| format!("person-{}", number_of(&mut self.people, actor).0));
+        let by = by.map(|actor| format!("person-{}", number_of(&mut self.people, actor.as_str()).0));
         let step = Step { expect: expectation(state, &recorded.codes, 0), by, ..Step::default() };
-        match (&*recorded.event, state, payment.awaiting) {
-            ("voted", ..) => {
+        match (recorded.event, state, payment.awaiting) {
+            (Kind::Voted, ..) => {
                 let index = self.push(at, Step { approve: label, ..step });
                 payment.awaiting = (state == State::Queued).then_some(index);
             }
-            ("outcome", State::Queued, _) | ("dispatched", ..) => {}
-            ("outcome", _, Some(index)) => {
+            (Kind::Outcome, State::Queued, _) | (Kind::Dispatched, ..) => {}
+            (Kind::Outcome, _, Some(index)) => {
                 self.trajectory.steps[index].expect = expectation(state, &recorded.codes, 1);
                 let ending = [(State::Failed, "decline"), (State::Pending, "pending"), (State::Unknown, "error")];
                 for (_, simulate) in ending.iter().filter(|(ended, _)| *ended == state) {
@@ -207,19 +208,19 @@ impl Retelling {
                 }
                 payment.awaiting = None;
             }
-            ("closed" | "held", State::Blocked | State::Held, Some(index)) => {
+            (Kind::Closed | Kind::Held, State::Blocked | State::Held, Some(index)) => {
                 self.trajectory.steps[index].expect = step.expect
             }
-            ("closed", State::Denied, _) => _ = self.push(at, Step { deny: label, ..step }),
-            ("closed", State::Expired, _) => _ = self.push(at, Step { show: label, ..step }),
-            ("closed", State::Cancelled, _) => {
+            (Kind::Closed, State::Denied, _) => _ = self.push(at, Step { deny: label, ..step }),
+            (Kind::Closed, State::Expired, _) => _ = self.push(at, Step { show: label, ..step }),
+            (Kind::Closed, State::Cancelled, _) => {
                 let arguments = Map::from_iter([("id".to_owned(), json!(format!("${}.id", payment.label)))]);
                 self.push(at, Step { call: Some("lango_cancel".to_owned()), arguments, ..step });
             }
-            ("settled", ..) if payment.state == State::Unknown => {
+            (Kind::Settled, ..) if payment.state == State::Unknown => {
                 self.push(at, Step { settle: label, settled_as: Some(state), ..step });
             }
-            ("replayed", ..) if state != State::Dispatched => {
+            (Kind::Replayed, ..) if state != State::Dispatched => {
                 let expect = Expect { replayed: Some(true), ..step.expect };
                 let again = Step { id: None, expect, ..self.trajectory.steps[payment.made_at[0]].clone() };
                 payment.made_at.push(self.push(at, again));

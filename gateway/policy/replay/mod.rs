@@ -11,9 +11,8 @@ use anyhow::anyhow;
 use report::{Compared, Tally};
 pub use report::{Report, Sum};
 
-use super::recorded::{Inputs, Recorded};
 use super::{Bundle, Fired, Policy, verdict};
-use crate::audit::Record;
+use crate::audit::{Body, Inputs, Record};
 use crate::store::Location;
 
 /// These two bound the memory, however long the log and however large its arguments.
@@ -34,7 +33,7 @@ impl Survey {
             survey.records += 1;
             // Parsing every record twice would cost more than this look at its text.
             if [r#""started""#, r#""policy_reloaded""#].iter().any(|kind| record.body.get().contains(kind)) {
-                let recorded = Recorded::of(&record)?;
+                let recorded = Body::of(&record)?;
                 survey.in_force =
                     recorded.detail["policy_revision"].as_str().map(str::to_owned).or(survey.in_force.take());
             }
@@ -84,7 +83,7 @@ pub fn run(
 }
 
 /// In the order of the records.
-fn in_parallel(judges: &[Judge], batch: &[Record]) -> anyhow::Result<Vec<(Recorded, Option<Compared>)>> {
+fn in_parallel(judges: &[Judge], batch: &[Record]) -> anyhow::Result<Vec<(Body, Option<Compared>)>> {
     let shares = batch.chunks(batch.len().div_ceil(judges.len()).max(1));
     thread::scope(|scope| {
         let work = |(judge, share): (&Judge, &[Record])| -> anyhow::Result<Vec<_>> {
@@ -100,8 +99,8 @@ fn in_parallel(judges: &[Judge], batch: &[Record]) -> anyhow::Result<Vec<(Record
 }
 
 impl Judge {
-    fn compare(&self, record: &Record) -> anyhow::Result<(Recorded, Option<Compared>)> {
-        let recorded = Recorded::of(record)?;
+    fn compare(&self, record: &Record) -> anyhow::Result<(Body, Option<Compared>)> {
+        let recorded = Body::of(record)?;
         let Some(inputs) = recorded.inputs(record)? else { return Ok((recorded, None)) };
         let after = findings(&self.candidate, &inputs);
         // A recorded failure may have been a stall, which says nothing of the policy.

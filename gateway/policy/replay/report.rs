@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde::Serialize;
 use uuid::Uuid;
 
+use crate::audit::{Body, Subject};
 use crate::effect::Effect;
 use crate::money::Currency;
-use crate::policy::recorded::{Recorded, RecordedCall};
 use crate::policy::{Fired, Stance};
 use crate::state::State;
 
@@ -31,7 +31,7 @@ pub struct Sum {
 }
 
 impl Sum {
-    fn add(&mut self, call: &RecordedCall) {
+    fn add(&mut self, call: &Subject) {
         self.calls += 1;
         if let Some(amount) = call.amount {
             let sums =
@@ -92,7 +92,7 @@ pub struct Report {
 
 /// What all the judgements of one call came to.
 struct Change {
-    call: RecordedCall,
+    call: Subject,
     /// The first that differs.
     decision: Option<(Stance, Stance)>,
     rules: BTreeSet<(Fired, Firing)>,
@@ -112,7 +112,7 @@ impl Tally {
         Self { report: Report { candidate_revision, baseline_revision, ..Report::default() }, ..Self::default() }
     }
 
-    pub fn add(&mut self, recorded: Recorded, compared: Option<Compared>) {
+    pub fn add(&mut self, recorded: Body, compared: Option<Compared>) {
         let Some(call) = recorded.call else { return };
         let id = call.id;
         match (recorded.policy_revision, compared) {

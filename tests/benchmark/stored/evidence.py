@@ -79,13 +79,15 @@ def add_to(report: Report, commands: Commands) -> None:
 
 def _cost(command: list[str | Path], to: Path) -> Cost:
     # Linux would count this process's own peak in that of a direct child.
-    timed = ["timeout", "--foreground", str(GIVE_UP_S)]
-    with to.open("wb") as sink:
-        done = subprocess.run(
-            [GNU_TIME, "--format=%e %M", *timed, *command], stdout=sink, stderr=subprocess.PIPE, text=True, check=False
-        )
-    _check(done.returncode == 0, f"`{' '.join(map(str, command))}` ended with status {done.returncode}:\n{done.stderr}")
-    seconds, kibibytes = done.stderr.split()[-2:]
+    timed = ["timeout", str(GIVE_UP_S), GNU_TIME, "--format=%e %M", *command]
+    with to.open("wb") as sink, subprocess.Popen(timed, stdout=sink, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            errors = process.communicate()[1]
+        finally:
+            # If the benchmark is interrupted, `timeout` passes this on to all that it started.
+            process.terminate()
+    _check(process.returncode == 0, f"`{' '.join(map(str, command))}` ended with {process.returncode}:\n{errors}")
+    seconds, kibibytes = errors.split()[-2:]
     return Cost(float(seconds), int(kibibytes) * 1024 / 1e6)
 
 
