@@ -52,7 +52,7 @@ fn proof(visit: &Visit) -> Markup {
             p.alert.good { "Your " (factor) " is set up. To change it, ask an administrator for a reset." }
         } @else if rules.proof == [ProofMethod::SignIn] {
             p.hint { "Approving takes a recent sign-in, and nothing else." }
-        } @else if !visit.signed_in.is_fresh(now) {
+        } @else if !visit.signed_in.may_set_up_proof(now) {
             p { a href=(sign_in::then_to(visit.here())) { "Sign in again" } " to set up your proof." }
         } @else {
             p.hint {

@@ -28,7 +28,7 @@ pub async fn show(visit: Visit) -> Page {
 
 async fn with_result(visit: Visit, verification: Markup) -> Page {
     visit.needs(&[scope::COMPLIANCE])?;
-    let before = visit.field("before").parse().unwrap_or(i64::MAX);
+    let before = visit.parameter("before").parse().unwrap_or(i64::MAX);
     let records = visit.context().store.transact(move |tx| tx.audit_before(before, PAGE)).await?;
     let row = |entry: TimelineEntry| {
         let call = |name: &str| entry.call[name].as_str().unwrap_or_default();

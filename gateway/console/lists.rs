@@ -4,7 +4,7 @@ use clap::ValueEnum;
 use maud::{Markup, html};
 
 use super::layout::{Page, page};
-use super::parts::{self, headline, input, path_of, reasons, requester, table, text, time, time_left};
+use super::parts::{self, headline, path_of, reasons, requester, table, text, text_input, time, time_left};
 use super::visit::Visit;
 use crate::api::views::{CallQuery, CallView, CallbackView, Nothing};
 use crate::api::{CALLBACKS, PAYMENTS, Reply, invalid};
@@ -16,11 +16,10 @@ const FILTERS: [&str; 4] = ["search", "state", "agent", "until"];
 
 /// One page of what the visit's filters find, and the link to the next.
 async fn found(visit: &Visit, state: Option<State>, next_path: &str) -> Reply<(Vec<CallView>, Markup)> {
-    let filled =
-        |names: &[&'static str]| names.iter().filter_map(|name| Some((*name, visit.filled(name)?))).collect::<Vec<_>>();
-    let filters = serde_urlencoded::to_string(filled(&FILTERS)).map_err(invalid)?;
+    let given = |name| Some(visit.parameter(name)).filter(|value| !value.is_empty());
+    let filters = serde_urlencoded::to_string(FILTERS.map(|name| (name, given(name)))).map_err(invalid)?;
     let query: CallQuery = serde_urlencoded::from_str(&filters).map_err(invalid)?;
-    let before = visit.filled("before").map(str::parse).transpose().map_err(invalid)?;
+    let before = given("before").map(str::parse).transpose().map_err(invalid)?;
     let query = CallQuery { state: state.or(query.state), before, limit: Some(PAGE + 1), ..query };
     let mut calls = visit.desk.perform(&PAYMENTS, "", query).await?;
     let has_more = calls.len() > PAGE as usize;
@@ -62,18 +61,18 @@ pub async fn payments(visit: Visit) -> Page {
     let searchable = if visit.desk.acts_on_payments() { "Payee, reference, key or id" } else { "Reference, key or id" };
     let content = html! {
         form.filters role="search" {
-            (input(&visit, "Search", "search", searchable, false))
+            (text_input("Search", "search", visit.parameter("search"), searchable, false))
             label {
                 "State"
                 select name="state" {
                     option value="" { "any" }
                     @for state in State::value_variants() {
-                        option selected[visit.field("state") == <&str>::from(state)] { (state) }
+                        option selected[visit.parameter("state") == <&str>::from(state)] { (state) }
                     }
                 }
             }
-            (input(&visit, "Agent", "agent", "", false))
-            label { "On or before" input type="date" name="until" value=(visit.field("until")); }
+            (text_input("Agent", "agent", visit.parameter("agent"), "", false))
+            label { "On or before" input type="date" name="until" value=(visit.parameter("until")); }
             button { "Find" }
         }
         div #payments data-live { (parts::calls(&visit, &calls, "No call matches.")) (more) }

@@ -115,10 +115,14 @@ pub fn calls(knock: &Knock, calls: &[CallView], if_empty: &str) -> Markup {
 
 /// A labelled input that keeps what was typed into it.
 pub fn input(knock: &Knock, label: &str, name: &str, example: &str, is_required: bool) -> Markup {
+    text_input(label, name, knock.field(name), example, is_required)
+}
+
+pub fn text_input(label: &str, name: &str, value: &str, example: &str, is_required: bool) -> Markup {
     html! {
         label {
             (label)
-            input name=(name) value=(knock.field(name)) placeholder=(example) required[is_required]
+            input name=(name) value=(value) placeholder=(example) required[is_required]
                 autocapitalize="none" spellcheck="false";
         }
     }

@@ -52,7 +52,7 @@ pub async fn show(knock: Knock) -> Response {
     let context = knock.context();
     let content = html! {
         @for provider in &context.providers {
-            @let query = [("issuer", provider.issuer.as_str()), ("next", knock.field("next"))];
+            @let query = [("issuer", provider.issuer.as_str()), ("next", knock.parameter("next"))];
             @let start = with_query("/console/sign-in/provider", &query);
             p {
                 a.button.primary href=(start) {
@@ -90,7 +90,7 @@ pub async fn with_password(mut knock: Knock) -> Page {
     )
     .await
     {
-        Ok(token) => let_in(&knock, &token, knock.field("next")).await,
+        Ok(token) => let_in(&knock, &token, knock.parameter("next")).await,
         Err(reason) => {
             knock.refusal = Some(reason);
             Ok(show(knock).await)
@@ -103,9 +103,9 @@ fn provider_failed(error: anyhow::Error) -> Reason {
 }
 
 pub async fn to_provider(knock: Knock) -> Page {
-    let provider = knock.context().providers.iter().find(|provider| provider.issuer == knock.field("issuer"));
+    let provider = knock.context().providers.iter().find(|provider| provider.issuer == knock.parameter("issuer"));
     let provider = provider.ok_or_else(|| Code::NotFound.because("There is no such provider."))?;
-    let next = within_console(knock.field("next")).to_owned();
+    let next = within_console(knock.parameter("next")).to_owned();
     let (url, journey) = provider.set_out(knock.context(), next).await.map_err(provider_failed)?;
     let kept = BASE64_URL_SAFE_NO_PAD.encode(serde_json::json!(journey).to_string());
     Ok(([knock.set_cookie(JOURNEY_COOKIE, &kept)], Redirect::to(url.as_str())).into_response())
@@ -123,7 +123,7 @@ pub async fn from_provider(knock: Knock) -> Page {
 
 /// Looking does not use the link up, so a chat program's preview cannot.
 pub async fn welcome(knock: Knock) -> Page {
-    let link = roster::link(knock.context(), knock.field("link")).await?;
+    let link = roster::link(knock.context(), knock.parameter("link")).await?;
     let content = html! {
         form method="post" {
             @if link.enrols {
@@ -149,7 +149,7 @@ pub async fn enter(mut knock: Knock) -> Page {
         password if knock.secret("again").expose_secret() != password.expose_secret() => {
             Err(Code::InvalidRequest.because("The two passwords differ."))
         }
-        password => roster::enter(knock.context(), knock.field("link"), password).await,
+        password => roster::enter(knock.context(), knock.parameter("link"), password).await,
     };
     match entered {
         Ok(token) => {

@@ -30,8 +30,9 @@ pub struct Knock {
     pub refusal: Option<Reason>,
     headers: HeaderMap,
     is_post: bool,
-    /// Those of the form, then those of the query.
-    fields: Vec<(String, String)>,
+    /// Anyone can write a link, so its query never fills in a form or adds to one.
+    form: Vec<(String, String)>,
+    query: Vec<(String, String)>,
 }
 
 impl FromRequest<Calls> for Knock {
@@ -40,11 +41,10 @@ impl FromRequest<Calls> for Knock {
     async fn from_request(request: Request, calls: &Calls) -> Result<Self, Problem> {
         let (parts, body) = request.into_parts();
         let form = read_body_up_to(MAX_FORM_BYTES, body).await.map_err(|(_, cause)| invalid(cause))?;
-        let query = parts.uri.query().unwrap_or_default().as_bytes();
-        let fields =
-            [&form[..], query].into_iter().flat_map(|it| url::form_urlencoded::parse(it).into_owned()).collect();
+        let [form, query] = [&form[..], parts.uri.query().unwrap_or_default().as_bytes()]
+            .map(|pairs| url::form_urlencoded::parse(pairs).into_owned().collect());
         let is_post = parts.method == Method::POST;
-        Ok(Self { calls: calls.clone(), uri: parts.uri, refusal: None, headers: parts.headers, is_post, fields })
+        Ok(Self { calls: calls.clone(), uri: parts.uri, refusal: None, headers: parts.headers, is_post, form, query })
     }
 }
 
@@ -53,8 +53,13 @@ impl Knock {
         self.calls.context()
     }
 
+    pub fn parameter(&self, name: &str) -> &str {
+        self.query.iter().find(|(key, _)| key == name).map_or("", |(_, value)| value.trim())
+    }
+
+    /// The form's values for one field.
     pub fn all(&self, name: &str) -> Vec<&str> {
-        self.fields.iter().filter(|(key, _)| key == name).map(|(_, value)| value.as_str()).collect()
+        self.form.iter().filter(|(key, _)| key == name).map(|(_, value)| value.as_str()).collect()
     }
 
     /// Exactly as it was typed.

@@ -1,4 +1,4 @@
-//! The console's pages and forms. `tests/interop` drives them in a real browser too.
+//! The console's pages and forms. `tests/browser` drives them in a real browser too.
 
 use serde_json::json;
 
@@ -91,6 +91,21 @@ async fn another_sites_form_does_nothing() {
     }
     assert_eq!(with_cookie.post("/api/freeze", json!({})).await.status, 401);
     ann.open("/console/freeze?action=freeze").await.says("Nothing is frozen");
+}
+
+#[tokio::test]
+async fn a_link_fills_in_no_form_and_adds_nothing_to_one() {
+    let (bed, mut ann) = started().await;
+    let held = bed.agent("agent").pay("a", 150_000, 1).await;
+    let ticked = format!("{}?point=0&point=1&point=2&point=3&point=4", held.id());
+    assert!(!ann.open(&format!("/console/payments/{ticked}")).await.html.contains(" checked>"));
+    approve(&mut ann, &ticked, &[]).await;
+    ann.page.says("Confirm each point");
+    assert_eq!(ann.open("/console/mandates?agent=thief").await.value_of("agent"), Some(""));
+
+    ann.open("/console/freeze?agent=nobody").await;
+    ann.submit(&[("action", "freeze")]).await;
+    assert_eq!((bed.agent("paying").pay("b", 10, 2).await.codes(), bed.bank.executions()), (vec!["FROZEN"], 0));
 }
 
 #[tokio::test]
