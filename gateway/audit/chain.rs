@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
+use super::erasures::Erasures;
 use super::{Checkpoint, Event};
 use crate::digest::digest;
 
@@ -51,6 +52,8 @@ pub enum Broken {
     Missing(i64),
     #[error("record {0} was altered")]
     Altered(i64),
+    #[error("record {0} was altered: its personal part is gone, and the log has no erasure that covers it")]
+    Stripped(i64),
     #[error("record {0} is not the one that a checkpoint signed: it or an earlier one was rewritten")]
     Rewritten(i64),
     #[error("the log ends at record {ends_at}, but a checkpoint signed record {signed}: it was truncated")]
@@ -65,7 +68,11 @@ impl Broken {
     /// The first record that is bad or absent.
     pub fn seq(&self) -> i64 {
         match self {
-            Self::Missing(seq) | Self::Altered(seq) | Self::Rewritten(seq) | Self::Unsigned(seq) => *seq,
+            Self::Missing(seq)
+            | Self::Altered(seq)
+            | Self::Stripped(seq)
+            | Self::Rewritten(seq)
+            | Self::Unsigned(seq) => *seq,
             Self::Truncated { ends_at, .. } | Self::NoEnd(ends_at) => ends_at + 1,
         }
     }
@@ -89,13 +96,13 @@ impl Verified {
     }
 }
 
-/// Checks records one at a time from the first, so a log of any size needs no memory.
+/// Checks records one at a time from the first, so a log of any size needs little memory.
 pub struct Verification<'a> {
     head: Head,
     checkpoints: &'a [Checkpoint],
     /// The place and time of the furthest checkpoint.
     signed: Option<(i64, Timestamp)>,
-    erased: u64,
+    erasures: Erasures,
 }
 
 impl<'a> Verification<'a> {
@@ -105,7 +112,7 @@ impl<'a> Verification<'a> {
             head: Head::default(),
             checkpoints,
             signed: checkpoints.iter().map(|it| (it.seq, it.at)).max(),
-            erased: 0,
+            erasures: Erasures::default(),
         }
     }
 
@@ -126,7 +133,7 @@ impl<'a> Verification<'a> {
             return Err(Broken::Rewritten(seq));
         }
         self.head = Head { seq, hash: record.hash.clone() };
-        self.erased += u64::from(record.personal.is_none());
+        self.erasures.note(record);
         Ok(())
     }
 
@@ -144,9 +151,12 @@ impl<'a> Verification<'a> {
 
     pub fn finish(self) -> Result<Verified, Broken> {
         let (Head { seq: records, hash }, (signed, signed_at)) = (self.head, self.signed.unzip());
-        match signed.unwrap_or_default() {
-            signed if signed > records => Err(Broken::Truncated { ends_at: records, signed }),
-            signed_through => Ok(Verified { records, hash, signed_through, signed_at, erased: self.erased }),
+        match (signed.unwrap_or_default(), self.erasures.first_not_covered()) {
+            (signed, _) if signed > records => Err(Broken::Truncated { ends_at: records, signed }),
+            (_, Some(seq)) => Err(Broken::Stripped(seq)),
+            (signed_through, None) => {
+                Ok(Verified { records, hash, signed_through, signed_at, erased: self.erasures.count })
+            }
         }
     }
 }
@@ -162,9 +172,11 @@ mod tests {
 
     fn log() -> Vec<Record> {
         let mut head = Head::default();
-        (0..3)
-            .map(|n| {
-                let event = Event::new(Kind::Started, Timestamp::UNIX_EPOCH).with_personal(json!(n));
+        let second = |n| Timestamp::from_second(n).unwrap();
+        let erasure = Event::new(Kind::Erased, second(9)).with(json!({ "before": second(2) }));
+        // Clocks differ between nodes, so times need not rise.
+        ([1, 0, 2, 4, 3].map(|n| Event::new(Kind::Started, second(n))).into_iter().chain([erasure]))
+            .map(|event| {
                 let record = Record::seal(&event, &head).unwrap();
                 head = Head { seq: record.seq, hash: record.hash.clone() };
                 record
@@ -179,10 +191,18 @@ mod tests {
     }
 
     #[test]
-    fn erasing_a_personal_part_keeps_the_chain_but_editing_it_does_not() {
+    fn a_personal_part_may_go_by_a_recorded_erasure_and_may_not_be_edited() {
+        let without = |places: &[usize], length: usize| {
+            let mut records = log();
+            places.iter().for_each(|place| records[place - 1].personal = None);
+            verify(&records[..length])
+        };
+        assert_eq!(without(&[1, 2], 6), Ok(6));
+        assert_eq!(without(&[1, 2], 5), Err(Broken::Stripped(1)));
+        assert_eq!(without(&[1, 2, 3, 4, 5], 6), Err(Broken::Stripped(3)));
+        assert_eq!(without(&[2, 5], 6), Err(Broken::Stripped(5)));
+
         let mut records = log();
-        records[1].personal = None;
-        assert_eq!(verify(&records), Ok(3));
         records[1].personal = Some(to_raw_value(&json!({"detail": 7})).unwrap());
         assert_eq!(verify(&records), Err(Broken::Altered(2)));
     }

@@ -3,6 +3,7 @@
 mod body;
 mod chain;
 mod checkpoint;
+mod erasures;
 mod export;
 mod log;
 mod sheet;

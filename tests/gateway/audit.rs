@@ -16,6 +16,20 @@ pub async fn with_history() -> Bed {
     bed
 }
 
+/// As [`with_history`], with the mandate and the first payment erased. The erasure is record 8 of 10.
+pub async fn with_erased_history() -> Bed {
+    let mut bed = Bed::started().await;
+    let agent = bed.mandated("agent").await;
+    agent.pay("0", 10, 0).await;
+    bed.advance(1).await;
+    let before = bed.clock.now();
+    agent.pay("1", 10, 1).await;
+    assert_eq!(bed.person("ann").post("/api/audit/erase", json!({ "before": before })).await.body["records"], 5);
+    agent.pay("2", 10, 2).await;
+    bed.stop().await;
+    bed
+}
+
 #[tokio::test]
 async fn each_step_of_a_payment_and_each_refusal_is_recorded() {
     let mut bed = Bed::started().await;
@@ -55,16 +69,16 @@ async fn each_step_of_a_payment_and_each_refusal_is_recorded() {
 }
 
 #[tokio::test]
-async fn altering_or_removing_a_record_is_detected_and_erasing_personal_data_is_not_a_fault() {
+async fn altering_or_removing_a_record_is_detected_and_a_recorded_erasure_is_not_a_fault() {
     for (tampering, complaint) in [
         ("UPDATE audit SET body = replace(body, '10 KES', '1 KES') WHERE seq = 6", "record 6 was altered"),
-        ("UPDATE audit SET personal = replace(personal, '+254', '+255') WHERE seq = 4", "record 4 was altered"),
+        ("UPDATE audit SET personal = replace(personal, '+254', '+255') WHERE seq = 7", "record 7 was altered"),
+        ("UPDATE audit SET personal = NULL WHERE seq > 5", "record 6 was altered: its personal part is gone"),
         ("DELETE FROM audit WHERE seq = 5", "record 5 is missing"),
         ("DELETE FROM audit WHERE seq > 6", "truncated"),
     ] {
-        let bed = with_history().await;
-        bed.store.sql("UPDATE audit SET personal = NULL WHERE seq > 6");
-        assert_eq!(bed.lango(&["audit", "verify", "--json"]).await.json()["records"], 9);
+        let bed = with_erased_history().await;
+        assert_eq!(bed.lango(&["audit", "verify", "--json"]).await.json()["records"], 10);
         bed.store.sql(tampering);
         bed.lango(&["audit", "verify"]).await.fails_with(complaint);
     }

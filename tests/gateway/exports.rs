@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
+use regex::Regex;
 use serde_json::{Value, json};
 
-use crate::audit::with_history;
+use crate::audit::{with_erased_history, with_history};
 use crate::harness::{Bed, Ran, lango, phone};
-use crate::oscal_faults::chain_hash;
+use crate::oscal_faults::{chain_hash, digest_of};
 
 /// Verifies `export` in a folder that holds nothing else.
 async fn verify_offline(export: impl AsRef<[u8]>, key: &str) -> Ran {
@@ -21,14 +22,13 @@ async fn export_and_key(bed: &Bed) -> (String, String) {
 
 #[tokio::test]
 async fn an_export_verifies_with_only_the_public_key_however_it_was_saved() {
-    let bed = with_history().await;
-    bed.store.sql("UPDATE audit SET personal = NULL WHERE seq < 5");
+    let bed = with_erased_history().await;
     let (export, key) = export_and_key(&bed).await;
     let key_file = bed.write("key.txt", format!("\u{feff}{}\r\n", key.trim().to_uppercase()));
     let from_windows = format!("\u{feff}{}\r\n", export.replace('\n', "\r\n"));
     for (saved, key) in [(export.trim_end(), key.as_str()), (&from_windows, key_file.to_str().unwrap())] {
         let report = verify_offline(saved, key).await.json();
-        assert_eq!([&report["records"], &report["signed_through"], &report["erased"]], [9, 9, 4]);
+        assert_eq!([&report["records"], &report["signed_through"], &report["erased"]], [10, 10, 5]);
     }
 
     let utf16: Vec<u8> = from_windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
@@ -45,13 +45,19 @@ async fn tampering_with_an_export_is_named_by_its_first_bad_record() {
     let last: Value = serde_json::from_str(lines[8]).unwrap();
     let signed = |line: &str| format!("{},\"checkpoint\":{}}}", line.strip_suffix('}').unwrap(), last["checkpoint"]);
     let forged = |seq: i64, previous: &Value| {
-        let hash = chain_hash(previous.as_str().unwrap(), seq, "{}", "");
-        json!({ "seq": seq, "body": {}, "personal": null, "personal_digest": "", "hash": hash }).to_string()
+        let digest = digest_of(&["{}"]);
+        let hash = chain_hash(previous.as_str().unwrap(), seq, "{}", &digest);
+        json!({ "seq": seq, "body": {}, "personal": {}, "personal_digest": digest, "hash": hash }).to_string()
     };
+    let stripped = Regex::new(r#""personal":.*,"personal_digest""#).unwrap();
     let eighth: Value = serde_json::from_str(lines[7]).unwrap();
     for (tampered, complaint) in [
         (export.replace("\"10 KES\"", "\"1 KES\""), "record 4 was altered"),
         (export.replace(&phone(1), &phone(7)), "record 6 was altered"),
+        (
+            stripped.replace(&export, r#""personal":null,"personal_digest""#).into(),
+            "record 1 was altered: its personal",
+        ),
         ([&lines[..4], &lines[5..]].concat().join("\n"), "record 5 is missing"),
         (lines[..6].join("\n"), "ends at record 6 without its checkpoint"),
         (String::new(), "ends at record 0 without its checkpoint"),

@@ -3,12 +3,12 @@
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
-use crate::audit::with_history;
+use crate::audit::with_erased_history;
 use crate::harness::Bed;
 use crate::oscal::{Pack, in_run};
 
 /// As the manual defines it.
-fn digest_of(parts: &[&str]) -> String {
+pub fn digest_of(parts: &[&str]) -> String {
     let framed = parts.iter().flat_map(|part| (part.len() as u64).to_be_bytes().into_iter().chain(part.bytes()));
     hex::encode(digest(&SHA256, &framed.collect::<Vec<u8>>()))
 }
@@ -136,14 +136,14 @@ async fn the_ways_in_which_people_proved_who_they_were_are_counted() {
 
 #[tokio::test]
 async fn a_broken_chain_gives_a_poam_item_and_erasure_only_leaves_records_unexamined() {
-    let bed = with_history().await;
-    bed.store.sql("UPDATE audit SET personal = NULL WHERE seq < 7");
+    let bed = with_erased_history().await;
     let erased = Pack::export(&bed, &[]).await;
     assert!(!erased.0.contains_key("poam.json"));
-    let description = "Records for: 1. Against: 0. Not examined, for want of their personal part: 2.";
+    let description = "Records for: 2. Against: 0. Not examined, for want of their personal part: 1.";
     assert_eq!(erased.observation("limit_enforced")["description"], description);
 
     let tamperings = [
+        ("UPDATE audit SET personal = NULL WHERE seq = 9", 9),
         ("DELETE FROM audit WHERE seq > 7", 8),
         ("UPDATE audit SET hash = 'x' WHERE seq = 3", 3),
         ("UPDATE audit SET personal = 'no JSON' WHERE seq = 2", 2),
