@@ -33,7 +33,8 @@ async fn is_a_person(context: &Context, caller: &Caller) -> Stored<bool> {
     match caller.id.issuer() {
         // Its token says that it is an agent, whatever scopes its issuer gave it.
         _ if caller.on_behalf_of.is_some() || caller.claims.contains_key("act") => Ok(false),
-        Some(_) => Ok(true),
+        // An issuer may list all of a person's permissions in the token of their MCP client.
+        Some(_) => Ok(!caller.has_any(&scope::AGENT)),
         // Whoever can read the issuer's key can mint these, so they pass for people only until there are real ones.
         None if context.verifier.has_outside_issuers() => Ok(false),
         None => Ok(!context.transact(|_, tx, now| roster::anyone_has_enrolled(tx, now)).await?),

@@ -104,7 +104,12 @@ pub(super) async fn add_client(desk: &Desk, _: &str, new: NewClient) -> Reply<Cl
 
 pub(super) async fn remove_client(desk: &Desk, name: &str, _: Nothing) -> Reply<ClientView> {
     let (name, by) = (as_kept(name), desk.person.id.clone());
-    desk.context().transact(move |_, tx, now| clients::remove(tx, name.as_str(), &by, now)).await?.map(ClientView::new)
+    let removed = desk.context().transact(move |ledger, tx, now| {
+        let removed = clients::remove(tx, name.as_str(), &by, now)?;
+        removed.iter().try_for_each(|client| ledger.revoke_mandates_of(tx, &client.id, &by, now))?;
+        Ok(removed)
+    });
+    removed.await?.map(ClientView::new)
 }
 
 pub(super) async fn grants(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<GrantView>> {

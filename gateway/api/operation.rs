@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use crate::audit::{Event, Kind};
-use crate::auth::Caller;
+use crate::auth::{Caller, scope};
 use crate::call::{Calls, Context};
 use crate::http::{Challenger, problem, read_body};
 use crate::reason::{Code, Reason};
@@ -68,9 +68,10 @@ impl Desk {
     ) -> Reply<O> {
         let reply = async {
             if !self.may(operation) {
-                return Err(
-                    Code::InsufficientScope.because(format!("This needs the scope {}.", operation.any_of.join(" or ")))
-                );
+                let needs = format!("This needs the scope {}", operation.any_of.join(" or "));
+                let whose =
+                    if self.person.has_any(&scope::AGENT) { ", and a person's token: not an agent's" } else { "" };
+                return Err(Code::InsufficientScope.because(format!("{needs}{whose}.")));
             }
             let input = input.await?;
             (operation.run)(self.clone(), target.to_owned(), input).await

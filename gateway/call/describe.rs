@@ -86,6 +86,7 @@ fn new(context: &Context, tool: Arc<Tool>, id: Uuid, asked: Asked, is_neutral: b
     let upstream_key = tool.own_key_argument.as_ref().and_then(|name| arguments.get(name)?.as_str()).map(str::to_owned);
     let mut intent = Intent {
         id,
+        salt: Uuid::new_v4(),
         caller,
         key,
         run,
@@ -153,5 +154,9 @@ fn approved(context: &Context, call: Call) -> Result<Described, Reason> {
             && (&now.definition, now.effect, &now.payment, &now.rail)
                 == (&held.definition, held.effect, &held.payment, &held.rail)
     });
-    again.ok_or_else(|| Code::CallChanged.because("The tool or its manifest changed after this call was held."))
+    let changed = || Code::CallChanged.because("The tool or its manifest changed after this call was held.");
+    let mut again = again.ok_or_else(changed)?;
+    // The votes name its digest.
+    Arc::make_mut(&mut again.intent).salt = held.salt;
+    Ok(again)
 }

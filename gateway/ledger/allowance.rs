@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::{Ledger, Stored, Tx};
-use crate::audit::{Event, Record};
+use crate::audit::{Body, Event, Kind, Record};
 use crate::auth::Identity;
 use crate::budget::Window;
 use crate::clock::after;
@@ -61,7 +62,8 @@ impl Ledger {
         let record = Record::seal(event, &tx.audit_head()?)?;
         let personal = record.personal.as_ref().map_or(0, |personal| personal.get().len());
         tx.add_to_counter(&counter, today, (record.body.get().len() + personal + RECORD_OVERHEAD_BYTES) as i64)?;
-        tx.insert_audit(&record, event.run().as_deref(), event.kept_call()).map(|()| true)
+        let timeline = timeline_for(tx, event)?;
+        tx.insert_audit(&record, event.run().as_deref(), timeline).map(|()| true)
     }
 
     /// Makes a record of each count that is a minute old.
@@ -72,4 +74,11 @@ impl Ledger {
         }
         Ok(())
     }
+}
+
+/// Of repeats in a row only the first joins its call's timeline, or polling would push the rest off it.
+fn timeline_for(tx: &mut dyn Tx, event: &Event) -> Stored<Option<Uuid>> {
+    let Some(call) = event.kept_call().filter(|_| event.kind() == Kind::Replayed) else { return Ok(event.kept_call()) };
+    let last = tx.audit_of_call(call, 1)?.pop().and_then(|record| Body::of(&record).ok());
+    Ok(last.is_none_or(|last| last.event != Kind::Replayed).then_some(call))
 }

@@ -86,15 +86,13 @@ impl Callback {
 impl Ledger {
     pub fn receive(&self, tx: &mut dyn Tx, callback: &Callback) -> Stored<()> {
         if let Some(first) = tx.callback_like(&callback.likeness())? {
-            // Its body was erased, so it would now be stored as another callback.
-            if first.likeness() != callback.likeness() {
-                return Ok(());
-            }
             return tx.put_callback(&Callback { repeats: first.repeats + 1, ..first });
         }
         tx.put_callback(callback)?;
-        let detail = json!({ "callback": callback.id, "route": callback.route, "digest": digest([&callback.body]) });
-        tx.audit(&Event::new(audit::Kind::Callback, callback.received_at).with(detail))
+        let event = Event::new(audit::Kind::Callback, callback.received_at)
+            .with(json!({ "callback": callback.id, "route": callback.route }))
+            .with_personal(json!({ "digest": digest([&callback.body]) }));
+        tx.audit(&event)
     }
 
     /// Looks for the calls of the callbacks that are due. Returns how many it looked at.

@@ -49,9 +49,10 @@ impl Ledger {
         Ok(Ok(mandate))
     }
 
-    pub fn revoke_mandates_of(&self, tx: &mut dyn Tx, granter: &Identity, by: &Identity, now: Timestamp) -> Stored<()> {
-        let theirs =
-            tx.mandates(u32::MAX)?.into_iter().filter(|it| it.terms.created_by == *granter && it.is_active(now));
+    /// Revokes those that `name` gave or was given, since the name may go to someone else.
+    pub fn revoke_mandates_of(&self, tx: &mut dyn Tx, name: &Identity, by: &Identity, now: Timestamp) -> Stored<()> {
+        let mut theirs = tx.mandates(u32::MAX)?;
+        theirs.retain(|it| [&it.terms.created_by, &it.terms.agent].contains(&name) && it.is_active(now));
         theirs.into_iter().try_for_each(|mandate| self.revoke_mandate(tx, mandate.terms.id, by, now).map(drop))
     }
 

@@ -152,7 +152,7 @@ fn erase_entry(tx: &mut dyn Tx, place: &Place, mut entry: Entry, before: Timesta
         return Ok(Fate::Kept);
     }
     entry.spender.payee = payee;
-    tx.rewrite(Table::Entries, place, &serde_json::to_string(&entry)?).map(|()| Fate::Erased)
+    tx.put_erased_entry(place, &entry).map(|()| Fate::Erased)
 }
 
 fn erase_callback(tx: &mut dyn Tx, place: &Place, callback: Callback, before: Timestamp) -> Stored<Fate> {
@@ -162,8 +162,10 @@ fn erase_callback(tx: &mut dyn Tx, place: &Place, callback: Callback, before: Ti
     if callback.match_at.is_some() || callback.relay_at().is_some() || is_open(tx, callback.call)? {
         return Ok(Fate::Kept);
     }
-    let erased = Callback { body: String::new(), ..callback };
-    tx.rewrite(Table::Callbacks, place, &serde_json::to_string(&erased)?).map(|()| Fate::Erased)
+    let (likeness, erased) = (callback.likeness(), Callback { body: String::new(), ..callback });
+    // One that was made from the body would confirm a guess at it.
+    let likeness = if likeness == erased.likeness() { likeness } else { erased.id.to_string() };
+    tx.put_erased_callback(place, &erased, &likeness).map(|()| Fate::Erased)
 }
 
 fn erase_mandate(tx: &mut dyn Tx, mut mandate: Mandate, before: Timestamp) -> Stored<Fate> {
@@ -213,6 +215,7 @@ impl Call {
     fn erased(&self, keeps_payee: bool) -> Self {
         let mut call = self.clone();
         let intent = Arc::make_mut(&mut call.intent);
+        intent.salt = Uuid::nil();
         intent.arguments = Map::from_iter([(ERASED_ARGUMENT.to_owned(), true.into())]);
         intent.payment.iter_mut().filter(|_| !keeps_payee).for_each(|payment| payment.payee = NOBODY.clone());
         intent.escrow.iter_mut().for_each(|link| link.payee = NOBODY.clone());

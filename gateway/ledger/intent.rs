@@ -21,6 +21,8 @@ use crate::{audit, x402};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Intent {
     pub id: Uuid,
+    /// Goes when the call is erased, so that nobody can confirm a guess at its payee against its digest.
+    pub salt: Uuid,
     pub caller: Arc<Caller>,
     /// Reads have none.
     pub key: Option<String>,
@@ -106,9 +108,8 @@ impl Intent {
     pub fn digest(&self) -> String {
         let (asset, escrow) = (self.x402.as_ref().map(|it| &it.asset), self.escrow.as_ref().map(|it| it.call));
         let tool = (&self.upstream, &self.tool, &self.definition);
-        digest(
-            [json!([self.id, self.agent(), self.key, tool, self.arguments, self.payment, asset, escrow]).to_string()],
-        )
+        let asked = json!([self.id, self.agent(), self.key, tool, self.arguments, self.payment, asset, escrow]);
+        digest([self.salt.to_string(), asked.to_string()])
     }
 
     pub fn spender(&self) -> Spender {

@@ -5,7 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::{Call, Message, Stored, Tx};
+use super::{Call, Callback, Message, Stored, Tx};
+use crate::budget::Entry;
 use crate::clock::after;
 
 /// Longer than any total looks back, and than any alert is held to be a repeat.
@@ -40,8 +41,8 @@ pub struct Page {
 pub trait Upkeep {
     /// The next rows that are not wholly erased, or for the outbox, the next that are no longer due.
     fn page(&mut self, table: Table, after: Option<&Place>) -> Stored<Page>;
-    /// Leaves the row's other columns as they are.
-    fn rewrite(&mut self, table: Table, place: &Place, body: &str) -> Stored<()>;
+    fn put_erased_entry(&mut self, place: &Place, entry: &Entry) -> Stored<()>;
+    fn put_erased_callback(&mut self, place: &Place, callback: &Callback, likeness: &str) -> Stored<()>;
     /// A call that `is_whole` is left out of pages until it is next updated.
     fn put_erased_call(&mut self, call: &Call, is_whole: bool) -> Stored<()>;
     fn erase_personal_part(&mut self, record: &Place) -> Stored<()>;

@@ -125,7 +125,7 @@ pub enum NewFactor {
 
 /// Only for someone who has none: otherwise a stolen sign-in could put its own beside theirs.
 pub async fn add_factor(context: &Context, signed_in: &SignedIn, new: NewFactor) -> Result<(), Reason> {
-    if !signed_in.is_fresh(context.clock.now()) {
+    if !signed_in.may_set_up_proof(context.clock.now()) {
         return Err(Code::ProofRequired.because("Sign in again first."));
     }
     let (method, authenticator, pin) = match new {

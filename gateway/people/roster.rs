@@ -115,7 +115,6 @@ impl Roster<'_> {
         self.change("person_reset", Person::new(old.id, if scopes.is_empty() { old.scopes } else { scopes }))
     }
 
-    /// Their mandates go too: each is an approval that they go on giving.
     pub fn remove(&mut self, name: &str) -> Ruling<Person> {
         let Some(old) = self.tx.get::<Person>(as_kept(name).as_str(), self.now)? else { return Ok(Err(nobody(name))) };
         let removed = self.change("person_removed", Person::new(old.id, BTreeSet::new()))?;

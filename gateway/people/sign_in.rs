@@ -82,6 +82,11 @@ impl SignedIn {
     pub fn is_fresh(&self, now: Timestamp) -> bool {
         now < after(self.times.started_at, FRESH_FOR)
     }
+
+    /// A provider may start a sign-in now for someone whom it last saw days ago.
+    pub fn may_set_up_proof(&self, now: Timestamp) -> bool {
+        self.is_fresh(now) && self.times.authenticated_at.is_none_or(|at| now < after(at, FRESH_FOR))
+    }
 }
 
 /// Keeps `person` as they now are, and gives the new sign-in's token.

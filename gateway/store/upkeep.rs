@@ -8,8 +8,9 @@ use rusqlite::OpenFlags;
 use super::Location;
 use super::connection::{Connection, Param, Row, params};
 use super::sqlite::{STORE_FILE, Sqlite};
+use crate::budget::Entry;
 use crate::ledger::upkeep::{Page, Place, Table, Upkeep};
-use crate::ledger::{Call, StoreError, Stored};
+use crate::ledger::{Call, Callback, StoreError, Stored};
 
 /// How many rows one step looks at, reads and deletes.
 const SCANNED: u32 = 1000;
@@ -46,9 +47,13 @@ impl<C: Connection> Upkeep for C {
         Ok(Page { rows, next: Some(next) })
     }
 
-    fn rewrite(&mut self, table: Table, place: &Place, body: &str) -> Stored<()> {
-        let (name, key, ..) = layout(table);
-        self.run(&format!("UPDATE {name} SET body = ?2 WHERE {key} = ?1"), params![place, body])
+    fn put_erased_entry(&mut self, place: &Place, entry: &Entry) -> Stored<()> {
+        self.run("UPDATE entries SET body = ?2 WHERE seq = ?1", params![place, &serde_json::to_string(entry)?])
+    }
+
+    fn put_erased_callback(&mut self, place: &Place, callback: &Callback, likeness: &str) -> Stored<()> {
+        let sql = "UPDATE callbacks SET likeness = ?2, body = ?3 WHERE seq = ?1";
+        self.run(sql, params![place, likeness, &serde_json::to_string(callback)?])
     }
 
     fn put_erased_call(&mut self, call: &Call, is_whole: bool) -> Stored<()> {

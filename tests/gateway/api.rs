@@ -93,3 +93,31 @@ async fn personal_data_is_masked_for_all_but_whoever_must_decide_or_settle() {
     };
     assert_eq!((search("admin:budget").await, search("compliance:read").await), (1, 0));
 }
+
+#[tokio::test]
+async fn an_auditor_does_not_see_the_words_of_an_upstreams_error() {
+    let bed = Bed::started().await;
+    let rejected = bed.mandated("agent").await.pay_noting("a", 10, 1, "rpc").await;
+    let sees = async |scope| {
+        let call = bed.holder_of("viewer", scope).get(&format!("/api/payments/{}", rejected.id())).await;
+        assert!(call.codes().contains(&"UPSTREAM_ERROR"));
+        call.body.to_string().contains("internal")
+    };
+    assert_eq!((sees("admin:budget").await, sees("compliance:read").await), (true, false));
+}
+
+#[tokio::test]
+async fn polling_does_not_crowd_a_timeline_and_is_all_in_the_log() {
+    let bed = Bed::started().await;
+    let (agent, ann) = (bed.agent("agent"), bed.person("ann"));
+    let held = agent.pay("a", 10, 1).await;
+    for _ in 0..3 {
+        agent.pay("a", 10, 1).await;
+    }
+    ann.approve(held.id()).await;
+    agent.pay("a", 10, 1).await;
+    let timeline = ann.get(&format!("/api/payments/{}/timeline", held.id())).await.body;
+    let events: Vec<_> = timeline.as_array().unwrap().iter().map(|entry| &entry["event"]).collect();
+    assert_eq!(events, ["held", "replayed", "voted", "dispatched", "outcome", "replayed"]);
+    assert_eq!(bed.events("replayed").await.len(), 4);
+}

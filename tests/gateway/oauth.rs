@@ -93,7 +93,8 @@ async fn a_client_gets_exactly_what_was_ticked_and_never_a_persons_scopes() {
     assert!(bed.browser().open(&greedy).await.asks_to_sign_in());
     assert!(!ann.open(&greedy).await.says("nobody has checked it").html.contains("approvals:decide"));
 
-    let back = allow(&mut ann, &greedy, &format!("payments:status {PERSON_SCOPES}")).await;
+    let self_granting = format!("{greedy}&grant=payments:execute");
+    let back = allow(&mut ann, &self_granting, &format!("payments:status {PERSON_SCOPES}")).await;
     assert_eq!([back.parameter("state").unwrap(), back.parameter("iss").unwrap()], ["a b&c", "https://pay.example"]);
     let granted = exchange(&bed, &id, &back, VERIFIER).await;
     assert_eq!(
@@ -243,12 +244,16 @@ async fn an_added_client_is_an_agent_of_its_own_for_whom_its_owner_cannot_approv
     let held = bearer(&bed, &granted).pay("a", 100, 1).await;
     let terms = json!({ "agent": "bot", "total": "9 KES", "per_call": "9 KES", "expires": "1d" });
     assert_eq!(
-        [admin.approve(held.id()).await.codes(), admin.post("/api/mandates", terms).await.codes()],
+        [admin.approve(held.id()).await.codes(), admin.post("/api/mandates", terms.clone()).await.codes()],
         [["SELF_APPROVAL"]; 2]
     );
     assert!(!bed.lango_as(&admin, &["clients", "list", "--json"]).await.ok().contains(secret));
+    let bob = bed.enrolled(&admin, "bob", "admin:budget").await.client(&bed);
+    assert_eq!(bob.post("/api/mandates", terms).await.status, 200);
     bed.lango_as(&admin, &["clients", "remove", "bot"]).await.ok();
-    bed.lango_as(&admin, &["clients", "add", "bot"]).await.ok();
+    let namesake = bed.lango_as(&admin, &["clients", "add", "bot", "--json"]).await.json();
+    let namesake = bearer(&bed, &token("bot", namesake["client_secret"].as_str().unwrap()).await);
+    assert_eq!(namesake.pay("c", 1, 3).await.state(), "held", "it paid under the removed client's mandate");
     assert_eq!([bearer(&bed, &granted).pay("b", 1, 2).await.status, token("bot", secret).await.status], [401, 401]);
     assert_eq!(bed.bank.executions(), 0);
 }

@@ -86,6 +86,14 @@ async fn a_provider_that_does_not_say_when_gives_no_proof_but_a_pin_does() {
 }
 
 #[tokio::test]
+async fn a_sign_in_that_the_provider_did_not_renew_cannot_set_a_proof_of_its_own() {
+    let (bed, issuer, key) = started().await;
+    let (mut ann, _) =
+        sign_in(&bed, &issuer, &key, json!({ "auth_time": bed.clock.now().as_second() - 600 }), "").await;
+    assert_eq!(ann.set_pin("739104").await.says("Sign in again first").status, 403);
+}
+
+#[tokio::test]
 async fn beside_an_outside_issuer_the_embedded_one_is_off() {
     let (bed, issuer, _) = started().await;
     let anyone = bed.bearer("");

@@ -169,8 +169,10 @@ async fn a_removed_persons_votes_and_mandates_go_with_them_and_others_are_told()
     let (large, small) = (bed.agent("agent").pay("a", 150_000, 1).await, bed.agent("agent").pay("b", 100, 2).await);
     bed.start().await;
     let (ann, bob) = (ann.client(&bed), bob.client(&bed));
-    bob.post("/api/mandates", json!({ "agent": "agent", "total": "900 KES", "per_call": "900 KES", "expires": "1d" }))
-        .await;
+    for (person, agent) in [(&bob, "agent"), (&ann, "bob")] {
+        let terms = json!({ "agent": agent, "total": "900 KES", "per_call": "900 KES", "expires": "1d" });
+        assert_eq!(person.post("/api/mandates", terms).await.status, 200);
+    }
     bob.approve(large.id()).await;
     bed.bank.stop().await;
     assert_eq!(bob.approve(small.id()).await.state(), "queued");
@@ -179,6 +181,7 @@ async fn a_removed_persons_votes_and_mandates_go_with_them_and_others_are_told()
     bed.bank.resume();
     assert_eq!(ann.get(&format!("/api/payments/{}", small.id())).await.state(), "held");
     assert_eq!([ann.approve(large.id()).await.state(), bed.agent("agent").pay("c", 10, 3).await.state()], ["held"; 2]);
+    assert_eq!(bed.agent("bob").pay("d", 10, 4).await.state(), "held");
     eventually("the message", async || {
         bed.advance(1).await;
         receiver.at_least(1).await.iter().any(|(_, body)| body.contains("person removed"))

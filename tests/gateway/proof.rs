@@ -164,7 +164,9 @@ async fn the_person_for_whom_an_agent_acts_is_its_requester() {
         let held = bed.bearer(&issuer.token(&key, claims)).pay_noting(&n.to_string(), 10, n, "odd").await;
         assert_eq!(held.state(), "held", "her own mandate covered it");
         assert_eq!((person("ann").approve(held.id()).await.codes(), bed.bank.executions()), (vec!["SELF_APPROVAL"], n));
-        for acting in [json!({ "owner": "ann" }), json!({ "act": { "sub": "helper" } })] {
+        for acting in
+            [json!({ "owner": "ann" }), json!({ "act": { "sub": "helper" } }), json!({ "scp": ["payments:status"] })]
+        {
             let mut claims = json!({ "sub": "bob", "scope": PERSON_SCOPES, "auth_time": bed.clock.now().as_second() });
             claims.as_object_mut().unwrap().extend(acting.as_object().unwrap().clone());
             assert_eq!(

@@ -7,6 +7,7 @@ use lango::clock::Clock;
 use serde_json::{Value, json};
 
 use crate::harness::{Bed, Receiver, eventually, phone, structured};
+use crate::oscal_faults::digest_of;
 
 const DAY: u64 = 24 * 3600;
 const PAYSTACK: &str = "[callbacks.paystack]\nformat = \"paystack\"\nupstream = \"bank\"\nsecret = \"test-secret\"\n";
@@ -116,6 +117,30 @@ async fn an_erased_key_cannot_pay_again_and_totals_survive_a_rebuild_and_a_late_
     assert_eq!(bed.person("ann").get("/api/mandates").await.body[0]["remaining"], "600 KES");
     bed.advance(DAY).await;
     assert_eq!((&erase(&bed).await["calls"], bed.bank.executions()), (&json!(1), 2));
+}
+
+#[tokio::test]
+async fn no_digest_that_stays_can_confirm_a_guess_at_what_was_erased() {
+    let bed = Bed::with(|bed| bed.setup.tables = PAYSTACK.to_owned()).await;
+    let held = bed.agent("agent").pay("a", 100, 1).await;
+    bed.person("ann").approve(held.id()).await;
+    call_back(&bed, "customer.updated").await;
+    let member = |table: &str, path: &str| {
+        let body: Value = serde_json::from_str(&bed.store.sql(&format!("SELECT body FROM {table}"))[0]).unwrap();
+        body.pointer(path).unwrap().as_str().unwrap().to_owned()
+    };
+    let mut telling = bed.store.sql("SELECT likeness FROM calls UNION SELECT likeness FROM callbacks");
+    telling.extend([member("calls", "/intent/salt"), digest_of(&[&member("callbacks", "/body")])]);
+    let remaining = || {
+        let rows = ["calls", "callbacks"].map(|table| format!("SELECT likeness || body FROM {table}"));
+        let audit = "SELECT body || coalesce(personal, '') FROM audit";
+        let text = bed.store.sql(&format!("{} UNION {audit}", rows.join(" UNION "))).concat();
+        telling.iter().filter(|it| text.contains(*it)).count()
+    };
+    bed.advance(31 * DAY).await;
+    assert_eq!(remaining(), 4);
+    erase(&bed).await;
+    assert_eq!(remaining(), 0);
 }
 
 #[tokio::test]

@@ -109,7 +109,11 @@ def test_a_paid_read_is_metered_exactly(
     assert reply.result["_meta"]["x402/payment-response"]["transaction"] == TRANSACTION
     assert (seller.payments, spent(buyer)) == ([payment], PRICE)
     call = gateway.payment(reply.decision["id"])
-    assert (call["effect"], call["amount"], call["payee"]) == ("pay", "1.234567 USDC", f"address:•••{PAY_TO.lower()[-3:]}")
+    assert (call["effect"], call["amount"], call["payee"]) == (
+        "pay",
+        "1.234567 USDC",
+        f"address:•••{PAY_TO.lower()[-3:]}",
+    )
     assert call["id"] in [found["id"] for found in gateway.show("payments", "list", "--search", PAY_TO)]
 
 

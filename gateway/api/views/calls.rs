@@ -15,7 +15,7 @@ use crate::ledger::{Call, Callback, Fate, Hold, Relaying, SecretArguments, Settl
 use crate::mask::{self, Mask};
 use crate::money::Money;
 use crate::people::Offered;
-use crate::reason::Reason;
+use crate::reason::{Code, Reason};
 use crate::run::RunId;
 use crate::state::State;
 
@@ -125,6 +125,8 @@ impl CallView {
         // A provider's own words may name a customer in ways that no pattern finds.
         if !desk.acts_on_payments() {
             view.result = None;
+            let errors = view.reasons.iter_mut().filter(|reason| reason.is(Code::UpstreamError));
+            errors.for_each(|reason| reason.message = format!("Upstream {} failed.", view.upstream));
             view.settlement.iter_mut().for_each(|settlement| settlement.evidence = None);
         }
         view

@@ -108,6 +108,7 @@ pub fn intent(id: Uuid, agent: &str, key: u8, amount: i64) -> Arc<Intent> {
     let payee = Payee::account(&format!("account:{key}")).unwrap();
     Arc::new(Intent {
         id,
+        salt: id,
         caller: Arc::new(caller),
         key: Some(key.to_string()),
         run: None,
