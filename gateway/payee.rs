@@ -59,6 +59,10 @@ impl Payee {
         }
     }
 
+    pub fn is_canonical(text: &str) -> bool {
+        Self::parse(text, None).is_ok_and(|payee| payee.0 == text)
+    }
+
     pub fn phone(text: &str, home: Option<Country>) -> Result<Self, PayeeError> {
         Ok(Self::from_number(&parse_phone(text, home)?))
     }

@@ -44,7 +44,7 @@ impl Bundle {
             let within = folder.zip(path.parent()).and_then(|(root, parent)| parent.strip_prefix(root).ok());
             let within: Vec<_> = within.into_iter().flatten().map(|part| part.to_string_lossy().into_owned()).collect();
             let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-            match name.rsplit_once('.').unwrap_or_default() {
+            match name.rsplit_once('.').unwrap_or((&name, "")) {
                 (_, "rego") => own.push(Module::parse(Source::read(&path)?)?),
                 (stem, "json") if !stem.ends_with(".schema") => data.add(&Source::read(&path)?, &within, payees)?,
                 (stem, "csv") => data.add_sheet(stem, &Source::read(&path)?, payees)?,
@@ -90,14 +90,15 @@ impl Bundle {
                 && !own_tests.iter().any(|own| own.package == test.package)
         });
         modules.extend(own);
-        let mentions = |name: &str| modules.iter().map(|module| module.mentions(name)).sum::<usize>();
         for module in &modules {
             let decides = modules.iter().any(|it| it.package == module.package && it.decision_rules().next().is_some());
-            module.check_shape(decides, mentions)?;
+            // A word in a shipped file is no use of an operator's rule.
+            let users = modules.iter().filter(|user| user.is_shipped == module.is_shipped);
+            module.check_shape(decides, |name| users.clone().any(|user| user.names(name)))?;
             module.check_place(&modules)?;
         }
-        data.check_all_read(|name| mentions(name) > 0 || own_tests.iter().any(|test| test.mentions(name) > 0))?;
-        let tool_reads = lint::check(&modules)?;
+        data.check_all_read(|name| modules.iter().chain(&own_tests).any(|module| module.mentions(name)))?;
+        let tool_reads = lint::check(&modules, &data)?;
         let replaced = replaced.into_iter().map(|module| module.package).collect();
         Ok(Self { modules, shipped_tests, own_tests, data, replaced, warnings: Vec::new(), tool_reads, folder: None })
     }

@@ -62,6 +62,16 @@ impl Data {
             .map_or(Ok(()), |(_, error)| Err(error))
     }
 
+    /// The names at a path. The payee lists may be absent, and their members are not told.
+    pub fn members(&self, path: &[String]) -> Option<Vec<String>> {
+        let Some((root, within)) = path.split_first() else {
+            return Some(self.documents.keys().cloned().chain(PAYEE_LISTS.map(str::to_owned)).collect());
+        };
+        let found = self.documents.get(root).and_then(|root| within.iter().try_fold(root, |it, key| it.get(key)));
+        let names = found.and_then(Value::as_object).into_iter().flat_map(Map::keys);
+        (!PAYEE_LISTS.contains(&root.as_str())).then(|| names.cloned().collect())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.documents.is_empty() && self.payee_lists.is_empty()
     }

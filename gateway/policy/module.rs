@@ -1,6 +1,6 @@
 //! One Rego file, and whether its rules could ever take part in a decision.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use regorus::Engine;
 use regorus::unstable::{self as ast, Lexer, RuleHead, Token, TokenKind};
@@ -19,7 +19,7 @@ const FOREIGN_RULES: [&str; 4] = ["allow", "deny", "violation", "warn"];
 pub(super) struct Head {
     /// As written, with any `[key]` or `.member` after the name.
     pub text: String,
-    /// Built with `contains`.
+    /// Built with `contains`, or written `name[member] if`.
     is_set: bool,
     pub line: usize,
 }
@@ -43,8 +43,10 @@ pub(super) struct Module {
     pub tree: ast::Ref<ast::Module>,
     /// One for each rule of the tree, in its order.
     pub heads: Vec<Head>,
-    /// How often each identifier or whole string stands in the code, outside the heads of rules.
-    words: HashMap<String, usize>,
+    /// How often each identifier or `["key"]` stands in the code, outside the heads of rules.
+    names: HashMap<String, usize>,
+    /// Its other strings.
+    strings: HashSet<String>,
 }
 
 impl Module {
@@ -59,6 +61,9 @@ impl Module {
             .map(|rule| {
                 let (name, is_set) = match rule.as_ref() {
                     ast::Rule::Spec { head: RuleHead::Set { refr, .. }, .. } => (refr.span(), true),
+                    ast::Rule::Spec { head: RuleHead::Compr { refr, assign: None, .. }, .. } => {
+                        (refr.span(), refr.span().text().contains('['))
+                    }
                     ast::Rule::Spec { head: RuleHead::Compr { refr, .. } | RuleHead::Func { refr, .. }, .. }
                     | ast::Rule::Default { refr, .. } => (refr.span(), false),
                 };
@@ -67,19 +72,23 @@ impl Module {
             .collect();
 
         let text = regorus::Source::from_contents(source.name.clone(), source.text.clone()).map_err(unreadable)?;
-        let (mut lexer, mut words) = (Lexer::new(&text), HashMap::<String, usize>::new());
+        let (mut names, mut strings) = (HashMap::<String, usize>::new(), HashSet::new());
+        let (mut lexer, mut is_key) = (Lexer::new(&text), false);
         loop {
-            match lexer.next_token().map_err(unreadable)? {
-                Token(TokenKind::Eof, _) => break,
+            let Token(kind, span) = lexer.next_token().map_err(unreadable)?;
+            match kind {
+                TokenKind::Eof => break,
                 // `package lango.rules.deny` is no use of a rule named `deny`.
-                Token(_, span) if span.line == package_line => {}
-                Token(_, span) => *words.entry(span.text().to_owned()).or_default() += 1,
+                _ if span.line == package_line => {}
+                TokenKind::String | TokenKind::RawString if !is_key => _ = strings.insert(span.text().to_owned()),
+                _ => *names.entry(span.text().to_owned()).or_default() += 1,
             }
+            is_key = span.text() == "[";
         }
         heads.iter().for_each(|head| {
-            _ = words.entry(head.name().to_owned()).and_modify(|count| *count = count.saturating_sub(1))
+            _ = names.entry(head.name().to_owned()).and_modify(|count| *count = count.saturating_sub(1))
         });
-        Ok(Self { source, is_shipped: false, package, tree, heads, words })
+        Ok(Self { source, is_shipped: false, package, tree, heads, names, strings })
     }
 
     pub fn shipped(source: Source) -> Result<Self, SourceError> {
@@ -99,8 +108,13 @@ impl Module {
         self.package.starts_with(RULES_PREFIX)
     }
 
-    pub fn mentions(&self, word: &str) -> usize {
-        self.words.get(word).copied().unwrap_or_default()
+    pub fn names(&self, name: &str) -> bool {
+        self.names.get(name).is_some_and(|count| *count > 0)
+    }
+
+    /// Data may also be reached by a string, as in `object.get`.
+    pub fn mentions(&self, word: &str) -> bool {
+        self.names(word) || self.strings.contains(word)
     }
 
     pub fn decision_rules(&self) -> impl Iterator<Item = Rule> {
@@ -127,7 +141,7 @@ impl Module {
 
     /// A rule that Lango would never consult must not load as if it protected something.
     /// `decides` says whether any file of this package has a decision rule.
-    pub fn check_shape(&self, decides: bool, mentions: impl Fn(&str) -> usize) -> Result<(), SourceError> {
+    pub fn check_shape(&self, decides: bool, is_used: impl Fn(&str) -> bool) -> Result<(), SourceError> {
         let decisions: Vec<&str> = Rule::iter().map(Into::into).collect();
         for head in &self.heads {
             let name = head.name();
@@ -147,7 +161,7 @@ impl Module {
                 true if !(head.is_set && name == head.text) => {
                     format!("`{name}` must be a set: {name} contains {{\"code\": …, \"message\": …}} if {{ … }}")
                 }
-                false if meant_to_decide && mentions(name) == 0 => {
+                false if meant_to_decide && !is_used(name) => {
                     format!("nothing uses the rule `{name}`; Lango reads {}{suggestion}", decisions.join(", "))
                 }
                 _ => continue,

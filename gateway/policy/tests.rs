@@ -99,5 +99,5 @@ fn the_shipped_rules_never_error_and_find_the_same_in_both_engines() {
     let modules = Bundle::load(None, &forms).unwrap().modules;
     let written: usize = modules.iter().map(|module| module.source.text.matches("\"code\":").count()).sum();
     assert_eq!(seen.len(), written, "some rule never fired: {seen:#?}");
-    assert!(modules.iter().all(|module| UNREAD_BY_SHIPPED.iter().all(|name| module.mentions(name) == 0)));
+    assert!(modules.iter().all(|module| UNREAD_BY_SHIPPED.iter().all(|name| !module.mentions(name))));
 }

@@ -91,7 +91,8 @@ async fn sampled_runs_keep_their_course_and_nothing_personal() {
     bed.advance(90).await;
     bed.grant(json!({ "agent": "Otieno" })).await;
     assert_eq!(agent.pay_noting("Mwangi-4", 40, 4, "decline").await.state(), "failed");
-    agent.pay_with("Mwangi-5", json!({ "amount": 50.25, "to": phone(5) })).await;
+    let paid = agent.pay_with("Mwangi-5", json!({ "amount": 50.25, "to": phone(5) })).await;
+    person.settle(paid.id(), "reversed").await;
     assert_eq!(
         (agent.pay("Mwangi-6", 60, 9).await.codes(), agent.pay("odd", 13, 5).await.codes()),
         (vec!["PAYEE_BLOCKED"], vec!["ODD"])
@@ -109,8 +110,18 @@ async fn sampled_runs_keep_their_course_and_nothing_personal() {
     let figures = |n: usize| json!([sampled[n]["calls_left_out"], sampled[n]["steps_adjusted"]]);
     assert_eq!((figures(0), figures(1)), (json!([1, 1]), json!([0, 0])), "{day}\n{run}");
     assert!(day.contains("Recorded as blocked, NOTED."));
-    for kept in ["50.25", "approve:", "denied", "cancelled", "decline", "replayed", "ODD", "BUDGET_EXHAUSTED", "FROZEN"]
-    {
+    for kept in [
+        "50.25",
+        "reversed",
+        "approve:",
+        "denied",
+        "cancelled",
+        "decline",
+        "replayed",
+        "ODD",
+        "BUDGET_EXHAUSTED",
+        "FROZEN",
+    ] {
         assert!(run.contains(kept), "{kept} is not in {run}");
     }
     for personal in ["Kamau", "Otieno", "Njeri", "Achieng", "Mwangi", "Wanjiru", "Not ours", "712000"] {

@@ -78,8 +78,53 @@ async fn a_field_that_cannot_exist_is_found_under_any_name() {
             ("BLOCK input.payment.amount_minor > \"100\"", 2, "of type integer"),
             ("BLOCK input.payment.currency == \"kes\"", 2, "in capitals"),
             ("BLOCK input.payment.payee == \"0712345678\"", 2, "E.164"),
+            ("BLOCK input.payment.payee in {\"+254722000111\", \"0712345678\"}", 2, "never \"0712345678\""),
+            ("BLOCK input.payment.payee == \"+2540712345678\"", 2, "E.164"),
+            ("BLOCK input.payment.payee == \"shortcode:400200/inv\"", 2, "kind:ACCOUNT"),
+            ("BLOCK input.payment.currency in {\"KES\", \"KSH\"}", 2, "never \"KSH\""),
+            ("BLOCK input.payment.amount_minor in {100, \"200\"}", 2, "of type integer"),
+            ("BLOCK input.profile.limits.kes.per_payment_minor > 1", 2, "has no `kes`"),
         ],
     );
+}
+
+#[tokio::test]
+async fn a_rule_that_reads_data_which_is_not_there_does_not_load() {
+    let bed = Bed::new();
+    bed.write("policies/caps.json", r#"{"caps": {"payroll": 5, "a.b": {"c": 1}}}"#);
+    bed.write("policies/lib.rego", "package lib.helpers\ncap := data.caps.payroll\n");
+    bed.write("policies/lib_test.rego", "package lib.helpers\nonly_in_tests := true\n");
+    assert_refused(
+        &bed,
+        &[
+            ("BLOCK input.payment.payee in data.sanctions", 2, "`data` has no `sanctions`"),
+            ("BLOCK input.payment.payee in data.blocked_payee", 2, "did you mean `blocked_payees`?"),
+            ("caps := data.caps\nBLOCK caps.payrol > 1", 3, "`data.caps` has no `payrol`; did you mean `payroll`?"),
+            ("import data.lib.helprs\nBLOCK helprs.cap", 2, "did you mean `helpers`?"),
+            ("import data.lango.rules.limits\nBLOCK limits.figure.x", 3, "did you mean `figures`?"),
+            ("BLOCK data.lib.helpers.only_in_tests", 2, "has no `only_in_tests`"),
+            ("BLOCK object.get(data.cap, \"payroll\", 0) > 1", 2, "did you mean `caps`?"),
+        ],
+    );
+    let valid = r#"BLOCK { data.lib.helpers.cap > data.caps["a.b"].c; data.caps[input.agent.id] }
+BLOCK { data.allowed_payees["+254712345678"]; data.lango.rules.limits.figures }
+BLOCK object.get(data.caps, ["sanctions", "names"], []) != []"#;
+    assert_eq!(refusal(&bed, valid), None);
+}
+
+#[tokio::test]
+async fn a_misnamed_decision_is_not_excused_by_a_word_that_stands_elsewhere() {
+    let bed = Bed::new();
+    let finding = r#"{"code": "X", "message": "m"}"#;
+    for (name, text) in [
+        ("blocked_payees", format!("blocked_payees contains {finding} if input.payment")),
+        ("deny", format!("deny contains {finding} if input.agent.id == \"deny\"")),
+        ("escalates", format!("escalates[{finding}] if input.payment\nBLOCK input.mandate")),
+    ] {
+        assert_refused(&bed, &[(&text, 2, &format!("nothing uses the rule `{name}`"))]);
+    }
+    bed.write("policies/blocked_payees", "0712345678\n");
+    assert!(refusal(&bed, "").unwrap().contains("payee lists from .csv"));
 }
 
 #[tokio::test]
@@ -117,7 +162,7 @@ BLOCK object.get(input, ["escrow", "step"], "none") == "none"
 BLOCK { some field in ["payment", "escrow"]; input[field].step }
 BLOCK { input.agent.claims.org.unit == 7; input.profile.id_formats.nin; input.input_responses.form.action }
 BLOCK { input.payment != null; tool.rail != ""; tool.remote == false; input.payment.amount_minor > 1.5 }
-BLOCK { input.payment.payee in {"+254712345678", "0712345678"}; input.agent.scopes[0] == "x"; tool.effect > "a" }
+BLOCK { input.payment.payee in {"+254712345678", "till:7/A-1"}; input.agent.scopes[0] == "x"; tool.effect > "a" }
 BLOCK { input.profile.limits.KES.per_payment_minor > 1; input.history.twin.state == "unknown" }
 escalate contains {"code": code, "message": concat(" ", ["a"]), "approvals": n} if { code := upper(tool.name); n := 1 + 1 }
 escalate contains object.union({"code": "X"}, {"message": "m"})"#;
@@ -142,6 +187,7 @@ async fn arguments_are_checked_once_their_tools_are_pinned() {
                 "has no `memo`",
             ),
             ("BLOCK { input.tool.upstream == \"bank\"; input.arguments.memo }", 2, "has no `memo`"),
+            ("BLOCK { input.tool.name == \"pay\"; input.arguments.amount > \"100\" }", 2, "decides nothing"),
             ("BLOCK input.arguments.amout > 1", 2, "did you mean `amount`?"),
             ("BLOCK input.tool.name == \"bank_pay\"", 2, "did you mean `pay`?"),
         ],

@@ -4,7 +4,7 @@ use std::fs::File;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Bed, command, lango, phone};
+use crate::harness::{Bed, command, eventually, lango, phone};
 use crate::policy::rule;
 
 const TIERS: &str = r#"package lango.rules.tiers
@@ -186,4 +186,18 @@ async fn replay_compares_with_the_policy_in_force_and_skips_what_was_erased() {
     assert_eq!((code, &erased["skipped"], &erased["calls"]), (0, &json!(1), &json!(8)));
     bed.store.sql("UPDATE audit SET personal = NULL");
     assert_eq!(replay(&bed, &["back"]).await.0, 1);
+}
+
+#[tokio::test]
+async fn replay_counts_a_read_as_changed_only_if_it_would_be_treated_otherwise() {
+    let bed = Bed::started().await;
+    bed.agent("agent").read().await;
+    eventually("the record", async || !bed.events("read").await.is_empty()).await;
+    for (set, code, to) in [("waive_approval", 0, json!(null)), ("escalate", 3, json!("block"))] {
+        let rule =
+            format!("package lango.rules.r\n{set} contains {{\"code\": \"R\", \"message\": \"m\"}} if input.tool");
+        bed.write("candidate/r.rego", rule);
+        let (status, report) = replay(&bed, &["candidate"]).await;
+        assert_eq!((status, &report["by_decision"][0]["to"]), (code, &to), "{report}");
+    }
 }

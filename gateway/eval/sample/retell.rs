@@ -217,7 +217,7 @@ impl Retelling {
                 let arguments = Map::from_iter([("id".to_owned(), json!(format!("${}.id", payment.label)))]);
                 self.push(at, Step { call: Some("lango_cancel".to_owned()), arguments, ..step });
             }
-            (Kind::Settled, ..) if payment.state == State::Unknown => {
+            (Kind::Settled, ..) if payment.state == State::Unknown || recorded.detail["source"] == "person" => {
                 self.push(at, Step { settle: label, settled_as: Some(state), ..step });
             }
             (Kind::Replayed, ..) if state != State::Dispatched => {

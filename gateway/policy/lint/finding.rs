@@ -3,7 +3,7 @@
 use regorus::Value;
 use regorus::unstable::Expr;
 
-use super::walk::literal;
+use super::term::literal;
 use crate::source::{SourceError, did_you_mean};
 
 const MEMBERS: [&str; 3] = ["code", "message", "approvals"];

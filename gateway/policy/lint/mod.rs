@@ -2,14 +2,17 @@
 //! a false refusal would keep a gateway from starting.
 
 mod finding;
+mod references;
 mod schema;
 mod signatures;
+mod term;
 mod walk;
 
 use serde_json::Value;
 
 pub use signatures::{Signatures, pinned_tools};
 
+use super::data::Data;
 use super::module::Module;
 use crate::shipped;
 use crate::source::{Source, SourceError};
@@ -67,12 +70,15 @@ pub(super) fn input_schema() -> Result<Value, SourceError> {
 }
 
 /// Checks what is the same on every gateway, and returns the reads that depend on its tools.
-pub(super) fn check(modules: &[Module]) -> Result<Vec<Read>, SourceError> {
+pub(super) fn check(modules: &[Module], data: &Data) -> Result<Vec<Read>, SourceError> {
     let input = input_schema()?;
     let mut tool_reads = Vec::new();
     for module in modules {
-        let (reads, findings) = walk::module(modules, module);
+        let (reads, references, findings) = walk::module(modules, module);
         findings.iter().try_for_each(|written| finding::check(written))?;
+        for reference in references {
+            reference.check(modules, data).map_err(|missing| module.source.error_on(reference.line, missing))?;
+        }
         for read in reads {
             let schemas = schema::descend(vec![&input], &read, 0).map_err(|missing| read.fault(missing.to_string()))?;
             schemas.iter().try_for_each(|schema| schema::check_comparison(schema, &read))?;

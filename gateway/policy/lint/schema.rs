@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use regex::Regex;
 use serde_json::Value;
 
 use super::{Read, Step};
+use crate::money::Currency;
+use crate::payee::Payee;
 use crate::source::{SourceError, did_you_mean};
 
 /// With any of these, `properties` is not the whole truth.
@@ -14,7 +15,7 @@ const BEYOND_US: [&str; 4] = ["$ref", "$dynamicRef", "patternProperties", "prefi
 
 /// A member that no document can have.
 pub(super) struct Missing {
-    parent: String,
+    pub parent: String,
     pub key: String,
     /// The members that there are.
     pub others: BTreeSet<String>,
@@ -50,6 +51,7 @@ fn member<'a>(schema: &'a Value, step: &Step) -> Member<'a> {
         Step::Key(key) => match schema["properties"].get(key) {
             Some(described) => Member::Described(described),
             None if rest == false || is_choice_of_words || kind.is_some_and(|it| it != "object") => Member::Impossible,
+            None if !has_format(&schema["propertyNames"], key) => Member::Impossible,
             None => Member::Described(rest),
         },
     }
@@ -89,19 +91,28 @@ pub(super) fn check_comparison(schema: &Value, read: &Read) -> Result<(), Source
         let suggestion = did_you_mean(stray.as_str().unwrap_or_default(), choices.iter().copied());
         return Err(read.fault(format!("`{field}` is never {stray}, only {}{suggestion}", choices.join(", "))));
     }
-    let Some((first, kind)) = values.first().zip(schema["type"].as_str()) else { return Ok(()) };
-    let is_of_kind = |value: &&Value| match value {
+    let Some(kind) = schema["type"].as_str() else { return Ok(()) };
+    let is_of_kind = |value: &Value| match value {
         Value::String(_) => kind == "string",
-        Value::Number(_) => kind == "integer",
+        Value::Number(_) => matches!(kind, "integer" | "number"),
         _ => kind == "boolean",
     };
-    if !values.iter().any(is_of_kind) {
-        return Err(read.fault(format!("`{field}` is of type {kind}, so comparing it with {first} decides nothing")));
+    if let Some(stray) = values.iter().find(|value| !is_of_kind(value)) {
+        return Err(read.fault(format!("`{field}` is of type {kind}, so comparing it with {stray} decides nothing")));
     }
-    let pattern = schema["pattern"].as_str().filter(|_| !read.is_ordered).and_then(|pattern| Regex::new(pattern).ok());
-    if pattern.is_some_and(|pattern| !values.iter().filter_map(|it| it.as_str()).any(|text| pattern.is_match(text))) {
+    let mut texts = values.iter().filter_map(|value| value.as_str()).filter(|_| !read.is_ordered);
+    if let Some(stray) = texts.find(|text| !has_format(schema, text)) {
         let form = schema["description"].as_str().unwrap_or_default();
-        return Err(read.fault(format!("`{field}` is never {first}. {form}")));
+        return Err(read.fault(format!("`{field}` is never \"{stray}\". {form}")));
     }
     Ok(())
+}
+
+/// Whether a text could be one that Lango has made canonical.
+fn has_format(schema: &Value, text: &str) -> bool {
+    match schema["format"].as_str() {
+        Some("lango-currency") => text.parse::<Currency>().is_ok_and(|currency| currency.code() == text),
+        Some("lango-payee") => Payee::is_canonical(text),
+        _ => true,
+    }
 }

@@ -3,7 +3,7 @@
 use rmcp::model::Tool;
 use serde_json::{Value, json};
 
-use super::schema::{Missing, descend};
+use super::schema::{Missing, check_comparison, descend};
 use super::{Read, Tie};
 use crate::source::{SourceError, did_you_mean};
 use crate::store::Location;
@@ -88,7 +88,17 @@ impl Signatures {
         {
             return Ok(None);
         }
-        let Err(missing) = descend(tools.iter().map(|tool| &tool.schema).collect(), read, 1) else { return Ok(None) };
+        let missing = match descend(tools.iter().map(|tool| &tool.schema).collect(), read, 1) {
+            Ok(schemas) => {
+                // The comparison is dead only if it is so for each tool that has the argument.
+                let faults: Option<Vec<_>> = schemas.iter().map(|it| check_comparison(it, read).err()).collect();
+                return match faults.and_then(|mut faults| faults.pop()) {
+                    Some(fault) if !read.ties.is_empty() => Err(fault),
+                    fault => Ok(fault.map(|fault| format!("for every tool here, {}", fault.message))),
+                };
+            }
+            Err(missing) => missing,
+        };
         match tools.first().and_then(|tool| tool.name.as_ref()) {
             Some(name) if is_tied_by_name => Err(read.fault(format!("for the tool {name}, {missing}"))),
             _ if !read.ties.is_empty() => Err(read.fault(format!("for that upstream's tools, {missing}"))),

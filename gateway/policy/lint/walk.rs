@@ -1,11 +1,10 @@
-//! Follows a module's syntax tree to every place that reads `input`, under whatever name.
+//! Follows a module's syntax tree to every place that reads `input` or `data`, under whatever name.
 
-use std::collections::HashMap;
-
-use regorus::Value;
 use regorus::unstable::{AssignOp, BoolOp, Expr, ExprRef, Literal, Query, Rule as Definition, RuleHead};
 use strum::IntoEnumIterator;
 
+use super::references::Reference;
+use super::term::{Scope, Term, declare, literal};
 use super::{Read, Step, Tie};
 use crate::policy::module::Module;
 use crate::policy::verdict::Rule;
@@ -13,33 +12,17 @@ use crate::policy::verdict::Rule;
 /// How many rules deep one alias is followed.
 const MAX_DEPTH: u8 = 5;
 
-/// What an expression is known to stand for.
-#[derive(Clone)]
-enum Term {
-    /// It is not `exact` where `object.get` may have put a default in its place.
-    Input {
-        path: Vec<Step>,
-        exact: bool,
-    },
-    /// A package, or the start of one's name, with a dot after it.
-    Package(String),
-    /// A literal, a collection that is written out, or formatted text.
-    Written(ExprRef),
-    Unknown,
-}
-
-type Scope = HashMap<String, Term>;
-
 struct Walk<'a> {
     modules: &'a [Module],
     module: &'a Module,
     depth: u8,
     reads: Vec<Read>,
+    references: Vec<Reference>,
 }
 
-/// The module's reads of `input`, and those of its findings that are written out.
-pub(super) fn module(modules: &[Module], module: &Module) -> (Vec<Read>, Vec<ExprRef>) {
-    let mut walk = Walk { modules, module, depth: 0, reads: Vec::new() };
+/// The module's reads of `input` and of `data`, and those of its findings that are written out.
+pub(super) fn module(modules: &[Module], module: &Module) -> (Vec<Read>, Vec<Reference>, Vec<ExprRef>) {
+    let mut walk = Walk { modules, module, depth: 0, reads: Vec::new(), references: Vec::new() };
     let (imports, mut findings) = (walk.imports(), Vec::new());
     for (head, definition) in module.heads.iter().zip(&module.tree.policy).filter(|(head, _)| !head.is_test()) {
         let values = walk.rule(definition, imports.clone());
@@ -48,46 +31,7 @@ pub(super) fn module(modules: &[Module], module: &Module) -> (Vec<Read>, Vec<Exp
                 .extend(values.into_iter().filter_map(|it| if let Term::Written(it) = it { Some(it) } else { None }));
         }
     }
-    (walk.reads, findings)
-}
-
-pub(super) fn literal(expr: &Expr) -> Option<&Value> {
-    match expr {
-        Expr::String { value, .. }
-        | Expr::RawString { value, .. }
-        | Expr::Number { value, .. }
-        | Expr::Bool { value, .. }
-        | Expr::Null { value, .. } => Some(value),
-        _ => None,
-    }
-}
-
-impl Term {
-    fn step(&self) -> Step {
-        let Self::Written(expr) = self else { return Step::Any };
-        literal(expr).and_then(|it| it.as_string().ok()).map_or(Step::Any, |key| Step::Key(key.to_string()))
-    }
-
-    fn items(&self) -> Option<Vec<Self>> {
-        let Self::Written(expr) = self else { return None };
-        let (Expr::Array { items, .. } | Expr::Set { items, .. }) = &**expr else { return None };
-        Some(items.iter().cloned().map(Self::Written).collect())
-    }
-
-    fn json(&self) -> Option<serde_json::Value> {
-        let Self::Written(expr) = self else { return None };
-        serde_json::from_str(&literal(expr)?.to_json_str().ok()?).ok()
-    }
-}
-
-/// Declares the variables of a pattern, which then hide any rule or import of their name.
-fn declare(pattern: &Expr, term: Term, scope: &mut Scope) {
-    match pattern {
-        Expr::Var { span, .. } => _ = scope.insert(span.text().to_owned(), term),
-        Expr::Array { items, .. } => items.iter().for_each(|item| declare(item, Term::Unknown, scope)),
-        Expr::Object { fields, .. } => fields.iter().for_each(|(_, _, value)| declare(value, Term::Unknown, scope)),
-        _ => {}
-    }
+    (walk.reads, walk.references, findings)
 }
 
 impl Walk<'_> {
@@ -207,7 +151,7 @@ impl Walk<'_> {
             Expr::Var { span, .. } => match (scope.get(span.text()), span.text()) {
                 (Some(term), _) => term.clone(),
                 (None, "input") => Term::Input { path: Vec::new(), exact: true },
-                (None, "data") => Term::Package(String::new()),
+                (None, "data") => Term::Data(Vec::new()),
                 (None, name) => self.alias(&self.module.package, name).unwrap_or(Term::Unknown),
             },
             Expr::RefDot { refr, field: (name, _), .. } => {
@@ -268,16 +212,20 @@ impl Walk<'_> {
                 self.reads.push(self.read(line, path.clone()));
                 Term::Input { path, exact: true }
             }
-            (Term::Package(package), Step::Key(name)) => {
-                self.alias(package.trim_end_matches('.'), &name).unwrap_or(Term::Package(format!("{package}{name}.")))
-            }
+            (Term::Data(parent), Step::Key(key)) => self.alias(&parent.join("."), &key).unwrap_or_else(|| {
+                self.references.push(Reference { line: line as usize, parent: parent.clone(), key: key.clone() });
+                Term::Data([parent, vec![key]].concat())
+            }),
             _ => Term::Unknown,
         }
     }
 
     fn object_get(&mut self, object: &Term, key: &Term, default: &Term, line: u32) -> Term {
         let keys = key.items().unwrap_or_else(|| vec![key.clone()]);
+        let references = self.references.len();
         let found = keys.iter().fold(object.clone(), |parent, key| self.member(parent, key.step(), line));
+        // This is how a rule says that a member may be absent.
+        self.references.truncate(references);
         // A computed key may be a whole path, and a default may have members of its own.
         let is_plain = keys.iter().all(|key| key.step() != Step::Any)
             && matches!(default, Term::Written(it) if literal(it).is_some() || matches!(it.span().text(), "{}" | "[]"));
@@ -298,7 +246,7 @@ impl Walk<'_> {
         if !is_value || head.text != name || definitions.next().is_some() || self.depth == MAX_DEPTH {
             return Some(Term::Unknown);
         }
-        let mut walk = Walk { modules: self.modules, module, depth: self.depth + 1, reads: Vec::new() };
+        let mut walk = Walk { module, depth: self.depth + 1, reads: Vec::new(), references: Vec::new(), ..*self };
         let imports = walk.imports();
         Some(<[Term; 1]>::try_from(walk.rule(definition, imports)).map_or(Term::Unknown, |[only]| only))
     }

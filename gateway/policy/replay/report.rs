@@ -117,9 +117,16 @@ impl Tally {
         let id = call.id;
         match (recorded.policy_revision, compared) {
             (Some(revision), Some(Compared { before, after })) => {
-                let (from, to) = (Stance::of(&before), Stance::of(&after));
+                let is_free_read = call.amount.is_none() && call.effect.is_some_and(|it| !it.is_side_effect());
+                // A read needs no approval and cannot be held.
+                let stance = |findings| match Stance::of(findings) {
+                    Stance::WaiveApproval if is_free_read => Stance::Allow,
+                    Stance::Escalate | Stance::EscalateToTwo if is_free_read => Stance::Block,
+                    stance => stance,
+                };
+                let (from, to) = (stance(&before), stance(&after));
                 self.report.decisions += 1;
-                self.report.already_different += u64::from(from != Stance::of(&recorded.findings));
+                self.report.already_different += u64::from(from != stance(&recorded.findings));
                 *self.report.revisions.entry(revision).or_default() += 1;
                 let change = self.open.entry(id).or_insert(Change { call, decision: None, rules: BTreeSet::new() });
                 change.decision = change.decision.or((from != to).then_some((from, to)));
