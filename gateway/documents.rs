@@ -8,6 +8,12 @@ use crate::ledger::{Stored, Tx};
 
 const MAX_LISTED: u32 = 10_000;
 
+pub const SIGN_IN: &str = "sign_in";
+pub const LINK: &str = "link";
+pub const GRANT: &str = "grant";
+/// Those that let their holder in, and whose end a store that went back may have forgotten.
+pub const SESSION_KINDS: [&str; 3] = [SIGN_IN, LINK, GRANT];
+
 pub trait Document: Serialize + DeserializeOwned {
     const KIND: &str;
 

@@ -56,5 +56,6 @@ mod source;
 mod state;
 mod store;
 mod telemetry;
+mod trust;
 mod upstream;
 mod x402;

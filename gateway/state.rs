@@ -59,6 +59,11 @@ impl State {
         matches!(self, Self::Held | Self::Queued)
     }
 
+    /// Whether the call is yet to be sent, or its outcome to be learnt.
+    pub fn is_open(self) -> bool {
+        self.is_waiting() || matches!(self, Self::Dispatched | Self::Pending | Self::Unknown)
+    }
+
     /// Whether a provider that reports this has said how a call ended.
     pub fn is_reported_end(self) -> bool {
         matches!(self, Self::Succeeded | Self::Failed | Self::Reversed)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use secrecy::ExposeSecret;
 use uuid::Uuid;
 
@@ -9,7 +10,7 @@ use super::operation::id_in;
 use super::views::{ClientView, GrantView, NewClient, NewPerson, Nothing, PersonView, Proved, Reset};
 use super::{Desk, Reply, invalid};
 use crate::auth::{Identity, ProofMethod, Proven, scope, secret};
-use crate::ledger::Ruling;
+use crate::ledger::{Ledger, Ruling, Tx};
 use crate::oauth::clients::{self, Client};
 use crate::oauth::grants::Grant;
 use crate::people::roster::{self, Roster, as_kept, parse_name};
@@ -44,7 +45,14 @@ pub(super) async fn reset_person(desk: &Desk, name: &str, reset: Reset) -> Reply
 
 pub(super) async fn remove_person(desk: &Desk, name: &str, Proved { proof }: Proved) -> Reply<PersonView> {
     let (name, by) = (name.to_owned(), Some(prove(desk.context(), &desk.person, proof).await?));
-    let removed = desk.context().transact(move |ledger, tx, now| Roster { ledger, tx, by, now }.remove(&name));
+    let remover = desk.person.id.clone();
+    let removed = desk.context().transact(move |ledger, tx, now| {
+        let removed = Roster { ledger, tx, by, now }.remove(&name)?;
+        let mut owned = tx.all::<Client>(now)?;
+        owned.retain(|client| removed.as_ref().is_ok_and(|person| client.owner.as_ref() == Some(&person.id)));
+        owned.iter().try_for_each(|client| end_client(ledger, tx, &client.id, &remover, now).map(drop))?;
+        Ok(removed)
+    });
     Ok(PersonView::new(&removed.await??, desk))
 }
 
@@ -104,12 +112,13 @@ pub(super) async fn add_client(desk: &Desk, _: &str, new: NewClient) -> Reply<Cl
 
 pub(super) async fn remove_client(desk: &Desk, name: &str, _: Nothing) -> Reply<ClientView> {
     let (name, by) = (as_kept(name), desk.person.id.clone());
-    let removed = desk.context().transact(move |ledger, tx, now| {
-        let removed = clients::remove(tx, name.as_str(), &by, now)?;
-        removed.iter().try_for_each(|client| ledger.revoke_mandates_of(tx, &client.id, &by, now))?;
-        Ok(removed)
-    });
-    removed.await?.map(ClientView::new)
+    desk.context().transact(move |ledger, tx, now| end_client(ledger, tx, &name, &by, now)).await?.map(ClientView::new)
+}
+
+fn end_client(ledger: &Ledger, tx: &mut dyn Tx, name: &Identity, by: &Identity, now: Timestamp) -> Ruling<Client> {
+    let removed = clients::remove(tx, name.as_str(), by, now)?;
+    removed.iter().try_for_each(|client| ledger.revoke_mandates_of(tx, &client.id, by, now))?;
+    Ok(removed)
 }
 
 pub(super) async fn grants(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<GrantView>> {

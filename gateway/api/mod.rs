@@ -100,7 +100,7 @@ operations! {
     ADD_USER: POST "/users", ADMIN, accounts::add_person, NewPerson => PersonView;
     /// Ends a person's password, proof, sign-ins and grants, with fresh proof. The reply has their new link.
     RESET_USER: POST "/users/{name}/reset", ADMIN, accounts::reset_person, Reset => PersonView;
-    /// Removes a person, with fresh proof.
+    /// Removes a person and the clients that they own, with fresh proof.
     REMOVE_USER: POST "/users/{name}/remove", ADMIN, accounts::remove_person, Proved => PersonView;
     /// Lists the clients that were added.
     CLIENTS: GET "/clients", ADMIN, accounts::clients, Nothing => Vec<ClientView>;

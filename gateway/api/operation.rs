@@ -78,6 +78,11 @@ impl Desk {
         };
         let reason = match reply.await {
             Ok(output) => return Ok(output),
+            // A commit can take effect and lose its acknowledgement, and people's acts have no key.
+            Err(reason) if reason.is(Code::LedgerUnavailable) && operation.method != Method::GET => {
+                Code::LedgerUnavailable
+                    .because("The store did not confirm this, but it may have taken effect. Look before you repeat it.")
+            }
             Err(reason) => reason,
         };
         let context = self.context();

@@ -1,6 +1,9 @@
 //! Checks that each personal part that is missing from a log went by an erasure that the log records.
 
+use std::collections::HashMap;
+
 use jiff::Timestamp;
+use uuid::Uuid;
 
 use super::{Body, Kind, Record};
 
@@ -16,6 +19,8 @@ pub(super) struct Erasures {
     latest: Vec<(Timestamp, i64)>,
     /// What is older than this may be erased.
     cut_off: Option<Timestamp>,
+    /// The first of those records of each call that has not ended since. No erasure touches an open call.
+    of_open_calls: HashMap<Uuid, i64>,
 }
 
 impl Erasures {
@@ -25,9 +30,20 @@ impl Erasures {
             let erasure = Body::of(record).ok().filter(|body| body.event == Kind::Erased);
             self.cut_off = self.cut_off.max(erasure.and_then(|body| body.detail["before"].as_str()?.parse().ok()));
         }
+        if record.personal.is_some() && self.of_open_calls.is_empty() {
+            return;
+        }
+        let body = Body::of(record).ok();
+        if let Some(Body { event, call: Some(call), state: Some(state), .. }) = &body {
+            if !state.is_open() {
+                self.of_open_calls.remove(&call.id);
+            } else if record.personal.is_none() && event.is_of_a_kept_call() && self.of_open_calls.len() < MAX_KEPT {
+                self.of_open_calls.entry(call.id).or_insert(record.seq);
+            }
+        }
         if record.personal.is_none() {
             self.count += 1;
-            let at = Body::of(record).map_or(Timestamp::MAX, |body| body.at);
+            let at = body.map_or(Timestamp::MAX, |body| body.at);
             if self.latest.last().is_none_or(|(latest, _)| *latest < at) {
                 self.latest.truncate(MAX_KEPT - 1);
                 self.latest.push((at, record.seq));
@@ -36,6 +52,7 @@ impl Erasures {
     }
 
     pub fn first_not_covered(&self) -> Option<i64> {
-        self.latest.iter().find(|(at, _)| self.cut_off <= Some(*at)).map(|(_, seq)| *seq)
+        let too_new = self.latest.iter().find(|(at, _)| self.cut_off <= Some(*at)).map(|(_, seq)| seq);
+        too_new.into_iter().chain(self.of_open_calls.values()).min().copied()
     }
 }

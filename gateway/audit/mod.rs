@@ -75,6 +75,13 @@ pub enum Kind {
     Erased,
 }
 
+impl Kind {
+    /// Reads and outright refusals leave no call in the ledger.
+    fn is_of_a_kept_call(self) -> bool {
+        !matches!(self, Self::Read | Self::Refused | Self::RunCutOff)
+    }
+}
+
 /// What the policy was asked, and which policy it was: enough to decide the call again.
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
@@ -177,10 +184,9 @@ impl Event {
         self.call.as_ref()?.run_name()
     }
 
-    /// The call in the ledger that this is about. Reads and outright refusals leave none.
+    /// The call in the ledger that this is about.
     pub fn kept_call(&self) -> Option<Uuid> {
-        let call = self.call.as_ref().filter(|_| !matches!(self.event, Kind::Read | Kind::Refused | Kind::RunCutOff));
-        call.map(|call| call.id)
+        self.call.as_ref().filter(|_| self.event.is_of_a_kept_call()).map(|call| call.id)
     }
 
     /// The person who acted, when it was not the call's own agent.

@@ -43,9 +43,9 @@ impl Identity {
     }
 
     /// Whether a freeze or a budget on `self` applies to `agent`. A limit must not miss for want
-    /// of the issuer, so a bare subject matches under any.
+    /// of the issuer or of a capital, so a bare subject matches under any, and letter case is ignored.
     pub fn names(&self, agent: &Self) -> bool {
-        self == agent || self.0 == agent.subject()
+        [agent.as_str(), agent.subject()].iter().any(|name| self.0.eq_ignore_ascii_case(name))
     }
 
     pub fn as_str(&self) -> &str {

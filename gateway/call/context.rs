@@ -15,7 +15,7 @@ use crate::auth::{ProofRules, Verifier};
 use crate::callback::Routes;
 use crate::catalog::Registry;
 use crate::clock::Clock;
-use crate::ledger::{Ledger, Refusal, Stored, Tx};
+use crate::ledger::{Ledger, Refusal, Stored, Tx, lost_history};
 use crate::notify::Channel;
 use crate::payee::PayeeForms;
 use crate::people::oidc::Provider;
@@ -86,8 +86,7 @@ impl Context {
     /// Audits an outright refusal, and returns it as the caller should hear it. If `key` already
     /// names a call, that is added: "nothing was sent" must not be taken to cover that call too.
     pub async fn refuse(&self, subject: Subject, key: Option<String>, refusal: Refusal) -> Refusal {
-        let (mut told, had_key) = (refusal.clone(), key.is_some());
-        let zone = self.profile.time_zone.clone();
+        let (mut told, zone) = (refusal.clone(), self.profile.time_zone.clone());
         let recorded = self.transact(move |ledger, tx, now| {
             let earlier = match (&subject.agent, &key) {
                 (Some(agent), Some(key)) => ledger.call_by_key(tx, agent, key, now)?,
@@ -96,12 +95,14 @@ impl Context {
             let stopped = refusal.exhausted.as_ref().map(|_| subject.clone());
             let was_recorded = ledger.refuse(tx, subject, &refusal, now)?;
             stopped.iter().filter(|_| was_recorded).try_for_each(|it| crate::oscal::note_stop(tx, it, &zone, now))?;
-            Ok(earlier.map(|call| (call.id(), call.state)))
+            // A ledger that went back cannot say that a key was never used.
+            let is_free = key.is_some() && earlier.is_none() && lost_history(tx)?.is_none();
+            Ok((earlier.map(|call| (call.id(), call.state)), is_free))
         });
         // If the store is down the refusal stands all the same, and the store has logged its fault.
-        let earlier = recorded.await.ok().filter(|_| had_key && told.missing_scope.is_none());
-        told.key_is_free = earlier == Some(None);
-        if let Some(Some((id, state))) = earlier
+        let earlier;
+        (earlier, told.key_is_free) = recorded.await.ok().filter(|_| told.missing_scope.is_none()).unwrap_or_default();
+        if let Some((id, state)) = earlier
             && !told.has(Code::IdempotencyConflict)
         {
             told.reasons.push(Code::KeyAlreadyUsed.because(format!(

@@ -44,7 +44,7 @@ pub enum Users {
     },
     /// Reset a person straight in the store, when no administrator can sign in. On SQLite, stop the gateway first
     Recover { name: String },
-    /// Remove a person, and end their sign-ins, grants, votes and mandates
+    /// Remove a person and the clients that they own, and end their sign-ins, grants, votes and mandates
     Remove {
         name: String,
         #[command(flatten)]
@@ -78,7 +78,7 @@ pub enum Clients {
     Remove { name: String },
     /// List what every client has been granted, those that registered themselves too
     Grants,
-    /// End a grant and its tokens
+    /// End a grant and its tokens. A client that is an agent of its own can get new ones; remove it to stop it
     Revoke { id: Uuid },
 }
 
@@ -177,7 +177,12 @@ impl Clients {
             }
             Self::Revoke { id } => {
                 let grant: GrantView = admin.post(&["grants", &id.to_string(), "revoke"], &Nothing {}).await?;
-                show(options, &grant, |grant| format!("Revoked {}.", grant.id))
+                show(options, &grant, |GrantView { id, agent, client, .. }| match agent.as_str() == client {
+                    true => format!(
+                        "Revoked {id}. Its secret can get new tokens; `lango clients remove {agent}` stops it for good."
+                    ),
+                    false => format!("Revoked {id}."),
+                })
             }
         }
     }

@@ -1,10 +1,12 @@
 //! A client of a running gateway's admin API.
 
-use std::time::Duration;
+use std::error::Error;
+use std::io;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use jiff::Timestamp;
-use reqwest::{Certificate, RequestBuilder};
+use reqwest::{RequestBuilder, Response};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -16,7 +18,10 @@ use super::{Options, login};
 use crate::auth::scope;
 use crate::config::Config;
 use crate::outbound;
+use crate::trust::{self, Trusted};
 use crate::upstream::MAX_TIMEOUT;
+
+const STARTS_WITHIN: Duration = Duration::from_secs(2);
 
 pub struct Admin {
     client: reqwest::Client,
@@ -38,7 +43,9 @@ impl Admin {
     /// Failing that, as whoever can read the data folder, which counts until a first person enrols.
     pub fn connect_or_found(options: &Options) -> anyhow::Result<Self> {
         Self::connect(options).or_else(|signed_out| {
-            let config = options.config().ok().filter(Config::has_embedded_issuer).ok_or(signed_out)?;
+            // Another gateway could turn the token against this one.
+            let is_own = |config: &Config| options.url.as_ref().is_none_or(|url| leads_to(config, url));
+            let config = options.config().ok().filter(|it| it.has_embedded_issuer() && is_own(it)).ok_or(signed_out)?;
             let token =
                 issuer(&config)?.mint("installer", &[scope::ADMIN], Timestamp::now(), Duration::from_secs(60))?;
             let (base, client) = address(options)?;
@@ -73,20 +80,22 @@ impl Admin {
 
     async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> anyhow::Result<T> {
         let gateway = self.base.origin().ascii_serialization();
-        let response = request.bearer_auth(self.token.expose_secret()).send().await.map_err(|error| {
-            let advice = if error.is_connect() {
-                "Is `lango serve` running?"
-            } else {
-                "It may have acted; look before repeating."
-            };
-            anyhow!("no answer from {gateway}: {}. {advice}", outbound::root_cause(&error))
-        })?;
+        let response =
+            send_once_it_listens(request.bearer_auth(self.token.expose_secret())).await.map_err(|error| {
+                let advice = match () {
+                    () if is_not_listening(&error) => "Is `lango serve` running?",
+                    () if error.is_connect() => "Nothing was sent.",
+                    () => "It may have acted; look before repeating.",
+                };
+                anyhow!("no answer from {gateway}: {}. {advice}", outbound::root_cause(&error))
+            })?;
         let status = response.status();
         if !status.is_success() {
             let problem: Value = response.json().await.unwrap_or_default();
             match (problem["error_description"].as_str(), problem["error"].as_str()) {
                 (Some(description), Some(code @ "INSUFFICIENT_SCOPE")) => {
-                    bail!("{description} Once anyone has enrolled, unset LANGO_TOKEN and use `lango login`. ({code})")
+                    let first = if token_from_environment().is_some() { "unset LANGO_TOKEN and " } else { "" };
+                    bail!("{description} Once anyone has enrolled, {first}use `lango login`. ({code})")
                 }
                 (Some(description), Some(code)) => bail!("{description} ({code})"),
                 _ => bail!("{gateway} answered {status}"),
@@ -94,6 +103,28 @@ impl Admin {
         }
         response.json().await.with_context(|| format!("{gateway} gave an answer that is not Lango's"))
     }
+}
+
+fn leads_to(config: &Config, url: &Url) -> bool {
+    let is_at_port = [Some(0), url.port_or_known_default()].contains(&config.local_url().port_or_known_default());
+    url.origin() == config.public_url().origin() || (outbound::is_loopback(url) && is_at_port)
+}
+
+/// A gateway that was started a moment ago is waited for. A refused connection has carried nothing.
+async fn send_once_it_listens(request: RequestBuilder) -> reqwest::Result<Response> {
+    let deadline = Instant::now() + STARTS_WITHIN;
+    while let Some(attempt) = request.try_clone().filter(|_| Instant::now() < deadline) {
+        match attempt.send().await {
+            Err(error) if is_not_listening(&error) => tokio::time::sleep(STARTS_WITHIN / 20).await,
+            answer => return answer,
+        }
+    }
+    request.send().await
+}
+
+fn is_not_listening(error: &reqwest::Error) -> bool {
+    let causes = std::iter::successors(error.source(), |cause| (*cause).source());
+    causes.filter_map(|cause| cause.downcast_ref::<io::Error>()).any(|it| it.kind() == io::ErrorKind::ConnectionRefused)
 }
 
 /// The running gateway, and a client that can reach it.
@@ -111,9 +142,8 @@ pub fn token_from_environment() -> Option<SecretString> {
 fn at_listen(config: &Config) -> anyhow::Result<(Url, reqwest::ClientBuilder)> {
     let mut url = config.local_url();
     let Some(tls) = &config.file.tls else { return Ok((url.clone(), outbound::client_for(&url))) };
-    let path = config.path(&tls.certificate);
-    let chain = Certificate::from_pem_bundle(&std::fs::read(&path).with_context(|| path.display().to_string())?)?;
-    let mut client = outbound::client().tls_certs_merge(chain);
+    let trusted = Trusted::read(&config.path(&tls.certificate)).map_err(anyhow::Error::msg)?;
+    let mut client = outbound::client().tls_backend_preconfigured(trust::client_config(Some(trusted), true)?);
     if let Some(name) = config.public_url().domain() {
         client = client.resolve_to_addrs(name, &url.socket_addrs(|| None)?);
         url.set_host(Some(name))?;

@@ -7,7 +7,7 @@ use super::Options;
 use super::admin::Admin;
 use super::output::{or_dash, show, table, time};
 use super::proof::ProofArgs;
-use crate::api::views::{FreezeTarget, MandateView, NewMandate, Nothing};
+use crate::api::views::{CallQuery, CallView, FreezeTarget, MandateView, NewMandate, Nothing};
 use crate::auth::Identity;
 use crate::freeze::Freeze;
 use crate::ledger::Balance;
@@ -99,7 +99,15 @@ pub async fn budgets(options: &Options) -> anyhow::Result<()> {
 
 /// `action` is `freeze` or `unfreeze`. Either prints what is frozen afterwards.
 pub async fn set_freeze(options: &Options, action: &str, target: &FreezeTarget) -> anyhow::Result<()> {
-    let freezes: Vec<Freeze> = Admin::connect(options)?.post(&[action], target).await?;
+    let admin = Admin::connect(options)?;
+    let freezes: Vec<Freeze> = admin.post(&[action], target).await?;
+    // An agent may be frozen before its first call, but more often the name is misspelt.
+    if let Some(agent) = target.agent.as_ref().filter(|_| action == "freeze") {
+        let query = CallQuery { agent: Some(Identity::new(agent.trim())), limit: Some(1), ..CallQuery::default() };
+        if admin.get::<Vec<CallView>>(&["payments"], &query).await.is_ok_and(|calls| calls.is_empty()) {
+            eprintln!("warning: no agent of exactly that name has made a payment; see `lango payments list`");
+        }
+    }
     let row = |freeze: &Freeze| [freeze.target.to_string(), freeze.by.to_string(), time(freeze.at)];
     show(options, &freezes, |freezes| table(["FROZEN", "BY", "SINCE"], freezes.iter().map(row), "Nothing is frozen."))
 }

@@ -11,6 +11,8 @@ use super::Options;
 use super::output::say;
 use crate::auth::{EmbeddedIssuer, Identity, Issuance, scope};
 use crate::config::{Config, parse_duration};
+use crate::reason::quoted;
+use crate::source::did_you_mean;
 
 #[derive(Args)]
 pub struct Token {
@@ -37,6 +39,11 @@ impl Token {
             "with an outside issuer set, only it can grant {}",
             scope::PEOPLE.join(", ")
         );
+        // A manifest may name scopes of its own, so an unknown one is not refused.
+        let own = || scope::AGENT.into_iter().chain(scope::PEOPLE);
+        for name in scopes.iter().filter(|name| !own().any(|it| it == **name)) {
+            eprintln!("warning: {} is none of Lango's own scopes{}", quoted(name), did_you_mean(name, own()));
+        }
         let person = self.on_behalf_of.map(|name| Identity::new(name.trim()));
         let issuance = Issuance { on_behalf_of: person.as_ref(), ..Issuance::default() };
         say(issuer(&config)?

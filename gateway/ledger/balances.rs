@@ -83,7 +83,7 @@ impl Ledger {
         let mut balances = Vec::new();
         for budget in &self.budgets {
             if budget.measure.per == Per::Payee {
-                let applies = budget.measure.only_agent.as_ref().is_none_or(|only| only == agent);
+                let applies = budget.measure.only_agent.as_ref().is_none_or(|only| only.names(agent));
                 balances.extend(applies.then(|| Balance::new(budget, "", 0, now)));
                 continue;
             }

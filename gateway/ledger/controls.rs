@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{Ledger, Ruling, Stored, Tx, ruled};
+use super::{Ledger, Ruling, Stored, Tx, lost_history, ruled};
 use crate::audit::{self, Event};
 use crate::auth::{Identity, Proof};
 use crate::freeze::{Freeze, Target};
@@ -26,6 +26,9 @@ impl Ledger {
         }
         if terms.expires_at <= terms.created_at {
             return Ok(Err(Code::InvalidRequest.because("A mandate must expire in the future.")));
+        }
+        if lost_history(tx)?.is_some() {
+            return Ok(Err(Code::WrongState.because("The ledger went back to an earlier copy. Unfreeze it first.")));
         }
         let listed = Terms { payees: Vec::new(), ..terms.clone() };
         let event = Event::new(audit::Kind::MandateCreated, terms.created_at)
@@ -51,9 +54,19 @@ impl Ledger {
 
     /// Revokes those that `name` gave or was given, since the name may go to someone else.
     pub fn revoke_mandates_of(&self, tx: &mut dyn Tx, name: &Identity, by: &Identity, now: Timestamp) -> Stored<()> {
-        let mut theirs = tx.mandates(u32::MAX)?;
-        theirs.retain(|it| [&it.terms.created_by, &it.terms.agent].contains(&name) && it.is_active(now));
-        theirs.into_iter().try_for_each(|mandate| self.revoke_mandate(tx, mandate.terms.id, by, now).map(drop))
+        self.revoke_mandates(tx, |terms| [&terms.created_by, &terms.agent].contains(&name), by, now)
+    }
+
+    pub(super) fn revoke_mandates(
+        &self,
+        tx: &mut dyn Tx,
+        which: impl Fn(&Terms) -> bool,
+        by: &Identity,
+        now: Timestamp,
+    ) -> Stored<()> {
+        let mut ending = tx.mandates(u32::MAX)?;
+        ending.retain(|mandate| which(&mandate.terms) && mandate.is_active(now));
+        ending.into_iter().try_for_each(|mandate| self.revoke_mandate(tx, mandate.terms.id, by, now).map(drop))
     }
 
     /// Returns every freeze now in force.
@@ -82,6 +95,7 @@ impl Ledger {
         if matches!(target, Target::Agent(_)) && target.stops(person, "") {
             return Ok(Err(Code::SelfApproval.because("Nobody can unfreeze themselves. Ask someone else.")));
         }
+        self.doubt_history(tx, now)?;
         tx.delete_freeze(target)?;
         tx.audit(&Event::new(audit::Kind::Unfrozen, now).by(person).with(json!({ "target": target })))?;
         Ok(Ok(remaining))
@@ -90,5 +104,9 @@ impl Ledger {
 
 pub(super) fn put_freeze(tx: &mut dyn Tx, target: Target, by: &Identity, now: Timestamp) -> Stored<()> {
     tx.audit(&Event::new(audit::Kind::Frozen, now).by(by).with(json!({ "target": target })))?;
+    // Much hangs on why that one is there, so no later freeze takes its place.
+    if target == Target::All && lost_history(tx)?.is_some() {
+        return Ok(());
+    }
     tx.put_freeze(&Freeze { target, by: by.clone(), at: now })
 }

@@ -16,7 +16,6 @@ use crate::auth::Identity;
 use crate::budget::{Budget, Entry, Per, Window};
 use crate::mandate::Mandate;
 use crate::payee::Payee;
-use crate::state::State;
 
 const ERASED_TEXT: &str = "[erased]";
 /// The only argument of an erased call.
@@ -208,8 +207,7 @@ impl Call {
     /// Whether something is yet to be sent, learnt or paid out.
     fn is_open(&self) -> bool {
         let holds_money = self.escrow.as_ref().is_some_and(|escrow| escrow.captured_minor < self.standing_minor());
-        let is_unsettled = matches!(self.state, State::Dispatched | State::Pending | State::Unknown);
-        self.state.is_waiting() || is_unsettled || self.check.is_some() || holds_money
+        self.state.is_open() || self.check.is_some() || holds_money
     }
 
     fn erased(&self, keeps_payee: bool) -> Self {

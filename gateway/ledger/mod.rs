@@ -44,7 +44,7 @@ pub use outbox::{Alert, Brief, Message};
 pub use outcome::{Outcome, Reply};
 pub use outlook::{Share, Usage};
 pub use receipt::Receipt;
-pub use rollback::freeze_if_rolled_back;
+pub use rollback::{freeze_copy, freeze_if_rolled_back, lost_history};
 pub use settlement::{Report, Settlement, Source, Word};
 pub use tx::{CallFilter, StoreError, Stored, Tx};
 
@@ -89,6 +89,7 @@ impl Ledger {
     /// Expires holds and gives up on dispatches whose time has passed. Returns whether more are due.
     pub fn sweep(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<bool> {
         self.keep_meters(tx)?;
+        self.doubt_history(tx, now)?;
         let due = tx.calls_due(now, SWEEP_BATCH)?;
         let more = due.len() == SWEEP_BATCH as usize;
         for call in due {
@@ -114,6 +115,9 @@ impl Ledger {
     }
 
     fn catch_up(&self, tx: &mut dyn Tx, call: Call, now: Timestamp) -> Stored<Call> {
+        if call.state.is_waiting() && lost_history(tx)?.is_some() {
+            return self.doubt(tx, &call, now);
+        }
         if call.due_at().is_none_or(|due_at| now < due_at) {
             return Ok(call);
         }

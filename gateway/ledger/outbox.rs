@@ -39,6 +39,10 @@ pub enum Alert {
     Quarantined {
         upstream: String,
     },
+    /// The store lacks what happened after some moment, so everything is frozen.
+    StoreWentBack {
+        frozen_at: Timestamp,
+    },
     /// Whoever adds or resets a person could act as them, so others should know of it.
     AccountChanged {
         change: String,
@@ -123,7 +127,7 @@ impl Ledger {
         self.tell(tx, &serde_json::to_string(&(&alert, now))?, alert, now)
     }
 
-    fn tell(&self, tx: &mut dyn Tx, likeness: &str, alert: Alert, at: Timestamp) -> Stored<()> {
+    pub(super) fn tell(&self, tx: &mut dyn Tx, likeness: &str, alert: Alert, at: Timestamp) -> Stored<()> {
         self.channels.iter().try_for_each(|channel| {
             let id = digest([channel, likeness])[..32].to_owned();
             tx.insert_message(&Message { id, channel: channel.clone(), at, alert: alert.clone(), due_at: Some(at) })

@@ -121,6 +121,7 @@ pub trait Tx: Upkeep {
     fn count_documents(&mut self, kind: &str) -> Stored<i64>;
     fn put_document(&mut self, kind: &str, id: &str, expires_at: Option<Timestamp>, body: &str) -> Stored<()>;
     fn delete_document(&mut self, kind: &str, id: &str) -> Stored<()>;
+    fn delete_documents(&mut self, kind: &str) -> Stored<()>;
     fn delete_expired_documents(&mut self, now: Timestamp) -> Stored<()>;
 
     fn audit_head(&mut self) -> Stored<Head>;

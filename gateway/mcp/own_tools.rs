@@ -12,7 +12,7 @@ use crate::audit::{Event, Kind};
 use crate::auth::{Caller, scope};
 use crate::call::{PAY_TOOL, missing_scope};
 use crate::catalog::{Catalog, KEY_ARGUMENT, key_schema};
-use crate::ledger::{Call, Refusal};
+use crate::ledger::{Call, Refusal, lost_history};
 use crate::reason::Code;
 use crate::state::State;
 
@@ -133,9 +133,14 @@ impl Exchange<'_> {
                 (None, Some(key)) => ledger.call_by_key(tx, &agent, key, now)?,
                 (None, None) => None,
             };
-            Ok(call.filter(|call| *call.intent.agent() == agent))
+            Ok(match call.filter(|call| *call.intent.agent() == agent) {
+                Some(call) => Ok(call),
+                None if lost_history(tx)?.is_some() => Err(Code::OutcomeUnknown
+                    .because("The ledger went back to an earlier copy, which has no such call. Tell the user.")),
+                None => Err(Code::NotFound.because("You have no call with that id or key.")),
+            })
         });
-        Ok(found.await?.ok_or_else(|| Code::NotFound.because("You have no call with that id or key."))?)
+        Ok(found.await??)
     }
 
     pub async fn cancel(&self, call: &Call) -> Result<Call, Refusal> {

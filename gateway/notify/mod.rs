@@ -63,6 +63,7 @@ async fn deliver(context: Arc<Context>, channel: Arc<Channel>, message: Message)
         Alert::Held { call, .. } | Alert::OutcomeUnknown(call) => format!("/console/payments/{}", call.id),
         Alert::CutOff { .. } => "/console".to_owned(),
         Alert::AccountChanged { .. } => "/console/audit".to_owned(),
+        Alert::StoreWentBack { .. } => "/console/freeze".to_owned(),
         Alert::Quarantined { .. } => "/console/upstreams".to_owned(),
     });
     match (channel.send(&message, &link, context.clock.now()).await, message.due_at) {

@@ -47,6 +47,10 @@ fn words(alert: &Alert) -> String {
                 by.as_ref().map_or("someone with access to the store".to_owned(), |by| format!("{:?}", by.as_str()));
             format!("Accounts: {} {:?}, by {by}.\nlango users list", change.replace('_', " "), person.as_str())
         }
+        Alert::StoreWentBack { .. } => {
+            "Everything is frozen: the ledger went back to an earlier copy, and may lack payments.\nlango audit verify"
+                .to_owned()
+        }
         Alert::Quarantined { upstream } => {
             format!(
                 "Upstream {upstream} is quarantined: it answered one request twice, so it may also pay twice.\nlango upstreams list"

@@ -15,7 +15,7 @@ use crate::audit::{Event, Kind};
 use crate::auth::{Identity, secret};
 use crate::clock::after;
 use crate::digest::digest;
-use crate::documents::Document;
+use crate::documents::{self, Document};
 use crate::ledger::{Stored, Tx};
 use crate::people::Person;
 use crate::people::sign_in::{SignedIn, Times};
@@ -60,7 +60,7 @@ pub(super) enum Presented {
 }
 
 impl Document for Grant {
-    const KIND: &str = "grant";
+    const KIND: &str = documents::GRANT;
 
     fn id(&self) -> String {
         self.id.to_string()

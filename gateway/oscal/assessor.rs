@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 
 use super::assessment::{Assessment, Citation, Finding, System};
 use super::catalog::{Objective, items};
+use super::checks::refusal_checks;
 use super::history::{Coverage, History};
 use super::{PackError, Scope};
 use crate::audit::{Body, Doubt, Kind, Verified};
@@ -16,11 +17,14 @@ use crate::reason::quoted;
 const OVERDUE_AFTER: SignedDuration = SignedDuration::from_hours(24);
 const MAX_AGENTS_NAMED: usize = 5;
 const PROOF_METHODS: [&str; 4] = ["totp", "pin", "sign_in", "token"];
+
 pub(super) struct Assessor {
     history: History,
     found: Assessment,
     agents: BTreeSet<Identity>,
     proof_methods: BTreeMap<Objective, BTreeMap<&'static str, u64>>,
+    /// Breaches by a run's agent, since the run began, that were only counted and so name no run.
+    counted_breaches: BTreeSet<Objective>,
     /// From the newest `started` record, until a record in scope follows it.
     settings: Vec<(&'static str, String)>,
 }
@@ -38,7 +42,8 @@ impl Assessor {
             is_partial: coverage == Coverage::Excerpt,
         };
         let history = History { coverage, ..History::default() };
-        Self { history, found, agents: BTreeSet::new(), proof_methods: BTreeMap::new(), settings: Vec::new() }
+        let (agents, proof_methods, counted_breaches, settings) = Default::default();
+        Self { history, found, agents, proof_methods, counted_breaches, settings }
     }
 
     pub fn examine(&mut self, seq: i64, body: &str, personal: Option<&RawValue>) {
@@ -58,6 +63,13 @@ impl Assessor {
                     None => self.finding(objective).unexamined += 1,
                 }
             }
+        }
+        if !is_covered
+            && body.event == Kind::TurnedAway
+            && self.agents.iter().any(|it| body.detail["agent"] == it.as_str())
+        {
+            let breaches = refusal_checks(&body).into_iter().filter(|(_, check)| check.is_err());
+            self.counted_breaches.extend(breaches.map(|(objective, _)| objective));
         }
         // What came before the scope still counts: a mandate, a freeze, a first dispatch.
         self.history.follow_gateway(&body);
@@ -108,6 +120,15 @@ impl Assessor {
                 return Err(PackError::SharedRun(names.join(", ")));
             }
             *agent = Some(self.agents.pop_first().ok_or(PackError::NoSuchRun)?);
+        }
+        // A mistyped year would otherwise give a clean pack.
+        if self.found.records == 0 && self.history.unknown.is_empty() && matches!(chain, Some(Ok(_))) {
+            return Err(PackError::Period(format!("the audit log has no record in {}", self.found.scope)));
+        }
+        for objective in std::mem::take(&mut self.counted_breaches) {
+            let remark =
+                "This agent also had breaches that were only counted, and may be this run's. Assess the period.";
+            self.finding(objective).remarks.push(remark.to_owned());
         }
         self.found.assessed_at = now;
         self.judge_unknowns(self.found.scope.ends_at().map_or(now, |end| end.min(now)));

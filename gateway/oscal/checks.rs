@@ -44,7 +44,7 @@ impl History {
             (Kind::AdminRefused, _) if body.has(Code::SelfApproval.as_str()) => {
                 vec![(Objective::Duties, Ok("An agent was stopped from acting for itself."))]
             }
-            (Kind::Refused | Kind::Closed, _) => refusal_checks(body),
+            (Kind::Refused | Kind::Closed | Kind::TurnedAway, _) => refusal_checks(body),
             _ => Vec::new(),
         };
         let was_unknown = body.call.as_ref().is_some_and(|call| self.unknown.contains_key(&call.id));
@@ -108,10 +108,12 @@ fn judged(body: &Body) -> (Objective, Check) {
     )
 }
 
-fn refusal_checks(body: &Body) -> Vec<(Objective, Check)> {
+/// Of one refusal, or of those that were only counted.
+pub(super) fn refusal_checks(body: &Body) -> Vec<(Objective, Check)> {
     let mut checks =
         Vec::from_iter(body.policy_revision.as_ref().map(|_| (Objective::Policy, Ok("Judged, and not sent."))));
-    for (_, enforced, breached, shows) in REFUSALS.into_iter().filter(|(code, ..)| body.has(code)) {
+    let was_for = |code: &str| body.has(code) || (body.event == Kind::TurnedAway && body.detail["cause"] == code);
+    for (_, enforced, breached, shows) in REFUSALS.into_iter().filter(|(code, ..)| was_for(code)) {
         // Two codes of one control are still one record.
         if checks.iter().all(|(objective, _)| *objective != enforced) {
             checks.push((enforced, Ok(shows)));

@@ -17,7 +17,7 @@ use crate::auth::{Identity, Proven, scope, secret};
 use crate::call::Context;
 use crate::clock::after;
 use crate::digest::digest;
-use crate::documents::Document;
+use crate::documents::{self, Document};
 use crate::ledger::{Ledger, Ruling, Stored, Tx};
 use crate::reason::{Code, Reason, quoted};
 
@@ -36,7 +36,7 @@ pub struct Link {
 }
 
 impl Document for Link {
-    const KIND: &str = "link";
+    const KIND: &str = documents::LINK;
 
     fn id(&self) -> String {
         self.digest.clone()

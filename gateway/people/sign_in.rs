@@ -19,7 +19,7 @@ use crate::auth::{Caller, Identity, scope, secret};
 use crate::call::Context;
 use crate::clock::after;
 use crate::digest::digest;
-use crate::documents::Document;
+use crate::documents::{self, Document};
 use crate::ledger::{Stored, Tx};
 use crate::reason::{Code, Reason};
 
@@ -54,7 +54,7 @@ struct SignIn {
 }
 
 impl Document for SignIn {
-    const KIND: &str = "sign_in";
+    const KIND: &str = documents::SIGN_IN;
 
     fn id(&self) -> String {
         self.digest.clone()

@@ -27,11 +27,6 @@ pub trait Database: Connection {
     const MAX_BATCH: usize = usize::MAX;
 
     fn control(&mut self, step: Control) -> Stored<()>;
-
-    /// Changes with each new connection, behind which there may be another copy of the data.
-    fn connection_number(&self) -> u64 {
-        0
-    }
 }
 
 pub(super) trait Job: Send {
@@ -55,10 +50,8 @@ pub(super) fn finish(jobs: Vec<Box<dyn Job>>, outcomes: &Outcomes) {
 pub(super) struct Committer {
     /// How many of the first events were in a commit that failed, and may have been written all the same.
     in_doubt: Option<(usize, Receipt)>,
-    /// The last audit record that this node committed.
-    acknowledged: Head,
-    /// The connection on which that record is known to be there.
-    trusted_connection: u64,
+    /// The end of the audit log after this node's last commit, whichever node wrote it.
+    seen: Head,
 }
 
 impl Committer {
@@ -72,8 +65,10 @@ impl Committer {
         let mut batch = Batch { database, head: None };
         let mut attempt = || {
             batch.database.control(Control::Begin)?;
-            if batch.database.connection_number() != self.trusted_connection {
-                freeze_if_rolled_back(&mut batch, &self.acknowledged, Timestamp::now())?;
+            // A restore or a failover can put another copy of the data here between any two turns.
+            batch.head = Some(batch.audit_head()?);
+            if batch.head.as_ref() != Some(&self.seen) {
+                freeze_if_rolled_back(&mut batch, &self.seen, Timestamp::now())?;
             }
             self.write_events(&mut batch, events)?;
             let outcomes = jobs.iter_mut().map(|job| batch.run_alone(job.as_mut())).collect::<Stored<_>>()?;
@@ -81,10 +76,7 @@ impl Committer {
         };
         let outcomes = attempt();
         if outcomes.is_ok() {
-            (self.in_doubt, self.trusted_connection) = (None, batch.database.connection_number());
-            if let Some(head) = batch.head {
-                self.acknowledged = head;
-            }
+            (self.in_doubt, self.seen) = (None, batch.head.unwrap_or_default());
             events.clear();
         } else {
             // Nothing more can be done about a rollback that fails; the next `Begin` reports it.
@@ -108,7 +100,7 @@ impl Committer {
     }
 }
 
-/// An open transaction. Nobody else writes meanwhile, so it need not ask for a record that it wrote itself.
+/// An open transaction. Nobody else writes meanwhile, so it asks for the end of the audit log only once.
 struct Batch<'a, D> {
     database: &'a mut D,
     head: Option<Head>,

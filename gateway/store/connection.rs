@@ -1,5 +1,7 @@
 //! The little that a database must do for the statements to run on it.
 
+use std::borrow::Cow;
+
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
@@ -62,6 +64,11 @@ pub trait Row {
             Param::Null => Ok(None),
             _ => Err(StoreError("a stored value is not text".to_owned())),
         }
+    }
+
+    /// For a database that can hold text which is not UTF-8.
+    fn lossy_text(&self, column: usize) -> Stored<Option<Cow<'_, str>>> {
+        Ok(self.optional_text(column)?.map(Cow::from))
     }
 
     fn text(&self, column: usize) -> Stored<&str> {

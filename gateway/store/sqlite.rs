@@ -1,5 +1,6 @@
 //! Opens the embedded SQLite store: one process per file, migrated, fully synced.
 
+use std::borrow::Cow;
 use std::fs::{File, OpenOptions, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -166,6 +167,10 @@ impl Row for rusqlite::Row<'_> {
             ValueRef::Real(_) => None,
         };
         value.ok_or_else(|| StoreError("a stored value cannot be read".to_owned()))
+    }
+
+    fn lossy_text(&self, column: usize) -> Stored<Option<Cow<'_, str>>> {
+        Ok(self.get_ref(column)?.as_bytes().ok().map(String::from_utf8_lossy))
     }
 }
 

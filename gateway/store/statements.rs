@@ -19,14 +19,15 @@ pub(super) const AUDIT_COLUMNS: &str = "seq, hash, personal_digest, body, person
 /// Reads a row of [`AUDIT_COLUMNS`].
 pub(super) fn audit_record(row: &dyn Row) -> Stored<Record> {
     let seq = row.integer(0)?;
-    // Text that is no longer JSON is handed on as a string, for the chain to expose.
+    // What is no longer UTF-8 or JSON is handed on all the same, for the chain to expose.
+    let text = |column| Stored::Ok(row.lossy_text(column)?.unwrap_or_default().into_owned());
     let raw = |text: &str| RawValue::from_string(text.to_owned()).or_else(|_| serde_json::value::to_raw_value(text));
     Ok(Record {
         seq,
-        hash: row.text(1)?.to_owned(),
-        personal_digest: row.text(2)?.to_owned(),
-        body: raw(row.text(3)?)?,
-        personal: row.optional_text(4)?.map(raw).transpose()?,
+        hash: text(1)?,
+        personal_digest: text(2)?,
+        body: raw(&text(3)?)?,
+        personal: row.lossy_text(4)?.as_deref().map(raw).transpose()?,
     })
 }
 
@@ -276,6 +277,10 @@ impl<C: Connection> Tx for C {
 
     fn delete_document(&mut self, kind: &str, id: &str) -> Stored<()> {
         self.run("DELETE FROM documents WHERE kind = ?1 AND id = ?2", params![kind, id])
+    }
+
+    fn delete_documents(&mut self, kind: &str) -> Stored<()> {
+        self.run("DELETE FROM documents WHERE kind = ?1", params![kind])
     }
 
     fn delete_expired_documents(&mut self, now: Timestamp) -> Stored<()> {

@@ -13,13 +13,9 @@ use super::postgres::Postgres;
 use super::sqlite::Sqlite;
 use super::{Location, off_runtime, tables};
 use crate::audit::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Head};
-use crate::auth::Identity;
-use crate::freeze::{Freeze, Target};
+use crate::freeze::Target;
 use crate::keys::{SHARED_KEYS, SigningKey, make_private_dir};
-use crate::ledger::{Stored, Tx};
-
-/// Who froze a ledger that may be out of date. No token's subject can hold a blank and no issuer.
-const RESTORE: &str = "Lango's restore";
+use crate::ledger::{Stored, Tx, freeze_copy};
 
 #[derive(Serialize)]
 pub struct Transferred {
@@ -46,7 +42,7 @@ impl Location {
             }
             // Its first copy may have made payments since.
             if source.moved_to()?.is_some() {
-                freeze(&mut target, now)?;
+                freeze_copy(&mut target, now)?;
             }
             let transferred = describe(&mut target, rows)?;
             // Before the commit, so that at no moment could both be served.
@@ -58,6 +54,9 @@ impl Location {
 
     /// Writes one moment of the store, with its keys, as a new data folder.
     pub fn back_up(&self, folder: &Path, now: Timestamp) -> anyhow::Result<Transferred> {
+        let (Self::Sqlite(data_dir) | Self::Postgres { data_dir, .. }) = self;
+        let has_key = data_dir.join(AUDIT_KEY_FILE).exists();
+        ensure!(has_key, "{} has no audit key; back up where a node has run", data_dir.display());
         let is_free = !folder.exists() || fs::read_dir(folder).is_ok_and(|mut files| files.next().is_none());
         ensure!(is_free, "{} already exists; name a new folder", folder.display());
         let folder = std::path::absolute(folder)?;
@@ -68,7 +67,6 @@ impl Location {
         let draft = scratch.path().join("data");
         make_private_dir(&draft)?;
 
-        let (Self::Sqlite(data_dir) | Self::Postgres { data_dir, .. }) = self;
         // Before the snapshot, or a running gateway could sign past its end.
         let shared: &[&str] = if matches!(self, Self::Sqlite(_)) { &SHARED_KEYS } else { &[] };
         for name in [AUDIT_KEY_FILE, CHECKPOINT_FILE].iter().chain(shared).filter(|name| data_dir.join(name).exists()) {
@@ -76,7 +74,13 @@ impl Location {
             File::open(draft.join(name))?.sync_all()?;
         }
         let transferred = off_runtime(|| match self {
-            Self::Sqlite(data_dir) => write_backup(Sqlite::snapshot(data_dir)?, &draft, now),
+            Self::Sqlite(data_dir) => {
+                let mut snapshot = Sqlite::snapshot(data_dir)?;
+                if let Some(place) = snapshot.moved_to()? {
+                    bail!("this ledger was moved to {place}; set `store` to back that up");
+                }
+                write_backup(snapshot, &draft, now)
+            }
             Self::Postgres { server, .. } => write_backup(Postgres::snapshot(server)?, &draft, now),
         })?;
         File::open(&draft)?.sync_all()?;
@@ -93,15 +97,10 @@ fn write_backup(mut snapshot: impl Connection, folder: &Path, now: Timestamp) ->
     for name in SHARED_KEYS {
         SigningKey::move_to_file(&mut backup, folder, name)?;
     }
-    freeze(&mut backup, now)?;
+    freeze_copy(&mut backup, now)?;
     let transferred = describe(&mut backup, rows)?;
     backup.control(Control::Commit)?;
     Ok(transferred)
-}
-
-/// An old ledger does not know what was paid since, and would pay it again.
-fn freeze(tx: &mut dyn Tx, now: Timestamp) -> Stored<()> {
-    tx.put_freeze(&Freeze { target: Target::All, by: Identity::new(RESTORE), at: now })
 }
 
 fn describe(tx: &mut dyn Tx, rows: u64) -> Stored<Transferred> {

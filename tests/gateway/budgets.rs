@@ -234,3 +234,17 @@ async fn an_agent_sees_its_own_budget_and_nobody_elses() {
     assert_eq!([&daily["remaining"], &report["mandates"][0]["remaining"]], ["750 KES", "8,999,750 KES"]);
     assert!(!reply.body.to_string().contains("rival"));
 }
+
+#[tokio::test]
+async fn a_budget_or_a_freeze_on_an_agent_does_not_miss_for_a_capital() {
+    let bed = Bed::with(|bed| bed.setup.tables = budget("bot", "agent", "day", "50 KES", "agent = \"PayBot\"")).await;
+    let (agent, ann) = (bed.mandated("paybot").await, bed.person("ann"));
+    assert_eq!(agent.pay("a", 51, 1).await.status, 402);
+    assert_eq!(agent.pay("b", 5, 1).await.state(), "succeeded");
+    assert!(
+        bed.lango_as(&ann, &["freeze", "--agent", "paybto"]).await.stderr.contains("no agent of exactly that name")
+    );
+    bed.lango_as(&ann, &["freeze", "--agent", "PayBot"]).await.ok();
+    assert_eq!((agent.pay("c", 6, 2).await.codes(), bed.bank.executions()), (vec!["FROZEN"], 1));
+    assert_eq!(bed.lango_as(&ann, &["freeze", "--agent", "paybot"]).await.stderr, "");
+}

@@ -131,3 +131,48 @@ async fn failing_policy_tests_fail_the_command() {
         "{ran:?}"
     );
 }
+
+#[tokio::test]
+async fn an_approval_fails_as_a_command_when_its_payment_failed_or_is_unknown() {
+    let bed = Bed::started().await;
+    for (n, (note, complaint)) in [("decline", "no money moved"), ("odd", "do not pay it again")].iter().enumerate() {
+        let held = bed.agent("agent").pay_noting(note, 10, n, note).await;
+        bed.lango_as(&bed.person("ann"), &["holds", "approve", held.id()]).await.fails_with(complaint);
+    }
+    assert_eq!(bed.bank.calls_of("pay").len(), 2);
+}
+
+#[tokio::test]
+async fn the_data_folders_authority_is_offered_to_no_other_gateway() {
+    let (bed, elsewhere) = (Bed::new(), Bed::started().await);
+    bed.write("lango.toml", "profile = \"en-KE\"");
+    bed.lango(&["users", "list", "--url", &elsewhere.bearer("").base]).await.fails_with("run `lango login` first");
+}
+
+#[tokio::test]
+async fn a_token_with_a_misspelt_scope_comes_with_a_warning() {
+    let bed = Bed::new();
+    bed.write_config();
+    let minted = bed.lango(&["token", "--subject", "a", "--scope", "payments:status payment:execute"]).await;
+    assert!(minted.stderr.lines().count() == 1 && minted.stderr.contains("did you mean `payments:execute`?"));
+}
+
+#[tokio::test]
+async fn commands_trust_the_gateways_own_certificate_even_if_it_is_an_authoritys() {
+    let mut certificate = rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+    // As `openssl req -x509` makes it.
+    certificate.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    let (mut bed, key) = (Bed::new(), rcgen::KeyPair::generate().unwrap());
+    bed.write("cert.pem", certificate.self_signed(&key).unwrap().pem());
+    bed.write("key.pem", key.serialize_pem());
+    bed.setup.tables = "[tls]\ncertificate = \"cert.pem\"\nkey = \"key.pem\"".to_owned();
+    bed.start_unready().await;
+    let address = bed.bearer("").base.replace("https://", "");
+    bed.write("own.toml", format!("profile = \"en-KE\"\nlisten = \"{address}\"\n{}", bed.setup.tables));
+    let list = async || {
+        lango(bed.dir(), &["holds", "list", "--config", "own.toml"], &[("LANGO_TOKEN", &bed.person("ann").token)]).await
+    };
+    assert!(list().await.ok().contains("No call is waiting"));
+    bed.write("cert.pem", rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap().cert.pem());
+    list().await.fails_with("certificate");
+}

@@ -6,7 +6,7 @@ use regex::Regex;
 use serde_json::{Value, json};
 
 use crate::audit::{with_erased_history, with_history};
-use crate::harness::{Bed, Ran, lango, phone};
+use crate::harness::{Bed, Ran, Store, lango, phone};
 use crate::oscal_faults::{chain_hash, digest_of};
 
 /// Verifies `export` in a folder that holds nothing else.
@@ -123,4 +123,17 @@ async fn no_cell_of_a_sheet_can_become_a_formula() {
     assert_eq!(tools, names.map(|(_, shown)| shown));
     let paid = rows.iter().find(|row| row["event"] == "dispatched").unwrap();
     assert_eq!([&paid["amount"], &paid["currency"], &paid["payee"]], ["1000", "KES", "'+254712000001"]);
+}
+
+#[tokio::test]
+async fn a_byte_that_is_not_text_in_sqlite_is_named_like_any_other_damage() {
+    let mut bed = Bed::on(Store::sqlite);
+    bed.start().await;
+    bed.mandated("agent").await.pay("a", 10, 1).await;
+    bed.stop().await;
+    let records = bed.audit().await.len();
+    bed.store.sql("UPDATE audit SET body = body || CAST(x'ff' AS TEXT) WHERE seq = 2");
+    let export = bed.lango(&["audit", "export"]).await;
+    export.fails_with("record 2 was altered");
+    assert_eq!(export.stdout.lines().count(), records);
 }

@@ -45,6 +45,7 @@ mod proof;
 mod rails;
 mod reconciler;
 mod refusals;
+mod restores;
 mod retention;
 mod run_evidence;
 mod stores;

@@ -255,6 +255,11 @@ async fn an_added_client_is_an_agent_of_its_own_for_whom_its_owner_cannot_approv
     let namesake = bearer(&bed, &token("bot", namesake["client_secret"].as_str().unwrap()).await);
     assert_eq!(namesake.pay("c", 1, 3).await.state(), "held", "it paid under the removed client's mandate");
     assert_eq!([bearer(&bed, &granted).pay("b", 1, 2).await.status, token("bot", secret).await.status], [401, 401]);
+
+    let bobs = bed.lango_as(&admin, &["clients", "add", "bobs", "--owner", "bob", "--json"]).await.json();
+    let bobs = bearer(&bed, &token("bobs", bobs["client_secret"].as_str().unwrap()).await);
+    admin.post("/api/users/bob/remove", json!({})).await;
+    assert_eq!([bobs.pay("d", 1, 4).await.status, namesake.pay("e", 1, 5).await.status], [401, 200]);
     assert_eq!(bed.bank.executions(), 0);
 }
 

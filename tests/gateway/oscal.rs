@@ -149,6 +149,7 @@ async fn a_scope_or_a_folder_that_is_in_doubt_is_refused() {
         (&["--out", "pack", "--run", "job", "--agent", "three"], "no record of that run"),
         (&["--out", "pack", "--from", "2026-06-01T09:00"], "neither a day"),
         (&["--out", "pack", "--from", "2026-06-03", "--to", "2026-06-01"], "must end after it begins"),
+        (&["--out", "pack", "--to", "2025-06-30"], "no record in the period"),
         (&["--out", "mine"], "profile.json is not from a pack"),
     ] {
         bed.lango(&[&["oscal", "export"], arguments].concat()).await.fails_with(complaint);

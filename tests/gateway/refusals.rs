@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::harness::Bed;
+use crate::oscal::{Pack, in_run};
 
 const DAY: u64 = 24 * 3600;
 
@@ -85,4 +86,17 @@ async fn invented_runs_stop_growing_the_store_but_a_run_that_has_spent_is_still_
     assert_eq!((stored(&bed), counted(&bed, "agent", "BUDGET_EXHAUSTED").await), (before, 5));
     assert_eq!([pay("real", "b", 60).await, pay("real", "c", 50).await, pay("real", "d", 1).await], [200, 402, 402]);
     assert_eq!(bed.bank.executions(), 1);
+}
+
+#[tokio::test]
+async fn a_breach_that_was_only_counted_is_still_a_finding() {
+    let mut bed = Bed::started().await;
+    let agent = in_run(&bed.mandated("agent").await, "job");
+    assert_eq!([agent.pay("a", 10, 1).await.state(), agent.pay("b", 0, 1).await.state()], ["succeeded", "blocked"]);
+    spend_allowances(&bed);
+    assert_eq!(agent.pay("c", 300_000, 2).await.codes()[0], "PAYMENT_LIMIT");
+    assert_eq!(counted(&bed, "agent", "PAYMENT_LIMIT").await, 1);
+    bed.stop().await;
+    assert_eq!(Pack::export(&bed, &[]).await.objectives("not-satisfied"), ["limit_kept"]);
+    assert!(Pack::export(&bed, &["--run", "job"]).await.0["summary.html"].contains("only counted"));
 }

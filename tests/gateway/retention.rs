@@ -176,6 +176,9 @@ async fn the_retention_period_erases_by_itself_and_spares_what_is_open_or_new() 
     eventually("the erasure", async || !everything(&bed).contains(&phone(1))).await;
     let log = json!(bed.audit().await).to_string();
     assert!((2..=5).all(|n| log.contains(&phone(n))));
+    bed.lango(&["audit", "verify"]).await.ok();
+    bed.store.sql(&format!("UPDATE audit SET personal = NULL WHERE body LIKE '%{}%'", pending.id()));
+    bed.lango(&["audit", "verify"]).await.fails_with("its personal part is gone");
     assert_eq!(agent.pay_noting("pending", 10, 2, "pending").await.id(), pending.id());
     assert_eq!(bed.person("ann").approve(held.id()).await.state(), "succeeded");
     assert_eq!(bed.bank.books().executed.last().unwrap()["arguments"]["to"], phone(3));

@@ -1,10 +1,10 @@
-//! What both stores must do alike, backing them up, and moving from one to the other.
+//! What both stores must do alike, and moving from one to the other.
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::harness::{Bed, Client, Store, eventually, structured};
+use crate::harness::{Bed, Client, Store, structured};
 
 /// A payment with the key `paid`, and a hold, whose id this returns.
 async fn make_history(bed: &Bed) -> String {
@@ -50,73 +50,11 @@ async fn a_write_that_the_store_refuses_fails_its_own_call_and_no_other() {
     assert_eq!((bed.bank.executions(), bed.spent("daily").await), (10, format!("{paid} KES")));
 }
 
-#[tokio::test]
-async fn a_backup_taken_while_serving_restores_frozen_with_its_keys_and_chain() {
-    let mut bed = Bed::started().await;
-    let (held, agent, ann) = (make_history(&bed).await, bed.agent("agent"), bed.person("ann"));
-    let busy = bed.mandated("busy").await;
-    let load = join_all((0..30).map(async |n| busy.pay(&n.to_string(), 1, n).await));
-    let (backup, _) = tokio::join!(bed.lango(&["store", "backup", "kept/monday", "--json"]), load);
-    let records = backup.json()["audit"]["seq"].clone();
-    bed.lango(&["store", "backup", "kept/monday"]).await.fails_with("already exists");
-    bed.stop().await;
-
-    std::fs::remove_dir_all(bed.dir().join("data")).unwrap();
-    std::fs::rename(bed.dir().join("kept/monday"), bed.dir().join("data")).unwrap();
-    if bed.store.is_postgres() {
-        bed.store = Store::postgres(bed.dir());
-        bed.write_config();
-        assert!(bed.lango(&["store", "copy"]).await.ok().contains("frozen"));
-    }
-    assert_eq!(bed.lango(&["audit", "verify", "--json"]).await.json()["records"], records);
-    bed.start().await;
-    assert_eq!(bed.agent("agent").pay("early", 1, 9).await.codes(), ["FROZEN"]);
-    bed.lango_as(&ann, &["unfreeze"]).await.ok();
-    check_history(&bed, &held, &agent, &ann).await;
-}
-
 /// An export without its checkpoint, which is signed anew each time.
 async fn records(bed: &Bed) -> Vec<Value> {
     let mut records = bed.audit().await;
     records.last_mut().unwrap()["checkpoint"].take();
     records
-}
-
-/// Leaves the store as a copy from before the payment with the key `lost` would be.
-fn forget_payment(bed: &Bed) {
-    bed.store.sql("DELETE FROM audit WHERE seq >= (SELECT min(seq) FROM audit WHERE call IS NOT NULL)");
-    bed.store.sql("DELETE FROM calls WHERE key = 'test-key-lost'");
-}
-
-async fn check_frozen_until_a_person_says(bed: &Bed) {
-    let agent = bed.agent("agent");
-    assert_eq!((agent.pay("lost", 100, 1).await.codes(), bed.bank.executions()), (vec!["FROZEN"], 1));
-    assert_eq!(bed.person("ann").get("/api/freezes").await.body[0]["by"], "Lango's rollback check");
-    bed.lango_as(&bed.person("ann"), &["unfreeze"]).await.ok();
-    assert_eq!(agent.pay("new", 50, 2).await.state(), "succeeded");
-}
-
-#[tokio::test]
-async fn a_store_that_was_put_back_by_other_tools_starts_frozen() {
-    let mut bed = Bed::started().await;
-    bed.mandated("agent").await.pay("lost", 100, 1).await;
-    bed.stop().await;
-    forget_payment(&bed);
-    bed.start().await;
-    check_frozen_until_a_person_says(&bed).await;
-}
-
-#[tokio::test]
-#[ignore = "needs PostgreSQL"]
-async fn a_failover_to_a_standby_that_was_behind_freezes_before_the_next_payment() {
-    let mut bed = Bed::on_postgres();
-    bed.start().await;
-    bed.mandated("agent").await.pay("lost", 100, 1).await;
-    forget_payment(&bed);
-    // This ends every connection.
-    bed.store.set_writable(true);
-    eventually("the store", async || bed.agent("agent").get("/readyz").await.status == 200).await;
-    check_frozen_until_a_person_says(&bed).await;
 }
 
 #[tokio::test]
@@ -145,6 +83,7 @@ async fn a_deployment_moves_to_postgresql_whole_and_cannot_be_served_from_where_
     bed.write("target.toml", format!("profile = \"en-KE\"\n{}", target.setting()));
     assert_eq!(bed.lango(&["store", "copy", "--config", "target.toml", "--json"]).await.json()["frozen"], false);
     bed.lango(&["serve"]).await.fails_with("serving it could pay twice");
+    bed.lango(&["store", "backup", "stale"]).await.fails_with("was moved to");
     bed.store = target;
     bed.write_config();
     assert_eq!(records(&bed).await, export);

@@ -54,7 +54,6 @@ pub struct Postgres {
     failure: Option<StoreError>,
     /// Names the savepoint, so that undoing one job can never reach back into another.
     jobs: u64,
-    reconnections: u64,
 }
 
 impl Postgres {
@@ -96,7 +95,7 @@ impl Postgres {
             session.script(*migration);
             session.run("UPDATE store_format SET version = ?1", params![done as i64 + 1])?;
         }
-        Ok(Self { server: server.clone(), session: Some(session), failure: None, jobs: 0, reconnections: 0 })
+        Ok(Self { server: server.clone(), session: Some(session), failure: None, jobs: 0 })
     }
 
     fn begin(&mut self) -> Stored<()> {
@@ -108,7 +107,6 @@ impl Postgres {
                 outcome => return outcome.map(|()| self.session = Some(session)),
             }
         }
-        self.reconnections += 1;
         let mut session = connect(&self.server, &SERVING)?;
         take_turn(&mut session, &self.server).map(|()| self.session = Some(session))
     }
@@ -168,10 +166,6 @@ impl Database for Postgres {
     const IS_SHARED: bool = true;
     /// Other nodes wait while a batch runs.
     const MAX_BATCH: usize = 32;
-
-    fn connection_number(&self) -> u64 {
-        self.reconnections
-    }
 
     fn control(&mut self, step: Control) -> Stored<()> {
         self.jobs += u64::from(matches!(step, Control::Mark));

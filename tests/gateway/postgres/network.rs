@@ -1,5 +1,7 @@
 //! A node whose connection to its store breaks at the worst moment.
 
+use serde_json::json;
+
 use crate::harness::{Bed, Break, Cable, Client, Node, eventually};
 
 /// Only the node is behind the cable. The bed's own gateway sees the store as it is.
@@ -76,4 +78,15 @@ async fn a_node_that_falls_silent_in_its_turn_holds_up_neither_the_others_nor_it
 
     mend(&cable, &cut_off).await;
     assert_eq!((cut_off.pay("a", 100, 1).await.state(), bed.bank.executions()), ("succeeded", 1));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_person_whose_act_went_unacknowledged_is_not_told_to_repeat_it() {
+    let (bed, node, cable) = cabled().await;
+    cable.break_at("\"event\":\"mandate_created\"", Break::AfterCommit);
+    let terms = json!({ "agent": "agent", "total": "9 KES", "per_call": "9 KES", "expires": "1d" });
+    let reply = bed.person("ann").at(&node).post("/api/mandates", terms).await;
+    assert!(reply.status == 503 && reply.body.to_string().contains("may have taken effect"), "{reply:?}");
+    assert_eq!(bed.person("ann").get("/api/mandates").await.body[0]["state"], "active");
 }
