@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::harness::{Bed, Client, Store, structured};
+use crate::harness::{Bed, Client, PASSWORD, Store, structured};
 
 /// A payment with the key `paid`, and a hold, whose id this returns.
 async fn make_history(bed: &Bed) -> String {
@@ -48,6 +48,31 @@ async fn a_write_that_the_store_refuses_fails_its_own_call_and_no_other() {
     assert_eq!(replies.iter().filter(|reply| reply.codes() == ["LEDGER_UNAVAILABLE"]).count(), 10);
     let paid: u64 = bed.bank.calls_of("pay").iter().map(|it| it["amount"].as_u64().unwrap()).sum();
     assert_eq!((bed.bank.executions(), bed.spent("daily").await), (10, format!("{paid} KES")));
+}
+
+#[tokio::test]
+async fn a_sqlite_store_of_the_first_format_opens_whole() {
+    let mut bed = Bed::on(Store::sqlite);
+    let file = rusqlite::Connection::open(bed.write("data/lango.db", "")).unwrap();
+    file.execute_batch(include_str!("fixtures/stores/format-1.sql")).unwrap();
+    drop(file);
+    bed.start().await;
+    let (agent, mut ann) = (bed.agent("agent"), bed.browser());
+    ann.open("/console").await;
+    ann.sign_in("ann", PASSWORD, "").await.says("Overview");
+    let ann = ann.client(&bed);
+
+    assert_eq!(agent.pay("paid", 600, 1).await.decision()["replayed"], true);
+    assert_eq!(ann.settle(agent.pay_noting("unknown", 100, 2, "odd").await.id(), "failed").await.state(), "failed");
+    assert_eq!(agent.pay("over", 401, 4).await.status, 402);
+    assert_eq!(agent.pay("new", 400, 4).await.state(), "succeeded");
+    let held = ann.get("/api/holds").await.body[0]["id"].clone();
+    assert_eq!(ann.approve(held.as_str().unwrap()).await.state(), "succeeded");
+    assert_eq!(bed.agent("rogue").pay("a", 1, 5).await.codes(), ["FROZEN"]);
+    assert_eq!((&ann.get("/api/clients").await.body[0]["owner"], bed.bank.executions()), (&json!("ann"), 2));
+    bed.stop().await;
+    bed.lango(&["audit", "verify"]).await.ok();
+    bed.lango(&["policy", "replay", "--candidate", "policies"]).await.ok();
 }
 
 /// An export without its checkpoint, which is signed anew each time.

@@ -22,7 +22,6 @@ PAYEE_STEP = 7919
 DAY_MS = 86_400_000
 HISTORY_MS = 100 * DAY_MS
 HOUR_MS = 3_600_000
-SLOT_S = 900
 BATCH = 10_000
 INSTANT = re.compile(r'(?<=")\d{4}-\d\d-\d\dT[\d:.]+Z(?=")')
 SALT = re.compile(r'(?<="salt":")[^"]+')
@@ -109,21 +108,19 @@ class Copier:
 
     def _add_batch(self, store: sqlite3.Connection, head: str, until_records: float) -> str:
         calls, names, entries, records = [], [], [], []
-        counters: Counter[tuple[str, int]] = Counter()
+        # Of its counters, a running gateway would have pruned all but these by now.
+        paid: Counter[str] = Counter()
         for number in range(self.copied, min(self.copied + BATCH, self.wanted)):
             if self.records >= until_records:
                 break
             original, (at_ms, own) = self.originals[number % len(self.originals)], self._particulars(number)
-            call, agent, second = bytes.fromhex(own.id.replace("-", "")), original.agent, at_ms // 1000
+            call, agent = bytes.fromhex(own.id.replace("-", "")), original.agent
             likeness, body = _digest(agent, "out", own.payee, original.amount)[:32], original.body.fill(own)
             calls.append((call, agent, own.key, own.payee, original.state, likeness, at_ms + HOUR_MS, body))
             names += [(name.fill(own), call) for name in original.names]
             entries += [(entry.fill(own),) for entry in original.entries]
-            counters[f"admitted {agent}", second] += 1
             if original.spent_minor:
-                counters[f"out KES agent {agent}", second - second % SLOT_S] += original.spent_minor
-                counters[f"out KES payee {own.payee}", second - second % SLOT_S] += original.spent_minor
-                counters[f"paid {own.payee}", 0] += 1
+                paid[f"paid {own.payee}"] += 1
             for body_template, personal_template in original.records:
                 body, personal = body_template.fill(own), personal_template.fill(own)
                 self.records, personal_digest = self.records + 1, _digest(personal)
@@ -137,8 +134,8 @@ class Copier:
             columns = "seq, hash, personal_digest, body, personal, call"
             store.executemany(f"INSERT INTO audit ({columns}) VALUES (?, ?, ?, ?, ?, ?)", records)
             store.executemany(
-                "INSERT INTO counters VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET amount = amount + excluded.amount",
-                [(*counter, amount) for counter, amount in counters.items()],
+                "INSERT INTO counters VALUES (?, 0, ?) ON CONFLICT DO UPDATE SET amount = amount + excluded.amount",
+                paid.items(),
             )
         self.copied, self.calls = self.copied + len(calls), self.calls + len(calls)
         return head
