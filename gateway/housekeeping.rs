@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::ensure;
 use jiff::Timestamp;
 
-use crate::audit::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Checkpoint, Head};
+use crate::audit::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Checkpoint};
 use crate::call::Calls;
 use crate::keys::SigningKey;
-use crate::ledger::{Call, CallFilter, Stored, freeze_if_rolled_back};
+use crate::ledger::{Call, CallFilter, Stored, freeze_if_short_of};
 use crate::source::SourceError;
 use crate::state::State;
 use crate::upstream::Circuit;
@@ -101,8 +101,8 @@ impl Housekeeper {
     /// Before the first call: the store must still hold what this node last signed.
     pub async fn check_for_rollback(&self) -> Stored<()> {
         // A checkpoint that cannot be read proves nothing, and is complained of when the next is due.
-        let Ok(Some(Checkpoint { seq, hash, .. })) = self.last_checkpoint() else { return Ok(()) };
-        self.calls.context().transact(move |_, tx, now| freeze_if_rolled_back(tx, &Head { seq, hash }, now)).await
+        let Ok(Some(checkpoint)) = self.last_checkpoint() else { return Ok(()) };
+        self.calls.context().transact(move |_, tx, now| freeze_if_short_of(tx, checkpoint, now)).await
     }
 
     fn last_checkpoint(&self) -> Result<Option<Checkpoint>, SourceError> {

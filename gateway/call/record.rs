@@ -57,17 +57,18 @@ async fn record_side_effect(context: Arc<Context>, call: Arc<Described>, record:
     let written = write(&context, &receipt, id, outcome.clone()).await;
     let unwritten = written.is_err().then_some(outcome);
     if unwritten.is_some() || late.is_some() {
+        let record = record.clone();
         // The caller need not wait for this, and neither does shutdown: the call is then `unknown`.
         tokio::spawn(context.stopping.clone().run_until_cancelled_owned(async move {
             if let Some(outcome) = unwritten {
-                insist(|| write(&context, &receipt, id, outcome.clone())).await;
+                write_at_last(&context, &receipt, &record, outcome).await;
             }
             let Some(late) = late else { return };
             let (outcome, receipt) = match late.await {
                 Delivery::Lost(_) => return,
                 delivery => (outcome_of(&call, delivery), Receipt::default()),
             };
-            insist(|| write(&context, &receipt, id, outcome.clone())).await;
+            write_at_last(&context, &receipt, &record, outcome).await;
         }));
     }
     // An outcome that is not on disk is not acknowledged: the caller hears that the call is in flight.
@@ -114,6 +115,18 @@ fn disown(context: Arc<Context>, admitted: Receipt, id: Uuid) {
 async fn write(context: &Context, receipt: &Receipt, id: Uuid, outcome: Outcome) -> Stored<Option<Call>> {
     let receipt = receipt.clone();
     context.transact(move |ledger, tx, now| ledger.record_once(tx, &receipt, id, outcome, now)).await
+}
+
+/// The store that answers in the end may be an earlier copy, without the call.
+async fn write_at_last(context: &Context, receipt: &Receipt, sent: &Call, outcome: Outcome) {
+    insist(|| {
+        let (receipt, sent, outcome) = (receipt.clone(), sent.clone(), outcome.clone());
+        context.transact(move |ledger, tx, now| {
+            ledger.reinstate(tx, &sent, now)?;
+            ledger.record_once(tx, &receipt, sent.id(), outcome, now)
+        })
+    })
+    .await;
 }
 
 async fn insist<T, Attempt: Future<Output = Stored<T>>>(attempt: impl Fn() -> Attempt) -> T {

@@ -177,7 +177,7 @@ async fn run(command: Command, options: &Options) -> anyhow::Result<()> {
         Command::Policy(policy) => policy.run(options),
         Command::Eval(eval) => eval.run(options).await,
         Command::Audit(audit) => audit.run(options).await,
-        Command::Store(store) => store.run(options),
+        Command::Store(store) => store.run(options).await,
         Command::Oscal(oscal) => oscal.run(options),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -7,6 +7,8 @@ use jiff::Timestamp;
 
 use super::Options;
 use super::output::{say, show};
+use crate::ledger::freeze_copy;
+use crate::store::Location;
 
 #[derive(Subcommand)]
 pub enum StoreCommand {
@@ -14,6 +16,8 @@ pub enum StoreCommand {
     Copy,
     /// Rewrite the SQLite file without its unused space, where erased data can linger; stop the gateway first
     Compact,
+    /// Freeze a store that was put back by other tools, before it is served
+    MarkRestored,
     /// Write the store and its keys to a new folder, while the gateway runs or not
     Backup {
         #[arg(value_name = "FOLDER")]
@@ -22,10 +26,11 @@ pub enum StoreCommand {
 }
 
 impl StoreCommand {
-    pub fn run(self, options: &Options) -> anyhow::Result<()> {
+    pub async fn run(self, options: &Options) -> anyhow::Result<()> {
         let (store, now) = (options.config()?.store()?, Timestamp::now());
         let (transferred, place) = match self {
             Self::Compact => return store.compact().map(|()| say(format!("Compacted {store}.")))?,
+            Self::MarkRestored => return mark_restored(&store, now).await,
             Self::Copy => (store.copy_in(now)?, format!("{store}. The SQLite file can no longer be served")),
             Self::Backup { folder } => (store.back_up(&folder, now)?, folder.display().to_string()),
         };
@@ -36,4 +41,12 @@ impl StoreCommand {
             format!("Copied and checked {} rows, with {} audit records, to {place}.{frozen}", it.rows, it.audit.seq)
         })
     }
+}
+
+async fn mark_restored(location: &Location, now: Timestamp) -> anyhow::Result<()> {
+    let store = location.open()?;
+    let marked = store.transact(move |tx| freeze_copy(tx, now)).await;
+    store.close().await;
+    marked?;
+    say(format!("{location} is frozen. Before `lango unfreeze`, account for any payments made since it was current."))
 }

@@ -8,6 +8,7 @@ use super::visit::Visit;
 use crate::api::views::{FreezeTarget, Nothing};
 use crate::api::{FREEZE, FREEZES, UNFREEZE};
 use crate::freeze::{Freeze, Target};
+use crate::ledger::is_for_lost_history;
 
 pub async fn show(visit: Visit) -> Page {
     let freezes = visit.desk.perform(&FREEZES, "", Nothing {}).await?;
@@ -25,6 +26,17 @@ pub async fn show(visit: Visit) -> Page {
     let content = html! {
         p.hint { "A freeze stops every payment and other side effect that has not left yet. Reads go on." }
         div #freezes data-live {
+            @if freezes.iter().any(|freeze| is_for_lost_history(&freeze.by)) {
+                div.alert.warn {
+                    p { strong { "The ledger went back to an earlier copy, and could pay again what it has lost." } }
+                    p { "Its mandates are revoked, and its waiting calls are unknown. Before you unfreeze:" }
+                    ol {
+                        li { "Compare it with your providers' statements, and settle the unknown calls." }
+                        li { "Repeat any later freeze, and any removal or reset of a person or a client." }
+                        li { "Make sure that no agent will repeat a call that it has lost." }
+                    }
+                }
+            }
             (table(["Frozen", "By", "Since", "Lift"], freezes.iter().map(row), "Nothing is frozen."))
         }
         @if visit.desk.may(&FREEZE) {

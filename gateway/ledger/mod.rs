@@ -44,7 +44,7 @@ pub use outbox::{Alert, Brief, Message};
 pub use outcome::{Outcome, Reply};
 pub use outlook::{Share, Usage};
 pub use receipt::Receipt;
-pub use rollback::{freeze_copy, freeze_if_rolled_back, lost_history};
+pub use rollback::{freeze_copy, freeze_if_rolled_back, freeze_if_short_of, is_for_lost_history, lost_history};
 pub use settlement::{Report, Settlement, Source, Word};
 pub use tx::{CallFilter, StoreError, Stored, Tx};
 

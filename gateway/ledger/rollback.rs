@@ -2,13 +2,16 @@
 //!
 //! It lacks what happened since, so whatever could have been used or withdrawn meanwhile is not trusted again.
 
-use jiff::Timestamp;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
 
 use super::controls::put_freeze;
 use super::{Alert, Call, CallFilter, Ledger, Stored, Tx};
-use crate::audit::{Head, Kind};
+use crate::audit::{Checkpoint, Head, Kind};
 use crate::auth::Identity;
-use crate::documents::SESSION_KINDS;
+use crate::documents::{Document, SESSION_KINDS};
 use crate::freeze::{Freeze, Target};
 use crate::reason::Code;
 use crate::state::State;
@@ -17,15 +20,26 @@ use crate::state::State;
 const ROLLBACK_CHECK: &str = "Lango's rollback check";
 const RESTORE: &str = "Lango's restore";
 
-impl Freeze {
-    pub fn is_for_lost_history(&self) -> bool {
-        [ROLLBACK_CHECK, RESTORE].contains(&self.by.as_str())
-    }
+/// Whether a freeze by this actor says that the ledger went back.
+pub fn is_for_lost_history(by: &Identity) -> bool {
+    [ROLLBACK_CHECK, RESTORE].contains(&by.as_str())
 }
 
 /// The freeze of a ledger that went back, until a person lifts it.
 pub fn lost_history(tx: &mut dyn Tx) -> Stored<Option<Freeze>> {
-    Ok(tx.freezes()?.into_iter().find(Freeze::is_for_lost_history))
+    Ok(tx.freezes()?.into_iter().find(|freeze| is_for_lost_history(&freeze.by)))
+}
+
+/// When the ledger last learnt that it went back.
+#[derive(Serialize, Deserialize)]
+struct Noticed(Timestamp);
+
+impl Document for Noticed {
+    const KIND: &str = "rollback";
+
+    fn id(&self) -> String {
+        String::new()
+    }
 }
 
 /// A ledger that has lost a record which it once had may have lost keys and spending too, and would pay them again.
@@ -38,12 +52,22 @@ pub fn freeze_if_rolled_back(tx: &mut dyn Tx, once_had: &Head, now: Timestamp) -
         once_had.seq
     );
     end_sessions(tx)?;
+    tx.put(&Noticed(now))?;
     put_freeze(tx, Target::All, &Identity::new(ROLLBACK_CHECK), now)
 }
 
-/// Readies a copy that will be out of date when it is served. Its audit log stays exactly the original's.
+/// The same for a node's checkpoint, which outlasts the freeze and must not cause another at each start.
+pub fn freeze_if_short_of(tx: &mut dyn Tx, checkpoint: Checkpoint, now: Timestamp) -> Stored<()> {
+    if tx.get::<Noticed>("", now)?.is_some_and(|Noticed(at)| checkpoint.at <= at) {
+        return Ok(());
+    }
+    freeze_if_rolled_back(tx, &Head { seq: checkpoint.seq, hash: checkpoint.hash }, now)
+}
+
+/// Readies a copy that is out of date, or will be when it is served. Until then its audit log is the original's.
 pub fn freeze_copy(tx: &mut dyn Tx, now: Timestamp) -> Stored<()> {
     end_sessions(tx)?;
+    tx.delete_documents(Noticed::KIND)?;
     tx.put_freeze(&Freeze { target: Target::All, by: Identity::new(RESTORE), at: now })
 }
 
@@ -55,13 +79,40 @@ impl Ledger {
     /// While a ledger that went back is frozen, ends its mandates and its waiting calls, and tells people.
     pub(super) fn doubt_history(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<()> {
         let Some(Freeze { by, at, .. }) = lost_history(tx)? else { return Ok(()) };
+        if tx.get::<Noticed>("", now)?.is_none() {
+            tx.put(&Noticed(now))?;
+            put_freeze(tx, Target::All, &by, now)?;
+        }
+        // A moment early, so that it goes out before the alerts that it causes.
+        self.tell(
+            tx,
+            &format!("{by} {at}"),
+            Alert::StoreWentBack { frozen_at: at },
+            now - SignedDuration::from_millis(1),
+        )?;
         self.revoke_mandates(tx, |_| true, &by, now)?;
         for state in [State::Held, State::Queued] {
             for call in tx.calls(&CallFilter { state: Some(state), ..CallFilter::default() })? {
                 self.doubt(tx, &call, now)?;
             }
         }
-        self.tell(tx, &format!("{by} {at}"), Alert::StoreWentBack { frozen_at: at }, now)
+        Ok(())
+    }
+
+    /// Takes back in a call that this node sent, if the ledger went back to before its admission.
+    pub fn reinstate(&self, tx: &mut dyn Tx, sent: &Call, now: Timestamp) -> Stored<()> {
+        if tx.call(sent.id())?.is_some() {
+            return Ok(());
+        }
+        let reason = Code::OutcomeUnknown.because("The ledger went back while this call was in flight.");
+        let mut call = sent.moved_to(State::Unknown, vec![reason], now);
+        call.mandate = call.mandate.map(|id| tx.mandate(id)).transpose()?.flatten().map(|mandate| mandate.terms.id);
+        if call.intent.key.as_ref().map(|key| tx.call_by_key(call.intent.agent(), key)).transpose()?.flatten().is_some()
+        {
+            Arc::make_mut(&mut call.intent).key = None;
+        }
+        let event = call.event(Kind::HandedOver, now);
+        self.commit(tx, None, call, &event).map(drop)
     }
 
     /// A call that was waiting may since have been approved and sent.

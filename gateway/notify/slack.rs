@@ -48,8 +48,7 @@ fn words(alert: &Alert) -> String {
             format!("Accounts: {} {:?}, by {by}.\nlango users list", change.replace('_', " "), person.as_str())
         }
         Alert::StoreWentBack { .. } => {
-            "Everything is frozen: the ledger went back to an earlier copy, and may lack payments.\nlango audit verify"
-                .to_owned()
+            "Everything is frozen: the ledger went back to an earlier copy, and may lack payments.".to_owned()
         }
         Alert::Quarantined { upstream } => {
             format!(

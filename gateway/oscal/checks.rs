@@ -7,6 +7,7 @@ use super::catalog::Objective;
 use super::history::{Coverage, Fate, History};
 use crate::audit::{Body, Kind, Subject};
 use crate::auth::Identity;
+use crate::ledger::is_for_lost_history;
 use crate::reason::Code;
 use crate::state::State;
 
@@ -39,6 +40,9 @@ impl History {
             }
             (Kind::Settled, _) if body.detail["source"] == "person" => {
                 vec![by_another(agent, "Settled by someone else.")]
+            }
+            (Kind::Frozen, _) if body.actor.as_ref().is_some_and(is_for_lost_history) => {
+                vec![(Objective::Audit, Err("The store went back to an earlier copy, so records may be missing here."))]
             }
             (Kind::Replayed, _) => vec![(Objective::Once, Ok("A repeat was answered from the ledger."))],
             (Kind::AdminRefused, _) if body.has(Code::SelfApproval.as_str()) => {

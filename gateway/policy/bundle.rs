@@ -7,7 +7,7 @@ use regorus::Engine;
 
 use super::data::Data;
 use super::folder::{Stamp, visible_files};
-use super::lint::{self, Read, Signatures};
+use super::lint::{self, Doubts, Signatures};
 use super::module::{Module, syntax_error};
 use super::verdict::Rule;
 use crate::digest::digest;
@@ -25,10 +25,9 @@ pub struct Bundle {
     pub(super) data: Data,
     /// Shipped packages that the operator's own have replaced.
     pub replaced: BTreeSet<String>,
-    /// Rules that none of the known tools can set off, though another tool might.
+    /// Rules that cannot fire with these tools and data, though they might with others.
     pub warnings: Vec<String>,
-    /// What the rules read that only the tools' own schemas can vouch for.
-    pub(super) tool_reads: Vec<Read>,
+    pub(super) doubts: Doubts,
     /// Where it came from, as that was just before it was read.
     pub(super) folder: Option<(PathBuf, Stamp)>,
 }
@@ -75,7 +74,7 @@ impl Bundle {
 
     /// Refuses a rule that reads an argument which its tools do not take.
     pub fn checked_against(self, tools: &Signatures) -> Result<Self, SourceError> {
-        Ok(Self { warnings: tools.check(&self.tool_reads)?, ..self })
+        Ok(Self { warnings: self.doubts.warnings(tools)?, ..self })
     }
 
     fn with(own: Vec<Module>, mut data: Data) -> Result<Self, SourceError> {
@@ -98,9 +97,9 @@ impl Bundle {
             module.check_place(&modules)?;
         }
         data.check_all_read(|name| modules.iter().chain(&own_tests).any(|module| module.mentions(name)))?;
-        let tool_reads = lint::check(&modules, &data)?;
+        let doubts = lint::check(&modules, &data)?;
         let replaced = replaced.into_iter().map(|module| module.package).collect();
-        Ok(Self { modules, shipped_tests, own_tests, data, replaced, warnings: Vec::new(), tool_reads, folder: None })
+        Ok(Self { modules, shipped_tests, own_tests, data, replaced, warnings: Vec::new(), doubts, folder: None })
     }
 
     pub(super) fn own_modules(&self) -> impl Iterator<Item = &Module> {

@@ -72,6 +72,10 @@ impl Data {
         (!PAYEE_LISTS.contains(&root.as_str())).then(|| names.cloned().collect())
     }
 
+    pub fn has_document(&self, name: &str) -> bool {
+        self.documents.contains_key(name)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.documents.is_empty() && self.payee_lists.is_empty()
     }

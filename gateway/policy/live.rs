@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::OwnedMutexGuard;
 
-use super::lint::Read;
+use super::lint::Doubts;
 use super::{Bundle, Policy, Signatures, Stamp};
 use crate::catalog::Catalog;
 use crate::clock::after;
@@ -98,7 +98,7 @@ impl LivePolicy {
             tried: Some(stamp.clone()),
             in_force: stamp,
             has_own,
-            tool_reads: bundle.tool_reads,
+            doubts: bundle.doubts,
             catalog: Weak::new(),
         });
         Self {
@@ -150,7 +150,7 @@ pub struct Watch {
     tried: Option<Stamp>,
     in_force: Stamp,
     has_own: bool,
-    tool_reads: Vec<Read>,
+    doubts: Doubts,
     /// The tools that the rules were last checked against.
     catalog: Weak<Catalog>,
 }
@@ -173,7 +173,7 @@ impl Watch {
 
     /// The warnings that the rules in force deserve beside these tools, unless they would not load at all.
     pub fn recheck(&self, tools: &Signatures) -> Option<Vec<String>> {
-        tools.check(&self.tool_reads).ok()
+        self.doubts.warnings(tools).ok()
     }
 
     pub fn try_again(&mut self) {
@@ -192,8 +192,7 @@ impl Watch {
         });
         let stamp = Some(Stamp::of(&self.folder)).filter(|stamp| *stamp == self.seen.0)?;
         if let Ok((bundle, _)) = &loaded {
-            (self.in_force, self.has_own, self.tool_reads) =
-                (stamp.clone(), bundle.has_own(), bundle.tool_reads.clone());
+            (self.in_force, self.has_own, self.doubts) = (stamp.clone(), bundle.has_own(), bundle.doubts.clone());
         }
         self.tried = Some(stamp);
         Some(loaded)

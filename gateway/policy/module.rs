@@ -43,7 +43,7 @@ pub(super) struct Module {
     pub tree: ast::Ref<ast::Module>,
     /// One for each rule of the tree, in its order.
     pub heads: Vec<Head>,
-    /// How often each identifier or `["key"]` stands in the code, outside the heads of rules.
+    /// How often each identifier, or string that may be a key, stands in the code, outside the heads of rules.
     names: HashMap<String, usize>,
     /// Its other strings.
     strings: HashSet<String>,
@@ -83,7 +83,7 @@ impl Module {
                 TokenKind::String | TokenKind::RawString if !is_key => _ = strings.insert(span.text().to_owned()),
                 _ => *names.entry(span.text().to_owned()).or_default() += 1,
             }
-            is_key = span.text() == "[";
+            is_key = matches!(span.text(), "[" | ",");
         }
         heads.iter().for_each(|head| {
             _ = names.entry(head.name().to_owned()).and_modify(|count| *count = count.saturating_sub(1))

@@ -99,17 +99,24 @@ async fn a_rule_that_reads_data_which_is_not_there_does_not_load() {
         &[
             ("BLOCK input.payment.payee in data.sanctions", 2, "`data` has no `sanctions`"),
             ("BLOCK input.payment.payee in data.blocked_payee", 2, "did you mean `blocked_payees`?"),
-            ("caps := data.caps\nBLOCK caps.payrol > 1", 3, "`data.caps` has no `payrol`; did you mean `payroll`?"),
             ("import data.lib.helprs\nBLOCK helprs.cap", 2, "did you mean `helpers`?"),
             ("import data.lango.rules.limits\nBLOCK limits.figure.x", 3, "did you mean `figures`?"),
             ("BLOCK data.lib.helpers.only_in_tests", 2, "has no `only_in_tests`"),
             ("BLOCK object.get(data.cap, \"payroll\", 0) > 1", 2, "did you mean `caps`?"),
         ],
     );
+    bed.write("policies/old.rego", "package old\ndeny contains 1\n");
     let valid = r#"BLOCK { data.lib.helpers.cap > data.caps["a.b"].c; data.caps[input.agent.id] }
 BLOCK { data.allowed_payees["+254712345678"]; data.lango.rules.limits.figures }
-BLOCK object.get(data.caps, ["sanctions", "names"], []) != []"#;
+BLOCK object.get(data.caps, ["sanctions", "names"], []) != []
+# Used by its name alone.
+BLOCK object.get(data.old, "deny", []) == []
+caps := data.caps
+BLOCK caps.payrol > 1"#;
     assert_eq!(refusal(&bed, valid), None);
+    let warnings = bed.lango(&["check", "--json"]).await.json()["warnings"].clone();
+    let typo = "mine.rego:8: `data.caps` has no `payrol`; did you mean `payroll`?";
+    assert!(warnings[0].as_str().unwrap().ends_with(typo) && warnings[1] == json!(null), "{warnings}");
 }
 
 #[tokio::test]

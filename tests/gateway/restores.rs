@@ -3,7 +3,8 @@
 use futures_util::future::join_all;
 use serde_json::json;
 
-use crate::harness::{Bed, Receiver, Store, eventually};
+use crate::harness::{Bed, PASSWORD, Receiver, Store, eventually};
+use crate::oscal::Pack;
 
 /// Puts the backup in `folder` in place of the store, as the manual says.
 async fn restore(bed: &mut Bed, folder: &str) {
@@ -76,6 +77,7 @@ async fn a_restored_ledger_trusts_no_hold_or_mandate_and_never_says_that_no_mone
     assert_eq!(ann.settle(held.id(), "succeeded").await.state(), "succeeded");
     assert_eq!(agent.pay("lost", 50, 1).await.state(), "held");
     assert_eq!((bed.bank.executions(), bed.spent("daily").await.as_str()), (2, "100 KES"));
+    assert_eq!(Pack::export(&bed, &[]).await.objectives("not-satisfied"), ["audit_enforced"]);
 }
 
 #[tokio::test]
@@ -87,7 +89,24 @@ async fn a_restore_brings_back_no_sign_in_and_no_link() {
     restore(&mut bed, "kept").await;
     bed.start().await;
     assert_eq!(ann.client(&bed).post("/api/unfreeze", json!({})).await.status, 401);
-    bed.browser().open(invited.body["link"].as_str().unwrap()).await.says("This link was used");
+    let mut browser = bed.browser();
+    browser.open(invited.body["link"].as_str().unwrap()).await.says("This link was used");
+    browser.sign_in("ann", PASSWORD, "").await;
+    browser.open("/console/freeze").await.says("could pay again what it has lost");
+}
+
+#[tokio::test]
+async fn a_store_that_is_marked_as_restored_sends_no_queued_call() {
+    let mut bed = Bed::started().await;
+    let held = bed.agent("agent").pay("a", 100, 1).await;
+    bed.bank.stop().await;
+    assert_eq!(bed.person("ann").approve(held.id()).await.state(), "queued");
+    bed.stop().await;
+    bed.bank.resume();
+    bed.lango(&["store", "mark-restored"]).await.ok();
+    bed.start().await;
+    bed.advance(60).await;
+    assert_eq!((bed.state_of(held.id()).await.as_str(), bed.bank.executions()), ("unknown", 0));
 }
 
 /// Leaves the store as a copy from before the payment with the key `lost` would be.
@@ -111,6 +130,39 @@ async fn a_store_that_was_put_back_by_other_tools_starts_frozen() {
     forget_payment(&bed);
     bed.start().await;
     check_frozen_until_a_person_says(&bed).await;
+    let stopped = bed.gateway.take().unwrap().stop().await;
+    assert!(format!("{stopped:?}").contains("no longer matches checkpoint.json"));
+    bed.start().await;
+    assert_eq!(bed.agent("agent").pay("later", 60, 3).await.state(), "succeeded", "the same loss froze it again");
+}
+
+#[tokio::test]
+async fn a_call_in_flight_when_the_store_goes_back_is_recorded_all_the_same() {
+    let bed = Bed::started().await;
+    let agent = bed.mandated("agent").await;
+    tokio::join!(agent.pay_noting("lost", 100, 1, "slow"), async {
+        eventually("the call", async || bed.bank.executions() == 1).await;
+        forget_payment(&bed);
+        bed.store.sql("DELETE FROM mandates");
+        bed.store.sql("UPDATE balances SET spent = 0");
+        bed.bank.release();
+    });
+    eventually("the outcome", async || agent.pay_noting("lost", 100, 1, "slow").await.state() == "succeeded").await;
+    assert_eq!((bed.bank.executions(), bed.spent("daily").await.as_str()), (1, "100 KES"));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_node_with_another_ledgers_folder_does_not_start_and_harms_nothing() {
+    let (mut staging, mut production) = (Bed::on_postgres(), Bed::on_postgres());
+    staging.start().await;
+    staging.stop().await;
+    production.start().await;
+    let agent = production.mandated("agent").await;
+    staging
+        .write("moved.toml", format!("profile = \"en-KE\"\nlisten = \"127.0.0.1:0\"\n{}", production.store.setting()));
+    staging.lango(&["serve", "--config", "moved.toml"]).await.fails_with("belongs to another ledger");
+    assert_eq!(agent.pay("a", 10, 1).await.state(), "succeeded");
 }
 
 #[tokio::test]

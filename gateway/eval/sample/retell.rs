@@ -217,6 +217,8 @@ impl Retelling {
                 let arguments = Map::from_iter([("id".to_owned(), json!(format!("${}.id", payment.label)))]);
                 self.push(at, Step { call: Some("lango_cancel".to_owned()), arguments, ..step });
             }
+            // Only a ledger that went back does this, which no trajectory can stage.
+            (Kind::HandedOver, ..) if payment.state.is_waiting() => return,
             (Kind::Settled, ..) if payment.state == State::Unknown || recorded.detail["source"] == "person" => {
                 self.push(at, Step { settle: label, settled_as: Some(state), ..step });
             }

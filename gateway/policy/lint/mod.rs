@@ -69,24 +69,43 @@ pub(super) fn input_schema() -> Result<Value, SourceError> {
     Source::new("(shipped) input.schema.json", shipped::INPUT_SCHEMA).json()
 }
 
-/// Checks what is the same on every gateway, and returns the reads that depend on its tools.
-pub(super) fn check(modules: &[Module], data: &Data) -> Result<Vec<Read>, SourceError> {
+/// What is left to say of rules that load.
+#[derive(Clone, Default)]
+pub(super) struct Doubts {
+    /// What they read that only the tools' own schemas can vouch for.
+    tool_reads: Vec<Read>,
+    /// Members that they read, and the data files lack.
+    absent_data: Vec<String>,
+}
+
+impl Doubts {
+    /// Fails if the tools prove a rule wrong.
+    pub fn warnings(&self, tools: &Signatures) -> Result<Vec<String>, SourceError> {
+        Ok([self.absent_data.clone(), tools.check(&self.tool_reads)?].concat())
+    }
+}
+
+/// Checks what is the same on every gateway.
+pub(super) fn check(modules: &[Module], data: &Data) -> Result<Doubts, SourceError> {
     let input = input_schema()?;
-    let mut tool_reads = Vec::new();
+    let mut doubts = Doubts::default();
     for module in modules {
         let (reads, references, findings) = walk::module(modules, module);
         findings.iter().try_for_each(|written| finding::check(written))?;
         for reference in references {
-            reference.check(modules, data).map_err(|missing| module.source.error_on(reference.line, missing))?;
+            match reference.check(modules, data).map_err(|missing| module.source.error_on(reference.line, missing)) {
+                Err(absent) if reference.is_into_a_file(data) => doubts.absent_data.push(absent.to_string()),
+                checked => checked?,
+            }
         }
         for read in reads {
             let schemas = schema::descend(vec![&input], &read, 0).map_err(|missing| read.fault(missing.to_string()))?;
             schemas.iter().try_for_each(|schema| schema::check_comparison(schema, &read))?;
             let names_a_tool = read.is_within(&["tool"]) && !read.compared.is_empty();
             if !module.is_shipped && (names_a_tool || read.is_within(&["arguments"])) {
-                tool_reads.push(read);
+                doubts.tool_reads.push(read);
             }
         }
     }
-    Ok(tool_reads)
+    Ok(doubts)
 }

@@ -14,6 +14,11 @@ pub(super) struct Reference {
 }
 
 impl Reference {
+    /// A data file may lack a member today and have it tomorrow, unlike a package or `data` itself.
+    pub fn is_into_a_file(&self, data: &Data) -> bool {
+        self.parent.first().is_some_and(|root| data.has_document(root))
+    }
+
     pub fn check(&self, modules: &[Module], data: &Data) -> Result<(), Missing> {
         let Some(documents) = data.members(&self.parent) else { return Ok(()) };
         let parent: String = self.parent.iter().map(|key| format!("{key}.")).collect();
