@@ -27,6 +27,15 @@ pub struct Terms {
     pub created_at: Timestamp,
 }
 
+impl Terms {
+    /// Whether both are one person's grant of the same, whenever it was made.
+    pub fn are_like(&self, other: &Self) -> bool {
+        let lasts = |terms: &Self| terms.expires_at.duration_since(terms.created_at);
+        let Self { id, expires_at, created_at, .. } = *self;
+        lasts(self) == lasts(other) && *self == Self { id, expires_at, created_at, ..other.clone() }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mandate {
     pub terms: Terms,

@@ -1,9 +1,10 @@
 //! Hides personal data from those who do not need it, leaving enough to tell two payees apart.
 
+use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex, RegexSet};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::payee::Payee;
 
@@ -13,7 +14,7 @@ const DOTS: &str = "•••";
 static PIECES: LazyLock<Regex> = LazyLock::new(|| {
     let uuid = "[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}";
     let pattern =
-        format!(r"(?<id>{uuid})|(?<long>\+?[0-9](?:[ ()-]{{0,2}}[0-9]){{8,}})|[[:alnum:]]+(?:-[[:alnum:]]+)*");
+        format!(r"(?<id>{uuid})|(?<long>\+?[0-9](?:[ ().-]{{0,2}}[0-9]){{8,}})|[[:alnum:]]+(?:-[[:alnum:]]+)*");
     Regex::new(&pattern).expect("the pattern is valid")
 });
 
@@ -57,8 +58,19 @@ impl Mask {
                 }
             }
             Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
-            Value::Object(members) => members.values_mut().for_each(|member| self.value(member)),
+            Value::Object(members) => self.members(members),
             Value::Null | Value::Bool(_) => {}
+        }
+    }
+
+    /// Names too, since a batch may be keyed by phone. Two that then read alike are still kept apart.
+    pub fn members(&self, members: &mut Map<String, Value>) {
+        let mut seen = HashMap::<String, usize>::new();
+        for (name, mut value) in std::mem::take(members) {
+            self.value(&mut value);
+            let name = self.text(&name);
+            let count = seen.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
+            members.insert(if *count == 1 { name } else { format!("{name} ({count})") }, value);
         }
     }
 }
@@ -83,6 +95,8 @@ fn ending(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::{Mask, RegexSet, account};
 
     #[test]
@@ -90,6 +104,7 @@ mod tests {
         let mask = Mask { id_formats: RegexSet::new(["^[AP][0-9]{3}[A-Z]$", "^GHA-[0-9]{4}-[0-9]$"]).unwrap() };
         for (text, shown) in [
             ("call +254712345678 or (0712) 345-678", "call •••678 or (•••678"),
+            ("0733.000.223", "•••223"),
             ("id 12345678, acct_0123456789", "id •••678, acct_•••789"),
             ("PIN A123Z; card GHA-1234-5; ref-A123Z", "PIN •••3Z; card •••4-5; •••23Z"),
             ("0x52908400098527886E0F7030069857D2E4169EE7", "•••EE7"),
@@ -98,6 +113,10 @@ mod tests {
         }
         let harmless = "1,250,000.50 KES on 2026-06-01 by call 01234567-1234-7123-8123-123456789012, INV-7";
         assert_eq!(mask.text(harmless), harmless);
+
+        let mut batch = json!({ "to": { "0712345678": 5, "0799345678": 6 } });
+        mask.value(&mut batch);
+        assert_eq!(batch, json!({ "to": { "•••678": 5, "•••678 (2)": 6 } }));
     }
 
     #[test]

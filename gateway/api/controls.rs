@@ -10,7 +10,7 @@ use crate::catalog::{Difference, UpstreamReport};
 use crate::clock::after;
 use crate::config::parse_duration;
 use crate::freeze::{Freeze, Target};
-use crate::mandate::Terms;
+use crate::mandate::{Mandate, Terms};
 use crate::oauth::clients::Client;
 use crate::people::prove;
 use crate::reason::{Code, quoted};
@@ -58,6 +58,12 @@ pub(super) async fn create_mandate(desk: &Desk, _: &str, new: NewMandate) -> Rep
             terms.agent.issuer().is_none().then(|| tx.get::<Client>(terms.agent.as_str(), now)).transpose()?.flatten();
         if client.and_then(|client| client.owner).is_some_and(|owner| owner.names(&terms.created_by)) {
             return Ok(Err(Code::SelfApproval.because("This agent acts on your behalf. Ask someone else.")));
+        }
+        let is_repeated = |it: &Mandate| {
+            new.newest_seen.is_some_and(|seen| seen < it.terms.id) && it.is_active(now) && it.terms.are_like(&terms)
+        };
+        if let Some(earlier) = tx.mandates_of(&terms.agent, now)?.into_iter().find(is_repeated) {
+            return Ok(Ok(earlier));
         }
         ledger.create_mandate(tx, terms, proof)
     });
@@ -111,7 +117,13 @@ fn target(which: FreezeTarget) -> Reply<Target> {
 }
 
 pub(super) async fn upstreams(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<UpstreamReport>> {
-    Ok(desk.context().registry.report().await)
+    let mut reports = desk.context().registry.report().await;
+    // An upstream's own words may name a customer.
+    for problem in reports.iter_mut().filter_map(|report| report.problem.as_mut()) {
+        *problem =
+            if desk.acts_on_payments() { desk.context().profile.mask.text(problem) } else { "It failed.".into() };
+    }
+    Ok(reports)
 }
 
 pub(super) async fn accept(desk: &Desk, name: &str, Acceptance { digest }: Acceptance) -> Reply<Vec<Difference>> {

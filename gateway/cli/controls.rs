@@ -53,7 +53,8 @@ impl Mandates {
             Self::Revoke { id } => admin.post(&["mandates", &id.to_string(), "revoke"], &Nothing {}).await?,
             Self::Create { agent, total, per_call, ask_above, expires, payees, tools, proof } => {
                 let (agent, proof) = (Identity::new(agent), proof.offered()?);
-                let new = NewMandate { agent, total, per_call, ask_above, expires, payees, tools, proof };
+                let new =
+                    NewMandate { agent, total, per_call, ask_above, expires, payees, tools, newest_seen: None, proof };
                 admin.post(&["mandates"], &new).await?
             }
         };

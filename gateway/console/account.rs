@@ -67,8 +67,8 @@ fn proof(visit: &Visit) -> Markup {
                     section {
                         h3 { "A PIN" }
                         (visit.form("pin", html! {
-                            (pin_input("6 to 12 digits, used nowhere else", "pin"))
-                            (pin_input("PIN again", "again"))
+                            (pin_input("6 to 12 digits, used nowhere else", "pin", true))
+                            (pin_input("PIN again", "again", true))
                             button.primary { "Use this PIN" }
                         }))
                     }
@@ -95,7 +95,7 @@ fn authenticator(visit: &Visit) -> Markup {
             code #seed { (authenticator.seed) }
         }
         input type="hidden" name="seed" value=(authenticator.seed);
-        (code_input("The code that the app then shows"))
+        (code_input("The code that the app then shows", true))
         button.primary { "Use this app" }
     }
 }

@@ -5,6 +5,7 @@ use std::io::{Cursor, Write};
 use axum::response::IntoResponse;
 use http::header;
 use maud::{Markup, html};
+use serde::Deserialize;
 use tokio::sync::Semaphore;
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
@@ -16,11 +17,24 @@ use crate::api::views::TimelineEntry;
 use crate::api::{Reply, invalid};
 use crate::audit::Log;
 use crate::auth::{Identity, scope};
+use crate::freeze::Target;
 use crate::oscal::{Pack, Scope};
 use crate::reason::Code;
 use crate::run::RunId;
 
 const PAGE: u32 = 30;
+const PARTICULARS: [&str; 10] = [
+    "/change",
+    "/person",
+    "/agent",
+    "/client",
+    "/upstream",
+    "/mandate",
+    "/mandate/agent",
+    "/mandate/total",
+    "/policy_revision",
+    "/before",
+];
 
 pub async fn show(visit: Visit) -> Page {
     with_result(visit, Markup::default()).await
@@ -44,6 +58,8 @@ async fn with_result(visit: Visit, verification: Markup) -> Page {
                     a href={ "/console/payments/" (call("id")) } { (about) }
                 } @else if !entry.call.is_null() {
                     (about)
+                } @else {
+                    (text(particulars(&entry)))
                 }
             },
             html! {
@@ -82,13 +98,20 @@ async fn with_result(visit: Visit, verification: Markup) -> Page {
         }
         h2 { "Records" }
         div #records data-live {
-            (table(["No.", "Time", "Event", "Who", "Call", "Result"], rows, "There are none."))
+            (table(["No.", "Time", "Event", "Who", "About", "Result"], rows, "There are none."))
             @if let Some(last) = records.last().filter(|last| last.seq > 1) {
                 p { a.button href={ "?before=" (last.seq) } rel="next" { "Older" } }
             }
         }
     };
     page(&visit, "Audit", content).await
+}
+
+/// What a record that is about no call concerns.
+fn particulars(entry: &TimelineEntry) -> String {
+    let target = Target::deserialize(&entry.detail["target"]).ok().map(|target| target.to_string());
+    let named = PARTICULARS.iter().filter_map(|path| entry.detail.pointer(path)?.as_str().map(str::to_owned));
+    target.into_iter().chain(named).collect::<Vec<_>>().join(", ")
 }
 
 pub async fn act(visit: Visit) -> Page {

@@ -25,6 +25,10 @@ pub async fn show(Path(id): Path<String>, visit: Visit) -> Page {
     let timeline = visit.desk.perform(&TIMELINE, &id, Nothing {}).await.unwrap_or_default();
     let hold = call.hold.as_ref().filter(|_| call.state.is_waiting());
     let background = if hold.is_some() { background(&visit, &call).await? } else { Markup::default() };
+    let twin = match hold.and_then(|hold| hold.twin) {
+        Some(twin) => Some(visit.desk.perform(&PAYMENT, &twin.to_string(), Nothing {}).await?),
+        None => None,
+    };
     let why = call.hold.as_ref().filter(|_| call.state == State::Held).map_or(&call.reasons, |hold| &hold.reasons);
     let content = html! {
         div.split {
@@ -49,8 +53,8 @@ pub async fn show(Path(id): Path<String>, visit: Visit) -> Page {
                     ]))
                     @if call.state == State::Held { h3 { "Why it is held" } }
                     (reasons(why))
-                    @if let Some(twin) = hold.and_then(|hold| hold.twin) {
-                        p { a href={ "/console/payments/" (twin) } { "See the call that this may repeat" } }
+                    @if let Some(twin) = &twin {
+                        p { a href=(path_of(twin)) { "The call that this may repeat" } " is now " (parts::state(twin.state)) }
                     }
                     h3 { @if call.state.is_waiting() { "Exactly what would be sent" } @else { "Arguments" } }
                     dl.written {

@@ -2,31 +2,52 @@
 
 const EVERY_MS = 3000;
 const PATIENCE_MS = 20000;
+const PAUSE_MS = 2000;
 
 /** What the server last drew, by id. An element is replaced only when that changes, so typing survives. */
 const drawn = new Map(Array.from(document.querySelectorAll("[data-live]"), (it) => [it.id, it.outerHTML]));
 let tag = "";
 
+/** What a form would do: its hidden fields name the act and its object. @param {HTMLFormElement | null} form */
+function purpose(form) {
+  return Array.from(form?.querySelectorAll("input[type=hidden]") ?? [], (it) => it.getAttribute("value")).join();
+}
+
+/** The same for an element and its successor. @param {Element | null} it */
+function identity(it) {
+  if (!(it instanceof HTMLInputElement)) return it?.getAttribute("href");
+  return [purpose(it.form), it.name, it.type === "checkbox" || it.type === "radio" ? it.value : ""].join();
+}
+
+/** A button that is about to be pressed must not come to mean something else. @param {Element} old @param {Element} fresh */
+function guard(old, fresh) {
+  const before = Array.from(old.querySelectorAll("form"), purpose);
+  const forms = Array.from(fresh.querySelectorAll("form"));
+  const changed = forms.filter((form, place) => place < before.length && before[place] !== purpose(form));
+  const notice = { className: "alert warn", role: "alert", textContent: "This has just changed. Check it again." };
+  changed[0]?.before(Object.assign(document.createElement("p"), notice));
+  for (const form of changed) {
+    form.inert = true;
+    setTimeout(() => form.removeAttribute("inert"), PAUSE_MS);
+  }
+}
+
 /** @param {Element} old @param {Element} fresh */
 function replace(old, fresh) {
-  const hadFocus = old.contains(document.activeElement) ? document.activeElement : null;
-  const [before, after] = [old, fresh].map((it) => Array.from(it.querySelectorAll("input:not([type=hidden])")));
-  for (const input of after) {
-    if (!(input instanceof HTMLInputElement)) continue;
-    const isChoice = input.type === "checkbox" || input.type === "radio";
-    const twin = before.find(
-      (it) => it instanceof HTMLInputElement && it.name === input.name && (!isChoice || it.value === input.value),
-    );
-    if (twin instanceof HTMLInputElement) Object.assign(input, { value: twin.value, checked: twin.checked });
+  const focused = old.contains(document.activeElement) && identity(document.activeElement);
+  const typed = new Map(Array.from(old.querySelectorAll("input"), (it) => [identity(it), it]));
+  for (const input of fresh.querySelectorAll("input")) {
+    const twin = typed.get(identity(input));
+    if (twin) Object.assign(input, { value: twin.value, checked: twin.checked });
   }
   const opened = Array.from(old.querySelectorAll("details[open] > summary"), (it) => it.textContent);
   for (const summary of fresh.querySelectorAll("summary")) {
     if (opened.includes(summary.textContent)) summary.parentElement?.setAttribute("open", "");
   }
+  guard(old, fresh);
   old.replaceWith(fresh);
   // Never onto a button: it may now mean something else.
-  const place = (/** @type {Element | null} */ it) => it?.getAttribute("href") ?? it?.getAttribute("name");
-  const same = Array.from(fresh.querySelectorAll("a, input")).find((it) => place(it) === place(hadFocus));
+  const same = Array.from(fresh.querySelectorAll("a, input")).find((it) => identity(it) === focused);
   if (same instanceof HTMLElement) same.focus({ preventScroll: true });
 }
 

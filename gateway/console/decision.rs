@@ -83,7 +83,7 @@ fn approval(visit: &Visit, call: &CallView, hold: &Hold) -> Markup {
         @for name in &call.missing_secrets {
             label { (text(name)) input type="password" name={ "secret." (name) } autocomplete="off" required[is_last]; }
         }
-        (proof(visit))
+        (proof(visit, true))
         button.primary { "Approve " (headline(call)) }
         p.hint {
             @if is_last {
@@ -114,7 +114,7 @@ fn settlement(visit: &Visit, endings: &[State]) -> Markup {
         }
         (input(visit, "What you checked", "note", "", true))
         (input(visit, "Evidence (optional)", "evidence", "A receipt number, or a line of a statement", false))
-        (proof(visit))
+        (proof(visit, !endings.contains(&State::Succeeded)))
         button.primary { "Settle" }
     };
     visit.form("settle", inside)

@@ -5,13 +5,20 @@ use maud::html;
 use super::layout::{Page, page};
 use super::parts::{input, table, text, time};
 use super::visit::Visit;
-use crate::api::views::{FreezeTarget, Nothing};
-use crate::api::{FREEZE, FREEZES, UNFREEZE};
+use crate::api::views::{CallQuery, FreezeTarget, Nothing};
+use crate::api::{FREEZE, FREEZES, PAYMENTS, UNFREEZE};
 use crate::freeze::{Freeze, Target};
 use crate::ledger::is_for_lost_history;
 
 pub async fn show(visit: Visit) -> Page {
     let freezes = visit.desk.perform(&FREEZES, "", Nothing {}).await?;
+    // An agent may be frozen before its first call, but more often the name is misspelt.
+    let mut strangers = Vec::new();
+    for freeze in &freezes {
+        let Target::Agent(agent) = &freeze.target else { continue };
+        let query = CallQuery { agent: Some(agent.clone()), limit: Some(1), ..CallQuery::default() };
+        strangers.extend(visit.desk.perform(&PAYMENTS, "", query).await?.is_empty().then_some(&freeze.target));
+    }
     let row = |freeze: &Freeze| {
         let lift = html! {
             @match &freeze.target {
@@ -21,7 +28,11 @@ pub async fn show(visit: Visit) -> Page {
             }
             button disabled[!visit.desk.may(&UNFREEZE)] { "Unfreeze" }
         };
-        [text(&freeze.target), text(&freeze.by), time(&visit, freeze.at), visit.form("unfreeze", lift)]
+        let frozen = html! {
+            (text(&freeze.target))
+            @if strangers.contains(&&freeze.target) { div.hint { "No agent of exactly this name has made a payment." } }
+        };
+        [frozen, text(&freeze.by), time(&visit, freeze.at), visit.form("unfreeze", lift)]
     };
     let content = html! {
         p.hint { "A freeze stops every payment and other side effect that has not left yet. Reads go on." }

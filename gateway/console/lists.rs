@@ -76,6 +76,7 @@ pub async fn payments(visit: Visit) -> Page {
             button { "Find" }
         }
         div #payments data-live { (parts::calls(&visit, &calls, "No call matches.")) (more) }
+        p.hint { "A call that was refused outright, as for a limit or a listed payee, is only in the audit log." }
     };
     page(&visit, "Payments", content).await
 }

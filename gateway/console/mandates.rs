@@ -49,6 +49,7 @@ pub async fn show(visit: Visit) -> Page {
             h2 { "Grant a mandate" }
             section {
                 (visit.form("create", html! {
+                    input type="hidden" name="newest_seen" value=(mandates.first().map(|it| it.id).unwrap_or_default());
                     div.fields {
                         (input(&visit, "Agent", "agent", "", true))
                         (input(&visit, "Total", "total", &format!("9,000 {currency}"), true))
@@ -58,7 +59,7 @@ pub async fn show(visit: Visit) -> Page {
                         (input(&visit, "Only these payees (optional)", "payees", "Separated by commas", false))
                         (input(&visit, "Only these tools (optional)", "tools", "Separated by commas", false))
                     }
-                    (proof(&visit))
+                    (proof(&visit, true))
                     button.primary { "Grant" }
                 }))
             }
@@ -87,6 +88,7 @@ fn terms(visit: &Visit) -> Reply<NewMandate> {
         expires: visit.field("expires").to_owned(),
         payees: list("payees"),
         tools: list("tools"),
+        newest_seen: visit.filled("newest_seen").map(str::parse).transpose().map_err(invalid)?,
         proof: visit.offered(),
     })
 }

@@ -128,25 +128,34 @@ pub fn text_input(label: &str, name: &str, value: &str, example: &str, is_requir
     }
 }
 
-pub fn code_input(label: &str) -> Markup {
-    html! { label { (label) input name="totp" inputmode="numeric" autocomplete="one-time-code" maxlength="7"; } }
+pub fn code_input(label: &str, is_required: bool) -> Markup {
+    html! {
+        label {
+            (label) input name="totp" inputmode="numeric" autocomplete="one-time-code" maxlength="7" required[is_required];
+        }
+    }
 }
 
-pub fn pin_input(label: &str, name: &str) -> Markup {
-    html! { label { (label) input name=(name) type="password" inputmode="numeric" autocomplete="off" maxlength="12"; } }
+pub fn pin_input(label: &str, name: &str, is_required: bool) -> Markup {
+    html! {
+        label {
+            (label)
+            input name=(name) type="password" inputmode="numeric" autocomplete="off" maxlength="12" required[is_required];
+        }
+    }
 }
 
 /// Whatever this person must add to a form that takes fresh proof.
-pub fn proof(visit: &Visit) -> Markup {
+pub fn proof(visit: &Visit, is_required: bool) -> Markup {
     let context = visit.context();
     let (rules, factors) = (&context.proof_rules, visit.signed_in.person.factors(&context.proof_rules));
     html! {
         @if let Some(proof) = recent_sign_in(rules, &visit.desk.person, context.clock.now()) {
             p.hint { "Your sign-in of " (time(visit, proof.at)) " is your proof." }
         } @else if factors.contains(&ProofMethod::Totp) {
-            (code_input("Code from your authenticator"))
+            (code_input("Code from your authenticator", is_required))
         } @else if factors.contains(&ProofMethod::Pin) {
-            (pin_input("Your PIN", "pin"))
+            (pin_input("Your PIN", "pin", is_required))
         } @else if rules.takes(ProofMethod::SignIn) {
             p.alert.warn {
                 "This takes a recent sign-in. " a href=(sign_in::then_to(visit.here())) { "Sign in again" } " first."

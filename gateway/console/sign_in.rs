@@ -68,7 +68,7 @@ pub async fn show(knock: Knock) -> Response {
                         autocapitalize="none" required autofocus;
                 }
                 label { "Password" input name="password" type="password" autocomplete="current-password" required; }
-                (code_input("Authenticator code, if you have one"))
+                (code_input("Authenticator code, if you have one", false))
                 button.primary { "Sign in" }
             }
             p.hint { "No account yet? An administrator adds one with " code { "lango users add NAME" } "." }

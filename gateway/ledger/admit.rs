@@ -219,10 +219,11 @@ impl Ledger {
 
 fn hold_for(intent: &Intent, plan: &Plan, facts: &Facts, approved: Option<&Call>, now: Timestamp) -> Option<Hold> {
     let twin = facts.history.twin.as_ref().map(|twin| twin.id);
+    let twin_was_sent = facts.history.twin.as_ref().is_some_and(|twin| twin.state.decision() == Decision::Allow);
     let Some(mut hold) = approved.and_then(|call| call.hold.clone()) else {
         let Clearance::People { approvals_needed, hold_for } = plan.clearance else { return None };
         let (expires_at, reasons) = (after(now, hold_for), plan.reasons.clone());
-        return Some(Hold { approvals_needed, votes: Vec::new(), expires_at, reasons, twin });
+        return Some(Hold { approvals_needed, votes: Vec::new(), expires_at, reasons, twin, twin_was_sent });
     };
     let digest = intent.digest();
     hold.votes.retain(|vote| vote.digest == digest);
@@ -230,9 +231,8 @@ fn hold_for(intent: &Intent, plan: &Plan, facts: &Facts, approved: Option<&Call>
         hold.approvals_needed = hold.approvals_needed.max(approvals_needed);
     }
     // The same payment went out while this one waited, and its approvers were never told.
-    let was_sent = facts.history.twin.as_ref().is_some_and(|twin| twin.state.decision() == Decision::Allow);
-    if was_sent && hold.twin != twin {
-        hold.twin = twin;
+    if twin_was_sent && !(hold.twin == twin && hold.twin_was_sent) {
+        (hold.twin, hold.twin_was_sent) = (twin, true);
         hold.votes.clear();
     }
     if !hold.is_approved() {

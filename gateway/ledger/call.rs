@@ -17,6 +17,7 @@ use crate::audit::{self, Event};
 use crate::auth::{Identity, Proof};
 use crate::budget::{Entry, Kind};
 use crate::clock::after;
+use crate::digest::digest;
 use crate::payment::Direction;
 use crate::reason::{Code, Reason};
 use crate::redact::REDACTED;
@@ -48,6 +49,8 @@ pub struct Hold {
     pub reasons: Vec<Reason>,
     /// The likely duplicate that approvers were warned of.
     pub twin: Option<Uuid>,
+    /// Whether they were told that it had been sent.
+    pub twin_was_sent: bool,
 }
 
 impl Hold {
@@ -105,6 +108,14 @@ impl Call {
 
     pub fn has(&self, code: Code) -> bool {
         self.reasons.iter().any(|reason| reason.is(code))
+    }
+
+    /// Names what an approver is asked about, so that a page from before a warning approves nothing after it.
+    pub fn digest_as_shown(&self) -> String {
+        let hold = self.hold.as_ref().filter(|hold| self.state == State::Held && hold.twin_was_sent);
+        let own = self.intent.digest();
+        hold.and_then(|hold| hold.twin)
+            .map_or(own.clone(), |twin| digest([own, twin.to_string()].iter().map(String::as_str)))
     }
 
     /// Whether Lango can send it without its agent, which must sign an x402 payment afresh.

@@ -34,10 +34,10 @@ impl Ledger {
         if hold.votes.iter().any(|vote| vote.by == person) {
             return Ok(Err(Code::AlreadyVoted.because("You have approved this call. It now needs another person.")));
         }
-        let digest = call.intent.digest();
-        if seen.is_some_and(|seen| seen != digest) {
-            return Ok(Err(Code::CallChanged.because("That digest is not this call's. Look at the call again.")));
+        if seen.is_some_and(|seen| seen != call.digest_as_shown()) {
+            return Ok(Err(Code::CallChanged.because("This call is not as you were shown it. Look at it again.")));
         }
+        let digest = call.intent.digest();
         hold.votes.push(Vote { by: person.clone(), at: now, proof, digest: digest.clone(), checklist });
         let state = if hold.is_approved() { State::Queued } else { State::Held };
         let detail = json!({

@@ -95,7 +95,9 @@ impl Attempts {
     /// From the fifth on, each attempt locks for twice as long as the one before, up to `longest`.
     pub fn begin(&mut self, now: Timestamp, longest: Duration) -> Result<(), Reason> {
         if let Some(until) = self.locked_until.filter(|until| now < *until) {
-            return Err(Code::TooManyAttempts.because(format!("Too many wrong attempts. Try again at {until:.0}.")));
+            let minutes = until.duration_since(now).unsigned_abs().as_secs().div_ceil(60);
+            let wait = humantime::format_duration(Duration::from_secs(60 * minutes.max(1)));
+            return Err(Code::TooManyAttempts.because(format!("Too many wrong attempts. Try again in {wait}.")));
         }
         self.count = self.count.saturating_add(1);
         let lock = |over: u32| FIRST_LOCK.saturating_mul(2_u32.saturating_pow(over)).min(longest);

@@ -57,6 +57,7 @@ test("a client given only the URL signs in, and two people approve its payment",
   await ann.getByText("It now needs another person").waitFor();
   assert.equal((await agent("sandbox_balance", WALLET)).data.balance, "0 KES");
   await bob.getByText("Yours is the last approval").waitFor();
+  assert.equal(await bob.locator(":focus").getAttribute("value"), "4");
   await bob.getByLabel("Code from your authenticator").fill(totp(seed, 1));
   await press(bob, "Approve 150,000 KES");
   await bob.getByText("Outcome: succeeded").waitFor();
@@ -96,4 +97,22 @@ test("the older client, a published client and a client with a secret each conne
   ]) {
     assert.equal((await agent("sandbox_balance", WALLET)).data.balance, "0 KES");
   }
+});
+
+test("an update that moves another freeze under a button says so, and pauses the button", async (t) => {
+  const [gateway, open] = await Promise.all([Gateway.start(t), launch(t)]);
+  const ann = await enrol(await open(), (await gateway.json("users", "add", "ann")).link);
+  await login(gateway, ann);
+  await gateway.json("freeze", "--agent", "rogue");
+  await ann.goto(`${gateway.origin}/console/freeze`);
+  await ann.getByText("No agent of exactly this name").waitFor();
+  await ann.clock.install();
+  await ann.reload();
+  await ann.clock.pauseAt(Date.now() + 1000);
+  await gateway.json("freeze");
+  await ann.clock.runFor(3000);
+  await ann.getByText("This has just changed").waitFor();
+  assert.equal(await ann.locator("form[inert]").count(), 1);
+  await ann.clock.runFor(2000);
+  assert.equal(await ann.locator("form[inert]").count(), 0);
 });

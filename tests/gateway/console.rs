@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Bed, Browser, PASSWORD, eventually, phone};
+use crate::harness::{Bed, Browser, Client, PASSWORD, eventually, phone};
 
 const PAGES: [&str; 10] = [
     "",
@@ -275,4 +275,47 @@ async fn a_rejected_edit_of_the_policy_shows_beside_the_rules_in_force() {
     })
     .await;
     ann.open("/console/policy").await.says("was rejected").says("input.payment.payee");
+}
+
+#[tokio::test]
+async fn a_form_that_is_sent_twice_grants_one_mandate() {
+    let (bed, mut ann) = started().await;
+    for expected in [2, 3] {
+        let seen = ann.open("/console/mandates").await.value_of("newest_seen").unwrap().to_owned();
+        let terms = [("agent", "a"), ("total", "9 KES"), ("per_call", "9 KES"), ("expires", "1d")];
+        for _ in 0..2 {
+            assert_eq!(ann.submit(&[&terms[..], &[("newest_seen", &seen)]].concat()).await.status, 200);
+            bed.advance(1).await;
+        }
+        assert_eq!(ann.client(&bed).get("/api/mandates").await.body.as_array().unwrap().len(), expected);
+    }
+    ann.open("/console/audit").await.says("a, 9 KES");
+}
+
+#[tokio::test]
+async fn a_page_from_before_a_twin_was_sent_cannot_send_the_duplicate() {
+    for first_is_sent in [true, false] {
+        let (bed, mut ann) = started().await;
+        let (a, b) = (bed.agent("agent").pay("a", 100, 1).await, bed.agent("agent").pay("b", 100, 1).await);
+        let (sent, waiting) = if first_is_sent { (a.id(), b.id()) } else { (b.id(), a.id()) };
+        let stale = ann.open(&format!("/console/payments/{waiting}")).await.value_of("digest").unwrap().to_owned();
+        assert_eq!(ann.client(&bed).approve(sent).await.state(), "succeeded");
+
+        let form = [("action", "approve"), ("digest", &stale)];
+        ann.submit(&form).await.says("was succeeded at this check").says("is now");
+        ann.submit(&form).await.says("not as you were shown it");
+        assert_eq!(bed.bank.executions(), 1);
+        approve(&mut ann, waiting, &[]).await;
+        assert_eq!(bed.bank.executions(), 2);
+    }
+}
+
+#[tokio::test]
+async fn an_auditor_is_not_shown_why_an_upstream_is_down() {
+    let mut bed = Bed::started().await;
+    bed.bank.stop().await;
+    bed.start().await;
+    let problem = async |person: Client| person.get("/api/upstreams").await.body[0]["problem"].clone();
+    assert_eq!(problem(bed.holder_of("eve", "compliance:read")).await, "It failed.");
+    assert!(problem(bed.person("ann")).await.as_str().is_some_and(|cause| cause != "It failed."));
 }

@@ -24,7 +24,7 @@ const HIDDEN: &str = "[personal]";
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CallView {
     pub id: Uuid,
-    /// Names this exact call. Each approval records it.
+    /// Names this exact call, and while it is held, any warning that a twin was sent.
     pub digest: String,
     pub state: State,
     pub agent: Identity,
@@ -87,7 +87,7 @@ impl CallView {
         let (amount, payee) = intent.payment.as_ref().map(|it| (it.amount, &it.payee)).or(implied).unzip();
         let mut view = Self {
             id: intent.id,
-            digest: intent.digest(),
+            digest: call.digest_as_shown(),
             state: call.state,
             agent: intent.agent().clone(),
             on_behalf_of: intent.caller.on_behalf_of.clone(),
@@ -133,9 +133,8 @@ impl CallView {
     }
 
     fn mask(&mut self, mask: &Mask, personal: &[String]) {
-        for (name, value) in &mut self.arguments {
-            if personal.contains(name) { *value = HIDDEN.into() } else { mask.value(value) }
-        }
+        self.arguments.iter_mut().filter(|(name, _)| personal.contains(name)).for_each(|(_, it)| *it = HIDDEN.into());
+        mask.members(&mut self.arguments);
         let held_for = self.hold.iter_mut().flat_map(|hold| &mut hold.reasons);
         let messages = self.reasons.iter_mut().chain(held_for).map(|reason| &mut reason.message);
         let words = self.settlement.iter_mut().flat_map(|it| it.note.iter_mut().chain(&mut it.evidence));

@@ -72,6 +72,9 @@ pub struct NewMandate {
     pub payees: Vec<String>,
     #[serde(default)]
     pub tools: Vec<String>,
+    /// The id of the newest mandate when you last looked, or the nil UUID. If you have granted the same since, that
+    /// mandate is the answer, so the request is safe to repeat.
+    pub newest_seen: Option<Uuid>,
     #[serde(default)]
     pub proof: Offered,
 }

@@ -6,7 +6,7 @@ package lango.rules.repeats
 escalate contains {"code": "POSSIBLE_DUPLICATE", "message": message} if {
 	input.history.twin
 	known := [object.get(input.history.twin, "id", "?"), object.get(input.history.twin, "state", "?")]
-	message := sprintf("This looks like a repeat of call %v, which is %v.", known)
+	message := sprintf("This looks like a repeat of call %v, which was %v at this check.", known)
 }
 
 block contains {"code": "REPEAT_LIMIT", "message": "The agent has made this call too many times in the past hour."} if {

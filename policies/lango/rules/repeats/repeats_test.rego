@@ -6,7 +6,7 @@ call(history) := {"history": history, "profile": {"max_repeats_per_hour": 3}}
 
 test_a_twin_is_named_to_the_approver if {
 	some finding in repeats.escalate with input as call({"twin": {"id": "c1", "state": "unknown"}, "repeats": 1})
-	finding == {"code": "POSSIBLE_DUPLICATE", "message": "This looks like a repeat of call c1, which is unknown."}
+	finding == {"code": "POSSIBLE_DUPLICATE", "message": "This looks like a repeat of call c1, which was unknown at this check."}
 }
 
 test_a_twin_without_details_still_escalates if count(repeats.escalate) == 1 with input as call({"twin": {}})
