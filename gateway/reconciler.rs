@@ -23,10 +23,11 @@ pub async fn round(context: &Arc<Context>) -> Stored<()> {
     {}
     // Until each upstream has been tried, all of them look down.
     let checks = if context.registry.ready().now_or_never().is_some() { CHECKS_PER_ROUND } else { 0 };
-    let down = context.registry.upstreams().iter().filter(|(_, upstream)| upstream.circuit() == Circuit::Open);
-    let down: Vec<String> = down.map(|(name, _)| name.clone()).collect();
+    let upstreams = context.registry.upstreams().iter();
+    let is_up = upstreams.map(|(name, upstream)| (name.clone(), upstream.circuit() != Circuit::Open)).collect();
+    let routes: Vec<String> = context.callbacks.keys().cloned().collect();
     let due = context.transact(move |ledger, tx, now| {
-        Ok((ledger.claim_checks(tx, &down, now, checks)?, ledger.claim_relays(tx, now, RELAYS_PER_ROUND)?))
+        Ok((ledger.claim_checks(tx, &is_up, now, checks)?, ledger.claim_relays(tx, &routes, now, RELAYS_PER_ROUND)?))
     });
     let (calls, callbacks) = due.await?;
     for call in calls {
@@ -59,7 +60,7 @@ async fn ask(context: &Context, call: &Call) -> Option<(Report, EscrowNews)> {
     let request = Request::new(CallToolRequestParams::new(status.tool.clone()).with_arguments(arguments));
     let request = ClientRequest::CallToolRequest(request);
     let outgoing = Outgoing { request, definition: tool.definition.clone(), capabilities: None, progress: None };
-    let Delivery::Answered(result) = Box::pin(upstream.read(outgoing, context.profile.read_deadline)).await else {
+    let Delivery::Answered(result) = Box::pin(upstream.ask(outgoing, context.profile.read_deadline)).await else {
         return None;
     };
     let ServerResult::CallToolResult(result) = *result else { return None };

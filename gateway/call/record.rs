@@ -1,7 +1,7 @@
 //! Reads what the upstream did, and writes it down.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use rmcp::model::ServerResult;
@@ -17,6 +17,7 @@ use crate::audit::{Event, Kind};
 use crate::ledger::{Admission, Call, Ledger, Outcome, Receipt, Reply, Stored, Tx};
 use crate::reason::Code;
 use crate::state::State;
+use crate::store::PATIENCE_AT_STOP;
 use crate::upstream::Delivery;
 use crate::{manifest, x402};
 
@@ -55,21 +56,22 @@ async fn record_side_effect(context: Arc<Context>, call: Arc<Described>, record:
     };
     let (id, receipt) = (record.id(), Receipt::default());
     let written = write(&context, &receipt, id, outcome.clone()).await;
-    let unwritten = written.is_err().then_some(outcome);
+    let unwritten = written.is_err().then_some((receipt, outcome));
     if unwritten.is_some() || late.is_some() {
-        let record = record.clone();
-        // The caller need not wait for this, and neither does shutdown: the call is then `unknown`.
-        tokio::spawn(context.stopping.clone().run_until_cancelled_owned(async move {
-            if let Some(outcome) = unwritten {
+        let (context, record) = (context.clone(), record.clone());
+        // The caller need not wait for this, and shutdown waits only for what is already known.
+        context.tasks.clone().spawn(async move {
+            if let Some((receipt, outcome)) = unwritten {
                 write_at_last(&context, &receipt, &record, outcome).await;
             }
             let Some(late) = late else { return };
-            let (outcome, receipt) = match late.await {
-                Delivery::Lost(_) => return,
-                delivery => (outcome_of(&call, delivery), Receipt::default()),
-            };
-            write_at_last(&context, &receipt, &record, outcome).await;
-        }));
+            match context.stopping.run_until_cancelled(late).await {
+                None | Some(Delivery::Lost(_)) => {}
+                Some(delivery) => {
+                    write_at_last(&context, &Receipt::default(), &record, outcome_of(&call, delivery)).await
+                }
+            }
+        });
     }
     // An outcome that is not on disk is not acknowledged: the caller hears that the call is in flight.
     written.ok().flatten().unwrap_or(record)
@@ -100,16 +102,16 @@ pub(super) async fn commit_admission(
 
 fn disown(context: Arc<Context>, admitted: Receipt, id: Uuid) {
     let unsent = Code::LedgerUnavailable.because("The gateway lost its ledger, and did not send this call.");
-    tokio::spawn(context.stopping.clone().run_until_cancelled_owned(async move {
-        let was_admitted = insist(|| {
+    context.tasks.clone().spawn(async move {
+        let was_admitted = insist(&context, id, || {
             let admitted = admitted.clone();
             context.store.transact(move |tx| admitted.is_honoured(tx))
         });
-        if was_admitted.await {
+        if was_admitted.await == Some(true) {
             let receipt = Receipt::default();
-            insist(|| write(&context, &receipt, id, Outcome::NotSent(unsent.clone()))).await;
+            insist(&context, id, || write(&context, &receipt, id, Outcome::NotSent(unsent.clone()))).await;
         }
-    }));
+    });
 }
 
 async fn write(context: &Context, receipt: &Receipt, id: Uuid, outcome: Outcome) -> Stored<Option<Call>> {
@@ -119,7 +121,7 @@ async fn write(context: &Context, receipt: &Receipt, id: Uuid, outcome: Outcome)
 
 /// The store that answers in the end may be an earlier copy, without the call.
 async fn write_at_last(context: &Context, receipt: &Receipt, sent: &Call, outcome: Outcome) {
-    insist(|| {
+    insist(context, sent.id(), || {
         let (receipt, sent, outcome) = (receipt.clone(), sent.clone(), outcome.clone());
         context.transact(move |ledger, tx, now| {
             ledger.reinstate(tx, &sent, now)?;
@@ -129,10 +131,22 @@ async fn write_at_last(context: &Context, receipt: &Receipt, sent: &Call, outcom
     .await;
 }
 
-async fn insist<T, Attempt: Future<Output = Stored<T>>>(attempt: impl Fn() -> Attempt) -> T {
+/// Tries until it works, or for a while once the gateway is stopping.
+async fn insist<T, Attempt: Future<Output = Stored<T>>>(
+    context: &Context,
+    call: Uuid,
+    attempt: impl Fn() -> Attempt,
+) -> Option<T> {
+    let mut gives_up_at = None;
     loop {
         if let Ok(value) = attempt().await {
-            return value;
+            return Some(value);
+        }
+        if context.stopping.is_cancelled()
+            && *gives_up_at.get_or_insert(Instant::now() + PATIENCE_AT_STOP) <= Instant::now()
+        {
+            tracing::error!("stopping without recording what became of call {call}; it will be `unknown`");
+            return None;
         }
         tokio::time::sleep(RETRY_EVERY).await;
     }

@@ -76,10 +76,10 @@ pub fn stack(calls: Calls, config: &Config) -> Router {
 }
 
 fn span(request: &Request<Body>) -> tracing::Span {
-    let id = request.headers().get(REQUEST_ID);
+    let id = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok());
     // The path alone: a careless client may have put its token in the query. A callback's path is its secret.
     let path = Some(request.uri().path()).filter(|path| !path.contains(callbacks::PREFIX)).unwrap_or(callbacks::PREFIX);
-    tracing::debug_span!("request", id = ?id, method = %request.method(), path)
+    tracing::debug_span!("request", id, method = %request.method(), path)
 }
 
 fn log_status(response: &Response, latency: Duration, _: &tracing::Span) {

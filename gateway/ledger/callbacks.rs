@@ -113,8 +113,17 @@ impl Ledger {
     }
 
     /// The callbacks to relay now, each already put off until its next attempt.
-    pub fn claim_relays(&self, tx: &mut dyn Tx, now: Timestamp, limit: u32) -> Stored<Vec<Callback>> {
-        let due = tx.callbacks_to_relay(now, limit)?;
+    pub fn claim_relays(
+        &self,
+        tx: &mut dyn Tx,
+        routes: &[String],
+        now: Timestamp,
+        limit: u32,
+    ) -> Stored<Vec<Callback>> {
+        let mut due = tx.callbacks_to_relay(now, limit)?;
+        due.retain(|it| {
+            routes.contains(&it.route) || !it.relay_at().is_some_and(|at| self.is_left_to_other_nodes(at, now))
+        });
         for callback in &due {
             let next = retry_at(callback.received_at, now, RELAY_WAIT, RELAY_PATIENCE)
                 .map_or(Relaying::Abandoned, Relaying::Due);

@@ -1,5 +1,6 @@
 //! When to ask a provider how a call ended, and when to stop asking.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -14,6 +15,7 @@ use crate::state::State;
 const FIRST_WAIT: Duration = Duration::from_secs(5);
 const LONGEST_WAIT: Duration = Duration::from_secs(30 * 60);
 const WAIT_FOR_UPSTREAM: Duration = Duration::from_secs(30);
+const OTHER_NODES_TURN: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(48 * 3600);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,13 +55,23 @@ impl Check {
 
 impl Ledger {
     /// The calls to ask about now. Each is first put off until its next turn, so an answer that
-    /// settles nothing, or a crash, needs no further write.
-    pub fn claim_checks(&self, tx: &mut dyn Tx, down: &[String], now: Timestamp, limit: u32) -> Stored<Vec<Call>> {
+    /// settles nothing, or a crash, needs no further write. `is_up` tells of each of this node's upstreams.
+    pub fn claim_checks(
+        &self,
+        tx: &mut dyn Tx,
+        is_up: &BTreeMap<String, bool>,
+        now: Timestamp,
+        limit: u32,
+    ) -> Stored<Vec<Call>> {
         let mut claimed = Vec::new();
         for mut call in tx.calls_to_check(now, limit)? {
             let Some(check) = call.check.take() else { continue };
+            let is_up = is_up.get(&call.intent.upstream).copied();
+            if is_up != Some(true) && self.is_left_to_other_nodes(check.next_at, now) {
+                continue;
+            }
             // A question that cannot be sent uses up no turn.
-            if down.contains(&call.intent.upstream) {
+            if is_up == Some(false) {
                 tx.update_call(&Call {
                     check: Some(Check { next_at: after(now, WAIT_FOR_UPSTREAM), ..check }),
                     ..call
@@ -86,6 +98,11 @@ impl Ledger {
             }
         }
         Ok(claimed)
+    }
+
+    /// Work that this node cannot do is theirs for a moment, before it is put off for all.
+    pub(super) fn is_left_to_other_nodes(&self, due_at: Timestamp, now: Timestamp) -> bool {
+        self.is_shared && now < after(due_at, OTHER_NODES_TURN)
     }
 
     /// Takes in a status tool's last word on a call that `claim_checks` gave out.

@@ -102,11 +102,8 @@ impl<'a> Exchange<'a> {
         let (meta, headers) = (&self.request.meta, &self.parts.headers);
         // One trace's state must not be joined to another's parent.
         let is_in_meta = meta.contains_key(traces::CONTEXT_KEYS[0]);
-        let given = |key: &str| {
-            let text = if is_in_meta { meta.get(key)?.as_str()? } else { headers.get(key)?.to_str().ok()? };
-            (text.len() <= 512 && text.is_ascii()).then(|| (key.to_owned(), text.into()))
-        };
-        traces::CONTEXT_KEYS.into_iter().filter_map(given).collect()
+        let given = |key: &str| if is_in_meta { meta.get(key)?.as_str() } else { headers.get(key)?.to_str().ok() };
+        traces::well_formed(given)
     }
 
     /// Takes a request through the call stack, passing on the upstream's progress meanwhile.

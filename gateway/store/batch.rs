@@ -52,6 +52,7 @@ pub(super) struct Committer {
     in_doubt: Option<(usize, Receipt)>,
     /// The end of the audit log after this node's last commit, whichever node wrote it.
     seen: Head,
+    has_failed: bool,
 }
 
 impl Committer {
@@ -70,11 +71,16 @@ impl Committer {
             if batch.head.as_ref() != Some(&self.seen) {
                 freeze_if_rolled_back(&mut batch, &self.seen, Timestamp::now())?;
             }
+            if self.has_failed {
+                // A full disk takes a commit that writes nothing, which would pass for its recovery.
+                batch.put_document("recovery", "", None, &format!("\"{}\"", Timestamp::now()))?;
+            }
             self.write_events(&mut batch, events)?;
             let outcomes = jobs.iter_mut().map(|job| batch.run_alone(job.as_mut())).collect::<Stored<_>>()?;
             batch.database.control(Control::Commit).map(|()| outcomes)
         };
         let outcomes = attempt();
+        self.has_failed = outcomes.is_err();
         if outcomes.is_ok() {
             (self.in_doubt, self.seen) = (None, batch.head.unwrap_or_default());
             events.clear();

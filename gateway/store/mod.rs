@@ -29,6 +29,8 @@ use crate::ledger::{StoreError, Stored, Tx};
 
 /// How many reads may be forwarded or answered before their audit records are committed.
 const MAX_UNCOMMITTED_READS: usize = 2048;
+/// How long a stop waits for a store that is down, when something is left to write.
+pub const PATIENCE_AT_STOP: Duration = Duration::from_secs(10);
 const RECHECK_HEALTH: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]

@@ -7,6 +7,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
+use super::PATIENCE_AT_STOP;
 use super::batch::{Committer, Database, Deferred, Job, finish};
 use crate::audit::Event;
 use crate::ledger::{StoreError, Stored};
@@ -67,7 +68,7 @@ impl Queue {
         let is_idle = |it: &mut Waiting| it.jobs.is_empty() && !it.closing;
         self.wake.wait_while(&mut waiting, |it| is_idle(it) && it.events.is_empty() && it.failure.is_none());
         let until = Instant::now() + if waiting.failure.is_some() { RETRY_AFTER } else { LINGER };
-        self.wake.wait_while_until(&mut waiting, is_idle, until);
+        self.wake.wait_while_until(&mut waiting, |it| is_idle(it) || it.failure.is_some(), until);
         // If callers are waiting for this core, they go first and join the batch. Otherwise it costs nothing.
         MutexGuard::unlocked(&mut waiting, std::thread::yield_now);
         let count = waiting.jobs.len().min(max_jobs);
@@ -96,14 +97,18 @@ pub(super) fn start<D: Database + Send + 'static>(mut database: D) -> Stored<Arc
     let queue = Arc::new(Queue::default());
     let shared = queue.clone();
     let serve = move || {
-        let mut committer = Committer::default();
+        let (mut committer, mut gives_up_at) = (Committer::default(), None);
         loop {
             let (mut jobs, mut events, is_last) = shared.next_batch(D::MAX_BATCH);
             let outcomes = committer.commit(&mut database, &mut jobs, &mut events);
+            let unwritten = events.len();
             shared.note(&outcomes.as_ref().map(drop).map_err(StoreError::clone), events);
             finish(jobs, &outcomes);
-            if is_last {
+            if is_last && unwritten == 0 {
                 break;
+            }
+            if is_last && *gives_up_at.get_or_insert(Instant::now() + PATIENCE_AT_STOP) <= Instant::now() {
+                break tracing::error!("stopping with {unwritten} audit records that could not be written");
             }
         }
         drop(database);

@@ -1,8 +1,8 @@
 //! OpenTelemetry spans, sent over OTLP/HTTP. While no collector is set, each function here only reads one flag.
 
 use std::collections::HashMap;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, OnceLock};
 
 use futures_util::future::Either;
 use opentelemetry::context::FutureExt;
@@ -13,6 +13,7 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, SpanData, SpanExporter};
+use regex::Regex;
 use rmcp::model::JsonObject;
 
 use super::Passage;
@@ -22,7 +23,24 @@ use crate::state::State;
 /// W3C trace context, as headers and as keys of `_meta`.
 pub const CONTEXT_KEYS: [&str; 2] = ["traceparent", "tracestate"];
 
+/// The form of each, in the same order.
+static CONTEXT_FORMS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+    let member = r"[a-z0-9][a-z0-9_*/@-]*=[!-+\--<>-~]+";
+    ["^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$".to_owned(), format!("^{member}( ?, ?{member})*$")]
+        .map(|form| Regex::new(&form).expect("the pattern is valid"))
+});
+const MAX_CONTEXT_BYTES: usize = 512;
+
 static TRACER: OnceLock<SdkTracer> = OnceLock::new();
+
+/// A caller's trace context, as far as it is one. A state counts only with its parent.
+pub fn well_formed<'a>(given: impl Fn(&str) -> Option<&'a str>) -> JsonObject {
+    let member = |(place, key): (usize, &str)| {
+        let text = given(key).filter(|text| text.len() <= MAX_CONTEXT_BYTES && CONTEXT_FORMS[place].is_match(text))?;
+        Some((key.to_owned(), text.into()))
+    };
+    CONTEXT_KEYS.into_iter().enumerate().map_while(member).collect()
+}
 
 /// Dropping it sends the spans that are still queued.
 pub struct Tracing(SdkTracerProvider);

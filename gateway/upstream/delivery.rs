@@ -81,6 +81,21 @@ impl Upstream {
         if !self.breakers.lock().reads.lets_through(self.clock.now()) {
             return left_to_recover();
         }
+        let delivery = self.send_read(outgoing, deadline).await;
+        // Any reader can ask for something slow or too large. That must not stop others' payments.
+        let is_unreachable = matches!(delivery, Delivery::NotSent(_));
+        self.counted(delivery, is_unreachable)
+    }
+
+    /// A read of the gateway's own. It neither waits for agents' reads to recover, nor stops them by being slow.
+    pub async fn ask(self: &Arc<Self>, outgoing: Outgoing, deadline: Duration) -> Delivery {
+        match self.send_read(outgoing, deadline).await {
+            lost @ Delivery::Lost(_) => lost,
+            delivery => self.counted(delivery, true),
+        }
+    }
+
+    async fn send_read(self: &Arc<Self>, outgoing: Outgoing, deadline: Duration) -> Delivery {
         let ends_at = Instant::now() + deadline;
         let mut delivery = not_connected();
         for _ in 0..READ_ATTEMPTS {
@@ -91,9 +106,7 @@ impl Upstream {
                 break;
             }
         }
-        // Any reader can ask for something slow or too large. That must not stop others' payments.
-        let is_unreachable = matches!(delivery, Delivery::NotSent(_));
-        self.counted(delivery, is_unreachable)
+        delivery
     }
 
     fn counted(&self, delivery: Delivery, concerns_side_effects: bool) -> Delivery {

@@ -111,7 +111,7 @@ impl Upstream {
         if !matches!(*self.status.borrow(), Status::Up(_)) {
             return Some(self.last_failure.lock().clone().unwrap_or("it has not answered yet".to_owned()));
         }
-        (self.breakers.lock().reads.circuit(self.clock.now()) != Circuit::Closed)
+        (self.breakers.lock().reads.circuit(self.clock.now()) == Circuit::Open)
             .then(|| "its last calls got no answer".to_owned())
     }
 

@@ -30,6 +30,7 @@ mod oauth;
 mod oidc;
 mod oscal;
 mod oscal_faults;
+mod outages;
 mod outcomes;
 mod payee_sheets;
 mod people;

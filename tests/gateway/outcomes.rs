@@ -140,28 +140,6 @@ async fn a_late_success_is_recorded_and_charged_again_if_it_was_given_back() {
 }
 
 #[tokio::test]
-async fn nothing_is_forwarded_while_the_ledger_cannot_be_written() {
-    let bed = Bed::started().await;
-    let agent = bed.mandated("agent").await;
-    let (in_flight, ()) = tokio::join!(agent.pay_noting("a", 100, 1, "slow"), async {
-        eventually("the execution", async || bed.bank.executions() == 1).await;
-        bed.store.set_writable(false);
-        bed.bank.release();
-    });
-    assert_eq!(in_flight.state(), "dispatched");
-
-    let (payment, read) = tokio::join!(agent.pay("b", 100, 2), agent.read());
-    assert_eq!([payment.codes(), read.codes()], [["LEDGER_UNAVAILABLE"], ["LEDGER_UNAVAILABLE"]]);
-    assert_eq!((bed.bank.executions(), bed.bank.reads()), (1, 0));
-    assert_eq!(bed.bearer("").get("/readyz").await.status, 503);
-
-    bed.store.set_writable(true);
-    eventually("readiness", async || bed.bearer("").get("/readyz").await.status == 200).await;
-    bed.until_state(in_flight.id(), "succeeded").await;
-    assert_eq!((agent.pay("b", 100, 2).await.state(), bed.bank.executions()), ("succeeded", 2));
-}
-
-#[tokio::test]
 async fn a_write_whose_end_is_not_known_says_so_in_words() {
     let bed = Bed::started().await;
     bed.grant(json!({ "tools": ["bank_rename"] })).await;

@@ -54,7 +54,7 @@ async fn assert_one_is_refused(streams: &mut [TcpStream]) {
 #[tokio::test]
 async fn more_idle_connections_than_the_gateway_has_files_lock_nobody_out() {
     let mut bed = Bed::new();
-    bed.spawn_with_file_limit(128).await;
+    bed.spawn_after("ulimit -n 128").await;
     let agent = bed.mandated("agent").await;
     let fresh = || Client { http: http_client(), ..agent.clone() };
     let in_flight = fresh();
@@ -79,7 +79,7 @@ async fn more_idle_connections_than_the_gateway_has_files_lock_nobody_out() {
 #[tokio::test]
 async fn event_streams_cannot_take_every_connection() {
     let mut bed = Bed::new();
-    bed.spawn_with_file_limit(128).await;
+    bed.spawn_after("ulimit -n 128").await;
     let (agent, listener) = (bed.mandated("agent").await, bed.agent("listener"));
     let head = "GET /mcp HTTP/1.1\r\nhost: pay.example\r\naccept: text/event-stream\r\nauthorization: Bearer";
     let mut streams = Vec::new();

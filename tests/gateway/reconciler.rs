@@ -122,3 +122,25 @@ async fn a_turn_is_not_used_up_while_the_upstream_cannot_be_asked() {
     bed.start().await;
     provider_says(&bed, json!({ "status": "paid" }), &id, "succeeded").await;
 }
+
+#[tokio::test]
+async fn a_slow_status_tool_does_not_stop_agents_reads() {
+    let bed = Bed::with(|bed| {
+        bed.edit_profile(&[("\"max_tool_latency_ms\": 8000", "\"max_tool_latency_ms\": 500")]);
+        // The bank is slow for the note `slow`, which is here the reference that it is asked about.
+        bed.bank.books().tools.push(json!({ "name": "status", "inputSchema": { "properties": { "note": {} } } }));
+        let status = include_str!("fixtures/bank-status.toml").replace("\"reference\"", "\"note\"");
+        bed.write("bank.toml", format!("{MANIFEST}{status}"));
+        bed.bank.script("pay", structured(json!({ "status": "accepted", "reference": "slow" })));
+    })
+    .await;
+    let agent = bed.mandated("agent").await;
+    for n in 0..3 {
+        assert_eq!(agent.pay(&n.to_string(), 10, n).await.state(), "pending");
+    }
+    bed.advance(5).await;
+    eventually("three questions", async || bed.bank.calls_of("status").len() == 3).await;
+    // It has the same deadline, so the questions have been given up when it is.
+    assert_eq!(agent.call("bank_balance", json!({ "note": "slow" })).await.state(), "failed");
+    assert_eq!(agent.read().await.state(), "succeeded");
+}

@@ -73,8 +73,14 @@ async fn each_layer_has_a_span_in_the_callers_trace_which_goes_on_to_the_upstrea
 async fn without_a_collector_the_callers_trace_context_passes_through() {
     let bed = Bed::started().await;
     let parent = format!("00-{TRACE}-{CALLER}-01");
-    bed.mandated("agent").await.with_header("traceparent", &parent).pay("a", 10, 1).await;
-    assert_eq!(bed.bank.books().executed[0]["_meta"]["traceparent"], parent);
+    let agent = bed.mandated("agent").await.with_header("traceparent", &parent);
+    for (n, (state, passed)) in
+        [("a=1,b@c=x:y", json!("a=1,b@c=x:y")), ("a=any free text", json!(null))].iter().enumerate()
+    {
+        agent.with_header("tracestate", state).pay(&n.to_string(), 10, n).await;
+        let meta = bed.bank.books().executed[n]["_meta"].clone();
+        assert_eq!((&meta["traceparent"], &meta["tracestate"]), (&json!(parent), passed));
+    }
 }
 
 #[tokio::test]

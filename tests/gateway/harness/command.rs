@@ -60,10 +60,10 @@ impl Serving {
         Self::run(command(dir, arguments, env), dir).await
     }
 
-    /// Runs `lango serve` with no way to open more than this many files.
-    pub async fn with_file_limit(dir: &Path, files: u32) -> Self {
+    /// Runs `lango serve` from a shell that has first run `prelude`, such as a `ulimit`.
+    pub async fn after(dir: &Path, prelude: &str) -> Self {
         let mut shell = Command::new("sh");
-        shell.args(["-c", &format!("ulimit -n {files} && exec \"$0\" serve"), env!("CARGO_BIN_EXE_lango")]);
+        shell.args(["-c", &format!("{prelude} && exec \"$0\" serve"), env!("CARGO_BIN_EXE_lango")]);
         shell.current_dir(dir).stdin(Stdio::null()).kill_on_drop(true);
         Self::run(shell, dir).await
     }
@@ -84,6 +84,12 @@ impl Serving {
         })
         .await;
         serving
+    }
+
+    /// No file of its can grow past `bytes`, as on a full disk.
+    pub fn limit_file_size(&self, bytes: u64) {
+        let pid = self.child.id().unwrap().cast_signed();
+        rlimit::prlimit(pid, rlimit::Resource::FSIZE, Some((bytes, rlimit::INFINITY)), None).unwrap();
     }
 
     pub fn output(&self) -> String {

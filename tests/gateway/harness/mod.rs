@@ -171,9 +171,9 @@ impl Bed {
         self.adopt(Serving::start(self.dir(), &["serve"], env).await).await;
     }
 
-    pub async fn spawn_with_file_limit(&mut self, files: u32) {
+    pub async fn spawn_after(&mut self, prelude: &str) {
         self.write_config();
-        self.adopt(Serving::with_file_limit(self.dir(), files).await).await;
+        self.adopt(Serving::after(self.dir(), prelude).await).await;
     }
 
     async fn adopt(&mut self, process: Serving) {

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use lango::clock::{Clock, after};
 use serde_json::json;
 
-use crate::harness::{AGENT_SCOPES, Bed, Node, eventually, lango};
+use crate::harness::{AGENT_SCOPES, Bed, Node, Upstream, eventually, lango, structured};
 
 /// The second node's clock is three seconds ahead.
 async fn two_nodes() -> (Bed, Node) {
@@ -135,4 +135,21 @@ async fn a_changed_tool_is_withheld_on_every_node_until_it_is_accepted_on_one() 
     assert_eq!(agent.read().await.codes(), ["TOOL_WITHHELD"]);
     bed.lango_as(&bed.person("ann"), &["upstreams", "accept"]).await.ok();
     eventually("the tool", async || agent.read().await.state() == "succeeded").await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_node_that_cannot_reach_an_upstream_leaves_its_status_questions_to_one_that_can() {
+    let mut bed = Bed::on_postgres();
+    bed.add_status_tool();
+    bed.start().await;
+    let pending = bed.mandated("agent").await.pay_noting("a", 100, 1, "pending").await;
+    let (node, mut gone) = (bed.node(), Upstream::start());
+    gone.stop().await;
+    node.edit_config(&bed.bank.url(), &gone.url());
+    let node = node.start(&Clock::stopped_at(after(bed.clock.now(), Duration::from_secs(6)))).await;
+    node.sweep().await;
+    bed.bank.script("status", structured(json!({ "status": "declined" })));
+    bed.advance(6).await;
+    bed.until_state(pending.id(), "failed").await;
 }
