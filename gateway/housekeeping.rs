@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use crate::audit::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Checkpoint};
 use crate::call::Calls;
 use crate::keys::SigningKey;
-use crate::ledger::{Call, CallFilter, Stored, freeze_if_short_of};
+use crate::ledger::{Call, CallFilter, Stored};
 use crate::source::SourceError;
 use crate::state::State;
 use crate::upstream::Circuit;
-use crate::{notify, oscal, reconciler, reloader, retention};
+use crate::{lineage, notify, oscal, reconciler, reloader, retention};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 const SWEEPS_PER_CHECKPOINT: u32 = 5;
@@ -98,13 +98,6 @@ impl Housekeeper {
         }
     }
 
-    /// Before the first call: the store must still hold what this node last signed.
-    pub async fn check_for_rollback(&self) -> Stored<()> {
-        // A checkpoint that cannot be read proves nothing, and is complained of when the next is due.
-        let Ok(Some(checkpoint)) = self.last_checkpoint() else { return Ok(()) };
-        self.calls.context().transact(move |_, tx, now| freeze_if_short_of(tx, checkpoint, now)).await
-    }
-
     fn last_checkpoint(&self) -> Result<Option<Checkpoint>, SourceError> {
         let path = self.calls.context().data_dir.join(CHECKPOINT_FILE);
         path.exists().then(|| Checkpoint::read(&path, self.audit_key.public_key())).transpose()
@@ -123,6 +116,7 @@ impl Housekeeper {
 
     async fn sign_log(&self) -> anyhow::Result<()> {
         let context = self.calls.context();
+        lineage::remember(&context.store, context.data_dir.clone(), context.clock.now()).await?;
         let previous = self.last_checkpoint();
         let signed_seq = previous.as_ref().ok().and_then(Option::as_ref).map_or(0, |previous| previous.seq);
         let (head, hash_then) =

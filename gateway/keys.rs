@@ -2,12 +2,13 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use secrecy::{ExposeSecret, SecretSlice};
 
+use crate::files::make_private_dir;
 use crate::ledger::{StoreError, Stored, Tx};
 use crate::source::SourceError;
 
@@ -100,13 +101,4 @@ impl SigningKey {
     pub fn sign(&self, message: &[u8]) -> Vec<u8> {
         self.pair.sign(message).as_ref().to_vec()
     }
-}
-
-pub fn make_private_dir(path: &Path) -> io::Result<()> {
-    if path.try_exists()? {
-        return Ok(());
-    }
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-    // So that a `git add` beside the configuration cannot publish the keys and the ledger.
-    fs::write(path.join(".gitignore"), "*\n")
 }

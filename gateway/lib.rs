@@ -20,6 +20,7 @@ mod digest;
 mod documents;
 mod effect;
 mod eval;
+mod files;
 mod freeze;
 #[cfg(test)]
 mod fuzz;
@@ -28,6 +29,7 @@ mod http;
 mod json;
 mod keys;
 mod ledger;
+mod lineage;
 mod mandate;
 mod manifest;
 mod mask;

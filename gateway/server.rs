@@ -1,9 +1,8 @@
 //! Starts the gateway from its configuration, and stops it without dropping a call.
 
-use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context as _, ensure};
+use anyhow::Context as _;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
@@ -19,12 +18,12 @@ use crate::clock::Clock;
 use crate::config::{Config, Settings};
 use crate::freeze::Freeze;
 use crate::housekeeping::Housekeeper;
-use crate::http;
-use crate::keys::{RELAY_KEY, make_private_dir};
+use crate::keys::RELAY_KEY;
 use crate::ledger::{Ledger, Stored};
 use crate::people::{Person, roster};
 use crate::policy::LivePolicy;
 use crate::store::Store;
+use crate::{http, lineage};
 
 pub struct Gateway {
     config: Config,
@@ -75,10 +74,8 @@ impl Gateway {
             "policy_revision": policy.revision(),
             "budgets": ledger.budgets().iter().map(|it| (&it.name, it.limit)).collect::<Vec<_>>(),
         });
-        claim_folder(&store, &data_dir).await?;
+        lineage::check(&store, &data_dir, clock.now()).await?;
         open_ledger(&store, ledger.clone(), Event::new(Kind::Started, clock.now()).with(started), &clock).await?;
-        // A new ledger has its first record only now.
-        claim_folder(&store, &data_dir).await?;
         let context = Arc::new(Context {
             verifier: Verifier::new(public_url.to_string(), embedded, &config.issuers()),
             registry: Registry::start(upstreams, store.clone(), ledger.clone(), clock.clone()).await?,
@@ -106,7 +103,6 @@ impl Gateway {
 
         let calls = Calls::new(context.clone(), config.file.agent_limits);
         let housekeeper = Arc::new(Housekeeper::new(calls.clone())?);
-        housekeeper.check_for_rollback().await?;
         // So that a log is never seen without a checkpoint. The housekeeper's first round logs any fault.
         let _ = housekeeper.checkpoint().await;
         let keeper = housekeeper.clone();
@@ -169,22 +165,6 @@ async fn open_ledger(store: &Store, ledger: Arc<Ledger>, started: Event, clock: 
     });
     for Freeze { target, by, at } in work.await? {
         tracing::warn!("{target} was frozen by {by} at {at}, and stays so until `lango unfreeze`");
-    }
-    Ok(())
-}
-
-/// Ties a node's folder to a shared ledger, by the hash of its first record. Another ledger's checkpoint
-/// would pass for proof that this one went back.
-async fn claim_folder(store: &Store, data_dir: &Path) -> anyhow::Result<()> {
-    let Some(ledger) = store.transact(|tx| tx.audit_hash(1)).await?.filter(|_| store.is_shared()) else {
-        return Ok(());
-    };
-    let path = data_dir.join("ledger.id");
-    match std::fs::read_to_string(&path).unwrap_or_default() {
-        known if known.is_empty() => make_private_dir(data_dir).and_then(|()| std::fs::write(path, ledger))?,
-        known => {
-            ensure!(known == ledger, "{} belongs to another ledger; correct `store` or `data`", data_dir.display())
-        }
     }
     Ok(())
 }

@@ -59,9 +59,8 @@ pub(super) async fn create_mandate(desk: &Desk, _: &str, new: NewMandate) -> Rep
         if client.and_then(|client| client.owner).is_some_and(|owner| owner.names(&terms.created_by)) {
             return Ok(Err(Code::SelfApproval.because("This agent acts on your behalf. Ask someone else.")));
         }
-        let is_repeated = |it: &Mandate| {
-            new.newest_seen.is_some_and(|seen| seen < it.terms.id) && it.is_active(now) && it.terms.are_like(&terms)
-        };
+        let is_repeated =
+            |it: &Mandate| new.newest_seen.is_some_and(|seen| seen < it.terms.id) && it.terms.are_like(&terms);
         if let Some(earlier) = tx.mandates_of(&terms.agent, now)?.into_iter().find(is_repeated) {
             return Ok(Ok(earlier));
         }

@@ -1,7 +1,7 @@
 //! A signed statement of where the log had reached, which exposes truncation and rewriting.
 
 use std::fmt;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Head;
+use crate::files::replace_json;
 use crate::keys::SigningKey;
 use crate::source::{Source, SourceError};
 
@@ -81,11 +82,7 @@ impl Checkpoint {
 
     /// Replaces the gateway's own checkpoint in one step.
     pub fn keep_in(&self, data_dir: &Path) -> io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(data_dir)?;
-        writeln!(file, "{}", serde_json::to_string(self)?)?;
-        file.as_file().sync_all()?;
-        file.persist(data_dir.join(CHECKPOINT_FILE))?;
-        Ok(())
+        replace_json(&data_dir.join(CHECKPOINT_FILE), self)
     }
 
     fn statement(&self) -> String {

@@ -65,11 +65,13 @@ async fn record_side_effect(context: Arc<Context>, call: Arc<Described>, record:
                 write_at_last(&context, &receipt, &record, outcome).await;
             }
             let Some(late) = late else { return };
-            match context.stopping.run_until_cancelled(late).await {
-                None | Some(Delivery::Lost(_)) => {}
-                Some(delivery) => {
-                    write_at_last(&context, &Receipt::default(), &record, outcome_of(&call, delivery)).await
-                }
+            let delivery = tokio::select! {
+                biased;
+                delivery = late => delivery,
+                () = context.stopping.cancelled() => return,
+            };
+            if !matches!(delivery, Delivery::Lost(_)) {
+                write_at_last(&context, &Receipt::default(), &record, outcome_of(&call, delivery)).await;
             }
         });
     }
@@ -103,13 +105,13 @@ pub(super) async fn commit_admission(
 fn disown(context: Arc<Context>, admitted: Receipt, id: Uuid) {
     let unsent = Code::LedgerUnavailable.because("The gateway lost its ledger, and did not send this call.");
     context.tasks.clone().spawn(async move {
-        let was_admitted = insist(&context, id, || {
+        let was_admitted = insist(&context, || {
             let admitted = admitted.clone();
             context.store.transact(move |tx| admitted.is_honoured(tx))
         });
         if was_admitted.await == Some(true) {
             let receipt = Receipt::default();
-            insist(&context, id, || write(&context, &receipt, id, Outcome::NotSent(unsent.clone()))).await;
+            insist(&context, || write(&context, &receipt, id, Outcome::NotSent(unsent.clone()))).await;
         }
     });
 }
@@ -121,22 +123,20 @@ async fn write(context: &Context, receipt: &Receipt, id: Uuid, outcome: Outcome)
 
 /// The store that answers in the end may be an earlier copy, without the call.
 async fn write_at_last(context: &Context, receipt: &Receipt, sent: &Call, outcome: Outcome) {
-    insist(context, sent.id(), || {
+    let written = insist(context, || {
         let (receipt, sent, outcome) = (receipt.clone(), sent.clone(), outcome.clone());
         context.transact(move |ledger, tx, now| {
             ledger.reinstate(tx, &sent, now)?;
             ledger.record_once(tx, &receipt, sent.id(), outcome, now)
         })
-    })
-    .await;
+    });
+    if written.await.is_none() {
+        tracing::error!("stopping without recording that call {} is {}", sent.id(), outcome.state());
+    }
 }
 
 /// Tries until it works, or for a while once the gateway is stopping.
-async fn insist<T, Attempt: Future<Output = Stored<T>>>(
-    context: &Context,
-    call: Uuid,
-    attempt: impl Fn() -> Attempt,
-) -> Option<T> {
+async fn insist<T, Attempt: Future<Output = Stored<T>>>(context: &Context, attempt: impl Fn() -> Attempt) -> Option<T> {
     let mut gives_up_at = None;
     loop {
         if let Ok(value) = attempt().await {
@@ -145,7 +145,6 @@ async fn insist<T, Attempt: Future<Output = Stored<T>>>(
         if context.stopping.is_cancelled()
             && *gives_up_at.get_or_insert(Instant::now() + PATIENCE_AT_STOP) <= Instant::now()
         {
-            tracing::error!("stopping without recording what became of call {call}; it will be `unknown`");
             return None;
         }
         tokio::time::sleep(RETRY_EVERY).await;

@@ -1,6 +1,6 @@
 //! `lango holds` and `lango payments`.
 
-use anyhow::anyhow;
+use anyhow::ensure;
 use clap::Subcommand;
 use uuid::Uuid;
 
@@ -90,14 +90,8 @@ impl Holds {
                     Approval { secrets: read_secrets(secret)?, proof: proof.offered()?, digest, checklist: false };
                 let call: CallView = admin.post(&["holds", &id.to_string(), "approve"], &approval).await?;
                 show(options, &call, details)?;
-                return match call.state {
-                    State::Blocked => Err(anyhow!("the call was blocked when checked again, and was not sent")),
-                    State::Failed => Err(anyhow!("the call was approved, and failed; no money moved")),
-                    State::Unknown => {
-                        Err(anyhow!("the call was sent, and its outcome is unknown; do not pay it again"))
-                    }
-                    _ => Ok(()),
-                };
+                ensure!(call.state != State::Blocked, "the call was blocked when checked again, and was not sent");
+                return Ok(());
             }
         };
         show(options, &call, details)

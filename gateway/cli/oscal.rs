@@ -52,6 +52,9 @@ impl Oscal {
         };
         let pack = Pack::build(&log_of(&config)?, scope, Timestamp::now())?;
         pack.write_to(&out).with_context(|| format!("cannot write {}", out.display()))?;
+        if pack.records == 0 {
+            eprintln!("warning: the audit log has no record in that period");
+        }
 
         let report = json!({ "out": out, "files": Vec::from_iter(pack.files.keys()), "findings": pack.findings });
         show(options, &report, |_| {

@@ -47,6 +47,11 @@ impl Check {
         Some(Self { next_at: after(now, wait), asked, until: (now < until).then_some(until), heard: self.heard })
     }
 
+    /// A prompted check is due since its prompt, which began its patience.
+    fn due_since(&self) -> Timestamp {
+        self.until.and_then(|until| until.checked_sub(PATIENCE).ok()).unwrap_or_default().max(self.next_at)
+    }
+
     fn is_at_odds_with(&self, call: &Call) -> bool {
         let is_decided = call.state == State::Reversed || call.has(Code::StatusMismatch);
         !is_decided && self.heard.is_some_and(|heard| heard.keeps_money() != call.state.keeps_money())
@@ -67,7 +72,7 @@ impl Ledger {
         for mut call in tx.calls_to_check(now, limit)? {
             let Some(check) = call.check.take() else { continue };
             let is_up = is_up.get(&call.intent.upstream).copied();
-            if is_up != Some(true) && self.is_left_to_other_nodes(check.next_at, now) {
+            if is_up != Some(true) && self.is_left_to_other_nodes(check.due_since(), now) {
                 continue;
             }
             // A question that cannot be sent uses up no turn.

@@ -120,10 +120,14 @@ impl Ledger {
     }
 
     fn history(&self, tx: &mut dyn Tx, intent: &Intent, approved: Option<&Call>, now: Timestamp) -> Stored<History> {
-        let mut like = tx.calls_like(&intent.likeness(), now, MAX_LIKE_CALLS)?;
+        // A hold may wait far longer than a payment stays a twin, and must hear of any that was made meanwhile.
+        let since = approved.filter(|_| intent.currency().is_some()).map_or(now, |hold| hold.created_at);
+        let mut like = tx.calls_like(&intent.likeness(), since, MAX_LIKE_CALLS)?;
         // A hold is not the duplicate of calls that came after it, unless one of them was sent.
         like.retain(|call| approved.is_none_or(|hold| call.id() < hold.id() || (call.id() > hold.id() && call.sent)));
-        let twin = like.iter().filter(|call| now < call.twin_until()).max_by_key(|call| (call.sent, call.id()));
+        let is_twin =
+            |call: &&Call| call.twin_until() > if call.sent && call.state.keeps_money() { since } else { now };
+        let twin = like.iter().filter(is_twin).max_by_key(|call| (call.sent, call.counted_at, call.id()));
         Ok(History {
             twin: twin.map(|call| Twin { id: call.id(), state: call.state }),
             repeats: like.iter().filter(|call| now < after(call.created_at, REPEAT_WINDOW)).count(),

@@ -6,7 +6,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::checks::Check;
-use super::{Call, EscrowNews, Ledger, Source, StoreError, Stored, Tx};
+use super::{Call, EscrowNews, Ledger, Source, StoreError, Stored, Tx, lost_history};
 use crate::audit;
 use crate::reason::{Code, Reason};
 use crate::state::State;
@@ -32,6 +32,13 @@ impl Outcome {
         let reasons = vec![Code::OutcomeUnknown.because(message)];
         Self::Sent { state: State::Unknown, reasons, reply: Box::default() }
     }
+
+    pub fn state(&self) -> State {
+        match self {
+            Self::NotSent(_) => State::Failed,
+            Self::Sent { state, .. } => *state,
+        }
+    }
 }
 
 impl Ledger {
@@ -39,10 +46,10 @@ impl Ledger {
     /// unknown, or after a person settled it.
     pub fn record(&self, tx: &mut dyn Tx, id: Uuid, outcome: Outcome, now: Timestamp) -> Stored<Call> {
         let call = tx.call(id)?.ok_or_else(|| StoreError(format!("call {id} is missing")))?;
-        let reported = match &outcome {
-            Outcome::NotSent(_) => State::Failed,
-            Outcome::Sent { state, .. } => *state,
-        };
+        // The ledger may have gone back to before this call's approval.
+        let call =
+            if call.state.is_waiting() && lost_history(tx)?.is_some() { self.doubt(tx, &call, now)? } else { call };
+        let reported = outcome.state();
         let is_news = match call.state {
             State::Dispatched => true,
             // What a callback put before a person stays there.

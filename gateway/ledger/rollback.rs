@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::controls::put_freeze;
 use super::{Alert, Call, CallFilter, Ledger, Stored, Tx};
-use crate::audit::{Checkpoint, Head, Kind};
+use crate::audit::{Head, Kind};
 use crate::auth::Identity;
 use crate::documents::{Document, SESSION_KINDS};
 use crate::freeze::{Freeze, Target};
@@ -56,12 +56,12 @@ pub fn freeze_if_rolled_back(tx: &mut dyn Tx, once_had: &Head, now: Timestamp) -
     put_freeze(tx, Target::All, &Identity::new(ROLLBACK_CHECK), now)
 }
 
-/// The same for a node's checkpoint, which outlasts the freeze and must not cause another at each start.
-pub fn freeze_if_short_of(tx: &mut dyn Tx, checkpoint: Checkpoint, now: Timestamp) -> Stored<()> {
-    if tx.get::<Noticed>("", now)?.is_some_and(|Noticed(at)| checkpoint.at <= at) {
+/// The same for what a node saw before it stopped. A loss that another node has noticed since is dealt with.
+pub fn freeze_if_short_of(tx: &mut dyn Tx, seen: &Head, seen_at: Timestamp, now: Timestamp) -> Stored<()> {
+    if tx.get::<Noticed>("", now)?.is_some_and(|Noticed(at)| seen_at < at) {
         return Ok(());
     }
-    freeze_if_rolled_back(tx, &Head { seq: checkpoint.seq, hash: checkpoint.hash }, now)
+    freeze_if_rolled_back(tx, seen, now)
 }
 
 /// Readies a copy that is out of date, or will be when it is served. Until then its audit log is the original's.

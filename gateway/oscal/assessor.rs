@@ -121,10 +121,6 @@ impl Assessor {
             }
             *agent = Some(self.agents.pop_first().ok_or(PackError::NoSuchRun)?);
         }
-        // A mistyped year would otherwise give a clean pack.
-        if self.found.records == 0 && self.history.unknown.is_empty() && matches!(chain, Some(Ok(_))) {
-            return Err(PackError::Period(format!("the audit log has no record in {}", self.found.scope)));
-        }
         for objective in std::mem::take(&mut self.counted_breaches) {
             let remark =
                 "This agent also had breaches that were only counted, and may be this run's. Assess the period.";

@@ -57,6 +57,8 @@ pub struct Pack {
     /// Each file's text, by its name.
     pub files: BTreeMap<&'static str, String>,
     pub findings: BTreeMap<Objective, Verdict>,
+    /// How many records its scope covers.
+    pub records: u64,
 }
 
 impl Pack {
@@ -76,7 +78,8 @@ impl Pack {
         files.insert(RESULTS, results::results(assessment));
         files.extend(results::plan_of_action(assessment).map(|text| (POAM, text)));
         files.insert(SUMMARY, summary::page(assessment));
-        Self { files, findings: assessment.findings().map(|(objective, it)| (objective, it.verdict())).collect() }
+        let findings = assessment.findings().map(|(objective, it)| (objective, it.verdict())).collect();
+        Self { files, findings, records: assessment.records }
     }
 
     /// Replaces an earlier pack, so that none of its files stays behind, and overwrites nothing else.

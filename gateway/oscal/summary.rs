@@ -25,7 +25,9 @@ pub(super) fn page(assessment: &Assessment) -> String {
             body {
                 h1 { (title) }
                 small { "Written by Lango at " (format!("{:.0}", assessment.assessed_at)) }
-                @if failed == 0 {
+                @if failed == 0 && assessment.records == 0 {
+                    p.verdict { "Nothing was assessed: the log has no record in this period." }
+                } @else if failed == 0 {
                     p.verdict.satisfied { "Objectives satisfied: " (assessed) " of the " (assessed) " exercised." }
                 } @else {
                     p.verdict.not-satisfied { "Objectives not satisfied: " (failed) " of the " (assessed) " exercised." }

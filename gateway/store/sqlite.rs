@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::batch::{Control, Database};
 use super::connection::{self, Connection as _, Param, Row, params};
 use super::known_format;
-use crate::keys::make_private_dir;
+use crate::files::make_private_dir;
 use crate::ledger::{StoreError, Stored};
 
 pub(super) const STORE_FILE: &str = "lango.db";

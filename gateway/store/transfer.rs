@@ -13,8 +13,9 @@ use super::postgres::Postgres;
 use super::sqlite::Sqlite;
 use super::{Location, off_runtime, tables};
 use crate::audit::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Head};
+use crate::files::make_private_dir;
 use crate::freeze::Target;
-use crate::keys::{SHARED_KEYS, SigningKey, make_private_dir};
+use crate::keys::{SHARED_KEYS, SigningKey};
 use crate::ledger::{Stored, Tx, freeze_copy};
 
 #[derive(Serialize)]

@@ -133,16 +133,6 @@ async fn failing_policy_tests_fail_the_command() {
 }
 
 #[tokio::test]
-async fn an_approval_fails_as_a_command_when_its_payment_failed_or_is_unknown() {
-    let bed = Bed::started().await;
-    for (n, (note, complaint)) in [("decline", "no money moved"), ("odd", "do not pay it again")].iter().enumerate() {
-        let held = bed.agent("agent").pay_noting(note, 10, n, note).await;
-        bed.lango_as(&bed.person("ann"), &["holds", "approve", held.id()]).await.fails_with(complaint);
-    }
-    assert_eq!(bed.bank.calls_of("pay").len(), 2);
-}
-
-#[tokio::test]
 async fn the_data_folders_authority_is_offered_to_no_other_gateway() {
     let (bed, elsewhere) = (Bed::new(), Bed::started().await);
     bed.write("lango.toml", "profile = \"en-KE\"");

@@ -239,3 +239,20 @@ async fn a_warning_of_one_twin_does_not_cover_another_that_was_paid() {
     assert_eq!((warned.state(), bed.bank.executions()), ("held", 1));
     assert!(warned.body["hold"]["reasons"][0]["message"].as_str().unwrap().contains(third.id()));
 }
+
+#[tokio::test]
+async fn a_hold_is_told_of_each_twin_that_was_paid_however_long_it_then_waited() {
+    let bed = Bed::started().await;
+    let (agent, ann) = (bed.agent("agent"), bed.person("ann"));
+    let [a, b, c] = [agent.pay("a", 100, 1).await, agent.pay("b", 100, 1).await, agent.pay("c", 100, 1).await];
+    assert_eq!(ann.approve(b.id()).await.state(), "succeeded");
+    bed.advance(5 * 3600).await;
+    let ann = bed.person("ann");
+    for (waiting, twin) in [(&c, &b), (&a, &b)] {
+        let warned = ann.approve(waiting.id()).await;
+        assert_eq!((warned.state(), &warned.body["hold"]["twin"]), ("held", &json!(twin.id())));
+    }
+    assert_eq!(ann.approve(a.id()).await.state(), "succeeded");
+    let warned = ann.approve(c.id()).await;
+    assert_eq!((warned.state(), &warned.body["hold"]["twin"], bed.bank.executions()), ("held", &json!(a.id()), 2));
+}

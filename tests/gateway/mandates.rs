@@ -89,3 +89,13 @@ async fn a_mandate_that_is_wrong_is_refused_with_the_cause() {
     }
     assert_eq!(ann.get("/api/mandates").await.body, json!([]));
 }
+
+#[tokio::test]
+async fn a_repeated_request_does_not_grant_again_what_was_revoked() {
+    let bed = Bed::started().await;
+    let grant = async || bed.grant(json!({ "newest_seen": uuid::Uuid::nil() })).await.body;
+    let id = grant().await["id"].as_str().unwrap().to_owned();
+    bed.person("bob").post(&format!("/api/mandates/{id}/revoke"), json!({})).await;
+    let again = grant().await;
+    assert_eq!((&again["id"], &again["state"]), (&json!(id), &json!("revoked")));
+}

@@ -149,13 +149,15 @@ async fn a_scope_or_a_folder_that_is_in_doubt_is_refused() {
         (&["--out", "pack", "--run", "job", "--agent", "three"], "no record of that run"),
         (&["--out", "pack", "--from", "2026-06-01T09:00"], "neither a day"),
         (&["--out", "pack", "--from", "2026-06-03", "--to", "2026-06-01"], "must end after it begins"),
-        (&["--out", "pack", "--to", "2025-06-30"], "no record in the period"),
         (&["--out", "mine"], "profile.json is not from a pack"),
     ] {
         bed.lango(&[&["oscal", "export"], arguments].concat()).await.fails_with(complaint);
     }
     assert_eq!(Pack::read(&bed.dir().join("mine")).0.into_values().collect::<Vec<_>>(), ["{}"]);
     assert!(!Pack::export(&bed, &["--run", "job", "--agent", "one"]).await.0.contains_key("poam.json"));
+    let empty = bed.lango(&["oscal", "export", "--out", "pack", "--to", "2025-06-30"]).await;
+    assert!(empty.stderr.contains("no record in that period"));
+    assert!(Pack::read(&bed.dir().join("pack")).0["summary.html"].contains("Nothing was assessed"));
     let summary = &Pack::export(&bed, &["--run", "job", "--agent", "<b>two</b>"]).await.0["summary.html"];
     assert!(summary.contains("&lt;b&gt;two") && summary.contains("Not satisfied") && !summary.contains("<b>"));
 }

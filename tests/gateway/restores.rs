@@ -134,6 +134,11 @@ async fn a_store_that_was_put_back_by_other_tools_starts_frozen() {
     assert!(format!("{stopped:?}").contains("no longer matches checkpoint.json"));
     bed.start().await;
     assert_eq!(bed.agent("agent").pay("later", 60, 3).await.state(), "succeeded", "the same loss froze it again");
+
+    bed.gateway.take().unwrap().stop().await.unwrap_err();
+    bed.store.sql("DELETE FROM audit WHERE seq = (SELECT max(seq) FROM audit)");
+    bed.start().await;
+    assert_eq!(bed.agent("agent").pay("last", 70, 4).await.codes(), ["FROZEN"], "a second loss went unnoticed");
 }
 
 #[tokio::test]
@@ -149,6 +154,20 @@ async fn a_call_in_flight_when_the_store_goes_back_is_recorded_all_the_same() {
     });
     eventually("the outcome", async || agent.pay_noting("lost", 100, 1, "slow").await.state() == "succeeded").await;
     assert_eq!((bed.bank.executions(), bed.spent("daily").await.as_str()), (1, "100 KES"));
+}
+
+#[tokio::test]
+async fn an_outcome_is_kept_when_the_store_goes_back_to_before_the_approval() {
+    let bed = Bed::started().await;
+    let (held, ann) = (bed.agent("agent").pay_noting("lost", 100, 1, "slow").await, bed.person("ann"));
+    let as_held = bed.store.sql("SELECT body FROM calls").concat();
+    let (approved, ()) = tokio::join!(ann.approve(held.id()), async {
+        eventually("the call", async || bed.bank.executions() == 1).await;
+        bed.store.sql(&format!("UPDATE calls SET state = 'held', body = '{}'", as_held.replace('\'', "''")));
+        bed.store.sql("DELETE FROM audit WHERE seq >= (SELECT min(seq) FROM audit WHERE body LIKE '%voted%')");
+        bed.bank.release();
+    });
+    assert_eq!((approved.state(), &approved.body["reference"]), ("succeeded", &json!("R1")));
 }
 
 #[tokio::test]
