@@ -168,6 +168,7 @@ async fn an_outcome_is_kept_when_the_store_goes_back_to_before_the_approval() {
         bed.bank.release();
     });
     assert_eq!((approved.state(), &approved.body["reference"]), ("succeeded", &json!("R1")));
+    assert_eq!(bed.bank.executions(), 1);
 }
 
 #[tokio::test]

@@ -81,6 +81,10 @@ async fn without_a_collector_the_callers_trace_context_passes_through() {
         let meta = bed.bank.books().executed[n]["_meta"].clone();
         assert_eq!((&meta["traceparent"], &meta["tracestate"]), (&json!(parent), passed));
     }
+    let arguments = json!({ "amount": 10, "to": "0712345678", "idempotency_key": "in-its-meta" });
+    let call = json!({ "name": "bank_pay", "arguments": arguments, "_meta": { "traceparent": parent } });
+    bed.agent("agent").rpc("tools/call", call).await;
+    assert_eq!(bed.bank.books().executed[2]["_meta"]["traceparent"], parent);
 }
 
 #[tokio::test]
