@@ -113,9 +113,10 @@ impl Call {
     /// Names what an approver is asked about, so that a page from before a warning approves nothing after it.
     pub fn digest_as_shown(&self) -> String {
         let hold = self.hold.as_ref().filter(|hold| self.state == State::Held && hold.twin_was_sent);
-        let own = self.intent.digest();
-        hold.and_then(|hold| hold.twin)
-            .map_or(own.clone(), |twin| digest([own, twin.to_string()].iter().map(String::as_str)))
+        match hold.and_then(|hold| hold.twin) {
+            Some(twin) => digest([self.intent.digest(), twin.to_string()]),
+            None => self.intent.digest(),
+        }
     }
 
     /// Whether Lango can send it without its agent, which must sign an x402 payment afresh.

@@ -115,9 +115,7 @@ impl Ledger {
     }
 
     fn catch_up(&self, tx: &mut dyn Tx, call: Call, now: Timestamp) -> Stored<Call> {
-        if call.state.is_waiting() && lost_history(tx)?.is_some() {
-            return self.doubt(tx, &call, now);
-        }
+        let call = self.doubt_if_waiting(tx, call, now)?;
         if call.due_at().is_none_or(|due_at| now < due_at) {
             return Ok(call);
         }

@@ -6,7 +6,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::checks::Check;
-use super::{Call, EscrowNews, Ledger, Source, StoreError, Stored, Tx, lost_history};
+use super::{Call, EscrowNews, Ledger, Source, StoreError, Stored, Tx};
 use crate::audit;
 use crate::reason::{Code, Reason};
 use crate::state::State;
@@ -47,8 +47,7 @@ impl Ledger {
     pub fn record(&self, tx: &mut dyn Tx, id: Uuid, outcome: Outcome, now: Timestamp) -> Stored<Call> {
         let call = tx.call(id)?.ok_or_else(|| StoreError(format!("call {id} is missing")))?;
         // The ledger may have gone back to before this call's approval.
-        let call =
-            if call.state.is_waiting() && lost_history(tx)?.is_some() { self.doubt(tx, &call, now)? } else { call };
+        let call = self.doubt_if_waiting(tx, call, now)?;
         let reported = outcome.state();
         let is_news = match call.state {
             State::Dispatched => true,

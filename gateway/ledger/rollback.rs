@@ -115,8 +115,13 @@ impl Ledger {
         self.commit(tx, None, call, &event).map(drop)
     }
 
+    /// A call as it was stored, unless it waits in a ledger that went back.
+    pub(super) fn doubt_if_waiting(&self, tx: &mut dyn Tx, call: Call, now: Timestamp) -> Stored<Call> {
+        if call.state.is_waiting() && lost_history(tx)?.is_some() { self.doubt(tx, &call, now) } else { Ok(call) }
+    }
+
     /// A call that was waiting may since have been approved and sent.
-    pub(super) fn doubt(&self, tx: &mut dyn Tx, waiting: &Call, now: Timestamp) -> Stored<Call> {
+    fn doubt(&self, tx: &mut dyn Tx, waiting: &Call, now: Timestamp) -> Stored<Call> {
         let reason = Code::OutcomeUnknown
             .because("The ledger went back to a copy in which this call was waiting. It may have been sent since.");
         let unknown = Call { sent: true, ..waiting.moved_to(State::Unknown, vec![reason], now) };
