@@ -19,10 +19,11 @@ use crate::config::{Config, Settings};
 use crate::freeze::Freeze;
 use crate::housekeeping::Housekeeper;
 use crate::keys::RELAY_KEY;
-use crate::ledger::{Ledger, Stored};
+use crate::ledger::{KnownUpstream, Ledger, Stored};
 use crate::people::{Person, roster};
 use crate::policy::LivePolicy;
 use crate::store::Store;
+use crate::upstream::UpstreamSettings;
 use crate::{http, lineage};
 
 pub struct Gateway {
@@ -72,10 +73,11 @@ impl Gateway {
             "version": env!("CARGO_PKG_VERSION"),
             "profile": profile.name,
             "policy_revision": policy.revision(),
-            "budgets": ledger.budgets().iter().map(|it| (&it.name, it.limit)).collect::<Vec<_>>(),
+            "budgets": ledger.budgets().map(|it| (&it.name, it.limit)).collect::<Vec<_>>(),
         });
         lineage::check(&store, &data_dir, clock.now()).await?;
-        open_ledger(&store, ledger.clone(), Event::new(Kind::Started, clock.now()).with(started), &clock).await?;
+        let started = Event::new(Kind::Started, clock.now()).with(started);
+        open_ledger(&store, ledger.clone(), upstreams.iter().map(known_upstream).collect(), started, &clock).await?;
         let context = Arc::new(Context {
             verifier: Verifier::new(public_url.to_string(), embedded, &config.issuers()),
             registry: Registry::start(upstreams, store.clone(), ledger.clone(), clock.clone()).await?,
@@ -155,15 +157,42 @@ impl Gateway {
     }
 }
 
-async fn open_ledger(store: &Store, ledger: Arc<Ledger>, started: Event, clock: &Clock) -> Stored<()> {
+fn known_upstream(settings: &UpstreamSettings) -> KnownUpstream {
+    KnownUpstream {
+        name: settings.name.clone(),
+        prefix: settings.prefix.clone(),
+        is_simulated: settings.is_simulated(),
+        endpoint: settings.endpoint_digest.clone(),
+        renamed_from: settings.renamed_from.clone(),
+    }
+}
+
+async fn open_ledger(
+    store: &Store,
+    ledger: Arc<Ledger>,
+    upstreams: Vec<KnownUpstream>,
+    started: Event,
+    clock: &Clock,
+) -> anyhow::Result<()> {
     let now = clock.now();
     let work = store.transact(move |tx| {
+        ledger.upgrade(tx, &upstreams, now)?;
+        if let Err(reason) = ledger.open_upstreams(tx, &upstreams, now)? {
+            return Ok(Err(reason));
+        }
         tx.audit(&started)?;
         ledger.open_meters(tx, now)?;
         ledger.recover(tx, now)?;
-        tx.freezes()
+        tx.freezes().map(Ok)
     });
-    for Freeze { target, by, at } in work.await? {
+    let freezes = match work.await? {
+        Ok(freezes) => freezes,
+        Err(reason) => {
+            store.close().await;
+            anyhow::bail!(reason.message);
+        }
+    };
+    for Freeze { target, by, at } in freezes {
         tracing::warn!("{target} was frozen by {by} at {at}, and stays so until `lango unfreeze`");
     }
     Ok(())

@@ -60,6 +60,8 @@ pub enum Kind {
     Frozen,
     Unfrozen,
     Pinned,
+    /// An upstream was renamed or retired.
+    UpstreamChanged,
     AdminRefused,
     /// An edited policy was taken into use.
     PolicyReloaded,
@@ -108,6 +110,9 @@ pub struct Subject {
     pub effect: Option<Effect>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub amount: Option<Money>,
+    /// Its upstream, or its network, moves no real money.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub simulated: bool,
     #[serde(skip)]
     pub payee: Option<Payee>,
 }

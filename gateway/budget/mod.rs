@@ -2,6 +2,8 @@
 
 mod window;
 
+use std::ops::Not;
+
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
@@ -60,6 +62,8 @@ pub struct Entry {
     pub amount: i64,
     pub currency: String,
     pub spender: Spender,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_simulated: bool,
 }
 
 /// What a budget counts. Its name and limit are no part of this, so editing them loses no history.
@@ -71,11 +75,22 @@ pub struct Measure {
     pub only_agent: Option<Identity>,
     pub only_upstream: Option<String>,
     pub only_payee: Option<Payee>,
+    /// It counts simulated money, and no real money.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_simulated: bool,
 }
 
 impl Measure {
     pub fn new(per: Per, window: Window, kind: Kind) -> Self {
-        Self { per, window, counts: vec![kind], only_agent: None, only_upstream: None, only_payee: None }
+        Self {
+            per,
+            window,
+            counts: vec![kind],
+            only_agent: None,
+            only_upstream: None,
+            only_payee: None,
+            is_simulated: false,
+        }
     }
 }
 
@@ -116,6 +131,12 @@ impl Budget {
         ]
     }
 
+    /// The same limit, with balances of its own, for simulated money. A tool's cost is always real.
+    pub fn for_simulated_money(&self) -> Option<Self> {
+        let measure = Measure { is_simulated: true, ..self.measure.clone() };
+        (measure.counts != [Kind::Cost]).then(|| Self::new(&self.name, self.limit, measure, &self.zone))
+    }
+
     /// Agents choose their payees and run ids, so budgets per payee or per run bound nothing alone.
     pub fn bounds_payments(&self) -> bool {
         self.measure.counts.contains(&Kind::Pay) && !matches!(self.measure.per, Per::Payee | Per::Run)
@@ -123,8 +144,10 @@ impl Budget {
 
     /// The balance that this entry counts in, if this budget counts it at all.
     pub fn bucket(&self, entry: &Entry) -> Option<Bucket> {
-        let counted = self.measure.counts.contains(&entry.kind) && entry.currency == self.limit.currency.code();
-        self.bucket_of(&entry.spender, entry.counted_at).filter(|_| counted)
+        let counted = self.measure.counts.contains(&entry.kind)
+            && entry.currency == self.limit.currency.code()
+            && entry.is_simulated == self.measure.is_simulated;
+        counted.then(|| self.bucket_of(&entry.spender, entry.counted_at)).flatten()
     }
 
     pub fn bucket_of(&self, spender: &Spender, at: Timestamp) -> Option<Bucket> {

@@ -49,8 +49,10 @@ fn gap(context: &Context, intent: &Intent) -> Option<Reason> {
     if !context.profile.limits.contains_key(&currency) {
         return Some(Code::CurrencyNotInProfile.because(format!("The profile has no limits for {currency}.")));
     }
-    let bounding = context.ledger.budgets().iter().filter(|it| it.bounds_payments());
-    let entries = intent.entries(context.clock.now());
+    let bounding = context.ledger.budgets().filter(|it| it.bounds_payments());
+    // Each budget bounds simulated money too, in balances of its own.
+    let mut entries = intent.entries(context.clock.now());
+    entries.iter_mut().for_each(|entry| entry.is_simulated = false);
     let mut covering = bounding.flat_map(|budget| entries.iter().filter(|entry| budget.bucket(entry).is_some()));
     covering.next().is_none().then(|| {
         Code::NoBudget

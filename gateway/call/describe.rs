@@ -105,6 +105,10 @@ fn new(context: &Context, tool: Arc<Tool>, id: Uuid, asked: Asked, is_neutral: b
         upstream_key,
         escrow: None,
         x402: None,
+        is_unmetered: tool.spec.is_unmetered(),
+        is_simulated: tool.upstream.settings.is_simulated(),
+        endpoint: tool.upstream.settings.endpoint_digest.clone(),
+        former_upstream: None,
     };
     if let Some(attached) = relay.meta.get(x402::PAYMENT_KEY) {
         attach(context, &tool, attached, &mut intent)?;
@@ -134,6 +138,8 @@ fn attach(context: &Context, tool: &Tool, attached: &Value, intent: &mut Intent)
     let (payment, terms) = x402::meter(attached, &context.x402_assets, intent.key.is_none())?;
     intent.key.get_or_insert_with(|| format!("x402-{}", &digest([&terms.nonce])[..32]));
     (intent.effect, intent.rail) = (Effect::Pay, Some(x402::RAIL.to_owned()));
+    // The signature is what pays, wherever it is sent.
+    intent.is_simulated = x402::is_test_money(&terms, &context.x402_assets);
     (intent.payment, intent.x402) = (Some(payment), Some(terms));
     Ok(())
 }
@@ -151,12 +157,13 @@ fn approved(context: &Context, call: Call) -> Result<Described, Reason> {
     let again = new(context, tool, held.id, asked, held.is_neutral).ok().filter(|again| {
         let now = &again.intent;
         now.calls_the_same_as(held)
-            && (&now.definition, now.effect, &now.payment, &now.rail)
-                == (&held.definition, held.effect, &held.payment, &held.rail)
+            && (&now.definition, now.effect, &now.payment, &now.rail, now.is_simulated)
+                == (&held.definition, held.effect, &held.payment, &held.rail, held.is_simulated)
     });
     let changed = || Code::CallChanged.because("The tool or its manifest changed after this call was held.");
     let mut again = again.ok_or_else(changed)?;
     // The votes name its digest.
-    Arc::make_mut(&mut again.intent).salt = held.salt;
+    let intent = Arc::make_mut(&mut again.intent);
+    (intent.salt, intent.former_upstream) = (held.salt, held.former_upstream.clone());
     Ok(again)
 }

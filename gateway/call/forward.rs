@@ -32,8 +32,14 @@ pub(super) async fn forward(context: Arc<Context>, admitted: Admitted) -> Result
     let (upstream, started) = (&call.tool.upstream, Instant::now());
     let delivery = match (outgoing, &ticket) {
         (Err(_), _) => Delivery::NotSent("the request cannot be put into words".to_owned()),
-        (Ok(outgoing), Ticket::Read { .. }) => Box::pin(upstream.read(outgoing, context.profile.read_deadline)).await,
-        (Ok(outgoing), Ticket::SideEffect(_)) => Box::pin(upstream.execute(outgoing, frozen(&context, &call))).await,
+        (Ok(outgoing), Ticket::Read { .. }) => {
+            Box::pin(upstream.read(outgoing, context.profile.read_deadline, !call.tool.is_presumed_read())).await
+        }
+        (Ok(outgoing), Ticket::SideEffect(admitted)) => {
+            // The upstream's whole timeout must still fit within the lease.
+            let send_by = admitted.lease_ends_at.and_then(|end| end.checked_sub(upstream.settings.timeout).ok());
+            Box::pin(upstream.execute(outgoing, send_by.unwrap_or_default(), frozen(&context, &call))).await
+        }
     };
     Ok(Forwarded { call, ticket, delivery, took: started.elapsed(), _sent: () })
 }

@@ -150,6 +150,12 @@ impl Tool {
         redactor
     }
 
+    /// A read on the server's word alone. Servers mark paying tools read-only too, so such a call is
+    /// never repeated, and a freeze stops it.
+    pub fn is_presumed_read(&self) -> bool {
+        self.method == Method::CallTool && !self.has_manifest && self.spec.effect == Effect::Read
+    }
+
     pub fn own_name(&self) -> &str {
         &self.for_policy.name
     }
@@ -167,7 +173,7 @@ fn corrected(mut hints: ToolAnnotations, spec: &ToolSpec, has_manifest: bool) ->
         Effect::Collect | Effect::Pay => true,
     });
     // The key makes a repeat of any side effect harmless.
-    hints.idempotent_hint = Some(true);
+    hints.idempotent_hint = Some(has_manifest || spec.effect.is_side_effect() || hints.idempotent_hint == Some(true));
     hints.open_world_hint = Some(!spec.local);
     hints
 }

@@ -1,14 +1,15 @@
 //! `lango upstreams`: health, withheld tools and changes to pinned definitions.
 
-use anyhow::ensure;
+use anyhow::{anyhow, ensure};
 use clap::Subcommand;
 
 use super::Options;
 use super::admin::Admin;
 use super::draft::Add;
-use super::output::{plain, show, table};
+use super::output::{plain, say, show, table};
 use crate::api::views::Acceptance;
 use crate::catalog::{Difference, UpstreamReport};
+use crate::ledger::retire_upstream;
 
 #[derive(Subcommand)]
 pub enum Upstreams {
@@ -26,6 +27,8 @@ pub enum Upstreams {
         #[arg(long)]
         digest: Option<String>,
     },
+    /// Say that an upstream which has left the configuration is gone, and was not renamed
+    Retire { name: String },
 }
 
 impl Upstreams {
@@ -33,6 +36,7 @@ impl Upstreams {
         let reports = async || Admin::connect(options)?.get::<Vec<UpstreamReport>>(&["upstreams"], &()).await;
         match self {
             Self::Add(add) => add.run(options).await,
+            Self::Retire { name } => retire(options, name).await,
             Self::List => show(options, &reports().await?[..], health),
             Self::Diff { name } => show(options, &changed(reports().await?, name.as_deref())?[..], diffs),
             Self::Accept { name, digest } => {
@@ -48,6 +52,17 @@ impl Upstreams {
             }
         }
     }
+}
+
+/// Acts on the store itself, since the gateway may be refusing to start.
+async fn retire(options: &Options, name: String) -> anyhow::Result<()> {
+    let config = options.config()?;
+    ensure!(!config.has_upstream(&name), "upstream {name} is still configured; remove its table first");
+    let (store, retired) = (config.store()?.open()?, name.clone());
+    let outcome = store.transact(move |tx| retire_upstream(tx, &retired, jiff::Timestamp::now())).await;
+    store.close().await;
+    outcome?.map_err(|reason| anyhow!(reason.message))?;
+    say(format!("Upstream {name} is retired. Its calls stay in the ledger."))
 }
 
 fn changed(mut reports: Vec<UpstreamReport>, name: Option<&str>) -> anyhow::Result<Vec<UpstreamReport>> {

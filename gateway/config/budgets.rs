@@ -64,6 +64,7 @@ impl Config {
             only_agent: config.agent.clone(),
             only_upstream: config.upstream.clone(),
             only_payee: payee.transpose().map_err(|error| error.to_string())?,
+            is_simulated: false,
         })
     }
 }

@@ -15,6 +15,7 @@ use url::Url;
 use super::secrets::{Hidden, Secrets};
 use super::{Config, is_word};
 use crate::auth::Identity;
+use crate::digest::digest;
 use crate::manifest::Manifest;
 use crate::money::Cost;
 use crate::outbound;
@@ -48,6 +49,7 @@ struct OAuthConfig {
 pub(super) struct UpstreamConfig {
     manifest: Option<String>,
     prefix: Option<String>,
+    renamed_from: Option<String>,
     command: Option<Vec<Hidden>>,
     #[serde(default)]
     env: BTreeMap<String, Hidden>,
@@ -80,6 +82,10 @@ impl Config {
             upstreams.push(self.upstream(name, config, manifest, secrets).map_err(fault)?);
         }
         Ok(upstreams)
+    }
+
+    pub fn has_upstream(&self, name: &str) -> bool {
+        self.file.upstreams.contains_key(name)
     }
 
     fn manifest(&self, name: &Spanned<String>, config: &UpstreamConfig) -> Result<Option<Manifest>, SourceError> {
@@ -125,6 +131,12 @@ impl Config {
         if let Some(stray) = config.attest.iter().find(|name| !preconditions().any(|known| known == *name)) {
             return Err(format!("its manifest has no precondition `{stray}`{}", did_you_mean(stray, preconditions())));
         }
+        if let Some(old) = &config.renamed_from {
+            let claims = self.file.upstreams.values().filter(|other| other.renamed_from.as_ref() == Some(old));
+            if self.file.upstreams.contains_key(old.as_str()) || claims.count() > 1 {
+                return Err(format!("`renamed_from` names {old}, which another upstream has or also claims"));
+            }
+        }
         let endpoint = match (&config.command, &config.url) {
             (Some(command), None) if config.headers.is_empty() && config.oauth.is_none() => {
                 self.program(command, &config.env, &mut secrets)?
@@ -140,6 +152,8 @@ impl Config {
             actors: config.actors.clone(),
             pay_rank: config.lango_pay.then_some(place),
             endpoint,
+            endpoint_digest: digest(&secrets.settings)[..16].to_owned(),
+            renamed_from: config.renamed_from.clone(),
             timeout,
             default_cost: config.cost,
             costs: config.tools.iter().map(|(tool, config)| (tool.clone(), config.cost)).collect(),
@@ -200,6 +214,7 @@ impl OAuthConfig {
         if !outbound::is_trustworthy(&self.token_url) {
             return Err("`token_url` needs https (http on loopback only)".to_owned());
         }
+        secrets.settings.push(format!("oauth={} {:?} {:?}", self.token_url, self.scope, self.resource));
         let own_url = || format!("{}{}", upstream.origin().ascii_serialization(), upstream.path());
         Ok(OAuthSettings {
             token_url: self.token_url.clone(),

@@ -1,5 +1,6 @@
 //! What an agent asked for.
 
+use std::ops::Not;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -49,6 +50,18 @@ pub struct Intent {
     pub upstream_key: Option<String>,
     pub escrow: Option<Link>,
     pub x402: Option<x402::Terms>,
+    /// It may move money that Lango cannot count.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_unmetered: bool,
+    /// Its upstream, or its x402 network, moves no real money.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_simulated: bool,
+    /// Digest of the upstream's endpoint and settings.
+    #[serde(default)]
+    pub endpoint: String,
+    /// If the upstream has been renamed since: its name at the time, which the digest goes on using.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub former_upstream: Option<String>,
 }
 
 impl Intent {
@@ -63,6 +76,10 @@ impl Intent {
 
     pub fn currency(&self) -> Option<Currency> {
         self.amount().map(|amount| amount.currency)
+    }
+
+    pub fn may_move_money(&self) -> bool {
+        self.amount().is_some() || self.is_unmetered
     }
 
     /// A `write` with an x402 payment. Paying for it clears only its price, and not what it does.
@@ -91,9 +108,7 @@ impl Intent {
     /// has both, since a service charges one price for many different things.
     pub fn likeness(&self) -> String {
         let mut parts = vec![self.agent().to_string()];
-        if let Some(Payment { amount, payee, direction }) = &self.payment {
-            parts.extend([<&str>::from(direction).to_owned(), payee.to_string(), amount.to_string()]);
-        }
+        parts.extend(self.money_parts());
         if self.payment.is_none() || self.x402.is_some() {
             let mut arguments = self.arguments.clone();
             arguments.retain(|_, value| value.as_str().is_none() || value.as_str() != self.upstream_key.as_deref());
@@ -104,10 +119,22 @@ impl Intent {
         likeness
     }
 
+    /// Equal for payments of the same money to the same payee, whichever agent asks and by whichever tool.
+    pub fn payment_fingerprint(&self) -> Option<String> {
+        self.payment.as_ref().map(|_| digest(self.money_parts())[..32].to_owned())
+    }
+
+    fn money_parts(&self) -> Vec<String> {
+        let Some(Payment { amount, payee, direction }) = &self.payment else { return Vec::new() };
+        let mut parts = vec![<&str>::from(direction).to_owned(), payee.to_string(), amount.to_string()];
+        parts.extend(self.is_simulated.then(|| "simulated".to_owned()));
+        parts
+    }
+
     /// Names this exact call: who asks, of which tool as it was defined, and with what arguments and money.
     pub fn digest(&self) -> String {
         let (asset, escrow) = (self.x402.as_ref().map(|it| &it.asset), self.escrow.as_ref().map(|it| it.call));
-        let tool = (&self.upstream, &self.tool, &self.definition);
+        let tool = (self.former_upstream.as_ref().unwrap_or(&self.upstream), &self.tool, &self.definition);
         let asked = json!([self.id, self.agent(), self.key, tool, self.arguments, self.payment, asset, escrow]);
         digest([self.salt.to_string(), asked.to_string()])
     }
@@ -136,6 +163,7 @@ impl Intent {
                 amount: amount.amount_minor,
                 currency: amount.currency.to_string(),
                 spender: self.spender(),
+                is_simulated: self.is_simulated && kind != Kind::Cost,
             })
             .collect()
     }
@@ -149,6 +177,7 @@ impl Intent {
             tool: Some(self.tool.clone()),
             effect: Some(self.effect),
             amount: self.payment.as_ref().map(|payment| payment.amount),
+            simulated: self.is_simulated,
             payee: self.payment.as_ref().map(|payment| payment.payee.clone()),
         }
     }

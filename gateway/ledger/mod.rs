@@ -25,7 +25,9 @@ mod runs;
 mod settlement;
 mod totals;
 mod tx;
+mod upgrade;
 pub mod upkeep;
+mod upstreams;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -47,6 +49,7 @@ pub use receipt::Receipt;
 pub use rollback::{freeze_copy, freeze_if_rolled_back, freeze_if_short_of, is_for_lost_history, lost_history};
 pub use settlement::{Report, Settlement, Source, Word};
 pub use tx::{CallFilter, StoreError, Stored, Tx};
+pub use upstreams::{KnownUpstream, retire_upstream};
 
 use crate::audit::{self, Event};
 use crate::budget::{Budget, Entry};
@@ -69,7 +72,9 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(budgets: Vec<Budget>, zone: TimeZone) -> Self {
+    pub fn new(mut budgets: Vec<Budget>, zone: TimeZone) -> Self {
+        let simulated: Vec<Budget> = budgets.iter().filter_map(Budget::for_simulated_money).collect();
+        budgets.extend(simulated);
         Self { budgets, zone, channels: Vec::new(), is_shared: false }
     }
 
@@ -77,8 +82,9 @@ impl Ledger {
         Self { is_shared, ..self }
     }
 
-    pub fn budgets(&self) -> &[Budget] {
-        &self.budgets
+    /// The budgets as configured, without their counterparts for simulated money.
+    pub fn budgets(&self) -> impl Iterator<Item = &Budget> {
+        self.budgets.iter().filter(|budget| !budget.measure.is_simulated)
     }
 
     /// A call as it stands at `now`.
@@ -137,6 +143,14 @@ impl Ledger {
 
     /// Stores a call's new state, moves the money that follows from it, and audits the change.
     fn commit(&self, tx: &mut dyn Tx, before: Option<&Call>, after: Call, event: &Event) -> Stored<Call> {
+        self.write(tx, before, &after)?;
+        self.tell_of_call(tx, before, &after)?;
+        tx.audit(event)?;
+        Ok(after)
+    }
+
+    /// Stores a call, and brings everything that is derived from it in line.
+    fn write(&self, tx: &mut dyn Tx, before: Option<&Call>, after: &Call) -> Stored<()> {
         let stood = before.map(Call::standing_entries).unwrap_or_default();
         let stands = after.standing_entries();
         for entry in stood.iter().filter(|entry| !stands.contains(entry)) {
@@ -146,25 +160,23 @@ impl Ledger {
             self.post(tx, entry)?;
         }
 
-        let drawn = after.mandate_draw_minor() - before.map_or(0, Call::mandate_draw_minor);
+        let drawn = after.mandate_draw_minor()
+            - before.filter(|call| call.mandate.is_some()).map_or(0, Call::mandate_draw_minor);
         if let Some(id) = after.mandate.filter(|_| drawn != 0) {
             let mut mandate = tx.mandate(id)?.ok_or_else(|| StoreError(format!("mandate {id} is missing")))?;
             mandate.spent_minor += drawn;
             tx.put_mandate(&mandate)?;
         }
 
-        totals::recount(tx, before, &after)?;
+        totals::recount(tx, before, after)?;
         let known_as = before.map(Call::names).unwrap_or_default();
         for name in after.names().iter().filter(|name| !known_as.contains(name)) {
             tx.insert_name(name, after.id())?;
         }
         match before {
-            None => tx.insert_call(&after)?,
-            Some(_) => tx.update_call(&after)?,
+            None => tx.insert_call(after),
+            Some(_) => tx.update_call(after),
         }
-        self.tell_of_call(tx, before, &after)?;
-        tx.audit(event)?;
-        Ok(after)
     }
 }
 

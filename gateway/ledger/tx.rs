@@ -39,6 +39,7 @@ pub struct CallFilter {
     /// A payee without its subaccount.
     pub payee: Option<String>,
     pub key: Option<String>,
+    pub payment_fingerprint: Option<String>,
     /// Only calls older than this one, for paging.
     pub before: Option<Uuid>,
     pub limit: Option<u32>,
@@ -65,6 +66,10 @@ pub trait Tx: Upkeep {
     fn free_key(&mut self, call: Uuid) -> Stored<()>;
     fn insert_call(&mut self, call: &Call) -> Stored<()>;
     fn update_call(&mut self, call: &Call) -> Stored<()>;
+    /// For a call whose intent was rewritten, by an upgrade or the renaming of its upstream.
+    fn update_fingerprints(&mut self, call: &Call) -> Stored<()>;
+    /// Every agent that has a call in the ledger, in order.
+    fn agents(&mut self) -> Stored<Vec<Identity>>;
 
     fn insert_entry(&mut self, entry: &Entry) -> Stored<()>;
     /// Entries in order with their places, starting after place `after`.
@@ -101,7 +106,7 @@ pub trait Tx: Upkeep {
     fn insert_cut_off(&mut self, run: &str, cause: &Exhausted) -> Stored<()>;
 
     fn mandate(&mut self, id: Uuid) -> Stored<Option<Mandate>>;
-    /// An agent's mandates that expire after `now`, the soonest to expire first.
+    /// An agent's mandates, in any letter case, that expire after `now`, the soonest to expire first.
     fn mandates_of(&mut self, agent: &Identity, now: Timestamp) -> Stored<Vec<Mandate>>;
     /// Newest first.
     fn mandates(&mut self, limit: u32) -> Stored<Vec<Mandate>>;
@@ -113,6 +118,8 @@ pub trait Tx: Upkeep {
 
     /// An upstream's pinned tool definitions as JSON, or `None` if it was never seen.
     fn pins(&mut self, upstream: &str) -> Stored<Option<String>>;
+    fn pinned_upstreams(&mut self) -> Stored<Vec<String>>;
+    fn delete_pins(&mut self, upstream: &str) -> Stored<()>;
     fn put_pins(&mut self, upstream: &str, definitions: &str) -> Stored<()>;
 
     fn document(&mut self, kind: &str, id: &str) -> Stored<Option<String>>;

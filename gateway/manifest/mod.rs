@@ -70,6 +70,7 @@ pub struct ToolSpec {
     pub payee: Option<PayeeSpec>,
     #[serde(default)]
     pub implicit_amount: bool,
+    moves_money: Option<bool>,
     #[serde(default)]
     pub lango_pay: bool,
     pub escrow: Option<EscrowSpec>,
@@ -114,6 +115,8 @@ pub struct ToolSpec {
 #[serde(deny_unknown_fields)]
 struct ManifestFile {
     rail: Option<String>,
+    #[serde(default)]
+    simulated: bool,
     escrow: Option<EscrowFields>,
     #[serde(default)]
     outcomes: BTreeMap<String, Vec<OutcomeRule>>,
@@ -142,6 +145,8 @@ impl ManifestFile {
 #[derive(Debug)]
 pub struct Manifest {
     pub tools: BTreeMap<String, Arc<ToolSpec>>,
+    /// The server moves no real money.
+    pub is_simulated: bool,
     /// What must be true of the server before it may pay, by the name that attests to it.
     pub preconditions: BTreeMap<String, String>,
     /// Why the resources whose URIs start this way are not served.
@@ -160,7 +165,12 @@ impl Manifest {
             let spec = complete.map_err(|cause| source.error_at(name.span().start, format!("tool {name}: {cause}")))?;
             tools.insert(name.get_ref().clone(), Arc::new(spec));
         }
-        Ok(Self { tools, preconditions: file.preconditions, withheld_resources: file.withheld_resources })
+        Ok(Self {
+            tools,
+            is_simulated: file.simulated,
+            preconditions: file.preconditions,
+            withheld_resources: file.withheld_resources,
+        })
     }
 
     pub fn reason_to_withhold(&self, spec: &ToolSpec, attested: &[String]) -> Option<String> {
@@ -179,6 +189,12 @@ impl ToolSpec {
     pub fn from_annotations(read_only: bool, open_world: bool) -> Self {
         let effect = if read_only { Effect::Read } else { Effect::Write };
         Self { effect, local: !open_world, ..Self::default() }
+    }
+
+    /// Whether a call may move money that no budget, limit or mandate can count.
+    pub fn is_unmetered(&self) -> bool {
+        let is_opaque_write = self.effect == Effect::Write && self.escrow.is_none() && self.moves_money != Some(false);
+        is_opaque_write || self.implicit_amount
     }
 
     pub fn scope(&self) -> &str {
@@ -205,6 +221,10 @@ impl ToolSpec {
         }
         self.check_money()?;
         spec.complete_escrow(file.escrow.as_ref())?;
+        if self.moves_money.is_some() && (self.effect != Effect::Write || self.escrow.is_some() || self.implicit_amount)
+        {
+            return Err("`moves_money` is for a `write` with no `escrow` and no `implicit_amount`".to_owned());
+        }
         if self.lango_pay && (self.effect != Effect::Pay || self.amount.is_none() || self.implicit_amount) {
             return Err("`lango_pay` is for a `pay` tool that states its whole amount".to_owned());
         }

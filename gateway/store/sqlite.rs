@@ -18,7 +18,7 @@ use crate::ledger::{StoreError, Stored};
 
 pub(super) const STORE_FILE: &str = "lango.db";
 /// `PRAGMA user_version` counts how many of these have run. Released ones never change.
-const MIGRATIONS: [&str; 1] = [include_str!("migrations/001_ledger.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("migrations/001_ledger.sql"), include_str!("migrations/002_limits.sql")];
 
 pub struct Sqlite {
     connection: Connection,

@@ -43,10 +43,15 @@ impl<C: Connection> Tx for C {
     fn calls(&mut self, filter: &CallFilter) -> Stored<Vec<Call>> {
         let (agent, state) = (filter.agent.as_ref().map(Identity::as_str), filter.state.map(<&str>::from));
         // The test that fewest calls pass comes first. Nearly all calls have succeeded.
-        let mut tests =
-            [("key", filter.key.as_deref()), ("payee", filter.payee.as_deref()), ("state", state), ("agent", agent)];
+        let mut tests = [
+            ("key", filter.key.as_deref()),
+            ("payment_fingerprint", filter.payment_fingerprint.as_deref()),
+            ("payee", filter.payee.as_deref()),
+            ("state", state),
+            ("agent", agent),
+        ];
         if filter.state == Some(State::Succeeded) {
-            tests.swap(2, 3);
+            tests.swap(3, 4);
         }
         let mut sql = "SELECT body FROM calls WHERE id < ?1".to_owned();
         let mut values =
@@ -97,10 +102,17 @@ impl<C: Connection> Tx for C {
         let payee = intent.payment.as_ref().map(|payment| payment.payee.account_only());
         write_call(
             self,
-            "INSERT INTO calls (id, state, remembered_until, due_at, check_at, body, agent, key, payee, likeness)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)",
+            "INSERT INTO calls
+             (id, state, remembered_until, due_at, check_at, body, agent, key, payee, likeness, payment_fingerprint)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)",
             call,
-            params![intent.agent().as_str(), intent.key.as_ref(), payee, &intent.likeness()],
+            params![
+                intent.agent().as_str(),
+                intent.key.as_ref(),
+                payee,
+                &intent.likeness(),
+                intent.payment_fingerprint().as_ref()
+            ],
         )
     }
 
@@ -108,6 +120,21 @@ impl<C: Connection> Tx for C {
         let sql =
             "UPDATE calls SET state = ?2, remembered_until = ?3, due_at = ?4, check_at = ?5, body = ?6 WHERE id = ?1";
         write_call(self, sql, call, &[])
+    }
+
+    fn update_fingerprints(&mut self, call: &Call) -> Stored<()> {
+        let (likeness, payment) = (call.intent.likeness(), call.intent.payment_fingerprint());
+        let sql = "UPDATE calls SET likeness = ?2, payment_fingerprint = ?3 WHERE id = ?1";
+        self.run(sql, params![call.id(), &likeness, payment.as_ref()])
+    }
+
+    fn agents(&mut self) -> Stored<Vec<Identity>> {
+        // Steps from one name to the next in the index, instead of scanning every call.
+        let sql = "WITH RECURSIVE seen (agent) AS (
+                SELECT min(agent) FROM calls UNION ALL
+                SELECT (SELECT min(agent) FROM calls WHERE agent > seen.agent) FROM seen WHERE agent IS NOT NULL
+            ) SELECT agent FROM seen WHERE agent IS NOT NULL";
+        Ok(self.texts(sql, &[])?.into_iter().map(Identity::new).collect())
     }
 
     fn insert_entry(&mut self, entry: &Entry) -> Stored<()> {
@@ -219,7 +246,7 @@ impl<C: Connection> Tx for C {
 
     fn mandates_of(&mut self, agent: &Identity, now: Timestamp) -> Stored<Vec<Mandate>> {
         let sql = "SELECT body FROM mandates WHERE agent = ?1 AND expires_at > ?2 ORDER BY expires_at";
-        self.bodies(sql, params![agent.as_str(), now])
+        self.bodies(sql, params![&agent.as_str().to_ascii_lowercase(), now])
     }
 
     fn mandates(&mut self, limit: u32) -> Stored<Vec<Mandate>> {
@@ -230,7 +257,7 @@ impl<C: Connection> Tx for C {
         let terms = &mandate.terms;
         self.run(
             "INSERT INTO mandates VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE SET body = ?4",
-            params![terms.id, terms.agent.as_str(), terms.expires_at, &json(mandate)?],
+            params![terms.id, &terms.agent.as_str().to_ascii_lowercase(), terms.expires_at, &json(mandate)?],
         )
     }
 
@@ -249,6 +276,14 @@ impl<C: Connection> Tx for C {
 
     fn pins(&mut self, upstream: &str) -> Stored<Option<String>> {
         Ok(self.texts("SELECT body FROM pins WHERE upstream = ?1", params![upstream])?.pop())
+    }
+
+    fn pinned_upstreams(&mut self) -> Stored<Vec<String>> {
+        self.texts("SELECT upstream FROM pins", &[])
+    }
+
+    fn delete_pins(&mut self, upstream: &str) -> Stored<()> {
+        self.run("DELETE FROM pins WHERE upstream = ?1", params![upstream])
     }
 
     fn put_pins(&mut self, upstream: &str, definitions: &str) -> Stored<()> {

@@ -58,7 +58,8 @@ impl<C: Connection> Upkeep for C {
 
     fn put_erased_call(&mut self, call: &Call, is_whole: bool) -> Stored<()> {
         // A likeness is a digest of the payee and the amount, and would confirm a guess at them.
-        let sql = "UPDATE calls SET payee = NULL, likeness = '', remembered_until = ?2, body = ?3 WHERE id = ?1";
+        let sql = "UPDATE calls SET payee = NULL, likeness = '', payment_fingerprint = NULL, remembered_until = ?2,
+            body = ?3 WHERE id = ?1";
         let remembered_until = if is_whole { Timestamp::UNIX_EPOCH } else { call.remembered_until() };
         self.run(sql, params![call.id(), remembered_until, &serde_json::to_string(call)?])
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use jiff::Timestamp;
 use rmcp::model::{ClientCapabilities, ClientRequest, GetExtensions, RequestMetaObject, ServerResult};
 use rmcp::service::PeerRequestOptions;
 use rmcp::{ErrorData, ServiceError};
@@ -15,7 +16,7 @@ use super::link::Link;
 use super::{CONNECTION_WAIT, Progress, Upstream, http};
 
 /// How long after its timeout a side effect's answer is still listened for.
-const LATE_ANSWER_WAIT: Duration = Duration::from_secs(600);
+pub const LATE_ANSWER_WAIT: Duration = Duration::from_secs(600);
 const READ_ATTEMPTS: u32 = 2;
 
 #[derive(Clone)]
@@ -49,10 +50,12 @@ impl Delivery {
 
 impl Upstream {
     /// Sends a side effect, at most once. If it first has to wait for a connection, `objection`
-    /// is then asked whether there is now a reason not to send it.
+    /// is then asked whether there is now a reason not to send it. After `send_by` it is not sent:
+    /// a process that was paused may find that its call has been given up and settled meanwhile.
     pub async fn execute(
         self: &Arc<Self>,
         outgoing: Outgoing,
+        send_by: Timestamp,
         objection: impl Future<Output = Option<String>>,
     ) -> Delivery {
         if !self.breakers.lock().side_effects.lets_through(self.clock.now()) {
@@ -70,18 +73,21 @@ impl Upstream {
         if has_waited && let Some(cause) = objection.await {
             return Delivery::NotSent(cause);
         }
+        if self.clock.now() > send_by {
+            return Delivery::NotSent("the gateway was held up until it was too late to send it".to_owned());
+        }
         let sending = self.clone().send(link.clone(), outgoing, self.settings.timeout + LATE_ANSWER_WAIT);
         let mut answer = Box::pin(link.in_flight.track_future(sending));
         let delivery = timeout(self.settings.timeout, &mut answer).await;
         self.counted(delivery.unwrap_or(Delivery::Overdue(answer)), true)
     }
 
-    /// Sends a read, again if its connection turns out to be dead, all within `deadline`.
-    pub async fn read(self: &Arc<Self>, outgoing: Outgoing, deadline: Duration) -> Delivery {
+    /// Sends a read within `deadline`; if it `may_repeat`, again when its connection dies under it.
+    pub async fn read(self: &Arc<Self>, outgoing: Outgoing, deadline: Duration, may_repeat: bool) -> Delivery {
         if !self.breakers.lock().reads.lets_through(self.clock.now()) {
             return left_to_recover();
         }
-        let delivery = self.send_read(outgoing, deadline).await;
+        let delivery = self.send_read(outgoing, deadline, may_repeat).await;
         // Any reader can ask for something slow or too large. That must not stop others' payments.
         let is_unreachable = matches!(delivery, Delivery::NotSent(_));
         self.counted(delivery, is_unreachable)
@@ -89,20 +95,21 @@ impl Upstream {
 
     /// A read of the gateway's own. It neither waits for agents' reads to recover, nor stops them by being slow.
     pub async fn ask(self: &Arc<Self>, outgoing: Outgoing, deadline: Duration) -> Delivery {
-        match self.send_read(outgoing, deadline).await {
+        match self.send_read(outgoing, deadline, true).await {
             lost @ Delivery::Lost(_) => lost,
             delivery => self.counted(delivery, true),
         }
     }
 
-    async fn send_read(self: &Arc<Self>, outgoing: Outgoing, deadline: Duration) -> Delivery {
+    async fn send_read(self: &Arc<Self>, outgoing: Outgoing, deadline: Duration, may_repeat: bool) -> Delivery {
         let ends_at = Instant::now() + deadline;
         let mut delivery = not_connected();
         for _ in 0..READ_ATTEMPTS {
             let Ok(Some(link)) = timeout_at(ends_at, self.link()).await else { break };
             let left = ends_at.saturating_duration_since(Instant::now());
             delivery = Box::pin(self.clone().send(link.clone(), outgoing.clone(), left)).await;
-            if delivery.is_answer() || link.is_usable() {
+            let is_safe_to_repeat = may_repeat || matches!(delivery, Delivery::NotSent(_));
+            if delivery.is_answer() || link.is_usable() || !is_safe_to_repeat {
                 break;
             }
         }

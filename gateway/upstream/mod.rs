@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 pub use breaker::Circuit;
 use credentials::Credentials;
 pub use credentials::OAuthSettings;
-pub use delivery::{Delivery, Outgoing};
+pub use delivery::{Delivery, LATE_ANSWER_WAIT, Outgoing};
 pub use inventory::{Inventory, Listing, definition_digest};
 use link::Link;
 pub use settings::{Endpoint, Program, UpstreamSettings};

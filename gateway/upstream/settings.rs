@@ -46,6 +46,10 @@ pub struct UpstreamSettings {
     /// `lango_pay` tries the lowest first, and never one that has none.
     pub pay_rank: Option<usize>,
     pub endpoint: Endpoint,
+    /// Changes with the endpoint and with any setting but a credential. An approval is for one such digest.
+    pub endpoint_digest: String,
+    /// The name that it had before, whose calls, spending, freezes and pins it takes over.
+    pub renamed_from: Option<String>,
     /// How long a caller waits for a side effect's answer before hearing `unknown`.
     pub timeout: Duration,
     pub default_cost: Option<Cost>,
@@ -55,7 +59,12 @@ pub struct UpstreamSettings {
 
 impl UpstreamSettings {
     pub fn actor_for<'a>(&'a self, agent: &'a Identity) -> &'a str {
-        self.actors.get(agent).map_or(agent.as_str(), String::as_str)
+        let named = || self.actors.iter().find(|(name, _)| name.as_str().eq_ignore_ascii_case(agent.as_str()));
+        self.actors.get(agent).or_else(|| Some(named()?.1)).map_or(agent.as_str(), String::as_str)
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.manifest.as_ref().is_some_and(|manifest| manifest.is_simulated)
     }
 
     pub fn is_on_this_machine(&self) -> bool {

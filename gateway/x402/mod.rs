@@ -24,13 +24,16 @@ pub const RAIL: &str = "stablecoin";
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Asset {
-    currency: Currency,
+    pub currency: Currency,
     chain_id: u64,
     /// The chain's name in version 1 of the protocol.
     network: Option<String>,
     address: Address,
     name: String,
     version: String,
+    /// A test network's token, which is worth nothing.
+    #[serde(default)]
+    simulated: bool,
 }
 
 /// What the ledger keeps of an attached payment. The signature is money, and is never kept.
@@ -92,7 +95,7 @@ pub fn meter(attached: &Value, assets: &[Asset], is_keyless: bool) -> Result<(Pa
     {
         return Err(invalid(&format!("it is signed for {amount} to {payee}, which its `accepted` terms do not state")));
     }
-    let asset = format!("{}/erc20:{}", asset.chain(), asset.address);
+    let asset = asset.id();
     let terms = Terms {
         nonce: format!("{asset} {} {}", authorization.from, authorization.nonce),
         valid_before: authorization.valid_before.saturated(),
@@ -102,7 +105,15 @@ pub fn meter(attached: &Value, assets: &[Asset], is_keyless: bool) -> Result<(Pa
     Ok((Payment { amount, payee, direction: Direction::Out }, terms))
 }
 
+pub fn is_test_money(terms: &Terms, assets: &[Asset]) -> bool {
+    assets.iter().find(|asset| asset.id() == terms.asset).is_some_and(|asset| asset.simulated)
+}
+
 impl Asset {
+    fn id(&self) -> String {
+        format!("{}/erc20:{}", self.chain(), self.address)
+    }
+
     fn chain(&self) -> String {
         format!("eip155:{}", self.chain_id)
     }

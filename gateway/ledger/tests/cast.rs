@@ -127,6 +127,10 @@ pub fn intent(id: Uuid, agent: &str, key: u8, amount: i64) -> Arc<Intent> {
         upstream_key: None,
         escrow: None,
         x402: None,
+        is_unmetered: false,
+        is_simulated: false,
+        endpoint: String::new(),
+        former_upstream: None,
     })
 }
 

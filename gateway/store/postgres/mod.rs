@@ -17,7 +17,8 @@ use super::{known_format, newer_format};
 use crate::ledger::{StoreError, Stored};
 
 /// `store_format` counts how many of these have run. They mirror SQLite's, one for one.
-const MIGRATIONS: [&str; 1] = [include_str!("../migrations/001_ledger.postgres.sql")];
+const MIGRATIONS: [&str; 2] =
+    [include_str!("../migrations/001_ledger.postgres.sql"), include_str!("../migrations/002_limits.postgres.sql")];
 
 /// Only under READ COMMITTED does a transaction see what was committed while it waited for the
 /// lock. The lock's number spells "lango".

@@ -147,8 +147,7 @@ impl World {
         let meters = tx.meters().unwrap();
         let intent = cast::intent(Uuid::nil(), AGENTS[expected.len() % 2], 0, 0);
         let spent = |limit| self.model.spent(intent.agent().as_str(), limit, budgets.utc_offset_seconds, now);
-        for (budget, limit) in ledger.budgets().iter().zip(&budgets.limits).filter(|(it, _)| meters.contains(&it.meter))
-        {
+        for (budget, limit) in ledger.budgets().zip(&budgets.limits).filter(|(it, _)| meters.contains(&it.meter)) {
             let balance = tx.balance(&budget.bucket_of(&intent.spender(), at(now)).unwrap()).unwrap();
             assert_eq!(balance, spent(limit), "a balance differs from the calls");
         }

@@ -1,0 +1,57 @@
+//! Brings the rows of a format 1 store up to date, where that takes more than SQL.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Call, CallFilter, KnownUpstream, Ledger, Stored, Tx};
+use crate::clock::after;
+
+/// The kind of document by which a migration says that this step is still to be done.
+const PENDING: &str = "upgrade";
+const CALLS_PER_PAGE: u32 = 1000;
+/// Nothing looks for an older payment by its fingerprint, unless that payment is still open.
+const LOOKED_BACK: Duration = Duration::from_secs(31 * 24 * 3600);
+
+impl Ledger {
+    /// Runs at start, in the caller's transaction, so a process that is killed midway changes nothing.
+    pub fn upgrade(&self, tx: &mut dyn Tx, upstreams: &[KnownUpstream], now: Timestamp) -> Stored<()> {
+        if tx.document(PENDING, "")?.is_none() {
+            return Ok(());
+        }
+        tracing::info!("upgrading the store's calls to format 2");
+        for name in tx.pinned_upstreams()? {
+            tx.put(&KnownUpstream { prefix: format!("{name}_"), name, ..KnownUpstream::default() })?;
+        }
+        self.open_meters(tx, now)?;
+        each_call(tx, |tx, call| if call.is_erased() { Ok(()) } else { self.upgrade_call(tx, &call, upstreams, now) })?;
+        tx.delete_document(PENDING, "")
+    }
+
+    fn upgrade_call(&self, tx: &mut dyn Tx, old: &Call, upstreams: &[KnownUpstream], now: Timestamp) -> Stored<()> {
+        let mut call = old.clone();
+        let intent = Arc::make_mut(&mut call.intent);
+        let upstream = upstreams.iter().find(|known| known.is_or_was(&intent.upstream));
+        intent.is_unmetered = !intent.has_manifest;
+        intent.is_simulated = intent.x402.is_none() && upstream.is_some_and(|known| known.is_simulated);
+        // Format 1 recorded no endpoint. The votes are taken to be for the one that is configured at the upgrade.
+        intent.endpoint = upstream.map(|known| known.endpoint.clone()).unwrap_or_default();
+        if intent.is_simulated || old.state.is_open() || now < after(old.created_at, LOOKED_BACK) {
+            self.write(tx, Some(old), &call)?;
+            tx.update_fingerprints(&call)?;
+        }
+        Ok(())
+    }
+}
+
+/// Visits every call of the ledger, newest first, with one page in memory at a time.
+pub(super) fn each_call(tx: &mut dyn Tx, mut visit: impl FnMut(&mut dyn Tx, Call) -> Stored<()>) -> Stored<()> {
+    let mut filter = CallFilter { limit: Some(CALLS_PER_PAGE), ..CallFilter::default() };
+    loop {
+        let page = tx.calls(&filter)?;
+        let Some(last) = page.last() else { return Ok(()) };
+        filter.before = Some(last.id());
+        page.into_iter().try_for_each(|call| visit(tx, call))?;
+    }
+}
