@@ -69,8 +69,13 @@ impl Desk {
         let reply = async {
             if !self.may(operation) {
                 let needs = format!("This needs the scope {}", operation.any_of.join(" or "));
-                let whose =
-                    if self.person.has_any(&scope::AGENT) { ", and a person's token: not an agent's" } else { "" };
+                let whose = if self.person.has_any(&scope::AGENT) {
+                    ", and a person's token: not an agent's"
+                } else if self.person.id.issuer().is_some() && self.person.claims.contains_key("iss") {
+                    ", in a token that has `auth_time` and whose client is among its issuer's `people_clients`"
+                } else {
+                    ""
+                };
                 return Err(Code::InsufficientScope.because(format!("{needs}{whose}.")));
             }
             let input = input.await?;

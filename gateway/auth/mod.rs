@@ -3,6 +3,7 @@
 mod embedded;
 mod outside;
 mod proof;
+mod same_person;
 pub mod scope;
 pub mod secret;
 mod verifier;
@@ -42,6 +43,11 @@ impl Identity {
         self.0.split_once('#').map_or(&self.0, |(_, subject)| subject)
     }
 
+    /// Another subject of this identity's issuer.
+    fn at_same_issuer(&self, subject: &str) -> Self {
+        Self(self.issuer().map_or_else(|| subject.to_owned(), |issuer| format!("{issuer}#{subject}")))
+    }
+
     /// Whether a freeze or a budget on `self` applies to `agent`. A limit must not miss for want
     /// of the issuer or of a capital, so a bare subject matches under any, and letter case is ignored.
     pub fn names(&self, agent: &Self) -> bool {
@@ -73,17 +79,6 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// Whether `person` counts as the requester of this caller's calls: as its subject, as the one
-    /// for whom it acts, or as the party that acts for its subject (RFC 8693).
-    pub fn stands_for(&self, person: &Identity) -> bool {
-        let actor = self.claims.get("act").and_then(|actor| actor["sub"].as_str());
-        // Here a false match only asks for someone else, so letter case must not tell two people apart.
-        let is = |known: &Identity, name: &str| known.as_str().eq_ignore_ascii_case(name);
-        is(&self.id, person.as_str())
-            || self.on_behalf_of.iter().any(|owner| is(owner, person.as_str()) || is(owner, person.subject()))
-            || (actor == Some(person.subject()) && self.id.issuer() == person.issuer())
-    }
-
     /// When its bearer last signed in. An outside token's `iat` shows only that it was refreshed.
     pub fn sign_in(&self) -> Option<Proof> {
         let time = |claim, method| {

@@ -97,6 +97,10 @@ impl Admin {
                     let first = if token_from_environment().is_some() { "unset LANGO_TOKEN and " } else { "" };
                     bail!("{description} Once anyone has enrolled, {first}use `lango login`. ({code})")
                 }
+                (Some(description), Some(code @ "PROOF_REQUIRED")) => bail!(
+                    "{description} Give a code with `--totp CODE` or a PIN with `--pin`. To sign in again, run \
+                     `lango login`; until someone enrols, make a new `lango token`. ({code})"
+                ),
                 (Some(description), Some(code)) => bail!("{description} ({code})"),
                 _ => bail!("{gateway} answered {status}"),
             }

@@ -88,7 +88,7 @@ impl Holds {
             Self::Approve { id, secret, digest, proof } => {
                 let approval =
                     Approval { secrets: read_secrets(secret)?, proof: proof.offered()?, digest, checklist: false };
-                let call: CallView = admin.post(&["holds", &id.to_string(), "approve"], &approval).await?;
+                let call = approve(&admin, id, &approval).await?;
                 show(options, &call, details)?;
                 ensure!(call.state != State::Blocked, "the call was blocked when checked again, and was not sent");
                 return Ok(());
@@ -118,6 +118,20 @@ impl Payments {
         };
         show(options, &call, details)
     }
+}
+
+/// If the approval is refused while the call waits for a secret, says how to give that here.
+async fn approve(admin: &Admin, id: Uuid, approval: &Approval) -> anyhow::Result<CallView> {
+    let refusal = match admin.post(&["holds", &id.to_string(), "approve"], approval).await {
+        Ok(call) => return Ok(call),
+        Err(refusal) => refusal,
+    };
+    let call = admin.get::<CallView>(&["holds", &id.to_string()], &()).await;
+    let mut missing = call.iter().flat_map(|call| &call.missing_secrets);
+    Err(match missing.find(|name| !approval.secrets.0.contains_key(*name)) {
+        Some(name) => anyhow::anyhow!("{refusal} Add `--secret {name}`, and type it when asked."),
+        None => refusal,
+    })
 }
 
 fn read_secrets(names: Vec<String>) -> anyhow::Result<SecretArguments> {

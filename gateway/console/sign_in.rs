@@ -71,7 +71,7 @@ pub async fn show(knock: Knock) -> Response {
                 (code_input("Authenticator code, if you have one", false))
                 button.primary { "Sign in" }
             }
-            p.hint { "No account yet? An administrator adds one with " code { "lango users add NAME" } "." }
+            p.hint { "No account yet? Ask an administrator for a link." }
         } @else if context.providers.is_empty() {
             p { "Nobody can sign in here yet: no issuer in the configuration has a " code { "sign_in" } " table." }
         }

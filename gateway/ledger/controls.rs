@@ -16,7 +16,7 @@ const QUARANTINE: &str = "Lango's quarantine";
 
 impl Ledger {
     pub fn create_mandate(&self, tx: &mut dyn Tx, terms: Terms, proof: Proof) -> Ruling<Mandate> {
-        if terms.created_by == terms.agent {
+        if terms.created_by.is_same_person(tx, &terms.agent, terms.created_at)? {
             return Ok(Err(Code::SelfApproval.because("Nobody can grant themselves a mandate. Ask someone else.")));
         }
         let caps = [Some(terms.per_call), terms.ask_above];
@@ -92,7 +92,9 @@ impl Ledger {
             let others = if frozen.is_empty() { "nothing".to_owned() } else { frozen.join(", ") };
             return Ok(Err(Code::NotFound.because(format!("There is no freeze on {target}. Frozen now: {others}."))));
         }
-        if matches!(target, Target::Agent(_)) && target.stops(person, "") {
+        if let Target::Agent(agent) = target
+            && agent.is_same_person(tx, person, now)?
+        {
             return Ok(Err(Code::SelfApproval.because("Nobody can unfreeze themselves. Ask someone else.")));
         }
         self.doubt_history(tx, now)?;

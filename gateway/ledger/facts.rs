@@ -94,11 +94,7 @@ impl Ledger {
         }
         let mandate = match approved {
             Some(_) => None,
-            None => (tx.mandates_of(intent.agent(), now)?.into_iter())
-                .filter(|mandate| !intent.caller.stands_for(&mandate.terms.created_by))
-                .filter(|mandate| !intent.is_paid_write() || mandate.covers(&intent.name, None, now))
-                .find(|mandate| mandate.covers(&intent.name, intent.payment.as_ref(), now))
-                .map(|mandate| mandate.terms),
+            None => mandate_for(tx, intent, now)?,
         };
         let history = self.history(tx, intent, approved.as_deref(), now)?;
         Ok(Lookup::Open { facts: Box::new(Facts { history, mandate }), approved, supersedes })
@@ -134,6 +130,19 @@ impl Ledger {
             totals: self.totals(tx, intent, approved, now)?,
         })
     }
+}
+
+/// The first mandate that covers a call, and that its requester did not grant.
+fn mandate_for(tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<Option<Terms>> {
+    for mandate in tx.mandates_of(intent.agent(), now)? {
+        if (!intent.is_paid_write() || mandate.covers(&intent.name, None, now))
+            && mandate.covers(&intent.name, intent.payment.as_ref(), now)
+            && !intent.caller.stands_for(tx, &mandate.terms.created_by, now)?
+        {
+            return Ok(Some(mandate.terms));
+        }
+    }
+    Ok(None)
 }
 
 impl Call {

@@ -27,11 +27,11 @@ impl Ledger {
         let Some(mut hold) = call.hold.clone().filter(|_| call.state == State::Held) else {
             return Ok(Err(wrong_state(&call, "approved")));
         };
-        if call.intent.caller.stands_for(&person) {
+        if call.intent.caller.stands_for(tx, &person, now)? {
             return Ok(Err(Code::SelfApproval
                 .because("This call was asked for by you, or on your behalf. Someone else must approve it.")));
         }
-        if hold.votes.iter().any(|vote| vote.by == person) {
+        if person.is_among(tx, hold.votes.iter().map(|vote| &vote.by), now)? {
             return Ok(Err(Code::AlreadyVoted.because("You have approved this call. It now needs another person.")));
         }
         if seen.is_some_and(|seen| seen != call.digest_as_shown()) {
@@ -55,8 +55,7 @@ impl Ledger {
         }
         voted.secrets.0.extend(given.0);
         if let (State::Queued, [name, ..]) = (state, &voted.missing_secrets()[..]) {
-            let message =
-                format!("The last approval must give `{name}`: add `--secret {name}`, and type it when asked.");
+            let message = format!("The last approval must give the secret `{name}`: enter it with your approval.");
             return Ok(Err(Code::InvalidRequest.because(message)));
         }
         if state == State::Queued && !voted.is_ready_to_send() {
@@ -67,18 +66,31 @@ impl Ledger {
         self.commit(tx, Some(&call), voted, &event).map(Ok)
     }
 
-    /// Takes a person's approvals off every call that has not been sent.
+    /// Takes a person's approvals, under any of their names, off every call that has not been sent.
     pub fn withdraw_votes_of(&self, tx: &mut dyn Tx, person: &Identity, now: Timestamp) -> Stored<()> {
+        self.withdraw_votes(tx, |tx, vote| vote.by.is_same_person(tx, person, now), now)
+    }
+
+    /// Takes each approval that `is_void` off every call that has not been sent.
+    pub fn withdraw_votes(
+        &self,
+        tx: &mut dyn Tx,
+        is_void: impl Fn(&mut dyn Tx, &Vote) -> Stored<bool>,
+        now: Timestamp,
+    ) -> Stored<()> {
         for state in [State::Held, State::Queued] {
-            for call in tx.calls(&CallFilter { state: Some(state), ..CallFilter::default() })? {
-                let Some(mut hold) = call.hold.clone().filter(|hold| hold.votes.iter().any(|vote| vote.by == *person))
-                else {
-                    continue;
-                };
-                hold.votes.retain(|vote| vote.by != *person);
-                let held = Call { hold: Some(hold.clone()), ..call.moved_to(State::Held, hold.reasons, now) };
-                let event = held.event(audit::Kind::Revoked, now).with(json!({ "vote": person }));
-                self.commit(tx, Some(&call), held, &event)?;
+            for mut call in tx.calls(&CallFilter { state: Some(state), ..CallFilter::default() })? {
+                let Some(mut hold) = call.hold.clone() else { continue };
+                for vote in hold.votes.clone() {
+                    if !is_void(tx, &vote)? {
+                        continue;
+                    }
+                    hold.votes.retain(|other| *other != vote);
+                    let held =
+                        Call { hold: Some(hold.clone()), ..call.moved_to(State::Held, hold.reasons.clone(), now) };
+                    let event = held.event(audit::Kind::Revoked, now).with(json!({ "vote": vote.by }));
+                    call = self.commit(tx, Some(&call), held, &event)?;
+                }
             }
         }
         Ok(())

@@ -69,7 +69,7 @@ impl Ledger {
         if state == State::Reversed && call.intent.escrow.is_some() {
             return Ok(Err(Code::WrongState.because("A step of an escrow is undone only by another step.")));
         }
-        if call.intent.caller.stands_for(&by) {
+        if call.intent.caller.stands_for(tx, &by, now)? {
             return Ok(Err(Code::SelfApproval.because("The requester cannot settle its own call. Ask someone else.")));
         }
         let reason = Code::Settled.because(format!("A person checked with the provider: this call is {state}."));

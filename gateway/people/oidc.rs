@@ -136,6 +136,7 @@ pub async fn arrive(context: &Context, journey: &Journey, back: Return) -> anyho
     let (scopes, authenticated_at) = (provider.scopes_for(&caller.claims), caller.sign_in().map(|it| it.at));
     let (id, through) = (caller.id.clone(), provider.issuer.clone());
     let started = context.transact(move |_, tx, now: Timestamp| {
+        caller.record_aliases(tx, now)?;
         let known = tx.get::<Person>(id.as_str(), now)?;
         if scopes.is_empty() {
             return known.map_or(Ok(()), |person| tx.put(&Person { scopes, ..person })).map(|()| None);

@@ -61,10 +61,10 @@ pub fn recent_sign_in(rules: &ProofRules, caller: &Caller, now: Timestamp) -> Op
 fn required(rules: &ProofRules) -> Reason {
     let within = humantime::format_duration(rules.sign_in_within);
     let way = |method: &ProofMethod| match method {
-        ProofMethod::Totp => "a code from your authenticator (--totp)".to_owned(),
-        ProofMethod::Pin => "your PIN (--pin)".to_owned(),
+        ProofMethod::Totp => "a code from your authenticator".to_owned(),
+        ProofMethod::Pin => "your PIN".to_owned(),
         ProofMethod::SignIn | ProofMethod::Token => {
-            format!("a sign-in in the past {within} (`lango login`; until someone enrols, a new `lango token`)")
+            format!("a sign-in in the past {within}")
         }
     };
     let ways: Vec<String> = rules.proof.iter().map(way).collect();
