@@ -27,15 +27,20 @@ pub struct Payment {
 pub struct Figures {
     pub amount: Option<(String, Unit)>,
     pub currency: Option<String>,
+    /// The report should state an amount or a currency, and none could be read in it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unreadable: bool,
 }
 
 impl Figures {
     pub fn of(money: Money) -> Self {
-        Self { amount: Some((money.to_argument(Unit::Major), Unit::Major)), currency: Some(money.currency.to_string()) }
+        let amount = Some((money.to_argument(Unit::Major), Unit::Major));
+        Self { amount, currency: Some(money.currency.to_string()), is_unreadable: false }
     }
 
     pub fn agree_with(&self, money: Money) -> bool {
-        self.currency.as_ref().is_none_or(|code| code.parse() == Ok(money.currency))
+        !self.is_unreadable
+            && self.currency.as_ref().is_none_or(|code| code.parse() == Ok(money.currency))
             && self
                 .amount
                 .as_ref()
@@ -44,6 +49,9 @@ impl Figures {
 
     /// In words, taking the currency to be that of `asked` where none is stated.
     pub fn beside(&self, asked: Money) -> String {
+        if self.is_unreadable {
+            return "money whose amount or currency cannot be read".to_owned();
+        }
         let code = self.currency.as_deref().unwrap_or(asked.currency.code());
         let Some((text, unit)) = &self.amount else { return format!("an amount in {}", quoted(code)) };
         let money = code.parse().and_then(|currency| Money::from_argument(text, *unit, currency));

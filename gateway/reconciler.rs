@@ -54,7 +54,7 @@ async fn ask(context: &Context, call: &Call) -> Option<(Report, EscrowNews)> {
     let status = spec.status.as_ref()?;
     // A status tool that is withheld, or has changed since it was pinned, is not in the catalog.
     let tool = catalog.of_upstream(&intent.upstream, &status.tool).ok()?;
-    let question = status.question(&intent.arguments, call.reference.as_ref()?)?;
+    let question = status.question(&intent.arguments, call.exact_reference()?)?;
     let arguments = tool.check(question, intent.agent(), context.profile.country).ok()?.arguments;
 
     let request = Request::new(CallToolRequestParams::new(status.tool.clone()).with_arguments(arguments));
@@ -64,14 +64,17 @@ async fn ask(context: &Context, call: &Call) -> Option<(Report, EscrowNews)> {
         return None;
     };
     let ServerResult::CallToolResult(result) = *result else { return None };
-    let result = tool.redactor(Some(&Answer::of_result(&result))).within(result)?;
     let answer = Answer::of_result(&result);
+    let state = Some(status.classify(&answer)).filter(|state| state.is_reported_end())?;
+    // Whatever is quoted to people comes from this copy.
+    let redacted = tool.redactor(Some(&answer)).within(result.clone())?;
+    let quotable = Answer::of_result(&redacted);
     let report = Report {
         source: Source::Status,
-        state: Some(status.classify(&answer)).filter(|state| state.is_reported_end())?,
-        figures: status.figures.read(&answer),
+        state,
+        figures: status.figures.read(&quotable, state),
         is_proof: true,
-        evidence: format!("{}: {}", status.tool, answer.excerpt(MAX_EVIDENCE_CHARS)),
+        evidence: format!("{}: {}", status.tool, quotable.excerpt(MAX_EVIDENCE_CHARS)),
     };
     Some((report, spec.escrow_news(&answer, intent.currency())))
 }

@@ -36,7 +36,7 @@ pub enum State {
     Failed,
     /// It may have moved money.
     Unknown,
-    /// Succeeded, and was later undone by the provider.
+    /// The provider returned the money, after a success or in place of one.
     Reversed,
 }
 

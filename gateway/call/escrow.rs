@@ -27,14 +27,14 @@ pub(super) async fn link(context: &Context, call: &mut Described) -> Result<(), 
     };
 
     let mut intent = (*call.intent).clone();
-    let amount = match spec
-        .amount
-        .as_ref()
-        .filter(|it| step == Step::Capture || intent.arguments.contains_key(&it.argument))
-    {
+    // A ruling that refunds nothing still releases whatever is held.
+    let releases_only = step == Step::Resolve && spec.amount.as_ref().is_some_and(|it| it.is_zero(&intent.arguments));
+    let stated = spec.amount.as_ref().filter(|it| step == Step::Capture || intent.arguments.contains_key(&it.argument));
+    let amount = match stated.filter(|_| !releases_only) {
         Some(stated) => stated.read(&mut intent.arguments, payment.amount.currency).map_err(|it| call.refuse(it))?,
         None => {
-            let captured = opening.escrow.as_ref().filter(|_| step == Step::Release).map_or(0, |it| it.captured_minor);
+            let escrow = opening.escrow.as_ref().filter(|_| step == Step::Release || releases_only);
+            let captured = escrow.map_or(0, |it| it.captured_minor);
             Money { amount_minor: (opening.standing_minor() - captured).max(0), ..payment.amount }
         }
     };

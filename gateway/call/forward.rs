@@ -8,10 +8,11 @@ use serde_json::from_value;
 
 use super::admit::{Admitted, Ticket};
 use super::describe::Described;
+use super::heard::redactor;
 use super::{Context, Stop};
 use crate::catalog::{Method, Tool};
 use crate::telemetry::traces;
-use crate::upstream::{Delivery, Outgoing};
+use crate::upstream::{Delivery, Outgoing, ProgressSink};
 
 pub(super) struct Forwarded {
     pub call: Arc<Described>,
@@ -27,7 +28,8 @@ pub(super) async fn forward(context: Arc<Context>, admitted: Admitted) -> Result
         request,
         definition: call.tool.definition.clone(),
         capabilities: call.relay.capabilities.clone(),
-        progress: call.relay.progress.clone(),
+        progress: (call.relay.progress.clone())
+            .map(|sender| ProgressSink { sender, redactor: redactor(&call, None).into_owned() }),
     });
     let (upstream, started) = (&call.tool.upstream, Instant::now());
     let delivery = match (outgoing, &ticket) {

@@ -162,7 +162,9 @@ fn outcome_of(call: &Described, delivery: Delivery) -> Outcome {
     let state = answer.as_ref().map_or(State::Unknown, |answer| spec.classify(answer));
     let escrow = answer.as_ref().map(|answer| spec.escrow_news(answer, intent.currency())).unwrap_or_default();
     let status = spec.status.as_ref().filter(|it| intent.x402.is_none() && !answer.iter().any(|said| it.doubts(said)));
-    let reference = answer.and_then(|answer| Some(redactor(call, Some(&answer)).text(&spec.reference_in(&answer)?)));
+    let exact = answer.as_ref().filter(|_| intent.x402.is_none()).and_then(|answer| spec.reference_in(answer));
+    let reference = exact.as_ref().map(|exact| redactor(call, answer.as_ref()).reference(exact));
+    let unredacted_reference = exact.filter(|exact| Some(exact) != reference.as_ref());
     let heard = Heard::from(call, delivery);
     let mut reasons = Vec::from_iter(heard.reason(call));
     let result = match heard {
@@ -183,5 +185,6 @@ fn outcome_of(call: &Described, delivery: Delivery) -> Outcome {
     }
     let has_status_tool =
         status.zip(reference.as_ref()).is_some_and(|(status, it)| status.question(&intent.arguments, it).is_some());
-    Outcome::Sent { state, reasons, reply: Box::new(Reply { result, reference, has_status_tool, escrow }) }
+    let reply = Box::new(Reply { result, reference, unredacted_reference, has_status_tool, escrow });
+    Outcome::Sent { state, reasons, reply }
 }

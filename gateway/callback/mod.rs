@@ -92,10 +92,11 @@ impl Route {
         self.format.events.iter().filter(|event| event.when.iter().all(holds)).find_map(|event| {
             let references = event.references.iter().filter_map(|path| body.field_text(path));
             let references: Vec<String> = references.filter(|it| !it.is_empty()).map(str::to_owned).collect();
+            let state = classify(&event.outcomes, body);
             let report = Report {
                 source: Source::Callback,
-                state: classify(&event.outcomes, body),
-                figures: event.figures.read(body),
+                state,
+                figures: event.figures.read(body, state),
                 is_proof: self.format.proof.covers_the_body(),
                 evidence: format!("callback {id}"),
             };

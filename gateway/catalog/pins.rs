@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::audit::{Event, Kind};
 use crate::auth::Identity;
 use crate::ledger::{Stored, Tx};
-use crate::upstream::{Listing, definition_digest};
+use crate::upstream::{Listing, Upstream, definition_digest};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -56,15 +56,21 @@ pub(super) fn differences(upstream: &str, pinned: &Listing, live: &Listing) -> V
     names.into_iter().filter_map(difference).collect()
 }
 
-pub(super) fn load(tx: &mut dyn Tx, upstream: &str) -> Stored<Option<Listing>> {
-    Ok(tx.pins(upstream)?.map(|text| serde_json::from_str(&text)).transpose()?)
+/// Live definitions arrive redacted. A pin can be older than the setting that made some of its
+/// text a secret, so pins are redacted too, or a diff would show that text.
+pub(super) fn load(tx: &mut dyn Tx, upstream: &Upstream) -> Stored<Option<Listing>> {
+    let Some(text) = tx.pins(&upstream.settings.name)? else { return Ok(None) };
+    let pinned: Listing = serde_json::from_str(&text)?;
+    let redactor = upstream.redactor();
+    let tools = pinned.into_values().filter_map(|tool| redactor.within(tool));
+    Ok(Some(tools.map(|tool| (tool.name.to_string(), tool)).collect()))
 }
 
 /// Replaces the pins that were `expected`, and returns those that now stand. If another node has
 /// changed them meanwhile, its pins stay. `by` is `None` for pinning on first sight.
 pub(super) fn replace(
     tx: &mut dyn Tx,
-    upstream: &str,
+    upstream: &Upstream,
     expected: Option<&Listing>,
     pins: Listing,
     by: Option<&Identity>,
@@ -72,7 +78,7 @@ pub(super) fn replace(
 ) -> Stored<Listing> {
     match load(tx, upstream)? {
         Some(theirs) if Some(&theirs) != expected => Ok(theirs),
-        _ => save(tx, upstream, &pins, by, now).map(|()| pins),
+        _ => save(tx, &upstream.settings.name, &pins, by, now).map(|()| pins),
     }
 }
 

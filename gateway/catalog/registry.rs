@@ -106,8 +106,8 @@ impl Registry {
 
     async fn load_pins(&self) -> Stored<()> {
         let mut all = self.seen.lock().await;
-        let names: Vec<String> = self.upstreams.keys().cloned().collect();
-        let stored = self.store.transact(move |tx| names.iter().map(|name| pins::load(tx, name)).collect());
+        let upstreams: Vec<_> = self.upstreams.values().cloned().collect();
+        let stored = self.store.transact(move |tx| upstreams.iter().map(|upstream| pins::load(tx, upstream)).collect());
         let stored: Vec<_> = stored.await?;
         for ((name, upstream), pinned) in self.upstreams.iter().zip(stored) {
             if all.get(name).is_none_or(|seen| seen.pinned != pinned) {
@@ -223,7 +223,7 @@ impl Registry {
         if differences_digest(&differences) != reviewed {
             return Ok(Err(changed_again));
         }
-        let pinned = self.pin(name, seen.pinned.clone(), live.clone(), Some(person.clone())).await?;
+        let pinned = self.pin(upstream, seen.pinned.clone(), live.clone(), Some(person.clone())).await?;
         let outcome = if pinned == live { Ok(differences) } else { Err(changed_again) };
         seen.pinned = Some(pinned);
         self.publish(&mut all, upstream);
@@ -237,8 +237,14 @@ impl Registry {
         self.supervisors.wait().await;
     }
 
-    async fn pin(&self, upstream: &str, old: Option<Listing>, new: Listing, by: Option<Identity>) -> Stored<Listing> {
-        let (upstream, now) = (upstream.to_owned(), self.clock.now());
+    async fn pin(
+        &self,
+        upstream: &Arc<Upstream>,
+        old: Option<Listing>,
+        new: Listing,
+        by: Option<Identity>,
+    ) -> Stored<Listing> {
+        let (upstream, now) = (upstream.clone(), self.clock.now());
         self.store.transact(move |tx| pins::replace(tx, &upstream, old.as_ref(), new, by.as_ref(), now)).await
     }
 
@@ -264,7 +270,7 @@ impl Watcher for Registry {
         let mut all = self.seen.lock().await;
         let seen = all.entry(name.clone()).or_default();
         if seen.pinned.is_none() && !inventory.tools.is_empty() {
-            seen.pinned = Some(self.pin(name, None, inventory.tools.clone(), None).await?);
+            seen.pinned = Some(self.pin(upstream, None, inventory.tools.clone(), None).await?);
         }
         if let Some(fault) = &inventory.fault {
             tracing::warn!(upstream = name, "{fault:?}");

@@ -56,7 +56,7 @@ impl Add {
                 let path = config.path(&written);
                 ensure!(!path.exists(), "{} already exists, so nothing was written", path.display());
                 fs::create_dir_all(config.path("upstreams"))?;
-                fs::File::create_new(&path)?.write_all(upstream.redactor().text(&text).as_bytes())?;
+                fs::File::create_new(&path)?.write_all(text.as_bytes())?;
                 let summary = format!(
                     "Wrote {written} with {} tools. {} are guesses, and are withheld until you confirm them there.",
                     tools.len(),

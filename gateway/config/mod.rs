@@ -14,7 +14,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use secrecy::ExposeSecret;
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 use url::Url;
@@ -234,10 +233,7 @@ impl Config {
         let (mut upstreams, callbacks) = (self.upstreams(environment)?, self.callbacks(environment)?);
         let bundle = bundle.checked_against(&Signatures::pinned(&self.store()?, &upstreams))?;
         for upstream in &mut upstreams {
-            // An upstream knows the URL that it gives its provider, and may echo it.
-            let routes = callbacks.values().filter(|route| route.upstream == upstream.name);
-            let known = routes.map(|route| route.secret.expose_secret());
-            known.filter(|it| it.len() >= secrets::MIN_SECRET_CHARS).for_each(|it| upstream.redactor.add(it));
+            self.introduce_callbacks(&callbacks, upstream);
         }
         Ok(Settings {
             policy: Policy::compile(&bundle)?,

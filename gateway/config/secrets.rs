@@ -4,10 +4,8 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
 use crate::outbound::{Receiver, is_trustworthy};
-use crate::redact::Redactor;
+use crate::redact::{MIN_SECRET_CHARS, Redactor};
 
-/// Shorter values, such as a shortcode or `true`, also turn up innocently in results.
-pub(super) const MIN_SECRET_CHARS: usize = 8;
 const CREDENTIAL_WORDS: [&str; 6] = ["KEY", "SECRET", "TOKEN", "PASS", "CREDENTIAL", "AUTH"];
 
 /// A value that must be text, and is not repeated in the error when it is something else.

@@ -158,6 +158,7 @@ impl Config {
             default_cost: config.cost,
             costs: config.tools.iter().map(|(tool, config)| (tool.clone(), config.cost)).collect(),
             redactor: secrets.redactor,
+            callback_urls: BTreeMap::new(),
         })
     }
 

@@ -142,6 +142,7 @@ impl Ledger {
             sent: go,
             result: None,
             reference: None,
+            unredacted_reference: None,
             has_status_tool: false,
             check: None,
             settlement: None,

@@ -90,6 +90,9 @@ pub struct Call {
     pub result: Option<CallToolResult>,
     /// The provider's own name for the payment.
     pub reference: Option<String>,
+    /// The provider's exact text, where a secret was taken out of `reference`. It is never shown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unredacted_reference: Option<String>,
     /// Whether a tool that can be believed will say how it ended.
     pub has_status_tool: bool,
     pub check: Option<Check>,
@@ -104,6 +107,11 @@ pub fn reference_name(upstream: &str, reference: &str) -> String {
 impl Call {
     pub fn id(&self) -> Uuid {
         self.intent.id
+    }
+
+    /// The reference by which callbacks and status tools know the call.
+    pub fn exact_reference(&self) -> Option<&String> {
+        self.unredacted_reference.as_ref().or(self.reference.as_ref())
     }
 
     pub fn has(&self, code: Code) -> bool {
@@ -138,7 +146,8 @@ impl Call {
     /// The names by which others may refer to it. A name that it once had stays its own.
     pub(super) fn names(&self) -> Vec<String> {
         let upstream = &self.intent.upstream;
-        let references = self.reference.iter().chain(&self.intent.upstream_key).map(|it| reference_name(upstream, it));
+        let references = self.exact_reference().into_iter().chain(&self.intent.upstream_key);
+        let references = references.map(|reference| reference_name(upstream, reference));
         let escrow = self.escrow.iter().map(|escrow| escrow_name(upstream, &escrow.id));
         let disputes = self.escrow.iter().flat_map(|escrow| &escrow.disputes).map(|id| dispute_name(upstream, id));
         references.chain(escrow).chain(disputes).chain(self.intent.x402.iter().map(|it| it.nonce.clone())).collect()

@@ -151,11 +151,15 @@ impl Ledger {
         if call.state == State::Dispatched {
             return Ok(None);
         }
+        let report = &notice.report;
         // Some status tools give no amount, so the callback's is the only one to compare.
-        if call.has_status_tool && !notice.report.is_success_of_other_money(&call) {
-            tx.update_call(&Call { check: Some(Check::prompted(&call, notice.report.state, now)), ..call })?;
-        } else {
-            self.report(tx, call, &notice.report, now)?;
+        let contradicts_the_call = !report.figures.is_unreadable && report.is_success_of_other_money(&call);
+        // A success that cannot be read casts no doubt on one that is already known.
+        let adds_nothing = report.figures.is_unreadable && report.state == call.state;
+        if call.has_status_tool && !contradicts_the_call {
+            tx.update_call(&Call { check: Some(Check::prompted(&call, report.state, now)), ..call })?;
+        } else if !adds_nothing {
+            self.report(tx, call, report, now)?;
         }
         Ok(Some(id))
     }

@@ -23,6 +23,7 @@ pub enum Outcome {
 pub struct Reply {
     pub result: Option<CallToolResult>,
     pub reference: Option<String>,
+    pub unredacted_reference: Option<String>,
     pub has_status_tool: bool,
     pub escrow: EscrowNews,
 }
@@ -73,12 +74,13 @@ impl Ledger {
                 Call { sent: false, ..call.moved_to(state, vec![reason], now) }
             }
             Outcome::Sent { state, reasons, reply } => {
-                let Reply { result, reference, has_status_tool, escrow } = *reply;
+                let Reply { result, reference, unredacted_reference, has_status_tool, escrow } = *reply;
                 let check = (has_status_tool && !state.is_reported_end()).then(|| Check::first(now));
                 news = escrow;
                 Call {
                     result,
                     reference,
+                    unredacted_reference,
                     has_status_tool,
                     check,
                     settlement: None,

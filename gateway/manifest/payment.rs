@@ -164,6 +164,10 @@ impl ToolSpec {
 }
 
 impl AmountSpec {
+    pub fn is_zero(&self, arguments: &Arguments) -> bool {
+        arguments.get(&self.argument).is_some_and(|amount| amount == "0" || amount == 0)
+    }
+
     pub fn read(&self, arguments: &mut Arguments, currency: Currency) -> Result<Money, Reason> {
         let name = &self.argument;
         let invalid = |cause: &str| Code::InvalidAmount.because(format!("`{name}` is not a valid amount: {cause}."));

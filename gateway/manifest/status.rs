@@ -64,17 +64,28 @@ pub struct FiguresSpec {
 }
 
 impl FiguresSpec {
-    pub fn read(&self, answer: &Answer<'_>) -> Figures {
+    pub fn names_an_amount(&self) -> bool {
+        self.amount.is_some()
+    }
+
+    /// The money in an answer that reports `state`. Providers leave the figures out of a failure,
+    /// in which nothing moved. Any other report must hold each field that is named here.
+    pub fn read(&self, answer: &Answer<'_>, state: State) -> Figures {
+        let is_unreadable =
+            self.amount.iter().chain(&self.currency).any(|path| {
+                answer.field_text(path).is_none() && (state != State::Failed || answer.field(path).is_some())
+            });
         let text = |path: &Option<String>| answer.field_text(path.as_ref()?);
         let (amount, currency) = (text(&self.amount), text(&self.currency).map(str::to_owned));
         if let Some(money) = amount.and_then(|written| written.parse::<Money>().ok()) {
-            return Figures::of(money);
+            let has_two_currencies = currency.is_some_and(|code| code.parse() != Ok(money.currency));
+            return Figures { is_unreadable: has_two_currencies, ..Figures::of(money) };
         }
         let amount = amount.map(|amount| match self.unit {
             Scale::Major => (amount.to_owned(), Unit::Major),
             Scale::Minor => (amount.to_owned(), Unit::Minor),
             Scale::Hundredths => (format!("{amount}e-2"), Unit::Major),
         });
-        Figures { amount, currency }
+        Figures { amount, currency, is_unreadable }
     }
 }

@@ -155,7 +155,7 @@ pub(super) fn call_text(call: &Call) -> String {
                 .to_owned()
         }
         (State::Failed, _) => format!("FAILED. No money moved. {anew}"),
-        (State::Reversed, _) => "REVERSED. It succeeded, and the provider later undid it.".to_owned(),
+        (State::Reversed, _) => "REVERSED. The provider returned the money, so the payee does not have it.".to_owned(),
         (State::Denied, _) => {
             "DENIED by a person. Nothing was sent and no money moved. Do not try it again; tell the user.".to_owned()
         }

@@ -39,6 +39,10 @@ impl Breaker {
         }
     }
 
+    pub fn has_tripped(&self) -> bool {
+        self.faults >= FAULTS_TO_OPEN
+    }
+
     pub fn lets_through(&mut self, now: Timestamp) -> bool {
         let circuit = self.circuit(now);
         if circuit == Circuit::Probing {

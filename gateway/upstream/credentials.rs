@@ -1,5 +1,6 @@
 //! Lango's own access token for an upstream, by OAuth client credentials.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -67,10 +68,6 @@ impl Credentials {
         *self.current.lock().await = None;
     }
 
-    pub fn add_to(&self, redactor: &mut Redactor) {
-        self.recent.lock().iter().for_each(|token| redactor.add(token.expose_secret()));
-    }
-
     async fn fetch(&self) -> anyhow::Result<(SecretString, Duration)> {
         let OAuthSettings { token_url, client_id, client_secret, scope, resource } = &self.settings;
         let send = outbound::OAuthSender::new(outbound::client_for(token_url))?;
@@ -82,4 +79,13 @@ impl Credentials {
         let granted = granted.map_err(outbound::token_failure)?;
         Ok((granted.access_token().secret().as_str().into(), granted.expires_in().unwrap_or(ASSUMED_LIFETIME)))
     }
+}
+
+/// The secrets of the configuration, and the access tokens that were fetched lately.
+pub(super) fn with_tokens<'a>(configured: &'a Redactor, credentials: Option<&Credentials>) -> Cow<'a, Redactor> {
+    let mut redactor = Cow::Borrowed(configured);
+    if let Some(credentials) = credentials {
+        credentials.recent.lock().iter().for_each(|token| redactor.to_mut().add(token.expose_secret()));
+    }
+    redactor
 }

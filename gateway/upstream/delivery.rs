@@ -13,7 +13,7 @@ use rmcp::{ErrorData, ServiceError};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::link::Link;
-use super::{CONNECTION_WAIT, Progress, Upstream, http};
+use super::{CONNECTION_WAIT, ProgressSink, Upstream, cause, http};
 
 /// How long after its timeout a side effect's answer is still listened for.
 pub const LATE_ANSWER_WAIT: Duration = Duration::from_secs(600);
@@ -26,7 +26,7 @@ pub struct Outgoing {
     pub definition: String,
     /// What the caller could answer, should the upstream ask for more input.
     pub capabilities: Option<ClientCapabilities>,
-    pub progress: Option<Progress>,
+    pub progress: Option<ProgressSink>,
 }
 
 /// What became of one attempt to call an upstream.
@@ -160,7 +160,7 @@ impl Upstream {
                 if matches!(error, ServiceError::TransportSend(_) | ServiceError::TransportClosed) {
                     link.broken.cancel();
                 }
-                let cause = self.redactor().text(&http::cause(&error));
+                let cause = self.redactor().text(&cause::of_request(&error));
                 if http::never_left(&error) { Delivery::NotSent(cause) } else { Delivery::Lost(cause) }
             }
         }

@@ -21,7 +21,7 @@ use super::credentials::{Credentials, NoToken};
 use crate::outbound;
 
 type Headers = HashMap<HeaderName, HeaderValue>;
-type HttpError = StreamableHttpError<reqwest::Error>;
+pub(super) type HttpError = StreamableHttpError<reqwest::Error>;
 type Events = BoxStream<'static, Result<Sse, sse_stream::Error>>;
 
 /// Passes everything to reqwest, with Lango's own token, and notes whether the server keeps a session.
@@ -56,16 +56,6 @@ pub(super) fn never_left(error: &ServiceError) -> bool {
         Some(HttpError::Client(error)) => error.is_connect(),
         Some(HttpError::Io(error)) => error.get_ref().is_some_and(|cause| cause.is::<NoToken>()),
         _ => false,
-    }
-}
-
-/// rmcp hides the cause of an HTTP client error behind a message that holds only the URL.
-pub(super) fn cause(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut chain = std::iter::successors(Some(error), |error| error.source());
-    match chain.find_map(|error| error.downcast_ref::<HttpError>()) {
-        Some(HttpError::Client(error)) => outbound::root_cause(error),
-        Some(other) => other.to_string(),
-        None => error.to_string(),
     }
 }
 

@@ -7,7 +7,7 @@ use rmcp::model::{ErrorCode, Prompt, Resource, ResourceTemplate, Tool};
 use rmcp::service::MergedList;
 use rmcp::{Peer, RoleClient, ServiceError};
 
-use super::http;
+use super::cause;
 use crate::digest::digest;
 
 const MAX_LIST_PAGES: usize = 100;
@@ -36,7 +36,7 @@ impl Inventory {
         let mut inventory = Self::default();
         let tools = match peer.list_all_tools_with_max_pages(MAX_LIST_PAGES).await {
             Err(ServiceError::McpError(_)) if offers.tools.is_none() => Vec::new(),
-            tools => tools.map_err(|error| anyhow!("cannot list its tools: {}", http::cause(&error)))?.items,
+            tools => tools.map_err(|error| anyhow!("cannot list its tools: {}", cause::of_request(&error)))?.items,
         };
         for tool in tools {
             if let Some(twice) = inventory.tools.insert(tool.name.to_string(), tool) {
@@ -59,7 +59,7 @@ impl Inventory {
         match listed {
             Ok(list) => return list.items,
             Err(ServiceError::McpError(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => {}
-            Err(error) => self.fault = Some(format!("cannot list its {what}: {}", http::cause(&error))),
+            Err(error) => self.fault = Some(format!("cannot list its {what}: {}", cause::of_request(&error))),
         }
         Vec::new()
     }

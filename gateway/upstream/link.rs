@@ -23,7 +23,7 @@ use tokio_util::task::TaskTracker;
 use super::inventory::{Inventory, definition_digest};
 use super::process::Process;
 use super::tap::{Seen, Tap};
-use super::{Endpoint, MAX_REPLY_BYTES, Upstream, http};
+use super::{Endpoint, MAX_REPLY_BYTES, Upstream, cause, http};
 
 const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
@@ -156,5 +156,5 @@ async fn greet(
     let lango =
         ClientConfig::new(ClientCapabilities::default(), Implementation::new("lango", env!("CARGO_PKG_VERSION")));
     let service = lango.serve_with_lifecycle(Tap::new(transport, seen.clone()), lifecycle).await;
-    service.map_err(|error| anyhow!("no MCP handshake: {}", http::cause(&error)))
+    service.map_err(|error| anyhow!("no MCP handshake: {}", cause::of_handshake(&error)))
 }

@@ -1,6 +1,7 @@
 //! The payment servers behind the gateway: their connections and their health.
 
 mod breaker;
+mod cause;
 mod credentials;
 mod delivery;
 mod http;
@@ -29,7 +30,7 @@ pub use inventory::{Inventory, Listing, definition_digest};
 use link::Link;
 pub use settings::{Endpoint, Program, UpstreamSettings};
 pub use supervisor::Watcher;
-pub use tap::Progress;
+pub use tap::{Progress, ProgressSink};
 
 use crate::clock::Clock;
 use crate::redact::Redactor;
@@ -111,15 +112,14 @@ impl Upstream {
         if !matches!(*self.status.borrow(), Status::Up(_)) {
             return Some(self.last_failure.lock().clone().unwrap_or("it has not answered yet".to_owned()));
         }
-        (self.breakers.lock().reads.circuit(self.clock.now()) == Circuit::Open)
-            .then(|| "its last calls got no answer".to_owned())
+        // The circuit lets a probe through after a while, but only an answer shows a recovery.
+        let has_tripped = self.breakers.lock().reads.has_tripped();
+        has_tripped.then(|| "its last calls got no answer, and none has been answered since".to_owned())
     }
 
     /// Knows every credential that this upstream was given.
     pub fn redactor(&self) -> Cow<'_, Redactor> {
-        let mut redactor = Cow::Borrowed(&self.settings.redactor);
-        self.credentials.iter().for_each(|credentials| credentials.add_to(redactor.to_mut()));
-        redactor
+        credentials::with_tokens(&self.settings.redactor, self.credentials.as_deref())
     }
 
     /// Asks for news of a resource from now on. False if too many are watched already.

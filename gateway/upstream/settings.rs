@@ -55,6 +55,8 @@ pub struct UpstreamSettings {
     pub default_cost: Option<Cost>,
     pub costs: BTreeMap<String, Cost>,
     pub redactor: Redactor,
+    /// Where providers reach its callback routes, by the name of each route's format.
+    pub callback_urls: BTreeMap<String, SecretString>,
 }
 
 impl UpstreamSettings {

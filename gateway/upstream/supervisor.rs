@@ -37,8 +37,7 @@ impl Upstream {
     pub async fn supervise(self: Arc<Self>, watcher: Arc<impl Watcher>, stop: CancellationToken) {
         let mut backoff = MIN_BACKOFF;
         while !stop.is_cancelled() {
-            let (started, seen, mut process) =
-                (Instant::now(), Seen::new(&self.settings.name, self.news.clone()), None);
+            let (started, seen, mut process) = (Instant::now(), Seen::new(&self), None);
             self.status.send_replace(Status::Connecting);
             let cause = stop.run_until_cancelled(self.connect_and_watch(&*watcher, &seen, &mut process)).await;
             let link = match self.status.send_replace(Status::Connecting) {
@@ -70,7 +69,7 @@ impl Upstream {
 
     /// Connects once, only to see what the upstream offers.
     pub async fn inspect(&self) -> anyhow::Result<Inventory> {
-        let (seen, mut process) = (Seen::new(&self.settings.name, self.news.clone()), None);
+        let (seen, mut process) = (Seen::new(self), None);
         let listed = async { self.open(&seen, &mut process).await?.list().await }.await;
         let is_quarantined = seen.answered_twice.is_cancelled();
         let (inventory, failure) = listed.map_or_else(|error| (None, Some(error)), |it| (Some(it), None));

@@ -1,29 +1,45 @@
 //! Watches the messages of one connection, in order, before rmcp acts on them.
+//!
+//! Everything that an upstream says passes here, so this is where its credentials are redacted:
+//! in lists, prompts, resources, notifications and errors alike. The answer to a tool call is the
+//! one exception. Its outcome and its reference must be read from the exact text, so whoever sent
+//! the call redacts the answer afterwards.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rmcp::RoleClient;
 use rmcp::model::{
-    ClientJsonRpcMessage, ClientNotification, GetExtensions, GetMeta, JsonRpcMessage, ProgressNotificationParam,
-    ProgressToken, RequestId, ServerJsonRpcMessage, ServerNotification,
+    ClientJsonRpcMessage, ClientNotification, ClientRequest, GetExtensions, GetMeta, JsonRpcMessage,
+    ProgressNotificationParam, ProgressToken, RequestId, ServerJsonRpcMessage, ServerNotification,
 };
 use rmcp::transport::Transport;
+use rmcp::{ErrorData, RoleClient};
 use tokio::sync::{Notify, broadcast, mpsc};
 use tokio_util::sync::CancellationToken;
 
-use super::News;
+use super::credentials::{Credentials, with_tokens};
+use super::{News, Upstream};
+use crate::redact::Redactor;
 
 const ANSWERS_REMEMBERED: usize = 4096;
 
-/// Where a request's progress goes. It travels in the request's extensions.
 pub type Progress = mpsc::Sender<ProgressNotificationParam>;
+
+/// Where a request's progress goes. It travels in the request's extensions.
+#[derive(Clone)]
+pub struct ProgressSink {
+    pub sender: Progress,
+    /// Knows the secrets of this one request.
+    pub redactor: Redactor,
+}
 
 /// What the tap has seen.
 pub(super) struct Seen {
     upstream: String,
     news: broadcast::Sender<News>,
+    redactor: Redactor,
+    credentials: Option<Arc<Credentials>>,
     /// The lists that the upstream says have changed since they were last read.
     pub stale_lists: Mutex<HashSet<News>>,
     pub relist: Notify,
@@ -32,16 +48,25 @@ pub(super) struct Seen {
 }
 
 impl Seen {
-    pub fn new(upstream: &str, news: broadcast::Sender<News>) -> Arc<Self> {
-        let (upstream, answered_twice) = (upstream.to_owned(), CancellationToken::new());
-        Arc::new(Self { upstream, news, stale_lists: Mutex::default(), relist: Notify::new(), answered_twice })
+    pub fn new(upstream: &Upstream) -> Arc<Self> {
+        Arc::new(Self {
+            upstream: upstream.settings.name.clone(),
+            news: upstream.news.clone(),
+            redactor: upstream.settings.redactor.clone(),
+            credentials: upstream.credentials.clone(),
+            stale_lists: Mutex::default(),
+            relist: Notify::new(),
+            answered_twice: CancellationToken::new(),
+        })
     }
 }
 
 pub(super) struct Tap<T> {
     transport: T,
     seen: Arc<Seen>,
-    progress: HashMap<ProgressToken, (RequestId, Progress)>,
+    progress: HashMap<ProgressToken, (RequestId, ProgressSink)>,
+    /// The tool calls that are still to be answered.
+    tool_calls: HashSet<RequestId>,
     /// Ids that may not be answered again, each with whether it was cancelled; oldest first in `order`.
     ended: HashMap<RequestId, bool>,
     order: VecDeque<RequestId>,
@@ -49,11 +74,19 @@ pub(super) struct Tap<T> {
 
 impl<T> Tap<T> {
     pub fn new(transport: T, seen: Arc<Seen>) -> Self {
-        Self { transport, seen, progress: HashMap::new(), ended: HashMap::new(), order: VecDeque::new() }
+        Self {
+            transport,
+            seen,
+            progress: HashMap::new(),
+            tool_calls: HashSet::new(),
+            ended: HashMap::new(),
+            order: VecDeque::new(),
+        }
     }
 
     fn end(&mut self, id: &RequestId, is_cancellation: bool) {
-        self.progress.retain(|_, (request, sink)| request != id && !sink.is_closed());
+        self.progress.retain(|_, (request, sink)| request != id && !sink.sender.is_closed());
+        self.tool_calls.remove(id);
         match self.ended.get_mut(id) {
             // Some servers acknowledge a cancellation with an error, even after the result.
             Some(was_cancelled) if is_cancellation || *was_cancelled => *was_cancelled = true,
@@ -68,6 +101,23 @@ impl<T> Tap<T> {
         }
     }
 
+    /// `None` drops a message that cannot be redacted. A request that awaits it gets an error instead.
+    fn redacted(&self, message: ServerJsonRpcMessage) -> Option<ServerJsonRpcMessage> {
+        let answered = match &message {
+            JsonRpcMessage::Response(response) => Some(response.id.clone()),
+            JsonRpcMessage::Error(error) => error.id.clone(),
+            JsonRpcMessage::Request(_) | JsonRpcMessage::Notification(_) => None,
+        };
+        if answered.as_ref().is_some_and(|id| self.tool_calls.contains(id)) {
+            return Some(message);
+        }
+        let redactor = with_tokens(&self.seen.redactor, self.seen.credentials.as_deref());
+        redactor.within(message).or_else(|| {
+            let withheld = ErrorData::internal_error("The answer held a secret and is withheld.", None);
+            answered.map(|id| JsonRpcMessage::error(withheld, Some(id)))
+        })
+    }
+
     fn notice(&self, notification: &ServerNotification) {
         let list = match notification {
             ServerNotification::ToolListChangedNotification(_) => News::Tools,
@@ -80,8 +130,12 @@ impl<T> Tap<T> {
             }
             ServerNotification::ProgressNotification(progress) => {
                 // A slow reader loses progress rather than holding up the connection.
-                let sink = self.progress.get(&progress.params.progress_token);
-                return drop(sink.map(|(_, sink)| sink.try_send(progress.params.clone())));
+                if let Some((_, sink)) = self.progress.get(&progress.params.progress_token)
+                    && let Some(step) = sink.redactor.within(progress.params.clone())
+                {
+                    let _ = sink.sender.try_send(step);
+                }
+                return;
             }
             _ => return,
         };
@@ -96,7 +150,10 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
     fn send(&mut self, message: ClientJsonRpcMessage) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
         match &message {
             JsonRpcMessage::Request(request) => {
-                if let Some(sink) = request.request.extensions().get::<Progress>()
+                if matches!(request.request, ClientRequest::CallToolRequest(_)) {
+                    self.tool_calls.insert(request.id.clone());
+                }
+                if let Some(sink) = request.request.extensions().get::<ProgressSink>()
                     && let Some(token) = request.request.get_meta().get_progress_token()
                 {
                     self.progress.insert(token, (request.id.clone(), sink.clone()));
@@ -113,7 +170,12 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
     }
 
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
-        let message = self.transport.receive().await?;
+        let message = loop {
+            let received = self.transport.receive().await?;
+            if let Some(message) = self.redacted(received) {
+                break message;
+            }
+        };
         match &message {
             JsonRpcMessage::Response(response) => self.end(&response.id, false),
             JsonRpcMessage::Error(error) => error.id.iter().for_each(|id| self.end(id, false)),

@@ -160,8 +160,7 @@ async fn a_call_whose_reply_was_lost_is_found_by_the_key_that_its_upstream_was_g
     let arguments = json!({ "cents": "500", "to": phone(2), "idempotency_key": "test-key-b" });
     let wire = bed.agent("agent").call("bank_wire", arguments).await;
     assert_eq!(wire.state(), "unknown");
-    let body =
-        json!({ "externalId": bed.bank.calls_of("wire")[0]["request_id"], "amount": "5", "status": "SUCCESSFUL" });
+    let body = json!({ "externalId": bed.bank.calls_of("wire")[0]["request_id"], "amount": "5", "currency": "KES", "status": "SUCCESSFUL" });
     let provider = bed.bearer("");
     provider.send(provider.http.put(format!("{}/callbacks/mtn-momo/{IN_PATH}", provider.base)).json(&body)).await;
     bed.until_state(wire.id(), "succeeded").await;
@@ -284,7 +283,8 @@ async fn an_attempt_that_never_left_does_not_hide_its_retry_from_a_callback() {
     bed.start().await;
     let retry = bed.agent("agent").call("lango_pay", payment).await;
     let key = bed.bank.calls_of("wire")[0]["request_id"].clone();
-    call_back(&bed, "mtn-momo", json!({ "externalId": key, "status": "SUCCESSFUL" })).await;
+    call_back(&bed, "mtn-momo", json!({ "externalId": key, "amount": "5", "currency": "KES", "status": "SUCCESSFUL" }))
+        .await;
     assert_eq!((retry.state(), bed.state_of(retry.id()).await.as_str()), ("pending", "succeeded"));
 }
 

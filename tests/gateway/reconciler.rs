@@ -51,14 +51,45 @@ async fn a_proven_failure_gives_the_money_back_and_the_agent_no_longer_hears_an_
     }
 }
 
+/// Like `sent`, with a status tool whose answers are said to state the amount and the currency.
+async fn sent_with_figures() -> (Bed, String) {
+    let bed = Bed::with(|bed| {
+        bed.add_status_tool();
+        let figures = "argument = \"reference\"\nfigures = { amount = \"amount\", currency = \"currency\" }";
+        let status = include_str!("fixtures/bank-status.toml").replace("argument = \"reference\"", figures);
+        bed.write("bank.toml", format!("{MANIFEST}{status}"));
+    })
+    .await;
+    let id = bed.mandated("agent").await.pay_noting("a", 100, 1, "pending").await.id().to_owned();
+    (bed, id)
+}
+
 #[tokio::test]
-async fn other_money_than_was_sent_goes_to_a_person() {
+async fn the_same_money_settles_in_any_spelling_and_a_failure_need_state_none() {
+    for (answer, state, spent) in [
+        (json!({ "status": "paid", "amount": "100.00", "currency": "kes" }), "succeeded", "100 KES"),
+        (json!({ "status": "paid", "amount": "100 KES" }), "succeeded", "100 KES"),
+        (json!({ "status": "declined" }), "failed", "0 KES"),
+    ] {
+        let (bed, id) = sent_with_figures().await;
+        provider_says(&bed, answer, &id, state).await;
+        assert_eq!((bed.bank.executions(), bed.spent("daily").await.as_str()), (1, spent));
+    }
+}
+
+#[tokio::test]
+async fn other_money_than_was_sent_or_money_that_cannot_be_read_goes_to_a_person() {
     for answer in [
-        json!({ "status": "paid", "amount": 1000 }),
+        json!({ "status": "paid", "amount": 1000, "currency": "KES" }),
+        json!({ "status": "paid" }),
+        json!({ "status": "paid", "amount": 100 }),
+        json!({ "status": "paid", "amount": "100 KES", "currency": "UGX" }),
+        json!({ "status": "reversed", "currency": "KES" }),
+        json!({ "status": "declined", "amount": { "value": 5 }, "currency": "KES" }),
         json!({ "status": "paid", "amount": 100, "currency": "UGX" }),
         json!({ "status": "declined", "amount": "0 KES" }),
     ] {
-        let (bed, id) = sent("pending").await;
+        let (bed, id) = sent_with_figures().await;
         provider_says(&bed, answer, &id, "unknown").await;
         assert_eq!(bed.payment(&id).await["reasons"][0]["code"], "STATUS_MISMATCH");
         assert_eq!((next_check_in(&bed, &id).await, bed.spent("daily").await.as_str()), (None, "100 KES"));
