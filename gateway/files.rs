@@ -1,10 +1,11 @@
 //! The gateway's own folders and files, which only their owner can read.
 
-use std::fs;
+use std::fs::{self, Metadata};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 
+use secrecy::SecretSlice;
 use serde::Serialize;
 
 pub fn make_private_dir(path: &Path) -> io::Result<()> {
@@ -18,8 +19,34 @@ pub fn make_private_dir(path: &Path) -> io::Result<()> {
 
 /// A reader sees the old content or the new, whole.
 pub fn replace_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    replace_json_with(path, |_| value)
+}
+
+/// The same, for content that says something of the new file.
+pub fn replace_json_with<T: Serialize>(path: &Path, content: impl FnOnce(&Metadata) -> T) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    writeln!(file, "{}", serde_json::to_string(value)?)?;
+    let value = content(&file.as_file().metadata()?);
+    writeln!(file, "{}", serde_json::to_string(&value)?)?;
     file.as_file().sync_all()?;
     Ok(file.persist(path).map(drop)?)
+}
+
+pub fn read_secret(path: &Path) -> io::Result<SecretSlice<u8>> {
+    if fs::metadata(path)?.permissions().mode() & 0o077 != 0 {
+        return Err(io::Error::other("other users can read this key; run `chmod 600` on it"));
+    }
+    fs::read(path).map(SecretSlice::from)
+}
+
+/// Several processes may be first at once: the file appears whole, and the losers read it.
+pub fn write_secret_unless_present(folder: &Path, name: &str, secret: &[u8]) -> io::Result<()> {
+    make_private_dir(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(secret)?;
+    file.as_file().sync_all()?;
+    match file.persist_noclobber(folder.join(name)) {
+        Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => Err(failure.error),
+        // What the key encrypts must not reach the disk before the key's name does.
+        _ => fs::File::open(folder)?.sync_all(),
+    }
 }

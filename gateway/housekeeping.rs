@@ -4,11 +4,14 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
 use crate::audit::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Checkpoint};
 use crate::call::Calls;
+use crate::disk::Space;
 use crate::keys::SigningKey;
 use crate::ledger::{Call, CallFilter, Stored};
+use crate::reason::Reason;
 use crate::source::SourceError;
 use crate::state::State;
 use crate::upstream::Circuit;
@@ -24,12 +27,14 @@ pub struct Housekeeper {
     calls: Calls,
     audit_key: SigningKey,
     retention: retention::Schedule,
+    /// The causes of the node's faults at the last sweep, so that each is logged once.
+    faults: Mutex<Vec<&'static str>>,
 }
 
 impl Housekeeper {
     pub fn new(calls: Calls) -> anyhow::Result<Self> {
         let audit_key = SigningKey::open(&calls.context().data_dir, AUDIT_KEY_FILE)?;
-        Ok(Self { calls, audit_key, retention: retention::Schedule::default() })
+        Ok(Self { calls, audit_key, retention: retention::Schedule::default(), faults: Mutex::default() })
     }
 
     pub async fn run_until_stopped(&self) {
@@ -56,6 +61,7 @@ impl Housekeeper {
     pub async fn sweep(&self) -> Stored<()> {
         let context = self.calls.context();
         reloader::round(context);
+        self.watch_node().await?;
         while context.transact(|ledger, tx, now| ledger.sweep(tx, now)).await? {}
         let tidied = context.transact(|ledger, tx, now| {
             tx.delete_expired_documents(now)?;
@@ -67,6 +73,9 @@ impl Housekeeper {
         notify::round(context).await?;
         oscal::write_due(context).await?;
 
+        if context.clock_check.check().is_err() || context.disk.check().is_err() {
+            return Ok(());
+        }
         let mut probed = Vec::new();
         let mut filter = CallFilter { state: Some(State::Queued), limit: Some(QUEUE_PAGE), ..CallFilter::default() };
         loop {
@@ -98,6 +107,27 @@ impl Housekeeper {
         }
     }
 
+    /// Looks at the disk and the clock, and tells people what is wrong with either.
+    async fn watch_node(&self) -> Stored<()> {
+        let context = self.calls.context();
+        // First, since the store may be failing for want of the space that this frees.
+        context.disk.measure();
+        let refreshed = context.clock_check.refresh_from(&context.store).await;
+        let disk_cause = if context.disk.space() == Space::Full { "disk_full" } else { "disk_filling" };
+        let disk = context.disk.warning().map(|message| (disk_cause, message));
+        let clock = context.clock_check.check().err().map(|fault| ("clock_wrong", Reason::from(fault).message));
+        let faults: Vec<_> = disk.into_iter().chain(clock).collect();
+        let known = std::mem::replace(&mut *self.faults.lock(), faults.iter().map(|(cause, _)| *cause).collect());
+        for (_, message) in faults.iter().filter(|(cause, _)| !known.contains(cause)) {
+            tracing::error!("{message}");
+        }
+        refreshed?;
+        for (cause, message) in faults {
+            context.transact(move |ledger, tx, now| ledger.tell_of_node(tx, cause, message, now)).await?;
+        }
+        Ok(())
+    }
+
     fn last_checkpoint(&self) -> Result<Option<Checkpoint>, SourceError> {
         let path = self.calls.context().data_dir.join(CHECKPOINT_FILE);
         path.exists().then(|| Checkpoint::read(&path, self.audit_key.public_key())).transpose()
@@ -105,7 +135,9 @@ impl Housekeeper {
 
     /// Writes out the whole tally, and signs the end of the audit log.
     pub async fn checkpoint(&self) -> anyhow::Result<()> {
+        let context = self.calls.context();
         self.record_tally(Timestamp::MAX);
+        context.clock_check.refresh_from(&context.store).await?;
         self.sign_log().await
     }
 
@@ -116,7 +148,7 @@ impl Housekeeper {
 
     async fn sign_log(&self) -> anyhow::Result<()> {
         let context = self.calls.context();
-        lineage::remember(&context.store, context.data_dir.clone(), context.clock.now()).await?;
+        lineage::remember(&context.store, context.data_dir.clone(), context.clock_check.now()).await?;
         let previous = self.last_checkpoint();
         let signed_seq = previous.as_ref().ok().and_then(Option::as_ref).map_or(0, |previous| previous.seq);
         let (head, hash_then) =

@@ -6,15 +6,16 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex, RegexSet};
 use serde_json::{Map, Value};
 
+use crate::digest::digest;
 use crate::payee::Payee;
 
 const DOTS: &str = "•••";
+const UUID: &str = "[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}";
 
 /// A UUID is taken whole, so that no part of one passes for a number. Then digits in groups, then any word.
 static PIECES: LazyLock<Regex> = LazyLock::new(|| {
-    let uuid = "[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}";
     let pattern =
-        format!(r"(?<id>{uuid})|(?<long>\+?[0-9](?:[ ().-]{{0,2}}[0-9]){{8,}})|[[:alnum:]]+(?:-[[:alnum:]]+)*");
+        format!(r"(?<id>{UUID})|(?<long>\+?[0-9](?:[ ().-]{{0,2}}[0-9]){{8,}})|[[:alnum:]]+(?:-[[:alnum:]]+)*");
     Regex::new(&pattern).expect("the pattern is valid")
 });
 
@@ -75,6 +76,26 @@ impl Mask {
     }
 }
 
+/// Stands for a label that an agent chose, in records that are kept for good.
+///
+/// A label without a long number stands for itself. Any other is cut at its first digit, and ends in a
+/// digest. The digest is written in letters, so that a pseudonym is its own pseudonym. Stored balances
+/// are found by it, so it must never change.
+pub fn pseudonym(label: &str) -> String {
+    static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = format!(r"(?<id>{UUID})|\d(?:[ ()._:/-]{{0,2}}\d){{8,}}|\d{{7,}}|0x[[:xdigit:]]{{40}}");
+        Regex::new(&pattern).expect("the pattern is valid")
+    });
+    if !label.contains(char::is_numeric) || NUMBER.captures_iter(label).all(|found| found.name("id").is_some()) {
+        return label.to_owned();
+    }
+    let start = label.chars().take_while(|c| !c.is_numeric()).take(64);
+    let digest = digest(["pseudonym", label]);
+    let letters =
+        digest.bytes().take(20).map(|hex| char::from(if hex.is_ascii_digit() { hex - b'0' + b'g' } else { hex }));
+    start.chain("x.".chars()).chain(letters).collect()
+}
+
 /// `+254•••678` or `shortcode:•••200`, without any subaccount.
 pub fn payee(payee: &Payee) -> String {
     account(payee.account_only())
@@ -97,7 +118,7 @@ fn ending(text: &str) -> String {
 mod tests {
     use serde_json::json;
 
-    use super::{Mask, RegexSet, account};
+    use super::{Mask, RegexSet, account, pseudonym};
 
     #[test]
     fn numbers_that_name_a_person_are_hidden_and_others_are_not() {
@@ -117,6 +138,18 @@ mod tests {
         let mut batch = json!({ "to": { "0712345678": 5, "0799345678": 6 } });
         mask.value(&mut batch);
         assert_eq!(batch, json!({ "to": { "•••678": 5, "•••678 (2)": 6 } }));
+    }
+
+    #[test]
+    fn a_label_with_a_long_number_gets_a_pseudonym_that_is_its_own() {
+        for label in ["refund-0712345678", "job-0712-345-678", "0712_345_678", "id12345678", "pay +254 712 345 678"] {
+            let named = pseudonym(label);
+            assert!(!named.contains(char::is_numeric) && pseudonym(&named) == named, "{named}");
+            assert_ne!(named, pseudonym(&label.replace('8', "9")));
+        }
+        for label in ["job-1", "payroll-2026-06-01", "run-01234567-1234-7123-8123-123456789012"] {
+            assert_eq!(pseudonym(label), label);
+        }
     }
 
     #[test]

@@ -32,6 +32,7 @@ pub enum Code {
     BudgetExhausted,
     Frozen,
     LedgerUnavailable,
+    ClockWrong,
     ApprovalRequired,
     NotMetered,
     CallChanged,

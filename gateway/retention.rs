@@ -26,7 +26,7 @@ pub struct Schedule(Arc<Mutex<Timestamp>>);
 impl Schedule {
     /// Starts a round in the background if one is due: at start, and then daily.
     pub fn tick(&self, context: &Arc<Context>) {
-        let (shared, now) = (context.clone(), context.clock.now());
+        let (shared, now) = (context.clone(), context.clock_check.now());
         let Some(mut due_at) = self.0.clone().try_lock_owned().ok().filter(|due_at| **due_at <= now) else { return };
         context.in_background(async move {
             let done = match shared.keep_personal_data.and_then(|period| now.checked_sub(period).ok()) {

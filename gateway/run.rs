@@ -3,11 +3,19 @@
 use serde::{Deserialize, Serialize};
 
 use crate::auth::Identity;
+use crate::mask;
 use crate::reason::{Code, Reason};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Debug, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(transparent)]
 pub struct RunId(String);
+
+/// An id and its pseudonym name the same run.
+impl PartialEq for RunId {
+    fn eq(&self, other: &Self) -> bool {
+        self.pseudonym().0 == other.pseudonym().0
+    }
+}
 
 impl RunId {
     pub fn parse(text: &str) -> Result<Self, Reason> {
@@ -21,7 +29,12 @@ impl RunId {
 
     /// Names this run among every agent's. A run id holds no blank, so no two pairs give one name.
     pub fn of(&self, agent: &Identity) -> String {
-        format!("{agent} {}", self.0)
+        format!("{agent} {}", self.pseudonym().0)
+    }
+
+    /// The id for whatever outlasts erasure. It differs only if the id holds a number that could be a phone.
+    pub fn pseudonym(&self) -> Self {
+        Self(mask::pseudonym(&self.0))
     }
 
     pub fn as_str(&self) -> &str {

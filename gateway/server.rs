@@ -15,7 +15,9 @@ use crate::auth::{Identity, Verifier, scope};
 use crate::call::{Calls, Context, StateSeal};
 use crate::catalog::Registry;
 use crate::clock::Clock;
+use crate::clock_check::ClockCheck;
 use crate::config::{Config, Settings};
+use crate::disk::Disk;
 use crate::freeze::Freeze;
 use crate::housekeeping::Housekeeper;
 use crate::keys::RELAY_KEY;
@@ -52,7 +54,14 @@ impl Gateway {
         let data_dir = config.data_dir();
         let tls = http::tls(&config)?;
         let store_location = config.store()?;
+        // Opening a copy would migrate it.
+        lineage::check_folder(&data_dir)?;
         let store = store_location.open()?;
+        let clock_check = Arc::new(ClockCheck::new(clock.clone()));
+        lineage::check(&store, &data_dir, clock.now()).await?;
+        clock_check.refresh_from(&store).await?;
+        let key_source = config.key_source()?;
+        let store_key = key_source.open_for(&store).await?;
         let listen = config.file.listen;
         let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
         config.file.listen = listener.local_addr()?;
@@ -75,13 +84,15 @@ impl Gateway {
             "policy_revision": policy.revision(),
             "budgets": ledger.budgets().map(|it| (&it.name, it.limit)).collect::<Vec<_>>(),
         });
-        lineage::check(&store, &data_dir, clock.now()).await?;
         let started = Event::new(Kind::Started, clock.now()).with(started);
         open_ledger(&store, ledger.clone(), upstreams.iter().map(known_upstream).collect(), started, &clock).await?;
         let context = Arc::new(Context {
             verifier: Verifier::new(public_url.to_string(), embedded, &config.issuers()),
             registry: Registry::start(upstreams, store.clone(), ledger.clone(), clock.clone()).await?,
-            state_seal: StateSeal::new(&store_location.shared_key(RELAY_KEY)?),
+            state_seal: StateSeal::new(&store_location.shared_key(&key_source, RELAY_KEY)?),
+            disk: Disk::new(data_dir.clone(), config.file.disk, !store.is_shared()),
+            store_key: Arc::new(store_key),
+            clock_check,
             store_location,
             data_dir,
             hold_expiry: config.file.hold_expiry,

@@ -94,6 +94,7 @@ pub(super) async fn timeline(desk: &Desk, target: &str, _: Nothing) -> Reply<Vec
 
 pub(super) async fn approve(desk: &Desk, target: &str, approval: Approval) -> Reply<CallView> {
     let (id, Approval { proof, digest, checklist, secrets }) = (id_in(target)?, approval);
+    let secrets = desk.context().store_key.encrypt_arguments(&secrets);
     let consent = Consent { by: prove(desk.context(), &desk.person, proof).await?, seen: digest, checklist, secrets };
     let mut call = desk.context().transact(move |ledger, tx, now| ledger.approve(tx, id, consent, now)).await??;
     // Should this fail, the vote is safe and housekeeping sends the call.

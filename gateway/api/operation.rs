@@ -96,8 +96,10 @@ impl Desk {
             .because(std::slice::from_ref(&reason));
         let target: String = target.chars().take(128).collect();
         let event = event.with(json!({ "path": operation.path })).with_personal(json!({ "target": target }));
-        // The refusal stands even if the store is down, and the store logs its own faults.
-        let _ = context.transact(move |ledger, tx, now| ledger.audit_or_count(tx, &event, now)).await;
+        // The refusal stands even if the store is down, and is counted for when it returns.
+        if context.transact(move |ledger, tx, now| ledger.audit_or_count(tx, &event, now)).await.is_err() {
+            context.tally.count_refusal(std::slice::from_ref(&reason), Some(&self.person.id));
+        }
         Err(reason)
     }
 }

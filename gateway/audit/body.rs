@@ -48,10 +48,18 @@ impl Body {
         self.codes.iter().any(|it| it == code)
     }
 
-    /// `None` if the policy was not asked, or the record's personal part was erased.
+    /// `None` if the policy was not asked, or the record's personal part was erased, or its input was too long to keep.
     pub fn inputs(&self, record: &Record) -> anyhow::Result<Option<Inputs>> {
-        let personal = record.personal.as_ref().filter(|_| self.policy_revision.is_some());
-        personal.map(|it| serde_json::from_str(it.get())).transpose().with_context(|| unreadable(record))
+        #[derive(Deserialize)]
+        struct Kept {
+            input: Option<Box<RawValue>>,
+            unpaid_input: Option<Box<RawValue>>,
+        }
+        let Some(personal) = record.personal.as_ref().filter(|_| self.policy_revision.is_some()) else {
+            return Ok(None);
+        };
+        let Kept { input, unpaid_input } = serde_json::from_str(personal.get()).with_context(|| unreadable(record))?;
+        Ok(input.map(|input| Inputs { input, unpaid_input }))
     }
 }
 

@@ -1,5 +1,6 @@
 //! The audit log: every decision as a record, each chained to the one before by a hash.
 
+mod abridge;
 mod body;
 mod chain;
 mod checkpoint;
@@ -26,6 +27,7 @@ pub use tally::Tally;
 
 use crate::auth::Identity;
 use crate::effect::Effect;
+use crate::mask::pseudonym;
 use crate::money::Money;
 use crate::payee::Payee;
 use crate::policy::Fired;
@@ -75,6 +77,8 @@ pub enum Kind {
     Revoked,
     /// Personal data passed its retention period.
     Erased,
+    /// An operator marked the store as moved, accepted its clock, or reset its key.
+    StoreChanged,
 }
 
 impl Kind {
@@ -157,6 +161,12 @@ struct Personal {
     salt: Uuid,
     #[serde(skip_serializing_if = "Option::is_none")]
     payee: Option<Payee>,
+    /// As the agent wrote it, where the body has its pseudonym.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run: Option<String>,
+    /// The same, for a name that the agent called and no upstream was found for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     reasons: Vec<Reason>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -202,6 +212,14 @@ impl Event {
 
     pub fn about(mut self, mut call: Subject, state: State) -> Self {
         self.personal.payee = call.payee.take();
+        if let Some(run) = &mut call.run {
+            let given = std::mem::replace(run, run.pseudonym());
+            self.personal.run = (given.as_str() != run.as_str()).then(|| given.as_str().to_owned());
+        }
+        if let (None, Some(tool)) = (&call.upstream, &mut call.tool) {
+            let given = std::mem::replace(tool, pseudonym(tool));
+            self.personal.tool = (given != *tool).then_some(given);
+        }
         self.call = Some(call);
         self.state = Some(state);
         self.decision = Some(state.decision());

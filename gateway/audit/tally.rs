@@ -1,5 +1,7 @@
 //! Counts refusals that anyone can cause at will, so that a flood makes one record a minute, not millions.
+//! It also counts what could not be recorded, such as refusals while the store is down.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -10,12 +12,15 @@ use serde_json::json;
 use super::{Event, Kind};
 use crate::auth::Identity;
 use crate::clock::after;
+use crate::reason::Reason;
 
 const BETWEEN_RECORDS: Duration = Duration::from_secs(60);
 
+type CauseAndCaller = (Cow<'static, str>, Option<Identity>);
+
 #[derive(Default)]
 pub struct Tally {
-    counts: Mutex<BTreeMap<(&'static str, Option<Identity>), Count>>,
+    counts: Mutex<BTreeMap<CauseAndCaller, Count>>,
     totals: Mutex<BTreeMap<&'static str, u64>>,
 }
 
@@ -27,8 +32,19 @@ struct Count {
 
 impl Tally {
     pub fn count(&self, cause: &'static str, agent: Option<&Identity>) {
-        self.counts.lock().entry((cause, agent.cloned())).or_default().unrecorded += 1;
+        self.count_unrecorded(cause, agent);
         *self.totals.lock().entry(cause).or_default() += 1;
+    }
+
+    /// For the log only. The metrics have already counted what crossed the call stack.
+    pub fn count_unrecorded(&self, cause: impl Into<Cow<'static, str>>, agent: Option<&Identity>) {
+        self.counts.lock().entry((cause.into(), agent.cloned())).or_default().unrecorded += 1;
+    }
+
+    /// Counts a refusal that the store could not record, under each of its codes.
+    pub fn count_refusal(&self, reasons: &[Reason], agent: Option<&Identity>) {
+        let codes: BTreeSet<String> = reasons.iter().map(|reason| reason.code.clone()).collect();
+        codes.into_iter().for_each(|code| self.count_unrecorded(code, agent));
     }
 
     /// By cause, since the gateway started.
@@ -56,6 +72,10 @@ impl Tally {
 impl Event {
     pub fn turned_away(cause: &str, agent: Option<&Identity>, count: u64, now: Timestamp) -> Self {
         Self::new(Kind::TurnedAway, now).with(json!({ "cause": cause, "agent": agent, "count": count }))
+    }
+
+    pub fn at(&self) -> Timestamp {
+        self.at
     }
 
     pub fn kind(&self) -> Kind {

@@ -13,6 +13,7 @@ use super::replay::Draft;
 use super::{Answer, Context, Stop};
 use crate::audit::Evidence;
 use crate::ledger::{Admission, Call, Facts, Ledger, Plan, Refusal, Stored, Tx};
+use crate::reason::Reason;
 use crate::store::AuditSlot;
 
 /// A call that may be sent, once.
@@ -56,13 +57,15 @@ pub(super) fn admission(
 ) -> impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<Admission> {
     move |ledger, tx, now| {
         let call = draft.call();
-        ledger.admit(tx, &call.intent, &call.secrets, now, |facts| plan_for(&context, &draft, facts))
+        let secrets = context.store_key.encrypt_arguments(&call.secrets);
+        ledger.admit(tx, &call.intent, &secrets, now, |facts| plan_for(&context, &draft, facts))
     }
 }
 
 /// The plan for the facts as they now stand. Unless the draft rests on those, the same steps run
 /// inside the transaction: unlike a retry, that cannot lose the race a second time.
 fn plan_for(context: &Context, draft: &Draft<Covered>, facts: &Facts) -> Result<Plan, Refusal> {
+    context.clock_check.check().map_err(Reason::from)?;
     let plan_of = |covered: &Covered| covered.cleared().plan().cloned().ok_or_else(Refusal::default);
     match draft.stage().filter(|covered| covered.cleared().judged().fresh().facts() == facts) {
         Some(covered) => plan_of(covered),

@@ -15,6 +15,8 @@ use crate::auth::{ProofRules, Verifier};
 use crate::callback::Routes;
 use crate::catalog::Registry;
 use crate::clock::Clock;
+use crate::clock_check::ClockCheck;
+use crate::disk::Disk;
 use crate::ledger::{Ledger, Refusal, Stored, Tx, lost_history};
 use crate::notify::Channel;
 use crate::payee::PayeeForms;
@@ -23,10 +25,12 @@ use crate::policy::LivePolicy;
 use crate::profile::Profile;
 use crate::reason::Code;
 use crate::store::{Location, Store};
+use crate::store_key::StoreKey;
 use crate::x402::Asset;
 
 pub struct Context {
     pub clock: Clock,
+    pub clock_check: Arc<ClockCheck>,
     pub profile: Profile,
     pub payee_forms: PayeeForms,
     pub policy: LivePolicy,
@@ -41,7 +45,9 @@ pub struct Context {
     pub ledger: Arc<Ledger>,
     pub store: Store,
     pub store_location: Location,
+    pub store_key: Arc<StoreKey>,
     pub data_dir: PathBuf,
+    pub disk: Disk,
     pub tally: Tally,
     pub state_seal: StateSeal,
     pub hold_expiry: Duration,
@@ -65,7 +71,7 @@ impl Context {
         &self,
         work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T> + Send + 'static,
     ) -> Stored<T> {
-        let (ledger, clock) = (self.ledger.clone(), self.clock.clone());
+        let (ledger, clock) = (self.ledger.clone(), self.clock_check.clone());
         self.store.transact(move |tx| work(&ledger, tx, clock.now())).await
     }
 
@@ -74,7 +80,7 @@ impl Context {
         &self,
         work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T> + Send + 'static,
     ) -> Stored<T> {
-        let (ledger, now) = (self.ledger.clone(), self.clock.now());
+        let (ledger, now) = (self.ledger.clone(), self.clock_check.now());
         self.store.rehearse(move |tx| work(&ledger, tx, now)).await
     }
 
@@ -87,6 +93,7 @@ impl Context {
     /// names a call, that is added: "nothing was sent" must not be taken to cover that call too.
     pub async fn refuse(&self, subject: Subject, key: Option<String>, refusal: Refusal) -> Refusal {
         let (mut told, zone) = (refusal.clone(), self.profile.time_zone.clone());
+        let agent = subject.agent.clone();
         let recorded = self.transact(move |ledger, tx, now| {
             let earlier = match (&subject.agent, &key) {
                 (Some(agent), Some(key)) => ledger.call_by_key(tx, agent, key, now)?,
@@ -99,9 +106,10 @@ impl Context {
             let is_free = key.is_some() && earlier.is_none() && lost_history(tx)?.is_none();
             Ok((earlier.map(|call| (call.id(), call.state)), is_free))
         });
-        // If the store is down the refusal stands all the same, and the store has logged its fault.
+        // If the store is down the refusal stands all the same, and is counted for when it returns.
+        let recorded = recorded.await.inspect_err(|_| self.tally.count_refusal(&told.reasons, agent.as_ref()));
         let earlier;
-        (earlier, told.key_is_free) = recorded.await.ok().filter(|_| told.missing_scope.is_none()).unwrap_or_default();
+        (earlier, told.key_is_free) = recorded.ok().filter(|_| told.missing_scope.is_none()).unwrap_or_default();
         if let Some((id, state)) = earlier
             && !told.has(Code::IdempotencyConflict)
         {

@@ -149,7 +149,7 @@ fn attach(context: &Context, tool: &Tool, attached: &Value, intent: &mut Intent)
 fn approved(context: &Context, call: Call) -> Result<Described, Reason> {
     let held = &call.intent;
     let tool = context.registry.catalog().of_upstream(&held.upstream, &held.tool)?.clone();
-    let mut arguments = Tool::arguments_to_send(held, &call.secrets);
+    let mut arguments = Tool::arguments_to_send(held, &context.store_key.decrypt_arguments(&call.secrets)?);
     arguments.insert(KEY_ARGUMENT.to_owned(), held.key.clone().into());
     arguments.retain(|name, _| Some(name) != tool.spec.actor_argument.as_ref());
     let asked =

@@ -46,6 +46,10 @@ impl Calls {
     pub async fn call(&self, mut asked: Asked) -> Answer {
         let id = Uuid::now_v7();
         let agent = asked.caller.id.clone();
+        if let Err(reason) = self.context.disk.check() {
+            self.context.tally.count(Code::LedgerUnavailable.as_str(), Some(&agent));
+            return Answer::Refused { id, refusal: reason.into() };
+        }
         let turn = match self.limiter.enter(&agent, self.context.clock.now()) {
             Ok(turn) => turn,
             Err(reason) => {
@@ -121,6 +125,9 @@ impl Calls {
         if refusal.as_ref().is_some_and(|refusal| refusal.has(Code::PolicyError)) {
             refusal = attempt().await;
         }
+        // Whatever was found by a wrong clock may not hold by the right one.
+        let refusal =
+            refusal.filter(|refusal| !refusal.has(Code::ClockWrong) && self.context.clock_check.check().is_ok());
         let lasting =
             refusal.filter(|refusal| !refusal.has(Code::LedgerUnavailable) && !refusal.has(Code::ToolWithheld));
         let id = call.id();

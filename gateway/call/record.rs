@@ -45,7 +45,8 @@ pub(super) async fn record(context: Arc<Context>, forwarded: Forwarded) -> Resul
     }
     let state = if heard.is_success() { State::Succeeded } else { State::Failed };
     let event = Event::new(Kind::Read, now).about(call.intent.subject(), state);
-    slot.fill(event.because(heard.reason(&call).as_slice()).on(Some(evidence)));
+    let event = event.because(heard.reason(&call).as_slice()).on(Some(evidence));
+    context.disk.record_read(slot, event, &context.tally);
     Ok(Answer::Read { id: call.intent.id, heard })
 }
 

@@ -68,6 +68,9 @@ pub struct ConfigFile {
     policies: Option<Spanned<String>>,
     data: Option<String>,
     store: Option<Spanned<secrets::Hidden>>,
+    store_key: Option<Spanned<secrets::Hidden>>,
+    #[serde(default)]
+    pub(crate) disk: crate::disk::DiskLimits,
     #[serde(default = "default_hold_expiry", deserialize_with = "duration")]
     pub hold_expiry: Duration,
     #[serde(default, deserialize_with = "retention_period")]

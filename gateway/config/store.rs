@@ -10,6 +10,7 @@ use crate::auth::EmbeddedIssuer;
 use crate::keys::ISSUER_KEY;
 use crate::source::SourceError;
 use crate::store::{Location, Server};
+use crate::store_key::KeySource;
 
 impl Config {
     pub fn store(&self) -> Result<Location, SourceError> {
@@ -20,8 +21,16 @@ impl Config {
         Ok(Location::Postgres { server: Arc::new(server.map_err(|cause| self.error_at(written, cause))?), data_dir })
     }
 
+    pub(crate) fn key_source(&self) -> Result<KeySource, SourceError> {
+        let expand = |written: &toml::Spanned<_>| {
+            let key = Secrets::new(&|name| std::env::var(name).ok()).expand("store_key", written.get_ref());
+            key.map_err(|cause| self.error_at(written, cause))
+        };
+        Ok(KeySource { configured: self.file.store_key.as_ref().map(expand).transpose()?, data_dir: self.data_dir() })
+    }
+
     /// The embedded issuer, with the key that every node has.
     pub fn embedded_issuer(&self) -> anyhow::Result<EmbeddedIssuer> {
-        Ok(EmbeddedIssuer::new(&self.store()?.shared_key(ISSUER_KEY)?, &self.public_url()))
+        Ok(EmbeddedIssuer::new(&self.store()?.shared_key(&self.key_source()?, ISSUER_KEY)?, &self.public_url()))
     }
 }

@@ -99,7 +99,8 @@ pub(super) async fn authenticate(State(gate): State<Arc<Gate>>, mut request: Req
             gate.room.serve(holder, request, next).await
         }
         Err(error) => {
-            gate.room.context.tally.count("UNAUTHENTICATED", None);
+            let is_outage = matches!(error, Some(TokenError::StoreUnavailable));
+            gate.room.context.tally.count(if is_outage { "LEDGER_UNAVAILABLE" } else { "UNAUTHENTICATED" }, None);
             match error {
                 Some(error @ (TokenError::KeysUnavailable | TokenError::StoreUnavailable)) => {
                     problem(StatusCode::SERVICE_UNAVAILABLE, "temporarily_unavailable", &error.to_string())

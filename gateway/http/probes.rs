@@ -66,12 +66,16 @@ impl Probed {
 /// A sick upstream is named but does not fail the probe: the others are still served.
 async fn ready(State(probed): State<Arc<Probed>>) -> impl IntoResponse {
     let (context, store_answers) = (&probed.context, probed.store_answers().await);
-    let is_ready = store_answers && context.registry.is_ready() && !context.stopping.is_cancelled();
+    let clock_is_right = context.clock_check.check().is_ok();
+    // A full disk does not fail the probe, or people could not reach the gateway to freeze it.
+    let is_ready = store_answers && clock_is_right && context.registry.is_ready() && !context.stopping.is_cancelled();
     let word = |is_up: bool| if is_up { "up" } else { "down" };
     let upstreams =
         context.registry.upstreams().iter().map(|(name, upstream)| (name, word(upstream.problem().is_none())));
     let mut report =
         json!({ "ready": is_ready, "store": word(store_answers), "upstreams": upstreams.collect::<BTreeMap<_, _>>() });
+    report["clock"] = if clock_is_right { "right" } else { "wrong" }.into();
+    report["disk"] = <&str>::from(context.disk.space()).into();
     report["policy"] = context.policy.health();
     (if is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(report))
 }
@@ -83,6 +87,8 @@ async fn metrics(State(scraped): State<Arc<Scraped>>) -> impl IntoResponse {
         open_calls: tokio::time::timeout(STORE_PATIENCE, scraped.open_calls()).await.ok().flatten(),
         upstreams_up: upstreams.map(|(name, upstream)| (name.clone(), upstream.problem().is_none())).collect(),
         withheld_tools: context.registry.catalog().withheld().len(),
+        disk_free_bytes: context.disk.free_bytes(),
+        clock_is_right: context.clock_check.check().is_ok(),
         turned_away: context.tally.totals(),
     };
     let page = scraped.calls.metrics.render(standing);

@@ -1,4 +1,4 @@
-//! Erases personal data, and keeps whatever a promise rests on: keys, amounts, references, and
+//! Erases personal data, and keeps whatever a promise rests on: digests of keys, amounts, references, and
 //! the payee of any payment that a budget or a daily total still counts by payee.
 
 use std::sync::{Arc, LazyLock};
@@ -14,12 +14,16 @@ use super::{Call, Callback, Ledger, Stored, Tx, totals};
 use crate::audit::{Body, Event, Kind};
 use crate::auth::Identity;
 use crate::budget::{Budget, Entry, Per, Window};
+use crate::digest::digest;
 use crate::mandate::Mandate;
 use crate::payee::Payee;
+use crate::run::RunId;
 
 const ERASED_TEXT: &str = "[erased]";
 /// The only argument of an erased call.
 const ERASED_ARGUMENT: &str = "lango/erased";
+/// No agent's key holds a control character.
+const ERASED_KEY_PREFIX: &str = "erased\t";
 static NOBODY: LazyLock<Payee> = LazyLock::new(|| Payee::account("erased:-").expect("it is a valid account"));
 /// How many of an escrow's newest records are searched for its last change.
 const ESCROW_RECORDS: u32 = 100;
@@ -188,6 +192,15 @@ fn erase_record(tx: &mut dyn Tx, place: &Place, body: &str, before: Timestamp) -
     tx.erase_personal_part(place).map(|()| Fate::Erased)
 }
 
+/// What is left of an idempotency key, which an agent may have made of a phone. The key still finds its call by it.
+pub fn erased_key(key: &str) -> String {
+    if key.starts_with(ERASED_KEY_PREFIX) {
+        key.to_owned()
+    } else {
+        format!("{ERASED_KEY_PREFIX}{}", digest(["key", key]))
+    }
+}
+
 fn is_open(tx: &mut dyn Tx, call: Option<Uuid>) -> Stored<bool> {
     Ok(call.map(|id| tx.call(id)).transpose()?.flatten().is_some_and(|call| call.is_open()))
 }
@@ -214,6 +227,8 @@ impl Call {
         let mut call = self.clone();
         let intent = Arc::make_mut(&mut call.intent);
         intent.salt = Uuid::nil();
+        intent.key = intent.key.as_deref().map(erased_key);
+        intent.run = intent.run.as_ref().map(RunId::pseudonym);
         intent.arguments = Map::from_iter([(ERASED_ARGUMENT.to_owned(), true.into())]);
         intent.payment.iter_mut().filter(|_| !keeps_payee).for_each(|payment| payment.payee = NOBODY.clone());
         intent.escrow.iter_mut().for_each(|link| link.payee = NOBODY.clone());

@@ -144,7 +144,7 @@ impl Intent {
             agent: self.agent().clone(),
             upstream: self.upstream.clone(),
             payee: self.payment.as_ref().map(|payment| payment.payee.clone()),
-            run: self.run.clone(),
+            run: self.run.as_ref().map(RunId::pseudonym),
         }
     }
 

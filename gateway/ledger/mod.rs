@@ -37,7 +37,7 @@ pub use admit::{Admission, Clearance, Plan, Refusal};
 pub use balances::Balance;
 pub use call::{Call, Hold, SecretArguments, Vote, reference_name};
 pub use callbacks::{Callback, Fate, Notice, Relaying};
-pub use erasure::{Erased, Erasure};
+pub use erasure::{Erased, Erasure, erased_key};
 pub use escrow::{Escrow, EscrowNews, Link, Step};
 pub use facts::{Facts, History, Lookup};
 pub use holds::Consent;

@@ -43,6 +43,11 @@ pub enum Alert {
     StoreWentBack {
         frozen_at: Timestamp,
     },
+    /// A node's disk is filling, or its clock is wrong.
+    NodeFault {
+        cause: String,
+        message: String,
+    },
     /// Whoever adds or resets a person could act as them, so others should know of it.
     AccountChanged {
         change: String,

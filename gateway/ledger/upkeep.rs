@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::{Call, Callback, Message, Stored, Tx};
+use super::{Alert, Call, Callback, Ledger, Message, Stored, Tx};
 use crate::budget::Entry;
 use crate::clock::after;
 
@@ -52,6 +52,16 @@ pub trait Upkeep {
     fn delete_counts(&mut self, after: Option<&Place>, second: i64) -> Stored<Option<Place>>;
     /// Deletes some balances of windows that start before then. Returns whether there may be more.
     fn delete_balances(&mut self, meter: &str, starts_before: Timestamp) -> Stored<bool>;
+    /// The time by the database's own clock, if it has one.
+    fn database_time(&mut self) -> Stored<Option<Timestamp>>;
+}
+
+impl Ledger {
+    /// Tells people of a node's disk or clock, once a day for each cause.
+    pub fn tell_of_node(&self, tx: &mut dyn Tx, cause: &str, message: String, now: Timestamp) -> Stored<()> {
+        let likeness = format!("{cause} {}", now.as_second() / 86_400);
+        self.tell(tx, &likeness, Alert::NodeFault { cause: cause.to_owned(), message }, now)
+    }
 }
 
 pub fn prune_counters(tx: &mut dyn Tx, from: Option<&Place>, now: Timestamp) -> Stored<Option<Place>> {

@@ -61,7 +61,7 @@ pub async fn round(context: &Arc<Context>) -> Stored<()> {
 async fn deliver(context: Arc<Context>, channel: Arc<Channel>, message: Message) {
     let link = context.link(&match &message.alert {
         Alert::Held { call, .. } | Alert::OutcomeUnknown(call) => format!("/console/payments/{}", call.id),
-        Alert::CutOff { .. } => "/console".to_owned(),
+        Alert::CutOff { .. } | Alert::NodeFault { .. } => "/console".to_owned(),
         Alert::AccountChanged { .. } => "/console/audit".to_owned(),
         Alert::StoreWentBack { .. } => "/console/freeze".to_owned(),
         Alert::Quarantined { .. } => "/console/upstreams".to_owned(),

@@ -50,6 +50,7 @@ fn words(alert: &Alert) -> String {
         Alert::StoreWentBack { .. } => {
             "Everything is frozen: the ledger went back to an earlier copy, and may lack payments.".to_owned()
         }
+        Alert::NodeFault { message, .. } => message.clone(),
         Alert::Quarantined { upstream } => {
             format!(
                 "Upstream {upstream} is quarantined: it answered one request twice, so it may also pay twice.\nlango upstreams list"

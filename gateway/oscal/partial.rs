@@ -61,7 +61,14 @@ pub fn note_stop(tx: &mut dyn Tx, call: &Subject, zone: &TimeZone, now: Timestam
     let Some(agent) = call.agent.clone() else { return Ok(()) };
     let (quota, day, day_starts_at) =
         (format!("run evidence {agent}"), zone.to_datetime(now).date(), Window::Day.around(now, zone).0);
-    let stop = Stop { agent, run: call.run.clone(), day, day_starts_at, seq: tx.audit_head()?.seq, due_at: now };
+    let stop = Stop {
+        agent,
+        run: call.run.as_ref().map(RunId::pseudonym),
+        day,
+        day_starts_at,
+        seq: tx.audit_head()?.seq,
+        due_at: now,
+    };
     if tx.document(NOTED, &stop.name())?.is_some()
         || tx.counter(&quota, day_starts_at.as_second())? >= MAX_RUNS_PER_AGENT_AND_DAY
     {

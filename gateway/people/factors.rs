@@ -14,6 +14,7 @@ use totp_rs::{Builder, Secret, Totp};
 use crate::auth::{Identity, secret};
 use crate::clock::after;
 use crate::reason::{Code, Reason};
+use crate::store_key::StoreKey;
 
 pub const MIN_PASSWORD_CHARS: usize = 12;
 const FREE_ATTEMPTS: u32 = 5;
@@ -50,7 +51,7 @@ async fn one_at_a_time<T: Send + 'static>(work: impl FnOnce() -> Option<T> + Sen
 /// The seed that a person's authenticator app shares (RFC 6238).
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Authenticator {
-    /// In base 32, as people type it.
+    /// In base 32, as people type it. Once it is theirs, encrypted under the store's key.
     pub seed: String,
     /// No code of this time step or an earlier one is taken again.
     used_step: u64,
@@ -65,20 +66,28 @@ impl Authenticator {
         Self { seed, used_step: 0 }
     }
 
+    /// As it is stored.
+    pub(super) fn encrypted(seed: &str, key: &StoreKey) -> Self {
+        Self::with_seed(key.encrypt(seed))
+    }
+
     /// What the app reads from a QR code.
     pub fn url(&self, person: &Identity) -> Option<String> {
-        self.totp(&person.subject().replace(':', "-"))?.to_url().ok()
+        Self::totp(&self.seed, &person.subject().replace(':', "-"))?.to_url().ok()
     }
 
     /// Takes a code of this moment, or of the step before or after it, once.
-    pub(super) fn take(&mut self, code: &SecretString, now: Timestamp) -> bool {
+    pub(super) fn take(&mut self, key: &StoreKey, code: &SecretString, now: Timestamp) -> bool {
+        let Some(seed) = key.decrypt(&self.seed) else { return false };
         let (code, second) = (code.expose_secret().replace(' ', ""), now.as_second().unsigned_abs());
-        let step = self.totp("-").and_then(|totp| totp.check(&code, second)).filter(|step| *step > self.used_step);
+        let step = Self::totp(seed.expose_secret(), "-")
+            .and_then(|totp| totp.check(&code, second))
+            .filter(|step| *step > self.used_step);
         step.inspect(|step| self.used_step = *step).is_some()
     }
 
-    fn totp(&self, account: &str) -> Option<Totp> {
-        let seed = Secret::try_from_base32(&self.seed).ok().filter(|seed| seed.as_bytes().len() == SEED_BYTES)?;
+    fn totp(seed: &str, account: &str) -> Option<Totp> {
+        let seed = Secret::try_from_base32(seed).ok().filter(|seed| seed.as_bytes().len() == SEED_BYTES)?;
         Builder::new().with_secret(seed).with_skew(1).with_issuer(Some("Lango")).with_account_name(account).build().ok()
     }
 }

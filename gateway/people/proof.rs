@@ -91,9 +91,10 @@ fn attempt<T>(
 }
 
 async fn by_code(context: &Context, id: Identity, code: SecretString) -> Result<ProofMethod, Reason> {
+    let store_key = context.store_key.clone();
     let taken = context.transact(move |_, tx, now| {
         attempt(tx, &id, ProofMethod::Totp, now, |person| {
-            let is_right = person.authenticator.as_mut()?.take(&code, now);
+            let is_right = person.authenticator.as_mut()?.take(&store_key, &code, now);
             is_right.then(|| person.proof_attempts = Attempts::default());
             Some(is_right)
         })
@@ -130,8 +131,8 @@ pub async fn add_factor(context: &Context, signed_in: &SignedIn, new: NewFactor)
     }
     let (method, authenticator, pin) = match new {
         NewFactor::Authenticator { seed, code } => {
-            let mut authenticator = Authenticator::with_seed(seed);
-            let is_right = authenticator.take(&code, context.clock.now());
+            let mut authenticator = Authenticator::encrypted(&seed, &context.store_key);
+            let is_right = authenticator.take(&context.store_key, &code, context.clock.now());
             (ProofMethod::Totp, Some(is_right.then_some(authenticator).ok_or_else(wrong_code)?), None)
         }
         NewFactor::Pin(pin) => {

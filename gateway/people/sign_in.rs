@@ -143,10 +143,11 @@ pub async fn with_password(
         // The same work, so that the time taken does not show who has an account.
         None => Hash::of(password).await.map(|_| None)?,
     };
+    let store_key = context.store_key.clone();
     let started = context.transact(move |_, tx, now| {
         let Some((id, generation, browser)) = known else { return Ok(None) };
         let Some(mut person) = Person::as_of(tx, &id, generation, now)? else { return Ok(None) };
-        if person.authenticator.as_mut().is_some_and(|authenticator| !authenticator.take(&code, now)) {
+        if person.authenticator.as_mut().is_some_and(|authenticator| !authenticator.take(&store_key, &code, now)) {
             return Ok(None);
         }
         person.sign_in_attempts[browser] = Attempts::default();

@@ -143,4 +143,8 @@ impl<D: Database> Connection for Batch<'_, D> {
     fn known_head(&mut self) -> Option<&mut Option<Head>> {
         Some(&mut self.head)
     }
+
+    fn server_time(&mut self) -> Stored<Option<Timestamp>> {
+        self.database.server_time()
+    }
 }

@@ -86,6 +86,11 @@ pub trait Connection {
         None
     }
 
+    /// The time by the database's own clock, if it has one.
+    fn server_time(&mut self) -> Stored<Option<Timestamp>> {
+        Ok(None)
+    }
+
     fn rows<T>(&mut self, sql: &str, params: &[Param<'_>], read: impl Fn(&dyn Row) -> Stored<T>) -> Stored<Vec<T>> {
         let mut rows = Vec::new();
         self.query(sql, params, &mut |row| read(row).map(|it| rows.push(it)))?;

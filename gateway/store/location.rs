@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
+use jiff::Timestamp;
+
 use super::batch::{Control, Database};
 use super::connection::Connection;
 use super::postgres::{Postgres, Server};
@@ -14,6 +16,7 @@ use super::{Store, off_runtime};
 use crate::audit::Record;
 use crate::keys::SigningKey;
 use crate::ledger::{StoreError, Stored, Tx};
+use crate::store_key::KeySource;
 
 const RECORDS_AHEAD: usize = 256;
 
@@ -39,15 +42,24 @@ impl Location {
         }
     }
 
+    /// Readies a store that was put back to be opened. Returns where a journal of the replaced store now is.
+    pub fn set_aside_foreign_journal(&self, now: Timestamp) -> Stored<Option<PathBuf>> {
+        match self {
+            Self::Sqlite(data_dir) => Sqlite::set_aside_foreign_journal(data_dir, now),
+            Self::Postgres { .. } => Ok(None),
+        }
+    }
+
     /// A key that every node has alike, made on first use.
-    pub fn shared_key(&self, name: &str) -> anyhow::Result<SigningKey> {
+    pub fn shared_key(&self, source: &KeySource, name: &str) -> anyhow::Result<SigningKey> {
         match self {
             Self::Sqlite(data_dir) => Ok(SigningKey::open(data_dir, name)?),
             Self::Postgres { server, data_dir } => off_runtime(|| {
                 Sqlite::check_none_is_left_in(data_dir)?;
                 let mut database = Postgres::open(server)?;
                 database.control(Control::Begin)?;
-                let key = SigningKey::open_stored(&mut database, name)?;
+                let store_key = source.open(&mut database)?;
+                let key = SigningKey::open_stored(&mut database, &store_key, name)?;
                 database.control(Control::Commit)?;
                 Ok(key)
             }),

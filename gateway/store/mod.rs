@@ -4,6 +4,7 @@ mod batch;
 mod connection;
 #[cfg(test)]
 pub mod faulty;
+mod journal;
 mod location;
 mod postgres;
 mod sqlite;

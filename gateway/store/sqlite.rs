@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::fs::{File, OpenOptions, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ToSql, ValueRef};
 use rusqlite::{Connection, OpenFlags, params_from_iter};
@@ -12,7 +13,7 @@ use uuid::Uuid;
 
 use super::batch::{Control, Database};
 use super::connection::{self, Connection as _, Param, Row, params};
-use super::known_format;
+use super::{journal, known_format};
 use crate::files::make_private_dir;
 use crate::ledger::{StoreError, Stored};
 
@@ -24,6 +25,8 @@ pub struct Sqlite {
     connection: Connection,
     /// The operating system releases this lock however the process ends.
     _sole_user: Option<File>,
+    /// How many rows had been changed when the open transaction began.
+    changes_at_begin: u64,
 }
 
 impl Sqlite {
@@ -35,18 +38,21 @@ impl Sqlite {
     }
 
     pub(super) fn open_to_move(data_dir: &Path) -> Stored<Self> {
-        Self::snapshot(data_dir)?;
+        let path = data_dir.join(STORE_FILE);
+        if !path.exists() {
+            return Err(never_ran(&path));
+        }
         Self::open_alone(data_dir)
     }
 
     /// One moment of the store, beside a running gateway.
     pub(super) fn snapshot(data_dir: &Path) -> Stored<Self> {
         let path = data_dir.join(STORE_FILE);
-        let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)
-            .map_err(|_| StoreError(format!("{} cannot be opened; has this gateway ever run?", path.display())))?;
+        let connection =
+            Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY).map_err(|_| never_ran(&path))?;
         connection.execute_batch("BEGIN")?;
         version_of(&connection)?;
-        Ok(Self { connection, _sole_user: None })
+        Ok(Self { connection, _sole_user: None, changes_at_begin: 0 })
     }
 
     /// Starting afresh elsewhere would forget this ledger's keys and spending.
@@ -73,18 +79,24 @@ impl Sqlite {
     }
 
     fn open_alone(data_dir: &Path) -> Stored<Self> {
-        let path = data_dir.join(STORE_FILE);
-        let failed = |error: std::io::Error| StoreError(format!("{}: {error}", path.display()));
-        let private_file = |path: &Path| OpenOptions::new().append(true).create(true).mode(0o600).open(path);
-        make_private_dir(data_dir).map_err(failed)?;
-        let lock = private_file(&data_dir.join("lango.lock")).map_err(failed)?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => StoreError(format!("another Lango is already using {}", path.display())),
-            TryLockError::Error(error) => failed(error),
-        })?;
-        // SQLite gives its journal the permissions of the main file.
-        private_file(&path).map_err(failed)?;
+        let (path, log, lock) = (data_dir.join(STORE_FILE), journal::log_path(data_dir), lock(data_dir)?);
+        if journal::is_foreign(data_dir).map_err(|error| file_error(&log, error))? {
+            return Err(StoreError(format!(
+                "{} was replaced after a crash, and {} is the journal of the file that was there before. \
+                 Put that file back, or run `lango store mark-restored`",
+                path.display(),
+                log.display()
+            )));
+        }
         Self::prepare(Connection::open(&path)?, Some(lock))
+    }
+
+    /// Moves away a journal that belongs to the file which a restore replaced, and says where to.
+    pub(super) fn set_aside_foreign_journal(data_dir: &Path, now: Timestamp) -> Stored<Option<PathBuf>> {
+        let _lock = lock(data_dir)?;
+        let kept = journal::is_foreign(data_dir)
+            .and_then(|is_foreign| is_foreign.then(|| journal::set_aside(data_dir, now)).transpose());
+        kept.map_err(|error| file_error(&journal::log_path(data_dir), error))
     }
 
     pub fn in_memory() -> Stored<Self> {
@@ -107,8 +119,33 @@ impl Sqlite {
             transaction.pragma_update(None, "user_version", done as i64 + 1)?;
             transaction.commit()?;
         }
-        Ok(Self { connection, _sole_user: lock })
+        journal::restart_stamps(&connection)?;
+        Ok(Self { connection, _sole_user: lock, changes_at_begin: 0 })
     }
+}
+
+/// Makes the store's file if there is none, and takes the lock that keeps other processes from serving it.
+fn lock(data_dir: &Path) -> Stored<File> {
+    let path = data_dir.join(STORE_FILE);
+    let failed = |error| file_error(&path, error);
+    let private_file = |path: &Path| OpenOptions::new().append(true).create(true).mode(0o600).open(path);
+    make_private_dir(data_dir).map_err(failed)?;
+    let lock = private_file(&data_dir.join("lango.lock")).map_err(failed)?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => StoreError(format!("another Lango is already using {}", path.display())),
+        TryLockError::Error(error) => failed(error),
+    })?;
+    // SQLite gives its journal the permissions of the main file.
+    private_file(&path).map_err(failed)?;
+    Ok(lock)
+}
+
+fn file_error(path: &Path, error: std::io::Error) -> StoreError {
+    StoreError(format!("{}: {error}", path.display()))
+}
+
+fn never_ran(path: &Path) -> StoreError {
+    StoreError(format!("{} cannot be opened; has this gateway ever run?", path.display()))
 }
 
 fn version_of(connection: &Connection) -> Stored<usize> {
@@ -117,6 +154,13 @@ fn version_of(connection: &Connection) -> Stored<usize> {
 
 impl Database for Sqlite {
     fn control(&mut self, step: Control) -> Stored<()> {
+        match step {
+            Control::Begin => self.changes_at_begin = self.connection.total_changes(),
+            Control::Commit if self.connection.total_changes() != self.changes_at_begin => {
+                journal::advance_stamp(&self.connection)?;
+            }
+            _ => {}
+        }
         let statements: &[&str] = match step {
             Control::Begin => &["BEGIN IMMEDIATE"],
             Control::Commit => &["COMMIT"],

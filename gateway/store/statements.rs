@@ -37,7 +37,10 @@ impl<C: Connection> Tx for C {
     }
 
     fn call_by_key(&mut self, agent: &Identity, key: &str) -> Stored<Option<Call>> {
-        self.body("SELECT body FROM calls WHERE key = ?1 AND agent = ?2", params![key, agent.as_str()])
+        self.body(
+            "SELECT body FROM calls WHERE key = ?1 AND agent = ?3 UNION ALL SELECT body FROM calls WHERE key = ?2 AND agent = ?3",
+            params![key, &crate::ledger::erased_key(key), agent.as_str()],
+        )
     }
 
     fn calls(&mut self, filter: &CallFilter) -> Stored<Vec<Call>> {

@@ -17,6 +17,7 @@ use crate::files::make_private_dir;
 use crate::freeze::Target;
 use crate::keys::{SHARED_KEYS, SigningKey};
 use crate::ledger::{Stored, Tx, freeze_copy};
+use crate::store_key::{KeySource, STORE_KEY_FILE};
 
 #[derive(Serialize)]
 pub struct Transferred {
@@ -28,18 +29,21 @@ pub struct Transferred {
 
 impl Location {
     /// Moves the SQLite store of the data folder here, whole or not at all.
-    pub fn copy_in(&self, now: Timestamp) -> anyhow::Result<Transferred> {
+    pub fn copy_in(&self, keys: &KeySource, now: Timestamp) -> anyhow::Result<Transferred> {
         let Self::Postgres { server, data_dir } = self else {
             bail!("set `store` to the postgres:// URL to copy to");
         };
         off_runtime(|| {
             let mut source = Sqlite::open_to_move(data_dir)?;
+            source.control(Control::Begin)?;
+            let store_key = keys.open(&mut source)?;
+            source.control(Control::Commit)?;
             let mut target = Postgres::for_loading(server)?;
             ensure!(tables::is_empty(&mut target)?, "{server} is not empty; copy into a new database");
             let rows = tables::copy(&mut source, &mut target)?;
             target.resume_numbering()?;
             for name in SHARED_KEYS {
-                SigningKey::open(data_dir, name)?.store_in(&mut target, name)?;
+                SigningKey::open(data_dir, name)?.store_in(&mut target, &store_key, name)?;
             }
             // Its first copy may have made payments since.
             if source.moved_to()?.is_some() {
@@ -54,7 +58,7 @@ impl Location {
     }
 
     /// Writes one moment of the store, with its keys, as a new data folder.
-    pub fn back_up(&self, folder: &Path, now: Timestamp) -> anyhow::Result<Transferred> {
+    pub fn back_up(&self, keys: &KeySource, folder: &Path, now: Timestamp) -> anyhow::Result<Transferred> {
         let (Self::Sqlite(data_dir) | Self::Postgres { data_dir, .. }) = self;
         let has_key = data_dir.join(AUDIT_KEY_FILE).exists();
         ensure!(has_key, "{} has no audit key; back up where a node has run", data_dir.display());
@@ -70,19 +74,21 @@ impl Location {
 
         // Before the snapshot, or a running gateway could sign past its end.
         let shared: &[&str] = if matches!(self, Self::Sqlite(_)) { &SHARED_KEYS } else { &[] };
-        for name in [AUDIT_KEY_FILE, CHECKPOINT_FILE].iter().chain(shared).filter(|name| data_dir.join(name).exists()) {
+        let own = [AUDIT_KEY_FILE, CHECKPOINT_FILE, STORE_KEY_FILE];
+        for name in own.iter().chain(shared).filter(|name| data_dir.join(name).exists()) {
             fs::copy(data_dir.join(name), draft.join(name))?;
             File::open(draft.join(name))?.sync_all()?;
         }
+        let keys = &KeySource { data_dir: draft.clone(), ..keys.clone() };
         let transferred = off_runtime(|| match self {
             Self::Sqlite(data_dir) => {
                 let mut snapshot = Sqlite::snapshot(data_dir)?;
                 if let Some(place) = snapshot.moved_to()? {
                     bail!("this ledger was moved to {place}; set `store` to back that up");
                 }
-                write_backup(snapshot, &draft, now)
+                write_backup(snapshot, keys, now)
             }
-            Self::Postgres { server, .. } => write_backup(Postgres::snapshot(server)?, &draft, now),
+            Self::Postgres { server, .. } => write_backup(Postgres::snapshot(server)?, keys, now),
         })?;
         File::open(&draft)?.sync_all()?;
         fs::rename(&draft, &folder).with_context(|| folder.display().to_string())?;
@@ -91,12 +97,15 @@ impl Location {
     }
 }
 
-fn write_backup(mut snapshot: impl Connection, folder: &Path, now: Timestamp) -> anyhow::Result<Transferred> {
+/// `keys` names the backup's own folder.
+fn write_backup(mut snapshot: impl Connection, keys: &KeySource, now: Timestamp) -> anyhow::Result<Transferred> {
+    let folder = &keys.data_dir;
     let mut backup = Sqlite::open(folder)?;
     backup.control(Control::Begin)?;
     let rows = tables::copy(&mut snapshot, &mut backup)?;
+    let store_key = keys.open(&mut backup)?;
     for name in SHARED_KEYS {
-        SigningKey::move_to_file(&mut backup, folder, name)?;
+        SigningKey::move_to_file(&mut backup, &store_key, folder, name)?;
     }
     freeze_copy(&mut backup, now)?;
     let transferred = describe(&mut backup, rows)?;

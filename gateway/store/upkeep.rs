@@ -61,7 +61,12 @@ impl<C: Connection> Upkeep for C {
         let sql = "UPDATE calls SET payee = NULL, likeness = '', payment_fingerprint = NULL, remembered_until = ?2,
             body = ?3 WHERE id = ?1";
         let remembered_until = if is_whole { Timestamp::UNIX_EPOCH } else { call.remembered_until() };
-        self.run(sql, params![call.id(), remembered_until, &serde_json::to_string(call)?])
+        self.run(sql, params![call.id(), remembered_until, &serde_json::to_string(call)?])?;
+        // A call that gave up its key has none to replace.
+        self.run(
+            "UPDATE calls SET key = ?2 WHERE id = ?1 AND key IS NOT NULL",
+            params![call.id(), call.intent.key.as_ref()],
+        )
     }
 
     fn erase_personal_part(&mut self, record: &Place) -> Stored<()> {
@@ -95,6 +100,10 @@ impl<C: Connection> Upkeep for C {
             self.run(sql, params![meter, *starts_at, holder])?;
         }
         Ok(closed.len() == DELETED)
+    }
+
+    fn database_time(&mut self) -> Stored<Option<Timestamp>> {
+        self.server_time()
     }
 }
 

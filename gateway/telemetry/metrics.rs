@@ -58,6 +58,8 @@ pub struct Standing {
     pub open_calls: Option<Vec<(State, i64)>>,
     pub upstreams_up: BTreeMap<String, bool>,
     pub withheld_tools: usize,
+    pub disk_free_bytes: u64,
+    pub clock_is_right: bool,
     pub turned_away: BTreeMap<&'static str, u64>,
 }
 
@@ -93,7 +95,8 @@ impl Metrics {
     }
 
     pub fn render(&self, standing: Standing) -> Result<String, std::fmt::Error> {
-        let Standing { open_calls, upstreams_up, withheld_tools, turned_away } = standing;
+        let Standing { open_calls, upstreams_up, withheld_tools, disk_free_bytes, clock_is_right, turned_away } =
+            standing;
         let mut all = Registry::with_prefix("lango");
         all.register("build", "The running release", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
         all.register("calls", "Passes through the call stack, by how they ended", self.calls.clone());
@@ -111,6 +114,9 @@ impl Metrics {
         all.register("upstream_up", "Whether an upstream is connected and answers", gauges("upstream", upstreams));
         let withheld = gauge(withheld_tools.try_into().unwrap_or(i64::MAX));
         all.register("withheld_tools", "Upstreams' tools that are not served", withheld);
+        let free = gauge(disk_free_bytes.try_into().unwrap_or(i64::MAX));
+        all.register("disk_free_bytes", "Free space on the data folder's disk", free);
+        all.register("clock_right", "Whether the clock agrees with the store", gauge(clock_is_right.into()));
 
         let mut page = String::new();
         text::encode(&mut page, &all).map(|()| page)

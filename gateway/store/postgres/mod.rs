@@ -8,6 +8,7 @@ mod tls;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 pub use server::Server;
 use session::Session;
 
@@ -202,5 +203,10 @@ impl Connection for Postgres {
 
     fn query(&mut self, sql: &str, params: &[Param<'_>], each: &mut dyn FnMut(&dyn Row) -> Stored<()>) -> Stored<()> {
         self.on_session(|session| session.query(sql, params, each))
+    }
+
+    fn server_time(&mut self) -> Stored<Option<Timestamp>> {
+        let now_ms = self.integer("SELECT CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)", &[])?;
+        Ok(Timestamp::from_millisecond(now_ms).ok())
     }
 }

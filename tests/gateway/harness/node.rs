@@ -22,7 +22,7 @@ impl Bed {
         Self::on(Store::postgres)
     }
 
-    /// Not started yet. It has the bed's settings as they now are, and no data folder.
+    /// Not started yet. It has the bed's settings as they now are, and of its data folder only the store's key.
     pub fn node(&self) -> Node {
         let folder = tempfile::tempdir().unwrap();
         self.write_config();
@@ -30,6 +30,13 @@ impl Bed {
         for name in ["lango.toml", "bank.toml", "profile.json"].into_iter().filter(|it| self.dir().join(it).exists()) {
             std::fs::copy(self.dir().join(name), folder.path().join(name)).unwrap();
         }
+        let key = self.dir().join("data/store.key");
+        if !key.exists() {
+            self.write("data/store.key", "the key that every node of this test has");
+            std::fs::set_permissions(&key, std::os::unix::fs::PermissionsExt::from_mode(0o600)).unwrap();
+        }
+        std::fs::create_dir(folder.path().join("data")).unwrap();
+        std::fs::copy(key, folder.path().join("data/store.key")).unwrap();
         Node { gateway: None, process: None, base: String::new(), folder }
     }
 }
