@@ -80,7 +80,8 @@ impl Housekeeper {
         let mut filter = CallFilter { state: Some(State::Queued), limit: Some(QUEUE_PAGE), ..CallFilter::default() };
         loop {
             let page_filter = filter.clone();
-            let page = context.store.transact(move |tx| tx.calls(&page_filter)).await?;
+            let (page, freezes) =
+                context.store.transact(move |tx| Ok((tx.calls(&page_filter)?, tx.freezes()?))).await?;
             let Some(last) = page.last() else { return Ok(()) };
             filter.before = Some(last.id());
             for call in page.into_iter().filter(Call::is_ready_to_send) {
@@ -96,7 +97,8 @@ impl Housekeeper {
                     .withheld()
                     .iter()
                     .any(|withheld| (&withheld.upstream, &withheld.tool) == (upstream, &call.intent.tool));
-                if circuit == Circuit::Open || withheld || probed.contains(upstream) {
+                let is_frozen = freezes.iter().any(|freeze| freeze.target.stops(call.intent.agent(), upstream));
+                if circuit == Circuit::Open || withheld || is_frozen || probed.contains(upstream) {
                     continue;
                 }
                 if circuit == Circuit::Probing {

@@ -5,6 +5,7 @@
 //! Start reading at `http::stack` and `call::stack`.
 
 mod access;
+mod agent_name;
 mod api;
 mod audit;
 pub mod auth;

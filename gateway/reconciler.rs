@@ -66,6 +66,10 @@ async fn ask(context: &Context, call: &Call) -> Option<(Report, EscrowNews)> {
     let ServerResult::CallToolResult(result) = *result else { return None };
     let answer = Answer::of_result(&result);
     let state = Some(status.classify(&answer)).filter(|state| state.is_reported_end())?;
+    // Another endpoint or account never had this payment, so its "failed" proves nothing.
+    if !state.keeps_money() && intent.endpoint != upstream.settings.endpoint_digest {
+        return None;
+    }
     // Whatever is quoted to people comes from this copy.
     let redacted = tool.redactor(Some(&answer)).within(result.clone())?;
     let quotable = Answer::of_result(&redacted);

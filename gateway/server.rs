@@ -26,7 +26,7 @@ use crate::people::{Person, roster};
 use crate::policy::LivePolicy;
 use crate::store::Store;
 use crate::upstream::UpstreamSettings;
-use crate::{http, lineage};
+use crate::{agent_name, http, lineage};
 
 pub struct Gateway {
     config: Config,
@@ -76,6 +76,7 @@ impl Gateway {
         let ledger = Arc::new(
             Ledger::new(budgets, profile.time_zone.clone())
                 .shared(store.is_shared())
+                .holding_after_restore(config.file.hold_after_restore)
                 .telling(channels.iter().map(|it| it.name.clone()).collect()),
         );
         let started = json!({
@@ -194,6 +195,11 @@ async fn open_ledger(
         tx.audit(&started)?;
         ledger.open_meters(tx, now)?;
         ledger.recover(tx, now)?;
+        let seen = tx.agents()?;
+        for budget in ledger.budgets() {
+            let unseen = budget.measure.only_agent.iter().filter_map(|agent| agent_name::warn_if_unseen(agent, &seen));
+            unseen.for_each(|warning| tracing::warn!("budget {}: {warning}", budget.name));
+        }
         tx.freezes().map(Ok)
     });
     let freezes = match work.await? {

@@ -6,7 +6,7 @@ use uuid::Uuid;
 use super::operation::id_in;
 use super::views::{Approval, CallQuery, CallView, CallbackView, Denial, Ended, Nothing, Settling, TimelineEntry};
 use super::{Desk, Reply, invalid};
-use crate::ledger::{Call, CallFilter, Consent, Stored, Tx, Word, not_found, reference_name};
+use crate::ledger::{Call, CallFilter, Consent, Stored, Tx, Word, freeze_on, like_payments, not_found, reference_name};
 use crate::people::prove;
 use crate::state::State;
 
@@ -82,7 +82,20 @@ fn search(
 pub(super) async fn show(desk: &Desk, target: &str, _: Nothing) -> Reply<CallView> {
     let id = id_in(target)?;
     let call = desk.context().transact(move |ledger, tx, now| ledger.call(tx, id, now)).await?;
-    Ok(CallView::new(call.ok_or_else(|| not_found(id))?, desk))
+    view_for_approver(desk, call.ok_or_else(|| not_found(id))?).await
+}
+
+/// A call, and if it is waiting, what else bears on the decision.
+async fn view_for_approver(desk: &Desk, call: Call) -> Reply<CallView> {
+    if !call.state.is_waiting() {
+        return Ok(CallView::new(call, desk));
+    }
+    let intent = call.intent.clone();
+    let found =
+        desk.context().transact(move |_, tx, now| Ok((freeze_on(tx, &intent)?, like_payments(tx, &intent, now)?)));
+    let (freeze, like) = found.await?;
+    let (frozen, like) = (freeze.map(|freeze| freeze.target), like.into_iter().map(Into::into).collect());
+    Ok(CallView { frozen, like, ..CallView::new(call, desk) })
 }
 
 pub(super) async fn timeline(desk: &Desk, target: &str, _: Nothing) -> Reply<Vec<TimelineEntry>> {
@@ -103,7 +116,7 @@ pub(super) async fn approve(desk: &Desk, target: &str, approval: Approval) -> Re
     {
         call = sent;
     }
-    Ok(CallView::new(call, desk))
+    view_for_approver(desk, call).await
 }
 
 pub(super) async fn deny(desk: &Desk, target: &str, Denial { note }: Denial) -> Reply<CallView> {
@@ -114,13 +127,13 @@ pub(super) async fn deny(desk: &Desk, target: &str, Denial { note }: Denial) -> 
 }
 
 pub(super) async fn settle(desk: &Desk, target: &str, settling: Settling) -> Reply<CallView> {
-    let (id, Settling { ended, note, evidence, proof }) = (id_in(target)?, settling);
+    let (id, Settling { ended, note, evidence, answer_may_come, proof }) = (id_in(target)?, settling);
     evidence.iter().chain([&note]).try_for_each(|text| check_note(text, 1))?;
     let proof = match ended {
         Ended::Succeeded => None,
         Ended::Failed | Ended::Reversed => Some(prove(desk.context(), &desk.person, proof).await?.proof),
     };
-    let word = Word { state: ended.into(), by: desk.person.id.clone(), proof, note, evidence };
+    let word = Word { state: ended.into(), by: desk.person.id.clone(), proof, note, evidence, answer_may_come };
     let settled = desk.context().transact(move |ledger, tx, now| ledger.settle(tx, id, word, now));
     Ok(CallView::new(settled.await??, desk))
 }

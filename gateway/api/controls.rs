@@ -1,15 +1,19 @@
 //! Mandates, budgets, freezes and pins.
 
+use jiff::Timestamp;
 use uuid::Uuid;
 
+use super::mandate_reach::Reach;
 use super::operation::id_in;
-use super::views::{Acceptance, BalanceView, FreezeTarget, MandateView, NewMandate, Nothing};
+use super::views::{Acceptance, BalanceView, FreezeTarget, FreezeView, MandateView, NewMandate, Nothing};
 use super::{Desk, Reply, invalid};
+use crate::agent_name;
 use crate::auth::Identity;
 use crate::catalog::{Difference, UpstreamReport};
 use crate::clock::after;
 use crate::config::parse_duration;
 use crate::freeze::{Freeze, Target};
+use crate::ledger::{Stored, Tx};
 use crate::mandate::{Mandate, Terms};
 use crate::oauth::clients::Client;
 use crate::people::prove;
@@ -19,13 +23,32 @@ use crate::source::did_you_mean;
 const MAX_MANDATES_SHOWN: u32 = 10_000;
 
 pub(super) async fn mandates(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<MandateView>> {
-    let mandates = desk.context().store.transact(|tx| tx.mandates(MAX_MANDATES_SHOWN)).await?;
-    Ok(mandates.into_iter().map(|mandate| MandateView::new(mandate, desk)).collect())
+    let found = desk.context().transact(|_, tx, now| Ok((tx.mandates(MAX_MANDATES_SHOWN)?, known_agents(tx, now)?)));
+    let (mandates, seen) = found.await?;
+    Ok(mandates.into_iter().map(|mandate| MandateView::new(mandate, &seen, desk)).collect())
+}
+
+/// The agents that have made a call, or have been added as clients.
+fn known_agents(tx: &mut dyn Tx, now: Timestamp) -> Stored<Vec<Identity>> {
+    let clients = tx.all::<Client>(now)?.into_iter().map(|client| client.id);
+    Ok(tx.agents()?.into_iter().chain(clients).collect())
+}
+
+async fn mandate_view(desk: &Desk, mandate: Mandate) -> Reply<MandateView> {
+    Ok(MandateView::new(mandate, &desk.context().transact(|_, tx, now| known_agents(tx, now)).await?, desk))
+}
+
+async fn freeze_views(desk: &Desk, freezes: Vec<Freeze>) -> Reply<Vec<FreezeView>> {
+    let names_an_agent = freezes.iter().any(|freeze| matches!(freeze.target, Target::Agent(_)));
+    let seen =
+        if names_an_agent { desk.context().transact(|_, tx, now| known_agents(tx, now)).await? } else { Vec::new() };
+    Ok(freezes.into_iter().map(|freeze| FreezeView::new(freeze, &seen, desk)).collect())
 }
 
 pub(super) async fn create_mandate(desk: &Desk, _: &str, new: NewMandate) -> Reply<MandateView> {
     let context = desk.context();
-    if new.agent.subject().is_empty() || !context.verifier.trusts(&new.agent) {
+    let agent = agent_name::parse(new.agent.as_str()).map_err(invalid)?;
+    if !context.verifier.trusts(&agent) {
         return Err(invalid(
             "no trusted issuer has such an agent; one from an outside issuer is written ISSUER#SUBJECT",
         ));
@@ -44,7 +67,7 @@ pub(super) async fn create_mandate(desk: &Desk, _: &str, new: NewMandate) -> Rep
         id: Uuid::now_v7(),
         payees: payees.collect::<Result<_, _>>().map_err(invalid)?,
         expires_at: after(now, parse_duration(&new.expires).map_err(invalid)?),
-        agent: new.agent,
+        agent,
         total: new.total,
         per_call: new.per_call,
         ask_above: new.ask_above,
@@ -52,10 +75,18 @@ pub(super) async fn create_mandate(desk: &Desk, _: &str, new: NewMandate) -> Rep
         created_by: desk.person.id.clone(),
         created_at: now,
     };
+    if let Some(fault) = Reach::of(&terms, context).fault {
+        return Err(Code::InvalidRequest.because(fault));
+    }
     let proof = prove(context, &desk.person, new.proof).await?.proof;
     let created = context.transact(move |ledger, tx, now| {
-        let client =
-            terms.agent.issuer().is_none().then(|| tx.get::<Client>(terms.agent.as_str(), now)).transpose()?.flatten();
+        let client = terms
+            .agent
+            .issuer()
+            .is_none()
+            .then(|| tx.get::<Client>(&terms.agent.as_str().to_ascii_lowercase(), now))
+            .transpose()?
+            .flatten();
         if client.and_then(|client| client.owner).is_some_and(|owner| owner.names(&terms.created_by)) {
             return Ok(Err(Code::SelfApproval.because("This agent acts on your behalf. Ask someone else.")));
         }
@@ -66,13 +97,13 @@ pub(super) async fn create_mandate(desk: &Desk, _: &str, new: NewMandate) -> Rep
         }
         ledger.create_mandate(tx, terms, proof)
     });
-    Ok(MandateView::new(created.await??, desk))
+    mandate_view(desk, created.await??).await
 }
 
 pub(super) async fn revoke_mandate(desk: &Desk, target: &str, _: Nothing) -> Reply<MandateView> {
     let (id, by) = (id_in(target)?, desk.person.id.clone());
     let revoked = desk.context().transact(move |ledger, tx, now| ledger.revoke_mandate(tx, id, &by, now));
-    Ok(MandateView::new(revoked.await??, desk))
+    mandate_view(desk, revoked.await??).await
 }
 
 pub(super) async fn budgets(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<BalanceView>> {
@@ -83,11 +114,11 @@ pub(super) async fn budgets(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<Balan
     Ok(balances.await?.into_iter().map(BalanceView::new).collect())
 }
 
-pub(super) async fn freezes(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<Freeze>> {
-    Ok(desk.context().store.transact(|tx| tx.freezes()).await?)
+pub(super) async fn freezes(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<FreezeView>> {
+    freeze_views(desk, desk.context().store.transact(|tx| tx.freezes()).await?).await
 }
 
-pub(super) async fn freeze(desk: &Desk, _: &str, which: FreezeTarget) -> Reply<Vec<Freeze>> {
+pub(super) async fn freeze(desk: &Desk, _: &str, which: FreezeTarget) -> Reply<Vec<FreezeView>> {
     let (context, target, by) = (desk.context(), target(which)?, desk.person.id.clone());
     let upstreams = context.registry.upstreams();
     if let Target::Upstream(name) = &target
@@ -98,12 +129,20 @@ pub(super) async fn freeze(desk: &Desk, _: &str, which: FreezeTarget) -> Reply<V
             Code::NotFound.because(format!("Nothing was frozen: there is no upstream {}{suggestion}", quoted(name)))
         );
     }
-    Ok(context.transact(move |ledger, tx, now| ledger.freeze(tx, target, &by, now)).await?)
+    // Whatever an agent is called, it can be frozen once it has been seen.
+    if let Target::Agent(agent) = &target
+        && let Err(error) = agent_name::parse(agent.as_str())
+        && !context.transact(|_, tx, now| known_agents(tx, now)).await?.iter().any(|seen| agent.names(seen))
+    {
+        return Err(Code::InvalidRequest.because(format!("Nothing was frozen: {error}.")));
+    }
+    freeze_views(desk, context.transact(move |ledger, tx, now| ledger.freeze(tx, target, &by, now)).await?).await
 }
 
-pub(super) async fn unfreeze(desk: &Desk, _: &str, which: FreezeTarget) -> Reply<Vec<Freeze>> {
+pub(super) async fn unfreeze(desk: &Desk, _: &str, which: FreezeTarget) -> Reply<Vec<FreezeView>> {
     let (target, by) = (target(which)?, desk.person.id.clone());
-    desk.context().transact(move |ledger, tx, now| ledger.unfreeze(tx, &target, &by, now)).await?
+    let remaining = desk.context().transact(move |ledger, tx, now| ledger.unfreeze(tx, &target, &by, now));
+    freeze_views(desk, remaining.await??).await
 }
 
 fn target(which: FreezeTarget) -> Reply<Target> {

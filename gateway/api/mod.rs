@@ -5,6 +5,7 @@ mod accounts;
 mod calls;
 mod controls;
 mod erasure;
+mod mandate_reach;
 mod openapi;
 mod operation;
 pub mod views;
@@ -18,14 +19,14 @@ pub use openapi::openapi;
 use operation::Catalogue;
 pub use operation::{Desk, Operation, Reply, invalid, status_of};
 use views::{
-    Acceptance, Approval, BalanceView, CallQuery, CallView, CallbackView, ClientView, Denial, FreezeTarget, GrantView,
-    MandateView, NewClient, NewMandate, NewPerson, Nothing, PersonView, Proved, Reset, Settling, TimelineEntry,
+    Acceptance, Approval, BalanceView, CallQuery, CallView, CallbackView, ClientView, Denial, FreezeTarget, FreezeView,
+    GrantView, MandateView, NewClient, NewMandate, NewPerson, Nothing, PersonView, Proved, Reset, Settling,
+    TimelineEntry,
 };
 
 use crate::auth::scope;
 use crate::call::Calls;
 use crate::catalog::{Difference, UpstreamReport};
-use crate::freeze::Freeze;
 use crate::http::Challenger;
 use crate::ledger::Erased;
 
@@ -82,11 +83,11 @@ operations! {
     /// Shows what is spent and what is left.
     BUDGETS: GET "/budgets", ANYONE, controls::budgets, Nothing => Vec<BalanceView>;
     /// Lists what is frozen.
-    FREEZES: GET "/freezes", ANYONE, controls::freezes, Nothing => Vec<Freeze>;
+    FREEZES: GET "/freezes", ANYONE, controls::freezes, Nothing => Vec<FreezeView>;
     /// Stops side effects, and lists what is then frozen.
-    FREEZE: POST "/freeze", ADMIN, controls::freeze, FreezeTarget => Vec<Freeze>;
+    FREEZE: POST "/freeze", ADMIN, controls::freeze, FreezeTarget => Vec<FreezeView>;
     /// Lifts a freeze, and lists those that remain.
-    UNFREEZE: POST "/unfreeze", ADMIN, controls::unfreeze, FreezeTarget => Vec<Freeze>;
+    UNFREEZE: POST "/unfreeze", ADMIN, controls::unfreeze, FreezeTarget => Vec<FreezeView>;
     /// Shows each upstream's health, and how its tools differ from their pins.
     UPSTREAMS: GET "/upstreams", ANYONE, controls::upstreams, Nothing => Vec<UpstreamReport>;
     /// Pins an upstream's tools as it now lists them.

@@ -75,11 +75,12 @@ fn plan_for(context: &Context, draft: &Draft<Covered>, facts: &Facts) -> Result<
 
 async fn admit_read(context: &Context, call: &Described, evidence: &Evidence) -> Result<Ticket, Stop> {
     let slot = context.store.audit_slot().await?;
-    let mut charged_at = None;
-    if !call.intent.cost.is_free() {
+    let (is_presumed, mut charged_at) = (call.tool.is_presumed_read(), None);
+    if is_presumed || !call.intent.cost.is_free() {
         let intent = call.intent.clone();
-        let charged = context.transact(move |ledger, tx, now| Ok(ledger.admit_read(tx, &intent, now)?.map(|()| now)));
-        charged_at = Some(charged.await?.map_err(|exhausted| call.refuse(Refusal::from(exhausted).on(evidence)))?);
+        let admitted = context
+            .transact(move |ledger, tx, now| Ok(ledger.admit_read(tx, &intent, is_presumed, now)?.map(|()| now)));
+        charged_at = Some(admitted.await?.map_err(|refusal| call.refuse(refusal.on(evidence)))?);
     }
     Ok(Ticket::Read { slot, evidence: evidence.clone(), charged_at })
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::policy::Judged;
 use super::replay::Draft;
 use super::{Context, Stop};
-use crate::ledger::{Clearance, Plan, Refusal};
+use crate::ledger::{Clearance, Coverage, Plan, Refusal};
 use crate::reason::Code;
 use crate::upstream::CONNECTION_WAIT;
 
@@ -52,25 +52,44 @@ fn plan(context: &Context, judged: &Judged) -> Plan {
         let limits = context.profile.limits.get(&payment.amount.currency);
         limits.is_none_or(|limits| payment.amount.amount_minor >= limits.hitl_amount_threshold.amount_minor)
     });
-    let escalated = takes_two || call.tool.spec.always_ask || !verdict.escalations.is_empty();
-    let (clearance, reasons) = match &facts.mandate {
-        Some(mandate) if !escalated => (Clearance::Mandate(mandate.id), Vec::new()),
-        None if !escalated && !verdict.waivers.is_empty() => (Clearance::Waived, verdict.waivers.clone()),
+    let mut warnings = Vec::new();
+    if call.intent.is_unmetered && !call.tool.spec.implicit_amount {
+        let cause = if call.tool.has_manifest {
+            "Its manifest does not say that this tool moves no money"
+        } else {
+            "This tool has no manifest"
+        };
+        warnings.push(
+            Code::NotMetered.because(format!("{cause}. Any money that it moves counts against no limit or budget.")),
+        );
+    }
+    if facts.key_may_be_lost && call.intent.may_move_money() {
+        warnings.push(Code::KeyMayBeLost.because(
+            "The ledger lately went back to an earlier copy, and has lost the calls made after it. \
+             One of those may have paid this already. Check with the provider first.",
+        ));
+    }
+    let needs_a_person = takes_two
+        || call.tool.spec.always_ask
+        || call.intent.is_unmetered
+        || !warnings.is_empty()
+        || !verdict.escalations.is_empty();
+    let (clearance, reasons) = match facts.mandate() {
+        Some(mandate) if !needs_a_person => (Clearance::Mandate(mandate.id), Vec::new()),
+        None if !needs_a_person && !verdict.waivers.is_empty() => (Clearance::Waived, verdict.waivers.clone()),
         _ => {
             let approvals_needed = if takes_two { 2 } else { verdict.approvals.max(1) };
             let mut reasons = verdict.escalations.clone();
             if reasons.is_empty() {
-                let why = match (takes_two, call.tool.spec.always_ask) {
-                    (true, _) => "This amount takes two people.",
-                    (false, true) => "This tool always takes a person.",
-                    (false, false) => "No mandate covers this call.",
-                };
-                reasons.push(Code::ApprovalRequired.because(why));
+                reasons.push(Code::ApprovalRequired.because(match &facts.coverage {
+                    _ if takes_two => "This amount takes two people.".to_owned(),
+                    _ if call.tool.spec.always_ask => "This tool always takes a person.".to_owned(),
+                    _ if !warnings.is_empty() => "No mandate or waiver can cover this call.".to_owned(),
+                    Coverage::Missed { miss, .. } => miss.to_string(),
+                    Coverage::Covered(_) | Coverage::None => "No mandate covers this call.".to_owned(),
+                }));
             }
-            if !call.tool.has_manifest && call.tool.spec.effect.is_side_effect() {
-                let why = "This tool has no manifest. Any money that it moves counts against no limit or budget.";
-                reasons.push(Code::NotMetered.because(why));
-            }
+            reasons.extend(warnings);
             (Clearance::People { approvals_needed, hold_for: context.hold_expiry }, reasons)
         }
     };

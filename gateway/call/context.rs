@@ -17,7 +17,7 @@ use crate::catalog::Registry;
 use crate::clock::Clock;
 use crate::clock_check::ClockCheck;
 use crate::disk::Disk;
-use crate::ledger::{Ledger, Refusal, Stored, Tx, lost_history};
+use crate::ledger::{Ledger, Refusal, Stored, Tx};
 use crate::notify::Channel;
 use crate::payee::PayeeForms;
 use crate::people::oidc::Provider;
@@ -103,7 +103,7 @@ impl Context {
             let was_recorded = ledger.refuse(tx, subject, &refusal, now)?;
             stopped.iter().filter(|_| was_recorded).try_for_each(|it| crate::oscal::note_stop(tx, it, &zone, now))?;
             // A ledger that went back cannot say that a key was never used.
-            let is_free = key.is_some() && earlier.is_none() && lost_history(tx)?.is_none();
+            let is_free = key.is_some() && earlier.is_none() && !ledger.may_have_lost_keys(tx, now)?;
             Ok((earlier.map(|call| (call.id(), call.state)), is_free))
         });
         // If the store is down the refusal stands all the same, and is counted for when it returns.

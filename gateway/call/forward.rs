@@ -11,6 +11,7 @@ use super::describe::Described;
 use super::heard::redactor;
 use super::{Context, Stop};
 use crate::catalog::{Method, Tool};
+use crate::ledger::freeze_on;
 use crate::telemetry::traces;
 use crate::upstream::{Delivery, Outgoing, ProgressSink};
 
@@ -48,11 +49,11 @@ pub(super) async fn forward(context: Arc<Context>, admitted: Admitted) -> Result
 
 /// A freeze that came while the call waited for a connection still stops it.
 async fn frozen(context: &Context, call: &Described) -> Option<String> {
-    let Ok(freezes) = context.store.transact(|tx| tx.freezes()).await else {
-        return Some("the ledger could not be read".to_owned());
-    };
-    let freeze = freezes.iter().find(|freeze| freeze.target.stops(call.intent.agent(), &call.intent.upstream))?;
-    Some(format!("{} was frozen before it connected", freeze.target))
+    let intent = call.intent.clone();
+    match context.store.transact(move |tx| freeze_on(tx, &intent)).await {
+        Ok(freeze) => Some(format!("{} was frozen before it connected", freeze?.target)),
+        Err(_) => Some("the ledger could not be read".to_owned()),
+    }
 }
 
 /// Built from what was checked, and never from what the caller sent.

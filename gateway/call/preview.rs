@@ -44,11 +44,9 @@ impl Calls {
 async fn rehearse(context: Arc<Context>, draft: Draft<Covered>) -> Result<Preview, Stop> {
     let intent = draft.call().intent.clone();
     if !intent.effect.is_side_effect() {
-        let charge = context.rehearse(move |ledger, tx, now| match intent.cost.is_free() {
-            true => Ok(Ok(())),
-            false => ledger.admit_read(tx, &intent, now),
-        });
-        return Ok(charge.await?.map_or_else(|exhausted| Preview::Refused(exhausted.into()), |()| Preview::Read));
+        let is_presumed = draft.call().tool.is_presumed_read();
+        let refusal = context.rehearse(move |ledger, tx, now| ledger.admit_read(tx, &intent, is_presumed, now));
+        return Ok(refusal.await?.map_or_else(Preview::Refused, |()| Preview::Read));
     }
     Ok(match context.rehearse(admit::admission(context.clone(), draft)).await? {
         Admission::Dispatched(call) | Admission::Held(call) => Preview::Call { call: Box::new(call), replayed: false },

@@ -40,6 +40,11 @@ pub(super) fn choose(context: &Context, asked: &Asked) -> Result<(Arc<Tool>, Jso
     let catalog = context.registry.catalog();
     let mut tools: Vec<_> = catalog.tools().filter(|tool| tool.pay_rank().is_some()).collect();
     tools.retain(|tool| !asked.passed_over.contains(&tool.for_policy.upstream));
+    // A real payment must not be "made" by a sandbox, even while every real upstream is down or withheld.
+    let mut upstreams = context.registry.upstreams().values().map(|upstream| &upstream.settings);
+    if upstreams.any(|settings| settings.pay_rank.is_some() && !settings.is_simulated()) {
+        tools.retain(|tool| !tool.upstream.settings.is_simulated());
+    }
     tools.sort_by_key(|tool| (tool.upstream.circuit() == Circuit::Open, tool.pay_rank()));
 
     let mut objections = String::new();

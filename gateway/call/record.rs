@@ -14,11 +14,12 @@ use super::forward::Forwarded;
 use super::heard::{redactor, tool_result, unavailable};
 use super::{Answer, Context, Heard, Stop};
 use crate::audit::{Event, Kind};
+use crate::clock::after;
 use crate::ledger::{Admission, Call, Ledger, Outcome, Receipt, Reply, Stored, Tx};
 use crate::reason::Code;
 use crate::state::State;
 use crate::store::PATIENCE_AT_STOP;
-use crate::upstream::Delivery;
+use crate::upstream::{Delivery, LATE_ANSWER_WAIT};
 use crate::{manifest, x402};
 
 const RETRY_EVERY: Duration = Duration::from_millis(500);
@@ -43,7 +44,14 @@ pub(super) async fn record(context: Arc<Context>, forwarded: Forwarded) -> Resul
     {
         more.request_state = more.request_state.as_ref().map(|state| context.state_seal.seal(state, &call.intent, now));
     }
-    let state = if heard.is_success() { State::Succeeded } else { State::Failed };
+    let mut state = if heard.is_success() { State::Succeeded } else { State::Failed };
+    if let Heard::Nothing(reason) = &mut heard
+        && call.tool.is_presumed_read()
+        && !reason.is(Code::UpstreamUnavailable)
+    {
+        let doubt = "Only the server itself calls this tool a read, so the call may have taken effect.";
+        (state, *reason) = (State::Unknown, Code::OutcomeUnknown.because(format!("{} {doubt}", reason.message)));
+    }
     let event = Event::new(Kind::Read, now).about(call.intent.subject(), state);
     let event = event.because(heard.reason(&call).as_slice()).on(Some(evidence));
     context.disk.record_read(slot, event, &context.tally);
@@ -52,7 +60,7 @@ pub(super) async fn record(context: Arc<Context>, forwarded: Forwarded) -> Resul
 
 async fn record_side_effect(context: Arc<Context>, call: Arc<Described>, record: Call, delivery: Delivery) -> Call {
     let (outcome, late) = match delivery {
-        Delivery::Overdue(late) => (Outcome::unknown("The upstream did not answer in time."), Some(late)),
+        Delivery::Overdue(late) => (Outcome::overdue(after(context.clock.now(), LATE_ANSWER_WAIT)), Some(late)),
         delivery => (outcome_of(&call, delivery), None),
     };
     let (id, receipt) = (record.id(), Receipt::default());
@@ -186,6 +194,7 @@ fn outcome_of(call: &Described, delivery: Delivery) -> Outcome {
     }
     let has_status_tool =
         status.zip(reference.as_ref()).is_some_and(|(status, it)| status.question(&intent.arguments, it).is_some());
-    let reply = Box::new(Reply { result, reference, unredacted_reference, has_status_tool, escrow });
+    let reply =
+        Box::new(Reply { result, reference, unredacted_reference, has_status_tool, escrow, awaited_until: None });
     Outcome::Sent { state, reasons, reply }
 }

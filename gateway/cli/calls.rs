@@ -1,6 +1,5 @@
 //! `lango holds` and `lango payments`.
 
-use anyhow::ensure;
 use clap::Subcommand;
 use uuid::Uuid;
 
@@ -8,8 +7,9 @@ use super::Options;
 use super::admin::Admin;
 use super::output::{fields, or_dash, show, table, time};
 use super::proof::{ProofArgs, ask};
-use crate::api::views::{Approval, CallQuery, CallView, Denial, Ended, Settling};
+use crate::api::views::{Approval, CallQuery, CallView, Denial, Ended, LikePayment, Settling};
 use crate::auth::Identity;
+use crate::effect::Effect;
 use crate::ledger::SecretArguments;
 use crate::reason::Reason;
 use crate::state::State;
@@ -71,9 +71,43 @@ pub enum Payments {
         /// Where others can see it too, such as a receipt number or a line of a statement
         #[arg(long)]
         evidence: Option<String>,
+        /// Give the money back although the upstream may still answer that it paid
+        #[arg(long)]
+        answer_may_come: bool,
         #[command(flatten)]
         proof: ProofArgs,
     },
+}
+
+/// Why an approval did not end in a payment. Each has its own exit status, so `approve && …` can be trusted.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Unpaid {
+    #[error("the call failed, and no money moved")]
+    Failed = 3,
+    #[error("the call was sent and its outcome is unknown; do not pay it again")]
+    Unknown = 4,
+    #[error("the call is held again, and was not sent; read why before you approve it anew")]
+    HeldAgain = 5,
+    #[error("the approval is counted; the call needs another person's, and was not sent")]
+    NeedsAnother = 6,
+    #[error("the call is approved and waits to be sent")]
+    Queued = 7,
+    #[error("the call was blocked when checked again, and was not sent")]
+    Blocked = 8,
+}
+
+impl Unpaid {
+    fn of(call: &CallView) -> Option<Self> {
+        Some(match call.state {
+            State::Succeeded | State::Pending => return None,
+            State::Failed | State::Reversed => Self::Failed,
+            State::Unknown | State::Dispatched => Self::Unknown,
+            State::Held if call.hold.as_ref().is_some_and(|hold| hold.votes.is_empty()) => Self::HeldAgain,
+            State::Held => Self::NeedsAnother,
+            State::Queued => Self::Queued,
+            State::Blocked | State::Denied | State::Expired | State::Cancelled => Self::Blocked,
+        })
+    }
 }
 
 impl Holds {
@@ -90,8 +124,7 @@ impl Holds {
                     Approval { secrets: read_secrets(secret)?, proof: proof.offered()?, digest, checklist: false };
                 let call = approve(&admin, id, &approval).await?;
                 show(options, &call, details)?;
-                ensure!(call.state != State::Blocked, "the call was blocked when checked again, and was not sent");
-                return Ok(());
+                return Unpaid::of(&call).map_or(Ok(()), |unpaid| Err(unpaid.into()));
             }
         };
         show(options, &call, details)
@@ -111,8 +144,8 @@ impl Payments {
                 return show(options, &calls[..limit.min(calls.len())], payments);
             }
             Self::Show { id } => admin.get(&["payments", &id.to_string()], &()).await?,
-            Self::Settle { id, ended, note, evidence, proof } => {
-                let settling = Settling { ended, note, evidence, proof: proof.offered()? };
+            Self::Settle { id, ended, note, evidence, answer_may_come, proof } => {
+                let settling = Settling { ended, note, evidence, answer_may_come, proof: proof.offered()? };
                 admin.post(&["payments", &id.to_string(), "settle"], &settling).await?
             }
         };
@@ -153,6 +186,13 @@ async fn list(admin: &Admin, path: &str, mut filter: CallQuery, wanted: usize) -
     }
 }
 
+/// With its direction, unless it is real money going out.
+fn amount(call: &CallView) -> String {
+    let direction = if call.effect == Effect::Collect { " in" } else { "" };
+    let label = if call.simulated { " (simulated)" } else { "" };
+    format!("{}{direction}{label}", or_dash(call.amount))
+}
+
 fn holds(calls: &[CallView]) -> String {
     let row = |call: &CallView| {
         let hold = call.hold.as_ref();
@@ -162,7 +202,7 @@ fn holds(calls: &[CallView]) -> String {
             call.id.to_string(),
             call.agent.to_string(),
             call.tool.clone(),
-            or_dash(call.amount),
+            amount(call),
             or_dash(call.payee.as_ref()),
             or_dash(hold.map(|hold| format!("{}/{}", hold.votes.len(), hold.approvals_needed))),
             or_dash(hold.map(|hold| time(hold.expires_at))),
@@ -178,7 +218,7 @@ fn holds(calls: &[CallView]) -> String {
 
 fn payments(calls: &[CallView]) -> String {
     let row = |call: &CallView| {
-        let (amount, payee) = (or_dash(call.amount), or_dash(call.payee.as_ref()));
+        let (amount, payee) = (amount(call), or_dash(call.payee.as_ref()));
         [
             call.id.to_string(),
             time(call.created_at),
@@ -203,7 +243,7 @@ fn details(call: &CallView) -> String {
     lines.extend(call.on_behalf_of.as_ref().map(|person| ("for", person.to_string())));
     lines.extend(call.rail.clone().map(|rail| ("rail", rail)));
     lines.extend(call.escrow_step.map(|(step, of)| ("escrow", format!("{step}, of call {of}"))));
-    lines.extend(call.amount.map(|amount| ("amount", amount.to_string())));
+    lines.extend((call.amount.is_some() || call.simulated).then(|| ("amount", amount(call))));
     lines.extend(call.returned.map(|amount| ("returned", amount.to_string())));
     lines.extend(call.asset.clone().map(|asset| ("asset", asset)));
     lines.extend(call.payee.clone().map(|payee| ("payee", payee)));
@@ -221,6 +261,13 @@ fn details(call: &CallView) -> String {
         lines.extend(call.state.is_waiting().then(|| ("expires", time(hold.expires_at))));
     }
     lines.extend(call.reasons.iter().filter(|it| !held_for.contains(it)).map(|reason| ("reason", explained(reason))));
+    lines.extend(
+        call.frozen.as_ref().map(|target| ("frozen", format!("{target}; once approved, it waits for the unfreeze"))),
+    );
+    let like =
+        |other: &LikePayment| format!("{} by {} at {}: {}", other.id, other.agent, time(other.created_at), other.state);
+    lines.extend(call.like.iter().map(|other| ("like", like(other))));
+    lines.extend(call.answer_awaited_until.map(|at| ("listening", format!("for a late answer, until {}", time(at)))));
     lines.extend(call.reference.clone().map(|reference| ("reference", reference)));
     let answer = call.result.iter().flat_map(|result| &result.content).filter_map(|block| block.as_text());
     lines.extend(answer.map(|block| ("answer", block.text.clone())));

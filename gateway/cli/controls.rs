@@ -5,11 +5,10 @@ use uuid::Uuid;
 
 use super::Options;
 use super::admin::Admin;
-use super::output::{or_dash, show, table, time};
+use super::output::{or_dash, plain, show, table, time};
 use super::proof::ProofArgs;
-use crate::api::views::{CallQuery, CallView, FreezeTarget, MandateView, NewMandate, Nothing};
+use crate::api::views::{FreezeTarget, FreezeView, MandateView, NewMandate, Nothing};
 use crate::auth::Identity;
-use crate::freeze::Freeze;
 use crate::ledger::Balance;
 use crate::money::Money;
 
@@ -62,15 +61,20 @@ impl Mandates {
     }
 }
 
+fn warn(warning: &str) {
+    eprintln!("warning: {}", plain(warning));
+}
+
 fn mandates(mandates: &[MandateView]) -> String {
+    mandates.iter().filter_map(|mandate| mandate.warning.as_deref()).for_each(warn);
     let or = |list: &[String], otherwise: &str| if list.is_empty() { otherwise.to_owned() } else { list.join(",") };
     let row = |mandate: &MandateView| {
         [
             mandate.id.to_string(),
             mandate.state.clone(),
             mandate.agent.to_string(),
-            format!("{} of {}", mandate.remaining, mandate.total),
-            mandate.per_call.to_string(),
+            or_dash(mandate.remaining.zip(mandate.total).map(|(remaining, total)| format!("{remaining} of {total}"))),
+            or_dash(mandate.per_call),
             or_dash(mandate.ask_above),
             or(&mandate.payees, "any"),
             or(&mandate.tools, "any that pays"),
@@ -85,7 +89,7 @@ pub async fn budgets(options: &Options) -> anyhow::Result<()> {
     let balances: Vec<Balance> = Admin::connect(options)?.get(&["budgets"], &()).await?;
     let row = |balance: &Balance| {
         [
-            balance.budget.clone(),
+            if balance.simulated { format!("{} (simulated)", balance.budget) } else { balance.budget.clone() },
             format!("{}, {}", balance.per, balance.window),
             or_dash(balance.holder.as_ref()),
             balance.spent.clone(),
@@ -101,14 +105,9 @@ pub async fn budgets(options: &Options) -> anyhow::Result<()> {
 /// `action` is `freeze` or `unfreeze`. Either prints what is frozen afterwards.
 pub async fn set_freeze(options: &Options, action: &str, target: &FreezeTarget) -> anyhow::Result<()> {
     let admin = Admin::connect(options)?;
-    let freezes: Vec<Freeze> = admin.post(&[action], target).await?;
-    // An agent may be frozen before its first call, but more often the name is misspelt.
-    if let Some(agent) = target.agent.as_ref().filter(|_| action == "freeze") {
-        let query = CallQuery { agent: Some(Identity::new(agent.trim())), limit: Some(1), ..CallQuery::default() };
-        if admin.get::<Vec<CallView>>(&["payments"], &query).await.is_ok_and(|calls| calls.is_empty()) {
-            eprintln!("warning: no agent of exactly that name has made a payment; see `lango payments list`");
-        }
-    }
-    let row = |freeze: &Freeze| [freeze.target.to_string(), freeze.by.to_string(), time(freeze.at)];
+    let freezes: Vec<FreezeView> = admin.post(&[action], target).await?;
+    freezes.iter().filter_map(|view| view.warning.as_deref()).for_each(warn);
+    let row =
+        |FreezeView { freeze, .. }: &FreezeView| [freeze.target.to_string(), freeze.by.to_string(), time(freeze.at)];
     show(options, &freezes, |freezes| table(["FROZEN", "BY", "SINCE"], freezes.iter().map(row), "Nothing is frozen."))
 }

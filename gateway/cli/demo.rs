@@ -17,7 +17,7 @@ use tracing::level_filters::LevelFilter;
 use url::Url;
 
 use super::admin::Admin;
-use super::output::say;
+use super::output::{or_dash, say};
 use super::{init, serve};
 use crate::api::views::{Approval, CallView, MandateView};
 use crate::auth::scope;
@@ -123,7 +123,7 @@ async fn script(agent: &Agent, admin: &Admin) -> anyhow::Result<()> {
     say("The agent has a budget of 50,000 KES a day.\n\n1. A person gives the agent a mandate for small payments.")?;
     let terms = json!({ "agent": "demo-agent", "total": "9,000 KES", "per_call": "2,000 KES", "expires": "1d" });
     let mandate: MandateView = admin.post(&["mandates"], &terms).await?;
-    say(format_args!("   {} in all, {} a call", mandate.total, mandate.per_call))?;
+    say(format_args!("   {} in all, {} a call", or_dash(mandate.total), or_dash(mandate.per_call)))?;
 
     say("\n2. The agent quotes, pays and verifies. The mandate covers it.")?;
     agent.call("sandbox_quote", json!({ "amount": 1500, "currency": "KES" }), "allow").await?;

@@ -148,7 +148,7 @@ pub fn main() -> ExitCode {
         Err(error) if output::reader_has_gone(&error) => ExitCode::FAILURE,
         Err(error) => {
             eprintln!("error: {}", output::plain_lines(&format!("{error:#}")));
-            ExitCode::FAILURE
+            error.downcast_ref::<calls::Unpaid>().map_or(ExitCode::FAILURE, |unpaid| ExitCode::from(*unpaid as u8))
         }
     }
 }

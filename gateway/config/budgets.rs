@@ -3,12 +3,13 @@
 use serde::Deserialize;
 
 use super::Config;
-use crate::auth::Identity;
+use crate::agent_name;
 use crate::budget::{Budget, Kind, Measure, Per, Window};
 use crate::money::{Cost, Money};
 use crate::payee::PayeeForms;
 use crate::profile::Profile;
 use crate::source::{SourceError, did_you_mean};
+use crate::upstream::UpstreamSettings;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -18,13 +19,18 @@ pub(super) struct BudgetConfig {
     window: Window,
     limit: toml::Spanned<String>,
     counts: Option<Vec<Kind>>,
-    agent: Option<Identity>,
+    agent: Option<String>,
     upstream: Option<String>,
     payee: Option<String>,
 }
 
 impl Config {
-    pub(super) fn budgets(&self, profile: &Profile, payees: &PayeeForms) -> Result<Vec<Budget>, SourceError> {
+    pub(super) fn budgets(
+        &self,
+        profile: &Profile,
+        payees: &PayeeForms,
+        upstreams: &[UpstreamSettings],
+    ) -> Result<Vec<Budget>, SourceError> {
         let mut budgets = Vec::from(Budget::from_profile(profile));
         for entry in &self.file.budgets {
             let config = entry.get_ref();
@@ -39,6 +45,9 @@ impl Config {
                 _ => text.parse::<Money>(),
             };
             let limit = limit.map_err(|error| self.error_at(&config.limit, error))?;
+            if measure.counts != [Kind::Cost] {
+                check_it_can_count(limit, &measure, profile, upstreams).map_err(fault)?;
+            }
             budgets.push(Budget::new(&config.name, limit, measure, &profile.time_zone));
         }
         Ok(budgets)
@@ -61,10 +70,40 @@ impl Config {
             per: config.per,
             window: config.window,
             counts,
-            only_agent: config.agent.clone(),
+            only_agent: config
+                .agent
+                .as_deref()
+                .map(agent_name::parse)
+                .transpose()
+                .map_err(|error| error.to_string())?,
             only_upstream: config.upstream.clone(),
             only_payee: payee.transpose().map_err(|error| error.to_string())?,
             is_simulated: false,
         })
+    }
+}
+
+/// A budget that no payment could ever count in would only look like a limit.
+fn check_it_can_count(
+    limit: Money,
+    measure: &Measure,
+    profile: &Profile,
+    upstreams: &[UpstreamSettings],
+) -> Result<(), String> {
+    let currency = limit.currency;
+    if !profile.limits.contains_key(&currency) {
+        return Err(format!(
+            "profile {} allows no payment in {currency}, and currencies are never converted; state the limit in {}",
+            profile.name, profile.currency
+        ));
+    }
+    let only = upstreams.iter().find(|upstream| measure.only_upstream.as_ref() == Some(&upstream.name));
+    // A payment attached to a call is metered without a manifest.
+    let takes_attached_payments = profile.rails.iter().any(|rail| rail == crate::x402::RAIL);
+    match only {
+        Some(UpstreamSettings { name, manifest: None, .. }) if !takes_attached_payments => {
+            Err(format!("upstream {name} has no `manifest`, so its payments count against no budget; give it one"))
+        }
+        _ => Ok(()),
     }
 }

@@ -73,6 +73,8 @@ pub struct ConfigFile {
     pub(crate) disk: crate::disk::DiskLimits,
     #[serde(default = "default_hold_expiry", deserialize_with = "duration")]
     pub hold_expiry: Duration,
+    #[serde(default = "default_hold_after_restore", deserialize_with = "duration")]
+    pub hold_after_restore: Duration,
     #[serde(default, deserialize_with = "retention_period")]
     pub keep_personal_data: Option<Duration>,
     #[serde(default)]
@@ -105,6 +107,10 @@ fn default_listen() -> SocketAddr {
 
 fn default_hold_expiry() -> Duration {
     Duration::from_secs(24 * 3600)
+}
+
+fn default_hold_after_restore() -> Duration {
+    Duration::from_secs(7 * 24 * 3600)
 }
 
 fn enabled() -> bool {
@@ -240,7 +246,7 @@ impl Config {
         }
         Ok(Settings {
             policy: Policy::compile(&bundle)?,
-            budgets: self.budgets(&profile, &payee_forms)?,
+            budgets: self.budgets(&profile, &payee_forms, &upstreams)?,
             upstreams,
             callbacks,
             channels: self.channels(environment)?,

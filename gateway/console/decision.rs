@@ -144,7 +144,12 @@ async fn decide(visit: &Visit, id: &str) -> Reply<CallView> {
             let ended =
                 serde_json::from_value(visit.field("as").into()).map_err(|_| invalid("say how the call ended"))?;
             let evidence = visit.filled("evidence").map(str::to_owned);
-            desk.perform(&SETTLE, id, Settling { ended, note, evidence, proof: visit.offered() }).await
+            desk.perform(
+                &SETTLE,
+                id,
+                Settling { ended, note, evidence, answer_may_come: false, proof: visit.offered() },
+            )
+            .await
         }
     }
 }

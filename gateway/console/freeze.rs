@@ -5,21 +5,14 @@ use maud::html;
 use super::layout::{Page, page};
 use super::parts::{input, table, text, time};
 use super::visit::Visit;
-use crate::api::views::{CallQuery, FreezeTarget, Nothing};
-use crate::api::{FREEZE, FREEZES, PAYMENTS, UNFREEZE};
-use crate::freeze::{Freeze, Target};
+use crate::api::views::{FreezeTarget, FreezeView, Nothing};
+use crate::api::{FREEZE, FREEZES, UNFREEZE};
+use crate::freeze::Target;
 use crate::ledger::is_for_lost_history;
 
 pub async fn show(visit: Visit) -> Page {
     let freezes = visit.desk.perform(&FREEZES, "", Nothing {}).await?;
-    // An agent may be frozen before its first call, but more often the name is misspelt.
-    let mut strangers = Vec::new();
-    for freeze in &freezes {
-        let Target::Agent(agent) = &freeze.target else { continue };
-        let query = CallQuery { agent: Some(agent.clone()), limit: Some(1), ..CallQuery::default() };
-        strangers.extend(visit.desk.perform(&PAYMENTS, "", query).await?.is_empty().then_some(&freeze.target));
-    }
-    let row = |freeze: &Freeze| {
+    let row = |FreezeView { freeze, warning }: &FreezeView| {
         let lift = html! {
             @match &freeze.target {
                 Target::All => {},
@@ -30,14 +23,14 @@ pub async fn show(visit: Visit) -> Page {
         };
         let frozen = html! {
             (text(&freeze.target))
-            @if strangers.contains(&&freeze.target) { div.hint { "No agent of exactly this name has made a payment." } }
+            @if let Some(warning) = warning { div.hint { (text(warning)) } }
         };
         [frozen, text(&freeze.by), time(&visit, freeze.at), visit.form("unfreeze", lift)]
     };
     let content = html! {
         p.hint { "A freeze stops every payment and other side effect that has not left yet. Reads go on." }
         div #freezes data-live {
-            @if freezes.iter().any(|freeze| is_for_lost_history(&freeze.by)) {
+            @if freezes.iter().any(|view| is_for_lost_history(&view.freeze.by)) {
                 div.alert.warn {
                     p { strong { "The ledger went back to an earlier copy, and could pay again what it has lost." } }
                     p { "Its mandates are revoked, and its waiting calls are unknown. Before you unfreeze:" }

@@ -21,9 +21,14 @@ pub async fn show(visit: Visit) -> Page {
         let revoke = html! { input type="hidden" name="id" value=(mandate.id); button.danger { "Revoke" } };
         [
             html! { (text(&mandate.agent)) div.hint { "by " (text(&mandate.created_by)) } },
-            html! { span.amount { (mandate.remaining) } div.hint { "of " (mandate.total) } },
             html! {
-                (mandate.per_call) @if let Some(amount) = mandate.ask_above { div.hint { "asks above " (amount) } }
+                @if let Some((left, total)) = mandate.remaining.zip(mandate.total) {
+                    span.amount { (left) } div.hint { "of " (total) }
+                }
+            },
+            html! {
+                @if let Some(amount) = mandate.per_call { (amount) }
+                @if let Some(amount) = mandate.ask_above { div.hint { "asks above " (amount) } }
             },
             html! {
                 (list(&mandate.payees, "any payee".into()))

@@ -11,6 +11,7 @@ use super::{Call, Facts, Hold, Intent, Ledger, Lookup, SecretArguments, Stored, 
 use crate::audit::{self, Event, Evidence, Subject};
 use crate::budget::{Entry, Exhausted};
 use crate::clock::after;
+use crate::freeze::Freeze;
 use crate::reason::{Code, Reason};
 use crate::state::{Decision, State};
 
@@ -46,6 +47,8 @@ pub struct Refusal {
     pub evidence: Option<Box<Evidence>>,
     /// The ledger has no call under this one's key, so no earlier attempt moved money either.
     pub key_is_free: bool,
+    /// Only a freeze stands in its way.
+    pub is_frozen: bool,
 }
 
 impl From<Reason> for Refusal {
@@ -64,6 +67,18 @@ impl From<Exhausted> for Refusal {
     }
 }
 
+impl From<Freeze> for Refusal {
+    fn from(Freeze { target, .. }: Freeze) -> Self {
+        let message = format!("There is a freeze on {target}. Nothing that may move money goes until it is lifted.");
+        Self { is_frozen: true, ..Code::Frozen.because(message).into() }
+    }
+}
+
+/// The freeze that stops a call, if there is one.
+pub fn freeze_on(tx: &mut dyn Tx, intent: &Intent) -> Stored<Option<Freeze>> {
+    Ok(tx.freezes()?.into_iter().find(|freeze| freeze.target.stops(intent.agent(), &intent.upstream)))
+}
+
 impl Refusal {
     pub fn has(&self, code: Code) -> bool {
         self.reasons.iter().any(|reason| reason.is(code))
@@ -79,12 +94,15 @@ impl Refusal {
             let message = format!("This idempotency_key was used by call {id} ({state}), whose details are erased.");
             return Code::IdempotencyConflict.because(message).into();
         }
-        Code::IdempotencyConflict
-            .because(format!(
-                "This idempotency_key belongs to call {id} ({state}), which had another tool or other arguments. \
-                 Repeat that call exactly, or use a new key for a new one."
-            ))
-            .into()
+        let advice = match earlier.state.keeps_money() || earlier.answer_awaited_until.is_some() {
+            true => {
+                "That call has paid, or still may. Ask lango_status about it, and do not make the same payment again."
+            }
+            false => "Repeat that call exactly, or use a new key for a new one.",
+        };
+        let cause =
+            format!("This idempotency_key belongs to call {id} ({state}), which had another tool or other arguments.");
+        Code::IdempotencyConflict.because(format!("{cause} {advice}")).into()
     }
 }
 
@@ -114,7 +132,9 @@ impl Ledger {
         };
         // A fresh signature comes in a request of its own, and what it sends is still the hold.
         let intent = &match approved.as_ref().map(|hold| &hold.intent).filter(|held| held.id != intent.id) {
-            Some(held) => Arc::new(Intent { x402: intent.x402.clone(), ..(**held).clone() }),
+            Some(held) => {
+                Arc::new(Intent { x402: intent.x402.clone(), endpoint: intent.endpoint.clone(), ..(**held).clone() })
+            }
             None => intent.clone(),
         };
         let plan = match plan_for(&facts) {
@@ -132,11 +152,15 @@ impl Ledger {
             intent: intent.clone(),
             secrets: if hold.is_some() { secrets.clone() } else { SecretArguments::default() },
             state: if go { State::Dispatched } else { State::Held },
-            reasons: if go && hold.is_some() { Vec::new() } else { plan.reasons },
+            reasons: match &hold {
+                Some(_) if go => Vec::new(),
+                Some(hold) => hold.reasons.clone(),
+                None => plan.reasons,
+            },
             created_at: approved.as_deref().map_or(now, |call| call.created_at),
             updated_at: now,
             hold,
-            mandate: if let Clearance::Mandate(id) = plan.clearance { Some(id) } else { None },
+            mandate: approved.as_deref().and_then(|call| call.mandate).or(facts.coverage.draws_on()),
             counted_at: now,
             lease_ends_at: go.then(|| after(now, plan.lease)),
             sent: go,
@@ -147,22 +171,38 @@ impl Ledger {
             check: None,
             settlement: None,
             escrow: None,
+            answer_awaited_until: None,
         };
-        let authority = match (&call.hold, call.mandate) {
+        let mut authority = match (&call.hold, plan.clearance) {
             (Some(hold), _) => json!({ "approvals_needed": hold.approvals_needed, "votes": hold.votes }),
-            (None, Some(mandate)) => json!({ "mandate": mandate }),
-            (None, None) => json!({ "waived": true }),
+            (None, Clearance::Mandate(mandate)) => json!({ "mandate": mandate }),
+            (None, _) => json!({ "waived": true }),
         };
+        if let Some(mandate) = call.mandate.filter(|_| authority.get("mandate").is_none()) {
+            authority["draws_on"] = json!(mandate);
+        }
         let kind = if go { audit::Kind::Dispatched } else { audit::Kind::Held };
         let event = call.event(kind, now).on(Some(plan.evidence)).with(authority);
         let call = self.commit(tx, approved.as_deref(), call, &event)?;
         Ok(if go { Admission::Dispatched(call) } else { Admission::Held(call) })
     }
 
-    /// Charges a read that has a cost. Reads have no record but their entry and their audit.
-    pub fn admit_read(&self, tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<Result<(), Exhausted>> {
-        if let Some(exhausted) = self.exhausted(tx, intent, now)? {
-            return Ok(Err(exhausted));
+    /// Charges a read its cost, and stops one that `is_presumed` to be a read during a freeze.
+    /// Reads have no record but their entry and their audit.
+    pub fn admit_read(
+        &self,
+        tx: &mut dyn Tx,
+        intent: &Intent,
+        is_presumed: bool,
+        now: Timestamp,
+    ) -> Stored<Result<(), Refusal>> {
+        if is_presumed && let Some(freeze) = freeze_on(tx, intent)? {
+            return Ok(Err(freeze.into()));
+        }
+        if !intent.cost.is_free()
+            && let Some(exhausted) = self.exhausted(tx, intent, now)?
+        {
+            return Ok(Err(exhausted.into()));
         }
         intent.entries(now).iter().try_for_each(|entry| self.post(tx, entry)).map(Ok)
     }
@@ -181,9 +221,13 @@ impl Ledger {
         self.audit_or_count(tx, &event.with(json!(refusal.exhausted)), now)
     }
 
-    /// Ends an approved hold that failed its recheck, unless it has moved on meanwhile.
+    /// Ends an approved hold that failed its recheck, unless it has moved on meanwhile. A freeze only makes it wait.
     pub fn block(&self, tx: &mut dyn Tx, id: Uuid, refusal: Refusal, now: Timestamp) -> Stored<Option<Call>> {
         match self.call(tx, id, now)? {
+            Some(call) if call.state == State::Queued && refusal.is_frozen => {
+                let waiting = Call { reasons: refusal.reasons, ..call };
+                tx.update_call(&waiting).map(|()| Some(waiting))
+            }
             Some(call) if call.state == State::Queued => {
                 refusal
                     .exhausted
@@ -204,10 +248,8 @@ impl Ledger {
         approved: Option<&Call>,
         now: Timestamp,
     ) -> Stored<Option<Refusal>> {
-        if let Some(freeze) = tx.freezes()?.iter().find(|it| it.target.stops(intent.agent(), &intent.upstream)) {
-            let message =
-                format!("There is a freeze on {}. Only reads work until an operator lifts it.", freeze.target);
-            return Ok(Some(Code::Frozen.because(message).into()));
+        if let Some(freeze) = freeze_on(tx, intent)? {
+            return Ok(Some(freeze.into()));
         }
         let exhausted = match approved {
             None => self.exhausted(tx, intent, now)?,
@@ -219,12 +261,13 @@ impl Ledger {
 }
 
 fn hold_for(intent: &Intent, plan: &Plan, facts: &Facts, approved: Option<&Call>, now: Timestamp) -> Option<Hold> {
-    let twin = facts.history.twin.as_ref().map(|twin| twin.id);
-    let twin_was_sent = facts.history.twin.as_ref().is_some_and(|twin| twin.state.decision() == Decision::Allow);
-    let Some(mut hold) = approved.and_then(|call| call.hold.clone()) else {
+    let twin = facts.twin.as_ref().map(|twin| twin.id);
+    let twin_was_sent = facts.twin.as_ref().is_some_and(|twin| twin.state.decision() == Decision::Allow);
+    let mut reasons = plan.reasons.clone();
+    let Some((held, mut hold)) = approved.and_then(|call| Some((&call.intent, call.hold.clone()?))) else {
         let Clearance::People { approvals_needed, hold_for } = plan.clearance else { return None };
-        let (expires_at, reasons) = (after(now, hold_for), plan.reasons.clone());
-        return Some(Hold { approvals_needed, votes: Vec::new(), expires_at, reasons, twin, twin_was_sent });
+        let expires_at = after(now, hold_for);
+        return Some(Hold { approvals_needed, votes: Vec::new(), expires_at, reasons, twin, twin_was_sent, round: 0 });
     };
     let digest = intent.digest();
     hold.votes.retain(|vote| vote.digest == digest);
@@ -232,12 +275,27 @@ fn hold_for(intent: &Intent, plan: &Plan, facts: &Facts, approved: Option<&Call>
         hold.approvals_needed = hold.approvals_needed.max(approvals_needed);
     }
     // The same payment went out while this one waited, and its approvers were never told.
-    if twin_was_sent && !(hold.twin == twin && hold.twin_was_sent) {
+    let has_new_twin = twin_was_sent && !(hold.twin == twin && hold.twin_was_sent);
+    if has_new_twin {
         (hold.twin, hold.twin_was_sent) = (twin, true);
+    }
+    let has_new_endpoint = held.endpoint != intent.endpoint;
+    if has_new_endpoint {
+        let message =
+            "The upstream's endpoint or settings changed after this call was held, so it is asked about anew.";
+        reasons.insert(0, Code::EndpointChanged.because(message));
+    }
+    if has_new_twin || has_new_endpoint {
         hold.votes.clear();
+        hold.round += 1;
     }
     if !hold.is_approved() {
-        hold.reasons.clone_from(&plan.reasons);
+        // That its key may have been paid before stays true, however long the call has waited.
+        let is_lost_key = |reason: &Reason| reason.is(Code::KeyMayBeLost);
+        if !reasons.iter().any(is_lost_key) {
+            reasons.extend(hold.reasons.drain(..).filter(is_lost_key));
+        }
+        hold.reasons = reasons;
     }
     Some(hold)
 }

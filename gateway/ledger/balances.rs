@@ -1,6 +1,6 @@
 //! Balances: the running sums of the entries, one for each budget, holder and window.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -9,11 +9,14 @@ use serde_json::json;
 use super::{Intent, Ledger, Stored, Tx};
 use crate::audit::{self, Event};
 use crate::auth::Identity;
-use crate::budget::{Bucket, Budget, Entry, Exhausted, Per, Spender, Window, run_holder};
+use crate::budget::{Bucket, Budget, Entry, Exhausted, Kind, Per, Spender, Window, run_holder};
 use crate::run::RunId;
 use crate::state::State;
 
 const MAX_HOLDERS_SHOWN: u32 = 100;
+
+/// Whose each balance is, and how much of it is spent.
+pub(super) type Holders = Vec<(String, i64)>;
 
 /// How much of a budget one holder has used in the current window.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
@@ -28,6 +31,9 @@ pub struct Balance {
     pub remaining: String,
     #[schemars(with = "Option<String>")]
     pub resets_at: Option<Timestamp>,
+    /// It counts simulated money, which has balances of its own under each budget.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub simulated: bool,
 }
 
 impl Balance {
@@ -41,6 +47,7 @@ impl Balance {
             spent: budget.money(spent).to_string(),
             remaining: remaining(budget, spent),
             resets_at: budget.resets_at(now),
+            simulated: budget.measure.is_simulated,
         }
     }
 }
@@ -54,8 +61,7 @@ impl Ledger {
     pub fn balances(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<Vec<Balance>> {
         self.keep_meters(tx)?;
         let mut balances = Vec::new();
-        for budget in &self.budgets {
-            let mut holders = tx.balances(&budget.meter, budget.window_starts_at(now), MAX_HOLDERS_SHOWN)?;
+        for (budget, mut holders) in self.budgets_in_use(tx, now, MAX_HOLDERS_SHOWN)? {
             if holders.is_empty() {
                 holders.push((String::new(), 0));
             }
@@ -64,13 +70,35 @@ impl Ledger {
         Ok(balances)
     }
 
+    /// Each budget with its largest spenders: for real money, for simulated money, or for both, as they were spent.
+    pub(super) fn budgets_in_use(
+        &self,
+        tx: &mut dyn Tx,
+        now: Timestamp,
+        limit: u32,
+    ) -> Stored<Vec<(&Budget, Holders)>> {
+        let mut in_use = Vec::new();
+        for configured in self.budgets() {
+            let first = in_use.len();
+            for budget in self.budgets.iter().filter(|budget| budget.name == configured.name) {
+                let holders = tx.balances(&budget.meter, budget.window_starts_at(now), limit)?;
+                in_use.extend((!holders.is_empty()).then_some((budget, holders)));
+            }
+            if in_use.len() == first {
+                in_use.push((configured, Vec::new()));
+            }
+        }
+        Ok(in_use)
+    }
+
     /// The balances that one agent draws on, and whether its run is cut off. No payee is named.
+    /// Each upstream comes with whether it is simulated.
     pub fn balances_of(
         &self,
         tx: &mut dyn Tx,
         agent: &Identity,
         run: Option<&RunId>,
-        upstreams: &[String],
+        upstreams: &[(String, bool)],
         now: Timestamp,
     ) -> Stored<(Vec<Balance>, Option<Exhausted>)> {
         let spender = |upstream: &str, budget: Option<&Budget>| Spender {
@@ -82,15 +110,24 @@ impl Ledger {
         self.keep_meters(tx)?;
         let mut balances = Vec::new();
         for budget in &self.budgets {
+            let is_offered = |is_simulated: bool| {
+                budget.measure.counts == [Kind::Cost] || is_simulated == budget.measure.is_simulated
+            };
             if budget.measure.per == Per::Payee {
-                let applies = budget.measure.only_agent.as_ref().is_none_or(|only| only.names(agent));
+                let applies = budget.measure.only_agent.as_ref().is_none_or(|only| only.names(agent))
+                    && upstreams.iter().any(|(_, is_simulated)| is_offered(*is_simulated));
                 balances.extend(applies.then(|| Balance::new(budget, "", 0, now)));
                 continue;
             }
-            let buckets: BTreeSet<Bucket> =
-                upstreams.iter().filter_map(|name| budget.bucket_of(&spender(name, Some(budget)), now)).collect();
-            for bucket in buckets {
-                balances.push(Balance::new(budget, &bucket.holder, tx.balance(&bucket)?, now));
+            let mut buckets = BTreeMap::<Bucket, bool>::new();
+            for (name, is_simulated) in upstreams {
+                if let Some(bucket) = budget.bucket_of(&spender(name, Some(budget)), now) {
+                    *buckets.entry(bucket).or_default() |= is_offered(*is_simulated);
+                }
+            }
+            for (bucket, is_offered) in buckets {
+                let spent = tx.balance(&bucket)?;
+                balances.extend((is_offered || spent != 0).then(|| Balance::new(budget, &bucket.holder, spent, now)));
             }
         }
         Ok((balances, tx.cut_off(&run_holder(&spender("", None), now, &self.zone))?))

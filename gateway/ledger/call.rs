@@ -1,7 +1,6 @@
 //! The ledger's record of one side-effect call.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use rmcp::model::CallToolResult;
@@ -16,16 +15,11 @@ use super::{Escrow, Intent, Settlement};
 use crate::audit::{self, Event};
 use crate::auth::{Identity, Proof};
 use crate::budget::{Entry, Kind};
-use crate::clock::after;
 use crate::digest::digest;
 use crate::payment::Direction;
 use crate::reason::{Code, Reason};
 use crate::redact::REDACTED;
 use crate::state::State;
-
-const TWIN_AFTER_ACCEPTANCE: Duration = Duration::from_secs(10 * 60);
-const TWIN_AFTER_DENIAL: Duration = Duration::from_secs(24 * 3600);
-pub(super) const REPEAT_WINDOW: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Vote {
@@ -51,6 +45,9 @@ pub struct Hold {
     pub twin: Option<Uuid>,
     /// Whether they were told that it had been sent.
     pub twin_was_sent: bool,
+    /// How many times its votes were cleared, because something came up that the voters had not been shown.
+    #[serde(default)]
+    pub round: u32,
 }
 
 impl Hold {
@@ -80,6 +77,7 @@ pub struct Call {
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
     pub hold: Option<Hold>,
+    /// The mandate whose total it uses up. With a hold as well, it went on people's word.
     pub mandate: Option<Uuid>,
     /// The time whose budget windows its money and cost count in.
     pub counted_at: Timestamp,
@@ -98,6 +96,9 @@ pub struct Call {
     pub check: Option<Check>,
     pub settlement: Option<Settlement>,
     pub escrow: Option<Escrow>,
+    /// After a timeout: until when its upstream's answer is still listened for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answer_awaited_until: Option<Timestamp>,
 }
 
 pub fn reference_name(upstream: &str, reference: &str) -> String {
@@ -120,11 +121,17 @@ impl Call {
 
     /// Names what an approver is asked about, so that a page from before a warning approves nothing after it.
     pub fn digest_as_shown(&self) -> String {
-        let hold = self.hold.as_ref().filter(|hold| self.state == State::Held && hold.twin_was_sent);
-        match hold.and_then(|hold| hold.twin) {
-            Some(twin) => digest([self.intent.digest(), twin.to_string()]),
-            None => self.intent.digest(),
+        match &self.hold {
+            Some(hold) if self.state == State::Held && hold.round > 0 => {
+                digest([self.intent.digest(), hold.round.to_string()])
+            }
+            _ => self.intent.digest(),
         }
+    }
+
+    /// Whether the ledger had lately gone back when this call came, so that its key may have been paid before.
+    pub fn key_may_be_lost(&self) -> bool {
+        self.hold.iter().flat_map(|hold| &hold.reasons).any(|reason| reason.is(Code::KeyMayBeLost))
     }
 
     /// Whether Lango can send it without its agent, which must sign an x402 payment afresh.
@@ -160,24 +167,6 @@ impl Call {
             State::Dispatched => self.lease_ends_at,
             _ => None,
         }
-    }
-
-    /// Until when a call of the same likeness under a new key is a likely duplicate of this one.
-    pub fn twin_until(&self) -> Timestamp {
-        match self.state {
-            State::Unknown => Timestamp::MAX,
-            // Repeating an unmetered write is ordinary, unless the first one's fate is unknown.
-            _ if self.intent.currency().is_none() => self.created_at,
-            State::Held | State::Queued | State::Dispatched => Timestamp::MAX,
-            State::Pending | State::Succeeded => after(self.updated_at, TWIN_AFTER_ACCEPTANCE),
-            State::Denied => after(self.updated_at, TWIN_AFTER_DENIAL),
-            State::Expired | State::Cancelled | State::Blocked | State::Failed | State::Reversed => self.created_at,
-        }
-    }
-
-    /// Until when this call is part of the history of calls like it.
-    pub fn remembered_until(&self) -> Timestamp {
-        self.twin_until().max(after(self.created_at, REPEAT_WINDOW))
     }
 
     /// The entries that should stand for this call in its present state.

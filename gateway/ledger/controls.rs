@@ -4,7 +4,8 @@ use jiff::Timestamp;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{Ledger, Ruling, Stored, Tx, lost_history, ruled};
+use super::lost_keys::Resumed;
+use super::{Ledger, Ruling, Stored, Tx, is_for_lost_history, lost_history, ruled};
 use crate::audit::{self, Event};
 use crate::auth::{Identity, Proof};
 use crate::freeze::{Freeze, Target};
@@ -23,6 +24,11 @@ impl Ledger {
         if let Some(stray) = caps.into_iter().flatten().find(|cap| cap.currency != terms.total.currency) {
             let message = format!("A mandate has one currency, but this one has {} and {stray}.", terms.total);
             return Ok(Err(Code::InvalidCurrency.because(message)));
+        }
+        if terms.total.amount_minor <= 0 || terms.per_call.amount_minor <= 0 {
+            return Ok(Err(
+                Code::InvalidAmount.because("A mandate's total and its limit for one call must be above zero.")
+            ));
         }
         if terms.expires_at <= terms.created_at {
             return Ok(Err(Code::InvalidRequest.because("A mandate must expire in the future.")));
@@ -54,7 +60,8 @@ impl Ledger {
 
     /// Revokes those that `name` gave or was given, since the name may go to someone else.
     pub fn revoke_mandates_of(&self, tx: &mut dyn Tx, name: &Identity, by: &Identity, now: Timestamp) -> Stored<()> {
-        self.revoke_mandates(tx, |terms| [&terms.created_by, &terms.agent].contains(&name), by, now)
+        let is_named = |other: &Identity| other.as_str().eq_ignore_ascii_case(name.as_str());
+        self.revoke_mandates(tx, |terms| is_named(&terms.created_by) || is_named(&terms.agent), by, now)
     }
 
     pub(super) fn revoke_mandates(
@@ -98,6 +105,9 @@ impl Ledger {
             return Ok(Err(Code::SelfApproval.because("Nobody can unfreeze themselves. Ask someone else.")));
         }
         self.doubt_history(tx, now)?;
+        if lifted.iter().any(|freeze| is_for_lost_history(&freeze.by)) {
+            tx.put(&Resumed(now))?;
+        }
         tx.delete_freeze(target)?;
         tx.audit(&Event::new(audit::Kind::Unfrozen, now).by(person).with(json!({ "target": target })))?;
         Ok(Ok(remaining))

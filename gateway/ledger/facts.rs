@@ -4,24 +4,14 @@ use jiff::Timestamp;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::call::REPEAT_WINDOW;
+use super::duplicates::{self, Duplicates, MAX_LIKE_CALLS, Twin};
 use super::totals::Totals;
-use super::{Call, Intent, Ledger, Refusal, Stored, Tx};
+use super::{Call, Coverage, Intent, Ledger, Refusal, Stored, Tx};
 use crate::audit;
 use crate::auth::Identity;
-use crate::clock::after;
 use crate::mandate::Terms;
 use crate::reason::Code;
-use crate::state::State;
-
-/// Counting stops here, which bounds the work for one call.
-const MAX_LIKE_CALLS: u32 = 200;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Twin {
-    pub id: Uuid,
-    pub state: State,
-}
+use crate::state::{Decision, State};
 
 /// Policies see this as `input.history`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -29,6 +19,9 @@ pub struct History {
     /// A call that this one likely duplicates.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub twin: Option<Twin>,
+    /// Another agent has asked for what looks like the same payment. Nothing more of that call is told.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub twin_by_another_agent: bool,
     /// How many calls like this one were taken in during the past hour.
     pub repeats: usize,
     #[serde(flatten)]
@@ -39,8 +32,20 @@ pub struct History {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Facts {
     pub history: History,
-    /// A mandate that covers the call and has enough left for it.
-    pub mandate: Option<Terms>,
+    /// The twin that approvers are warned of, whichever agent's it is.
+    pub twin: Option<Twin>,
+    pub coverage: Coverage,
+    /// The call is an approved hold, and so goes on its votes.
+    pub is_recheck: bool,
+    /// The ledger went back lately, so finding no call under this key does not show that there was none.
+    pub key_may_be_lost: bool,
+}
+
+impl Facts {
+    /// The mandate that may stand in for a person.
+    pub fn mandate(&self) -> Option<&Terms> {
+        self.coverage.terms().filter(|_| !self.is_recheck)
+    }
 }
 
 pub enum Lookup {
@@ -92,12 +97,20 @@ impl Ledger {
                 Code::CallChanged.because("The tool changed after this call was held. Cancel it, and ask anew.");
             return Ok(Lookup::Conflict(reason.into()));
         }
-        let mandate = match approved {
-            Some(_) => None,
-            None => mandate_for(tx, intent, now)?,
+        let hold = approved.as_deref();
+        let Duplicates { own, anothers, repeats } = duplicates::find(tx, intent, hold, now)?;
+        let totals = self.totals(tx, intent, hold, now)?;
+        let facts = Facts {
+            history: History { twin: own.clone(), twin_by_another_agent: anothers.is_some(), repeats, totals },
+            twin: anothers.into_iter().chain(own).max_by_key(|twin| twin.state.decision() == Decision::Allow),
+            coverage: match hold {
+                Some(hold) if hold.mandate.is_some() => Coverage::None,
+                _ => Coverage::of(tx, intent, now)?,
+            },
+            is_recheck: hold.is_some(),
+            key_may_be_lost: self.was_lately_resumed(tx, now)?,
         };
-        let history = self.history(tx, intent, approved.as_deref(), now)?;
-        Ok(Lookup::Open { facts: Box::new(Facts { history, mandate }), approved, supersedes })
+        Ok(Lookup::Open { facts: Box::new(facts), approved, supersedes })
     }
 
     /// The call under this one's key. A paid read has no key that outlasts its signature, so it
@@ -114,35 +127,6 @@ impl Ledger {
         }
         intent.key.as_ref().map_or(Ok(None), |key| self.call_by_key(tx, intent.agent(), key, now))
     }
-
-    fn history(&self, tx: &mut dyn Tx, intent: &Intent, approved: Option<&Call>, now: Timestamp) -> Stored<History> {
-        // A hold may wait far longer than a payment stays a twin, and must hear of any that was made meanwhile.
-        let since = approved.filter(|_| intent.currency().is_some()).map_or(now, |hold| hold.created_at);
-        let mut like = tx.calls_like(&intent.likeness(), since, MAX_LIKE_CALLS)?;
-        // A hold is not the duplicate of calls that came after it, unless one of them was sent.
-        like.retain(|call| approved.is_none_or(|hold| call.id() < hold.id() || (call.id() > hold.id() && call.sent)));
-        let is_twin =
-            |call: &&Call| call.twin_until() > if call.sent && call.state.keeps_money() { since } else { now };
-        let twin = like.iter().filter(is_twin).max_by_key(|call| (call.sent, call.counted_at, call.id()));
-        Ok(History {
-            twin: twin.map(|call| Twin { id: call.id(), state: call.state }),
-            repeats: like.iter().filter(|call| now < after(call.created_at, REPEAT_WINDOW)).count(),
-            totals: self.totals(tx, intent, approved, now)?,
-        })
-    }
-}
-
-/// The first mandate that covers a call, and that its requester did not grant.
-fn mandate_for(tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<Option<Terms>> {
-    for mandate in tx.mandates_of(intent.agent(), now)? {
-        if (!intent.is_paid_write() || mandate.covers(&intent.name, None, now))
-            && mandate.covers(&intent.name, intent.payment.as_ref(), now)
-            && !intent.caller.stands_for(tx, &mandate.terms.created_by, now)?
-        {
-            return Ok(Some(mandate.terms));
-        }
-    }
-    Ok(None)
 }
 
 impl Call {

@@ -10,11 +10,14 @@ mod call;
 mod callbacks;
 mod checks;
 mod controls;
+mod coverage;
+mod duplicates;
 mod erasure;
 mod escrow;
 mod facts;
 mod holds;
 mod intent;
+mod lost_keys;
 mod meters;
 mod outbox;
 mod outcome;
@@ -29,14 +32,18 @@ mod upgrade;
 pub mod upkeep;
 mod upstreams;
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use uuid::Uuid;
 
-pub use admit::{Admission, Clearance, Plan, Refusal};
+pub use admit::{Admission, Clearance, Plan, Refusal, freeze_on};
 pub use balances::Balance;
 pub use call::{Call, Hold, SecretArguments, Vote, reference_name};
 pub use callbacks::{Callback, Fate, Notice, Relaying};
+pub use coverage::Coverage;
+pub use duplicates::like_payments;
 pub use erasure::{Erased, Erasure, erased_key};
 pub use escrow::{Escrow, EscrowNews, Link, Step};
 pub use facts::{Facts, History, Lookup};
@@ -69,17 +76,23 @@ pub struct Ledger {
     channels: Vec<String>,
     /// Whether other nodes may be using the same store.
     is_shared: bool,
+    /// For how long after a restore is unfrozen every new key is held for a person.
+    hold_after_restore: Duration,
 }
 
 impl Ledger {
     pub fn new(mut budgets: Vec<Budget>, zone: TimeZone) -> Self {
         let simulated: Vec<Budget> = budgets.iter().filter_map(Budget::for_simulated_money).collect();
         budgets.extend(simulated);
-        Self { budgets, zone, channels: Vec::new(), is_shared: false }
+        Self { budgets, zone, channels: Vec::new(), is_shared: false, hold_after_restore: Duration::ZERO }
     }
 
     pub fn shared(self, is_shared: bool) -> Self {
         Self { is_shared, ..self }
+    }
+
+    pub fn holding_after_restore(self, hold_after_restore: Duration) -> Self {
+        Self { hold_after_restore, ..self }
     }
 
     /// The budgets as configured, without their counterparts for simulated money.

@@ -63,6 +63,8 @@ pub struct Brief {
     pub tool: String,
     pub amount: Option<Money>,
     pub codes: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub simulated: bool,
 }
 
 /// One alert on its way to one channel.
@@ -91,6 +93,7 @@ impl Ledger {
             tool: call.intent.name.clone(),
             amount: call.intent.amount(),
             codes: call.reasons.iter().map(|reason| reason.code.clone()).collect(),
+            simulated: call.intent.is_simulated,
         };
         let alert = match &call.hold {
             Some(hold) if call.state == State::Held && before.is_none_or(|it| it.state != State::Held) => {

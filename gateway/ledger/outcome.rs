@@ -26,12 +26,16 @@ pub struct Reply {
     pub unredacted_reference: Option<String>,
     pub has_status_tool: bool,
     pub escrow: EscrowNews,
+    /// There is no answer yet, and one is listened for until then.
+    pub awaited_until: Option<Timestamp>,
 }
 
 impl Outcome {
-    pub fn unknown(message: impl Into<String>) -> Self {
-        let reasons = vec![Code::OutcomeUnknown.because(message)];
-        Self::Sent { state: State::Unknown, reasons, reply: Box::default() }
+    /// The upstream's time is up, but its answer is listened for until `awaited_until`.
+    pub fn overdue(awaited_until: Timestamp) -> Self {
+        let reasons = vec![Code::OutcomeUnknown.because("The upstream did not answer in time.")];
+        let reply = Box::new(Reply { awaited_until: Some(awaited_until), ..Reply::default() });
+        Self::Sent { state: State::Unknown, reasons, reply }
     }
 
     pub fn state(&self) -> State {
@@ -74,7 +78,7 @@ impl Ledger {
                 Call { sent: false, ..call.moved_to(state, vec![reason], now) }
             }
             Outcome::Sent { state, reasons, reply } => {
-                let Reply { result, reference, unredacted_reference, has_status_tool, escrow } = *reply;
+                let Reply { result, reference, unredacted_reference, has_status_tool, escrow, awaited_until } = *reply;
                 let check = (has_status_tool && !state.is_reported_end()).then(|| Check::first(now));
                 news = escrow;
                 Call {
@@ -84,6 +88,7 @@ impl Ledger {
                     has_status_tool,
                     check,
                     settlement: None,
+                    answer_awaited_until: awaited_until,
                     ..call.moved_to(state, reasons, now)
                 }
             }

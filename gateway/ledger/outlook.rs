@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::balances::Holders;
 use super::{Call, Ledger, Stored, Tx};
 use crate::budget::{Bucket, Budget, Window};
 
@@ -27,8 +28,8 @@ pub struct Share {
 
 impl Ledger {
     pub fn usage(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<Vec<Usage>> {
-        let usage = |budget: &Budget| {
-            let holders = tx.balances(&budget.meter, budget.window_starts_at(now), HOLDERS_SHOWN)?;
+        let in_use = self.budgets_in_use(tx, now, HOLDERS_SHOWN)?;
+        let usage = |(budget, holders): (&Budget, Holders)| {
             let earlier =
                 |start: &Timestamp| Some(budget.window_starts_at(start.checked_sub(Duration::from_secs(1)).ok()?));
             let mut history = Vec::new();
@@ -41,7 +42,7 @@ impl Ledger {
             }
             Ok(Usage { budget: budget.clone(), holders, history })
         };
-        self.budgets.iter().map(usage).collect()
+        in_use.into_iter().map(usage).collect()
     }
 
     /// The budgets that a waiting call would draw on if it were sent now.

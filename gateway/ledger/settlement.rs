@@ -46,6 +46,8 @@ pub struct Word {
     pub proof: Option<Proof>,
     pub note: String,
     pub evidence: Option<String>,
+    /// The person knows that the upstream may still answer, and gives the money back all the same.
+    pub answer_may_come: bool,
 }
 
 /// What a provider says of a call, through a status tool or a callback.
@@ -59,19 +61,49 @@ pub struct Report {
     pub evidence: String,
 }
 
+impl Call {
+    /// The endings that a person can give it. A person's settlement can be corrected, but not a provider's.
+    pub fn settleable_as(&self) -> Vec<State> {
+        use State::{Failed, Pending, Reversed, Succeeded, Unknown};
+        let is_a_persons = self.settlement.as_ref().is_some_and(|settlement| settlement.source == Source::Person);
+        let mut endings = match self.state {
+            Pending | Unknown => vec![Succeeded, Failed, Reversed],
+            Succeeded if is_a_persons => vec![Failed, Reversed],
+            Succeeded => vec![Reversed],
+            Failed | Reversed if is_a_persons => vec![Succeeded],
+            _ => Vec::new(),
+        };
+        endings.retain(|ending| *ending != Reversed || self.intent.escrow.is_none());
+        endings
+    }
+
+    /// Until when its upstream's answer is listened for, if it still is.
+    pub fn answer_awaited(&self, now: Timestamp) -> Option<Timestamp> {
+        self.answer_awaited_until.filter(|until| now < *until && self.state == State::Unknown)
+    }
+}
+
 impl Ledger {
     pub fn settle(&self, tx: &mut dyn Tx, id: Uuid, word: Word, now: Timestamp) -> Ruling<Call> {
-        let Word { state, by, proof, note, evidence } = word;
+        let Word { state, by, proof, note, evidence, answer_may_come } = word;
         let call = ruled!(self.existing(tx, id, now)?);
-        if !matches!((call.state, state), (State::Pending | State::Unknown, _) | (State::Succeeded, State::Reversed)) {
-            return Ok(Err(wrong_state(&call, &format!("settled as {state}"))));
-        }
         if state == State::Reversed && call.intent.escrow.is_some() {
             return Ok(Err(Code::WrongState.because("A step of an escrow is undone only by another step.")));
+        }
+        if !call.settleable_as().contains(&state) {
+            return Ok(Err(wrong_state(&call, &format!("settled as {state}"))));
         }
         if call.intent.caller.stands_for(tx, &by, now)? {
             return Ok(Err(Code::SelfApproval.because("The requester cannot settle its own call. Ask someone else.")));
         }
+        let awaited_until = call.answer_awaited(now).filter(|_| !state.keeps_money());
+        if let Some(until) = awaited_until.filter(|_| !answer_may_come) {
+            return Ok(Err(Code::AnswerAwaited.because(format!(
+                "This call timed out, but its upstream may still be making the payment. Lango listens for the answer \
+                 until {until:.0}. Wait until then: if the call is settled as {state} now, it may be paid twice."
+            ))));
+        }
+        let call = Call { answer_awaited_until: awaited_until, ..call };
         let reason = Code::Settled.because(format!("A person checked with the provider: this call is {state}."));
         let (source, note) = (Source::Person, Some(note));
         let settlement = Settlement { source, by: Some(by), proof, at: now, note, evidence, was: call.state };
@@ -94,6 +126,11 @@ impl Ledger {
         let mut next = call.moved_to(state, vec![reason], how.at);
         let kind = if state == State::Unknown { audit::Kind::HandedOver } else { audit::Kind::Settled };
         let mut detail = json!({ "source": how.source, "was": how.was });
+        if how.source != Source::Person {
+            next.answer_awaited_until = None;
+        } else if next.answer_awaited_until.is_some() {
+            detail["answer_may_come"] = true.into();
+        }
         how.proof.inspect(|proof| detail["proof"] = json!(proof));
         let mut event = (next.event(kind, how.at).with(detail))
             .with_personal(json!({ "note": how.note, "evidence": how.evidence }));

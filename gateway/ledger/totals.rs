@@ -14,6 +14,7 @@ use crate::state::State;
 
 /// Every time zone's day starts on a quarter hour, so a change of zone loses no total.
 const SLOT_SECONDS: i64 = 900;
+const DENIAL_COUNTS_FOR_SECONDS: i64 = 24 * 3600;
 
 /// What came before a payment. Held, pending and unknown money counts; the payment itself does not.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -24,6 +25,12 @@ pub struct Totals {
     payee_today_minor: i64,
     /// No provider has accepted a payment to this payee.
     payee_is_new: bool,
+    /// None was accepted before today, and no person has approved one. A token payment does not end this.
+    payee_is_new_today: bool,
+    /// The part of `payee_today_minor` that two people have not been asked about.
+    payee_unreviewed_minor: i64,
+    /// A person denied one of this agent's payments to this payee in the past 24 hours.
+    payee_was_denied: bool,
     payments_last_minute: i64,
 }
 
@@ -32,16 +39,23 @@ struct Counters {
     agent_total: String,
     payee_total: String,
     paid: String,
+    paid_unasked: String,
+    reviewed: String,
+    denied: String,
 }
 
 impl Counters {
     fn of(intent: &Intent, Payment { amount, payee, direction }: &Payment) -> Self {
         let (agent, currency, direction) = (intent.agent(), amount.currency, <&str>::from(direction));
+        let (realm, account) = (if intent.is_simulated { "simulated " } else { "" }, payee.account_only());
         Self {
-            admitted: format!("admitted {agent}"),
-            agent_total: format!("{direction} {currency} agent {agent}"),
-            payee_total: format!("{direction} {currency} payee {}", payee.account_only()),
-            paid: format!("paid {payee}"),
+            admitted: format!("{realm}admitted {agent}"),
+            agent_total: format!("{realm}{direction} {currency} agent {agent}"),
+            payee_total: format!("{realm}{direction} {currency} payee {account}"),
+            paid: format!("{realm}paid {payee}"),
+            paid_unasked: format!("{realm}unasked {payee}"),
+            reviewed: format!("{realm}reviewed {direction} {currency} {account}"),
+            denied: format!("{realm}denied {direction} {account} {agent}"),
         }
     }
 }
@@ -52,11 +66,15 @@ fn counts(call: &Call) -> Vec<((String, i64), i64)> {
     let counters = Counters::of(&call.intent, payment);
     let slot = call.counted_at.as_second() / SLOT_SECONDS * SLOT_SECONDS;
     let was_paid = payment.direction == Direction::Out && matches!(call.state, State::Pending | State::Succeeded);
+    let takes_two = call.hold.as_ref().is_some_and(|hold| hold.approvals_needed >= 2);
     vec![
         ((counters.admitted, call.created_at.as_second()), 1),
         ((counters.agent_total, slot), call.standing_minor()),
         ((counters.payee_total, slot), call.standing_minor()),
         ((counters.paid, 0), was_paid.into()),
+        ((counters.paid_unasked, slot), (was_paid && call.hold.is_none()).into()),
+        ((counters.reviewed, slot), if takes_two { call.standing_minor() } else { 0 }),
+        ((counters.denied, call.updated_at.as_second()), (call.state == State::Denied).into()),
     ]
 }
 
@@ -85,10 +103,14 @@ impl Ledger {
             Ok(tx.counter(name, since)? - own.map(|(_, amount)| amount).sum::<i64>())
         };
         let midnight = Window::Day.around(now, &self.zone).0.as_second();
+        let (payee_today_minor, times_paid) = (sum(&counters.payee_total, midnight)?, sum(&counters.paid, 0)?);
         Ok(Some(Totals {
             agent_today_minor: sum(&counters.agent_total, midnight)?,
-            payee_today_minor: sum(&counters.payee_total, midnight)?,
-            payee_is_new: sum(&counters.paid, 0)? == 0,
+            payee_today_minor,
+            payee_is_new: times_paid == 0,
+            payee_is_new_today: times_paid == 0 || times_paid <= sum(&counters.paid_unasked, midnight)?,
+            payee_unreviewed_minor: payee_today_minor - sum(&counters.reviewed, midnight)?,
+            payee_was_denied: sum(&counters.denied, now.as_second() - DENIAL_COUNTS_FOR_SECONDS + 1)? > 0,
             // A hold was admitted once already. A later burst is no reason to end it.
             payments_last_minute: if approved.is_some() { 0 } else { sum(&counters.admitted, now.as_second() - 59)? },
         }))

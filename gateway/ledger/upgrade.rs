@@ -22,7 +22,8 @@ impl Ledger {
         }
         tracing::info!("upgrading the store's calls to format 2");
         for name in tx.pinned_upstreams()? {
-            tx.put(&KnownUpstream { prefix: format!("{name}_"), name, ..KnownUpstream::default() })?;
+            let gone = KnownUpstream { prefix: format!("{name}_"), name, ..KnownUpstream::default() };
+            tx.put(upstreams.iter().find(|configured| configured.name == gone.name).unwrap_or(&gone))?;
         }
         self.open_meters(tx, now)?;
         each_call(tx, |tx, call| if call.is_erased() { Ok(()) } else { self.upgrade_call(tx, &call, upstreams, now) })?;

@@ -12,7 +12,7 @@ use crate::audit::{Event, Kind};
 use crate::auth::{Caller, scope};
 use crate::call::{PAY_TOOL, missing_scope};
 use crate::catalog::{Catalog, KEY_ARGUMENT, key_schema};
-use crate::ledger::{Call, Refusal, lost_history};
+use crate::ledger::{Call, Refusal};
 use crate::reason::Code;
 use crate::state::State;
 
@@ -135,7 +135,7 @@ impl Exchange<'_> {
             };
             Ok(match call.filter(|call| *call.intent.agent() == agent) {
                 Some(call) => Ok(call),
-                None if lost_history(tx)?.is_some() => Err(Code::OutcomeUnknown
+                None if ledger.may_have_lost_keys(tx, now)? => Err(Code::OutcomeUnknown
                     .because("The ledger went back to an earlier copy, which has no such call. Tell the user.")),
                 None => Err(Code::NotFound.because("You have no call with that id or key.")),
             })
@@ -149,7 +149,8 @@ impl Exchange<'_> {
     }
 
     pub async fn budget_report(&self) -> Result<Value, Refusal> {
-        let upstreams: Vec<String> = self.context().registry.upstreams().keys().cloned().collect();
+        let upstreams = self.context().registry.upstreams().iter();
+        let upstreams: Vec<_> = upstreams.map(|(name, it)| (name.clone(), it.settings.is_simulated())).collect();
         let (agent, run) = (self.caller.id.clone(), self.run()?);
         let report = self.context().transact(move |ledger, tx, now| {
             let (budgets, cut_off) = ledger.balances_of(tx, &agent, run.as_ref(), &upstreams, now)?;

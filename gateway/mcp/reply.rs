@@ -10,12 +10,18 @@ use crate::reason::{Code, Reason};
 use crate::state::State;
 
 pub const DECISION_KEY: &str = "lango/decision";
+/// In the text too, since hosts do not show `_meta` to a model.
+const SIMULATED: &str = "SIMULATED. This call moves no real money, and nobody is really paid.";
 
 pub(super) fn read(id: Uuid, result: Result<CallToolResult, Reason>) -> CallToolResult {
     match result {
         Ok(result) => {
             let state = if result.is_error == Some(true) { State::Failed } else { State::Succeeded };
             with_decision(result, decision(id, state, false, &[]))
+        }
+        Err(reason) if reason.is(Code::OutcomeUnknown) => {
+            let text = format!("OUTCOME UNKNOWN. {} Do not repeat it if it could move money.", reason.message);
+            with_decision(own_words(text), decision(id, State::Unknown, false, &[reason]))
         }
         Err(reason) => {
             let text = format!("FAILED. {} This was a read, so it is safe to try again.", reason.message);
@@ -29,7 +35,13 @@ pub(super) fn refused(id: Uuid, refusal: &Refusal) -> CallToolResult {
 }
 
 pub(super) fn call(call: &Call, replayed: bool) -> CallToolResult {
-    let result = upstream_result(call).cloned().unwrap_or_else(|| own_words(call_text(call)));
+    let result = match upstream_result(call).cloned() {
+        Some(mut result) => {
+            result.content.extend(call.intent.is_simulated.then(|| ContentBlock::text(SIMULATED)));
+            result
+        }
+        None => own_words(call_text(call)),
+    };
     with_decision(result, call_decision(call, replayed))
 }
 
@@ -60,6 +72,9 @@ pub(super) fn call_decision(call: &Call, replayed: bool) -> Value {
         decision["approvals"] = json!(hold.votes.len());
         decision["approvals_needed"] = json!(hold.approvals_needed);
         decision["expires_at"] = json!(hold.expires_at);
+    }
+    if call.intent.is_simulated {
+        decision["simulated"] = true.into();
     }
     if call.intent.is_neutral {
         (decision["tool"], decision["rail"]) = (json!(call.intent.name), json!(call.intent.rail));
@@ -121,6 +136,15 @@ pub(super) fn call_text(call: &Call) -> String {
     );
     let anew = "This key stays with this call; a new attempt needs a new idempotency_key.";
     let headline = match (call.state, &call.hold) {
+        (state, _) if call.key_may_be_lost() && !call.sent => format!(
+            "{}. This request has not been sent, but the gateway has lost some of its records, so an earlier one under \
+             this key may have been paid. Tell the user. Do not send it again under a new key.",
+            state.to_string().to_uppercase()
+        ),
+        (State::Failed | State::Reversed, _) if call.answer_awaited_until.is_some() => format!(
+            "{}, by a person's word. The upstream never answered, and may yet have paid. Ask the user before paying again.",
+            call.state.to_string().to_uppercase()
+        ),
         (State::Held, Some(hold)) => format!(
             "HELD for approval ({} of {} given; expires {}). Nothing was sent and no money has moved. {collect}",
             hold.votes.len(),
@@ -170,5 +194,6 @@ pub(super) fn call_text(call: &Call) -> String {
         let text = text.or_else(|| result.structured_content.as_ref().map(Value::to_string))?;
         Some(format!("\nThe upstream said: {:?}", text.chars().take(2000).collect::<String>()))
     });
-    format!("{headline}{}{}", listed(&call.reasons), said.unwrap_or_default())
+    let label = if call.intent.is_simulated { format!("\n{SIMULATED}") } else { String::new() };
+    format!("{headline}{}{}{label}", listed(&call.reasons), said.unwrap_or_default())
 }

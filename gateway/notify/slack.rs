@@ -22,9 +22,10 @@ pub(super) fn document(alert: &Alert, link: &str) -> Value {
 }
 
 fn words(alert: &Alert) -> String {
-    let about = |Brief { agent, tool, amount, codes, .. }: &Brief| {
+    let about = |Brief { agent, tool, amount, codes, simulated, .. }: &Brief| {
         let amount = amount.map(|amount| format!("{amount} by ")).unwrap_or_default();
-        format!("{amount}{tool:?}, asked by {:?} ({})", agent.as_str(), codes.join(", "))
+        let label = if *simulated { "simulated " } else { "" };
+        format!("{label}{amount}{tool:?}, asked by {:?} ({})", agent.as_str(), codes.join(", "))
     };
     match alert {
         Alert::Held { call, approvals_needed, expires_at } => format!(

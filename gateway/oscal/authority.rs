@@ -71,7 +71,8 @@ impl Authorities {
         };
         let fits =
             call.amount.is_none_or(|it| it.currency == per_call.currency && it.amount_minor <= per_call.amount_minor);
-        let covers = fits && call.agent.as_ref() == Some(agent);
+        let covers =
+            fits && call.agent.as_ref().is_some_and(|caller| caller.as_str().eq_ignore_ascii_case(agent.as_str()));
         Some(check(covers, "Sent within its mandate.", "Sent under a mandate that does not cover it."))
     }
 }

@@ -79,6 +79,8 @@ pub struct Input<'a> {
     profile: &'a RawValue,
     /// Nanoseconds since 1970, which is what Rego's `time` functions take.
     now: i64,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    simulated: bool,
 }
 
 impl<'a> Input<'a> {
@@ -103,7 +105,7 @@ impl<'a> Input<'a> {
                 payee: &link.payee,
             }),
             history: &facts.history,
-            mandate: facts.mandate.as_ref().map(|terms| MandateInput {
+            mandate: facts.mandate().map(|terms| MandateInput {
                 id: terms.id,
                 currency: terms.total.currency,
                 total_minor: terms.total.amount_minor,
@@ -111,6 +113,7 @@ impl<'a> Input<'a> {
             }),
             profile: &profile.for_policy,
             now: nanoseconds(now),
+            simulated: intent.is_simulated,
         }
     }
 
@@ -129,6 +132,9 @@ impl<'a> Input<'a> {
                 "agent_today_minor": 0,
                 "payee_today_minor": 0,
                 "payee_is_new": true,
+                "payee_is_new_today": true,
+                "payee_unreviewed_minor": 0,
+                "payee_was_denied": false,
                 "payments_last_minute": 0,
             });
         }

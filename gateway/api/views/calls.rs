@@ -11,6 +11,7 @@ use crate::api::Desk;
 use crate::audit::Record;
 use crate::auth::{Identity, scope};
 use crate::effect::Effect;
+use crate::freeze::Target;
 use crate::ledger::{Call, Callback, Fate, Hold, Relaying, SecretArguments, Settlement, Step};
 use crate::mask::{self, Mask};
 use crate::money::Money;
@@ -35,6 +36,8 @@ pub struct CallView {
     pub upstream: String,
     pub effect: Effect,
     pub rail: Option<String>,
+    /// It moves no real money.
+    pub simulated: bool,
     pub amount: Option<Money>,
     pub amount_minor: Option<i64>,
     pub currency: Option<String>,
@@ -56,12 +59,36 @@ pub struct CallView {
     #[schemars(with = "Option<String>")]
     pub next_check_at: Option<Timestamp>,
     pub settlement: Option<Settlement>,
+    /// The endings that a person can give it now.
+    pub settleable_as: Vec<State>,
+    /// After a timeout: until when the upstream's answer is still listened for.
+    #[schemars(with = "Option<String>")]
+    pub answer_awaited_until: Option<Timestamp>,
+    /// For one waiting call: the freeze that it would wait for once approved.
+    pub frozen: Option<Target>,
+    /// For one waiting call: payments of the same money to the same payee in the past 30 days, by any agent.
+    pub like: Vec<LikePayment>,
     #[schemars(with = "Option<Map<String, Value>>")]
     pub result: Option<CallToolResult>,
     #[schemars(with = "String")]
     pub created_at: Timestamp,
     #[schemars(with = "String")]
     pub updated_at: Timestamp,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct LikePayment {
+    pub id: Uuid,
+    pub agent: Identity,
+    pub state: State,
+    #[schemars(with = "String")]
+    pub created_at: Timestamp,
+}
+
+impl From<Call> for LikePayment {
+    fn from(call: Call) -> Self {
+        Self { id: call.id(), agent: call.intent.agent().clone(), state: call.state, created_at: call.created_at }
+    }
 }
 
 impl Desk {
@@ -100,6 +127,11 @@ impl CallView {
             currency: amount.map(|amount| amount.currency.to_string()),
             payee: payee.map(|payee| if is_open { payee.to_string() } else { mask::payee(payee) }),
             rail: intent.rail.clone(),
+            simulated: intent.is_simulated,
+            settleable_as: call.settleable_as(),
+            answer_awaited_until: call.answer_awaited(desk.context().clock.now()),
+            frozen: None,
+            like: Vec::new(),
             escrow_step: intent.escrow.as_ref().map(|link| (link.step, link.call)),
             returned: call
                 .escrow
@@ -254,6 +286,9 @@ pub struct Settling {
     pub ended: Ended,
     pub note: String,
     pub evidence: Option<String>,
+    /// Give the money back although the upstream may still answer that it paid.
+    #[serde(default)]
+    pub answer_may_come: bool,
     #[serde(default)]
     pub proof: Offered,
 }

@@ -6,37 +6,45 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::api::Desk;
+use crate::api::mandate_reach::Reach;
 use crate::auth::{Identity, scope};
 use crate::budget::Per;
+use crate::freeze::{Freeze, Target};
 use crate::ledger::Balance;
 use crate::mandate::Mandate;
-use crate::mask;
 use crate::money::Money;
 use crate::payee::Payee;
 use crate::people::Offered;
+use crate::{agent_name, mask};
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct MandateView {
     pub id: Uuid,
-    /// `active`, `expired` or `revoked`.
+    /// `active`, `spent`, `expired` or `revoked`.
     pub state: String,
     pub agent: Identity,
-    pub total: Money,
-    pub remaining: Money,
-    pub per_call: Money,
+    /// This and the other caps are null where none of its tools has money that they would bound.
+    pub total: Option<Money>,
+    pub remaining: Option<Money>,
+    pub per_call: Option<Money>,
     pub ask_above: Option<Money>,
     pub payees: Vec<String>,
     pub tools: Vec<String>,
     #[schemars(with = "String")]
     pub expires_at: Timestamp,
     pub created_by: Identity,
+    /// Why it may not do what it seems to.
+    pub warning: Option<String>,
 }
 
 impl MandateView {
-    pub fn new(mandate: Mandate, desk: &Desk) -> Self {
+    /// `seen` lists the agents that the gateway knows.
+    pub fn new(mandate: Mandate, seen: &[Identity], desk: &Desk) -> Self {
+        let reach = Reach::of(&mandate.terms, desk.context());
         let is_active = mandate.is_active(desk.context().clock.now());
         let state = match mandate.revoked_by {
             Some(_) => "revoked",
+            None if is_active && reach.only_spends && mandate.remaining().amount_minor == 0 => "spent",
             None if is_active => "active",
             None => "expired",
         };
@@ -46,12 +54,13 @@ impl MandateView {
         Self {
             id: terms.id,
             state: state.to_owned(),
+            warning: reach.fault.or_else(|| agent_name::warn_if_unseen(&terms.agent, seen)).filter(|_| is_active),
             agent: terms.agent,
-            total: terms.total,
-            remaining,
-            per_call: terms.per_call,
-            ask_above: terms.ask_above,
-            payees: terms.payees.iter().map(payee).collect(),
+            total: reach.has_total.then_some(terms.total),
+            remaining: reach.has_total.then_some(remaining),
+            per_call: reach.has_per_call.then_some(terms.per_call),
+            ask_above: terms.ask_above.filter(|_| reach.has_per_call),
+            payees: terms.payees.iter().filter(|_| reach.has_per_call).map(payee).collect(),
             tools: terms.tools,
             expires_at: terms.expires_at,
             created_by: terms.created_by,
@@ -92,6 +101,28 @@ impl BalanceView {
 
     pub fn holder(per: Per, holder: String) -> String {
         if per == Per::Payee { mask::account(&holder) } else { holder }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct FreezeView {
+    #[serde(flatten)]
+    pub freeze: Freeze,
+    /// Why it may stop nothing.
+    pub warning: Option<String>,
+}
+
+impl FreezeView {
+    /// `seen` lists the agents that the gateway knows.
+    pub fn new(freeze: Freeze, seen: &[Identity], desk: &Desk) -> Self {
+        let warning = match &freeze.target {
+            Target::Agent(agent) => agent_name::warn_if_unseen(agent, seen),
+            Target::Upstream(name) if !desk.context().registry.upstreams().contains_key(name) => {
+                Some(format!("No upstream named {name} is configured."))
+            }
+            Target::Upstream(_) | Target::All => None,
+        };
+        Self { freeze, warning }
     }
 }
 

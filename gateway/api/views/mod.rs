@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use accounts::{ClientView, GrantView, NewClient, NewPerson, PersonView, Proved, Reset};
-pub use calls::{Approval, CallQuery, CallView, CallbackView, Denial, Ended, Settling, TimelineEntry};
-pub use controls::{Acceptance, BalanceView, FreezeTarget, MandateView, NewMandate};
+pub use calls::{Approval, CallQuery, CallView, CallbackView, Denial, Ended, LikePayment, Settling, TimelineEntry};
+pub use controls::{Acceptance, BalanceView, FreezeTarget, FreezeView, MandateView, NewMandate};
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

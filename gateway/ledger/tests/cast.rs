@@ -138,7 +138,7 @@ pub fn intent(id: Uuid, agent: &str, key: u8, amount: i64) -> Arc<Intent> {
 pub fn admit(ledger: &Ledger, tx: &mut dyn Tx, intent: &Arc<Intent>, people: u8, now: Timestamp) -> Stored<Admission> {
     let seconds = |count: i64| Duration::from_secs(count.unsigned_abs());
     ledger.admit(tx, intent, &SecretArguments::default(), now, |facts: &Facts| {
-        let clearance = match (people, &facts.mandate) {
+        let clearance = match (people, facts.mandate()) {
             (0, Some(mandate)) => Clearance::Mandate(mandate.id),
             _ => Clearance::People { approvals_needed: people.max(1), hold_for: seconds(HOLD_SECONDS) },
         };

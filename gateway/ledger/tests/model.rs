@@ -40,6 +40,7 @@ pub struct Known {
     counted_at: i64,
     expires_at: i64,
     is_sent: bool,
+    is_within_mandate: bool,
     last_word: Word,
 }
 
@@ -70,12 +71,16 @@ impl Model {
     }
 
     pub fn drawn_on_mandate(&self) -> i64 {
-        self.calls.iter().filter(|it| it.people == 0 && it.holds_money()).map(|it| it.amount).sum()
+        self.calls.iter().filter(|it| it.is_within_mandate && it.holds_money()).map(|it| it.amount).sum()
+    }
+
+    fn fits_mandate(&self, agent: &str, amount: i64) -> bool {
+        agent == AGENTS[0] && self.drawn_on_mandate() + amount <= MANDATE_TOTAL
     }
 
     fn may_spend(&self, agent: &str, amount: i64, budgets: &Budgets, now: i64) -> bool {
         let fits = |limit: &Limit| self.spent(agent, limit, budgets.utc_offset_seconds, now) + amount <= limit.amount;
-        !self.is_frozen && budgets.limits.iter().all(fits)
+        budgets.limits.iter().all(fits)
     }
 
     fn set(&mut self, call: usize, state: State, last_word: Word) {
@@ -115,10 +120,11 @@ impl Model {
             let state = self.look_at(first, now);
             return if self.calls[first].amount == amount { Heard::Replay(first, state) } else { Heard::No };
         }
-        if !self.may_spend(agent, amount, budgets, now) {
+        if self.is_frozen || !self.may_spend(agent, amount, budgets, now) {
             return Heard::No;
         }
-        let is_sent = people == 0 && agent == AGENTS[0] && self.drawn_on_mandate() + amount <= MANDATE_TOTAL;
+        let is_within_mandate = self.fits_mandate(agent, amount);
+        let is_sent = people == 0 && is_within_mandate;
         let (state, people) = if is_sent { (Dispatched, 0) } else { (Held, people.max(1)) };
         let (voters, expires_at, last_word) = (Vec::new(), now + HOLD_SECONDS, Word::Upstream);
         self.calls.push(Known {
@@ -131,6 +137,7 @@ impl Model {
             counted_at: now,
             expires_at,
             is_sent,
+            is_within_mandate,
             last_word,
         });
         if is_sent { Heard::Send(self.calls.len() - 1) } else { Heard::Yes }
@@ -164,10 +171,15 @@ impl Model {
         if state != Queued {
             return Heard::Replay(call, state);
         }
+        if self.is_frozen {
+            return Heard::No;
+        }
         // Its own reservation makes way for it.
         let amount = std::mem::take(&mut self.calls[call].amount);
         let may_go = self.may_spend(self.calls[call].agent, amount, budgets, now);
+        let fits_mandate = self.fits_mandate(self.calls[call].agent, amount);
         let known = &mut self.calls[call];
+        known.is_within_mandate |= may_go && fits_mandate;
         (known.amount, known.counted_at, known.is_sent) = (amount, now, may_go);
         self.set(call, if may_go { Dispatched } else { Blocked }, Word::Upstream);
         if may_go { Heard::Send(call) } else { Heard::No }
@@ -191,7 +203,11 @@ impl Model {
     }
 
     pub fn settle(&mut self, call: usize, state: State, person: &str, now: i64) -> Heard {
-        let is_open = matches!((self.look_at(call, now), state), (Pending | Unknown, _) | (Succeeded, Reversed));
+        let is_open = match (self.look_at(call, now), state) {
+            (Pending | Unknown, _) | (Succeeded, Reversed) => true,
+            (Failed | Reversed, Succeeded) | (Succeeded, Failed) => self.calls[call].last_word == Word::Person,
+            _ => false,
+        };
         if !is_open || person == self.calls[call].agent {
             return Heard::No;
         }

@@ -99,6 +99,7 @@ impl World {
                     proof: Some(PROOF),
                     note: "seen".to_owned(),
                     evidence: None,
+                    answer_may_come: true,
                 };
                 let settle =
                     move |ledger: &Ledger, tx: &mut dyn Tx, now| ledger.settle(tx, id(call), word, now).map(yes_or_no);
@@ -145,7 +146,7 @@ impl World {
         let (call, answer, receipt) = (flight.call, flight.answer.unwrap(), flight.receipt.clone());
         let outcome = match answer {
             Answer::NotSent => Outcome::NotSent(Code::UpstreamUnavailable.because("")),
-            Answer::TimedOut => Outcome::unknown(""),
+            Answer::TimedOut => Outcome::overdue(at(self.second)),
             Answer::Said(state) => Outcome::Sent { state, reasons: Vec::new(), reply: Box::default() },
         };
         let is_acknowledged = self.perform(

@@ -23,15 +23,34 @@ block contains {"code": "VELOCITY_LIMIT", "message": message} if {
 
 escalate contains {"code": "SPLIT_PAYMENT", "message": message, "approvals": 2} if {
 	input.payment.direction == "out"
-	amount := input.payment.amount_minor
-	amount >= figures.split_from_minor
-	amount < figures.hitl_amount_threshold_minor
-	input.history.payee_today_minor + amount >= figures.hitl_amount_threshold_minor
+	input.payment.amount_minor < figures.hitl_amount_threshold_minor
+	day_reaches_threshold
 	message := "With today's other payments to this payee, it reaches the review threshold, so it takes two people."
 }
 
-escalate contains {"code": "FIRST_TIME_PAYEE", "message": "This payee has never been paid through the gateway."} if {
-	input.history.payee_is_new
+# Whatever its size, a payment cannot take what two people have not seen to the threshold.
+day_reaches_threshold if {
+	input.history.payee_unreviewed_minor + input.payment.amount_minor >= figures.hitl_amount_threshold_minor
+}
+
+# A large part counts the reviewed payments too.
+day_reaches_threshold if {
+	input.payment.amount_minor >= figures.split_from_minor
+	input.history.payee_today_minor + input.payment.amount_minor >= figures.hitl_amount_threshold_minor
+}
+
+escalate contains {"code": "FIRST_TIME_PAYEE", "message": message} if {
 	input.payment.direction == "out"
+	first_day_reaches_threshold
+	message := "This payee was never paid through the gateway before today, and no person has approved a payment to it."
+}
+
+first_day_reaches_threshold if {
+	input.history.payee_is_new
 	input.payment.amount_minor >= figures.first_payee_from_minor
+}
+
+first_day_reaches_threshold if {
+	input.history.payee_is_new_today
+	input.history.payee_today_minor + input.payment.amount_minor >= figures.first_payee_from_minor
 }

@@ -54,3 +54,14 @@ test_a_new_payee_is_asked_about_from_the_figure if {
 }
 
 test_a_call_without_a_payment_is_left_alone if findings({"profile": profile, "history": {"repeats": 0}}) == set()
+
+test_small_parts_cannot_take_the_unreviewed_day_to_the_threshold if {
+	findings(call("out", 1, {"payee_today_minor": 98, "payee_unreviewed_minor": 98})) == set()
+	findings(call("out", 1, {"payee_today_minor": 99, "payee_unreviewed_minor": 99})) == {"SPLIT_PAYMENT"}
+}
+
+test_a_token_payment_does_not_make_a_payee_known_on_its_first_day if {
+	findings(call("out", 8, {"payee_is_new_today": true, "payee_today_minor": 1})) == set()
+	findings(call("out", 9, {"payee_is_new_today": true, "payee_today_minor": 1})) == {"FIRST_TIME_PAYEE"}
+	findings(call("out", 9, {"payee_is_new_today": false, "payee_today_minor": 1})) == set()
+}

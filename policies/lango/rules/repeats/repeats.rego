@@ -9,6 +9,18 @@ escalate contains {"code": "POSSIBLE_DUPLICATE", "message": message} if {
 	message := sprintf("This looks like a repeat of call %v, which was %v at this check.", known)
 }
 
+escalate contains {"code": "POSSIBLE_DUPLICATE", "message": "This payment may have been made already."} if {
+	input.history.twin_by_another_agent
+	not input.history.twin
+}
+
+# A denied sum must not come back in parts. A twin is held already, and its message says more.
+escalate contains {"code": "RECENT_DENIAL", "message": message} if {
+	input.history.payee_was_denied
+	not input.history.twin
+	message := "A person denied a payment by this agent to this payee in the past day."
+}
+
 block contains {"code": "REPEAT_LIMIT", "message": "The agent has made this call too many times in the past hour."} if {
 	input.history.repeats > 0
 	input.history.repeats >= input.profile.max_repeats_per_hour

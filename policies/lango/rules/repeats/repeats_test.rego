@@ -18,3 +18,14 @@ test_the_last_allowed_repeat_passes if count(repeats.block) == 0 with input as c
 test_the_next_is_blocked if count(repeats.block) == 1 with input as call({"repeats": 3})
 
 test_a_mistyped_count_is_blocked if count(repeats.block) == 1 with input as call({"repeats": "1"})
+
+test_another_agents_twin_is_held_without_details if {
+	some finding in repeats.escalate with input as call({"twin_by_another_agent": true})
+	finding == {"code": "POSSIBLE_DUPLICATE", "message": "This payment may have been made already."}
+}
+
+test_a_payment_after_a_denial_is_held if {
+	some finding in repeats.escalate with input as call({"payee_was_denied": true})
+	finding.code == "RECENT_DENIAL"
+	count(repeats.escalate) == 0 with input as call({"payee_was_denied": false})
+}
