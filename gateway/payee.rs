@@ -2,14 +2,24 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::LazyLock;
 
-use phonenumber::Mode;
 pub use phonenumber::country::Id as Country;
+use phonenumber::metadata::DATABASE;
+use phonenumber::{Mode, PhoneNumber, Type};
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use crate::reason::quoted;
 
 const MAX_PAYEE_BYTES: usize = 200;
+/// A bare number of these lengths is too short for a mobile phone, and usual for a merchant's account.
+const SHORT_NUMBER_DIGITS: std::ops::RangeInclusive<usize> = 4..=8;
+
+/// A wildcard, a second payee or a name after an account. Any of them would become part of its number.
+static MORE_THAN_AN_ACCOUNT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\*|^[^/]*[,;()]|[,; ]\s*[a-z_]+:|^[^:]*:\s*\d+\s[\s-]*\p{L}").expect("the pattern is valid")
+});
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PayeeError {
@@ -23,6 +33,12 @@ pub enum PayeeError {
         "no manifest pays accounts of the kind in {0}, so it would match nothing; write a phone as it is, or use one of {1}"
     )]
     UnknownKind(String, String),
+    #[error("{typed} is ambiguous; if it is a phone, write {phone}, and if it is an account, one of {accounts}")]
+    Ambiguous { typed: String, phone: String, accounts: String },
+    #[error("{0} is not a valid phone number; if it is an account, write one of {1}")]
+    MissingKind(String, String),
+    #[error("{0} is more than one account's number; leave out any name or wildcard, and give each payee by itself")]
+    NotOneAccount(String),
 }
 
 /// The payees that a gateway can meet, for reading those that people type.
@@ -34,15 +50,60 @@ pub struct PayeeForms {
     pub kinds: BTreeSet<String>,
 }
 
+/// A payee as a person typed it.
+#[derive(Clone, Debug)]
+pub struct TypedPayee {
+    pub payee: Payee,
+    /// For a phone without a country code: its digits, after any leading zeros.
+    pub national_number: Option<String>,
+}
+
 impl PayeeForms {
     pub fn parse(&self, text: &str) -> Result<Payee, PayeeError> {
+        Ok(self.read(text)?.payee)
+    }
+
+    pub fn read(&self, text: &str) -> Result<TypedPayee, PayeeError> {
+        if !is_account(text.trim()) {
+            return self.read_phone(text);
+        }
         let payee = Payee::parse(text, self.home)?;
         if payee.0.split_once(':').is_some_and(|(kind, _)| !self.kinds.contains(kind)) {
-            let kinds: Vec<String> = self.kinds.iter().map(|kind| format!("{kind}:")).collect();
-            return Err(PayeeError::UnknownKind(quoted(text), kinds.join(" ")));
+            return Err(PayeeError::UnknownKind(quoted(text), self.as_each_kind("")));
         }
-        Ok(payee)
+        if MORE_THAN_AN_ACCOUNT.is_match(text.trim()) {
+            return Err(PayeeError::NotOneAccount(quoted(text)));
+        }
+        Ok(TypedPayee { payee, national_number: None })
     }
+
+    /// Landline ranges are so wide that a merchant's number, an identity number or a date often falls
+    /// in one. So without a country code, only a mobile number is taken for a phone.
+    fn read_phone(&self, text: &str) -> Result<TypedPayee, PayeeError> {
+        let digits = without_grouping(text);
+        let is_short = SHORT_NUMBER_DIGITS.contains(&digits.len()) && digits.bytes().all(|byte| byte.is_ascii_digit());
+        let number = match parse_phone(text, self.home) {
+            Err(_) if is_short => return Err(PayeeError::MissingKind(quoted(text), self.as_each_kind(&digits))),
+            number => number?,
+        };
+        let payee = Payee::from_number(&number);
+        if digits.starts_with('+') || payee.0.strip_prefix('+') == Some(&digits) {
+            return Ok(TypedPayee { payee, national_number: None });
+        }
+        if !matches!(number.number_type(&DATABASE), Type::Mobile | Type::FixedLineOrMobile) {
+            let accounts = self.as_each_kind(&digits);
+            return Err(PayeeError::Ambiguous { typed: quoted(text), phone: payee.0, accounts });
+        }
+        Ok(TypedPayee { payee, national_number: Some(digits.trim_start_matches('0').to_owned()) })
+    }
+
+    fn as_each_kind(&self, number: &str) -> String {
+        self.kinds.iter().map(|kind| format!("{kind}:{number}")).collect::<Vec<_>>().join(" ")
+    }
+}
+
+fn is_account(text: &str) -> bool {
+    text.contains(':') || text.starts_with("0x")
 }
 
 /// A phone in E.164 (`+254712345678`), or an account as `kind:number` or `kind:number/subaccount`.
@@ -108,18 +169,32 @@ impl Payee {
         self.0.split_once('/').map_or(&self.0, |(account, _)| account)
     }
 
+    /// An account with only its letters and digits, and the marks that end its kind and its number.
+    /// Only block lists compare this form, and the shipped rule `payees` derives it in the same way.
+    pub fn without_punctuation(&self) -> Option<String> {
+        if !is_account(&self.0) {
+            return None;
+        }
+        let plain = |part: &str| part.replace(|c: char| !c.is_ascii_alphanumeric() && c != ':', "");
+        Some(self.0.splitn(2, '/').map(plain).collect::<Vec<_>>().join("/"))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
 
-    fn from_number(number: &phonenumber::PhoneNumber) -> Self {
+    fn from_number(number: &PhoneNumber) -> Self {
         Self(number.format().mode(Mode::E164).to_string())
     }
 }
 
-fn parse_phone(text: &str, home: Option<Country>) -> Result<phonenumber::PhoneNumber, PayeeError> {
+fn without_grouping(phone: &str) -> String {
+    phone.replace(|c: char| c.is_whitespace() || "-.()".contains(c), "")
+}
+
+fn parse_phone(text: &str, home: Option<Country>) -> Result<PhoneNumber, PayeeError> {
     // The library would also read letters as keypad digits and drop extensions.
-    let compact = text.replace(|c: char| c.is_whitespace() || "-.()".contains(c), "");
+    let compact = without_grouping(text);
     let digits = compact.strip_prefix('+').unwrap_or(&compact);
     Some(&compact)
         .filter(|_| digits.len() <= 20 && digits.bytes().all(|byte| byte.is_ascii_digit()))
