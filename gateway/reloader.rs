@@ -8,7 +8,7 @@ use tokio::task::spawn_blocking;
 use crate::audit::{Event, Kind};
 use crate::call::Context;
 use crate::ledger::Stored;
-use crate::policy::{Policy, Rejection, Signatures, Stamp, Status, Watch};
+use crate::policy::{Origin, Policy, Rejection, Signatures, Stamp, Status, Watch};
 use crate::source::SourceError;
 use crate::upstream::Listing;
 
@@ -75,7 +75,11 @@ async fn adopt(context: &Context, policy: Policy, mut status: Status) -> Stored<
     if status.revision == before.revision && before.rejection.is_none() {
         status.loaded_at = before.loaded_at;
     } else {
-        let packages = before.packages.keys().filter(|name| !status.packages.contains_key(*name)).map(String::as_str);
+        let is_gone = |(name, origin): &(&String, &Origin)| match status.packages.get(*name) {
+            Some(now) => **origin == Origin::Shipped && *now == Origin::Replaced,
+            None => true,
+        };
+        let packages = before.packages.iter().filter(is_gone).map(|(name, _)| name.as_str());
         let lists = before.payee_lists.keys().filter(|list| !status.payee_lists.contains_key(*list)).copied();
         let removed: Vec<&str> = packages.chain(lists).collect();
         let event = Event::new(Kind::PolicyReloaded, context.clock.now()).with(json!({

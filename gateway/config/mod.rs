@@ -25,7 +25,7 @@ use crate::callback::Routes;
 use crate::notify::Channel;
 use crate::payee::PayeeForms;
 use crate::people::oidc::Provider;
-use crate::policy::{Bundle, Policy, Signatures};
+use crate::policy::{Bundle, Policy, Signatures, refuse_misplaced};
 use crate::profile::Profile;
 use crate::shipped;
 use crate::source::{Source, SourceError, path_from};
@@ -226,11 +226,15 @@ impl Config {
     }
 
     pub fn bundle(&self, payees: &PayeeForms) -> Result<Bundle, SourceError> {
-        let Some(written) = &self.file.policies else { return Bundle::load(None, payees) };
+        let Some(written) = &self.file.policies else {
+            refuse_misplaced(&self.base, None)?;
+            return Bundle::load(None, payees);
+        };
         let folder = self.path(written.get_ref());
         if !folder.is_dir() {
             return Err(self.error_at(written, format!("{} is not a folder", folder.display())));
         }
+        refuse_misplaced(&self.base, Some(&folder))?;
         Bundle::load(Some(&folder), payees)
     }
 

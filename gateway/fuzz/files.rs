@@ -65,7 +65,7 @@ fn a_sheet_that_loads_leaves_out_no_row_that_is_just_a_payee() {
         let plain_rows = source.text.lines().filter(|line| !line.contains([',', ';', '\t', '"']));
         plain_rows
             .filter_map(|line| forms.parse(line).ok())
-            .for_each(|payee| assert!(payees.contains(&payee), "{payee}"));
+            .for_each(|payee| assert!(payees.iter().any(|listed| listed.payee == payee), "{payee}"));
         true
     });
 }

@@ -6,16 +6,15 @@ use std::path::{Path, PathBuf};
 use regorus::Engine;
 
 use super::data::Data;
-use super::folder::{Stamp, visible_files};
+use super::folder::{FileKind, Stamp, visible_files};
 use super::lint::{self, Doubts, Signatures};
 use super::module::{Module, syntax_error};
+use super::negation;
 use super::verdict::Rule;
 use crate::digest::digest;
 use crate::payee::PayeeForms;
 use crate::shipped;
 use crate::source::{Source, SourceError};
-
-const OTHER_DATA_FORMATS: [&str; 4] = ["yaml", "yml", "xlsx", "toml"];
 
 #[derive(Clone)]
 pub struct Bundle {
@@ -42,34 +41,21 @@ impl Bundle {
             let path = path?;
             let within = folder.zip(path.parent()).and_then(|(root, parent)| parent.strip_prefix(root).ok());
             let within: Vec<_> = within.into_iter().flatten().map(|part| part.to_string_lossy().into_owned()).collect();
-            let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-            match name.rsplit_once('.').unwrap_or((&name, "")) {
-                (_, "rego") => own.push(Module::parse(Source::read(&path)?)?),
-                (stem, "json") if !stem.ends_with(".schema") => data.add(&Source::read(&path)?, &within, payees)?,
-                (stem, "csv") => data.add_sheet(stem, &Source::read(&path)?, payees)?,
-                (stem, extension) if stem.contains("payee") || OTHER_DATA_FORMATS.contains(&extension) => {
-                    return Err(SourceError::new(
-                        path.display(),
-                        "policy data is read from .json files only, and payee lists from .csv too",
-                    ));
-                }
-                (stem, "txt") if stem.ends_with(".rego") || stem.ends_with(".json") => {
-                    return Err(SourceError::new(
-                        path.display(),
-                        "remove `.txt` from the name, or this file is not loaded",
-                    ));
-                }
-                _ => {}
+            match FileKind::of(&path)? {
+                FileKind::Rules => own.push(Module::parse(Source::read(&path)?)?),
+                FileKind::Data => data.add(&Source::read(&path)?, &within, payees)?,
+                FileKind::Sheet(stem) => data.add_sheet(&stem, &Source::read(&path)?, payees)?,
+                FileKind::Ignored => {}
             }
         }
-        Ok(Self { folder: stamped, ..Self::with(own, data)? })
+        Ok(Self { folder: stamped, ..Self::with(own, data, payees)? })
     }
 
     /// A copy with more rules and payees, which no longer follows a folder.
     pub fn extended(&self, rules: Option<Source>, lists: &Source, payees: &PayeeForms) -> Result<Self, SourceError> {
         let mut data = self.data.clone();
         data.add(lists, &[], payees)?;
-        Self::with(self.own_modules().cloned().chain(rules.map(Module::parse).transpose()?).collect(), data)
+        Self::with(self.own_modules().cloned().chain(rules.map(Module::parse).transpose()?).collect(), data, payees)
     }
 
     /// Refuses a rule that reads an argument which its tools do not take.
@@ -77,7 +63,7 @@ impl Bundle {
         Ok(Self { warnings: self.doubts.warnings(tools)?, ..self })
     }
 
-    fn with(own: Vec<Module>, mut data: Data) -> Result<Self, SourceError> {
+    fn with(own: Vec<Module>, data: Data, payees: &PayeeForms) -> Result<Self, SourceError> {
         let rego = shipped::POLICIES.tree().filter(|(_, source)| source.name.ends_with(".rego"));
         let shipped: Vec<Module> = rego.map(|(_, source)| Module::shipped(source)).collect::<Result<_, _>>()?;
         let (own_tests, own): (Vec<_>, Vec<_>) = own.into_iter().partition(Module::is_test);
@@ -88,6 +74,7 @@ impl Bundle {
             !replaced.iter().any(|module| test.package == format!("{}_test", module.package))
                 && !own_tests.iter().any(|own| own.package == test.package)
         });
+        replaced.iter().try_for_each(|shipped| shipped.check_replacement(&own))?;
         modules.extend(own);
         for module in &modules {
             let decides = modules.iter().any(|it| it.package == module.package && it.decision_rules().next().is_some());
@@ -96,8 +83,8 @@ impl Bundle {
             module.check_shape(decides, |name| users.clone().any(|user| user.names(name)))?;
             module.check_place(&modules)?;
         }
-        data.check_all_read(|name| modules.iter().chain(&own_tests).any(|module| module.mentions(name)))?;
-        let doubts = lint::check(&modules, &data)?;
+        let doubts = lint::check(&modules, &own_tests, &data, payees)?;
+        negation::guard(&mut modules);
         let replaced = replaced.into_iter().map(|module| module.package).collect();
         Ok(Self { modules, shipped_tests, own_tests, data, replaced, warnings: Vec::new(), doubts, folder: None })
     }

@@ -4,19 +4,26 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value};
 
-use crate::payee::{Payee, PayeeForms};
+use super::lint::Step;
+use crate::payee::{PayeeForms, TypedPayee};
 use crate::source::{Source, SourceError, did_you_mean};
 
 /// Lists that the shipped rules read. Their entries are made canonical, as payees in calls are.
-pub(super) const PAYEE_LISTS: [&str; 2] = ["blocked_payees", "allowed_payees"];
+pub(super) const PAYEE_LISTS: [&str; 2] = [BLOCKED, ALLOWED];
+pub(super) const BLOCKED: &str = "blocked_payees";
+pub(super) const ALLOWED: &str = "allowed_payees";
+/// The looser forms in which the block list also matches: national numbers, and accounts without punctuation.
+const BLOCKED_ALIASES: &str = "blocked_aliases";
+/// The names under `data` that Lango fills.
+pub(super) const RESERVED: [&str; 3] = [BLOCKED, ALLOWED, BLOCKED_ALIASES];
 
 #[derive(Clone, Default)]
 pub(super) struct Data {
     documents: Map<String, Value>,
     /// Rego sets, so that a lookup does not grow with the list, and the engines share this one copy.
     payee_lists: BTreeMap<&'static str, regorus::Value>,
-    /// Each name directly under `data`, with the complaint to make if no rule mentions it.
-    roots: BTreeMap<String, SourceError>,
+    /// The path of each member of a file, with the complaint to make if no rule reads it.
+    origins: BTreeMap<Vec<String>, SourceError>,
 }
 
 impl Data {
@@ -28,19 +35,21 @@ impl Data {
             let near_miss = PAYEE_LISTS.iter().any(|list| strsim::levenshtein(list, &key.to_lowercase()) <= 2);
             if let Some(list) = PAYEE_LISTS.into_iter().find(|list| *list == key) {
                 let entries = value.as_array().ok_or_else(|| fault(format!("{list} must be a list of payees")))?;
-                self.add_payees(list, entries, source, forms)?;
+                self.add_to_list(list, source, payees_in(entries, source, forms)?);
             } else if is_payee_file || near_miss {
                 let suggestion = did_you_mean(&key, PAYEE_LISTS);
                 return Err(fault(format!("unknown list `{key}`, expected {}{suggestion}", PAYEE_LISTS.join(" or "))));
             } else if folders.first().unwrap_or(&key) == "lango" {
                 return Err(fault("`data.lango` is where the rules live; put data under another name".to_owned()));
+            } else if let Some(name) = RESERVED.iter().find(|name| folders.first().unwrap_or(&key) == *name) {
+                return Err(fault(format!("`data.{name}` is Lango's own; put this data under another name")));
             } else if self.folder(folders).is_none_or(|folder| folder.insert(key.clone(), value).is_some()) {
                 return Err(fault(format!("`{key}` is also defined by another data file")));
             } else {
                 let root = folders.first().unwrap_or(&key);
                 let cause =
                     format!("no rule reads `data.{root}`; the shipped rules read {}", PAYEE_LISTS.join(" and "));
-                self.roots.entry(root.clone()).or_insert_with(|| fault(cause));
+                self.origins.insert([folders, std::slice::from_ref(&key)].concat(), fault(cause));
             }
         }
         Ok(())
@@ -48,28 +57,47 @@ impl Data {
 
     /// A sheet holds one list, which its name says: `blocked_payees.csv`, or as typed, `Blocked payees.csv`.
     pub fn add_sheet(&mut self, stem: &str, source: &Source, forms: &PayeeForms) -> Result<(), SourceError> {
-        let name = stem.replace([' ', '-'], "_");
         let unknown = || source.error(format!("a sheet's name must start with {}", PAYEE_LISTS.join(" or ")));
-        let list = PAYEE_LISTS.into_iter().find(|list| name.starts_with(list)).ok_or_else(unknown)?;
-        self.add_to_list(list, super::sheet::payees(source, forms)?.into_iter().map(Ok))
+        let list = list_named(stem).ok_or_else(unknown)?;
+        self.add_to_list(list, source, super::sheet::payees(source, forms)?);
+        Ok(())
     }
 
     /// A list that nothing reads blocks nobody, though its author believes that it does.
-    pub fn check_all_read(&mut self, is_mentioned: impl Fn(&str) -> bool) -> Result<(), SourceError> {
-        std::mem::take(&mut self.roots)
-            .into_iter()
-            .find(|(root, _)| !is_mentioned(root))
-            .map_or(Ok(()), |(_, error)| Err(error))
+    pub fn check_all_read(&self, is_read: impl Fn(&str) -> bool) -> Result<(), SourceError> {
+        match self.origins.iter().find(|(path, _)| !is_read(&path[0])) {
+            Some((_, unread)) => Err(unread.clone()),
+            None => Ok(()),
+        }
+    }
+
+    /// Every value of the data files that a path can lead to.
+    pub fn values_at(&self, path: &[Step]) -> Vec<&Value> {
+        let Some((Step::Key(root), within)) = path.split_first() else { return Vec::new() };
+        let mut values = Vec::from_iter(self.documents.get(root));
+        for step in within {
+            values = match step {
+                Step::Key(key) => values.into_iter().filter_map(|value| value.get(key)).collect(),
+                Step::Any => values.into_iter().flat_map(children).collect(),
+            };
+        }
+        values
+    }
+
+    /// The first file that defines something on this path.
+    pub fn file_of(&self, path: &[Step]) -> Option<&str> {
+        let is_on_path = |member: &[String]| path.iter().zip(member).all(|(step, key)| step.admits(key));
+        self.origins.iter().find(|(member, _)| is_on_path(member)).map(|(_, origin)| origin.file.as_str())
     }
 
     /// The names at a path. The payee lists may be absent, and their members are not told.
     pub fn members(&self, path: &[String]) -> Option<Vec<String>> {
         let Some((root, within)) = path.split_first() else {
-            return Some(self.documents.keys().cloned().chain(PAYEE_LISTS.map(str::to_owned)).collect());
+            return Some(self.documents.keys().cloned().chain(RESERVED.map(str::to_owned)).collect());
         };
         let found = self.documents.get(root).and_then(|root| within.iter().try_fold(root, |it, key| it.get(key)));
         let names = found.and_then(Value::as_object).into_iter().flat_map(Map::keys);
-        (!PAYEE_LISTS.contains(&root.as_str())).then(|| names.cloned().collect())
+        (!RESERVED.contains(&root.as_str())).then(|| names.cloned().collect())
     }
 
     pub fn has_document(&self, name: &str) -> bool {
@@ -81,36 +109,30 @@ impl Data {
     }
 
     pub fn payee_list_sizes(&self) -> BTreeMap<&'static str, usize> {
-        self.payee_lists.iter().map(|(list, payees)| (*list, payees.as_set().map_or(0, |set| set.len()))).collect()
+        let lists = self.payee_lists.iter().filter(|(name, _)| PAYEE_LISTS.contains(name));
+        lists.map(|(list, payees)| (*list, payees.as_set().map_or(0, |set| set.len()))).collect()
     }
 
-    fn add_payees(
-        &mut self,
-        list: &'static str,
-        entries: &[Value],
-        source: &Source,
-        forms: &PayeeForms,
-    ) -> Result<(), SourceError> {
-        let payees = entries.iter().filter_map(|entry| {
-            let text = entry.as_str().map_or_else(|| entry.to_string(), str::to_owned);
-            let fault = |error| source.error_near(&entry.to_string(), error);
-            (!text.trim().is_empty()).then(|| forms.parse(&text).map_err(fault))
-        });
-        self.add_to_list(list, payees)
+    fn add_to_list(&mut self, list: &'static str, source: &Source, payees: Vec<TypedPayee>) {
+        self.add_to_set(list, payees.iter().map(|typed| typed.payee.as_str().into()));
+        if payees.is_empty() {
+            return;
+        }
+        let cause =
+            format!("no rule reads `data.{list}`, as your package `lango.rules.payees` replaces the one that does");
+        self.origins.entry(vec![list.to_owned()]).or_insert_with(|| source.error(format!("{cause}; rename yours")));
+        if list == BLOCKED {
+            let aliases =
+                payees.into_iter().filter_map(|typed| typed.national_number.or(typed.payee.without_punctuation()));
+            self.add_to_set(BLOCKED_ALIASES, aliases.map(Into::into));
+        }
     }
 
-    fn add_to_list(
-        &mut self,
-        list: &'static str,
-        payees: impl Iterator<Item = Result<Payee, SourceError>>,
-    ) -> Result<(), SourceError> {
-        let listed =
-            self.payee_lists.get(list).and_then(|set| set.as_set().ok()).into_iter().flat_map(|set| set.iter());
-        let payees = payees.map(|payee| payee.map(|payee| regorus::Value::from(payee.as_str())));
+    fn add_to_set(&mut self, name: &'static str, added: impl Iterator<Item = regorus::Value>) {
+        let earlier = self.payee_lists.get(name).and_then(|set| set.as_set().ok());
         // Built in one go, the set's nodes are full.
-        let set = listed.cloned().map(Ok).chain(payees).collect::<Result<BTreeSet<_>, _>>()?;
-        self.payee_lists.insert(list, set.into());
-        Ok(())
+        let set: BTreeSet<_> = earlier.into_iter().flat_map(|set| set.iter()).cloned().chain(added).collect();
+        self.payee_lists.insert(name, set.into());
     }
 
     fn folder(&mut self, path: &[String]) -> Option<&mut Map<String, Value>> {
@@ -127,5 +149,35 @@ impl Data {
 
     pub fn canonical_text(&self) -> String {
         serde_json::to_string(&(&self.documents, &self.payee_lists)).unwrap_or_default()
+    }
+}
+
+/// The list that a file of this name holds. The name is in lower case.
+pub(super) fn list_named(name: &str) -> Option<&'static str> {
+    let name = name.replace([' ', '-'], "_");
+    PAYEE_LISTS.into_iter().find(|list| name.starts_with(list))
+}
+
+fn payees_in(entries: &[Value], source: &Source, forms: &PayeeForms) -> Result<Vec<TypedPayee>, SourceError> {
+    let mut payees = Vec::new();
+    for entry in entries {
+        let text = entry.as_str().map_or_else(|| entry.to_string(), str::to_owned);
+        if !text.trim().is_empty() {
+            payees.push(forms.read(&text).map_err(|error| source.error_near(&entry.to_string(), error))?);
+        }
+    }
+    match entries.first() {
+        Some(blank) if payees.is_empty() => {
+            Err(source.error_near(&blank.to_string(), "every entry of this list is blank; to list nobody, write []"))
+        }
+        _ => Ok(payees),
+    }
+}
+
+fn children(value: &Value) -> Vec<&Value> {
+    match value {
+        Value::Array(items) => items.iter().collect(),
+        Value::Object(members) => members.values().collect(),
+        _ => Vec::new(),
     }
 }

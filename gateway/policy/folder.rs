@@ -1,4 +1,4 @@
-//! The files of the operator's policy folder, and a cheap way to tell that they changed.
+//! The files of the operator's policy folder, what each is read as, and a cheap way to tell that they changed.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
@@ -6,7 +6,71 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
+use super::data::list_named;
 use crate::source::SourceError;
+
+/// The endings of copies that editors and tools leave, and of files that were set aside on purpose.
+const COPY_ENDINGS: [&str; 7] = ["~", "#", ".bak", ".orig", ".swp", ".tmp", ".disabled"];
+
+pub(super) enum FileKind {
+    Rules,
+    Data,
+    /// With its name in lower case.
+    Sheet(String),
+    /// Documentation, a schema, or a copy of another file.
+    Ignored,
+}
+
+impl FileKind {
+    /// A file of no known kind is refused: whoever put it here may believe that it binds.
+    pub fn of(path: &Path) -> Result<Self, SourceError> {
+        let name = lower_case_name(path);
+        let refused = |cause: &str| Err(SourceError::new(path.display(), cause));
+        if name.starts_with("~$") || COPY_ENDINGS.iter().any(|ending| name.ends_with(ending)) {
+            return Ok(Self::Ignored);
+        }
+        match name.rsplit_once('.').unwrap_or((&name, "")) {
+            (_, "rego") => Ok(Self::Rules),
+            (stem, "json") if stem.ends_with(".schema") => Ok(Self::Ignored),
+            (_, "json") => Ok(Self::Data),
+            (stem, "csv" | "tsv") => Ok(Self::Sheet(stem.to_owned())),
+            ("readme" | "license", _) => Ok(Self::Ignored),
+            (stem, "md") if !stem.contains("payee") && !stem.contains("block") => Ok(Self::Ignored),
+            (stem, "txt") if [".rego", ".json", ".csv"].iter().any(|ending| stem.ends_with(ending)) => {
+                refused("remove `.txt` from the name, or this file is not loaded")
+            }
+            _ => refused(
+                "policy data is read from .json files only, rules from .rego, and payee lists from .csv or .tsv too; \
+                 save this file as one of those, such as blocked_payees.csv, or move it out of the folder",
+            ),
+        }
+    }
+}
+
+fn lower_case_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+/// Refuses rules and lists that lie beside the configuration file, in `base`, where nothing reads them.
+pub fn refuse_misplaced(base: &Path, policy_folder: Option<&Path>) -> Result<(), SourceError> {
+    let usual = base.join("policies");
+    if policy_folder.is_none() && usual.is_dir() && visible_files(&usual).next().is_some() {
+        let cause =
+            "this folder is not read; add `policies = \"policies\"` at the top of the configuration, or remove it";
+        return Err(SourceError::new(usual.display(), cause));
+    }
+    for entry in WalkDir::new(base).min_depth(1).max_depth(1).sort_by_file_name().into_iter().flatten() {
+        let name = lower_case_name(entry.path());
+        let is_policy = name.ends_with(".rego") || name == "payees.json" || list_named(&name).is_some();
+        // The folder may hold a link to the file, or a copy of it.
+        let is_in_folder = policy_folder.is_some_and(|folder| folder.join(entry.file_name()).exists());
+        if is_policy && !is_in_folder && !name.starts_with('.') && entry.path().is_file() {
+            let cause = "rules and lists are read only from the folder that `policies` names; move this file there";
+            return Err(SourceError::new(entry.path().display(), cause));
+        }
+    }
+    Ok(())
+}
 
 /// Files in name order. Hidden ones are editors' and Kubernetes' own copies.
 pub(super) fn visible_files(root: &Path) -> impl Iterator<Item = Result<PathBuf, SourceError>> {
@@ -44,11 +108,8 @@ impl Stamp {
         stamp
     }
 
-    /// Whether a file is gone, or a sheet is shorter. Half a sheet still loads, unlike half of any other file.
+    /// Whether a file is gone or shorter. Half of a sheet, or of a file of rules, may still load.
     pub(super) fn lacks_part_of(&self, earlier: &Self) -> bool {
-        earlier.files.iter().any(|(path, (_, length, _))| {
-            let is_sheet = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv"));
-            self.files.get(path).is_none_or(|(_, now, _)| is_sheet && now < length)
-        })
+        earlier.files.iter().any(|(path, (_, length, _))| self.files.get(path).is_none_or(|(_, now, _)| now < length))
     }
 }

@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::OwnedMutexGuard;
 
+use super::data::{ALLOWED, BLOCKED};
 use super::lint::Doubts;
 use super::{Bundle, Policy, Signatures, Stamp};
 use crate::catalog::Catalog;
@@ -92,12 +93,14 @@ pub struct LivePolicy {
 impl LivePolicy {
     pub fn new(bundle: Bundle, policy: Policy, now: Timestamp) -> Self {
         let (status, has_own) = (Status::of(&bundle, &policy, now), bundle.has_own());
+        let payee_lists = bundle.payee_list_sizes();
         let watch = bundle.folder.map(|(folder, stamp)| Watch {
             folder,
             seen: (stamp.clone(), now),
             tried: Some(stamp.clone()),
             in_force: stamp,
             has_own,
+            payee_lists,
             doubts: bundle.doubts,
             catalog: Weak::new(),
         });
@@ -150,6 +153,7 @@ pub struct Watch {
     tried: Option<Stamp>,
     in_force: Stamp,
     has_own: bool,
+    payee_lists: BTreeMap<&'static str, usize>,
     doubts: Doubts,
     /// The tools that the rules were last checked against.
     catalog: Weak<Catalog>,
@@ -180,11 +184,24 @@ impl Watch {
         self.tried = None;
     }
 
+    /// What `bundle` lacks that a failed copy is likelier to have removed than a person.
+    fn loss_in(&self, bundle: &Bundle) -> Option<&'static str> {
+        let lists = bundle.payee_list_sizes();
+        if self.has_own && !bundle.has_own() {
+            Some("all of your rules and lists are gone; to run on the shipped rules alone, restart")
+        } else if self.payee_lists.contains_key(ALLOWED) && !lists.contains_key(ALLOWED) {
+            Some("allowed_payees is gone, so anyone could be paid; put it back, or restart to run without it")
+        } else if self.payee_lists.get(BLOCKED).is_some_and(|size| *size > 0) && !lists.contains_key(BLOCKED) {
+            Some("blocked_payees is gone; put it back, or write an empty list to block nobody")
+        } else {
+            None
+        }
+    }
+
     /// Loads the folder and notes that it did, unless it changed meanwhile. It blocks its thread.
     pub fn load(&mut self, payees: &PayeeForms, tools: &Signatures) -> Option<Result<(Bundle, Policy), SourceError>> {
         let loaded = Bundle::load(Some(&self.folder), payees).and_then(|bundle| {
-            if self.has_own && !bundle.has_own() {
-                let cause = "all of your rules and lists are gone; to run on the shipped rules alone, restart";
+            if let Some(cause) = self.loss_in(&bundle) {
                 return Err(SourceError::new(self.folder.display(), cause));
             }
             let bundle = bundle.checked_against(tools)?;
@@ -193,6 +210,7 @@ impl Watch {
         let stamp = Some(Stamp::of(&self.folder)).filter(|stamp| *stamp == self.seen.0)?;
         if let Ok((bundle, _)) = &loaded {
             (self.in_force, self.has_own, self.doubts) = (stamp.clone(), bundle.has_own(), bundle.doubts.clone());
+            self.payee_lists = bundle.payee_list_sizes();
         }
         self.tried = Some(stamp);
         Some(loaded)

@@ -9,6 +9,7 @@ mod input;
 mod lint;
 mod live;
 mod module;
+mod negation;
 pub mod replay;
 pub mod sheet;
 pub mod testing;
@@ -19,10 +20,10 @@ use serde_json::value::{RawValue, to_raw_value};
 
 pub use bundle::Bundle;
 use engines::Rules;
-pub use folder::Stamp;
+pub use folder::{Stamp, refuse_misplaced};
 pub use input::{Input, ToolInput};
 pub use lint::{Signatures, pinned_tools};
-pub use live::{LivePolicy, Rejection, Status, Watch};
+pub use live::{LivePolicy, Origin, Rejection, Status, Watch};
 use verdict::{Finding, Rule};
 pub use verdict::{Fired, Stance, Verdict};
 

@@ -1,12 +1,12 @@
 //! One Rego file, and whether its rules could ever take part in a decision.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use regorus::Engine;
 use regorus::unstable::{self as ast, Lexer, RuleHead, Token, TokenKind};
 use strum::IntoEnumIterator;
 
-use super::data::PAYEE_LISTS;
+use super::data::RESERVED;
 use super::engines::ENTRY_PACKAGE;
 use super::verdict::Rule;
 use crate::source::{Source, SourceError, did_you_mean};
@@ -21,6 +21,8 @@ pub(super) struct Head {
     pub text: String,
     /// Built with `contains`, or written `name[member] if`.
     is_set: bool,
+    /// It has a condition, and is no function.
+    is_condition: bool,
     pub line: usize,
 }
 
@@ -37,6 +39,8 @@ impl Head {
 #[derive(Clone)]
 pub(super) struct Module {
     pub source: Source,
+    /// The text that the engine runs, where that is not the source: see [`super::negation`].
+    pub guarded_text: Option<String>,
     pub is_shipped: bool,
     /// Without its `data.` prefix.
     pub package: String,
@@ -67,7 +71,11 @@ impl Module {
                     ast::Rule::Spec { head: RuleHead::Compr { refr, .. } | RuleHead::Func { refr, .. }, .. }
                     | ast::Rule::Default { refr, .. } => (refr.span(), false),
                 };
-                Head { text: name.text().to_owned(), is_set, line: name.line as usize }
+                let is_condition = matches!(
+                    rule.as_ref(),
+                    ast::Rule::Spec { head: RuleHead::Compr { .. }, bodies, .. } if !bodies.is_empty()
+                );
+                Head { text: name.text().to_owned(), is_set, is_condition, line: name.line as usize }
             })
             .collect();
 
@@ -88,7 +96,7 @@ impl Module {
         heads.iter().for_each(|head| {
             _ = names.entry(head.name().to_owned()).and_modify(|count| *count = count.saturating_sub(1))
         });
-        Ok(Self { source, is_shipped: false, package, tree, heads, names, strings })
+        Ok(Self { source, guarded_text: None, is_shipped: false, package, tree, heads, names, strings })
     }
 
     pub fn shipped(source: Source) -> Result<Self, SourceError> {
@@ -96,12 +104,18 @@ impl Module {
     }
 
     pub fn add_to(&self, engine: &mut Engine) -> Result<(), SourceError> {
-        let added = engine.add_policy(self.source.name.clone(), self.source.text.clone());
+        let text = self.guarded_text.as_ref().unwrap_or(&self.source.text);
+        let added = engine.add_policy(self.source.name.clone(), text.clone());
         added.map(drop).map_err(|error| syntax_error(&self.source, &error.to_string()))
     }
 
     pub fn is_test(&self) -> bool {
-        self.source.name.to_lowercase().ends_with("_test.rego") && self.decision_rules().next().is_none()
+        // A file such as `card_test.rego` may hold rules about tests of cards, and no test of rules.
+        let is_only_named_so =
+            self.is_consulted() && !self.package.ends_with("_test") && self.heads.iter().all(|head| head.is_set);
+        self.source.name.to_lowercase().ends_with("_test.rego")
+            && self.decision_rules().next().is_none()
+            && !is_only_named_so
     }
 
     pub fn is_consulted(&self) -> bool {
@@ -109,7 +123,11 @@ impl Module {
     }
 
     pub fn names(&self, name: &str) -> bool {
-        self.names.get(name).is_some_and(|count| *count > 0)
+        self.uses_of(name) > 0
+    }
+
+    pub fn uses_of(&self, name: &str) -> usize {
+        self.names.get(name).copied().unwrap_or_default()
     }
 
     /// Data may also be reached by a string, as in `object.get`.
@@ -121,6 +139,28 @@ impl Module {
         Rule::iter().filter(|rule| self.heads.iter().any(|head| head.text == <&str>::from(rule)))
     }
 
+    /// Refuses a package of `own` that has this shipped one's name by chance, and would switch off its rules.
+    /// One that is meant to replace it is empty, or keeps some code of its findings.
+    pub fn check_replacement(&self, own: &[Self]) -> Result<(), SourceError> {
+        let is_code = |text: &&String| text.contains('_') && !text.contains(char::is_lowercase);
+        let codes: BTreeSet<&str> = self.strings.iter().filter(is_code).map(String::as_str).collect();
+        let mut namesakes = own.iter().filter(|module| module.package == self.package);
+        if namesakes.clone().any(|module| codes.iter().any(|code| module.mentions(code))) {
+            return Ok(());
+        }
+        let Some(module) = namesakes.find(|module| !module.heads.is_empty()) else { return Ok(()) };
+        let cause = format!(
+            "this package has the name of a shipped one, and would switch off {}; rename it. \
+             To switch those off on purpose, use a file with only the `package` line",
+            Vec::from_iter(codes).join(", ")
+        );
+        Err(module.error_at_package(cause))
+    }
+
+    pub fn error_at_package(&self, cause: String) -> SourceError {
+        self.source.error_on(self.tree.package.span.line as usize, cause)
+    }
+
     /// A package must not reach, from above or below, into what others define or read.
     pub fn check_place(&self, others: &[Self]) -> Result<(), SourceError> {
         let is_within = |path: &str| format!("{}.", self.package).starts_with(&format!("{path}."));
@@ -128,7 +168,7 @@ impl Module {
             module.heads.iter().map(|head| format!("{}.{}", module.package, head.name())).collect()
         };
         let shipped_rules = others.iter().filter(|module| module.is_shipped).flat_map(rules_of);
-        let mut taken = PAYEE_LISTS.into_iter().chain([ENTRY_PACKAGE]).map(str::to_owned).chain(shipped_rules);
+        let mut taken = RESERVED.into_iter().chain([ENTRY_PACKAGE]).map(str::to_owned).chain(shipped_rules);
         let cause = match taken.find(|path| is_within(path)) {
             Some(path) => format!("`data.{path}` is Lango's own; rename this package"),
             None if RULES_PREFIX.starts_with(&format!("{}.", self.package)) => {
@@ -136,7 +176,7 @@ impl Module {
             }
             None => return Ok(()),
         };
-        Err(self.source.error_near(&format!("package {}", self.package), cause))
+        Err(self.error_at_package(cause))
     }
 
     /// A rule that Lango would never consult must not load as if it protected something.
@@ -151,7 +191,8 @@ impl Module {
                 return Err(self.source.error_on(head.line, cause));
             }
             let suggestion = did_you_mean(name, decisions.iter().copied());
-            let meant_to_decide = FOREIGN_RULES.contains(&name) || (self.is_consulted() && (head.is_set || !decides));
+            let looks_decisive = head.is_set || !decides || (head.is_condition && !head.is_test());
+            let meant_to_decide = FOREIGN_RULES.contains(&name) || (self.is_consulted() && looks_decisive);
             let cause = match decisions.contains(&name) {
                 true if !self.is_consulted() => {
                     let last = self.package.rsplit('.').next().filter(|last| !RULES_PREFIX.contains(last));

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::engines::UNREAD_BY_SHIPPED;
 use super::{Bundle, Policy, testing};
 use crate::money::MAX_AMOUNT_MINOR;
-use crate::payee::PayeeForms;
+use crate::payee::{Country, PayeeForms};
 use crate::profile::Profile;
 use crate::shipped;
 
@@ -42,8 +42,16 @@ fn inputs() -> impl Strategy<Value = Value> {
             MAX_AMOUNT_MINOR,
         ])
     };
-    let payee =
-        || select(vec!["+254700000666", "+254712345678", "shortcode:400200/A", "shortcode:888880/B", "address:0xab"]);
+    let payee = || {
+        select(vec![
+            "+254700000666",
+            "+256700000666",
+            "+254712345678",
+            "shortcode:400200/A",
+            "shortcode:888880/B",
+            "address:0xab",
+        ])
+    };
     let payment = (amount(), select(vec!["KES", "KES", "NGN", "USDC"]), payee(), select(vec!["out", "in"]));
     let totals = (amount(), amount(), any::<bool>(), select(vec![0, 1, 59, 60]));
     let tool = (
@@ -79,11 +87,12 @@ fn inputs() -> impl Strategy<Value = Value> {
 
 #[test]
 fn the_shipped_rules_never_error_and_find_the_same_in_both_engines() {
-    let forms = PayeeForms { kinds: ["shortcode".to_owned()].into(), ..PayeeForms::default() };
+    let forms = PayeeForms { home: Some(Country::KE), kinds: ["shortcode".to_owned()].into() };
     let (mut runner, inputs, mut seen) = (TestRunner::deterministic(), inputs(), BTreeSet::new());
     for lists in [
         "{}",
         r#"{"allowed_payees": []}"#,
+        r#"{"blocked_payees": ["0700000666", "shortcode:400-200", "shortcode:888880/B."]}"#,
         r#"{"blocked_payees": ["+254700000666", "shortcode:400200"], "allowed_payees": ["+254712345678", "shortcode:888880"]}"#,
     ] {
         let folder = tempfile::tempdir().unwrap();

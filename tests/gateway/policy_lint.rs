@@ -83,6 +83,14 @@ async fn a_field_that_cannot_exist_is_found_under_any_name() {
             ("BLOCK input.payment.payee == \"shortcode:400200/inv\"", 2, "kind:ACCOUNT"),
             ("BLOCK input.payment.currency in {\"KES\", \"KSH\"}", 2, "never \"KSH\""),
             ("BLOCK input.payment.amount_minor in {100, \"200\"}", 2, "of type integer"),
+            ("BLOCK input.payment.payee == \"till:5123456\"", 2, "no manifest pays"),
+            ("BLOCK object.get(input.payment, \"currency\", \"\") == \"kes\"", 2, "in capitals"),
+            ("large(p) if p.amount > 1\nBLOCK large(input.payment)", 2, "did you mean `amount_minor`?"),
+            ("odd(p) if p.amount_minor > 1\nodd(p) if p.payer\nBLOCK odd(input.payment)", 3, "has no `payer`"),
+            ("is(a, b) if a == b\nBLOCK is(input.tool.effect, \"payout\")", 2, "did you mean `pay`?"),
+            ("same(x) := x\nBLOCK same(input.payment).payer", 3, "has no `payer`"),
+            ("caps := {\"0711000002\": 5}\nBLOCK caps[input.payment.payee] < 9", 3, "never \"0711000002\""),
+            ("BLOCK { some c in [\"KES\", \"ugx\"]; c == input.payment.currency }", 2, "never \"ugx\""),
             ("BLOCK input.profile.limits.kes.per_payment_minor > 1", 2, "has no `kes`"),
         ],
     );
@@ -102,6 +110,7 @@ async fn a_rule_that_reads_data_which_is_not_there_does_not_load() {
             ("import data.lib.helprs\nBLOCK helprs.cap", 2, "did you mean `helpers`?"),
             ("import data.lango.rules.limits\nBLOCK limits.figure.x", 3, "did you mean `figures`?"),
             ("BLOCK data.lib.helpers.only_in_tests", 2, "has no `only_in_tests`"),
+            ("caps := data.caps\nBLOCK caps.payrol > 1", 3, "`data.caps` has no `payrol`; did you mean `payroll`?"),
             ("BLOCK object.get(data.cap, \"payroll\", 0) > 1", 2, "did you mean `caps`?"),
         ],
     );
@@ -112,11 +121,8 @@ BLOCK object.get(data.caps, ["sanctions", "names"], []) != []
 # Used by its name alone.
 BLOCK object.get(data.old, "deny", []) == []
 caps := data.caps
-BLOCK caps.payrol > 1"#;
+BLOCK caps.payroll > 1"#;
     assert_eq!(refusal(&bed, valid), None);
-    let warnings = bed.lango(&["check", "--json"]).await.json()["warnings"].clone();
-    let typo = "mine.rego:8: `data.caps` has no `payrol`; did you mean `payroll`?";
-    assert!(warnings[0].as_str().unwrap().ends_with(typo) && warnings[1] == json!(null), "{warnings}");
 }
 
 #[tokio::test]
@@ -169,7 +175,7 @@ BLOCK object.get(input, ["escrow", "step"], "none") == "none"
 BLOCK { some field in ["payment", "escrow"]; input[field].step }
 BLOCK { input.agent.claims.org.unit == 7; input.profile.id_formats.nin; input.input_responses.form.action }
 BLOCK { input.payment != null; tool.rail != ""; tool.remote == false; input.payment.amount_minor > 1.5 }
-BLOCK { input.payment.payee in {"+254712345678", "till:7/A-1"}; input.agent.scopes[0] == "x"; tool.effect > "a" }
+BLOCK { input.payment.payee in {"+254712345678", "shortcode:7/A-1"}; input.agent.scopes[0] == "x"; tool.effect > "a" }
 BLOCK { input.profile.limits.KES.per_payment_minor > 1; input.history.twin.state == "unknown" }
 escalate contains {"code": code, "message": concat(" ", ["a"]), "approvals": n} if { code := upper(tool.name); n := 1 + 1 }
 escalate contains object.union({"code": "X"}, {"message": "m"})"#;
@@ -197,6 +203,9 @@ async fn arguments_are_checked_once_their_tools_are_pinned() {
             ("BLOCK { input.tool.name == \"pay\"; input.arguments.amount > \"100\" }", 2, "decides nothing"),
             ("BLOCK input.arguments.amout > 1", 2, "did you mean `amount`?"),
             ("BLOCK input.tool.name == \"bank_pay\"", 2, "did you mean `pay`?"),
+            ("BLOCK input.tool.name == \"Wire\"", 2, "did you mean `wire`?"),
+            ("BLOCK input.tool.upstream == \"treasury\"", 2, "there is no upstream `treasury`"),
+            ("large(arguments) if arguments.amout > 1\nBLOCK large(input.arguments)", 2, "did you mean `amount`?"),
         ],
     );
 
@@ -217,4 +226,72 @@ BLOCK input.arguments.iban"#;
     // Without a manifest, a tool takes whatever its own schema does not rule out.
     bed.setup.bank = String::new();
     assert_eq!(refusal(&bed, of_wire), None);
+}
+
+#[tokio::test]
+async fn a_key_or_value_of_a_data_file_that_can_never_match_does_not_load() {
+    let mut bed = Bed::new();
+    let over_cap = "BLOCK input.payment.amount_minor > data.caps[input.payment.payee]";
+    let local = "never \"0711000002\"";
+    for (caps, text, cause) in [
+        (json!({ "0711000002": 500 }), over_cap, local),
+        (json!({ "+254711000002": "500" }), over_cap, "decides nothing"),
+        (json!({ "0711000002": 500 }), "BLOCK object.get(data.caps, input.payment.payee, 0) > 1", local),
+        (json!({ "0711000002": 500 }), "BLOCK { some who, _ in data.caps; who == input.payment.payee }", local),
+        (json!({ "a": { "0711000002": 5 } }), "BLOCK data.caps[input.agent.id][input.payment.payee]", local),
+        (json!(["0711000002"]), "BLOCK input.payment.payee in data.caps", local),
+        (json!([{ "to": "0711000002" }]), "BLOCK { some row in data.caps; row.to == input.payment.payee }", local),
+        (json!(["+254711000002"]), "BLOCK data.caps[input.payment.payee]", "decides nothing"),
+        (json!({ "+254711000002": 5 }), "BLOCK input.payment.payee in data.caps", "decides nothing"),
+        (json!({ "kes": 500 }), "BLOCK data.caps[input.payment.currency]", "never \"kes\""),
+    ] {
+        bed.write("policies/caps.json", json!({ "caps": caps }).to_string());
+        assert_refused(&bed, &[(text, 2, cause), (text, 2, "caps.json")]);
+    }
+
+    let data = json!({
+        "caps": { "+254712000001": 500, "default": 900 },
+        "watched": [{ "value": "night-bot" }, { "value": "+254712000009" }],
+        "vips": ["+254712000008"],
+    });
+    bed.write("policies/caps.json", data.to_string());
+    let valid = r#"BLOCK input.payment.amount_minor > object.get(data.caps, input.payment.payee, data.caps["default"])
+BLOCK data.watched[_].value == input.agent.id
+BLOCK data.watched[_].value == input.payment.payee
+has(list, payee) if list[payee]
+has(list, payee) if payee in list
+BLOCK has(data.vips, input.payment.payee)
+size(terms) := terms.amount_minor
+size(terms) := terms.total_minor
+BLOCK size(input.payment) > size(input.mandate)"#;
+    assert_eq!(refusal(&bed, valid), None);
+    bed.start().await;
+    let agent = bed.mandated("agent").await;
+    assert_eq!(agent.pay("capped", 6, 1).await.codes(), ["X"]);
+    assert_eq!((agent.pay("other", 6, 2).await.state(), bed.bank.executions()), ("succeeded", 1));
+}
+
+#[tokio::test]
+async fn a_rule_that_is_never_evaluated_or_switches_others_off_does_not_load() {
+    let bed = Bed::new();
+    bed.write_config();
+    bed.write("policies/blocked_payees.csv", "0712000001");
+    for (name, text, cause) in [
+        ("a.rego", "package payments\nrefuse if input.payment", "a.rego:1: no rule uses the package `payments`"),
+        ("a.rego", "package lango.rules.a\nBLOCK false\nblok if input.payment", "a.rego:3: nothing uses the rule"),
+        ("card_test.rego", "package lango.rules.cards\ndeny contains 1", "card_test.rego:2: nothing uses the rule"),
+        ("a.rego", "package lango.rules.limits\nBLOCK false", "a.rego:1: this package has the name of a shipped"),
+        ("a.rego", "package lango.rules.payees", "blocked_payees.csv: no rule reads `data.blocked_payees`"),
+    ] {
+        let path = bed.write(&format!("policies/{name}"), text.replace("BLOCK", BLOCK));
+        bed.lango(&["check"]).await.fails_with(cause);
+        std::fs::remove_file(path).unwrap();
+    }
+    bed.write("policies/limits.rego", include_str!("../../policies/lango/rules/limits/limits.rego"));
+    bed.write("policies/lib.rego", "package lib.money\nis_large(payment) if payment.amount_minor > 1");
+    for call in
+        ["BLOCK data.lib.money.is_large(input.payment)", "import data.lib\nBLOCK lib.money.is_large(input.payment)"]
+    {
+        assert_eq!(refusal(&bed, call), None);
+    }
 }

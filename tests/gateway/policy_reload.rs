@@ -113,3 +113,23 @@ async fn a_rule_that_its_tool_proves_wrong_is_reported_by_the_running_gateway() 
     let log = bed.process.as_ref().unwrap().output();
     assert!(log.lines().any(|line| line.contains("ERROR") && line.contains("memo.rego:2: for the tool pay")), "{log}");
 }
+
+#[tokio::test]
+async fn a_payee_list_that_vanishes_stays_in_force() {
+    for (list, listed, code) in [("blocked_payees", 1, "PAYEE_BLOCKED"), ("allowed_payees", 2, "PAYEE_NOT_ALLOWED")] {
+        let sheet = format!("policies/{list}.csv");
+        let bed = Bed::with(|bed| {
+            bed.write("policies/reads.rego", rule("reads", "block", "not input.payment"));
+            bed.write(&sheet, phone(listed));
+        })
+        .await;
+        let agent = bed.mandated("agent").await;
+        fs::remove_file(bed.dir().join(&sheet)).unwrap();
+        assert_eq!(noticed(&bed).await["folder"], "rejected");
+        assert_eq!((agent.pay("a", 10, 1).await.codes(), bed.bank.executions()), (vec![code], 0));
+
+        bed.write(&sheet, if listed == 1 { "payee".to_owned() } else { phone(1) });
+        assert_eq!(noticed(&bed).await["folder"], "loaded");
+        assert_eq!((agent.pay("b", 10, 1).await.state(), bed.bank.executions()), ("succeeded", 1));
+    }
+}

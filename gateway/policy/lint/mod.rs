@@ -1,6 +1,7 @@
 //! Finds, at load, the rules that could never work. What cannot be known for certain passes:
 //! a false refusal would keep a gateway from starting.
 
+mod constants;
 mod finding;
 mod references;
 mod schema;
@@ -8,21 +9,43 @@ mod signatures;
 mod term;
 mod walk;
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 pub use signatures::{Signatures, pinned_tools};
 
+use self::walk::Uses;
 use super::data::Data;
 use super::module::Module;
+use crate::payee::{PayeeError, PayeeForms};
 use crate::shipped;
 use crate::source::{Source, SourceError};
 
-/// One step of a path into `input`.
+/// One step of a path into `input` or `data`.
 #[derive(Clone, Debug, PartialEq)]
-enum Step {
+pub(super) enum Step {
     Key(String),
     /// An index, or a key that is computed.
     Any,
+}
+
+impl Step {
+    pub fn admits(&self, name: &str) -> bool {
+        match self {
+            Self::Key(key) => key == name,
+            Self::Any => true,
+        }
+    }
+}
+
+/// A path as Rego writes it.
+fn written(root: &str, path: &[Step]) -> String {
+    let step = |step: &Step| match step {
+        Step::Key(key) => format!(".{key}"),
+        Step::Any => "[_]".to_owned(),
+    };
+    format!("{root}{}", path.iter().map(step).collect::<String>())
 }
 
 /// A condition that holds a rule to some tools.
@@ -38,8 +61,14 @@ pub struct Read {
     file: String,
     line: usize,
     path: Vec<Step>,
-    /// The literals that it is compared with there.
+    /// The constants that it is compared with there.
     compared: Vec<Value>,
+    /// Where those stand, if that is in a data file.
+    compared_origin: Option<String>,
+    /// Whether they are the keys of a table in which it is looked up.
+    is_lookup: bool,
+    /// Whether this is one of a function's several definitions, which may be meant for other arguments.
+    is_alternative: bool,
     /// Whether that is by `<` or its like.
     is_ordered: bool,
     ties: Vec<Tie>,
@@ -53,15 +82,38 @@ impl Read {
 
     /// The first `steps` of its path, as Rego writes them.
     fn written(&self, steps: usize) -> String {
-        let step = |step: &Step| match step {
-            Step::Key(key) => format!(".{key}"),
-            Step::Any => "[_]".to_owned(),
-        };
-        format!("input{}", self.path.iter().take(steps).map(step).collect::<String>())
+        written("input", &self.path[..steps])
     }
 
     fn fault(&self, message: String) -> SourceError {
+        let message = match &self.compared_origin {
+            Some(origin) => format!("{message} (among {origin})"),
+            None => message,
+        };
         SourceError { file: self.file.clone(), line: Some(self.line), message }
+    }
+
+    /// The schemas of what it reads must allow the path, and each constant.
+    fn check(&self, input: &Value, payees: &PayeeForms) -> Result<(), SourceError> {
+        for schema in schema::descend(vec![input], self, 0).map_err(|missing| self.fault(missing.to_string()))? {
+            schema::check_comparison(schema, self)?;
+            if schema["format"] == "lango-payee" && !self.is_ordered {
+                for account in self.compared.iter().filter_map(Value::as_str).filter(|text| text.contains(':')) {
+                    if let Err(error @ PayeeError::UnknownKind(..)) = payees.parse(account) {
+                        return Err(self.fault(error.to_string()));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether `other` shows that the same code or data has a use, though it has none here.
+    fn is_excused_by(&self, other: &Self) -> bool {
+        let has_same_end = self.path.last() == other.path.last();
+        let is_same_code = (&self.file, self.line, &self.compared) == (&other.file, other.line, &other.compared);
+        let is_same_data = self.compared_origin.is_some() && self.compared_origin == other.compared_origin;
+        (self.is_alternative && is_same_code && has_same_end) || (is_same_data && !has_same_end)
     }
 }
 
@@ -74,38 +126,46 @@ pub(super) fn input_schema() -> Result<Value, SourceError> {
 pub(super) struct Doubts {
     /// What they read that only the tools' own schemas can vouch for.
     tool_reads: Vec<Read>,
-    /// Members that they read, and the data files lack.
-    absent_data: Vec<String>,
 }
 
 impl Doubts {
     /// Fails if the tools prove a rule wrong.
     pub fn warnings(&self, tools: &Signatures) -> Result<Vec<String>, SourceError> {
-        Ok([self.absent_data.clone(), tools.check(&self.tool_reads)?].concat())
+        tools.check(&self.tool_reads)
     }
 }
 
 /// Checks what is the same on every gateway.
-pub(super) fn check(modules: &[Module], data: &Data) -> Result<Doubts, SourceError> {
-    let input = input_schema()?;
-    let mut doubts = Doubts::default();
-    for module in modules {
-        let (reads, references, findings) = walk::module(modules, module);
+pub(super) fn check(
+    modules: &[Module],
+    tests: &[Module],
+    data: &Data,
+    payees: &PayeeForms,
+) -> Result<Doubts, SourceError> {
+    let mut uses: Vec<Uses> = modules.iter().map(|module| walk::module(modules, module, data)).collect();
+    // A table may have an entry such as `default`, which a rule reads by name.
+    let named_keys: BTreeSet<String> = uses.iter().flat_map(|uses| uses.named_keys.clone()).collect();
+    for lookup in uses.iter_mut().flat_map(|uses| &mut uses.reads).filter(|read| read.is_lookup) {
+        lookup.compared.retain(|key| key.as_str().is_none_or(|key| !named_keys.contains(key)));
+    }
+
+    let (input, mut doubts) = (input_schema()?, Doubts::default());
+    let all_reads = || uses.iter().flat_map(|uses| &uses.reads);
+    for (module, Uses { reads, references, findings, .. }) in modules.iter().zip(&uses) {
         findings.iter().try_for_each(|written| finding::check(written))?;
-        for reference in references {
-            match reference.check(modules, data).map_err(|missing| module.source.error_on(reference.line, missing)) {
-                Err(absent) if reference.is_into_a_file(data) => doubts.absent_data.push(absent.to_string()),
-                checked => checked?,
-            }
-        }
+        references.iter().try_for_each(|reference| reference.check(modules, data))?;
         for read in reads {
-            let schemas = schema::descend(vec![&input], &read, 0).map_err(|missing| read.fault(missing.to_string()))?;
-            schemas.iter().try_for_each(|schema| schema::check_comparison(schema, &read))?;
+            if let Err(fault) = read.check(&input, payees)
+                && !all_reads().any(|other| read.is_excused_by(other) && other.check(&input, payees).is_ok())
+            {
+                return Err(fault);
+            }
             let names_a_tool = read.is_within(&["tool"]) && !read.compared.is_empty();
-            if !module.is_shipped && (names_a_tool || read.is_within(&["arguments"])) {
-                doubts.tool_reads.push(read);
+            if !module.is_shipped && !read.is_alternative && (names_a_tool || read.is_within(&["arguments"])) {
+                doubts.tool_reads.push(read.clone());
             }
         }
     }
+    references::check_all_reached(modules, &uses, tests, data)?;
     Ok(doubts)
 }

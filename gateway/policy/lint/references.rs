@@ -1,25 +1,24 @@
-//! Says whether a path under `data` leads to anything: a package, a rule, or a member of the data files.
+//! Checks that each path under `data` leads to something, and that each package and data file has a path to it.
 
 use std::collections::BTreeSet;
 
+use super::Step;
 use super::schema::Missing;
-use crate::policy::data::Data;
+use super::walk::Uses;
+use crate::policy::data::{Data, PAYEE_LISTS};
 use crate::policy::module::Module;
+use crate::source::SourceError;
 
 /// One step of such a path, where a rule takes it.
 pub(super) struct Reference {
+    pub file: String,
     pub line: usize,
     pub parent: Vec<String>,
     pub key: String,
 }
 
 impl Reference {
-    /// A data file may lack a member today and have it tomorrow, unlike a package or `data` itself.
-    pub fn is_into_a_file(&self, data: &Data) -> bool {
-        self.parent.first().is_some_and(|root| data.has_document(root))
-    }
-
-    pub fn check(&self, modules: &[Module], data: &Data) -> Result<(), Missing> {
+    pub fn check(&self, modules: &[Module], data: &Data) -> Result<(), SourceError> {
         let Some(documents) = data.members(&self.parent) else { return Ok(()) };
         let parent: String = self.parent.iter().map(|key| format!("{key}.")).collect();
         let defined = modules.iter().flat_map(|module| {
@@ -31,10 +30,43 @@ impl Reference {
         if others.contains(&self.key) {
             return Ok(());
         }
-        Err(Missing {
-            parent: format!("data.{parent}").trim_end_matches('.').to_owned(),
-            key: self.key.clone(),
-            others,
-        })
+        let parent = format!("data.{parent}").trim_end_matches('.').to_owned();
+        let mut message = Missing { parent, key: self.key.clone(), others }.to_string();
+        if self.parent.first().is_some_and(|root| data.has_document(root)) {
+            message.push_str(" (read a member that may be absent with `object.get`)");
+        }
+        Err(SourceError { file: self.file.clone(), line: Some(self.line), message })
     }
+}
+
+/// Refuses data, and packages outside `lango.rules`, that no rule reaches. `uses` has an entry for each module.
+pub(super) fn check_all_reached(
+    modules: &[Module],
+    uses: &[Uses],
+    tests: &[Module],
+    data: &Data,
+) -> Result<(), SourceError> {
+    let is_reached = |target: &str| {
+        let names: Vec<&str> = target.split('.').collect();
+        let leads_there = |path: &Vec<Step>| {
+            let is_long_enough = path.len() >= names.len() || path.last() == Some(&Step::Any);
+            is_long_enough && path.iter().zip(&names).all(|(step, name)| step.admits(name))
+        };
+        let mut others = modules.iter().zip(uses).filter(|(module, _)| module.package != target);
+        others.any(|(_, uses)| uses.data_paths.iter().any(leads_there))
+    };
+    // Tests may keep their cases in a data file, and their helpers in a package.
+    let is_for_tests = |name: &str| !PAYEE_LISTS.contains(&name) && tests.iter().any(|test| test.mentions(name));
+    data.check_all_read(|root| is_reached(root) || is_for_tests(root))?;
+    for module in modules.iter().filter(|module| !module.is_consulted()) {
+        let package = &module.package;
+        let has_tests = module.heads.iter().any(|head| head.is_test());
+        if !has_tests && !is_reached(package) && !package.rsplit('.').next().is_some_and(is_for_tests) {
+            return Err(module.error_at_package(format!(
+                "no rule uses the package `{package}`, and Lango itself consults only those under lango.rules; \
+                 move it there, import it, or remove it"
+            )));
+        }
+    }
+    Ok(())
 }

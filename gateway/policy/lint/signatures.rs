@@ -3,7 +3,7 @@
 use rmcp::model::Tool;
 use serde_json::{Value, json};
 
-use super::schema::{Missing, check_comparison, descend};
+use super::schema::{check_comparison, descend};
 use super::{Read, Tie};
 use crate::source::{SourceError, did_you_mean};
 use crate::store::Location;
@@ -102,7 +102,9 @@ impl Signatures {
         match tools.first().and_then(|tool| tool.name.as_ref()) {
             Some(name) if is_tied_by_name => Err(read.fault(format!("for the tool {name}, {missing}"))),
             _ if !read.ties.is_empty() => Err(read.fault(format!("for that upstream's tools, {missing}"))),
-            _ if is_slip(&missing) => Err(read.fault(format!("for every tool here, {missing}"))),
+            _ if is_slip(&missing.key, missing.others.iter().map(String::as_str)) => {
+                Err(read.fault(format!("for every tool here, {missing}")))
+            }
             _ => Ok(Some(format!("for every tool here, {missing}"))),
         }
     }
@@ -118,17 +120,23 @@ impl Signatures {
         let mut names =
             read.compared.iter().filter_map(Value::as_str).filter(|name| !name.is_empty() && !name.contains('/'));
         let Some(stray) = names.find(|name| !known.contains(name)) else { return Ok(None) };
+        let unnamed = known.iter().copied().filter(|name| !read.compared.iter().any(|also| also == name));
+        // The configuration names every upstream, whereas an upstream may list another tool tomorrow.
+        let is_mistake = kind == "upstream" || is_slip(stray, unnamed);
+        let unknown = format!("there is no {kind} `{stray}` here{}", did_you_mean(stray, known));
         let own =
             self.0.iter().find_map(|it| stray.strip_prefix(&it.prefix).filter(|own| Some(*own) == it.name.as_deref()));
         match own.filter(|own| kind == "tool" && !read.compared.iter().any(|also| also == own)) {
             Some(own) => Err(read
                 .fault(format!("`input.tool.name` has no prefix, so it is never \"{stray}\"; did you mean `{own}`?"))),
-            None => Ok(Some(format!("there is no {kind} `{stray}` here{}", did_you_mean(stray, known)))),
+            None if is_mistake => Err(read.fault(unknown)),
+            None => Ok(Some(unknown)),
         }
     }
 }
 
-/// Whether it is one keystroke from an argument that exists.
-fn is_slip(Missing { key, others, .. }: &Missing) -> bool {
-    key.len() > 3 && others.iter().any(|other| strsim::osa_distance(&key.to_lowercase(), &other.to_lowercase()) <= 1)
+/// Whether `typed` is one keystroke from a name that exists, or differs from it only in case.
+fn is_slip<'a>(typed: &str, mut names: impl Iterator<Item = &'a str>) -> bool {
+    let keystrokes = usize::from(typed.len() > 3);
+    names.any(|name| strsim::osa_distance(&typed.to_lowercase(), &name.to_lowercase()) <= keystrokes)
 }

@@ -1,24 +1,28 @@
 //! What is known of an expression without running it.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use regorus::Value;
 use regorus::unstable::{Expr, ExprRef};
 
 use super::Step;
+use super::constants::Constants;
 
 /// What an expression is known to stand for.
 #[derive(Clone)]
 pub(super) enum Term {
-    /// It is not `exact` where `object.get` may have put a default in its place.
+    /// `object.get` may have put a `default` in its place.
     Input {
         path: Vec<Step>,
-        exact: bool,
+        default: Option<serde_json::Value>,
     },
     /// A path under `data` that has met no rule: to a package, or into the data files.
-    Data(Vec<String>),
+    Data(Vec<Step>),
     /// A literal, a collection that is written out, or formatted text.
     Written(ExprRef),
+    /// Any one of some constants, such as the keys of a table.
+    OneOf(Rc<Constants>),
     Unknown,
 }
 

@@ -1,40 +1,60 @@
 //! Follows a module's syntax tree to every place that reads `input` or `data`, under whatever name.
 
+use std::collections::BTreeSet;
+
 use regorus::unstable::{AssignOp, BoolOp, Expr, ExprRef, Literal, Query, Rule as Definition, RuleHead};
 use strum::IntoEnumIterator;
 
+use super::constants::Constants;
 use super::references::Reference;
 use super::term::{Scope, Term, declare, literal};
 use super::{Read, Step, Tie};
+use crate::policy::data::Data;
 use crate::policy::module::Module;
 use crate::policy::verdict::Rule;
 
-/// How many rules deep one alias is followed.
+/// How many rules deep one alias or call is followed.
 const MAX_DEPTH: u8 = 5;
+
+/// What a module reads and gives.
+#[derive(Default)]
+pub(super) struct Uses {
+    pub reads: Vec<Read>,
+    /// The steps under `data` that must lead to something.
+    pub references: Vec<Reference>,
+    /// Every path that it takes under `data`.
+    pub data_paths: Vec<Vec<Step>>,
+    /// The members of tables that it reads by name.
+    pub named_keys: BTreeSet<String>,
+    /// Those of its findings that are written out.
+    pub findings: Vec<ExprRef>,
+}
 
 struct Walk<'a> {
     modules: &'a [Module],
     module: &'a Module,
+    data: &'a Data,
     depth: u8,
-    reads: Vec<Read>,
-    references: Vec<Reference>,
+    /// Whether this is inside one of a function's several definitions.
+    is_alternative: bool,
+    uses: Uses,
 }
 
-/// The module's reads of `input` and of `data`, and those of its findings that are written out.
-pub(super) fn module(modules: &[Module], module: &Module) -> (Vec<Read>, Vec<Reference>, Vec<ExprRef>) {
-    let mut walk = Walk { modules, module, depth: 0, reads: Vec::new(), references: Vec::new() };
-    let (imports, mut findings) = (walk.imports(), Vec::new());
+pub(super) fn module(modules: &[Module], module: &Module, data: &Data) -> Uses {
+    let mut walk = Walk { modules, module, data, depth: 0, is_alternative: false, uses: Uses::default() };
+    let imports = walk.imports();
     for (head, definition) in module.heads.iter().zip(&module.tree.policy).filter(|(head, _)| !head.is_test()) {
-        let values = walk.rule(definition, imports.clone());
-        if Rule::iter().any(|rule| head.text == <&str>::from(rule)) {
-            findings
-                .extend(values.into_iter().filter_map(|it| if let Term::Written(it) = it { Some(it) } else { None }));
+        let is_decision = Rule::iter().any(|rule| head.text == <&str>::from(rule));
+        for value in walk.rule(definition, &[], imports.clone()) {
+            if let (Term::Written(finding), true) = (value, is_decision) {
+                walk.uses.findings.push(finding);
+            }
         }
     }
-    (walk.reads, walk.references, findings)
+    walk.uses
 }
 
-impl Walk<'_> {
+impl<'a> Walk<'a> {
     fn imports(&mut self) -> Scope {
         let mut scope = Scope::new();
         for import in &self.module.tree.imports {
@@ -46,13 +66,18 @@ impl Walk<'_> {
     }
 
     /// The value that each of its bodies gives.
-    fn rule(&mut self, definition: &Definition, mut scope: Scope) -> Vec<Term> {
+    fn rule(&mut self, definition: &Definition, arguments: &[Term], mut scope: Scope) -> Vec<Term> {
         let Definition::Spec { head, bodies, .. } = definition else { return vec![Term::Unknown] };
+        let (RuleHead::Set { refr, .. } | RuleHead::Compr { refr, .. } | RuleHead::Func { refr, .. }) = head;
+        // In `name[key] := value`, the key may read something too.
+        let key = if let Expr::RefBrack { index, .. } = &**refr { Some(index) } else { None };
         let value = match head {
             RuleHead::Set { key, .. } => key.as_ref(),
             RuleHead::Compr { assign, .. } => assign.as_ref().map(|assign| &assign.value),
             RuleHead::Func { args, assign, .. } => {
-                args.iter().for_each(|argument| declare(argument, Term::Unknown, &mut scope));
+                for (at, parameter) in args.iter().enumerate() {
+                    declare(parameter, arguments.get(at).cloned().unwrap_or(Term::Unknown), &mut scope);
+                }
                 assign.as_ref().map(|assign| &assign.value)
             }
         };
@@ -61,14 +86,15 @@ impl Walk<'_> {
         }
         let body = |body: &regorus::unstable::RuleBody| {
             let value = body.assign.as_ref().map(|assign| &assign.value).or(value.filter(|_| !body.is_else));
-            self.query(&body.query, value, scope.clone())
+            let result = self.query(&body.query, key.into_iter().chain(value), scope.clone());
+            if value.is_some() { result } else { Term::Unknown }
         };
         bodies.iter().map(body).collect()
     }
 
     /// Walks a body and then its `results`, and gives the last of those.
     fn query<'e>(&mut self, query: &Query, results: impl IntoIterator<Item = &'e ExprRef>, mut scope: Scope) -> Term {
-        let (first_read, mut ties, scope) = (self.reads.len(), Vec::new(), &mut scope);
+        let (first_read, mut ties, scope) = (self.uses.reads.len(), Vec::new(), &mut scope);
         // Under `with`, `input` is something else.
         for statement in query.stmts.iter().filter(|statement| statement.with_mods.is_empty()) {
             match &statement.literal {
@@ -78,20 +104,20 @@ impl Walk<'_> {
                     scope.extend(vars.iter().map(|it| (it.text().to_owned(), Term::Unknown)))
                 }
                 Literal::SomeIn { key, value, collection, .. } => {
-                    let element = self.element(collection, scope);
-                    key.iter().for_each(|key| declare(key, Term::Unknown, scope));
+                    let (any_key, element) = self.entry(collection, scope);
+                    key.iter().for_each(|key| declare(key, any_key.clone(), scope));
                     declare(value, element, scope);
                 }
                 Literal::Every { key, value, domain, query, .. } => {
-                    let (element, mut inner) = (self.element(domain, scope), scope.clone());
-                    inner.extend(key.iter().map(|key| (key.text().to_owned(), Term::Unknown)));
+                    let ((any_key, element), mut inner) = (self.entry(domain, scope), scope.clone());
+                    inner.extend(key.iter().map(|key| (key.text().to_owned(), any_key.clone())));
                     inner.insert(value.text().to_owned(), element);
                     self.query(query, None, inner);
                 }
             }
         }
         let result = results.into_iter().fold(Term::Unknown, |_, result| self.expr(result, scope));
-        self.reads[first_read..].iter_mut().for_each(|read| read.ties.extend(ties.clone()));
+        self.uses.reads[first_read..].iter_mut().for_each(|read| read.ties.extend(ties.clone()));
         result
     }
 
@@ -119,7 +145,8 @@ impl Walk<'_> {
             Expr::Membership { key, value, collection, .. } => {
                 self.all(key, scope);
                 let (value, collection) = (self.expr(value, scope), self.expr(collection, scope));
-                self.compare(expr, value, &collection.items()?, false)
+                self.reach_into(&collection);
+                self.compare(expr, &value, Constants::members(&collection, self.data)?, false)
             }
             _ => {
                 self.expr(expr, scope);
@@ -130,27 +157,34 @@ impl Walk<'_> {
 
     fn compare_either_way(&mut self, at: &Expr, left: Term, right: Term, is_ordered: bool) -> Option<Tie> {
         let (field, other) = if matches!(left, Term::Input { .. }) { (left, right) } else { (right, left) };
-        self.compare(at, field, &[other], is_ordered)
+        self.compare(at, &field, Constants::of(&other, self.data)?, is_ordered)
     }
 
-    fn compare(&mut self, at: &Expr, field: Term, others: &[Term], is_ordered: bool) -> Option<Tie> {
-        let Term::Input { path, exact: true } = field else { return None };
-        let compared: Vec<_> = others.iter().map(Term::json).collect::<Option<_>>()?;
-        let read = Read { compared: compared.clone(), is_ordered, ..self.read(at.span().line, path) };
+    fn compare(&mut self, at: &Expr, field: &Term, constants: Constants, is_ordered: bool) -> Option<Tie> {
+        let Term::Input { path, default } = field else { return None };
+        let Constants { values: mut compared, origin: compared_origin, are_keys: is_lookup } = constants;
+        let may_be_default = default.as_ref().is_some_and(|default| compared.contains(default));
+        compared.retain(|value| Some(value) != default.as_ref());
+        // One definition of a function may be for lists of payees, and another for tables of them.
+        if self.is_alternative && (is_lookup || compared_origin.is_some()) && !is_ordered {
+            compared.retain(serde_json::Value::is_string);
+        }
+        let place = self.read(at.span().line, path.clone());
+        let read = Read { compared: compared.clone(), compared_origin, is_lookup, is_ordered, ..place };
         let tie = match (read.is_within(&["tool", "name"]), read.is_within(&["tool", "upstream"])) {
             (true, _) => Some(Tie::Names(compared)),
             (_, true) => Some(Tie::Upstreams(compared)),
             _ => None,
         };
-        self.reads.push(read);
-        tie
+        self.uses.reads.push(read);
+        tie.filter(|_| !may_be_default)
     }
 
     fn expr(&mut self, expr: &ExprRef, scope: &mut Scope) -> Term {
         match &**expr {
             Expr::Var { span, .. } => match (scope.get(span.text()), span.text()) {
                 (Some(term), _) => term.clone(),
-                (None, "input") => Term::Input { path: Vec::new(), exact: true },
+                (None, "input") => Term::Input { path: Vec::new(), default: None },
                 (None, "data") => Term::Data(Vec::new()),
                 (None, name) => self.alias(&self.module.package, name).unwrap_or(Term::Unknown),
             },
@@ -159,13 +193,13 @@ impl Walk<'_> {
                 self.member(parent, Step::Key(name.text().to_owned()), name.line)
             }
             Expr::RefBrack { refr, index, .. } => {
-                let (parent, step) = (self.expr(refr, scope), self.expr(index, scope).step());
-                self.member(parent, step, index.span().line)
+                let (parent, key) = (self.expr(refr, scope), self.expr(index, scope));
+                self.lookup(parent, &key, index)
             }
-            Expr::Call { fcn, params, span, .. } => match (fcn.span().text(), &self.all(params, scope)[..]) {
-                ("object.get", [object, key, default]) => self.object_get(object, key, default, span.line),
+            Expr::Call { fcn, params, .. } => match (fcn.span().text(), &self.all(params, scope)[..]) {
+                ("object.get", [object, key, default]) => self.object_get(object, key, default, expr),
                 ("sprintf" | "concat", [_, _]) => Term::Written(expr.clone()),
-                _ => Term::Unknown,
+                (name, arguments) => self.call(name, arguments, scope),
             },
             Expr::Array { items, .. } | Expr::Set { items, .. } => {
                 self.all(items, scope);
@@ -200,59 +234,169 @@ impl Walk<'_> {
         exprs.into_iter().map(|expr| self.expr(expr, scope)).collect()
     }
 
-    fn element(&mut self, collection: &ExprRef, scope: &mut Scope) -> Term {
+    /// Any key of a collection, and any element.
+    fn entry(&mut self, collection: &ExprRef, scope: &mut Scope) -> (Term, Term) {
         let parent = self.expr(collection, scope);
-        self.member(parent, Step::Any, collection.span().line)
+        (one_of(Constants::keys(&parent, self.data)), self.member(parent, Step::Any, collection.span().line))
+    }
+
+    /// `parent[key]`. A field of `input` that is used as a key is compared with the keys that there are.
+    fn lookup(&mut self, parent: Term, key: &Term, at: &Expr) -> Term {
+        let is_input = matches!(key, Term::Input { .. });
+        if is_input && let Some(keys) = Constants::keys(&parent, self.data) {
+            self.compare(at, key, keys, false);
+        }
+        // A key that is computed may pick among members that have nothing in common.
+        let is_computed = key.step() == Step::Any && !is_input && at.span().text() != "_";
+        match self.member(parent, key.step(), at.span().line) {
+            Term::Data(_) | Term::OneOf(_) if is_computed => Term::Unknown,
+            found => found,
+        }
     }
 
     fn member(&mut self, parent: Term, step: Step, line: u32) -> Term {
-        match (parent, step) {
-            (Term::Input { mut path, .. }, step) => {
+        if let (Term::Data(_) | Term::Written(_) | Term::Unknown, Step::Key(key)) = (&parent, &step)
+            && key.starts_with(|c: char| c.is_alphabetic() || "_*".contains(c))
+        {
+            self.uses.named_keys.insert(key.clone());
+        }
+        match parent {
+            Term::Input { mut path, .. } => {
                 path.push(step);
-                self.reads.push(self.read(line, path.clone()));
-                Term::Input { path, exact: true }
+                self.uses.reads.push(self.read(line, path.clone()));
+                Term::Input { path, default: None }
             }
-            (Term::Data(parent), Step::Key(key)) => self.alias(&parent.join("."), &key).unwrap_or_else(|| {
-                self.references.push(Reference { line: line as usize, parent: parent.clone(), key: key.clone() });
-                Term::Data([parent, vec![key]].concat())
-            }),
+            Term::Data(parent) => {
+                let path = [&parent[..], std::slice::from_ref(&step)].concat();
+                self.uses.data_paths.push(path.clone());
+                if let (Some(parent), Step::Key(key)) = (names_of(&parent), step) {
+                    if let Some(rule) = self.alias(&parent.join("."), &key) {
+                        return rule;
+                    }
+                    let file = self.module.source.name.clone();
+                    self.uses.references.push(Reference { file, line: line as usize, parent, key });
+                }
+                Term::Data(path)
+            }
+            Term::Written(_) if step == Step::Any => one_of(Constants::members(&parent, self.data)),
             _ => Term::Unknown,
         }
     }
 
-    fn object_get(&mut self, object: &Term, key: &Term, default: &Term, line: u32) -> Term {
+    /// Notes that anything under a path of `data` may be read.
+    fn reach_into(&mut self, term: &Term) {
+        if let Term::Data(path) = term {
+            self.uses.data_paths.push([&path[..], &[Step::Any]].concat());
+        }
+    }
+
+    fn object_get(&mut self, object: &Term, key: &Term, default: &Term, at: &Expr) -> Term {
         let keys = key.items().unwrap_or_else(|| vec![key.clone()]);
-        let references = self.references.len();
-        let found = keys.iter().fold(object.clone(), |parent, key| self.member(parent, key.step(), line));
+        let references = self.uses.references.len();
+        let found = keys.iter().fold(object.clone(), |parent, key| self.lookup(parent, key, at));
         // This is how a rule says that a member may be absent.
-        self.references.truncate(references);
+        self.uses.references.truncate(references);
         // A computed key may be a whole path, and a default may have members of its own.
         let is_plain = keys.iter().all(|key| key.step() != Step::Any)
             && matches!(default, Term::Written(it) if literal(it).is_some() || matches!(it.span().text(), "{}" | "[]"));
         match found {
-            Term::Input { path, .. } if is_plain => Term::Input { path, exact: false },
+            Term::Input { path, .. } if is_plain => Term::Input { path, default: default.json() },
+            Term::Data(_) => one_of(Constants::of(&found, self.data)),
             _ => Term::Unknown,
         }
     }
 
+    /// Walks a function of the policy with what is known of its arguments, and gives its result.
+    fn call(&mut self, callee: &str, arguments: &[Term], scope: &Scope) -> Term {
+        let mut names: Vec<String> = callee.split('.').map(str::to_owned).collect();
+        let first = names.remove(0);
+        let root = match scope.get(&first) {
+            _ if first == "data" => Vec::new(),
+            Some(Term::Data(imported)) => names_of(imported).unwrap_or_default(),
+            _ => self.module.package.split('.').map(str::to_owned).chain([first]).collect(),
+        };
+        let path = [root, names].concat();
+        let Some((name, package)) = path.split_last() else { return Term::Unknown };
+        let definitions = self.definitions(&package.join("."), name);
+        if definitions.is_empty() || self.depth == MAX_DEPTH {
+            arguments.iter().for_each(|argument| self.reach_into(argument));
+            return Term::Unknown;
+        }
+        self.uses.data_paths.push(path.iter().cloned().map(Step::Key).collect());
+        let mut results = Vec::new();
+        for (module, definition) in &definitions {
+            let has_else = matches!(definition, Definition::Spec { bodies, .. } if bodies.len() > 1);
+            let is_alternative = self.is_alternative || has_else || definitions.len() > 1;
+            let mut walk = Walk { is_alternative, ..self.within(module) };
+            let imports = walk.imports();
+            results.extend(walk.rule(definition, arguments, imports));
+            self.uses.reads.extend(walk.uses.reads);
+            self.uses.data_paths.extend(walk.uses.data_paths);
+            self.uses.named_keys.extend(walk.uses.named_keys);
+            if !is_alternative {
+                self.uses.references.extend(walk.uses.references);
+            }
+        }
+        only(results)
+    }
+
     /// What a rule stands for, or `None` if there is no such rule. Its own reads are checked where it is defined.
     fn alias(&self, package: &str, name: &str) -> Option<Term> {
-        let mut definitions = self.modules.iter().filter(|module| module.package == package).flat_map(|module| {
-            let rules = module.heads.iter().zip(&module.tree.policy);
-            rules.filter(|(head, _)| head.name() == name).map(move |(head, definition)| (module, head, definition))
-        });
-        let (module, head, definition) = definitions.next()?;
-        let is_value = matches!(&**definition, Definition::Spec { head: RuleHead::Compr { assign: Some(_), .. }, .. });
-        if !is_value || head.text != name || definitions.next().is_some() || self.depth == MAX_DEPTH {
+        let definitions = self.definitions(package, name);
+        let (module, definition) = *definitions.first()?;
+        let is_value = matches!(
+            definition,
+            Definition::Spec { head: RuleHead::Compr { refr, assign: Some(_), .. }, .. } if refr.span().text() == name
+        );
+        // An imported function keeps its path, by which a call finds it.
+        if matches!(definition, Definition::Spec { head: RuleHead::Func { .. }, .. }) {
+            return Some(Term::Data(package.split('.').chain([name]).map(|key| Step::Key(key.to_owned())).collect()));
+        }
+        if !is_value || definitions.len() > 1 || self.depth == MAX_DEPTH {
             return Some(Term::Unknown);
         }
-        let mut walk = Walk { module, depth: self.depth + 1, reads: Vec::new(), references: Vec::new(), ..*self };
+        let mut walk = self.within(module);
         let imports = walk.imports();
-        Some(<[Term; 1]>::try_from(walk.rule(definition, imports)).map_or(Term::Unknown, |[only]| only))
+        Some(only(walk.rule(definition, &[], imports)))
+    }
+
+    fn definitions(&self, package: &str, name: &str) -> Vec<(&'a Module, &'a Definition)> {
+        let mut found = Vec::new();
+        for module in self.modules.iter().filter(|module| module.package == package) {
+            let rules = module.heads.iter().zip(&module.tree.policy).filter(|(head, _)| head.name() == name);
+            found.extend(rules.map(|(_, definition)| (module, &**definition)));
+        }
+        found
+    }
+
+    fn within(&self, module: &'a Module) -> Self {
+        Walk { module, depth: self.depth + 1, uses: Uses::default(), ..*self }
     }
 
     fn read(&self, line: u32, path: Vec<Step>) -> Read {
-        let (file, line) = (self.module.source.name.clone(), line as usize);
-        Read { file, line, path, compared: Vec::new(), is_ordered: false, ties: Vec::new() }
+        Read {
+            file: self.module.source.name.clone(),
+            line: line as usize,
+            path,
+            compared: Vec::new(),
+            compared_origin: None,
+            is_lookup: false,
+            is_alternative: self.is_alternative,
+            is_ordered: false,
+            ties: Vec::new(),
+        }
     }
+}
+
+fn only(terms: Vec<Term>) -> Term {
+    <[Term; 1]>::try_from(terms).map_or(Term::Unknown, |[only]| only)
+}
+
+fn one_of(constants: Option<Constants>) -> Term {
+    constants.map_or(Term::Unknown, |constants| Term::OneOf(constants.into()))
+}
+
+/// `None` if a step is not a name.
+fn names_of(path: &[Step]) -> Option<Vec<String>> {
+    path.iter().map(|step| if let Step::Key(key) = step { Some(key.clone()) } else { None }).collect()
 }

@@ -4,7 +4,7 @@
 package lango.rules.payees
 
 block contains {"code": "PAYEE_BLOCKED", "message": "The payee is on the block list."} if {
-	listed(input.payment.payee, data.blocked_payees)
+	blocked(input.payment.payee)
 }
 
 block contains {"code": "PAYEE_NOT_ALLOWED", "message": "The payee is not on the allow list."} if {
@@ -17,7 +17,25 @@ block contains {"code": "PAYEE_NOT_ALLOWED", "message": "The payee is not on the
 # A payee can be listed after its escrow was opened.
 block contains {"code": "PAYEE_BLOCKED", "message": "The escrow's payee is on the block list."} if {
 	input.escrow.step == "capture"
-	listed(input.escrow.payee, data.blocked_payees)
+	blocked(input.escrow.payee)
+}
+
+blocked(payee) if listed(payee, data.blocked_payees)
+
+# A phone that was listed without a country code is blocked under any. A code has one to three digits.
+blocked(payee) if {
+	startswith(payee, "+")
+	some code_end in [2, 3, 4]
+	data.blocked_aliases[trim_left(substring(payee, code_end, -1), "0")]
+}
+
+# Providers take ACC-17 and ACC17 for one account.
+blocked(payee) if {
+	data.blocked_aliases
+	contains(payee, ":")
+	parts := split(regex.replace(payee, "[^0-9A-Za-z:/]", ""), "/")
+	subaccount := concat("", array.slice(parts, 1, count(parts)))
+	listed(concat("/", [parts[0], subaccount]), data.blocked_aliases)
 }
 
 listed(payee, list) if has(list, payee)

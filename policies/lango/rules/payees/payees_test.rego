@@ -48,3 +48,19 @@ test_a_blocked_payee_cannot_capture_but_its_escrow_can_be_released if {
 	count(payees.block) == 0 with input as {"escrow": {"step": "release", "payee": "address:A"}}
 		with data.blocked_payees as {"address:A"}
 }
+
+with_aliases(payee) := {finding.code |
+	some finding in payees.block with input as out(payee)
+		with data.blocked_aliases as {"772999888", "shortcode:888880/ACC17", "bank:011234"}
+}
+
+test_a_national_number_is_blocked_in_every_country if {
+	with_aliases("+256772999888") == {"PAYEE_BLOCKED"}
+	with_aliases("+256772999889") == set()
+}
+
+test_a_block_ignores_punctuation if {
+	with_aliases("shortcode:888880/A.C/C-17") == {"PAYEE_BLOCKED"}
+	with_aliases("bank:01-1234") == {"PAYEE_BLOCKED"}
+	with_aliases("shortcode:888880/ACC-170") == set()
+}

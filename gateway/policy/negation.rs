@@ -1,0 +1,229 @@
+//! Keeps a negation over an absent value from letting a call through where OPA would not.
+//!
+//! OPA evaluates the operands of `not input.payment.amount_minor > 500` before it negates. If one is
+//! undefined, as on a call with no payment, the statement fails. regorus negates the undefined
+//! comparison, so the statement holds, and a waiver that rests on it is given. The text that the engine
+//! runs therefore has a guard before each such statement, on the same line, that fails as OPA does:
+//!
+//! `is_array([input.payment.amount_minor]); not input.payment.amount_minor > 500`
+//!
+//! A statement that can only add a block or an escalation gets no guard. There regorus's reading is the
+//! stricter one, and `not input.arguments.country in allowed` goes on refusing a call with no country.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use regorus::unstable::{BoolOp, Expr, ExprRef, Literal, Query, Rule as Definition, RuleBody, RuleHead, Span};
+
+use super::module::Module;
+use super::verdict::Rule;
+
+/// Gives each of the operator's modules its guarded text.
+pub(super) fn guard(modules: &mut [Module]) {
+    let objections = objections(modules);
+    for module in modules.iter_mut().filter(|module| !module.is_shipped) {
+        let mut guards = Guards { text: &module.source.text, insertions: Vec::new() };
+        for (head, definition) in module.heads.iter().zip(&module.tree.policy) {
+            guards.rule(definition, objections.contains(head.name()));
+        }
+        module.guarded_text = (!guards.insertions.is_empty()).then(|| guards.render(0..guards.text.len()));
+    }
+}
+
+/// The names of the rules that, by holding more often, can only refuse or hold more calls. Those are
+/// `block` and `escalate`, and each true-or-undefined helper that is used only as a whole statement of
+/// such a rule. Names are compared without their packages, which can only leave a rule out.
+fn objections(modules: &[Module]) -> BTreeSet<String> {
+    let own = || modules.iter().filter(|module| !module.is_shipped);
+    let rules = || own().flat_map(|module| module.heads.iter().zip(&module.tree.policy));
+    let uses_of = |name: &str| own().map(|module| module.uses_of(name)).sum::<usize>();
+    let decisions = [Rule::Block, Rule::Escalate].map(|rule| rule.to_string());
+    let mut names: BTreeSet<String> = decisions.into_iter().filter(|name| uses_of(name) == 0).collect();
+    loop {
+        let bodies = rules().filter(|(head, _)| names.contains(head.name())).flat_map(|(_, rule)| bodies_of(rule));
+        let required: Vec<&str> = bodies.flat_map(|body| required_rules(&body.query)).collect();
+        let qualifies = |name: &&str| {
+            let mut definitions = rules().filter(|(head, _)| head.name() == *name).peekable();
+            !names.contains(*name)
+                && required.iter().filter(|other| *other == name).count() == uses_of(name)
+                && definitions.peek().is_some()
+                && definitions.all(|(head, rule)| head.text == *name && is_true_when_it_holds(rule))
+        };
+        let Some(helper) = required.iter().copied().find(qualifies) else { return names };
+        names.insert(helper.to_owned());
+    }
+}
+
+fn bodies_of(rule: &Definition) -> &[RuleBody] {
+    match rule {
+        Definition::Spec { bodies, .. } => bodies,
+        Definition::Default { .. } => &[],
+    }
+}
+
+/// The last name of each statement that is only a rule, or a call of a function.
+fn required_rules(query: &Query) -> impl Iterator<Item = &str> {
+    query.stmts.iter().filter_map(|statement| {
+        let Literal::Expr { expr, .. } = &statement.literal else { return None };
+        match if let Expr::Call { fcn, .. } = &**expr { &**fcn } else { &**expr } {
+            Expr::Var { span, .. } | Expr::RefDot { field: (span, _), .. } => Some(span.text()),
+            _ => None,
+        }
+    })
+}
+
+fn is_true_when_it_holds(rule: &Definition) -> bool {
+    match rule {
+        Definition::Spec { head: RuleHead::Compr { assign, .. } | RuleHead::Func { assign, .. }, bodies, .. } => {
+            let mut values = assign.iter().chain(bodies.iter().flat_map(|body| &body.assign));
+            values.all(|assign| assign.value.span().text() == "true")
+        }
+        Definition::Spec { .. } => false,
+        Definition::Default { value, .. } => value.span().text() == "false",
+    }
+}
+
+struct Guards<'a> {
+    text: &'a str,
+    /// Each with the offset in `text` before which it goes.
+    insertions: Vec<(usize, String)>,
+}
+
+impl Guards<'_> {
+    fn rule(&mut self, rule: &Definition, is_objection: bool) {
+        let (name, value) = match rule {
+            Definition::Spec { head: RuleHead::Set { refr, key, .. }, .. } => (refr, key.as_ref()),
+            Definition::Spec {
+                head: RuleHead::Compr { refr, assign, .. } | RuleHead::Func { refr, assign, .. },
+                ..
+            } => (refr, assign.as_ref().map(|assign| &assign.value)),
+            Definition::Default { refr, value, .. } => (refr, Some(value)),
+        };
+        [name].into_iter().chain(value).for_each(|expr| self.expr(expr));
+        for body in bodies_of(rule) {
+            body.assign.iter().for_each(|assign| self.expr(&assign.value));
+            let is_guarded = self.query(&body.query, is_objection);
+            // A body of one statement needs no braces, until it has a guard.
+            if let ([only], true) = (&body.query.stmts[..], is_guarded)
+                && body.query.span.start == only.span.start
+            {
+                let Range { start, mut end } = range(&only.span);
+                // The span of a string leaves out its closing quote.
+                if self.text[end..].starts_with(['"', '`']) {
+                    end += 1;
+                }
+                self.insertions.insert(0, (start, "{ ".to_owned()));
+                self.insertions.push((end, " }".to_owned()));
+            }
+        }
+    }
+
+    /// Says whether a statement of this very query got a guard.
+    fn query(&mut self, query: &Query, is_objection: bool) -> bool {
+        let mut is_guarded = false;
+        // Only tests may have `with`.
+        for statement in query.stmts.iter().filter(|statement| statement.with_mods.is_empty()) {
+            match &statement.literal {
+                Literal::Expr { expr, .. } | Literal::SomeIn { collection: expr, .. } => self.expr(expr),
+                Literal::Every { domain, query, .. } => {
+                    self.expr(domain);
+                    self.query(query, is_objection);
+                }
+                Literal::NotExpr { expr, .. } => {
+                    self.expr(expr);
+                    let operands = evaluated_first(expr).into_iter().map(|operand| self.render(range(operand.span())));
+                    let operands: Vec<String> = operands.collect();
+                    if !is_objection && !operands.is_empty() {
+                        let guard = format!("is_array([{}]); ", operands.join(", "));
+                        self.insertions.push((range(&statement.span).start, guard));
+                        is_guarded = true;
+                    }
+                }
+                Literal::SomeVars { .. } => {}
+            }
+        }
+        is_guarded
+    }
+
+    /// Guards the statements of each comprehension within an expression.
+    fn expr(&mut self, expr: &Expr) {
+        match expr {
+            Expr::ArrayCompr { term, query, .. } | Expr::SetCompr { term, query, .. } => {
+                self.expr(term);
+                self.query(query, false);
+            }
+            Expr::ObjectCompr { key, value, query, .. } => {
+                self.expr(key);
+                self.expr(value);
+                self.query(query, false);
+            }
+            _ => operands(expr).into_iter().for_each(|operand| self.expr(operand)),
+        }
+    }
+
+    /// A part of the text, with the insertions that lie inside it.
+    fn render(&self, part: Range<usize>) -> String {
+        let is_whole = part.len() == self.text.len();
+        let is_inside = |offset: usize| is_whole || (part.start < offset && offset < part.end);
+        let mut insertions: Vec<_> = self.insertions.iter().filter(|(offset, _)| is_inside(*offset)).collect();
+        insertions.sort_by_key(|(offset, _)| *offset);
+        let (mut rendered, mut from) = (String::new(), part.start);
+        for (offset, inserted) in insertions {
+            rendered.extend([&self.text[from..*offset], inserted]);
+            from = *offset;
+        }
+        rendered + &self.text[from..part.end]
+    }
+}
+
+fn range(span: &Span) -> Range<usize> {
+    span.start as usize..span.end as usize
+}
+
+/// The parts of a negated expression that OPA evaluates outside the negation, and that may be undefined.
+/// A reference stays inside if it is the whole expression or one side of an equality, but its indexes do not.
+fn evaluated_first(negated: &Expr) -> Vec<&Expr> {
+    match negated {
+        Expr::BoolExpr { op: BoolOp::Eq, lhs, rhs, .. } | Expr::AssignExpr { lhs, rhs, .. } => {
+            [lhs, rhs].into_iter().flat_map(|side| within_reference(side)).collect()
+        }
+        Expr::Var { .. } | Expr::RefDot { .. } | Expr::RefBrack { .. } => within_reference(negated),
+        _ => operands(negated).into_iter().flat_map(|operand| maybe_undefined(operand)).collect(),
+    }
+}
+
+fn within_reference(expr: &Expr) -> Vec<&Expr> {
+    match expr {
+        Expr::Var { .. } => Vec::new(),
+        Expr::RefDot { refr, .. } => within_reference(refr),
+        Expr::RefBrack { refr, index, .. } => [within_reference(refr), maybe_undefined(index)].concat(),
+        _ => maybe_undefined(expr),
+    }
+}
+
+/// The references and calls on which it depends whether an expression is defined.
+fn maybe_undefined(expr: &Expr) -> Vec<&Expr> {
+    match expr {
+        Expr::Var { span, .. } if span.text() == "_" => Vec::new(),
+        Expr::Var { .. } | Expr::RefDot { .. } | Expr::RefBrack { .. } | Expr::Call { .. } => vec![expr],
+        _ => operands(expr).into_iter().flat_map(|operand| maybe_undefined(operand)).collect(),
+    }
+}
+
+/// A literal has none, nor has a comprehension, which is always defined.
+fn operands(expr: &Expr) -> Vec<&ExprRef> {
+    match expr {
+        Expr::Array { items, .. } | Expr::Set { items, .. } | Expr::Call { params: items, .. } => {
+            items.iter().collect()
+        }
+        Expr::Object { fields, .. } => fields.iter().flat_map(|(_, key, value)| [key, value]).collect(),
+        Expr::UnaryExpr { expr, .. } | Expr::RefDot { refr: expr, .. } => vec![expr],
+        Expr::RefBrack { refr: lhs, index: rhs, .. }
+        | Expr::BinExpr { lhs, rhs, .. }
+        | Expr::BoolExpr { lhs, rhs, .. }
+        | Expr::ArithExpr { lhs, rhs, .. }
+        | Expr::AssignExpr { lhs, rhs, .. } => vec![lhs, rhs],
+        Expr::Membership { key, value, collection, .. } => key.iter().chain([value, collection]).collect(),
+        _ => Vec::new(),
+    }
+}
