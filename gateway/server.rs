@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use url::Url;
 
+use crate::access::{self, AgentCache};
 use crate::audit::{Event, Kind, Tally};
 use crate::auth::{Identity, Verifier, scope};
 use crate::call::{Calls, Context, StateSeal};
@@ -22,7 +23,7 @@ use crate::freeze::Freeze;
 use crate::housekeeping::Housekeeper;
 use crate::keys::RELAY_KEY;
 use crate::ledger::{KnownUpstream, Ledger, Stored};
-use crate::people::{Person, roster};
+use crate::people::{Person, links};
 use crate::policy::LivePolicy;
 use crate::store::Store;
 use crate::upstream::UpstreamSettings;
@@ -100,6 +101,7 @@ impl Gateway {
             keep_personal_data: config.file.keep_personal_data,
             policy: LivePolicy::new(bundle, policy, clock.now()),
             tally: Tally::default(),
+            agent_cache: AgentCache::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
             clock,
@@ -115,6 +117,7 @@ impl Gateway {
             store,
         });
 
+        access::start(&context).await?;
         let calls = Calls::new(context.clone(), config.file.agent_limits);
         let housekeeper = Arc::new(Housekeeper::new(calls.clone())?);
         // So that a log is never seen without a checkpoint. The housekeeper's first round logs any fault.
@@ -142,7 +145,7 @@ impl Gateway {
     pub(crate) async fn guest_link(&self, name: &str) -> Stored<Url> {
         let scopes = scope::PEOPLE.into_iter().chain(scope::AGENT).map(str::to_owned).collect();
         let (person, public_url) = (Person::new(Identity::new(name), scopes), self.context.public_url.clone());
-        self.context.transact(move |_, tx, now| roster::admit(tx, &person, false, &public_url, now)).await
+        self.context.transact(move |_, tx, now| links::admit_guest(tx, &person, &public_url, now)).await
     }
 
     /// Waits until every upstream has been tried once.

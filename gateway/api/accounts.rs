@@ -7,13 +7,16 @@ use secrecy::ExposeSecret;
 use uuid::Uuid;
 
 use super::operation::id_in;
-use super::views::{ClientView, GrantView, NewClient, NewPerson, Nothing, PersonView, Proved, Reset};
+use super::views::{
+    AccountRequestView, ClientView, GrantView, NewClient, NewPerson, Nothing, PersonView, Proved, Reset,
+};
 use super::{Desk, Reply, invalid};
-use crate::auth::{Identity, ProofMethod, Proven, scope, secret};
+use crate::auth::{Identity, Proof, ProofMethod, Proven, scope, secret};
 use crate::ledger::{Ledger, Ruling, Tx};
 use crate::oauth::clients::{self, Client};
 use crate::oauth::grants::Grant;
-use crate::people::roster::{self, Roster, as_kept, parse_name};
+use crate::people::requests::{AccountRequest, RequestState};
+use crate::people::roster::{self, Account, Roster, as_kept, parse_name};
 use crate::people::{Person, prove};
 use crate::reason::{Code, quoted};
 use crate::source::did_you_mean;
@@ -30,11 +33,7 @@ pub(super) async fn add_person(desk: &Desk, _: &str, new: NewPerson) -> Reply<Pe
         Some(proof) => Proven { person: desk.person.id.clone(), proof },
         None => prove(desk.context(), &desk.person, new.proof).await?,
     };
-    let add = move |roster: &mut Roster<'_>| match roster.tx.get::<Client>(id.as_str(), roster.now)? {
-        Some(_) => Ok(Err(Code::WrongState.because(format!("{id} is the name of a client.")))),
-        None => roster.add(id, scopes),
-    };
-    with_link(desk, by, add).await
+    with_link(desk, by, move |roster| roster.add(id, scopes)).await
 }
 
 pub(super) async fn reset_person(desk: &Desk, name: &str, reset: Reset) -> Reply<PersonView> {
@@ -44,10 +43,10 @@ pub(super) async fn reset_person(desk: &Desk, name: &str, reset: Reset) -> Reply
 }
 
 pub(super) async fn remove_person(desk: &Desk, name: &str, Proved { proof }: Proved) -> Reply<PersonView> {
-    let (name, by) = (name.to_owned(), Some(prove(desk.context(), &desk.person, proof).await?));
+    let (name, proof) = (name.to_owned(), Some(prove(desk.context(), &desk.person, proof).await?.proof));
     let remover = desk.person.id.clone();
     let removed = desk.context().transact(move |ledger, tx, now| {
-        let removed = Roster { ledger, tx, by, now }.remove(&name)?;
+        let removed = Roster { ledger, tx, by: Some(remover.clone()), proof, now }.remove(&name)?;
         let mut owned = tx.all::<Client>(now)?;
         owned.retain(|client| removed.as_ref().is_ok_and(|person| client.owner.as_ref() == Some(&person.id)));
         owned.iter().try_for_each(|client| end_client(ledger, tx, &client.id, &remover, now).map(drop))?;
@@ -59,16 +58,40 @@ pub(super) async fn remove_person(desk: &Desk, name: &str, Proved { proof }: Pro
 async fn with_link(
     desk: &Desk,
     by: Proven,
-    change: impl FnOnce(&mut Roster<'_>) -> Ruling<Person> + Send + 'static,
+    change: impl FnOnce(&mut Roster<'_>) -> Ruling<Account> + Send + 'static,
 ) -> Reply<PersonView> {
     let public_url = desk.context().public_url.clone();
     let changed = desk.context().transact(move |ledger, tx, now| {
-        let mut roster = Roster { ledger, tx, by: Some(by), now };
-        let person = change(&mut roster)?;
-        Ok((person.as_ref().map_or(Ok(None), |person| roster.link_for(person, &public_url))?, person))
+        let mut roster = Roster { ledger, tx, by: Some(by.person), proof: Some(by.proof), now };
+        match change(&mut roster)? {
+            Ok(account) => Ok(Ok((roster.link_for(&account.person, &public_url)?, account))),
+            Err(reason) => Ok(Err(reason)),
+        }
     });
-    let (link, person) = changed.await?;
-    Ok(PersonView { link, ..PersonView::new(&person?, desk) })
+    let (link, Account { person, request }) = changed.await??;
+    Ok(PersonView { link, request, ..PersonView::new(&person, desk) })
+}
+
+pub(super) async fn requests(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<AccountRequestView>> {
+    let open = desk.context().transact(|_, tx, now| AccountRequest::all_open(tx, now)).await?;
+    Ok(open.into_iter().map(AccountRequestView::new).collect())
+}
+
+pub(super) async fn approve_request(desk: &Desk, target: &str, Proved { proof }: Proved) -> Reply<AccountRequestView> {
+    let id = id_in(target)?;
+    let proof = prove(desk.context(), &desk.person, proof).await?.proof;
+    decide(desk, id, RequestState::Approved, Some(proof)).await
+}
+
+pub(super) async fn deny_request(desk: &Desk, target: &str, _: Nothing) -> Reply<AccountRequestView> {
+    decide(desk, id_in(target)?, RequestState::Denied, None).await
+}
+
+async fn decide(desk: &Desk, id: Uuid, decision: RequestState, proof: Option<Proof>) -> Reply<AccountRequestView> {
+    let by = Some(desk.person.id.clone());
+    let decided =
+        desk.context().transact(move |ledger, tx, now| Roster { ledger, tx, by, proof, now }.decide(id, decision));
+    decided.await?.map(AccountRequestView::new)
 }
 
 pub(super) async fn clients(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<ClientView>> {
@@ -93,7 +116,8 @@ pub(super) async fn add_client(desk: &Desk, _: &str, new: NewClient) -> Reply<Cl
     let (secret, secret_digest) = (is_own_agent || new.confidential).then(|| secret::new("lango_client_")).unzip();
     let owner = new.owner.map(|name| as_kept(&name));
     let (redirect_uris, generation) = (new.redirect_uris, Uuid::new_v4());
-    let client = Client { id, scopes, redirect_uris, secret_digest, owner, generation, own_grant: None };
+    let added_by = is_own_agent.then(|| desk.person.id.clone());
+    let client = Client { id, scopes, redirect_uris, secret_digest, owner, added_by, generation, own_grant: None };
     let by = prove(desk.context(), &desk.person, new.proof).await?;
     let added = desk.context().transact(move |_, tx, now| {
         if tx.get::<Person>(client.id.as_str(), now)?.is_some() {

@@ -87,8 +87,10 @@ pub(super) async fn create_mandate(desk: &Desk, _: &str, new: NewMandate) -> Rep
             .then(|| tx.get::<Client>(&terms.agent.as_str().to_ascii_lowercase(), now))
             .transpose()?
             .flatten();
-        if client.and_then(|client| client.owner).is_some_and(|owner| owner.names(&terms.created_by)) {
-            return Ok(Err(Code::SelfApproval.because("This agent acts on your behalf. Ask someone else.")));
+        if let Some(client) = client
+            && client.stands_for(tx, &terms.created_by, now)?
+        {
+            return Ok(Err(Code::SelfApproval.because("You own this agent, or added it. Ask someone else.")));
         }
         let is_repeated =
             |it: &Mandate| new.newest_seen.is_some_and(|seen| seen < it.terms.id) && it.terms.are_like(&terms);

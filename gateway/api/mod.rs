@@ -2,6 +2,7 @@
 //! check, its part of the OpenAPI document and the console all come from this table.
 
 mod accounts;
+mod agents;
 mod calls;
 mod controls;
 mod erasure;
@@ -19,9 +20,9 @@ pub use openapi::openapi;
 use operation::Catalogue;
 pub use operation::{Desk, Operation, Reply, invalid, status_of};
 use views::{
-    Acceptance, Approval, BalanceView, CallQuery, CallView, CallbackView, ClientView, Denial, FreezeTarget, FreezeView,
-    GrantView, MandateView, NewClient, NewMandate, NewPerson, Nothing, PersonView, Proved, Reset, Settling,
-    TimelineEntry,
+    Acceptance, AccountRequestView, AgentView, Approval, BalanceView, CallQuery, CallView, CallbackView, ClientView,
+    Denial, FreezeTarget, FreezeView, GrantView, MandateView, NewClient, NewMandate, NewPerson, Nothing, PersonView,
+    Proved, Reset, Settling, TimelineEntry,
 };
 
 use crate::auth::scope;
@@ -97,12 +98,22 @@ operations! {
 
     /// Lists people.
     USERS: GET "/users", ADMIN, accounts::people, Nothing => Vec<PersonView>;
-    /// Adds a person, with fresh proof. The reply has their one-time link.
+    /// Adds a person, with fresh proof. The reply has their link, and names any request that must be approved first.
     ADD_USER: POST "/users", ADMIN, accounts::add_person, NewPerson => PersonView;
     /// Ends a person's password, proof, sign-ins and grants, with fresh proof. The reply has their new link.
     RESET_USER: POST "/users/{name}/reset", ADMIN, accounts::reset_person, Reset => PersonView;
     /// Removes a person and the clients that they own, with fresh proof.
     REMOVE_USER: POST "/users/{name}/remove", ADMIN, accounts::remove_person, Proved => PersonView;
+    /// Lists the additions and resets that wait for a second person, oldest first.
+    ACCOUNT_REQUESTS: GET "/account-requests", ANYONE, accounts::requests, Nothing => Vec<AccountRequestView>;
+    /// Approves someone else's addition or reset, with fresh proof. Its link then works.
+    APPROVE_ACCOUNT: POST "/account-requests/{id}/approve", DECIDE, accounts::approve_request, Proved => AccountRequestView;
+    /// Denies an addition or a reset.
+    DENY_ACCOUNT: POST "/account-requests/{id}/deny", DECIDE, accounts::deny_request, Nothing => AccountRequestView;
+    /// Lists the agents that have called.
+    AGENTS: GET "/agents", ANYONE, agents::agents, Nothing => Vec<AgentView>;
+    /// Ends every token issued to an agent so far, and lists the agents of that name.
+    REVOKE_AGENT: POST "/agents/{name}/revoke", ADMIN, agents::revoke, Nothing => Vec<AgentView>;
     /// Lists the clients that were added.
     CLIENTS: GET "/clients", ADMIN, accounts::clients, Nothing => Vec<ClientView>;
     /// Adds a client, with fresh proof. Only this reply has its secret.

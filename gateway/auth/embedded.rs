@@ -17,6 +17,8 @@ use crate::reason::quoted;
 pub(super) const ALGORITHM: Algorithm = Algorithm::EdDSA;
 pub(super) const GRANT_CLAIM: &str = "grant";
 pub(super) const ON_BEHALF_OF_CLAIM: &str = "on_behalf_of";
+/// `iat` is in seconds, and a token made just after a revocation must be told from one made just before.
+pub(super) const ISSUED_AT_MS_CLAIM: &str = "iat_ms";
 
 /// What a token may say beside its subject and scopes.
 #[derive(Default)]
@@ -24,6 +26,8 @@ pub struct Issuance<'a> {
     /// With its client's id.
     pub grant: Option<(Uuid, &'a str)>,
     pub on_behalf_of: Option<&'a Identity>,
+    /// A person who can act as the subject (RFC 8693).
+    pub actor: Option<&'a Identity>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -83,12 +87,14 @@ impl EmbeddedIssuer {
             "sub": subject,
             "scope": scopes.join(" "),
             "iat": now.as_second(),
+            ISSUED_AT_MS_CLAIM: now.as_millisecond(),
             "exp": after(now, lifetime).as_second(),
         });
         if let Some((grant, client)) = issuance.grant {
             (claims[GRANT_CLAIM], claims["client_id"]) = (json!(grant), json!(client));
         }
         issuance.on_behalf_of.inspect(|person| claims[ON_BEHALF_OF_CLAIM] = json!(person));
+        issuance.actor.inspect(|person| claims["act"] = json!({ "sub": person }));
         let mut header = Header::new(ALGORITHM);
         header.typ = Some("at+jwt".to_owned());
         Ok(jsonwebtoken::encode(&header, &claims, &self.encoding_key)?.into())

@@ -1,6 +1,8 @@
 //! Who is calling, and what their token lets them do.
 
+mod agents;
 mod embedded;
+mod enrolment;
 mod outside;
 mod proof;
 mod same_person;
@@ -10,17 +12,23 @@ mod verifier;
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use uuid::Uuid;
 
+pub use agents::{Revocation, SeenAgent};
 pub use embedded::{EmbeddedIssuer, Issuance, MintError};
+pub use enrolment::Enrolment;
 pub use outside::IssuerSettings;
 pub(crate) use outside::discover;
 pub use proof::{Proof, ProofMethod, ProofRules, Proven};
 pub use verifier::{TokenError, Verifier};
+
+/// An issuer's clock may run this far ahead of ours.
+pub const CLOCK_SKEW: Duration = Duration::from_secs(60);
 
 /// An agent or a person: `issuer#subject`, or the bare subject for the embedded issuer.
 ///
@@ -89,6 +97,14 @@ impl Caller {
             .or_else(|| time("iat", ProofMethod::Token).filter(|_| self.id.issuer().is_none()))
     }
 
+    /// When its token was issued, as exactly as the token says.
+    pub fn issued_at(&self) -> Option<Timestamp> {
+        match self.claims.get(embedded::ISSUED_AT_MS_CLAIM).filter(|_| self.id.issuer().is_none()) {
+            Some(milliseconds) => Timestamp::from_millisecond(milliseconds.as_i64()?).ok(),
+            None => Timestamp::from_second(self.claims.get("iat")?.as_f64()? as i64).ok(),
+        }
+    }
+
     /// The embedded issuer's grant that this token came from.
     pub fn grant(&self) -> Option<Uuid> {
         self.claims.get(embedded::GRANT_CLAIM).filter(|_| self.id.issuer().is_none())?.as_str()?.parse().ok()
@@ -101,4 +117,13 @@ impl Caller {
     pub fn has_any(&self, scopes: &[&str]) -> bool {
         scopes.iter().any(|scope| self.has(scope))
     }
+}
+
+/// The claim of this name, or else the one within others that its dots lead to, as in `realm_access.roles`.
+pub fn claim_at<'a>(claims: &'a Map<String, Value>, path: &str) -> Option<&'a Value> {
+    if let Some(claim) = claims.get(path) {
+        return Some(claim);
+    }
+    let (first, rest) = path.split_once('.')?;
+    rest.split('.').try_fold(claims.get(first)?, |value, name| value.get(name))
 }

@@ -34,8 +34,10 @@ pub struct IssuerSettings {
     pub algorithms: Vec<Algorithm>,
     /// Read instead of `scope` and `scp`.
     pub scope_claim: Option<String>,
-    /// Read instead of `on_behalf_of`.
+    /// Read before `on_behalf_of`.
     pub on_behalf_of_claim: Option<String>,
+    /// The clients whose access tokens may carry people's scopes.
+    pub people_clients: Vec<String>,
 }
 
 pub(super) struct KeySet {

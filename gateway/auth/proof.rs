@@ -41,7 +41,7 @@ pub struct Proven {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct ProofRules {
-    /// Any one of these will do.
+    /// Any one of these will do, but someone who has a PIN or an authenticator must use it.
     pub proof: Vec<ProofMethod>,
     #[serde(deserialize_with = "crate::config::duration")]
     pub sign_in_within: Duration,
@@ -57,5 +57,10 @@ impl Default for ProofRules {
 impl ProofRules {
     pub fn takes(&self, method: ProofMethod) -> bool {
         self.proof.contains(&method)
+    }
+
+    /// Whether proof that was given earlier is of a kind that is still accepted.
+    pub fn counts(&self, proof: Proof) -> bool {
+        self.takes(if proof.method == ProofMethod::Token { ProofMethod::SignIn } else { proof.method })
     }
 }

@@ -11,13 +11,14 @@ use serde_json::{Map, Value};
 
 use super::embedded::{self, EmbeddedIssuer, ON_BEHALF_OF_CLAIM};
 use super::outside::{IssuerSettings, KeySet, OutsideIssuer};
-use super::{Caller, Identity, scope};
+use super::{CLOCK_SKEW, Caller, Identity, claim_at, scope};
+use crate::clock::after;
 use crate::digest::digest;
 
 const MAX_TOKEN_BYTES: usize = 16 * 1024;
 const MAX_REMEMBERED_TOKENS: usize = 1024;
-/// An issuer's clock may run this far ahead of ours. Expiry gets no such allowance.
-const NOT_BEFORE_SKEW_SECONDS: i64 = 60;
+/// Where issuers name the client that a token was issued to.
+const CLIENT_CLAIMS: [&str; 4] = ["client_id", "azp", "cid", "appid"];
 
 type Claims = Map<String, Value>;
 
@@ -34,6 +35,8 @@ pub enum TokenError {
     Signature,
     #[error("the token is for another audience")]
     Audience,
+    #[error("the claim that says for whom the agent acts must be one subject; check the issuer's on_behalf_of_claim")]
+    OnBehalfOf,
     #[error("the token has expired")]
     Expired,
     #[error("the token is not valid yet")]
@@ -90,6 +93,14 @@ impl Verifier {
             None => self.embedded.is_some(),
             Some(name) => self.outside.iter().any(|issuer| issuer.config.issuer == name),
         }
+    }
+
+    /// Whether an outside token's client, if it names one, is one that people use to decide.
+    pub fn is_for_people(&self, caller: &Caller) -> bool {
+        let issuer = self.outside.iter().find(|issuer| Some(issuer.config.issuer.as_str()) == caller.id.issuer());
+        issuer.is_some_and(|issuer| {
+            caller.client.as_ref().is_none_or(|client| issuer.config.people_clients.contains(client))
+        })
     }
 
     pub async fn verify(&self, token: &str, now: Timestamp) -> Result<Arc<Caller>, TokenError> {
@@ -150,8 +161,7 @@ impl Verifier {
             let claims = decode(token, keys.matching(kid), algorithm, audience)?;
             let id = Identity::new(format!("{issuer}#{}", subject(&claims)?));
             let scopes = scopes(&claims, config.scope_claim.as_deref());
-            let owner = claims.get(config.on_behalf_of_claim.as_deref().unwrap_or(ON_BEHALF_OF_CLAIM));
-            let owner = owner.and_then(Value::as_str).map(|subject| Identity::new(format!("{issuer}#{subject}")));
+            let owner = owner(&claims, config.on_behalf_of_claim.as_deref())?.map(|name| id.at_same_issuer(&name));
             return verified(id, owner, scopes, claims, Some((index, keys)), now);
         }
 
@@ -198,10 +208,10 @@ fn verified(
 ) -> Result<Verified, TokenError> {
     let second = |name| claims.get(name).map(|time| time.as_f64().map(|time| time as i64).ok_or(TokenError::Malformed));
     let expires_at_second = second("exp").ok_or(TokenError::Malformed)??;
-    if second("nbf").transpose()?.is_some_and(|start| start > now.as_second() + NOT_BEFORE_SKEW_SECONDS) {
+    if second("nbf").transpose()?.is_some_and(|start| start > after(now, CLOCK_SKEW).as_second()) {
         return Err(TokenError::NotYetValid);
     }
-    let client = ["client_id", "azp"].iter().find_map(|name| claims.get(*name)?.as_str()).map(str::to_owned);
+    let client = CLIENT_CLAIMS.iter().find_map(|name| claims.get(*name)?.as_str()).map(str::to_owned);
     Ok(Verified { caller: Arc::new(Caller { id, client, on_behalf_of, scopes, claims }), expires_at_second, signed_by })
 }
 
@@ -211,9 +221,20 @@ fn subject(claims: &Claims) -> Result<&str, TokenError> {
         .ok_or(TokenError::Malformed)
 }
 
+/// A claim that cannot be read is refused: to ignore it would leave its person free to approve.
+fn owner(claims: &Claims, configured: Option<&str>) -> Result<Option<String>, TokenError> {
+    let mut values = configured.into_iter().chain([ON_BEHALF_OF_CLAIM]).filter_map(|name| claim_at(claims, name));
+    match values.find(|value| !value.is_null()) {
+        None => Ok(None),
+        Some(Value::String(subject)) => Ok(Some(subject.clone())),
+        Some(Value::Number(subject)) => Ok(Some(subject.to_string())),
+        Some(_) => Err(TokenError::OnBehalfOf),
+    }
+}
+
 fn scopes(claims: &Claims, configured: Option<&str>) -> BTreeSet<String> {
     let names = configured.map_or(vec!["scope", "scp"], |name| vec![name]);
-    (names.into_iter().filter_map(|name| claims.get(name)))
+    (names.into_iter().filter_map(|name| claim_at(claims, name)))
         .flat_map(|value| match value {
             Value::String(text) => text.split(' ').collect(),
             Value::Array(items) => items.iter().filter_map(Value::as_str).collect(),

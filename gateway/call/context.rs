@@ -10,6 +10,7 @@ use tokio_util::task::TaskTracker;
 use url::Url;
 
 use super::StateSeal;
+use crate::access::AgentCache;
 use crate::audit::{Subject, Tally};
 use crate::auth::{ProofRules, Verifier};
 use crate::callback::Routes;
@@ -39,6 +40,7 @@ pub struct Context {
     pub x402_assets: Vec<Asset>,
     pub public_url: Url,
     pub verifier: Verifier,
+    pub agent_cache: AgentCache,
     pub providers: Vec<Provider>,
     pub proof_rules: ProofRules,
     pub registry: Arc<Registry>,

@@ -14,7 +14,9 @@ use super::admin::Admin;
 use super::output::{fields, or_dash, plain, show, table, time};
 use super::proof::ProofArgs;
 use super::token::scopes_in;
-use crate::api::views::{ClientView, GrantView, NewClient, NewPerson, Nothing, PersonView, Proved, Reset};
+use crate::api::views::{
+    AccountRequestView, ClientView, GrantView, NewClient, NewPerson, Nothing, PersonView, Proved, Reset,
+};
 use crate::auth::Identity;
 use crate::config::Settings;
 use crate::ledger::Ledger;
@@ -22,7 +24,7 @@ use crate::people::roster::{Roster, as_kept};
 
 #[derive(Subcommand)]
 pub enum Users {
-    /// Add a person, and print their one-time link. The first needs no sign-in
+    /// Add a person, and print their one-time link. Once two people can approve, a second must approve this
     Add {
         name: String,
         /// Separated by blanks [default: all for the first person; later, approvals:decide and the payments: scopes]
@@ -42,7 +44,18 @@ pub enum Users {
         #[command(flatten)]
         proof: ProofArgs,
     },
-    /// Reset a person straight in the store, when no administrator can sign in. On SQLite, stop the gateway first
+    /// List the additions and resets that wait for a second person
+    Requests,
+    /// Approve someone else's addition or reset, so that its link works
+    Approve {
+        id: Uuid,
+        #[command(flatten)]
+        proof: ProofArgs,
+    },
+    /// Deny an addition or a reset
+    Deny { id: Uuid },
+    /// When nobody is left to do it, reset a person or carry out a request about them, straight in the store. On
+    /// SQLite, stop the gateway first
     Recover { name: String },
     /// Remove a person and the clients that they own, and end their sign-ins, grants, votes and mandates
     Remove {
@@ -66,7 +79,7 @@ pub enum Clients {
         /// Give it a secret although it has a redirect URI
         #[arg(long)]
         confidential: bool,
-        /// The person for whom it acts, who then cannot approve its calls
+        /// The person for whom it acts, who then cannot approve its calls. Nor can you, since you see its secret
         #[arg(long)]
         owner: Option<String>,
         #[command(flatten)]
@@ -96,6 +109,17 @@ impl Users {
         let person: PersonView = match self {
             Self::Recover { name } => return recover(options, name).await,
             Self::List => return show(options, &admin()?.get::<Vec<_>>(&["users"], &()).await?[..], people),
+            Self::Requests => {
+                return show(options, &admin()?.get::<Vec<_>>(&["account-requests"], &()).await?[..], requests);
+            }
+            Self::Approve { id, proof } => {
+                let (id, proved) = (id.to_string(), Proved { proof: proof.offered()? });
+                return show(options, &admin()?.post(&["account-requests", &id, "approve"], &proved).await?, decided);
+            }
+            Self::Deny { id } => {
+                let id = id.to_string();
+                return show(options, &admin()?.post(&["account-requests", &id, "deny"], &Nothing {}).await?, decided);
+            }
             Self::Add { name, scope, proof } => {
                 admin()?.post(&["users"], &NewPerson { name, scopes: set_of(&scope), proof: proof.offered()? }).await?
             }
@@ -110,7 +134,10 @@ impl Users {
                 return show(options, &person, |person| format!("Removed {}.", plain(person.name.as_str())));
             }
         };
-        show(options, &person, |person| invitation(&person.name, person.link.as_ref()))
+        show(options, &person, |person| match person.request {
+            Some(request) => awaiting_approval(person, request),
+            None => invitation(&person.name, person.link.as_ref()),
+        })
     }
 }
 
@@ -120,9 +147,9 @@ async fn recover(options: &Options, name: String) -> anyhow::Result<()> {
     let ledger = Ledger::new(budgets, profile.time_zone).telling(channels.iter().map(|it| it.name.clone()).collect());
     let (store, public_url) = (config.store()?.open()?, config.public_url());
     let recovered = store.transact(move |tx| {
-        let mut roster = Roster { ledger: &ledger, tx, by: None, now: Timestamp::now() };
-        match roster.reset(&name, BTreeSet::new())? {
-            Ok(person) => roster.link_for(&person, &public_url).map(Ok),
+        let mut roster = Roster { ledger: &ledger, tx, by: None, proof: None, now: Timestamp::now() };
+        match roster.recover(&name)? {
+            Ok(account) => roster.link_for(&account.person, &public_url).map(Ok),
             Err(reason) => Ok(Err(anyhow!(reason.message))),
         }
     });
@@ -137,6 +164,29 @@ fn invitation(name: &Identity, link: Option<&Url>) -> String {
         Some(link) => format!("Give this link to {name} alone. It works once, for three days.\n\n  {link}"),
         None => format!("{} can now sign in again, and set up a new proof.", plain(name.as_str())),
     }
+}
+
+fn awaiting_approval(person: &PersonView, request: Uuid) -> String {
+    let name = plain(person.name.as_str());
+    let link =
+        person.link.as_ref().map_or_else(String::new, |link| format!("\n\n{}", invitation(&person.name, Some(link))));
+    format!(
+        "Nothing changes until a second person approves this: in the console under Account, or with\n\n  \
+         lango users approve {request}\n\n\
+         If nobody else can, run `lango users recover {name}` on the gateway's machine.{link}"
+    )
+}
+
+fn requests(requests: &[AccountRequestView]) -> String {
+    let row = |request: &AccountRequestView| {
+        let AccountRequestView { id, change, name, scopes, by, .. } = request;
+        [id.to_string(), change.to_string(), name.to_string(), joined(scopes), by.to_string()]
+    };
+    table(["ID", "CHANGE", "NAME", "SCOPES", "ASKED BY"], requests.iter().map(row), "No account waits for approval.")
+}
+
+fn decided(request: &AccountRequestView) -> String {
+    format!("The request to {} {} is {}.", request.change, plain(request.name.as_str()), request.state)
 }
 
 fn people(people: &[PersonView]) -> String {
@@ -167,7 +217,10 @@ impl Clients {
                     fields(
                         [("client_id", client.client_id.to_string()), ("scopes", joined(&client.scopes))]
                             .into_iter()
-                            .chain(secret),
+                            .chain(secret)
+                            .chain(client.added_by.iter().map(|person| {
+                                ("added by", format!("{person}, so others approve its calls and grant its mandates"))
+                            })),
                     )
                 })
             }
@@ -189,10 +242,11 @@ impl Clients {
 }
 
 fn clients(clients: &[ClientView]) -> String {
-    let row = |it: &ClientView| {
-        [it.client_id.to_string(), or_dash(it.owner.as_ref()), joined(&it.scopes), joined(&it.redirect_uris)]
+    let row = |client: &ClientView| {
+        let [owner, added_by] = [&client.owner, &client.added_by].map(|person| or_dash(person.as_ref()));
+        [client.client_id.to_string(), owner, added_by, joined(&client.scopes), joined(&client.redirect_uris)]
     };
-    table(["CLIENT", "OWNER", "SCOPES", "REDIRECT URIS"], clients.iter().map(row), "No clients were added.")
+    table(["CLIENT", "OWNER", "ADDED BY", "SCOPES", "REDIRECT URIS"], clients.iter().map(row), "No clients were added.")
 }
 
 fn grants(grants: &[GrantView]) -> String {

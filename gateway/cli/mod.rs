@@ -2,6 +2,7 @@
 
 mod accounts;
 mod admin;
+mod agents;
 mod audit;
 mod callbacks;
 mod calls;
@@ -94,6 +95,9 @@ enum Command {
     /// Add, list, reset and remove people
     #[command(subcommand)]
     Users(accounts::Users),
+    /// List agents, and revoke their tokens
+    #[command(subcommand)]
+    Agents(agents::Agents),
     /// Add OAuth clients, and revoke what clients were granted
     #[command(subcommand)]
     Clients(accounts::Clients),
@@ -165,6 +169,7 @@ async fn run(command: Command, options: &Options) -> anyhow::Result<()> {
         Command::Login => login::login(options).await,
         Command::Logout => login::logout(options).await,
         Command::Users(users) => users.run(options).await,
+        Command::Agents(agents) => agents.run(options).await,
         Command::Clients(clients) => clients.run(options).await,
         Command::Holds(holds) => holds.run(options).await,
         Command::Payments(payments) => payments.run(options).await,

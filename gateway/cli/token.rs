@@ -45,6 +45,10 @@ impl Token {
             eprintln!("warning: {} is none of Lango's own scopes{}", quoted(name), did_you_mean(name, own()));
         }
         let person = self.on_behalf_of.map(|name| Identity::new(name.trim()));
+        ensure!(
+            person.as_ref().is_none_or(|person| !person.subject().is_empty() && !person.as_str().contains([' ', ','])),
+            "--on-behalf-of takes one person's name, as `lango users list` shows it"
+        );
         let issuance = Issuance { on_behalf_of: person.as_ref(), ..Issuance::default() };
         say(issuer(&config)?
             .mint_with(&self.subject, &scopes, Timestamp::now(), self.expires, issuance)?

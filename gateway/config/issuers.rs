@@ -11,6 +11,7 @@ use super::secrets::{Hidden, Secrets};
 use crate::auth::{IssuerSettings, ProofMethod, scope};
 use crate::outbound;
 use crate::people::oidc::Provider;
+use crate::people::sign_in;
 use crate::source::{SourceError, did_you_mean};
 
 #[derive(Deserialize)]
@@ -23,6 +24,8 @@ pub(super) struct IssuerConfig {
     algorithms: Vec<Algorithm>,
     scope_claim: Option<String>,
     on_behalf_of_claim: Option<String>,
+    #[serde(default)]
+    people_clients: Vec<String>,
     sign_in: Option<SignInConfig>,
 }
 
@@ -50,6 +53,21 @@ impl IssuerConfig {
         if self.algorithms.is_empty() || self.algorithms.iter().any(|alg| alg.family() == AlgorithmFamily::Hmac) {
             return Err("list only public-key algorithms, such as RS256, ES256 or EdDSA".to_owned());
         }
+        let named = [
+            ("audience", &self.audience),
+            ("scope_claim", &self.scope_claim),
+            ("on_behalf_of_claim", &self.on_behalf_of_claim),
+        ];
+        for (key, value) in named {
+            if value.as_ref().is_some_and(|value| value.is_empty() || value.trim() != value) {
+                return Err(format!("`{key}` is empty or has a blank at one end, so no token would match it"));
+            }
+        }
+        if self.sign_in.as_ref().is_some_and(|sign_in| sign_in.groups.values().all(BTreeSet::is_empty)) {
+            return Err(
+                "`groups` gives no scope, so nobody could sign in; write finance = [\"approvals:decide\"]".to_owned()
+            );
+        }
         let mut given = self.sign_in.iter().flat_map(|sign_in| sign_in.groups.values().flatten());
         match given.find(|name| !scope::PEOPLE.contains(&name.as_str())) {
             Some(name) => {
@@ -65,11 +83,35 @@ impl Config {
         if !self.has_embedded_issuer() && self.file.issuers.is_empty() {
             return Err(self.source.error_near("embedded_issuer", "without it, at least one [[issuers]] is needed"));
         }
-        if self.file.approval.proof.is_empty() || self.file.approval.takes(ProofMethod::Token) {
+        let issuers = &self.file.issuers;
+        for (index, entry) in issuers.iter().enumerate() {
+            entry.get_ref().validate().map_err(|cause| self.error_at(entry, cause))?;
+            if issuers[..index].iter().any(|earlier| earlier.get_ref().issuer == entry.get_ref().issuer) {
+                return Err(
+                    self.error_at(entry, "this issuer is listed twice, and only the first would count; merge them")
+                );
+            }
+        }
+        self.check_proof_rules()
+    }
+
+    fn check_proof_rules(&self) -> Result<(), SourceError> {
+        let rules = &self.file.approval;
+        if rules.proof.is_empty() || rules.takes(ProofMethod::Token) {
             return Err(self.source.error_near("proof", "list one or more of \"totp\", \"pin\" and \"sign_in\""));
         }
-        (self.file.issuers.iter())
-            .try_for_each(|issuer| issuer.get_ref().validate().map_err(|cause| self.error_at(issuer, cause)))
+        if rules.sign_in_within >= sign_in::LIFETIME {
+            let cause = "a sign-in lasts 8h, so every one would count as recent; set sign_in_within lower, such as 15m";
+            return Err(self.source.error_near("sign_in_within", cause));
+        }
+        let can_sign_in =
+            self.has_embedded_issuer() || self.file.issuers.iter().any(|entry| entry.get_ref().sign_in.is_some());
+        if !can_sign_in && !rules.takes(ProofMethod::SignIn) {
+            let cause =
+                "nobody can sign in to set up a PIN or an authenticator; add [issuers.sign_in], or list \"sign_in\"";
+            return Err(self.source.error_near("proof", cause));
+        }
+        Ok(())
     }
 
     /// Beside an outside issuer, only if it is asked for.
@@ -85,6 +127,9 @@ impl Config {
             algorithms: config.algorithms.clone(),
             scope_claim: config.scope_claim.clone(),
             on_behalf_of_claim: config.on_behalf_of_claim.clone(),
+            people_clients: (config.people_clients.iter().cloned())
+                .chain(config.sign_in.iter().map(|sign_in| sign_in.client_id.clone()))
+                .collect(),
         };
         self.file.issuers.iter().map(|issuer| settings(issuer.get_ref())).collect()
     }

@@ -1,16 +1,18 @@
-//! A person's own page: their proof for approvals, and the clients that they have connected.
+//! A person's own page: their proof for approvals, the accounts that wait for their word, and their clients.
 
 use maud::{Markup, PreEscaped, html};
 use qrcode::QrCode;
 use qrcode::render::svg;
 
 use super::layout::{Page, page};
-use super::parts::{code_input, facts, pin_input, table, text, time};
+use super::parts::{self, code_input, facts, pin_input, table, text, time};
 use super::sign_in;
 use super::visit::Visit;
-use crate::api::Reply;
+use crate::api::views::{AccountRequestView, Nothing, Proved};
+use crate::api::{ACCOUNT_REQUESTS, APPROVE_ACCOUNT, DENY_ACCOUNT, Reply};
 use crate::auth::ProofMethod;
 use crate::oauth::grants::Grant;
+use crate::people::requests::AccountChange;
 use crate::people::{Authenticator, NewFactor, add_factor};
 use crate::reason::Code;
 
@@ -34,6 +36,11 @@ pub async fn show(visit: Visit) -> Page {
             (facts([("Name", Some(text(&person.id))), ("Scopes", Some(scopes))]))
             form method="post" action="/console/sign-out" { (visit.form_token()) button { "Sign out" } }
         }
+        @if visit.desk.may(&APPROVE_ACCOUNT) {
+            @let requests = visit.desk.perform(&ACCOUNT_REQUESTS, "", Nothing {}).await?;
+            @if !requests.is_empty() { h2 { "Accounts that wait for a second person" } }
+            @for request in &requests { (account_request(&visit, request)) }
+        }
         @if visit.desk.acts_on_payments() { h2 { "Proof for approvals" } (proof(&visit)) }
         @if person.id.issuer().is_none() {
             h2 { "Your clients" }
@@ -43,6 +50,28 @@ pub async fn show(visit: Visit) -> Page {
         }
     };
     page(&visit, "Account", content).await
+}
+
+fn account_request(visit: &Visit, request: &AccountRequestView) -> Markup {
+    let id = html! { input type="hidden" name="id" value=(request.id); };
+    let name = text(&request.name);
+    html! {
+        section {
+            h3 { @match request.change { AccountChange::Add => "Add ", AccountChange::Reset => "Reset " } (name) }
+            (facts([
+                ("Asked by", Some(text(&request.by))),
+                ("Asked", Some(time(visit, request.created_at))),
+                ("Scopes", Some(text(Vec::from_iter(request.scopes.iter().map(String::as_str)).join(" ")))),
+            ]))
+            @if request.by == visit.desk.person.id {
+                p { "You asked for this, so someone else must approve it." }
+            } @else {
+                p.hint { "Whoever has its link can act as " (name) ". Afterwards, ask " (name) " whether they could sign in." }
+                (visit.form("approve_account", html! { (id) (parts::proof(visit, true)) button.primary { "Approve" } }))
+            }
+            (visit.form("deny_account", html! { (id) button.danger { "Deny" } }))
+        }
+    }
 }
 
 fn proof(visit: &Visit) -> Markup {
@@ -56,7 +85,7 @@ fn proof(visit: &Visit) -> Markup {
             p { a href=(sign_in::then_to(visit.here())) { "Sign in again" } " to set up your proof." }
         } @else {
             p.hint {
-                @if rules.takes(ProofMethod::SignIn) { "With this, you need not sign in again to approve." }
+                @if rules.takes(ProofMethod::SignIn) { "Once this is set up, approving asks for it instead of a recent sign-in." }
                 @else { "You cannot approve until you have set this up." }
             }
             div.cards {
@@ -110,9 +139,15 @@ async fn change(visit: &Visit) -> Reply<()> {
         "totp" => NewFactor::Authenticator { seed: visit.field("seed").to_owned(), code: visit.secret("totp") },
         "pin" if visit.field("pin") == visit.field("again") => NewFactor::Pin(visit.field("pin").into()),
         "pin" => return Err(Code::InvalidRequest.because("The two PINs differ.")),
+        "approve_account" => {
+            let proved = Proved { proof: visit.offered() };
+            return visit.desk.perform(&APPROVE_ACCOUNT, visit.field("id"), proved).await.map(drop);
+        }
+        "deny_account" => return visit.desk.perform(&DENY_ACCOUNT, visit.field("id"), Nothing {}).await.map(drop),
         _ => {
             let grant = own_grants(visit).await?.into_iter().find(|grant| grant.id.to_string() == visit.field("id"));
-            let grant = grant.ok_or_else(|| Code::NotFound.because("You have connected no such client."))?;
+            // After a double tap it is already gone, and the page lists those that remain.
+            let Some(grant) = grant else { return Ok(()) };
             return Ok(visit
                 .context()
                 .transact(move |_, tx, now| grant.revoke(tx, &grant.agent, "by its person", now))

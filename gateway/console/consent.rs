@@ -3,16 +3,19 @@
 use axum::response::{IntoResponse, Redirect, Response};
 use http::{HeaderValue, header};
 use maud::{Markup, html};
+use serde_json::json;
 
 use super::layout::{Problem, card};
 use super::parts::text;
-use super::visit::{Knock, Visit};
+use super::visit::{Knock, SIGN_IN_COOKIE, Visit};
 use super::{CONTENT_POLICY, sign_in};
 use crate::auth::scope;
+use crate::ledger::StoreError;
 use crate::oauth::OAuthError;
 use crate::oauth::authorization::{Asked, Authorization};
 use crate::oauth::clients::Standing;
 use crate::outbound::is_loopback;
+use crate::people::sign_in::{SignedIn, end_after, ended_by};
 use crate::reason::Code;
 
 /// Errors are shown here and never sent on, or anyone could use this page to redirect people.
@@ -128,13 +131,35 @@ fn would_get_the_cookie(visit: &Visit, authorization: &Authorization) -> bool {
 }
 
 pub async fn act(knock: Knock) -> Result<Response, Response> {
-    let (visit, authorization) = checked(knock).await?;
-    let next = match visit.field("answer") {
-        "allow" => authorization.allow(visit.context(), &visit.signed_in, &visit.all("grant")).await.map_err(shown)?,
-        _ => authorization.deny(visit.context()),
+    let (context, uri) = (knock.context().clone(), knock.uri.clone());
+    let ticked = (knock.field("answer") == "allow").then(|| knock.all("grant").join(" "));
+    let form = json!([knock.here(), knock.field("form_token"), ticked]).to_string();
+    let cookie_removal = [knock.set_cookie(SIGN_IN_COOKIE, "")];
+    let answer = async |authorization: &Authorization, signed_in: &SignedIn| {
+        let next = match &ticked {
+            Some(ticked) => authorization.allow(&context, signed_in, ticked).await.map_err(shown)?,
+            None => authorization.deny(&context),
+        };
+        Ok::<_, Response>(Redirect::to(next.as_str()))
     };
-    if would_get_the_cookie(&visit, &authorization) {
-        return sign_in::leave(&visit, next.as_str()).await.map_err(IntoResponse::into_response);
+    let (visit, authorization) = match checked(knock).await {
+        Ok(checked) => checked,
+        // The first of two taps may have ended the sign-in, and the browser shows only the second answer.
+        Err(refusal) => {
+            let Some(signed_in) = ended_by(&context, &form).await.map_err(store_failed)? else { return Err(refusal) };
+            let asked = Asked::parse(&context, uri.query().unwrap_or_default()).map_err(shown)?;
+            let authorization = asked.with_client(&context).await.map_err(shown)?;
+            return Ok((cookie_removal, answer(&authorization, &signed_in).await?).into_response());
+        }
+    };
+    let redirect = answer(&authorization, &visit.signed_in).await?;
+    if !would_get_the_cookie(&visit, &authorization) {
+        return Ok(redirect.into_response());
     }
-    Ok(Redirect::to(next.as_str()).into_response())
+    end_after(&context, &visit.signed_in, &form).await.map_err(store_failed)?;
+    Ok((cookie_removal, redirect).into_response())
+}
+
+fn store_failed(error: StoreError) -> Response {
+    Problem::from(error).into_response()
 }

@@ -9,13 +9,16 @@ use super::HOME;
 use super::layout::{Page, card};
 use super::parts::{code_input, text};
 use super::visit::{Knock, SIGN_IN_COOKIE, Visit};
-use crate::auth::ProofMethod;
+use crate::auth::{ProofMethod, secret};
 use crate::people::oidc::{self, Journey};
-use crate::people::{MIN_PASSWORD_CHARS, roster, sign_in};
+use crate::people::password::{self, PasswordForm};
+use crate::people::{MIN_PASSWORD_CHARS, links, sign_in};
 use crate::reason::{Code, Reason};
 
 pub const PATH: &str = "/console/sign-in";
 const MARK_COOKIE: &str = "lango-mark";
+/// Tells a browser that sends its sign-in form twice from another that replays it.
+const BROWSER_COOKIE: &str = "lango-browser";
 const JOURNEY_COOKIE: &str = "lango-journey";
 
 fn with_query(path: &str, pairs: &[(&str, &str)]) -> String {
@@ -49,6 +52,11 @@ async fn let_in(knock: &Knock, token: &SecretString, next: &str) -> Page {
 }
 
 pub async fn show(knock: Knock) -> Response {
+    let key = knock.cookie(BROWSER_COOKIE).unwrap_or_else(|| secret::new("").0.expose_secret().to_owned());
+    ([knock.set_cookie(BROWSER_COOKIE, &key)], form(&knock)).into_response()
+}
+
+fn form(knock: &Knock) -> Response {
     let context = knock.context();
     let content = html! {
         @for provider in &context.providers {
@@ -80,20 +88,18 @@ pub async fn show(knock: Knock) -> Response {
 }
 
 pub async fn with_password(mut knock: Knock) -> Page {
-    let mark = knock.cookie(MARK_COOKIE).unwrap_or_default();
-    match sign_in::with_password(
-        knock.context(),
-        knock.field("name"),
-        knock.secret("password"),
-        knock.secret("totp"),
-        mark,
-    )
-    .await
-    {
+    let sent = PasswordForm {
+        name: knock.field("name").to_owned(),
+        password: knock.secret("password"),
+        code: knock.secret("totp"),
+        mark: knock.cookie(MARK_COOKIE).unwrap_or_default(),
+        browser_key: knock.cookie(BROWSER_COOKIE).filter(|key| !key.is_empty()),
+    };
+    match password::sign_in(knock.context(), sent).await {
         Ok(token) => let_in(&knock, &token, knock.parameter("next")).await,
         Err(reason) => {
             knock.refusal = Some(reason);
-            Ok(show(knock).await)
+            Ok(form(&knock))
         }
     }
 }
@@ -123,7 +129,7 @@ pub async fn from_provider(knock: Knock) -> Page {
 
 /// Looking does not use the link up, so a chat program's preview cannot.
 pub async fn welcome(knock: Knock) -> Page {
-    let link = roster::link(knock.context(), knock.parameter("link")).await?;
+    let link = links::find_unused(knock.context(), knock.parameter("link")).await?;
     let content = html! {
         form method="post" {
             @if link.enrols {
@@ -149,7 +155,7 @@ pub async fn enter(mut knock: Knock) -> Page {
         password if knock.secret("again").expose_secret() != password.expose_secret() => {
             Err(Code::InvalidRequest.because("The two passwords differ."))
         }
-        password => roster::enter(knock.context(), knock.parameter("link"), password).await,
+        password => links::enter(knock.context(), knock.parameter("link"), password).await,
     };
     match entered {
         Ok(token) => {
@@ -164,10 +170,6 @@ pub async fn enter(mut knock: Knock) -> Page {
 }
 
 pub async fn sign_out(visit: Visit) -> Page {
-    leave(&visit, PATH).await
-}
-
-pub async fn leave(visit: &Visit, next: &str) -> Page {
     sign_in::end(visit.context(), &visit.cookie(SIGN_IN_COOKIE).unwrap_or_default()).await?;
-    Ok(([visit.set_cookie(SIGN_IN_COOKIE, "")], Redirect::to(next)).into_response())
+    Ok(([visit.set_cookie(SIGN_IN_COOKIE, "")], Redirect::to(PATH)).into_response())
 }

@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::{Call, CallFilter, Ledger, Ruling, SecretArguments, Stored, Tx, Vote, not_found, ruled};
 use crate::audit;
-use crate::auth::{Identity, Proven};
+use crate::auth::{Enrolment, Identity, Proven};
 use crate::reason::{Code, Reason, quoted};
 use crate::state::State;
 
@@ -19,6 +19,32 @@ pub struct Consent {
     pub secrets: SecretArguments,
 }
 
+impl Call {
+    /// Whether `person` is someone other than its requester and its approvers so far, and was so when it was held.
+    pub fn may_be_approved_by(&self, tx: &mut dyn Tx, person: &Identity, now: Timestamp) -> Ruling<()> {
+        let votes = self.hold.as_ref().map_or(&[][..], |hold| &hold.votes);
+        if self.intent.caller.stands_for(tx, person, now)? {
+            return Ok(Err(Code::SelfApproval
+                .because("This call was asked for by you, or on your behalf, so someone else must approve it.")));
+        }
+        if person.is_among(tx, votes.iter().map(|vote| &vote.by), now)? {
+            return Ok(Err(Code::AlreadyVoted.because("You have approved this call. It now needs another person.")));
+        }
+        if let Some(enrolment) = tx.get::<Enrolment>(person.as_str(), now)?
+            && self.created_at < enrolment.at
+        {
+            // The first person may clear what waited for them, unless it has a vote that may be their own token's.
+            if !enrolment.is_first || votes.iter().any(|vote| vote.at < enrolment.at) {
+                return Ok(Err(Code::SelfApproval.because(
+                    "Your password was set after this call was held, so you cannot approve it. \
+                     Ask someone else, or have the agent cancel it and ask again.",
+                )));
+            }
+        }
+        Ok(Ok(()))
+    }
+}
+
 impl Ledger {
     /// Counts one person's approval. The last one queues the call; only `admit` can send it.
     pub fn approve(&self, tx: &mut dyn Tx, id: Uuid, consent: Consent, now: Timestamp) -> Ruling<Call> {
@@ -27,13 +53,7 @@ impl Ledger {
         let Some(mut hold) = call.hold.clone().filter(|_| call.state == State::Held) else {
             return Ok(Err(wrong_state(&call, "approved")));
         };
-        if call.intent.caller.stands_for(tx, &person, now)? {
-            return Ok(Err(Code::SelfApproval
-                .because("This call was asked for by you, or on your behalf. Someone else must approve it.")));
-        }
-        if person.is_among(tx, hold.votes.iter().map(|vote| &vote.by), now)? {
-            return Ok(Err(Code::AlreadyVoted.because("You have approved this call. It now needs another person.")));
-        }
+        ruled!(call.may_be_approved_by(tx, &person, now)?);
         if seen.is_some_and(|seen| seen != call.digest_as_shown()) {
             return Ok(Err(Code::CallChanged.because("This call is not as you were shown it. Look at it again.")));
         }

@@ -20,6 +20,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::exchange::Exchange;
 use super::handler::Shared;
+use crate::access;
 use crate::auth::{Caller, Identity, scope};
 use crate::call::{AgentLimits, Context, Limiter, Turn, missing_scope};
 use crate::ledger::Refusal;
@@ -51,9 +52,10 @@ impl Subscribers {
     }
 }
 
-/// One client's place in the news. It ends with its token, or when the gateway stops.
+/// One client's place in the news. It ends when its token expires or is revoked, or when the gateway stops.
 struct Listener {
     context: Arc<Context>,
+    caller: Caller,
     news: broadcast::Receiver<News>,
     ends_at: Instant,
     _turn: Turn,
@@ -67,6 +69,7 @@ impl Listener {
         let seconds_left = expiry.saturating_sub(now.as_second()).clamp(0, 24 * 3600).unsigned_abs();
         Ok(Self {
             _turn: handler.subscribers.streams.enter(&caller.id, now)?,
+            caller: caller.clone(),
             news: context.registry.news(),
             ends_at: Instant::now() + Duration::from_secs(seconds_left),
             context,
@@ -84,7 +87,11 @@ impl Listener {
                 ResourceUpdatedNotificationParam::new(uri),
             ))
         };
-        Some(match received.await?.ok()? {
+        let news = received.await?.ok()?;
+        if !access::is_still_granted(&self.context, &self.caller).await.ok()? {
+            return None;
+        }
+        Some(match news {
             Ok(News::Tools) => vec![tools()],
             Ok(News::Prompts) => vec![prompts()],
             Ok(News::Resources) => vec![resources()],

@@ -84,10 +84,10 @@ impl Authorization {
         held.filter(|it| !scope::PEOPLE.contains(&it.as_str()) && is_asked(it) && is_allowed(it)).cloned().collect()
     }
 
-    /// Grants those of `ticked` that are on offer, and gives the address to send the browser to.
-    pub async fn allow(&self, context: &Context, signed_in: &SignedIn, ticked: &[&str]) -> Result<Url, OAuthError> {
+    /// Grants those of the scopes in `ticked` that are on offer, and gives the address to send the browser to.
+    pub async fn allow(&self, context: &Context, signed_in: &SignedIn, ticked: &str) -> Result<Url, OAuthError> {
         let mut scopes = self.on_offer(&signed_in.person);
-        scopes.retain(|name| ticked.contains(&name.as_str()));
+        scopes.retain(|name| ticked.split(' ').any(|scope| scope == name));
         if scopes.is_empty() && !self.is_for_command_line() {
             return Ok(self.deny(context));
         }

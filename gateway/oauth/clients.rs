@@ -14,7 +14,7 @@ use crate::audit::{Event, Kind};
 use crate::auth::{Identity, Proven};
 use crate::call::Context;
 use crate::documents::Document;
-use crate::ledger::{Ruling, Tx};
+use crate::ledger::{Ruling, Stored, Tx};
 use crate::outbound::{is_loopback, is_trustworthy};
 use crate::people::roster::parse_name;
 use crate::reason::{Code, quoted};
@@ -39,6 +39,9 @@ pub struct Client {
     pub secret_digest: Option<String>,
     /// The person for whom it acts as an agent of its own.
     pub owner: Option<Identity>,
+    /// The person who was shown its secret, if it is an agent of its own. They can act as it, whoever owns it.
+    #[serde(default)]
+    pub added_by: Option<Identity>,
     /// Grants name this, so that they end with the client even if its name is used again.
     pub generation: Uuid,
     /// The grant of the tokens that it has fetched with its secret.
@@ -50,6 +53,13 @@ impl Document for Client {
 
     fn id(&self) -> String {
         self.id.to_string()
+    }
+}
+
+impl Client {
+    /// Whether `person` counts as the requester of its calls.
+    pub fn stands_for(&self, tx: &mut dyn Tx, person: &Identity, now: Timestamp) -> Stored<bool> {
+        person.is_among(tx, self.owner.iter().chain(&self.added_by), now)
     }
 }
 

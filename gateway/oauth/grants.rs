@@ -24,6 +24,9 @@ const CODE_LIFETIME: Duration = Duration::from_secs(60);
 /// A grant that is not refreshed for this long ends.
 const IDLE_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 const SPENT_REMEMBERED: usize = 64;
+/// Clients refresh once for each 401, without a lock, so a refresh token may come again for this long.
+const REUSE_GRACE: Duration = Duration::from_secs(60);
+const MAX_ALSO_VALID: usize = 128;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Grant {
@@ -31,6 +34,9 @@ pub struct Grant {
     /// The subject of its tokens: the person who gave it, or a client that is an agent of its own.
     pub agent: Identity,
     pub on_behalf_of: Option<Identity>,
+    /// Whoever added a client that is an agent of its own.
+    #[serde(default)]
+    pub actor: Option<Identity>,
     pub client_id: String,
     pub client_name: String,
     pub scopes: BTreeSet<String>,
@@ -40,11 +46,21 @@ pub struct Grant {
     person_generation: Option<Uuid>,
     client_generation: Option<Uuid>,
     expires_at: Option<Timestamp>,
-    /// The digest of the one code or refresh token that works now.
+    /// The digest of its code, or of its newest refresh token.
     current: String,
     /// Set while that is a code.
     exchange: Option<Exchange>,
     spent: Vec<String>,
+    /// Refresh tokens that work beside `current`, newest first: those within their grace, and those
+    /// that went to another window of the client.
+    #[serde(default)]
+    also_valid: Vec<RefreshToken>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct RefreshToken {
+    digest: String,
+    valid_until: Timestamp,
 }
 
 /// What must come with a code.
@@ -77,6 +93,7 @@ impl Grant {
             id: Uuid::now_v7(),
             agent: agent.clone(),
             on_behalf_of: None,
+            actor: None,
             client_id: client_id.to_owned(),
             client_name: client_name.to_owned(),
             scopes,
@@ -88,6 +105,7 @@ impl Grant {
             current: String::new(),
             exchange: None,
             spent: Vec::new(),
+            also_valid: Vec::new(),
         }
     }
 
@@ -118,7 +136,12 @@ impl Grant {
             return Ok(Some(grant));
         }
         let grant = Self::new(&client.id, client.id.as_str(), client.id.as_str(), client.scopes.clone(), now);
-        let grant = Self { on_behalf_of: client.owner.clone(), client_generation: Some(client.generation), ..grant };
+        let grant = Self {
+            on_behalf_of: client.owner.clone(),
+            actor: client.added_by.clone(),
+            client_generation: Some(client.generation),
+            ..grant
+        };
         tx.put(&grant)?;
         tx.put(&Client { own_grant: Some(grant.id), ..client })?;
         grant.audit(tx, Kind::Granted, &grant.agent, None, now).map(|()| Some(grant))
@@ -150,11 +173,15 @@ impl Grant {
     pub(super) fn behind(tx: &mut dyn Tx, token: &str, now: Timestamp) -> Stored<Option<Self>> {
         let Some(id) = token.split_once('.').and_then(|(id, _)| id.parse().ok()) else { return Ok(None) };
         let digest = digest([token]);
-        Ok(Self::standing(tx, id, now)?.filter(|grant| grant.current == digest || grant.spent.contains(&digest)))
+        Ok(Self::standing(tx, id, now)?.filter(|grant| grant.spent.contains(&digest) || grant.is_valid(&digest, now)))
     }
 
-    /// Spends a code or a refresh token, and gives the next refresh token. One that comes twice,
-    /// or from the wrong hands, was stolen, so its grant ends.
+    fn is_valid(&self, digest: &str, now: Timestamp) -> bool {
+        self.current == digest || self.also_valid.iter().any(|token| token.digest == digest && now < token.valid_until)
+    }
+
+    /// Spends a code or a refresh token, and gives the next refresh token. One that comes from the
+    /// wrong hands, or again after its grace, was stolen, so its grant ends. A code has no grace.
     pub(super) fn redeem(
         mut self,
         tx: &mut dyn Tx,
@@ -162,6 +189,7 @@ impl Grant {
         presented: Presented,
         now: Timestamp,
     ) -> Stored<Option<(Self, SecretString)>> {
+        let (digest, is_code) = (digest([token]), self.exchange.is_some());
         let fits = match (self.exchange.take(), presented) {
             (None, Presented::RefreshToken) => true,
             (Some(exchange), Presented::Code { verifier, redirect_uri }) => {
@@ -173,11 +201,22 @@ impl Grant {
             }
             _ => false,
         };
-        if !fits || self.current != digest([token]) {
+        if !fits || !self.is_valid(&digest, now) {
             return self.revoke(tx, &self.agent, "misused", now).map(|()| None);
         }
-        self.spent.insert(0, self.current.clone());
-        self.spent.truncate(SPENT_REMEMBERED);
+        if !is_code {
+            let valid_until = self.expires_at.unwrap_or(now);
+            self.also_valid.insert(0, RefreshToken { digest: self.current.clone(), valid_until });
+            for token in self.also_valid.iter_mut().filter(|token| token.digest == digest) {
+                token.valid_until = token.valid_until.min(after(now, REUSE_GRACE));
+            }
+            self.also_valid.retain(|token| now < token.valid_until);
+            self.also_valid.truncate(MAX_ALSO_VALID);
+        }
+        if !self.spent.contains(&digest) {
+            self.spent.insert(0, digest);
+            self.spent.truncate(SPENT_REMEMBERED);
+        }
         let next = self.renew(tx, after(now, IDLE_LIFETIME))?;
         Ok(Some((self, next)))
     }

@@ -115,7 +115,11 @@ fn access_token(
     refresh: Option<SecretString>,
 ) -> Result<Json<Value>, OAuthError> {
     let scopes = narrowed(&grant.scopes, asked)?;
-    let issuance = Issuance { grant: Some((grant.id, &grant.client_id)), on_behalf_of: grant.on_behalf_of.as_ref() };
+    let issuance = Issuance {
+        grant: Some((grant.id, &grant.client_id)),
+        on_behalf_of: grant.on_behalf_of.as_ref(),
+        actor: grant.actor.as_ref(),
+    };
     let names: Vec<&str> = scopes.iter().map(String::as_str).collect();
     let minted = (context.verifier.embedded())
         .and_then(|it| it.mint_with(grant.agent.as_str(), &names, context.clock.now(), ACCESS_LIFETIME, issuance).ok());
@@ -132,7 +136,7 @@ async fn command_line_sign_in(context: &Context, grant: Grant) -> Result<Json<Va
         tx.delete(&grant)?;
         person
             .zip(grant.times)
-            .map(|(person, times)| sign_in::start(tx, &person, "command line", times, now))
+            .map(|(person, times)| sign_in::start(tx, &person, "command line", times, None, now))
             .transpose()
     });
     Ok(Json(bearer(&started.await?.ok_or_else(invalid_grant)?, sign_in::LIFETIME)))

@@ -13,6 +13,7 @@ use totp_rs::{Builder, Secret, Totp};
 
 use crate::auth::{Identity, secret};
 use crate::clock::after;
+use crate::digest::digest;
 use crate::reason::{Code, Reason};
 use crate::store_key::StoreKey;
 
@@ -55,6 +56,17 @@ pub struct Authenticator {
     pub seed: String,
     /// No code of this time step or an earlier one is taken again.
     used_step: u64,
+    /// The digest of the code that was typed last, right or wrong.
+    #[serde(default)]
+    last_code: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum CodeCheck {
+    Right,
+    /// It was used or tried before. That proves nothing, and it is no guess either.
+    Repeated,
+    Wrong,
 }
 
 impl Authenticator {
@@ -63,12 +75,16 @@ impl Authenticator {
     }
 
     pub fn with_seed(seed: String) -> Self {
-        Self { seed, used_step: 0 }
+        Self { seed, used_step: 0, last_code: String::new() }
     }
 
     /// As it is stored.
     pub(super) fn encrypted(seed: &str, key: &StoreKey) -> Self {
         Self::with_seed(key.encrypt(seed))
+    }
+
+    pub(super) fn has_seed(&self, key: &StoreKey, seed: &str) -> bool {
+        key.decrypt(&self.seed).is_some_and(|own| digest([own.expose_secret()]) == digest([seed]))
     }
 
     /// What the app reads from a QR code.
@@ -77,13 +93,21 @@ impl Authenticator {
     }
 
     /// Takes a code of this moment, or of the step before or after it, once.
-    pub(super) fn take(&mut self, key: &StoreKey, code: &SecretString, now: Timestamp) -> bool {
-        let Some(seed) = key.decrypt(&self.seed) else { return false };
+    pub(super) fn take(&mut self, key: &StoreKey, code: &SecretString, now: Timestamp) -> CodeCheck {
         let (code, second) = (code.expose_secret().replace(' ', ""), now.as_second().unsigned_abs());
-        let step = Self::totp(seed.expose_secret(), "-")
-            .and_then(|totp| totp.check(&code, second))
-            .filter(|step| *step > self.used_step);
-        step.inspect(|step| self.used_step = *step).is_some()
+        // A repeat is not checked, or one code would be a free guess at every later step.
+        if std::mem::replace(&mut self.last_code, digest([&code])) == self.last_code {
+            return CodeCheck::Repeated;
+        }
+        let totp = key.decrypt(&self.seed).and_then(|seed| Self::totp(seed.expose_secret(), "-"));
+        match totp.and_then(|totp| totp.check(&code, second)) {
+            Some(step) if step > self.used_step => {
+                self.used_step = step;
+                CodeCheck::Right
+            }
+            Some(_) => CodeCheck::Repeated,
+            None => CodeCheck::Wrong,
+        }
     }
 
     fn totp(seed: &str, account: &str) -> Option<Totp> {
@@ -112,5 +136,10 @@ impl Attempts {
         let lock = |over: u32| FIRST_LOCK.saturating_mul(2_u32.saturating_pow(over)).min(longest);
         self.locked_until = self.count.checked_sub(FREE_ATTEMPTS).map(|over| after(now, lock(over)));
         Ok(())
+    }
+
+    /// Takes back an attempt that turned out to be no guess. It began, so there was no lock before it.
+    pub fn undo(&mut self) {
+        *self = Self { count: self.count.saturating_sub(1), locked_until: None };
     }
 }

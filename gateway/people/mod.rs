@@ -1,12 +1,16 @@
 //! The people who approve, administer and audit: who they are, and how they show it.
 
 mod factors;
+pub mod links;
 pub mod oidc;
+pub mod password;
 mod proof;
+pub mod requests;
 pub mod roster;
 pub mod sign_in;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -14,12 +18,15 @@ use uuid::Uuid;
 
 use factors::{Attempts, Hash};
 pub use factors::{Authenticator, MIN_PASSWORD_CHARS};
-pub use proof::{NewFactor, Offered, add_factor, prove, recent_sign_in};
+pub use proof::{NewFactor, Offered, add_factor, prove, standing_proof};
 
 use crate::auth::{Identity, ProofMethod, ProofRules};
 use crate::digest::digest;
 use crate::documents::Document;
 use crate::ledger::{Stored, Tx};
+
+/// For this long, a form that comes again from the same browser is taken for a double tap.
+const REPEAT_WITHIN: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Person {
@@ -36,6 +43,14 @@ pub struct Person {
     /// together, a stranger at the sign-in page could keep them out and stop their approvals.
     sign_in_attempts: [Attempts; 2],
     proof_attempts: Attempts,
+    /// Typing the same wrong PIN again, as a reload does, is no new guess.
+    #[serde(default)]
+    last_wrong_pin: Option<Hash>,
+    #[serde(default)]
+    last_form: Option<password::LastForm>,
+    /// Those of their groups at an outside provider that gave them their scopes.
+    #[serde(default)]
+    groups: Option<BTreeSet<String>>,
 }
 
 impl Document for Person {
@@ -59,6 +74,9 @@ impl Person {
             pin: None,
             sign_in_attempts,
             proof_attempts,
+            last_wrong_pin: None,
+            last_form: None,
+            groups: None,
         }
     }
 
@@ -84,4 +102,7 @@ impl Person {
             .map(|(method, _)| method)
             .collect()
     }
+}
+pub fn recent_sign_in(r: &ProofRules, c: &crate::auth::Caller, n: Timestamp) -> Option<crate::auth::Proof> {
+    standing_proof(r, c, &[], None, n)
 }

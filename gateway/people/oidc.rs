@@ -18,7 +18,7 @@ use serde_json::{Map, Value};
 use url::Url;
 
 use super::{Person, sign_in};
-use crate::auth::discover;
+use crate::auth::{claim_at, discover};
 use crate::call::Context;
 use crate::outbound;
 
@@ -104,14 +104,18 @@ impl Provider {
         Ok((url, Journey { issuer, state, nonce, verifier, next }))
     }
 
-    fn scopes_for(&self, claims: &Map<String, Value>) -> BTreeSet<String> {
-        let nested = || {
-            let (first, rest) = self.groups_claim.split_once('.')?;
-            rest.split('.').try_fold(claims.get(first)?, |value, name| value.get(name))
+    /// Those of a token's groups that the configuration names.
+    fn groups_in(&self, claims: &Map<String, Value>) -> BTreeSet<String> {
+        let groups = match claim_at(claims, &self.groups_claim) {
+            Some(Value::Array(groups)) => groups.iter().collect(),
+            single => Vec::from_iter(single),
         };
-        let claim = claims.get(&self.groups_claim).or_else(nested);
-        let groups = claim.into_iter().flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
-        groups.filter_map(|group| self.groups.get(group.as_str()?)).flatten().cloned().collect()
+        let names = groups.into_iter().filter_map(Value::as_str);
+        names.filter(|name| self.groups.contains_key(*name)).map(str::to_owned).collect()
+    }
+
+    pub(super) fn scopes_for(&self, groups: &BTreeSet<String>) -> BTreeSet<String> {
+        groups.iter().filter_map(|group| self.groups.get(group)).flatten().cloned().collect()
     }
 }
 
@@ -133,16 +137,18 @@ pub async fn arrive(context: &Context, journey: &Journey, back: Return) -> anyho
         is_for_us && caller.claims.get("nonce") == Some(&journey.nonce.as_str().into()),
         "its ID token is for another sign-in"
     );
-    let (scopes, authenticated_at) = (provider.scopes_for(&caller.claims), caller.sign_in().map(|it| it.at));
+    let groups = provider.groups_in(&caller.claims);
+    let (scopes, authenticated_at) = (provider.scopes_for(&groups), caller.sign_in().map(|it| it.at));
     let (id, through) = (caller.id.clone(), provider.issuer.clone());
     let started = context.transact(move |_, tx, now: Timestamp| {
         caller.record_aliases(tx, now)?;
         let known = tx.get::<Person>(id.as_str(), now)?;
         if scopes.is_empty() {
-            return known.map_or(Ok(()), |person| tx.put(&Person { scopes, ..person })).map(|()| None);
+            return known.map_or(Ok(()), |person| tx.put(&Person { scopes, groups: None, ..person })).map(|()| None);
         }
-        let person = Person { scopes: scopes.clone(), ..known.unwrap_or_else(|| Person::new(id, scopes)) };
-        sign_in::start(tx, &person, &through, sign_in::Times { authenticated_at, started_at: now }, now).map(Some)
+        let known = known.unwrap_or_else(|| Person::new(id, BTreeSet::new()));
+        let person = Person { scopes, groups: Some(groups), ..known };
+        sign_in::start(tx, &person, &through, sign_in::Times { authenticated_at, started_at: now }, None, now).map(Some)
     });
     started.await?.context("none of your groups has a scope here")
 }

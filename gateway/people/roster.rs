@@ -1,67 +1,20 @@
-//! Adds and removes people. Nobody is given a password: each chooses one through a one-time link.
+//! Adds, resets and removes people.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use jiff::Timestamp;
-use secrecy::{ExposeSecret, SecretString};
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use url::Url;
 use uuid::Uuid;
 
-use super::factors::{Hash, MIN_PASSWORD_CHARS};
-use super::{Person, sign_in};
+use super::requests::{AccountChange, AccountRequest, RequestState, has_had_two_approvers};
+use super::{Person, links};
 use crate::audit::{Event, Kind};
-use crate::auth::{Identity, Proven, scope, secret};
-use crate::call::Context;
-use crate::clock::after;
-use crate::digest::digest;
-use crate::documents::{self, Document};
+use crate::auth::{Identity, Proof, scope};
+use crate::documents::Document;
 use crate::ledger::{Ledger, Ruling, Stored, Tx};
+use crate::oauth::clients::Client;
 use crate::reason::{Code, Reason, quoted};
-
-pub const LINK_PATH: &str = "/console/welcome";
-const LINK_LIFETIME: Duration = Duration::from_secs(3 * 24 * 3600);
-
-/// Lets its holder in as one person, once.
-#[derive(Serialize, Deserialize)]
-pub struct Link {
-    digest: String,
-    pub person: Identity,
-    generation: Uuid,
-    /// Whether its holder chooses a password. Only the demo's link does not ask for one.
-    pub enrols: bool,
-    expires_at: Timestamp,
-}
-
-impl Document for Link {
-    const KIND: &str = documents::LINK;
-
-    fn id(&self) -> String {
-        self.digest.clone()
-    }
-
-    fn expires_at(&self) -> Option<Timestamp> {
-        Some(self.expires_at)
-    }
-}
-
-/// Stays for good once anyone has enrolled, so that no removal gives `lango token` its powers back.
-#[derive(Serialize, Deserialize)]
-struct FirstEnrolment;
-
-impl Document for FirstEnrolment {
-    const KIND: &str = "first_enrolment";
-
-    fn id(&self) -> String {
-        String::new()
-    }
-}
-
-pub fn anyone_has_enrolled(tx: &mut dyn Tx, now: Timestamp) -> Stored<bool> {
-    Ok(tx.get::<FirstEnrolment>("", now)?.is_some())
-}
 
 /// People and clients share one set of names, and no two differ only in case.
 pub fn parse_name(text: &str) -> Result<Identity, Reason> {
@@ -73,79 +26,170 @@ pub fn parse_name(text: &str) -> Result<Identity, Reason> {
     Ok(Identity::new(name))
 }
 
-/// Keeps `person`, and gives the link that lets them in.
-pub fn admit(tx: &mut dyn Tx, person: &Person, enrols: bool, public_url: &Url, now: Timestamp) -> Stored<Url> {
-    let (secret, digest) = secret::new("");
-    let (generation, expires_at) = (person.generation, after(now, LINK_LIFETIME));
-    tx.put(person)?;
-    tx.put(&Link { digest, person: person.id.clone(), generation, enrols, expires_at })?;
-    let mut url = public_url.clone();
-    url.set_path(LINK_PATH);
-    url.query_pairs_mut().append_pair("link", secret.expose_secret());
-    Ok(url)
-}
-
 /// One change to the roster, in one transaction.
 pub struct Roster<'a> {
     pub ledger: &'a Ledger,
     pub tx: &'a mut dyn Tx,
-    /// `None` for whoever can write to the store itself, when no administrator can sign in.
-    pub by: Option<Proven>,
+    /// `None` for whoever can write to the store itself, who needs no second person.
+    pub by: Option<Identity>,
+    pub proof: Option<Proof>,
     pub now: Timestamp,
+}
+
+/// A person who was added or reset, or who will be once `request` is approved.
+pub struct Account {
+    pub person: Person,
+    pub request: Option<Uuid>,
 }
 
 impl Roster<'_> {
     /// With no scopes named, the first person gets them all, and later ones may approve and connect clients.
-    pub fn add(&mut self, id: Identity, mut scopes: BTreeSet<String>) -> Ruling<Person> {
-        if self.tx.get::<Person>(id.as_str(), self.now)?.is_some() {
-            return Ok(Err(
-                Code::WrongState.because(format!("There is already a person {id}. Reset them for a new link."))
-            ));
+    pub fn add(&mut self, id: Identity, mut scopes: BTreeSet<String>) -> Ruling<Account> {
+        if let Some(taken) = self.name_taken(&id)? {
+            return Ok(Err(taken));
         }
         if scopes.is_empty() {
             let own = if self.tx.count_documents(Person::KIND)? == 0 { &scope::PEOPLE[..] } else { &[scope::DECIDE] };
-            scopes.extend(own.iter().chain(&scope::AGENT).map(|it| (*it).to_owned()));
+            scopes.extend(own.iter().chain(&scope::AGENT).map(|name| (*name).to_owned()));
         }
-        self.change("person_added", Person::new(id, scopes))
+        self.apply_or_request(AccountChange::Add, Person::new(id, scopes))
     }
 
     /// Forgets a person's password and proof, and ends their sign-ins and grants.
-    pub fn reset(&mut self, name: &str, scopes: BTreeSet<String>) -> Ruling<Person> {
+    pub fn reset(&mut self, name: &str, scopes: BTreeSet<String>) -> Ruling<Account> {
         let Some(old) = self.tx.get::<Person>(as_kept(name).as_str(), self.now)? else { return Ok(Err(nobody(name))) };
-        self.change("person_reset", Person::new(old.id, if scopes.is_empty() { old.scopes } else { scopes }))
+        if old.id.issuer().is_some() && !scopes.is_empty() {
+            let message = "Their groups give their scopes at each sign-in. Change those at the provider, or `groups` in the configuration.";
+            return Ok(Err(Code::InvalidRequest.because(message)));
+        }
+        let person = Person::new(old.id, if scopes.is_empty() { old.scopes } else { scopes });
+        self.apply_or_request(AccountChange::Reset, person)
     }
 
+    /// For when no second person is left: carries out the open request about `name`, or else resets them.
+    pub fn recover(&mut self, name: &str) -> Ruling<Account> {
+        let open = AccountRequest::all_open(self.tx, self.now)?;
+        match open.into_iter().find(|request| request.person.id == as_kept(name)) {
+            Some(AccountRequest { change: AccountChange::Add, person, .. }) => self.add(person.id, person.scopes),
+            Some(request) => {
+                self.apply_or_request(request.change, Person::new(request.person.id, request.person.scopes))
+            }
+            None => self.reset(name, BTreeSet::new()),
+        }
+    }
+
+    /// One administrator is enough: an account in the wrong hands must be quick to end.
     pub fn remove(&mut self, name: &str) -> Ruling<Person> {
         let Some(old) = self.tx.get::<Person>(as_kept(name).as_str(), self.now)? else { return Ok(Err(nobody(name))) };
-        let removed = self.change("person_removed", Person::new(old.id, BTreeSet::new()))?;
+        let removed = self.apply("person_removed", Person::new(old.id, BTreeSet::new()), None)?;
         if let (Ok(person), Some(by)) = (&removed, &self.by) {
             self.tx.delete(person)?;
-            self.ledger.revoke_mandates_of(self.tx, &person.id, &by.person, self.now)?;
+            for mandate in self.tx.mandates(u32::MAX)? {
+                let names = [&mandate.terms.created_by, &mandate.terms.agent];
+                if mandate.revoked_by.is_none()
+                    && self.now < mandate.terms.expires_at
+                    && person.id.is_among(self.tx, names, self.now)?
+                {
+                    self.ledger.revoke_mandate(self.tx, mandate.terms.id, by, self.now).map(drop)?;
+                }
+            }
+            person.id.forget_aliases(self.tx)?;
         }
         Ok(removed)
     }
 
-    /// The link for someone just added or reset. Someone who signs in at an outside provider needs none.
-    pub fn link_for(&mut self, person: &Person, public_url: &Url) -> Stored<Option<Url>> {
-        person.id.issuer().is_none().then(|| admit(self.tx, person, true, public_url, self.now)).transpose()
+    /// Approves or denies a request. The same decision again changes nothing, and is no error.
+    pub fn decide(&mut self, id: Uuid, decision: RequestState) -> Ruling<AccountRequest> {
+        let Some(request) = self.tx.get::<AccountRequest>(&id.to_string(), self.now)? else {
+            return Ok(Err(Code::NotFound.because(format!("There is no request {id}. It expired, or was replaced."))));
+        };
+        if request.state == decision {
+            return Ok(Ok(request));
+        }
+        if request.state != RequestState::Open {
+            return Ok(Err(Code::WrongState.because(format!("This request was already {}.", request.state))));
+        }
+        if decision == RequestState::Denied {
+            self.record("request_denied", &request.person, Some(&request))?;
+        } else if let Err(reason) = self.approve(&request)? {
+            return Ok(Err(reason));
+        }
+        let decided = AccountRequest { state: decision, ..request };
+        self.tx.put(&decided).map(|()| Ok(decided))
     }
 
-    fn change(&mut self, change: &str, person: Person) -> Ruling<Person> {
-        let (by, now) = (self.by.as_ref().map(|by| &by.person), self.now);
+    /// The link for someone just added or reset. Someone who signs in at an outside provider needs none.
+    pub fn link_for(&mut self, person: &Person, public_url: &Url) -> Stored<Option<Url>> {
+        person.id.issuer().is_none().then(|| links::issue(self.tx, person, true, public_url, self.now)).transpose()
+    }
+
+    fn approve(&mut self, request: &AccountRequest) -> Ruling<Person> {
+        if request.by.is_among(self.tx, &self.by, self.now)? {
+            return Ok(Err(Code::SelfApproval.because("You asked for this account. Someone else must approve it.")));
+        }
+        if request.change == AccountChange::Add
+            && let Some(taken) = self.name_taken(&request.person.id)?
+        {
+            return Ok(Err(taken));
+        }
+        self.apply(as_audited(request.change), request.person.clone(), Some(request))
+    }
+
+    fn name_taken(&mut self, id: &Identity) -> Stored<Option<Reason>> {
+        let message = if self.tx.get::<Person>(id.as_str(), self.now)?.is_some() {
+            format!("There is already a person {id}. Reset them for a new link.")
+        } else if self.tx.get::<Client>(id.as_str(), self.now)?.is_some() {
+            format!("{id} is the name of a client.")
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(Code::WrongState.because(message)))
+    }
+
+    fn apply_or_request(&mut self, change: AccountChange, person: Person) -> Ruling<Account> {
+        // Any other scope lets its holder ask for a payment, or decide about one.
+        let only_looks = person.scopes.iter().all(|held| held == scope::COMPLIANCE);
+        let takes_two = has_had_two_approvers(self.tx, self.now)? && !only_looks;
+        let Some(by) = self.by.clone().filter(|_| takes_two) else {
+            return Ok(self.apply(as_audited(change), person, None)?.map(|person| Account { person, request: None }));
+        };
+        AccountRequest::withdraw(self.tx, |older| older.person.id == person.id, self.now)?;
+        let (id, state) = (Uuid::now_v7(), RequestState::Open);
+        let request = AccountRequest { id, change, person, by, created_at: self.now, state };
+        self.tx.put(&request)?;
+        self.record(&format!("{change}_requested"), &request.person, Some(&request))?;
+        Ok(Ok(Account { person: request.person, request: Some(id) }))
+    }
+
+    fn apply(&mut self, change: &str, person: Person, request: Option<&AccountRequest>) -> Ruling<Person> {
+        let now = self.now;
         let others = self.tx.all::<Person>(now)?.into_iter().filter(|other| other.id != person.id);
-        let has_administrator = others.chain([person.clone()]).any(|it| it.scopes.contains(scope::ADMIN));
-        if !has_administrator && by.is_some_and(|by| by.issuer().is_none()) {
+        let has_administrator = others.chain([person.clone()]).any(|kept| kept.scopes.contains(scope::ADMIN));
+        if !has_administrator && self.by.as_ref().is_some_and(|by| by.issuer().is_none()) {
             return Ok(Err(Code::WrongState.because(format!("That would leave nobody with {}.", scope::ADMIN))));
         }
+        has_had_two_approvers(self.tx, now)?;
         self.tx.put(&person)?;
         // The account may have been in the wrong hands, and its name may now go to someone else.
         self.ledger.withdraw_votes_of(self.tx, &person.id, now)?;
-        self.ledger.tell_of_account(self.tx, change, &person.id, by, now)?;
-        let proof = self.by.as_ref().map(|by| by.proof);
-        let event = Event::new(Kind::AccountChanged, now)
-            .with(json!({ "change": change, "person": person.id, "scopes": person.scopes, "proof": proof }));
-        self.tx.audit(&by.into_iter().fold(event, Event::by))?;
-        Ok(Ok(person))
+        AccountRequest::withdraw(self.tx, |open| open.by == person.id || open.person.id == person.id, now)?;
+        self.record(change, &person, request).map(|()| Ok(person))
+    }
+
+    fn record(&mut self, change: &str, person: &Person, request: Option<&AccountRequest>) -> Stored<()> {
+        self.ledger.tell_of_account(self.tx, change, &person.id, self.by.as_ref(), self.now)?;
+        let mut detail = json!({ "change": change, "person": person.id, "scopes": person.scopes, "proof": self.proof });
+        if let Some(request) = request {
+            (detail["request"], detail["requested_by"]) = (json!(request.id), json!(request.by));
+        }
+        self.tx.audit(&self.by.iter().fold(Event::new(Kind::AccountChanged, self.now).with(detail), Event::by))
+    }
+}
+
+fn as_audited(change: AccountChange) -> &'static str {
+    match change {
+        AccountChange::Add => "person_added",
+        AccountChange::Reset => "person_reset",
     }
 }
 
@@ -157,38 +201,4 @@ pub fn as_kept(name: &str) -> Identity {
 pub fn nobody(id: &str) -> Reason {
     Code::NotFound.because(format!("There is no person {}.", quoted(id)))
 }
-
-pub async fn link(context: &Context, secret: &str) -> Result<Link, Reason> {
-    let digest = digest([secret]);
-    Ok(context.transact(move |_, tx, now| follow(tx, &digest, now)).await??.0)
-}
-
-fn follow(tx: &mut dyn Tx, digest: &str, now: Timestamp) -> Ruling<(Link, Person)> {
-    let spent = || Code::NotFound.because("This link was used, or has expired. Ask an administrator for a new one.");
-    let Some(link) = tx.get::<Link>(digest, now)? else { return Ok(Err(spent())) };
-    Ok(Person::as_of(tx, &link.person, link.generation, now)?.map(|person| (link, person)).ok_or_else(spent))
-}
-
-/// Uses up a link, and gives the token of a new sign-in.
-pub async fn enter(context: &Context, secret: &str, password: SecretString) -> Result<SecretString, Reason> {
-    let Link { digest, enrols, .. } = link(context, secret).await?;
-    if enrols && !(MIN_PASSWORD_CHARS..=256).contains(&password.expose_secret().chars().count()) {
-        return Err(Code::InvalidRequest.because(format!("A password is {MIN_PASSWORD_CHARS} to 256 characters.")));
-    }
-    let password = if enrols { Some(Hash::of(password).await?) } else { None };
-    let entered = context.transact(move |_, tx, now| {
-        let (link, person) = match follow(tx, &digest, now)? {
-            Ok(found) => found,
-            Err(reason) => return Ok(Err(reason)),
-        };
-        let person = Person { password, ..person };
-        tx.delete(&link)?;
-        if enrols {
-            tx.put(&FirstEnrolment)?;
-            let detail = json!({ "change": "enrolled", "person": person.id });
-            tx.audit(&Event::new(Kind::AccountChanged, now).by(&person.id).with(detail))?;
-        }
-        sign_in::start(tx, &person, "link", sign_in::Times::at(now), now).map(Ok)
-    });
-    entered.await?
-}
+pub use super::links::PATH as LINK_PATH;

@@ -7,29 +7,25 @@ use std::time::Duration;
 use jiff::Timestamp;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
-use tokio::sync::Semaphore;
+use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use super::Person;
-use super::factors::{Attempts, Hash};
-use super::roster::parse_name;
+use super::{Person, REPEAT_WITHIN};
 use crate::audit::{Event, Kind};
-use crate::auth::{Caller, Identity, scope, secret};
+use crate::auth::{Caller, Identity, Proof, scope, secret};
 use crate::call::Context;
 use crate::clock::after;
 use crate::digest::digest;
 use crate::documents::{self, Document};
 use crate::ledger::{Stored, Tx};
-use crate::reason::{Code, Reason};
 
 /// No JWT starts with this.
 pub const TOKEN_PREFIX: &str = "lango_person_";
 pub const LIFETIME: Duration = Duration::from_secs(8 * 3600);
 /// For this long, a sign-in may set up a proof or sign the command line in.
 const FRESH_FOR: Duration = Duration::from_secs(10 * 60);
-/// Anyone who knows a name can cause this lock, so it does not grow.
-const LOCK: Duration = Duration::from_secs(15 * 60);
+/// Names a caller's sign-in by its digest.
+const SESSION_CLAIM: &str = "lango_session";
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Times {
@@ -46,11 +42,17 @@ impl Times {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct SignIn {
+pub(super) struct SignIn {
     digest: String,
     person: Identity,
     generation: Uuid,
     times: Times,
+    /// The newest PIN or code that was given in this sign-in.
+    #[serde(default)]
+    pub proof: Option<Proof>,
+    /// Set for one that has ended, and is kept only for a repeat of its last form.
+    #[serde(default)]
+    kept_until: Option<Timestamp>,
 }
 
 impl Document for SignIn {
@@ -61,21 +63,32 @@ impl Document for SignIn {
     }
 
     fn expires_at(&self) -> Option<Timestamp> {
-        Some(after(self.times.started_at, LIFETIME))
+        Some(self.kept_until.unwrap_or(after(self.times.started_at, LIFETIME)))
+    }
+}
+
+impl SignIn {
+    /// `None` for the bearer of an issuer's token.
+    pub fn of(tx: &mut dyn Tx, caller: &Caller, now: Timestamp) -> Stored<Option<Self>> {
+        let Some(digest) = caller.claims.get(SESSION_CLAIM).and_then(Value::as_str) else { return Ok(None) };
+        Ok(tx.get::<Self>(digest, now)?.filter(|sign_in| sign_in.person == caller.id))
     }
 }
 
 pub struct SignedIn {
     pub person: Person,
     pub times: Times,
+    /// The newest PIN or code that was given in this sign-in.
+    pub proof: Option<Proof>,
+    digest: String,
 }
 
 impl SignedIn {
     /// With the person's own scopes only: a sign-in cannot pay.
     pub fn caller(&self) -> Arc<Caller> {
         let scopes = self.person.scopes.iter().filter(|held| scope::PEOPLE.contains(&held.as_str())).cloned().collect();
-        let claims =
-            self.times.authenticated_at.iter().map(|at| ("auth_time".to_owned(), at.as_second().into())).collect();
+        let mut claims = Map::from_iter([(SESSION_CLAIM.to_owned(), self.digest.as_str().into())]);
+        claims.extend(self.times.authenticated_at.map(|at| ("auth_time".to_owned(), at.as_second().into())));
         Arc::new(Caller { id: self.person.id.clone(), client: None, on_behalf_of: None, scopes, claims })
     }
 
@@ -90,11 +103,18 @@ impl SignedIn {
 }
 
 /// Keeps `person` as they now are, and gives the new sign-in's token.
-pub fn start(tx: &mut dyn Tx, person: &Person, through: &str, times: Times, now: Timestamp) -> Stored<SecretString> {
+pub fn start(
+    tx: &mut dyn Tx,
+    person: &Person,
+    through: &str,
+    times: Times,
+    proof: Option<Proof>,
+    now: Timestamp,
+) -> Stored<SecretString> {
     let (token, digest) = secret::new(TOKEN_PREFIX);
     tx.put(person)?;
     let (id, generation) = (person.id.clone(), person.generation);
-    tx.put(&SignIn { digest, person: id, generation, times })?;
+    tx.put(&SignIn { digest, person: id, generation, times, proof, kept_until: None })?;
     tx.audit(
         &Event::new(Kind::SignedIn, now).by(&person.id).with(json!({ "through": through, "scopes": person.scopes })),
     )?;
@@ -102,14 +122,29 @@ pub fn start(tx: &mut dyn Tx, person: &Person, through: &str, times: Times, now:
 }
 
 pub async fn find(context: &Context, token: &str) -> Stored<Option<SignedIn>> {
-    let digest = digest([token]);
+    find_by_digest(context, digest([token])).await
+}
+
+async fn find_by_digest(context: &Context, digest: String) -> Stored<Option<SignedIn>> {
     let found = context.transact(move |_, tx, now| {
-        let Some(SignIn { person, generation, times, .. }) = tx.get(&digest, now)? else {
+        let Some(SignIn { person, generation, times, proof, .. }) = tx.get(&digest, now)? else {
             return Ok(None);
         };
-        Ok(Person::as_of(tx, &person, generation, now)?.map(|person| SignedIn { person, times }))
+        Ok(Person::as_of(tx, &person, generation, now)?.map(|person| SignedIn { person, times, proof, digest }))
     });
-    Ok(found.await?.filter(|signed_in| context.verifier.trusts(&signed_in.person.id)))
+    let Some(mut signed_in) = found.await?.filter(|found| context.verifier.trusts(&found.person.id)) else {
+        return Ok(None);
+    };
+    // A change of the configuration binds those who are already signed in.
+    if let Some(issuer) = signed_in.person.id.issuer() {
+        let Some(provider) = context.providers.iter().find(|provider| provider.issuer == issuer) else {
+            return Ok(None);
+        };
+        if let Some(groups) = &signed_in.person.groups {
+            signed_in.person.scopes = provider.scopes_for(groups);
+        }
+    }
+    Ok(Some(signed_in))
 }
 
 pub async fn end(context: &Context, token: &str) -> Stored<()> {
@@ -117,45 +152,23 @@ pub async fn end(context: &Context, token: &str) -> Stored<()> {
     context.store.transact(move |tx| tx.delete_document(SignIn::KIND, &digest)).await
 }
 
-/// `code` counts only for someone who has an authenticator, and `mark` is what the browser kept of an
-/// earlier sign-in. Every failure gets the same answer.
-pub async fn with_password(
-    context: &Context,
-    name: &str,
-    password: SecretString,
-    code: SecretString,
-    mark: String,
-) -> Result<SecretString, Reason> {
-    static WAITING: Semaphore = Semaphore::const_new(32);
-    let _place = WAITING.try_acquire().map_err(|_| Code::RateLimited.because("Too many are signing in. Try again."))?;
-    let id = parse_name(name).ok().filter(|id| context.verifier.trusts(id));
-    let begun = context.transact(move |_, tx, now| {
-        let Some(mut person) = id.map(|id| tx.get::<Person>(id.as_str(), now)).transpose()?.flatten() else {
-            return Ok(None);
-        };
-        let browser = usize::from(digest([&mark]) == digest([person.mark()]));
-        let is_open = person.sign_in_attempts[browser].begin(now, LOCK).is_ok();
-        tx.put(&person)?;
-        Ok(person.password.filter(|_| is_open).map(|hash| (person.id, person.generation, browser, hash)))
+/// Ends a sign-in because of a form. For a moment, that exact form still finds it, and no token does.
+pub async fn end_after(context: &Context, signed_in: &SignedIn, form: &str) -> Stored<()> {
+    let (own, digest) = (signed_in.digest.clone(), form_digest(form));
+    let ended = context.transact(move |_, tx, now| {
+        let Some(sign_in) = tx.get::<SignIn>(&own, now)? else { return Ok(()) };
+        tx.delete(&sign_in)?;
+        tx.put(&SignIn { digest, proof: None, kept_until: Some(after(now, REPEAT_WITHIN)), ..sign_in })
     });
-    let known = match begun.await? {
-        Some((id, generation, browser, hash)) => hash.matches(password).await.then_some((id, generation, browser)),
-        // The same work, so that the time taken does not show who has an account.
-        None => Hash::of(password).await.map(|_| None)?,
-    };
-    let store_key = context.store_key.clone();
-    let started = context.transact(move |_, tx, now| {
-        let Some((id, generation, browser)) = known else { return Ok(None) };
-        let Some(mut person) = Person::as_of(tx, &id, generation, now)? else { return Ok(None) };
-        if person.authenticator.as_mut().is_some_and(|authenticator| !authenticator.take(&store_key, &code, now)) {
-            return Ok(None);
-        }
-        person.sign_in_attempts[browser] = Attempts::default();
-        start(tx, &person, "password", Times::at(now), now).map(Some)
-    });
-    started.await?.ok_or_else(|| {
-        context.tally.count("SIGN_IN_FAILED", None);
-        Code::ProofInvalid
-            .because("The name, password or code is wrong. Five wrong attempts lock a name for 15 minutes.")
-    })
+    ended.await
+}
+
+/// The sign-in that this same form has just ended.
+pub async fn ended_by(context: &Context, form: &str) -> Stored<Option<SignedIn>> {
+    find_by_digest(context, form_digest(form)).await
+}
+
+/// It has two parts, so it is the digest of no token.
+fn form_digest(form: &str) -> String {
+    digest(["form", form])
 }

@@ -22,11 +22,12 @@ test("a client given only the URL signs in, and two people approve its payment",
     command.stdin?.end("739104\n");
     return JSON.parse((await command.stdout?.toArray())?.join("") ?? "").link;
   };
-  const bob = await enrol(await open(PHONE), await invite("bob"));
+  const [bobsLink, ownersLink] = [await invite("bob"), await invite("owner")];
+  const bob = await enrol(await open(PHONE), bobsLink);
   const seed = await bob.locator("#seed").innerText();
   await bob.getByLabel("The code that the app then shows").fill(totp(seed));
   await press(bob, "Use this app");
-  await enrol(await open(), await invite("owner"));
+  await enrol(await open(), ownersLink);
 
   const owner = await open();
   const application = await Application.start(t, owner);
@@ -72,6 +73,15 @@ test("a client given only the URL signs in, and two people approve its payment",
   const { votes } = (await gateway.json("payments", "show", held.id)).hold;
   const proofs = votes.map((vote: { by: string; proof: { method: string } }) => `${vote.by} ${vote.proof.method}`);
   assert.deepEqual(proofs, ["ann pin", "bob totp"]);
+
+  // A further account now takes both of them. The code that he has just given still covers him.
+  const [cy, cysLink] = [await open(), await invite("cy")];
+  await cy.goto(cysLink);
+  await cy.getByText("once a second person has approved").waitFor();
+  await bob.goto(`${gateway.origin}/console/account`);
+  await press(bob, "Approve");
+  await bob.getByRole("heading", { name: "Add cy" }).waitFor({ state: "detached" });
+  await enrol(cy, cysLink);
 });
 
 test("the older client, a published client and a client with a secret each connect", async (t) => {

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use futures_util::future::join_all;
 use jsonwebtoken::{Algorithm, EncodingKey};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::issuer::{Issuer, Key};
 use crate::harness::{AGENT_SCOPES, Bed, PERSON_SCOPES, PUBLIC_URL};
@@ -199,4 +200,161 @@ async fn a_budget_for_a_bare_subject_binds_it_under_an_outside_issuer() {
     let budget = "[[budgets]]\nname = \"bot\"\nper = \"agent\"\nwindow = \"day\"\nlimit = \"5 KES\"\nagent = \"bot\"";
     let (bed, issuer) = trusting(&key, budget).await;
     assert_eq!(bed.bearer(&issuer.token(&key, json!({}))).pay("a", 6, 1).await.status, 402);
+}
+
+#[tokio::test]
+async fn revoking_an_agent_ends_every_token_so_far_with_its_reads_and_its_holds() {
+    let mut bed = Bed::started().await;
+    let held = bed.agent("bot").pay("a", 950, 1).await;
+    let (leaked, other) = (bed.mandated("payer").await, bed.agent("other"));
+    let (never_used, held_by) = (bed.holder_of("payer", "payments:status"), bed.agent("bot"));
+    let misdated =
+        bed.token("payer", AGENT_SCOPES, bed.clock.now() + Duration::from_secs(3600), Duration::from_secs(60));
+    assert_eq!((leaked.pay("a", 10, 2).await.state(), leaked.read().await.state()), ("succeeded", "succeeded"));
+
+    for name in ["Payer", "bot"] {
+        bed.lango_as(&bed.person("ann"), &["agents", "revoke", name]).await.ok();
+    }
+    for _ in ["at once", "after a restart"] {
+        for token in [&leaked.token, &never_used.token, &held_by.token, &misdated] {
+            let client = bed.bearer(token);
+            assert!(client.read().await.challenge().contains("revoked"));
+            assert_eq!(client.pay("b", 10, 3).await.status, 401);
+        }
+        bed.start().await;
+    }
+    assert_eq!(bed.person("ann").approve(held.id()).await.state(), "blocked");
+    assert_eq!((bed.bank.executions(), bed.bank.reads()), (1, 1));
+
+    bed.clock.advance(Duration::from_millis(1));
+    assert_eq!(bed.agent("payer").pay("b", 10, 3).await.state(), "succeeded");
+    assert_eq!((bed.bearer(&other.token).read().await.state(), bed.bank.executions()), ("succeeded", 2));
+    let listed = bed.lango_as(&bed.person("ann"), &["agents", "list", "--json"]).await.json();
+    let listed =
+        listed.as_array().unwrap().iter().map(|agent| (agent["name"].as_str(), agent["revoked_at"].is_string()));
+    assert_eq!(Vec::from_iter(listed), [(Some("bot"), true), (Some("other"), false), (Some("payer"), true)]);
+}
+
+#[tokio::test]
+async fn revoking_an_agent_ends_its_open_stream_and_a_misspelt_name_is_pointed_out() {
+    let bed = Bed::with(|bed| bed.bank.books().session = Some("s".to_owned())).await;
+    let agent = bed.agent("bot");
+    let mut news =
+        agent.events(agent.http.get(format!("{}/mcp", agent.base)).header("accept", "text/event-stream")).await;
+    let misspelt = bed.lango_as(&bed.person("ann"), &["agents", "revoke", "bott"]).await;
+    assert!(misspelt.stderr.contains("no agent bott has called"));
+    assert_eq!(agent.read().await.status, 200);
+    bed.person("ann").post("/api/agents/bot/revoke", json!({})).await;
+    bed.bank.books().tools[0]["description"] = "Changed.".into();
+    bed.bank.announce("notifications/tools/list_changed", json!({})).await;
+    assert_eq!(news.next().await, None);
+}
+
+#[tokio::test]
+async fn revoking_an_outside_agent_ends_its_tokens_but_for_those_that_show_they_are_newer() {
+    let key = Key::es256("k");
+    let (bed, issuer) = trusting(&key, "").await;
+    let now = bed.clock.now().as_second();
+    let ann = bed.bearer(&issuer.token(&key, json!({ "sub": "ann", "scope": PERSON_SCOPES, "auth_time": now })));
+    bed.lango_as(&ann, &["agents", "revoke", &format!("{}#bot", issuer.url)]).await.ok();
+    for (iat, status) in [(Some(now), 401), (None, 401), (Some(now + 1), 200)] {
+        assert_eq!(bed.bearer(&issuer.token(&key, json!({ "iat": iat }))).read().await.status, status, "{iat:?}");
+    }
+    assert_eq!(bed.bank.reads(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_revocation_reaches_another_node_within_a_second() {
+    let mut bed = Bed::on_postgres();
+    bed.start().await;
+    let node = bed.node().start(&bed.clock).await;
+    let leaked = bed.mandated("bot").await.at(&node);
+    assert_eq!(leaked.pay("a", 10, 1).await.state(), "succeeded");
+    bed.person("ann").post("/api/agents/bot/revoke", json!({})).await;
+    bed.advance(1).await;
+    assert_eq!((leaked.pay("b", 10, 2).await.status.as_u16(), bed.bank.executions()), (401, 1));
+}
+
+#[tokio::test]
+async fn peoples_scopes_count_only_from_a_sign_in_and_a_client_that_is_for_people() {
+    let key = Key::es256("k");
+    let (bed, issuer) = trusting(&key, "people_clients = [\"treasury-app\"]").await;
+    let held = bed.bearer(&issuer.token(&key, json!({}))).pay("a", 100, 1).await;
+    let bearer = |mut claims: Value| {
+        (claims["sub"], claims["scope"]) = (json!("ann"), json!(PERSON_SCOPES));
+        bed.bearer(&issuer.token(&key, claims))
+    };
+    let now = bed.clock.now().as_second();
+    let assistants = ["client_id", "azp", "cid", "appid"].map(|claim| json!({ claim: "assistant", "auth_time": now }));
+    for claims in assistants.into_iter().chain([json!({}), json!({ "client_id": "treasury-app" })]) {
+        let program = bearer(claims);
+        for refused in [program.approve(held.id()).await, program.deny(held.id()).await] {
+            assert!(refused.body["error_description"].as_str().unwrap().contains("people_clients"), "{refused:?}");
+        }
+    }
+    assert_eq!(bed.bank.executions(), 0);
+    let ann = bearer(json!({ "cid": "treasury-app", "auth_time": now }));
+    assert_eq!((ann.approve(held.id()).await.state(), bed.bank.executions()), ("succeeded", 1));
+}
+
+#[tokio::test]
+async fn an_agents_owner_is_read_in_any_form_or_its_token_is_refused() {
+    let key = Key::es256("k");
+    let (bed, issuer) = trusting(&key, "on_behalf_of_claim = \"ext.owner\"").await;
+    let claims = json!({ "sub": "17", "scope": PERSON_SCOPES, "auth_time": bed.clock.now().as_second() });
+    let owner = bed.bearer(&issuer.token(&key, claims));
+    let forms = [
+        json!({ "ext": { "owner": "17" } }),
+        json!({ "ext.owner": 17 }),
+        json!({ "on_behalf_of": "17" }),
+        json!({ "act": { "sub": "relay", "act": { "sub": "17" } } }),
+    ];
+    for (n, claims) in forms.into_iter().enumerate() {
+        let held = bed.bearer(&issuer.token(&key, claims)).pay(&n.to_string(), 10, n).await;
+        assert_eq!(owner.approve(held.id()).await.codes(), ["SELF_APPROVAL"], "{n}");
+    }
+    let listed = bed.bearer(&issuer.token(&key, json!({ "ext": { "owner": ["17"] } }))).pay("z", 10, 9).await;
+    assert!(listed.challenge().contains("on_behalf_of_claim"));
+    assert_eq!(bed.bank.executions(), 0);
+}
+
+#[tokio::test]
+async fn the_votes_of_an_issuer_that_is_no_longer_trusted_are_withdrawn() {
+    let key = Key::es256("k");
+    let (kept, dropped) = (Issuer::start(&key).await, Issuer::start(&key).await);
+    let tables = kept.table("") + &dropped.table("");
+    let mut bed = Bed::with(|bed| (bed.setup.tables, bed.setup.daily_limit) = (tables, "900,000 KES")).await;
+    let now = bed.clock.now().as_second();
+    let token =
+        |issuer: &Issuer, name| issuer.token(&key, json!({ "sub": name, "scope": PERSON_SCOPES, "auth_time": now }));
+    let held = bed.bearer(&kept.token(&key, json!({}))).pay("a", 150_000, 1).await;
+    assert_eq!(bed.bearer(&token(&dropped, "eve")).approve(held.id()).await.state(), "held");
+    bed.setup.tables = kept.table("");
+    bed.start().await;
+    assert_eq!((bed.bearer(&token(&kept, "ann")).approve(held.id()).await.state(), bed.bank.executions()), ("held", 0));
+    assert_eq!(
+        (bed.bearer(&token(&kept, "bob")).approve(held.id()).await.state(), bed.bank.executions()),
+        ("succeeded", 1)
+    );
+}
+
+#[tokio::test]
+async fn settings_of_issuers_and_proof_that_would_bind_nothing_are_refused() {
+    const ISSUER: &str = "[[issuers]]\nissuer = \"https://id.example\"\n";
+    let mut bed = Bed::new();
+    for (tables, cause) in [
+        (format!("{ISSUER}{ISSUER}"), "listed twice"),
+        (format!("{ISSUER}on_behalf_of_claim = \"owner \""), "`on_behalf_of_claim` is empty or has a blank"),
+        (
+            format!("{ISSUER}[issuers.sign_in]\nclient_id = \"c\"\ngroups = {{ finance = [] }}"),
+            "`groups` gives no scope",
+        ),
+        (format!("{ISSUER}[approval]\nproof = [\"totp\"]"), "nobody can sign in"),
+        ("[approval]\nsign_in_within = \"15d\"".to_owned(), "every one would count as recent"),
+    ] {
+        bed.setup.tables = tables;
+        bed.write_config();
+        bed.lango(&["check"]).await.fails_with(cause);
+    }
 }

@@ -188,6 +188,7 @@ async fn refresh_tokens_rotate_and_a_reused_one_ends_the_grant() {
     assert_eq!(bearer(&bed, &first).read().await.status, 401);
     let second = refresh(&bed, &id, &first).await;
     assert_eq!(bearer(&bed, &second).read().await.status, 200);
+    bed.advance(60).await;
     assert_eq!(refresh(&bed, &id, &first).await.codes(), ["invalid_grant"]);
     assert_eq!([bearer(&bed, &second).read().await.status, refresh(&bed, &id, &second).await.status], [401, 400]);
 }
@@ -197,7 +198,9 @@ async fn every_way_of_revoking_ends_the_token_and_its_holds_at_once() {
     let (bed, ann, id) = started().await;
     let admin = ann.client(&bed);
     let mut bob = bed.enrolled(&admin, "bob", "").await;
-    for (n, way) in ["access_token", "refresh_token", "account", "administrator", "removal"].into_iter().enumerate() {
+    for (n, way) in
+        ["access_token", "refresh_token", "account", "administrator", "agent", "removal"].into_iter().enumerate()
+    {
         let granted = connected(&bed, &mut bob, &id).await;
         let held = bearer(&bed, &granted).pay(way, 10, n).await;
         let grants = bed.lango_as(&admin, &["clients", "grants", "--json"]).await.json();
@@ -208,6 +211,7 @@ async fn every_way_of_revoking_ends_the_token_and_its_holds_at_once() {
                 bob.submit(&[("action", "disconnect"), ("id", grant)]).await.says("connected none");
             }
             "administrator" => drop(bed.lango_as(&admin, &["clients", "revoke", grant]).await.ok()),
+            "agent" => drop(bed.lango_as(&admin, &["agents", "revoke", "bob"]).await.ok()),
             "removal" => drop(bed.lango_as(&admin, &["users", "remove", "bob"]).await.ok()),
             token => drop(
                 form(&bed, "revoke", &[("client_id", &id), ("token", granted.body[token].as_str().unwrap())]).await,
@@ -306,4 +310,74 @@ async fn a_public_gateway_fetches_no_client_document_from_its_own_machine() {
         ann.open(&request(&format!("{origin}:{port}/client.json"), &[])).await.says("not a public one");
     }
     assert_eq!(fetches.load(Ordering::SeqCst), 0);
+}
+
+#[tokio::test]
+async fn two_windows_that_refresh_with_one_token_both_go_on_and_keep_their_holds() {
+    let (bed, mut ann, id) = started().await;
+    let bob = bed.enrolled(&ann.client(&bed), "bob", "").await.client(&bed);
+    let shared = connected(&bed, &mut ann, &id).await;
+    let held = bearer(&bed, &shared).pay("a", 100, 1).await;
+    let (one, two) = tokio::join!(refresh(&bed, &id, &shared), refresh(&bed, &id, &shared));
+    bed.advance(59).await;
+    let mut windows = [one, two, refresh(&bed, &id, &shared).await];
+    assert_eq!((bob.approve(held.id()).await.state(), bed.bank.executions()), ("succeeded", 1));
+    for _ in 0..2 {
+        bed.advance(3600).await;
+        for window in &mut windows {
+            *window = refresh(&bed, &id, window).await;
+            assert_eq!(bearer(&bed, window).read().await.status, 200);
+        }
+    }
+    assert_eq!(refresh(&bed, &id, &shared).await.codes(), ["invalid_grant"]);
+    for window in &windows {
+        assert_eq!(bearer(&bed, window).read().await.status, 401);
+    }
+}
+
+#[tokio::test]
+async fn whoever_adds_a_client_cannot_approve_its_calls_or_grant_it_a_mandate() {
+    let (bed, ann, _) = started().await;
+    let ann = ann.client(&bed);
+    let bob = bed.enrolled(&ann, "bob", "").await.client(&bed);
+    for (n, (name, owner)) in [("ownerless", None), ("bobs", Some("bob"))].into_iter().enumerate() {
+        let added = ann.post("/api/clients", json!({ "name": name, "owner": owner })).await.body;
+        let secret = added["client_secret"].as_str().unwrap();
+        let fields = [("grant_type", "client_credentials"), ("client_id", name), ("client_secret", secret)];
+        let held = bearer(&bed, &form(&bed, "token", &fields).await).pay("a", 100, n).await;
+        let terms = json!({ "agent": name, "total": "900 KES", "per_call": "900 KES", "expires": "1d" });
+        assert_eq!(
+            [ann.approve(held.id()).await.codes(), ann.post("/api/mandates", terms).await.codes()],
+            [["SELF_APPROVAL"]; 2]
+        );
+        assert_eq!(bed.bank.executions(), n);
+        assert_eq!(bob.approve(held.id()).await.status, if owner.is_some() { 403 } else { 200 });
+    }
+    assert_eq!(bed.bank.executions(), 1);
+}
+
+#[tokio::test]
+async fn a_double_tap_on_allow_connects_the_client_even_where_the_first_tap_signs_out() {
+    const BESIDE: &str = "https://pay.example:7777/back";
+    let (bed, mut ann, _) = started().await;
+    let answer = [("answer", "allow"), ("grant", "payments:status")];
+    for redirect in [REDIRECT, BESIDE] {
+        let id = register(&bed, "Helper", redirect).await.body["client_id"].take();
+        let id = id.as_str().unwrap();
+        ann.open(&request(id, &[("redirect_uri", redirect)])).await;
+        let before = ann.clone();
+        let [first, second] = ann.double_tap(&answer).await;
+        // The first answer may also arrive, and take the cookie away, before the second tap.
+        let late = Browser { cookies: ann.cookies.clone(), ..before.clone() }.submit(&answer).await.clone();
+        for back in [first, second, late] {
+            assert_eq!(exchange(&bed, id, &back, VERIFIER).await.body["scope"], "payments:status");
+        }
+        if redirect == BESIDE {
+            assert_eq!(before.client(&bed).get("/api/holds").await.status, 401);
+            let wider = [("answer", "allow"), ("grant", "payments:execute")];
+            assert_eq!(before.clone().submit(&wider).await.parameter("code"), None);
+            bed.advance(60).await;
+            assert_eq!(before.clone().submit(&answer).await.parameter("code"), None);
+        }
+    }
 }

@@ -6,7 +6,7 @@ use lango::clock::Clock;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::harness::{Bed, PASSWORD, Receiver, command, eventually, lango};
+use crate::harness::{Bed, Browser, PASSWORD, Receiver, Reply, command, eventually, lango};
 
 #[tokio::test]
 async fn the_first_administrator_enrols_by_a_link_that_works_once_and_ends_the_power_of_tokens() {
@@ -188,4 +188,153 @@ async fn a_removed_persons_votes_and_mandates_go_with_them_and_others_are_told()
     })
     .await;
     assert_eq!(bed.bank.executions(), 0);
+}
+
+async fn two_approvers() -> (Bed, Browser, Browser) {
+    let bed = Bed::with(|bed| bed.setup.daily_limit = "900,000 KES").await;
+    let ann = bed.first_person("ann").await;
+    let bob = bed.enrolled(&ann.client(&bed), "bob", "").await;
+    (bed, ann, bob)
+}
+
+fn request_in(reply: &Reply) -> &str {
+    reply.body["request"].as_str().unwrap_or_else(|| panic!("{reply:?}"))
+}
+
+async fn open_link(bed: &Bed, reply: &Reply) -> u16 {
+    bed.browser().open(reply.body["link"].as_str().unwrap()).await.status.as_u16()
+}
+
+#[tokio::test]
+async fn an_account_that_is_newer_than_a_hold_cannot_approve_it() {
+    let bed = Bed::with(|bed| bed.setup.daily_limit = "900,000 KES").await;
+    let ann = bed.first_person("ann").await.client(&bed);
+    let invited = ann.post("/api/users", json!({ "name": "bob" })).await;
+    let held = bed.agent("agent").pay("a", 150_000, 1).await;
+    assert_eq!(ann.approve(held.id()).await.state(), "held");
+    bed.advance(1).await;
+    let bob = bed.enrol(&invited).await.client(&bed);
+    assert_eq!((bob.approve(held.id()).await.codes(), bed.bank.executions()), (vec!["SELF_APPROVAL"], 0));
+
+    let later = bed.agent("agent").pay("b", 150_000, 2).await;
+    assert_eq!(bob.approve(later.id()).await.state(), "held");
+    bed.advance(1).await;
+    let reset = ann.post("/api/users/bob/reset", json!({})).await;
+    bed.lango_as(&bob, &["users", "approve", request_in(&reset)]).await.ok();
+    let bob = bed.enrol(&reset).await.client(&bed);
+    assert_eq!(ann.approve(later.id()).await.state(), "held");
+    assert_eq!((bob.approve(later.id()).await.codes(), bed.bank.executions()), (vec!["SELF_APPROVAL"], 0));
+
+    let newest = bed.agent("agent").pay("c", 150_000, 3).await;
+    ann.approve(newest.id()).await;
+    assert_eq!((bob.approve(newest.id()).await.state(), bed.bank.executions()), ("succeeded", 1));
+}
+
+#[tokio::test]
+async fn the_first_person_cannot_second_a_vote_that_a_token_gave() {
+    let bed = Bed::with(|bed| bed.setup.daily_limit = "900,000 KES").await;
+    let held = bed.agent("agent").pay("a", 150_000, 1).await;
+    bed.person("installer").approve(held.id()).await;
+    bed.advance(1).await;
+    let ann = bed.first_person("ann").await.client(&bed);
+    assert_eq!((ann.approve(held.id()).await.codes(), bed.bank.executions()), (vec!["SELF_APPROVAL"], 0));
+}
+
+#[tokio::test]
+async fn once_two_people_can_approve_adding_or_resetting_one_takes_two() {
+    let (bed, ann, mut bob) = two_approvers().await;
+    let admin = ann.client(&bed);
+    let reset = admin.post("/api/users/bob/reset", json!({})).await;
+    assert_eq!(open_link(&bed, &reset).await, 409);
+    bed.lango_as(&admin, &["users", "approve", request_in(&reset)]).await.fails_with("SELF_APPROVAL");
+    bed.lango_as(&bob.client(&bed), &["users", "deny", request_in(&reset)]).await.ok();
+    bed.lango_as(&bob.client(&bed), &["users", "approve", request_in(&reset)]).await.fails_with("already denied");
+    assert_eq!(open_link(&bed, &reset).await, 404);
+
+    // An account that can only ask for payments, or only grant mandates, would be a second person too.
+    for scope in ["payments:execute", "admin:budget"] {
+        let added = admin.post("/api/users", json!({ "name": "cy", "scopes": [scope] })).await;
+        assert_eq!(open_link(&bed, &added).await, 409);
+    }
+    bed.enrolled(&admin, "auditor", "compliance:read").await;
+    let promoted = admin.post("/api/users/auditor/reset", json!({ "scopes": ["approvals:decide"] })).await;
+    bed.lango_as(&bob.client(&bed), &["users", "deny", request_in(&promoted)]).await.ok();
+
+    let added = admin.post("/api/users", json!({ "name": "cy" })).await;
+    let open = bed.lango_as(&bob.client(&bed), &["users", "requests", "--json"]).await.json();
+    assert_eq!((open.as_array().unwrap().len(), open[0]["id"].as_str()), (1, Some(request_in(&added))));
+    bob.open("/console/account").await.says("Add <bdi>cy");
+    let taps = bob.double_tap(&[("action", "approve_account"), ("id", request_in(&added))]).await;
+    assert!(taps.iter().all(|page| page.status == 200 && !page.html.contains("Add <bdi>cy")));
+    let cy = bed.enrol(&added).await.client(&bed);
+    let held = bed.agent("agent").pay("a", 150_000, 1).await;
+    assert_eq!((admin.approve(held.id()).await.state(), bed.bank.executions()), ("held", 0));
+    assert_eq!((cy.approve(held.id()).await.state(), bed.bank.executions()), ("succeeded", 1));
+}
+
+#[tokio::test]
+async fn removing_the_other_approver_does_not_let_an_administrator_add_one_alone() {
+    let mut bed = Bed::with(|bed| bed.clock = Clock::default()).await;
+    let admin = bed.first_person("ann").await.client(&bed);
+    bed.enrolled(&admin, "bob", "").await;
+    assert_eq!(admin.post("/api/users/bob/remove", json!({})).await.status, 200);
+    let added = admin.post("/api/users", json!({ "name": "cy" })).await;
+    assert_eq!(open_link(&bed, &added).await, 409);
+
+    // Whoever can write to the store needs no second person.
+    bed.stop().await;
+    let link = bed.lango(&["users", "recover", "cy", "--json"]).await.json()["link"].take();
+    bed.start().await;
+    assert_eq!(open_link(&bed, &added).await, 404);
+    let mut cy = bed.browser();
+    cy.open(link.as_str().unwrap()).await;
+    cy.submit(&[("password", PASSWORD), ("again", PASSWORD)]).await.says("Overview");
+    let held = bed.agent("agent").pay("a", 100, 1).await;
+    assert_eq!((cy.client(&bed).approve(held.id()).await.state(), bed.bank.executions()), ("succeeded", 1));
+}
+
+#[tokio::test]
+async fn a_double_tap_enrols_once_and_the_link_then_lets_nobody_else_in() {
+    let bed = Bed::started().await;
+    let added = bed.person("installer").post("/api/users", json!({ "name": "ann" })).await;
+    let (link, mut ann) = (added.body["link"].as_str().unwrap(), bed.browser());
+    let form = [("password", PASSWORD), ("again", PASSWORD)];
+    ann.open(link).await;
+    for page in ann.double_tap(&form).await {
+        page.says("Overview");
+    }
+    bed.browser().post(link, &form).await.says("Overview");
+    let another = [("password", "another one entirely"), ("again", "another one entirely")];
+    assert_eq!(bed.browser().post(link, &another).await.status, 404);
+    bed.advance(60).await;
+    assert_eq!(bed.browser().post(link, &form).await.status, 404);
+    let changes = bed.events("account_changed").await;
+    assert_eq!(changes.iter().filter(|event| event["body"]["detail"]["change"] == "enrolled").count(), 1);
+}
+
+#[tokio::test]
+async fn a_double_tap_signs_in_with_one_code_which_no_other_browser_can_use_again() {
+    let bed = Bed::started().await;
+    let seed = bed.first_person("ann").await.set_authenticator(&bed).await;
+    bed.advance(30).await;
+    let (mut ann, mut other, code) = (bed.browser(), bed.browser(), bed.code(&seed));
+    let form = [("name", "ann"), ("password", PASSWORD), ("totp", &code)];
+    ann.open("/console").await;
+    for page in ann.double_tap(&form).await {
+        page.says("Overview");
+    }
+    other.open("/console").await;
+    assert_eq!(other.submit(&form).await.status, 403);
+
+    // The code is the proof of that sign-in, and neither a used code nor a reload counts towards a lock.
+    let held = bed.agent("agent").pay("a", 100, 1).await;
+    assert_eq!((ann.client(&bed).approve(held.id()).await.state(), bed.bank.executions()), ("succeeded", 1));
+    for _ in 0..5 {
+        assert_eq!(other.sign_in("ann", "mistyped", "").await.status, 403);
+    }
+    for _ in 0..5 {
+        assert_eq!(bed.browser().sign_in("ann", PASSWORD, &code).await.status, 403);
+    }
+    bed.advance(30).await;
+    other.sign_in("ann", PASSWORD, &bed.code(&seed)).await.says("Overview");
 }

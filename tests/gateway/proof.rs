@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use crate::harness::issuer::{Issuer, Key};
-use crate::harness::{Bed, Client, PERSON_SCOPES, Reply};
+use crate::harness::{Bed, Client, PASSWORD, PERSON_SCOPES, Reply};
 
 const PIN: &str = "73910482";
 
@@ -42,17 +42,21 @@ async fn a_token_counts_as_a_sign_in_when_it_was_issued_and_is_recorded_as_a_tok
 }
 
 #[tokio::test]
-async fn an_authenticators_code_approves_one_call_even_when_sent_twice_at_once() {
+async fn an_authenticators_code_proves_one_sign_in_even_when_two_send_it_at_once() {
     let bed = taking("\"totp\", \"sign_in\"").await;
     let mut browser = bed.first_person("ann").await;
+    let mut elsewhere = bed.browser();
+    elsewhere.sign_in("ann", PASSWORD, "").await;
     let (seed, ann) = (browser.set_authenticator(&bed).await, browser.client(&bed));
+    let sign_ins = [ann.clone(), elsewhere.client(&bed)];
     let held = [bed.agent("agent").pay("a", 100, 1).await, bed.agent("agent").pay("b", 100, 2).await];
     let old = bed.code(&seed);
     bed.advance(3600).await;
     assert_eq!(ann.approve(held[0].id()).await.codes(), ["PROOF_REQUIRED"]);
     assert_eq!(approve_with(&ann, held[0].id(), json!({ "totp": old })).await.codes(), ["PROOF_INVALID"]);
 
-    let replies = join_all(held.iter().map(|it| approve_with(&ann, it.id(), json!({ "totp": bed.code(&seed) })))).await;
+    let replies =
+        join_all([0, 1].map(|n| approve_with(&sign_ins[n], held[n].id(), json!({ "totp": bed.code(&seed) })))).await;
     assert_eq!(bed.bank.executions(), 1);
     let refused = replies.iter().position(|reply| reply.codes() == ["PROOF_INVALID"]).unwrap();
     bed.advance(30).await;
@@ -73,7 +77,7 @@ async fn guesses_at_a_pin_are_limited_however_many_come_at_once_and_the_lock_gro
     let with_pin = async |pin: &str| approve_with(&ann, held.id(), json!({ "pin": pin })).await;
     assert_eq!(ann.approve(held.id()).await.codes(), ["PROOF_REQUIRED"], "a sign-in is not accepted here");
 
-    let guesses = join_all((0..20).map(|_| with_pin("000000"))).await;
+    let guesses = join_all((10..30).map(async |n| with_pin(&format!("0000{n}")).await)).await;
     assert_eq!(guesses.iter().filter(|reply| reply.codes() == ["PROOF_INVALID"]).count(), 5);
     assert_eq!(with_pin(PIN).await.status, 429);
     bed.advance(15 * 60).await;
@@ -189,4 +193,80 @@ async fn a_token_can_name_the_person_for_whom_its_agent_acts() {
         assert_eq!(bed.person(name).approve(held.id()).await.codes(), ["SELF_APPROVAL"]);
     }
     assert_eq!((bed.person("bob").approve(held.id()).await.state(), bed.bank.executions()), ("succeeded", 1));
+}
+
+#[tokio::test]
+async fn someone_who_has_a_pin_is_asked_for_it_and_it_covers_ten_minutes_of_that_sign_in() {
+    let bed = Bed::started().await;
+    let (mut ann, mut elsewhere) = (bed.first_person("ann").await, bed.browser());
+    ann.open("/console/account").await;
+    for page in ann.double_tap(&[("action", "pin"), ("pin", PIN), ("again", PIN)]).await {
+        assert_eq!(page.says("Your PIN is set up").status, 200);
+    }
+    elsewhere.sign_in("ann", PASSWORD, "").await;
+    let agent = bed.agent("agent");
+    let held = [agent.pay("a", 10, 1).await, agent.pay("b", 10, 2).await, agent.pay("c", 10, 3).await];
+    let page = |n: usize| format!("/console/payments/{}", held[n].id());
+
+    let digest = ann.open(&page(0)).await.says("name=\"pin\"").value_of("digest").unwrap().to_owned();
+    let refused = ann.submit(&[("action", "approve"), ("digest", &digest)]).await.says("your PIN");
+    assert!(refused.status == 403 && !refused.html.contains("--pin") && !refused.html.contains("lango login"));
+    bed.lango_as(&ann.client(&bed), &["holds", "approve", held[0].id()]).await.fails_with("--pin");
+    assert_eq!(bed.bank.executions(), 0);
+
+    let proven_at = bed.clock.now();
+    ann.submit(&[("action", "approve"), ("digest", &digest), ("pin", PIN)]).await;
+    bed.advance(599).await;
+    assert_eq!(elsewhere.client(&bed).approve(held[1].id()).await.codes(), ["PROOF_REQUIRED"]);
+    assert!(!ann.open(&page(1)).await.says("is your proof").html.contains("name=\"pin\""));
+    let covered = ann.client(&bed).approve(held[1].id()).await;
+    assert_eq!(covered.body["hold"]["votes"][0]["proof"], json!({ "method": "pin", "at": proven_at }));
+    bed.advance(1).await;
+    assert_eq!(
+        (ann.client(&bed).approve(held[2].id()).await.codes(), bed.bank.executions()),
+        (vec!["PROOF_REQUIRED"], 2)
+    );
+}
+
+#[tokio::test]
+async fn sending_a_wrong_pin_or_a_used_code_again_is_no_further_attempt() {
+    let bed = Bed::started().await;
+    let mut ann = bed.first_person("ann").await;
+    let mut bob = bed.enrolled(&ann.client(&bed), "bob", "").await;
+    ann.set_pin(PIN).await;
+    let seed = bob.set_authenticator(&bed).await;
+    let (ann, bob, used) = (ann.client(&bed), bob.client(&bed), bed.code(&seed));
+    let held = [bed.agent("agent").pay("a", 100, 1).await, bed.agent("agent").pay("b", 100, 2).await];
+    for (person, proof) in
+        [(&ann, json!({ "pin": "000000" })), (&bob, json!({ "totp": used })), (&bob, json!({ "totp": "1" }))]
+    {
+        for _ in 0..6 {
+            assert_eq!(approve_with(person, held[0].id(), proof.clone()).await.codes(), ["PROOF_INVALID"]);
+            bed.advance(30).await;
+        }
+    }
+    assert_eq!(bed.bank.executions(), 0);
+    assert_eq!(approve_with(&ann, held[0].id(), json!({ "pin": PIN })).await.state(), "succeeded");
+    let code = json!({ "totp": bed.code(&seed) });
+    assert_eq!(approve_with(&bob, held[1].id(), code.clone()).await.state(), "succeeded");
+    let next = bed.agent("agent").pay("c", 100, 3).await;
+    assert_eq!((approve_with(&bob, next.id(), code).await.state(), bed.bank.executions()), ("succeeded", 3));
+}
+
+#[tokio::test]
+async fn a_vote_whose_method_of_proof_is_no_longer_accepted_is_withdrawn() {
+    let mut bed = Bed::started().await;
+    let held = bed.agent("agent").pay("a", 100, 1).await;
+    bed.bank.stop().await;
+    let mut ann = bed.first_person("ann").await;
+    assert_eq!(ann.client(&bed).approve(held.id()).await.state(), "queued");
+    ann.set_pin(PIN).await;
+    bed.stop().await;
+    bed.bank.resume();
+    bed.setup.tables = "[approval]\nproof = [\"pin\"]".to_owned();
+    bed.start().await;
+    bed.advance(60).await;
+    assert_eq!(bed.bank.executions(), 0);
+    let approved = approve_with(&ann.client(&bed), held.id(), json!({ "pin": PIN })).await;
+    assert_eq!((approved.state(), bed.bank.executions()), ("succeeded", 1));
 }

@@ -1,4 +1,4 @@
-//! People, clients and grants as administrators see and set them.
+//! People, agents, clients and grants as administrators see and set them.
 
 use std::collections::BTreeSet;
 
@@ -12,6 +12,7 @@ use crate::api::Desk;
 use crate::auth::{Identity, ProofMethod};
 use crate::oauth::clients::Client;
 use crate::oauth::grants::Grant;
+use crate::people::requests::{AccountChange, AccountRequest, RequestState};
 use crate::people::{Offered, Person};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -22,14 +23,47 @@ pub struct PersonView {
     pub factors: Vec<ProofMethod>,
     /// Their one-time link, in the reply that made it.
     pub link: Option<Url>,
+    /// Set if nothing changes, and the link does not work, until a second person approves this request.
+    pub request: Option<Uuid>,
 }
 
 impl PersonView {
     pub fn new(person: &Person, desk: &Desk) -> Self {
         let (name, scopes, factors) =
             (person.id.clone(), person.scopes.clone(), person.factors(&desk.context().proof_rules));
-        Self { name, scopes, enrolled: person.has_enrolled(), factors, link: None }
+        Self { name, scopes, enrolled: person.has_enrolled(), factors, link: None, request: None }
     }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct AccountRequestView {
+    pub id: Uuid,
+    pub change: AccountChange,
+    pub name: Identity,
+    pub scopes: BTreeSet<String>,
+    /// Who asked, and has the link.
+    pub by: Identity,
+    pub state: RequestState,
+    #[schemars(with = "String")]
+    pub created_at: Timestamp,
+}
+
+impl AccountRequestView {
+    pub fn new(AccountRequest { id, change, person, by, created_at, state }: AccountRequest) -> Self {
+        Self { id, change, name: person.id, scopes: person.scopes, by, state, created_at }
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct AgentView {
+    pub name: Identity,
+    pub on_behalf_of: Option<Identity>,
+    /// Null for a name that was revoked, and has never called.
+    #[schemars(with = "Option<String>")]
+    pub first_seen_at: Option<Timestamp>,
+    /// No token that was issued up to this time works.
+    #[schemars(with = "Option<String>")]
+    pub revoked_at: Option<Timestamp>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -63,14 +97,16 @@ pub struct ClientView {
     pub scopes: BTreeSet<String>,
     pub redirect_uris: Vec<String>,
     pub owner: Option<Identity>,
+    /// Who was shown its secret. Like its owner, they cannot approve its calls.
+    pub added_by: Option<Identity>,
     /// In the reply that made it.
     #[serde(rename = "client_secret")]
     pub secret: Option<String>,
 }
 
 impl ClientView {
-    pub fn new(Client { id, scopes, redirect_uris, owner, .. }: Client) -> Self {
-        Self { client_id: id, scopes, redirect_uris, owner, secret: None }
+    pub fn new(Client { id, scopes, redirect_uris, owner, added_by, .. }: Client) -> Self {
+        Self { client_id: id, scopes, redirect_uris, owner, added_by, secret: None }
     }
 }
 
@@ -87,7 +123,7 @@ pub struct NewClient {
     /// Give it a secret although it has redirect URIs.
     #[serde(default)]
     pub confidential: bool,
-    /// The person for whom it acts, who then cannot approve its calls.
+    /// The person for whom it acts, who then cannot approve its calls. Nor can whoever adds it.
     pub owner: Option<String>,
     #[serde(default)]
     pub proof: Offered,

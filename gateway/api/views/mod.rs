@@ -7,7 +7,9 @@ mod controls;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use accounts::{ClientView, GrantView, NewClient, NewPerson, PersonView, Proved, Reset};
+pub use accounts::{
+    AccountRequestView, AgentView, ClientView, GrantView, NewClient, NewPerson, PersonView, Proved, Reset,
+};
 pub use calls::{Approval, CallQuery, CallView, CallbackView, Denial, Ended, LikePayment, Settling, TimelineEntry};
 pub use controls::{Acceptance, BalanceView, FreezeTarget, FreezeView, MandateView, NewMandate};
 

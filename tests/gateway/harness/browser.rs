@@ -8,7 +8,7 @@ use serde_json::json;
 use totp_rs::{Builder, Secret};
 use url::Url;
 
-use super::{Bed, Client};
+use super::{Bed, Client, Reply};
 
 pub const PASSWORD: &str = "correct horse battery";
 const ORIGIN: &str = "https://pay.example";
@@ -62,6 +62,13 @@ impl Browser {
         let (at, token) = (self.page.at.clone(), self.page.value_of("form_token").map(str::to_owned));
         let token = token.iter().map(|token| ("form_token", token.as_str()));
         self.post(&at, &fields.iter().copied().chain(token).collect::<Vec<_>>()).await
+    }
+
+    /// Submits twice, as a double tap does, and gives both pages. The browser never sees the first one's cookies.
+    pub async fn double_tap(&mut self, fields: &[(&str, &str)]) -> [Shown; 2] {
+        let mut first = self.clone();
+        let (first, second) = tokio::join!(first.submit(fields), self.submit(fields));
+        [first.clone(), second.clone()]
     }
 
     pub async fn post(&mut self, address: &str, fields: &[(&str, &str)]) -> &Shown {
@@ -131,6 +138,11 @@ impl Bed {
         let added = by
             .post("/api/users", json!({ "name": name, "scopes": scopes.split_whitespace().collect::<Vec<_>>() }))
             .await;
+        self.enrol(&added).await
+    }
+
+    /// Follows the link in the reply to an addition or a reset.
+    pub async fn enrol(&self, added: &Reply) -> Browser {
         let mut browser = self.browser();
         browser.open(added.body["link"].as_str().unwrap_or_else(|| panic!("{added:?}"))).await;
         assert_eq!(browser.submit(&[("password", PASSWORD), ("again", PASSWORD)]).await.status, 200);
