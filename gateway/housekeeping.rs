@@ -6,7 +6,7 @@ use anyhow::ensure;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use crate::audit::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Checkpoint};
+use crate::audit::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Checkpoint, spool};
 use crate::call::Calls;
 use crate::disk::Space;
 use crate::keys::SigningKey;
@@ -34,6 +34,8 @@ pub struct Housekeeper {
 impl Housekeeper {
     pub fn new(calls: Calls) -> anyhow::Result<Self> {
         let audit_key = SigningKey::open(&calls.context().data_dir, AUDIT_KEY_FILE)?;
+        // The start may have encrypted secrets, which SQLite's file holds in the clear until its next checkpoint.
+        calls.context().store_location.clear_journal()?;
         Ok(Self { calls, audit_key, retention: retention::Schedule::default(), faults: Mutex::default() })
     }
 
@@ -44,7 +46,7 @@ impl Housekeeper {
             // The store logs its own faults, and the next round tries again.
             let _ = self.sweep().await;
             if round.is_multiple_of(SWEEPS_PER_CHECKPOINT) {
-                self.record_tally(self.calls.context().clock.now());
+                self.record_tally(self.calls.context().clock_check.now());
                 let complaint = self.sign_log().await.err().map(|error| error.to_string());
                 if let Some(complaint) = complaint.as_ref().filter(|_| complaint != last_complaint) {
                     tracing::error!("no audit checkpoint was made: {complaint}");
@@ -145,11 +147,20 @@ impl Housekeeper {
 
     fn record_tally(&self, due_by: Timestamp) {
         let context = self.calls.context();
-        context.tally.drain(due_by, context.clock.now()).into_iter().for_each(|event| context.store.audit_later(event));
+        let counts = context.tally.drain(due_by, context.clock_check.now());
+        if !counts.is_empty() && context.store.is_down() && spool::keep(&context.data_dir, &counts).is_ok() {
+            return;
+        }
+        counts.into_iter().for_each(|event| context.store.audit_later(event));
     }
 
     async fn sign_log(&self) -> anyhow::Result<()> {
         let context = self.calls.context();
+        if !context.store.is_down()
+            && let Err(error) = spool::record(&context.data_dir, &context.store).await
+        {
+            tracing::error!("the counts of what was refused during an outage are not yet in the log: {error}");
+        }
         lineage::remember(&context.store, context.data_dir.clone(), context.clock_check.now()).await?;
         let previous = self.last_checkpoint();
         let signed_seq = previous.as_ref().ok().and_then(Option::as_ref).map_or(0, |previous| previous.seq);

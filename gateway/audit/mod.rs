@@ -8,6 +8,7 @@ mod erasures;
 mod export;
 mod log;
 mod sheet;
+pub mod spool;
 mod tally;
 
 use std::collections::BTreeSet;

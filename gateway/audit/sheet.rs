@@ -29,6 +29,8 @@ const BODY_COLUMNS: [(&str, &str); 15] = [
 struct Personal {
     #[serde(default)]
     payee: String,
+    run: Option<String>,
+    tool: Option<String>,
 }
 
 impl Log {
@@ -47,8 +49,13 @@ impl Log {
 }
 
 fn row(record: Record) -> serde_json::Result<Vec<String>> {
-    let body: Value = serde_json::from_str(record.body.get())?;
+    let mut body: Value = serde_json::from_str(record.body.get())?;
     let personal = record.personal.and_then(|it| serde_json::from_str::<Personal>(it.get()).ok()).unwrap_or_default();
+    for (place, as_written) in [("/call/run", personal.run), ("/call/tool", personal.tool)] {
+        if let (Some(pseudonym), Some(as_written)) = (body.pointer_mut(place), as_written) {
+            *pseudonym = as_written.into();
+        }
+    }
     let mut cells = vec![record.seq.to_string()];
     cells.extend(BODY_COLUMNS.map(|(_, place)| body.pointer(place).map(text).unwrap_or_default()));
     // A bare number can be summed.

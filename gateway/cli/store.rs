@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::Context;
 use clap::Subcommand;
 use jiff::Timestamp;
 use serde_json::json;
@@ -60,7 +61,7 @@ impl StoreCommand {
                 );
             }
             Self::Copy => {
-                lineage::check_folder(&data_dir)?;
+                lineage::check_folder(&data_dir).context("mark the data folder first, without `store` set")?;
                 (
                     store.copy_in(&config.key_source()?, now)?,
                     format!("{store}. The SQLite file can no longer be served"),

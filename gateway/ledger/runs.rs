@@ -1,12 +1,14 @@
-//! The record of one run, put together from its audit records.
+//! Runs: the record of one, put together from its audit records, and their names in the store.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::meters::every_budget;
+use super::upkeep::Place;
 use super::{Ledger, Stored, Tx};
 use crate::auth::Identity;
-use crate::budget::{Exhausted, RUN_COST, Spender};
+use crate::budget::{Exhausted, Per, RUN_COST, Spender};
 use crate::money::{Cost, Unit};
 use crate::run::RunId;
 use crate::state::State;
@@ -14,6 +16,7 @@ use crate::state::State;
 /// Fields are only ever added, and a reader must take any later one to be optional.
 const VERSION: u32 = 1;
 const MAX_EVENTS: u32 = 5000;
+const ENTRIES_PER_PAGE: u32 = 1000;
 
 #[derive(Debug, Serialize)]
 pub struct RunRecord {
@@ -94,5 +97,27 @@ impl Ledger {
             steps: steps.into_values().collect(),
             truncated: bodies.len() == MAX_EVENTS as usize,
         }))
+    }
+}
+
+/// Format 1 kept runs under their ids as written. Their budgets and cut-offs are now looked for under pseudonyms.
+pub(super) fn give_runs_their_pseudonyms(tx: &mut dyn Tx) -> Stored<()> {
+    let per_run = every_budget(tx)?.into_iter().filter(|budget| budget.measure.per == Per::Run);
+    let meters: Vec<String> = per_run.map(|budget| budget.meter).collect();
+    tx.rename_runs(&meters, &|name| match name.rsplit_once(' ').map(|(agent, run)| (agent, RunId::parse(run))) {
+        Some((agent, Ok(run))) => run.of(&Identity::new(agent)),
+        _ => name.to_owned(),
+    })?;
+    let mut after = 0;
+    loop {
+        let page = tx.entries(after, ENTRIES_PER_PAGE)?;
+        let Some((last, _)) = page.last() else { return Ok(()) };
+        after = *last;
+        for (seq, mut entry) in page {
+            if let Some(run) = entry.spender.run.as_mut().filter(|run| run.pseudonym().as_str() != run.as_str()) {
+                *run = run.pseudonym();
+                tx.put_erased_entry(&Place::Seq(seq), &entry)?;
+            }
+        }
     }
 }

@@ -25,6 +25,7 @@ impl Ledger {
             let gone = KnownUpstream { prefix: format!("{name}_"), name, ..KnownUpstream::default() };
             tx.put(upstreams.iter().find(|configured| configured.name == gone.name).unwrap_or(&gone))?;
         }
+        super::runs::give_runs_their_pseudonyms(tx)?;
         self.open_meters(tx, now)?;
         each_call(tx, |tx, call| if call.is_erased() { Ok(()) } else { self.upgrade_call(tx, &call, upstreams, now) })?;
         tx.delete_document(PENDING, "")

@@ -37,7 +37,7 @@ pub struct Page {
     pub next: Option<Place>,
 }
 
-/// The part of a [`Tx`] that forgets. Each method does a bounded amount of work.
+/// The part of a [`Tx`] that forgets. Each method but `rename_runs` does a bounded amount of work.
 pub trait Upkeep {
     /// The next rows that are not wholly erased, or for the outbox, the next that are no longer due.
     fn page(&mut self, table: Table, after: Option<&Place>) -> Stored<Page>;
@@ -52,6 +52,8 @@ pub trait Upkeep {
     fn delete_counts(&mut self, after: Option<&Place>, second: i64) -> Stored<Option<Place>>;
     /// Deletes some balances of windows that start before then. Returns whether there may be more.
     fn delete_balances(&mut self, meter: &str, starts_before: Timestamp) -> Stored<bool>;
+    /// Renames runs wherever one is a key: in cut-offs, in the log's index, and in the balances of `meters`.
+    fn rename_runs(&mut self, meters: &[String], rename: &dyn Fn(&str) -> String) -> Stored<()>;
     /// The time by the database's own clock, if it has one.
     fn database_time(&mut self) -> Stored<Option<Timestamp>>;
 }

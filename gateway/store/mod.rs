@@ -64,6 +64,11 @@ impl Store {
         self.is_shared
     }
 
+    /// Whether its last commit failed.
+    pub fn is_down(&self) -> bool {
+        self.queue.check_health().is_err()
+    }
+
     /// Runs `work` atomically, and returns once what it wrote and what it read are on disk.
     /// The work goes ahead even if this future is dropped. After an error it may still have been
     /// committed: whoever repeats it needs a [`Receipt`](crate::ledger::Receipt), or work that is safe to repeat.

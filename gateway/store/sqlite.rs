@@ -55,6 +55,10 @@ impl Sqlite {
         Ok(Self { connection, _sole_user: None, changes_at_begin: 0 })
     }
 
+    pub(super) fn is_of_present_format(&self) -> Stored<bool> {
+        Ok(version_of(&self.connection)? == MIGRATIONS.len())
+    }
+
     /// Starting afresh elsewhere would forget this ledger's keys and spending.
     pub(super) fn check_none_is_left_in(data_dir: &Path) -> Stored<()> {
         let path = data_dir.join(STORE_FILE);

@@ -19,6 +19,8 @@ use crate::keys::{SHARED_KEYS, SigningKey};
 use crate::ledger::{Stored, Tx, freeze_copy};
 use crate::store_key::{KeySource, STORE_KEY_FILE};
 
+const OLDER_FORMAT: &str = "this store has not been upgraded yet; back it up with the Lango that wrote it";
+
 #[derive(Serialize)]
 pub struct Transferred {
     pub rows: u64,
@@ -86,9 +88,14 @@ impl Location {
                 if let Some(place) = snapshot.moved_to()? {
                     bail!("this ledger was moved to {place}; set `store` to back that up");
                 }
+                ensure!(snapshot.is_of_present_format()?, OLDER_FORMAT);
                 write_backup(snapshot, keys, now)
             }
-            Self::Postgres { server, .. } => write_backup(Postgres::snapshot(server)?, keys, now),
+            Self::Postgres { server, .. } => {
+                let mut snapshot = Postgres::snapshot(server)?;
+                ensure!(Postgres::is_of_present_format(&mut snapshot)?, OLDER_FORMAT);
+                write_backup(snapshot, keys, now)
+            }
         })?;
         File::open(&draft)?.sync_all()?;
         fs::rename(&draft, &folder).with_context(|| folder.display().to_string())?;

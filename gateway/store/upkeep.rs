@@ -102,6 +102,30 @@ impl<C: Connection> Upkeep for C {
         Ok(closed.len() == DELETED)
     }
 
+    fn rename_runs(&mut self, meters: &[String], rename: &dyn Fn(&str) -> String) -> Stored<()> {
+        for table in ["cut_offs", "audit"] {
+            let next = format!("SELECT DISTINCT run FROM {table} WHERE run > ?1 ORDER BY run LIMIT {SCANNED}");
+            let mut runs = self.texts(&next, params![""])?;
+            while let Some(last) = runs.last() {
+                for (old, new) in runs.iter().map(|run| (run, rename(run))).filter(|(old, new)| *old != new) {
+                    self.run(&format!("UPDATE {table} SET run = ?2 WHERE run = ?1"), params![old, &new])?;
+                }
+                runs = self.texts(&next, params![last])?;
+            }
+        }
+        for meter in meters {
+            let sql = "SELECT holder, starts_at FROM balances WHERE meter = ?1";
+            for (old, starts_at) in self.rows(sql, params![meter], text_and_integer)? {
+                let sql = "UPDATE balances SET holder = ?4 WHERE meter = ?1 AND starts_at = ?2 AND holder = ?3";
+                let new = rename(&old);
+                if new != old {
+                    self.run(sql, params![meter, starts_at, &old, &new])?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn database_time(&mut self) -> Stored<Option<Timestamp>> {
         self.server_time()
     }

@@ -111,6 +111,8 @@ def install(
     (folder / "profile.json").write_text(_profile())
     (folder / "manifest.toml").write_text(catalog.manifest())
     settings |= {"listen": f"{LOOPBACK}:{installation.port}", "public_url": f"http://{LOOPBACK}:{first.port}/mcp"}
+    if "store" in settings:
+        settings["store_key"] = "the key that every node of the benchmark has"
     (folder / "lango.toml").write_text(_config(settings, nginx.url(rig.upstream, first.name, catalog), catalog))
     return installation
 
@@ -136,4 +138,6 @@ def _config(settings: dict[str, str], url: str, catalog: Catalog) -> str:
     # The load calls this upstream by its tools' own names, so every contender gets the same request.
     tables[-1] += 'prefix = ""\n'
     tables.append(f'[[budgets]]\nname = "agent-daily"\nper = "agent"\nwindow = "day"\nlimit = "{PLENTY}"\n')
+    # Every read is to be recorded, which is more work than counting it.
+    tables.append("[disk]\nreads_mb_per_day = 1000000\n")
     return "\n".join(tables)

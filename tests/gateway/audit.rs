@@ -154,11 +154,30 @@ async fn no_secret_reaches_a_log_a_reply_an_export_or_the_wrong_upstream() {
 }
 
 #[tokio::test]
+async fn an_auditor_reads_nobodys_words_and_whoever_settles_reads_their_evidence_back() {
+    let bed = Bed::started().await;
+    let (ann, auditor) = (bed.person("ann"), bed.holder_of("al", "compliance:read"));
+    let denied = bed.agent("other").pay("denied", 10, 1).await;
+    ann.post(&format!("/api/holds/{}/deny", denied.id()), json!({ "note": "Wanjiku has left." })).await;
+    let unknown = bed.mandated("agent").await.pay_noting("unknown", 20, 2, "odd").await;
+    let word = json!({ "as": "succeeded", "note": "Wanjiku rang 0712345678.", "evidence": "receipt 9923417765" });
+    ann.post(&format!("/api/payments/{}/settle", unknown.id()), word.clone()).await;
+
+    let settlement = &bed.payment(unknown.id()).await["settlement"];
+    assert_eq!((&settlement["note"], &settlement["evidence"]), (&word["note"], &word["evidence"]));
+    assert!(bed.payment(denied.id()).await.to_string().contains("Wanjiku has left."));
+    let seen = auditor.get("/api/payments").await.body.to_string();
+    assert!(seen.contains("A person denied this call.") && seen.contains(unknown.id()), "{seen}");
+    assert!(!seen.contains("Wanjiku") && !seen.contains("receipt"), "{seen}");
+    assert_eq!(bed.bank.executions(), 1);
+}
+
+#[tokio::test]
 async fn the_data_folder_is_for_its_owner_only() {
     let mut bed = Bed::on(Store::sqlite);
     bed.start().await;
     let data = bed.dir().join("data");
-    for name in ["", "issuer.key", "audit.key", "lango.db", "lango.db-wal"] {
+    for name in ["", "issuer.key", "audit.key", "store.key", "lango.db", "lango.db-wal"] {
         assert_eq!(std::fs::metadata(data.join(name)).unwrap().permissions().mode() & 0o077, 0, "{name}");
     }
     std::fs::set_permissions(data.join("issuer.key"), PermissionsExt::from_mode(0o644)).unwrap();

@@ -27,6 +27,47 @@ async fn nothing_is_forwarded_while_the_ledger_cannot_be_written() {
 }
 
 #[tokio::test]
+async fn payments_refused_while_the_store_is_down_are_counted_in_the_log_once_it_returns() {
+    let mut bed = Bed::started().await;
+    let agent = bed.mandated("agent").await;
+    bed.store.set_writable(false);
+    for n in 0..7 {
+        assert_eq!(agent.pay(&n.to_string(), 10, n).await.codes(), ["LEDGER_UNAVAILABLE"]);
+    }
+    bed.store.set_writable(true);
+    eventually("readiness", async || bed.bearer("").get("/readyz").await.status == 200).await;
+    eventually("the first count", async || !bed.events("turned_away").await.is_empty()).await;
+    bed.stop().await;
+    assert_eq!((counted_as_unavailable(&bed).await, bed.bank.executions()), (7, 0));
+    bed.lango(&["audit", "verify"]).await.ok();
+}
+
+#[tokio::test]
+async fn refusals_during_an_outage_are_counted_even_if_the_gateway_is_stopped_before_it_ends() {
+    let mut bed = Bed::started().await;
+    let agent = bed.mandated("agent").await;
+    bed.store.set_writable(false);
+    for n in 0..3 {
+        assert_eq!(agent.pay(&n.to_string(), 10, n).await.codes(), ["LEDGER_UNAVAILABLE"]);
+    }
+    bed.gateway.take().unwrap().stop().await.unwrap_err();
+    bed.store.set_writable(true);
+    for _ in 0..2 {
+        bed.start().await;
+        assert_eq!((counted_as_unavailable(&bed).await, bed.bank.executions()), (3, 0));
+    }
+}
+
+async fn counted_as_unavailable(bed: &Bed) -> u64 {
+    let records = bed.events("turned_away").await;
+    let details = records.iter().map(|record| &record["body"]["detail"]);
+    details
+        .filter(|detail| detail["cause"] == "LEDGER_UNAVAILABLE")
+        .map(|detail| detail["count"].as_u64().unwrap())
+        .sum()
+}
+
+#[tokio::test]
 async fn a_stop_waits_for_the_store_to_take_an_outcome() {
     let mut bed = Bed::started().await;
     let agent = bed.mandated("agent").await;

@@ -6,6 +6,9 @@ use serde_json::json;
 use crate::harness::{Bed, PASSWORD, Receiver, Store, eventually};
 use crate::oscal::Pack;
 
+/// In seconds. Until then, a key that the ledger does not know is held.
+const AFTER_RESTORE: u64 = 7 * 24 * 3600;
+
 /// Puts the backup in `folder` in place of the store, as the manual says.
 async fn restore(bed: &mut Bed, folder: &str) {
     bed.stop().await;
@@ -36,6 +39,7 @@ async fn a_backup_taken_while_serving_restores_frozen_with_its_keys_and_chain() 
     bed.lango_as(&bed.person("ann"), &["unfreeze"]).await.ok();
     assert_eq!(agent.pay("paid", 600, 1).await.decision()["replayed"], true);
     assert_eq!(agent.pay("over", 401, 3).await.status, 402);
+    bed.advance(AFTER_RESTORE).await;
     assert_eq!(bed.mandated("agent").await.pay("new", 400, 4).await.state(), "succeeded");
     assert_eq!(bed.bank.executions(), 32);
     bed.lango(&["audit", "verify"]).await.ok();
@@ -119,6 +123,7 @@ async fn check_frozen_until_a_person_says(bed: &Bed) {
     assert_eq!((bed.agent("agent").pay("lost", 100, 1).await.codes(), bed.bank.executions()), (vec!["FROZEN"], 1));
     assert_eq!(bed.person("ann").get("/api/freezes").await.body[0]["by"], "Lango's rollback check");
     bed.lango_as(&bed.person("ann"), &["unfreeze"]).await.ok();
+    bed.advance(AFTER_RESTORE).await;
     assert_eq!(bed.mandated("agent").await.pay("new", 50, 2).await.state(), "succeeded");
 }
 

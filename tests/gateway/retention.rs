@@ -33,7 +33,7 @@ async fn call_back(bed: &Bed, event: &str) {
 }
 
 /// All the text that the store holds. For SQLite, that is every byte of its files.
-fn everything(bed: &Bed) -> String {
+pub fn everything(bed: &Bed) -> String {
     if bed.store.is_postgres() {
         let tables = bed.store.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'");
         return tables.iter().flat_map(|table| bed.store.sql(&format!("SELECT it::text FROM {table} it"))).collect();
@@ -117,6 +117,45 @@ async fn an_erased_key_cannot_pay_again_and_totals_survive_a_rebuild_and_a_late_
     assert_eq!(bed.person("ann").get("/api/mandates").await.body[0]["remaining"], "600 KES");
     bed.advance(DAY).await;
     assert_eq!((&erase(&bed).await["calls"], bed.bank.executions()), (&json!(1), 2));
+}
+
+#[tokio::test]
+async fn erasure_leaves_no_phone_in_a_key_a_run_id_or_a_tools_name_and_both_still_bind() {
+    let mut bed = Bed::with(|bed| bed.setup.tables = budget("each", "run", "total")).await;
+    let in_run = |bed: &Bed, run: &str| bed.agent("agent").with_header("lango-run", run);
+    bed.mandated("agent").await;
+    let paid = in_run(&bed, "refund-0799000111").pay("0799000222", 300, 1).await;
+    assert_eq!(in_run(&bed, "254799000333").pay("stopped", 501, 2).await.status, 402);
+    in_run(&bed, "lookup:0799-000-444").read().await;
+    bed.agent("agent").call("pay +254 799 000 555", json!({})).await;
+    let phones = ["799000111", "799000222", "799000333", "799-000-444", "799 000 555"];
+    bed.advance(2 * DAY).await;
+    assert!(phones.iter().all(|phone| everything(&bed).contains(phone)));
+    eventually("the run's evidence", async || {
+        bed.store.sql("SELECT id FROM documents WHERE kind LIKE '%-due'").is_empty()
+    })
+    .await;
+
+    erase(&bed).await;
+    bed.stop().await;
+    if !bed.store.is_postgres() {
+        bed.lango(&["store", "compact"]).await.ok();
+    }
+    let mut left = everything(&bed);
+    for file in walkdir::WalkDir::new(bed.dir().join("data/runs")).into_iter().map(Result::unwrap) {
+        left += &format!("{:?} {:?}", file.path(), std::fs::read_to_string(file.path()));
+    }
+    assert_eq!(phones.iter().find(|phone| left.contains(*phone)), None);
+    bed.lango(&["audit", "verify"]).await.ok();
+    bed.lango(&["oscal", "export", "--run", "refund-0799000111", "--out", "pack"]).await.ok();
+
+    bed.start().await;
+    let repeated = bed.agent("agent").pay("0799000222", 300, 1).await;
+    assert!(repeated.codes() == ["IDEMPOTENCY_CONFLICT"] && repeated.text().contains(paid.id()), "{repeated:?}");
+    assert_eq!(in_run(&bed, "refund-0799000111").pay("more", 201, 3).await.status, 402);
+    assert_eq!(in_run(&bed, "254799000333").pay("again", 1, 4).await.status, 402);
+    assert_eq!(in_run(&bed, "refund-0799000112").pay("other", 201, 5).await.state(), "succeeded");
+    assert_eq!(bed.bank.executions(), 2);
 }
 
 #[tokio::test]

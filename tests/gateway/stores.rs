@@ -1,5 +1,11 @@
 //! What both stores must do alike, and moving from one to the other.
 
+mod clocks;
+mod copies;
+mod disk;
+mod secrets;
+mod upgrades;
+
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use uuid::Uuid;

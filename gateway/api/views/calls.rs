@@ -152,14 +152,20 @@ impl CallView {
             updated_at: call.updated_at,
         };
         if !is_open {
+            // Whoever settles must be able to read back what they, or a colleague, gave as evidence.
+            let as_written = view.settlement.clone().filter(|it| it.by.is_some() && desk.person.has(scope::ADMIN));
             view.mask(&desk.context().profile.mask, &intent.personal);
+            view.settlement = as_written.or(view.settlement);
         }
-        // A provider's own words may name a customer in ways that no pattern finds.
+        // A provider's or a person's own words may name a customer in ways that no pattern finds.
         if !desk.acts_on_payments() {
             view.result = None;
             let errors = view.reasons.iter_mut().filter(|reason| reason.is(Code::UpstreamError));
             errors.for_each(|reason| reason.message = format!("Upstream {} failed.", view.upstream));
-            view.settlement.iter_mut().for_each(|settlement| settlement.evidence = None);
+            let denials = view.reasons.iter_mut().filter(|reason| reason.is(Code::Denied));
+            denials.for_each(|reason| "A person denied this call.".clone_into(&mut reason.message));
+            view.settlement.iter_mut().for_each(|settlement| (settlement.note, settlement.evidence) = (None, None));
+            view.run = view.run.as_ref().map(RunId::pseudonym);
         }
         view
     }

@@ -75,7 +75,7 @@ fn render(report: &Report) -> String {
         );
     }
     if *skipped > 0 {
-        text += &format!("Skipped {skipped} decisions whose input was erased.\n");
+        text += &format!("Skipped {skipped} decisions whose input was erased, or too long to keep.\n");
     }
     if !report.by_rule.is_empty() {
         let by_rule = report.by_rule.iter().map(|row| {

@@ -52,11 +52,12 @@ type Run = Vec<(Body, Option<Value>)>;
 
 /// The runs in which a call was judged most recently.
 fn newest_runs(store: &Location, only: Option<&str>, limit: usize) -> anyhow::Result<Vec<Run>> {
+    let only = only.map(RunId::parse).transpose().map_err(|reason| anyhow::anyhow!(reason.message))?;
     let mut keys = VecDeque::new();
     store.read_audit(|record| {
         let recorded = Body::of(&record)?;
         let key = RunKey::of(&recorded).filter(|_| recorded.policy_revision.is_some());
-        if let Some(key) = key.filter(|key| only.is_none() || key.1.as_ref().map(RunId::as_str).ok() == only) {
+        if let Some(key) = key.filter(|key| only.is_none() || key.1.as_ref().ok() == only.as_ref()) {
             keys.retain(|other| *other != key);
             keys.push_front(key);
             keys.truncate(limit);

@@ -76,7 +76,7 @@ pub struct Report {
     pub calls: u64,
     /// A call that was held is judged again when it is sent.
     pub decisions: u64,
-    /// Decisions whose input was erased.
+    /// Decisions whose input was erased, or too long to keep.
     pub skipped: u64,
     /// Decisions by the revision that they were recorded under.
     pub revisions: BTreeMap<String, u64>,

@@ -81,6 +81,10 @@ impl Postgres {
         }
     }
 
+    pub(super) fn is_of_present_format(snapshot: &mut impl Connection) -> Stored<bool> {
+        Ok(snapshot.integer("SELECT version FROM store_format", &[])? == MIGRATIONS.len() as i64)
+    }
+
     /// Makes the numbering of new rows go on from the rows that were loaded.
     pub(super) fn resume_numbering(&mut self) -> Stored<()> {
         ["entries", "callbacks"].iter().try_for_each(|table| {

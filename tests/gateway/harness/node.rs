@@ -22,6 +22,12 @@ impl Bed {
         Self::on(Store::postgres)
     }
 
+    /// Writes a file that only its owner can read.
+    pub fn write_key(&self, name: &str, content: impl AsRef<[u8]>) {
+        let owner_only = std::os::unix::fs::PermissionsExt::from_mode(0o600);
+        std::fs::set_permissions(self.write(name, content), owner_only).unwrap();
+    }
+
     /// Not started yet. It has the bed's settings as they now are, and of its data folder only the store's key.
     pub fn node(&self) -> Node {
         let folder = tempfile::tempdir().unwrap();
@@ -32,8 +38,7 @@ impl Bed {
         }
         let key = self.dir().join("data/store.key");
         if !key.exists() {
-            self.write("data/store.key", "the key that every node of this test has");
-            std::fs::set_permissions(&key, std::os::unix::fs::PermissionsExt::from_mode(0o600)).unwrap();
+            self.write_key("data/store.key", "the key that every node of this test has");
         }
         std::fs::create_dir(folder.path().join("data")).unwrap();
         std::fs::copy(key, folder.path().join("data/store.key")).unwrap();

@@ -80,6 +80,11 @@ impl Store {
         })
     }
 
+    /// For when the issuer's key has been replaced.
+    pub fn forget_issuer(&mut self) {
+        self.issuer.take();
+    }
+
     /// Runs one statement behind the gateway's back, and gives the first column of its rows, which must be text.
     pub fn sql(&self, statement: &str) -> Vec<String> {
         if let Some(url) = self.url() {
