@@ -4,7 +4,7 @@ mod proof;
 
 use std::collections::BTreeMap;
 
-use http::Method;
+use http::{HeaderName, Method};
 use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
@@ -17,6 +17,7 @@ use crate::ledger::{Callback, Fate, Notice, Relaying, Report, Source};
 use crate::manifest::{Answer, FiguresSpec, OutcomeRule, classify};
 use crate::outbound::Receiver;
 use crate::payment::Direction;
+use crate::source::{self, SourceError};
 
 pub type Routes = BTreeMap<String, Route>;
 
@@ -43,6 +44,50 @@ struct EventSpec {
     figures: FiguresSpec,
     #[serde(default)]
     outcomes: Vec<OutcomeRule>,
+}
+
+impl Format {
+    /// Reads a format, and refuses one that could settle nothing, or would settle on no evidence.
+    pub fn load(source: &source::Source) -> Result<Self, SourceError> {
+        let format: Self = source.toml()?;
+        if format.events.is_empty() {
+            return Err(source.error("it lists no event; each needs an [[events]] table"));
+        }
+        if let Some(header) = format.proof.header_name().filter(|name| HeaderName::try_from(*name).is_err()) {
+            return Err(source.error(format!("the `header` of its proof, {header:?}, is no name of an HTTP header")));
+        }
+        for (place, event) in format.events.iter().enumerate() {
+            event.check().map_err(|cause| source.error(format!("event {}: {cause}", place + 1)))?;
+        }
+        Ok(format)
+    }
+}
+
+impl EventSpec {
+    fn check(&self) -> Result<(), String> {
+        if self.references.is_empty() {
+            return Err("`references` is empty; name the field that holds the call's reference".to_owned());
+        }
+        if let Some((field, _)) = self.when.iter().find(|(_, values)| values.is_empty()) {
+            return Err(format!("`when` allows no value for `{field}`; list the values that it may have"));
+        }
+        for (place, rule) in self.outcomes.iter().enumerate() {
+            let fault = |cause: &str| format!("rule {} of its `outcomes` {cause}", place + 1);
+            if rule.is_for_tools_only() {
+                return Err(fault(
+                    "has `is_error`, `rpc_error` or `text`, which no callback has; name a field instead",
+                ));
+            }
+            if rule.reports_movement() && !self.figures.names_an_amount() {
+                return Err(fault("would settle a call of any amount; add figures = { amount = \"FIELD\" }"));
+            }
+            // The event's own name, such as `charge.success`, is evidence too.
+            if self.when.is_empty() {
+                rule.check_evidence().map_err(fault)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 pub struct Route {

@@ -40,6 +40,13 @@ impl Proof {
         matches!(self, Self::Hmac { .. })
     }
 
+    pub(super) fn header_name(&self) -> Option<&str> {
+        match self {
+            Self::Path {} => None,
+            Self::Secret { header } | Self::Hmac { header, .. } => Some(header),
+        }
+    }
+
     pub fn holds(&self, secret: &SecretString, in_path: Option<&str>, headers: &HeaderMap, body: &[u8]) -> bool {
         let (expected, shown) = match self.header(secret, body) {
             Some((name, value)) => (value, headers.get(name).map(|it| it.as_bytes()).filter(|_| in_path.is_none())),

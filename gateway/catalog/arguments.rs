@@ -3,10 +3,11 @@
 use rmcp::model::JsonObject;
 use serde_json::Value;
 
-use super::tool::{KEY_ARGUMENT, KEY_CHARS, Tool, properties};
+use super::tool::{KEY_ARGUMENT, KEY_CHARS, Method, Tool, properties};
 use crate::auth::Identity;
 use crate::digest::digest;
 use crate::ledger::{Intent, SecretArguments};
+use crate::manifest::is_result_url;
 use crate::payee::Country;
 use crate::payment::Payment;
 use crate::reason::{Code, Reason, quoted};
@@ -33,13 +34,19 @@ impl Tool {
     pub fn check(&self, mut arguments: JsonObject, agent: &Identity, home: Option<Country>) -> Result<Checked, Reason> {
         let spec = &self.spec;
         let key = spec.effect.is_side_effect().then(|| take_key(&mut arguments)).transpose()?;
-        if let Some(denied) = spec.deny.iter().chain(&spec.actor_argument).find(|name| arguments.contains_key(*name)) {
-            return Err(invalid(format!("`{denied}` is not allowed through this gateway")));
-        }
+        self.check_agent_may_give(&arguments)?;
         self.check_declared(&arguments)?;
         if let Some(missing) = spec.require.iter().find(|name| !arguments.contains_key(*name)) {
             return Err(invalid(format!("`{missing}` must be given")));
         }
+        // The server would fill this in unseen. An amount or a payee has to be stated.
+        if let Some(name) = &spec.currency_argument
+            && !spec.set.contains_key(name)
+            && let Some(default) = properties(&self.schema).and_then(|all| all.get(name)?.get("default"))
+        {
+            arguments.entry(name).or_insert_with(|| default.clone());
+        }
+        self.check_fixed_payment(&arguments, home)?;
         arguments.extend(spec.set.clone());
         arguments
             .extend(spec.actor_argument.clone().map(|name| (name, self.upstream.settings.actor_for(agent).into())));
@@ -49,12 +56,6 @@ impl Tool {
         if let (Some(name), Some(key)) = (&self.own_key_argument, &key) {
             // The upstream sees one client, so two agents' equal keys must not meet there.
             arguments.insert(name.clone(), digest([agent.as_str(), key])[..32].into());
-        }
-        // The server would fill this in unseen. An amount or a payee has to be stated.
-        if let Some(name) = &spec.currency_argument
-            && let Some(default) = properties(&self.schema).and_then(|all| all.get(name)?.get("default"))
-        {
-            arguments.entry(name).or_insert_with(|| default.clone());
         }
         let (payment, route) = spec.read_payment(&mut arguments, home)?;
         let rail = route.and_then(|route| route.rail.as_ref()).map(|rail| rail.to_lowercase());
@@ -69,7 +70,11 @@ impl Tool {
                 return Err(invalid(format!("`{name}` must match {}", pattern.as_str())));
             }
         }
+        // The schema may require the callback URL. That URL holds a secret, so it is taken out
+        // again here, and put back only as the call is sent.
+        self.upstream.settings.fill_callback(self.own_name(), &mut arguments);
         let mut arguments = self.check_schema(arguments)?;
+        arguments.retain(|name, _| !spec.callback_arguments().any(|callback| callback == name));
 
         let mut secrets = SecretArguments::default();
         for (name, value) in arguments.iter_mut().filter(|(name, _)| spec.secret.contains(name)) {
@@ -83,6 +88,45 @@ impl Tool {
         let mut arguments = intent.arguments.clone();
         arguments.extend(secrets.0.clone());
         arguments
+    }
+
+    fn check_agent_may_give(&self, arguments: &JsonObject) -> Result<(), Reason> {
+        let spec = &self.spec;
+        let mut denied = spec.deny.iter().chain(&spec.actor_argument).chain(spec.callback_arguments());
+        if let Some(name) = denied.find(|name| arguments.contains_key(*name)) {
+            return Err(invalid(format!("`{name}` is not allowed through this gateway")));
+        }
+        if let Some(name) = self.result_url_in(arguments).filter(|_| self.method == Method::CallTool) {
+            return Err(invalid(format!(
+                "{} says where results are posted, which agents may not choose",
+                quoted(name)
+            )));
+        }
+        Ok(())
+    }
+
+    /// Paying the manifest's amount or payee in place of the one that the agent gave would mislead the agent.
+    fn check_fixed_payment(&self, arguments: &JsonObject, home: Option<Country>) -> Result<(), Reason> {
+        let spec = &self.spec;
+        let is_overruled = |name: &&str| spec.set.contains_key(*name) && arguments.contains_key(*name);
+        let Some(name) = spec.money_arguments().find(is_overruled) else { return Ok(()) };
+        let payment_with = |first: &JsonObject, over: &JsonObject| {
+            let mut merged = first.clone();
+            merged.extend(over.clone());
+            spec.read_payment(&mut merged, home).ok().map(|(payment, _)| payment)
+        };
+        if payment_with(&spec.set, arguments) == payment_with(arguments, &spec.set) {
+            return Ok(());
+        }
+        Err(invalid(format!("`{name}` is fixed by this gateway, so leave it out")))
+    }
+
+    /// The name of an argument, at any depth, that says where a provider is to post a result.
+    fn result_url_in<'a>(&self, arguments: &'a JsonObject) -> Option<&'a String> {
+        let top = arguments.keys().find(|name| self.spec.refuses_as_result_url(name));
+        // What the manifest sets replaces the agent's value whole.
+        let agents_own = arguments.iter().filter(|(name, _)| !self.spec.set.contains_key(*name));
+        top.or_else(|| agents_own.map(|(_, value)| value).find_map(nested_result_url))
     }
 
     /// Servers ignore or act on undeclared arguments as they please, so a tool with a manifest
@@ -129,6 +173,16 @@ fn take_key(arguments: &mut JsonObject) -> Result<String, Reason> {
             KEY_CHARS.start(),
             KEY_CHARS.end()
         ))),
+    }
+}
+
+fn nested_result_url(value: &Value) -> Option<&String> {
+    match value {
+        Value::Object(members) => {
+            members.keys().find(|name| is_result_url(name)).or_else(|| members.values().find_map(nested_result_url))
+        }
+        Value::Array(items) => items.iter().find_map(nested_result_url),
+        _ => None,
     }
 }
 

@@ -322,7 +322,12 @@ fn offer(upstream: &Arc<Upstream>, seen: &Seen) -> Offer {
     for (name, pinned) in seen.pinned.iter().flatten() {
         if !differences.iter().any(|difference| difference.tool == *name) {
             match Tool::new(upstream, pinned) {
-                Ok(tool) => offer.tools.push(Arc::new(tool)),
+                Ok(tool) => {
+                    for (route, reason) in tool.spec.withheld_routes() {
+                        withhold(&format!("{name} with {route}"), reason.clone());
+                    }
+                    offer.tools.push(Arc::new(tool));
+                }
                 Err(reason) => withhold(name, reason),
             }
         }

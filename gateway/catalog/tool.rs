@@ -10,7 +10,7 @@ use crate::effect::Effect;
 use crate::manifest::{Answer, ToolSpec};
 use crate::money::Cost;
 use crate::policy::ToolInput;
-use crate::redact::Redactor;
+use crate::redact::{REDACTED, Redactor};
 use crate::upstream::{Upstream, definition_digest};
 
 pub const KEY_ARGUMENT: &str = "idempotency_key";
@@ -51,8 +51,13 @@ impl Tool {
     /// Fails with the reason why the tool must be withheld.
     pub fn new(upstream: &Arc<Upstream>, pinned: &rmcp::model::Tool) -> Result<Self, String> {
         let settings = &upstream.settings;
+        if pinned.name.contains(REDACTED) {
+            return Err("its name holds a value that is kept secret, as each one from `${NAME}` is; \
+                        if it is no secret, write that value in lango.toml"
+                .to_owned());
+        }
         let hints = pinned.annotations.clone().unwrap_or_default();
-        let spec = match &settings.manifest {
+        let mut spec = match &settings.manifest {
             Some(manifest) => manifest.tools.get(&*pinned.name).cloned().ok_or("its manifest does not list it")?,
             None => Arc::new(ToolSpec::from_annotations(
                 hints.read_only_hint == Some(true),
@@ -71,8 +76,10 @@ impl Tool {
             return Err("its name holds characters that clients refuse".to_owned());
         }
         let declares = |argument: &str| properties(&pinned.input_schema).is_some_and(|all| all.contains_key(argument));
-        if let Some(missing) = spec.named_arguments().find(|argument| !declares(argument)) {
-            return Err(format!("its manifest names the argument `{missing}`, which the tool does not have"));
+        let fitted = Arc::make_mut(&mut spec);
+        fitted.fit_to_schema(&pinned.input_schema, settings.manifest.is_some())?;
+        if settings.callback_url(fitted).is_none() {
+            fitted.withhold_for_want_of_callback(&settings.name)?;
         }
         let validator = jsonschema::validator_for(&Value::Object((*pinned.input_schema).clone()))
             .map_err(|error| format!("its input schema cannot be used: {error}"))?;
@@ -180,14 +187,7 @@ fn corrected(mut hints: ToolAnnotations, spec: &ToolSpec, has_manifest: bool) ->
 
 /// The upstream's schema without the arguments that are not the agent's to give, and with the key.
 fn listed_schema(schema: &JsonObject, spec: &ToolSpec, own_key_argument: Option<&String>) -> JsonObject {
-    let hidden: Vec<&String> = spec
-        .set
-        .keys()
-        .chain(&spec.deny)
-        .chain(&spec.approver_gives)
-        .chain(&spec.actor_argument)
-        .chain(own_key_argument)
-        .collect();
+    let hidden: Vec<&String> = spec.filled_arguments().chain(&spec.deny).chain(own_key_argument).collect();
     if hidden.is_empty() && spec.effect == Effect::Read && spec.require.is_empty() {
         return schema.clone();
     }

@@ -36,7 +36,7 @@ impl Config {
             let source =
                 shipped::CALLBACKS.name_or_path(&config.format, &self.base).map_err(|it| fault(it.to_string()))?;
             let secrets = Secrets::new(environment);
-            let route = self.route(name.get_ref(), config, source.toml()?, secrets).map_err(fault)?;
+            let route = self.route(name.get_ref(), config, Format::load(&source)?, secrets).map_err(fault)?;
             routes.insert(route.name.clone(), route);
         }
         Ok(routes)

@@ -8,7 +8,7 @@ use rmcp::model::{CallToolResult, ContentBlock};
 use serde_json::{Value, json};
 
 use super::{fuzz, fuzz_bytes};
-use crate::callback::Route;
+use crate::callback::{Format, Route};
 use crate::json::{MAX_DEPTH, check};
 use crate::ledger::Callback;
 use crate::manifest::{Answer, Manifest};
@@ -141,7 +141,7 @@ pub(super) fn callback_bodies() -> [String; 3] {
 
 pub(super) fn route(format: &Source) -> Option<Route> {
     let (name, upstream) = (format.name.clone(), "bank".to_owned());
-    Some(Route { name, upstream, format: format.toml().ok()?, secret: "secret".into(), relay: None })
+    Some(Route { name, upstream, format: Format::load(format).ok()?, secret: "secret".into(), relay: None })
 }
 
 /// Says whether the route found a notice in the body.

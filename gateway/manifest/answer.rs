@@ -56,6 +56,8 @@ impl<'a> Answer<'a> {
             path.split('.').try_fold(&*self.fields, |value, step| match (value.as_array(), step.split_once('=')) {
                 (Some(items), Some((name, wanted))) => items.iter().find(|item| item[name] == wanted),
                 (Some(items), None) => items.get(step.parse::<usize>().ok()?),
+                // Some providers send a list of one as the item itself.
+                (None, Some((name, wanted))) if value[name] == wanted => Some(value),
                 (None, _) => value.get(step),
             });
         found.filter(|value| !value.is_null())
@@ -67,12 +69,14 @@ impl<'a> Answer<'a> {
 }
 
 /// Reads lines such as `📊 Status: failed`. A label that stands twice may have been forged by
-/// text echoed from the caller, so it counts as absent.
+/// text echoed from the caller, so it counts as absent. So does `undefined`, which a server written
+/// in JavaScript prints for a value that it does not have.
 fn labelled_lines(text: &str) -> Value {
     let mut fields = serde_json::Map::new();
     for (label, value) in text.lines().filter_map(|line| line.split_once(": ")) {
         let label = label.trim_matches(|c: char| !c.is_ascii_alphanumeric());
-        fields.entry(label).and_modify(|twice| *twice = Value::Null).or_insert_with(|| value.trim().into());
+        let value = Some(value.trim()).filter(|value| *value != "undefined");
+        fields.entry(label).and_modify(|twice| *twice = Value::Null).or_insert_with(|| value.into());
     }
     fields.into()
 }

@@ -1,12 +1,15 @@
 //! Guesses a manifest from tool definitions, for a person to correct.
 //!
-//! Names mislead: `hold` may pay, and `evaluate_spend` may not. So every entry but a declared
-//! read with no amount is marked `unconfirmed`, which withholds its tool.
+//! Names mislead: `hold` may pay, and `evaluate_spend` may not. So every entry is marked
+//! `unconfirmed`, which withholds its tool, unless the server declares a read and nothing in it hints at
+//! money. A person may confirm a guess without thinking, so a guess in doubt is `pay`, and never `write`.
 
 use std::collections::BTreeMap;
 
 use rmcp::model::Tool;
+use serde_json::Value;
 
+use super::names::{has_word, is_result_url, words};
 use crate::effect::Effect;
 
 const HEADER: &str = "\
@@ -25,6 +28,17 @@ const OUTCOMES: &str = "
 state = \"unknown\"
 ";
 const READING_WORDS: [&str; 8] = ["get", "list", "query", "status", "verify", "balance", "quote", "preview"];
+/// Whatever follows one of these is only looked at, as in `get_transfer`.
+const LOOKING_VERBS: [&str; 3] = ["get", "list", "search"];
+const ACTING_WORDS: [&str; 24] = [
+    "pay", "payout", "send", "transfer", "wire", "refund", "reverse", "capture", "release", "withdraw", "disburse",
+    "charge", "buy", "order", "topup", "swap", "settle", "execute", "submit", "confirm", "accept", "create", "make",
+    "update",
+];
+const UNSTATED_MONEY: &str = "\
+implicit_amount = true  # no argument looks like an amount, so no budget can count it and it is blocked
+# To have a person decide each call, replace those two lines with effect = \"write\".
+# Add moves_money = false only if it can move none.";
 const COLLECTING_WORDS: [&str; 5] = ["collect", "request", "stk", "invoice", "charge"];
 const AMOUNT_WORDS: [&str; 6] = ["amount", "cents", "total", "price", "value", "sum"];
 const PAYEE_WORDS: [&str; 7] = ["payee", "recipient", "receiver", "account", "address", "destination", "to"];
@@ -47,13 +61,24 @@ fn entry(tool: &Tool) -> (Vec<String>, bool) {
         |wanted: &[&str]| wanted.iter().find_map(|word| arguments.iter().find(|name| has_word(name, &[word])));
     let amount = argument(&AMOUNT_WORDS);
     let declared_read = tool.annotations.as_ref().is_some_and(|hints| hints.read_only_hint == Some(true));
+    let only_looks = words(&tool.name).first().is_some_and(|verb| LOOKING_VERBS.contains(&verb.as_str()));
+    let may_act = !only_looks && has_word(&tool.name, &ACTING_WORDS);
+    let is_quote = has_word(&tool.name, &["quote", "preview"]);
     let effect = match amount {
-        _ if declared_read || has_word(&tool.name, &READING_WORDS) => Effect::Read,
-        Some(_) if has_word(&tool.name, &COLLECTING_WORDS) => Effect::Collect,
-        Some(_) => Effect::Pay,
-        None => Effect::Write,
+        _ if !may_act && (declared_read || only_looks || is_quote) => Effect::Read,
+        None if !may_act && has_word(&tool.name, &READING_WORDS) => Effect::Read,
+        Some(_) if has_word(&tool.name, &COLLECTING_WORDS) && !has_word(&tool.name, &["payout", "refund", "send"]) => {
+            Effect::Collect
+        }
+        _ => Effect::Pay,
     };
-    let is_guess = !declared_read || amount.is_some();
+    // Money can be anywhere within an object or a list.
+    let has_nested_arguments = properties
+        .into_iter()
+        .flat_map(|all| all.values())
+        .any(|schema| matches!(schema["type"].as_str(), Some("object" | "array")) || schema.get("$ref").is_some());
+    let hints_at_money = amount.is_some() || may_act || has_nested_arguments;
+    let is_guess = !declared_read || hints_at_money;
 
     let mut lines = Vec::from_iter(tool.description.as_deref().map(comment));
     lines.push(comment(&format!(
@@ -82,15 +107,18 @@ fn entry(tool: &Tool) -> (Vec<String>, bool) {
         });
         lines.push("outcomes = [\"payment\"]".to_owned());
     }
-    lines.extend(argument(&["callback"]).map(|name| format!("deny = [{}]", toml_text(name))));
+    match (effect, amount) {
+        (Effect::Pay, None) => lines.push(UNSTATED_MONEY.to_owned()),
+        (Effect::Read, Some(_)) => lines.push("moves_money = false  # though it takes an amount".to_owned()),
+        _ => {}
+    }
+    let result_urls: Vec<String> =
+        arguments.iter().filter(|name| is_result_url(name)).map(|it| toml_text(it)).collect();
+    if !result_urls.is_empty() {
+        let key = format!("callback = {{ arguments = [{}], format = \"FORMAT\" }}", result_urls.join(", "));
+        lines.push(comment(&format!("{key}  # agents may not give these; Lango can")));
+    }
     (lines, is_guess)
-}
-
-/// Whether `name`, in snake or camel case, holds one of `words`.
-fn has_word(name: &str, words: &[&str]) -> bool {
-    let spaced: String =
-        name.chars().flat_map(|c| [c.is_uppercase().then_some('_'), Some(c.to_ascii_lowercase())]).flatten().collect();
-    spaced.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| words.contains(&word))
 }
 
 /// The server's words, on one line, where they cannot become keys.
@@ -101,7 +129,7 @@ fn comment(text: &str) -> String {
 
 /// A TOML string. JSON's escapes are TOML's too, but JSON leaves DEL bare.
 pub fn toml_text(text: &str) -> String {
-    serde_json::Value::from(text).to_string().replace('\u{7f}', "\\u007f")
+    Value::from(text).to_string().replace('\u{7f}', "\\u007f")
 }
 
 pub fn toml_key(key: &str) -> String {

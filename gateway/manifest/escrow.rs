@@ -35,6 +35,7 @@ impl ToolSpec {
         let Some(escrow) = &mut self.escrow else { return Ok(()) };
         escrow.fields = Some(fields.ok_or("`escrow` needs an [escrow] table that names the answers' fields")?.clone());
         let cause = match (escrow.step, &escrow.argument) {
+            _ if fields.is_some_and(|fields| fields.id.is_empty()) => "`id` of the [escrow] table names no field",
             (Step::Open, None) if self.effect == Effect::Pay && self.amount.is_some() => return Ok(()),
             (Step::Open, _) => "the step `open` is a `pay` with its own `amount`, and names no `argument`",
             (Step::Capture, _) if escrow.amount.is_none() => "the step `capture` needs an `amount`",

@@ -37,6 +37,52 @@ pub struct OutcomeRule {
 }
 
 impl OutcomeRule {
+    /// Whether it looks at what an answer says, and not only at its being an error or lacking a field.
+    fn reads_the_answer(&self) -> bool {
+        let is_selective = |pattern: &Pattern| !pattern.is_match("");
+        self.rpc_error.is_some()
+            || !self.equals.is_empty()
+            || self.text.iter().chain(self.matches.values()).any(is_selective)
+    }
+
+    pub(super) fn is_for_rpc_errors(&self) -> bool {
+        self.rpc_error.is_some()
+    }
+
+    pub(super) fn matches_every_result(&self) -> bool {
+        self.is_error.is_none() && self.rpc_error.is_none() && self.text.is_none() && !self.names_a_field()
+    }
+
+    fn names_a_field(&self) -> bool {
+        !(self.equals.is_empty() && self.matches.is_empty() && self.absent.is_empty())
+    }
+
+    /// Whether it has a condition that only a tool's answer can meet, and no callback.
+    pub fn is_for_tools_only(&self) -> bool {
+        self.is_error.is_some() || self.rpc_error.is_some() || self.text.is_some()
+    }
+
+    /// Whether it reports that money moved, or came back.
+    pub fn reports_movement(&self) -> bool {
+        matches!(self.state, Ending::Succeeded | Ending::Reversed)
+    }
+
+    /// Refuses a rule that would end a call on no evidence. The cause reads on from the rule's name.
+    pub fn check_evidence(&self) -> Result<(), &'static str> {
+        match self.state {
+            Ending::Failed | Ending::Reversed if !self.reads_the_answer() => {
+                Err("gives the money back without proof, since an error or an empty answer can follow a payment; \
+                 name the refusal with `equals`, `matches` or `text`")
+            }
+            Ending::Succeeded
+                if !self.reads_the_answer() && self.is_error != Some(false) && self.matches.is_empty() =>
+            {
+                Err("calls any answer a success; name the success with `equals`, `matches` or `text`")
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn matches(&self, answer: &Answer<'_>) -> bool {
         self.rpc_error == answer.rpc_error
             && self.is_error.is_none_or(|is_error| is_error == answer.is_error)

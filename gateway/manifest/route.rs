@@ -17,6 +17,8 @@ pub struct Route {
     /// The only country whose phones it reaches.
     pub country: Option<Country>,
     pub rail: Option<String>,
+    /// Why no call may take it.
+    pub(super) withhold: Option<String>,
 }
 
 impl ToolSpec {
@@ -26,10 +28,23 @@ impl ToolSpec {
         let taken = self.allowed_routes.iter().find(is_taken);
         if taken.is_none() && !self.allowed_routes.is_empty() {
             let routes: Vec<String> =
-                self.allowed_routes.iter().map(|it| Value::from(it.arguments.clone()).to_string()).collect();
+                self.served_routes().map(|it| Value::from(it.arguments.clone()).to_string()).collect();
             return Err(Code::InvalidArguments.because(format!("This tool works only with {}.", routes.join(" or "))));
         }
+        if let Some(Route { arguments, withhold: Some(reason), .. }) = taken {
+            let route = Value::from(arguments.clone());
+            return Err(Code::ToolWithheld.because(format!("The route {route} is withheld: {reason}.")));
+        }
         Ok(taken)
+    }
+
+    fn served_routes(&self) -> impl Iterator<Item = &Route> {
+        self.allowed_routes.iter().filter(|route| route.withhold.is_none())
+    }
+
+    /// Each route that is withheld, as its arguments, with the reason.
+    pub fn withheld_routes(&self) -> impl Iterator<Item = (Value, &String)> {
+        self.allowed_routes.iter().filter_map(|route| Some((route.arguments.clone().into(), route.withhold.as_ref()?)))
     }
 
     /// `arguments` as each route that agrees with them completes them.
@@ -46,7 +61,7 @@ impl ToolSpec {
     /// The values that the routes allow for an argument; none if some route leaves it open.
     pub fn choices_for(&self, argument: &str) -> Vec<&Value> {
         let mut choices = Vec::new();
-        for route in &self.allowed_routes {
+        for route in self.served_routes() {
             let Some(choice) = route.arguments.get(argument) else { return Vec::new() };
             choices.extend((!choices.contains(&choice)).then_some(choice));
         }

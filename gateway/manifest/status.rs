@@ -17,7 +17,7 @@ pub struct StatusSpec {
     pub argument: String,
     /// It is believed only about calls with these arguments, and is given them too.
     #[serde(default)]
-    when: Map<String, Value>,
+    pub(super) when: Map<String, Value>,
     /// Fields of a call's answer which show that its reference may be another call's.
     #[serde(default)]
     unless: Map<String, Value>,

@@ -143,6 +143,11 @@ impl Upstream {
         if matches!(&request, ClientRequest::CallToolRequest(call) if !link.serves(&call.params.name, &definition)) {
             return Delivery::NotSent("the tool is no longer the one that was pinned".to_owned());
         }
+        if let ClientRequest::CallToolRequest(call) = &mut request
+            && let Some(arguments) = &mut call.params.arguments
+        {
+            self.settings.fill_callback(&call.params.name, arguments);
+        }
         let mut options = PeerRequestOptions::with_timeout(patience);
         if let Some(capabilities) = capabilities.filter(|_| link.is_modern()) {
             options.meta.insert(RequestMetaObject::new()).set_client_capabilities(capabilities);

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue};
-use secrecy::SecretString;
+use rmcp::model::JsonObject;
+use secrecy::{ExposeSecret, SecretString};
 
 use super::OAuthSettings;
 use crate::auth::Identity;
-use crate::manifest::Manifest;
+use crate::manifest::{Manifest, ToolSpec};
 use crate::money::Cost;
 use crate::redact::Redactor;
 
@@ -63,6 +64,21 @@ impl UpstreamSettings {
     pub fn actor_for<'a>(&'a self, agent: &'a Identity) -> &'a str {
         let named = || self.actors.iter().find(|(name, _)| name.as_str().eq_ignore_ascii_case(agent.as_str()));
         self.actors.get(agent).or_else(|| Some(named()?.1)).map_or(agent.as_str(), String::as_str)
+    }
+
+    /// The URL of the callback route that a tool's entry asks for, if there is such a route.
+    pub fn callback_url(&self, tool: &ToolSpec) -> Option<&SecretString> {
+        self.callback_urls.get(&tool.callback.as_ref()?.format.to_lowercase())
+    }
+
+    /// Adds the callback arguments that the manifest gives this call. They hold the route's secret.
+    pub fn fill_callback(&self, tool: &str, arguments: &mut JsonObject) {
+        let Some(spec) = self.manifest.as_ref().and_then(|manifest| manifest.tools.get(tool)) else { return };
+        if let (Some(callback), Some(url)) = (&spec.callback, self.callback_url(spec))
+            && callback.applies_to(arguments)
+        {
+            arguments.extend(callback.arguments.iter().map(|name| (name.clone(), url.expose_secret().into())));
+        }
     }
 
     pub fn is_simulated(&self) -> bool {

@@ -1,9 +1,10 @@
 //! Watches the messages of one connection, in order, before rmcp acts on them.
 //!
 //! Everything that an upstream says passes here, so this is where its credentials are redacted:
-//! in lists, prompts, resources, notifications and errors alike. The answer to a tool call is the
-//! one exception. Its outcome and its reference must be read from the exact text, so whoever sent
-//! the call redacts the answer afterwards.
+//! in lists, prompts, resources, notifications and errors alike. Two answers pass unredacted.
+//! The outcome and the reference of a tool call must be read from the exact text, so whoever sent the
+//! call redacts its answer afterwards. The result of the handshake is shown to nobody, and its protocol
+//! version must survive a setting that has the same value.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -65,8 +66,8 @@ pub(super) struct Tap<T> {
     transport: T,
     seen: Arc<Seen>,
     progress: HashMap<ProgressToken, (RequestId, ProgressSink)>,
-    /// The tool calls that are still to be answered.
-    tool_calls: HashSet<RequestId>,
+    /// The open requests whose answers pass unredacted.
+    read_exactly: HashSet<RequestId>,
     /// Ids that may not be answered again, each with whether it was cancelled; oldest first in `order`.
     ended: HashMap<RequestId, bool>,
     order: VecDeque<RequestId>,
@@ -78,7 +79,7 @@ impl<T> Tap<T> {
             transport,
             seen,
             progress: HashMap::new(),
-            tool_calls: HashSet::new(),
+            read_exactly: HashSet::new(),
             ended: HashMap::new(),
             order: VecDeque::new(),
         }
@@ -86,7 +87,7 @@ impl<T> Tap<T> {
 
     fn end(&mut self, id: &RequestId, is_cancellation: bool) {
         self.progress.retain(|_, (request, sink)| request != id && !sink.sender.is_closed());
-        self.tool_calls.remove(id);
+        self.read_exactly.remove(id);
         match self.ended.get_mut(id) {
             // Some servers acknowledge a cancellation with an error, even after the result.
             Some(was_cancelled) if is_cancellation || *was_cancelled => *was_cancelled = true,
@@ -108,7 +109,7 @@ impl<T> Tap<T> {
             JsonRpcMessage::Error(error) => error.id.clone(),
             JsonRpcMessage::Request(_) | JsonRpcMessage::Notification(_) => None,
         };
-        if answered.as_ref().is_some_and(|id| self.tool_calls.contains(id)) {
+        if answered.as_ref().is_some_and(|id| self.read_exactly.contains(id)) {
             return Some(message);
         }
         let redactor = with_tokens(&self.seen.redactor, self.seen.credentials.as_deref());
@@ -150,8 +151,9 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
     fn send(&mut self, message: ClientJsonRpcMessage) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
         match &message {
             JsonRpcMessage::Request(request) => {
-                if matches!(request.request, ClientRequest::CallToolRequest(_)) {
-                    self.tool_calls.insert(request.id.clone());
+                use ClientRequest::{CallToolRequest, DiscoverRequest, InitializeRequest};
+                if matches!(request.request, CallToolRequest(_) | DiscoverRequest(_) | InitializeRequest(_)) {
+                    self.read_exactly.insert(request.id.clone());
                 }
                 if let Some(sink) = request.request.extensions().get::<ProgressSink>()
                     && let Some(token) = request.request.get_meta().get_progress_token()

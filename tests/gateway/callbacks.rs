@@ -65,6 +65,64 @@ fn transfer(event: &str) -> Value {
     json!({ "event": event, "data": { "reference": "theirs", "transfer_code": "R1", "amount": 10_000, "currency": "KES" } })
 }
 
+/// Flutterwave's version 4 on a transfer.
+fn disbursed(event: &str, status: &str, currency: &str) -> Value {
+    let data = json!({ "reference": "R1", "amount": 100, "status": status, "source_currency": "KES", "destination_currency": currency });
+    json!({ "type": event, "data": data })
+}
+
+#[tokio::test]
+async fn a_callback_whose_amount_cannot_be_read_settles_nothing() {
+    let with_amount = |event: &str, amount: Value| {
+        let mut body = transfer(event);
+        body["data"]["amount"] = amount;
+        body
+    };
+    for (format, body) in [
+        ("daraja", json!({ "Result": { "ResultCode": 0, "ConversationID": "R1" } })),
+        ("mtn-momo", json!({ "externalId": "R1", "amount": "100", "status": "SUCCESSFUL" })),
+        ("paystack", with_amount("transfer.success", Value::Null)),
+        ("paystack", with_amount("transfer.success", json!("plenty"))),
+        ("paystack", with_amount("transfer.reversed", Value::Null)),
+        ("paystack", with_amount("transfer.failed", json!({ "value": 1 }))),
+    ] {
+        let (bed, id) = pending(|_| {}).await;
+        call_back(&bed, format, body.clone()).await;
+        let payment = bed.payment(&id).await;
+        assert_eq!([&payment["state"], &payment["reasons"][0]["code"]], ["unknown", "STATUS_MISMATCH"], "{body}");
+        assert_eq!((bed.bank.executions(), bed.spent("daily").await.as_str()), (1, "100 KES"));
+    }
+
+    let (bed, id) = pending(|_| {}).await;
+    let only_one = json!({ "ResultParameter": { "Key": "Amount", "Value": 100 } });
+    let paid = json!({ "Result": { "ResultCode": 0, "ConversationID": "R1", "ResultParameters": only_one } });
+    call_back(&bed, "daraja", paid).await;
+    call_back(&bed, "paystack", with_amount("transfer.success", Value::Null)).await;
+    assert_eq!(bed.state_of(&id).await, "succeeded");
+}
+
+#[tokio::test]
+async fn a_flutterwave_reversal_returns_the_money_once_it_is_reconciled() {
+    let (bed, id) = pending(|_| {}).await;
+    call_back(&bed, "flutterwave-v4", disbursed("transfer.disburse", "SUCCESSFUL", "KES")).await;
+    let mut reversal = disbursed("transfer.reversal", "SUCCESSFUL", "KES");
+    for (status, state, spent) in [("PENDING", "succeeded", "100 KES"), ("REVERSED", "reversed", "0 KES")] {
+        reversal["data"]["reversal"] = json!({ "reconciliation_status": status });
+        call_back(&bed, "flutterwave-v4", reversal.clone()).await;
+        assert_eq!([bed.state_of(&id).await, bed.spent("daily").await], [state, spent]);
+    }
+    assert_eq!(bed.bank.executions(), 1);
+}
+
+#[tokio::test]
+async fn a_transfer_that_is_reversed_while_pending_is_never_said_to_have_succeeded() {
+    let (bed, _) = pending(|_| {}).await;
+    call_back(&bed, "paystack", transfer("transfer.reversed")).await;
+    let repeat = bed.agent("agent").pay_noting("a", 100, 1, "pending").await;
+    assert!(repeat.state() == "reversed" && !repeat.text().contains("succeeded"), "{}", repeat.text());
+    assert_eq!((bed.bank.executions(), bed.spent("daily").await.as_str()), (1, "0 KES"));
+}
+
 #[tokio::test]
 async fn each_providers_callback_settles_as_far_as_its_proof_goes() {
     let data = |status: &str| json!({ "reference": "R1", "amount": 100, "currency": "KES", "status": status });
@@ -78,7 +136,9 @@ async fn each_providers_callback_settles_as_far_as_its_proof_goes() {
         ("mtn-momo", momo("FAILED"), "unknown", "100 KES"),
         ("flutterwave", json!({ "event": "transfer.completed", "data": data("SUCCESSFUL") }), "succeeded", "100 KES"),
         ("flutterwave", json!({ "event": "transfer.completed", "data": data("FAILED") }), "unknown", "100 KES"),
-        ("flutterwave-v4", json!({ "type": "transfer.disburse", "data": data("failed") }), "failed", "0 KES"),
+        ("flutterwave-v4", disbursed("transfer.disburse", "SUCCESSFUL", "KES"), "succeeded", "100 KES"),
+        ("flutterwave-v4", disbursed("transfer.disburse", "SUCCESSFUL", "UGX"), "unknown", "100 KES"),
+        ("flutterwave-v4", disbursed("transfer.disburse", "FAILED", "KES"), "failed", "0 KES"),
         ("paystack", transfer("transfer.success"), "succeeded", "100 KES"),
         ("paystack", transfer("transfer.failed"), "failed", "0 KES"),
         ("paystack", json!({ "event": "charge.success", "data": { "reference": "R1" } }), "pending", "100 KES"),

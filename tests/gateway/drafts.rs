@@ -43,3 +43,33 @@ async fn a_known_server_gets_its_shipped_manifest_and_a_dead_one_gets_nothing() 
     bed.lango(&["upstreams", "add", "../out", "--", "lango", "sandbox"]).await.fails_with("only letters");
     assert!(!bed.dir().join("upstreams").exists());
 }
+
+#[tokio::test]
+async fn a_draft_takes_whatever_may_move_money_for_a_payment() {
+    let mut bed = Bed::new();
+    let tool = |name: &str, argument: &str, kind: &str, is_read_only: bool| {
+        let schema = json!({ "type": "object", "properties": { argument: { "type": kind } } });
+        json!({ "name": name, "inputSchema": schema, "annotations": { "readOnlyHint": is_read_only } })
+    };
+    bed.bank.books().tools = vec![
+        tool("make_api_request", "request", "object", false),
+        tool("pay_order", "id", "string", false),
+        tool("pay_quote", "id", "string", false),
+        tool("balance_transfer", "id", "string", true),
+        tool("get_transfer", "id", "string", true),
+    ];
+    let drafted = bed.lango(&["upstreams", "add", "bank", &bed.bank.url(), "--json"]).await.json();
+    assert_eq!(drafted["unconfirmed"], json!(["balance_transfer", "make_api_request", "pay_order", "pay_quote"]));
+
+    // Confirmed without a thought.
+    let draft = std::fs::read_to_string(bed.dir().join("upstreams/bank.toml")).unwrap();
+    assert_eq!(draft.matches("\neffect = \"pay\"\nimplicit_amount = true").count(), 4, "{draft}");
+    bed.write("bank.toml", draft.replace("\nunconfirmed = true", ""));
+    bed.start().await;
+    let agent = bed.mandated("agent").await;
+    for tool in ["bank_make_api_request", "bank_pay_order", "bank_pay_quote", "bank_balance_transfer"] {
+        let refused = agent.call(tool, json!({ "idempotency_key": tool })).await;
+        assert!(refused.state() == "blocked" && refused.codes().contains(&"IMPLICIT_AMOUNT"), "{refused:?}");
+    }
+    assert_eq!(bed.bank.executions(), 0);
+}

@@ -89,7 +89,7 @@ async fn an_approver_sees_the_rail_and_the_hold_keeps_to_it() {
 #[tokio::test]
 async fn currency_country_and_kind_of_payee_choose_the_tool() {
     let nigeria = |bed: &mut Bed| (bed.setup.profile, bed.setup.daily_limit) = ("en-NG".to_owned(), "1,000 NGN");
-    let bed = look_alike("africa-payments-full", "attest = [\"no-retries\"]", nigeria).await;
+    let bed = look_alike("africa-payments-full", crate::known_servers::ATTESTED_WITH_CALLBACKS, nigeria).await;
     let transfer =
         json!({ "amount": 20, "currency": "NGN", "payee": "bank:058-0123456789", "idempotency_key": "test-key-a" });
     let held = bed.agent("agent").call("lango_pay", transfer).await;

@@ -11,6 +11,7 @@ from .harness.calls import AIRTIME, AMOUNT_KES, COLLECTIONS, PAYOUTS, SAMPLES, W
 from .harness.gateway import BUDGET_KES, Gateway, kes, over_stdio
 from .harness.provider import Behaviour, Provider
 
+INVOICE = "mpesa_bill_manager_invoice"
 AFRICAS_TALKING = ["airtime_send", "sms_send"]
 DARAJA = [tool for tool in SAMPLES if tool not in AFRICAS_TALKING]
 
@@ -41,10 +42,28 @@ def test_what_the_provider_completes_at_once_succeeds(agent: Agent, provider: Pr
     assert provider.executed[0].body.items() >= SAMPLES[tool].received.items()
 
 
-@pytest.mark.parametrize("tool", SAMPLES)
+@pytest.mark.parametrize("tool", [tool for tool in SAMPLES if tool != INVOICE])
 def test_a_decline_fails(agent: Agent, provider: Provider, tool: str) -> None:
     provider.script = Behaviour.DECLINE
     assert_ends(agent, provider, tool, "failed", requests=1)
+
+
+@pytest.mark.parametrize(
+    ("tool", "answer"),
+    [
+        ("mpesa_b2c", {}),
+        ("mpesa_b2c", {"ResponseCode": "00000000", "ResponseDescription": "Received"}),
+        ("mpesa_business_paybill", {"ResponseCode": 0, "ConversationID": "AG_1", "ResponseDescription": "Received"}),
+        ("mpesa_stk_push", {"ResponseCode": "200", "CustomerMessage": "Check your phone"}),
+        (INVOICE, {"rescode": 200, "resmsg": "Invoice sent"}),
+        ("sms_send", answers.sms("Sent")),
+    ],
+)
+def test_an_answer_that_the_server_mistakes_for_a_decline_is_unknown(
+    agent: Agent, provider: Provider, tool: str, answer: Json
+) -> None:
+    provider.script = answer
+    assert_ends(agent, provider, tool, "unknown", requests=1)
 
 
 @pytest.mark.parametrize("tool", DARAJA)

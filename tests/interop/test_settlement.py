@@ -62,7 +62,10 @@ def await_earlier_callbacks(gateway: Gateway, provider: Provider) -> None:
     gateway.payment_after("pending", payout.id)
 
 
-@pytest.mark.parametrize(("code", "state", "left"), [(PAID, "succeeded", CHARGED), (CANCELLED, "failed", UNCHARGED)])
+@pytest.mark.parametrize(
+    ("code", "state", "left"),
+    [(PAID, "succeeded", CHARGED), *((code, "failed", UNCHARGED) for code in [CANCELLED, "2028", "SFC_IC0003"])],
+)
 def test_an_stk_push_settles_by_itself(
     agent: Agent, gateway: Gateway, provider: Provider, code: str, state: str, left: str
 ) -> None:

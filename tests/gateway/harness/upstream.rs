@@ -43,6 +43,7 @@ pub struct Books {
     pub session: Option<String>,
     pub framing: Framing,
     pub ignores_everything: bool,
+    pub progress_message: Option<String>,
     /// Speaks 2026-07-28 instead of 2025-11-25.
     pub is_modern: bool,
     /// Results by method, or for a tool call by the tool's name, that replace the usual ones.
@@ -211,7 +212,8 @@ async fn answer(State(shared): State<Arc<Shared>>, headers: HeaderMap, Json(requ
     }
     if request["params"]["arguments"]["note"] == "progress" {
         let token = &request["params"]["_meta"]["progressToken"];
-        let step = |progress| json!({ "jsonrpc": "2.0", "method": "notifications/progress", "params": { "progressToken": token, "progress": progress } });
+        let message = shared.books.lock().progress_message.clone();
+        let step = |progress| json!({ "jsonrpc": "2.0", "method": "notifications/progress", "params": { "progressToken": token, "progress": progress, "message": message } });
         return events(stream::iter([step(0.5), step(1.0), reply("result", result)]));
     }
     let body = reply("result", result).to_string();

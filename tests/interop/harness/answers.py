@@ -11,10 +11,11 @@ DECLINED = "The balance is insufficient."
 
 def _payout(request: Json, accepts: bool) -> Json:
     code, description = ("0", "Accept the service request successfully.") if accepts else ("1", DECLINED)
+    reference = REFERENCE if accepts else None
     # Express checkout shares the B2B endpoint, but writes and reads its fields in lower camel case.
     if "primaryShortCode" in request:
-        return {"responseCode": code, "conversationId": REFERENCE, "responseDescription": description}
-    return {"ResponseCode": code, "ConversationID": REFERENCE, "ResponseDescription": description}
+        return {"responseCode": code, "conversationId": reference, "responseDescription": description}
+    return {"ResponseCode": code, "ConversationID": reference, "ResponseDescription": description}
 
 
 def _prompt(_: Json, accepts: bool) -> Json:
