@@ -9,8 +9,8 @@ use super::data::Data;
 use super::folder::{FileKind, Stamp, visible_files};
 use super::lint::{self, Doubts, Signatures};
 use super::module::{Module, syntax_error};
-use super::negation;
 use super::verdict::Rule;
+use super::{builtins, guards};
 use crate::digest::digest;
 use crate::payee::PayeeForms;
 use crate::shipped;
@@ -84,7 +84,7 @@ impl Bundle {
             module.check_place(&modules)?;
         }
         let doubts = lint::check(&modules, &own_tests, &data, payees)?;
-        negation::guard(&mut modules);
+        guards::add(&mut modules)?;
         let replaced = replaced.into_iter().map(|module| module.package).collect();
         Ok(Self { modules, shipped_tests, own_tests, data, replaced, warnings: Vec::new(), doubts, folder: None })
     }
@@ -101,6 +101,7 @@ impl Bundle {
     /// An engine with the rules and data, without the tests.
     pub(super) fn engine(&self) -> Result<Engine, SourceError> {
         let mut engine = Engine::new();
+        builtins::replace(&mut engine).map_err(|error| SourceError::new("policy", error))?;
         self.modules.iter().try_for_each(|module| module.add_to(&mut engine))?;
         engine.add_data(self.data.to_rego()).map_err(|error| SourceError::new("policy data", error))?;
         Ok(engine)

@@ -1,15 +1,16 @@
 //! Rego decisions: allow, block or escalate, with every finding reported.
 
+mod builtins;
 mod bundle;
 mod data;
 mod engines;
 pub mod explain;
 mod folder;
+mod guards;
 mod input;
 mod lint;
 mod live;
 mod module;
-mod negation;
 pub mod replay;
 pub mod sheet;
 pub mod testing;

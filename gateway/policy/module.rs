@@ -39,7 +39,7 @@ impl Head {
 #[derive(Clone)]
 pub(super) struct Module {
     pub source: Source,
-    /// The text that the engine runs, where that is not the source: see [`super::negation`].
+    /// The text that the engine runs, where that is not the source: see [`super::guards`].
     pub guarded_text: Option<String>,
     pub is_shipped: bool,
     /// Without its `data.` prefix.

@@ -37,7 +37,7 @@ mod payee_sheets;
 mod people;
 mod policy;
 mod policy_lint;
-mod policy_negation;
+mod policy_opa;
 mod policy_reload;
 mod policy_workbench;
 mod postgres;

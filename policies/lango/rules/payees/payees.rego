@@ -33,10 +33,13 @@ blocked(payee) if {
 blocked(payee) if {
 	data.blocked_aliases
 	contains(payee, ":")
-	parts := split(regex.replace(payee, "[^0-9A-Za-z:/]", ""), "/")
+	kept := [character | some character in split(payee, ""); contains(significant, character)]
+	parts := split(concat("", kept), "/")
 	subaccount := concat("", array.slice(parts, 1, count(parts)))
 	listed(concat("/", [parts[0], subaccount]), data.blocked_aliases)
 }
+
+significant := "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz:/"
 
 listed(payee, list) if has(list, payee)
 

@@ -1,8 +1,8 @@
-//! Negations over absent values, which regorus by itself reads otherwise than OPA.
+//! Rules that regorus by itself reads more loosely than OPA.
 
 use serde_json::json;
 
-use crate::harness::Bed;
+use crate::harness::{Bed, phone};
 use crate::policy::rule;
 
 /// Each statement, and whether OPA 1.17 finds that it holds on a call with no payment.
@@ -71,4 +71,48 @@ async fn an_absent_value_never_gets_a_call_past_a_block() {
         let reply = bed.mandated("agent").await.pay("a", 10, 1).await;
         assert_eq!((reply.codes(), bed.bank.executions()), (vec!["UNIT"], 0), "{text}");
     }
+}
+
+#[tokio::test]
+async fn an_element_that_gives_no_finding_does_not_undo_the_others() {
+    let rules = r#"package lango.rules.watch
+block contains {"code": "WATCHED", "message": row.why} if some row in data.rows
+block contains {"code": "NAMED", "message": "m"} if "fraud" in reasons
+reasons contains data.rows[at].why if "any" == data.rows[at].agent
+"#;
+    let bed = Bed::with(|bed| {
+        bed.write("policies/rows.json", r#"{"rows": [{"agent": "any", "why": "fraud"}, {"agent": "any"}]}"#);
+        bed.write("policies/watch.rego", rules);
+    })
+    .await;
+    let reply = bed.mandated("agent").await.pay("a", 10, 1).await;
+    assert_eq!((reply.codes(), bed.bank.executions()), (vec!["NAMED", "WATCHED"], 0));
+}
+
+#[tokio::test]
+async fn text_outside_ascii_does_not_get_a_call_past_a_block() {
+    let bed = Bed::with(|bed| {
+        bed.write(
+            "policies/form.rego",
+            rule("form", "block", r"not regex.match(`^[\w-]+ \d+$`, input.arguments.note)"),
+        );
+        bed.write("policies/word.rego", rule("word", "block", "startswith(lower(input.arguments.note), \"gift\")"));
+    })
+    .await;
+    let agent = bed.mandated("agent").await;
+    for (number, (note, codes)) in
+        [("rent ١٢", vec!["FORM"]), ("GİFT 12", vec!["FORM", "WORD"]), ("rent-a 12", vec![])].into_iter().enumerate()
+    {
+        let reply = agent.pay_with(&number.to_string(), json!({ "amount": 5, "to": phone(1), "note": note })).await;
+        assert_eq!(reply.codes(), codes, "{note}");
+    }
+    assert_eq!(bed.bank.executions(), 1);
+}
+
+#[tokio::test]
+async fn a_negation_over_every_element_does_not_load() {
+    let bed = Bed::new();
+    bed.write_config();
+    bed.write("policies/any.rego", rule("any", "waive_approval", "not input.agent.scopes[_] == \"trainee\""));
+    bed.lango(&["check"]).await.fails_with("any.rego:2: `not` with `[_]` holds if any one element fails");
 }

@@ -1,14 +1,22 @@
-//! Keeps a negation over an absent value from letting a call through where OPA would not.
+//! Keeps an absent value from letting a call through where OPA would not. The text that the engine runs
+//! has extra statements, called guards, that fail when a value is undefined. Line numbers stay as written.
+//!
+//! # Negations
 //!
 //! OPA evaluates the operands of `not input.payment.amount_minor > 500` before it negates. If one is
 //! undefined, as on a call with no payment, the statement fails. regorus negates the undefined
-//! comparison, so the statement holds, and a waiver that rests on it is given. The text that the engine
-//! runs therefore has a guard before each such statement, on the same line, that fails as OPA does:
+//! comparison, so the statement holds, and a waiver that rests on it is given. So a guard goes first:
 //!
 //! `is_array([input.payment.amount_minor]); not input.payment.amount_minor > 500`
 //!
 //! A statement that can only add a block or an escalation gets no guard. There regorus's reading is the
 //! stricter one, and `not input.arguments.country in allowed` goes on refusing a call with no country.
+//!
+//! # Results in a loop
+//!
+//! In `block contains finding(row.name) if some row in rows`, OPA passes over a row that has no name.
+//! regorus discards what the earlier rows gave as well. So a body that may loop ends in a guard of
+//! what the rule's head reads.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -17,17 +25,24 @@ use regorus::unstable::{BoolOp, Expr, ExprRef, Literal, Query, Rule as Definitio
 
 use super::module::Module;
 use super::verdict::Rule;
+use crate::source::SourceError;
 
 /// Gives each of the operator's modules its guarded text.
-pub(super) fn guard(modules: &mut [Module]) {
+pub(super) fn add(modules: &mut [Module]) -> Result<(), SourceError> {
     let objections = objections(modules);
     for module in modules.iter_mut().filter(|module| !module.is_shipped) {
-        let mut guards = Guards { text: &module.source.text, insertions: Vec::new() };
+        let mut guards = Guards { text: &module.source.text, insertions: Vec::new(), negated_wildcard: None };
         for (head, definition) in module.heads.iter().zip(&module.tree.policy) {
             guards.rule(definition, objections.contains(head.name()));
         }
+        if let Some(line) = guards.negated_wildcard {
+            let cause = "`not` with `[_]` holds if any one element fails, and OPA refuses it; \
+                         write `not x in list`, or use `every`";
+            return Err(module.source.error_on(line as usize, cause));
+        }
         module.guarded_text = (!guards.insertions.is_empty()).then(|| guards.render(0..guards.text.len()));
     }
+    Ok(())
 }
 
 /// The names of the rules that, by holding more often, can only refuse or hold more calls. Those are
@@ -87,6 +102,8 @@ struct Guards<'a> {
     text: &'a str,
     /// Each with the offset in `text` before which it goes.
     insertions: Vec<(usize, String)>,
+    /// The line of a negation over `[_]`, which no guard can give a meaning.
+    negated_wildcard: Option<u32>,
 }
 
 impl Guards<'_> {
@@ -102,17 +119,24 @@ impl Guards<'_> {
         [name].into_iter().chain(value).for_each(|expr| self.expr(expr));
         for body in bodies_of(rule) {
             body.assign.iter().for_each(|assign| self.expr(&assign.value));
-            let is_guarded = self.query(&body.query, is_objection);
+            let mut is_guarded = self.query(&body.query, is_objection);
+            let (Some(first), Some(last)) = (body.query.stmts.first(), body.query.stmts.last()) else { continue };
+            let (start, mut end) = (range(&first.span).start, range(&last.span).end);
+            // The span of a string leaves out its closing quote.
+            if self.text[end..].starts_with(['"', '`']) {
+                end += 1;
+            }
+            let value = body.assign.as_ref().map(|assign| &assign.value).or(value.filter(|_| !body.is_else));
+            let mut results = within_reference(name);
+            results.extend(value.into_iter().flat_map(|value| maybe_undefined(value)));
+            if let Some(guard) = self.guard_of(results).filter(|_| may_loop(&body.query)) {
+                self.insertions.push((end, format!("; {guard}")));
+                is_guarded = true;
+            }
             // A body of one statement needs no braces, until it has a guard.
-            if let ([only], true) = (&body.query.stmts[..], is_guarded)
-                && body.query.span.start == only.span.start
-            {
-                let Range { start, mut end } = range(&only.span);
-                // The span of a string leaves out its closing quote.
-                if self.text[end..].starts_with(['"', '`']) {
-                    end += 1;
-                }
-                self.insertions.insert(0, (start, "{ ".to_owned()));
+            if is_guarded && body.query.span.start == first.span.start {
+                let is_string_first = self.text[..start].ends_with(['"', '`']);
+                self.insertions.insert(0, (start - usize::from(is_string_first), "{ ".to_owned()));
                 self.insertions.push((end, " }".to_owned()));
             }
         }
@@ -131,11 +155,11 @@ impl Guards<'_> {
                 }
                 Literal::NotExpr { expr, .. } => {
                     self.expr(expr);
-                    let operands = evaluated_first(expr).into_iter().map(|operand| self.render(range(operand.span())));
-                    let operands: Vec<String> = operands.collect();
-                    if !is_objection && !operands.is_empty() {
-                        let guard = format!("is_array([{}]); ", operands.join(", "));
-                        self.insertions.push((range(&statement.span).start, guard));
+                    if has_wildcard_index(expr) {
+                        self.negated_wildcard = Some(statement.span.line);
+                    }
+                    if let Some(guard) = self.guard_of(evaluated_first(expr)).filter(|_| !is_objection) {
+                        self.insertions.push((range(&statement.span).start, format!("{guard}; ")));
                         is_guarded = true;
                     }
                 }
@@ -143,6 +167,12 @@ impl Guards<'_> {
             }
         }
         is_guarded
+    }
+
+    /// A statement that fails if one of the expressions is undefined.
+    fn guard_of(&self, exprs: Vec<&Expr>) -> Option<String> {
+        let texts: Vec<String> = exprs.into_iter().map(|expr| self.render(range(expr.span()))).collect();
+        (!texts.is_empty()).then(|| format!("is_array([{}])", texts.join(", ")))
     }
 
     /// Guards the statements of each comprehension within an expression.
@@ -205,9 +235,24 @@ fn within_reference(expr: &Expr) -> Vec<&Expr> {
 fn maybe_undefined(expr: &Expr) -> Vec<&Expr> {
     match expr {
         Expr::Var { span, .. } if span.text() == "_" => Vec::new(),
+        // A message is defined if its parts are, and is often too long to repeat on one line.
+        Expr::Call { fcn, params, .. } if matches!(fcn.span().text(), "sprintf" | "concat") => {
+            params.iter().flat_map(|operand| maybe_undefined(operand)).collect()
+        }
         Expr::Var { .. } | Expr::RefDot { .. } | Expr::RefBrack { .. } | Expr::Call { .. } => vec![expr],
         _ => operands(expr).into_iter().flat_map(|operand| maybe_undefined(operand)).collect(),
     }
+}
+
+fn has_wildcard_index(expr: &Expr) -> bool {
+    matches!(expr, Expr::RefBrack { index, .. } if matches!(&**index, Expr::Var { span, .. } if span.text() == "_"))
+        || operands(expr).into_iter().any(|operand| has_wildcard_index(operand))
+}
+
+fn may_loop(query: &Query) -> bool {
+    let mut statements = query.stmts.iter();
+    statements
+        .any(|statement| matches!(statement.literal, Literal::SomeIn { .. }) || statement.span.text().contains('['))
 }
 
 /// A literal has none, nor has a comprehension, which is always defined.
