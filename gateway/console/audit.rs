@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
+use super::amounts::{Flow, simulated};
 use super::layout::{Page, page};
 use super::parts::{self, input, table, text, time};
 use super::visit::Visit;
@@ -17,6 +18,7 @@ use crate::api::views::TimelineEntry;
 use crate::api::{Reply, invalid};
 use crate::audit::Log;
 use crate::auth::{Identity, scope};
+use crate::effect::Effect;
 use crate::freeze::Target;
 use crate::oscal::{Pack, Scope};
 use crate::reason::Code;
@@ -46,7 +48,13 @@ async fn with_result(visit: Visit, verification: Markup) -> Page {
     let records = visit.context().store.transact(move |tx| tx.audit_before(before, PAGE)).await?;
     let row = |entry: TimelineEntry| {
         let call = |name: &str| entry.call[name].as_str().unwrap_or_default();
-        let about = html! { (text(call("tool"))) " " span.amount { (text(call("amount"))) } };
+        let about = html! {
+            (text(call("tool")))
+            @if let (Ok(effect), Some(amount)) = (Effect::deserialize(&entry.call["effect"]), entry.call["amount"].as_str()) {
+                " " span.amount { (text(amount)) } " " (Flow::of_effect(effect).label())
+            }
+            (simulated(entry.call["simulated"] == true))
+        };
         let is_kept = !call("id").is_empty() && !matches!(entry.event.as_str(), "read" | "refused" | "run_cut_off");
         [
             html! { (entry.seq) },
@@ -98,10 +106,8 @@ async fn with_result(visit: Visit, verification: Markup) -> Page {
         }
         h2 { "Records" }
         div #records data-live {
-            (table(["No.", "Time", "Event", "Who", "About", "Result"], rows, "There are none."))
-            @if let Some(last) = records.last().filter(|last| last.seq > 1) {
-                p { a.button href={ "?before=" (last.seq) } rel="next" { "Older" } }
-            }
+            (table(["No.", "Time", "Event", "Who", "About", "Result"], rows, parts::if_empty(&visit, "There are none.")))
+            (parts::paging(&visit, records.last().filter(|last| last.seq > 1).map(|last| format!("?before={}", last.seq))))
         }
     };
     page(&visit, "Audit", content).await
@@ -109,6 +115,12 @@ async fn with_result(visit: Visit, verification: Markup) -> Page {
 
 /// What a record that is about no call concerns.
 fn particulars(entry: &TimelineEntry) -> String {
+    // An edit that does not load has no revision. The one in the record is that of the rules that stayed.
+    if entry.event == "policy_rejected" {
+        let [file, revision] = ["file", "policy_revision"].map(|name| entry.detail[name].as_str().unwrap_or_default());
+        let line = entry.detail["line"].as_u64().map(|line| format!(":{line}")).unwrap_or_default();
+        return format!("{file}{line} did not load; revision {revision} stayed in force");
+    }
     let target = Target::deserialize(&entry.detail["target"]).ok().map(|target| target.to_string());
     let named = PARTICULARS.iter().filter_map(|path| entry.detail.pointer(path)?.as_str().map(str::to_owned));
     target.into_iter().chain(named).collect::<Vec<_>>().join(", ")

@@ -3,21 +3,17 @@
 use axum::extract::Path;
 use maud::{Markup, html};
 
+use super::amounts::{self, headline};
 use super::layout::{Page, page};
-use super::parts::{self, facts, headline, path_of, reasons, requester, text, time, time_left};
+use super::parts::{self, facts, path_of, reasons, requester, text, time, time_left};
 use super::visit::Visit;
-use super::{charts, decision};
+use super::{charts, decision, repeats, timeline};
 use crate::api::views::{CallView, Nothing, TimelineEntry};
 use crate::api::{PAYMENT, Reply, TIMELINE};
-use crate::effect::Effect;
 use crate::ledger::{CallFilter, Hold, Share};
 use crate::state::State;
 
 const HISTORY_SHOWN: u32 = 5;
-
-pub fn payee_label(call: &CallView) -> &'static str {
-    if call.effect == Effect::Collect { "From" } else { "To" }
-}
 
 pub async fn show(Path(id): Path<String>, visit: Visit) -> Page {
     let call = visit.desk.perform(&PAYMENT, &id, Nothing {}).await?;
@@ -34,9 +30,12 @@ pub async fn show(Path(id): Path<String>, visit: Visit) -> Page {
         div.split {
             div.stack #call data-live {
                 section {
-                    div.spread { h2.amount.large { (headline(&call)) } (parts::state(call.state)) }
+                    div.spread {
+                        h2 { span.amount.large { (text(headline(&call))) } (amounts::labels(&call)) }
+                        (parts::state(call.state))
+                    }
                     (facts([
-                        (payee_label(&call), call.payee.as_ref().map(|payee| html! { strong { (text(payee)) } })),
+                        (amounts::party_label(&call), call.payee.as_ref().map(|payee| html! { strong { (text(payee)) } })),
                         ("Agent", Some(requester(&call))),
                         ("Tool", Some(html! { (text(&call.tool)) " (" (call.effect) ")" })),
                         ("Asset", call.asset.as_ref().map(text)),
@@ -67,7 +66,7 @@ pub async fn show(Path(id): Path<String>, visit: Visit) -> Page {
                 (background)
             }
             div.stack {
-                div.stack #decision data-live { (decision::forms(&visit, &call)) }
+                div.stack #decision data-live { (decision::forms(&visit, &call, &repeats::marker(&visit, &timeline))) }
                 div.stack #story data-live { (story(&visit, &call, &timeline)) }
             }
         }
@@ -101,7 +100,7 @@ async fn background(visit: &Visit, call: &CallView) -> Reply<Markup> {
                 @if others.is_empty() { p.alert.warn { "None. This payee is new to the gateway." } }
                 @for other in &others {
                     div.spread {
-                        span { a.amount href=(path_of(other)) { (headline(other)) } " " (parts::state(other.state)) }
+                        span { (amounts::link(other)) " " (parts::state(other.state)) }
                         span.hint { (time(visit, other.created_at)) }
                     }
                 }
@@ -113,7 +112,7 @@ async fn background(visit: &Visit, call: &CallView) -> Reply<Markup> {
                 @for Share { budget, others_minor, own_minor } in &shares {
                     @let left_minor = budget.limit.amount_minor - others_minor - own_minor;
                     div.spread {
-                        (budget.name)
+                        span { (budget.name) (amounts::counted(&budget.measure)) }
                         @if left_minor < 0 {
                             strong { "would be overdrawn" }
                         } @else {
@@ -136,20 +135,7 @@ fn story(visit: &Visit, call: &CallView, timeline: &[TimelineEntry]) -> Markup {
     html! {
         section {
             h2 { "Timeline" }
-            ol.timeline {
-                @for entry in timeline {
-                    li {
-                        (happening(entry))
-                        @if let Some(actor) = &entry.actor { " by " (text(actor)) }
-                        div.hint {
-                            (time(visit, entry.at))
-                            @for code in entry.codes.iter().filter(|_| entry.event != "voted") {
-                                " " code { (text(code)) }
-                            }
-                        }
-                    }
-                }
-            }
+            (timeline::list(visit, timeline))
             @if !answer.is_empty() { h3 { "The upstream's answer" } pre { @for line in answer { (text(line)) "\n" } } }
             (facts([
                 ("Run", call.run.as_ref().map(|run| text(run.as_str()))),
@@ -157,23 +143,5 @@ fn story(visit: &Visit, call: &CallView, timeline: &[TimelineEntry]) -> Markup {
                 ("Digest", Some(html! { code { (call.digest) } })),
             ]))
         }
-    }
-}
-
-fn happening(entry: &TimelineEntry) -> String {
-    let state = entry.state.map_or("", Into::into);
-    match entry.event.as_str() {
-        "held" => "Held for approval".to_owned(),
-        "voted" => "Approved".to_owned(),
-        "dispatched" if entry.detail.get("mandate").is_some() => "Sent under a mandate".to_owned(),
-        "dispatched" => "Sent".to_owned(),
-        "outcome" => format!("Outcome: {state}"),
-        "revoked" => "An approval was withdrawn with its account".to_owned(),
-        "replayed" => "The agent asked again".to_owned(),
-        "closed" => format!("Ended as {state}"),
-        "settled" => format!("Settled as {state}"),
-        "handed_over" => "Left for a person to settle".to_owned(),
-        "escrow" => "Its escrow changed".to_owned(),
-        other => other.replace('_', " "),
     }
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::visit::Knock;
-use crate::budget::{Budget, Window};
+use crate::budget::{Budget, Kind, Window};
 
 /// How much of `whole` the amount takes, if the limit takes all of it.
 fn scaled(amount_minor: i64, budget: &Budget, whole: i64) -> i64 {
@@ -17,6 +17,8 @@ fn tone(spent_minor: i64, budget: &Budget) -> &'static str {
     match scaled(spent_minor, budget, 100) {
         100.. => "full",
         80.. => "high",
+        _ if budget.measure.is_simulated => "simulated",
+        _ if budget.measure.counts == [Kind::Collect] => "collected",
         _ => "spent",
     }
 }

@@ -7,6 +7,10 @@ const PAUSE_MS = 2000;
 /** What the server last drew, by id. An element is replaced only when that changes, so typing survives. */
 const drawn = new Map(Array.from(document.querySelectorAll("[data-live]"), (it) => [it.id, it.outerHTML]));
 let tag = "";
+let submittedAt = -PATIENCE_MS;
+document.addEventListener("submit", () => {
+  submittedAt = performance.now();
+});
 
 /** What a form would do: its hidden fields name the act and its object. @param {HTMLFormElement | null} form */
 function purpose(form) {
@@ -57,6 +61,8 @@ async function refresh() {
     signal: AbortSignal.timeout(PATIENCE_MS),
   });
   if (response.status === 304) return;
+  // Leaving the page would cancel a form that is on its way, along with the reply that says what became of it.
+  if (response.redirected && performance.now() - submittedAt < PATIENCE_MS) return;
   if (response.redirected) return location.assign(response.url);
   if (!response.ok) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");

@@ -4,8 +4,9 @@ use axum::extract::Path;
 use maud::{Markup, html};
 
 use super::layout::Page;
-use super::parts::{headline, input, proof, text};
+use super::parts::{input, proof, text};
 use super::visit::Visit;
+use super::{amounts, repeats};
 use crate::api::views::{Approval, CallView, Denial, Nothing, Settling};
 use crate::api::{APPROVE, DENY, PAYMENT, Reply, SETTLE, invalid};
 use crate::ledger::{Hold, SecretArguments};
@@ -25,7 +26,8 @@ fn has_checklist(hold: &Hold) -> bool {
     hold.approvals_needed > 1
 }
 
-pub fn forms(visit: &Visit, call: &CallView) -> Markup {
+/// `marker` goes into each form, so that a repeat of it can be recognised.
+pub fn forms(visit: &Visit, call: &CallView, marker: &Markup) -> Markup {
     let me = &visit.desk.person.id;
     let is_mine = call.agent == *me || call.on_behalf_of.as_ref().is_some_and(|person| person.names(me));
     html! {
@@ -39,11 +41,12 @@ pub fn forms(visit: &Visit, call: &CallView) -> Markup {
                         "You have approved this." @if !hold.is_approved() { " It now needs another person." }
                     }
                 } @else if call.state == State::Held {
-                    (visit.form("approve", approval(visit, call, hold)))
+                    (visit.form("approve", html! { (marker) (approval(visit, call, hold)) }))
                 }
                 details open[visit.field("action") == "deny"] {
                     summary { "Deny it" }
                     (visit.form("deny", html! {
+                        (marker)
                         (input(visit, "Tell the agent why (optional)", "note", "", false))
                         button.danger { "Deny" }
                     }))
@@ -52,11 +55,11 @@ pub fn forms(visit: &Visit, call: &CallView) -> Markup {
         }
         @if visit.desk.may(&SETTLE) && !is_mine {
             @if matches!(call.state, State::Pending | State::Unknown) {
-                section { h2 { "Settle it" } (settlement(visit, &[State::Succeeded, State::Failed, State::Reversed])) }
+                section { h2 { "Settle it" } (settlement(visit, marker, &[State::Succeeded, State::Failed, State::Reversed])) }
             } @else if call.state == State::Succeeded && call.amount.is_some() && call.escrow_step.is_none() {
                 section {
                     details open[visit.refusal.is_some()] {
-                        summary { "Record a reversal" } (settlement(visit, &[State::Reversed]))
+                        summary { "Record a reversal" } (settlement(visit, marker, &[State::Reversed]))
                     }
                 }
             }
@@ -84,7 +87,7 @@ fn approval(visit: &Visit, call: &CallView, hold: &Hold) -> Markup {
             label { (text(name)) input type="password" name={ "secret." (name) } autocomplete="off" required[is_last]; }
         }
         (proof(visit, true))
-        button.primary { "Approve " (headline(call)) }
+        button.primary { "Approve " (amounts::phrase(call)) }
         p.hint {
             @if is_last {
                 "Yours is the last approval: it sends the call."
@@ -95,13 +98,14 @@ fn approval(visit: &Visit, call: &CallView, hold: &Hold) -> Markup {
     }
 }
 
-fn settlement(visit: &Visit, endings: &[State]) -> Markup {
+fn settlement(visit: &Visit, marker: &Markup, endings: &[State]) -> Markup {
     let words = |ending: &State| match ending {
         State::Succeeded => "It succeeded: the money moved.",
         State::Failed => "It failed: no money moved. Give it back to the budgets.",
         _ => "It was reversed: the money came back. Give it back to the budgets.",
     };
     let inside = html! {
+        (marker)
         fieldset {
             legend { "What does the provider say?" }
             @for ending in endings {
@@ -121,7 +125,14 @@ fn settlement(visit: &Visit, endings: &[State]) -> Markup {
 }
 
 pub async fn act(Path(id): Path<String>, visit: Visit) -> Page {
-    let outcome = decide(&visit, &id).await;
+    // Looking first keeps a repeat from using up a proof. Looking again finds a first request that was still running.
+    let mut outcome = Ok(());
+    if !repeats::was_taken(&visit, &id).await
+        && let Err(reason) = decide(&visit, &id).await
+        && !repeats::was_taken(&visit, &id).await
+    {
+        outcome = Err(reason);
+    }
     visit.then(outcome, |visit| super::call::show(Path(id), visit)).await
 }
 

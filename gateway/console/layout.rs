@@ -8,7 +8,7 @@ use maud::{DOCTYPE, Markup, html};
 
 use super::parts::{MAX_COUNTED, count, text};
 use super::visit::Visit;
-use super::{HOME, SCRIPT, STYLE};
+use super::{HOME, SCRIPT, STYLE, dropped};
 use crate::api::status_of;
 use crate::auth::scope;
 use crate::digest::digest;
@@ -88,6 +88,7 @@ pub async fn page(visit: &Visit, title: &str, content: Markup) -> Page {
             }
             h1 { (title) }
             (refusal(visit.refusal.as_ref()))
+            (dropped::reminder(visit))
             (content)
         }
     };

@@ -1,11 +1,13 @@
 //! The console under `/console`: pages made on the server, which work without script and update with it.
 
 mod account;
+mod amounts;
 mod audit;
 mod call;
 mod charts;
 mod consent;
 mod decision;
+mod dropped;
 mod freeze;
 mod layout;
 mod lists;
@@ -13,7 +15,9 @@ mod mandates;
 mod overview;
 mod parts;
 mod policy;
+mod repeats;
 mod sign_in;
+mod timeline;
 mod upstreams;
 mod visit;
 
@@ -29,6 +33,7 @@ use crate::oauth::AUTHORIZE_PATH;
 use crate::people::{oidc, roster};
 
 const HOME: &str = "/console";
+const SIGN_OUT_PATH: &str = "/console/sign-out";
 const STYLE: &str = include_str!("console.css");
 const SCRIPT: &str = include_str!("console.js");
 const ICON: &str = include_str!("icon.svg");
@@ -60,7 +65,7 @@ pub fn routes(calls: Calls) -> Router {
         .route("/console/sign-in/provider", get(sign_in::to_provider))
         .route(oidc::RETURN_PATH, get(sign_in::from_provider))
         .route(roster::LINK_PATH, get(sign_in::welcome).post(sign_in::enter))
-        .route("/console/sign-out", post(sign_in::sign_out))
+        .route(SIGN_OUT_PATH, post(sign_in::sign_out))
         .route("/console/console.css", asset("text/css; charset=utf-8", STYLE))
         .route("/console/console.js", asset("text/javascript; charset=utf-8", SCRIPT))
         .route("/console/icon.svg", asset("image/svg+xml", ICON))

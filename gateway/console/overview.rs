@@ -3,10 +3,10 @@
 use axum::response::{IntoResponse, Redirect};
 use maud::{Markup, html};
 
-use super::charts;
 use super::layout::{Page, page};
 use super::parts::{self, MAX_COUNTED, count, text, time};
 use super::visit::Visit;
+use super::{amounts, charts};
 use crate::api::views::{BalanceView, CallQuery, Nothing};
 use crate::api::{PAYMENTS, UPSTREAMS};
 use crate::budget::{Kind, Per, Window};
@@ -20,16 +20,19 @@ pub async fn show(visit: Visit) -> Page {
     let latest = visit.desk.perform(&PAYMENTS, "", CallQuery { limit: Some(5), ..CallQuery::default() }).await?;
     let upstreams = visit.desk.perform(&UPSTREAMS, "", Nothing {}).await?;
     let standing = visit.context().transact(|ledger, tx, now| {
-        let [held, unknown, pending] =
-            [State::Held, State::Unknown, State::Pending].map(|it| tx.count_calls(it, MAX_COUNTED));
-        Ok((held?, unknown?, pending?, ledger.usage(tx, now)?))
+        let [held, queued, unknown, pending] =
+            [State::Held, State::Queued, State::Unknown, State::Pending].map(|it| tx.count_calls(it, MAX_COUNTED));
+        Ok((held?, queued?, unknown?, pending?, ledger.usage(tx, now)?))
     });
-    let (held, unknown, pending, mut usage) = standing.await?;
-    // The profile's cost budgets are of no interest until a tool has a cost.
-    usage.retain(|it| it.budget.measure.counts != [Kind::Cost] || !it.holders.is_empty());
+    let (held, queued, unknown, pending, mut usage) = standing.await?;
+    // Cost budgets, and the simulated counterpart of each budget, are of no interest until they count something.
+    usage.retain(|Usage { budget, holders, .. }| {
+        !holders.is_empty() || (budget.measure.counts != [Kind::Cost] && !budget.measure.is_simulated)
+    });
     let ailing = upstreams.iter().filter(|it| it.problem.is_some() || !it.differences.is_empty()).count() as i64;
     let tiles = [
         (held, "waiting for approval", "approvals", "warn"),
+        (queued, "approved, not yet sent", "reconciliation", "warn"),
         (unknown, "with an unknown outcome", "reconciliation", "bad"),
         (pending, "pending at a provider", "reconciliation", ""),
         (ailing, "upstreams down or changed", "upstreams", "bad"),
@@ -45,11 +48,11 @@ pub async fn show(visit: Visit) -> Page {
                 }
             }
             h2 { "Budgets" }
-            p.hint { "Money that is held, pending or unknown counts as spent." }
+            p.hint { "Money that is held, pending or unknown counts too. Simulated money is counted apart." }
             @if usage.is_empty() { p.empty { "No budget is set, so no money can go out." } }
             div.cards { @for usage in &usage { (budget(&visit, usage)) } }
             h2 { "Latest calls" }
-            (parts::calls(&visit, &latest, "No agent has asked for a payment yet."))
+            (parts::calls(&visit, &latest, "No call has been held or sent yet."))
         }
     };
     page(&visit, "Overview", content).await
@@ -62,14 +65,14 @@ fn budget(visit: &Visit, Usage { budget, holders, history }: &Usage) -> Markup {
     };
     html! {
         section {
-            h3 { (budget.name) }
+            h3 { (budget.name) (amounts::counted(&budget.measure)) }
             p.hint {
                 (budget.limit)
                 @if per != Per::All { " per " (per) }
                 @if window == Window::Total { ", in all" } @else { ", each " (window) }
                 @if let Some(at) = budget.resets_at(visit.context().clock.now()) { ". Resets " (time(visit, at)) }
             }
-            @if holders.is_empty() { p { "Nothing is spent." } (charts::bar(budget, 0, 0)) }
+            @if holders.is_empty() { p { "Nothing is used." } (charts::bar(budget, 0, 0)) }
             @for (holder, spent) in holders {
                 div.spread { (text(name(holder))) strong { (budget.money(*spent)) } }
                 (charts::bar(budget, *spent, 0))

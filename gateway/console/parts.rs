@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use maud::{Markup, html};
 
-use super::sign_in;
 use super::visit::{Knock, Visit};
+use super::{amounts, sign_in};
 use crate::api::views::CallView;
 use crate::auth::ProofMethod;
 use crate::people::recent_sign_in;
@@ -90,11 +90,6 @@ pub fn path_of(call: &CallView) -> String {
     format!("/console/payments/{}", call.id)
 }
 
-/// Its amount, or for a call that has none, its tool.
-pub fn headline(call: &CallView) -> String {
-    call.amount.map_or_else(|| call.tool.clone(), |amount| amount.to_string())
-}
-
 pub fn requester(call: &CallView) -> Markup {
     html! { (text(&call.agent)) @if let Some(person) = &call.on_behalf_of { ", for " (text(person)) } }
 }
@@ -102,7 +97,7 @@ pub fn requester(call: &CallView) -> Markup {
 pub fn calls(knock: &Knock, calls: &[CallView], if_empty: &str) -> Markup {
     let row = |call: &CallView| {
         [
-            html! { a.amount href=(path_of(call)) { (headline(call)) } },
+            amounts::link(call),
             state(call.state),
             text(call.payee.as_deref().unwrap_or("–")),
             text(&call.agent),
@@ -110,7 +105,30 @@ pub fn calls(knock: &Knock, calls: &[CallView], if_empty: &str) -> Markup {
             time(knock, call.created_at),
         ]
     };
-    table(["Amount", "State", "Payee", "Agent", "Tool", "Asked"], calls.iter().map(row), if_empty)
+    table(["Amount", "State", "To or from", "Agent", "Tool", "Asked"], calls.iter().map(row), if_empty)
+}
+
+/// The links between the pages of a list. `older` leads to the next one, if there is one.
+pub fn paging(knock: &Knock, older: Option<String>) -> Markup {
+    let query = url::form_urlencoded::parse(knock.uri.query().unwrap_or_default().as_bytes());
+    let filters: Vec<_> = query.filter(|(name, _)| name != "before").collect();
+    html! {
+        div.buttons {
+            @if is_later_page(knock) {
+                a.button href={ "?" (serde_urlencoded::to_string(filters).unwrap_or_default()) } { "Newest" }
+            }
+            @if let Some(older) = older { a.button href=(older) rel="next" { "Older" } }
+        }
+    }
+}
+
+fn is_later_page(knock: &Knock) -> bool {
+    !knock.parameter("before").is_empty()
+}
+
+/// What an empty page of a list says. A later page that has emptied says nothing of the pages before it.
+pub fn if_empty<'a>(knock: &Knock, of_whole_list: &'a str) -> &'a str {
+    if is_later_page(knock) { "This page of older ones is empty. There may be newer ones." } else { of_whole_list }
 }
 
 /// A labelled input that keeps what was typed into it.

@@ -14,7 +14,7 @@ pub fn complaint(visit: &Visit) -> Markup {
         @if let Some(rejection) = context.policy.status().rejection {
             p.alert.bad {
                 "An edit of the policy was rejected on " (time(visit, rejection.at))
-                ", and the last good one is still in force. "
+                ", so the files on disk are not the rules in force. The last good revision still is. "
                 (text(context.profile.mask.text(&rejection.error.to_string())))
             }
         }
@@ -31,7 +31,7 @@ pub async fn show(visit: Visit) -> Page {
             @for warning in &status.warnings { p.alert.warn { (text(warning)) } }
             div.cards {
                 section {
-                    h2 { "In force" }
+                    h2 { "In force" @if status.rejection.is_some() { " " (badge("warn", "before the rejected edit")) } }
                     (facts([
                         ("Revision", Some(html! { code { (status.revision) } })),
                         ("Loaded", Some(time(&visit, status.loaded_at))),
@@ -43,9 +43,9 @@ pub async fn show(visit: Visit) -> Page {
                     section {
                         h2 { "Limits in " (currency) }
                         div.spread { "Two people from" strong { (limits.hitl_amount_threshold) } }
-                        div.spread { "New payee held from" strong { (limits.first_payee_from) } }
+                        div.spread { "Paying a new payee held from" strong { (limits.first_payee_from) } }
                         div.spread { "Most per payment" strong { (limits.per_payment) } }
-                        div.spread { "Most per day" strong { (limits.aml_daily_limit) } }
+                        div.spread { "Most paid out per day" strong { (limits.aml_daily_limit) } }
                     }
                 }
             }

@@ -2,29 +2,40 @@
 
 use maud::{Markup, html};
 
+use super::amounts::simulated;
 use super::layout::{Page, page};
 use super::parts::{badge, text};
 use super::visit::Visit;
 use crate::api::views::{Acceptance, Nothing};
-use crate::api::{ACCEPT, UPSTREAMS};
+use crate::api::{ACCEPT, FREEZES, UPSTREAMS};
 use crate::catalog::UpstreamReport;
+use crate::freeze::Target;
 
 pub async fn show(visit: Visit) -> Page {
     let reports = visit.desk.perform(&UPSTREAMS, "", Nothing {}).await?;
+    let freezes = visit.desk.perform(&FREEZES, "", Nothing {}).await?;
+    let is_frozen = |name: &String| {
+        freezes.iter().any(|freeze| [Target::All, Target::Upstream(name.clone())].contains(&freeze.target))
+    };
     let content = html! {
         div.stack #upstreams data-live {
             @if reports.is_empty() { p.empty { "No upstream is configured." } }
-            @for report in &reports { (upstream(&visit, report)) }
+            @for report in &reports { (upstream(&visit, report, is_frozen(&report.name))) }
         }
     };
     page(&visit, "Upstreams", content).await
 }
 
-fn upstream(visit: &Visit, report: &UpstreamReport) -> Markup {
+fn upstream(visit: &Visit, report: &UpstreamReport, is_frozen: bool) -> Markup {
+    let upstream = visit.context().registry.upstreams().get(&report.name);
     html! {
         section {
             div.spread {
-                h2 { (report.name) } (if report.problem.is_some() { badge("bad", "down") } else { badge("good", "up") })
+                h2 { (report.name) (simulated(upstream.is_some_and(|upstream| upstream.settings.is_simulated()))) }
+                span {
+                    @if is_frozen { (badge("warn", "frozen")) " " }
+                    (if report.problem.is_some() { badge("bad", "down") } else { badge("good", "up") })
+                }
             }
             @if let Some(problem) = &report.problem { p.alert.bad { (text(problem)) } }
             @let catalog = visit.context().registry.catalog();

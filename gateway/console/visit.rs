@@ -10,11 +10,12 @@ use maud::{Markup, html};
 use secrecy::SecretString;
 
 use super::layout::{Page, Problem};
-use super::{HOME, sign_in};
+use super::{HOME, dropped, sign_in};
 use crate::api::{Desk, Reply, invalid};
 use crate::call::{Calls, Context};
 use crate::digest::digest;
 use crate::http::read_body_up_to;
+use crate::oauth::AUTHORIZE_PATH;
 use crate::people::Offered;
 use crate::people::sign_in::{SignedIn, find};
 use crate::reason::{Code, Reason};
@@ -113,13 +114,15 @@ impl Knock {
         let token = self.cookie(SIGN_IN_COOKIE).unwrap_or_default();
         let found = if token.is_empty() { Ok(None) } else { find(self.context(), &token).await };
         let Some(signed_in) = found.map_err(|error| Problem::from(error).into_response())? else {
+            // Signing in leads back to a request for consent, and a second sign-out has nothing left to do.
+            if self.filled("action").is_some() && self.uri.path() != AUTHORIZE_PATH {
+                return Err(dropped::page(&self, false));
+            }
             return Err(Redirect::to(&sign_in::then_to(self.here())).into_response());
         };
         let form_token = digest(["form", &token]);
         if self.is_post && digest([self.field("form_token")]) != digest([&form_token]) {
-            let stale =
-                Code::ProofInvalid.because("That form is not from this sign-in. Go back, and load the page again.");
-            return Err(Problem::from(stale).into_response());
+            return Err(dropped::page(&self, true));
         }
         Ok(Visit {
             desk: Desk { calls: self.calls.clone(), person: signed_in.caller() },
