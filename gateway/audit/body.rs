@@ -64,5 +64,5 @@ impl Body {
 }
 
 fn unreadable(record: &Record) -> String {
-    format!("audit record {} cannot be read; run `lango audit verify`", record.seq)
+    format!("audit record {} cannot be read; verify the log to see whether it was altered", record.seq)
 }

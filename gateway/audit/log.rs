@@ -18,7 +18,7 @@ pub enum Doubt {
     #[error("the data folder has no audit key; has this gateway ever run here?")]
     NoKey,
     #[error(
-        "{CHECKPOINT_FILE} is missing, so truncation cannot be ruled out; verify with a --checkpoint kept elsewhere"
+        "{CHECKPOINT_FILE} is missing, so truncation cannot be ruled out; an operator must verify it against a checkpoint kept elsewhere"
     )]
     NoCheckpoint,
     #[error(transparent)]

@@ -23,10 +23,8 @@ pub enum Change {
 impl Change {
     pub(super) fn reason(self) -> &'static str {
         match self {
-            Self::New => "it is new; an operator must review it with `lango upstreams diff` and accept it",
-            Self::Changed => {
-                "its definition changed; an operator must review it with `lango upstreams diff` and accept it"
-            }
+            Self::New => "it is new; an operator must review and accept it",
+            Self::Changed => "its definition changed; an operator must review the change and accept it",
             Self::Removed => "its upstream no longer offers it",
         }
     }

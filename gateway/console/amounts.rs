@@ -60,13 +60,13 @@ pub fn headline(call: &CallView) -> String {
 
 /// What goes beside a headline.
 pub fn labels(call: &CallView) -> Markup {
-    html! { @if let Some(flow) = Flow::of(call) { " " (flow.label()) } }
+    html! { @if let Some(flow) = Flow::of(call) { " " (flow.label()) } (simulated(call.simulated)) }
 }
 
 /// A headline and its labels as one phrase, for a button.
 pub fn phrase(call: &CallView) -> String {
     let flow = Flow::of(call).map(|flow| format!(" {flow}")).unwrap_or_default();
-    format!("{}{flow}", headline(call))
+    format!("{}{flow}{}", headline(call), if call.simulated { " (simulated)" } else { "" })
 }
 
 /// A headline that leads to its call, with its labels.

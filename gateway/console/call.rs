@@ -5,12 +5,13 @@ use maud::{Markup, html};
 
 use super::amounts::{self, headline};
 use super::layout::{Page, page};
-use super::parts::{self, facts, path_of, reasons, requester, text, time, time_left};
+use super::parts::{self, facts, reasons, requester, text, time, time_left};
 use super::visit::Visit;
-use super::{charts, decision, repeats, timeline};
+use super::{charts, decision, repeats, timeline, warnings};
 use crate::api::views::{CallView, Nothing, TimelineEntry};
 use crate::api::{PAYMENT, Reply, TIMELINE};
 use crate::ledger::{CallFilter, Hold, Share};
+use crate::reason::{Code, Reason};
 use crate::state::State;
 
 const HISTORY_SHOWN: u32 = 5;
@@ -25,11 +26,17 @@ pub async fn show(Path(id): Path<String>, visit: Visit) -> Page {
         Some(twin) => Some(visit.desk.perform(&PAYMENT, &twin.to_string(), Nothing {}).await?),
         None => None,
     };
-    let why = call.hold.as_ref().filter(|_| call.state == State::Held).map_or(&call.reasons, |hold| &hold.reasons);
+    let mut why =
+        call.hold.as_ref().filter(|_| call.state == State::Held).map_or(&call.reasons, |hold| &hold.reasons).clone();
+    // The alerts have these.
+    let is_prominent = |reason: &Reason| warnings::PROMINENT.iter().any(|code| reason.is(*code));
+    why.retain(|reason| hold.is_none() || !(is_prominent(reason) || reason.is(Code::Frozen)));
+    let forms = decision::forms(&visit, &call, &repeats::marker(&visit, &timeline)).await?;
     let content = html! {
         div.split {
             div.stack #call data-live {
                 section {
+                    @if let Some(hold) = hold { (warnings::alerts(&visit, &call, hold, twin.as_ref())) }
                     div.spread {
                         h2 { span.amount.large { (text(headline(&call))) } (amounts::labels(&call)) }
                         (parts::state(call.state))
@@ -42,7 +49,7 @@ pub async fn show(Path(id): Path<String>, visit: Visit) -> Page {
                         ("Escrow", call.escrow_step.map(|(step, of)| html! {
                             (step) " of " a href={ "/console/payments/" (of) } { "this call" }
                         })),
-                        ("Returned", call.returned.map(text)),
+                        ("Came back", call.returned.map(text)),
                         ("Reference", call.reference.as_ref().map(text)),
                         ("Approvals", call.hold.as_ref().map(votes)),
                         ("Time left", hold.map(|hold| text(time_left(&visit, hold.expires_at)))),
@@ -51,10 +58,8 @@ pub async fn show(Path(id): Path<String>, visit: Visit) -> Page {
                         ("Evidence", call.settlement.as_ref().and_then(|it| it.evidence.as_ref()).map(text)),
                     ]))
                     @if call.state == State::Held { h3 { "Why it is held" } }
-                    (reasons(why))
-                    @if let Some(twin) = &twin {
-                        p { a href=(path_of(twin)) { "The call that this may repeat" } " is now " (parts::state(twin.state)) }
-                    }
+                    (reasons(&why))
+                    (warnings::like_payments(&visit, &call))
                     h3 { @if call.state.is_waiting() { "Exactly what would be sent" } @else { "Arguments" } }
                     dl.written {
                         @for (name, value) in &call.arguments {
@@ -66,7 +71,7 @@ pub async fn show(Path(id): Path<String>, visit: Visit) -> Page {
                 (background)
             }
             div.stack {
-                div.stack #decision data-live { (decision::forms(&visit, &call, &repeats::marker(&visit, &timeline))) }
+                div.stack #decision data-live { (forms) }
                 div.stack #story data-live { (story(&visit, &call, &timeline)) }
             }
         }
@@ -97,7 +102,11 @@ async fn background(visit: &Visit, call: &CallView) -> Reply<Markup> {
         @if let Some(others) = others {
             section {
                 h2 { "This payee's latest calls" }
-                @if others.is_empty() { p.alert.warn { "None. This payee is new to the gateway." } }
+                @if others.is_empty() {
+                    p.alert.warn { "None. This payee is new to the gateway." }
+                } @else if !call.simulated && others.iter().all(|other| other.simulated) {
+                    p.alert.warn { "These are all simulated: none of them moved real money." }
+                }
                 @for other in &others {
                     div.spread {
                         span { (amounts::link(other)) " " (parts::state(other.state)) }

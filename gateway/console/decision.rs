@@ -1,4 +1,4 @@
-//! The forms that approve, deny and settle a call.
+//! The forms that approve and deny a call, and the handler of every form on its page.
 
 use axum::extract::Path;
 use maud::{Markup, html};
@@ -6,9 +6,9 @@ use maud::{Markup, html};
 use super::layout::Page;
 use super::parts::{input, proof, text};
 use super::visit::Visit;
-use super::{amounts, repeats};
-use crate::api::views::{Approval, CallView, Denial, Nothing, Settling};
-use crate::api::{APPROVE, DENY, PAYMENT, Reply, SETTLE, invalid};
+use super::{amounts, repeats, settlement, warnings};
+use crate::api::views::{Approval, CallView, Denial, Nothing};
+use crate::api::{APPROVE, DENY, PAYMENT, Reply, SETTLE};
 use crate::ledger::{Hold, SecretArguments};
 use crate::reason::Code;
 use crate::state::State;
@@ -26,19 +26,30 @@ fn has_checklist(hold: &Hold) -> bool {
     hold.approvals_needed > 1
 }
 
+/// Whether this person, under any of their names, is the call's requester, and whether they have approved it.
+async fn own_part(visit: &Visit, call: &CallView) -> Reply<(bool, bool)> {
+    let (id, me) = (call.id, visit.desk.person.id.clone());
+    let found = visit.context().transact(move |_, tx, now| {
+        let Some(call) = tx.call(id)? else { return Ok((false, false)) };
+        let voters = call.hold.iter().flat_map(|hold| &hold.votes).map(|vote| &vote.by);
+        Ok((call.intent.caller.stands_for(tx, &me, now)?, me.is_among(tx, voters, now)?))
+    });
+    Ok(found.await?)
+}
+
 /// `marker` goes into each form, so that a repeat of it can be recognised.
-pub fn forms(visit: &Visit, call: &CallView, marker: &Markup) -> Markup {
-    let me = &visit.desk.person.id;
-    let is_mine = call.agent == *me || call.on_behalf_of.as_ref().is_some_and(|person| person.names(me));
-    html! {
+pub async fn forms(visit: &Visit, call: &CallView, marker: &Markup) -> Reply<Markup> {
+    let (is_mine, has_voted) = own_part(visit, call).await?;
+    Ok(html! {
         @if let Some(hold) = call.hold.as_ref().filter(|_| call.state.is_waiting() && visit.desk.may(&APPROVE)) {
             section {
                 h2 { "Your decision" }
                 @if is_mine {
                     p { "This was asked for on your behalf, so someone else must approve it." }
-                } @else if hold.votes.iter().any(|vote| vote.by == *me) {
+                } @else if has_voted {
                     p.alert.good {
                         "You have approved this." @if !hold.is_approved() { " It now needs another person." }
+                        @else { " It has not been sent yet." }
                     }
                 } @else if call.state == State::Held {
                     (visit.form("approve", html! { (marker) (approval(visit, call, hold)) }))
@@ -53,22 +64,19 @@ pub fn forms(visit: &Visit, call: &CallView, marker: &Markup) -> Markup {
                 }
             }
         }
-        @if visit.desk.may(&SETTLE) && !is_mine {
-            @if matches!(call.state, State::Pending | State::Unknown) {
-                section { h2 { "Settle it" } (settlement(visit, marker, &[State::Succeeded, State::Failed, State::Reversed])) }
-            } @else if call.state == State::Succeeded && call.amount.is_some() && call.escrow_step.is_none() {
-                section {
-                    details open[visit.refusal.is_some()] {
-                        summary { "Record a reversal" } (settlement(visit, marker, &[State::Reversed]))
-                    }
-                }
+        @if visit.desk.may(&SETTLE) {
+            @if !is_mine {
+                (settlement::section(visit, call, marker))
+            } @else if matches!(call.state, State::Pending | State::Unknown) {
+                section { p { "This was asked for on your behalf, so someone else must settle it." } }
             }
         }
-    }
+    })
 }
 
 fn approval(visit: &Visit, call: &CallView, hold: &Hold) -> Markup {
     let is_last = hold.votes.len() + 1 >= hold.approvals_needed.into();
+    let confirmation = warnings::confirmation(hold);
     html! {
         input type="hidden" name="digest" value=(call.digest);
         @if has_checklist(hold) {
@@ -86,42 +94,34 @@ fn approval(visit: &Visit, call: &CallView, hold: &Hold) -> Markup {
         @for name in &call.missing_secrets {
             label { (text(name)) input type="password" name={ "secret." (name) } autocomplete="off" required[is_last]; }
         }
+        @if let Some(words) = &confirmation {
+            label.choice.alert.bad { input type="checkbox" name="despite_warning" value="yes" required; (words) }
+        }
         (proof(visit, true))
-        button.primary { "Approve " (amounts::phrase(call)) }
+        @if confirmation.is_some() {
+            button.danger { "Approve anyway: " (amounts::phrase(call)) }
+        } @else {
+            button.primary { "Approve " (amounts::phrase(call)) }
+        }
         p.hint {
-            @if is_last {
-                "Yours is the last approval: it sends the call."
-            } @else {
-                "It is sent once another person approves it too."
-            }
+            @if is_last { "Yours is the last approval. " } @else { "It needs another person's approval too. " }
+            (what_follows(visit, call))
         }
     }
 }
 
-fn settlement(visit: &Visit, marker: &Markup, endings: &[State]) -> Markup {
-    let words = |ending: &State| match ending {
-        State::Succeeded => "It succeeded: the money moved.",
-        State::Failed => "It failed: no money moved. Give it back to the budgets.",
-        _ => "It was reversed: the money came back. Give it back to the budgets.",
-    };
-    let inside = html! {
-        (marker)
-        fieldset {
-            legend { "What does the provider say?" }
-            @for ending in endings {
-                label.choice {
-                    @let is_chosen = visit.field("as") == <&str>::from(ending);
-                    input type="radio" name="as" value=(ending) required checked[is_chosen];
-                    (words(ending))
-                }
-            }
-        }
-        (input(visit, "What you checked", "note", "", true))
-        (input(visit, "Evidence (optional)", "evidence", "A receipt number, or a line of a statement", false))
-        (proof(visit, !endings.contains(&State::Succeeded)))
-        button.primary { "Settle" }
-    };
-    visit.form("settle", inside)
+/// What the last approval leads to, as things stand.
+fn what_follows(visit: &Visit, call: &CallView) -> &'static str {
+    let upstream = visit.context().registry.upstreams().get(&call.upstream);
+    if call.frozen.is_some() {
+        "The call then waits for the freeze to be lifted, or until it expires."
+    } else if call.asset.is_some() {
+        "The call then waits for its agent to sign the payment afresh."
+    } else if upstream.is_none_or(|upstream| upstream.problem().is_some()) {
+        "The call then waits for its upstream, which is down, or until it expires."
+    } else {
+        "The call is then checked again and sent."
+    }
 }
 
 pub async fn act(Path(id): Path<String>, visit: Visit) -> Page {
@@ -137,7 +137,7 @@ pub async fn act(Path(id): Path<String>, visit: Visit) -> Page {
 }
 
 async fn decide(visit: &Visit, id: &str) -> Reply<CallView> {
-    let (desk, note) = (&visit.desk, visit.field("note").to_owned());
+    let desk = &visit.desk;
     match visit.field("action") {
         "approve" => {
             let call = desk.perform(&PAYMENT, id, Nothing {}).await?;
@@ -145,22 +145,19 @@ async fn decide(visit: &Visit, id: &str) -> Reply<CallView> {
             if !checklist && call.hold.as_ref().is_some_and(has_checklist) {
                 return Err(Code::InvalidRequest.because("Confirm each point of the enhanced review first."));
             }
+            // For a page that is out of date, the ledger's refusal says more.
+            let hold = call.hold.as_ref().filter(|_| call.state == State::Held && call.digest == visit.field("digest"));
+            if hold.and_then(warnings::confirmation).is_some() && visit.filled("despite_warning").is_none() {
+                return Err(
+                    Code::InvalidRequest.because("It was not approved. Read the warning, and tick its box first.")
+                );
+            }
             let given = |name: String| visit.filled(&format!("secret.{name}")).map(|value| (name, value.into()));
             let secrets = SecretArguments(call.missing_secrets.into_iter().filter_map(given).collect());
             let digest = Some(visit.field("digest").to_owned());
             desk.perform(&APPROVE, id, Approval { proof: visit.offered(), digest, checklist, secrets }).await
         }
-        "deny" => desk.perform(&DENY, id, Denial { note }).await,
-        _ => {
-            let ended =
-                serde_json::from_value(visit.field("as").into()).map_err(|_| invalid("say how the call ended"))?;
-            let evidence = visit.filled("evidence").map(str::to_owned);
-            desk.perform(
-                &SETTLE,
-                id,
-                Settling { ended, note, evidence, answer_may_come: false, proof: visit.offered() },
-            )
-            .await
-        }
+        "deny" => desk.perform(&DENY, id, Denial { note: visit.field("note").to_owned() }).await,
+        _ => settlement::settle(visit, id).await,
     }
 }

@@ -9,7 +9,8 @@ use maud::{DOCTYPE, Markup, html};
 use super::parts::{MAX_COUNTED, count, text};
 use super::visit::Visit;
 use super::{HOME, SCRIPT, STYLE, dropped};
-use crate::api::status_of;
+use crate::api::views::{FreezeView, Nothing};
+use crate::api::{FREEZES, status_of};
 use crate::auth::scope;
 use crate::digest::digest;
 use crate::ledger::StoreError;
@@ -53,8 +54,9 @@ const SECTIONS: [(&str, &str, &[&str]); 9] = [
 
 /// A page of the console proper. The script keeps each element marked `data-live` up to date.
 pub async fn page(visit: &Visit, title: &str, content: Markup) -> Page {
-    let standing = visit.context().store.transact(|tx| Ok((tx.count_calls(State::Held, MAX_COUNTED)?, tx.freezes()?)));
-    let (held, freezes) = standing.await?;
+    let held = visit.context().store.transact(|tx| tx.count_calls(State::Held, MAX_COUNTED)).await?;
+    let freezes =
+        if visit.desk.may(&FREEZES) { visit.desk.perform(&FREEZES, "", Nothing {}).await? } else { Vec::new() };
     let (person, path) = (&visit.desk.person, visit.uri.path());
     let is_here = |section: &str| (path == section || (section != HOME && path.starts_with(section))).then_some("page");
     let body = html! {
@@ -79,13 +81,7 @@ pub async fn page(visit: &Visit, title: &str, content: Markup) -> Page {
             p #offline .alert.warn role="status" hidden {
                 "This page has lost touch with the gateway, and may be out of date."
             }
-            div #frozen data-live {
-                @if person.has_any(&scope::PEOPLE) && !freezes.is_empty() {
-                    p.alert.warn {
-                        "Frozen: " (text(freezes.iter().map(|it| it.target.to_string()).collect::<Vec<_>>().join(", "))) "."
-                    }
-                }
-            }
+            div #frozen data-live { (frozen(&freezes)) }
             h1 { (title) }
             (refusal(visit.refusal.as_ref()))
             (dropped::reminder(visit))
@@ -93,6 +89,22 @@ pub async fn page(visit: &Visit, title: &str, content: Markup) -> Page {
         }
     };
     Ok(document(title, visit.refusal.as_ref(), "console", body))
+}
+
+/// A freeze that may stop nothing is kept apart from those that are known to bind.
+fn frozen(freezes: &[FreezeView]) -> Markup {
+    let binding = freezes.iter().filter(|view| view.warning.is_none());
+    let binding: Vec<String> = binding.map(|view| view.freeze.target.to_string()).collect();
+    html! {
+        @if !binding.is_empty() { p.alert.warn { "Frozen: " (text(binding.join(", "))) "." } }
+        @for FreezeView { freeze, warning } in freezes {
+            @if let Some(warning) = warning {
+                p.alert.bad {
+                    strong { "The freeze on " (text(&freeze.target)) " may stop nothing." } " " (text(warning))
+                }
+            }
+        }
+    }
 }
 
 /// A page that stands alone: signing in, consent, or an error.

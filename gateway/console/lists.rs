@@ -56,6 +56,7 @@ pub async fn approvals(visit: Visit) -> Page {
                             ("Agent", Some(requester(call))),
                             ("Approvals", Some(html! { (hold.votes.len()) " of " (hold.approvals_needed) })),
                         ]))
+                        @if hold.round > 0 { p.alert.bad { "It was approved once, but not sent. It needs approval anew." } }
                         (reasons(&hold.reasons))
                         a.button.primary href=(path_of(call)) aria-label={ "Review " (amounts::phrase(call)) } { "Review" }
                     }

@@ -2,6 +2,7 @@
 
 use maud::html;
 
+use super::amounts::Flow;
 use super::layout::{Page, page};
 use super::parts::{badge, input, proof, table, text, time};
 use super::visit::Visit;
@@ -13,17 +14,28 @@ use crate::money::Money;
 /// Every active one is shown.
 const ENDED_SHOWN: usize = 20;
 
+/// A spent mandate has money again if one of its payments fails, so it is still worth revoking.
+fn stands(mandate: &MandateView) -> bool {
+    matches!(mandate.state.as_str(), "active" | "spent")
+}
+
 pub async fn show(visit: Visit) -> Page {
     let mandates = visit.desk.perform(&MANDATES, "", Nothing {}).await?;
-    let (active, ended): (Vec<_>, Vec<_>) = mandates.iter().partition(|mandate| mandate.state == "active");
+    let (active, ended): (Vec<_>, Vec<_>) = mandates.iter().partition(|mandate| stands(mandate));
     let list = |names: &[String], otherwise| text(if names.is_empty() { otherwise } else { names.join(", ") });
     let row = |mandate: &MandateView| {
         let revoke = html! { input type="hidden" name="id" value=(mandate.id); button.danger { "Revoke" } };
         [
-            html! { (text(&mandate.agent)) div.hint { "by " (text(&mandate.created_by)) } },
+            html! {
+                (text(&mandate.agent))
+                div.hint { "by " (text(&mandate.created_by)) }
+                @if let Some(warning) = &mandate.warning { p.alert.warn { (text(warning)) } }
+            },
             html! {
                 @if let Some((left, total)) = mandate.remaining.zip(mandate.total) {
-                    span.amount { (left) } div.hint { "of " (total) }
+                    span.amount { (left) } " " (Flow::Out.label()) div.hint { "of " (total) }
+                } @else {
+                    span.hint { "It pays nothing out." }
                 }
             },
             html! {
@@ -31,13 +43,15 @@ pub async fn show(visit: Visit) -> Page {
                 @if let Some(amount) = mandate.ask_above { div.hint { "asks above " (amount) } }
             },
             html! {
-                (list(&mandate.payees, "any payee".into()))
+                @if mandate.per_call.is_some() { (list(&mandate.payees, "any payee".into())) }
                 div.hint { (list(&mandate.tools, "any tool that pays".into())) }
             },
             time(&visit, mandate.expires_at),
-            match mandate.state.as_str() {
-                "active" if visit.desk.may(&REVOKE_MANDATE) => visit.form("revoke", revoke),
-                state => badge(if state == "active" { "good" } else { "" }, state),
+            html! {
+                div.buttons.row {
+                    (badge(if mandate.state == "active" { "good" } else { "" }, &mandate.state))
+                    @if stands(mandate) && visit.desk.may(&REVOKE_MANDATE) { (visit.form("revoke", revoke)) }
+                }
             },
         ]
     };
@@ -57,7 +71,7 @@ pub async fn show(visit: Visit) -> Page {
                     input type="hidden" name="newest_seen" value=(mandates.first().map(|it| it.id).unwrap_or_default());
                     div.fields {
                         (input(&visit, "Agent", "agent", "", true))
-                        (input(&visit, "Total", "total", &format!("9,000 {currency}"), true))
+                        (input(&visit, "Total to pay out", "total", &format!("9,000 {currency}"), true))
                         (input(&visit, "Most per call", "per_call", &format!("500 {currency}"), true))
                         (input(&visit, "Lasts", "expires", "7d", true))
                         (input(&visit, "Ask a person above (optional)", "ask_above", "", false))

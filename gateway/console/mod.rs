@@ -16,10 +16,12 @@ mod overview;
 mod parts;
 mod policy;
 mod repeats;
+mod settlement;
 mod sign_in;
 mod timeline;
 mod upstreams;
 mod visit;
+mod warnings;
 
 use axum::Router;
 use axum::extract::Request;

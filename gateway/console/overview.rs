@@ -25,10 +25,8 @@ pub async fn show(visit: Visit) -> Page {
         Ok((held?, queued?, unknown?, pending?, ledger.usage(tx, now)?))
     });
     let (held, queued, unknown, pending, mut usage) = standing.await?;
-    // Cost budgets, and the simulated counterpart of each budget, are of no interest until they count something.
-    usage.retain(|Usage { budget, holders, .. }| {
-        !holders.is_empty() || (budget.measure.counts != [Kind::Cost] && !budget.measure.is_simulated)
-    });
+    // The profile's cost budgets are of no interest until a tool has a cost.
+    usage.retain(|it| it.budget.measure.counts != [Kind::Cost] || !it.holders.is_empty());
     let ailing = upstreams.iter().filter(|it| it.problem.is_some() || !it.differences.is_empty()).count() as i64;
     let tiles = [
         (held, "waiting for approval", "approvals", "warn"),

@@ -15,7 +15,7 @@ pub async fn show(visit: Visit) -> Page {
     let reports = visit.desk.perform(&UPSTREAMS, "", Nothing {}).await?;
     let freezes = visit.desk.perform(&FREEZES, "", Nothing {}).await?;
     let is_frozen = |name: &String| {
-        freezes.iter().any(|freeze| [Target::All, Target::Upstream(name.clone())].contains(&freeze.target))
+        freezes.iter().any(|view| [Target::All, Target::Upstream(name.clone())].contains(&view.freeze.target))
     };
     let content = html! {
         div.stack #upstreams data-live {

@@ -115,7 +115,7 @@ test("an update that moves another freeze under a button says so, and pauses the
   await login(gateway, ann);
   await gateway.json("freeze", "--agent", "rogue");
   await ann.goto(`${gateway.origin}/console/freeze`);
-  await ann.getByText("No agent of exactly this name").waitFor();
+  await ann.getByText("No agent named").waitFor();
   await ann.clock.install();
   await ann.reload();
   await ann.clock.pauseAt(Date.now() + 1000);

@@ -12,11 +12,13 @@ import { promisify } from "node:util";
 
 const LANGO = process.env.LANGO_BIN ?? "LANGO_BIN is not set; run `tests/run browser`";
 
-/** Serves on a free port of loopback until the test ends, and gives its origin. */
-export async function serve(t: TestContext, listener: RequestListener): Promise<string> {
+/** Serves on a free port of loopback until the test ends or `signal` is aborted, and gives its origin. */
+export async function serve(t: TestContext, listener: RequestListener, signal?: AbortSignal): Promise<string> {
   const server = createServer(listener).listen(0, "127.0.0.1");
   await once(server, "listening");
-  t.after(() => server.close().closeAllConnections());
+  const close = () => server.close().closeAllConnections();
+  t.after(close);
+  signal?.addEventListener("abort", close);
   return `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
 }
 
@@ -44,8 +46,7 @@ export class Gateway {
   static async prepare(t: TestContext): Promise<Gateway> {
     const gateway = new Gateway(await mkdtemp(join(tmpdir(), "lango-browser-")));
     t.after(async () => {
-      const running = gateway.children.filter((child) => child.exitCode === null);
-      await Promise.all(running.map((child) => child.kill() && once(child, "exit")));
+      await gateway.stop();
       await rm(gateway.folder, { recursive: true });
     });
     return gateway;
@@ -63,6 +64,19 @@ export class Gateway {
     gateway.origin = await printed(gateway.spawn("serve"), /listening on (\S+)\/mcp/);
     await listenOn(new URL(gateway.origin).host);
     return gateway;
+  }
+
+  /** Stops the gateway, edits its configuration, and serves again at the same address. */
+  async restart(edit: (configuration: string) => string): Promise<void> {
+    await this.stop();
+    const path = join(this.folder, "lango.toml");
+    await writeFile(path, edit(await readFile(path, "utf8")));
+    await printed(this.spawn("serve"), /(listening) on/);
+  }
+
+  private async stop(): Promise<void> {
+    const running = this.children.filter((child) => child.exitCode === null && child.signalCode === null);
+    await Promise.all(running.map((child) => child.kill() && once(child, "exit")));
   }
 
   get url(): URL {

@@ -1,13 +1,11 @@
-// Every page, at both widths and in both colour schemes. SCREENSHOTS names a folder to keep pictures in.
+// Every page, at both widths and in both colour schemes.
 
 import assert from "node:assert/strict";
-import { join } from "node:path";
 import { test } from "node:test";
-import axe from "axe-core";
-import type { Page } from "playwright-core";
 import { Application, bearing, connect2, connectWith } from "./agents.js";
 import { Gateway, printed } from "./gateway.js";
-import { DESKTOP, launch, PHONE, press } from "./people.js";
+import { inspect } from "./inspect.js";
+import { launch, press } from "./people.js";
 
 const SECTIONS = [
   "approvals",
@@ -20,25 +18,6 @@ const SECTIONS = [
   "audit",
   "account",
 ];
-
-const faults: string[] = [];
-
-async function inspect(page: Page, name: string): Promise<void> {
-  await page.evaluate(axe.source);
-  for (const [size, viewport, colorScheme] of [
-    ["desktop", DESKTOP, "light"],
-    ["phone", PHONE, "dark"],
-  ] as const) {
-    await page.setViewportSize(viewport);
-    await page.emulateMedia({ colorScheme });
-    const folder = process.env.SCREENSHOTS;
-    if (folder) await page.screenshot({ path: join(folder, `${name}-${size}.png`), fullPage: true, caret: "initial" });
-    const width: number = await page.evaluate("document.documentElement.scrollWidth");
-    if (width > viewport.width) faults.push(`${name}, ${size}: it scrolls sideways`);
-    const found: axe.AxeResults = await page.evaluate("axe.run({ preload: false })");
-    faults.push(...found.violations.map((it) => `${name}, ${size}: ${it.id} at ${it.nodes[0].target}`));
-  }
-}
 
 test("the demo's link opens a console that fits a phone and breaks no accessibility rule", async (t) => {
   const [gateway, open] = await Promise.all([Gateway.prepare(t), launch(t)]);
@@ -71,8 +50,6 @@ test("the demo's link opens a console that fits a phone and breaks no accessibil
     assert.equal((await page.goto(`${origin}/console/${section}`))?.status(), 200);
     await inspect(page, section || "overview");
   }
-
-  assert.deepEqual(faults, []);
 
   await page.goto(`${origin}/console`);
   demo.kill();

@@ -1,5 +1,8 @@
 //! The console's pages and forms. `tests/browser` drives them in a real browser too.
 
+mod forms;
+mod statements;
+
 use serde_json::json;
 
 use crate::harness::{Bed, Browser, Client, PASSWORD, eventually, phone};
@@ -22,6 +25,17 @@ async fn started() -> (Bed, Browser) {
     bed.grant(json!({ "agent": "paying" })).await;
     let ann = bed.first_person("ann").await;
     (bed, ann)
+}
+
+/// Once someone has enrolled, only their sign-in can ask the API.
+async fn state_of(bed: &Bed, person: &Browser, id: &str) -> String {
+    person.client(bed).get(&format!("/api/payments/{id}")).await.state().to_owned()
+}
+
+async fn spent(bed: &Bed, person: &Browser) -> String {
+    let balances = person.client(bed).get("/api/budgets").await.body;
+    let daily = balances.as_array().unwrap().iter().find(|balance| balance["budget"] == "daily").unwrap();
+    daily["spent"].as_str().unwrap().to_owned()
 }
 
 async fn approve(person: &mut Browser, id: &str, more: &[(&str, &str)]) {
@@ -275,6 +289,7 @@ async fn a_rejected_edit_of_the_policy_shows_beside_the_rules_in_force() {
     })
     .await;
     ann.open("/console/policy").await.says("was rejected").says("input.payment.payee");
+    ann.open("/console/audit").await.says("mine.rego:4 did not load; revision ").says(" stayed in force");
 }
 
 #[tokio::test]
@@ -290,24 +305,6 @@ async fn a_form_that_is_sent_twice_grants_one_mandate() {
         assert_eq!(ann.client(&bed).get("/api/mandates").await.body.as_array().unwrap().len(), expected);
     }
     ann.open("/console/audit").await.says("a, 9 KES");
-}
-
-#[tokio::test]
-async fn a_page_from_before_a_twin_was_sent_cannot_send_the_duplicate() {
-    for first_is_sent in [true, false] {
-        let (bed, mut ann) = started().await;
-        let (a, b) = (bed.agent("agent").pay("a", 100, 1).await, bed.agent("agent").pay("b", 100, 1).await);
-        let (sent, waiting) = if first_is_sent { (a.id(), b.id()) } else { (b.id(), a.id()) };
-        let stale = ann.open(&format!("/console/payments/{waiting}")).await.value_of("digest").unwrap().to_owned();
-        assert_eq!(ann.client(&bed).approve(sent).await.state(), "succeeded");
-
-        let form = [("action", "approve"), ("digest", &stale)];
-        ann.submit(&form).await.says("was succeeded at this check").says("is now");
-        ann.submit(&form).await.says("not as you were shown it");
-        assert_eq!(bed.bank.executions(), 1);
-        approve(&mut ann, waiting, &[]).await;
-        assert_eq!(bed.bank.executions(), 2);
-    }
 }
 
 #[tokio::test]
