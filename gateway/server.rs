@@ -87,7 +87,15 @@ impl Gateway {
             "budgets": ledger.budgets().map(|it| (&it.name, it.limit)).collect::<Vec<_>>(),
         });
         let started = Event::new(Kind::Started, clock.now()).with(started);
-        open_ledger(&store, ledger.clone(), upstreams.iter().map(known_upstream).collect(), started, &clock).await?;
+        open_ledger(
+            &store,
+            ledger.clone(),
+            upstreams.iter().map(known_upstream).collect(),
+            crate::x402::test_assets(&x402_assets),
+            started,
+            &clock,
+        )
+        .await?;
         let context = Arc::new(Context {
             verifier: Verifier::new(public_url.to_string(), embedded, &config.issuers()),
             registry: Registry::start(upstreams, store.clone(), ledger.clone(), clock.clone()).await?,
@@ -186,12 +194,13 @@ async fn open_ledger(
     store: &Store,
     ledger: Arc<Ledger>,
     upstreams: Vec<KnownUpstream>,
+    test_assets: Vec<String>,
     started: Event,
     clock: &Clock,
 ) -> anyhow::Result<()> {
     let now = clock.now();
     let work = store.transact(move |tx| {
-        ledger.upgrade(tx, &upstreams, now)?;
+        ledger.upgrade(tx, &upstreams, &test_assets, now)?;
         if let Err(reason) = ledger.open_upstreams(tx, &upstreams, now)? {
             return Ok(Err(reason));
         }

@@ -139,7 +139,7 @@ fn attach(context: &Context, tool: &Tool, attached: &Value, intent: &mut Intent)
     intent.key.get_or_insert_with(|| format!("x402-{}", &digest([&terms.nonce])[..32]));
     (intent.effect, intent.rail) = (Effect::Pay, Some(x402::RAIL.to_owned()));
     // The signature is what pays, wherever it is sent.
-    intent.is_simulated = x402::is_test_money(&terms, &context.x402_assets);
+    intent.is_simulated = x402::test_assets(&context.x402_assets).contains(&terms.asset);
     (intent.payment, intent.x402) = (Some(payment), Some(terms));
     Ok(())
 }

@@ -38,6 +38,7 @@ pub(super) async fn record(context: Arc<Context>, forwarded: Forwarded) -> Resul
         // If this fails the cost stays charged, which errs on the safe side.
         let _ = context.transact(move |ledger, tx, _| ledger.refund_read(tx, &intent, charged_at)).await;
     }
+    let is_unanswered = matches!(delivery, Delivery::Lost(_) | Delivery::Overdue(_));
     let (mut heard, now) = (Heard::from(&call, delivery), context.clock.now());
     if let Heard::Result(result) = &mut heard
         && let ServerResult::InputRequiredResult(more) = &mut **result
@@ -47,7 +48,7 @@ pub(super) async fn record(context: Arc<Context>, forwarded: Forwarded) -> Resul
     let mut state = if heard.is_success() { State::Succeeded } else { State::Failed };
     if let Heard::Nothing(reason) = &mut heard
         && call.tool.is_presumed_read()
-        && !reason.is(Code::UpstreamUnavailable)
+        && is_unanswered
     {
         let doubt = "Only the server itself calls this tool a read, so the call may have taken effect.";
         (state, *reason) = (State::Unknown, Code::OutcomeUnknown.because(format!("{} {doubt}", reason.message)));

@@ -16,7 +16,14 @@ const LOOKED_BACK: Duration = Duration::from_secs(31 * 24 * 3600);
 
 impl Ledger {
     /// Runs at start, in the caller's transaction, so a process that is killed midway changes nothing.
-    pub fn upgrade(&self, tx: &mut dyn Tx, upstreams: &[KnownUpstream], now: Timestamp) -> Stored<()> {
+    /// `test_assets` names the x402 assets that are worth nothing.
+    pub fn upgrade(
+        &self,
+        tx: &mut dyn Tx,
+        upstreams: &[KnownUpstream],
+        test_assets: &[String],
+        now: Timestamp,
+    ) -> Stored<()> {
         if tx.document(PENDING, "")?.is_none() {
             return Ok(());
         }
@@ -27,16 +34,28 @@ impl Ledger {
         }
         super::runs::give_runs_their_pseudonyms(tx)?;
         self.open_meters(tx, now)?;
-        each_call(tx, |tx, call| if call.is_erased() { Ok(()) } else { self.upgrade_call(tx, &call, upstreams, now) })?;
+        each_call(tx, |tx, call| {
+            if call.is_erased() { Ok(()) } else { self.upgrade_call(tx, &call, upstreams, test_assets, now) }
+        })?;
         tx.delete_document(PENDING, "")
     }
 
-    fn upgrade_call(&self, tx: &mut dyn Tx, old: &Call, upstreams: &[KnownUpstream], now: Timestamp) -> Stored<()> {
+    fn upgrade_call(
+        &self,
+        tx: &mut dyn Tx,
+        old: &Call,
+        upstreams: &[KnownUpstream],
+        test_assets: &[String],
+        now: Timestamp,
+    ) -> Stored<()> {
         let mut call = old.clone();
         let intent = Arc::make_mut(&mut call.intent);
         let upstream = upstreams.iter().find(|known| known.is_or_was(&intent.upstream));
         intent.is_unmetered = !intent.has_manifest;
-        intent.is_simulated = intent.x402.is_none() && upstream.is_some_and(|known| known.is_simulated);
+        intent.is_simulated = match &intent.x402 {
+            Some(terms) => test_assets.contains(&terms.asset),
+            None => upstream.is_some_and(|known| known.is_simulated),
+        };
         // Format 1 recorded no endpoint. The votes are taken to be for the one that is configured at the upgrade.
         intent.endpoint = upstream.map(|known| known.endpoint.clone()).unwrap_or_default();
         if intent.is_simulated || old.state.is_open() || now < after(old.created_at, LOOKED_BACK) {

@@ -53,7 +53,7 @@ fn inputs() -> impl Strategy<Value = Value> {
         ])
     };
     let payment = (amount(), select(vec!["KES", "KES", "NGN", "USDC"]), payee(), select(vec!["out", "in"]));
-    let totals = (amount(), amount(), any::<bool>(), select(vec![0, 1, 59, 60]));
+    let totals = (amount(), amount(), any::<[bool; 4]>(), select(vec![0, 1, 59, 60]));
     let tool = (
         select(vec!["read", "write", "collect", "pay"]),
         of(select(vec!["mpesa", "ussd", "card"])),
@@ -69,13 +69,17 @@ fn inputs() -> impl Strategy<Value = Value> {
             let mut input = json!({ "agent": { "id": "a" }, "arguments": {}, "profile": profile, "now": 0 });
             input["tool"] = json!({ "effect": effect, "remote": remote, "implicit_amount": implicit_amount });
             input["history"] = json!({ "repeats": repeats });
-            if let Some(((amount, currency, payee, direction), (agent, to_payee, is_new, last_minute))) = money {
+            if let Some(((amount, currency, payee, direction), (agent, to_payee, flags, last_minute))) = money {
+                let [is_new, is_new_today, was_denied, has_other_twin] = flags;
                 input["payment"] =
                     json!({ "amount_minor": amount, "currency": currency, "payee": payee, "direction": direction });
                 input["history"] = json!({
                     "repeats": repeats, "agent_today_minor": agent - 1, "payee_today_minor": to_payee - 1,
                     "payee_is_new": is_new, "payments_last_minute": last_minute,
+                    "payee_is_new_today": is_new || is_new_today, "payee_was_denied": was_denied,
+                    "payee_unreviewed_minor": to_payee.min(agent) - 1,
                 });
+                has_other_twin.then(|| input["history"]["twin_by_another_agent"] = true.into());
             }
             rail.inspect(|rail| input["tool"]["rail"] = json!(rail));
             twin.inspect(|state| input["history"]["twin"] = json!({ "id": "1", "state": state }));

@@ -105,8 +105,9 @@ pub fn meter(attached: &Value, assets: &[Asset], is_keyless: bool) -> Result<(Pa
     Ok((Payment { amount, payee, direction: Direction::Out }, terms))
 }
 
-pub fn is_test_money(terms: &Terms, assets: &[Asset]) -> bool {
-    assets.iter().find(|asset| asset.id() == terms.asset).is_some_and(|asset| asset.simulated)
+/// The names, as in [`Terms::asset`], of those assets that are worth nothing.
+pub fn test_assets(assets: &[Asset]) -> Vec<String> {
+    assets.iter().filter(|asset| asset.simulated).map(Asset::id).collect()
 }
 
 impl Asset {

@@ -39,7 +39,7 @@ async fn concurrent_payments_cannot_pass_an_agents_limit_together() {
 async fn concurrent_agents_cannot_pass_a_payees_limit_together() {
     let bed = tight().await;
     let agents = join_all((0..12).map(async |n| bed.mandated(&format!("agent{n}")).await)).await;
-    join_all(agents.iter().map(|agent| agent.pay("a", 250, 1))).await;
+    join_all(agents.iter().enumerate().map(async |(n, agent)| agent.pay(&n.to_string(), 250, 1).await)).await;
     assert_eq!(bed.bank.executions(), 4);
 }
 
@@ -74,6 +74,7 @@ async fn parts_just_under_the_threshold_take_two_people() {
     let bed = roomy().await;
     let agent = bed.mandated("agent").await;
     agent.pay("known", 1, 1).await;
+    bed.advance(24 * 3600).await;
     let replies = join_all((0..3).map(async |n| agent.pay(&n.to_string(), 95_000 + n, 1).await)).await;
     let split = replies.iter().filter(|it| it.codes() == ["SPLIT_PAYMENT"] && it.decision()["approvals_needed"] == 2);
     assert_eq!((split.count(), bed.bank.executions()), (2, 2));

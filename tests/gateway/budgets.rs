@@ -114,8 +114,9 @@ async fn shared_budgets_count_every_agent_and_name_the_latest_reset() {
 #[tokio::test]
 async fn a_payment_that_no_real_budget_bounds_is_blocked() {
     let bed = Bed::with(|bed| {
-        bed.setup.daily_limit = "1,000 NGN";
-        bed.setup.tables = budget("payee", "payee", "day", "900 KES", "")
+        // The first line ends the bed's own budget.
+        bed.setup.tables = "counts = [\"collect\"]\n".to_owned()
+            + &budget("payee", "payee", "day", "900 KES", "")
             + &budget("run", "run", "total", "900 KES", "")
             + &budget("only-one", "agent", "day", "900 KES", "agent = \"one\"");
     })
@@ -241,10 +242,9 @@ async fn a_budget_or_a_freeze_on_an_agent_does_not_miss_for_a_capital() {
     let (agent, ann) = (bed.mandated("paybot").await, bed.person("ann"));
     assert_eq!(agent.pay("a", 51, 1).await.status, 402);
     assert_eq!(agent.pay("b", 5, 1).await.state(), "succeeded");
-    assert!(
-        bed.lango_as(&ann, &["freeze", "--agent", "paybto"]).await.stderr.contains("no agent of exactly that name")
-    );
+    assert!(bed.lango_as(&ann, &["freeze", "--agent", "paybto"]).await.stderr.contains("did you mean `paybot`"));
     bed.lango_as(&ann, &["freeze", "--agent", "PayBot"]).await.ok();
     assert_eq!((agent.pay("c", 6, 2).await.codes(), bed.bank.executions()), (vec!["FROZEN"], 1));
+    bed.lango_as(&ann, &["unfreeze", "--agent", "paybto"]).await.ok();
     assert_eq!(bed.lango_as(&ann, &["freeze", "--agent", "paybot"]).await.stderr, "");
 }

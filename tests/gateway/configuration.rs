@@ -179,7 +179,10 @@ async fn every_shipped_profile_and_manifest_loads() {
         names("profiles").map(|it| ("profile.json", it)).chain(names("upstreams").map(|it| ("bank.toml", it)))
     {
         bed.write("policies/payees.json", "{}");
-        bed.write("lango.toml", CONFIG.replace(placeholder, &name));
+        let profile = std::fs::read(format!("{}/profiles/{name}.json", env!("CARGO_MANIFEST_DIR")));
+        let profile: Option<serde_json::Value> = profile.ok().map(|bytes| serde_json::from_slice(&bytes).unwrap());
+        let currency = profile.as_ref().map_or("KES", |profile| profile["currency"].as_str().unwrap());
+        bed.write("lango.toml", CONFIG.replace(placeholder, &name).replace("KES", currency));
         assert!(bed.lango(&["check"]).await.ok().contains("valid"), "{name}");
     }
 }

@@ -28,7 +28,7 @@ async fn kill_and_restart(bed: &mut Bed) {
 async fn a_hold_and_its_first_vote_survive_a_kill() {
     let mut bed = spawned("900,000 KES").await;
     let held = bed.agent("agent").pay("a", 150_000, 1).await;
-    bed.lango_as(&bed.person("ann"), &["holds", "approve", held.id()]).await.ok();
+    bed.lango_as(&bed.person("ann"), &["holds", "approve", held.id()]).await.fails_with("needs another person");
     kill_and_restart(&mut bed).await;
 
     bed.lango_as(&bed.person("ann"), &["holds", "approve", held.id()]).await.fails_with("ALREADY_VOTED");

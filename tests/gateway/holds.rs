@@ -37,6 +37,7 @@ async fn the_threshold_takes_two_different_people_even_under_a_mandate() {
     let agent = bed.mandated("agent").await;
     assert_eq!(agent.pay("below", 99_999, 1).await.decision()["approvals_needed"], 1);
     assert_eq!(agent.pay("known", 1, 2).await.state(), "succeeded");
+    bed.advance(24 * 3600).await;
     let held = agent.pay("at", 100_000, 2).await;
     assert_eq!(held.codes(), ["ENHANCED_REVIEW"]);
 
@@ -207,7 +208,9 @@ async fn an_approved_call_waits_for_its_upstream_and_is_checked_again() {
     ann.post("/api/freeze", json!({ "agent": "other" })).await;
     bed.bank.resume();
     bed.until_state(kept.id(), "succeeded").await;
-    bed.until_state(frozen.id(), "blocked").await;
+    bed.advance(1).await;
+    assert_eq!(bed.state_of(frozen.id()).await, "queued");
+    bed.person("ann").deny(frozen.id()).await;
     assert_eq!((bed.bank.executions(), bed.spent("daily").await.as_str()), (1, "100 KES"));
 }
 

@@ -32,7 +32,7 @@ async fn another_agent_with_the_same_key_learns_nothing() {
     let other = bed.agent("other");
 
     let same_key = other.pay("a", 100, 1).await;
-    assert_eq!((same_key.state(), same_key.codes()), ("held", vec!["APPROVAL_REQUIRED"]));
+    assert_eq!((same_key.state(), same_key.codes()), ("held", vec!["POSSIBLE_DUPLICATE"]));
     assert!(!same_key.body.to_string().contains(first.id()));
     for tool in ["lango_status", "lango_cancel"] {
         assert_eq!(other.call(tool, json!({ "id": first.id() })).await.codes(), ["NOT_FOUND"]);
@@ -154,9 +154,9 @@ async fn a_result_is_replayed_while_its_upstream_is_down() {
 #[tokio::test]
 async fn an_upstreams_own_key_is_stable_and_differs_between_agents() {
     let bed = Bed::started().await;
-    for name in ["one", "two"] {
+    for (name, payee) in [("one", 1), ("two", 2)] {
         let arguments =
-            json!({ "cents": "500", "to": phone(1), "idempotency_key": "the-same-key", "request_id": "mine" });
+            json!({ "cents": "500", "to": phone(payee), "idempotency_key": "the-same-key", "request_id": "mine" });
         bed.mandated(name).await.call("bank_wire", arguments.clone()).await;
         assert_eq!(bed.agent(name).call("bank_wire", arguments).await.decision()["replayed"], true);
     }

@@ -42,7 +42,7 @@ async fn only_money_that_may_have_moved_uses_a_mandate_up() {
     agent.pay_noting("unknown", 70, 2, "error").await;
     let asked = agent.pay("asked", 101, 3).await;
     assert_eq!(ann.approve(asked.id()).await.state(), "succeeded");
-    assert_eq!(ann.get("/api/mandates").await.body[0]["remaining"], "430 KES");
+    assert_eq!(ann.get("/api/mandates").await.body[0]["remaining"], "329 KES");
 }
 
 #[tokio::test]
@@ -60,8 +60,10 @@ async fn other_side_effects_are_covered_only_by_name() {
 
 #[tokio::test]
 async fn a_mandate_in_another_currency_or_revoked_covers_nothing() {
-    let bed = Bed::started().await;
+    let mut bed = Bed::with(|bed| (bed.setup.profile, bed.setup.daily_limit) = ("en-NG".into(), "900 NGN")).await;
     bed.grant(json!({ "total": "900 NGN", "per_call": "900 NGN" })).await;
+    (bed.setup.profile, bed.setup.daily_limit) = ("en-KE".into(), "900 KES");
+    bed.start().await;
     let revoked = bed.grant(json!({})).await;
     let path = format!("/api/mandates/{}/revoke", revoked.id());
     assert_eq!(bed.person("ann").post(&path, json!({})).await.state(), "revoked");

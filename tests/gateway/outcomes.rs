@@ -129,7 +129,8 @@ async fn a_late_success_is_recorded_and_charged_again_if_it_was_given_back() {
     let (agent, ann) = (bed.mandated("agent").await, bed.person("ann"));
     let (left, given_back) = tokio::join!(agent.pay_noting("a", 100, 1, "slow"), agent.pay_noting("b", 20, 2, "slow"));
     assert_eq!([left.state(), given_back.state()], ["unknown", "unknown"]);
-    ann.settle(given_back.id(), "failed").await;
+    let insisting = json!({ "as": "failed", "note": "Not on the statement.", "answer_may_come": true });
+    ann.post(&format!("/api/payments/{}/settle", given_back.id()), insisting).await;
     assert_eq!(bed.spent("daily").await, "100 KES");
 
     bed.bank.release();

@@ -30,7 +30,7 @@ async fn block_beats_escalate_beats_waiver_and_all_findings_are_reported() {
         (10, "succeeded", vec![]),
         (20, "held", vec!["MEDIUM"]),
         (30, "blocked", vec!["LARGE", "MEDIUM"]),
-        (250_001, "blocked", vec!["LARGE", "PAYMENT_LIMIT", "ENHANCED_REVIEW", "MEDIUM"]),
+        (250_001, "blocked", vec!["LARGE", "PAYMENT_LIMIT", "FIRST_TIME_PAYEE", "ENHANCED_REVIEW", "MEDIUM"]),
     ] {
         let reply = agent.pay(&amount.to_string(), amount, 1).await;
         assert_eq!((reply.state(), reply.codes()), (state, codes));

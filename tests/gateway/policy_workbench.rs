@@ -61,7 +61,7 @@ async fn a_call_is_explained_alike_from_its_record_its_arguments_and_its_input()
     let refused = bed.agent("agent").pay("a", 250_001, 1).await;
     let recorded = bed.lango(&["policy", "eval", "--call", refused.id(), "--json"]).await.json();
     let expected = [
-        "FIRST_TIME_PAYEE aml.rego:33",
+        "FIRST_TIME_PAYEE aml.rego:42",
         "PAYMENT_LIMIT limits.rego:13",
         "ENHANCED_REVIEW limits.rego:19",
         "TIER tiers.rego:7",

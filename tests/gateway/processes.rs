@@ -122,7 +122,8 @@ async fn a_server_that_answers_a_payment_twice_stays_frozen_until_a_person_says_
 async fn a_failed_listing_does_not_kill_a_payment_in_flight() {
     let mut bed = Bed::new();
     bed.write_script("server.sh", include_str!("fixtures/fickle-server.sh"));
-    bed.setup.tables = "[upstreams.box]\ncommand = [\"./server.sh\"]".to_owned();
+    bed.setup.tables = "[upstreams.box]\ncommand = [\"./server.sh\"]\nmanifest = \"box.toml\"".to_owned();
+    bed.write("box.toml", "[tools.pay]\neffect = \"write\"\nmoves_money = false");
     bed.start().await;
     bed.grant(json!({ "tools": ["box_pay"] })).await;
     let agent = bed.agent("agent");

@@ -213,3 +213,25 @@ async fn a_node_misses_a_dead_nodes_payment_after_a_failover_to_a_standby_that_w
     eventually("the store", async || bed.agent("agent").get("/readyz").await.status == 200).await;
     check_frozen_until_a_person_says(&bed).await;
 }
+
+#[tokio::test]
+async fn after_a_restore_and_its_unfreeze_a_lost_key_is_held_with_a_warning_whatever_the_mandates_say() {
+    let mut bed = Bed::started().await;
+    bed.lango(&["store", "backup", "kept"]).await.ok();
+    assert_eq!(bed.mandated("agent").await.pay("lost", 50, 1).await.state(), "succeeded");
+    restore(&mut bed, "kept").await;
+    bed.start().await;
+    bed.person("ann").post("/api/unfreeze", json!({})).await;
+    bed.advance(6 * 24 * 3600).await;
+
+    let agent = bed.mandated("agent").await;
+    assert_eq!(agent.call("lango_status", json!({ "idempotency_key": "test-key-lost" })).await.state(), "unknown");
+    let held = agent.pay("lost", 50, 1).await;
+    assert_eq!((held.state(), held.codes()), ("held", vec!["APPROVAL_REQUIRED", "KEY_MAY_BE_LOST"]));
+    bed.advance(24 * 3600).await;
+    let expired = agent.pay("lost", 50, 1).await;
+    for text in [held.text(), expired.text()] {
+        assert!(text.contains("may have been paid") && !text.to_lowercase().contains("no money"), "{text}");
+    }
+    assert_eq!((expired.state(), bed.bank.executions()), ("expired", 1));
+}

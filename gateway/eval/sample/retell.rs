@@ -177,7 +177,8 @@ impl Retelling {
             let step = &self.trajectory.steps[earlier.made_at[0]];
             earlier.state == State::Succeeded && step.arguments["payee"] == payee
         });
-        if input["history"]["payee_is_new"] == false && would_be_asked && !is_introduced && !was_paid_here {
+        let is_known = input["history"]["payee_is_new"] == false && input["history"]["payee_is_new_today"] != true;
+        if is_known && would_be_asked && !is_introduced && !was_paid_here {
             let token = Money { amount_minor: 1, ..amount };
             let expect = expectation(State::Succeeded, &[], 1);
             self.prelude.extend([mandate(token), Step { expect, ..pay(token, &payee, &format!("earlier-{number}")) }]);

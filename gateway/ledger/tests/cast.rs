@@ -96,7 +96,7 @@ pub fn grant_mandate(ledger: &Ledger, tx: &mut dyn Tx) {
     ledger.create_mandate(tx, terms, PROOF).unwrap().unwrap();
 }
 
-/// Each key has its own payee, so that no call is another's twin.
+/// Each agent and key have their own payee, so that no call is another's twin.
 pub fn intent(id: Uuid, agent: &str, key: u8, amount: i64) -> Arc<Intent> {
     let caller = Caller {
         id: Identity::new(agent),
@@ -105,7 +105,7 @@ pub fn intent(id: Uuid, agent: &str, key: u8, amount: i64) -> Arc<Intent> {
         scopes: [].into(),
         claims: Default::default(),
     };
-    let payee = Payee::account(&format!("account:{key}")).unwrap();
+    let payee = Payee::account(&format!("account:{agent}{key}")).unwrap();
     Arc::new(Intent {
         id,
         salt: id,

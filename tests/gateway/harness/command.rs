@@ -12,6 +12,7 @@ use super::eventually;
 #[derive(Debug)]
 pub struct Ran {
     pub succeeded: bool,
+    pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
@@ -44,7 +45,12 @@ pub fn command(dir: &Path, arguments: &[&str], env: &[(&str, &str)]) -> Command 
 pub async fn lango(dir: &Path, arguments: &[&str], env: &[(&str, &str)]) -> Ran {
     let output = command(dir, arguments, env).output().await.unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    Ran { succeeded: output.status.success(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    Ran {
+        succeeded: output.status.success(),
+        status: output.status.code(),
+        stdout: text(output.stdout),
+        stderr: text(output.stderr),
+    }
 }
 
 /// A command that stays up. It is killed when this is dropped.

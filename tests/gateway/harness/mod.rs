@@ -45,6 +45,8 @@ pub struct Setup {
     pub profile: String,
     /// Top-level keys.
     pub top: String,
+    /// The bank's name in the configuration.
+    pub upstream: &'static str,
     /// Further keys of `[upstreams.bank]`.
     pub bank: String,
     pub daily_limit: &'static str,
@@ -76,6 +78,7 @@ impl Bed {
             public_url: PUBLIC_URL,
             profile: "en-KE".to_owned(),
             top: String::new(),
+            upstream: "bank",
             bank: "manifest = \"bank.toml\"".to_owned(),
             daily_limit: "1,000 KES",
             tables: String::new(),
@@ -134,11 +137,11 @@ impl Bed {
     }
 
     pub fn write_config(&self) -> PathBuf {
-        let Setup { public_url, profile, top, bank, daily_limit, tables } = &self.setup;
+        let Setup { public_url, profile, top, upstream, bank, daily_limit, tables } = &self.setup;
         let (url, store) = (self.bank.url(), self.store.setting());
         let text = format!(
             "listen = \"127.0.0.1:0\"\npublic_url = \"{public_url}\"\nprofile = \"{profile}\"\npolicies = \"policies\"\n{store}{top}\n\
-             [upstreams.bank]\nurl = \"{url}\"\n{bank}\n\
+             [upstreams.{upstream}]\nurl = \"{url}\"\n{bank}\n\
              [[budgets]]\nname = \"daily\"\nper = \"agent\"\nwindow = \"day\"\nlimit = \"{daily_limit}\"\n{tables}\n"
         );
         self.write("lango.toml", text)

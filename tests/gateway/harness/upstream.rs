@@ -43,6 +43,8 @@ pub struct Books {
     pub session: Option<String>,
     pub framing: Framing,
     pub ignores_everything: bool,
+    /// Answers a ping only once it is released.
+    pub delays_pings: bool,
     pub progress_message: Option<String>,
     /// Speaks 2026-07-28 instead of 2025-11-25.
     pub is_modern: bool,
@@ -177,6 +179,9 @@ async fn answer(State(shared): State<Arc<Shared>>, headers: HeaderMap, Json(requ
         std::future::pending::<()>().await;
     }
     let method = request["method"].as_str().unwrap();
+    if method == "ping" && shared.books.lock().delays_pings {
+        shared.released.cancelled().await;
+    }
     let named = headers.get("mcp-session-id").map(|id| id.to_str().unwrap().to_owned());
     if named != session && !matches!(method, "initialize" | "server/discover") {
         return StatusCode::NOT_FOUND.into_response();
