@@ -67,7 +67,8 @@ pub async fn start(context: &Arc<Context>) -> Stored<()> {
 
 pub async fn caller(context: &Context, token: &str) -> Result<Arc<Caller>, TokenError> {
     if token.starts_with(sign_in::TOKEN_PREFIX) {
-        return Ok(sign_in::find(context, token).await?.ok_or(TokenError::SignedOut)?.caller());
+        let signed_in = sign_in::find(context, token).await?.filter(|signed_in| signed_in.acts_with(""));
+        return Ok(signed_in.ok_or(TokenError::SignedOut)?.caller());
     }
     let mut caller = context.verifier.verify(token, context.clock.now()).await?;
     let is_person = caller.has_any(&scope::PEOPLE) && is_a_person(context, &caller).await?;

@@ -133,7 +133,8 @@ fn would_get_the_cookie(visit: &Visit, authorization: &Authorization) -> bool {
 pub async fn act(knock: Knock) -> Result<Response, Response> {
     let (context, uri) = (knock.context().clone(), knock.uri.clone());
     let ticked = (knock.field("answer") == "allow").then(|| knock.all("grant").join(" "));
-    let form = json!([knock.here(), knock.field("form_token"), ticked]).to_string();
+    let form =
+        json!([knock.here(), knock.field("form_token"), knock.field(sign_in::ORIGIN_KEY_FIELD), ticked]).to_string();
     let cookie_removal = [knock.set_cookie(SIGN_IN_COOKIE, "")];
     let answer = async |authorization: &Authorization, signed_in: &SignedIn| {
         let next = match &ticked {

@@ -12,6 +12,16 @@ document.addEventListener("submit", () => {
   submittedAt = performance.now();
 });
 
+// Over plain http the cookie goes to every port of this host, but local storage does not. A sign-in whose form
+// carried this key takes no later form without it.
+document.addEventListener("formdata", (event) => {
+  if (location.protocol !== "http:" || !(event.target instanceof HTMLFormElement) || event.target.method !== "post")
+    return;
+  const key = localStorage.getItem("origin_key") ?? crypto.getRandomValues(new Uint32Array(8)).join("-");
+  localStorage.setItem("origin_key", key);
+  event.formData.set("origin_key", key);
+});
+
 /** What a form would do: its hidden fields name the act and its object. @param {HTMLFormElement | null} form */
 function purpose(form) {
   return Array.from(form?.querySelectorAll("input[type=hidden]") ?? [], (it) => it.getAttribute("value")).join();

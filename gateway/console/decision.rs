@@ -10,7 +10,7 @@ use super::{amounts, repeats, settlement, warnings};
 use crate::api::views::{Approval, CallView, Denial, Nothing};
 use crate::api::{APPROVE, DENY, PAYMENT, Reply, SETTLE};
 use crate::ledger::{Hold, SecretArguments};
-use crate::reason::Code;
+use crate::reason::{Code, Reason};
 use crate::state::State;
 
 const CHECKLIST: [&str; 5] = [
@@ -26,20 +26,22 @@ fn has_checklist(hold: &Hold) -> bool {
     hold.approvals_needed > 1
 }
 
-/// Whether this person, under any of their names, is the call's requester, and whether they have approved it.
-async fn own_part(visit: &Visit, call: &CallView) -> Reply<(bool, bool)> {
+/// Whether this person, under any of their names, is the call's requester, whether they have approved it,
+/// and whatever keeps them from approving it.
+async fn own_part(visit: &Visit, call: &CallView) -> Reply<(bool, bool, Option<Reason>)> {
     let (id, me) = (call.id, visit.desk.person.id.clone());
     let found = visit.context().transact(move |_, tx, now| {
-        let Some(call) = tx.call(id)? else { return Ok((false, false)) };
+        let Some(call) = tx.call(id)? else { return Ok((false, false, None)) };
         let voters = call.hold.iter().flat_map(|hold| &hold.votes).map(|vote| &vote.by);
-        Ok((call.intent.caller.stands_for(tx, &me, now)?, me.is_among(tx, voters, now)?))
+        let obstacle = call.may_be_approved_by(tx, &me, now)?.err();
+        Ok((call.intent.caller.stands_for(tx, &me, now)?, me.is_among(tx, voters, now)?, obstacle))
     });
     Ok(found.await?)
 }
 
 /// `marker` goes into each form, so that a repeat of it can be recognised.
 pub async fn forms(visit: &Visit, call: &CallView, marker: &Markup) -> Reply<Markup> {
-    let (is_mine, has_voted) = own_part(visit, call).await?;
+    let (is_mine, has_voted, obstacle) = own_part(visit, call).await?;
     Ok(html! {
         @if let Some(hold) = call.hold.as_ref().filter(|_| call.state.is_waiting() && visit.desk.may(&APPROVE)) {
             section {
@@ -51,6 +53,8 @@ pub async fn forms(visit: &Visit, call: &CallView, marker: &Markup) -> Reply<Mar
                         "You have approved this." @if !hold.is_approved() { " It now needs another person." }
                         @else { " It has not been sent yet." }
                     }
+                } @else if let Some(obstacle) = &obstacle {
+                    p { (obstacle.message) }
                 } @else if call.state == State::Held {
                     (visit.form("approve", html! { (marker) (approval(visit, call, hold)) }))
                 }

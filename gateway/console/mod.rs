@@ -32,7 +32,7 @@ use http::{HeaderName, HeaderValue, Method, StatusCode, header};
 
 use crate::call::Calls;
 use crate::oauth::AUTHORIZE_PATH;
-use crate::people::{oidc, roster};
+use crate::people::{links, oidc};
 
 const HOME: &str = "/console";
 const SIGN_OUT_PATH: &str = "/console/sign-out";
@@ -66,7 +66,7 @@ pub fn routes(calls: Calls) -> Router {
         .route(sign_in::PATH, get(sign_in::show).post(sign_in::with_password))
         .route("/console/sign-in/provider", get(sign_in::to_provider))
         .route(oidc::RETURN_PATH, get(sign_in::from_provider))
-        .route(roster::LINK_PATH, get(sign_in::welcome).post(sign_in::enter))
+        .route(links::PATH, get(sign_in::welcome).post(sign_in::enter))
         .route(SIGN_OUT_PATH, post(sign_in::sign_out))
         .route("/console/console.css", asset("text/css; charset=utf-8", STYLE))
         .route("/console/console.js", asset("text/javascript; charset=utf-8", SCRIPT))

@@ -7,7 +7,7 @@ use super::visit::{Knock, Visit};
 use super::{amounts, sign_in};
 use crate::api::views::CallView;
 use crate::auth::ProofMethod;
-use crate::people::recent_sign_in;
+use crate::people::standing_proof;
 use crate::plain::plain;
 use crate::reason::Reason;
 use crate::state::State;
@@ -168,8 +168,11 @@ pub fn proof(visit: &Visit, is_required: bool) -> Markup {
     let context = visit.context();
     let (rules, factors) = (&context.proof_rules, visit.signed_in.person.factors(&context.proof_rules));
     html! {
-        @if let Some(proof) = recent_sign_in(rules, &visit.desk.person, context.clock.now()) {
-            p.hint { "Your sign-in of " (time(visit, proof.at)) " is your proof." }
+        @if let Some(proof) = standing_proof(rules, &visit.desk.person, &factors, visit.signed_in.proof, context.clock.now()) {
+            p.hint {
+                "Your " @if factors.is_empty() { "sign-in" } @else { (proof.method) } " of " (time(visit, proof.at))
+                " is your proof."
+            }
         } @else if factors.contains(&ProofMethod::Totp) {
             (code_input("Code from your authenticator", is_required))
         } @else if factors.contains(&ProofMethod::Pin) {

@@ -16,6 +16,8 @@ use crate::people::{MIN_PASSWORD_CHARS, links, sign_in};
 use crate::reason::{Code, Reason};
 
 pub const PATH: &str = "/console/sign-in";
+/// Added to each form by the script, over plain http.
+pub const ORIGIN_KEY_FIELD: &str = "origin_key";
 const MARK_COOKIE: &str = "lango-mark";
 /// Tells a browser that sends its sign-in form twice from another that replays it.
 const BROWSER_COOKIE: &str = "lango-browser";
@@ -40,6 +42,9 @@ fn within_console(next: &str) -> &str {
 async fn let_in(knock: &Knock, token: &SecretString, next: &str) -> Page {
     if let Some(old) = knock.cookie(SIGN_IN_COOKIE) {
         sign_in::end(knock.context(), &old).await?;
+    }
+    if let Some(key) = knock.filled(ORIGIN_KEY_FIELD) {
+        sign_in::bind_to_origin(knock.context(), token.expose_secret(), key).await?;
     }
     let mark =
         sign_in::find(knock.context(), token.expose_secret()).await?.map(|it| it.person.mark()).unwrap_or_default();

@@ -121,7 +121,9 @@ impl Knock {
             return Err(Redirect::to(&sign_in::then_to(self.here())).into_response());
         };
         let form_token = digest(["form", &token]);
-        if self.is_post && digest([self.field("form_token")]) != digest([&form_token]) {
+        let is_own_form = digest([self.field("form_token")]) == digest([&form_token])
+            && signed_in.acts_with(self.field(sign_in::ORIGIN_KEY_FIELD));
+        if self.is_post && !is_own_form {
             return Err(dropped::page(&self, true));
         }
         Ok(Visit {

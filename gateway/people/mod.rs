@@ -103,6 +103,3 @@ impl Person {
             .collect()
     }
 }
-pub fn recent_sign_in(r: &ProofRules, c: &crate::auth::Caller, n: Timestamp) -> Option<crate::auth::Proof> {
-    standing_proof(r, c, &[], None, n)
-}

@@ -201,4 +201,3 @@ pub fn as_kept(name: &str) -> Identity {
 pub fn nobody(id: &str) -> Reason {
     Code::NotFound.because(format!("There is no person {}.", quoted(id)))
 }
-pub use super::links::PATH as LINK_PATH;

@@ -50,6 +50,9 @@ pub(super) struct SignIn {
     /// The newest PIN or code that was given in this sign-in.
     #[serde(default)]
     pub proof: Option<Proof>,
+    /// The digest of the key that every form of this sign-in must carry. See [`bind_to_origin`].
+    #[serde(default)]
+    origin_key: Option<String>,
     /// Set for one that has ended, and is kept only for a repeat of its last form.
     #[serde(default)]
     kept_until: Option<Timestamp>,
@@ -81,9 +84,15 @@ pub struct SignedIn {
     /// The newest PIN or code that was given in this sign-in.
     pub proof: Option<Proof>,
     digest: String,
+    origin_key: Option<String>,
 }
 
 impl SignedIn {
+    /// Whether its token may act when it comes with this key. The API takes none.
+    pub fn acts_with(&self, origin_key: &str) -> bool {
+        self.origin_key.as_ref().is_none_or(|bound| *bound == digest([origin_key]))
+    }
+
     /// With the person's own scopes only: a sign-in cannot pay.
     pub fn caller(&self) -> Arc<Caller> {
         let scopes = self.person.scopes.iter().filter(|held| scope::PEOPLE.contains(&held.as_str())).cloned().collect();
@@ -114,11 +123,23 @@ pub fn start(
     let (token, digest) = secret::new(TOKEN_PREFIX);
     tx.put(person)?;
     let (id, generation) = (person.id.clone(), person.generation);
-    tx.put(&SignIn { digest, person: id, generation, times, proof, kept_until: None })?;
+    tx.put(&SignIn { digest, person: id, generation, times, proof, origin_key: None, kept_until: None })?;
     tx.audit(
         &Event::new(Kind::SignedIn, now).by(&person.id).with(json!({ "through": through, "scopes": person.scopes })),
     )?;
     Ok(token)
+}
+
+/// Over plain http a browser sends its cookie to every port of the host, so another program there can come by it.
+/// Its local storage is kept for each port. The console's script holds a key there, and adds it to each form.
+/// Once a sign-in is bound to that key, its cookie alone changes nothing.
+pub async fn bind_to_origin(context: &Context, token: &str, origin_key: &str) -> Stored<()> {
+    let (own, origin_key) = (digest([token]), Some(digest([origin_key])));
+    let bound = context.transact(move |_, tx, now| match tx.get::<SignIn>(&own, now)? {
+        Some(sign_in) => tx.put(&SignIn { origin_key, ..sign_in }),
+        None => Ok(()),
+    });
+    bound.await
 }
 
 pub async fn find(context: &Context, token: &str) -> Stored<Option<SignedIn>> {
@@ -127,10 +148,16 @@ pub async fn find(context: &Context, token: &str) -> Stored<Option<SignedIn>> {
 
 async fn find_by_digest(context: &Context, digest: String) -> Stored<Option<SignedIn>> {
     let found = context.transact(move |_, tx, now| {
-        let Some(SignIn { person, generation, times, proof, .. }) = tx.get(&digest, now)? else {
+        let Some(SignIn { person, generation, times, proof, origin_key, .. }) = tx.get(&digest, now)? else {
             return Ok(None);
         };
-        Ok(Person::as_of(tx, &person, generation, now)?.map(|person| SignedIn { person, times, proof, digest }))
+        Ok(Person::as_of(tx, &person, generation, now)?.map(|person| SignedIn {
+            person,
+            times,
+            proof,
+            digest,
+            origin_key,
+        }))
     });
     let Some(mut signed_in) = found.await?.filter(|found| context.verifier.trusts(&found.person.id)) else {
         return Ok(None);

@@ -96,8 +96,9 @@ test("the older client, a published client and a client with a secret each conne
     await press(ann, "Allow");
     // The client could now have the browser bring it that cookie, so it is worth nothing.
     await ann.waitForURL(/back/);
-    const headers = { Authorization: `Bearer ${cookie.value}` };
+    const headers = { Authorization: `Bearer ${cookie.value}`, Cookie: `lango=${cookie.value}` };
     assert.equal((await fetch(`${gateway.origin}/api/holds`, { headers })).status, 401);
+    assert.match((await fetch(`${gateway.origin}/console`, { headers })).url, /sign-in/);
   };
   const authProvider = new ClientCredentialsProvider({ clientId, clientSecret, expectedIssuer: gateway.origin });
   for (const agent of [

@@ -213,7 +213,10 @@ async fn an_account_that_is_newer_than_a_hold_cannot_approve_it() {
     let held = bed.agent("agent").pay("a", 150_000, 1).await;
     assert_eq!(ann.approve(held.id()).await.state(), "held");
     bed.advance(1).await;
-    let bob = bed.enrol(&invited).await.client(&bed);
+    let mut bob = bed.enrol(&invited).await;
+    let page = bob.open(&format!("/console/payments/{}", held.id())).await.says("set after this call was held");
+    assert_eq!(page.value_of("digest"), None);
+    let bob = bob.client(&bed);
     assert_eq!((bob.approve(held.id()).await.codes(), bed.bank.executions()), (vec!["SELF_APPROVAL"], 0));
 
     let later = bed.agent("agent").pay("b", 150_000, 2).await;
@@ -337,4 +340,19 @@ async fn a_double_tap_signs_in_with_one_code_which_no_other_browser_can_use_agai
     }
     bed.advance(30).await;
     other.sign_in("ann", PASSWORD, &bed.code(&seed)).await.says("Overview");
+}
+
+#[tokio::test]
+async fn a_sign_in_that_is_bound_to_its_browser_changes_nothing_with_the_cookie_alone() {
+    let bed = Bed::started().await;
+    let mut ann = bed.first_person("ann").await;
+    let (held, key) = (bed.agent("agent").pay("a", 100, 1).await, ("origin_key", "kept in local storage"));
+    ann.post("/console/sign-in", &[("name", "ann"), ("password", PASSWORD), key]).await;
+    let digest = ann.open(&format!("/console/payments/{}", held.id())).await.value_of("digest").unwrap().to_owned();
+    let [action, digest] = [("action", "approve"), ("digest", &digest)];
+    for guess in ["", "another key"] {
+        assert_eq!(ann.clone().submit(&[action, digest, ("origin_key", guess)]).await.status, 403);
+    }
+    assert_eq!((ann.client(&bed).approve(held.id()).await.status.as_u16(), bed.bank.executions()), (401, 0));
+    assert_eq!((ann.submit(&[action, digest, key]).await.status.as_u16(), bed.bank.executions()), (200, 1));
 }
