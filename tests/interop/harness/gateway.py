@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
@@ -32,6 +32,8 @@ window = "month"
 counts = ["pay", "collect"]
 limit = "{limit} KES"
 """
+# Of `holds approve`: paid or pending, failed, unknown, and waiting to be sent.
+APPROVAL_EXITS = (0, 3, 4, 7)
 
 
 def kes(amount: int) -> str:
@@ -45,7 +47,7 @@ class Gateway:
         self._person = ""
         self._person = self.token("wanjiru", "approvals:decide admin:budget compliance:read")
 
-    def run(self, *arguments: str) -> str:
+    def run(self, *arguments: str, exits: Container[int] = (0,)) -> str:
         done = subprocess.run(
             [LANGO, *arguments],
             cwd=self.folder,
@@ -54,7 +56,7 @@ class Gateway:
             text=True,
             timeout=PATIENCE_S,
         )
-        if done.returncode != 0:
+        if done.returncode not in exits:
             raise RuntimeError(f"lango {' '.join(arguments)} exited with {done.returncode}: {done.stderr}")
         return done.stdout
 
@@ -66,7 +68,7 @@ class Gateway:
 
     def approve(self, call_id: str) -> Json:
         """Returns the call as it stands once its dispatch has ended."""
-        call: Json = self.show("holds", "approve", call_id)
+        call: Json = json.loads(self.run("holds", "approve", call_id, "--json", exits=APPROVAL_EXITS))
         return call
 
     def payment(self, call_id: str) -> Json:
