@@ -84,7 +84,8 @@ impl Disk {
         let [total, free] = [disk.f_blocks, disk.f_bavail].map(|blocks| blocks.saturating_mul(disk.f_frsize));
         let keep_free = self.limits.keep_free_mb.map_or(KEEP_FREE_BYTES.min(total / 64), |mb| u64::from(mb) * MB);
         let space = match free {
-            free if free < keep_free => Space::Full,
+            // Agents must not get the reserve when it is given up.
+            free if free < keep_free.max(2 * RESERVE_BYTES) => Space::Full,
             free if free < keep_free * WARNING_FACTOR => Space::Filling,
             _ => Space::Ample,
         };
@@ -94,7 +95,7 @@ impl Disk {
         let reserve = self.data_dir.join(RESERVE_FILE);
         if space == Space::Full && free < RESERVE_BYTES / 4 {
             let _ = fs::remove_file(reserve);
-        } else if self.holds_ledger && free > keep_free + 2 * RESERVE_BYTES && !reserve.exists() {
+        } else if self.holds_ledger && free > keep_free + 3 * RESERVE_BYTES && !reserve.exists() {
             let _ = File::create(reserve).map(|file| fallocate(file, FallocateFlags::empty(), 0, RESERVE_BYTES));
         }
     }

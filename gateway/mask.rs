@@ -42,11 +42,17 @@ impl Mask {
         PIECES.replace_all(text, piece).into_owned()
     }
 
-    /// Only what stands in double quotes: in a rule, a bare number is an amount.
-    pub fn quoted_in(&self, line: &str) -> String {
-        let parts =
-            line.split('"').enumerate().map(|(n, part)| if n % 2 == 1 { self.text(part) } else { part.to_owned() });
-        parts.collect::<Vec<_>>().join("\"")
+    /// A Rego module. A comment is free text, which may name someone in ways that no pattern finds.
+    pub fn rego(&self, source: &str, shows_comments: bool) -> String {
+        static STRINGS_AND_COMMENTS: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r#""(?:[^"\\\n]|\\.)*"|`[^`]*`|#.*"#).expect("the pattern is valid"));
+        // Outside of these, a number is an amount.
+        let mask = |found: &Captures<'_>| match found[0].split_at(1) {
+            ("#", _) if !shows_comments => String::new(),
+            ("#", _) => self.text(&found[0]),
+            (quote, rest) => format!("{quote}{}{quote}", self.text(&rest[..rest.len() - 1])),
+        };
+        STRINGS_AND_COMMENTS.replace_all(source, mask).into_owned()
     }
 
     pub fn value(&self, value: &mut Value) {

@@ -38,6 +38,8 @@ pub async fn show(visit: Visit) -> Page {
     let content = html! {
         div #overview data-live {
             (super::policy::complaint(&visit))
+            @if let Err(fault) = visit.context().clock_check.check() { p.alert.bad { "Nothing is being sent. " (text(fault)) } }
+            @if let Some(warning) = visit.context().disk.warning() { p.alert.warn { (text(warning)) } }
             div.tiles {
                 @for (number, label, section, tone) in tiles {
                     a class={ "tile " @if number > 0 { (tone) } } href={ "/console/" (section) } {

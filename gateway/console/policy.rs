@@ -15,7 +15,12 @@ pub fn complaint(visit: &Visit) -> Markup {
             p.alert.bad {
                 "An edit of the policy was rejected on " (time(visit, rejection.at))
                 ", so the files on disk are not the rules in force. The last good revision still is. "
-                (text(context.profile.mask.text(&rejection.error.to_string())))
+                // The cause can quote a line of the file, with its comment.
+                @if visit.desk.acts_on_payments() {
+                    (text(context.profile.mask.text(&rejection.error.to_string())))
+                } @else {
+                    "The fault is in " (text(&rejection.error.file)) "."
+                }
             }
         }
     }
@@ -56,8 +61,8 @@ pub async fn show(visit: Visit) -> Page {
                         summary { (text(package)) " " (badge("", origin)) }
                         @for module in status.modules.iter().filter(|module| module.package == *package) {
                             pre {
-                                @for line in module.text.lines() {
-                                    (text(profile.mask.quoted_in(&line.replace('\t', "  ")))) "\n"
+                                @for line in profile.mask.rego(&module.text, visit.desk.acts_on_payments()).lines() {
+                                    (text(line.replace('\t', "  "))) "\n"
                                 }
                             }
                         }

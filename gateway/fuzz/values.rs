@@ -74,7 +74,7 @@ fn a_phone_is_masked_whatever_stands_around_it() {
         for glue in [" ", ""] {
             assert!(!mask.text(&format!("{before}{glue}+254712345678{glue}{after}")).contains("712345678"));
         }
-        assert!(!mask.quoted_in(&format!("{} \"0712345678\"", text.replace('"', ""))).ends_with("0712345678\""));
+        assert!(!mask.rego(&format!("{} \"0712345678\"", text.replace('"', "")), true).ends_with("0712345678\""));
         mask::account(text).contains('•')
     });
 }

@@ -173,6 +173,18 @@ async fn an_auditor_reads_nobodys_words_and_whoever_settles_reads_their_evidence
 }
 
 #[tokio::test]
+async fn an_auditor_reads_the_rules_without_their_comments() {
+    let rule = "package lango.rules.own\n\n# Wanjiku asked for this, on 0712345678.\n\
+        block contains {\"code\": \"NO\", \"message\": \"See rule #7.\"} if input.tool.name == `a#b` # Otieno too\n";
+    let bed = Bed::with(|bed| _ = bed.write("policies/own.rego", rule)).await;
+    let mut ann = bed.first_person("ann").await;
+    let mut auditor = bed.enrolled(&ann.client(&bed), "al", "compliance:read").await;
+    let page = auditor.open("/console/policy").await.says("See rule #7.").says("a#b");
+    assert!(["Wanjiku", "Otieno", "345678"].iter().all(|word| !page.html.contains(word)));
+    assert!(!ann.open("/console/policy").await.says("Wanjiku asked").html.contains("0712345678"));
+}
+
+#[tokio::test]
 async fn the_data_folder_is_for_its_owner_only() {
     let mut bed = Bed::on(Store::sqlite);
     bed.start().await;
