@@ -37,10 +37,8 @@ pub async fn show(Path(id): Path<String>, visit: Visit) -> Page {
             div.stack #call data-live {
                 section {
                     @if let Some(hold) = hold { (warnings::alerts(&visit, &call, hold, twin.as_ref())) }
-                    div.spread {
-                        h2 { span.amount.large { (text(headline(&call))) } (amounts::labels(&call)) }
-                        (parts::state(call.state))
-                    }
+                    h2.amount.large { (text(headline(&call))) }
+                    div.spread { span { (amounts::labels(&call)) } (parts::state(call.state)) }
                     (facts([
                         (amounts::party_label(&call), call.payee.as_ref().map(|payee| html! { strong { (text(payee)) } })),
                         ("Agent", Some(requester(&call))),

@@ -141,7 +141,7 @@ async fn freeze(visit: &Visit, which: FreezeTarget) -> Reply<()> {
         && lifter(visit, &Target::Agent(Identity::new(agent))).await? == Lifter::Nobody
     {
         return Err(Code::SelfApproval.because(
-            "Nothing is frozen yet. That agent is you, and you are the only administrator, so nobody could lift \
+            "It is not frozen yet. That agent is you, and you are the only administrator, so nobody could lift \
              this freeze until a second one is added. Tick the box below to go on, or press Freeze everything, \
              which you can lift.",
         ));

@@ -182,7 +182,7 @@ test("a freeze that is dropped, misspelt or beyond lifting is said to be so", as
   await sees(/may stop nothing.*did you mean.*payroll/);
   await ann.getByLabel("Agent").fill("ann");
   await press(ann, "Freeze this agent");
-  await sees("Nothing is frozen yet");
+  await sees("It is not frozen yet");
   await inspect(ann, "freeze-own");
   await ann.getByLabel("I know that I cannot lift").check();
   await press(ann, "Freeze this agent");

@@ -89,15 +89,17 @@ test("an emptied page, an unsent call, a rejected policy and a down upstream eac
 });
 
 test("an upstream that has hung is shown as down, and stays so", async (t) => {
-  const { bank, ann, pay, visit, sees } = await startWithBank(t, "timeout_ms = 2000");
+  const { bank, agent, ann, pay, visit, sees } = await startWithBank(t, "timeout_ms = 2000");
   const { id } = await pay(100);
   bank.isHung = true;
   await visit(`payments/${id}`);
   await press(ann, "Approve");
   await sees("May have been sent");
+  await Promise.all([1, 2, 3].map(() => agent("bank_balance", {})));
   await visit("upstreams");
   const health = ann.locator("section", { hasText: "bank" }).locator(".badge").last();
-  await health.getByText("down").waitFor({ timeout: 120_000 });
+  await health.getByText("down").waitFor();
+  // Long enough for the circuit breaker to let a call through again.
   for (let look = 0; look < 12; look++) {
     await ann.waitForResponse(/upstreams$/);
     assert.equal(await health.innerText(), "down");

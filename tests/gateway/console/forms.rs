@@ -124,7 +124,7 @@ async fn a_freeze_that_may_stop_nothing_or_that_nobody_could_lift_is_said_to_be_
     assert_eq!((paying.pay("b", 200, 1).await.state(), bed.bank.executions()), ("succeeded", 2));
 
     ann.open("/console/freeze").await;
-    ann.submit(&[("action", "freeze"), ("agent", "Ann")]).await.says("Nothing is frozen yet");
+    ann.submit(&[("action", "freeze"), ("agent", "Ann")]).await.says("It is not frozen yet");
     assert_eq!(bed.events("frozen").await.len(), 1);
     ann.submit(&[("action", "freeze"), ("agent", "Ann"), ("cannot_lift", "yes")]).await.says("a second one must be");
     bed.enrolled(&ann.client(&bed), "bob", "admin:budget").await;

@@ -56,6 +56,35 @@ async fn a_vote_that_meets_a_sent_twin_is_answered_with_an_alert_and_another_con
 }
 
 #[tokio::test]
+async fn a_tool_whose_money_is_not_counted_is_held_under_an_alert() {
+    let bed = Bed::with(|bed| bed.setup.bank.clear()).await;
+    let mut ann = bed.first_person("ann").await;
+    let held = bed.agent("agent").call("bank_rename", json!({ "idempotency_key": "test-key-a" })).await;
+    let approval = Form::of_call(&mut ann, held.id(), "approve").await;
+    ann.page.says(r#"<p class="alert bad"><bdi>This tool has no manifest"#);
+    assert_eq!(bed.bank.executions(), 0);
+    approval.send(&ann, &[]).await;
+    assert_eq!(bed.bank.executions(), 1);
+}
+
+#[tokio::test]
+async fn a_call_whose_key_may_have_been_lost_is_approved_only_past_a_warning() {
+    let mut bed = Bed::started().await;
+    bed.stop().await;
+    bed.lango(&["store", "mark-restored"]).await.ok();
+    bed.start().await;
+    let mut ann = bed.first_person("ann").await;
+    Form::on(&mut ann, "/console/freeze", "unfreeze").await.send(&ann, &[]).await.says("Nothing is frozen");
+    let held = bed.agent("agent").pay("a", 100, 1).await;
+    let approval = Form::of_call(&mut ann, held.id(), "approve").await;
+    ann.page.says("may have paid this already").says("I have checked with the provider");
+    approval.send(&ann, &[]).await.says("tick its box first");
+    assert_eq!(bed.bank.executions(), 0);
+    approval.send(&ann, &CONFIRMED).await;
+    assert_eq!(bed.bank.executions(), 1);
+}
+
+#[tokio::test]
 async fn an_emptied_later_page_does_not_speak_for_the_whole_list() {
     let (bed, mut ann) = started().await;
     let held = bed.agent("agent").pay("a", 100, 1).await;
