@@ -186,6 +186,7 @@ fn known_upstream(settings: &UpstreamSettings) -> KnownUpstream {
         prefix: settings.prefix.clone(),
         is_simulated: settings.is_simulated(),
         endpoint: settings.endpoint_digest.clone(),
+        is_retired: false,
         renamed_from: settings.renamed_from.clone(),
     }
 }

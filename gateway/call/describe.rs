@@ -139,7 +139,11 @@ fn attach(context: &Context, tool: &Tool, attached: &Value, intent: &mut Intent)
     intent.key.get_or_insert_with(|| format!("x402-{}", &digest([&terms.nonce])[..32]));
     (intent.effect, intent.rail) = (Effect::Pay, Some(x402::RAIL.to_owned()));
     // The signature is what pays, wherever it is sent.
-    intent.is_simulated = x402::test_assets(&context.x402_assets).contains(&terms.asset);
+    let is_test_asset = x402::test_assets(&context.x402_assets).contains(&terms.asset);
+    if is_test_asset && intent.is_unmetered && !intent.is_simulated {
+        return Err(x402::unmeterable("it is in a test asset, and this tool may move real money"));
+    }
+    intent.is_simulated = is_test_asset;
     (intent.payment, intent.x402) = (Some(payment), Some(terms));
     Ok(())
 }

@@ -45,6 +45,8 @@ pub struct Twin {
 pub(super) struct Duplicates {
     pub own: Option<Twin>,
     pub anothers: Option<Twin>,
+    /// Whichever of those two approvers are warned of.
+    pub most_serious: Option<Twin>,
     /// How many calls like this one the agent made in the past hour.
     pub repeats: usize,
 }
@@ -83,10 +85,14 @@ pub(super) fn find(tx: &mut dyn Tx, intent: &Intent, approved: Option<&Call>, no
     own.retain(can_precede);
     let mut others = same_debt(tx, intent, now)?;
     others.retain(|call| call.intent.agent() != intent.agent() && can_precede(call));
+    let repeats = own.iter().filter(|call| now < after(call.created_at, REPEAT_WINDOW)).count();
+    own.retain(is_twin);
+    others.retain(|call| call.state.keeps_money() || is_twin(call));
     Ok(Duplicates {
-        own: most_serious(own.iter().filter(|call| is_twin(call))),
-        anothers: most_serious(others.iter().filter(|call| call.state.keeps_money() || is_twin(call))),
-        repeats: own.iter().filter(|call| now < after(call.created_at, REPEAT_WINDOW)).count(),
+        own: most_serious(own.iter()),
+        anothers: most_serious(others.iter()),
+        most_serious: most_serious(own.iter().chain(&others)),
+        repeats,
     })
 }
 

@@ -11,7 +11,7 @@ use crate::audit;
 use crate::auth::Identity;
 use crate::mandate::Terms;
 use crate::reason::Code;
-use crate::state::{Decision, State};
+use crate::state::State;
 
 /// Policies see this as `input.history`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -98,11 +98,11 @@ impl Ledger {
             return Ok(Lookup::Conflict(reason.into()));
         }
         let hold = approved.as_deref();
-        let Duplicates { own, anothers, repeats } = duplicates::find(tx, intent, hold, now)?;
+        let Duplicates { own, anothers, most_serious, repeats } = duplicates::find(tx, intent, hold, now)?;
         let totals = self.totals(tx, intent, hold, now)?;
         let facts = Facts {
-            history: History { twin: own.clone(), twin_by_another_agent: anothers.is_some(), repeats, totals },
-            twin: anothers.into_iter().chain(own).max_by_key(|twin| twin.state.decision() == Decision::Allow),
+            history: History { twin: own, twin_by_another_agent: anothers.is_some(), repeats, totals },
+            twin: most_serious,
             coverage: match hold {
                 Some(hold) if hold.mandate.is_some() => Coverage::None,
                 _ => Coverage::of(tx, intent, now)?,

@@ -66,8 +66,10 @@ impl Ledger {
             _ => false,
         };
         if !is_news {
-            tx.audit(&call.event(audit::Kind::Outcome, now).with(json!({ "late": true, "reported": reported })))?;
-            return Ok(call);
+            let event = call.event(audit::Kind::Outcome, now).with(json!({ "late": true, "reported": reported }));
+            let answer_awaited_until = call.answer_awaited_until.filter(|_| reported == State::Unknown);
+            let answered = Call { answer_awaited_until, ..call.clone().confirmed_if(reported) };
+            return self.commit(tx, Some(&call), answered, &event);
         }
 
         let mut news = EscrowNews::default();

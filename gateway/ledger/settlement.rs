@@ -35,6 +35,9 @@ pub struct Settlement {
     pub evidence: Option<String>,
     /// The state that this replaced.
     pub was: State,
+    /// The provider has since said the same as the person.
+    #[serde(default)]
+    pub is_confirmed: bool,
 }
 
 /// What a person found when they checked with the provider.
@@ -62,10 +65,10 @@ pub struct Report {
 }
 
 impl Call {
-    /// The endings that a person can give it. A person's settlement can be corrected, but not a provider's.
+    /// The endings that a person can give it. A person's settlement can be corrected until the provider confirms it.
     pub fn settleable_as(&self) -> Vec<State> {
         use State::{Failed, Pending, Reversed, Succeeded, Unknown};
-        let is_a_persons = self.settlement.as_ref().is_some_and(|settlement| settlement.source == Source::Person);
+        let is_a_persons = self.rests_on_a_person();
         let mut endings = match self.state {
             Pending | Unknown => vec![Succeeded, Failed, Reversed],
             Succeeded if is_a_persons => vec![Failed, Reversed],
@@ -77,9 +80,21 @@ impl Call {
         endings
     }
 
+    fn rests_on_a_person(&self) -> bool {
+        self.settlement.as_ref().is_some_and(|it| it.source == Source::Person && !it.is_confirmed)
+    }
+
+    /// The call, after its provider has proved that it is in `state`.
+    pub(super) fn confirmed_if(mut self, state: State) -> Self {
+        if let Some(settlement) = self.settlement.as_mut().filter(|_| self.state == state) {
+            settlement.is_confirmed = true;
+        }
+        self
+    }
+
     /// Until when its upstream's answer is listened for, if it still is.
     pub fn answer_awaited(&self, now: Timestamp) -> Option<Timestamp> {
-        self.answer_awaited_until.filter(|until| now < *until && self.state == State::Unknown)
+        self.answer_awaited_until.filter(|until| now < *until)
     }
 }
 
@@ -96,8 +111,8 @@ impl Ledger {
         if call.intent.caller.stands_for(tx, &by, now)? {
             return Ok(Err(Code::SelfApproval.because("The requester cannot settle its own call. Ask someone else.")));
         }
-        let awaited_until = call.answer_awaited(now).filter(|_| !state.keeps_money());
-        if let Some(until) = awaited_until.filter(|_| !answer_may_come) {
+        let awaited_until = call.answer_awaited(now);
+        if let Some(until) = awaited_until.filter(|_| !state.keeps_money() && !answer_may_come) {
             return Ok(Err(Code::AnswerAwaited.because(format!(
                 "This call timed out, but its upstream may still be making the payment. Lango listens for the answer \
                  until {until:.0}. Wait until then: if the call is settled as {state} now, it may be paid twice."
@@ -106,20 +121,28 @@ impl Ledger {
         let call = Call { answer_awaited_until: awaited_until, ..call };
         let reason = Code::Settled.because(format!("A person checked with the provider: this call is {state}."));
         let (source, note) = (Source::Person, Some(note));
-        let settlement = Settlement { source, by: Some(by), proof, at: now, note, evidence, was: call.state };
+        let settlement =
+            Settlement { source, by: Some(by), proof, at: now, note, evidence, was: call.state, is_confirmed: false };
         self.conclude(tx, &call, state, reason, settlement).map(Ok)
     }
 
     pub(super) fn report(&self, tx: &mut dyn Tx, call: Call, report: &Report, now: Timestamp) -> Stored<Call> {
-        let Some((state, reason)) = consequence(&call, report) else { return Ok(call) };
         let (source, evidence) = (report.source, Some(report.evidence.clone()));
-        self.conclude(
-            tx,
-            &call,
-            state,
-            reason,
-            Settlement { source, by: None, proof: None, at: now, note: None, evidence, was: call.state },
-        )
+        if let Some((state, reason)) = consequence(&call, report) {
+            let (by, proof, note, was) = (None, None, None, call.state);
+            let settlement = Settlement { source, by, proof, at: now, note, evidence, was, is_confirmed: false };
+            return self.conclude(tx, &call, state, reason, settlement);
+        }
+        if !(call.rests_on_a_person()
+            && report.is_proof
+            && report.state == call.state
+            && report.mismatch(&call).is_none())
+        {
+            return Ok(call);
+        }
+        let event = call.event(audit::Kind::Settled, now).with(json!({ "source": source, "was": call.state }));
+        let confirmed = Call { answer_awaited_until: None, ..call.clone().confirmed_if(report.state) };
+        self.commit(tx, Some(&call), confirmed, &event.with_personal(json!({ "evidence": evidence })))
     }
 
     fn conclude(&self, tx: &mut dyn Tx, call: &Call, state: State, reason: Reason, how: Settlement) -> Stored<Call> {
@@ -128,7 +151,7 @@ impl Ledger {
         let mut detail = json!({ "source": how.source, "was": how.was });
         if how.source != Source::Person {
             next.answer_awaited_until = None;
-        } else if next.answer_awaited_until.is_some() {
+        } else if next.answer_awaited_until.is_some() && !state.keeps_money() {
             detail["answer_may_come"] = true.into();
         }
         how.proof.inspect(|proof| detail["proof"] = json!(proof));

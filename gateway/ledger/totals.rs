@@ -87,6 +87,15 @@ pub(super) fn recount(tx: &mut dyn Tx, before: Option<&Call>, after: &Call) -> S
     changes.iter().try_for_each(|((name, second), amount)| tx.add_to_counter(name, *second, *amount))
 }
 
+/// Adds a call of a format 1 store to the counters that such a store did not keep.
+pub(super) fn count_in_new_counters(tx: &mut dyn Tx, call: &Call) -> Stored<()> {
+    let Some(payment) = &call.intent.payment else { return Ok(()) };
+    let Counters { paid_unasked, reviewed, denied, .. } = Counters::of(&call.intent, payment);
+    let mut counts = counts(call);
+    counts.retain(|((name, _), amount)| *amount != 0 && [&paid_unasked, &reviewed, &denied].contains(&name));
+    counts.iter().try_for_each(|((name, second), amount)| tx.add_to_counter(name, *second, *amount))
+}
+
 impl Ledger {
     /// `approved` is the hold that `intent` would send, which is already in the totals.
     pub(super) fn totals(

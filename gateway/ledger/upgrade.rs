@@ -59,6 +59,7 @@ impl Ledger {
         // Format 1 recorded no endpoint. The votes are taken to be for the one that is configured at the upgrade.
         intent.endpoint = upstream.map(|known| known.endpoint.clone()).unwrap_or_default();
         if intent.is_simulated || old.state.is_open() || now < after(old.created_at, LOOKED_BACK) {
+            super::totals::count_in_new_counters(tx, old)?;
             self.write(tx, Some(old), &call)?;
             tx.update_fingerprints(&call)?;
         }

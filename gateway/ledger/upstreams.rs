@@ -28,7 +28,9 @@ pub struct KnownUpstream {
     /// Mandates name tools with this before them.
     pub prefix: String,
     pub is_simulated: bool,
+    /// Empty for one that had already left the configuration when the store was upgraded from format 1.
     pub endpoint: String,
+    pub is_retired: bool,
     #[serde(skip)]
     pub renamed_from: Option<String>,
 }
@@ -53,7 +55,8 @@ impl Ledger {
         let (known, freezes) = (tx.all::<KnownUpstream>(now)?, tx.freezes()?);
         let find = |name: &str| known.iter().find(|upstream| upstream.name == name);
         let appeared = configured.iter().find(|new| !known.iter().any(|old| new.is_or_was(&old.name)));
-        for old in known.iter().filter(|old| !configured.iter().any(|new| new.is_or_was(&old.name))) {
+        for old in known.iter().filter(|old| !old.is_retired && !configured.iter().any(|new| new.is_or_was(&old.name)))
+        {
             let is_frozen = freezes.iter().any(|freeze| freeze.target == Target::Upstream(old.name.clone()));
             // One that never connected has no pins, and so no calls either.
             let has_state = is_frozen || (!old.is_simulated && tx.pins(&old.name)?.is_some());
@@ -71,6 +74,9 @@ impl Ledger {
                 self.rename_upstream(tx, old, new, now)?;
                 rename_tools_in_mandates(tx, old, new)?;
             } else if let Some(old) = find(&new.name) {
+                if old.endpoint.is_empty() {
+                    move_calls(tx, &old.name, new)?;
+                }
                 rename_tools_in_mandates(tx, old, new)?;
             }
             tx.put(new)?;
@@ -81,7 +87,7 @@ impl Ledger {
     fn rename_upstream(&self, tx: &mut dyn Tx, old: &KnownUpstream, new: &KnownUpstream, now: Timestamp) -> Stored<()> {
         let (from, to) = (&old.name, &new.name);
         tracing::info!("upstream {from} is now {to}; moving its calls, spending, freezes and pins");
-        rename_in_calls(tx, from, to)?;
+        move_calls(tx, from, new)?;
         rename_in_entries(tx, from, to)?;
         // Balances are sums of the entries, and are built again when the meters are opened.
         tx.meters()?.iter().try_for_each(|meter| tx.delete_meter(meter))?;
@@ -108,18 +114,23 @@ pub fn retire_upstream(tx: &mut dyn Tx, name: &str, now: Timestamp) -> Ruling<()
         let suggestion = did_you_mean(name, known.iter().map(|upstream| upstream.name.as_str()));
         return Ok(Err(Code::NotFound.because(format!("the store knows no upstream {name:?}{suggestion}"))));
     };
-    tx.delete(upstream)?;
+    tx.put(&KnownUpstream { is_retired: true, ..upstream.clone() })?;
     tx.audit(&Event::new(Kind::UpstreamChanged, now).with(json!({ "upstream": name, "retired": true }))).map(Ok)
 }
 
-fn rename_in_calls(tx: &mut dyn Tx, from: &str, to: &str) -> Stored<()> {
+fn move_calls(tx: &mut dyn Tx, from: &str, to: &KnownUpstream) -> Stored<()> {
     each_call(tx, |tx, mut call| {
         if call.intent.upstream != from {
             return Ok(());
         }
         let intent = Arc::make_mut(&mut call.intent);
-        intent.former_upstream.get_or_insert(std::mem::replace(&mut intent.upstream, to.to_owned()));
-        call.names().iter().try_for_each(|name| tx.insert_name(name, call.id()))?;
+        if intent.endpoint.is_empty() {
+            intent.endpoint.clone_from(&to.endpoint);
+        }
+        if from != to.name {
+            intent.former_upstream.get_or_insert(std::mem::replace(&mut intent.upstream, to.name.clone()));
+            call.names().iter().try_for_each(|name| tx.insert_name(name, call.id()))?;
+        }
         tx.update_call(&call)?;
         if call.is_erased() { Ok(()) } else { tx.update_fingerprints(&call) }
     })

@@ -366,3 +366,13 @@ async fn a_late_acceptance_does_not_undo_a_proven_failure() {
     .await;
     assert_eq!((slow.state(), bed.state_of(slow.id()).await.as_str()), ("unknown", "failed"));
 }
+
+#[tokio::test]
+async fn a_success_that_the_provider_proves_after_a_person_cannot_be_corrected() {
+    let (bed, id) = pending(|_| {}).await;
+    let ann = bed.person("ann");
+    ann.settle(&id, "succeeded").await;
+    let data = json!({ "reference": "R1", "amount": 10_000, "currency": "KES" });
+    call_back(&bed, "paystack", json!({ "event": "transfer.success", "data": data })).await;
+    assert_eq!(ann.settle(&id, "failed").await.codes(), ["WRONG_STATE"]);
+}

@@ -110,6 +110,29 @@ async fn a_call_cannot_be_settled_as_failed_while_its_answer_is_awaited() {
 }
 
 #[tokio::test]
+async fn a_settlement_as_succeeded_does_not_end_the_wait_and_is_final_once_the_answer_confirms_it() {
+    let (bed, _, call) = timed_out().await;
+    let ann = bed.person("ann");
+    assert_eq!(ann.settle(call.id(), "succeeded").await.state(), "succeeded");
+    assert_eq!(ann.settle(call.id(), "failed").await.codes(), ["ANSWER_AWAITED"]);
+    bed.bank.release();
+    eventually("the late answer", async || bed.payment(call.id()).await["settlement"]["is_confirmed"] == true).await;
+    assert_eq!(ann.settle(call.id(), "failed").await.codes(), ["WRONG_STATE"]);
+}
+
+#[tokio::test]
+async fn a_hold_with_a_twin_of_its_own_is_asked_about_again_when_another_agent_pays() {
+    let bed = Bed::started().await;
+    let (first, ann) = (bed.mandated("first").await, bed.person("ann"));
+    first.pay("paid", 100, 1).await;
+    let repeat = first.pay("invoice-7", 100, 1).await;
+    bed.advance(1).await;
+    let anothers = bed.agent("second").pay("invoice-7", 100, 1).await;
+    assert_eq!(ann.approve(anothers.id()).await.state(), "succeeded");
+    assert_eq!((ann.approve(repeat.id()).await.state(), bed.bank.executions()), ("held", 2));
+}
+
+#[tokio::test]
 async fn after_a_person_overrides_that_warning_a_repeat_is_a_twin() {
     let (bed, agent, call) = timed_out().await;
     let settle = ["payments", "settle", call.id(), "--as", "failed", "--note", "Not there", "--answer-may-come"];

@@ -8,7 +8,7 @@ use crate::harness::{Bed, Upstream, phone};
 
 const UPSTREAM_BUDGET: &str = "[[budgets]]\nname = 'rail'\nper = 'upstream'\nwindow = 'day'\nlimit = '700 KES'";
 
-async fn refusal_to_start(bed: &mut Bed) -> String {
+pub async fn refusal_to_start(bed: &mut Bed) -> String {
     bed.stop().await;
     let config = Config::read(&bed.write_config()).unwrap();
     let settings = config.resolve(&|_| None).unwrap();
@@ -63,6 +63,12 @@ async fn a_retired_upstream_makes_way_and_a_repeat_of_its_call_is_not_told_to_us
     let repeat = bed.agent("agent").pay("paid", 600, 1).await;
     assert_eq!((repeat.codes(), bed.bank.executions()), (vec!["IDEMPOTENCY_CONFLICT"], 1));
     assert!(!repeat.text().contains("new key"), "{}", repeat.text());
+
+    // It was the same server after all.
+    bed.stop().await;
+    bed.setup.bank += "\nrenamed_from = 'bank'";
+    bed.start().await;
+    assert_eq!(bed.agent("agent").pay("paid", 600, 1).await.decision()["replayed"], true);
 }
 
 #[tokio::test]

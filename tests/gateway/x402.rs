@@ -239,3 +239,15 @@ block contains {"code": "NOT_THIS", "message": ""} if {
     let stricter = bed.lango(&["policy", "replay", "--candidate", "stricter"]).await;
     assert!(!stricter.succeeded && stricter.stdout.contains("NOT_THIS"), "{stricter:?}");
 }
+
+#[tokio::test]
+async fn a_test_asset_is_simulated_and_cannot_pass_off_an_unmetered_write_as_simulated() {
+    let mut bed = seller().await;
+    assert_eq!(buy(&mandated(&bed).await, "a", &signed(&bed, 10_000, 1)).await.decision()["simulated"], true);
+    bed.stop().await;
+    bed.setup.bank.clear();
+    bed.start().await;
+    let arguments = json!({ "amount": 5, "to": SELLER, "confirm": true, "idempotency_key": "test-key-real" });
+    let refused = paying(&bed.agent("agent"), "bank_pay", arguments, &signed(&bed, 10_000, 2)).await;
+    assert!(refused.text().contains("may move real money"), "{refused:?}");
+}

@@ -5,6 +5,7 @@ use serde_json::json;
 
 use crate::harness::{AGENT_SCOPES, Bed, PASSWORD, Store, phone};
 use crate::oscal::in_run;
+use crate::reconfiguration::refusal_to_start;
 use crate::retention::everything;
 
 /// Ann's authenticator.
@@ -60,6 +61,23 @@ async fn a_first_format_store_on_sqlite_keeps_its_votes_and_has_its_secrets_encr
     bed.write("data/audit.key", "");
     bed.lango(&["store", "backup", "early"]).await.fails_with("with the Lango that wrote it");
     std::fs::remove_file(bed.dir().join("data/audit.key")).unwrap();
+    check_history(&mut bed).await;
+}
+
+#[tokio::test]
+async fn a_token_payment_from_before_the_upgrade_leaves_its_payee_new() {
+    let mut bed = on_sqlite();
+    bed.start().await;
+    assert!(bed.agent("agent").pay("large", 40_000, 1).await.codes().contains(&"FIRST_TIME_PAYEE"));
+}
+
+#[tokio::test]
+async fn votes_outlast_a_rename_that_is_declared_only_after_the_upgrade() {
+    let mut bed = on_sqlite();
+    bed.setup.upstream = "equity";
+    bed.setup.bank += "\nprefix = 'bank'";
+    assert!(refusal_to_start(&mut bed).await.contains("renamed_from"));
+    bed.setup.bank += "\nrenamed_from = 'bank'";
     check_history(&mut bed).await;
 }
 
