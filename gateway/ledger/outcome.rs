@@ -6,7 +6,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::checks::Check;
-use super::{Call, EscrowNews, Ledger, Source, StoreError, Stored, Tx};
+use super::{Call, EscrowNews, Ledger, StoreError, Stored, Tx};
 use crate::audit;
 use crate::reason::{Code, Reason};
 use crate::state::State;
@@ -59,10 +59,11 @@ impl Ledger {
             // What a callback put before a person stays there.
             State::Unknown => !call.has(Code::StatusMismatch) && !call.has(Code::ReportedUnpaid),
             // Money that was given back on someone's word turns out to have left: charge it again.
-            State::Failed => call.settlement.as_ref().is_some_and(|settlement| {
-                // A provider's own proof of failure is newer than its acceptance.
-                reported == State::Succeeded || (reported == State::Pending && settlement.source == Source::Person)
-            }),
+            // A provider's own proof of failure is newer than its acceptance.
+            State::Failed => {
+                (reported == State::Succeeded && call.settlement.is_some())
+                    || (reported == State::Pending && call.rests_on_a_person())
+            }
             _ => false,
         };
         if !is_news {

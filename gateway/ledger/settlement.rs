@@ -80,7 +80,7 @@ impl Call {
         endings
     }
 
-    fn rests_on_a_person(&self) -> bool {
+    pub(super) fn rests_on_a_person(&self) -> bool {
         self.settlement.as_ref().is_some_and(|it| it.source == Source::Person && !it.is_confirmed)
     }
 

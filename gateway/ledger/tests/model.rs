@@ -90,6 +90,11 @@ impl Model {
         self.records += 1;
     }
 
+    fn confirm(&mut self, call: usize) {
+        self.calls[call].last_word = Word::Provider;
+        self.records += 1;
+    }
+
     /// Whoever looks at a call sees what time has made of it.
     fn look_at(&mut self, call: usize, now: i64) -> State {
         let known = &self.calls[call];
@@ -196,6 +201,9 @@ impl Model {
             // Money that was given back turns out to have left.
             (Answer::Said(Succeeded), Failed, Word::Person | Word::Provider) => Succeeded,
             (Answer::Said(Pending), Failed, Word::Person) => Pending,
+            // The upstream confirms what a person found.
+            (Answer::Said(state), settled, Word::Person) if state == settled => return self.confirm(call),
+            (Answer::NotSent, Failed, Word::Person) => return self.confirm(call),
             _ => return self.records += 1,
         };
         known.is_sent = answer != Answer::NotSent;
@@ -219,6 +227,7 @@ impl Model {
         let known = &self.calls[call];
         match (known.state, reported) {
             _ if !known.is_sent || known.last_word == Word::Contradicted => {}
+            (settled, _) if settled == reported && known.last_word == Word::Person && is_signed => self.confirm(call),
             (Pending | Unknown | Failed, Succeeded) => self.set(call, Succeeded, Word::Provider),
             (_, Succeeded) => {}
             (Pending | Unknown | Succeeded, _) if !is_signed => self.set(call, Unknown, Word::Doubted),
