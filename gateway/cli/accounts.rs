@@ -14,13 +14,13 @@ use super::admin::Admin;
 use super::output::{fields, or_dash, plain, show, table, time};
 use super::proof::ProofArgs;
 use super::token::scopes_in;
-use crate::api::views::{
+use crate::identity::people::roster::{Roster, as_kept};
+use crate::ledger::Ledger;
+use crate::model::caller::Identity;
+use crate::server::api::views::{
     AccountRequestView, ClientView, GrantView, NewClient, NewPerson, Nothing, PersonView, Proved, Reset,
 };
-use crate::auth::Identity;
-use crate::config::Settings;
-use crate::ledger::Ledger;
-use crate::people::roster::{Roster, as_kept};
+use crate::server::config::Settings;
 
 #[derive(Subcommand)]
 pub enum Users {

@@ -15,11 +15,11 @@ use url::Url;
 
 use super::token::issuer;
 use super::{Options, login};
-use crate::auth::scope;
-use crate::config::Config;
-use crate::outbound;
-use crate::trust::{self, Trusted};
-use crate::upstream::MAX_TIMEOUT;
+use crate::base::outbound;
+use crate::base::tls::{self, Trusted};
+use crate::model::scope;
+use crate::server::config::Config;
+use crate::upstream::connection::MAX_TIMEOUT;
 
 const STARTS_WITHIN: Duration = Duration::from_secs(2);
 
@@ -147,7 +147,7 @@ fn at_listen(config: &Config) -> anyhow::Result<(Url, reqwest::ClientBuilder)> {
     let mut url = config.local_url();
     let Some(tls) = &config.file.tls else { return Ok((url.clone(), outbound::client_for(&url))) };
     let trusted = Trusted::read(&config.path(&tls.certificate)).map_err(anyhow::Error::msg)?;
-    let mut client = outbound::client().tls_backend_preconfigured(trust::client_config(Some(trusted), true)?);
+    let mut client = outbound::client().tls_backend_preconfigured(tls::client_config(Some(trusted), true)?);
     if let Some(name) = config.public_url().domain() {
         client = client.resolve_to_addrs(name, &url.socket_addrs(|| None)?);
         url.set_host(Some(name))?;

@@ -5,7 +5,7 @@ use clap::Subcommand;
 use super::Options;
 use super::admin::Admin;
 use super::output::{or_dash, plain, show, table, time};
-use crate::api::views::{AgentView, Nothing};
+use crate::server::api::views::{AgentView, Nothing};
 
 #[derive(Subcommand)]
 pub enum Agents {

@@ -10,11 +10,11 @@ use super::Options;
 use super::admin::Admin;
 use super::output::{say, show, time};
 use super::proof::ProofArgs;
-use crate::api::Erasing;
-use crate::audit::{Checkpoint, Doubt, Log, PublicKey, Verified, verify_export};
-use crate::config::Config;
+use crate::base::source::Source;
+use crate::evidence::audit::{Checkpoint, Doubt, Log, PublicKey, Verified, verify_export};
 use crate::ledger::Erased;
-use crate::source::Source;
+use crate::server::api::Erasing;
+use crate::server::config::Config;
 
 #[derive(Subcommand)]
 pub enum Audit {

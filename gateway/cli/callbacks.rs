@@ -3,8 +3,8 @@
 use super::Options;
 use super::admin::Admin;
 use super::output::{or_dash, show, table, time};
-use crate::api::views::CallbackView;
 use crate::ledger::Relaying;
+use crate::server::api::views::CallbackView;
 
 pub async fn list(options: &Options) -> anyhow::Result<()> {
     let callbacks: Vec<CallbackView> = Admin::connect(options)?.get(&["callbacks"], &()).await?;

@@ -7,12 +7,12 @@ use super::Options;
 use super::admin::Admin;
 use super::output::{fields, or_dash, show, table, time};
 use super::proof::{ProofArgs, ask};
-use crate::api::views::{Approval, CallQuery, CallView, Denial, Ended, LikePayment, Settling};
-use crate::auth::Identity;
-use crate::effect::Effect;
 use crate::ledger::SecretArguments;
-use crate::reason::Reason;
-use crate::state::State;
+use crate::model::caller::Identity;
+use crate::model::effect::Effect;
+use crate::model::reason::Reason;
+use crate::model::state::State;
+use crate::server::api::views::{Approval, CallQuery, CallView, Denial, Ended, LikePayment, Settling};
 
 const PAGE: u32 = 500;
 

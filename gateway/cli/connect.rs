@@ -20,8 +20,8 @@ use url::Url;
 
 use super::admin::token_from_environment;
 use super::output::say;
-use crate::auth::scope;
-use crate::outbound;
+use crate::base::outbound;
+use crate::model::scope;
 
 const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
 const REOPEN_AFTER: std::time::Duration = std::time::Duration::from_secs(5);

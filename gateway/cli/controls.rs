@@ -7,10 +7,10 @@ use super::Options;
 use super::admin::Admin;
 use super::output::{or_dash, plain, show, table, time};
 use super::proof::ProofArgs;
-use crate::api::views::{FreezeTarget, FreezeView, MandateView, NewMandate, Nothing};
-use crate::auth::Identity;
 use crate::ledger::Balance;
-use crate::money::Money;
+use crate::model::caller::Identity;
+use crate::model::money::Money;
+use crate::server::api::views::{FreezeTarget, FreezeView, MandateView, NewMandate, Nothing};
 
 #[derive(Subcommand)]
 pub enum Mandates {

@@ -19,13 +19,13 @@ use url::Url;
 use super::admin::Admin;
 use super::output::{or_dash, say};
 use super::{init, serve};
-use crate::api::views::{Approval, CallView, MandateView};
-use crate::auth::scope;
-use crate::clock::Clock;
-use crate::config::Config;
-use crate::mcp::DECISION_KEY;
-use crate::outbound;
+use crate::base::clock::Clock;
+use crate::base::outbound;
+use crate::model::scope;
+use crate::server::api::views::{Approval, CallView, MandateView};
+use crate::server::config::Config;
 use crate::server::Gateway;
+use crate::server::mcp::DECISION_KEY;
 
 const TOKEN_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 

@@ -10,13 +10,13 @@ use serde_json::json;
 
 use super::Options;
 use super::output::{plain_lines, show};
-use crate::clock::Clock;
-use crate::config::Config;
-use crate::manifest::Manifest;
-use crate::manifest::draft::{self, toml_text};
-use crate::shipped;
-use crate::source::Source;
-use crate::upstream::{Listing, Upstream};
+use crate::base::clock::Clock;
+use crate::base::shipped;
+use crate::base::source::Source;
+use crate::server::config::Config;
+use crate::upstream::connection::{Listing, Upstream};
+use crate::upstream::manifest::Manifest;
+use crate::upstream::manifest::draft::{self, toml_text};
 
 #[derive(Args)]
 pub struct Add {

@@ -8,10 +8,10 @@ use clap::{Args, Subcommand};
 
 use super::Options;
 use super::output::{plain, say, show, table};
-use crate::config::Config;
-use crate::eval::{self, Outcome, Policies, Report, sample};
+use super::trajectories::{self, Outcome, Policies, Report, sample};
+use crate::base::source::Source;
 use crate::policy::Policy;
-use crate::source::Source;
+use crate::server::config::Config;
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -63,14 +63,14 @@ impl Eval {
         }
         let policies = match &self.policies {
             Some(folder) => {
-                let bundle = eval::policy_of(&home(options)?, Some(folder))?;
+                let bundle = trajectories::policy_of(&home(options)?, Some(folder))?;
                 Policy::compile(&bundle)?;
                 Policies::only(bundle)
             }
             None => Policies::default(),
         };
         let tell = |outcome: &Outcome| if options.json { Ok(()) } else { say(line(outcome)) };
-        let report = eval::run(&eval::find(&self.paths)?, policies, tell).await?;
+        let report = trajectories::run(&trajectories::find(&self.paths)?, policies, tell).await?;
         show(options, &report, |Report { n, success_rate_pct, p50_latency_ms, median_cost_usd, .. }| {
             format!(
                 "\nn                 {n}\nsuccess_rate_pct  {success_rate_pct}\n\

@@ -20,12 +20,12 @@ use url::Url;
 use super::Options;
 use super::admin::address;
 use super::output::say;
-use crate::digest::digest;
-use crate::files::make_private_dir;
-use crate::http::METADATA_PATH;
-use crate::oauth::clients::{COMMAND_LINE, COMMAND_LINE_PATH};
-use crate::oauth::{AUTHORIZE_PATH, REVOKE_PATH, TOKEN_PATH};
-use crate::outbound;
+use crate::base::digest::digest;
+use crate::base::files::make_private_dir;
+use crate::base::outbound;
+use crate::identity::oauth::clients::{COMMAND_LINE, COMMAND_LINE_PATH};
+use crate::identity::oauth::{AUTHORIZE_PATH, REVOKE_PATH, TOKEN_PATH};
+use crate::server::http::METADATA_PATH;
 
 const PATIENCE: Duration = Duration::from_secs(600);
 

@@ -12,14 +12,17 @@ mod demo;
 mod draft;
 mod eval;
 mod init;
+mod logging;
 mod login;
 mod oscal;
 mod output;
 mod policy;
 mod proof;
+mod sandbox;
 mod serve;
 mod store;
 mod token;
+mod trajectories;
 mod upstreams;
 
 use std::net::SocketAddr;
@@ -29,8 +32,8 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use url::Url;
 
-use crate::api::views::FreezeTarget;
-use crate::config::Config;
+use crate::server::api::views::FreezeTarget;
+use crate::server::config::Config;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -163,7 +166,7 @@ async fn run(command: Command, options: &Options) -> anyhow::Result<()> {
         Command::Init { dir } => init::run(&dir),
         Command::Serve => serve::serve(options).await,
         Command::Check => serve::check(options),
-        Command::Sandbox { listen } => crate::sandbox::run(listen).await,
+        Command::Sandbox { listen } => sandbox::run(listen).await,
         Command::Connect { endpoint } => connect::run(endpoint).await,
         Command::Token(token) => token.run(options),
         Command::Login => login::login(options).await,

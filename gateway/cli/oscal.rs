@@ -10,9 +10,9 @@ use serde_json::json;
 use super::Options;
 use super::audit::log_of;
 use super::output::{plain, show, table};
-use crate::auth::Identity;
-use crate::oscal::{Pack, Scope};
-use crate::run::RunId;
+use crate::evidence::oscal::{Pack, Scope};
+use crate::model::caller::Identity;
+use crate::model::run::RunId;
 
 #[derive(Subcommand)]
 pub enum Oscal {

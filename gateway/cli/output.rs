@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Options;
-pub use crate::plain::{plain, plain_lines};
+
+pub use crate::base::text::{plain, plain_lines};
 
 /// Like `println!`, but a closed pipe is an error instead of a panic.
 pub fn say(text: impl std::fmt::Display) -> anyhow::Result<()> {

@@ -10,11 +10,12 @@ use clap::{Args, Subcommand};
 
 use super::Options;
 use super::output::{plain, plain_lines, show, table};
-use crate::config::Config;
+use crate::base::source::SourceError;
+use crate::policy::{Bundle, Policy};
 use crate::policy::testing::{self, Report};
-use crate::policy::{Bundle, Policy, Signatures};
-use crate::source::SourceError;
-use crate::upstream::UpstreamSettings;
+use crate::server::config::Config;
+use crate::upstream::catalog::signatures::pinned_signatures;
+use crate::upstream::connection::UpstreamSettings;
 
 #[derive(Subcommand)]
 pub enum PolicyCommand {
@@ -56,9 +57,9 @@ fn upstreams(config: &Config) -> Result<Vec<UpstreamSettings>, SourceError> {
 
 /// The configured policy or that in `folder`, under all the checks that a gateway would make.
 fn load(config: &Config, folder: Option<&Path>) -> anyhow::Result<(Bundle, Policy)> {
-    let bundle = crate::eval::policy_of(config, folder)?;
+    let bundle = crate::cli::trajectories::policy_of(config, folder)?;
     let bundle =
-        bundle.checked_against(&Signatures::pinned(&config.store()?, &upstreams(config).unwrap_or_default()))?;
+        bundle.checked_against(&pinned_signatures(&config.store()?, &upstreams(config).unwrap_or_default()))?;
     bundle.warnings.iter().for_each(|warning| eprintln!("warning: {}", plain(warning)));
     let policy = Policy::compile(&bundle)?;
     Ok((bundle, policy))

@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use anyhow::ensure;
 use clap::Args;
 
-use crate::people::Offered;
+use crate::identity::people::Offered;
 
 #[derive(Args)]
 #[command(next_help_heading = "Proof that it is you [default: a recent sign-in]")]

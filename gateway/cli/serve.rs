@@ -4,16 +4,17 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 
+pub use super::logging::start_logging;
+
 use super::Options;
 use super::output::{fields, show};
-use crate::auth::Identity;
-use crate::budget::{Budget, Measure};
-use crate::clock::Clock;
-use crate::config::{Config, Settings};
-use crate::payee::Payee;
+use crate::base::clock::Clock;
+use crate::model::budget::{Budget, Measure};
+use crate::model::caller::Identity;
+use crate::model::payee::Payee;
+use crate::pipeline::telemetry::traces;
+use crate::server::config::{Config, Settings};
 use crate::server::Gateway;
-pub use crate::telemetry::start_logging;
-use crate::telemetry::traces;
 
 pub async fn serve(options: &Options) -> anyhow::Result<()> {
     start_logging(LevelFilter::INFO)?;
@@ -33,7 +34,7 @@ pub async fn serve(options: &Options) -> anyhow::Result<()> {
 pub fn check(options: &Options) -> anyhow::Result<()> {
     let config = options.config()?;
     let settings = resolve(&config)?;
-    crate::http::tls(&config)?;
+    crate::server::http::tls(&config)?;
     let Settings { profile, bundle, policy, budgets, upstreams, callbacks, channels, .. } = &settings;
     let budget = |budget: &Budget| {
         let Measure { per, window, only_agent, only_upstream, only_payee, .. } = &budget.measure;

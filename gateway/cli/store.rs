@@ -9,12 +9,11 @@ use serde_json::json;
 
 use super::Options;
 use super::output::{say, show};
-use crate::audit::{Event, Kind};
-use crate::clock::Clock;
-use crate::clock_check::accept_clock;
+use crate::base::clock::Clock;
 use crate::ledger::freeze_copy;
-use crate::lineage;
-use crate::store::{Location, Store};
+use crate::model::audit::{Event, Kind};
+use crate::store::clock_check::accept_clock;
+use crate::store::{Location, Store, rollback_detection};
 
 #[derive(Subcommand)]
 pub enum StoreCommand {
@@ -61,7 +60,8 @@ impl StoreCommand {
                 );
             }
             Self::Copy => {
-                lineage::check_folder(&data_dir).context("mark the data folder first, without `store` set")?;
+                rollback_detection::check_folder(&data_dir)
+                    .context("mark the data folder first, without `store` set")?;
                 (
                     store.copy_in(&config.key_source()?, now)?,
                     format!("{store}. The SQLite file can no longer be served"),
@@ -94,7 +94,7 @@ async fn mark_restored(location: &Location, data_dir: &Path, now: Timestamp) -> 
     let marking = with_store(location, async |store| {
         store.transact(move |tx| freeze_copy(tx, now)).await?;
         // Only after the freeze, since this is what lets the folder be served.
-        lineage::adopt(store, data_dir, now).await
+        rollback_detection::adopt(store, data_dir, now).await
     });
     marking.await?;
     say(format!("{location} is frozen. Before `lango unfreeze`, account for any payments made since it was current."))
@@ -102,9 +102,9 @@ async fn mark_restored(location: &Location, data_dir: &Path, now: Timestamp) -> 
 
 async fn mark_moved(location: &Location, data_dir: &Path, now: Timestamp) -> anyhow::Result<()> {
     let marking = with_store(location, async |store| {
-        lineage::adopt(store, data_dir, now).await?;
+        rollback_detection::adopt(store, data_dir, now).await?;
         // Before the record below, which would otherwise take the place of one that the store has lost.
-        lineage::check(store, data_dir, now).await?;
+        rollback_detection::check(store, data_dir, now).await?;
         let event = Event::new(Kind::StoreChanged, now).with(json!({ "change": "moved" }));
         Ok(store.transact(move |tx| tx.audit(&event)).await?)
     });

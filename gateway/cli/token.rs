@@ -9,10 +9,13 @@ use secrecy::ExposeSecret;
 
 use super::Options;
 use super::output::say;
-use crate::auth::{EmbeddedIssuer, Identity, Issuance, scope};
-use crate::config::{Config, parse_duration};
-use crate::reason::quoted;
-use crate::source::did_you_mean;
+use crate::base::duration;
+use crate::base::source::did_you_mean;
+use crate::base::text::quoted;
+use crate::identity::tokens::{EmbeddedIssuer, Issuance};
+use crate::model::caller::Identity;
+use crate::model::scope;
+use crate::server::config::Config;
 
 #[derive(Args)]
 pub struct Token {
@@ -26,7 +29,7 @@ pub struct Token {
     #[arg(long, value_name = "PERSON")]
     on_behalf_of: Option<String>,
     /// How long the token lasts
-    #[arg(long, default_value = "24h", value_parser = parse_duration)]
+    #[arg(long, default_value = "24h", value_parser = duration::parse)]
     expires: Duration,
 }
 

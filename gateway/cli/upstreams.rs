@@ -7,9 +7,9 @@ use super::Options;
 use super::admin::Admin;
 use super::draft::Add;
 use super::output::{plain, say, show, table};
-use crate::api::views::Acceptance;
-use crate::catalog::{Difference, UpstreamReport};
 use crate::ledger::retire_upstream;
+use crate::server::api::views::Acceptance;
+use crate::upstream::catalog::{Difference, UpstreamReport};
 
 #[derive(Subcommand)]
 pub enum Upstreams {

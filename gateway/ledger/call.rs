@@ -9,17 +9,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use uuid::Uuid;
 
-use super::checks::Check;
-use super::escrow::{dispute_name, escrow_name};
+use super::settlement::escrow::{dispute_name, escrow_name};
+use super::settlement::status_checks::Check;
 use super::{Escrow, Intent, Settlement};
-use crate::audit::{self, Event};
-use crate::auth::{Identity, Proof};
-use crate::budget::{Entry, Kind};
-use crate::digest::digest;
-use crate::payment::Direction;
-use crate::reason::{Code, Reason};
-use crate::redact::REDACTED;
-use crate::state::State;
+use crate::base::digest::digest;
+use crate::base::redact::REDACTED;
+use crate::model::audit::{self, Event};
+use crate::model::budget::{Entry, Kind};
+use crate::model::caller::Identity;
+use crate::model::payment::Direction;
+use crate::model::proof::Proof;
+use crate::model::reason::{Code, Reason};
+use crate::model::state::State;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Vote {
@@ -48,11 +49,57 @@ pub struct Hold {
     /// How many times its votes were cleared, because something came up that the voters had not been shown.
     #[serde(default)]
     pub round: u32,
+    /// The store had lately gone back when the call came, so its key may have been paid before.
+    #[serde(default)]
+    pub key_may_be_lost: bool,
 }
 
 impl Hold {
     pub fn is_approved(&self) -> bool {
         self.votes.len() >= self.approvals_needed.into()
+    }
+
+    /// A call that takes two people gets an enhanced review, with a checklist.
+    pub fn has_checklist(&self) -> bool {
+        self.approvals_needed > 1
+    }
+
+    /// Whether the call may pay twice, or was approved once already under other circumstances.
+    pub fn has_warning(&self) -> bool {
+        self.twin_was_sent || self.key_may_be_lost || self.round > 0
+    }
+
+    /// Checks what a person ticked on a page that showed them the checklist and the warning.
+    pub fn check_review(&self, checklist_confirmed: bool, warning_confirmed: bool) -> Result<(), Reason> {
+        if self.has_checklist() && !checklist_confirmed {
+            return Err(Code::InvalidRequest.because("Confirm each point of the enhanced review first."));
+        }
+        if self.has_warning() && !warning_confirmed {
+            return Err(Code::InvalidRequest.because("It was not approved. Read the warning, and tick its box first."));
+        }
+        Ok(())
+    }
+}
+
+/// A refinement of a call's [`State`] that limits what can happen to the call next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Substate {
+    /// Unknown, because the provider contradicted the call or itself. Only a person can settle it.
+    StatusMismatch,
+    /// Unknown, because an unsigned callback says that it was not paid. A late answer does not settle it.
+    ReportedUnpaid,
+    /// Failed with an x402 challenge. The same call with a payment attached can take its key.
+    PaymentRequired,
+}
+
+impl Substate {
+    pub(super) fn code(self) -> Code {
+        match self {
+            Self::StatusMismatch => Code::StatusMismatch,
+            Self::ReportedUnpaid => Code::ReportedUnpaid,
+            Self::PaymentRequired => Code::PaymentRequired,
+        }
     }
 }
 
@@ -72,6 +119,8 @@ pub struct Call {
     pub intent: Arc<Intent>,
     pub secrets: SecretArguments,
     pub state: State,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub substate: Option<Substate>,
     /// Why it is in this state.
     pub reasons: Vec<Reason>,
     pub created_at: Timestamp,
@@ -115,8 +164,8 @@ impl Call {
         self.unredacted_reference.as_ref().or(self.reference.as_ref())
     }
 
-    pub fn has(&self, code: Code) -> bool {
-        self.reasons.iter().any(|reason| reason.is(code))
+    pub fn is(&self, substate: Substate) -> bool {
+        self.substate == Some(substate)
     }
 
     /// Names what an approver is asked about, so that a page from before a warning approves nothing after it.
@@ -131,7 +180,7 @@ impl Call {
 
     /// Whether the ledger had lately gone back when this call came, so that its key may have been paid before.
     pub fn key_may_be_lost(&self) -> bool {
-        self.hold.iter().flat_map(|hold| &hold.reasons).any(|reason| reason.is(Code::KeyMayBeLost))
+        self.hold.as_ref().is_some_and(|hold| hold.key_may_be_lost)
     }
 
     /// Whether Lango can send it without its agent, which must sign an x402 payment afresh.
@@ -187,7 +236,7 @@ impl Call {
     }
 
     pub(super) fn moved_to(&self, state: State, reasons: Vec<Reason>, now: Timestamp) -> Self {
-        let mut next = Self { state, reasons, updated_at: now, lease_ends_at: None, check: None, ..self.clone() };
+        let mut next = Self { state, substate: None, reasons, updated_at: now, lease_ends_at: None, check: None, ..self.clone() };
         if !state.is_waiting() && state != State::Dispatched {
             next.secrets = SecretArguments::default();
         }

@@ -4,21 +4,26 @@ use jiff::Timestamp;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::lost_keys::Resumed;
+use super::admission::lost_keys::Resumed;
 use super::{Ledger, Ruling, Stored, Tx, is_for_lost_history, lost_history, ruled};
-use crate::audit::{self, Event};
-use crate::auth::{Identity, Proof};
-use crate::freeze::{Freeze, Target};
-use crate::mandate::{Mandate, Terms};
-use crate::reason::Code;
+use crate::model::audit::{self, Event};
+use crate::model::caller::Identity;
+use crate::model::freeze::{Freeze, Target};
+use crate::model::mandate::{Mandate, Terms};
+use crate::model::proof::Proof;
+use crate::model::reason::Code;
 
 /// Who froze an upstream that misbehaved. No token's subject can hold a blank and no issuer.
 const QUARANTINE: &str = "Lango's quarantine";
 
 impl Ledger {
-    pub fn create_mandate(&self, tx: &mut dyn Tx, terms: Terms, proof: Proof) -> Ruling<Mandate> {
+    /// `agent_owners` are the people who own or added the agent, and so count as its requester.
+    pub fn create_mandate(&self, tx: &mut dyn Tx, terms: Terms, agent_owners: &[Identity], proof: Proof) -> Ruling<Mandate> {
         if terms.created_by.is_same_person(tx, &terms.agent, terms.created_at)? {
             return Ok(Err(Code::SelfApproval.because("Nobody can grant themselves a mandate. Ask someone else.")));
+        }
+        if terms.created_by.is_among(tx, agent_owners, terms.created_at)? {
+            return Ok(Err(Code::SelfApproval.because("You own this agent, or added it. Ask someone else.")));
         }
         let caps = [Some(terms.per_call), terms.ask_above];
         if let Some(stray) = caps.into_iter().flatten().find(|cap| cap.currency != terms.total.currency) {
@@ -42,7 +47,7 @@ impl Ledger {
             .with(json!({ "mandate": listed, "payees": terms.payees.len(), "proof": proof }))
             .with_personal(json!({ "payees": terms.payees }));
         let mandate = Mandate { terms, spent_minor: 0, revoked_by: None };
-        tx.put_mandate(&mandate)?;
+        tx.writes().put_mandate(&mandate)?;
         tx.audit(&event)?;
         Ok(Ok(mandate))
     }
@@ -52,7 +57,7 @@ impl Ledger {
             ruled!(tx.mandate(id)?.ok_or_else(|| Code::NotFound.because(format!("There is no mandate {id}."))));
         if mandate.revoked_by.is_none() {
             mandate.revoked_by = Some(person.clone());
-            tx.put_mandate(&mandate)?;
+            tx.writes().put_mandate(&mandate)?;
             tx.audit(&Event::new(audit::Kind::MandateRevoked, now).by(person).with(json!({ "mandate": id })))?;
         }
         Ok(Ok(mandate))
@@ -108,7 +113,7 @@ impl Ledger {
         if lifted.iter().any(|freeze| is_for_lost_history(&freeze.by)) {
             tx.put(&Resumed(now))?;
         }
-        tx.delete_freeze(target)?;
+        tx.writes().delete_freeze(target)?;
         tx.audit(&Event::new(audit::Kind::Unfrozen, now).by(person).with(json!({ "target": target })))?;
         Ok(Ok(remaining))
     }
@@ -120,5 +125,5 @@ pub(super) fn put_freeze(tx: &mut dyn Tx, target: Target, by: &Identity, now: Ti
     if target == Target::All && lost_history(tx)?.is_some() {
         return Ok(());
     }
-    tx.put_freeze(&Freeze { target, by: by.clone(), at: now })
+    tx.writes().put_freeze(&Freeze { target, by: by.clone(), at: now })
 }

@@ -4,11 +4,14 @@ use jiff::Timestamp;
 use serde_json::json;
 use uuid::Uuid;
 
+use super::enrolment::Enrolment;
 use super::{Call, CallFilter, Ledger, Ruling, SecretArguments, Stored, Tx, Vote, not_found, ruled};
-use crate::audit;
-use crate::auth::{Enrolment, Identity, Proven};
-use crate::reason::{Code, Reason, quoted};
-use crate::state::State;
+use crate::base::text::quoted;
+use crate::model::audit;
+use crate::model::caller::Identity;
+use crate::model::proof::Proven;
+use crate::model::reason::{Code, Reason};
+use crate::model::state::State;
 
 /// One person's approval.
 pub struct Consent {

@@ -8,15 +8,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use super::escrow::Link;
-use crate::auth::{Caller, Identity};
-use crate::budget::{Entry, Kind, Spender};
-use crate::digest::digest;
-use crate::effect::Effect;
-use crate::money::{Cost, Currency, Money};
-use crate::payment::{Direction, Payment};
-use crate::run::RunId;
-use crate::{audit, x402};
+use super::settlement::escrow::Link;
+use crate::base::digest::digest;
+use crate::model::attached_payment::AttachedPayment;
+use crate::model::audit;
+use crate::model::budget::{Entry, Kind, Spender};
+use crate::model::caller::{Caller, Identity};
+use crate::model::effect::Effect;
+use crate::model::money::{Cost, Currency, Money};
+use crate::model::payment::{Direction, Payment};
+use crate::model::run::RunId;
 
 /// Exactly what an agent asked for, in canonical form. This is what an approval is for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,7 +50,7 @@ pub struct Intent {
     /// The idempotency key that the upstream is given, which a provider's callback may repeat.
     pub upstream_key: Option<String>,
     pub escrow: Option<Link>,
-    pub x402: Option<x402::Terms>,
+    pub x402: Option<AttachedPayment>,
     /// It may move money that Lango cannot count.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub is_unmetered: bool,

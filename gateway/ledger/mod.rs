@@ -3,33 +3,24 @@
 //! Nothing here reads a clock or the network. Every change of a call's state goes through
 //! [`Ledger::commit`], which derives the entries from the state, so the two cannot disagree.
 
-mod admit;
-mod allowance;
-mod balances;
+mod admission;
+pub mod audit;
+mod budgets;
 mod call;
-mod callbacks;
-mod checks;
+mod commit_token;
 mod controls;
-mod coverage;
-mod duplicates;
-mod erasure;
-mod escrow;
-mod facts;
+pub mod documents;
+pub mod enrolment;
+mod error;
 mod holds;
 mod intent;
-mod lost_keys;
-mod meters;
 mod outbox;
-mod outcome;
-mod outlook;
-mod receipt;
+pub mod retention;
 mod rollback;
-mod runs;
+pub mod same_person;
 mod settlement;
-mod totals;
 mod tx;
 mod upgrade;
-pub mod upkeep;
 mod upstreams;
 
 use std::time::Duration;
@@ -38,30 +29,32 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use uuid::Uuid;
 
-pub use admit::{Admission, Clearance, Plan, Refusal, freeze_on};
-pub use balances::Balance;
-pub use call::{Call, Hold, SecretArguments, Vote, reference_name};
-pub use callbacks::{Callback, Fate, Notice, Relaying};
-pub use coverage::Coverage;
-pub use duplicates::like_payments;
-pub use erasure::{Erased, Erasure, erased_key};
-pub use escrow::{Escrow, EscrowNews, Link, Step};
-pub use facts::{Facts, History, Lookup};
+pub use admission::coverage::Coverage;
+pub use admission::duplicates::like_payments;
+pub use admission::facts::{Facts, History, Lookup};
+pub use admission::{Admission, Clearance, Plan, Refusal, freeze_on};
+pub use budgets::balances::Balance;
+pub use budgets::usage::{Share, Usage};
+pub use call::{Call, Hold, SecretArguments, Substate, Vote, reference_name};
+pub use commit_token::Receipt;
 pub use holds::Consent;
 pub use intent::Intent;
 pub use outbox::{Alert, Brief, Message};
-pub use outcome::{Outcome, Reply};
-pub use outlook::{Share, Usage};
-pub use receipt::Receipt;
+pub use retention::erasure::{Erased, Erasure, erased_key};
 pub use rollback::{freeze_copy, freeze_if_rolled_back, freeze_if_short_of, is_for_lost_history, lost_history};
+pub use settlement::callbacks::{Callback, Fate, Notice, Relaying};
+pub use settlement::escrow::{Escrow, EscrowNews, Link, Step};
+pub use settlement::outcome::{Outcome, Reply};
 pub use settlement::{Report, Settlement, Source, Word};
-pub use tx::{CallFilter, StoreError, Stored, Tx};
+pub use error::{StoreError, Stored};
+pub use tx::{CallFilter, LedgerOnly, LedgerWrites, Tx};
+pub use upgrade::rewrite_secrets;
 pub use upstreams::{KnownUpstream, retire_upstream};
 
-use crate::audit::{self, Event};
-use crate::budget::{Budget, Entry};
-use crate::reason::{Code, Reason};
-use crate::state::State;
+use crate::model::audit::{Event, Kind};
+use crate::model::budget::{Budget, Entry};
+use crate::model::reason::{Code, Reason};
+use crate::model::state::State;
 
 /// How many calls one transaction expires or recovers.
 const SWEEP_BATCH: u32 = 256;
@@ -143,19 +136,23 @@ impl Ledger {
         }
         let reason = Code::HoldExpired.because("The hold expired before it could be sent.");
         let expired = call.moved_to(State::Expired, vec![reason], now);
-        let event = expired.event(audit::Kind::Closed, now);
+        let event = expired.event(Kind::Closed, now);
         self.commit(tx, Some(&call), expired, &event)
     }
 
     fn abandon(&self, tx: &mut dyn Tx, call: &Call, now: Timestamp) -> Stored<Call> {
         let reason = Code::OutcomeUnknown.because("The gateway stopped or lost its store before recording an answer.");
         let unknown = call.moved_to(State::Unknown, vec![reason], now);
-        let event = unknown.event(audit::Kind::Outcome, now);
+        let event = unknown.event(Kind::Outcome, now);
         self.commit(tx, Some(call), unknown, &event)
     }
 
     /// Stores a call's new state, moves the money that follows from it, and audits the change.
     fn commit(&self, tx: &mut dyn Tx, before: Option<&Call>, after: Call, event: &Event) -> Stored<Call> {
+        let from = before.map(|call| call.state);
+        if !after.state.may_follow(from) {
+            return Err(StoreError::IllegalTransition { call: after.id(), from, to: after.state });
+        }
         self.write(tx, before, &after)?;
         self.tell_of_call(tx, before, &after)?;
         tx.audit(event)?;
@@ -176,19 +173,19 @@ impl Ledger {
         let drawn = after.mandate_draw_minor()
             - before.filter(|call| call.mandate.is_some()).map_or(0, Call::mandate_draw_minor);
         if let Some(id) = after.mandate.filter(|_| drawn != 0) {
-            let mut mandate = tx.mandate(id)?.ok_or_else(|| StoreError(format!("mandate {id} is missing")))?;
+            let mut mandate = tx.mandate(id)?.ok_or(StoreError::Missing { kind: "mandate", id })?;
             mandate.spent_minor += drawn;
-            tx.put_mandate(&mandate)?;
+            tx.writes().put_mandate(&mandate)?;
         }
 
-        totals::recount(tx, before, after)?;
+        admission::totals::recount(tx, before, after)?;
         let known_as = before.map(Call::names).unwrap_or_default();
         for name in after.names().iter().filter(|name| !known_as.contains(name)) {
-            tx.insert_name(name, after.id())?;
+            tx.writes().insert_name(name, after.id())?;
         }
         match before {
-            None => tx.insert_call(after),
-            Some(_) => tx.update_call(after),
+            None => tx.writes().insert_call(after),
+            Some(_) => tx.writes().update_call(after),
         }
     }
 }

@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Call, Ledger, Stored, Tx};
-use crate::audit::Subject;
-use crate::auth::Identity;
-use crate::budget::Exhausted;
-use crate::clock::retry_at;
-use crate::digest::digest;
-use crate::money::Money;
-use crate::state::State;
+use crate::base::clock::retry_at;
+use crate::base::digest::digest;
+use crate::model::audit::Subject;
+use crate::model::budget::Exhausted;
+use crate::model::caller::Identity;
+use crate::model::money::Money;
+use crate::model::state::State;
 
 const PATIENCE: Duration = Duration::from_secs(3 * 24 * 3600);
 /// Longer than one attempt may take.
@@ -92,7 +92,7 @@ impl Ledger {
             agent: call.intent.agent().clone(),
             tool: call.intent.name.clone(),
             amount: call.intent.amount(),
-            codes: call.reasons.iter().map(|reason| reason.code.clone()).collect(),
+            codes: call.reasons.iter().map(|reason| reason.code.to_string()).collect(),
             simulated: call.intent.is_simulated,
         };
         let alert = match &call.hold {

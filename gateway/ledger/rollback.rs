@@ -7,14 +7,15 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::audit::Head;
 use super::controls::put_freeze;
+use super::documents::{Document, SESSION_KINDS};
 use super::{Alert, Call, CallFilter, Ledger, Stored, Tx};
-use crate::audit::{Head, Kind};
-use crate::auth::Identity;
-use crate::documents::{Document, SESSION_KINDS};
-use crate::freeze::{Freeze, Target};
-use crate::reason::Code;
-use crate::state::State;
+use crate::model::audit::Kind;
+use crate::model::caller::Identity;
+use crate::model::freeze::{Freeze, Target};
+use crate::model::reason::Code;
+use crate::model::state::State;
 
 // No token's subject can hold a blank and no issuer.
 const ROLLBACK_CHECK: &str = "Lango's rollback check";
@@ -68,7 +69,7 @@ pub fn freeze_if_short_of(tx: &mut dyn Tx, seen: &Head, seen_at: Timestamp, now:
 pub fn freeze_copy(tx: &mut dyn Tx, now: Timestamp) -> Stored<()> {
     end_sessions(tx)?;
     tx.delete_documents(Noticed::KIND)?;
-    tx.put_freeze(&Freeze { target: Target::All, by: Identity::new(RESTORE), at: now })
+    tx.writes().put_freeze(&Freeze { target: Target::All, by: Identity::new(RESTORE), at: now })
 }
 
 fn end_sessions(tx: &mut dyn Tx) -> Stored<()> {

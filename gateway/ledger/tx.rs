@@ -3,34 +3,15 @@
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::upkeep::Upkeep;
-use super::{Call, Callback, Message};
-use crate::audit::{Event, Head, Record};
-use crate::auth::Identity;
-use crate::budget::{Bucket, Entry, Exhausted};
-use crate::freeze::{Freeze, Target};
-use crate::mandate::Mandate;
-use crate::reason::Reason;
-use crate::state::State;
-
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("the store failed: {0}")]
-pub struct StoreError(pub String);
-
-impl From<serde_json::Error> for StoreError {
-    fn from(error: serde_json::Error) -> Self {
-        // serde's message can quote the stored value.
-        Self(format!("a stored record cannot be read ({:?} error)", error.classify()))
-    }
-}
-
-impl From<StoreError> for Reason {
-    fn from(_: StoreError) -> Self {
-        crate::call::ledger_unavailable()
-    }
-}
-
-pub type Stored<T> = Result<T, StoreError>;
+use super::audit::{Head, Record};
+use super::retention::Upkeep;
+use super::{Call, Callback, Message, Stored};
+use crate::model::audit::Event;
+use crate::model::budget::{Bucket, Entry, Exhausted};
+use crate::model::caller::Identity;
+use crate::model::freeze::{Freeze, Target};
+use crate::model::mandate::Mandate;
+use crate::model::state::State;
 
 #[derive(Clone, Debug, Default)]
 pub struct CallFilter {
@@ -46,7 +27,13 @@ pub struct CallFilter {
 }
 
 /// One serialisable transaction: nothing else changes the ledger while it is open.
-pub trait Tx: Upkeep {
+///
+/// Any module can read through it. The writes that move money are in [`LedgerWrites`].
+pub trait Tx {
+    fn ledger_writes(&mut self, caller: LedgerOnly) -> &mut dyn LedgerWrites;
+    /// The time by the database's own clock, if it has one.
+    fn database_time(&mut self) -> Stored<Option<Timestamp>>;
+
     fn call(&mut self, id: Uuid) -> Stored<Option<Call>>;
     fn call_by_key(&mut self, agent: &Identity, key: &str) -> Stored<Option<Call>>;
     /// Newest first.
@@ -61,32 +48,19 @@ pub trait Tx: Upkeep {
     fn calls_to_check(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Call>>;
     /// The newest two calls that have had this name, newest first.
     fn calls_named(&mut self, name: &str) -> Stored<Vec<Call>>;
-    fn insert_name(&mut self, name: &str, call: Uuid) -> Stored<()>;
-    /// Makes a call no longer the one that its key finds.
-    fn free_key(&mut self, call: Uuid) -> Stored<()>;
-    fn insert_call(&mut self, call: &Call) -> Stored<()>;
-    fn update_call(&mut self, call: &Call) -> Stored<()>;
-    /// For a call whose intent was rewritten, by an upgrade or the renaming of its upstream.
-    fn update_fingerprints(&mut self, call: &Call) -> Stored<()>;
     /// Every agent that has a call in the ledger, in order.
     fn agents(&mut self) -> Stored<Vec<Identity>>;
 
-    fn insert_entry(&mut self, entry: &Entry) -> Stored<()>;
     /// Entries in order with their places, starting after place `after`.
     fn entries(&mut self, after: i64, limit: u32) -> Stored<Vec<(i64, Entry)>>;
     fn balance(&mut self, bucket: &Bucket) -> Stored<i64>;
     /// The holders of a meter in one window, largest balance first.
     fn balances(&mut self, meter: &str, starts_at: Timestamp, limit: u32) -> Stored<Vec<(String, i64)>>;
-    fn add_to_balance(&mut self, bucket: &Bucket, amount: i64) -> Stored<()>;
     /// The meters whose balances are kept up to date.
     fn meters(&mut self) -> Stored<Vec<String>>;
-    fn insert_meter(&mut self, meter: &str) -> Stored<()>;
-    /// Removes the meter and its balances.
-    fn delete_meter(&mut self, meter: &str) -> Stored<()>;
 
     /// The sum of what was added from that second on.
     fn counter(&mut self, name: &str, since: i64) -> Stored<i64>;
-    fn add_to_counter(&mut self, name: &str, second: i64, amount: i64) -> Stored<()>;
 
     fn callback_like(&mut self, likeness: &str) -> Stored<Option<Callback>>;
     /// Newest first.
@@ -103,18 +77,14 @@ pub trait Tx: Upkeep {
     fn messages_due(&mut self, channel: &str, now: Timestamp, limit: u32) -> Stored<Vec<Message>>;
 
     fn cut_off(&mut self, run: &str) -> Stored<Option<Exhausted>>;
-    fn insert_cut_off(&mut self, run: &str, cause: &Exhausted) -> Stored<()>;
 
     fn mandate(&mut self, id: Uuid) -> Stored<Option<Mandate>>;
     /// An agent's mandates, in any letter case, that expire after `now`, the soonest to expire first.
     fn mandates_of(&mut self, agent: &Identity, now: Timestamp) -> Stored<Vec<Mandate>>;
     /// Newest first.
     fn mandates(&mut self, limit: u32) -> Stored<Vec<Mandate>>;
-    fn put_mandate(&mut self, mandate: &Mandate) -> Stored<()>;
 
     fn freezes(&mut self) -> Stored<Vec<Freeze>>;
-    fn put_freeze(&mut self, freeze: &Freeze) -> Stored<()>;
-    fn delete_freeze(&mut self, target: &Target) -> Stored<()>;
 
     /// An upstream's pinned tool definitions as JSON, or `None` if it was never seen.
     fn pins(&mut self, upstream: &str) -> Stored<Option<String>>;
@@ -145,5 +115,35 @@ pub trait Tx: Upkeep {
     fn audit(&mut self, event: &Event) -> Stored<()> {
         let record = Record::seal(event, &self.audit_head()?)?;
         self.insert_audit(&record, event.run().as_deref(), event.kept_call())
+    }
+}
+
+/// The writes to calls, entries, balances, counters, mandates and freezes.
+pub trait LedgerWrites: Upkeep {
+    fn insert_name(&mut self, name: &str, call: Uuid) -> Stored<()>;
+    /// Makes a call no longer the one that its key finds.
+    fn free_key(&mut self, call: Uuid) -> Stored<()>;
+    fn insert_call(&mut self, call: &Call) -> Stored<()>;
+    fn update_call(&mut self, call: &Call) -> Stored<()>;
+    /// For a call whose intent was rewritten, by an upgrade or the renaming of its upstream.
+    fn update_fingerprints(&mut self, call: &Call) -> Stored<()>;
+    fn insert_entry(&mut self, entry: &Entry) -> Stored<()>;
+    fn add_to_balance(&mut self, bucket: &Bucket, amount: i64) -> Stored<()>;
+    fn insert_meter(&mut self, meter: &str) -> Stored<()>;
+    /// Removes the meter and its balances.
+    fn delete_meter(&mut self, meter: &str) -> Stored<()>;
+    fn add_to_counter(&mut self, name: &str, second: i64, amount: i64) -> Stored<()>;
+    fn insert_cut_off(&mut self, run: &str, cause: &Exhausted) -> Stored<()>;
+    fn put_mandate(&mut self, mandate: &Mandate) -> Stored<()>;
+    fn put_freeze(&mut self, freeze: &Freeze) -> Stored<()>;
+    fn delete_freeze(&mut self, target: &Target) -> Stored<()>;
+}
+
+/// Only the ledger can construct this, so no other module can reach a transaction's [`LedgerWrites`].
+pub struct LedgerOnly(());
+
+impl dyn Tx + '_ {
+    pub(super) fn writes(&mut self) -> &mut dyn LedgerWrites {
+        self.ledger_writes(LedgerOnly(()))
     }
 }

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Call, CallFilter, KnownUpstream, Ledger, Stored, Tx};
-use crate::clock::after;
+use super::{Call, CallFilter, KnownUpstream, Ledger, Stored, Tx, Substate, SecretArguments};
+use crate::base::clock::after;
+use crate::model::state::State;
 
 /// The kind of document by which a migration says that this step is still to be done.
 const PENDING: &str = "upgrade";
@@ -32,7 +33,7 @@ impl Ledger {
             let gone = KnownUpstream { prefix: format!("{name}_"), name, ..KnownUpstream::default() };
             tx.put(upstreams.iter().find(|configured| configured.name == gone.name).unwrap_or(&gone))?;
         }
-        super::runs::give_runs_their_pseudonyms(tx)?;
+        super::audit::runs::give_runs_their_pseudonyms(tx)?;
         self.open_meters(tx, now)?;
         each_call(tx, |tx, call| {
             if call.is_erased() { Ok(()) } else { self.upgrade_call(tx, &call, upstreams, test_assets, now) }
@@ -58,13 +59,29 @@ impl Ledger {
         };
         // Format 1 recorded no endpoint. The votes are taken to be for the one that is configured at the upgrade.
         intent.endpoint = upstream.map(|known| known.endpoint.clone()).unwrap_or_default();
-        if intent.is_simulated || old.state.is_open() || now < after(old.created_at, LOOKED_BACK) {
-            super::totals::count_in_new_counters(tx, old)?;
+        let is_simulated = intent.is_simulated;
+        // Format 1 kept a call's substate only as the code of one of its reasons.
+        let substates = [Substate::StatusMismatch, Substate::ReportedUnpaid, Substate::PaymentRequired];
+        let has = |substate: &Substate| old.sent && old.reasons.iter().any(|reason| reason.is(substate.code()));
+        call.substate = substates.into_iter().find(has);
+        if is_simulated || call.substate.is_some() || old.state.is_open() || now < after(old.created_at, LOOKED_BACK) {
+            super::admission::totals::count_in_new_counters(tx, old)?;
             self.write(tx, Some(old), &call)?;
-            tx.update_fingerprints(&call)?;
+            tx.writes().update_fingerprints(&call)?;
         }
         Ok(())
     }
+}
+
+/// Replaces the secret arguments of every call that still has some, so that the store can encrypt them.
+pub fn rewrite_secrets(tx: &mut dyn Tx, rewrite: impl Fn(&SecretArguments) -> SecretArguments) -> Stored<()> {
+    for state in [State::Held, State::Queued, State::Dispatched] {
+        let calls = tx.calls(&CallFilter { state: Some(state), ..CallFilter::default() })?;
+        for call in calls.into_iter().filter(|call| !call.secrets.0.is_empty()) {
+            tx.writes().update_call(&Call { secrets: rewrite(&call.secrets), ..call })?;
+        }
+    }
+    Ok(())
 }
 
 /// Visits every call of the ledger, newest first, with one page in memory at a time.

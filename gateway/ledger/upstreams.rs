@@ -10,14 +10,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::documents::Document;
+use super::retention::Place;
 use super::upgrade::each_call;
-use super::upkeep::Place;
 use super::{Callback, Ledger, Ruling, Stored, Tx};
-use crate::audit::{Event, Kind};
-use crate::documents::Document;
-use crate::freeze::{Freeze, Target};
-use crate::reason::Code;
-use crate::source::did_you_mean;
+use crate::base::source::did_you_mean;
+use crate::model::audit::{Event, Kind};
+use crate::model::freeze::{Freeze, Target};
+use crate::model::reason::Code;
 
 const ENTRIES_PER_PAGE: u32 = 10_000;
 
@@ -90,13 +90,13 @@ impl Ledger {
         move_calls(tx, from, new)?;
         rename_in_entries(tx, from, to)?;
         // Balances are sums of the entries, and are built again when the meters are opened.
-        tx.meters()?.iter().try_for_each(|meter| tx.delete_meter(meter))?;
+        tx.meters()?.iter().try_for_each(|meter| tx.writes().delete_meter(meter))?;
         for callback in tx.callbacks_to_match(Timestamp::MAX, u32::MAX)?.into_iter().filter(|it| it.upstream == *from) {
             tx.put_callback(&Callback { upstream: to.clone(), ..callback })?;
         }
         for freeze in tx.freezes()?.into_iter().filter(|freeze| freeze.target == Target::Upstream(from.clone())) {
-            tx.delete_freeze(&freeze.target)?;
-            tx.put_freeze(&Freeze { target: Target::Upstream(to.clone()), ..freeze })?;
+            tx.writes().delete_freeze(&freeze.target)?;
+            tx.writes().put_freeze(&Freeze { target: Target::Upstream(to.clone()), ..freeze })?;
         }
         if let Some(pins) = tx.pins(from)? {
             tx.put_pins(to, &pins)?;
@@ -129,10 +129,10 @@ fn move_calls(tx: &mut dyn Tx, from: &str, to: &KnownUpstream) -> Stored<()> {
         }
         if from != to.name {
             intent.former_upstream.get_or_insert(std::mem::replace(&mut intent.upstream, to.name.clone()));
-            call.names().iter().try_for_each(|name| tx.insert_name(name, call.id()))?;
+            call.names().iter().try_for_each(|name| tx.writes().insert_name(name, call.id()))?;
         }
-        tx.update_call(&call)?;
-        if call.is_erased() { Ok(()) } else { tx.update_fingerprints(&call) }
+        tx.writes().update_call(&call)?;
+        if call.is_erased() { Ok(()) } else { tx.writes().update_fingerprints(&call) }
     })
 }
 
@@ -144,7 +144,7 @@ fn rename_in_entries(tx: &mut dyn Tx, from: &str, to: &str) -> Stored<()> {
         last_seq = *seq;
         for (seq, mut entry) in page.into_iter().filter(|(_, entry)| entry.spender.upstream == from) {
             to.clone_into(&mut entry.spender.upstream);
-            tx.put_erased_entry(&Place::Seq(seq), &entry)?;
+            tx.writes().put_erased_entry(&Place::Seq(seq), &entry)?;
         }
     }
 }
@@ -161,7 +161,7 @@ fn rename_tools_in_mandates(tx: &mut dyn Tx, old: &KnownUpstream, new: &KnownUps
                 *name = format!("{}{tool}", new.prefix);
             }
         }
-        tx.put_mandate(&mandate)?;
+        tx.writes().put_mandate(&mandate)?;
     }
     Ok(())
 }

@@ -9,12 +9,12 @@ use super::data::Data;
 use super::folder::{FileKind, Stamp, visible_files};
 use super::lint::{self, Doubts, Signatures};
 use super::module::{Module, syntax_error};
-use super::verdict::Rule;
 use super::{builtins, guards};
-use crate::digest::digest;
-use crate::payee::PayeeForms;
-use crate::shipped;
-use crate::source::{Source, SourceError};
+use crate::base::digest::digest;
+use crate::base::shipped;
+use crate::base::source::{Source, SourceError};
+use crate::model::finding::Rule;
+use crate::model::payee::PayeeForms;
 
 #[derive(Clone)]
 pub struct Bundle {

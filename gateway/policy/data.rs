@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Map, Value};
 
 use super::lint::Step;
-use crate::payee::{PayeeForms, TypedPayee};
-use crate::source::{Source, SourceError, did_you_mean};
+use crate::base::source::{Source, SourceError, did_you_mean};
+use crate::model::payee::{PayeeForms, TypedPayee};
 
 /// Lists that the shipped rules read. Their entries are made canonical, as payees in calls are.
 pub(super) const PAYEE_LISTS: [&str; 2] = [BLOCKED, ALLOWED];

@@ -5,20 +5,22 @@
 //! shipped rules, which rest on neither, and a test holds it to the interpreter's results. An
 //! operator's are interpreted.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
+use quick_cache::sync::Cache;
 use regorus::languages::rego::compiler::Compiler;
 use regorus::rvm::{Program, RegoVM};
 use regorus::utils::limits::{ExecutionTimerConfig, set_fallback_execution_timer_config};
 use regorus::{CompiledPolicy, Engine, Value};
 use serde_json::value::RawValue;
 
-use super::verdict::{Finding, Rule};
+use super::verdict::Finding;
+use crate::model::finding::Rule;
 
 pub const TIME_LIMIT: Duration = Duration::from_millis(250);
 pub(super) const ENTRY_PACKAGE: &str = "lango.entry";
@@ -36,7 +38,7 @@ pub(super) struct Rules {
     pub bytecode: Arc<Program>,
     data: Value,
     idle_machines: Mutex<Vec<RegoVM>>,
-    recurring: Mutex<HashMap<String, Value>>,
+    recurring: Cache<String, Value>,
 }
 
 impl Rules {
@@ -51,7 +53,7 @@ impl Rules {
         let data = engine.get_data();
         let interpreted = engine.compile_with_entrypoint(&ENTRY_RULE.into())?;
         let bytecode = Compiler::compile_from_policy(&interpreted, &[ENTRY_RULE])?;
-        Ok(Self { names, interpreted, bytecode, data, idle_machines: Mutex::default(), recurring: Mutex::default() })
+        Ok(Self { names, interpreted, bytecode, data, idle_machines: Mutex::default(), recurring: Cache::new(MAX_RECURRING_TEXTS) })
     }
 
     pub fn interpret(&self, input: &RawValue) -> anyhow::Result<Vec<Finding>> {
@@ -99,14 +101,7 @@ impl Rules {
     }
 
     fn remembered(&self, text: &str) -> anyhow::Result<Value> {
-        let mut known = self.recurring.lock();
-        if let Some(value) = known.get(text) {
-            return Ok(value.clone());
-        }
-        if known.len() >= MAX_RECURRING_TEXTS {
-            known.clear();
-        }
-        Ok(known.entry(text.to_owned()).or_insert(Value::from_json_str(text)?).clone())
+        self.recurring.get_or_insert_with(text, || Value::from_json_str(text))
     }
 
     fn findings(&self, result: &Value) -> anyhow::Result<Vec<Finding>> {

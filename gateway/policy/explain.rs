@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::input::nanoseconds;
 use super::verdict::{Finding, Stance};
 use super::{Bundle, Policy, lint};
-use crate::audit::Inputs;
-use crate::profile::Profile;
+use crate::ledger::audit::Inputs;
+use crate::model::profile::Profile;
 
 #[derive(Serialize)]
 pub struct Traced {

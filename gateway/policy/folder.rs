@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
 use super::data::list_named;
-use crate::source::SourceError;
+use crate::base::source::SourceError;
 
 /// The endings of copies that editors and tools leave, and of files that were set aside on purpose.
 const COPY_ENDINGS: [&str; 7] = ["~", "#", ".bak", ".orig", ".swp", ".tmp", ".disabled"];

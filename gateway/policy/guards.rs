@@ -24,8 +24,8 @@ use std::ops::Range;
 use regorus::unstable::{BoolOp, Expr, ExprRef, Literal, Query, Rule as Definition, RuleBody, RuleHead, Span};
 
 use super::module::Module;
-use super::verdict::Rule;
-use crate::source::SourceError;
+use crate::base::source::SourceError;
+use crate::model::finding::Rule;
 
 /// Gives each of the operator's modules its guarded text.
 pub(super) fn add(modules: &mut [Module]) -> Result<(), SourceError> {

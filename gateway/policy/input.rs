@@ -9,13 +9,13 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use crate::auth::Caller;
-use crate::effect::Effect;
 use crate::ledger::{Facts, History, Intent, Step};
-use crate::money::Currency;
-use crate::payee::Payee;
-use crate::payment::{Direction, Payment};
-use crate::profile::Profile;
+use crate::model::caller::Caller;
+use crate::model::effect::Effect;
+use crate::model::money::Currency;
+use crate::model::payee::Payee;
+use crate::model::payment::{Direction, Payment};
+use crate::model::profile::Profile;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct ToolInput {

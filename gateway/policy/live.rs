@@ -1,5 +1,6 @@
 //! The policy that a running gateway decides by, and when an edit of its folder is ready to load.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
@@ -14,10 +15,9 @@ use tokio::sync::OwnedMutexGuard;
 use super::data::{ALLOWED, BLOCKED};
 use super::lint::Doubts;
 use super::{Bundle, Policy, Signatures, Stamp};
-use crate::catalog::Catalog;
-use crate::clock::after;
-use crate::payee::PayeeForms;
-use crate::source::SourceError;
+use crate::base::clock::after;
+use crate::base::source::SourceError;
+use crate::model::payee::PayeeForms;
 
 /// An edit of several files is taken whole, once none has changed for this long.
 const QUIET: Duration = Duration::from_secs(1);
@@ -102,7 +102,7 @@ impl LivePolicy {
             has_own,
             payee_lists,
             doubts: bundle.doubts,
-            catalog: Weak::new(),
+            catalog: Weak::<()>::new(),
         });
         Self {
             current: RwLock::new(Arc::new(policy)),
@@ -155,8 +155,8 @@ pub struct Watch {
     has_own: bool,
     payee_lists: BTreeMap<&'static str, usize>,
     doubts: Doubts,
-    /// The tools that the rules were last checked against.
-    catalog: Weak<Catalog>,
+    /// The catalog that the rules were last checked against. Only its identity matters here.
+    catalog: Weak<dyn Any + Send + Sync>,
 }
 
 impl Watch {
@@ -171,8 +171,8 @@ impl Watch {
     }
 
     /// Whether the tools may have changed since this was last asked.
-    pub fn has_missed(&mut self, catalog: &Arc<Catalog>) -> bool {
-        !std::mem::replace(&mut self.catalog, Arc::downgrade(catalog)).ptr_eq(&Arc::downgrade(catalog))
+    pub fn has_missed(&mut self, catalog: Arc<dyn Any + Send + Sync>) -> bool {
+        !std::mem::replace(&mut self.catalog, Arc::downgrade(&catalog)).ptr_eq(&Arc::downgrade(&catalog))
     }
 
     /// The warnings that the rules in force deserve beside these tools, unless they would not load at all.

@@ -11,10 +11,9 @@ mod input;
 mod lint;
 mod live;
 mod module;
-pub mod replay;
 pub mod sheet;
 pub mod testing;
-mod verdict;
+pub mod verdict;
 
 use regorus::Value;
 use serde_json::value::{RawValue, to_raw_value};
@@ -23,13 +22,14 @@ pub use bundle::Bundle;
 use engines::Rules;
 pub use folder::{Stamp, refuse_misplaced};
 pub use input::{Input, ToolInput};
-pub use lint::{Signatures, pinned_tools};
+pub use lint::{KnownTools, Signatures};
 pub use live::{LivePolicy, Origin, Rejection, Status, Watch};
-use verdict::{Finding, Rule};
-pub use verdict::{Fired, Stance, Verdict};
+use verdict::Finding;
+pub use verdict::{Stance, Verdict};
 
-use crate::audit::Evidence;
-use crate::source::SourceError;
+use crate::base::source::SourceError;
+use crate::model::audit::Evidence;
+use crate::model::finding::Rule;
 
 /// With these, a recorded decision would not replay, or arguments would reach the log.
 const FORBIDDEN_BUILTINS: [&str; 4] = ["time.now_ns", "rand.intn", "print", "trace"];
@@ -73,7 +73,7 @@ impl Policy {
     }
 
     /// Judges the very texts that the audit log keeps.
-    fn findings(&self, input: &RawValue, unpaid: Option<&RawValue>) -> Vec<Finding> {
+    pub fn findings(&self, input: &RawValue, unpaid: Option<&RawValue>) -> Vec<Finding> {
         let judge =
             |input: &RawValue| self.evaluate(input).unwrap_or_else(|error| vec![Finding::failure(&place_of(&error))]);
         let mut findings = judge(input);

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use regorus::Engine;
-use regorus::unstable::{self as ast, Lexer, RuleHead, Token, TokenKind};
+use regorus::unstable::{Lexer, RuleHead, Token, TokenKind};
+use regorus::{Engine, unstable as ast};
 use strum::IntoEnumIterator;
 
 use super::data::RESERVED;
 use super::engines::ENTRY_PACKAGE;
-use super::verdict::Rule;
-use crate::source::{Source, SourceError, did_you_mean};
+use crate::base::source::{Source, SourceError, did_you_mean};
+use crate::model::finding::Rule;
 
 const RULES_PREFIX: &str = "lango.rules.";
 /// What other systems call their decisions.

@@ -8,8 +8,8 @@ use std::sync::LazyLock;
 use csv::{ReaderBuilder, StringRecord, Trim};
 use regex::Regex;
 
-use crate::payee::{PayeeForms, TypedPayee};
-use crate::source::{Source, SourceError};
+use crate::base::source::{Source, SourceError};
+use crate::model::payee::{PayeeForms, TypedPayee};
 
 const SEPARATORS: [u8; 3] = [b',', b';', b'\t'];
 /// How many rows show which separator is meant.

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Bundle;
 use super::module::Module;
-use crate::source::{Source, SourceError};
+use crate::base::source::{Source, SourceError};
 
 #[derive(Serialize)]
 pub struct TestResult {

@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 
 use super::engines::UNREAD_BY_SHIPPED;
 use super::{Bundle, Policy, testing};
-use crate::money::MAX_AMOUNT_MINOR;
-use crate::payee::{Country, PayeeForms};
-use crate::profile::Profile;
-use crate::shipped;
+use crate::base::shipped;
+use crate::model::money::MAX_AMOUNT_MINOR;
+use crate::model::payee::{Country, PayeeForms};
+use crate::model::profile::Profile;
 
 #[test]
 fn the_shipped_policy_passes_its_tests_and_they_reach_every_line() {

@@ -4,41 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::reason::{Code, Reason};
-
-/// The sets of findings that a package may define.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    strum::Display,
-    strum::EnumIter,
-    strum::IntoStaticStr,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Rule {
-    Block,
-    Escalate,
-    WaiveApproval,
-}
-
-/// A finding without its message, which may name a customer. The audit log keeps these for good.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Fired {
-    pub package: String,
-    pub rule: Rule,
-    pub code: String,
-    /// How many people an escalation asks for.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub approvals: Option<u8>,
-}
+use crate::model::reason::{Code, Reason, ReasonCode};
+use crate::model::finding::{Fired, GATEWAY_PACKAGE, Rule};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
@@ -67,15 +34,9 @@ impl Finding {
     pub(super) fn failure(place: &str) -> Self {
         let code = Code::PolicyError.as_str().to_owned();
         Self {
-            fired: Fired { package: "lango".to_owned(), rule: Rule::Block, code, approvals: None },
+            fired: Fired { package: GATEWAY_PACKAGE.to_owned(), rule: Rule::Block, code, approvals: None },
             message: format!("The policy could not decide ({place}). An operator must fix it."),
         }
-    }
-}
-
-impl Fired {
-    pub fn is_failure(&self) -> bool {
-        self.code == Code::PolicyError.as_str()
     }
 }
 
@@ -104,7 +65,7 @@ impl Stance {
     }
 }
 
-pub(super) fn fired(findings: &[Finding]) -> BTreeSet<Fired> {
+pub fn fired(findings: &[Finding]) -> BTreeSet<Fired> {
     findings.iter().map(|finding| finding.fired.clone()).collect()
 }
 
@@ -128,7 +89,8 @@ impl From<Vec<Finding>> for Verdict {
                 Rule::Escalate => &mut verdict.escalations,
                 Rule::WaiveApproval => &mut verdict.waivers,
             };
-            reasons.push(Reason { code: fired.code, message });
+            let code = if fired.is_failure() { ReasonCode::Gateway(Code::PolicyError) } else { ReasonCode::Rule(fired.code) };
+            reasons.push(Reason { code, message });
         }
         verdict
     }

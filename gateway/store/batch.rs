@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::connection::{Connection, Param, Row};
-use crate::audit::{Event, Head};
+use crate::ledger::audit::Head;
 use crate::ledger::{Receipt, StoreError, Stored, Tx, freeze_if_rolled_back};
+use crate::model::audit::Event;
 
 #[derive(Clone, Copy)]
 pub enum Control {
@@ -118,7 +119,7 @@ impl<D: Database> Batch<'_, D> {
         self.database.control(Control::Mark)?;
         let head_before = self.head.clone();
         let ran = catch_unwind(AssertUnwindSafe(|| job.run(self)));
-        let ran = ran.unwrap_or_else(|_| Err(StoreError("the transaction did not finish".to_owned())));
+        let ran = ran.unwrap_or(Err(StoreError::Unfinished));
         let ended = ran.and_then(|ending| self.database.control(ending).map(|()| ending));
         if !matches!(ended, Ok(Control::KeepSinceMark)) {
             self.head = head_before;

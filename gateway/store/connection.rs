@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use crate::audit::Head;
+use crate::ledger::audit::Head;
 use crate::ledger::{StoreError, Stored};
 
 #[derive(Clone, Copy, Debug)]
@@ -54,7 +54,7 @@ pub trait Row {
     fn integer(&self, column: usize) -> Stored<i64> {
         match self.value(column)? {
             Param::Integer(number) => Ok(number),
-            _ => Err(StoreError("a stored value is not a number".to_owned())),
+            _ => Err(StoreError::Corrupt("a stored value is not a number".to_owned())),
         }
     }
 
@@ -62,7 +62,7 @@ pub trait Row {
         match self.value(column)? {
             Param::Text(text) => Ok(Some(text)),
             Param::Null => Ok(None),
-            _ => Err(StoreError("a stored value is not text".to_owned())),
+            _ => Err(StoreError::Corrupt("a stored value is not text".to_owned())),
         }
     }
 
@@ -72,7 +72,7 @@ pub trait Row {
     }
 
     fn text(&self, column: usize) -> Stored<&str> {
-        self.optional_text(column)?.ok_or_else(|| StoreError("a stored value is missing".to_owned()))
+        self.optional_text(column)?.ok_or_else(|| StoreError::Corrupt("a stored value is missing".to_owned()))
     }
 }
 

@@ -6,8 +6,8 @@ use super::Transaction;
 use super::batch::{Committer, Control, Database, Deferred, Job, finish};
 use super::connection::{Connection, Param, Row};
 use super::sqlite::Sqlite;
-use crate::audit::Event;
 use crate::ledger::{StoreError, Stored, Tx};
+use crate::model::audit::Event;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -72,7 +72,7 @@ impl Faulty {
 }
 
 fn injected() -> StoreError {
-    StoreError("injected".to_owned())
+    StoreError::Database("injected".to_owned())
 }
 
 impl Writer {
@@ -94,7 +94,7 @@ impl Writer {
         finish(jobs, &outcomes);
         match answer.try_recv().unwrap() {
             Ok(value) => Fate::Acknowledged(value),
-            Err(error) if error.0 != injected().0 => panic!("{error}"),
+            Err(error) if error != injected() => panic!("{error}"),
             Err(_) if fault == Fault::Acknowledgement => Fate::CommittedUnheard,
             Err(_) => Fate::Undone,
         }

@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use rusqlite::Connection;
 
 use super::sqlite::STORE_FILE;
-use crate::auth::secret;
+use crate::base::secret;
 
 const STAMP_PRAGMA: &str = "application_id";
 /// In the first page of the database.

@@ -1,22 +1,21 @@
 //! Where a store is, how to open it, and what can be had from it beside a running gateway.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
-use std::thread;
+use std::{fmt, thread};
 
 use jiff::Timestamp;
 
 use super::batch::{Control, Database};
 use super::connection::Connection;
+use super::encryption::KeySource;
+use super::keys::SigningKey;
 use super::postgres::{Postgres, Server};
 use super::sqlite::Sqlite;
 use super::statements::{AUDIT_COLUMNS, audit_record};
 use super::{Store, off_runtime};
-use crate::audit::Record;
-use crate::keys::SigningKey;
+use crate::ledger::audit::Record;
 use crate::ledger::{StoreError, Stored, Tx};
-use crate::store_key::KeySource;
 
 const RECORDS_AHEAD: usize = 256;
 
@@ -77,7 +76,7 @@ impl Location {
     /// Hands every audit record to `visit`, oldest first, from one snapshot.
     pub fn read_audit<E: From<StoreError>>(&self, visit: impl FnMut(Record) -> Result<(), E>) -> Result<(), E> {
         let (sender, records) = mpsc::sync_channel(RECORDS_AHEAD);
-        let send = move |record| sender.send(record).map_err(|_| StoreError("its reader has gone".to_owned()));
+        let send = move |record| sender.send(record).map_err(|_| StoreError::Closed);
         thread::scope(|scope| {
             let reading = scope.spawn(move || match self {
                 Self::Sqlite(data_dir) => each_record(Sqlite::snapshot(data_dir)?, send),

@@ -1,17 +1,27 @@
 //! The handle through which everything reaches the database.
 
 mod batch;
+pub mod clock_check;
 mod connection;
+pub mod disk;
+mod dispatch;
+pub mod encryption;
 #[cfg(test)]
 pub mod faulty;
+mod handle;
 mod journal;
+pub mod keys;
+mod ledger_writes;
 mod location;
 mod postgres;
+pub mod retention;
+pub mod rollback_detection;
+pub mod spool;
 mod sqlite;
 mod statements;
 mod tables;
+pub mod tally;
 mod transfer;
-mod upkeep;
 mod writer;
 
 use std::pin::pin;
@@ -21,12 +31,14 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use batch::{Control, Database, Job};
+pub use dispatch::{CommittedAdmission, SendPermit};
+pub use handle::LedgerHandle;
 pub use location::Location;
 pub use postgres::Server;
 use writer::Queue;
 
-use crate::audit::Event;
 use crate::ledger::{StoreError, Stored, Tx};
+use crate::model::audit::Event;
 
 /// How many reads may be forwarded or answered before their audit records are committed.
 const MAX_UNCOMMITTED_READS: usize = 2048;
@@ -94,7 +106,7 @@ impl Store {
     ) -> Stored<T> {
         let (reply, answer) = oneshot::channel();
         self.queue.submit(Box::new(Transaction { work: Some(work), ending, value: None, reply }));
-        answer.await.unwrap_or_else(|_| Err(StoreError("it is closed".to_owned())))
+        answer.await.unwrap_or(Err(StoreError::Closed))
     }
 
     /// Waits for room in the audit queue. Fails while the store cannot be written, so that
@@ -105,7 +117,7 @@ impl Store {
             self.queue.check_health()?;
             // No room is made while the store is down, so a long wait must look again.
             if let Ok(permit) = tokio::time::timeout(RECHECK_HEALTH, &mut waiting).await {
-                let permit = permit.map_err(|error| StoreError(error.to_string()))?;
+                let permit = permit.map_err(|error| StoreError::Database(error.to_string()))?;
                 return Ok(AuditSlot { queue: self.queue.clone(), permit });
             }
         }
@@ -129,11 +141,7 @@ fn off_runtime<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 
 /// How many of the `known` migrations a store has had.
 fn known_format(version: i64, known: usize) -> Stored<usize> {
-    usize::try_from(version).ok().filter(|version| *version <= known).ok_or_else(|| newer_format(version))
-}
-
-fn newer_format(version: i64) -> StoreError {
-    StoreError(format!("its format ({version}) is from a newer Lango; it was left untouched, so upgrade Lango"))
+    usize::try_from(version).ok().filter(|version| *version <= known).ok_or(StoreError::NewerFormat(version))
 }
 
 struct Transaction<T, F> {
@@ -150,7 +158,7 @@ impl<T: Send, F: FnOnce(&mut dyn Tx) -> Stored<T> + Send> Job for Transaction<T,
     }
 
     fn finish(self: Box<Self>, committed: Stored<()>) {
-        let value = self.value.unwrap_or_else(|| Err(StoreError("the transaction did not finish".to_owned())));
+        let value = self.value.unwrap_or(Err(StoreError::Unfinished));
         // The caller may have gone; what was committed stands.
         let _ = self.reply.send(committed.and(value));
     }

@@ -14,7 +14,7 @@ use uuid::Uuid;
 use super::batch::{Control, Database};
 use super::connection::{self, Connection as _, Param, Row, params};
 use super::{journal, known_format};
-use crate::files::make_private_dir;
+use crate::base::files::make_private_dir;
 use crate::ledger::{StoreError, Stored};
 
 pub(super) const STORE_FILE: &str = "lango.db";
@@ -34,7 +34,7 @@ impl Sqlite {
         let mut store = Self::open_alone(data_dir)?;
         let Some(place) = store.moved_to()? else { return Ok(store) };
         let path = data_dir.join(STORE_FILE);
-        Err(StoreError(format!("{} was moved to {place}, and serving it could pay twice; set `store`", path.display())))
+        Err(StoreError::Unusable(format!("{} was moved to {place}, and serving it could pay twice; set `store`", path.display())))
     }
 
     pub(super) fn open_to_move(data_dir: &Path) -> Stored<Self> {
@@ -66,7 +66,7 @@ impl Sqlite {
             return Ok(());
         }
         let advice = "bring it along with `lango store copy`, or remove it to start afresh";
-        Err(StoreError(format!("`store` names PostgreSQL, but {} holds a ledger; {advice}", path.display())))
+        Err(StoreError::Unusable(format!("`store` names PostgreSQL, but {} holds a ledger; {advice}", path.display())))
     }
 
     /// The mark is inside the file, so that it goes wherever the file does.
@@ -85,7 +85,7 @@ impl Sqlite {
     fn open_alone(data_dir: &Path) -> Stored<Self> {
         let (path, log, lock) = (data_dir.join(STORE_FILE), journal::log_path(data_dir), lock(data_dir)?);
         if journal::is_foreign(data_dir).map_err(|error| file_error(&log, error))? {
-            return Err(StoreError(format!(
+            return Err(StoreError::Unusable(format!(
                 "{} was replaced after a crash, and {} is the journal of the file that was there before. \
                  Put that file back, or run `lango store mark-restored`",
                 path.display(),
@@ -136,7 +136,7 @@ fn lock(data_dir: &Path) -> Stored<File> {
     make_private_dir(data_dir).map_err(failed)?;
     let lock = private_file(&data_dir.join("lango.lock")).map_err(failed)?;
     lock.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => StoreError(format!("another Lango is already using {}", path.display())),
+        TryLockError::WouldBlock => StoreError::Unusable(format!("another Lango is already using {}", path.display())),
         TryLockError::Error(error) => failed(error),
     })?;
     // SQLite gives its journal the permissions of the main file.
@@ -145,11 +145,11 @@ fn lock(data_dir: &Path) -> Stored<File> {
 }
 
 fn file_error(path: &Path, error: std::io::Error) -> StoreError {
-    StoreError(format!("{}: {error}", path.display()))
+    StoreError::File { path: path.to_owned(), cause: error.to_string() }
 }
 
 fn never_ran(path: &Path) -> StoreError {
-    StoreError(format!("{} cannot be opened; has this gateway ever run?", path.display()))
+    StoreError::Unusable(format!("{} cannot be opened; has this gateway ever run?", path.display()))
 }
 
 fn version_of(connection: &Connection) -> Stored<usize> {
@@ -214,7 +214,7 @@ impl Row for rusqlite::Row<'_> {
             ValueRef::Blob(bytes) => Uuid::from_slice(bytes).ok().map(Param::Id),
             ValueRef::Real(_) => None,
         };
-        value.ok_or_else(|| StoreError("a stored value cannot be read".to_owned()))
+        value.ok_or_else(|| StoreError::Corrupt("a stored value cannot be read".to_owned()))
     }
 
     fn lossy_text(&self, column: usize) -> Stored<Option<Cow<'_, str>>> {
@@ -224,6 +224,6 @@ impl Row for rusqlite::Row<'_> {
 
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
-        Self(error.to_string())
+        Self::Database(error.to_string())
     }
 }

@@ -1,4 +1,4 @@
-//! The ledger's reads and writes as SQL, written once for every database.
+//! A transaction's reads, and its writes that move no money, as SQL, written once for every database.
 
 use jiff::Timestamp;
 use serde_json::to_string as json;
@@ -6,13 +6,13 @@ use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use super::connection::{Connection, Param, Row, params};
-use crate::audit::{Head, Record};
-use crate::auth::Identity;
-use crate::budget::{Bucket, Entry, Exhausted};
-use crate::freeze::{Freeze, Target};
-use crate::ledger::{Call, CallFilter, Callback, Message, Stored, Tx};
-use crate::mandate::Mandate;
-use crate::state::State;
+use crate::ledger::audit::{Head, Record};
+use crate::ledger::{Call, CallFilter, Callback, LedgerOnly, LedgerWrites, Message, Stored, Tx};
+use crate::model::budget::{Bucket, Entry, Exhausted};
+use crate::model::caller::Identity;
+use crate::model::freeze::Freeze;
+use crate::model::mandate::Mandate;
+use crate::model::state::State;
 
 pub(super) const AUDIT_COLUMNS: &str = "seq, hash, personal_digest, body, personal";
 
@@ -32,6 +32,14 @@ pub(super) fn audit_record(row: &dyn Row) -> Stored<Record> {
 }
 
 impl<C: Connection> Tx for C {
+    fn ledger_writes(&mut self, _: LedgerOnly) -> &mut dyn LedgerWrites {
+        self
+    }
+
+    fn database_time(&mut self) -> Stored<Option<Timestamp>> {
+        self.server_time()
+    }
+
     fn call(&mut self, id: Uuid) -> Stored<Option<Call>> {
         self.body("SELECT body FROM calls WHERE id = ?1", params![id])
     }
@@ -92,45 +100,6 @@ impl<C: Connection> Tx for C {
         self.bodies(sql, params![name])
     }
 
-    fn insert_name(&mut self, name: &str, call: Uuid) -> Stored<()> {
-        self.run("INSERT INTO names VALUES (?1, ?2) ON CONFLICT DO NOTHING", params![name, call])
-    }
-
-    fn free_key(&mut self, call: Uuid) -> Stored<()> {
-        self.run("UPDATE calls SET key = NULL WHERE id = ?1", params![call])
-    }
-
-    fn insert_call(&mut self, call: &Call) -> Stored<()> {
-        let intent = &call.intent;
-        let payee = intent.payment.as_ref().map(|payment| payment.payee.account_only());
-        write_call(
-            self,
-            "INSERT INTO calls
-             (id, state, remembered_until, due_at, check_at, body, agent, key, payee, likeness, payment_fingerprint)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)",
-            call,
-            params![
-                intent.agent().as_str(),
-                intent.key.as_ref(),
-                payee,
-                &intent.likeness(),
-                intent.payment_fingerprint().as_ref()
-            ],
-        )
-    }
-
-    fn update_call(&mut self, call: &Call) -> Stored<()> {
-        let sql =
-            "UPDATE calls SET state = ?2, remembered_until = ?3, due_at = ?4, check_at = ?5, body = ?6 WHERE id = ?1";
-        write_call(self, sql, call, &[])
-    }
-
-    fn update_fingerprints(&mut self, call: &Call) -> Stored<()> {
-        let (likeness, payment) = (call.intent.likeness(), call.intent.payment_fingerprint());
-        let sql = "UPDATE calls SET likeness = ?2, payment_fingerprint = ?3 WHERE id = ?1";
-        self.run(sql, params![call.id(), &likeness, payment.as_ref()])
-    }
-
     fn agents(&mut self) -> Stored<Vec<Identity>> {
         // Steps from one name to the next in the index, instead of scanning every call.
         let sql = "WITH RECURSIVE seen (agent) AS (
@@ -138,10 +107,6 @@ impl<C: Connection> Tx for C {
                 SELECT (SELECT min(agent) FROM calls WHERE agent > seen.agent) FROM seen WHERE agent IS NOT NULL
             ) SELECT agent FROM seen WHERE agent IS NOT NULL";
         Ok(self.texts(sql, &[])?.into_iter().map(Identity::new).collect())
-    }
-
-    fn insert_entry(&mut self, entry: &Entry) -> Stored<()> {
-        self.run("INSERT INTO entries (body) VALUES (?1)", params![&json(entry)?])
     }
 
     fn entries(&mut self, after: i64, limit: u32) -> Stored<Vec<(i64, Entry)>> {
@@ -162,38 +127,13 @@ impl<C: Connection> Tx for C {
         )
     }
 
-    fn add_to_balance(&mut self, bucket: &Bucket, amount: i64) -> Stored<()> {
-        self.run(
-            "INSERT INTO balances VALUES (?1, ?2, ?3, ?4)
-             ON CONFLICT (meter, starts_at, holder) DO UPDATE SET spent = balances.spent + excluded.spent",
-            params![&bucket.meter, bucket.starts_at, &bucket.holder, amount],
-        )
-    }
-
     fn meters(&mut self) -> Stored<Vec<String>> {
         self.texts("SELECT meter FROM meters", &[])
-    }
-
-    fn insert_meter(&mut self, meter: &str) -> Stored<()> {
-        self.run("INSERT INTO meters VALUES (?1)", params![meter])
-    }
-
-    fn delete_meter(&mut self, meter: &str) -> Stored<()> {
-        self.run("DELETE FROM balances WHERE meter = ?1", params![meter])?;
-        self.run("DELETE FROM meters WHERE meter = ?1", params![meter])
     }
 
     fn counter(&mut self, name: &str, since: i64) -> Stored<i64> {
         let sql = "SELECT CAST(coalesce(sum(amount), 0) AS BIGINT) FROM counters WHERE name = ?1 AND second >= ?2";
         self.integer(sql, params![name, since])
-    }
-
-    fn add_to_counter(&mut self, name: &str, second: i64, amount: i64) -> Stored<()> {
-        self.run(
-            "INSERT INTO counters VALUES (?1, ?2, ?3)
-             ON CONFLICT (name, second) DO UPDATE SET amount = counters.amount + excluded.amount",
-            params![name, second, amount],
-        )
     }
 
     fn callback_like(&mut self, likeness: &str) -> Stored<Option<Callback>> {
@@ -239,10 +179,6 @@ impl<C: Connection> Tx for C {
         self.body("SELECT body FROM cut_offs WHERE run = ?1", params![run])
     }
 
-    fn insert_cut_off(&mut self, run: &str, cause: &Exhausted) -> Stored<()> {
-        self.run("INSERT INTO cut_offs VALUES (?1, ?2)", params![run, &json(cause)?])
-    }
-
     fn mandate(&mut self, id: Uuid) -> Stored<Option<Mandate>> {
         self.body("SELECT body FROM mandates WHERE id = ?1", params![id])
     }
@@ -256,25 +192,8 @@ impl<C: Connection> Tx for C {
         self.bodies("SELECT body FROM mandates ORDER BY id DESC LIMIT ?1", params![limit])
     }
 
-    fn put_mandate(&mut self, mandate: &Mandate) -> Stored<()> {
-        let terms = &mandate.terms;
-        self.run(
-            "INSERT INTO mandates VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE SET body = ?4",
-            params![terms.id, &terms.agent.as_str().to_ascii_lowercase(), terms.expires_at, &json(mandate)?],
-        )
-    }
-
     fn freezes(&mut self) -> Stored<Vec<Freeze>> {
         self.bodies("SELECT body FROM freezes ORDER BY target", &[])
-    }
-
-    fn put_freeze(&mut self, freeze: &Freeze) -> Stored<()> {
-        let sql = "INSERT INTO freezes VALUES (?1, ?2) ON CONFLICT (target) DO UPDATE SET body = ?2";
-        self.run(sql, params![&json(&freeze.target)?, &json(freeze)?])
-    }
-
-    fn delete_freeze(&mut self, target: &Target) -> Stored<()> {
-        self.run("DELETE FROM freezes WHERE target = ?1", params![&json(target)?])
     }
 
     fn pins(&mut self, upstream: &str) -> Stored<Option<String>> {
@@ -363,11 +282,4 @@ impl<C: Connection> Tx for C {
         }
         Ok(())
     }
-}
-
-/// Binds the columns that change with a call's state, then those in `fixed`.
-fn write_call(connection: &mut impl Connection, sql: &str, call: &Call, fixed: &[Param<'_>]) -> Stored<()> {
-    let (state, body, check_at) = (<&str>::from(call.state), json(call)?, call.check.as_ref().map(|it| it.next_at));
-    let changing = params![call.id(), state, call.remembered_until(), call.due_at(), check_at, &body];
-    connection.run(sql, &[changing, fixed].concat())
 }

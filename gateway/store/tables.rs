@@ -46,7 +46,7 @@ pub(super) fn copy(source: &mut impl Connection, target: &mut impl Connection) -
             format!("INSERT INTO {} ({}) VALUES ({})", table.name, table.columns.join(", "), places.join(", "));
         let sent = table.scan(source, |values| target.run(&insert, values))?;
         if table.scan(target, |_| Ok(()))? != sent {
-            return Err(StoreError(format!("the copy of table {} differs from its source", table.name)));
+            return Err(StoreError::Corrupt(format!("the copy of table {} differs from its source", table.name)));
         }
         rows += sent.rows;
     }

@@ -9,15 +9,15 @@ use serde::Serialize;
 
 use super::batch::{Control, Database};
 use super::connection::Connection;
+use super::encryption::{KeySource, STORE_KEY_FILE};
+use super::keys::{AUDIT_KEY_FILE, CHECKPOINT_FILE, SHARED_KEYS, SigningKey};
 use super::postgres::Postgres;
 use super::sqlite::Sqlite;
 use super::{Location, off_runtime, tables};
-use crate::audit::{AUDIT_KEY_FILE, CHECKPOINT_FILE, Head};
-use crate::files::make_private_dir;
-use crate::freeze::Target;
-use crate::keys::{SHARED_KEYS, SigningKey};
+use crate::base::files::make_private_dir;
+use crate::ledger::audit::Head;
 use crate::ledger::{Stored, Tx, freeze_copy};
-use crate::store_key::{KeySource, STORE_KEY_FILE};
+use crate::model::freeze::Target;
 
 const OLDER_FORMAT: &str = "this store has not been upgraded yet; back it up with the Lango that wrote it";
 

@@ -9,8 +9,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::PATIENCE_AT_STOP;
 use super::batch::{Committer, Database, Deferred, Job, finish};
-use crate::audit::Event;
 use crate::ledger::{StoreError, Stored};
+use crate::model::audit::Event;
 
 /// How long a read's audit record waits for company before it is committed alone.
 const LINGER: Duration = Duration::from_millis(20);
@@ -114,6 +114,6 @@ pub(super) fn start<D: Database + Send + 'static>(mut database: D) -> Stored<Arc
         drop(database);
         shared.closed.cancel();
     };
-    std::thread::Builder::new().name("store".to_owned()).spawn(serve).map_err(|error| StoreError(error.to_string()))?;
+    std::thread::Builder::new().name("store".to_owned()).spawn(serve).map_err(|error| StoreError::Database(error.to_string()))?;
     Ok(queue)
 }

@@ -1,6 +1,6 @@
 //! Rules that could never fire do not load, and every other rule does.
 
-use lango::config::Config;
+use lango::server::config::Config;
 use serde_json::json;
 
 use crate::harness::Bed;

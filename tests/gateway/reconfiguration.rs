@@ -1,7 +1,7 @@
 //! Editing an upstream resets nothing silently: not its name, its endpoint or its prefix.
 
-use lango::config::Config;
 use lango::server::Gateway;
+use lango::server::config::Config;
 use serde_json::json;
 
 use crate::harness::{Bed, Upstream, phone};

@@ -13,17 +13,19 @@ use tokio::sync::broadcast;
 use uuid::Uuid;
 
 use super::{load, upstreams};
-use crate::audit::{Body, Inputs};
-use crate::auth::{Caller, Identity, scope};
-use crate::catalog::{KEY_ARGUMENT, Tool};
+use crate::base::clock::Clock;
+use crate::base::source::{Source, did_you_mean};
 use crate::cli::Options;
 use crate::cli::output::{fields, show};
-use crate::clock::Clock;
-use crate::config::Config;
+use crate::ledger::audit::{Body, Inputs};
+use crate::model::caller::{Caller, Identity};
+use crate::model::scope;
 use crate::policy::explain::{Explanation, Traced, completed, explain};
-use crate::policy::{Input, Stance, ToolInput, pinned_tools};
-use crate::source::{Source, did_you_mean};
-use crate::upstream::Upstream;
+use crate::policy::{Input, Stance, ToolInput};
+use crate::server::config::Config;
+use crate::upstream::catalog::signatures::pinned_tools;
+use crate::upstream::catalog::{KEY_ARGUMENT, Tool};
+use crate::upstream::connection::Upstream;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("subject").required(true).args(["input", "call", "tool"])))]

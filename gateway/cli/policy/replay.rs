@@ -9,9 +9,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::load;
 use crate::cli::Options;
 use crate::cli::output::{or_dash, show, table};
-use crate::config::Config;
-use crate::money::Money;
-use crate::policy::replay::{self, Report, Sum, Survey};
+use crate::evidence::replay::{self, Report, Sum, Survey};
+use crate::model::money::Money;
+use crate::server::config::Config;
 
 /// 1 is any failure, and 2 a wrong command line.
 const EXIT_CHANGED: i32 = 3;
@@ -32,7 +32,7 @@ impl Replay {
         let ((candidate, policy), store) = (load(config, Some(&self.candidate))?, config.store()?);
         let survey = Survey::of(&store)?;
         // The configured folder is the policy in force only if the log says so. In CI it is often the candidate.
-        let configured = crate::eval::policy_of(config, None).ok();
+        let configured = crate::cli::trajectories::policy_of(config, None).ok();
         let in_force = match survey.in_force.as_deref().filter(|_| !self.as_recorded) {
             Some(revision) if revision == policy.revision() => Some(&candidate),
             revision => configured.as_ref().filter(|bundle| revision == Some(&bundle.revision())),

@@ -7,15 +7,16 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use uuid::Uuid;
 
-use crate::audit::Evidence;
-use crate::auth::{Caller, Identity, Proof, ProofMethod};
-use crate::budget::{Budget, Kind, Measure, Per, Window};
-use crate::effect::Effect;
 use crate::ledger::{Admission, Clearance, Facts, Intent, Ledger, Plan, SecretArguments, Stored, Tx};
-use crate::mandate::Terms;
-use crate::money::{Cost, Money};
-use crate::payee::Payee;
-use crate::payment::{Direction, Payment};
+use crate::model::audit::Evidence;
+use crate::model::budget::{Budget, Kind, Measure, Per, Window};
+use crate::model::caller::{Caller, Identity};
+use crate::model::effect::Effect;
+use crate::model::mandate::Terms;
+use crate::model::money::{Cost, Money};
+use crate::model::payee::Payee;
+use crate::model::payment::{Direction, Payment};
+use crate::model::proof::{Proof, ProofMethod};
 
 pub const AGENTS: [&str; 2] = ["a", "b"];
 /// The first agent's.
@@ -93,7 +94,7 @@ pub fn grant_mandate(ledger: &Ledger, tx: &mut dyn Tx) {
         created_by: Identity::new("ann"),
         created_at: Timestamp::UNIX_EPOCH,
     };
-    ledger.create_mandate(tx, terms, PROOF).unwrap().unwrap();
+    ledger.create_mandate(tx, terms, &[], PROOF).unwrap().unwrap();
 }
 
 /// Each agent and key have their own payee, so that no call is another's twin.

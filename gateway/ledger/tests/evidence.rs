@@ -7,9 +7,9 @@ use uuid::Uuid;
 
 use super::cast::id;
 use super::model::Model;
-use crate::digest::digest;
+use crate::base::digest::digest;
 use crate::ledger::Tx;
-use crate::state::State;
+use crate::model::state::State;
 
 #[derive(Deserialize)]
 struct Body {

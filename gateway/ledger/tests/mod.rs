@@ -12,8 +12,9 @@ use proptest::prelude::{Just, Strategy, any, prop_oneof};
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use crate::state::State;
+use crate::model::state::State;
 use crate::store::faulty::Fault;
+
 use world::World;
 
 const STEPS_IN_CI: u64 = 10_000;

@@ -3,9 +3,10 @@
 
 use super::Answer;
 use super::cast::{AGENTS, Budgets, HOLD_SECONDS, LEASE_SECONDS, Limit, MANDATE_TOTAL};
-use crate::budget::{Per, Window};
-use crate::state::State::{
-    self, Blocked, Dispatched, Expired, Failed, Held, Pending, Queued, Reversed, Succeeded, Unknown,
+use crate::model::budget::{Per, Window};
+use crate::model::state::State;
+use crate::model::state::State::{
+    Blocked, Dispatched, Expired, Failed, Held, Pending, Queued, Reversed, Succeeded, Unknown,
 };
 
 /// What whoever asked should hear.

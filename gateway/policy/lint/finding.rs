@@ -4,7 +4,7 @@ use regorus::Value;
 use regorus::unstable::Expr;
 
 use super::term::literal;
-use crate::source::{SourceError, did_you_mean};
+use crate::base::source::{SourceError, did_you_mean};
 
 const MEMBERS: [&str; 3] = ["code", "message", "approvals"];
 

@@ -11,16 +11,16 @@ mod walk;
 
 use std::collections::BTreeSet;
 
+use self::walk::Uses;
 use serde_json::Value;
 
-pub use signatures::{Signatures, pinned_tools};
+pub use signatures::{KnownTools, Signatures};
 
-use self::walk::Uses;
 use super::data::Data;
 use super::module::Module;
-use crate::payee::{PayeeError, PayeeForms};
-use crate::shipped;
-use crate::source::{Source, SourceError};
+use crate::base::shipped;
+use crate::base::source::{Source, SourceError};
+use crate::model::payee::{PayeeError, PayeeForms};
 
 /// One step of a path into `input` or `data`.
 #[derive(Clone, Debug, PartialEq)]

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use super::Step;
 use super::schema::Missing;
 use super::walk::Uses;
+use crate::base::source::SourceError;
 use crate::policy::data::{Data, PAYEE_LISTS};
 use crate::policy::module::Module;
-use crate::source::SourceError;
 
 /// One step of such a path, where a rule takes it.
 pub(super) struct Reference {

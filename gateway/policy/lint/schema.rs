@@ -6,9 +6,9 @@ use std::fmt;
 use serde_json::Value;
 
 use super::{Read, Step};
-use crate::money::Currency;
-use crate::payee::Payee;
-use crate::source::{SourceError, did_you_mean};
+use crate::base::source::{SourceError, did_you_mean};
+use crate::model::money::Currency;
+use crate::model::payee::Payee;
 
 /// With any of these, `properties` is not the whole truth.
 const BEYOND_US: [&str; 4] = ["$ref", "$dynamicRef", "patternProperties", "prefixItems"];

@@ -5,9 +5,7 @@ use serde_json::{Value, json};
 
 use super::schema::{check_comparison, descend};
 use super::{Read, Tie};
-use crate::source::{SourceError, did_you_mean};
-use crate::store::Location;
-use crate::upstream::{Endpoint, Listing, UpstreamSettings};
+use crate::base::source::{SourceError, did_you_mean};
 
 /// What `input.arguments` holds for a resource read, a prompt or a completion.
 const METHOD_PARAMETERS: [&str; 6] = ["uri", "name", "arguments", "ref", "argument", "context"];
@@ -24,32 +22,26 @@ struct Signature {
 #[derive(Default)]
 pub struct Signatures(Vec<Signature>);
 
-/// An upstream's tools as they were pinned. The sandbox's are known before it has ever run.
-pub fn pinned_tools(store: &Location, upstream: &UpstreamSettings) -> Option<Vec<Tool>> {
-    let pins = store.read_pins(&upstream.name).ok().flatten();
-    let listing = pins.and_then(|text| serde_json::from_str::<Listing>(&text).ok());
-    let is_sandbox = matches!(&upstream.endpoint, Endpoint::Stdio(it) if std::env::current_exe().is_ok_and(|own| own == it.path))
-        && upstream.manifest.is_some();
-    listing.map(|listing| listing.into_values().collect()).or_else(|| is_sandbox.then(crate::sandbox::tools))
+/// What is known of one upstream's tools.
+pub struct KnownTools<'a> {
+    pub name: &'a str,
+    pub prefix: &'a str,
+    /// The tools that its manifest names, if it has one.
+    pub manifest: Option<Vec<&'a str>>,
+    /// Empty for an upstream that was never listed. It may hold two versions of a tool.
+    pub tools: &'a [Tool],
 }
 
 impl Signatures {
-    /// What can be known without a running gateway. A store that cannot be read tells nothing.
-    pub fn pinned(store: &Location, upstreams: &[UpstreamSettings]) -> Self {
-        let mut signatures = Self::default();
-        upstreams.iter().for_each(|it| signatures.add(it, &pinned_tools(store, it).unwrap_or_default()));
-        signatures
-    }
-
-    /// `tools` is empty for an upstream that was never listed. It may hold two versions of a tool.
-    pub fn add(&mut self, upstream: &UpstreamSettings, tools: &[Tool]) {
+    pub fn add(&mut self, upstream: &KnownTools<'_>) {
+        let tools = upstream.tools;
         let mut add = |name: Option<&str>, schema| {
-            let (prefix, name) = (upstream.prefix.clone(), name.map(str::to_owned));
-            self.0.push(Signature { upstream: upstream.name.clone(), prefix, name, schema });
+            let (prefix, name) = (upstream.prefix.to_owned(), name.map(str::to_owned));
+            self.0.push(Signature { upstream: upstream.name.to_owned(), prefix, name, schema });
         };
         match (&upstream.manifest, tools) {
             (None, []) => add(None, Value::Null),
-            (Some(manifest), []) => manifest.tools.keys().for_each(|name| add(Some(name), Value::Null)),
+            (Some(manifest), []) => manifest.iter().for_each(|name| add(Some(name), Value::Null)),
             (None, _) => tools.iter().for_each(|tool| add(Some(&tool.name), json!(tool.input_schema))),
             // Under a manifest the gateway itself refuses what a tool does not declare.
             (Some(_), _) => tools.iter().for_each(|tool| {

@@ -9,9 +9,9 @@ use super::constants::Constants;
 use super::references::Reference;
 use super::term::{Scope, Term, declare, literal};
 use super::{Read, Step, Tie};
+use crate::model::finding::Rule;
 use crate::policy::data::Data;
 use crate::policy::module::Module;
-use crate::policy::verdict::Rule;
 
 /// How many rules deep one alias or call is followed.
 const MAX_DEPTH: u8 = 5;

@@ -84,7 +84,7 @@ impl FromSql<'_> for Cell {
 
 impl Row for Vec<Cell> {
     fn value(&self, column: usize) -> Stored<Param<'_>> {
-        Ok(match self.get(column).ok_or_else(|| StoreError(format!("a row has no column {column}")))? {
+        Ok(match self.get(column).ok_or_else(|| StoreError::Corrupt(format!("a row has no column {column}")))? {
             Cell::Null => Param::Null,
             Cell::Integer(number) => Param::Integer(*number),
             Cell::Text(text) => Param::Text(text),

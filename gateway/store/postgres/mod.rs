@@ -9,12 +9,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+
 pub use server::Server;
 use session::Session;
 
 use super::batch::{Control, Database};
 use super::connection::{Connection, Param, Row, params};
-use super::{known_format, newer_format};
+use super::{known_format};
 use crate::ledger::{StoreError, Stored};
 
 /// `store_format` counts how many of these have run. They mirror SQLite's, one for one.
@@ -76,7 +77,7 @@ impl Postgres {
         let mut session = connect(server, &IN_BULK)?;
         session.script("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
         match format_of(&mut session)? {
-            0 => Err(StoreError(format!("{server} is empty; has this gateway ever run?"))),
+            0 => Err(StoreError::Unusable(format!("{server} is empty; has this gateway ever run?"))),
             _ => Ok(session),
         }
     }
@@ -119,7 +120,7 @@ impl Postgres {
 
     fn on_session(&mut self, work: impl FnOnce(&mut Session) -> Stored<()>) -> Stored<()> {
         self.failure.clone().map_or(Ok(()), Err)?;
-        let session = self.session.as_mut().ok_or_else(|| StoreError("no transaction is open".to_owned()))?;
+        let session = self.session.as_mut().ok_or(StoreError::Unfinished)?;
         work(session).inspect_err(|error| self.failure = Some(error.clone()))
     }
 }
@@ -137,8 +138,8 @@ fn take_turn(session: &mut Session, server: &Server) -> Stored<()> {
     let read = |row: &dyn Row| refuse_unfit(row, server).and_then(|()| row.integer(1));
     match session.rows(&sql, &[], read)?[..] {
         [version] if version == MIGRATIONS.len() as i64 => Ok(()),
-        [version] if version > MIGRATIONS.len() as i64 => Err(newer_format(version)),
-        _ => Err(StoreError(format!("{server} was replaced while this node ran; restart it"))),
+        [version] if version > MIGRATIONS.len() as i64 => Err(StoreError::NewerFormat(version)),
+        _ => Err(StoreError::Unusable(format!("{server} was replaced while this node ran; restart it"))),
     }
 }
 
@@ -155,7 +156,7 @@ fn check_fitness(session: &mut Session, server: &Server) -> Stored<()> {
 }
 
 fn refuse_unfit(row: &dyn Row, server: &Server) -> Stored<()> {
-    row.optional_text(0)?.map_or(Ok(()), |why| Err(StoreError(format!("{server} {why}"))))
+    row.optional_text(0)?.map_or(Ok(()), |why| Err(StoreError::Unusable(format!("{server} {why}"))))
 }
 
 /// Zero for a database without Lango's tables.

@@ -11,7 +11,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use url::form_urlencoded;
 
 use super::tls;
-use crate::outbound::root_cause;
+use crate::base::outbound::root_cause;
 
 const SHAPE: &str = "`store` must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE";
 /// For each address, so that one dead host leaves time for the next.

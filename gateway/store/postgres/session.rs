@@ -14,8 +14,8 @@ use tokio_postgres::{Client, Error, Statement};
 
 use super::Server;
 use super::cell::Cell;
+use crate::base::outbound::root_cause;
 use crate::ledger::{StoreError, Stored};
-use crate::outbound::root_cause;
 use crate::store::connection::{Connection, Param, Row};
 
 const MAX_UNANSWERED: usize = 256;
@@ -37,19 +37,19 @@ impl Session {
     /// `patience` bounds each wait for the server, which may freeze with its socket still open.
     pub(super) fn connect(server: &Server, patience: Duration) -> Stored<Self> {
         let runtime =
-            Builder::new_current_thread().enable_all().build().map_err(|error| StoreError(error.to_string()))?;
+            Builder::new_current_thread().enable_all().build().map_err(|error| StoreError::Database(error.to_string()))?;
         let limit = patience * server.config.get_hosts().len() as u32;
         let connected = within(&runtime, limit, server.config.connect(server.tls.clone()));
-        match connected.map_or_else(|| Err(silence()), |connected| Ok(connected?)) {
+        match connected.map_or(Err("it did not answer in time".to_owned()), |result| result.map_err(cause_of)) {
             Ok((client, connection)) => {
                 runtime.spawn(connection);
                 let (client, statements, unanswered) = (Arc::new(client), HashMap::new(), Vec::new());
                 Ok(Self { client, statements, unanswered, has_written: false, patience, is_silent: false, runtime })
             }
-            Err(StoreError(cause)) => {
+            Err(cause) => {
                 // A name lookup may still hang.
                 runtime.shutdown_background();
-                Err(StoreError(format!("cannot connect to {server}: {cause}")))
+                Err(StoreError::Unreachable { server: server.to_string(), cause })
             }
         }
     }
@@ -95,7 +95,7 @@ impl Session {
     fn wait<T>(&mut self, work: impl Future<Output = T>) -> Stored<T> {
         let done = if self.is_silent { None } else { within(&self.runtime, self.patience, work) };
         self.is_silent = done.is_none();
-        done.ok_or_else(silence)
+        done.ok_or(StoreError::TimedOut)
     }
 
     fn prepare(&mut self, sql: &str, params: &[Param<'_>]) -> Stored<(Statement, Vec<Cell>)> {
@@ -135,17 +135,17 @@ fn within<T>(runtime: &Runtime, limit: Duration, work: impl Future<Output = T>) 
     runtime.block_on(async { tokio::time::timeout(limit, work).await.ok() })
 }
 
-fn silence() -> StoreError {
-    StoreError("PostgreSQL did not answer in time".to_owned())
+/// The rest of a server's error can quote stored values.
+fn cause_of(error: Error) -> String {
+    match (error.as_db_error(), std::error::Error::source(&error)) {
+        (Some(from_server), _) => from_server.message().to_owned(),
+        (None, Some(_)) => format!("{error}: {}", root_cause(&error)),
+        (None, None) => error.to_string(),
+    }
 }
 
 impl From<Error> for StoreError {
     fn from(error: Error) -> Self {
-        // The rest of a server's error can quote stored values.
-        Self(match (error.as_db_error(), std::error::Error::source(&error)) {
-            (Some(said), _) => said.message().to_owned(),
-            (None, Some(_)) => format!("{error}: {}", root_cause(&error)),
-            (None, None) => error.to_string(),
-        })
+        Self::Database(cause_of(error))
     }
 }

@@ -5,8 +5,8 @@ use std::path::Path;
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::source::path_from;
-use crate::trust::{self, Trusted};
+use crate::base::source::path_from;
+use crate::base::tls::{self, Trusted};
 
 pub(super) fn choose(
     mode: Option<&str>,
@@ -33,6 +33,6 @@ pub(super) fn choose(
         (_, Some(file)) => Some(Trusted::read(&path_from(base, file)).map_err(|why| format!("sslrootcert {why}"))?),
         (_, None) => None,
     };
-    let config = trust::client_config(trusted, mode == "verify-full").map_err(|error| error.to_string())?;
+    let config = tls::client_config(trusted, mode == "verify-full").map_err(|error| error.to_string())?;
     Ok((negotiation, MakeRustlsConnect::new(config)))
 }

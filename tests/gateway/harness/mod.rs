@@ -16,8 +16,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use lango::clock::Clock;
-use lango::config::Config;
 use lango::server::Gateway;
+use lango::server::config::Config;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use tempfile::TempDir;

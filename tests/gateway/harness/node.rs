@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use lango::clock::Clock;
-use lango::config::Config;
 use lango::server::Gateway;
+use lango::server::config::Config;
 use tempfile::TempDir;
 
 use super::{Bed, Client, Serving, Store, eventually};

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
-use lango::auth::EmbeddedIssuer;
-use lango::config::Config;
+use lango::EmbeddedIssuer;
+use lango::server::config::Config;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio_postgres::{NoTls, SimpleQueryMessage};

@@ -3,17 +3,17 @@
 use uuid::Uuid;
 
 use super::{Flight, Node, World};
-use crate::audit::{Event, Kind, Subject};
-use crate::auth::{Identity, Proven};
-use crate::freeze::Target;
-use crate::ledger::tests::cast::PROOF;
-use crate::ledger::tests::cast::{self, at, id};
+use crate::ledger::tests::cast::{self, PROOF, at, id};
 use crate::ledger::tests::model::{Heard, Known, Model};
 use crate::ledger::tests::{Action, Answer, Step};
 use crate::ledger::{Admission, Consent, Ledger, Outcome, Report, SecretArguments, Source, Tx, Word};
-use crate::payment::Figures;
-use crate::reason::Code;
-use crate::state::State;
+use crate::model::audit::{Event, Kind, Subject};
+use crate::model::caller::Identity;
+use crate::model::freeze::Target;
+use crate::model::payment::Figures;
+use crate::model::proof::Proven;
+use crate::model::reason::Code;
+use crate::model::state::State;
 use crate::store::faulty::Fault;
 
 fn yes_or_no<T, E>(ruling: Result<T, E>) -> Heard {

@@ -1,0 +1,15 @@
+//! General-purpose modules that know nothing of payments.
+
+pub mod clock;
+pub mod digest;
+pub mod duration;
+pub mod files;
+pub mod json;
+pub mod outbound;
+pub mod redact;
+pub mod secret;
+pub mod shipped;
+pub mod source;
+pub mod tasks;
+pub mod text;
+pub mod tls;

@@ -1,0 +1,160 @@
+//! Runs golden trajectories: scripted calls through a throwaway gateway to the sandbox.
+
+mod observed;
+mod rig;
+pub mod sample;
+mod trajectory;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use rust_decimal::Decimal;
+use serde::Serialize;
+use serde_json::Number;
+
+use observed::Observed;
+use rig::Rig;
+pub use trajectory::{Trajectory, find};
+
+use crate::model::money::Cost;
+use crate::policy::Bundle;
+use crate::server::config::Config;
+
+#[derive(Serialize)]
+pub struct Outcome {
+    pub name: String,
+    pub file: String,
+    pub passed: bool,
+    /// Each names its step, what was expected and what happened.
+    pub failures: Vec<String>,
+    pub latency_ms: Number,
+    pub cost_usd: Number,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    pub n: usize,
+    pub passed: usize,
+    /// Rounded down, so that 100 means all.
+    pub success_rate_pct: Number,
+    pub p50_latency_ms: Number,
+    pub median_cost_usd: Number,
+    pub trajectories: Vec<Outcome>,
+}
+
+/// What happened when a trajectory was played, right or wrong.
+struct Played {
+    steps: Vec<Observed>,
+    /// Payments that reached the sandbox after the last step.
+    late_executions: u32,
+    cost: Cost,
+}
+
+/// The configured policy, or that in `folder` with its payees read as that configuration reads them.
+pub fn policy_of(config: &Config, folder: Option<&Path>) -> anyhow::Result<Bundle> {
+    let forms = config.payee_forms(&config.profile()?)?;
+    let Some(folder) = folder else { return Ok(config.bundle(&forms)?) };
+    ensure!(folder.is_dir(), "{} is not a folder", folder.display());
+    Ok(Bundle::load(Some(folder), &forms)?)
+}
+
+/// Gives each trajectory its policy, and loads none twice.
+#[derive(Default)]
+pub struct Policies {
+    /// Stands in for whichever a trajectory names.
+    chosen: Option<Bundle>,
+    by_config: HashMap<PathBuf, Bundle>,
+}
+
+impl Policies {
+    pub fn only(bundle: Bundle) -> Self {
+        Self { chosen: Some(bundle), ..Self::default() }
+    }
+
+    /// `None` for the shipped policy.
+    fn of(&mut self, trajectory: &Trajectory) -> anyhow::Result<Option<&Bundle>> {
+        let Some(path) = trajectory.config_path().filter(|_| self.chosen.is_none()) else {
+            return Ok(self.chosen.as_ref());
+        };
+        if !self.by_config.contains_key(&path) {
+            self.by_config.insert(path.clone(), policy_of(&Config::read(&path)?, None)?);
+        }
+        Ok(self.by_config.get(&path))
+    }
+}
+
+async fn play(trajectory: &Trajectory, policies: &mut Policies) -> anyhow::Result<Played> {
+    let mut rig = Rig::start(trajectory, policies.of(trajectory)?).await?;
+    let played = async {
+        let mut steps = Vec::new();
+        for (index, step) in trajectory.steps.iter().enumerate() {
+            steps.push(rig.take(step).await.with_context(|| format!("step {}", index + 1))?);
+        }
+        anyhow::Ok((steps, rig.cost().await?))
+    };
+    let (played, late_executions) = (played.await, rig.stop().await?);
+    played.map(|(steps, cost)| Played { steps, late_executions, cost })
+}
+
+/// One after another, so that none slows another's clock. `each` is told of each as it ends.
+pub async fn run(
+    trajectories: &[Trajectory],
+    mut policies: Policies,
+    each: impl Fn(&Outcome) -> anyhow::Result<()>,
+) -> anyhow::Result<Report> {
+    ensure!(!trajectories.is_empty(), "there is no trajectory to run; they are .yaml files");
+    let (mut outcomes, mut latencies, mut costs) = (Vec::new(), Vec::new(), Vec::new());
+    for trajectory in trajectories {
+        let (mut latency_ms, mut cost_usd) = (Decimal::ZERO, Decimal::ZERO);
+        let failures = match play(trajectory, &mut policies).await {
+            Ok(played) => {
+                let took: Duration = played.steps.iter().map(|step| step.took).sum();
+                latency_ms = Decimal::new(took.as_micros().try_into()?, 3);
+                cost_usd = Decimal::new(played.cost.micro_usd, 6);
+                latencies.push(latency_ms);
+                costs.push(cost_usd);
+                failures(trajectory, &played)
+            }
+            Err(error) => vec![format!("{error:#}")],
+        };
+        let outcome = Outcome {
+            name: trajectory.name.clone(),
+            file: trajectory.file.clone(),
+            passed: failures.is_empty(),
+            failures,
+            latency_ms: number(latency_ms)?,
+            cost_usd: number(cost_usd)?,
+        };
+        each(&outcome)?;
+        outcomes.push(outcome);
+    }
+    let (n, passed) = (outcomes.len(), outcomes.iter().filter(|outcome| outcome.passed).count());
+    Ok(Report {
+        n,
+        passed,
+        success_rate_pct: number(Decimal::new((passed * 1000 / n).try_into()?, 1))?,
+        p50_latency_ms: number(median(latencies).round_dp(1))?,
+        median_cost_usd: number(median(costs))?,
+        trajectories: outcomes,
+    })
+}
+
+fn failures(trajectory: &Trajectory, played: &Played) -> Vec<String> {
+    let steps = trajectory.steps.iter().zip(&played.steps).enumerate().flat_map(|(index, (step, observed))| {
+        observed.departures_from(step).into_iter().map(move |departure| format!("step {}: {departure}", index + 1))
+    });
+    let late = played.late_executions;
+    steps.chain((late > 0).then(|| format!("{late} more payments reached the sandbox after the last step"))).collect()
+}
+
+fn median(mut values: Vec<Decimal>) -> Decimal {
+    values.sort_unstable();
+    let middle = values.get(values.len().saturating_sub(1) / 2).zip(values.get(values.len() / 2));
+    middle.map_or(Decimal::ZERO, |(lower, upper)| (lower + upper) / Decimal::TWO)
+}
+
+fn number(decimal: Decimal) -> serde_json::Result<Number> {
+    decimal.normalize().to_string().parse()
+}

@@ -1,0 +1,252 @@
+//! Retells one run's records as steps against the sandbox.
+//!
+//! Nothing is copied but amounts, rails, times, states and codes. Payees, people and keys are
+//! numbered in order of appearance, so no text of a call can survive.
+
+use std::collections::{BTreeMap, HashMap};
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Map, Value, json};
+use uuid::Uuid;
+
+use crate::cli::trajectories::trajectory::{Budget, Expect, Step, Trajectory};
+use crate::ledger::audit::Body;
+use crate::model::audit::{Kind, Subject};
+use crate::model::budget::{Per, Window};
+use crate::model::effect::Effect;
+use crate::model::money::{Currency, Money, Unit};
+use crate::model::reason::Code;
+use crate::model::state::State;
+
+const DAY: SignedDuration = SignedDuration::from_hours(24);
+/// The budget of a run that none stopped.
+const AMPLE_MINOR: i64 = 1_000_000_000_000;
+
+/// A payment that has its step.
+struct Payment {
+    label: String,
+    amount: Money,
+    state: State,
+    /// The steps that make or repeat the call.
+    made_at: Vec<usize>,
+    /// The step that sent it or is about to, until its outcome is known.
+    awaiting: Option<usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Retelling {
+    trajectory: Trajectory,
+    clock: Option<Timestamp>,
+    payments: HashMap<Uuid, Payment>,
+    payees: Vec<String>,
+    people: Vec<String>,
+    /// Payments of the day before, to payees who were not new.
+    prelude: Vec<Step>,
+    limits: BTreeMap<Currency, Option<Money>>,
+    left_out: usize,
+}
+
+/// The place of `name` in `seen`, from 1, and whether it was just added.
+fn number_of(seen: &mut Vec<String>, name: &str) -> (usize, bool) {
+    let known = seen.iter().position(|it| it == name);
+    seen.extend(known.is_none().then(|| name.to_owned()));
+    (known.map_or(seen.len(), |index| index + 1), known.is_none())
+}
+
+fn expectation(state: State, codes: &[String], executions: u32) -> Expect {
+    Expect {
+        decision: Some(state.decision()),
+        state: Some(state),
+        codes: Some(codes.to_vec()),
+        executions,
+        ..Expect::default()
+    }
+}
+
+fn mandate(amount: Money) -> Step {
+    Step { mandate: Some(Map::from_iter([("total".to_owned(), json!(amount))])), ..Step::default() }
+}
+
+fn pay(amount: Money, payee: &str, key: &str) -> Step {
+    let number = amount.to_argument(Unit::Major).parse().map_or(Value::Null, Value::Number);
+    let arguments = json!({ "amount": number, "currency": amount.currency, "payee": payee, "idempotency_key": format!("sample-{key}") });
+    Step { call: Some("sandbox_pay".to_owned()), arguments: rmcp::model::object(arguments), ..Step::default() }
+}
+
+impl Retelling {
+    pub fn of(run: &[(Body, Option<Value>)], has_allow_list: bool) -> Self {
+        let trajectory = Trajectory {
+            costs: Some(BTreeMap::new()),
+            allowed_payees: has_allow_list.then(Vec::new),
+            ..Trajectory::default()
+        };
+        let mut retelling = Self { trajectory, ..Self::default() };
+        for (recorded, input) in run {
+            let Some((call, state)) = recorded.call.as_ref().zip(recorded.state) else { continue };
+            match (input, call.effect, call.amount) {
+                // One of Lango's own tools.
+                (None, None, _) if recorded.event == Kind::Read => {}
+                _ if retelling.payments.contains_key(&call.id) => retelling.follow(recorded, call, state),
+                (Some(input), Some(Effect::Pay), Some(amount)) => {
+                    retelling.payment(recorded, call, state, amount, input)
+                }
+                (Some(_), Some(Effect::Read), _) if state == State::Succeeded => {
+                    let (call, expect) = (Some("sandbox_balance".to_owned()), expectation(state, &[], 0));
+                    retelling.push(
+                        recorded.at,
+                        Step { call, expect: Expect { reads: Some(1), ..expect }, ..Step::default() },
+                    );
+                }
+                _ => {
+                    retelling.left_out += usize::from(matches!(
+                        recorded.event,
+                        Kind::Refused | Kind::Read | Kind::Held | Kind::Dispatched
+                    ))
+                }
+            }
+        }
+        retelling
+    }
+
+    /// Adds a step at about its time, and returns its place.
+    fn push(&mut self, at: Timestamp, step: Step) -> usize {
+        let at = Timestamp::from_second(at.as_second()).unwrap_or(at);
+        let clock = self.clock.get_or_insert(at);
+        self.trajectory.start.get_or_insert(at);
+        let gap = at.duration_since(*clock);
+        if gap.as_secs() >= 5 {
+            *clock = at;
+            let wait = Some(humantime::format_duration(gap.unsigned_abs()).to_string());
+            self.trajectory.steps.push(Step { wait, ..Step::default() });
+        }
+        self.trajectory.steps.push(step);
+        self.trajectory.steps.len() - 1
+    }
+
+    fn payment(&mut self, recorded: &Body, call: &Subject, state: State, amount: Money, input: &Value) {
+        let payee = self.payee(recorded, amount, input);
+        self.trajectory.rail = self.trajectory.rail.take().or(input["tool"]["rail"].as_str().map(str::to_owned));
+
+        // The budget that stopped it is taken to be what the run had spent and what was then left.
+        let left = recorded.detail["remaining"].as_str().and_then(|text| text.parse::<Money>().ok());
+        let standing =
+            self.payments.values().filter(|it| it.state.keeps_money() && it.amount.currency == amount.currency);
+        let spent_minor: i64 = standing.map(|it| it.amount.amount_minor).sum();
+        let stop = left
+            .filter(|left| left.currency == amount.currency)
+            .map(|left| Money { amount_minor: left.amount_minor + spent_minor, ..left });
+        if !recorded.has(Code::NoBudget.as_str()) {
+            let limit = self.limits.entry(amount.currency).or_default();
+            *limit = limit.or(stop);
+        }
+
+        let (at, is_frozen) = (recorded.at, recorded.has(Code::Frozen.as_str()));
+        if recorded.detail.get("mandate").is_some() {
+            self.push(at, mandate(amount));
+        }
+        if is_frozen {
+            self.push(at, Step { freeze: Some(true), ..Step::default() });
+        }
+        let label = format!("payment-{}", self.payments.len() + 1);
+        let step = Step {
+            id: Some(label.clone()),
+            expect: expectation(state, &recorded.codes, 0),
+            ..pay(amount, &payee, &label)
+        };
+        let index = self.push(at, step);
+        if is_frozen {
+            self.push(at, Step { freeze: Some(false), ..Step::default() });
+        }
+        let awaiting = (state == State::Dispatched).then_some(index);
+        self.payments.insert(call.id, Payment { label, amount, state, made_at: vec![index], awaiting });
+    }
+
+    /// The stand-in for a payee. It is on the lists that the real one was on, and as well known.
+    fn payee(&mut self, recorded: &Body, amount: Money, input: &Value) -> String {
+        let (number, is_first) = number_of(&mut self.payees, input["payment"]["payee"].as_str().unwrap_or_default());
+        let payee = format!("+254709{:06}", 900_000 + number);
+        if is_first {
+            self.trajectory.blocked_payees.extend(recorded.has("PAYEE_BLOCKED").then(|| payee.clone()));
+            let allowed = self.trajectory.allowed_payees.iter_mut().filter(|_| !recorded.has("PAYEE_NOT_ALLOWED"));
+            allowed.for_each(|list| list.push(payee.clone()));
+        }
+        let from_minor = input["profile"]["limits"][amount.currency.code()]["first_payee_from_minor"].as_i64();
+        let would_be_asked =
+            from_minor.is_some_and(|from| amount.amount_minor >= from) && !recorded.has("PAYEE_BLOCKED");
+        let is_introduced = self.prelude.iter().any(|step| step.arguments.get("payee").is_some_and(|it| *it == payee));
+        let was_paid_here = self.payments.values().any(|earlier| {
+            let step = &self.trajectory.steps[earlier.made_at[0]];
+            earlier.state == State::Succeeded && step.arguments["payee"] == payee
+        });
+        let is_known = input["history"]["payee_is_new"] == false && input["history"]["payee_is_new_today"] != true;
+        if is_known && would_be_asked && !is_introduced && !was_paid_here {
+            let token = Money { amount_minor: 1, ..amount };
+            let expect = expectation(State::Succeeded, &[], 1);
+            self.prelude.extend([mandate(token), Step { expect, ..pay(token, &payee, &format!("earlier-{number}")) }]);
+        }
+        payee
+    }
+
+    /// Takes in a later record of a payment.
+    fn follow(&mut self, recorded: &Body, call: &Subject, state: State) {
+        let Some(mut payment) = self.payments.remove(&call.id) else { return };
+        let (at, label) = (recorded.at, Some(payment.label.clone()));
+        let by = recorded.actor.as_ref().filter(|actor| Some(*actor) != call.agent.as_ref());
+        let by = by.map(|actor| format!("person-{}", number_of(&mut self.people, actor.as_str()).0));
+        let step = Step { expect: expectation(state, &recorded.codes, 0), by, ..Step::default() };
+        match (recorded.event, state, payment.awaiting) {
+            (Kind::Voted, ..) => {
+                let index = self.push(at, Step { approve: label, ..step });
+                payment.awaiting = (state == State::Queued).then_some(index);
+            }
+            (Kind::Outcome, State::Queued, _) | (Kind::Dispatched, ..) => {}
+            (Kind::Outcome, _, Some(index)) => {
+                self.trajectory.steps[index].expect = expectation(state, &recorded.codes, 1);
+                let ending = [(State::Failed, "decline"), (State::Pending, "pending"), (State::Unknown, "error")];
+                for (_, simulate) in ending.iter().filter(|(ended, _)| *ended == state) {
+                    for made in &payment.made_at {
+                        self.trajectory.steps[*made].arguments.insert("simulate".to_owned(), json!(simulate));
+                    }
+                }
+                payment.awaiting = None;
+            }
+            (Kind::Closed | Kind::Held, State::Blocked | State::Held, Some(index)) => {
+                self.trajectory.steps[index].expect = step.expect
+            }
+            (Kind::Closed, State::Denied, _) => _ = self.push(at, Step { deny: label, ..step }),
+            (Kind::Closed, State::Expired, _) => _ = self.push(at, Step { show: label, ..step }),
+            (Kind::Closed, State::Cancelled, _) => {
+                let arguments = Map::from_iter([("id".to_owned(), json!(format!("${}.id", payment.label)))]);
+                self.push(at, Step { call: Some("lango_cancel".to_owned()), arguments, ..step });
+            }
+            // Only a ledger that went back does this, which no trajectory can stage.
+            (Kind::HandedOver, ..) if payment.state.is_waiting() => return,
+            (Kind::Settled, ..) if payment.state == State::Unknown || recorded.detail["source"] == "person" => {
+                self.push(at, Step { settle: label, settled_as: Some(state), ..step });
+            }
+            (Kind::Replayed, ..) if state != State::Dispatched => {
+                let expect = Expect { replayed: Some(true), ..step.expect };
+                let again = Step { id: None, expect, ..self.trajectory.steps[payment.made_at[0]].clone() };
+                payment.made_at.push(self.push(at, again));
+            }
+            _ => {}
+        }
+        self.payments.insert(call.id, Payment { state, ..payment });
+    }
+
+    /// Also says how many calls it left out.
+    pub fn finish(self) -> (Trajectory, usize) {
+        let Self { mut trajectory, mut prelude, limits, left_out, .. } = self;
+        if !prelude.is_empty() {
+            prelude.push(Step { wait: Some("24h".to_owned()), ..Step::default() });
+            trajectory.start = trajectory.start.and_then(|start| start.checked_sub(DAY).ok());
+            trajectory.steps.splice(..0, prelude);
+        }
+        let budget = |(currency, stop): (Currency, Option<Money>)| {
+            let ample = Money { amount_minor: AMPLE_MINOR, currency };
+            Budget { per: Per::Agent, window: Window::Day, limit: stop.unwrap_or(ample) }
+        };
+        trajectory.budgets = Some(limits.into_iter().map(budget).collect());
+        (trajectory, left_out)
+    }
+}

@@ -1,0 +1,86 @@
+//! A gateway's own log, read beside the running gateway and checked against its checkpoint. All of it blocks.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+
+use super::{Broken, Checkpoint, Verification, Verified};
+use crate::base::source::SourceError;
+use crate::ledger::StoreError;
+use crate::ledger::audit::Record;
+use crate::store::Location;
+use crate::store::keys::{AUDIT_KEY_FILE, CHECKPOINT_FILE, SigningKey};
+
+/// Why a log cannot be called intact.
+#[derive(Debug, thiserror::Error)]
+pub enum Doubt {
+    #[error(transparent)]
+    Broken(#[from] Broken),
+    #[error("the data folder has no audit key; has this gateway ever run here?")]
+    NoKey,
+    #[error(
+        "{CHECKPOINT_FILE} is missing, so truncation cannot be ruled out; an operator must verify it against a checkpoint kept elsewhere"
+    )]
+    NoCheckpoint,
+    #[error(transparent)]
+    File(#[from] SourceError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+pub struct Log {
+    pub store: Location,
+    /// Holds this node's audit key and checkpoint.
+    pub data_dir: PathBuf,
+}
+
+impl Log {
+    pub fn key(&self) -> Result<SigningKey, Doubt> {
+        // Opening a key that is not there would make one.
+        if !self.data_dir.join(AUDIT_KEY_FILE).exists() {
+            return Err(Doubt::NoKey);
+        }
+        Ok(SigningKey::open(&self.data_dir, AUDIT_KEY_FILE)?)
+    }
+
+    /// Call it before the log is read, or a running gateway could sign past the end of that snapshot.
+    pub(super) fn own_checkpoint(&self) -> Result<Checkpoint, Doubt> {
+        let (key, path) = (self.key()?, self.data_dir.join(CHECKPOINT_FILE));
+        if !path.exists() {
+            return Err(Doubt::NoCheckpoint);
+        }
+        Ok(Checkpoint::read(&path, key.public_key())?)
+    }
+
+    /// Stops at the first bad record. The caller has checked the signatures of the checkpoints that it `kept`.
+    pub fn verify(&self, mut kept: Vec<Checkpoint>) -> Result<Verified, Doubt> {
+        match self.own_checkpoint() {
+            Err(Doubt::NoKey | Doubt::NoCheckpoint) if !kept.is_empty() => {}
+            own => kept.push(own?),
+        }
+        let mut verification = Verification::against(&kept);
+        self.store.read_audit(|record| verification.next(&record).map_err(Doubt::from))?;
+        Ok(verification.finish()?)
+    }
+
+    /// Verifies the log while handing `visit` every record, those after a bad one too.
+    pub fn inspect<E: From<StoreError>>(
+        &self,
+        mut visit: impl FnMut(Record) -> Result<(), E>,
+    ) -> Result<Result<Verified, Doubt>, E> {
+        let own = self.own_checkpoint();
+        let mut verification = Verification::against(own.as_ref().map(std::slice::from_ref).unwrap_or_default());
+        let mut broken = None;
+        self.store.read_audit(|record| {
+            broken = broken.take().or_else(|| verification.next(&record).err());
+            visit(record)
+        })?;
+        let verified = broken.map_or_else(|| verification.finish(), Err);
+        Ok(verified.map_err(Doubt::from).and_then(|verified| own.map(|_| verified)))
+    }
+
+    /// Only what was verified is signed, so that no signature hides earlier tampering.
+    pub fn sign(&self, verified: &Verified) -> Result<Checkpoint, Doubt> {
+        Ok(Checkpoint::sign(verified.head(), Timestamp::now(), &self.key()?))
+    }
+}

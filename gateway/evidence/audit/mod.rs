@@ -1,0 +1,13 @@
+//! Verifies, signs and exports the audit log.
+
+mod checkpoint;
+mod erasures;
+mod export;
+mod log;
+mod sheet;
+mod verification;
+
+pub use checkpoint::{Checkpoint, PublicKey};
+pub use export::verify_export;
+pub use log::{Doubt, Log};
+pub use verification::{Broken, Verification, Verified};

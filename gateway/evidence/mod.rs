@@ -1,0 +1,5 @@
+//! What auditors get from the audit log: verification, exports, OSCAL and policy replay.
+
+pub mod audit;
+pub mod oscal;
+pub mod replay;

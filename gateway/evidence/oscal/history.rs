@@ -1,0 +1,82 @@
+//! What earlier records said, as far as later ones are judged by it.
+//!
+//! It keeps a few dozen bytes for each side effect and refusal, and nothing for a read.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde::Deserialize;
+use uuid::Uuid;
+
+use super::assessment::Citation;
+use super::authority::Authorities;
+use crate::ledger::audit::Body;
+use crate::model::audit::{Kind, Subject};
+use crate::model::freeze::Target;
+use crate::model::reason::Code;
+use crate::model::state::State;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Coverage {
+    #[default]
+    WholeLog,
+    /// Only some of one run's records, so a record that is absent proves nothing.
+    Excerpt,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fate {
+    Waiting,
+    Sent,
+    /// A hold that was denied, cancelled, expired or blocked.
+    Closed,
+    Refused,
+    OverBudget,
+}
+
+#[derive(Default)]
+pub(super) struct History {
+    pub coverage: Coverage,
+    pub fates: BTreeMap<Uuid, Fate>,
+    pub authorities: Authorities,
+    pub freezes: Vec<Target>,
+    pub runs_cut_off: HashSet<String>,
+    /// Calls that were sent and whose outcome is not known, each with the record since which.
+    pub unknown: BTreeMap<Uuid, Citation>,
+}
+
+impl History {
+    /// Follows what holds for every call: mandates, freezes and cut-offs.
+    pub fn follow_gateway(&mut self, body: &Body) {
+        let target = || Target::deserialize(&body.detail["target"]).ok();
+        match body.event {
+            Kind::Frozen => self.freezes.extend(target()),
+            Kind::Unfrozen => self.freezes.retain(|it| Some(it) != target().as_ref()),
+            Kind::RunCutOff => self.runs_cut_off.extend(body.call.as_ref().and_then(Subject::run_name)),
+            _ => self.authorities.follow(body),
+        }
+    }
+
+    pub fn follow_call(&mut self, seq: i64, body: &Body) {
+        let Some(Subject { id, .. }) = body.call else { return };
+        match body.event {
+            Kind::Held => _ = self.fates.entry(id).or_insert(Fate::Waiting),
+            Kind::Dispatched => _ = self.fates.insert(id, Fate::Sent),
+            // It provably never left, and waits to be dispatched again. A late answer changes nothing.
+            Kind::Outcome if body.state == Some(State::Queued) && body.detail["late"].is_null() => {
+                self.fates.insert(id, Fate::Waiting);
+            }
+            Kind::Closed => _ = self.fates.insert(id, Fate::Closed),
+            Kind::Refused => {
+                let fate = if body.has(Code::BudgetExhausted.as_str()) { Fate::OverBudget } else { Fate::Refused };
+                self.fates.entry(id).or_insert(fate);
+            }
+            _ => {}
+        }
+        if matches!(body.state, Some(State::Dispatched | State::Unknown)) {
+            let shows = "Its outcome has been unknown for more than 24 hours.";
+            self.unknown.entry(id).or_insert_with(|| Citation::of(seq, body, shows));
+        } else {
+            self.unknown.remove(&id);
+        }
+    }
+}

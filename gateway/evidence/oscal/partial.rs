@@ -1,0 +1,77 @@
+//! Partial evidence, which a run leaves by itself when a budget first stops it.
+//!
+//! The refusal's own transaction notes that evidence is due, and housekeeping writes it from the
+//! run's newest records. An agent can invent runs at will, so each step is bounded.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::assessor::Assessor;
+use super::history::Coverage;
+use super::{Pack, Scope, folder};
+use crate::base::clock::after;
+use crate::base::tasks::Tasks;
+use crate::ledger::audit::stopped_runs::{DUE, Stop};
+use crate::ledger::Stored;
+use crate::store::LedgerHandle;
+
+const RUNS_PER_ROUND: usize = 4;
+const DUE_PAGE: u32 = 64;
+const MAX_RUN_RECORDS: u32 = 5000;
+/// Calls without a run id have no index, so they are sought among this many of the log's newest records.
+const MAX_SEARCHED_RECORDS: usize = 1000;
+/// These records come with their personal parts, which can be large.
+const SEARCH_PAGE: u32 = 20;
+const RETRY_AFTER: Duration = Duration::from_secs(300);
+
+/// Starts writing the evidence that is due. Each run is first put off, so that a failure or a crash only delays it.
+pub async fn write_due(context: &Arc<LedgerHandle>, tasks: &Tasks) -> Stored<()> {
+    let claimed = context.transact(|_, tx, now| {
+        let noted = tx.documents(DUE, DUE_PAGE)?.into_iter().filter_map(|it| serde_json::from_str::<Stop>(&it).ok());
+        let due: Vec<_> = noted.filter(|stop| stop.due_at <= now).take(RUNS_PER_ROUND).collect();
+        due.iter().try_for_each(|stop| Stop { due_at: after(now, RETRY_AFTER), ..stop.clone() }.keep_due(tx))?;
+        Ok(due)
+    });
+    for stop in claimed.await? {
+        let shared = context.clone();
+        tasks.spawn(async move {
+            if let Err(error) = write(&shared, stop).await {
+                tracing::error!("the evidence of a stopped run was not written, and will be tried again: {error}");
+            }
+        });
+    }
+    Ok(())
+}
+
+async fn write(context: &LedgerHandle, stop: Stop) -> anyhow::Result<()> {
+    let (name, agent) = (stop.name(), stop.agent.clone());
+    let (scope, newest_first) = match stop.run.clone() {
+        Some(run) => {
+            let name = name.clone();
+            let records = context.store.transact(move |tx| tx.audit_of_run(&name, MAX_RUN_RECORDS)).await?;
+            (Scope::Run { run, agent: Some(agent) }, records)
+        }
+        None => (Scope::Unnamed { agent, since: stop.day_starts_at }, newest_through(context, stop.seq).await?),
+    };
+    let (runs, now) = (context.data_dir.join("runs"), context.clock.now());
+    let writing = tokio::task::spawn_blocking(move || {
+        let mut assessor = Assessor::new(scope, Coverage::Excerpt);
+        newest_first.iter().rev().for_each(|(seq, body)| assessor.examine(*seq, body, None));
+        anyhow::Ok(folder::keep(&runs, &stop, &Pack::of(&assessor.conclude(None, now)?))?)
+    });
+    writing.await??;
+    Ok(context.store.transact(move |tx| tx.delete_document(DUE, &name)).await?)
+}
+
+async fn newest_through(context: &LedgerHandle, last: i64) -> Stored<Vec<(i64, String)>> {
+    let mut records: Vec<(i64, String)> = Vec::new();
+    while records.len() < MAX_SEARCHED_RECORDS {
+        let before = records.last().map_or(last + 1, |(seq, _)| *seq);
+        let page = context.store.transact(move |tx| tx.audit_before(before, SEARCH_PAGE)).await?;
+        if page.is_empty() {
+            break;
+        }
+        records.extend(page.into_iter().map(|record| (record.seq, record.body.get().to_owned())));
+    }
+    Ok(records)
+}

@@ -1,0 +1,27 @@
+//! What it takes to tell who is calling: the issuers, the rules for proof, and the store of people and grants.
+
+use std::sync::Arc;
+
+use url::Url;
+
+use super::access::AgentCache;
+use super::people::oidc::Provider;
+use super::tokens::Verifier;
+use crate::model::proof::ProofRules;
+use crate::store::LedgerHandle;
+
+pub struct IdentityContext {
+    pub ledger: Arc<LedgerHandle>,
+    pub public_url: Url,
+    pub verifier: Verifier,
+    pub agent_cache: AgentCache,
+    pub providers: Vec<Provider>,
+    pub proof_rules: ProofRules,
+}
+
+impl IdentityContext {
+    /// The address of one of the gateway's own paths, as others know it.
+    pub fn link(&self, path: &str) -> String {
+        self.public_url.origin().ascii_serialization() + path
+    }
+}

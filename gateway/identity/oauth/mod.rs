@@ -1,0 +1,64 @@
+//! The embedded OAuth 2.1 authorization server.
+
+pub mod authorization;
+pub mod clients;
+pub mod grants;
+mod metadata_document;
+
+use serde_json::{Value, json};
+
+use super::IdentityContext;
+use crate::ledger::StoreError;
+use crate::model::scope;
+
+/// Under the console's path, which is as far as the sign-in cookie reaches.
+pub const AUTHORIZE_PATH: &str = "/console/authorize";
+pub const TOKEN_PATH: &str = "/oauth/token";
+pub const REVOKE_PATH: &str = "/oauth/revoke";
+pub const REGISTER_PATH: &str = "/oauth/register";
+/// RFC 8414.
+pub fn metadata(context: &IdentityContext) -> Value {
+    let authentication = ["none", "client_secret_basic", "client_secret_post"];
+    json!({
+        "issuer": context.link(""),
+        "authorization_endpoint": context.link(AUTHORIZE_PATH),
+        "token_endpoint": context.link(TOKEN_PATH),
+        "revocation_endpoint": context.link(REVOKE_PATH),
+        "registration_endpoint": context.link(REGISTER_PATH),
+        "scopes_supported": scope::AGENT,
+        "response_types_supported": ["code"],
+        "response_modes_supported": ["query"],
+        "grant_types_supported": ["authorization_code", "refresh_token", "client_credentials"],
+        "code_challenge_methods_supported": ["S256"],
+        "token_endpoint_auth_methods_supported": authentication,
+        "revocation_endpoint_auth_methods_supported": authentication,
+        "authorization_response_iss_parameter_supported": true,
+        "client_id_metadata_document_supported": true,
+    })
+}
+
+/// An error code of RFC 6749 or its extensions, and its description.
+#[derive(Debug)]
+pub struct OAuthError(pub &'static str, pub String);
+
+impl OAuthError {
+    pub fn new(code: &'static str, description: impl ToString) -> Self {
+        Self(code, description.to_string())
+    }
+}
+
+impl From<StoreError> for OAuthError {
+    fn from(_: StoreError) -> Self {
+        Self::new("temporarily_unavailable", "The gateway cannot reach its store. Try again in a moment.")
+    }
+}
+
+/// RFC 8707. A token is for this gateway, whether or not a client says so.
+pub fn check_resource(context: &IdentityContext, resource: Option<&str>) -> Result<(), OAuthError> {
+    match resource.map(|it| it.trim_end_matches('/').parse()) {
+        Some(named) if named.as_ref() != Ok(&context.public_url) => {
+            Err(OAuthError::new("invalid_target", format!("The only resource here is {}.", context.public_url)))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,269 @@
+//! Verifies a person for a decision. The console, the command line and the API all come here.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::json;
+
+use super::Person;
+use super::factors::{Attempts, Authenticator, CodeCheck, Hash};
+use super::sign_in::{SignIn, SignedIn};
+use crate::base::clock::after;
+use crate::identity::IdentityContext;
+use crate::ledger::{Ruling, Stored, Tx};
+use crate::model::audit::{Event, Kind};
+use crate::model::caller::{Caller, Identity};
+use crate::model::proof::{CLOCK_SKEW, Proof, ProofMethod, ProofRules, Proven};
+use crate::model::reason::{Code, Reason};
+
+const LONGEST_LOCK: Duration = Duration::from_secs(24 * 3600);
+/// For this long, a PIN or a code covers further decisions in the same sign-in.
+const COVERS: Duration = Duration::from_secs(10 * 60);
+const PIN_DIGITS: std::ops::RangeInclusive<usize> = 6..=12;
+
+/// What the person typed. With neither, they must have given one in the past ten minutes of this
+/// sign-in. Someone who has no PIN or authenticator must have signed in recently.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Offered {
+    /// The code that their authenticator app shows.
+    #[serde(serialize_with = "exposed")]
+    #[schemars(with = "Option<String>")]
+    pub totp: Option<SecretString>,
+    #[serde(serialize_with = "exposed")]
+    #[schemars(with = "Option<String>")]
+    pub pin: Option<SecretString>,
+}
+
+fn exposed<S: Serializer>(secret: &Option<SecretString>, serializer: S) -> Result<S::Ok, S::Error> {
+    secret.as_ref().map(ExposeSecret::expose_secret).serialize(serializer)
+}
+
+pub async fn prove(context: &IdentityContext, caller: &Arc<Caller>, offered: Offered) -> Result<Proven, Reason> {
+    let (rules, asking) = (context.proof_rules.clone(), caller.clone());
+    let found = context.ledger.transact(move |_, tx, now| {
+        let holder = factor_holder(tx, &asking.id, &rules, now)?;
+        Ok((holder, SignIn::of(tx, &asking, now)?.and_then(|sign_in| sign_in.proof)))
+    });
+    let (holder, given_earlier) = found.await?;
+    let rules = &context.proof_rules;
+    let factors = holder.as_ref().map_or_else(Vec::new, |person| person.factors(rules));
+    let proof = match (holder, offered.totp, offered.pin) {
+        (Some(person), Some(code), _) if factors.contains(&ProofMethod::Totp) => {
+            by_code(context, caller.clone(), person.id, code).await?
+        }
+        (Some(person), _, Some(pin)) if factors.contains(&ProofMethod::Pin) => {
+            check_pin(context, person.id, pin).await?;
+            let caller = caller.clone();
+            context.ledger.transact(move |_, tx, now| remember(tx, &caller, ProofMethod::Pin, now)).await?
+        }
+        (_, None, None) => standing_proof(rules, caller, &factors, given_earlier, context.ledger.clock.now())
+            .ok_or_else(|| required(rules, &factors))?,
+        _ => return Err(required(rules, &factors)),
+    };
+    Ok(Proven { person: caller.id.clone(), proof })
+}
+
+/// The proof that a person has without typing anything. Once they have a factor, a sign-in alone is none:
+/// it may be a stolen cookie, or a screen that they left unlocked.
+pub fn standing_proof(
+    rules: &ProofRules,
+    caller: &Caller,
+    factors: &[ProofMethod],
+    given_earlier: Option<Proof>,
+    now: Timestamp,
+) -> Option<Proof> {
+    if factors.is_empty() {
+        return caller.sign_in().filter(|proof| rules.counts(*proof) && is_within(proof, rules.sign_in_within, now));
+    }
+    given_earlier.filter(|proof| rules.counts(*proof) && is_within(proof, COVERS, now))
+}
+
+fn is_within(proof: &Proof, age: Duration, now: Timestamp) -> bool {
+    proof.at <= after(now, CLOCK_SKEW) && now < after(proof.at, age)
+}
+
+/// The account that has this person's PIN or authenticator. Their access token may name another subject than
+/// their sign-in to the console did, and that must be no way round the factor.
+fn factor_holder(tx: &mut dyn Tx, id: &Identity, rules: &ProofRules, now: Timestamp) -> Stored<Option<Person>> {
+    let has_factor = |person: &Person| !person.factors(rules).is_empty();
+    let own = tx.get::<Person>(id.as_str(), now)?;
+    if own.is_some() || id.issuer().is_none() {
+        return Ok(own.filter(has_factor));
+    }
+    for person in tx.all::<Person>(now)?.into_iter().filter(has_factor) {
+        if person.id.is_same_person(tx, id, now)? {
+            return Ok(Some(person));
+        }
+    }
+    Ok(None)
+}
+
+fn required(rules: &ProofRules, factors: &[ProofMethod]) -> Reason {
+    let way = if factors.contains(&ProofMethod::Totp) {
+        "a code from your authenticator".to_owned()
+    } else if factors.contains(&ProofMethod::Pin) {
+        "your PIN".to_owned()
+    } else if rules.takes(ProofMethod::SignIn) {
+        let within = humantime::format_duration(rules.sign_in_within);
+        format!("a sign-in in the past {within}, since you have no PIN or authenticator")
+    } else {
+        "set one up in the console, under Account".to_owned()
+    };
+    Code::ProofRequired.because(format!("This takes fresh proof that it is you: {way}."))
+}
+
+/// Lets a factor that was just given cover the caller's sign-in, if they have one.
+fn remember(tx: &mut dyn Tx, caller: &Caller, method: ProofMethod, now: Timestamp) -> Stored<Proof> {
+    let proof = Proof { method, at: now };
+    if let Some(mut sign_in) = SignIn::of(tx, caller, now)? {
+        sign_in.proof = Some(proof);
+        tx.put(&sign_in)?;
+    }
+    Ok(proof)
+}
+
+/// Counts an attempt, and gives what `use_factor` makes of the person.
+fn attempt<T>(
+    tx: &mut dyn Tx,
+    id: &Identity,
+    now: Timestamp,
+    use_factor: impl FnOnce(&mut Person) -> Option<T>,
+) -> Ruling<T> {
+    let missing = || Code::ProofRequired.because("Your account was just reset. Sign in again.");
+    let Some(mut person) = tx.get::<Person>(id.as_str(), now)? else { return Ok(Err(missing())) };
+    let used =
+        person.proof_attempts.begin(now, LONGEST_LOCK).and_then(|()| use_factor(&mut person).ok_or_else(missing));
+    if used.is_ok() {
+        tx.put(&person)?;
+    }
+    Ok(used)
+}
+
+async fn by_code(
+    context: &IdentityContext,
+    caller: Arc<Caller>,
+    id: Identity,
+    code: SecretString,
+) -> Result<Proof, Reason> {
+    let store_key = context.ledger.store_key.clone();
+    let proven = context.ledger.transact(move |_, tx, now| {
+        let checked = attempt(tx, &id, now, |person| {
+            let check = person.authenticator.as_mut()?.take(&store_key, &code, now);
+            match check {
+                CodeCheck::Right => person.proof_attempts = Attempts::default(),
+                CodeCheck::Repeated => person.proof_attempts.undo(),
+                CodeCheck::Wrong => {}
+            }
+            Some(check)
+        });
+        Ok(match checked? {
+            Ok(CodeCheck::Right) => Ok(remember(tx, &caller, ProofMethod::Totp, now)?),
+            // The code proves nothing again, but this sign-in may be the one that it covers.
+            Ok(CodeCheck::Repeated) => {
+                let earlier = SignIn::of(tx, &caller, now)?.and_then(|sign_in| sign_in.proof);
+                earlier
+                    .filter(|proof| proof.method == ProofMethod::Totp && is_within(proof, COVERS, now))
+                    .ok_or_else(|| Code::ProofInvalid.because("That code was entered before. Wait for the next one."))
+            }
+            Ok(CodeCheck::Wrong) => Err(wrong_code()),
+            Err(reason) => Err(reason),
+        })
+    });
+    proven.await?
+}
+
+fn wrong_code() -> Reason {
+    Code::ProofInvalid.because("That code is wrong. Enter the one that the app shows now.")
+}
+
+async fn check_pin(context: &IdentityContext, id: Identity, pin: SecretString) -> Result<(), Reason> {
+    enum Typed {
+        Right,
+        SameAsLastWrong,
+        Wrong(Hash),
+    }
+    let whose = id.clone();
+    let hashes = |person: &mut Person| Some((person.pin.clone()?, person.last_wrong_pin.clone()));
+    let (right, last_wrong) = context.ledger.transact(move |_, tx, now| attempt(tx, &whose, now, hashes)).await??;
+    let typed = if right.matches(pin.clone()).await {
+        Typed::Right
+    } else if let Some(last_wrong) = last_wrong
+        && last_wrong.matches(pin.clone()).await
+    {
+        Typed::SameAsLastWrong
+    } else {
+        Typed::Wrong(Hash::of(pin).await?)
+    };
+    let is_right = matches!(typed, Typed::Right);
+    let recorded = context.ledger.transact(move |_, tx, now| {
+        let Some(mut person) = tx.get::<Person>(id.as_str(), now)? else { return Ok(()) };
+        match typed {
+            Typed::Right => (person.proof_attempts, person.last_wrong_pin) = (Attempts::default(), None),
+            Typed::SameAsLastWrong => person.proof_attempts.undo(),
+            Typed::Wrong(hash) => person.last_wrong_pin = Some(hash),
+        }
+        tx.put(&person)
+    });
+    recorded.await?;
+    if is_right { Ok(()) } else { Err(Code::ProofInvalid.because("That PIN is wrong.")) }
+}
+
+pub enum NewFactor {
+    Authenticator { seed: String, code: SecretString },
+    Pin(SecretString),
+}
+
+/// Only for someone who has none: otherwise a stolen sign-in could put its own beside theirs.
+pub async fn add_factor(context: &IdentityContext, signed_in: &SignedIn, new: NewFactor) -> Result<(), Reason> {
+    if !signed_in.may_set_up_proof(context.ledger.clock.now()) {
+        return Err(Code::ProofRequired.because("Sign in again first."));
+    }
+    let (method, authenticator, pin) = match &new {
+        NewFactor::Authenticator { seed, code } => {
+            let mut authenticator = Authenticator::encrypted(seed, &context.ledger.store_key);
+            let is_right = authenticator.take(&context.ledger.store_key, code, context.ledger.clock.now()) == CodeCheck::Right;
+            (ProofMethod::Totp, Some(is_right.then_some(authenticator).ok_or_else(wrong_code)?), None)
+        }
+        NewFactor::Pin(pin) => {
+            let digits = pin.expose_secret();
+            if !PIN_DIGITS.contains(&digits.len()) || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+                return Err(Code::InvalidRequest.because("A PIN is 6 to 12 digits."));
+            }
+            (ProofMethod::Pin, None, Some(Hash::of(pin.clone()).await?))
+        }
+    };
+    let (rules, id, generation) =
+        (context.proof_rules.clone(), signed_in.person.id.clone(), signed_in.person.generation);
+    // If nothing is added, this gives the person as they are.
+    let added = context.ledger.transact(move |_, tx, now| {
+        let person = Person::as_of(tx, &id, generation, now)?;
+        let Some(person) = person.clone().filter(|person| person.factors(&rules).is_empty() && rules.takes(method))
+        else {
+            return Ok(Err(person));
+        };
+        let (authenticator, pin) = (authenticator.or(person.authenticator), pin.or(person.pin));
+        // A sign-in form from before this had no code, and must not pass for a double tap.
+        tx.put(&Person { authenticator, pin, last_form: None, ..person })?;
+        let detail = json!({ "change": "factor_added", "person": id, "method": method });
+        tx.audit(&Event::new(Kind::AccountChanged, now).by(&id).with(detail)).map(Ok)
+    });
+    // A double tap sets the same factor twice, which is no error.
+    let is_set = match (added.await?, new) {
+        (Ok(()), _) => true,
+        (Err(Some(Person { authenticator: Some(kept), .. })), NewFactor::Authenticator { seed, .. }) => {
+            kept.has_seed(&context.ledger.store_key, &seed)
+        }
+        (Err(Some(Person { id, pin: Some(_), .. })), NewFactor::Pin(pin)) => check_pin(context, id, pin).await.is_ok(),
+        (Err(_), _) => false,
+    };
+    if is_set {
+        Ok(())
+    } else {
+        Err(Code::WrongState.because("To change your proof, ask an administrator for a reset."))
+    }
+}

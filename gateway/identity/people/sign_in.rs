@@ -1,0 +1,204 @@
+//! A person's sign-in, to the console or the command line. It is kept in the store, so it ends
+//! at once on every node, and no key can forge one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use uuid::Uuid;
+
+use super::{Person, REPEAT_WITHIN};
+use crate::base::clock::after;
+use crate::base::digest::digest;
+use crate::base::secret;
+use crate::identity::IdentityContext;
+use crate::ledger::documents::{self, Document};
+use crate::ledger::{Stored, Tx};
+use crate::model::audit::{Event, Kind};
+use crate::model::caller::{Caller, Identity};
+use crate::model::proof::Proof;
+use crate::model::scope;
+
+/// No JWT starts with this.
+pub const TOKEN_PREFIX: &str = "lango_person_";
+pub const LIFETIME: Duration = Duration::from_secs(8 * 3600);
+/// For this long, a sign-in may set up a proof or sign the command line in.
+const FRESH_FOR: Duration = Duration::from_secs(10 * 60);
+/// Names a caller's sign-in by its digest.
+const SESSION_CLAIM: &str = "lango_session";
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Times {
+    /// When the person last showed who they are. `None` if their provider does not say.
+    pub authenticated_at: Option<Timestamp>,
+    /// A sign-in that another one made has that one's, so none can renew itself.
+    pub started_at: Timestamp,
+}
+
+impl Times {
+    pub fn at(now: Timestamp) -> Self {
+        Self { authenticated_at: Some(now), started_at: now }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct SignIn {
+    digest: String,
+    person: Identity,
+    generation: Uuid,
+    times: Times,
+    /// The newest PIN or code that was given in this sign-in.
+    #[serde(default)]
+    pub proof: Option<Proof>,
+    /// The digest of the key that every form of this sign-in must carry. See [`bind_to_origin`].
+    #[serde(default)]
+    origin_key: Option<String>,
+    /// Set for one that has ended, and is kept only for a repeat of its last form.
+    #[serde(default)]
+    kept_until: Option<Timestamp>,
+}
+
+impl Document for SignIn {
+    const KIND: &str = documents::SIGN_IN;
+
+    fn id(&self) -> String {
+        self.digest.clone()
+    }
+
+    fn expires_at(&self) -> Option<Timestamp> {
+        Some(self.kept_until.unwrap_or(after(self.times.started_at, LIFETIME)))
+    }
+}
+
+impl SignIn {
+    /// `None` for the bearer of an issuer's token.
+    pub fn of(tx: &mut dyn Tx, caller: &Caller, now: Timestamp) -> Stored<Option<Self>> {
+        let Some(digest) = caller.claims.get(SESSION_CLAIM).and_then(Value::as_str) else { return Ok(None) };
+        Ok(tx.get::<Self>(digest, now)?.filter(|sign_in| sign_in.person == caller.id))
+    }
+}
+
+pub struct SignedIn {
+    pub person: Person,
+    pub times: Times,
+    /// The newest PIN or code that was given in this sign-in.
+    pub proof: Option<Proof>,
+    digest: String,
+    origin_key: Option<String>,
+}
+
+impl SignedIn {
+    /// Whether its token may act when it comes with this key. The API takes none.
+    pub fn acts_with(&self, origin_key: &str) -> bool {
+        self.origin_key.as_ref().is_none_or(|bound| *bound == digest([origin_key]))
+    }
+
+    /// With the person's own scopes only: a sign-in cannot pay.
+    pub fn caller(&self) -> Arc<Caller> {
+        let scopes = self.person.scopes.iter().filter(|held| scope::PEOPLE.contains(&held.as_str())).cloned().collect();
+        let mut claims = Map::from_iter([(SESSION_CLAIM.to_owned(), self.digest.as_str().into())]);
+        claims.extend(self.times.authenticated_at.map(|at| ("auth_time".to_owned(), at.as_second().into())));
+        Arc::new(Caller { id: self.person.id.clone(), client: None, on_behalf_of: None, scopes, claims })
+    }
+
+    pub fn is_fresh(&self, now: Timestamp) -> bool {
+        now < after(self.times.started_at, FRESH_FOR)
+    }
+
+    /// A provider may start a sign-in now for someone whom it last saw days ago.
+    pub fn may_set_up_proof(&self, now: Timestamp) -> bool {
+        self.is_fresh(now) && self.times.authenticated_at.is_none_or(|at| now < after(at, FRESH_FOR))
+    }
+}
+
+/// Keeps `person` as they now are, and gives the new sign-in's token.
+pub fn start(
+    tx: &mut dyn Tx,
+    person: &Person,
+    through: &str,
+    times: Times,
+    proof: Option<Proof>,
+    now: Timestamp,
+) -> Stored<SecretString> {
+    let (token, digest) = secret::new(TOKEN_PREFIX);
+    tx.put(person)?;
+    let (id, generation) = (person.id.clone(), person.generation);
+    tx.put(&SignIn { digest, person: id, generation, times, proof, origin_key: None, kept_until: None })?;
+    tx.audit(
+        &Event::new(Kind::SignedIn, now).by(&person.id).with(json!({ "through": through, "scopes": person.scopes })),
+    )?;
+    Ok(token)
+}
+
+/// Over plain http a browser sends its cookie to every port of the host, so another program there can come by it.
+/// Its local storage is kept for each port. The console's script holds a key there, and adds it to each form.
+/// Once a sign-in is bound to that key, its cookie alone changes nothing.
+pub async fn bind_to_origin(context: &IdentityContext, token: &str, origin_key: &str) -> Stored<()> {
+    let (own, origin_key) = (digest([token]), Some(digest([origin_key])));
+    let bound = context.ledger.transact(move |_, tx, now| match tx.get::<SignIn>(&own, now)? {
+        Some(sign_in) => tx.put(&SignIn { origin_key, ..sign_in }),
+        None => Ok(()),
+    });
+    bound.await
+}
+
+pub async fn find(context: &IdentityContext, token: &str) -> Stored<Option<SignedIn>> {
+    find_by_digest(context, digest([token])).await
+}
+
+async fn find_by_digest(context: &IdentityContext, digest: String) -> Stored<Option<SignedIn>> {
+    let found = context.ledger.transact(move |_, tx, now| {
+        let Some(SignIn { person, generation, times, proof, origin_key, .. }) = tx.get(&digest, now)? else {
+            return Ok(None);
+        };
+        Ok(Person::as_of(tx, &person, generation, now)?.map(|person| SignedIn {
+            person,
+            times,
+            proof,
+            digest,
+            origin_key,
+        }))
+    });
+    let Some(mut signed_in) = found.await?.filter(|found| context.verifier.trusts(&found.person.id)) else {
+        return Ok(None);
+    };
+    // A change of the configuration binds those who are already signed in.
+    if let Some(issuer) = signed_in.person.id.issuer() {
+        let Some(provider) = context.providers.iter().find(|provider| provider.issuer == issuer) else {
+            return Ok(None);
+        };
+        if let Some(groups) = &signed_in.person.groups {
+            signed_in.person.scopes = provider.scopes_for(groups);
+        }
+    }
+    Ok(Some(signed_in))
+}
+
+pub async fn end(context: &IdentityContext, token: &str) -> Stored<()> {
+    let digest = digest([token]);
+    context.ledger.store.transact(move |tx| tx.delete_document(SignIn::KIND, &digest)).await
+}
+
+/// Ends a sign-in because of a form. For a moment, that exact form still finds it, and no token does.
+pub async fn end_after(context: &IdentityContext, signed_in: &SignedIn, form: &str) -> Stored<()> {
+    let (own, digest) = (signed_in.digest.clone(), form_digest(form));
+    let ended = context.ledger.transact(move |_, tx, now| {
+        let Some(sign_in) = tx.get::<SignIn>(&own, now)? else { return Ok(()) };
+        tx.delete(&sign_in)?;
+        tx.put(&SignIn { digest, proof: None, kept_until: Some(after(now, REPEAT_WITHIN)), ..sign_in })
+    });
+    ended.await
+}
+
+/// The sign-in that this same form has just ended.
+pub async fn ended_by(context: &IdentityContext, form: &str) -> Stored<Option<SignedIn>> {
+    find_by_digest(context, form_digest(form)).await
+}
+
+/// It has two parts, so it is the digest of no token.
+fn form_digest(form: &str) -> String {
+    digest(["form", form])
+}

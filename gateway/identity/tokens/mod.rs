@@ -1,0 +1,23 @@
+//! Bearer tokens: the embedded issuer, outside issuers, and verifying what they sign.
+
+mod agents;
+mod embedded;
+mod outside;
+mod verifier;
+
+use serde_json::{Map, Value};
+
+pub use agents::{Revocation, SeenAgent};
+pub use embedded::{EmbeddedIssuer, Issuance};
+pub use outside::IssuerSettings;
+pub(crate) use outside::discover;
+pub use verifier::{TokenError, Verifier};
+
+/// The claim of this name, or else the one within others that its dots lead to, as in `realm_access.roles`.
+pub fn claim_at<'a>(claims: &'a Map<String, Value>, path: &str) -> Option<&'a Value> {
+    if let Some(claim) = claims.get(path) {
+        return Some(claim);
+    }
+    let (first, rest) = path.split_once('.')?;
+    rest.split('.').try_fold(claims.get(first)?, |value, name| value.get(name))
+}

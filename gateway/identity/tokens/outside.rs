@@ -1,0 +1,146 @@
+//! An outside issuer and its signing keys: discovery, rotation and withdrawal.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use jiff::Timestamp;
+use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
+use jsonwebtoken::{Algorithm, DecodingKey};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use url::Url;
+
+use crate::base::clock::after;
+use crate::base::outbound;
+
+/// How long a withdrawn key can go on working while the issuer answers.
+const KEYS_FRESH_FOR: Duration = Duration::from_secs(300);
+/// How long known keys are trusted while the issuer does not answer.
+const KEYS_USABLE_FOR: Duration = Duration::from_secs(3600);
+/// Unknown key ids are free to invent, so they may cause only one fetch in this time.
+const COOL_DOWN: Duration = Duration::from_secs(30);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug)]
+pub struct IssuerSettings {
+    /// Compared with a token's `iss`, exactly.
+    pub issuer: String,
+    /// Found by discovery when absent.
+    pub jwks_url: Option<Url>,
+    /// Defaults to the gateway's public URL.
+    pub audience: Option<String>,
+    pub algorithms: Vec<Algorithm>,
+    /// Read instead of `scope` and `scp`.
+    pub scope_claim: Option<String>,
+    /// Read before `on_behalf_of`.
+    pub on_behalf_of_claim: Option<String>,
+    /// The clients whose access tokens may carry people's scopes.
+    pub people_clients: Vec<String>,
+}
+
+pub(super) struct KeySet {
+    keys: Vec<(Option<String>, DecodingKey)>,
+    fetched_at: Timestamp,
+}
+
+impl KeySet {
+    /// The keys that a token with this `kid` may have been signed by.
+    pub fn matching<'a>(&'a self, kid: Option<&'a str>) -> impl Iterator<Item = &'a DecodingKey> {
+        self.keys.iter().filter(move |(id, _)| kid.is_none() || id.as_deref() == kid).map(|(_, key)| key)
+    }
+}
+
+pub(super) struct OutsideIssuer {
+    pub config: IssuerSettings,
+    keys: Mutex<Option<Arc<KeySet>>>,
+    /// No fetch starts before this time. Held while fetching, so that one fetch serves everyone.
+    quiet_until: tokio::sync::Mutex<Timestamp>,
+}
+
+impl OutsideIssuer {
+    pub fn new(config: IssuerSettings) -> Self {
+        Self { config, keys: Mutex::default(), quiet_until: Timestamp::MIN.into() }
+    }
+
+    fn keys_within(&self, age: Duration, now: Timestamp) -> Option<Arc<KeySet>> {
+        self.keys.lock().clone().filter(|keys| now < after(keys.fetched_at, age))
+    }
+
+    /// Whether a token verified with `keys` may still be taken without another look.
+    pub fn is_current(&self, keys: &Arc<KeySet>, now: Timestamp) -> bool {
+        self.keys_within(KEYS_FRESH_FOR, now).is_some_and(|current| Arc::ptr_eq(&current, keys))
+    }
+
+    /// The issuer's keys, fetched again if they are stale or lack `kid`. `None` if none can be had.
+    pub async fn keys_for(&self, kid: Option<&str>, now: Timestamp) -> Option<Arc<KeySet>> {
+        let sufficient = || self.keys_within(KEYS_FRESH_FOR, now).filter(|keys| keys.matching(kid).next().is_some());
+        if let Some(keys) = sufficient() {
+            return Some(keys);
+        }
+        let mut quiet_until = self.quiet_until.lock().await;
+        if sufficient().is_none() && now >= *quiet_until {
+            let was_fresh = self.keys_within(KEYS_FRESH_FOR, now).is_some();
+            match self.fetch(now).await {
+                Ok(keys) => *self.keys.lock() = Some(Arc::new(keys)),
+                Err(error) => tracing::warn!(issuer = self.config.issuer, "cannot fetch signing keys: {error:#}"),
+            }
+            // A routine refresh starts no cool-down, so a rotation just after it is still seen at once.
+            if was_fresh || sufficient().is_none() {
+                *quiet_until = after(now, COOL_DOWN);
+            }
+        }
+        self.keys_within(KEYS_USABLE_FOR, now)
+    }
+
+    async fn fetch(&self, now: Timestamp) -> anyhow::Result<KeySet> {
+        #[derive(Deserialize)]
+        struct Document {
+            keys: Vec<serde_json::Value>,
+        }
+        let url = match &self.config.jwks_url {
+            Some(url) => url.clone(),
+            None => discover(&self.config.issuer).await?.jwks_uri,
+        };
+        // One key of a kind that is not understood must not hide the others.
+        let keys = (get::<Document>(&url).await?.keys.into_iter())
+            .filter_map(|key| serde_json::from_value::<Jwk>(key).ok())
+            .filter(|key| matches!(key.common.public_key_use, None | Some(PublicKeyUse::Signature)))
+            .filter_map(|key| Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok()?)))
+            .collect();
+        Ok(KeySet { keys, fetched_at: now })
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Metadata {
+    issuer: String,
+    jwks_uri: Url,
+    pub authorization_endpoint: Option<Url>,
+    pub token_endpoint: Option<Url>,
+    pub token_endpoint_auth_methods_supported: Option<Vec<String>>,
+}
+
+/// By OpenID Connect Discovery, or else RFC 8414.
+pub async fn discover(issuer: &str) -> anyhow::Result<Metadata> {
+    let url = Url::parse(issuer)?;
+    let path = url.path().trim_end_matches('/');
+    let metadata: Metadata = match get(&url.join(&format!("{path}/.well-known/openid-configuration"))?).await {
+        Ok(metadata) => metadata,
+        Err(_) => get(&url.join(&format!("/.well-known/oauth-authorization-server{path}"))?).await?,
+    };
+    ensure!(metadata.issuer == issuer, "its metadata names the issuer {:?}", metadata.issuer);
+    ensure!(outbound::is_trustworthy(&metadata.jwks_uri), "its jwks_uri is not https");
+    Ok(metadata)
+}
+
+async fn get<T: DeserializeOwned>(url: &Url) -> anyhow::Result<T> {
+    let client = outbound::client_for(url).timeout(FETCH_TIMEOUT).build()?;
+    let response = client.get(url.clone()).send().await?;
+    if !response.status().is_success() {
+        bail!("{url} answered {}", response.status());
+    }
+    serde_json::from_slice(outbound::read_document(response).await?.body())
+        .with_context(|| format!("{url} is not the expected document"))
+}

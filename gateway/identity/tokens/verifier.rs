@@ -1,0 +1,245 @@
+//! Turns a bearer JWT into a [`Caller`], or says why it cannot.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use jsonwebtoken::errors::ErrorKind;
+use jsonwebtoken::{Algorithm, DecodingKey, Validation};
+use quick_cache::sync::Cache;
+use serde_json::{Map, Value};
+
+use super::claim_at;
+use super::embedded::{self, EmbeddedIssuer, ON_BEHALF_OF_CLAIM};
+use super::outside::{IssuerSettings, KeySet, OutsideIssuer};
+use crate::base::clock::after;
+use crate::base::digest::digest;
+use crate::model::caller::{Caller, Identity};
+use crate::model::proof::CLOCK_SKEW;
+use crate::model::scope;
+
+const MAX_TOKEN_BYTES: usize = 16 * 1024;
+const MAX_CACHED_TOKENS: usize = 1024;
+/// Where issuers name the client that a token was issued to.
+const CLIENT_CLAIMS: [&str; 4] = ["client_id", "azp", "cid", "appid"];
+
+type Claims = Map<String, Value>;
+
+/// The messages go into a `WWW-Authenticate` header, so they quote nothing from the token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TokenError {
+    #[error("the token is not a JWT with iss, sub, aud and exp")]
+    Malformed,
+    #[error("the token's issuer is not trusted here")]
+    Issuer,
+    #[error("the token's algorithm is not allowed")]
+    Algorithm,
+    #[error("the token's signature does not match a current key")]
+    Signature,
+    #[error("the token is for another audience")]
+    Audience,
+    #[error("the claim that says for whom the agent acts must be one subject; check the issuer's on_behalf_of_claim")]
+    OnBehalfOf,
+    #[error("the token has expired")]
+    Expired,
+    #[error("the token is not valid yet")]
+    NotYetValid,
+    #[error("the issuer's signing keys cannot be fetched; try again shortly")]
+    KeysUnavailable,
+    #[error("the token was revoked")]
+    Revoked,
+    #[error("the sign-in has ended; run lango login")]
+    SignedOut,
+    #[error("the gateway cannot reach its store; try again shortly")]
+    StoreUnavailable,
+}
+
+#[derive(Clone)]
+struct Verified {
+    caller: Arc<Caller>,
+    expires_at_second: i64,
+    /// For an outside issuer: which one, and the keys it had at the time.
+    signed_by: Option<(usize, Arc<KeySet>)>,
+}
+
+pub struct Verifier {
+    audience: String,
+    embedded: Option<EmbeddedIssuer>,
+    outside: Vec<OutsideIssuer>,
+    /// Agents send one token many times, and its signature is the dearest part of a call.
+    verified: Cache<String, Verified>,
+}
+
+impl Verifier {
+    pub fn new(audience: String, embedded: Option<EmbeddedIssuer>, outside: &[IssuerSettings]) -> Self {
+        let outside = outside.iter().cloned().map(OutsideIssuer::new).collect();
+        Self { audience, embedded, outside, verified: Cache::new(MAX_CACHED_TOKENS) }
+    }
+
+    /// Where clients can obtain a token.
+    pub fn authorization_servers(&self) -> Vec<&str> {
+        let outside = self.outside.iter().map(|issuer| &issuer.config.issuer);
+        outside.chain(self.embedded.iter().map(|own| &own.issuer)).map(String::as_str).collect()
+    }
+
+    pub fn embedded(&self) -> Option<&EmbeddedIssuer> {
+        self.embedded.as_ref()
+    }
+
+    pub fn has_outside_issuers(&self) -> bool {
+        !self.outside.is_empty()
+    }
+
+    /// Whether the issuer behind this identity is still configured.
+    pub fn trusts(&self, identity: &Identity) -> bool {
+        match identity.issuer() {
+            None => self.embedded.is_some(),
+            Some(name) => self.outside.iter().any(|issuer| issuer.config.issuer == name),
+        }
+    }
+
+    /// Whether an outside token's client, if it names one, is one that people use to decide.
+    pub fn is_for_people(&self, caller: &Caller) -> bool {
+        let issuer = self.outside.iter().find(|issuer| Some(issuer.config.issuer.as_str()) == caller.id.issuer());
+        issuer.is_some_and(|issuer| {
+            caller.client.as_ref().is_none_or(|client| issuer.config.people_clients.contains(client))
+        })
+    }
+
+    pub async fn verify(&self, token: &str, now: Timestamp) -> Result<Arc<Caller>, TokenError> {
+        if token.len() > MAX_TOKEN_BYTES {
+            return Err(TokenError::Malformed);
+        }
+        let fingerprint = digest([token]);
+        let cached = self.verified.get(&fingerprint).filter(|verified| {
+            verified.signed_by.as_ref().is_none_or(|(issuer, keys)| self.outside[*issuer].is_current(keys, now))
+        });
+        let verified = match cached {
+            Some(verified) => verified,
+            None => {
+                let verified = self.verify_afresh(token, None, now).await?;
+                self.verified.insert(fingerprint, verified.clone());
+                verified
+            }
+        };
+        if now.as_second() >= verified.expires_at_second {
+            return Err(TokenError::Expired);
+        }
+        Ok(verified.caller)
+    }
+
+    /// An OpenID Connect ID token, which `issuer` made for the client `audience`.
+    pub async fn verify_id_token(
+        &self,
+        token: &str,
+        issuer: &str,
+        audience: &str,
+        now: Timestamp,
+    ) -> Result<Arc<Caller>, TokenError> {
+        match self.verify_afresh(token, Some(audience), now).await? {
+            verified if verified.caller.id.issuer() != Some(issuer) => Err(TokenError::Issuer),
+            verified if now.as_second() >= verified.expires_at_second => Err(TokenError::Expired),
+            verified => Ok(verified.caller),
+        }
+    }
+
+    async fn verify_afresh(&self, token: &str, audience: Option<&str>, now: Timestamp) -> Result<Verified, TokenError> {
+        let unverified =
+            jsonwebtoken::dangerous::insecure_decode::<Claims>(token).map_err(|_| TokenError::Malformed)?;
+        let issuer = unverified.claims.get("iss").and_then(Value::as_str).ok_or(TokenError::Malformed)?;
+        let algorithm = unverified.header.alg;
+
+        if let Some(index) = self.outside.iter().position(|outside| outside.config.issuer == issuer) {
+            let config = &self.outside[index].config;
+            if !config.algorithms.contains(&algorithm) {
+                return Err(TokenError::Algorithm);
+            }
+            let kid = unverified.header.kid.as_deref();
+            let keys = self.outside[index].keys_for(kid, now).await.ok_or(TokenError::KeysUnavailable)?;
+            let audience = audience.or(config.audience.as_deref()).unwrap_or(&self.audience);
+            let claims = decode(token, keys.matching(kid), algorithm, audience)?;
+            let id = Identity::new(format!("{issuer}#{}", subject(&claims)?));
+            let scopes = scopes(&claims, config.scope_claim.as_deref());
+            let owner = owner(&claims, config.on_behalf_of_claim.as_deref())?.map(|name| id.at_same_issuer(&name));
+            return verified(id, owner, scopes, claims, Some((index, keys)), now);
+        }
+
+        let embedded = self.embedded.as_ref().filter(|own| own.issuer == issuer).ok_or(TokenError::Issuer)?;
+        if algorithm != embedded::ALGORITHM {
+            return Err(TokenError::Algorithm);
+        }
+        let claims = decode(token, [&embedded.decoding_key], algorithm, &self.audience)?;
+        let subject = Some(subject(&claims)?).filter(|name| embedded::is_subject(name)).ok_or(TokenError::Malformed)?;
+        let owner = claims.get(ON_BEHALF_OF_CLAIM).and_then(Value::as_str).map(Identity::new);
+        verified(Identity::new(subject), owner, scopes(&claims, None), claims, None, now)
+    }
+}
+
+fn decode<'a>(
+    token: &str,
+    keys: impl IntoIterator<Item = &'a DecodingKey>,
+    algorithm: Algorithm,
+    audience: &str,
+) -> Result<Claims, TokenError> {
+    let mut validation = Validation::new(algorithm);
+    validation.set_audience(&[audience]);
+    validation.set_required_spec_claims(&["aud", "exp", "sub"]);
+    // Times are checked against Lango's own clock instead.
+    validation.validate_exp = false;
+    for key in keys {
+        match jsonwebtoken::decode::<Claims>(token, key, &validation).map_err(|error| error.into_kind()) {
+            Ok(token) => return Ok(token.claims),
+            Err(ErrorKind::InvalidAudience) => return Err(TokenError::Audience),
+            Err(ErrorKind::MissingRequiredClaim(_)) => return Err(TokenError::Malformed),
+            Err(_) => {}
+        }
+    }
+    Err(TokenError::Signature)
+}
+
+fn verified(
+    id: Identity,
+    on_behalf_of: Option<Identity>,
+    scopes: BTreeSet<String>,
+    claims: Claims,
+    signed_by: Option<(usize, Arc<KeySet>)>,
+    now: Timestamp,
+) -> Result<Verified, TokenError> {
+    let second = |name| claims.get(name).map(|time| time.as_f64().map(|time| time as i64).ok_or(TokenError::Malformed));
+    let expires_at_second = second("exp").ok_or(TokenError::Malformed)??;
+    if second("nbf").transpose()?.is_some_and(|start| start > after(now, CLOCK_SKEW).as_second()) {
+        return Err(TokenError::NotYetValid);
+    }
+    let client = CLIENT_CLAIMS.iter().find_map(|name| claims.get(*name)?.as_str()).map(str::to_owned);
+    Ok(Verified { caller: Arc::new(Caller { id, client, on_behalf_of, scopes, claims }), expires_at_second, signed_by })
+}
+
+fn subject(claims: &Claims) -> Result<&str, TokenError> {
+    (claims.get("sub").and_then(Value::as_str))
+        .filter(|subject| (1..=255).contains(&subject.len()) && !subject.contains(char::is_control))
+        .ok_or(TokenError::Malformed)
+}
+
+/// A claim that cannot be read is refused: to ignore it would leave its person free to approve.
+fn owner(claims: &Claims, configured: Option<&str>) -> Result<Option<String>, TokenError> {
+    let mut values = configured.into_iter().chain([ON_BEHALF_OF_CLAIM]).filter_map(|name| claim_at(claims, name));
+    match values.find(|value| !value.is_null()) {
+        None => Ok(None),
+        Some(Value::String(subject)) => Ok(Some(subject.clone())),
+        Some(Value::Number(subject)) => Ok(Some(subject.to_string())),
+        Some(_) => Err(TokenError::OnBehalfOf),
+    }
+}
+
+fn scopes(claims: &Claims, configured: Option<&str>) -> BTreeSet<String> {
+    let names = configured.map_or(vec!["scope", "scp"], |name| vec![name]);
+    (names.into_iter().filter_map(|name| claim_at(claims, name)))
+        .flat_map(|value| match value {
+            Value::String(text) => text.split(' ').collect(),
+            Value::Array(items) => items.iter().filter_map(Value::as_str).collect(),
+            _ => Vec::new(),
+        })
+        .filter(|scope| scope::is_well_formed(scope))
+        .map(str::to_owned)
+        .collect()
+}

@@ -1,0 +1,76 @@
+//! Finds the mandate that covers a call, or says which term of the nearest one the call breaks.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use uuid::Uuid;
+
+use crate::ledger::{Intent, Stored, Tx};
+use crate::model::mandate::{Mandate, Miss, Movement, Terms};
+use crate::model::payment::Direction;
+
+/// For this long after its expiry, a mandate is still given as the reason for a hold.
+const EXPIRY_IS_EXPLAINED_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Coverage {
+    /// The agent has no mandate, or the call is one that no mandate can cover.
+    #[default]
+    None,
+    Covered(Terms),
+    Missed {
+        mandate: Uuid,
+        miss: Miss,
+    },
+}
+
+impl Coverage {
+    pub(in crate::ledger) fn of(tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<Self> {
+        if intent.is_unmetered {
+            return Ok(Self::None);
+        }
+        let mut nearest: Option<(Uuid, Miss)> = None;
+        for mandate in tx.mandates_of(intent.agent(), now.checked_sub(EXPIRY_IS_EXPLAINED_FOR).unwrap_or(now))? {
+            let mut checked = check(&mandate, intent, now);
+            if checked.is_ok() && intent.caller.stands_for(tx, &mandate.terms.created_by, now)? {
+                checked = Err(Miss::OwnGrant);
+            }
+            match checked {
+                Ok(()) => return Ok(Self::Covered(mandate.terms)),
+                Err(miss) if nearest.is_none_or(|(_, other)| other.rank() < miss.rank()) => {
+                    nearest = Some((mandate.terms.id, miss));
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(nearest.map_or(Self::None, |(mandate, miss)| Self::Missed { mandate, miss }))
+    }
+
+    /// The mandate that may stand in for a person.
+    pub fn terms(&self) -> Option<&Terms> {
+        if let Self::Covered(terms) = self { Some(terms) } else { None }
+    }
+
+    /// The mandate whose total the call uses up. A payment within a mandate's terms does so even if a person
+    /// is asked about it, or else every escalation would add to what the mandate lets the agent spend.
+    pub fn draws_on(&self) -> Option<Uuid> {
+        match self {
+            Self::Covered(terms) => Some(terms.id),
+            Self::Missed { mandate, miss: Miss::AskAbove(_) } => Some(*mandate),
+            Self::Missed { .. } | Self::None => None,
+        }
+    }
+}
+
+fn check(mandate: &Mandate, intent: &Intent, now: Timestamp) -> Result<(), Miss> {
+    if intent.is_paid_write() {
+        mandate.check(&intent.name, Movement::None, now)?;
+    }
+    let movement = match (&intent.payment, &intent.escrow) {
+        (Some(payment), _) if payment.direction == Direction::Out => Movement::Out(payment.amount, &payment.payee),
+        (Some(payment), _) => Movement::Uncounted(payment.amount, &payment.payee),
+        (None, Some(step)) => Movement::Uncounted(step.amount, &step.payee),
+        (None, None) => Movement::None,
+    };
+    mandate.check(&intent.name, movement, now)
+}

@@ -1,0 +1,151 @@
+//! What the ledger knows that bears on a call: its key, its twins and its mandate.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use uuid::Uuid;
+
+use super::duplicates::{self, Duplicates, MAX_LIKE_CALLS, Twin};
+use super::totals::Totals;
+use crate::ledger::{Call, Coverage, Intent, Ledger, Refusal, Stored, Tx, Substate};
+use crate::model::audit;
+use crate::model::caller::Identity;
+use crate::model::mandate::Terms;
+use crate::model::reason::Code;
+use crate::model::state::State;
+
+/// Policies see this as `input.history`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct History {
+    /// A call that this one likely duplicates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub twin: Option<Twin>,
+    /// Another agent has asked for what looks like the same payment. Nothing more of that call is told.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub twin_by_another_agent: bool,
+    /// How many calls like this one were taken in during the past hour.
+    pub repeats: usize,
+    #[serde(flatten)]
+    pub totals: Option<Totals>,
+}
+
+/// Everything that a plan may depend on and that another call may change.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Facts {
+    pub history: History,
+    /// The twin that approvers are warned of, whichever agent's it is.
+    pub twin: Option<Twin>,
+    pub coverage: Coverage,
+    /// The call is an approved hold, and so goes on its votes.
+    pub is_recheck: bool,
+    /// The ledger went back lately, so finding no call under this key does not show that there was none.
+    pub key_may_be_lost: bool,
+}
+
+impl Facts {
+    /// The mandate that may stand in for a person.
+    pub fn mandate(&self) -> Option<&Terms> {
+        self.coverage.terms().filter(|_| !self.is_recheck)
+    }
+}
+
+pub enum Lookup {
+    Open {
+        facts: Box<Facts>,
+        /// The hold that this call would send.
+        approved: Option<Box<Call>>,
+        /// A call that did nothing, whose key this one would take over.
+        supersedes: Option<Uuid>,
+    },
+    /// An earlier call is the answer.
+    Replay(Box<Call>),
+    /// The key or the signature belongs to a call that asked for something else.
+    Conflict(Refusal),
+}
+
+impl Ledger {
+    pub fn call_by_key(&self, tx: &mut dyn Tx, agent: &Identity, key: &str, now: Timestamp) -> Stored<Option<Call>> {
+        tx.call_by_key(agent, key)?.map(|call| self.catch_up(tx, call, now)).transpose()
+    }
+
+    pub fn look_up(&self, tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<Lookup> {
+        let signed_before = match &intent.x402 {
+            Some(terms) => tx.calls_named(&terms.nonce)?.pop(),
+            None => None,
+        };
+        let earlier = match signed_before {
+            Some(call) if call.intent.agent() != intent.agent() || !call.intent.asks_the_same_as(intent) => {
+                let reason = Code::PaymentReused.because("This x402 payment was already attached to another call.");
+                return Ok(Lookup::Conflict(reason.into()));
+            }
+            Some(call) => Some(self.catch_up(tx, call, now)?),
+            None => self.repeated_by(tx, intent, now)?,
+        };
+        let (approved, supersedes) = match earlier {
+            None => (None, None),
+            Some(call) if call.is_sent_by(intent) => (Some(Box::new(call)), None),
+            // Another task already sent or closed this hold; no agent is asking.
+            Some(call) if call.id() == intent.id => return Ok(Lookup::Replay(Box::new(call))),
+            Some(call) if call.gives_way_to(intent) => (None, Some(call.id())),
+            Some(call) if call.intent.asks_the_same_as(intent) => {
+                self.audit_or_count(tx, &call.event(audit::Kind::Replayed, now), now)?;
+                return Ok(Lookup::Replay(Box::new(call)));
+            }
+            Some(call) => return Ok(Lookup::Conflict(Refusal::conflict_with(&call))),
+        };
+        if approved.as_ref().is_some_and(|hold| hold.intent.definition != intent.definition) {
+            let reason =
+                Code::CallChanged.because("The tool changed after this call was held. Cancel it, and ask anew.");
+            return Ok(Lookup::Conflict(reason.into()));
+        }
+        let hold = approved.as_deref();
+        let Duplicates { own, anothers, most_serious, repeats } = duplicates::find(tx, intent, hold, now)?;
+        let totals = self.totals(tx, intent, hold, now)?;
+        let facts = Facts {
+            history: History { twin: own, twin_by_another_agent: anothers.is_some(), repeats, totals },
+            twin: most_serious,
+            coverage: match hold {
+                Some(hold) if hold.mandate.is_some() => Coverage::None,
+                _ => Coverage::of(tx, intent, now)?,
+            },
+            is_recheck: hold.is_some(),
+            key_may_be_lost: self.was_lately_resumed(tx, now)?,
+        };
+        Ok(Lookup::Open { facts: Box::new(facts), approved, supersedes })
+    }
+
+    /// The call under this one's key. A paid read has no key that outlasts its signature, so it
+    /// repeats whichever waiting call asks the same.
+    fn repeated_by(&self, tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<Option<Call>> {
+        if intent.x402.as_ref().is_some_and(|terms| terms.is_keyless) {
+            let mut like = tx.calls_like(&intent.likeness(), now, MAX_LIKE_CALLS)?;
+            like.retain(|call| {
+                call.state.is_waiting() && call.due_at() > Some(now) && call.intent.asks_the_same_as(intent)
+            });
+            if let Some(waiting) = like.pop() {
+                return Ok(Some(waiting));
+            }
+        }
+        intent.key.as_ref().map_or(Ok(None), |key| self.call_by_key(tx, intent.agent(), key, now))
+    }
+}
+
+impl Call {
+    /// Whether this is an approved hold, and `intent` is its recheck or brings its signature.
+    fn is_sent_by(&self, intent: &Intent) -> bool {
+        let brings_signature = intent.x402.is_some() && self.intent.asks_the_same_as(intent);
+        self.state == State::Queued && (self.id() == intent.id || brings_signature)
+    }
+
+    /// Two failures leave their key to the attempt that follows from them: a rail that could not
+    /// be reached, and an x402 challenge.
+    fn gives_way_to(&self, intent: &Intent) -> bool {
+        let was_challenged = self.is(Substate::PaymentRequired) && intent.x402.is_some();
+        (was_challenged && self.intent.calls_the_same_as(intent))
+            || (self.may_fail_over() && intent.is_neutral && self.intent.asks_the_same_as(intent))
+    }
+
+    /// An approval is for one rail, so a call that people saw never changes it.
+    pub fn may_fail_over(&self) -> bool {
+        self.intent.is_neutral && self.state == State::Failed && !self.sent && self.hold.is_none()
+    }
+}

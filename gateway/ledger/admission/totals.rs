@@ -1,0 +1,127 @@
+//! Running totals of payments, for rules about laundering and bursts.
+//!
+//! Like entries, the counts follow from each call's state, so they cannot drift from it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::ledger::{Call, Intent, Ledger, Stored, Tx};
+use crate::model::budget::Window;
+use crate::model::payment::{Direction, Payment};
+use crate::model::state::State;
+
+/// Every time zone's day starts on a quarter hour, so a change of zone loses no total.
+const SLOT_SECONDS: i64 = 900;
+const DENIAL_COUNTS_FOR_SECONDS: i64 = 24 * 3600;
+
+/// What came before a payment. Held, pending and unknown money counts; the payment itself does not.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Totals {
+    /// In this payment's currency and direction, since local midnight.
+    agent_today_minor: i64,
+    /// The same, by every agent.
+    payee_today_minor: i64,
+    /// No provider has accepted a payment to this payee.
+    payee_is_new: bool,
+    /// None was accepted before today, and no person has approved one. A token payment does not end this.
+    payee_is_new_today: bool,
+    /// The part of `payee_today_minor` that two people have not been asked about.
+    payee_unreviewed_minor: i64,
+    /// A person denied one of this agent's payments to this payee in the past 24 hours.
+    payee_was_denied: bool,
+    payments_last_minute: i64,
+}
+
+struct Counters {
+    admitted: String,
+    agent_total: String,
+    payee_total: String,
+    paid: String,
+    paid_unasked: String,
+    reviewed: String,
+    denied: String,
+}
+
+impl Counters {
+    fn of(intent: &Intent, Payment { amount, payee, direction }: &Payment) -> Self {
+        let (agent, currency, direction) = (intent.agent(), amount.currency, <&str>::from(direction));
+        let (realm, account) = (if intent.is_simulated { "simulated " } else { "" }, payee.account_only());
+        Self {
+            admitted: format!("{realm}admitted {agent}"),
+            agent_total: format!("{realm}{direction} {currency} agent {agent}"),
+            payee_total: format!("{realm}{direction} {currency} payee {account}"),
+            paid: format!("{realm}paid {payee}"),
+            paid_unasked: format!("{realm}unasked {payee}"),
+            reviewed: format!("{realm}reviewed {direction} {currency} {account}"),
+            denied: format!("{realm}denied {direction} {account} {agent}"),
+        }
+    }
+}
+
+/// What a call adds to each counter, and at which second.
+fn counts(call: &Call) -> Vec<((String, i64), i64)> {
+    let Some(payment) = &call.intent.payment else { return Vec::new() };
+    let counters = Counters::of(&call.intent, payment);
+    let slot = call.counted_at.as_second() / SLOT_SECONDS * SLOT_SECONDS;
+    let was_paid = payment.direction == Direction::Out && matches!(call.state, State::Pending | State::Succeeded);
+    let takes_two = call.hold.as_ref().is_some_and(|hold| hold.approvals_needed >= 2);
+    vec![
+        ((counters.admitted, call.created_at.as_second()), 1),
+        ((counters.agent_total, slot), call.standing_minor()),
+        ((counters.payee_total, slot), call.standing_minor()),
+        ((counters.paid, 0), was_paid.into()),
+        ((counters.paid_unasked, slot), (was_paid && call.hold.is_none()).into()),
+        ((counters.reviewed, slot), if takes_two { call.standing_minor() } else { 0 }),
+        ((counters.denied, call.updated_at.as_second()), (call.state == State::Denied).into()),
+    ]
+}
+
+pub(in crate::ledger) fn recount(tx: &mut dyn Tx, before: Option<&Call>, after: &Call) -> Stored<()> {
+    let mut changes = BTreeMap::from_iter(counts(after));
+    for (counter, amount) in before.into_iter().flat_map(counts) {
+        *changes.entry(counter).or_default() -= amount;
+    }
+    changes.retain(|_, amount| *amount != 0);
+    changes.iter().try_for_each(|((name, second), amount)| tx.writes().add_to_counter(name, *second, *amount))
+}
+
+/// Adds a call of a format 1 store to the counters that such a store did not keep.
+pub(in crate::ledger) fn count_in_new_counters(tx: &mut dyn Tx, call: &Call) -> Stored<()> {
+    let Some(payment) = &call.intent.payment else { return Ok(()) };
+    let Counters { paid_unasked, reviewed, denied, .. } = Counters::of(&call.intent, payment);
+    let mut counts = counts(call);
+    counts.retain(|((name, _), amount)| *amount != 0 && [&paid_unasked, &reviewed, &denied].contains(&name));
+    counts.iter().try_for_each(|((name, second), amount)| tx.writes().add_to_counter(name, *second, *amount))
+}
+
+impl Ledger {
+    /// `approved` is the hold that `intent` would send, which is already in the totals.
+    pub(in crate::ledger) fn totals(
+        &self,
+        tx: &mut dyn Tx,
+        intent: &Intent,
+        approved: Option<&Call>,
+        now: Timestamp,
+    ) -> Stored<Option<Totals>> {
+        let Some(payment) = &intent.payment else { return Ok(None) };
+        let (counters, own) = (Counters::of(intent, payment), approved.map(counts).unwrap_or_default());
+        let mut sum = |name: &str, since: i64| -> Stored<i64> {
+            let own = own.iter().filter(|((counter, second), _)| counter == name && *second >= since);
+            Ok(tx.counter(name, since)? - own.map(|(_, amount)| amount).sum::<i64>())
+        };
+        let midnight = Window::Day.around(now, &self.zone).0.as_second();
+        let (payee_today_minor, times_paid) = (sum(&counters.payee_total, midnight)?, sum(&counters.paid, 0)?);
+        Ok(Some(Totals {
+            agent_today_minor: sum(&counters.agent_total, midnight)?,
+            payee_today_minor,
+            payee_is_new: times_paid == 0,
+            payee_is_new_today: times_paid == 0 || times_paid <= sum(&counters.paid_unasked, midnight)?,
+            payee_unreviewed_minor: payee_today_minor - sum(&counters.reviewed, midnight)?,
+            payee_was_denied: sum(&counters.denied, now.as_second() - DENIAL_COUNTS_FOR_SECONDS + 1)? > 0,
+            // A hold was admitted once already. A later burst is no reason to end it.
+            payments_last_minute: if approved.is_some() { 0 } else { sum(&counters.admitted, now.as_second() - 59)? },
+        }))
+    }
+}

@@ -1,0 +1,248 @@
+//! Erases personal data, and keeps whatever a promise rests on: digests of keys, amounts, references, and
+//! the payee of any payment that a budget or a daily total still counts by payee.
+
+use std::sync::{Arc, LazyLock};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, json};
+use uuid::Uuid;
+
+use super::{Page, Place, Table};
+use crate::base::digest::digest;
+use crate::ledger::admission::totals;
+use crate::ledger::audit::Body;
+use crate::ledger::budgets::meters::every_budget;
+use crate::ledger::{Call, Callback, Ledger, Stored, Tx};
+use crate::model::audit::{Event, Kind};
+use crate::model::budget::{Budget, Entry, Per, Window};
+use crate::model::caller::Identity;
+use crate::model::mandate::Mandate;
+use crate::model::payee::Payee;
+use crate::model::run::RunId;
+
+const ERASED_TEXT: &str = "[erased]";
+/// The only argument of an erased call.
+const ERASED_ARGUMENT: &str = "lango/erased";
+/// No agent's key holds a control character.
+const ERASED_KEY_PREFIX: &str = "erased\t";
+static NOBODY: LazyLock<Payee> = LazyLock::new(|| Payee::account("erased:-").expect("it is a valid account"));
+/// How many of an escrow's newest records are searched for its last change.
+const ESCROW_RECORDS: u32 = 100;
+
+/// How many rows of each kind lost something.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Erased {
+    pub records: u64,
+    pub calls: u64,
+    pub entries: u64,
+    pub callbacks: u64,
+    pub mandates: u64,
+}
+
+/// One pass over the store. Any step is safe to repeat, and so is the whole.
+#[derive(Clone)]
+pub struct Erasure {
+    pub before: Timestamp,
+    /// `None` when it is the retention period that has passed.
+    pub by: Option<Identity>,
+    pub erased: Erased,
+}
+
+impl Erasure {
+    /// Calls come first, because an entry loses its payee when its call has.
+    pub const TABLES: [Table; 5] = [Table::Calls, Table::Entries, Table::Callbacks, Table::Mandates, Table::Audit];
+}
+
+enum Fate {
+    Erased,
+    Kept,
+    /// It is too new, and so are the rows after it, unless a clock that ran ahead gave it this time.
+    TooNew(Timestamp),
+}
+
+impl Ledger {
+    /// Erases one page of a table, and returns where to go on from.
+    pub fn erase(
+        &self,
+        tx: &mut dyn Tx,
+        erasure: &mut Erasure,
+        table: Table,
+        from: Option<&Place>,
+        now: Timestamp,
+    ) -> Stored<Option<Place>> {
+        let Page { rows, mut next } = tx.writes().page(table, from)?;
+        let (before, erased) = (erasure.before, &mut erasure.erased);
+        let was_untouched = *erased == Erased::default();
+        for (place, body) in &rows {
+            let (fate, count) = match table {
+                Table::Calls => (self.erase_call(tx, &serde_json::from_str(body)?, before, now)?, &mut erased.calls),
+                Table::Entries => (erase_entry(tx, place, serde_json::from_str(body)?, before)?, &mut erased.entries),
+                Table::Callbacks => {
+                    (erase_callback(tx, place, serde_json::from_str(body)?, before)?, &mut erased.callbacks)
+                }
+                Table::Mandates => (erase_mandate(tx, serde_json::from_str(body)?, before)?, &mut erased.mandates),
+                Table::Audit => (erase_record(tx, place, body, before)?, &mut erased.records),
+                Table::Outbox => continue,
+            };
+            match fate {
+                Fate::Erased => *count += 1,
+                Fate::TooNew(at) if at <= now => next = None,
+                Fate::TooNew(_) | Fate::Kept => {}
+            }
+        }
+        // With the first change, so that no crash can leave an erasure unrecorded.
+        if was_untouched && *erased != Erased::default() {
+            let event = Event::new(Kind::Erased, now).with(json!({ "before": before }));
+            tx.audit(&erasure.by.iter().fold(event, Event::by))?;
+        }
+        Ok(next)
+    }
+
+    /// Deletes some of the payees' balances of closed windows. Returns whether there may be more.
+    pub fn erase_balances(&self, tx: &mut dyn Tx, before: Timestamp, now: Timestamp) -> Stored<bool> {
+        let mut has_more = false;
+        for budget in every_budget(tx)? {
+            if budget.measure.per == Per::Payee && budget.measure.window != Window::Total {
+                has_more |= tx.writes().delete_balances(&budget.meter, before.min(budget.window_starts_at(now)))?;
+            }
+        }
+        Ok(has_more)
+    }
+
+    fn erase_call(&self, tx: &mut dyn Tx, call: &Call, before: Timestamp, now: Timestamp) -> Stored<Fate> {
+        if before <= call.created_at {
+            return Ok(Fate::TooNew(call.created_at));
+        }
+        let escrow = call.intent.escrow.as_ref().map(|link| link.call);
+        if before <= call.updated_at
+            || now < call.remembered_until()
+            || call.is_open()
+            || is_open(tx, escrow)?
+            || escrow_moved_since(tx, call, before)?
+        {
+            return Ok(Fate::Kept);
+        }
+        let keeps_payee = self.counts_by_payee(tx, call, now)?;
+        let erased = call.erased(keeps_payee);
+        if erased == *call && keeps_payee {
+            return Ok(Fate::Kept);
+        }
+        totals::recount(tx, Some(call), &erased)?;
+        tx.writes().put_erased_call(&erased, !keeps_payee).map(|()| Fate::Erased)
+    }
+
+    /// Whether today's totals, or a budget whose window is still open, must know whom it paid.
+    fn counts_by_payee(&self, tx: &mut dyn Tx, call: &Call, now: Timestamp) -> Stored<bool> {
+        if call.intent.payment.is_none() {
+            return Ok(false);
+        }
+        let entries = call.intent.entries(call.counted_at);
+        let does_so = |budget: &Budget| {
+            (budget.measure.per == Per::Payee || budget.measure.only_payee.is_some())
+                && budget.resets_at(call.counted_at).is_none_or(|at| now < at)
+                && entries.iter().any(|entry| budget.bucket(entry).is_some())
+        };
+        let is_todays = Window::Day.around(now, &self.zone).0 <= call.counted_at;
+        Ok(is_todays || (call.sent && every_budget(tx)?.iter().any(does_so)))
+    }
+}
+
+fn erase_entry(tx: &mut dyn Tx, place: &Place, mut entry: Entry, before: Timestamp) -> Stored<Fate> {
+    if before <= entry.counted_at {
+        return Ok(Fate::TooNew(entry.counted_at));
+    }
+    let payee = tx.call(entry.call)?.and_then(|call| call.intent.spender().payee);
+    if payee.as_ref() != Some(&NOBODY) {
+        return Ok(Fate::Kept);
+    }
+    entry.spender.payee = payee;
+    tx.writes().put_erased_entry(place, &entry).map(|()| Fate::Erased)
+}
+
+fn erase_callback(tx: &mut dyn Tx, place: &Place, callback: Callback, before: Timestamp) -> Stored<Fate> {
+    if before <= callback.received_at {
+        return Ok(Fate::TooNew(callback.received_at));
+    }
+    if callback.match_at.is_some() || callback.relay_at().is_some() || is_open(tx, callback.call)? {
+        return Ok(Fate::Kept);
+    }
+    let (likeness, erased) = (callback.likeness(), Callback { body: String::new(), ..callback });
+    // One that was made from the body would confirm a guess at it.
+    let likeness = if likeness == erased.likeness() { likeness } else { erased.id.to_string() };
+    tx.writes().put_erased_callback(place, &erased, &likeness).map(|()| Fate::Erased)
+}
+
+fn erase_mandate(tx: &mut dyn Tx, mut mandate: Mandate, before: Timestamp) -> Stored<Fate> {
+    if before <= mandate.terms.expires_at || mandate.terms.payees.is_empty() {
+        return Ok(Fate::Kept);
+    }
+    // An empty list would mean anyone.
+    mandate.terms.payees = vec![NOBODY.clone()];
+    tx.writes().put_mandate(&mandate).map(|()| Fate::Erased)
+}
+
+fn erase_record(tx: &mut dyn Tx, place: &Place, body: &str, before: Timestamp) -> Stored<Fate> {
+    // A record that was tampered with is evidence, and must not keep the rest from being erased.
+    let Ok(Body { at, event, call, .. }) = serde_json::from_str(body) else { return Ok(Fate::Kept) };
+    if before <= at {
+        return Ok(Fate::TooNew(at));
+    }
+    if event == Kind::Erased || (event != Kind::Read && is_open(tx, call.map(|call| call.id))?) {
+        return Ok(Fate::Kept);
+    }
+    tx.writes().erase_personal_part(place).map(|()| Fate::Erased)
+}
+
+/// What is left of an idempotency key, which an agent may have made of a phone. The key still finds its call by it.
+pub fn erased_key(key: &str) -> String {
+    if key.starts_with(ERASED_KEY_PREFIX) {
+        key.to_owned()
+    } else {
+        format!("{ERASED_KEY_PREFIX}{}", digest(["key", key]))
+    }
+}
+
+fn is_open(tx: &mut dyn Tx, call: Option<Uuid>) -> Stored<bool> {
+    Ok(call.map(|id| tx.call(id)).transpose()?.flatten().is_some_and(|call| call.is_open()))
+}
+
+/// An escrow's steps move its money without changing `updated_at`.
+fn escrow_moved_since(tx: &mut dyn Tx, call: &Call, since: Timestamp) -> Stored<bool> {
+    let records = if call.escrow.is_some() { tx.audit_of_call(call.id(), ESCROW_RECORDS)? } else { Vec::new() };
+    let mut bodies = records.iter().filter_map(|record| serde_json::from_str::<Body>(record.body.get()).ok());
+    Ok(bodies.any(|body| body.event == Kind::Escrow && since <= body.at))
+}
+
+impl Call {
+    pub fn is_erased(&self) -> bool {
+        self.intent.arguments.contains_key(ERASED_ARGUMENT)
+    }
+
+    /// Whether something is yet to be sent, learnt or paid out.
+    fn is_open(&self) -> bool {
+        let holds_money = self.escrow.as_ref().is_some_and(|escrow| escrow.captured_minor < self.standing_minor());
+        self.state.is_open() || self.check.is_some() || holds_money
+    }
+
+    fn erased(&self, keeps_payee: bool) -> Self {
+        let mut call = self.clone();
+        let intent = Arc::make_mut(&mut call.intent);
+        intent.salt = Uuid::nil();
+        intent.key = intent.key.as_deref().map(erased_key);
+        intent.run = intent.run.as_ref().map(RunId::pseudonym);
+        intent.arguments = Map::from_iter([(ERASED_ARGUMENT.to_owned(), true.into())]);
+        intent.payment.iter_mut().filter(|_| !keeps_payee).for_each(|payment| payment.payee = NOBODY.clone());
+        intent.escrow.iter_mut().for_each(|link| link.payee = NOBODY.clone());
+        // Who acted for the requester still may not reverse its call.
+        let claims = &mut Arc::make_mut(&mut intent.caller).claims;
+        let actor = claims.get("act").map(|actor| ("act".to_owned(), json!({ "sub": actor["sub"] })));
+        *claims = actor.into_iter().collect();
+
+        let reasons = call.reasons.iter_mut().chain(call.hold.iter_mut().flat_map(|hold| &mut hold.reasons));
+        reasons.for_each(|reason| reason.message = ERASED_TEXT.to_owned());
+        call.settlement.iter_mut().for_each(|settlement| (settlement.note, settlement.evidence) = (None, None));
+        // A status tool may need the arguments, so a late callback is taken on its own proof.
+        Self { result: None, has_status_tool: false, ..call }
+    }
+}

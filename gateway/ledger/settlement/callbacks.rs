@@ -1,0 +1,166 @@
+//! Providers' callbacks once they are authenticated: kept, de-duplicated, and matched to their calls.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use uuid::Uuid;
+
+use super::status_checks::Check;
+use crate::base::clock::retry_at;
+use crate::base::digest::digest;
+use crate::ledger::call::reference_name;
+use crate::ledger::{Call, Ledger, Report, Stored, Tx};
+use crate::model::audit::{self, Event};
+use crate::model::payment::Direction;
+use crate::model::state::State;
+
+/// A callback can overtake its upstream's reply, which is awaited for a quarter of an hour at most.
+const MATCH_PATIENCE: Duration = Duration::from_secs(30 * 60);
+const RELAY_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+/// Longer than one attempt to relay may take.
+const RELAY_WAIT: Duration = Duration::from_secs(15);
+
+/// What a callback says, and of which call.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notice {
+    pub references: Vec<String>,
+    pub direction: Option<Direction>,
+    pub report: Report,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Fate {
+    Received,
+    Matched,
+    /// It names no call, or more than one.
+    Unmatched,
+    /// Its format lists no such event.
+    Unreadable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Relaying {
+    Due(#[schemars(with = "String")] Timestamp),
+    Delivered,
+    Abandoned,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Callback {
+    pub id: Uuid,
+    pub route: String,
+    pub upstream: String,
+    pub received_at: Timestamp,
+    pub method: String,
+    pub body: String,
+    pub notice: Option<Notice>,
+    pub fate: Fate,
+    pub call: Option<Uuid>,
+    pub repeats: u64,
+    /// When to look for its call next.
+    pub match_at: Option<Timestamp>,
+    pub relay: Option<Relaying>,
+}
+
+impl Callback {
+    /// Equal for callbacks that say the same, however a retry words it.
+    pub fn likeness(&self) -> String {
+        // What settles nothing may still differ in ways that matter to the team's own receiver.
+        let said = match self.notice.as_ref().filter(|it| it.report.state.is_reported_end()) {
+            Some(it) => &json!([it.references, it.direction, it.report.state, it.report.figures]).to_string(),
+            None => &self.body,
+        };
+        digest([&self.route, said])
+    }
+
+    pub fn relay_at(&self) -> Option<Timestamp> {
+        if let Some(Relaying::Due(at)) = self.relay { Some(at) } else { None }
+    }
+}
+
+impl Ledger {
+    pub fn receive(&self, tx: &mut dyn Tx, callback: &Callback) -> Stored<()> {
+        if let Some(first) = tx.callback_like(&callback.likeness())? {
+            return tx.put_callback(&Callback { repeats: first.repeats + 1, ..first });
+        }
+        tx.put_callback(callback)?;
+        let event = Event::new(audit::Kind::Callback, callback.received_at)
+            .with(json!({ "callback": callback.id, "route": callback.route }))
+            .with_personal(json!({ "digest": digest([&callback.body]) }));
+        tx.audit(&event)
+    }
+
+    /// Looks for the calls of the callbacks that are due. Returns how many it looked at.
+    pub fn match_callbacks(&self, tx: &mut dyn Tx, now: Timestamp, limit: u32) -> Stored<usize> {
+        let due = tx.callbacks_to_match(now, limit)?;
+        for callback in &due {
+            let call = match &callback.notice {
+                Some(notice) => self.hear(tx, &callback.upstream, notice, now)?,
+                None => None,
+            };
+            let (fate, match_at) = match call {
+                Some(_) => (Fate::Matched, None),
+                None => (Fate::Unmatched, retry_at(callback.received_at, now, Duration::from_secs(1), MATCH_PATIENCE)),
+            };
+            tx.put_callback(&Callback { fate, call, match_at, ..callback.clone() })?;
+        }
+        Ok(due.len())
+    }
+
+    /// The callbacks to relay now, each already put off until its next attempt.
+    pub fn claim_relays(
+        &self,
+        tx: &mut dyn Tx,
+        routes: &[String],
+        now: Timestamp,
+        limit: u32,
+    ) -> Stored<Vec<Callback>> {
+        let mut due = tx.callbacks_to_relay(now, limit)?;
+        due.retain(|it| {
+            routes.contains(&it.route) || !it.relay_at().is_some_and(|at| self.is_left_to_other_nodes(at, now))
+        });
+        for callback in &due {
+            let next = retry_at(callback.received_at, now, RELAY_WAIT, RELAY_PATIENCE)
+                .map_or(Relaying::Abandoned, Relaying::Due);
+            tx.put_callback(&Callback { relay: Some(next), ..callback.clone() })?;
+        }
+        Ok(due)
+    }
+
+    pub fn relayed(&self, tx: &mut dyn Tx, callback: &Callback) -> Stored<()> {
+        let kept = tx.callback_like(&callback.likeness())?;
+        kept.map_or(Ok(()), |kept| tx.put_callback(&Callback { relay: Some(Relaying::Delivered), ..kept }))
+    }
+
+    /// Returns the call that the notice was about, once that is known.
+    fn hear(&self, tx: &mut dyn Tx, upstream: &str, notice: &Notice, now: Timestamp) -> Stored<Option<Uuid>> {
+        let mut calls = Vec::new();
+        for reference in &notice.references {
+            calls.extend(tx.calls_named(&reference_name(upstream, reference))?);
+        }
+        let direction = |call: &Call| call.intent.payment.as_ref().map(|payment| payment.direction);
+        calls.retain(|call| call.sent && (notice.direction.is_none() || notice.direction == direction(call)));
+        calls.dedup_by_key(|call| call.id());
+        let Ok([call]) = <[Call; 1]>::try_from(calls) else { return Ok(None) };
+        let id = call.id();
+        if call.state == State::Dispatched {
+            return Ok(None);
+        }
+        let report = &notice.report;
+        // Some status tools give no amount, so the callback's is the only one to compare.
+        let contradicts_the_call = !report.figures.is_unreadable && report.is_success_of_other_money(&call);
+        // A success that cannot be read casts no doubt on one that is already known.
+        let adds_nothing = report.figures.is_unreadable && report.state == call.state;
+        if call.has_status_tool && !contradicts_the_call {
+            tx.writes().update_call(&Call { check: Some(Check::prompted(&call, report.state, now)), ..call })?;
+        } else if !adds_nothing {
+            self.report(tx, call, report, now)?;
+        }
+        Ok(Some(id))
+    }
+}

@@ -1,0 +1,112 @@
+//! What an upstream's answer, or the want of one, makes of a dispatched call.
+
+use jiff::Timestamp;
+use rmcp::model::CallToolResult;
+use serde_json::json;
+use uuid::Uuid;
+
+use super::status_checks::Check;
+use crate::ledger::{Call, EscrowNews, Ledger, StoreError, Stored, Tx, Substate};
+use crate::model::audit;
+use crate::model::reason::{Code, Reason};
+use crate::model::state::State;
+
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    /// Provably, no byte of the call left the gateway.
+    NotSent(Reason),
+    /// `state` is `Succeeded`, `Pending`, `Failed` or `Unknown`.
+    Sent { state: State, reasons: Vec<Reason>, reply: Box<Reply> },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Reply {
+    pub result: Option<CallToolResult>,
+    pub reference: Option<String>,
+    pub unredacted_reference: Option<String>,
+    pub has_status_tool: bool,
+    pub escrow: EscrowNews,
+    pub substate: Option<Substate>,
+    /// There is no answer yet, and one is listened for until then.
+    pub awaited_until: Option<Timestamp>,
+}
+
+impl Outcome {
+    /// The upstream's time is up, but its answer is listened for until `awaited_until`.
+    pub fn overdue(awaited_until: Timestamp) -> Self {
+        let reasons = vec![Code::OutcomeUnknown.because("The upstream did not answer in time.")];
+        let reply = Box::new(Reply { awaited_until: Some(awaited_until), ..Reply::default() });
+        Self::Sent { state: State::Unknown, reasons, reply }
+    }
+
+    pub fn state(&self) -> State {
+        match self {
+            Self::NotSent(_) => State::Failed,
+            Self::Sent { state, .. } => *state,
+        }
+    }
+}
+
+impl Ledger {
+    /// Records what became of a dispatch. It may arrive late: after the call was given up as
+    /// unknown, or after a person settled it.
+    pub fn record(&self, tx: &mut dyn Tx, id: Uuid, outcome: Outcome, now: Timestamp) -> Stored<Call> {
+        let call = tx.call(id)?.ok_or(StoreError::Missing { kind: "call", id })?;
+        // The ledger may have gone back to before this call's approval.
+        let call = self.doubt_if_waiting(tx, call, now)?;
+        let reported = outcome.state();
+        let is_news = match call.state {
+            State::Dispatched => true,
+            // What a callback put before a person stays there.
+            State::Unknown => !call.is(Substate::StatusMismatch) && !call.is(Substate::ReportedUnpaid),
+            // Money that was given back on someone's word turns out to have left: charge it again.
+            // A provider's own proof of failure is newer than its acceptance.
+            State::Failed => {
+                (reported == State::Succeeded && call.settlement.is_some())
+                    || (reported == State::Pending && call.rests_on_a_person())
+            }
+            _ => false,
+        };
+        if !is_news {
+            let event = call.event(audit::Kind::Outcome, now).with(json!({ "late": true, "reported": reported }));
+            let answer_awaited_until = call.answer_awaited_until.filter(|_| reported == State::Unknown);
+            let answered = Call { answer_awaited_until, ..call.clone().confirmed_if(reported) };
+            return self.commit(tx, Some(&call), answered, &event);
+        }
+
+        let mut news = EscrowNews::default();
+        let next = match outcome {
+            Outcome::NotSent(reason) => {
+                let waits = call.state == State::Dispatched && call.hold.is_some();
+                let state = if waits { State::Queued } else { State::Failed };
+                Call { sent: false, ..call.moved_to(state, vec![reason], now) }
+            }
+            Outcome::Sent { state, reasons, reply } => {
+                let Reply { result, reference, unredacted_reference, has_status_tool, escrow, substate, awaited_until } = *reply;
+                let check = (has_status_tool && !state.is_reported_end()).then(|| Check::first(now));
+                news = escrow;
+                Call {
+                    substate,
+                    result,
+                    reference,
+                    unredacted_reference,
+                    has_status_tool,
+                    check,
+                    settlement: None,
+                    answer_awaited_until: awaited_until,
+                    ..call.moved_to(state, reasons, now)
+                }
+            }
+        };
+        let mut event = next.event(audit::Kind::Outcome, now);
+        if call.state != State::Dispatched {
+            event = event.with(json!({ "late": true, "was": call.state }));
+        }
+        if let Some(reference) = &next.reference {
+            event = event.with_personal(json!({ "reference": reference }));
+        }
+        let next = self.commit(tx, Some(&call), next, &event)?;
+        self.follow_escrow(tx, &next, news, now)?;
+        Ok(next)
+    }
+}

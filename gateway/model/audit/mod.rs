@@ -1,0 +1,272 @@
+//! The audit log: every decision as a record, each chained to the one before by a hash.
+
+mod abridge;
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use serde_json::value::RawValue;
+use uuid::Uuid;
+
+use super::caller::Identity;
+use super::effect::Effect;
+use super::finding::Fired;
+use super::mask::pseudonym;
+use super::money::Money;
+use super::payee::Payee;
+use super::reason::Reason;
+use super::run::RunId;
+use super::state::{Decision, State};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Started,
+    /// A count of requests that were too cheap to send to deserve a record each.
+    TurnedAway,
+    Refused,
+    Read,
+    Held,
+    Voted,
+    Dispatched,
+    Outcome,
+    Replayed,
+    /// A hold ended without being sent: denied, cancelled, expired or blocked.
+    Closed,
+    Settled,
+    /// Providers' reports cannot settle a call, so a person must.
+    HandedOver,
+    Callback,
+    /// An escrow was opened, or its balance changed.
+    Escrow,
+    RunCutOff,
+    MandateCreated,
+    MandateRevoked,
+    Frozen,
+    Unfrozen,
+    Pinned,
+    /// An upstream was renamed or retired.
+    UpstreamChanged,
+    AdminRefused,
+    /// An edited policy was taken into use.
+    PolicyReloaded,
+    /// An edited policy did not load, and the last good one stays in use.
+    PolicyRejected,
+    /// A person or a client was added, changed or removed.
+    AccountChanged,
+    SignedIn,
+    /// A person let a client act as an agent.
+    Granted,
+    Revoked,
+    /// Personal data passed its retention period.
+    Erased,
+    /// An operator marked the store as moved, accepted its clock, or reset its key.
+    StoreChanged,
+}
+
+impl Kind {
+    /// Reads and outright refusals leave no call in the ledger.
+    pub fn is_of_a_kept_call(self) -> bool {
+        !matches!(self, Self::Read | Self::Refused | Self::RunCutOff)
+    }
+}
+
+/// What the policy was asked, and which policy it was: enough to decide the call again.
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    pub revision: String,
+    pub input: Box<RawValue>,
+    /// The same call without its x402 payment, which is judged too.
+    pub unpaid_input: Option<Box<RawValue>>,
+    pub findings: BTreeSet<Fired>,
+}
+
+/// The call that an event is about.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Subject {
+    pub id: Uuid,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<Identity>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upstream: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effect: Option<Effect>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub amount: Option<Money>,
+    /// Its upstream, or its network, moves no real money.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub simulated: bool,
+    #[serde(skip)]
+    pub payee: Option<Payee>,
+}
+
+impl Subject {
+    /// The named run that it is part of, if any.
+    pub fn run_name(&self) -> Option<String> {
+        Some(self.run.as_ref()?.of(self.agent.as_ref()?))
+    }
+}
+
+/// A record before it is sealed. What serialises is kept for good; [`Personal`] can be erased.
+#[derive(Clone, Debug, Serialize)]
+pub struct Event {
+    at: Timestamp,
+    event: Kind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    actor: Option<Identity>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    call: Option<Subject>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    decision: Option<Decision>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<State>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    codes: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    policy_revision: Option<String>,
+    /// What the policy itself found, whatever then became of the call.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    findings: BTreeSet<Fired>,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    detail: Value,
+    #[serde(skip)]
+    personal: Personal,
+}
+
+/// Everything that may name a customer: free text, payees and arguments.
+#[derive(Clone, Debug, Default, Serialize)]
+struct Personal {
+    /// Stops anyone from confirming a guess at an erased part against its digest.
+    salt: Uuid,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    payee: Option<Payee>,
+    /// As the agent wrote it, where the body has its pseudonym.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run: Option<String>,
+    /// The same, for a name that the agent called and no upstream was found for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    reasons: Vec<Reason>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    input: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unpaid_input: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    detail: Value,
+}
+
+impl Event {
+    pub fn new(event: Kind, at: Timestamp) -> Self {
+        Self {
+            at,
+            event,
+            actor: None,
+            call: None,
+            decision: None,
+            state: None,
+            codes: Vec::new(),
+            policy_revision: None,
+            findings: BTreeSet::new(),
+            detail: Value::Null,
+            personal: Personal { salt: Uuid::new_v4(), ..Personal::default() },
+        }
+    }
+
+    /// The named run that this is part of, if any.
+    pub fn run(&self) -> Option<String> {
+        self.call.as_ref()?.run_name()
+    }
+
+    /// The call in the ledger that this is about.
+    pub fn kept_call(&self) -> Option<Uuid> {
+        self.call.as_ref().filter(|_| self.event.is_of_a_kept_call()).map(|call| call.id)
+    }
+
+    /// The person who acted, when it was not the call's own agent.
+    pub fn by(mut self, actor: &Identity) -> Self {
+        self.actor = Some(actor.clone());
+        self
+    }
+
+    pub fn about(mut self, mut call: Subject, state: State) -> Self {
+        self.personal.payee = call.payee.take();
+        if let Some(run) = &mut call.run {
+            let given = std::mem::replace(run, run.pseudonym());
+            self.personal.run = (given.as_str() != run.as_str()).then(|| given.as_str().to_owned());
+        }
+        if let (None, Some(tool)) = (&call.upstream, &mut call.tool) {
+            let given = std::mem::replace(tool, pseudonym(tool));
+            self.personal.tool = (given != *tool).then_some(given);
+        }
+        self.call = Some(call);
+        self.state = Some(state);
+        self.decision = Some(state.decision());
+        self
+    }
+
+    pub fn because(mut self, reasons: &[Reason]) -> Self {
+        self.codes = reasons.iter().map(|reason| reason.code.to_string()).collect();
+        self.personal.reasons = reasons.to_vec();
+        self
+    }
+
+    pub fn on(mut self, evidence: Option<Evidence>) -> Self {
+        if let Some(Evidence { revision, input, unpaid_input, findings }) = evidence {
+            (self.policy_revision, self.findings) = (Some(revision), findings);
+            (self.personal.input, self.personal.unpaid_input) = (Some(input), unpaid_input);
+        }
+        self
+    }
+
+    pub fn with(mut self, detail: Value) -> Self {
+        self.detail = detail;
+        self
+    }
+
+    pub fn with_personal(mut self, detail: Value) -> Self {
+        self.personal.detail = detail;
+        self
+    }
+}
+
+/// What it takes to count an event instead of recording it.
+impl Event {
+    pub fn turned_away(cause: &str, agent: Option<&Identity>, count: u64, now: Timestamp) -> Self {
+        Self::new(Kind::TurnedAway, now).with(json!({ "cause": cause, "agent": agent, "count": count }))
+    }
+
+    pub fn at(&self) -> Timestamp {
+        self.at
+    }
+
+    pub fn detail(&self) -> &Value {
+        &self.detail
+    }
+
+    pub fn personal(&self) -> &impl Serialize {
+        &self.personal
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.event
+    }
+
+    /// Whose request caused it.
+    pub fn caller(&self) -> Option<&Identity> {
+        self.actor.as_ref().or(self.call.as_ref().and_then(|call| call.agent.as_ref()))
+    }
+
+    pub fn causes(&self) -> BTreeSet<&str> {
+        match self.event {
+            Kind::Replayed => ["REPLAYED"].into(),
+            _ => self.codes.iter().map(String::as_str).collect(),
+        }
+    }
+}

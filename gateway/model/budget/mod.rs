@@ -1,0 +1,205 @@
+//! Budgets, and which balance of each one an entry of the ledger counts in.
+
+mod window;
+
+use std::ops::Not;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub use window::Window;
+
+use super::caller::Identity;
+use super::money::Money;
+use super::payee::Payee;
+use super::profile::Profile;
+use super::run::RunId;
+use crate::base::digest::digest;
+
+/// Names of the two cost budgets that every profile brings.
+pub const RUN_COST: &str = "run-cost";
+pub const DAILY_COST: &str = "daily-cost";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Per {
+    Agent,
+    Payee,
+    Upstream,
+    Run,
+    All,
+}
+
+/// What an amount was for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Pay,
+    Collect,
+    Cost,
+}
+
+/// Whose amount it is, in every way that a budget can be divided.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spender {
+    pub agent: Identity,
+    pub upstream: String,
+    pub payee: Option<Payee>,
+    pub run: Option<RunId>,
+}
+
+/// One line of the ledger. Entries are only ever added: giving money back adds a negative one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub call: Uuid,
+    /// Decides the window. An entry that undoes another repeats its time.
+    pub counted_at: Timestamp,
+    pub kind: Kind,
+    /// Minor units; millionths of a dollar for a cost.
+    pub amount: i64,
+    pub currency: String,
+    pub spender: Spender,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_simulated: bool,
+}
+
+/// What a budget counts. Its name and limit are no part of this, so editing them loses no history.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Measure {
+    pub per: Per,
+    pub window: Window,
+    pub counts: Vec<Kind>,
+    pub only_agent: Option<Identity>,
+    pub only_upstream: Option<String>,
+    pub only_payee: Option<Payee>,
+    /// It counts simulated money, and no real money.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_simulated: bool,
+}
+
+impl Measure {
+    pub fn new(per: Per, window: Window, kind: Kind) -> Self {
+        Self {
+            per,
+            window,
+            counts: vec![kind],
+            only_agent: None,
+            only_upstream: None,
+            only_payee: None,
+            is_simulated: false,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Budget {
+    pub name: String,
+    pub limit: Money,
+    pub measure: Measure,
+    /// Identifies this budget's balances in the store.
+    pub meter: String,
+    zone: TimeZone,
+}
+
+/// One balance: a meter, whose it is, and the start of its window.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Bucket {
+    pub meter: String,
+    pub holder: String,
+    pub starts_at: Timestamp,
+}
+
+impl Budget {
+    pub fn new(name: impl Into<String>, limit: Money, measure: Measure, zone: &TimeZone) -> Self {
+        let definition = serde_json::json!([measure, limit.currency, zone.iana_name()]).to_string();
+        let meter = digest([definition])[..16].to_owned();
+        Self { name: name.into(), limit, measure, meter, zone: zone.clone() }
+    }
+
+    /// The profile's cap on one run's cost, and the daily ceiling that stops an agent from
+    /// escaping it by inventing run ids.
+    pub fn from_profile(profile: &Profile) -> [Self; 2] {
+        let cost = |name, limit: crate::model::money::Cost, per, window| {
+            Self::new(name, limit.as_money(), Measure::new(per, window, Kind::Cost), &profile.time_zone)
+        };
+        [
+            cost(RUN_COST, profile.max_run_cost, Per::Run, Window::Total),
+            cost(DAILY_COST, profile.max_daily_cost, Per::Agent, Window::Day),
+        ]
+    }
+
+    /// The same limit, with balances of its own, for simulated money. A tool's cost is always real.
+    pub fn for_simulated_money(&self) -> Option<Self> {
+        let measure = Measure { is_simulated: true, ..self.measure.clone() };
+        (measure.counts != [Kind::Cost]).then(|| Self::new(&self.name, self.limit, measure, &self.zone))
+    }
+
+    /// Agents choose their payees and run ids, so budgets per payee or per run bound nothing alone.
+    pub fn bounds_payments(&self) -> bool {
+        self.measure.counts.contains(&Kind::Pay) && !matches!(self.measure.per, Per::Payee | Per::Run)
+    }
+
+    /// The balance that this entry counts in, if this budget counts it at all.
+    pub fn bucket(&self, entry: &Entry) -> Option<Bucket> {
+        let counted = self.measure.counts.contains(&entry.kind)
+            && entry.currency == self.limit.currency.code()
+            && entry.is_simulated == self.measure.is_simulated;
+        counted.then(|| self.bucket_of(&entry.spender, entry.counted_at)).flatten()
+    }
+
+    pub fn bucket_of(&self, spender: &Spender, at: Timestamp) -> Option<Bucket> {
+        let Measure { per, window, only_agent, only_upstream, only_payee, .. } = &self.measure;
+        let listed = only_payee.as_ref().map(|only| spender.payee.as_ref().is_some_and(|payee| only.covers(payee)));
+        if only_agent.as_ref().is_some_and(|only| !only.names(&spender.agent))
+            || only_upstream.as_ref().is_some_and(|only| *only != spender.upstream)
+            || listed == Some(false)
+        {
+            return None;
+        }
+        let holder = match per {
+            Per::Agent => spender.agent.to_string(),
+            // Subaccounts are free text, so an account and all of them share one balance.
+            Per::Payee => spender.payee.as_ref()?.account_only().to_owned(),
+            Per::Upstream => spender.upstream.clone(),
+            Per::Run => run_holder(spender, at, &self.zone),
+            Per::All => String::new(),
+        };
+        Some(Bucket { meter: self.meter.clone(), holder, starts_at: window.around(at, &self.zone).0 })
+    }
+
+    /// When the window that holds `at` ends.
+    pub fn resets_at(&self, at: Timestamp) -> Option<Timestamp> {
+        self.measure.window.around(at, &self.zone).1
+    }
+
+    pub fn window_starts_at(&self, at: Timestamp) -> Timestamp {
+        self.measure.window.around(at, &self.zone).0
+    }
+
+    pub fn money(&self, amount_minor: i64) -> Money {
+        Money { amount_minor, ..self.limit }
+    }
+}
+
+/// Names a run. Calls without a run id make up one run per agent and local day.
+pub fn run_holder(spender: &Spender, at: Timestamp, zone: &TimeZone) -> String {
+    match &spender.run {
+        Some(run) => run.of(&spender.agent),
+        None => format!("{} @{}", spender.agent, zone.to_datetime(at).date()),
+    }
+}
+
+/// Why a call gets HTTP 402. These fields are the `data` of its JSON-RPC error.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exhausted {
+    pub budget: String,
+    pub limit: String,
+    pub remaining: String,
+    /// `None` when waiting does not help.
+    pub resets_at: Option<Timestamp>,
+    /// The whole run is stopped, not only this call.
+    pub run_cut_off: bool,
+}

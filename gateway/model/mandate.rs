@@ -1,0 +1,128 @@
+//! A standing approval: what one agent may do without a person being asked each time.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::caller::Identity;
+use super::money::{Currency, Money};
+use super::payee::Payee;
+
+/// What was granted. Unlike the amount spent, this never changes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    pub id: Uuid,
+    pub agent: Identity,
+    pub total: Money,
+    pub per_call: Money,
+    /// A person is asked anyway for a payment above this.
+    pub ask_above: Option<Money>,
+    /// Empty means any.
+    pub payees: Vec<Payee>,
+    /// Names as agents see them. Empty means every `pay` tool, and no other tool.
+    pub tools: Vec<String>,
+    pub expires_at: Timestamp,
+    pub created_by: Identity,
+    pub created_at: Timestamp,
+}
+
+impl Terms {
+    /// Whether both are one person's grant of the same, whenever it was made.
+    pub fn are_like(&self, other: &Self) -> bool {
+        let lasts = |terms: &Self| terms.expires_at.duration_since(terms.created_at);
+        let Self { id, expires_at, created_at, .. } = *self;
+        lasts(self) == lasts(other) && *self == Self { id, expires_at, created_at, ..other.clone() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mandate {
+    pub terms: Terms,
+    pub spent_minor: i64,
+    pub revoked_by: Option<Identity>,
+}
+
+impl Mandate {
+    pub fn is_active(&self, now: Timestamp) -> bool {
+        self.revoked_by.is_none() && now < self.terms.expires_at
+    }
+
+    pub fn remaining(&self) -> Money {
+        Money { amount_minor: (self.terms.total.amount_minor - self.spent_minor).max(0), ..self.terms.total }
+    }
+
+    /// Whether this mandate stands in for a person on a call of `tool`, and if not, the term that the call breaks.
+    pub fn check(&self, tool: &str, movement: Movement<'_>, now: Timestamp) -> Result<(), Miss> {
+        let terms = &self.terms;
+        let is_spend = matches!(movement, Movement::Out(..));
+        if !(terms.tools.iter().any(|name| name == tool) || (is_spend && terms.tools.is_empty())) {
+            return Err(Miss::Tool);
+        }
+        if self.revoked_by.is_some() {
+            return Err(Miss::Revoked);
+        }
+        if now >= terms.expires_at {
+            return Err(Miss::Expired);
+        }
+        let (Movement::Out(amount, payee) | Movement::Uncounted(amount, payee)) = movement else { return Ok(()) };
+        let exceeds = |cap: &Money| amount.amount_minor > cap.amount_minor;
+        if amount.currency != terms.total.currency {
+            Err(Miss::Currency(terms.total.currency))
+        } else if !terms.payees.is_empty() && !terms.payees.iter().any(|listed| listed.covers(payee)) {
+            Err(Miss::Payee)
+        } else if exceeds(&terms.per_call) {
+            Err(Miss::PerCall(terms.per_call))
+        } else if is_spend && exceeds(&self.remaining()) {
+            Err(Miss::Total(self.remaining()))
+        } else {
+            terms.ask_above.filter(exceeds).map_or(Ok(()), |cap| Err(Miss::AskAbove(cap)))
+        }
+    }
+}
+
+/// The money of a call, as a mandate sees it.
+#[derive(Clone, Copy)]
+pub enum Movement<'a> {
+    None,
+    /// It uses up the mandate's total.
+    Out(Money, &'a Payee),
+    /// Money in, or within an escrow. Every cap but the total applies.
+    Uncounted(Money, &'a Payee),
+}
+
+/// Why a mandate does not cover a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Miss {
+    #[error("The agent's mandate is not for this tool.")]
+    Tool,
+    #[error("The agent's mandate was revoked.")]
+    Revoked,
+    #[error("The agent's mandate has expired.")]
+    Expired,
+    #[error("The agent's mandate was granted by the person who is asking, so it does not count.")]
+    OwnGrant,
+    #[error("The agent's mandate is for {0} only.")]
+    Currency(Currency),
+    #[error("The payee is not among those of the agent's mandate.")]
+    Payee,
+    #[error("The amount is above the mandate's limit of {0} for one call.")]
+    PerCall(Money),
+    #[error("The agent's mandate has only {0} left.")]
+    Total(Money),
+    /// The call is within the mandate's terms, one of which is to ask.
+    #[error("The agent's mandate asks for a person above {0}.")]
+    AskAbove(Money),
+}
+
+impl Miss {
+    /// Of several mandates' misses, the one that ranks highest tells a person the most.
+    pub fn rank(self) -> u8 {
+        match self {
+            Self::Revoked | Self::Expired => 0,
+            Self::Tool | Self::Currency(_) => 1,
+            Self::OwnGrant | Self::Payee => 2,
+            Self::PerCall(_) | Self::Total(_) => 3,
+            Self::AskAbove(_) => 4,
+        }
+    }
+}

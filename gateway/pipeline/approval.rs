@@ -1,0 +1,102 @@
+//! Decides on whose authority a side effect may go: a mandate, a waiver, or one or two people.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::policy::Judged;
+use super::replay::Draft;
+use super::{PipelineContext, Stop};
+use crate::ledger::{Clearance, Coverage, Plan, Refusal};
+use crate::model::reason::Code;
+use crate::upstream::connection::CONNECTION_WAIT;
+
+/// Time for the outcome to be written once the upstream's own time is up.
+const LEASE_MARGIN: Duration = Duration::from_secs(30);
+
+pub(super) struct Cleared {
+    judged: Judged,
+    /// `None` for a read, which needs nobody's approval.
+    plan: Option<Plan>,
+}
+
+impl Cleared {
+    fn new(context: &PipelineContext, judged: Judged) -> Result<Self, Refusal> {
+        if judged.fresh().call().intent.effect.is_side_effect() {
+            return Ok(Self { plan: Some(plan(context, &judged)), judged });
+        }
+        let mut reasons = judged.verdict().escalations.clone();
+        if reasons.is_empty() {
+            return Ok(Self { judged, plan: None });
+        }
+        reasons.push(Code::ApprovalRequired.because("A rule asks for a person, but a read cannot be held."));
+        Err(Refusal { reasons, ..Refusal::default() }.on(judged.evidence()))
+    }
+
+    pub fn judged(&self) -> &Judged {
+        &self.judged
+    }
+
+    pub fn into_judged(self) -> Judged {
+        self.judged
+    }
+
+    pub fn into_plan(self) -> Option<Plan> {
+        self.plan
+    }
+}
+
+pub(super) async fn clear(context: Arc<PipelineContext>, draft: Draft<Judged>) -> Result<Draft<Cleared>, Stop> {
+    Ok(draft.then(move |judged| Cleared::new(&context, judged)))
+}
+
+fn plan(context: &PipelineContext, judged: &Judged) -> Plan {
+    let (call, facts, verdict) = (judged.fresh().call(), judged.fresh().facts(), judged.verdict());
+    // Kept here as well as in Rego, so that replacing a shipped package cannot lower it.
+    let takes_two = call.intent.payment.as_ref().is_some_and(|payment| {
+        let limits = context.profile.limits.get(&payment.amount.currency);
+        limits.is_none_or(|limits| payment.amount.amount_minor >= limits.hitl_amount_threshold.amount_minor)
+    });
+    let mut warnings = Vec::new();
+    if call.intent.is_unmetered && !call.tool.spec.implicit_amount {
+        let cause = if call.tool.has_manifest {
+            "Its manifest does not say that this tool moves no money"
+        } else {
+            "This tool has no manifest"
+        };
+        warnings.push(
+            Code::NotMetered.because(format!("{cause}. Any money that it moves counts against no limit or budget.")),
+        );
+    }
+    if facts.key_may_be_lost && call.intent.may_move_money() {
+        warnings.push(Code::KeyMayBeLost.because(
+            "The ledger lately went back to an earlier copy, and has lost the calls made after it. \
+             One of those may have paid this already. Check with the provider first.",
+        ));
+    }
+    let needs_a_person = takes_two
+        || call.tool.spec.always_ask
+        || call.intent.is_unmetered
+        || !warnings.is_empty()
+        || !verdict.escalations.is_empty();
+    let (clearance, reasons) = match facts.mandate() {
+        Some(mandate) if !needs_a_person => (Clearance::Mandate(mandate.id), Vec::new()),
+        None if !needs_a_person && !verdict.waivers.is_empty() => (Clearance::Waived, verdict.waivers.clone()),
+        _ => {
+            let approvals_needed = if takes_two { 2 } else { verdict.approvals.max(1) };
+            let mut reasons = verdict.escalations.clone();
+            if reasons.is_empty() {
+                reasons.push(Code::ApprovalRequired.because(match &facts.coverage {
+                    _ if takes_two => "This amount takes two people.".to_owned(),
+                    _ if call.tool.spec.always_ask => "This tool always takes a person.".to_owned(),
+                    _ if !warnings.is_empty() => "No mandate or waiver can cover this call.".to_owned(),
+                    Coverage::Missed { miss, .. } => miss.to_string(),
+                    Coverage::Covered(_) | Coverage::None => "No mandate covers this call.".to_owned(),
+                }));
+            }
+            reasons.extend(warnings);
+            (Clearance::People { approvals_needed, hold_for: context.hold_expiry }, reasons)
+        }
+    };
+    let lease = CONNECTION_WAIT + call.tool.upstream.settings.timeout + LEASE_MARGIN;
+    Plan { clearance, reasons, evidence: judged.evidence().clone(), lease }
+}

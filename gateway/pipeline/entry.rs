@@ -1,0 +1,154 @@
+//! The way in to the stack, for new calls and for approved holds.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
+use rmcp::model::JsonObject;
+use uuid::Uuid;
+
+use super::telemetry::Metrics;
+use super::telemetry::traces::CallSpan;
+use super::{AgentLimits, AgentPermit, Answer, Asked, Limiter, PipelineContext, Request, Stack, Stop, stack};
+use crate::ledger::{Call, Refusal};
+use crate::model::audit::{Event, Kind, Subject};
+use crate::model::caller::Identity;
+use crate::model::reason::{Code, Reason};
+use crate::model::state::State;
+
+/// `None` if the store failed, in which case the hold stays queued.
+pub type Resuming = Shared<BoxFuture<'static, Option<Call>>>;
+
+#[derive(Clone)]
+pub struct Calls {
+    pub(super) context: Arc<PipelineContext>,
+    pub(super) stack: Arc<Stack>,
+    pub metrics: Arc<Metrics>,
+    limiter: Arc<Limiter>,
+    resuming: Arc<Mutex<HashMap<Uuid, Resuming>>>,
+}
+
+impl Calls {
+    pub fn new(context: Arc<PipelineContext>, limits: AgentLimits) -> Self {
+        Self {
+            stack: Arc::new(stack(&context)),
+            limiter: Arc::new(Limiter::new(limits, context.ledger.clock.clone())),
+            metrics: Arc::default(),
+            resuming: Arc::default(),
+            context,
+        }
+    }
+
+    pub async fn call(&self, asked: Asked) -> Answer {
+        let id = Uuid::now_v7();
+        let permit = match self.enter(&asked.caller.id) {
+            Ok(permit) => permit,
+            Err(reason) => return Answer::Refused { id, refusal: reason.into() },
+        };
+        let calls = self.clone();
+        let work = async move {
+            let _permit = permit;
+            match asked.is_neutral() {
+                true => Box::pin(calls.over_each_rail(id, asked)).await,
+                false => calls.once(id, asked).await,
+            }
+        };
+        // Detached, so that a caller who hangs up cannot stop a payment halfway.
+        self.context.tasks.spawn(work).await.unwrap_or_else(|_| {
+            let message = "The gateway failed while handling this call. Repeat the identical call to learn its state.";
+            Answer::Refused { id, refusal: Code::OutcomeUnknown.because(message).into() }
+        })
+    }
+
+    /// Serves a request that Lango answers itself, under the limits of any other call and with the same evidence.
+    pub async fn serve_own<T>(
+        &self,
+        agent: &Identity,
+        subject: Subject,
+        work: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, Refusal> {
+        let (_permit, ledger) = (self.enter(agent)?, &self.context.ledger);
+        let served = async { Ok((ledger.store.audit_slot().await?, work.await?)) };
+        match served.await {
+            Ok((slot, answer)) => {
+                let event = Event::new(Kind::Read, ledger.clock.now()).about(subject, State::Succeeded);
+                ledger.disk.record_read(slot, event, &ledger.tally);
+                Ok(answer)
+            }
+            Err(refusal) => Err(self.context.refuse(subject, None, refusal).await),
+        }
+    }
+
+    /// The limits that apply before any work is done. Their refusals are counted, since recording each would be work.
+    fn enter(&self, agent: &Identity) -> Result<AgentPermit, Reason> {
+        let ledger = &self.context.ledger;
+        let count = |code: Code| ledger.tally.count(code.as_str(), Some(agent));
+        ledger.disk.check().inspect_err(|_| count(Code::LedgerUnavailable))?;
+        self.limiter.enter(agent).inspect_err(|_| count(Code::RateLimited))
+    }
+
+    pub(super) async fn once(&self, id: Uuid, asked: Asked) -> Answer {
+        let key =
+            asked.arguments.get(crate::upstream::catalog::KEY_ARGUMENT).and_then(|key| key.as_str()).map(str::to_owned);
+        let (agent, tool) = (Some(asked.caller.id.clone()), Some(asked.name.chars().take(128).collect()));
+        let asked_for = Subject { id, agent, run: asked.run.clone(), tool, ..Subject::default() };
+        let span = CallSpan::start(asked.method.into(), &asked.relay.meta);
+        match self.cross(id, span, Request::New(id, Box::new(asked))).await {
+            Ok(delivered) => delivered.answer,
+            Err(Stop::Answered(answer)) => *answer,
+            Err(Stop::Refused(refused)) => {
+                let (refusal, described) = *refused;
+                Answer::Refused { id, refusal: self.context.refuse(described.unwrap_or(asked_for), key, refusal).await }
+            }
+        }
+    }
+
+    /// Takes an approved hold through the stack again, and gives it as it then stands. Whoever
+    /// asks while that is under way waits for the same answer. It goes on if nobody waits.
+    pub fn resume(&self, call: Call) -> Resuming {
+        let (calls, id) = (self.clone(), call.id());
+        let mut resuming = self.resuming.lock();
+        let started = resuming.entry(id).or_insert_with(|| {
+            let task = self.context.tasks.spawn(async move {
+                let stands = calls.recheck_and_send(call).await;
+                calls.resuming.lock().remove(&id);
+                stands
+            });
+            task.map(|joined| joined.ok().flatten()).boxed().shared()
+        });
+        started.clone()
+    }
+
+    /// How many approved holds are on their way through the stack.
+    pub fn resuming(&self) -> usize {
+        self.resuming.lock().len()
+    }
+
+    async fn recheck_and_send(&self, call: Call) -> Option<Call> {
+        let attempt = async || {
+            let span = CallSpan::start("approved hold", &JsonObject::new());
+            match self.cross(call.id(), span, Request::Approved(Box::new(call.clone()))).await {
+                Err(Stop::Refused(refused)) => Some(refused.0),
+                Ok(_) | Err(Stop::Answered(_)) => None,
+            }
+        };
+        let mut refusal = attempt().await;
+        // The policy's time limit is by the wall clock, and one stall must not end a hold for good.
+        if refusal.as_ref().is_some_and(|refusal| refusal.has(Code::PolicyError)) {
+            refusal = attempt().await;
+        }
+        // Whatever was found by a wrong clock may not hold by the right one.
+        let refusal =
+            refusal.filter(|refusal| !refusal.has(Code::ClockWrong) && self.context.ledger.clock_check.check().is_ok());
+        let lasting =
+            refusal.filter(|refusal| !refusal.has(Code::LedgerUnavailable) && !refusal.has(Code::ToolWithheld));
+        let id = call.id();
+        let stands = self.context.ledger.transact(move |ledger, tx, now| match lasting {
+            Some(refusal) => ledger.block(tx, id, refusal, now),
+            None => ledger.call(tx, id, now),
+        });
+        stands.await.ok().flatten()
+    }
+}

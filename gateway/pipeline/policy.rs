@@ -1,0 +1,54 @@
+//! Asks the Rego policy, and stops what it blocks.
+
+use std::sync::Arc;
+
+use super::replay::{Draft, Fresh};
+use super::{PipelineContext, Stop};
+use crate::ledger::{Facts, Intent, Refusal};
+use crate::model::audit::Evidence;
+use crate::policy::{Input, Verdict};
+
+/// A call that no rule blocks.
+pub(super) struct Judged {
+    fresh: Fresh,
+    verdict: Verdict,
+    evidence: Evidence,
+}
+
+impl Judged {
+    fn new(context: &PipelineContext, fresh: Fresh) -> Result<Self, Refusal> {
+        let call = fresh.call();
+        let responses = call.relay.input_responses.as_ref();
+        let (profile, now) = (&context.profile, context.ledger.clock.now());
+        let input = Input::new(&call.intent, &call.for_policy, responses, fresh.facts(), profile, now);
+        let no_facts = Facts::default();
+        let unpaid = call.intent.x402.is_some().then(|| Intent { payment: None, ..(*call.intent).clone() });
+        let unpaid = unpaid.as_ref().map(|it| Input::new(it, &call.tool.for_policy, None, &no_facts, profile, now));
+        let (verdict, evidence) = context.policy.current().decide(&input, unpaid.as_ref());
+        if verdict.blocks.is_empty() {
+            return Ok(Self { fresh, verdict, evidence });
+        }
+        let reasons = [verdict.blocks, verdict.escalations].concat();
+        Err(Refusal { reasons, ..Refusal::default() }.on(&evidence))
+    }
+
+    pub fn fresh(&self) -> &Fresh {
+        &self.fresh
+    }
+
+    pub fn verdict(&self) -> &Verdict {
+        &self.verdict
+    }
+
+    pub fn evidence(&self) -> &Evidence {
+        &self.evidence
+    }
+
+    pub fn into_evidence(self) -> Evidence {
+        self.evidence
+    }
+}
+
+pub(super) async fn judge(context: Arc<PipelineContext>, draft: Draft<Fresh>) -> Result<Draft<Judged>, Stop> {
+    Ok(draft.then(move |fresh| Judged::new(&context, fresh)))
+}

@@ -1,0 +1,33 @@
+//! Erasing personal data on a person's word.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Desk, Reply, invalid};
+use crate::evidence::oscal::Scope;
+use crate::identity::people::{Offered, prove};
+use crate::ledger::Erased;
+use crate::model::reason::ledger_unavailable;
+use crate::store::retention;
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Erasing {
+    /// The first day to keep, in the profile's time zone, or an instant such as 2026-06-01T09:00:00Z.
+    pub before: String,
+    #[serde(default)]
+    pub proof: Offered,
+}
+
+pub(super) async fn erase(desk: &Desk, _: &str, Erasing { before, proof }: Erasing) -> Reply<Erased> {
+    let (context, by) = (desk.context().clone(), desk.person.id.clone());
+    let before = match Scope::period(Some(&before), None, &context.pipeline.profile.time_zone).map_err(invalid)? {
+        Scope::Period { from: Some(before), .. } if before <= context.ledger.clock.now() => before,
+        _ => return Err(invalid("`before` is in the future")),
+    };
+    prove(&context.identity, &desk.person, proof).await?;
+    // Detached, so that it goes on if the person stops waiting.
+    let work = async move { retention::erase(&context.ledger, before, Some(by)).await };
+    let erasing = desk.context().tasks.spawn(desk.context().tasks.stopping.clone().run_until_cancelled_owned(work));
+    Ok(erasing.await.ok().flatten().ok_or_else(ledger_unavailable)??)
+}

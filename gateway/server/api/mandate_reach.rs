@@ -1,0 +1,65 @@
+//! What a mandate's terms can bind, given the profile and the tools as they now are.
+
+use crate::base::text::quoted;
+use crate::model::effect::Effect;
+use crate::model::mandate::Terms;
+use crate::model::money::Currency;
+use crate::server::App;
+use crate::upstream::catalog::Tool;
+use crate::upstream::x402;
+
+pub(super) struct Reach {
+    /// Some tool of it pays, and so uses up its total.
+    pub has_total: bool,
+    /// Some tool of it has an amount and a payee.
+    pub has_per_call: bool,
+    /// Every tool of it pays, so it covers nothing once its total is used up.
+    pub only_spends: bool,
+    /// Why it cannot cover what it names.
+    pub fault: Option<String>,
+}
+
+impl Reach {
+    pub fn of(terms: &Terms, context: &App) -> Self {
+        let (catalog, currency) = (context.pipeline.registry.catalog(), terms.total.currency);
+        let can_attach = context.pipeline.profile.rails.iter().any(|rail| rail == x402::RAIL)
+            && context.pipeline.x402_assets.iter().any(|asset| asset.currency == currency);
+        // A withheld tool may come back as anything, so it is taken to pay.
+        let tools: Vec<Option<&Tool>> =
+            terms.tools.iter().map(|name| catalog.named(name).ok().map(|tool| &**tool)).collect();
+        let must_pay =
+            |tool: &Option<&Tool>| tool.is_none_or(|tool| matches!(tool.spec.effect, Effect::Pay | Effect::Read));
+        let has_amount = |tool: &&Tool| tool.spec.effect == Effect::Collect || tool.spec.escrow.is_some();
+        let has_total =
+            tools.is_empty() || tools.iter().any(must_pay) || (can_attach && !tools.iter().flatten().all(has_amount));
+        let has_per_call = has_total || tools.iter().flatten().any(has_amount);
+
+        let mut fault = tools.iter().flatten().find_map(|tool| {
+            let cause = why_it_cannot_be_covered(tool, currency, can_attach)?;
+            Some(format!("No mandate can cover {}: {cause}.", quoted(tool.name())))
+        });
+        if has_per_call && !context.pipeline.profile.limits.contains_key(&currency) {
+            let (profile, usual) = (&context.pipeline.profile.name, context.pipeline.profile.currency);
+            fault = Some(format!("Profile {profile} allows no payment in {currency}. State the mandate in {usual}."));
+        }
+        Self { has_total, has_per_call, only_spends: tools.iter().all(must_pay), fault }
+    }
+}
+
+fn why_it_cannot_be_covered(tool: &Tool, currency: Currency, can_attach: bool) -> Option<String> {
+    let spec = &tool.spec;
+    Some(match spec.currency {
+        _ if spec.effect == Effect::Read && !can_attach => "it is a read, which needs no approval".to_owned(),
+        _ if spec.is_unmetered() && !tool.has_manifest => {
+            "its upstream has no manifest, so the mandate's limits would not count its money. Give the upstream one"
+                .to_owned()
+        }
+        _ if spec.implicit_amount => "it commits money that its arguments do not state".to_owned(),
+        _ if spec.is_unmetered() => "the mandate's limits would not count its money. Describe its payment in its \
+            manifest, or if it moves none, say `moves_money = false` there"
+            .to_owned(),
+        _ if spec.always_ask => "its manifest says that it always takes a person".to_owned(),
+        Some(only) if only != currency => format!("it works only in {only}, and the mandate is in {currency}"),
+        _ => return None,
+    })
+}

@@ -1,0 +1,135 @@
+//! What people can ask of the gateway. Each operation is listed once, here: its route, its scope
+//! check, its part of the OpenAPI document and the console all come from this table.
+
+mod accounts;
+mod agents;
+mod calls;
+mod controls;
+mod erasure;
+mod mandate_reach;
+mod openapi;
+mod operation;
+pub mod views;
+
+use std::sync::Arc;
+
+use axum::Router;
+use futures_util::FutureExt;
+use http::Method;
+
+pub use erasure::Erasing;
+pub use openapi::openapi;
+use operation::Catalogue;
+pub use operation::{Desk, Operation, Reply, invalid, status_of};
+use views::{
+    Acceptance, AccountRequestView, AgentView, Approval, BalanceView, CallQuery, CallView, CallbackView, ClientView,
+    Denial, FreezeTarget, FreezeView, GrantView, MandateView, NewClient, NewMandate, NewPerson, Nothing, PersonView,
+    Proved, Reset, Settling, TimelineEntry,
+};
+
+use super::App;
+use super::http::Challenger;
+use crate::ledger::Erased;
+use crate::model::scope;
+use crate::upstream::catalog::{Difference, UpstreamReport};
+
+const ANYONE: &[&str] = &scope::PEOPLE;
+const DECIDE: &[&str] = &[scope::DECIDE];
+const ADMIN: &[&str] = &[scope::ADMIN];
+
+macro_rules! operations {
+    ($(#[doc = $summary:literal] $name:ident: $method:ident $path:literal, $any_of:ident, $run:path, $input:ty => $output:ty;)*) => {
+        $(
+            #[doc = $summary]
+            pub const $name: Operation<$input, $output> = Operation {
+                name: stringify!($name),
+                summary: $summary,
+                method: Method::$method,
+                path: concat!("/api", $path),
+                any_of: $any_of,
+                run: |desk, target, input| async move { $run(&desk, &target, input).await }.boxed(),
+            };
+        )*
+
+        fn each_operation(catalogue: &mut impl Catalogue) {
+            $(catalogue.add($name);)*
+        }
+    };
+}
+
+operations! {
+    /// Lists the calls that wait for approval, newest first.
+    HOLDS: GET "/holds", ANYONE, calls::holds, CallQuery => Vec<CallView>;
+    /// Shows exactly what a held call would send.
+    HOLD: GET "/holds/{id}", ANYONE, calls::show, Nothing => CallView;
+    /// Approves a call, with fresh proof. The last approval sends it, and the reply says how that went.
+    APPROVE: POST "/holds/{id}/approve", DECIDE, calls::approve, Approval => CallView;
+    /// Denies a call, which frees its money.
+    DENY: POST "/holds/{id}/deny", DECIDE, calls::deny, Denial => CallView;
+    /// Lists side-effect calls, newest first.
+    PAYMENTS: GET "/payments", ANYONE, calls::payments, CallQuery => Vec<CallView>;
+    /// Shows one call, with the upstream's answer.
+    PAYMENT: GET "/payments/{id}", ANYONE, calls::show, Nothing => CallView;
+    /// Lists what the audit log holds of one call, oldest first.
+    TIMELINE: GET "/payments/{id}/timeline", ANYONE, calls::timeline, Nothing => Vec<TimelineEntry>;
+    /// Records how a call ended. Giving its money back takes fresh proof.
+    SETTLE: POST "/payments/{id}/settle", ADMIN, calls::settle, Settling => CallView;
+    /// Lists the newest callbacks from providers.
+    CALLBACKS: GET "/callbacks", ANYONE, calls::callbacks, Nothing => Vec<CallbackView>;
+
+    /// Lists mandates, newest first.
+    MANDATES: GET "/mandates", ANYONE, controls::mandates, Nothing => Vec<MandateView>;
+    /// Grants a standing approval, with fresh proof.
+    CREATE_MANDATE: POST "/mandates", ADMIN, controls::create_mandate, NewMandate => MandateView;
+    /// Ends a mandate now.
+    REVOKE_MANDATE: POST "/mandates/{id}/revoke", ADMIN, controls::revoke_mandate, Nothing => MandateView;
+    /// Shows what is spent and what is left.
+    BUDGETS: GET "/budgets", ANYONE, controls::budgets, Nothing => Vec<BalanceView>;
+    /// Lists what is frozen.
+    FREEZES: GET "/freezes", ANYONE, controls::freezes, Nothing => Vec<FreezeView>;
+    /// Stops side effects, and lists what is then frozen.
+    FREEZE: POST "/freeze", ADMIN, controls::freeze, FreezeTarget => Vec<FreezeView>;
+    /// Lifts a freeze, and lists those that remain.
+    UNFREEZE: POST "/unfreeze", ADMIN, controls::unfreeze, FreezeTarget => Vec<FreezeView>;
+    /// Shows each upstream's health, and how its tools differ from their pins.
+    UPSTREAMS: GET "/upstreams", ANYONE, controls::upstreams, Nothing => Vec<UpstreamReport>;
+    /// Pins an upstream's tools as it now lists them.
+    ACCEPT: POST "/upstreams/{name}/accept", ADMIN, controls::accept, Acceptance => Vec<Difference>;
+    /// Erases for good the personal data of what ended before a time, with fresh proof.
+    ERASE: POST "/audit/erase", ADMIN, erasure::erase, Erasing => Erased;
+
+    /// Lists people.
+    USERS: GET "/users", ADMIN, accounts::people, Nothing => Vec<PersonView>;
+    /// Adds a person, with fresh proof. The reply has their link, and names any request that must be approved first.
+    ADD_USER: POST "/users", ADMIN, accounts::add_person, NewPerson => PersonView;
+    /// Ends a person's password, proof, sign-ins and grants, with fresh proof. The reply has their new link.
+    RESET_USER: POST "/users/{name}/reset", ADMIN, accounts::reset_person, Reset => PersonView;
+    /// Removes a person and the clients that they own, with fresh proof.
+    REMOVE_USER: POST "/users/{name}/remove", ADMIN, accounts::remove_person, Proved => PersonView;
+    /// Lists the additions and resets that wait for a second person, oldest first.
+    ACCOUNT_REQUESTS: GET "/account-requests", ANYONE, accounts::requests, Nothing => Vec<AccountRequestView>;
+    /// Approves someone else's addition or reset, with fresh proof. Its link then works.
+    APPROVE_ACCOUNT: POST "/account-requests/{id}/approve", DECIDE, accounts::approve_request, Proved => AccountRequestView;
+    /// Denies an addition or a reset.
+    DENY_ACCOUNT: POST "/account-requests/{id}/deny", DECIDE, accounts::deny_request, Nothing => AccountRequestView;
+    /// Lists the agents that have called.
+    AGENTS: GET "/agents", ANYONE, agents::agents, Nothing => Vec<AgentView>;
+    /// Ends every token issued to an agent so far, and lists the agents of that name.
+    REVOKE_AGENT: POST "/agents/{name}/revoke", ADMIN, agents::revoke, Nothing => Vec<AgentView>;
+    /// Lists the clients that were added.
+    CLIENTS: GET "/clients", ADMIN, accounts::clients, Nothing => Vec<ClientView>;
+    /// Adds a client, with fresh proof. Only this reply has its secret.
+    ADD_CLIENT: POST "/clients", ADMIN, accounts::add_client, NewClient => ClientView;
+    /// Removes a client, and ends its tokens.
+    REMOVE_CLIENT: POST "/clients/{name}/remove", ADMIN, accounts::remove_client, Nothing => ClientView;
+    /// Lists what clients have been granted.
+    GRANTS: GET "/grants", ADMIN, accounts::grants, Nothing => Vec<GrantView>;
+    /// Ends a grant and its tokens.
+    REVOKE_GRANT: POST "/grants/{id}/revoke", ADMIN, accounts::revoke_grant, Nothing => GrantView;
+}
+
+pub fn routes(app: Arc<App>, challenger: Challenger) -> Router {
+    let mut routes = operation::Routes { router: Router::new(), app, challenger };
+    each_operation(&mut routes);
+    routes.router
+}

@@ -1,0 +1,172 @@
+//! Carries out one operation: checks its scope, reads its input, and audits a refusal.
+
+use std::sync::Arc;
+
+use axum::extract::{RawPathParams, Request};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Extension, Json, RequestExt, Router};
+use futures_util::future::BoxFuture;
+use http::{Method, StatusCode};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use crate::model::audit::{Event, Kind};
+use crate::model::caller::Caller;
+use crate::model::reason::{Code, Reason};
+use crate::model::scope;
+use crate::server::App;
+use crate::server::http::{Challenger, problem, read_body};
+
+pub type Reply<T> = Result<T, Reason>;
+
+pub struct Operation<Input, Output> {
+    pub(super) name: &'static str,
+    pub(super) summary: &'static str,
+    pub(super) method: Method,
+    /// With at most one `{parameter}`, whose value is the operation's target.
+    pub(super) path: &'static str,
+    pub(super) any_of: &'static [&'static str],
+    pub(super) run: fn(Desk, String, Input) -> BoxFuture<'static, Reply<Output>>,
+}
+
+/// Something that is made from every operation.
+pub(super) trait Catalogue {
+    fn add<Input, Output>(&mut self, operation: Operation<Input, Output>)
+    where
+        Input: DeserializeOwned + JsonSchema + Send + 'static,
+        Output: Serialize + JsonSchema + Send + 'static;
+}
+
+/// The gateway, as one person has it before them.
+#[derive(Clone)]
+pub struct Desk {
+    pub app: Arc<App>,
+    pub person: Arc<Caller>,
+}
+
+impl Desk {
+    pub fn context(&self) -> &Arc<App> {
+        &self.app
+    }
+
+    pub fn may<I, O>(&self, operation: &Operation<I, O>) -> bool {
+        self.person.has_any(operation.any_of)
+    }
+
+    pub async fn perform<I, O>(&self, operation: &Operation<I, O>, target: &str, input: I) -> Reply<O> {
+        self.perform_with(operation, target, std::future::ready(Ok(input))).await
+    }
+
+    /// `input` is awaited only for someone who has the scope.
+    async fn perform_with<I, O>(
+        &self,
+        operation: &Operation<I, O>,
+        target: &str,
+        input: impl Future<Output = Reply<I>>,
+    ) -> Reply<O> {
+        let reply = async {
+            if !self.may(operation) {
+                let needs = format!("This needs the scope {}", operation.any_of.join(" or "));
+                let whose = if self.person.has_any(&scope::AGENT) {
+                    ", and a person's token: not an agent's"
+                } else if self.person.id.issuer().is_some() && self.person.claims.contains_key("iss") {
+                    ", in a token that has `auth_time` and whose client is among its issuer's `people_clients`"
+                } else {
+                    ""
+                };
+                return Err(Code::InsufficientScope.because(format!("{needs}{whose}.")));
+            }
+            let input = input.await?;
+            (operation.run)(self.clone(), target.to_owned(), input).await
+        };
+        let reason = match reply.await {
+            Ok(output) => return Ok(output),
+            // A commit can take effect and lose its acknowledgement, and people's acts have no key.
+            Err(reason) if reason.is(Code::LedgerUnavailable) && operation.method != Method::GET => {
+                Code::LedgerUnavailable
+                    .because("The store did not confirm this, but it may have taken effect. Look before you repeat it.")
+            }
+            Err(reason) => reason,
+        };
+        let context = self.context();
+        let event = Event::new(Kind::AdminRefused, context.ledger.clock.now())
+            .by(&self.person.id)
+            .because(std::slice::from_ref(&reason));
+        let target: String = target.chars().take(128).collect();
+        let event = event.with(json!({ "path": operation.path })).with_personal(json!({ "target": target }));
+        // The refusal stands even if the store is down, and is counted for when it returns.
+        if context.ledger.transact(move |ledger, tx, now| ledger.audit_or_count(tx, &event, now)).await.is_err() {
+            context.ledger.tally.count_refusal(std::slice::from_ref(&reason), Some(&self.person.id));
+        }
+        Err(reason)
+    }
+}
+
+pub(super) struct Routes {
+    pub router: Router,
+    pub app: Arc<App>,
+    pub challenger: Challenger,
+}
+
+impl Catalogue for Routes {
+    fn add<Input, Output>(&mut self, operation: Operation<Input, Output>)
+    where
+        Input: DeserializeOwned + Send + 'static,
+        Output: Serialize + Send + 'static,
+    {
+        let (path, is_get) = (operation.path, operation.method == Method::GET);
+        let (app, challenger, operation) = (self.app.clone(), self.challenger.clone(), Arc::new(operation));
+        let handler = async move |Extension(person): Extension<Arc<Caller>>, mut request: Request| {
+            let parameters = request.extract_parts::<RawPathParams>().await.ok();
+            let target = parameters.iter().flatten().next().map(|(_, value)| value).unwrap_or_default();
+            let desk = Desk { app, person };
+            match desk.perform_with(&operation, target, input(request)).await {
+                Ok(output) => Json(output).into_response(),
+                Err(reason) => refusal(&reason, &desk.person, operation.any_of[0], &challenger),
+            }
+        };
+        self.router = std::mem::take(&mut self.router).route(path, if is_get { get(handler) } else { post(handler) });
+    }
+}
+
+/// The query of a GET, or else a JSON body under the same limits as `/mcp`. An empty body reads as `{}`.
+async fn input<T: DeserializeOwned>(request: Request) -> Reply<T> {
+    if request.method() != Method::POST {
+        return serde_urlencoded::from_str(request.uri().query().unwrap_or_default()).map_err(invalid);
+    }
+    let bytes = read_body(request.into_body()).await.map_err(|(_, cause)| invalid(cause))?;
+    let bytes = if bytes.is_empty() { &b"{}"[..] } else { &bytes };
+    crate::base::json::check(bytes).and_then(|()| serde_json::from_slice(bytes)).map_err(|error| {
+        match error.to_string() {
+            // serde quotes the value, which may be a PIN.
+            cause if cause.starts_with("invalid type") => {
+                invalid(format!("expected {}", cause.rsplit("expected ").next().unwrap_or_default()))
+            }
+            cause => invalid(cause),
+        }
+    })
+}
+
+fn refusal(reason: &Reason, person: &Caller, needed: &str, challenger: &Challenger) -> Response {
+    let mut response = problem(status_of(reason), reason.code.as_str(), &reason.message);
+    if reason.is(Code::InsufficientScope) {
+        challenger.insufficient_scope(&mut response, person, needed);
+    }
+    response
+}
+
+pub fn status_of(reason: &Reason) -> StatusCode {
+    crate::server::http::status::of(Some(reason)).0
+}
+
+pub fn invalid(cause: impl std::fmt::Display) -> Reason {
+    let cause: String = cause.to_string().chars().take(300).collect();
+    Code::InvalidRequest.because(format!("The request is not valid: {cause}."))
+}
+
+pub(super) fn id_in(target: &str) -> Reply<uuid::Uuid> {
+    target.parse().map_err(|_| invalid("the id is not a UUID"))
+}

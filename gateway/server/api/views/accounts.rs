@@ -1,0 +1,148 @@
+//! People, agents, clients and grants as administrators see and set them.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use url::Url;
+use uuid::Uuid;
+
+use crate::identity::oauth::clients::Client;
+use crate::identity::oauth::grants::Grant;
+use crate::identity::people::requests::{AccountChange, AccountRequest, RequestState};
+use crate::identity::people::{Offered, Person};
+use crate::model::caller::Identity;
+use crate::model::proof::ProofMethod;
+use crate::server::api::Desk;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct PersonView {
+    pub name: Identity,
+    pub scopes: BTreeSet<String>,
+    pub enrolled: bool,
+    pub factors: Vec<ProofMethod>,
+    /// Their one-time link, in the reply that made it.
+    pub link: Option<Url>,
+    /// Set if nothing changes, and the link does not work, until a second person approves this request.
+    pub request: Option<Uuid>,
+}
+
+impl PersonView {
+    pub fn new(person: &Person, desk: &Desk) -> Self {
+        let (name, scopes, factors) =
+            (person.id.clone(), person.scopes.clone(), person.factors(&desk.context().identity.proof_rules));
+        Self { name, scopes, enrolled: person.has_enrolled(), factors, link: None, request: None }
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct AccountRequestView {
+    pub id: Uuid,
+    pub change: AccountChange,
+    pub name: Identity,
+    pub scopes: BTreeSet<String>,
+    /// Who asked, and has the link.
+    pub by: Identity,
+    pub state: RequestState,
+    #[schemars(with = "String")]
+    pub created_at: Timestamp,
+}
+
+impl AccountRequestView {
+    pub fn new(AccountRequest { id, change, person, by, created_at, state }: AccountRequest) -> Self {
+        Self { id, change, name: person.id, scopes: person.scopes, by, state, created_at }
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct AgentView {
+    pub name: Identity,
+    pub on_behalf_of: Option<Identity>,
+    /// Null for a name that was revoked, and has never called.
+    #[schemars(with = "Option<String>")]
+    pub first_seen_at: Option<Timestamp>,
+    /// No token that was issued up to this time works.
+    #[schemars(with = "Option<String>")]
+    pub revoked_at: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewPerson {
+    pub name: String,
+    /// With none, the first person gets every scope, and later ones may approve and connect clients.
+    #[serde(default)]
+    pub scopes: BTreeSet<String>,
+    #[serde(default)]
+    pub proof: Offered,
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Reset {
+    /// With none, they keep those that they have.
+    pub scopes: BTreeSet<String>,
+    pub proof: Offered,
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Proved {
+    pub proof: Offered,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ClientView {
+    pub client_id: Identity,
+    pub scopes: BTreeSet<String>,
+    pub redirect_uris: Vec<String>,
+    pub owner: Option<Identity>,
+    /// Who was shown its secret. Like its owner, they cannot approve its calls.
+    pub added_by: Option<Identity>,
+    /// In the reply that made it.
+    #[serde(rename = "client_secret")]
+    pub secret: Option<String>,
+}
+
+impl ClientView {
+    pub fn new(Client { id, scopes, redirect_uris, owner, added_by, .. }: Client) -> Self {
+        Self { client_id: id, scopes, redirect_uris, owner, added_by, secret: None }
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewClient {
+    pub name: String,
+    /// The three `payments:` scopes by default.
+    #[serde(default)]
+    pub scopes: BTreeSet<String>,
+    /// With none, the client is an agent of its own, and gets a secret.
+    #[serde(default)]
+    pub redirect_uris: Vec<String>,
+    /// Give it a secret although it has redirect URIs.
+    #[serde(default)]
+    pub confidential: bool,
+    /// The person for whom it acts, who then cannot approve its calls. Nor can whoever adds it.
+    pub owner: Option<String>,
+    #[serde(default)]
+    pub proof: Offered,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct GrantView {
+    pub id: Uuid,
+    pub agent: Identity,
+    /// What the client calls itself.
+    pub client: String,
+    pub scopes: BTreeSet<String>,
+    #[schemars(with = "String")]
+    pub created_at: Timestamp,
+}
+
+impl GrantView {
+    pub fn new(Grant { id, agent, client_name, scopes, created_at, .. }: Grant) -> Self {
+        Self { id, agent, client: client_name, scopes, created_at }
+    }
+}

@@ -1,0 +1,301 @@
+//! Calls as people see them, and what people say of them.
+
+use jiff::Timestamp;
+use rmcp::model::CallToolResult;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use uuid::Uuid;
+
+use crate::identity::people::Offered;
+use crate::ledger::audit::Record;
+use crate::ledger::{Call, Callback, Fate, Hold, Relaying, SecretArguments, Settlement, Step};
+use crate::model::caller::Identity;
+use crate::model::effect::Effect;
+use crate::model::freeze::Target;
+use crate::model::mask::{self, Mask};
+use crate::model::money::Money;
+use crate::model::reason::{Code, Reason};
+use crate::model::run::RunId;
+use crate::model::scope;
+use crate::model::state::State;
+use crate::server::api::Desk;
+
+const HIDDEN: &str = "[personal]";
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CallView {
+    pub id: Uuid,
+    /// Names this exact call, and while it is held, any warning that a twin was sent.
+    pub digest: String,
+    pub state: State,
+    pub agent: Identity,
+    /// The person for whom the agent acts.
+    pub on_behalf_of: Option<Identity>,
+    pub run: Option<RunId>,
+    pub tool: String,
+    pub upstream: String,
+    pub effect: Effect,
+    pub rail: Option<String>,
+    /// It moves no real money.
+    pub simulated: bool,
+    pub amount: Option<Money>,
+    pub amount_minor: Option<i64>,
+    pub currency: Option<String>,
+    pub payee: Option<String>,
+    /// For a later step of an escrow: which, and of which call. Amount and payee are then the implied ones.
+    pub escrow_step: Option<(Step, Uuid)>,
+    /// For a call that opened an escrow: what has come back from it.
+    pub returned: Option<Money>,
+    /// For an x402 payment: the token, and its chain.
+    pub asset: Option<String>,
+    pub arguments: Map<String, Value>,
+    /// Secret arguments that an approver must give.
+    pub missing_secrets: Vec<String>,
+    pub reasons: Vec<Reason>,
+    pub hold: Option<Hold>,
+    pub mandate: Option<Uuid>,
+    pub reference: Option<String>,
+    /// When the provider is next asked about it.
+    #[schemars(with = "Option<String>")]
+    pub next_check_at: Option<Timestamp>,
+    pub settlement: Option<Settlement>,
+    /// The endings that a person can give it now.
+    pub settleable_as: Vec<State>,
+    /// After a timeout: until when the upstream's answer is still listened for.
+    #[schemars(with = "Option<String>")]
+    pub answer_awaited_until: Option<Timestamp>,
+    /// For one waiting call: the freeze that it would wait for once approved.
+    pub frozen: Option<Target>,
+    /// For one waiting call: payments of the same money to the same payee in the past 30 days, by any agent.
+    pub like: Vec<LikePayment>,
+    #[schemars(with = "Option<Map<String, Value>>")]
+    pub result: Option<CallToolResult>,
+    #[schemars(with = "String")]
+    pub created_at: Timestamp,
+    #[schemars(with = "String")]
+    pub updated_at: Timestamp,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct LikePayment {
+    pub id: Uuid,
+    pub agent: Identity,
+    pub state: State,
+    #[schemars(with = "String")]
+    pub created_at: Timestamp,
+}
+
+impl From<Call> for LikePayment {
+    fn from(call: Call) -> Self {
+        Self { id: call.id(), agent: call.intent.agent().clone(), state: call.state, created_at: call.created_at }
+    }
+}
+
+impl Desk {
+    /// Approvers and administrators do. Auditors only look.
+    pub fn acts_on_payments(&self) -> bool {
+        self.person.has_any(&[scope::DECIDE, scope::ADMIN])
+    }
+
+    /// Personal data is shown only to someone who has this call to approve, or to check with its provider.
+    fn must_see(&self, state: State) -> bool {
+        match state {
+            State::Held => self.person.has(scope::DECIDE),
+            State::Pending | State::Unknown => self.person.has(scope::ADMIN),
+            _ => false,
+        }
+    }
+}
+
+impl CallView {
+    pub fn new(call: Call, desk: &Desk) -> Self {
+        let (intent, is_open) = (&call.intent, desk.must_see(call.state));
+        let implied = intent.escrow.as_ref().map(|link| (link.amount, &link.payee));
+        let (amount, payee) = intent.payment.as_ref().map(|it| (it.amount, &it.payee)).or(implied).unzip();
+        let mut view = Self {
+            id: intent.id,
+            digest: call.digest_as_shown(),
+            state: call.state,
+            agent: intent.agent().clone(),
+            on_behalf_of: intent.caller.on_behalf_of.clone(),
+            run: intent.run.clone(),
+            tool: intent.name.clone(),
+            upstream: intent.upstream.clone(),
+            effect: intent.effect,
+            amount,
+            amount_minor: amount.map(|amount| amount.amount_minor),
+            currency: amount.map(|amount| amount.currency.to_string()),
+            payee: payee.map(|payee| if is_open { payee.to_string() } else { mask::payee(payee) }),
+            rail: intent.rail.clone(),
+            simulated: intent.is_simulated,
+            settleable_as: call.settleable_as(),
+            answer_awaited_until: call.answer_awaited(desk.context().ledger.clock.now()),
+            frozen: None,
+            like: Vec::new(),
+            escrow_step: intent.escrow.as_ref().map(|link| (link.step, link.call)),
+            returned: call
+                .escrow
+                .as_ref()
+                .zip(amount)
+                .map(|(it, all)| Money { amount_minor: it.returned_minor, ..all }),
+            asset: intent.x402.as_ref().map(|terms| terms.asset.clone()),
+            missing_secrets: call.missing_secrets(),
+            next_check_at: call.check.map(|check| check.next_at.max(call.updated_at)),
+            arguments: intent.arguments.clone(),
+            reasons: call.reasons,
+            hold: call.hold,
+            mandate: call.mandate,
+            reference: call.reference,
+            settlement: call.settlement,
+            result: call.result,
+            created_at: call.created_at,
+            updated_at: call.updated_at,
+        };
+        if !is_open {
+            // Whoever settles must be able to read back what they, or a colleague, gave as evidence.
+            let as_written = view.settlement.clone().filter(|it| it.by.is_some() && desk.person.has(scope::ADMIN));
+            view.mask(&desk.context().pipeline.profile.mask, &intent.personal);
+            view.settlement = as_written.or(view.settlement);
+        }
+        // A provider's or a person's own words may name a customer in ways that no pattern finds.
+        if !desk.acts_on_payments() {
+            view.result = None;
+            let errors = view.reasons.iter_mut().filter(|reason| reason.is(Code::UpstreamError));
+            errors.for_each(|reason| reason.message = format!("Upstream {} failed.", view.upstream));
+            let denials = view.reasons.iter_mut().filter(|reason| reason.is(Code::Denied));
+            denials.for_each(|reason| "A person denied this call.".clone_into(&mut reason.message));
+            view.settlement.iter_mut().for_each(|settlement| (settlement.note, settlement.evidence) = (None, None));
+            view.run = view.run.as_ref().map(RunId::pseudonym);
+        }
+        view
+    }
+
+    fn mask(&mut self, mask: &Mask, personal: &[String]) {
+        self.arguments.iter_mut().filter(|(name, _)| personal.contains(name)).for_each(|(_, it)| *it = HIDDEN.into());
+        mask.members(&mut self.arguments);
+        let held_for = self.hold.iter_mut().flat_map(|hold| &mut hold.reasons);
+        let messages = self.reasons.iter_mut().chain(held_for).map(|reason| &mut reason.message);
+        let words = self.settlement.iter_mut().flat_map(|it| it.note.iter_mut().chain(&mut it.evidence));
+        messages.chain(words).for_each(|text| *text = mask.text(text));
+        self.result = self.result.take().and_then(|result| {
+            let mut result = json!(result);
+            mask.value(&mut result);
+            serde_json::from_value(result).ok()
+        });
+    }
+}
+
+/// An audit record, without its personal part.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct TimelineEntry {
+    #[serde(default)]
+    pub seq: i64,
+    #[schemars(with = "String")]
+    pub at: Timestamp,
+    pub event: String,
+    pub actor: Option<Identity>,
+    #[serde(default)]
+    pub call: Value,
+    pub state: Option<State>,
+    #[serde(default)]
+    pub codes: Vec<String>,
+    pub policy_revision: Option<String>,
+    #[serde(default)]
+    pub detail: Value,
+}
+
+impl TimelineEntry {
+    pub fn new(record: &Record) -> Option<Self> {
+        Some(Self { seq: record.seq, ..serde_json::from_str(record.body.get()).ok()? })
+    }
+}
+
+/// Without its body, which can hold a customer's name or a card's token.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CallbackView {
+    pub id: Uuid,
+    pub route: String,
+    #[schemars(with = "String")]
+    pub received_at: Timestamp,
+    pub references: Vec<String>,
+    pub says: Option<State>,
+    pub fate: Fate,
+    pub call: Option<Uuid>,
+    pub repeats: u64,
+    pub relay: Option<Relaying>,
+}
+
+impl CallbackView {
+    pub fn new(Callback { id, route, received_at, notice, fate, call, repeats, relay, .. }: Callback) -> Self {
+        let (references, says) = notice.map(|notice| (notice.references, notice.report.state)).unzip();
+        Self { id, route, received_at, references: references.unwrap_or_default(), says, fate, call, repeats, relay }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CallQuery {
+    pub state: Option<State>,
+    pub agent: Option<Identity>,
+    /// A whole payee, call id, idempotency key or provider's reference.
+    pub search: Option<String>,
+    /// Only calls made on or before this local date, such as 2026-06-01.
+    #[schemars(with = "Option<String>")]
+    pub until: Option<jiff::civil::Date>,
+    /// Only calls older than this one, for paging.
+    pub before: Option<Uuid>,
+    /// 100 by default, and 1,000 at most.
+    pub limit: Option<u32>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Approval {
+    pub proof: Offered,
+    /// Approve only if the call still has this digest.
+    pub digest: Option<String>,
+    /// The approver confirms the five points of an enhanced review.
+    pub checklist: bool,
+    /// By name, if the call waits for any.
+    pub secrets: SecretArguments,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Denial {
+    /// Shown to the agent.
+    pub note: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Ended {
+    Succeeded,
+    Failed,
+    Reversed,
+}
+
+impl From<Ended> for State {
+    fn from(ended: Ended) -> Self {
+        match ended {
+            Ended::Succeeded => Self::Succeeded,
+            Ended::Failed => Self::Failed,
+            Ended::Reversed => Self::Reversed,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Settling {
+    #[serde(rename = "as")]
+    pub ended: Ended,
+    pub note: String,
+    pub evidence: Option<String>,
+    /// Give the money back although the upstream may still answer that it paid.
+    #[serde(default)]
+    pub answer_may_come: bool,
+    #[serde(default)]
+    pub proof: Offered,
+}

@@ -1,0 +1,146 @@
+//! Mandates, budgets, freezes and pins as people see and set them.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::identity::people::Offered;
+use crate::ledger::Balance;
+use crate::model::budget::Per;
+use crate::model::caller::Identity;
+use crate::model::freeze::{Freeze, Target};
+use crate::model::mandate::Mandate;
+use crate::model::money::Money;
+use crate::model::payee::Payee;
+use crate::model::{agent_name, mask, scope};
+use crate::server::api::Desk;
+use crate::server::api::mandate_reach::Reach;
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct MandateView {
+    pub id: Uuid,
+    /// `active`, `spent`, `expired` or `revoked`.
+    pub state: String,
+    pub agent: Identity,
+    /// This and the other caps are null where none of its tools has money that they would bound.
+    pub total: Option<Money>,
+    pub remaining: Option<Money>,
+    pub per_call: Option<Money>,
+    pub ask_above: Option<Money>,
+    pub payees: Vec<String>,
+    pub tools: Vec<String>,
+    #[schemars(with = "String")]
+    pub expires_at: Timestamp,
+    pub created_by: Identity,
+    /// Why it may not do what it seems to.
+    pub warning: Option<String>,
+}
+
+impl MandateView {
+    /// `seen` lists the agents that the gateway knows.
+    pub fn new(mandate: Mandate, seen: &[Identity], desk: &Desk) -> Self {
+        let reach = Reach::of(&mandate.terms, desk.context());
+        let is_active = mandate.is_active(desk.context().ledger.clock.now());
+        let state = match mandate.revoked_by {
+            Some(_) => "revoked",
+            None if is_active && reach.only_spends && mandate.remaining().amount_minor == 0 => "spent",
+            None if is_active => "active",
+            None => "expired",
+        };
+        // An active mandate is an approval that an administrator goes on giving.
+        let payee = if is_active && desk.person.has(scope::ADMIN) { Payee::to_string } else { mask::payee };
+        let (remaining, terms) = (mandate.remaining(), mandate.terms);
+        Self {
+            id: terms.id,
+            state: state.to_owned(),
+            warning: reach.fault.or_else(|| agent_name::warn_if_unseen(&terms.agent, seen)).filter(|_| is_active),
+            agent: terms.agent,
+            total: reach.has_total.then_some(terms.total),
+            remaining: reach.has_total.then_some(remaining),
+            per_call: reach.has_per_call.then_some(terms.per_call),
+            ask_above: terms.ask_above.filter(|_| reach.has_per_call),
+            payees: terms.payees.iter().filter(|_| reach.has_per_call).map(payee).collect(),
+            tools: terms.tools,
+            expires_at: terms.expires_at,
+            created_by: terms.created_by,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewMandate {
+    pub agent: Identity,
+    pub total: Money,
+    pub per_call: Money,
+    pub ask_above: Option<Money>,
+    /// From now, such as `7d`.
+    pub expires: String,
+    #[serde(default)]
+    pub payees: Vec<String>,
+    #[serde(default)]
+    pub tools: Vec<String>,
+    /// The id of the newest mandate when you last looked, or the nil UUID. If you have granted the same since, that
+    /// mandate is the answer, so the request is safe to repeat.
+    pub newest_seen: Option<Uuid>,
+    #[serde(default)]
+    pub proof: Offered,
+}
+
+/// A balance whose holder is masked if it is a payee.
+#[derive(Debug, Serialize, JsonSchema)]
+#[serde(transparent)]
+pub struct BalanceView(Balance);
+
+impl BalanceView {
+    pub fn new(balance: Balance) -> Self {
+        let holder = balance.holder.map(|holder| Self::holder(balance.per, holder));
+        Self(Balance { holder, ..balance })
+    }
+
+    pub fn holder(per: Per, holder: String) -> String {
+        if per == Per::Payee { mask::account(&holder) } else { holder }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct FreezeView {
+    #[serde(flatten)]
+    pub freeze: Freeze,
+    /// Why it may stop nothing.
+    pub warning: Option<String>,
+}
+
+impl FreezeView {
+    /// `seen` lists the agents that the gateway knows.
+    pub fn new(freeze: Freeze, seen: &[Identity], desk: &Desk) -> Self {
+        let warning = match &freeze.target {
+            Target::Agent(agent) => agent_name::warn_if_unseen(agent, seen),
+            Target::Upstream(name) if !desk.context().pipeline.registry.upstreams().contains_key(name) => {
+                Some(format!("No upstream named {name} is configured."))
+            }
+            Target::Upstream(_) | Target::All => None,
+        };
+        Self { freeze, warning }
+    }
+}
+
+/// With neither field, the whole gateway.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema, clap::Args)]
+#[serde(deny_unknown_fields)]
+pub struct FreezeTarget {
+    /// Only this agent
+    #[arg(long, conflicts_with = "upstream")]
+    pub agent: Option<String>,
+    /// Only this upstream
+    #[arg(long)]
+    pub upstream: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Acceptance {
+    /// The `digest` of the differences that were reviewed.
+    pub digest: String,
+}

@@ -1,0 +1,18 @@
+//! The parts of a running gateway, as its HTTP handlers and background jobs reach them.
+
+use std::sync::Arc;
+
+use crate::base::tasks::Tasks;
+use crate::identity::IdentityContext;
+use crate::pipeline::{Calls, PipelineContext};
+use crate::store::LedgerHandle;
+use crate::upstream::callback::Routes;
+
+pub struct App {
+    pub ledger: Arc<LedgerHandle>,
+    pub identity: Arc<IdentityContext>,
+    pub pipeline: Arc<PipelineContext>,
+    pub calls: Calls,
+    pub callbacks: Routes,
+    pub tasks: Tasks,
+}

@@ -1,0 +1,265 @@
+//! `lango.toml`: its keys, and what they resolve to.
+
+mod budgets;
+mod callbacks;
+mod issuers;
+mod notify;
+mod secrets;
+mod store;
+mod upstreams;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer};
+use toml::Spanned;
+use url::Url;
+
+use super::jobs::notify::Channel;
+use crate::base::source::{Source, SourceError, path_from};
+use crate::base::{duration, shipped};
+use crate::identity::people::oidc::Provider;
+use crate::model::budget::Budget;
+use crate::model::payee::PayeeForms;
+use crate::model::profile::Profile;
+use crate::model::proof::ProofRules;
+use crate::pipeline::AgentLimits;
+use crate::policy::{Bundle, Policy, refuse_misplaced};
+use crate::upstream::callback::Routes;
+use crate::upstream::catalog::signatures::pinned_signatures;
+use crate::upstream::connection::UpstreamSettings;
+use crate::upstream::x402::Asset;
+
+/// Whether an exhausted budget is told by HTTP status or inside a tool result.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Use402 {
+    /// By status, except to clients known to die on it.
+    #[default]
+    Auto,
+    Always,
+    Never,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Http402 {
+    pub default: Use402,
+    /// By the token's client id, or by agent.
+    pub clients: BTreeMap<String, Use402>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    pub certificate: String,
+    pub key: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ConfigFile {
+    #[serde(default = "default_listen")]
+    pub listen: SocketAddr,
+    public_url: Option<Spanned<Url>>,
+    profile: Spanned<String>,
+    policies: Option<Spanned<String>>,
+    data: Option<String>,
+    store: Option<Spanned<secrets::Hidden>>,
+    store_key: Option<Spanned<secrets::Hidden>>,
+    #[serde(default)]
+    pub(crate) disk: crate::store::disk::DiskLimits,
+    #[serde(default = "default_hold_expiry", deserialize_with = "duration::deserialize")]
+    pub hold_expiry: Duration,
+    #[serde(default = "default_hold_after_restore", deserialize_with = "duration::deserialize")]
+    pub hold_after_restore: Duration,
+    #[serde(default, deserialize_with = "retention_period")]
+    pub keep_personal_data: Option<Duration>,
+    #[serde(default)]
+    pub allowed_origins: Vec<Url>,
+    embedded_issuer: Option<bool>,
+    #[serde(default)]
+    pub approval: ProofRules,
+    pub tls: Option<Tls>,
+    #[serde(default)]
+    pub http_402: Http402,
+    #[serde(default)]
+    pub agent_limits: AgentLimits,
+    #[serde(default)]
+    issuers: Vec<Spanned<issuers::IssuerConfig>>,
+    #[serde(default)]
+    upstreams: BTreeMap<Spanned<String>, upstreams::UpstreamConfig>,
+    #[serde(default)]
+    budgets: Vec<Spanned<budgets::BudgetConfig>>,
+    #[serde(default)]
+    callbacks: BTreeMap<Spanned<String>, callbacks::CallbackConfig>,
+    #[serde(default)]
+    notify: BTreeMap<Spanned<String>, notify::ChannelConfig>,
+    #[serde(default)]
+    x402_assets: Vec<Asset>,
+}
+
+fn default_listen() -> SocketAddr {
+    ([127, 0, 0, 1], 8402).into()
+}
+
+fn default_hold_expiry() -> Duration {
+    Duration::from_secs(24 * 3600)
+}
+
+fn default_hold_after_restore() -> Duration {
+    Duration::from_secs(7 * 24 * 3600)
+}
+
+fn enabled() -> bool {
+    true
+}
+
+fn is_word(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+}
+
+fn retention_period<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    match duration::deserialize(deserializer)? {
+        // `18m` is eighteen minutes, and nothing brings erased data back.
+        period if period < Duration::from_secs(24 * 3600) => {
+            Err(serde::de::Error::custom("keep_personal_data must be a day or more, such as 400d or 18months"))
+        }
+        period => Ok(Some(period)),
+    }
+}
+
+/// The file as read. Commands that only need the gateway's address or keys stop here, and so
+/// run without the upstreams' secrets in their environment.
+pub struct Config {
+    pub file: ConfigFile,
+    source: Source,
+    base: PathBuf,
+}
+
+/// Everything that the file refers to, loaded and checked.
+pub struct Settings {
+    pub profile: Profile,
+    pub payee_forms: PayeeForms,
+    pub bundle: Bundle,
+    pub policy: Policy,
+    pub budgets: Vec<Budget>,
+    pub upstreams: Vec<UpstreamSettings>,
+    pub callbacks: Routes,
+    pub channels: Vec<Arc<Channel>>,
+    pub x402_assets: Vec<Asset>,
+    pub providers: Vec<Provider>,
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self, SourceError> {
+        if !path.exists() {
+            return Err(SourceError::new(path.display(), "no such file; run `lango init`, or pass --config"));
+        }
+        Self::parse(Source::read(path)?, path)
+    }
+
+    /// Reads `source` as if it were the file at `path`.
+    pub fn parse(source: Source, path: &Path) -> Result<Self, SourceError> {
+        let absolute = std::path::absolute(path).map_err(|error| source.error(error))?;
+        let config = Self { file: source.toml()?, base: absolute.parent().unwrap_or(&absolute).to_owned(), source };
+        config.check_identity()?;
+        Ok(config)
+    }
+
+    fn check_identity(&self) -> Result<(), SourceError> {
+        match &self.file.public_url {
+            None if self.file.listen.ip().is_unspecified() => {
+                return Err(self.source.error_near("listen", "listening on every address needs `public_url`"));
+            }
+            Some(spanned) => {
+                let url = spanned.get_ref();
+                let plain = url.query().is_none() && url.fragment().is_none() && url.username().is_empty();
+                if !(matches!(url.scheme(), "http" | "https") && url.path().ends_with("/mcp") && plain) {
+                    return Err(self.error_at(spanned, "public_url must look like https://pay.example/mcp"));
+                }
+            }
+            None => {}
+        }
+        self.check_issuers()
+    }
+
+    /// Where the gateway can be reached from this machine.
+    pub fn local_url(&self) -> Url {
+        let mut address = self.file.listen;
+        if address.ip().is_unspecified() {
+            address.set_ip([127, 0, 0, 1].into());
+        }
+        let scheme = if self.file.tls.is_some() { "https" } else { "http" };
+        let address = SocketAddr::new(address.ip(), address.port());
+        Url::parse(&format!("{scheme}://{address}/mcp")).expect("an IP address and a port make a URL")
+    }
+
+    /// The MCP endpoint as clients know it, which is also the audience of their tokens.
+    pub fn public_url(&self) -> Url {
+        self.file.public_url.as_ref().map_or_else(|| self.local_url(), |url| url.get_ref().clone())
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.path(self.file.data.as_deref().unwrap_or("data"))
+    }
+
+    pub fn path(&self, written: &str) -> PathBuf {
+        path_from(&self.base, written)
+    }
+
+    pub fn profile(&self) -> Result<Profile, SourceError> {
+        let name = &self.file.profile;
+        Profile::load(&shipped::PROFILES.name_or_path(name.get_ref(), &self.base).map_err(|e| self.error_at(name, e))?)
+    }
+
+    pub fn bundle(&self, payees: &PayeeForms) -> Result<Bundle, SourceError> {
+        let Some(written) = &self.file.policies else {
+            refuse_misplaced(&self.base, None)?;
+            return Bundle::load(None, payees);
+        };
+        let folder = self.path(written.get_ref());
+        if !folder.is_dir() {
+            return Err(self.error_at(written, format!("{} is not a folder", folder.display())));
+        }
+        refuse_misplaced(&self.base, Some(&folder))?;
+        Bundle::load(Some(&folder), payees)
+    }
+
+    /// `environment` answers for `${NAME}` in the upstreams' settings.
+    pub fn resolve(&self, environment: &dyn Fn(&str) -> Option<String>) -> Result<Settings, SourceError> {
+        let profile = self.profile()?;
+        let payee_forms = self.payee_forms(&profile)?;
+        let bundle = self.bundle(&payee_forms)?;
+        let (mut upstreams, callbacks) = (self.upstreams(environment)?, self.callbacks(environment)?);
+        let bundle = bundle.checked_against(&pinned_signatures(&self.store()?, &upstreams))?;
+        for upstream in &mut upstreams {
+            self.introduce_callbacks(&callbacks, upstream);
+        }
+        Ok(Settings {
+            policy: Policy::compile(&bundle)?,
+            budgets: self.budgets(&profile, &payee_forms, &upstreams)?,
+            upstreams,
+            callbacks,
+            channels: self.channels(environment)?,
+            x402_assets: self.x402_assets()?,
+            providers: self.providers(environment)?,
+            payee_forms,
+            bundle,
+            profile,
+        })
+    }
+
+    fn x402_assets(&self) -> Result<Vec<Asset>, SourceError> {
+        let shipped: BTreeMap<String, Vec<Asset>> =
+            Source::new("(shipped) x402 assets", shipped::X402_ASSETS).toml()?;
+        Ok(shipped.into_values().flatten().chain(self.file.x402_assets.iter().cloned()).collect())
+    }
+
+    fn error_at<T>(&self, place: &Spanned<T>, message: impl std::fmt::Display) -> SourceError {
+        self.source.error_at(place.span().start, message)
+    }
+}

@@ -1,0 +1,55 @@
+//! The `[notify.NAME]` tables of the configuration.
+
+use std::sync::Arc;
+
+use aws_lc_rs::hmac;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use secrecy::ExposeSecret;
+use serde::Deserialize;
+
+use super::Config;
+use super::secrets::{Hidden, Secrets};
+use crate::base::source::SourceError;
+use crate::server::jobs::notify::{Channel, Style};
+
+const MIN_KEY_BYTES: usize = 24;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ChannelConfig {
+    webhook: Option<Hidden>,
+    secret: Option<Hidden>,
+    slack: Option<Hidden>,
+}
+
+impl Config {
+    pub(super) fn channels(
+        &self,
+        environment: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Vec<Arc<Channel>>, SourceError> {
+        let mut channels = Vec::new();
+        for (name, config) in &self.file.notify {
+            let channel = config.channel(name.get_ref(), Secrets::new(environment));
+            channels.push(Arc::new(channel.map_err(|cause| self.error_at(name, format!("notify {name}: {cause}")))?));
+        }
+        Ok(channels)
+    }
+}
+
+impl ChannelConfig {
+    fn channel(&self, name: &str, mut secrets: Secrets<'_>) -> Result<Channel, String> {
+        let (receiver, style) = match (&self.webhook, &self.secret, &self.slack) {
+            (None, None, Some(url)) => (secrets.receiver("slack", url)?, Style::Slack),
+            (Some(url), Some(secret), None) => {
+                let secret = secrets.expand("", secret)?;
+                let key = secret.expose_secret().strip_prefix("whsec_").and_then(|it| BASE64_STANDARD.decode(it).ok());
+                let key = key.filter(|key| key.len() >= MIN_KEY_BYTES);
+                let key = key.ok_or("`secret` is whsec_ and then a key, such as `openssl rand -base64 32` prints")?;
+                (secrets.receiver("webhook", url)?, Style::Webhook(Box::new(hmac::Key::new(hmac::HMAC_SHA256, &key))))
+            }
+            _ => return Err("give either `slack`, or `webhook` with its `secret`".to_owned()),
+        };
+        Ok(Channel { name: name.to_owned(), receiver, style })
+    }
+}

@@ -1,0 +1,95 @@
+//! Amounts, each with which way its money goes and whether that money is real.
+
+use maud::{Markup, html};
+
+use super::parts::{badge, path_of, text};
+use crate::ledger::Step;
+use crate::model::budget::{Kind, Measure};
+use crate::model::effect::Effect;
+use crate::server::api::views::CallView;
+
+/// Which way an amount goes, as the gateway's owner sees it.
+#[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
+pub enum Flow {
+    #[strum(to_string = "going out")]
+    Out,
+    #[strum(to_string = "coming in")]
+    In,
+    /// A later step of an escrow, whose money was counted when the escrow was opened.
+    #[strum(to_string = "in escrow")]
+    InEscrow,
+    #[strum(to_string = "coming back")]
+    Back,
+}
+
+impl Flow {
+    /// For a call that has an amount of its own. A tool that is paid for by x402 pays out, whatever else it does.
+    pub fn of_effect(effect: Effect) -> Self {
+        if effect == Effect::Collect { Self::In } else { Self::Out }
+    }
+
+    pub fn of(call: &CallView) -> Option<Self> {
+        call.amount?;
+        Some(match call.escrow_step {
+            Some((Step::Release | Step::Refund, _)) => Self::Back,
+            Some(_) => Self::InEscrow,
+            None => Self::of_effect(call.effect),
+        })
+    }
+
+    /// It names a direction only: the call's state says whether any money moved.
+    pub fn label(self) -> Markup {
+        let (class, words) = match self {
+            Self::Out => ("out", "outgoing"),
+            Self::In => ("in", "incoming"),
+            Self::InEscrow => ("", "in escrow"),
+            Self::Back => ("in", "returning"),
+        };
+        html! { span class={ "flow " (class) } { (words) } }
+    }
+}
+
+pub fn simulated(is_simulated: bool) -> Markup {
+    html! { @if is_simulated { " " (badge("simulated", "simulated")) } }
+}
+
+/// A call's amount, or for a call that has none, its tool.
+pub fn headline(call: &CallView) -> String {
+    call.amount.map_or_else(|| call.tool.clone(), |amount| amount.to_string())
+}
+
+/// What goes beside a headline.
+pub fn labels(call: &CallView) -> Markup {
+    html! { @if let Some(flow) = Flow::of(call) { " " (flow.label()) } (simulated(call.simulated)) }
+}
+
+/// A headline and its labels as one phrase, for a button.
+pub fn phrase(call: &CallView) -> String {
+    let flow = Flow::of(call).map(|flow| format!(" {flow}")).unwrap_or_default();
+    format!("{}{flow}{}", headline(call), if call.simulated { " (simulated)" } else { "" })
+}
+
+/// A headline that leads to its call, with its labels.
+pub fn link(call: &CallView) -> Markup {
+    html! { a.amount href=(path_of(call)) { (text(headline(call))) } (labels(call)) }
+}
+
+/// Which side of the payment the other party is on.
+pub fn party_label(call: &CallView) -> &'static str {
+    if matches!(Flow::of(call), Some(Flow::In | Flow::Back)) { "From" } else { "To" }
+}
+
+/// What a budget's totals add up.
+pub fn counted(measure: &Measure) -> Markup {
+    html! {
+        @for (place, kind) in measure.counts.iter().enumerate() {
+            (if place == 0 { " " } else { " + " })
+            @match kind {
+                Kind::Pay => (Flow::Out.label()),
+                Kind::Collect => (Flow::In.label()),
+                Kind::Cost => span.flow.out { "tool costs" },
+            }
+        }
+        (simulated(measure.is_simulated))
+    }
+}

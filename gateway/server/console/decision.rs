@@ -1,0 +1,157 @@
+//! The forms that approve and deny a call, and the handler of every form on its page.
+
+use axum::extract::Path;
+use maud::{Markup, html};
+
+use super::layout::Page;
+use super::parts::{input, proof, text};
+use super::request::Visit;
+use super::{amounts, repeats, settlement, warnings};
+use crate::ledger::{Hold, SecretArguments};
+use crate::model::reason::Reason;
+use crate::model::state::State;
+use crate::server::api::views::{Approval, CallView, Denial, Nothing};
+use crate::server::api::{APPROVE, DENY, PAYMENT, Reply, SETTLE};
+
+const CHECKLIST: [&str; 5] = [
+    "I know who the payee is, and have checked the number or account against our own records.",
+    "The amount and currency match an invoice, order or instruction that I have seen.",
+    "The purpose is legitimate, and is this agent's job.",
+    "It repeats no earlier payment, and is not one part of a larger sum.",
+    "Nobody has pressed me to hurry or to keep it quiet, and I gain nothing by it.",
+];
+
+/// Whether this person, under any of their names, is the call's requester, whether they have approved it,
+/// and whatever keeps them from approving it.
+async fn own_part(visit: &Visit, call: &CallView) -> Reply<(bool, bool, Option<Reason>)> {
+    let (id, me) = (call.id, visit.desk.person.id.clone());
+    let found = visit.context().ledger.transact(move |_, tx, now| {
+        let Some(call) = tx.call(id)? else { return Ok((false, false, None)) };
+        let voters = call.hold.iter().flat_map(|hold| &hold.votes).map(|vote| &vote.by);
+        let obstacle = call.may_be_approved_by(tx, &me, now)?.err();
+        Ok((call.intent.caller.stands_for(tx, &me, now)?, me.is_among(tx, voters, now)?, obstacle))
+    });
+    Ok(found.await?)
+}
+
+/// `marker` goes into each form, so that a repeat of it can be recognised.
+pub async fn forms(visit: &Visit, call: &CallView, marker: &Markup) -> Reply<Markup> {
+    let (is_mine, has_voted, obstacle) = own_part(visit, call).await?;
+    Ok(html! {
+        @if let Some(hold) = call.hold.as_ref().filter(|_| call.state.is_waiting() && visit.desk.may(&APPROVE)) {
+            section {
+                h2 { "Your decision" }
+                @if is_mine {
+                    p { "This was asked for on your behalf, so someone else must approve it." }
+                } @else if has_voted {
+                    p.alert.good {
+                        "You have approved this." @if !hold.is_approved() { " It now needs another person." }
+                        @else { " It has not been sent yet." }
+                    }
+                } @else if let Some(obstacle) = &obstacle {
+                    p { (obstacle.message) }
+                } @else if call.state == State::Held {
+                    (visit.form("approve", html! { (marker) (approval(visit, call, hold)) }))
+                }
+                details open[visit.field("action") == "deny"] {
+                    summary { "Deny it" }
+                    (visit.form("deny", html! {
+                        (marker)
+                        (input(visit, "Tell the agent why (optional)", "note", "", false))
+                        button.danger { "Deny" }
+                    }))
+                }
+            }
+        }
+        @if visit.desk.may(&SETTLE) {
+            @if !is_mine {
+                (settlement::section(visit, call, marker))
+            } @else if matches!(call.state, State::Pending | State::Unknown) {
+                section { p { "This was asked for on your behalf, so someone else must settle it." } }
+            }
+        }
+    })
+}
+
+fn approval(visit: &Visit, call: &CallView, hold: &Hold) -> Markup {
+    let is_last = hold.votes.len() + 1 >= hold.approvals_needed.into();
+    let confirmation = warnings::confirmation(hold);
+    html! {
+        input type="hidden" name="digest" value=(call.digest);
+        @if hold.has_checklist() {
+            fieldset {
+                legend { "Enhanced review" }
+                @for (point, words) in CHECKLIST.iter().enumerate() {
+                    label.choice {
+                        @let is_ticked = visit.all("point").contains(&&*point.to_string());
+                        input type="checkbox" name="point" value=(point) required checked[is_ticked];
+                        (words)
+                    }
+                }
+            }
+        }
+        @for name in &call.missing_secrets {
+            label { (text(name)) input type="password" name={ "secret." (name) } autocomplete="off" required[is_last]; }
+        }
+        @if let Some(words) = &confirmation {
+            label.choice.alert.bad { input type="checkbox" name="despite_warning" value="yes" required; (words) }
+        }
+        (proof(visit, true))
+        @if confirmation.is_some() {
+            button.danger { "Approve anyway: " (amounts::phrase(call)) }
+        } @else {
+            button.primary { "Approve " (amounts::phrase(call)) }
+        }
+        p.hint {
+            @if is_last { "Yours is the last approval. " } @else { "It needs another person's approval too. " }
+            (what_follows(visit, call))
+        }
+    }
+}
+
+/// What the last approval leads to, as things stand.
+fn what_follows(visit: &Visit, call: &CallView) -> &'static str {
+    let upstream = visit.context().pipeline.registry.upstreams().get(&call.upstream);
+    if call.frozen.is_some() {
+        "The call then waits for the freeze to be lifted, or until it expires."
+    } else if call.asset.is_some() {
+        "The call then waits for its agent to sign the payment afresh."
+    } else if upstream.is_none_or(|upstream| upstream.problem().is_some()) {
+        "The call then waits for its upstream, which is down, or until it expires."
+    } else {
+        "The call is then checked again and sent."
+    }
+}
+
+pub async fn act(Path(id): Path<String>, visit: Visit) -> Page {
+    // Looking first keeps a repeat from using up a proof. Looking again finds a first request that was still running.
+    let mut outcome = Ok(());
+    if !repeats::was_taken(&visit, &id).await
+        && let Err(reason) = decide(&visit, &id).await
+        && !repeats::was_taken(&visit, &id).await
+    {
+        outcome = Err(reason);
+    }
+    visit.then(outcome, |visit| super::call::show(Path(id), visit)).await
+}
+
+async fn decide(visit: &Visit, id: &str) -> Reply<CallView> {
+    let desk = &visit.desk;
+    match visit.field("action") {
+        "approve" => {
+            let call = desk.perform(&PAYMENT, id, Nothing {}).await?;
+            let checklist = (0..CHECKLIST.len()).all(|point| visit.all("point").contains(&&*point.to_string()));
+            // For a page that is out of date, the refusal of the approval itself says more.
+            let is_current = call.state == State::Held && call.digest == visit.field("digest");
+            if let Some(hold) = &call.hold {
+                hold.check_review(checklist, !is_current || visit.filled("despite_warning").is_some())?;
+            }
+            let given = |name: String| visit.filled(&format!("secret.{name}")).map(|value| (name, value.into()));
+            let secrets = SecretArguments(call.missing_secrets.into_iter().filter_map(given).collect());
+            let digest = Some(visit.field("digest").to_owned());
+            desk.perform(&APPROVE, id, Approval { proof: visit.offered(), digest, checklist, secrets }).await
+        }
+        "deny" => desk.perform(&DENY, id, Denial { note: visit.field("note").to_owned() }).await,
+        _ => settlement::settle(visit, id).await,
+    }
+}

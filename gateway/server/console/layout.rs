@@ -1,0 +1,146 @@
+//! The frames around pages.
+
+use std::sync::LazyLock;
+
+use axum::response::{Html, IntoResponse, Response};
+use http::{StatusCode, header};
+use maud::{DOCTYPE, Markup, html};
+
+use super::parts::{MAX_COUNTED, count, text};
+use super::request::Visit;
+use super::{HOME, SCRIPT, STYLE, dropped};
+use crate::base::digest::digest;
+use crate::ledger::StoreError;
+use crate::model::reason::Reason;
+use crate::model::scope;
+use crate::model::state::State;
+use crate::server::api::views::{FreezeView, Nothing};
+use crate::server::api::{FREEZES, status_of};
+
+pub type Page = Result<Response, Problem>;
+
+/// A page that could not be shown.
+pub struct Problem(Reason);
+
+impl From<Reason> for Problem {
+    fn from(reason: Reason) -> Self {
+        Self(reason)
+    }
+}
+
+impl From<StoreError> for Problem {
+    fn from(error: StoreError) -> Self {
+        Self(error.into())
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        card("That did not work", Some(&self.0), html! { p { a href=(HOME) { "Go to the console" } } })
+    }
+}
+
+const SECTIONS: [(&str, &str, &[&str]); 9] = [
+    (HOME, "Overview", &scope::PEOPLE),
+    ("/console/approvals", "Approvals", &scope::PEOPLE),
+    ("/console/payments", "Payments", &scope::PEOPLE),
+    ("/console/reconciliation", "Reconciliation", &scope::PEOPLE),
+    ("/console/upstreams", "Upstreams", &scope::PEOPLE),
+    ("/console/mandates", "Mandates", &scope::PEOPLE),
+    ("/console/freeze", "Freeze", &scope::PEOPLE),
+    ("/console/policy", "Policy", &scope::PEOPLE),
+    ("/console/audit", "Audit", &[scope::COMPLIANCE]),
+];
+
+/// A page of the console proper. The script keeps each element marked `data-live` up to date.
+pub async fn page(visit: &Visit, title: &str, content: Markup) -> Page {
+    let held = visit.context().ledger.store.transact(|tx| tx.count_calls(State::Held, MAX_COUNTED)).await?;
+    let freezes =
+        if visit.desk.may(&FREEZES) { visit.desk.perform(&FREEZES, "", Nothing {}).await? } else { Vec::new() };
+    let (person, path) = (&visit.desk.person, visit.uri.path());
+    let is_here = |section: &str| (path == section || (section != HOME && path.starts_with(section))).then_some("page");
+    let body = html! {
+        a.skip href="#main" { "Skip to the content" }
+        header.bar {
+            (brand())
+            nav aria-label="Sections" {
+                @for (section, name, _) in SECTIONS.iter().filter(|(.., any_of)| person.has_any(any_of)) {
+                    a href=(section) aria-current=[is_here(section)] {
+                        (name)
+                        @if *name == "Approvals" {
+                            span #held data-live { @if held > 0 { span.count { (count(held)) } } }
+                        }
+                    }
+                }
+            }
+            a.me href="/console/account" aria-current=[is_here("/console/account")] {
+                span.hint { "Account" } (text(person.id.subject()))
+            }
+        }
+        main #main {
+            p #offline .alert.warn role="status" hidden {
+                "This page has lost touch with the gateway, and may be out of date."
+            }
+            div #frozen data-live { (frozen(&freezes)) }
+            h1 { (title) }
+            (refusal(visit.refusal.as_ref()))
+            (dropped::reminder(visit))
+            (content)
+        }
+    };
+    Ok(document(title, visit.refusal.as_ref(), "console", body))
+}
+
+/// A freeze that may stop nothing is kept apart from those that are known to bind.
+fn frozen(freezes: &[FreezeView]) -> Markup {
+    let binding = freezes.iter().filter(|view| view.warning.is_none());
+    let binding: Vec<String> = binding.map(|view| view.freeze.target.to_string()).collect();
+    html! {
+        @if !binding.is_empty() { p.alert.warn { "Frozen: " (text(binding.join(", "))) "." } }
+        @for FreezeView { freeze, warning } in freezes {
+            @if let Some(warning) = warning {
+                p.alert.bad {
+                    strong { "The freeze on " (text(&freeze.target)) " may stop nothing." } " " (text(warning))
+                }
+            }
+        }
+    }
+}
+
+/// A page that stands alone: signing in, consent, or an error.
+pub fn card(title: &str, refused: Option<&Reason>, content: Markup) -> Response {
+    document(
+        title,
+        refused,
+        "alone",
+        html! { main { (brand()) section { h1 { (title) } (refusal(refused)) (content) } } },
+    )
+}
+
+fn brand() -> Markup {
+    html! { a.brand href=(HOME) { img src="/console/icon.svg" alt="" width="24" height="24"; "Lango" } }
+}
+
+fn refusal(reason: Option<&Reason>) -> Markup {
+    html! { @if let Some(reason) = reason { p.alert.bad role="alert" { (text(&reason.message)) } } }
+}
+
+fn document(title: &str, refused: Option<&Reason>, kind: &str, body: Markup) -> Response {
+    static VERSION: LazyLock<String> = LazyLock::new(|| digest([STYLE, SCRIPT])[..8].to_owned());
+    let document = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) " · Lango" }
+                link rel="icon" href="/console/icon.svg";
+                link rel="stylesheet" href={ "/console/console.css?" (*VERSION) };
+                script src={ "/console/console.js?" (*VERSION) } defer {}
+            }
+            body class=(kind) { (body) }
+        }
+    };
+    let tag = format!("\"{}\"", &digest([&document.0])[..16]);
+    (refused.map_or(StatusCode::OK, status_of), [(header::ETAG, tag)], Html(document.0)).into_response()
+}

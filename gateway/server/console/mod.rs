@@ -1,0 +1,103 @@
+//! The console under `/console`: pages made on the server, which work without script and update with it.
+
+mod account;
+mod amounts;
+mod audit;
+mod call;
+mod charts;
+mod consent;
+mod decision;
+mod dropped;
+mod freeze;
+mod layout;
+mod lists;
+mod mandates;
+mod overview;
+mod parts;
+mod policy;
+mod repeats;
+mod request;
+mod settlement;
+mod sign_in;
+mod timeline;
+mod upstreams;
+mod warnings;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::Request;
+use axum::middleware::{Next, from_fn};
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::routing::{get, post};
+use http::{HeaderName, HeaderValue, Method, StatusCode, header};
+
+use super::App;
+use crate::identity::oauth::AUTHORIZE_PATH;
+use crate::identity::people::{links, oidc};
+
+const HOME: &str = "/console";
+const SIGN_OUT_PATH: &str = "/console/sign-out";
+const STYLE: &str = include_str!("console.css");
+const SCRIPT: &str = include_str!("console.js");
+const ICON: &str = include_str!("icon.svg");
+/// It ends with `form-action`, which the consent page extends.
+const CONTENT_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; \
+    img-src 'self'; base-uri 'none'; frame-ancestors 'none'; form-action 'self'";
+
+pub fn routes(app: Arc<App>) -> Router {
+    // Their addresses change with their content.
+    let asset = |content_type: &'static str, text: &'static str| {
+        get(([(header::CONTENT_TYPE, content_type), (header::CACHE_CONTROL, "max-age=31536000, immutable")], text))
+    };
+    Router::new()
+        .route("/", get(Redirect::to(HOME)))
+        .route("/console/", get(Redirect::to(HOME)))
+        .route(HOME, get(overview::show))
+        .route("/console/approvals", get(lists::approvals))
+        .route("/console/payments", get(lists::payments))
+        .route("/console/payments/{id}", get(call::show).post(decision::act))
+        .route("/console/reconciliation", get(lists::reconciliation))
+        .route("/console/upstreams", get(upstreams::show).post(upstreams::act))
+        .route("/console/mandates", get(mandates::show).post(mandates::act))
+        .route("/console/freeze", get(freeze::show).post(freeze::act))
+        .route("/console/policy", get(policy::show))
+        .route("/console/audit", get(audit::show).post(audit::act))
+        .route("/console/account", get(account::show).post(account::act))
+        .route(AUTHORIZE_PATH, get(consent::show).post(consent::act))
+        .route(sign_in::PATH, get(sign_in::show).post(sign_in::with_password))
+        .route("/console/sign-in/provider", get(sign_in::to_provider))
+        .route(oidc::RETURN_PATH, get(sign_in::from_provider))
+        .route(links::PATH, get(sign_in::welcome).post(sign_in::enter))
+        .route(SIGN_OUT_PATH, post(sign_in::sign_out))
+        .route("/console/console.css", asset("text/css; charset=utf-8", STYLE))
+        .route("/console/console.js", asset("text/javascript; charset=utf-8", SCRIPT))
+        .route("/console/icon.svg", asset("image/svg+xml", ICON))
+        .route_layer(from_fn(harden))
+        .with_state(app)
+}
+
+/// Refuses other sites' forms, answers an unchanged page with 304, and sets the headers that every page needs.
+async fn harden(request: Request, next: Next) -> Response {
+    let is_foreign = request.headers().get("sec-fetch-site").is_some_and(|site| site != "same-origin");
+    let known = request.headers().get(header::IF_NONE_MATCH).cloned();
+    let mut response = match request.method() {
+        &Method::POST if is_foreign => StatusCode::FORBIDDEN.into_response(),
+        _ => next.run(request).await,
+    };
+    if known.is_some() && response.headers().get(header::ETAG) == known.as_ref() {
+        response = StatusCode::NOT_MODIFIED.into_response();
+    }
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::X_FRAME_OPTIONS, "DENY"),
+        // With `no-referrer`, a browser would send its own forms with the Origin `null`.
+        (header::REFERRER_POLICY, "same-origin"),
+        (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}

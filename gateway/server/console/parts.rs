@@ -1,0 +1,188 @@
+//! The small pieces that several pages share.
+
+use jiff::Timestamp;
+use maud::{Markup, html};
+
+use super::request::{Knock, Visit};
+use super::{amounts, sign_in};
+use crate::base::text::plain;
+use crate::identity::people::standing_proof;
+use crate::model::proof::ProofMethod;
+use crate::model::reason::Reason;
+use crate::model::state::State;
+use crate::server::api::views::CallView;
+
+pub const MAX_COUNTED: u32 = 1000;
+
+/// Anything that someone else wrote. maud escapes it; this also keeps it from disguising itself.
+pub fn text(value: impl ToString) -> Markup {
+    html! { bdi { (plain(&value.to_string())) } }
+}
+
+pub fn count(counted: i64) -> String {
+    if counted < MAX_COUNTED.into() { counted.to_string() } else { format!("{}+", MAX_COUNTED - 1) }
+}
+
+/// In the profile's time zone.
+pub fn time(knock: &Knock, at: Timestamp) -> Markup {
+    let local = at.to_zoned_datetime(knock.context().pipeline.profile.time_zone.clone());
+    html! { time datetime=(at) title=(local.strftime("%Y-%m-%d %H:%M:%S %Z")) { (local.strftime("%-d %b %Y, %H:%M")) } }
+}
+
+pub fn time_left(knock: &Knock, until: Timestamp) -> String {
+    match (until.as_second() - knock.context().ledger.clock.now().as_second()) / 60 {
+        ..1 => "under a minute".to_owned(),
+        minutes @ 1..120 => format!("{minutes} min"),
+        minutes @ 120..2880 => format!("{} h", minutes / 60),
+        minutes => format!("{} days", minutes / 1440),
+    }
+}
+
+pub fn badge(tone: &str, label: impl ToString) -> Markup {
+    html! { span class={ "badge " (tone) } { (label.to_string()) } }
+}
+
+pub fn state(state: State) -> Markup {
+    let tone = match state {
+        State::Succeeded => "good",
+        State::Held | State::Queued | State::Dispatched | State::Pending => "warn",
+        State::Unknown | State::Blocked | State::Failed => "bad",
+        State::Denied | State::Expired | State::Cancelled | State::Reversed => "",
+    };
+    badge(tone, state)
+}
+
+pub fn reasons(reasons: &[Reason]) -> Markup {
+    html! { ul.reasons { @for reason in reasons { li { (text(&reason.message)) " " code { (text(&reason.code)) } } } } }
+}
+
+/// On a phone each row becomes a block, with the headings beside its cells.
+pub fn table<const N: usize>(
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = [Markup; N]>,
+    if_empty: &str,
+) -> Markup {
+    let mut rows = rows.into_iter().peekable();
+    html! {
+        @if rows.peek().is_none() { p.empty { (if_empty) } } @else {
+            table {
+                thead { tr { @for heading in headings { th scope="col" { (heading) } } } }
+                tbody {
+                    @for row in rows {
+                        tr {
+                            @for (heading, cell) in headings.iter().zip(row) {
+                                td data-heading=(heading) { div { (cell) } }
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Labels and values, less those that have no value.
+pub fn facts<'a>(pairs: impl IntoIterator<Item = (&'a str, Option<Markup>)>) -> Markup {
+    html! { dl { @for (label, value) in pairs { @if let Some(value) = value { dt { (label) } dd { (value) } } } } }
+}
+
+pub fn path_of(call: &CallView) -> String {
+    format!("/console/payments/{}", call.id)
+}
+
+pub fn requester(call: &CallView) -> Markup {
+    html! { (text(&call.agent)) @if let Some(person) = &call.on_behalf_of { ", for " (text(person)) } }
+}
+
+pub fn calls(knock: &Knock, calls: &[CallView], if_empty: &str) -> Markup {
+    let row = |call: &CallView| {
+        [
+            amounts::link(call),
+            state(call.state),
+            text(call.payee.as_deref().unwrap_or("–")),
+            text(&call.agent),
+            text(&call.tool),
+            time(knock, call.created_at),
+        ]
+    };
+    table(["Amount", "State", "To or from", "Agent", "Tool", "Asked"], calls.iter().map(row), if_empty)
+}
+
+/// The links between the pages of a list. `older` leads to the next one, if there is one.
+pub fn paging(knock: &Knock, older: Option<String>) -> Markup {
+    let query = url::form_urlencoded::parse(knock.uri.query().unwrap_or_default().as_bytes());
+    let filters: Vec<_> = query.filter(|(name, _)| name != "before").collect();
+    html! {
+        div.buttons {
+            @if is_later_page(knock) {
+                a.button href={ "?" (serde_urlencoded::to_string(filters).unwrap_or_default()) } { "Newest" }
+            }
+            @if let Some(older) = older { a.button href=(older) rel="next" { "Older" } }
+        }
+    }
+}
+
+fn is_later_page(knock: &Knock) -> bool {
+    !knock.parameter("before").is_empty()
+}
+
+/// What an empty page of a list says. A later page that has emptied says nothing of the pages before it.
+pub fn if_empty<'a>(knock: &Knock, of_whole_list: &'a str) -> &'a str {
+    if is_later_page(knock) { "This page of older ones is empty. There may be newer ones." } else { of_whole_list }
+}
+
+/// A labelled input that keeps what was typed into it.
+pub fn input(knock: &Knock, label: &str, name: &str, example: &str, is_required: bool) -> Markup {
+    text_input(label, name, knock.field(name), example, is_required)
+}
+
+pub fn text_input(label: &str, name: &str, value: &str, example: &str, is_required: bool) -> Markup {
+    html! {
+        label {
+            (label)
+            input name=(name) value=(value) placeholder=(example) required[is_required]
+                autocapitalize="none" spellcheck="false";
+        }
+    }
+}
+
+pub fn code_input(label: &str, is_required: bool) -> Markup {
+    html! {
+        label {
+            (label) input name="totp" inputmode="numeric" autocomplete="one-time-code" maxlength="7" required[is_required];
+        }
+    }
+}
+
+pub fn pin_input(label: &str, name: &str, is_required: bool) -> Markup {
+    html! {
+        label {
+            (label)
+            input name=(name) type="password" inputmode="numeric" autocomplete="off" maxlength="12" required[is_required];
+        }
+    }
+}
+
+/// Whatever this person must add to a form that takes fresh proof.
+pub fn proof(visit: &Visit, is_required: bool) -> Markup {
+    let context = visit.context();
+    let (rules, factors) = (&context.identity.proof_rules, visit.signed_in.person.factors(&context.identity.proof_rules));
+    html! {
+        @if let Some(proof) = standing_proof(rules, &visit.desk.person, &factors, visit.signed_in.proof, context.ledger.clock.now()) {
+            p.hint {
+                "Your " @if factors.is_empty() { "sign-in" } @else { (proof.method) } " of " (time(visit, proof.at))
+                " is your proof."
+            }
+        } @else if factors.contains(&ProofMethod::Totp) {
+            (code_input("Code from your authenticator", is_required))
+        } @else if factors.contains(&ProofMethod::Pin) {
+            (pin_input("Your PIN", "pin", is_required))
+        } @else if rules.takes(ProofMethod::SignIn) {
+            p.alert.warn {
+                "This takes a recent sign-in. " a href=(sign_in::then_to(visit.here())) { "Sign in again" } " first."
+            }
+        } @else {
+            p.alert.warn { "This takes proof that it is you. " a href="/console/account" { "Set that up" } " first." }
+        }
+    }
+}

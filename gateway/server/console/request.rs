@@ -1,0 +1,192 @@
+//! One request from a browser: its cookies, its fields, and whom it is signed in as.
+
+use std::sync::Arc;
+
+use axum::extract::{FromRequest, Request};
+use axum::response::{IntoResponse, Redirect, Response};
+use cookie::{Cookie, SameSite};
+use http::{HeaderMap, Method, Uri, header};
+use maud::{Markup, html};
+use secrecy::SecretString;
+
+use super::layout::{Page, Problem};
+use super::{HOME, dropped, sign_in};
+use crate::base::digest::digest;
+use crate::identity::oauth::AUTHORIZE_PATH;
+use crate::identity::people::Offered;
+use crate::identity::people::sign_in::{SignedIn, find};
+use crate::model::reason::{Code, Reason};
+use crate::server::App;
+use crate::server::api::{Desk, Reply, invalid};
+use crate::server::http::read_body_up_to;
+
+pub const SIGN_IN_COOKIE: &str = "lango";
+const MAX_FORM_BYTES: usize = 32 * 1024;
+
+/// From anyone.
+pub struct Knock {
+    pub app: Arc<App>,
+    pub uri: Uri,
+    /// Why the form that came with it was refused, for the page that is shown again.
+    pub refusal: Option<Reason>,
+    headers: HeaderMap,
+    is_post: bool,
+    /// Anyone can write a link, so its query never fills in a form or adds to one.
+    form: Vec<(String, String)>,
+    query: Vec<(String, String)>,
+}
+
+impl FromRequest<Arc<App>> for Knock {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Problem> {
+        let (parts, body) = request.into_parts();
+        let form = read_body_up_to(MAX_FORM_BYTES, body).await.map_err(|(_, cause)| invalid(cause))?;
+        let [form, query] = [&form[..], parts.uri.query().unwrap_or_default().as_bytes()]
+            .map(|pairs| url::form_urlencoded::parse(pairs).into_owned().collect());
+        let is_post = parts.method == Method::POST;
+        Ok(Self { app: app.clone(), uri: parts.uri, refusal: None, headers: parts.headers, is_post, form, query })
+    }
+}
+
+impl Knock {
+    pub fn context(&self) -> &Arc<App> {
+        &self.app
+    }
+
+    pub fn parameter(&self, name: &str) -> &str {
+        self.query.iter().find(|(key, _)| key == name).map_or("", |(_, value)| value.trim())
+    }
+
+    /// The form's values for one field.
+    pub fn all(&self, name: &str) -> Vec<&str> {
+        self.form.iter().filter(|(key, _)| key == name).map(|(_, value)| value.as_str()).collect()
+    }
+
+    /// Exactly as it was typed.
+    pub fn secret(&self, name: &str) -> SecretString {
+        self.all(name).first().copied().unwrap_or_default().into()
+    }
+
+    pub fn field(&self, name: &str) -> &str {
+        self.all(name).first().map_or("", |value| value.trim())
+    }
+
+    pub fn filled(&self, name: &str) -> Option<&str> {
+        Some(self.field(name)).filter(|value| !value.is_empty())
+    }
+
+    /// Its own path and query.
+    pub fn here(&self) -> &str {
+        self.uri.path_and_query().map_or(HOME, |it| it.as_str())
+    }
+
+    pub fn cookie(&self, name: &str) -> Option<String> {
+        let name = self.new_cookie(name, "").name().to_owned();
+        let lines = self.headers.get_all(header::COOKIE).into_iter().filter_map(|line| line.to_str().ok());
+        lines.flat_map(Cookie::split_parse).flatten().find(|it| it.name() == name).map(|it| it.value().to_owned())
+    }
+
+    /// Over https no other host can set it. Over http it goes to every port of the host, so it is kept to one path.
+    fn new_cookie(&self, name: &str, value: &str) -> Cookie<'static> {
+        let cookie = match self.context().identity.public_url.scheme() {
+            "https" => Cookie::build((format!("__Host-{name}"), value.to_owned())).path("/").secure(true),
+            _ => Cookie::build((name.to_owned(), value.to_owned())).path(HOME),
+        };
+        cookie.http_only(true).same_site(SameSite::Lax).build()
+    }
+
+    /// An empty value removes the cookie.
+    pub fn set_cookie(&self, name: &str, value: &str) -> (header::HeaderName, String) {
+        let mut cookie = self.new_cookie(name, value);
+        value.is_empty().then(|| cookie.make_removal());
+        (header::SET_COOKIE, cookie.to_string())
+    }
+
+    pub fn set_lasting_cookie(&self, name: &str, value: &str) -> (header::HeaderName, String) {
+        let mut cookie = self.new_cookie(name, value);
+        cookie.set_max_age(cookie::time::Duration::days(400));
+        (header::SET_COOKIE, cookie.to_string())
+    }
+
+    /// Gives the sign-in that it carries. A form must also carry the token that only this site's pages know.
+    pub async fn signed_in(self) -> Result<Visit, Response> {
+        let token = self.cookie(SIGN_IN_COOKIE).unwrap_or_default();
+        let found = if token.is_empty() { Ok(None) } else { find(&self.context().identity, &token).await };
+        let Some(signed_in) = found.map_err(|error| Problem::from(error).into_response())? else {
+            // Signing in leads back to a request for consent, and a second sign-out has nothing left to do.
+            if self.filled("action").is_some() && self.uri.path() != AUTHORIZE_PATH {
+                return Err(dropped::page(&self, false));
+            }
+            return Err(Redirect::to(&sign_in::then_to(self.here())).into_response());
+        };
+        let form_token = digest(["form", &token]);
+        let is_own_form = digest([self.field("form_token")]) == digest([&form_token])
+            && signed_in.acts_with(self.field(sign_in::ORIGIN_KEY_FIELD));
+        if self.is_post && !is_own_form {
+            return Err(dropped::page(&self, true));
+        }
+        Ok(Visit {
+            desk: Desk { app: self.app.clone(), person: signed_in.caller() },
+            signed_in,
+            form_token,
+            knock: self,
+        })
+    }
+}
+
+/// From someone who is signed in.
+pub struct Visit {
+    pub desk: Desk,
+    pub signed_in: SignedIn,
+    knock: Knock,
+    form_token: String,
+}
+
+impl FromRequest<Arc<App>> for Visit {
+    type Rejection = Response;
+
+    async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Response> {
+        Knock::from_request(request, app).await.map_err(IntoResponse::into_response)?.signed_in().await
+    }
+}
+
+impl std::ops::Deref for Visit {
+    type Target = Knock;
+
+    fn deref(&self) -> &Knock {
+        &self.knock
+    }
+}
+
+impl Visit {
+    /// For the pages that show what no operation of the API does.
+    pub fn needs(&self, any_of: &[&str]) -> Reply<()> {
+        let refusal = || Code::InsufficientScope.because(format!("This page needs the scope {}.", any_of.join(" or ")));
+        self.desk.person.has_any(any_of).then_some(()).ok_or_else(refusal)
+    }
+
+    pub fn form_token(&self) -> Markup {
+        html! { input type="hidden" name="form_token" value=(self.form_token); }
+    }
+
+    /// A form that posts to this page, with `action` saying which of its forms it is.
+    pub fn form(&self, action: &str, inside: Markup) -> Markup {
+        html! { form method="post" { (self.form_token()) input type="hidden" name="action" value=(action); (inside) } }
+    }
+
+    pub fn offered(&self) -> Offered {
+        Offered { totp: self.filled("totp").map(Into::into), pin: self.filled("pin").map(Into::into) }
+    }
+
+    /// After a form: the page anew if it was taken, and otherwise with the reason and what was typed.
+    pub async fn then<T, Showing: Future<Output = Page>>(
+        mut self,
+        outcome: Reply<T>,
+        show: impl FnOnce(Self) -> Showing,
+    ) -> Page {
+        let Err(reason) = outcome else { return Ok(Redirect::to(self.uri.path()).into_response()) };
+        self.knock.refusal = Some(reason);
+        show(self).await
+    }
+}

@@ -1,0 +1,80 @@
+//! The documents that tell a client about the gateway before it has a token. They name no tool
+//! and no upstream.
+
+use axum::Router;
+use axum::response::IntoResponse;
+use axum::routing::{MethodRouter, get};
+use bytes::Bytes;
+use http::{HeaderMap, Method, StatusCode, header};
+use serde_json::{Value, json};
+use tower_http::cors::{Any, CorsLayer};
+
+use super::http::METADATA_PATH;
+use super::mcp::VERSIONS;
+use super::{App, api};
+use crate::base::digest::digest;
+use crate::identity::oauth;
+use crate::model::scope;
+
+const CARD_TYPE: &str = "application/mcp-server-card+json";
+
+pub(super) fn routes(context: &App) -> Router {
+    let public_url = &context.identity.public_url;
+    let metadata = json!({
+        "resource": public_url,
+        "resource_name": "Lango",
+        "authorization_servers": context.identity.verifier.authorization_servers(),
+        "bearer_methods_supported": ["header"],
+        "scopes_supported": scope::AGENT,
+    });
+    let (namespace, authority) = match public_url.domain() {
+        Some(domain) => (domain.rsplit('.').collect::<Vec<_>>().join("."), domain),
+        None => ("localhost".to_owned(), "localhost"),
+    };
+    let card = json!({
+        "$schema": "https://static.modelcontextprotocol.io/schemas/v1/server-card.schema.json",
+        "name": format!("{namespace}/lango"),
+        "title": "Lango",
+        "version": env!("CARGO_PKG_VERSION"),
+        "description": "Payment tools behind scopes, policy, human approval and budgets.",
+        "remotes": [{ "type": "streamable-http", "url": public_url, "supportedProtocolVersions": VERSIONS }],
+    });
+    let catalog = json!({
+        "specVersion": "1.0",
+        "entries": [{
+            "identifier": format!("urn:air:{authority}:mcp:lango"),
+            "type": CARD_TYPE,
+            "url": format!("{public_url}/server-card"),
+        }],
+    });
+    let mut router = Router::new().without_v07_checks();
+    if context.identity.verifier.embedded().is_some() {
+        let metadata = document(&oauth::metadata(&context.identity), "application/json");
+        router = router.route("/.well-known/oauth-authorization-server", metadata);
+    }
+    router
+        .route("/api/openapi.json", document(&api::openapi(), "application/json"))
+        .route(METADATA_PATH, document(&metadata, "application/json"))
+        .route(&format!("{METADATA_PATH}{}", public_url.path()), document(&metadata, "application/json"))
+        .route("/mcp/server-card", document(&card, CARD_TYPE))
+        // Earlier drafts' places, where crawlers still look.
+        .route("/.well-known/mcp.json", document(&card, "application/json"))
+        .route("/.well-known/mcp/server-card.json", document(&card, "application/json"))
+        .route("/.well-known/ai-catalog.json", document(&catalog, "application/ai-catalog+json"))
+}
+
+/// Cacheable, and readable from any site.
+fn document(document: &Value, content_type: &'static str) -> MethodRouter {
+    let body = Bytes::from(format!("{document:#}\n"));
+    let tag = format!("\"{}\"", &digest([&body])[..16]);
+    let answer = async move |request: HeaderMap| {
+        let known = request.get(header::IF_NONE_MATCH).and_then(|tags| tags.to_str().ok()).unwrap_or_default();
+        let caching = [(header::ETAG, tag.as_str()), (header::CACHE_CONTROL, "public, max-age=3600")];
+        if known.contains(&tag) {
+            return (StatusCode::NOT_MODIFIED, caching).into_response();
+        }
+        (caching, [(header::CONTENT_TYPE, content_type)], body).into_response()
+    };
+    let any_site = CorsLayer::new().allow_origin(Any).allow_methods(Method::GET).allow_headers(Any);
+    get(answer).layer(any_site.expose_headers([header::ETAG]))
+}

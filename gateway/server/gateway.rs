@@ -1,0 +1,245 @@
+//! Starts the gateway from its configuration, and stops it without dropping a call.
+
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+use url::Url;
+
+use super::config::{Config, Settings};
+use super::jobs::Housekeeper;
+use super::{App, http, router};
+use crate::base::clock::Clock;
+use crate::base::tasks::Tasks;
+use crate::identity::IdentityContext;
+use crate::identity::access::{self, AgentCache};
+use crate::identity::people::{Person, links};
+use crate::identity::tokens::Verifier;
+use crate::ledger::{KnownUpstream, Ledger, Stored};
+use crate::model::audit::{Event, Kind};
+use crate::model::caller::Identity;
+use crate::model::freeze::Freeze;
+use crate::model::{agent_name, scope};
+use crate::pipeline::{Calls, PipelineContext, StateSeal};
+use crate::policy::LivePolicy;
+use crate::store::clock_check::ClockCheck;
+use crate::store::disk::Disk;
+use crate::store::keys::RELAY_KEY;
+use crate::store::retention::Schedule;
+use crate::store::tally::Tally;
+use crate::store::{LedgerHandle, Store, rollback_detection};
+use crate::upstream::catalog::Registry;
+use crate::upstream::connection::UpstreamSettings;
+
+pub struct Gateway {
+    config: Config,
+    context: Arc<App>,
+    housekeeper: Arc<Housekeeper>,
+    housekeeping: JoinHandle<()>,
+    serving: JoinHandle<()>,
+}
+
+impl Gateway {
+    /// Returns once the gateway is listening. Its upstreams may still be starting.
+    pub async fn start(mut config: Config, settings: Settings, clock: Clock) -> anyhow::Result<Self> {
+        let Settings {
+            profile,
+            payee_forms,
+            policy,
+            budgets,
+            upstreams,
+            callbacks,
+            channels,
+            x402_assets,
+            providers,
+            bundle,
+        } = settings;
+        let data_dir = config.data_dir();
+        let tls = http::tls(&config)?;
+        let store_location = config.store()?;
+        // Opening a copy would migrate it.
+        rollback_detection::check_folder(&data_dir)?;
+        let store = store_location.open()?;
+        let clock_check = Arc::new(ClockCheck::new(clock.clone()));
+        rollback_detection::check(&store, &data_dir, clock.now()).await?;
+        clock_check.refresh_from(&store).await?;
+        let key_source = config.key_source()?;
+        let store_key = key_source.open_for(&store).await?;
+        let listen = config.file.listen;
+        let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+        config.file.listen = listener.local_addr()?;
+        if !listen.ip().is_loopback() && tls.is_none() {
+            tracing::warn!(
+                "listening on {listen} without TLS: tokens travel in clear unless a TLS proxy stands in front"
+            );
+        }
+        let public_url = config.public_url();
+        let embedded = config.has_embedded_issuer().then(|| config.embedded_issuer()).transpose()?;
+
+        let ledger = Arc::new(
+            Ledger::new(budgets, profile.time_zone.clone())
+                .shared(store.is_shared())
+                .holding_after_restore(config.file.hold_after_restore)
+                .telling(channels.iter().map(|it| it.name.clone()).collect()),
+        );
+        let started = json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "profile": profile.name,
+            "policy_revision": policy.revision(),
+            "budgets": ledger.budgets().map(|it| (&it.name, it.limit)).collect::<Vec<_>>(),
+        });
+        let started = Event::new(Kind::Started, clock.now()).with(started);
+        open_ledger(
+            &store,
+            ledger.clone(),
+            upstreams.iter().map(known_upstream).collect(),
+            crate::upstream::x402::test_assets(&x402_assets),
+            started,
+            &clock,
+        )
+        .await?;
+        let state_seal = StateSeal::new(&store_location.shared_key(&key_source, RELAY_KEY)?);
+        let registry = Registry::start(upstreams, store.clone(), ledger.clone(), clock.clone()).await?;
+        let (policy, tasks) = (LivePolicy::new(bundle, policy, clock.now()), Tasks::default());
+        let ledger = Arc::new(LedgerHandle {
+            disk: Disk::new(data_dir.clone(), config.file.disk, !store.is_shared()),
+            rules: ledger,
+            store,
+            store_location,
+            store_key: Arc::new(store_key),
+            data_dir,
+            clock,
+            clock_check,
+            tally: Tally::default(),
+        });
+        let identity = Arc::new(IdentityContext {
+            ledger: ledger.clone(),
+            verifier: Verifier::new(public_url.to_string(), embedded, &config.issuers()),
+            public_url,
+            agent_cache: AgentCache::default(),
+            providers,
+            proof_rules: config.file.approval.clone(),
+        });
+        access::start(&identity).await?;
+        let pipeline = Arc::new(PipelineContext {
+            ledger: ledger.clone(),
+            identity: identity.clone(),
+            registry,
+            policy,
+            profile,
+            payee_forms,
+            x402_assets,
+            state_seal,
+            hold_expiry: config.file.hold_expiry,
+            tasks: tasks.clone(),
+        });
+        let calls = Calls::new(pipeline.clone(), config.file.agent_limits);
+        let context = Arc::new(App { ledger, identity, pipeline, calls, callbacks, tasks });
+
+        let retention = Schedule::new(config.file.keep_personal_data);
+        let housekeeper = Arc::new(Housekeeper::new(context.clone(), retention, channels)?);
+        // So that a log is never seen without a checkpoint. The housekeeper's first round logs any fault.
+        let _ = housekeeper.checkpoint().await;
+        let keeper = housekeeper.clone();
+        Ok(Self {
+            serving: tokio::spawn(http::serve(
+                listener,
+                tls,
+                router::stack(context.clone(), &config),
+                context.tasks.stopping.clone(),
+            )),
+            housekeeping: tokio::spawn(async move { keeper.run_until_stopped().await }),
+            housekeeper,
+            context,
+            config,
+        })
+    }
+
+    /// The configuration, with the port that was really bound.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn url(&self) -> Url {
+        self.config.local_url()
+    }
+
+    /// A one-time link that signs its holder in to the console as `name`, with every scope and no password.
+    pub(crate) async fn guest_link(&self, name: &str) -> Stored<Url> {
+        let scopes = scope::PEOPLE.into_iter().chain(scope::AGENT).map(str::to_owned).collect();
+        let (person, public_url) = (Person::new(Identity::new(name), scopes), self.context.identity.public_url.clone());
+        self.context.ledger.transact(move |_, tx, now| links::admit_guest(tx, &person, &public_url, now)).await
+    }
+
+    /// Waits until every upstream has been tried once.
+    pub async fn ready(&self) {
+        self.context.pipeline.registry.ready().await;
+    }
+
+    /// Does now what would be done within a second: expires holds, follows sent calls and resumes queued ones.
+    pub async fn sweep(&self) -> Stored<()> {
+        self.housekeeper.sweep().await
+    }
+
+    /// Takes no new calls, lets those in flight finish and be recorded, then stops the upstreams.
+    pub async fn stop(self) -> anyhow::Result<()> {
+        self.context.tasks.stopping.cancel();
+        self.serving.await?;
+        self.housekeeping.await?;
+        self.context.tasks.wait().await;
+        let checkpointed = self.housekeeper.checkpoint().await;
+        self.context.pipeline.registry.stop().await;
+        self.context.ledger.store.close().await;
+        checkpointed.context("no final audit checkpoint was made")
+    }
+}
+
+fn known_upstream(settings: &UpstreamSettings) -> KnownUpstream {
+    KnownUpstream {
+        name: settings.name.clone(),
+        prefix: settings.prefix.clone(),
+        is_simulated: settings.is_simulated(),
+        endpoint: settings.endpoint_digest.clone(),
+        is_retired: false,
+        renamed_from: settings.renamed_from.clone(),
+    }
+}
+
+async fn open_ledger(
+    store: &Store,
+    ledger: Arc<Ledger>,
+    upstreams: Vec<KnownUpstream>,
+    test_assets: Vec<String>,
+    started: Event,
+    clock: &Clock,
+) -> anyhow::Result<()> {
+    let now = clock.now();
+    let work = store.transact(move |tx| {
+        ledger.upgrade(tx, &upstreams, &test_assets, now)?;
+        if let Err(reason) = ledger.open_upstreams(tx, &upstreams, now)? {
+            return Ok(Err(reason));
+        }
+        tx.audit(&started)?;
+        ledger.open_meters(tx, now)?;
+        ledger.recover(tx, now)?;
+        let seen = tx.agents()?;
+        for budget in ledger.budgets() {
+            let unseen = budget.measure.only_agent.iter().filter_map(|agent| agent_name::warn_if_unseen(agent, &seen));
+            unseen.for_each(|warning| tracing::warn!("budget {}: {warning}", budget.name));
+        }
+        tx.freezes().map(Ok)
+    });
+    let freezes = match work.await? {
+        Ok(freezes) => freezes,
+        Err(reason) => {
+            store.close().await;
+            anyhow::bail!(reason.message);
+        }
+    };
+    for Freeze { target, by, at } in freezes {
+        tracing::warn!("{target} was frozen by {by} at {at}, and stays so until `lango unfreeze`");
+    }
+    Ok(())
+}

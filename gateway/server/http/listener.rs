@@ -1,0 +1,106 @@
+//! Accepts connections, with or without TLS, and drains them at shutdown.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use axum::Router;
+use http::Request;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use hyper_util::service::TowerToHyperService;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
+
+use super::connections::{Activity, Connections};
+use crate::server::config::Config;
+
+const MAX_HEADER_BYTES: usize = 32 * 1024;
+/// After this, shutdown stops waiting for callers. Their calls are still finished and recorded.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// `None` when the configuration has no `[tls]`.
+pub fn tls(config: &Config) -> anyhow::Result<Option<TlsAcceptor>> {
+    let Some(tls) = &config.file.tls else { return Ok(None) };
+    let (certificate, key) = (&config.path(&tls.certificate), &config.path(&tls.key));
+    let unreadable = || format!("{} is not a PEM certificate", certificate.display());
+    let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let chain = chain.with_context(unreadable)?;
+    ensure!(!chain.is_empty(), unreadable());
+    let key =
+        PrivateKeyDer::from_pem_file(key).with_context(|| format!("{} is not a PEM private key", key.display()))?;
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let builder = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let config = builder.with_no_client_auth().with_single_cert(chain, key);
+    Ok(Some(Arc::new(config.context("the TLS key and certificate cannot be used together")?).into()))
+}
+
+/// Serves until `stop`, then until the requests in progress are answered.
+pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Router, stop: CancellationToken) {
+    let (shutdown, connections, mut count) = (GracefulShutdown::new(), Connections::new(), 0);
+    // Builds the routes now rather than for each request.
+    let router = router.with_state(());
+    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
+        let Ok((stream, _)) = accepted.inspect_err(|error| tracing::warn!("cannot accept a connection: {error}"))
+        else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        count += 1;
+        let Some(place) = connections.admit(count).await else { continue };
+        let (tls, router, watcher, stop) = (tls.clone(), router.clone(), shutdown.watcher(), stop.clone());
+        tokio::spawn(async move {
+            let serving = async {
+                // Buffers come with the first byte, so a silent connection costs little more than its socket.
+                if let Some(Ok(1)) = stop.run_until_cancelled(stream.peek(&mut [0])).await {
+                    Box::pin(greet(stream, tls, router, watcher, place.activity.clone())).await;
+                }
+            };
+            tokio::select! {
+                biased;
+                () = serving => {}
+                () = place.activity.outstayed() => {}
+            }
+            drop(place);
+        });
+    }
+    drop(listener);
+    let _ = tokio::time::timeout(DRAIN_TIMEOUT, shutdown.shutdown()).await;
+}
+
+async fn greet(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router, watcher: Watcher, activity: Arc<Activity>) {
+    // Only latency depends on this.
+    let _ = stream.set_nodelay(true);
+    let Some(tls) = tls else { return converse(stream, router, watcher, activity).await };
+    if let Ok(stream) = Box::pin(tls.accept(stream)).await {
+        Box::pin(converse(stream, router, watcher, activity)).await;
+    }
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    router: Router,
+    watcher: Watcher,
+    activity: Arc<Activity>,
+) {
+    let service = router.map_request(move |mut request: Request<Incoming>| {
+        activity.touch();
+        request.extensions_mut().insert(activity.clone());
+        request
+    });
+    let connection = http1::Builder::new()
+        // `Activity` keeps the time, and also sees a caller who never takes its reply.
+        .header_read_timeout(None)
+        .max_buf_size(MAX_HEADER_BYTES)
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
+    if let Err(error) = watcher.watch(connection).await {
+        tracing::debug!("a connection ended badly: {error}");
+    }
+}

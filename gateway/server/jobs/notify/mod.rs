@@ -1,0 +1,79 @@
+//! Sends the outbox to webhooks and to Slack.
+
+mod slack;
+
+use std::sync::Arc;
+
+use aws_lc_rs::hmac;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use http::Method;
+use jiff::Timestamp;
+use serde_json::json;
+
+use crate::base::outbound::Receiver;
+use crate::ledger::{Alert, Message, Stored};
+use crate::server::App;
+
+pub enum Style {
+    /// Signed as the Standard Webhooks specification says.
+    Webhook(Box<hmac::Key>),
+    Slack,
+}
+
+pub struct Channel {
+    pub name: String,
+    pub receiver: Receiver,
+    pub style: Style,
+}
+
+impl Channel {
+    /// Slack takes one message a second.
+    fn messages_per_round(&self) -> u32 {
+        if matches!(self.style, Style::Slack) { 1 } else { 32 }
+    }
+
+    async fn send(&self, message: &Message, link: &str, now: Timestamp) -> Result<(), String> {
+        let Style::Webhook(key) = &self.style else {
+            return self.receiver.send(Method::POST, &[], slack::document(&message.alert, link).to_string()).await;
+        };
+        let mut document = json!(message.alert);
+        (document["timestamp"], document["url"]) = (json!(message.at), json!(link));
+        let (id, second, body) = (&message.id, now.as_second().to_string(), document.to_string());
+        let signature = BASE64_STANDARD.encode(hmac::sign(key, format!("{id}.{second}.{body}").as_bytes()));
+        let headers =
+            [("webhook-id", &**id), ("webhook-timestamp", &second), ("webhook-signature", &format!("v1,{signature}"))];
+        self.receiver.send(Method::POST, &headers, body).await
+    }
+}
+
+/// Starts what is due, and waits for no receiver.
+pub async fn round(context: &Arc<App>, channels: &[Arc<Channel>]) -> Stored<()> {
+    for channel in channels {
+        let (name, limit) = (channel.name.clone(), channel.messages_per_round());
+        for message in context.ledger.transact(move |ledger, tx, now| ledger.claim_messages(tx, &name, now, limit)).await? {
+            context.tasks.in_background(deliver(context.clone(), channel.clone(), message));
+        }
+    }
+    Ok(())
+}
+
+async fn deliver(context: Arc<App>, channel: Arc<Channel>, message: Message) {
+    let link = context.identity.link(&match &message.alert {
+        Alert::Held { call, .. } | Alert::OutcomeUnknown(call) => format!("/console/payments/{}", call.id),
+        Alert::CutOff { .. } | Alert::NodeFault { .. } => "/console".to_owned(),
+        Alert::AccountChanged { .. } => "/console/audit".to_owned(),
+        Alert::StoreWentBack { .. } => "/console/freeze".to_owned(),
+        Alert::Quarantined { .. } => "/console/upstreams".to_owned(),
+    });
+    match (channel.send(&message, &link, context.ledger.clock.now()).await, message.due_at) {
+        // Should this not be stored, the receiver gets the message again under the same id.
+        (Ok(()), _) => {
+            drop(context.ledger.store.transact(move |tx| tx.update_message(&Message { due_at: None, ..message })).await)
+        }
+        (Err(cause), Some(at)) => {
+            tracing::warn!("notification to {} failed, and is due again at {at}: {cause}", channel.name)
+        }
+        (Err(cause), None) => tracing::error!("notification to {} failed, and is given up: {cause}", channel.name),
+    }
+}

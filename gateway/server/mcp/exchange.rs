@@ -1,0 +1,196 @@
+//! One MCP request with its caller: what goes into the call stack, and how a refusal comes out.
+
+use std::sync::Arc;
+
+use http::header::USER_AGENT;
+use http::request::Parts;
+use rmcp::model::{ClientCapabilities, JsonObject, ProtocolVersion};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer};
+use tokio::sync::mpsc;
+use uuid::Uuid;
+
+use super::handler::Handler;
+use super::{Status, StatusSlot, reply};
+use crate::ledger::Refusal;
+use crate::model::audit::Subject;
+use crate::model::caller::Caller;
+use crate::model::reason::Reason;
+use crate::model::run::RunId;
+use crate::model::scope;
+use crate::pipeline::telemetry::traces;
+use crate::pipeline::{Answer, Asked, Relay};
+use crate::server::App;
+use crate::server::config::Use402;
+use crate::server::http::status::{self, BUDGET_EXHAUSTED, INSUFFICIENT_SCOPE};
+use crate::upstream::catalog::{Catalog, Library, Method};
+use crate::upstream::x402;
+
+const PROGRESS_QUEUE: usize = 64;
+
+#[derive(Clone, Copy)]
+pub(super) struct Exchange<'a> {
+    pub handler: &'a Handler,
+    pub request: &'a RequestContext<RoleServer>,
+    pub caller: &'a Arc<Caller>,
+    parts: &'a Parts,
+    slot: &'a StatusSlot,
+}
+
+impl<'a> Exchange<'a> {
+    pub fn new(handler: &'a Handler, request: &'a RequestContext<RoleServer>) -> Result<Self, ErrorData> {
+        let attached = |parts: &'a Parts| {
+            Some(Self { handler, request, parts, caller: parts.extensions.get()?, slot: parts.extensions.get()? })
+        };
+        let exchange = request.extensions.get().and_then(attached);
+        let exchange = exchange.ok_or_else(|| ErrorData::internal_error("The request was not authenticated.", None))?;
+        exchange.slot.set(Status::Ordinary);
+        Ok(exchange)
+    }
+
+    pub fn context(&self) -> &'a Arc<App> {
+        &self.handler.app
+    }
+
+    /// What the client declared for this request. Older revisions declare only per session.
+    pub fn capabilities(&self) -> Option<ClientCapabilities> {
+        self.is_modern().then(|| self.request.client_capabilities().unwrap_or_default())
+    }
+
+    fn is_modern(&self) -> bool {
+        self.request.protocol_version() == Some(ProtocolVersion::V_2026_07_28)
+    }
+
+    /// The catalog, unless it `is_empty` while an upstream is failing: that would pass for the truth.
+    pub async fn catalog(&self, is_empty: impl Fn(&Catalog) -> bool) -> Result<Arc<Catalog>, ErrorData> {
+        let registry = &self.context().pipeline.registry;
+        registry.settled().await;
+        let catalog = registry.catalog();
+        let failing = if is_empty(&catalog) { registry.unlisted().await } else { Vec::new() };
+        if failing.is_empty() {
+            return Ok(catalog);
+        }
+        let message =
+            format!("Nothing can be listed, because {} is failing. Try again shortly.", failing.join(" and "));
+        Err(ErrorData::internal_error(message, None))
+    }
+
+    /// The prompts or resources that this caller may read.
+    pub async fn listed<T: Clone>(
+        &self,
+        part: impl Fn(&Library) -> &Vec<T>,
+        own: impl IntoIterator<Item = T>,
+    ) -> Result<Vec<T>, ErrorData> {
+        if !self.caller.has(scope::STATUS) {
+            return Ok(Vec::new());
+        }
+        let catalog =
+            self.catalog(|catalog| part(&catalog.library).is_empty() && catalog.library.is_incomplete).await?;
+        Ok(part(&catalog.library).iter().cloned().chain(own).collect())
+    }
+
+    pub fn run(&self) -> Result<Option<RunId>, Reason> {
+        let in_meta = self.request.meta.get("lango/run").map(|run| run.as_str().unwrap_or_default());
+        let in_header = self.parts.headers.get("lango-run").map(|run| run.to_str().unwrap_or_default());
+        in_meta.or(in_header).map(RunId::parse).transpose()
+    }
+
+    /// The only `_meta` that reaches an upstream unchecked. Policy never sees it, so it must carry no meaning.
+    fn trace_context(&self) -> JsonObject {
+        let (meta, headers) = (&self.request.meta, &self.parts.headers);
+        // One trace's state must not be joined to another's parent.
+        let is_in_meta = meta.contains_key(traces::CONTEXT_KEYS[0]);
+        let given = |key: &str| if is_in_meta { meta.get(key)?.as_str() } else { headers.get(key)?.to_str().ok() };
+        traces::well_formed(given)
+    }
+
+    /// Takes a request through the call stack, passing on the upstream's progress meanwhile.
+    pub async fn ask(&self, method: Method, name: String, arguments: JsonObject, mut relay: Relay) -> Answer {
+        let meta = &self.request.meta;
+        let run = match self.run() {
+            Ok(run) => run,
+            Err(reason) => {
+                let (id, refusal) = self.refuse(&name, reason.into()).await;
+                return Answer::Refused { id, refusal };
+            }
+        };
+        relay.meta = self.trace_context();
+        relay.meta.extend(meta.get(x402::PAYMENT_KEY).map(|it| (x402::PAYMENT_KEY.to_owned(), it.clone())));
+        relay.capabilities = self.capabilities().map(only_input_capabilities);
+        let mut asked = Asked::new(self.caller.clone(), method, name, arguments, run, relay);
+
+        let Some(token) = meta.get_progress_token() else { return self.handler.app.calls.call(asked).await };
+        // Progress can come only after admission, so the 200 that it commits to hides no 402 or 403.
+        let (sink, mut progress) = mpsc::channel(PROGRESS_QUEUE);
+        asked.relay.progress = Some(sink);
+        let mut answer = Box::pin(self.handler.app.calls.call(asked));
+        loop {
+            tokio::select! {
+                biased;
+                Some(mut step) = progress.recv() => {
+                    step.progress_token = token.clone();
+                    // A caller that has gone still has its call finished.
+                    let _ = self.request.peer.notify_progress(step).await;
+                }
+                answer = &mut answer => return answer,
+            }
+        }
+    }
+
+    /// Who asked for what, for the audit record of something that Lango answers itself.
+    pub fn subject(&self, name: &str) -> Subject {
+        let (agent, tool) = (Some(self.caller.id.clone()), Some(name.chars().take(128).collect()));
+        Subject { id: Uuid::now_v7(), agent, run: self.run().unwrap_or_default(), tool, ..Subject::default() }
+    }
+
+    /// Audits a refusal that the call stack did not make.
+    async fn refuse(&self, name: &str, refusal: Refusal) -> (Uuid, Refusal) {
+        let subject = self.subject(name);
+        (subject.id, self.context().pipeline.refuse(subject, None, refusal).await)
+    }
+
+    /// Serves a request that Lango answers itself, and whose refusal is a JSON-RPC error.
+    pub async fn serve_own<T>(&self, name: &str, work: impl Future<Output = Result<T, Refusal>>) -> Result<T, ErrorData> {
+        let subject = self.subject(name);
+        let id = subject.id;
+        let served = self.context().calls.serve_own(&self.caller.id, subject, work).await;
+        served.map_err(|refusal| self.error(id, &refusal))
+    }
+
+    /// The JSON-RPC error for a refusal that has an HTTP status of its own, which this sets.
+    pub fn error_with_status(&self, id: Uuid, refusal: &Refusal) -> Option<ErrorData> {
+        let (status, code) = match (&refusal.missing_scope, &refusal.exhausted) {
+            (Some(needed), _) => (Status::MissingScope(needed.clone()), INSUFFICIENT_SCOPE),
+            (_, Some(_)) if self.takes_402() => (Status::PaymentRequired, BUDGET_EXHAUSTED),
+            _ => return None,
+        };
+        self.slot.set(status);
+        Some(reply::error(code, id, refusal))
+    }
+
+    /// The JSON-RPC error for any refusal.
+    pub fn error(&self, id: Uuid, refusal: &Refusal) -> ErrorData {
+        let (_, code) = status::of(refusal.reasons.first());
+        self.error_with_status(id, refusal).unwrap_or_else(|| reply::error(code, id, refusal))
+    }
+
+    /// Version 1 of the Python SDK loses its whole session, and the reason, on any HTTP error.
+    fn takes_402(&self) -> bool {
+        let settings = &self.handler.http_402;
+        let mut names = self.caller.client.as_deref().into_iter().chain([self.caller.id.as_str()]);
+        match names.find_map(|name| settings.clients.get(name)).unwrap_or(&settings.default) {
+            Use402::Always => true,
+            Use402::Never => false,
+            Use402::Auto => {
+                let user_agent = self.parts.headers.get(USER_AGENT);
+                self.is_modern() || !user_agent.is_some_and(|it| it.as_bytes().starts_with(b"python-httpx/"))
+            }
+        }
+    }
+}
+
+/// An upstream may ask this client for input through Lango. It may not answer with a task.
+fn only_input_capabilities(mut capabilities: ClientCapabilities) -> ClientCapabilities {
+    (capabilities.extensions, capabilities.experimental) = (None, None);
+    capabilities
+}

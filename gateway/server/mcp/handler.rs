@@ -1,0 +1,163 @@
+//! Lango as an MCP server. Each method hands over to the module whose job it is.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use rmcp::model::{
+    CacheScope, CallToolRequestParams, CallToolResponse, CancelTaskParams, CompleteRequestParams, CompleteResult,
+    GetPromptRequestParams, GetPromptResponse, GetTaskParams, GetTaskResult, Implementation, ListPromptsResult,
+    ListResourceTemplatesResult, ListResourcesResult, ListToolsResult, PaginatedRequestParams, ProtocolVersion,
+    ReadResourceRequestParams, ReadResourceResponse, ServerCapabilities, ServerConfig, SubscribeRequestParams,
+    SubscriptionFilter, Tool, UnsubscribeRequestParams, UpdateTaskParams,
+};
+use rmcp::service::{RequestContext, SubscriptionContext};
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+
+use super::exchange::Exchange;
+use super::notifications::Subscribers;
+use super::{own_resources, own_tools};
+use crate::server::App;
+use crate::server::config::Http402;
+
+pub const VERSIONS: [ProtocolVersion; 4] = [
+    ProtocolVersion::V_2025_03_26,
+    ProtocolVersion::V_2025_06_18,
+    ProtocolVersion::V_2025_11_25,
+    ProtocolVersion::V_2026_07_28,
+];
+const INSTRUCTIONS: &str = "Lango guards these payment tools. Give each action its own idempotency_key, and keep that \
+    key when you repeat the call: it then runs at most once. A call may be held for a person to approve; repeat it, \
+    or use lango_status, to collect the result. Never use a new key to get past a hold, a block or an unknown outcome.";
+
+type Context = RequestContext<RoleServer>;
+type Page = Option<PaginatedRequestParams>;
+
+pub(super) struct Handler {
+    pub app: Arc<App>,
+    pub http_402: Http402,
+    pub subscribers: Subscribers,
+}
+
+impl Handler {
+    fn exchange<'a>(&'a self, context: &'a Context) -> Result<Exchange<'a>, ErrorData> {
+        Exchange::new(self, context)
+    }
+}
+
+/// Lists depend on the token, and any of them may change at any time.
+macro_rules! private {
+    ($list:expr) => {
+        Ok($list.with_ttl_ms(0).with_cache_scope(CacheScope::Private))
+    };
+}
+
+impl ServerHandler for Handler {
+    fn get_info(&self) -> ServerConfig {
+        let capabilities = ServerCapabilities::builder()
+            .enable_tools()
+            .enable_tool_list_changed()
+            .enable_prompts()
+            .enable_prompts_list_changed()
+            .enable_resources()
+            .enable_resources_list_changed()
+            .enable_resources_subscribe()
+            .enable_completions()
+            .enable_tasks();
+        ServerConfig::new(capabilities.build())
+            .with_server_info(Implementation::new("lango", env!("CARGO_PKG_VERSION")))
+            .with_instructions(INSTRUCTIONS)
+    }
+
+    fn supported_protocol_versions(&self) -> Cow<'static, [ProtocolVersion]> {
+        Cow::Borrowed(const { &VERSIONS })
+    }
+
+    /// rmcp checks `Mcp-Param-*` headers against this.
+    fn get_tool(&self, name: &str) -> Option<Tool> {
+        self.app.pipeline.registry.catalog().named(name).ok().map(|tool| tool.listed.clone())
+    }
+
+    async fn list_tools(&self, _: Page, context: Context) -> Result<ListToolsResult, ErrorData> {
+        let exchange = self.exchange(&context)?;
+        let catalog = exchange.catalog(|catalog| catalog.tools().next().is_none()).await?;
+        let served = catalog.tools().filter(|tool| exchange.caller.has(tool.spec.scope()));
+        let tools = served.map(|tool| tool.listed.clone()).chain(own_tools::listed_for(exchange.caller, &catalog));
+        private!(ListToolsResult::with_all_items(tools.collect()))
+    }
+
+    async fn list_prompts(&self, _: Page, context: Context) -> Result<ListPromptsResult, ErrorData> {
+        private!(ListPromptsResult::with_all_items(self.exchange(&context)?.listed(|it| &it.prompts, []).await?))
+    }
+
+    async fn list_resources(&self, _: Page, context: Context) -> Result<ListResourcesResult, ErrorData> {
+        let resources = self.exchange(&context)?.listed(|it| &it.resources, own_resources::listed()).await?;
+        private!(ListResourcesResult::with_all_items(resources))
+    }
+
+    async fn list_resource_templates(
+        &self,
+        _: Page,
+        context: Context,
+    ) -> Result<ListResourceTemplatesResult, ErrorData> {
+        let exchange = self.exchange(&context)?;
+        let mut templates = exchange.listed(|it| &it.templates, own_resources::templates()).await?;
+        templates.extend(own_resources::evidence_templates(exchange.caller));
+        private!(ListResourceTemplatesResult::with_all_items(templates))
+    }
+
+    async fn call_tool(&self, request: CallToolRequestParams, context: Context) -> Result<CallToolResponse, ErrorData> {
+        Box::pin(self.exchange(&context)?.call_tool(request)).await
+    }
+
+    async fn read_resource(
+        &self,
+        request: ReadResourceRequestParams,
+        context: Context,
+    ) -> Result<ReadResourceResponse, ErrorData> {
+        Box::pin(self.exchange(&context)?.read_resource(request)).await
+    }
+
+    async fn get_prompt(
+        &self,
+        request: GetPromptRequestParams,
+        context: Context,
+    ) -> Result<GetPromptResponse, ErrorData> {
+        Box::pin(self.exchange(&context)?.get_prompt(request)).await
+    }
+
+    async fn complete(&self, request: CompleteRequestParams, context: Context) -> Result<CompleteResult, ErrorData> {
+        Box::pin(self.exchange(&context)?.complete(request)).await
+    }
+
+    async fn get_task(&self, request: GetTaskParams, context: Context) -> Result<GetTaskResult, ErrorData> {
+        self.exchange(&context)?.get_task(&request.task_id).await
+    }
+
+    /// A hold asks the client for nothing, and no answer from the agent's own client can approve it.
+    async fn update_task(&self, request: UpdateTaskParams, context: Context) -> Result<(), ErrorData> {
+        self.exchange(&context)?.get_task(&request.task_id).await.map(drop)
+    }
+
+    async fn cancel_task(&self, request: CancelTaskParams, context: Context) -> Result<(), ErrorData> {
+        self.exchange(&context)?.cancel_task(&request.task_id).await
+    }
+
+    fn accepted_subscription_filter(&self, requested: &SubscriptionFilter) -> Option<SubscriptionFilter> {
+        Some(requested.clone())
+    }
+
+    async fn listen(&self, subscription: SubscriptionContext) -> Result<(), ErrorData> {
+        Box::pin(self.exchange(subscription.request_context())?.listen(&subscription)).await
+    }
+
+    async fn subscribe(&self, request: SubscribeRequestParams, context: Context) -> Result<(), ErrorData> {
+        self.exchange(&context)?.subscribe(request.uri).await
+    }
+
+    async fn unsubscribe(&self, request: UnsubscribeRequestParams, context: Context) -> Result<(), ErrorData> {
+        self.subscribers.remove(&self.exchange(&context)?.caller.id, &request.uri);
+        Ok(())
+    }
+}
+
+pub(super) type Shared = Arc<Handler>;

@@ -1,0 +1,137 @@
+//! The requests that cross the call stack: tool calls, resource reads, prompts and completions.
+
+use rmcp::ErrorData;
+use rmcp::model::{
+    CacheScope, CallToolRequestParams, CallToolResponse, CompleteRequestParams, CompleteResult, ErrorCode,
+    GetPromptRequestParams, GetPromptResponse, ReadResourceRequestParams, ReadResourceResponse, ServerResult, object,
+};
+use serde_json::{Value, json};
+
+use super::exchange::Exchange;
+use super::{own_resources, own_tools, reply, tasks};
+use crate::model::reason::Code;
+use crate::pipeline::{Answer, Heard, Relay};
+use crate::upstream::catalog::Method;
+
+impl Exchange<'_> {
+    pub async fn call_tool(self, request: CallToolRequestParams) -> Result<CallToolResponse, ErrorData> {
+        let CallToolRequestParams { name, arguments, input_responses, request_state, .. } = request;
+        let arguments = arguments.unwrap_or_default();
+        let answer = match own_tools::named(&name) {
+            Some(tool) => {
+                let subject = self.subject(&name);
+                let id = subject.id;
+                let work = Box::pin(self.call_own(id, tool, arguments));
+                match self.context().calls.serve_own(&self.caller.id, subject, work).await {
+                    Ok(result) => return Ok(result.into()),
+                    Err(refusal) => Answer::Refused { id, refusal },
+                }
+            }
+            None => {
+                let relay = Relay { input_responses, request_state, ..Relay::default() };
+                self.ask(Method::CallTool, name.into_owned(), arguments, relay).await
+            }
+        };
+        let result = match answer {
+            Answer::Read { id, heard: Heard::Result(result) } => match *result {
+                ServerResult::CallToolResult(result) => reply::read(id, Ok(result)),
+                ServerResult::InputRequiredResult(more) => return Ok(CallToolResponse::InputRequired(more)),
+                _ => return Err(unexpected()),
+            },
+            Answer::Read { heard: Heard::Error(error), .. } => return Err(relayed(error)),
+            Answer::Read { id, heard: Heard::Nothing(reason) } => reply::read(id, Err(reason)),
+            Answer::Refused { id, refusal } => match self.error_with_status(id, &refusal) {
+                Some(error) => return Err(error),
+                // The request itself is at fault, and not what it asks of the tool.
+                None if refusal.has(Code::InvalidRequest) => {
+                    return Err(self.error(id, &refusal));
+                }
+                None => reply::refused(id, &refusal),
+            },
+            Answer::Call { call, replayed } => {
+                // A task would wait for ever on a payment that only its client can sign again.
+                let can_be_task = tasks::is_working(&call) && call.intent.x402.is_none();
+                if can_be_task && self.capabilities().is_some_and(|it| it.supports_tasks()) {
+                    return Ok(CallToolResponse::Task(tasks::created(&call, replayed)));
+                }
+                reply::call(&call, replayed)
+            }
+        };
+        Ok(result.into())
+    }
+
+    pub async fn read_resource(self, request: ReadResourceRequestParams) -> Result<ReadResourceResponse, ErrorData> {
+        let ReadResourceRequestParams { uri, input_responses, request_state, .. } = request;
+        let read = match own_resources::named(&uri) {
+            Some(resource) => {
+                let read = self.serve_own(Method::ReadResource.into(), self.read_own(resource, &uri)).await;
+                read.map(ServerResult::ReadResourceResult)
+            }
+            None => {
+                let relay = Relay { input_responses, request_state, ..Relay::default() };
+                self.read(Method::ReadResource, json!({ "uri": uri }), relay).await
+            }
+        };
+        match read {
+            Ok(ServerResult::ReadResourceResult(mut result)) => {
+                // The upstream cannot know that other callers of the gateway may not read this.
+                result.cache_scope = Some(CacheScope::Private);
+                Ok(ReadResourceResponse::Complete(result))
+            }
+            Ok(ServerResult::InputRequiredResult(more)) => Ok(ReadResourceResponse::InputRequired(more)),
+            Ok(_) => Err(unexpected()),
+            Err(error) if error.data.as_ref().is_some_and(|data| data["code"] == Code::NotFound.as_str()) => {
+                Err(ErrorData::resource_not_found(
+                    error.message,
+                    Some(json!({ "uri": uri, "code": Code::NotFound.as_str() })),
+                ))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn get_prompt(self, request: GetPromptRequestParams) -> Result<GetPromptResponse, ErrorData> {
+        let GetPromptRequestParams { name, arguments, input_responses, request_state, .. } = request;
+        let params = json!({ "name": name, "arguments": arguments.unwrap_or_default() });
+        match self.read(Method::GetPrompt, params, Relay { input_responses, request_state, ..Relay::default() }).await?
+        {
+            ServerResult::GetPromptResult(result) => Ok(GetPromptResponse::Complete(result)),
+            ServerResult::InputRequiredResult(more) => Ok(GetPromptResponse::InputRequired(more)),
+            _ => Err(unexpected()),
+        }
+    }
+
+    pub async fn complete(self, mut request: CompleteRequestParams) -> Result<CompleteResult, ErrorData> {
+        request.meta = None;
+        match self.read(Method::Complete, json!(request), Relay::default()).await? {
+            ServerResult::CompleteResult(result) => Ok(result),
+            _ => Err(unexpected()),
+        }
+    }
+
+    async fn read(&self, method: Method, params: Value, relay: Relay) -> Result<ServerResult, ErrorData> {
+        match self.ask(method, <&str>::from(method).to_owned(), object(params), relay).await {
+            Answer::Read { heard: Heard::Result(result), .. } => Ok(*result),
+            Answer::Read { heard: Heard::Error(error), .. } => Err(relayed(error)),
+            Answer::Read { id, heard: Heard::Nothing(reason) } => {
+                Err(ErrorData::internal_error(reason.message, Some(json!({ "id": id, "code": reason.code }))))
+            }
+            Answer::Refused { id, refusal } => Err(self.error(id, &refusal)),
+            Answer::Call { .. } => Err(unexpected()),
+        }
+    }
+}
+
+/// Some codes are about the connection to the upstream, and would make a client blame its own.
+fn relayed(mut error: ErrorData) -> ErrorData {
+    if [ErrorCode::METHOD_NOT_FOUND, ErrorCode::HEADER_MISMATCH, ErrorCode::UNSUPPORTED_PROTOCOL_VERSION]
+        .contains(&error.code)
+    {
+        error.code = ErrorCode::INTERNAL_ERROR;
+    }
+    error
+}
+
+fn unexpected() -> ErrorData {
+    ErrorData::internal_error("The upstream's answer is not the kind of result asked for.", None)
+}

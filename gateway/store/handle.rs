@@ -1,0 +1,48 @@
+//! The ledger of a running node: its rules, the store that they run on, and the clock that they run by.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::clock_check::ClockCheck;
+use super::disk::Disk;
+use super::encryption::StoreKey;
+use super::tally::Tally;
+use super::{Location, Store};
+use crate::base::clock::Clock;
+use crate::ledger::{Ledger, Stored, Tx};
+
+pub struct LedgerHandle {
+    pub rules: Arc<Ledger>,
+    pub store: Store,
+    pub store_location: Location,
+    pub store_key: Arc<StoreKey>,
+    pub data_dir: PathBuf,
+    pub disk: Disk,
+    pub clock: Clock,
+    pub clock_check: Arc<ClockCheck>,
+    /// Counts the events that get no audit record of their own.
+    pub tally: Tally,
+}
+
+impl LedgerHandle {
+    /// Runs ledger work in a transaction. The time is read once the work's turn has come, so
+    /// that nothing expires while it queues.
+    pub async fn transact<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T> + Send + 'static,
+    ) -> Stored<T> {
+        let (ledger, clock) = (self.rules.clone(), self.clock_check.clone());
+        self.store.transact(move |tx| work(&ledger, tx, clock.now())).await
+    }
+
+    /// The same, but whatever the work wrote is undone.
+    pub async fn rehearse<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T> + Send + 'static,
+    ) -> Stored<T> {
+        let (ledger, now) = (self.rules.clone(), self.clock_check.now());
+        self.store.rehearse(move |tx| work(&ledger, tx, now)).await
+    }
+}

@@ -1,0 +1,81 @@
+//! The ways in which a provider shows that a callback is its own.
+
+use aws_lc_rs::{constant_time, hmac};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use http::HeaderMap;
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+
+use crate::base::digest::digest;
+
+#[derive(Deserialize)]
+#[serde(tag = "by", rename_all = "snake_case", deny_unknown_fields)]
+pub enum Proof {
+    /// The secret is the last part of the URL.
+    Path {},
+    /// A header holds the secret itself.
+    Secret { header: String },
+    /// A header holds a keyed hash of the body.
+    Hmac { header: String, hash: Hash, encoding: Encoding },
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hash {
+    Sha256,
+    Sha512,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Encoding {
+    Hex,
+    Base64,
+}
+
+impl Proof {
+    /// A bare secret is shown to every proxy and log on the way, and says nothing of the body.
+    pub fn covers_the_body(&self) -> bool {
+        matches!(self, Self::Hmac { .. })
+    }
+
+    pub(super) fn header_name(&self) -> Option<&str> {
+        match self {
+            Self::Path {} => None,
+            Self::Secret { header } | Self::Hmac { header, .. } => Some(header),
+        }
+    }
+
+    pub fn holds(&self, secret: &SecretString, in_path: Option<&str>, headers: &HeaderMap, body: &[u8]) -> bool {
+        let (expected, shown) = match self.header(secret, body) {
+            Some((name, value)) => (value, headers.get(name).map(|it| it.as_bytes()).filter(|_| in_path.is_none())),
+            None => (secret.clone(), in_path.map(str::as_bytes)),
+        };
+        // Digests, so that not even the secret's length shows in the time taken.
+        let expected = digest([expected.expose_secret()]);
+        shown.is_some_and(|it| {
+            constant_time::verify_slices_are_equal(digest([it]).as_bytes(), expected.as_bytes()).is_ok()
+        })
+    }
+
+    /// The header that the provider sends with this body.
+    pub(super) fn header(&self, secret: &SecretString, body: &[u8]) -> Option<(&str, SecretString)> {
+        match self {
+            Self::Path {} => None,
+            Self::Secret { header } => Some((header, secret.clone())),
+            Self::Hmac { header, hash, encoding } => {
+                let algorithm = match hash {
+                    Hash::Sha256 => hmac::HMAC_SHA256,
+                    Hash::Sha512 => hmac::HMAC_SHA512,
+                };
+                let tag = hmac::sign(&hmac::Key::new(algorithm, secret.expose_secret().as_bytes()), body);
+                let text = match encoding {
+                    Encoding::Hex => hex::encode(tag),
+                    Encoding::Base64 => BASE64_STANDARD.encode(tag),
+                };
+                Some((header, text.into()))
+            }
+        }
+    }
+}

@@ -1,0 +1,337 @@
+//! Owns the upstreams, and keeps the catalog in step with their pins and live listings.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex, broadcast, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::pins::{self, Difference};
+use super::{Catalog, Offer, Shelf, Tool, Withheld};
+use crate::base::clock::Clock;
+use crate::base::digest::digest;
+use crate::base::text::quoted;
+use crate::ledger::{Ledger, Receipt, Ruling, Stored};
+use crate::model::caller::Identity;
+use crate::model::reason::Code;
+use crate::store::Store;
+use crate::upstream::connection::{Inventory, Listing, News, Upstream, UpstreamSettings, Watcher};
+
+/// An upstream that hangs delays readiness by no more than this.
+const READY_WITHIN: Duration = Duration::from_secs(10);
+/// Once one upstream is served, how much longer a list waits for the others to start.
+const STRAGGLER_WAIT: Duration = Duration::from_secs(3);
+/// How soon pins that were accepted on another node take effect on this one.
+const FOLLOW_PINS_EVERY: Duration = Duration::from_secs(1);
+const NEWS_QUEUE: usize = 64;
+
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct UpstreamReport {
+    pub name: String,
+    pub problem: Option<String>,
+    pub tools_served: usize,
+    pub withheld: Vec<Withheld>,
+    pub differences: Vec<Difference>,
+    /// Names exactly these differences, so that accepting cannot take in a later one unseen.
+    pub digest: String,
+}
+
+#[derive(Default)]
+struct Seen {
+    pinned: Option<Listing>,
+    live: Option<Inventory>,
+    offer: Offer,
+}
+
+impl Seen {
+    fn differences(&self, upstream: &str) -> Vec<Difference> {
+        match (&self.pinned, &self.live) {
+            (Some(pinned), Some(live)) => pins::differences(upstream, pinned, &live.tools),
+            _ => Vec::new(),
+        }
+    }
+}
+
+pub struct Registry {
+    upstreams: BTreeMap<String, Arc<Upstream>>,
+    seen: Mutex<BTreeMap<String, Seen>>,
+    catalog: watch::Sender<Arc<Catalog>>,
+    news: broadcast::Sender<News>,
+    store: Store,
+    ledger: Arc<Ledger>,
+    clock: Clock,
+    ready: CancellationToken,
+    settled: CancellationToken,
+    stop: CancellationToken,
+    supervisors: TaskTracker,
+}
+
+impl Registry {
+    /// Pinned tools are served at once, so that a repeat finds its first call while an upstream is down.
+    pub async fn start(
+        settings: Vec<UpstreamSettings>,
+        store: Store,
+        ledger: Arc<Ledger>,
+        clock: Clock,
+    ) -> Stored<Arc<Self>> {
+        let (news, ready) = (broadcast::Sender::new(NEWS_QUEUE), CancellationToken::new());
+        let upstreams =
+            settings.into_iter().map(|it| (it.name.clone(), Arc::new(Upstream::new(it, news.clone(), clock.clone()))));
+        let registry = Arc::new(Self {
+            upstreams: upstreams.collect(),
+            seen: Mutex::default(),
+            catalog: watch::Sender::default(),
+            news,
+            store,
+            ledger,
+            clock,
+            settled: ready.child_token(),
+            ready,
+            stop: CancellationToken::new(),
+            supervisors: TaskTracker::new(),
+        });
+        registry.load_pins().await?;
+        if registry.store.is_shared() {
+            registry.supervisors.spawn(registry.stop.clone().run_until_cancelled_owned(registry.clone().follow_pins()));
+        }
+        for upstream in registry.upstreams.values() {
+            registry.supervisors.spawn(upstream.clone().supervise(registry.clone(), registry.stop.clone()));
+        }
+        tokio::spawn(registry.clone().watch_start_up());
+        Ok(registry)
+    }
+
+    async fn load_pins(&self) -> Stored<()> {
+        let mut all = self.seen.lock().await;
+        let upstreams: Vec<_> = self.upstreams.values().cloned().collect();
+        let stored = self.store.transact(move |tx| upstreams.iter().map(|upstream| pins::load(tx, upstream)).collect());
+        let stored: Vec<_> = stored.await?;
+        for ((name, upstream), pinned) in self.upstreams.iter().zip(stored) {
+            if all.get(name).is_none_or(|seen| seen.pinned != pinned) {
+                all.entry(name.clone()).or_default().pinned = pinned;
+                self.publish(&mut all, upstream);
+            }
+        }
+        Ok(())
+    }
+
+    async fn follow_pins(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(FOLLOW_PINS_EVERY).await;
+            // The store logs its own faults.
+            let _ = self.load_pins().await;
+        }
+    }
+
+    async fn watch_start_up(self: Arc<Self>) {
+        let tried = join_all(self.upstreams.values().map(|upstream| upstream.tried()));
+        let settle = async {
+            let mut catalog = self.catalog.subscribe();
+            let _ = catalog.wait_for(|catalog| catalog.library.has_a_shelf()).await;
+            tokio::time::sleep(STRAGGLER_WAIT).await;
+            self.settled.cancel();
+            std::future::pending().await
+        };
+        tokio::select! {
+            _ = tokio::time::timeout(READY_WITHIN, tried) => {}
+            () = settle => {}
+        }
+        self.ready.cancel();
+    }
+
+    /// Waits, at start-up, until a list is worth giving. One that hangs does not hold it up for long.
+    pub async fn settled(&self) {
+        self.settled.cancelled().await;
+    }
+
+    pub fn news(&self) -> broadcast::Receiver<News> {
+        self.news.subscribe()
+    }
+
+    /// The upstreams whose lists are not to be had.
+    pub async fn unlisted(&self) -> Vec<String> {
+        self.report().await.into_iter().filter(|report| report.problem.is_some()).map(|report| report.name).collect()
+    }
+
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.catalog.borrow().clone()
+    }
+
+    pub fn upstreams(&self) -> &BTreeMap<String, Arc<Upstream>> {
+        &self.upstreams
+    }
+
+    /// Whether every upstream has been tried once.
+    pub fn is_ready(&self) -> bool {
+        self.ready.is_cancelled()
+    }
+
+    pub async fn ready(&self) {
+        self.ready.cancelled().await;
+    }
+
+    /// The tool of this name. While upstreams are starting, waits for it to appear.
+    pub async fn tool(&self, name: &str) -> Result<Arc<Tool>, crate::model::reason::Reason> {
+        if !self.is_ready() {
+            let mut catalog = self.catalog.subscribe();
+            // With an empty prefix, a slower upstream may yet turn out to want the same name.
+            let rivals = self.upstreams.values().filter(|upstream| name.starts_with(&upstream.settings.prefix));
+            let rivals_count = rivals.clone().count();
+            let tried = async {
+                if catalog.borrow_and_update().named(name).is_err() || rivals_count > 1 {
+                    join_all(rivals.map(|upstream| upstream.tried())).await;
+                }
+            };
+            // The sole candidate is worth the whole wait; a rival that hangs is not.
+            let limit = if rivals_count > 1 { &self.settled } else { &self.ready };
+            limit.run_until_cancelled(tried).await;
+        }
+        self.catalog.borrow().named(name).cloned()
+    }
+
+    pub async fn report(&self) -> Vec<UpstreamReport> {
+        let (seen, catalog) = (self.seen.lock().await, self.catalog());
+        let report = |(name, upstream): (&String, &Arc<Upstream>)| {
+            let differences = seen.get(name).map(|seen| seen.differences(name)).unwrap_or_default();
+            UpstreamReport {
+                name: name.clone(),
+                problem: upstream.problem().or_else(|| seen.get(name)?.live.as_ref()?.fault.clone()),
+                tools_served: catalog.tools().filter(|tool| tool.for_policy.upstream == *name).count(),
+                withheld: catalog.withheld().iter().filter(|tool| tool.upstream == *name).cloned().collect(),
+                digest: differences_digest(&differences),
+                differences,
+            }
+        };
+        self.upstreams.iter().map(report).collect()
+    }
+
+    /// Pins what the upstream now lists, if it still differs as `reviewed` says.
+    pub async fn accept(&self, name: &str, reviewed: &str, person: &Identity) -> Ruling<Vec<Difference>> {
+        let mut all = self.seen.lock().await;
+        let (Some(upstream), Some(seen)) = (self.upstreams.get(name), all.get_mut(name)) else {
+            return Ok(Err(Code::NotFound.because(format!("There is no upstream {}.", quoted(name)))));
+        };
+        let differences = seen.differences(name);
+        let Some(live) = seen.live.as_ref().map(|live| live.tools.clone()).filter(|_| !differences.is_empty()) else {
+            return Ok(Ok(differences));
+        };
+        let changed_again =
+            Code::WrongState.because("The tools changed again since that review. Look at the diff anew.");
+        if differences_digest(&differences) != reviewed {
+            return Ok(Err(changed_again));
+        }
+        let pinned = self.pin(upstream, seen.pinned.clone(), live.clone(), Some(person.clone())).await?;
+        let outcome = if pinned == live { Ok(differences) } else { Err(changed_again) };
+        seen.pinned = Some(pinned);
+        self.publish(&mut all, upstream);
+        Ok(outcome)
+    }
+
+    /// Disconnects every upstream and waits for its process to end.
+    pub async fn stop(&self) {
+        self.stop.cancel();
+        self.supervisors.close();
+        self.supervisors.wait().await;
+    }
+
+    async fn pin(
+        &self,
+        upstream: &Arc<Upstream>,
+        old: Option<Listing>,
+        new: Listing,
+        by: Option<Identity>,
+    ) -> Stored<Listing> {
+        let (upstream, now) = (upstream.clone(), self.clock.now());
+        self.store.transact(move |tx| pins::replace(tx, &upstream, old.as_ref(), new, by.as_ref(), now)).await
+    }
+
+    fn publish(&self, all: &mut BTreeMap<String, Seen>, upstream: &Arc<Upstream>) {
+        if let Some(seen) = all.get_mut(&upstream.settings.name) {
+            seen.offer = offer(upstream, seen);
+        }
+        let catalog = Arc::new(Catalog::merge(all.values().map(|seen| &seen.offer)));
+        let before = self.catalog.send_replace(catalog.clone());
+        // There may be no listener.
+        catalog.news_since(&before).for_each(|news| drop(self.news.send(news)));
+        for Withheld { upstream, tool, reason, .. } in
+            catalog.withheld.iter().filter(|it| !before.withheld.contains(it))
+        {
+            tracing::warn!(upstream, "the tool {} is withheld: {}", quoted(tool), reason.escape_debug());
+        }
+    }
+}
+
+impl Watcher for Registry {
+    async fn listed(&self, upstream: &Arc<Upstream>, inventory: Inventory) -> anyhow::Result<()> {
+        let name = &upstream.settings.name;
+        let mut all = self.seen.lock().await;
+        let seen = all.entry(name.clone()).or_default();
+        if seen.pinned.is_none() && !inventory.tools.is_empty() {
+            seen.pinned = Some(self.pin(upstream, None, inventory.tools.clone(), None).await?);
+        }
+        if let Some(fault) = &inventory.fault {
+            tracing::warn!(upstream = name, "{fault:?}");
+        }
+        seen.live = Some(inventory);
+        self.publish(&mut all, upstream);
+        Ok(())
+    }
+
+    /// A freeze survives restarts, and only a person lifts it.
+    async fn misbehaved(&self, upstream: &Upstream, was_taking_calls: bool) {
+        let name = &upstream.settings.name;
+        if was_taking_calls {
+            tracing::error!(
+                "upstream {name} answered one request twice and is frozen; check its payments with the provider"
+            );
+        }
+        let frozen = Receipt::default();
+        let record = || {
+            let (ledger, name, frozen, now) = (self.ledger.clone(), name.clone(), frozen.clone(), self.clock.now());
+            self.store.transact(move |tx| {
+                if frozen.is_honoured(tx)? {
+                    return Ok(());
+                }
+                ledger.quarantine(tx, name, was_taking_calls, now)?;
+                if was_taking_calls { frozen.take(tx) } else { Ok(()) }
+            })
+        };
+        while record().await.is_err() && !self.stop.is_cancelled() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+}
+
+fn differences_digest(differences: &[Difference]) -> String {
+    digest([serde_json::json!(differences).to_string()])[..12].to_owned()
+}
+
+fn offer(upstream: &Arc<Upstream>, seen: &Seen) -> Offer {
+    let settings = &upstream.settings;
+    let shelf = seen.live.as_ref().map(|live| Arc::new(Shelf::new(upstream, live)));
+    let mut offer = Offer { shelf, ..Offer::default() };
+    let mut withhold = |tool: &str, reason: String| {
+        let name = format!("{}{tool}", settings.prefix);
+        offer.withheld.push(Withheld { upstream: settings.name.clone(), tool: tool.to_owned(), name, reason });
+    };
+    let differences = seen.differences(&settings.name);
+    differences.iter().for_each(|difference| withhold(&difference.tool, difference.change.reason().to_owned()));
+    for (name, pinned) in seen.pinned.iter().flatten() {
+        if !differences.iter().any(|difference| difference.tool == *name) {
+            match Tool::new(upstream, pinned) {
+                Ok(tool) => {
+                    for (route, reason) in tool.spec.withheld_routes() {
+                        withhold(&format!("{name} with {route}"), reason.clone());
+                    }
+                    offer.tools.push(Arc::new(tool));
+                }
+                Err(reason) => withhold(name, reason),
+            }
+        }
+    }
+    offer
+}

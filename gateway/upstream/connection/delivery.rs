@@ -1,0 +1,207 @@
+//! The one place from which calls are sent to an upstream.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use rmcp::model::{ClientCapabilities, ClientRequest, GetExtensions, RequestMetaObject, ServerResult};
+use rmcp::service::PeerRequestOptions;
+use rmcp::{ErrorData, ServiceError};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::link::Link;
+use super::{CONNECTION_WAIT, ProgressSink, Upstream, cause, http};
+use crate::model::freeze::Target;
+use crate::store::SendPermit;
+
+/// How long after its timeout a side effect's answer is still listened for.
+pub const LATE_ANSWER_WAIT: Duration = Duration::from_secs(600);
+const READ_ATTEMPTS: u32 = 2;
+
+#[derive(Clone)]
+pub struct Outgoing {
+    pub request: ClientRequest,
+    /// For a tool call: the digest of the definition that it was checked against.
+    pub definition: String,
+    /// What the caller could answer, should the upstream ask for more input.
+    pub capabilities: Option<ClientCapabilities>,
+    pub progress: Option<ProgressSink>,
+}
+
+/// What became of one attempt to call an upstream.
+pub enum Delivery {
+    /// Provably, the upstream did not receive it.
+    NotSent(NotSent),
+    Answered(Box<ServerResult>),
+    /// A JSON-RPC error.
+    Rejected(ErrorData),
+    /// It may have been received, and no answer will come.
+    Lost(Lost),
+    /// It may have been received, and its answer may yet come.
+    Overdue(BoxFuture<'static, Delivery>),
+}
+
+/// Why a request provably did not reach its upstream.
+#[derive(Debug, thiserror::Error)]
+pub enum NotSent {
+    #[error("its last calls got no answer, so it is being left to recover")]
+    CircuitOpen,
+    #[error("it is not connected")]
+    NotConnected,
+    #[error("its connection has closed")]
+    ConnectionClosed,
+    #[error("the tool is no longer the one that was pinned")]
+    ToolChanged,
+    #[error("the gateway was held up until it was too late to send it")]
+    LeaseTooShort,
+    #[error("{0} was frozen before it connected")]
+    Frozen(Target),
+    #[error("the ledger could not be read")]
+    LedgerUnreadable,
+    /// With the kind of error only, since serde's message can quote a secret argument.
+    #[error("failed to serialize the request ({0:?} error)")]
+    Unserializable(serde_json::error::Category),
+    #[error("{0}")]
+    Transport(String),
+}
+
+/// Why no answer will come to a request that may have reached its upstream.
+#[derive(Debug, thiserror::Error)]
+pub enum Lost {
+    #[error("it did not answer in time")]
+    TimedOut,
+    #[error("{0}")]
+    Transport(String),
+}
+
+impl Delivery {
+    fn is_answer(&self) -> bool {
+        matches!(self, Self::Answered(_) | Self::Rejected(_))
+    }
+}
+
+impl Upstream {
+    /// Sends a side effect, at most once. If it first has to wait for a connection, `objection`
+    /// is then asked whether there is now a reason not to send it. The permit is checked last of all:
+    /// a process that was paused may find that its call has been given up and settled meanwhile.
+    pub async fn execute(
+        self: &Arc<Self>,
+        outgoing: Outgoing,
+        permit: SendPermit,
+        objection: impl Future<Output = Option<NotSent>>,
+    ) -> Delivery {
+        if !self.breakers.lock().side_effects.lets_through(self.clock.now()) {
+            return Delivery::NotSent(NotSent::CircuitOpen);
+        }
+        let mut connecting = pin!(timeout(CONNECTION_WAIT, self.checked_link()));
+        let at_once = connecting.as_mut().now_or_never();
+        let has_waited = at_once.is_none();
+        let Ok(Some(link)) = (match at_once {
+            Some(link) => link,
+            None => connecting.await,
+        }) else {
+            return self.counted(Delivery::NotSent(NotSent::NotConnected), true);
+        };
+        if has_waited && let Some(cause) = objection.await {
+            return Delivery::NotSent(cause);
+        }
+        if !permit.covers(self.clock.now(), self.settings.timeout) {
+            return Delivery::NotSent(NotSent::LeaseTooShort);
+        }
+        let sending = self.clone().send(link.clone(), outgoing, self.settings.timeout + LATE_ANSWER_WAIT);
+        let mut answer = Box::pin(link.in_flight.track_future(sending));
+        let delivery = timeout(self.settings.timeout, &mut answer).await;
+        self.counted(delivery.unwrap_or(Delivery::Overdue(answer)), true)
+    }
+
+    /// Sends a read within `deadline`; if it `may_repeat`, again when its connection dies under it.
+    pub async fn read(self: &Arc<Self>, outgoing: Outgoing, deadline: Duration, may_repeat: bool) -> Delivery {
+        if !self.breakers.lock().reads.lets_through(self.clock.now()) {
+            return Delivery::NotSent(NotSent::CircuitOpen);
+        }
+        let delivery = self.send_read(outgoing, deadline, may_repeat).await;
+        // Any reader can ask for something slow or too large. That must not stop others' payments.
+        let is_unreachable = matches!(delivery, Delivery::NotSent(_));
+        self.counted(delivery, is_unreachable)
+    }
+
+    /// A read of the gateway's own. It neither waits for agents' reads to recover, nor stops them by being slow.
+    pub async fn ask(self: &Arc<Self>, outgoing: Outgoing, deadline: Duration) -> Delivery {
+        match self.send_read(outgoing, deadline, true).await {
+            lost @ Delivery::Lost(_) => lost,
+            delivery => self.counted(delivery, true),
+        }
+    }
+
+    async fn send_read(self: &Arc<Self>, outgoing: Outgoing, deadline: Duration, may_repeat: bool) -> Delivery {
+        let ends_at = Instant::now() + deadline;
+        let mut delivery = Delivery::NotSent(NotSent::NotConnected);
+        for _ in 0..READ_ATTEMPTS {
+            let Ok(Some(link)) = timeout_at(ends_at, self.link()).await else { break };
+            let left = ends_at.saturating_duration_since(Instant::now());
+            delivery = Box::pin(self.clone().send(link.clone(), outgoing.clone(), left)).await;
+            let is_safe_to_repeat = may_repeat || matches!(delivery, Delivery::NotSent(_));
+            if delivery.is_answer() || link.is_usable() || !is_safe_to_repeat {
+                break;
+            }
+        }
+        delivery
+    }
+
+    fn counted(&self, delivery: Delivery, concerns_side_effects: bool) -> Delivery {
+        let (mut breakers, now) = (self.breakers.lock(), self.clock.now());
+        if delivery.is_answer() {
+            *breakers = Default::default();
+        } else {
+            breakers.reads.fault(now);
+            concerns_side_effects.then(|| breakers.side_effects.fault(now));
+        }
+        delivery
+    }
+
+    async fn checked_link(&self) -> Option<Arc<Link>> {
+        for _ in 0..2 {
+            let link = self.link().await?;
+            if link.session_is_alive().await {
+                return Some(link);
+            }
+            link.broken.cancel();
+        }
+        None
+    }
+
+    async fn send(self: Arc<Self>, link: Arc<Link>, outgoing: Outgoing, patience: Duration) -> Delivery {
+        let Outgoing { mut request, definition, capabilities, progress } = outgoing;
+        if matches!(&request, ClientRequest::CallToolRequest(call) if !link.serves(&call.params.name, &definition)) {
+            return Delivery::NotSent(NotSent::ToolChanged);
+        }
+        if let ClientRequest::CallToolRequest(call) = &mut request
+            && let Some(arguments) = &mut call.params.arguments
+        {
+            self.settings.fill_callback(&call.params.name, arguments);
+        }
+        let mut options = PeerRequestOptions::with_timeout(patience);
+        if let Some(capabilities) = capabilities.filter(|_| link.is_modern()) {
+            options.meta.insert(RequestMetaObject::new()).set_client_capabilities(capabilities);
+        }
+        progress.map(|sink| request.extensions_mut().insert(sink));
+        // rmcp's `call_tool` would send again when asked for input. This sends once.
+        let Ok(pending) = link.peer().send_request_with_option(request, options).await else {
+            return Delivery::NotSent(NotSent::ConnectionClosed);
+        };
+        match pending.await_response().await {
+            Ok(result) => Delivery::Answered(Box::new(result)),
+            Err(ServiceError::McpError(error)) => Delivery::Rejected(error),
+            Err(ServiceError::Timeout { .. }) => Delivery::Lost(Lost::TimedOut),
+            Err(error) => {
+                if matches!(error, ServiceError::TransportSend(_) | ServiceError::TransportClosed) {
+                    link.broken.cancel();
+                }
+                let cause = self.redactor().text(&cause::of_request(&error));
+                if http::never_left(&error) { Delivery::NotSent(NotSent::Transport(cause)) } else { Delivery::Lost(Lost::Transport(cause)) }
+            }
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The payment servers behind the gateway: their connections and their health.
+
+mod breaker;
+mod cause;
+mod credentials;
+mod delivery;
+mod http;
+mod inventory;
+mod link;
+mod process;
+mod settings;
+mod supervisor;
+mod tap;
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{broadcast, watch};
+use tokio_util::sync::CancellationToken;
+
+pub use breaker::Circuit;
+use credentials::Credentials;
+pub use credentials::OAuthSettings;
+pub use delivery::{Delivery, Lost, NotSent, LATE_ANSWER_WAIT, Outgoing};
+pub use inventory::{Inventory, Listing, definition_digest};
+use link::Link;
+pub use settings::{Endpoint, Program, UpstreamSettings};
+pub use supervisor::Watcher;
+pub use tap::{Progress, ProgressSink};
+
+use crate::base::clock::Clock;
+use crate::base::redact::Redactor;
+
+pub const MAX_TIMEOUT: Duration = Duration::from_secs(300);
+/// How long a side effect waits for a connection before it counts as not sent.
+pub const CONNECTION_WAIT: Duration = Duration::from_secs(10);
+pub const MAX_REPLY_BYTES: usize = 4 * 1024 * 1024;
+const MAX_WATCHED_RESOURCES: usize = 1024;
+
+/// Something that listening clients should be told.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum News {
+    Tools,
+    Prompts,
+    Resources,
+    Updated { upstream: String, uri: String },
+}
+
+#[derive(Clone)]
+enum Status {
+    Connecting,
+    Up(Arc<Link>),
+    Down,
+}
+
+pub struct Upstream {
+    pub settings: UpstreamSettings,
+    credentials: Option<Arc<Credentials>>,
+    status: watch::Sender<Status>,
+    last_failure: Mutex<Option<String>>,
+    breakers: Mutex<breaker::Breakers>,
+    /// An attempt to connect has failed since the last that worked.
+    was_unreachable: AtomicBool,
+    /// Cancelled once the first attempt to connect has ended, either way.
+    tried: CancellationToken,
+    /// The resources whose updates some client has asked for.
+    watched: watch::Sender<BTreeSet<String>>,
+    news: broadcast::Sender<News>,
+    clock: Clock,
+}
+
+impl Upstream {
+    pub fn new(settings: UpstreamSettings, news: broadcast::Sender<News>, clock: Clock) -> Self {
+        let credentials = match &settings.endpoint {
+            Endpoint::Http { oauth: Some(oauth), .. } => {
+                Some(Arc::new(Credentials::new((**oauth).clone(), clock.clone())))
+            }
+            _ => None,
+        };
+        Self {
+            settings,
+            credentials,
+            status: watch::Sender::new(Status::Connecting),
+            last_failure: Mutex::default(),
+            breakers: Mutex::default(),
+            was_unreachable: AtomicBool::new(false),
+            tried: CancellationToken::new(),
+            watched: watch::Sender::default(),
+            news,
+            clock,
+        }
+    }
+
+    pub async fn tried(&self) {
+        self.tried.cancelled().await;
+    }
+
+    /// Whether side effects can be sent. `Open` also stands for an upstream that is not connected.
+    pub fn circuit(&self) -> Circuit {
+        match *self.status.borrow() {
+            Status::Up(_) => self.breakers.lock().side_effects.circuit(self.clock.now()),
+            Status::Connecting | Status::Down => Circuit::Open,
+        }
+    }
+
+    /// What is wrong with this upstream, for operators.
+    pub fn problem(&self) -> Option<String> {
+        if !matches!(*self.status.borrow(), Status::Up(_)) {
+            return Some(self.last_failure.lock().clone().unwrap_or("it has not answered yet".to_owned()));
+        }
+        // The circuit lets a probe through after a while, but only an answer shows a recovery.
+        let has_tripped = self.breakers.lock().reads.has_tripped();
+        has_tripped.then(|| "its last calls got no answer, and none has been answered since".to_owned())
+    }
+
+    /// Knows every credential that this upstream was given.
+    pub fn redactor(&self) -> Cow<'_, Redactor> {
+        credentials::with_tokens(&self.settings.redactor, self.credentials.as_deref())
+    }
+
+    /// Asks for news of a resource from now on. False if too many are watched already.
+    pub fn watch(&self, uri: &str) -> bool {
+        self.watched.send_if_modified(|uris| uris.len() < MAX_WATCHED_RESOURCES && uris.insert(uri.to_owned()));
+        self.watched.borrow().contains(uri)
+    }
+
+    /// The working connection, if there is one or one attempt makes one.
+    async fn link(&self) -> Option<Arc<Link>> {
+        let mut status = self.status.subscribe();
+        let mut asked = false;
+        loop {
+            let current = status.borrow_and_update().clone();
+            match current {
+                Status::Up(link) if link.is_usable() => return Some(link),
+                Status::Up(link) => link.broken.cancel(),
+                Status::Connecting => {}
+                Status::Down if asked => return None,
+                // Cuts the supervisor's backoff short.
+                Status::Down => {
+                    asked = true;
+                    self.status.send_if_modified(|status| {
+                        let is_down = matches!(status, Status::Down);
+                        if is_down {
+                            *status = Status::Connecting;
+                        }
+                        is_down
+                    });
+                }
+            }
+            status.changed().await.ok()?;
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! How to ask an upstream what became of a call, and how to read the money in what it says.
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{Answer, OutcomeRule, outcome};
+use crate::model::money::{Money, Unit};
+use crate::model::payment::Figures;
+use crate::model::state::State;
+
+/// The read that tells how a pending or unknown call ended.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StatusSpec {
+    pub tool: String,
+    /// The argument that takes the call's reference.
+    pub argument: String,
+    /// It is believed only about calls with these arguments, and is given them too.
+    #[serde(default)]
+    pub(super) when: Map<String, Value>,
+    /// Fields of a call's answer which show that its reference may be another call's.
+    #[serde(default)]
+    unless: Map<String, Value>,
+    #[serde(default)]
+    pub figures: FiguresSpec,
+    pub(super) outcomes: Vec<String>,
+    #[serde(skip)]
+    pub(super) rules: Vec<OutcomeRule>,
+}
+
+impl StatusSpec {
+    /// The arguments that ask about a call, unless this tool cannot be believed about it.
+    pub fn question(&self, call_arguments: &Map<String, Value>, reference: &str) -> Option<Map<String, Value>> {
+        let applies = self.when.iter().all(|(name, value)| call_arguments.get(name) == Some(value));
+        applies.then(|| self.when.clone().into_iter().chain([(self.argument.clone(), reference.into())]).collect())
+    }
+
+    pub fn doubts(&self, answer: &Answer<'_>) -> bool {
+        self.unless.iter().any(|(path, value)| answer.field(path) == Some(value))
+    }
+
+    pub fn classify(&self, answer: &Answer<'_>) -> State {
+        outcome::classify(&self.rules, answer)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Scale {
+    #[default]
+    Major,
+    Minor,
+    /// Major units times 100, even where the currency has no minor unit.
+    Hundredths,
+}
+
+/// The fields that hold an amount and a currency.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct FiguresSpec {
+    amount: Option<String>,
+    unit: Scale,
+    currency: Option<String>,
+}
+
+impl FiguresSpec {
+    pub fn names_an_amount(&self) -> bool {
+        self.amount.is_some()
+    }
+
+    /// The money in an answer that reports `state`. Providers leave the figures out of a failure,
+    /// in which nothing moved. Any other report must hold each field that is named here.
+    pub fn read(&self, answer: &Answer<'_>, state: State) -> Figures {
+        let is_unreadable =
+            self.amount.iter().chain(&self.currency).any(|path| {
+                answer.field_text(path).is_none() && (state != State::Failed || answer.field(path).is_some())
+            });
+        let text = |path: &Option<String>| answer.field_text(path.as_ref()?);
+        let (amount, currency) = (text(&self.amount), text(&self.currency).map(str::to_owned));
+        if let Some(money) = amount.and_then(|written| written.parse::<Money>().ok()) {
+            let has_two_currencies = currency.is_some_and(|code| code.parse() != Ok(money.currency));
+            return Figures { is_unreadable: has_two_currencies, ..Figures::of(money) };
+        }
+        let amount = amount.map(|amount| match self.unit {
+            Scale::Major => (amount.to_owned(), Unit::Major),
+            Scale::Minor => (amount.to_owned(), Unit::Minor),
+            Scale::Hundredths => (format!("{amount}e-2"), Unit::Major),
+        });
+        Figures { amount, currency, is_unreadable }
+    }
+}
