@@ -20,7 +20,10 @@ struct Shared {
 
 impl Clock {
     pub fn stopped_at(start: Timestamp) -> Self {
-        Self(Arc::new(Shared { stopped_at: Some(Mutex::new(start)), ..Shared::default() }))
+        Self(Arc::new(Shared {
+            stopped_at: Some(Mutex::new(start)),
+            ..Shared::default()
+        }))
     }
 
     pub fn is_stopped(&self) -> bool {
@@ -29,15 +32,22 @@ impl Clock {
 
     /// Whole milliseconds, which is what the store keeps.
     pub fn now(&self) -> Timestamp {
-        let now = self.0.stopped_at.as_ref().map_or_else(Timestamp::now, |at| *at.lock());
-        Timestamp::from_millisecond(now.as_millisecond() + self.0.error_ms.load(Ordering::Relaxed)).unwrap_or(now)
+        let now = self
+            .0
+            .stopped_at
+            .as_ref()
+            .map_or_else(Timestamp::now, |at| *at.lock());
+        Timestamp::from_millisecond(now.as_millisecond() + self.0.error_ms.load(Ordering::Relaxed))
+            .unwrap_or(now)
     }
 
     /// Grows as time passes, also while the machine sleeps. Setting the time does not change it.
     pub fn uptime(&self) -> Duration {
         match &self.0.stopped_at {
             Some(at) => at.lock().as_duration().unsigned_abs(),
-            None => clock_gettime(ClockId::Boottime).try_into().unwrap_or_default(),
+            None => clock_gettime(ClockId::Boottime)
+                .try_into()
+                .unwrap_or_default(),
         }
     }
 
@@ -51,7 +61,10 @@ impl Clock {
 
     /// Makes it tell a time that is wrong by this much, with no time passing.
     pub fn set_error(&self, error: SignedDuration) {
-        self.0.error_ms.store(error.as_millis().try_into().unwrap_or_default(), Ordering::Relaxed);
+        self.0.error_ms.store(
+            error.as_millis().try_into().unwrap_or_default(),
+            Ordering::Relaxed,
+        );
     }
 }
 
@@ -60,8 +73,13 @@ pub fn after(start: Timestamp, duration: Duration) -> Timestamp {
     start.checked_add(duration).unwrap_or(Timestamp::MAX)
 }
 
-/// When to try again something first tried at `since`: the older, the later. `None` once `patience` has run out.
-pub fn retry_at(since: Timestamp, now: Timestamp, least: Duration, patience: Duration) -> Option<Timestamp> {
+/// When to try again something first tried at `since`: the older, the later. `None` once `time_limit` has run out.
+pub fn retry_at(
+    since: Timestamp,
+    now: Timestamp,
+    least: Duration,
+    time_limit: Duration,
+) -> Option<Timestamp> {
     let age = Duration::try_from(now.duration_since(since)).unwrap_or_default();
-    (age < patience).then(|| after(now, (age / 2).clamp(least, Duration::from_secs(3600))))
+    (age < time_limit).then(|| after(now, (age / 2).clamp(least, Duration::from_secs(3600))))
 }

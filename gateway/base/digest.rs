@@ -27,7 +27,8 @@ mod tests {
     /// serde_json's `preserve_order` would make them depend on the sender's key order.
     #[test]
     fn json_objects_serialise_with_sorted_keys() {
-        let value: serde_json::Value = serde_json::from_str(r#"{"b":1,"a":{"d":1,"c":2}}"#).unwrap();
+        let value: serde_json::Value =
+            serde_json::from_str(r#"{"b":1,"a":{"d":1,"c":2}}"#).unwrap();
         assert_eq!(value.to_string(), r#"{"a":{"c":2,"d":1},"b":1}"#);
     }
 }

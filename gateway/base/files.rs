@@ -12,7 +12,10 @@ pub fn make_private_dir(path: &Path) -> io::Result<()> {
     if path.try_exists()? {
         return Ok(());
     }
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)?;
     // So that a `git add` beside the configuration cannot publish the keys and the ledger.
     fs::write(path.join(".gitignore"), "*\n")
 }
@@ -23,7 +26,10 @@ pub fn replace_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
 }
 
 /// The same, for content that says something of the new file.
-pub fn replace_json_with<T: Serialize>(path: &Path, content: impl FnOnce(&Metadata) -> T) -> io::Result<()> {
+pub fn replace_json_with<T: Serialize>(
+    path: &Path,
+    content: impl FnOnce(&Metadata) -> T,
+) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     let value = content(&file.as_file().metadata()?);
     writeln!(file, "{}", serde_json::to_string(&value)?)?;
@@ -33,7 +39,9 @@ pub fn replace_json_with<T: Serialize>(path: &Path, content: impl FnOnce(&Metada
 
 pub fn read_secret(path: &Path) -> io::Result<SecretSlice<u8>> {
     if fs::metadata(path)?.permissions().mode() & 0o077 != 0 {
-        return Err(io::Error::other("other users can read this key; run `chmod 600` on it"));
+        return Err(io::Error::other(
+            "other users can read this key; run `chmod 600` on it",
+        ));
     }
     fs::read(path).map(SecretSlice::from)
 }

@@ -62,7 +62,9 @@ impl Visitor<'_> for Digits {
 impl Level {
     fn deeper<E: Error>(self) -> Result<Self, E> {
         if self.0 == MAX_DEPTH {
-            return Err(E::custom(format!("nested more than {MAX_DEPTH} levels deep")));
+            return Err(E::custom(format!(
+                "nested more than {MAX_DEPTH} levels deep"
+            )));
         }
         Ok(Self(self.0 + 1))
     }
@@ -117,7 +119,10 @@ impl<'de> Visitor<'de> for Level {
         let mut seen = BTreeSet::new();
         while let Some(Key(key)) = members.next_key()? {
             if key == RAW_VALUE_KEY {
-                return Err(A::Error::custom(format!("the key {} is reserved", quoted(&key))));
+                return Err(A::Error::custom(format!(
+                    "the key {} is reserved",
+                    quoted(&key)
+                )));
             }
             if key == NUMBER_KEY {
                 members.next_value_seed(Digits)?;
@@ -147,7 +152,10 @@ mod tests {
 
     #[test]
     fn a_repeated_key_is_found_at_any_depth_and_in_any_spelling() {
-        assert!(cause(r#"[{"x":{"amount":1,"\u0061mount":2}}]"#).starts_with(r#"duplicate key "amount""#));
+        assert!(
+            cause(r#"[{"x":{"amount":1,"\u0061mount":2}}]"#)
+                .starts_with(r#"duplicate key "amount""#)
+        );
     }
 
     #[test]

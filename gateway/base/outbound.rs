@@ -26,7 +26,11 @@ pub fn client() -> reqwest::ClientBuilder {
 
 /// A client for one URL. Plain HTTP needs no trust store, and loading one is slow and can fail.
 pub fn client_for(url: &Url) -> reqwest::ClientBuilder {
-    if url.scheme() == "http" { client().tls_certs_only([]) } else { client() }
+    if url.scheme() == "http" {
+        client().tls_certs_only([])
+    } else {
+        client()
+    }
 }
 
 /// A team's own endpoint, to which Lango sends JSON.
@@ -38,15 +42,36 @@ pub struct Receiver {
 
 impl Receiver {
     pub fn new(url: Url) -> reqwest::Result<Self> {
-        Ok(Self { client: client_for(&url).timeout(Duration::from_secs(10)).build()?, url })
+        Ok(Self {
+            client: client_for(&url).timeout(Duration::from_secs(10)).build()?,
+            url,
+        })
     }
 
     /// Fails with the cause, which names no URL.
-    pub async fn send(&self, method: http::Method, headers: &[(&str, &str)], body: String) -> Result<(), String> {
-        let request = self.client.request(method, self.url.clone()).header("content-type", "application/json");
-        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-        let status = request.body(body).send().await.map_err(|error| root_cause(&error.without_url()))?.status();
-        status.is_success().then_some(()).ok_or_else(|| format!("the receiver answered {status}"))
+    pub async fn send(
+        &self,
+        method: http::Method,
+        headers: &[(&str, &str)],
+        body: String,
+    ) -> Result<(), String> {
+        let request = self
+            .client
+            .request(method, self.url.clone())
+            .header("content-type", "application/json");
+        let request = headers.iter().fold(request, |request, (name, value)| {
+            request.header(*name, *value)
+        });
+        let status = request
+            .body(body)
+            .send()
+            .await
+            .map_err(|error| root_cause(&error.without_url()))?
+            .status();
+        status
+            .is_success()
+            .then_some(())
+            .ok_or_else(|| format!("the receiver answered {status}"))
     }
 }
 
@@ -65,25 +90,37 @@ impl<'a> oauth2::AsyncHttpClient<'a> for OAuthSender {
 
     fn call(&'a self, request: oauth2::HttpRequest) -> Self::Future {
         Box::pin(async move {
-            let response = self.0.execute(request.try_into().map_err(std::io::Error::other)?).await;
+            let response = self
+                .0
+                .execute(request.try_into().map_err(std::io::Error::other)?)
+                .await;
             read_document(response.map_err(std::io::Error::other)?).await
         })
     }
 }
 
 /// Why a token request failed, without the body that could not be read: that may hold a token.
-pub fn token_failure(error: RequestTokenError<std::io::Error, BasicErrorResponse>) -> anyhow::Error {
+pub fn token_failure(
+    error: RequestTokenError<std::io::Error, BasicErrorResponse>,
+) -> anyhow::Error {
     match error {
-        RequestTokenError::ServerResponse(refusal) => anyhow!("the issuer answered {}", refusal.error()),
+        RequestTokenError::ServerResponse(refusal) => {
+            anyhow!("the issuer answered {}", refusal.error())
+        }
         RequestTokenError::Request(error) => anyhow!(root_cause(&error)),
         _ => anyhow!("the issuer's answer is not a token response"),
     }
 }
 
 /// Reads a small response whole, such as an issuer's.
-pub async fn read_document(response: reqwest::Response) -> std::io::Result<http::Response<Vec<u8>>> {
+pub async fn read_document(
+    response: reqwest::Response,
+) -> std::io::Result<http::Response<Vec<u8>>> {
     let (parts, body) = http::Response::from(response).into_parts();
-    let body = Limited::new(body, MAX_DOCUMENT_BYTES).collect().await.map_err(std::io::Error::other)?;
+    let body = Limited::new(body, MAX_DOCUMENT_BYTES)
+        .collect()
+        .await
+        .map_err(std::io::Error::other)?;
     Ok(http::Response::from_parts(parts, body.to_bytes().into()))
 }
 
@@ -103,5 +140,8 @@ pub fn is_trustworthy(url: &Url) -> bool {
 
 /// The innermost cause of an error. Outer layers add little but the URL, which may hold a secret.
 pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+    std::iter::successors(Some(error), |error| error.source())
+        .last()
+        .unwrap_or(error)
+        .to_string()
 }

@@ -10,7 +10,11 @@ pub const REDACTED: &str = "[secret]";
 /// Shorter values, such as a shortcode or `true`, also turn up innocently in results.
 pub const MIN_SECRET_CHARS: usize = 8;
 /// All but the unreserved characters of RFC 3986.
-const ESCAPED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const ESCAPED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
 #[derive(Clone, Debug, Default)]
 pub struct Redactor {
@@ -24,11 +28,17 @@ impl Redactor {
         let escaped = Value::from(secret).to_string();
         let in_url = utf8_percent_encode(secret, ESCAPED_IN_URLS).to_string();
         for form in [secret, &escaped[1..escaped.len() - 1], &in_url] {
-            if !form.is_empty() && !self.secrets.iter().any(|known| known.expose_secret() == form) {
+            if !form.is_empty()
+                && !self
+                    .secrets
+                    .iter()
+                    .any(|known| known.expose_secret() == form)
+            {
                 self.secrets.push(form.into());
             }
         }
-        self.secrets.sort_by_key(|secret| std::cmp::Reverse(secret.expose_secret().len()));
+        self.secrets
+            .sort_by_key(|secret| std::cmp::Reverse(secret.expose_secret().len()));
     }
 
     /// Adds every string and number within `value`.
@@ -43,37 +53,62 @@ impl Redactor {
     }
 
     pub fn text(&self, text: &str) -> String {
-        self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret.expose_secret(), REDACTED))
+        self.secrets.iter().fold(text.to_owned(), |text, secret| {
+            text.replace(secret.expose_secret(), REDACTED)
+        })
     }
 
     /// A provider's reference as it may be shown. A short secret, such as a PIN, stands within
     /// many references by chance, and taking it out would only tell what it is.
     pub fn reference(&self, reference: &str) -> String {
         let is_no_accident = |secret: &str| secret.len() >= MIN_SECRET_CHARS || secret == reference;
-        let secrets = self.secrets.iter().filter(|secret| is_no_accident(secret.expose_secret()));
-        Self { secrets: secrets.cloned().collect() }.text(reference)
+        let secrets = self
+            .secrets
+            .iter()
+            .filter(|secret| is_no_accident(secret.expose_secret()));
+        Self {
+            secrets: secrets.cloned().collect(),
+        }
+        .text(reference)
     }
 
     /// `None` if the secrets cannot be taken out and leave a valid message.
-    pub fn within<T: serde::Serialize + serde::de::DeserializeOwned>(&self, message: T) -> Option<T> {
+    pub fn within<T: serde::Serialize + serde::de::DeserializeOwned>(
+        &self,
+        message: T,
+    ) -> Option<T> {
         if self.secrets.is_empty() {
             return Some(message);
         }
         let mut value = serde_json::to_value(&message).ok()?;
-        if self.scrub(&mut value) { serde_json::from_value(value).ok() } else { Some(message) }
+        if self.scrub(&mut value) {
+            serde_json::from_value(value).ok()
+        } else {
+            Some(message)
+        }
     }
 
     fn is_in(&self, text: &str) -> bool {
-        self.secrets.iter().any(|secret| text.contains(secret.expose_secret()))
+        self.secrets
+            .iter()
+            .any(|secret| text.contains(secret.expose_secret()))
     }
 
     /// Returns whether anything changed.
     fn scrub(&self, value: &mut Value) -> bool {
-        let is_secret = |text: &str| self.secrets.iter().any(|secret| secret.expose_secret() == text);
+        let is_secret = |text: &str| {
+            self.secrets
+                .iter()
+                .any(|secret| secret.expose_secret() == text)
+        };
         match value {
             Value::String(text) if self.is_in(text) => *text = self.text(text),
             Value::Number(number) if is_secret(number.as_str()) => *value = REDACTED.into(),
-            Value::Array(items) => return items.iter_mut().fold(false, |changed, item| self.scrub(item) | changed),
+            Value::Array(items) => {
+                return items
+                    .iter_mut()
+                    .fold(false, |changed, item| self.scrub(item) | changed);
+            }
             Value::Object(members) => return self.scrub_object(members),
             _ => return false,
         }
@@ -81,9 +116,14 @@ impl Redactor {
     }
 
     fn scrub_object(&self, members: &mut Map<String, Value>) -> bool {
-        let mut has_changed = members.values_mut().fold(false, |changed, member| self.scrub(member) | changed);
+        let mut has_changed = members
+            .values_mut()
+            .fold(false, |changed, member| self.scrub(member) | changed);
         if members.keys().any(|key| self.is_in(key)) {
-            *members = std::mem::take(members).into_iter().map(|(key, member)| (self.text(&key), member)).collect();
+            *members = std::mem::take(members)
+                .into_iter()
+                .map(|(key, member)| (self.text(&key), member))
+                .collect();
             has_changed = true;
         }
         // MCP carries a resource's bytes as base64, under this key.

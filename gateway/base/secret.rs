@@ -13,7 +13,10 @@ pub fn random<const N: usize>() -> [u8; N] {
 
 /// A new secret that starts with `prefix`, and its digest.
 pub fn new(prefix: &str) -> (SecretString, String) {
-    let secret = SecretString::from(format!("{prefix}{}", BASE64_URL_SAFE_NO_PAD.encode(random::<32>())));
+    let secret = SecretString::from(format!(
+        "{prefix}{}",
+        BASE64_URL_SAFE_NO_PAD.encode(random::<32>())
+    ));
     let digest = digest([secret.expose_secret()]);
     (secret, digest)
 }

@@ -6,23 +6,36 @@ use include_dir::{Dir, File, include_dir};
 
 use super::source::{Source, SourceError, did_you_mean};
 
-pub static POLICIES: Shelf = Shelf { folder: "policies", files: include_dir!("$CARGO_MANIFEST_DIR/policies") };
-pub static PROFILES: Shelf = Shelf { folder: "profiles", files: include_dir!("$CARGO_MANIFEST_DIR/profiles") };
-pub static MANIFESTS: Shelf = Shelf { folder: "upstreams", files: include_dir!("$CARGO_MANIFEST_DIR/upstreams") };
+pub static POLICIES: EmbeddedFolder = EmbeddedFolder {
+    folder: "policies",
+    files: include_dir!("$CARGO_MANIFEST_DIR/policies"),
+};
+pub static PROFILES: EmbeddedFolder = EmbeddedFolder {
+    folder: "profiles",
+    files: include_dir!("$CARGO_MANIFEST_DIR/profiles"),
+};
+pub static MANIFESTS: EmbeddedFolder = EmbeddedFolder {
+    folder: "upstreams",
+    files: include_dir!("$CARGO_MANIFEST_DIR/upstreams"),
+};
 
-pub static CALLBACKS: Shelf =
-    Shelf { folder: "upstreams/callbacks", files: include_dir!("$CARGO_MANIFEST_DIR/upstreams/callbacks") };
-pub static TRAJECTORIES: Shelf =
-    Shelf { folder: "tests/golden", files: include_dir!("$CARGO_MANIFEST_DIR/tests/golden") };
+pub static CALLBACKS: EmbeddedFolder = EmbeddedFolder {
+    folder: "upstreams/callbacks",
+    files: include_dir!("$CARGO_MANIFEST_DIR/upstreams/callbacks"),
+};
+pub static TRAJECTORIES: EmbeddedFolder = EmbeddedFolder {
+    folder: "tests/golden",
+    files: include_dir!("$CARGO_MANIFEST_DIR/tests/golden"),
+};
 pub const INPUT_SCHEMA: &str = include_str!("../../policies/input.schema.json");
 pub const X402_ASSETS: &str = include_str!("../../upstreams/x402/assets.toml");
 
-pub struct Shelf {
+pub struct EmbeddedFolder {
     folder: &'static str,
     files: Dir<'static>,
 }
 
-impl Shelf {
+impl EmbeddedFolder {
     /// The files of the folder itself, each by its name without the extension.
     pub fn all(&self) -> impl Iterator<Item = (&str, Source)> {
         self.named(self.files.files().collect())
@@ -39,11 +52,17 @@ impl Shelf {
         self.named(files)
     }
 
-    fn named<'a>(&'a self, mut files: Vec<&'a File<'a>>) -> impl Iterator<Item = (&'a str, Source)> {
+    fn named<'a>(
+        &'a self,
+        mut files: Vec<&'a File<'a>>,
+    ) -> impl Iterator<Item = (&'a str, Source)> {
         files.sort_by_key(|file| file.path());
         files.into_iter().filter_map(|file| {
             let name = format!("(shipped) {}/{}", self.folder, file.path().display());
-            Some((file.path().file_stem()?.to_str()?, Source::new(name, file.contents_utf8()?)))
+            Some((
+                file.path().file_stem()?.to_str()?,
+                Source::new(name, file.contents_utf8()?),
+            ))
         })
     }
 
@@ -52,10 +71,19 @@ impl Shelf {
         if reference.contains(['.', '/', '\\']) {
             return Source::read(&crate::base::source::path_from(base, reference));
         }
-        self.all().find(|(name, _)| name.eq_ignore_ascii_case(reference)).map(|(_, source)| source).ok_or_else(|| {
-            let names: Vec<&str> = self.all().map(|(name, _)| name).collect();
-            let suggestion = did_you_mean(reference, names.iter().copied());
-            SourceError::new(reference, format!("not a path, nor one of the shipped {}{suggestion}", names.join(", ")))
-        })
+        self.all()
+            .find(|(name, _)| name.eq_ignore_ascii_case(reference))
+            .map(|(_, source)| source)
+            .ok_or_else(|| {
+                let names: Vec<&str> = self.all().map(|(name, _)| name).collect();
+                let suggestion = did_you_mean(reference, names.iter().copied());
+                SourceError::new(
+                    reference,
+                    format!(
+                        "not a path, nor one of the shipped {}{suggestion}",
+                        names.join(", ")
+                    ),
+                )
+            })
     }
 }

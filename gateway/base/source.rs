@@ -15,7 +15,11 @@ pub struct SourceError {
 
 impl SourceError {
     pub fn new(file: impl fmt::Display, message: impl fmt::Display) -> Self {
-        Self { file: file.to_string(), line: None, message: message.to_string() }
+        Self {
+            file: file.to_string(),
+            line: None,
+            message: message.to_string(),
+        }
     }
 }
 
@@ -37,7 +41,10 @@ pub struct Source {
 
 impl Source {
     pub fn new(name: impl Into<String>, text: &str) -> Self {
-        Self { name: name.into(), text: text.replace("\r\n", "\n").replace('\r', "\n") }
+        Self {
+            name: name.into(),
+            text: text.replace("\r\n", "\n").replace('\r', "\n"),
+        }
     }
 
     pub fn read(path: &Path) -> Result<Self, SourceError> {
@@ -48,45 +55,78 @@ impl Source {
     pub fn decode(name: String, bytes: &[u8]) -> Result<Self, SourceError> {
         let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
         if malformed {
-            return Err(SourceError::new(name, "this is not UTF-8 text; save it as UTF-8"));
+            return Err(SourceError::new(
+                name,
+                "this is not UTF-8 text; save it as UTF-8",
+            ));
         }
         Ok(Self::new(name, &text))
     }
 
     pub fn toml<T: DeserializeOwned>(&self) -> Result<T, SourceError> {
         // Only the message is kept: toml's own rendering quotes the line, which may hold a secret.
-        toml::from_str(&self.text)
-            .map_err(|error| self.error_at(error.span().map_or(0, |span| span.start), explained(error.message())))
+        toml::from_str(&self.text).map_err(|error| {
+            self.error_at(
+                error.span().map_or(0, |span| span.start),
+                explained(error.message()),
+            )
+        })
     }
 
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, SourceError> {
-        crate::base::json::check(self.text.as_bytes()).and_then(|()| serde_json::from_str(&self.text)).map_err(
-            |error| {
+        crate::base::json::check(self.text.as_bytes())
+            .and_then(|()| serde_json::from_str(&self.text))
+            .map_err(|error| {
                 let message = error.to_string();
-                let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
-                let cause = if error.is_data() { explained(cause) } else { format!("this is not JSON: {cause}") };
-                SourceError { line: Some(error.line()), ..self.error(cause) }
-            },
-        )
+                let cause = message
+                    .rsplit_once(" at line ")
+                    .map_or(message.as_str(), |(cause, _)| cause);
+                let cause = if error.is_data() {
+                    explained(cause)
+                } else {
+                    format!("this is not JSON: {cause}")
+                };
+                SourceError {
+                    line: Some(error.line()),
+                    ..self.error(cause)
+                }
+            })
     }
 
     /// Every document of the file.
     pub fn yaml<T: DeserializeOwned>(&self) -> Result<Vec<T>, SourceError> {
         let mut options = serde_saphyr::Options::default();
         // Or `0712345678` would be a number, and `NO` false.
-        (options.leading_zero_numbers_as_strings, options.strict_booleans, options.with_snippet) = (true, true, false);
+        (
+            options.leading_zero_numbers_as_strings,
+            options.strict_booleans,
+            options.with_snippet,
+        ) = (true, true, false);
         serde_saphyr::from_multiple_with_options(&self.text, options).map_err(|error| {
             let message = error.to_string();
-            let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
+            let cause = message
+                .rsplit_once(" at line ")
+                .map_or(message.as_str(), |(cause, _)| cause);
             let line = error.location().map(|at| at.line() as usize);
-            let written = line.and_then(|line| self.text.lines().nth(line.checked_sub(1)?)).unwrap_or_default();
+            let written = line
+                .and_then(|line| self.text.lines().nth(line.checked_sub(1)?))
+                .unwrap_or_default();
             let cause = match cause {
-                _ if written.contains('\u{a0}') => "this line has a no-break space; type a plain one".to_owned(),
-                _ if cause.starts_with("cannot deserialize null") => "a value is missing".to_owned(),
-                _ if cause.contains("time component") => "write a time like 2026-06-01T09:00:00Z".to_owned(),
+                _ if written.contains('\u{a0}') => {
+                    "this line has a no-break space; type a plain one".to_owned()
+                }
+                _ if cause.starts_with("cannot deserialize null") => {
+                    "a value is missing".to_owned()
+                }
+                _ if cause.contains("time component") => {
+                    "write a time like 2026-06-01T09:00:00Z".to_owned()
+                }
                 _ => explained(cause),
             };
-            SourceError { line, ..self.error(cause) }
+            SourceError {
+                line,
+                ..self.error(cause)
+            }
         })
     }
 
@@ -95,12 +135,21 @@ impl Source {
     }
 
     pub fn error_at(&self, offset: usize, message: impl fmt::Display) -> SourceError {
-        let line = self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
+        let line = self
+            .text
+            .bytes()
+            .take(offset)
+            .filter(|byte| *byte == b'\n')
+            .count()
+            + 1;
         self.error_on(line, message)
     }
 
     pub fn error_on(&self, line: usize, message: impl fmt::Display) -> SourceError {
-        SourceError { line: Some(line), ..self.error(message) }
+        SourceError {
+            line: Some(line),
+            ..self.error(message)
+        }
     }
 
     /// An error on the line where `needle` first stands.
@@ -122,7 +171,12 @@ pub fn did_you_mean<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a st
     let typed = typed.to_lowercase();
     candidates
         .into_iter()
-        .map(|candidate| (strsim::jaro_winkler(&typed, &candidate.to_lowercase()), candidate))
+        .map(|candidate| {
+            (
+                strsim::jaro_winkler(&typed, &candidate.to_lowercase()),
+                candidate,
+            )
+        })
         .filter(|(likeness, candidate)| {
             *likeness > 0.8 || (*likeness > 0.6 && strsim::osa_distance(&typed, candidate) <= 2)
         })
@@ -133,15 +187,18 @@ pub fn did_you_mean<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a st
 
 /// serde says "unknown field `x`, expected one of `a`, `b`", or "invalid type: string "x", expected a map".
 fn explained(message: &str) -> String {
-    if let Some((_, expected)) =
-        message.strip_prefix("invalid type: string").and_then(|it| it.rsplit_once(", expected "))
+    if let Some((_, expected)) = message
+        .strip_prefix("invalid type: string")
+        .and_then(|it| it.rsplit_once(", expected "))
     {
         // Text in the wrong place is often a secret.
         return format!("expected {expected}, not text");
     }
     let mut names = message.split('`').skip(1).step_by(2);
     match names.next() {
-        Some(typed) if message.starts_with("unknown ") => format!("{message}{}", did_you_mean(typed, names)),
+        Some(typed) if message.starts_with("unknown ") => {
+            format!("{message}{}", did_you_mean(typed, names))
+        }
         _ => message.to_owned(),
     }
 }

@@ -13,13 +13,17 @@ pub struct Tasks {
 
 impl Tasks {
     /// Runs work that shutdown waits for, such as a payment in flight.
-    pub fn spawn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
         self.tracker.spawn(work)
     }
 
     /// Runs work that the ledger will hand out again, so shutdown may drop it.
     pub fn in_background(&self, work: impl Future<Output = ()> + Send + 'static) {
-        self.tracker.spawn(self.stopping.clone().run_until_cancelled_owned(work));
+        self.tracker
+            .spawn(self.stopping.clone().run_until_cancelled_owned(work));
     }
 
     /// Waits for every task. Call it once nothing can start another.

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature,
+};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -14,9 +16,17 @@ use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, Signatur
 /// With nothing `trusted`, it encrypts and checks no certificate.
 pub fn client_config(trusted: Option<Trusted>, checks_name: bool) -> Result<ClientConfig, Error> {
     let provider = aws_lc_rs::default_provider();
-    let verifier = Verifier { trusted, checks_name, algorithms: provider.signature_verification_algorithms };
-    let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
-    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
+    let verifier = Verifier {
+        trusted,
+        checks_name,
+        algorithms: provider.signature_verification_algorithms,
+    };
+    let builder = ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()?;
+    Ok(builder
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_no_client_auth())
 }
 
 #[derive(Debug)]
@@ -27,14 +37,18 @@ pub struct Trusted {
 
 impl Trusted {
     pub fn read(path: &Path) -> Result<Self, String> {
-        let certificates: Vec<_> = (CertificateDer::pem_file_iter(path).and_then(Iterator::collect))
-            .map_err(|error| format!("{}: {error}", path.display()))?;
+        let certificates: Vec<_> = (CertificateDer::pem_file_iter(path)
+            .and_then(Iterator::collect))
+        .map_err(|error| format!("{}: {error}", path.display()))?;
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates.iter().cloned());
         if roots.is_empty() {
             return Err(format!("{} holds no PEM certificate", path.display()));
         }
-        Ok(Self { certificates, roots })
+        Ok(Self {
+            certificates,
+            roots,
+        })
     }
 }
 
@@ -55,11 +69,23 @@ impl ServerCertVerifier for Verifier {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let Some(Trusted { certificates, roots }) = &self.trusted else { return Ok(ServerCertVerified::assertion()) };
+        let Some(Trusted {
+            certificates,
+            roots,
+        }) = &self.trusted
+        else {
+            return Ok(ServerCertVerified::assertion());
+        };
         let parsed = ParsedCertificate::try_from(presented)?;
         // A certificate that is itself trusted has no chain to check.
         if !certificates.contains(presented) {
-            verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, self.algorithms.all)?;
+            verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                roots,
+                intermediates,
+                now,
+                self.algorithms.all,
+            )?;
         }
         if self.checks_name {
             verify_server_name(&parsed, name)?;

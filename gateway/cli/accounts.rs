@@ -18,7 +18,8 @@ use crate::identity::people::roster::{Roster, as_kept};
 use crate::ledger::Ledger;
 use crate::model::caller::Identity;
 use crate::server::api::views::{
-    AccountRequestView, ClientView, GrantView, NewClient, NewPerson, Nothing, PersonView, Proved, Reset,
+    AccountRequestView, ClientView, GrantView, NewClient, NewPerson, Nothing, PersonView, Proved,
+    Reset,
 };
 use crate::server::config::Settings;
 
@@ -100,7 +101,12 @@ fn set_of(lists: &[String]) -> BTreeSet<String> {
 }
 
 fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    or_dash(items.into_iter().map(|item| item.to_string()).reduce(|all, item| format!("{all} {item}")))
+    or_dash(
+        items
+            .into_iter()
+            .map(|item| item.to_string())
+            .reduce(|all, item| format!("{all} {item}")),
+    )
 }
 
 impl Users {
@@ -108,30 +114,80 @@ impl Users {
         let admin = || Admin::connect_or_found(options);
         let person: PersonView = match self {
             Self::Recover { name } => return recover(options, name).await,
-            Self::List => return show(options, &admin()?.get::<Vec<_>>(&["users"], &()).await?[..], people),
+            Self::List => {
+                return show(
+                    options,
+                    &admin()?.get::<Vec<_>>(&["users"], &()).await?[..],
+                    people,
+                );
+            }
             Self::Requests => {
-                return show(options, &admin()?.get::<Vec<_>>(&["account-requests"], &()).await?[..], requests);
+                return show(
+                    options,
+                    &admin()?.get::<Vec<_>>(&["account-requests"], &()).await?[..],
+                    requests,
+                );
             }
             Self::Approve { id, proof } => {
-                let (id, proved) = (id.to_string(), Proved { proof: proof.offered()? });
-                return show(options, &admin()?.post(&["account-requests", &id, "approve"], &proved).await?, decided);
+                let (id, proved) = (
+                    id.to_string(),
+                    Proved {
+                        proof: proof.offered()?,
+                    },
+                );
+                return show(
+                    options,
+                    &admin()?
+                        .post(&["account-requests", &id, "approve"], &proved)
+                        .await?,
+                    decided,
+                );
             }
             Self::Deny { id } => {
                 let id = id.to_string();
-                return show(options, &admin()?.post(&["account-requests", &id, "deny"], &Nothing {}).await?, decided);
+                return show(
+                    options,
+                    &admin()?
+                        .post(&["account-requests", &id, "deny"], &Nothing {})
+                        .await?,
+                    decided,
+                );
             }
             Self::Add { name, scope, proof } => {
-                admin()?.post(&["users"], &NewPerson { name, scopes: set_of(&scope), proof: proof.offered()? }).await?
+                admin()?
+                    .post(
+                        &["users"],
+                        &NewPerson {
+                            name,
+                            scopes: set_of(&scope),
+                            proof: proof.offered()?,
+                        },
+                    )
+                    .await?
             }
             Self::Reset { name, scope, proof } => {
                 admin()?
-                    .post(&["users", &name, "reset"], &Reset { scopes: set_of(&scope), proof: proof.offered()? })
+                    .post(
+                        &["users", &name, "reset"],
+                        &Reset {
+                            scopes: set_of(&scope),
+                            proof: proof.offered()?,
+                        },
+                    )
                     .await?
             }
             Self::Remove { name, proof } => {
-                let person: PersonView =
-                    admin()?.post(&["users", &name, "remove"], &Proved { proof: proof.offered()? }).await?;
-                return show(options, &person, |person| format!("Removed {}.", plain(person.name.as_str())));
+                let person: PersonView = admin()?
+                    .post(
+                        &["users", &name, "remove"],
+                        &Proved {
+                            proof: proof.offered()?,
+                        },
+                    )
+                    .await?;
+                return show(options, &person, |person| {
+                    format!("Removed {}.", plain(person.name.as_str()))
+                });
             }
         };
         show(options, &person, |person| match person.request {
@@ -143,11 +199,23 @@ impl Users {
 
 async fn recover(options: &Options, name: String) -> anyhow::Result<()> {
     let (config, id) = (options.config()?, as_kept(&name));
-    let Settings { budgets, profile, channels, .. } = super::serve::resolve(&config)?;
-    let ledger = Ledger::new(budgets, profile.time_zone).telling(channels.iter().map(|it| it.name.clone()).collect());
+    let Settings {
+        budgets,
+        profile,
+        channels,
+        ..
+    } = super::serve::resolve(&config)?;
+    let ledger = Ledger::new(budgets, profile.time_zone)
+        .with_channels(channels.iter().map(|it| it.name.clone()).collect());
     let (store, public_url) = (config.store()?.open()?, config.public_url());
     let recovered = store.transact(move |tx| {
-        let mut roster = Roster { ledger: &ledger, tx, by: None, proof: None, now: Timestamp::now() };
+        let mut roster = Roster {
+            ledger: &ledger,
+            tx,
+            by: None,
+            proof: None,
+            now: Timestamp::now(),
+        };
         match roster.recover(&name)? {
             Ok(account) => roster.link_for(&account.person, &public_url).map(Ok),
             Err(reason) => Ok(Err(anyhow!(reason.message))),
@@ -156,20 +224,28 @@ async fn recover(options: &Options, name: String) -> anyhow::Result<()> {
     let link = recovered.await;
     store.close().await;
     let link = link??;
-    show(options, &json!({ "name": id, "link": link }), |_| invitation(&id, link.as_ref()))
+    show(options, &json!({ "name": id, "link": link }), |_| {
+        invitation(&id, link.as_ref())
+    })
 }
 
 fn invitation(name: &Identity, link: Option<&Url>) -> String {
     match link {
-        Some(link) => format!("Give this link to {name} alone. It works once, for three days.\n\n  {link}"),
-        None => format!("{} can now sign in again, and set up a new proof.", plain(name.as_str())),
+        Some(link) => {
+            format!("Give this link to {name} alone. It works once, for three days.\n\n  {link}")
+        }
+        None => format!(
+            "{} can now sign in again, and set up a new proof.",
+            plain(name.as_str())
+        ),
     }
 }
 
 fn awaiting_approval(person: &PersonView, request: Uuid) -> String {
     let name = plain(person.name.as_str());
-    let link =
-        person.link.as_ref().map_or_else(String::new, |link| format!("\n\n{}", invitation(&person.name, Some(link))));
+    let link = person.link.as_ref().map_or_else(String::new, |link| {
+        format!("\n\n{}", invitation(&person.name, Some(link)))
+    });
     format!(
         "Nothing changes until a second person approves this: in the console under Account, or with\n\n  \
          lango users approve {request}\n\n\
@@ -179,31 +255,81 @@ fn awaiting_approval(person: &PersonView, request: Uuid) -> String {
 
 fn requests(requests: &[AccountRequestView]) -> String {
     let row = |request: &AccountRequestView| {
-        let AccountRequestView { id, change, name, scopes, by, .. } = request;
-        [id.to_string(), change.to_string(), name.to_string(), joined(scopes), by.to_string()]
+        let AccountRequestView {
+            id,
+            change,
+            name,
+            scopes,
+            by,
+            ..
+        } = request;
+        [
+            id.to_string(),
+            change.to_string(),
+            name.to_string(),
+            joined(scopes),
+            by.to_string(),
+        ]
     };
-    table(["ID", "CHANGE", "NAME", "SCOPES", "ASKED BY"], requests.iter().map(row), "No account waits for approval.")
+    table(
+        ["ID", "CHANGE", "NAME", "SCOPES", "ASKED BY"],
+        requests.iter().map(row),
+        "No account waits for approval.",
+    )
 }
 
 fn decided(request: &AccountRequestView) -> String {
-    format!("The request to {} {} is {}.", request.change, plain(request.name.as_str()), request.state)
+    format!(
+        "The request to {} {} is {}.",
+        request.change,
+        plain(request.name.as_str()),
+        request.state
+    )
 }
 
 fn people(people: &[PersonView]) -> String {
     let row = |person: &PersonView| {
-        let state = if person.enrolled { "enrolled" } else { "invited" };
-        [person.name.to_string(), state.to_owned(), joined(&person.factors), joined(&person.scopes)]
+        let state = if person.enrolled {
+            "enrolled"
+        } else {
+            "invited"
+        };
+        [
+            person.name.to_string(),
+            state.to_owned(),
+            joined(&person.factors),
+            joined(&person.scopes),
+        ]
     };
-    table(["NAME", "STATE", "PROOF", "SCOPES"], people.iter().map(row), "Nobody yet.")
+    table(
+        ["NAME", "STATE", "PROOF", "SCOPES"],
+        people.iter().map(row),
+        "Nobody yet.",
+    )
 }
 
 impl Clients {
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
         let admin = Admin::connect_or_found(options)?;
         match self {
-            Self::List => show(options, &admin.get::<Vec<_>>(&["clients"], &()).await?[..], clients),
-            Self::Grants => show(options, &admin.get::<Vec<_>>(&["grants"], &()).await?[..], grants),
-            Self::Add { name, scope, redirect_uris, confidential, owner, proof } => {
+            Self::List => show(
+                options,
+                &admin.get::<Vec<_>>(&["clients"], &()).await?[..],
+                clients,
+            ),
+            Self::Grants => show(
+                options,
+                &admin.get::<Vec<_>>(&["grants"], &()).await?[..],
+                grants,
+            ),
+            Self::Add {
+                name,
+                scope,
+                redirect_uris,
+                confidential,
+                owner,
+                proof,
+            } => {
                 let new = NewClient {
                     name,
                     scopes: set_of(&scope),
@@ -212,9 +338,15 @@ impl Clients {
                     owner,
                     proof: proof.offered()?,
                 };
-                show(options, &admin.post(&["clients"], &new).await?, |client: &ClientView| {
-                    let secret = client.secret.iter().map(|secret| ("secret", format!("{secret}  (shown only now)")));
-                    fields(
+                show(
+                    options,
+                    &admin.post(&["clients"], &new).await?,
+                    |client: &ClientView| {
+                        let secret = client
+                            .secret
+                            .iter()
+                            .map(|secret| ("secret", format!("{secret}  (shown only now)")));
+                        fields(
                         [("client_id", client.client_id.to_string()), ("scopes", joined(&client.scopes))]
                             .into_iter()
                             .chain(secret)
@@ -222,20 +354,33 @@ impl Clients {
                                 ("added by", format!("{person}, so others approve its calls and grant its mandates"))
                             })),
                     )
-                })
+                    },
+                )
             }
             Self::Remove { name } => {
-                let client: ClientView = admin.post(&["clients", &name, "remove"], &Nothing {}).await?;
-                show(options, &client, |client| format!("Removed {}.", client.client_id))
+                let client: ClientView = admin
+                    .post(&["clients", &name, "remove"], &Nothing {})
+                    .await?;
+                show(options, &client, |client| {
+                    format!("Removed {}.", client.client_id)
+                })
             }
             Self::Revoke { id } => {
-                let grant: GrantView = admin.post(&["grants", &id.to_string(), "revoke"], &Nothing {}).await?;
-                show(options, &grant, |GrantView { id, agent, client, .. }| match agent.as_str() == client {
-                    true => format!(
-                        "Revoked {id}. Its secret can get new tokens; `lango clients remove {agent}` stops it for good."
-                    ),
-                    false => format!("Revoked {id}."),
-                })
+                let grant: GrantView = admin
+                    .post(&["grants", &id.to_string(), "revoke"], &Nothing {})
+                    .await?;
+                show(
+                    options,
+                    &grant,
+                    |GrantView {
+                         id, agent, client, ..
+                     }| match agent.as_str() == client {
+                        true => format!(
+                            "Revoked {id}. Its secret can get new tokens; `lango clients remove {agent}` stops it for good."
+                        ),
+                        false => format!("Revoked {id}."),
+                    },
+                )
             }
         }
     }
@@ -243,15 +388,36 @@ impl Clients {
 
 fn clients(clients: &[ClientView]) -> String {
     let row = |client: &ClientView| {
-        let [owner, added_by] = [&client.owner, &client.added_by].map(|person| or_dash(person.as_ref()));
-        [client.client_id.to_string(), owner, added_by, joined(&client.scopes), joined(&client.redirect_uris)]
+        let [owner, added_by] =
+            [&client.owner, &client.added_by].map(|person| or_dash(person.as_ref()));
+        [
+            client.client_id.to_string(),
+            owner,
+            added_by,
+            joined(&client.scopes),
+            joined(&client.redirect_uris),
+        ]
     };
-    table(["CLIENT", "OWNER", "ADDED BY", "SCOPES", "REDIRECT URIS"], clients.iter().map(row), "No clients were added.")
+    table(
+        ["CLIENT", "OWNER", "ADDED BY", "SCOPES", "REDIRECT URIS"],
+        clients.iter().map(row),
+        "No clients were added.",
+    )
 }
 
 fn grants(grants: &[GrantView]) -> String {
     let row = |it: &GrantView| {
-        [it.id.to_string(), it.agent.to_string(), it.client.clone(), joined(&it.scopes), time(it.created_at)]
+        [
+            it.id.to_string(),
+            it.agent.to_string(),
+            it.client.clone(),
+            joined(&it.scopes),
+            time(it.created_at),
+        ]
     };
-    table(["ID", "AGENT", "CLIENT", "SCOPES", "SINCE"], grants.iter().map(row), "No grants.")
+    table(
+        ["ID", "AGENT", "CLIENT", "SCOPES", "SINCE"],
+        grants.iter().map(row),
+        "No grants.",
+    )
 }

@@ -44,32 +44,66 @@ impl Admin {
     pub fn connect_or_found(options: &Options) -> anyhow::Result<Self> {
         Self::connect(options).or_else(|signed_out| {
             // Another gateway could turn the token against this one.
-            let is_own = |config: &Config| options.url.as_ref().is_none_or(|url| leads_to(config, url));
-            let config = options.config().ok().filter(|it| it.has_embedded_issuer() && is_own(it)).ok_or(signed_out)?;
-            let token =
-                issuer(&config)?.mint("installer", &[scope::ADMIN], Timestamp::now(), Duration::from_secs(60))?;
+            let is_own =
+                |config: &Config| options.url.as_ref().is_none_or(|url| leads_to(config, url));
+            let config = options
+                .config()
+                .ok()
+                .filter(|it| it.has_embedded_issuer() && is_own(it))
+                .ok_or(signed_out)?;
+            let token = issuer(&config)?.mint(
+                "installer",
+                &[scope::ADMIN],
+                Timestamp::now(),
+                Duration::from_secs(60),
+            )?;
             let (base, client) = address(options)?;
             Self::new(base, client, token)
         })
     }
 
-    pub fn new(base: Url, client: reqwest::ClientBuilder, token: SecretString) -> anyhow::Result<Self> {
+    pub fn new(
+        base: Url,
+        client: reqwest::ClientBuilder,
+        token: SecretString,
+    ) -> anyhow::Result<Self> {
         // The last approval waits for the upstream.
-        Ok(Self { client: client.timeout(MAX_TIMEOUT + Duration::from_secs(30)).build()?, base, token })
+        Ok(Self {
+            client: client
+                .timeout(MAX_TIMEOUT + Duration::from_secs(30))
+                .build()?,
+            base,
+            token,
+        })
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &impl Serialize) -> anyhow::Result<T> {
-        self.send(self.client.get(self.url(path)?).query(query)).await
+    pub async fn get<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &impl Serialize,
+    ) -> anyhow::Result<T> {
+        self.send(self.client.get(self.url(path)?).query(query))
+            .await
     }
 
-    pub async fn post<T: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> anyhow::Result<T> {
-        self.send(self.client.post(self.url(path)?).json(body)).await
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        body: &impl Serialize,
+    ) -> anyhow::Result<T> {
+        self.send(self.client.post(self.url(path)?).json(body))
+            .await
     }
 
     /// The base may be the gateway's root or its `/mcp` endpoint.
     fn url(&self, path: &[&str]) -> anyhow::Result<Url> {
         let mut url = self.base.clone();
-        url.set_path(self.base.path().trim_end_matches('/').trim_end_matches("/mcp"));
+        url.set_path(
+            self.base
+                .path()
+                .trim_end_matches('/')
+                .trim_end_matches("/mcp"),
+        );
         url.path_segments_mut()
             .map_err(|()| anyhow!("--url is not an HTTP URL"))?
             .pop_if_empty()
@@ -80,22 +114,35 @@ impl Admin {
 
     async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> anyhow::Result<T> {
         let gateway = self.base.origin().ascii_serialization();
-        let response =
-            send_once_it_listens(request.bearer_auth(self.token.expose_secret())).await.map_err(|error| {
+        let response = send_once_it_listens(request.bearer_auth(self.token.expose_secret()))
+            .await
+            .map_err(|error| {
                 let advice = match () {
                     () if is_not_listening(&error) => "Is `lango serve` running?",
                     () if error.is_connect() => "Nothing was sent.",
                     () => "It may have acted; look before repeating.",
                 };
-                anyhow!("no answer from {gateway}: {}. {advice}", outbound::root_cause(&error))
+                anyhow!(
+                    "no answer from {gateway}: {}. {advice}",
+                    outbound::root_cause(&error)
+                )
             })?;
         let status = response.status();
         if !status.is_success() {
             let problem: Value = response.json().await.unwrap_or_default();
-            match (problem["error_description"].as_str(), problem["error"].as_str()) {
+            match (
+                problem["error_description"].as_str(),
+                problem["error"].as_str(),
+            ) {
                 (Some(description), Some(code @ "INSUFFICIENT_SCOPE")) => {
-                    let first = if token_from_environment().is_some() { "unset LANGO_TOKEN and " } else { "" };
-                    bail!("{description} Once anyone has enrolled, {first}use `lango login`. ({code})")
+                    let first = if token_from_environment().is_some() {
+                        "unset LANGO_TOKEN and "
+                    } else {
+                        ""
+                    };
+                    bail!(
+                        "{description} Once anyone has enrolled, {first}use `lango login`. ({code})"
+                    )
                 }
                 (Some(description), Some(code @ "PROOF_REQUIRED")) => bail!(
                     "{description} Give a code with `--totp CODE` or a PIN with `--pin`. To sign in again, run \
@@ -105,12 +152,16 @@ impl Admin {
                 _ => bail!("{gateway} answered {status}"),
             }
         }
-        response.json().await.with_context(|| format!("{gateway} gave an answer that is not Lango's"))
+        response
+            .json()
+            .await
+            .with_context(|| format!("{gateway} gave an answer that is not Lango's"))
     }
 }
 
 fn leads_to(config: &Config, url: &Url) -> bool {
-    let is_at_port = [Some(0), url.port_or_known_default()].contains(&config.local_url().port_or_known_default());
+    let is_at_port = [Some(0), url.port_or_known_default()]
+        .contains(&config.local_url().port_or_known_default());
     url.origin() == config.public_url().origin() || (outbound::is_loopback(url) && is_at_port)
 }
 
@@ -128,26 +179,39 @@ async fn send_once_it_listens(request: RequestBuilder) -> reqwest::Result<Respon
 
 fn is_not_listening(error: &reqwest::Error) -> bool {
     let causes = std::iter::successors(error.source(), |cause| (*cause).source());
-    causes.filter_map(|cause| cause.downcast_ref::<io::Error>()).any(|it| it.kind() == io::ErrorKind::ConnectionRefused)
+    causes
+        .filter_map(|cause| cause.downcast_ref::<io::Error>())
+        .any(|it| it.kind() == io::ErrorKind::ConnectionRefused)
 }
 
 /// The running gateway, and a client that can reach it.
 pub fn address(options: &Options) -> anyhow::Result<(Url, reqwest::ClientBuilder)> {
-    let Some(url) = &options.url else { return at_listen(&options.config()?) };
-    ensure!(outbound::is_trustworthy(url), "--url needs https (http on loopback only): it is sent your token");
+    let Some(url) = &options.url else {
+        return at_listen(&options.config()?);
+    };
+    ensure!(
+        outbound::is_trustworthy(url),
+        "--url needs https (http on loopback only): it is sent your token"
+    );
     Ok((url.clone(), outbound::client_for(url)))
 }
 
 pub fn token_from_environment() -> Option<SecretString> {
-    std::env::var("LANGO_TOKEN").ok().filter(|token| !token.trim().is_empty()).map(|token| token.trim().into())
+    std::env::var("LANGO_TOKEN")
+        .ok()
+        .filter(|token| !token.trim().is_empty())
+        .map(|token| token.trim().into())
 }
 
 /// Dials `listen`. Under TLS it expects the public name, and trusts the gateway's own certificate.
 fn at_listen(config: &Config) -> anyhow::Result<(Url, reqwest::ClientBuilder)> {
     let mut url = config.local_url();
-    let Some(tls) = &config.file.tls else { return Ok((url.clone(), outbound::client_for(&url))) };
+    let Some(tls) = &config.file.tls else {
+        return Ok((url.clone(), outbound::client_for(&url)));
+    };
     let trusted = Trusted::read(&config.path(&tls.certificate)).map_err(anyhow::Error::msg)?;
-    let mut client = outbound::client().tls_backend_preconfigured(tls::client_config(Some(trusted), true)?);
+    let mut client =
+        outbound::client().tls_backend_preconfigured(tls::client_config(Some(trusted), true)?);
     if let Some(name) = config.public_url().domain() {
         client = client.resolve_to_addrs(name, &url.socket_addrs(|| None)?);
         url.set_host(Some(name))?;

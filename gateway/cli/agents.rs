@@ -19,9 +19,15 @@ impl Agents {
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
         let admin = Admin::connect_or_found(options)?;
         match self {
-            Self::List => show(options, &admin.get::<Vec<_>>(&["agents"], &()).await?[..], agents),
+            Self::List => show(
+                options,
+                &admin.get::<Vec<_>>(&["agents"], &()).await?[..],
+                agents,
+            ),
             Self::Revoke { name } => {
-                let revoked: Vec<AgentView> = admin.post(&["agents", &name, "revoke"], &Nothing {}).await?;
+                let revoked: Vec<AgentView> = admin
+                    .post(&["agents", &name, "revoke"], &Nothing {})
+                    .await?;
                 if revoked.iter().all(|agent| agent.first_seen_at.is_none()) {
                     eprintln!(
                         "warning: no agent {} has called. Check the name with `lango agents list`.",
@@ -41,8 +47,18 @@ impl Agents {
 
 fn agents(agents: &[AgentView]) -> String {
     let row = |agent: &AgentView| {
-        let [first_seen, revoked] = [agent.first_seen_at, agent.revoked_at].map(|at| or_dash(at.map(time)));
-        [agent.name.to_string(), or_dash(agent.on_behalf_of.as_ref()), first_seen, revoked]
+        let [first_seen, revoked] =
+            [agent.first_seen_at, agent.revoked_at].map(|at| or_dash(at.map(time)));
+        [
+            agent.name.to_string(),
+            or_dash(agent.on_behalf_of.as_ref()),
+            first_seen,
+            revoked,
+        ]
     };
-    table(["AGENT", "ACTS FOR", "FIRST SEEN", "TOKENS REVOKED"], agents.iter().map(row), "No agent has called.")
+    table(
+        ["AGENT", "ACTS FOR", "FIRST SEEN", "TOKENS REVOKED"],
+        agents.iter().map(row),
+        "No agent has called.",
+    )
 }

@@ -11,7 +11,9 @@ use super::admin::Admin;
 use super::output::{say, show, time};
 use super::proof::ProofArgs;
 use crate::base::source::Source;
-use crate::evidence::audit::{Checkpoint, Doubt, Log, PublicKey, Verified, verify_export};
+use crate::evidence::audit::{
+    Checkpoint, Log, PublicKey, VerificationError, Verified, verify_export,
+};
 use crate::ledger::Erased;
 use crate::server::api::Erasing;
 use crate::server::config::Config;
@@ -63,8 +65,18 @@ impl Audit {
         let own_log = || log_of(&options.config()?);
         match self {
             Self::Erase { before, proof } => {
-                let (admin, erasing) = (Admin::connect(options)?, Erasing { before, proof: proof.offered()? });
-                show(options, &admin.post::<Erased>(&["audit", "erase"], &erasing).await?, erased)
+                let (admin, erasing) = (
+                    Admin::connect(options)?,
+                    Erasing {
+                        before,
+                        proof: proof.offered()?,
+                    },
+                );
+                show(
+                    options,
+                    &admin.post::<Erased>(&["audit", "erase"], &erasing).await?,
+                    erased,
+                )
             }
             Self::Key => say(PublicKey::of(&own_log()?.key()?)),
             Self::Export { format } => export(&own_log()?, format),
@@ -72,23 +84,40 @@ impl Audit {
                 let log = own_log()?;
                 say(serde_json::to_string(&log.sign(&log.verify(Vec::new())?)?)?)
             }
-            Self::Verify { export: Some(path), keys, checkpoints } => {
-                show(options, &verify_export(&path, &keys, &read_checkpoints(&checkpoints, &keys)?)?, intact)
-            }
-            Self::Verify { export: None, mut keys, checkpoints } => {
+            Self::Verify {
+                export: Some(path),
+                keys,
+                checkpoints,
+            } => show(
+                options,
+                &verify_export(&path, &keys, &read_checkpoints(&checkpoints, &keys)?)?,
+                intact,
+            ),
+            Self::Verify {
+                export: None,
+                mut keys,
+                checkpoints,
+            } => {
                 let log = own_log()?;
                 match log.key() {
-                    Err(Doubt::NoKey) if !keys.is_empty() => {}
+                    Err(VerificationError::NoKey) if !keys.is_empty() => {}
                     own => keys.push(PublicKey::of(&own?)),
                 }
-                show(options, &log.verify(read_checkpoints(&checkpoints, &keys)?)?, intact)
+                show(
+                    options,
+                    &log.verify(read_checkpoints(&checkpoints, &keys)?)?,
+                    intact,
+                )
             }
         }
     }
 }
 
 pub fn log_of(config: &Config) -> anyhow::Result<Log> {
-    Ok(Log { store: config.store()?, data_dir: config.data_dir() })
+    Ok(Log {
+        store: config.store()?,
+        data_dir: config.data_dir(),
+    })
 }
 
 fn export(log: &Log, format: Format) -> anyhow::Result<()> {
@@ -99,7 +128,9 @@ fn export(log: &Log, format: Format) -> anyhow::Result<()> {
     };
     match verdict {
         // A machine that shares the store need not be one that signs it.
-        Err(doubt @ (Doubt::NoKey | Doubt::NoCheckpoint)) => eprintln!("warning: this export is not verified: {doubt}"),
+        Err(doubt @ (VerificationError::NoKey | VerificationError::NoCheckpoint)) => {
+            eprintln!("warning: this export is not verified: {doubt}")
+        }
         verdict => drop(verdict.context("every record was exported, but the log does not verify")?),
     }
     Ok(())
@@ -107,16 +138,32 @@ fn export(log: &Log, format: Format) -> anyhow::Result<()> {
 
 fn public_key(given: &str) -> Result<PublicKey, String> {
     match Path::new(given) {
-        path if path.is_file() => Source::read(path).map_err(|error| error.to_string())?.text.parse(),
-        _ => given.parse().map_err(|rule| format!("there is no such file, and {rule}")),
+        path if path.is_file() => Source::read(path)
+            .map_err(|error| error.to_string())?
+            .text
+            .parse(),
+        _ => given
+            .parse()
+            .map_err(|rule| format!("there is no such file, and {rule}")),
     }
 }
 
 fn read_checkpoints(paths: &[PathBuf], keys: &[PublicKey]) -> anyhow::Result<Vec<Checkpoint>> {
-    Ok(paths.iter().map(|path| Checkpoint::read_under_any(path, keys)).collect::<Result<_, _>>()?)
+    Ok(paths
+        .iter()
+        .map(|path| Checkpoint::read_under_any(path, keys))
+        .collect::<Result<_, _>>()?)
 }
 
-fn erased(Erased { records, calls, entries, callbacks, mandates }: &Erased) -> String {
+fn erased(
+    Erased {
+        records,
+        calls,
+        entries,
+        callbacks,
+        mandates,
+    }: &Erased,
+) -> String {
     format!(
         "Erased the personal data of {records} audit records, {calls} calls, {entries} entries, \
          {callbacks} callbacks and {mandates} mandates."
@@ -124,8 +171,22 @@ fn erased(Erased { records, calls, entries, callbacks, mandates }: &Erased) -> S
 }
 
 fn intact(verified: &Verified) -> String {
-    let Verified { records, signed_through, signed_at, erased, .. } = verified;
-    let when = signed_at.map(|at| format!(" at {}", time(at))).unwrap_or_default();
-    let erased = if *erased > 0 { format!(" The personal part of {erased} is erased.") } else { String::new() };
-    format!("The log is intact: {records} records, signed through record {signed_through}{when}.{erased}")
+    let Verified {
+        records,
+        signed_through,
+        signed_at,
+        erased,
+        ..
+    } = verified;
+    let when = signed_at
+        .map(|at| format!(" at {}", time(at)))
+        .unwrap_or_default();
+    let erased = if *erased > 0 {
+        format!(" The personal part of {erased} is erased.")
+    } else {
+        String::new()
+    };
+    format!(
+        "The log is intact: {records} records, signed through record {signed_through}{when}.{erased}"
+    )
 }

@@ -25,6 +25,17 @@ pub async fn list(options: &Options) -> anyhow::Result<()> {
             or_dash(relay),
         ]
     };
-    let headings = ["RECEIVED", "ROUTE", "REFERENCE", "SAYS", "FATE", "CALL", "REPEATS", "RELAY"];
-    show(options, &callbacks[..], |callbacks| table(headings, callbacks.iter().map(row), "No callbacks."))
+    let headings = [
+        "RECEIVED",
+        "ROUTE",
+        "REFERENCE",
+        "SAYS",
+        "FATE",
+        "CALL",
+        "REPEATS",
+        "RELAY",
+    ];
+    show(options, &callbacks[..], |callbacks| {
+        table(headings, callbacks.iter().map(row), "No callbacks.")
+    })
 }

@@ -12,7 +12,9 @@ use crate::model::caller::Identity;
 use crate::model::effect::Effect;
 use crate::model::reason::Reason;
 use crate::model::state::State;
-use crate::server::api::views::{Approval, CallQuery, CallView, Denial, Ended, LikePayment, Settling};
+use crate::server::api::views::{
+    Approval, CallQuery, CallView, Denial, Ended, LikePayment, Settling,
+};
 
 const PAGE: u32 = 500;
 
@@ -102,7 +104,9 @@ impl Unpaid {
             State::Succeeded | State::Pending => return None,
             State::Failed | State::Reversed => Self::Failed,
             State::Unknown | State::Dispatched => Self::Unknown,
-            State::Held if call.hold.as_ref().is_some_and(|hold| hold.votes.is_empty()) => Self::HeldAgain,
+            State::Held if call.hold.as_ref().is_some_and(|hold| hold.votes.is_empty()) => {
+                Self::HeldAgain
+            }
             State::Held => Self::NeedsAnother,
             State::Queued => Self::Queued,
             State::Blocked | State::Denied | State::Expired | State::Cancelled => Self::Blocked,
@@ -115,13 +119,30 @@ impl Holds {
         let admin = Admin::connect(options)?;
         let call: CallView = match self {
             Self::List => {
-                return show(options, &list(&admin, "holds", CallQuery::default(), usize::MAX).await?[..], holds);
+                return show(
+                    options,
+                    &list(&admin, "holds", CallQuery::default(), usize::MAX).await?[..],
+                    holds,
+                );
             }
             Self::Show { id } => admin.get(&["holds", &id.to_string()], &()).await?,
-            Self::Deny { id, note } => admin.post(&["holds", &id.to_string(), "deny"], &Denial { note }).await?,
-            Self::Approve { id, secret, digest, proof } => {
-                let approval =
-                    Approval { secrets: read_secrets(secret)?, proof: proof.offered()?, digest, checklist: false };
+            Self::Deny { id, note } => {
+                admin
+                    .post(&["holds", &id.to_string(), "deny"], &Denial { note })
+                    .await?
+            }
+            Self::Approve {
+                id,
+                secret,
+                digest,
+                proof,
+            } => {
+                let approval = Approval {
+                    secrets: read_secrets(secret)?,
+                    proof: proof.offered()?,
+                    digest,
+                    checklist: false,
+                };
                 let call = approve(&admin, id, &approval).await?;
                 show(options, &call, details)?;
                 return Unpaid::of(&call).map_or(Ok(()), |unpaid| Err(unpaid.into()));
@@ -135,8 +156,18 @@ impl Payments {
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
         let admin = Admin::connect(options)?;
         let call: CallView = match self {
-            Self::List { state, agent, search, limit } => {
-                let filter = CallQuery { state, agent: agent.map(Identity::new), search, ..CallQuery::default() };
+            Self::List {
+                state,
+                agent,
+                search,
+                limit,
+            } => {
+                let filter = CallQuery {
+                    state,
+                    agent: agent.map(Identity::new),
+                    search,
+                    ..CallQuery::default()
+                };
                 let calls = list(&admin, "payments", filter, limit.saturating_add(1)).await?;
                 if calls.len() > limit {
                     eprintln!("Showing the newest {limit}; raise --limit for more.");
@@ -144,9 +175,24 @@ impl Payments {
                 return show(options, &calls[..limit.min(calls.len())], payments);
             }
             Self::Show { id } => admin.get(&["payments", &id.to_string()], &()).await?,
-            Self::Settle { id, ended, note, evidence, answer_may_come, proof } => {
-                let settling = Settling { ended, note, evidence, answer_may_come, proof: proof.offered()? };
-                admin.post(&["payments", &id.to_string(), "settle"], &settling).await?
+            Self::Settle {
+                id,
+                ended,
+                note,
+                evidence,
+                answer_may_come,
+                proof,
+            } => {
+                let settling = Settling {
+                    ended,
+                    note,
+                    evidence,
+                    answer_may_come,
+                    proof: proof.offered()?,
+                };
+                admin
+                    .post(&["payments", &id.to_string(), "settle"], &settling)
+                    .await?
             }
         };
         show(options, &call, details)
@@ -155,24 +201,40 @@ impl Payments {
 
 /// If the approval is refused while the call waits for a secret, says how to give that here.
 async fn approve(admin: &Admin, id: Uuid, approval: &Approval) -> anyhow::Result<CallView> {
-    let refusal = match admin.post(&["holds", &id.to_string(), "approve"], approval).await {
+    let refusal = match admin
+        .post(&["holds", &id.to_string(), "approve"], approval)
+        .await
+    {
         Ok(call) => return Ok(call),
         Err(refusal) => refusal,
     };
-    let call = admin.get::<CallView>(&["holds", &id.to_string()], &()).await;
+    let call = admin
+        .get::<CallView>(&["holds", &id.to_string()], &())
+        .await;
     let mut missing = call.iter().flat_map(|call| &call.missing_secrets);
-    Err(match missing.find(|name| !approval.secrets.0.contains_key(*name)) {
-        Some(name) => anyhow::anyhow!("{refusal} Add `--secret {name}`, and type it when asked."),
-        None => refusal,
-    })
+    Err(
+        match missing.find(|name| !approval.secrets.0.contains_key(*name)) {
+            Some(name) => {
+                anyhow::anyhow!("{refusal} Add `--secret {name}`, and type it when asked.")
+            }
+            None => refusal,
+        },
+    )
 }
 
 fn read_secrets(names: Vec<String>) -> anyhow::Result<SecretArguments> {
     let read = |name: String| ask(&name).map(|value| (name, value.into()));
-    Ok(SecretArguments(names.into_iter().map(read).collect::<Result<_, _>>()?))
+    Ok(SecretArguments(
+        names.into_iter().map(read).collect::<Result<_, _>>()?,
+    ))
 }
 
-async fn list(admin: &Admin, path: &str, mut filter: CallQuery, wanted: usize) -> anyhow::Result<Vec<CallView>> {
+async fn list(
+    admin: &Admin,
+    path: &str,
+    mut filter: CallQuery,
+    wanted: usize,
+) -> anyhow::Result<Vec<CallView>> {
     let mut calls = Vec::new();
     filter.limit = Some(PAGE);
     loop {
@@ -188,7 +250,11 @@ async fn list(admin: &Admin, path: &str, mut filter: CallQuery, wanted: usize) -
 
 /// With its direction, unless it is real money going out.
 fn amount(call: &CallView) -> String {
-    let direction = if call.effect == Effect::Collect { " in" } else { "" };
+    let direction = if call.effect == Effect::Collect {
+        " in"
+    } else {
+        ""
+    };
     let label = if call.simulated { " (simulated)" } else { "" };
     format!("{}{direction}{label}", or_dash(call.amount))
 }
@@ -196,8 +262,13 @@ fn amount(call: &CallView) -> String {
 fn holds(calls: &[CallView]) -> String {
     let row = |call: &CallView| {
         let hold = call.hold.as_ref();
-        let codes =
-            hold.map(|hold| hold.reasons.iter().map(|reason| reason.code.as_str()).collect::<Vec<_>>().join(","));
+        let codes = hold.map(|hold| {
+            hold.reasons
+                .iter()
+                .map(|reason| reason.code.as_str())
+                .collect::<Vec<_>>()
+                .join(",")
+        });
         [
             call.id.to_string(),
             call.agent.to_string(),
@@ -210,7 +281,9 @@ fn holds(calls: &[CallView]) -> String {
         ]
     };
     table(
-        ["ID", "AGENT", "TOOL", "AMOUNT", "PAYEE", "VOTES", "EXPIRES", "WHY"],
+        [
+            "ID", "AGENT", "TOOL", "AMOUNT", "PAYEE", "VOTES", "EXPIRES", "WHY",
+        ],
         calls.iter().map(row),
         "No call is waiting.",
     )
@@ -229,7 +302,11 @@ fn payments(calls: &[CallView]) -> String {
             payee,
         ]
     };
-    table(["ID", "ASKED", "STATE", "AGENT", "TOOL", "AMOUNT", "PAYEE"], calls.iter().map(row), "No calls.")
+    table(
+        ["ID", "ASKED", "STATE", "AGENT", "TOOL", "AMOUNT", "PAYEE"],
+        calls.iter().map(row),
+        "No calls.",
+    )
 }
 
 fn details(call: &CallView) -> String {
@@ -238,45 +315,118 @@ fn details(call: &CallView) -> String {
         ("id", call.id.to_string()),
         ("state", call.state.to_string()),
         ("agent", call.agent.to_string()),
-        ("tool", format!("{} ({}, on {})", call.tool, call.effect, call.upstream)),
+        (
+            "tool",
+            format!("{} ({}, on {})", call.tool, call.effect, call.upstream),
+        ),
     ];
-    lines.extend(call.on_behalf_of.as_ref().map(|person| ("for", person.to_string())));
+    lines.extend(
+        call.on_behalf_of
+            .as_ref()
+            .map(|person| ("for", person.to_string())),
+    );
     lines.extend(call.rail.clone().map(|rail| ("rail", rail)));
-    lines.extend(call.escrow_step.map(|(step, of)| ("escrow", format!("{step}, of call {of}"))));
+    lines.extend(
+        call.escrow_step
+            .map(|(step, of)| ("escrow", format!("{step}, of call {of}"))),
+    );
     lines.extend((call.amount.is_some() || call.simulated).then(|| ("amount", amount(call))));
     lines.extend(call.returned.map(|amount| ("returned", amount.to_string())));
     lines.extend(call.asset.clone().map(|asset| ("asset", asset)));
     lines.extend(call.payee.clone().map(|payee| ("payee", payee)));
-    lines.extend(call.arguments.iter().map(|(name, value)| ("argument", format!("{name} = {value}"))));
-    lines.extend(call.missing_secrets.iter().map(|name| ("waits for", format!("--secret {name}"))));
-    lines.extend(call.run.as_ref().map(|run| ("run", run.as_str().to_owned())));
+    lines.extend(
+        call.arguments
+            .iter()
+            .map(|(name, value)| ("argument", format!("{name} = {value}"))),
+    );
+    lines.extend(
+        call.missing_secrets
+            .iter()
+            .map(|name| ("waits for", format!("--secret {name}"))),
+    );
+    lines.extend(
+        call.run
+            .as_ref()
+            .map(|run| ("run", run.as_str().to_owned())),
+    );
     lines.push(("asked", time(call.created_at)));
     lines.extend(call.mandate.map(|mandate| ("mandate", mandate.to_string())));
     let held_for = call.hold.as_ref().map_or(&[][..], |hold| &hold.reasons);
-    lines.extend(held_for.iter().map(|reason| ("held for", explained(reason))));
-    if let Some(hold) = &call.hold {
-        let voters: String = hold.votes.iter().map(|vote| format!(", {} by {}", vote.by, vote.proof.method)).collect();
-        lines.push(("approvals", format!("{} of {}{voters}", hold.votes.len(), hold.approvals_needed)));
-        lines.push(("digest", call.digest.clone()));
-        lines.extend(call.state.is_waiting().then(|| ("expires", time(hold.expires_at))));
-    }
-    lines.extend(call.reasons.iter().filter(|it| !held_for.contains(it)).map(|reason| ("reason", explained(reason))));
     lines.extend(
-        call.frozen.as_ref().map(|target| ("frozen", format!("{target}; once approved, it waits for the unfreeze"))),
+        held_for
+            .iter()
+            .map(|reason| ("held for", explained(reason))),
     );
-    let like =
-        |other: &LikePayment| format!("{} by {} at {}: {}", other.id, other.agent, time(other.created_at), other.state);
+    if let Some(hold) = &call.hold {
+        let voters: String = hold
+            .votes
+            .iter()
+            .map(|vote| format!(", {} by {}", vote.by, vote.proof.method))
+            .collect();
+        lines.push((
+            "approvals",
+            format!("{} of {}{voters}", hold.votes.len(), hold.approvals_needed),
+        ));
+        lines.push(("digest", call.digest.clone()));
+        lines.extend(
+            call.state
+                .is_waiting()
+                .then(|| ("expires", time(hold.expires_at))),
+        );
+    }
+    lines.extend(
+        call.reasons
+            .iter()
+            .filter(|it| !held_for.contains(it))
+            .map(|reason| ("reason", explained(reason))),
+    );
+    lines.extend(call.frozen.as_ref().map(|target| {
+        (
+            "frozen",
+            format!("{target}; once approved, it waits for the unfreeze"),
+        )
+    }));
+    let like = |other: &LikePayment| {
+        format!(
+            "{} by {} at {}: {}",
+            other.id,
+            other.agent,
+            time(other.created_at),
+            other.state
+        )
+    };
     lines.extend(call.like.iter().map(|other| ("like", like(other))));
-    lines.extend(call.answer_awaited_until.map(|at| ("listening", format!("for a late answer, until {}", time(at)))));
-    lines.extend(call.reference.clone().map(|reference| ("reference", reference)));
-    let answer = call.result.iter().flat_map(|result| &result.content).filter_map(|block| block.as_text());
+    lines.extend(call.answer_awaited_until.map(|at| {
+        (
+            "listening",
+            format!("for a late answer, until {}", time(at)),
+        )
+    }));
+    lines.extend(
+        call.reference
+            .clone()
+            .map(|reference| ("reference", reference)),
+    );
+    let answer = call
+        .result
+        .iter()
+        .flat_map(|result| &result.content)
+        .filter_map(|block| block.as_text());
     lines.extend(answer.map(|block| ("answer", block.text.clone())));
     lines.extend(call.next_check_at.map(|at| ("next check", time(at))));
     if let Some(settlement) = &call.settlement {
-        let by = settlement.by.as_ref().map_or_else(|| settlement.source.to_string(), ToString::to_string);
+        let by = settlement
+            .by
+            .as_ref()
+            .map_or_else(|| settlement.source.to_string(), ToString::to_string);
         lines.push(("settled", format!("by {by} at {}", time(settlement.at))));
         lines.extend(settlement.note.clone().map(|note| ("note", note)));
-        lines.extend(settlement.evidence.clone().map(|evidence| ("evidence", evidence)));
+        lines.extend(
+            settlement
+                .evidence
+                .clone()
+                .map(|evidence| ("evidence", evidence)),
+        );
     }
     fields(lines)
 }

@@ -39,19 +39,30 @@ struct Bridge {
 }
 
 pub async fn run(endpoint: Url) -> anyhow::Result<()> {
-    ensure!(outbound::is_trustworthy(&endpoint), "the URL needs https (http on loopback only): it is sent your token");
+    ensure!(
+        outbound::is_trustworthy(&endpoint),
+        "the URL needs https (http on loopback only): it is sent your token"
+    );
     let bridge = Arc::new(Bridge {
         client: outbound::client_for(&endpoint).build()?,
         token: token_from_environment().with_context(|| {
-            let mint = format!("lango token --subject NAME --scope \"{}\"", scope::AGENT.join(" "));
-            format!("LANGO_TOKEN is not set. With the embedded issuer:\n  export LANGO_TOKEN=$({mint})")
+            let mint = format!(
+                "lango token --subject NAME --scope \"{}\"",
+                scope::AGENT.join(" ")
+            );
+            format!(
+                "LANGO_TOKEN is not set. With the embedded issuer:\n  export LANGO_TOKEN=$({mint})"
+            )
         })?,
         endpoint,
         negotiated: Mutex::default(),
         schemas: Mutex::default(),
         cancellers: Mutex::default(),
     });
-    let (requests, mut lines) = (TaskTracker::new(), BufReader::new(tokio::io::stdin()).split(b'\n'));
+    let (requests, mut lines) = (
+        TaskTracker::new(),
+        BufReader::new(tokio::io::stdin()).split(b'\n'),
+    );
     while let Some(line) = lines.next_segment().await? {
         if line.trim_ascii().is_empty() {
             continue;
@@ -60,7 +71,10 @@ pub async fn run(endpoint: Url) -> anyhow::Result<()> {
         match message["method"].as_str().unwrap_or_default() {
             // Over HTTP, hanging up is how a request is cancelled.
             "notifications/cancelled" => {
-                let canceller = bridge.cancellers.lock().remove(&message["params"]["requestId"].to_string());
+                let canceller = bridge
+                    .cancellers
+                    .lock()
+                    .remove(&message["params"]["requestId"].to_string());
                 canceller.inspect(|canceller| canceller.cancel());
             }
             "notifications/initialized" => drop(tokio::spawn(bridge.clone().follow_news())),
@@ -76,9 +90,13 @@ pub async fn run(endpoint: Url) -> anyhow::Result<()> {
 impl Bridge {
     fn carry(self: Arc<Self>, message: Value, line: Vec<u8>) -> impl Future<Output = ()> {
         let (id, cancelled) = (message["id"].clone(), CancellationToken::new());
-        self.cancellers.lock().insert(id.to_string(), cancelled.clone());
+        self.cancellers
+            .lock()
+            .insert(id.to_string(), cancelled.clone());
         async move {
-            let posted = cancelled.run_until_cancelled(self.post(&message, line)).await;
+            let posted = cancelled
+                .run_until_cancelled(self.post(&message, line))
+                .await;
             self.cancellers.lock().remove(&id.to_string());
             match posted {
                 Some(Err(error)) if id.is_null() => eprintln!("error: {error}"),
@@ -94,20 +112,28 @@ impl Bridge {
     }
 
     async fn post(&self, message: &Value, line: Vec<u8>) -> anyhow::Result<()> {
-        let mut request = self.client.post(self.endpoint.clone()).header(header::CONTENT_TYPE, "application/json");
+        let mut request = self
+            .client
+            .post(self.endpoint.clone())
+            .header(header::CONTENT_TYPE, "application/json");
         for (name, value) in self.mirrored_headers(message) {
             request = request.header(name, header_text(&value));
         }
-        let unanswered =
-            "The gateway may have acted on it. If it was a payment, repeat it with the same idempotency_key.";
+        let unanswered = "The gateway may have acted on it. If it was a payment, repeat it with the same idempotency_key.";
         match self.relay(request.body(line)).await {
             Ok(is_answered) if is_answered || message["id"].is_null() => Ok(()),
             Ok(_) => bail!("The gateway's reply ended early. {unanswered}"),
             Err(error) => match error.downcast_ref::<reqwest::Error>() {
                 Some(error) if error.is_connect() => {
-                    bail!("The gateway cannot be reached: {}.", outbound::root_cause(error))
+                    bail!(
+                        "The gateway cannot be reached: {}.",
+                        outbound::root_cause(error)
+                    )
                 }
-                Some(error) => bail!("The connection was lost: {}. {unanswered}", outbound::root_cause(error)),
+                Some(error) => bail!(
+                    "The connection was lost: {}. {unanswered}",
+                    outbound::root_cause(error)
+                ),
                 None => bail!("{error} {unanswered}"),
             },
         }
@@ -116,14 +142,25 @@ impl Bridge {
     /// Prints every message of the reply, and returns whether one of them was an answer.
     async fn relay(&self, request: reqwest::RequestBuilder) -> anyhow::Result<bool> {
         let request = request.bearer_auth(self.token.expose_secret());
-        let response = request.header(header::ACCEPT, "application/json, text/event-stream").send().await?;
+        let response = request
+            .header(header::ACCEPT, "application/json, text/event-stream")
+            .send()
+            .await?;
         let status = response.status();
-        let content_type = response.headers().get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok());
+        let content_type = response
+            .headers()
+            .get(header::CONTENT_TYPE)
+            .and_then(|it| it.to_str().ok());
         if content_type.is_some_and(|it| it.starts_with("text/event-stream")) {
-            let (mut events, mut is_answered) =
-                (sse_stream::SseStream::from_bytes_stream(response.bytes_stream()), false);
+            let (mut events, mut is_answered) = (
+                sse_stream::SseStream::from_bytes_stream(response.bytes_stream()),
+                false,
+            );
             while let Some(event) = events.next().await {
-                if let Some(message) = event?.data.and_then(|data| serde_json::from_str(&data).ok()) {
+                if let Some(message) = event?
+                    .data
+                    .and_then(|data| serde_json::from_str(&data).ok())
+                {
                     is_answered |= self.deliver(&message)?;
                 }
             }
@@ -134,8 +171,14 @@ impl Bridge {
         if body.get("jsonrpc").is_some() && (status.is_success() || !body["id"].is_null()) {
             return self.deliver(&body);
         }
-        let cause = body["error_description"].as_str().or(body["error"]["message"].as_str()).unwrap_or_default();
-        ensure!(status.is_success(), "The gateway answered {status}: {cause}");
+        let cause = body["error_description"]
+            .as_str()
+            .or(body["error"]["message"].as_str())
+            .unwrap_or_default();
+        ensure!(
+            status.is_success(),
+            "The gateway answered {status}: {cause}"
+        );
         Ok(false)
     }
 
@@ -145,9 +188,10 @@ impl Bridge {
             *self.negotiated.lock() = Some(version.to_owned());
         }
         for tool in result["tools"].as_array().into_iter().flatten() {
-            self.schemas
-                .lock()
-                .insert(tool["name"].as_str().unwrap_or_default().to_owned(), tool["inputSchema"].clone());
+            self.schemas.lock().insert(
+                tool["name"].as_str().unwrap_or_default().to_owned(),
+                tool["inputSchema"].clone(),
+            );
         }
         say(message)?;
         Ok(message.get("method").is_none())
@@ -166,16 +210,33 @@ impl Bridge {
     fn mirrored_headers(&self, message: &Value) -> Vec<(String, String)> {
         let params = &message["params"];
         let Some(version) = params["_meta"][VERSION_KEY].as_str() else {
-            let negotiated = self.negotiated.lock().clone().filter(|_| message["method"] != "initialize");
-            return negotiated.map(|version| ("mcp-protocol-version".to_owned(), version)).into_iter().collect();
+            let negotiated = self
+                .negotiated
+                .lock()
+                .clone()
+                .filter(|_| message["method"] != "initialize");
+            return negotiated
+                .map(|version| ("mcp-protocol-version".to_owned(), version))
+                .into_iter()
+                .collect();
         };
-        let name = ["name", "uri", "taskId"].into_iter().find_map(|key| params[key].as_str());
-        let standard =
-            [("mcp-protocol-version", Some(version)), ("mcp-method", message["method"].as_str()), ("mcp-name", name)];
-        let mut headers =
-            standard.into_iter().filter_map(|(header, value)| Some((header.to_owned(), value?.to_owned()))).collect();
-        if let Some(schema) =
-            self.schemas.lock().get(name.unwrap_or_default()).filter(|_| message["method"] == "tools/call")
+        let name = ["name", "uri", "taskId"]
+            .into_iter()
+            .find_map(|key| params[key].as_str());
+        let standard = [
+            ("mcp-protocol-version", Some(version)),
+            ("mcp-method", message["method"].as_str()),
+            ("mcp-name", name),
+        ];
+        let mut headers = standard
+            .into_iter()
+            .filter_map(|(header, value)| Some((header.to_owned(), value?.to_owned())))
+            .collect();
+        if let Some(schema) = self
+            .schemas
+            .lock()
+            .get(name.unwrap_or_default())
+            .filter(|_| message["method"] == "tools/call")
         {
             mirror_arguments(schema, &params["arguments"], &mut headers);
         }
@@ -185,7 +246,12 @@ impl Bridge {
 
 fn mirror_arguments(schema: &Value, value: &Value, headers: &mut Vec<(String, String)>) {
     if let Some(name) = schema["x-mcp-header"].as_str().filter(|_| !value.is_null()) {
-        headers.push((format!("mcp-param-{name}"), value.as_str().map_or_else(|| value.to_string(), str::to_owned)));
+        headers.push((
+            format!("mcp-param-{name}"),
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned),
+        ));
     }
     for (name, property) in schema["properties"].as_object().into_iter().flatten() {
         mirror_arguments(property, &value[name], headers);
@@ -193,7 +259,12 @@ fn mirror_arguments(schema: &Value, value: &Value, headers: &mut Vec<(String, St
 }
 
 fn header_text(value: &str) -> String {
-    let is_plain =
-        value.bytes().all(|byte| (b' '..=b'~').contains(&byte)) && value.trim() == value && !value.starts_with("=?");
-    if is_plain { value.to_owned() } else { format!("=?base64?{}?=", BASE64_STANDARD.encode(value)) }
+    let is_plain = value.bytes().all(|byte| (b' '..=b'~').contains(&byte))
+        && value.trim() == value
+        && !value.starts_with("=?");
+    if is_plain {
+        value.to_owned()
+    } else {
+        format!("=?base64?{}?=", BASE64_STANDARD.encode(value))
+    }
 }

@@ -48,16 +48,46 @@ impl Mandates {
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
         let admin = Admin::connect(options)?;
         let mandate: MandateView = match self {
-            Self::List => return show(options, &admin.get::<Vec<_>>(&["mandates"], &()).await?[..], mandates),
-            Self::Revoke { id } => admin.post(&["mandates", &id.to_string(), "revoke"], &Nothing {}).await?,
-            Self::Create { agent, total, per_call, ask_above, expires, payees, tools, proof } => {
+            Self::List => {
+                return show(
+                    options,
+                    &admin.get::<Vec<_>>(&["mandates"], &()).await?[..],
+                    mandates,
+                );
+            }
+            Self::Revoke { id } => {
+                admin
+                    .post(&["mandates", &id.to_string(), "revoke"], &Nothing {})
+                    .await?
+            }
+            Self::Create {
+                agent,
+                total,
+                per_call,
+                ask_above,
+                expires,
+                payees,
+                tools,
+                proof,
+            } => {
                 let (agent, proof) = (Identity::new(agent), proof.offered()?);
-                let new =
-                    NewMandate { agent, total, per_call, ask_above, expires, payees, tools, newest_seen: None, proof };
+                let new = NewMandate {
+                    agent,
+                    total,
+                    per_call,
+                    ask_above,
+                    expires,
+                    payees,
+                    tools,
+                    newest_seen: None,
+                    proof,
+                };
                 admin.post(&["mandates"], &new).await?
             }
         };
-        show(options, &mandate, |mandate| mandates(std::slice::from_ref(mandate)))
+        show(options, &mandate, |mandate| {
+            mandates(std::slice::from_ref(mandate))
+        })
     }
 }
 
@@ -66,14 +96,28 @@ fn warn(warning: &str) {
 }
 
 fn mandates(mandates: &[MandateView]) -> String {
-    mandates.iter().filter_map(|mandate| mandate.warning.as_deref()).for_each(warn);
-    let or = |list: &[String], otherwise: &str| if list.is_empty() { otherwise.to_owned() } else { list.join(",") };
+    mandates
+        .iter()
+        .filter_map(|mandate| mandate.warning.as_deref())
+        .for_each(warn);
+    let or = |list: &[String], otherwise: &str| {
+        if list.is_empty() {
+            otherwise.to_owned()
+        } else {
+            list.join(",")
+        }
+    };
     let row = |mandate: &MandateView| {
         [
             mandate.id.to_string(),
             mandate.state.clone(),
             mandate.agent.to_string(),
-            or_dash(mandate.remaining.zip(mandate.total).map(|(remaining, total)| format!("{remaining} of {total}"))),
+            or_dash(
+                mandate
+                    .remaining
+                    .zip(mandate.total)
+                    .map(|(remaining, total)| format!("{remaining} of {total}")),
+            ),
             or_dash(mandate.per_call),
             or_dash(mandate.ask_above),
             or(&mandate.payees, "any"),
@@ -81,7 +125,17 @@ fn mandates(mandates: &[MandateView]) -> String {
             time(mandate.expires_at),
         ]
     };
-    let header = ["ID", "STATE", "AGENT", "LEFT", "PER CALL", "ASK ABOVE", "PAYEES", "TOOLS", "EXPIRES"];
+    let header = [
+        "ID",
+        "STATE",
+        "AGENT",
+        "LEFT",
+        "PER CALL",
+        "ASK ABOVE",
+        "PAYEES",
+        "TOOLS",
+        "EXPIRES",
+    ];
     table(header, mandates.iter().map(row), "No mandates.")
 }
 
@@ -89,7 +143,11 @@ pub async fn budgets(options: &Options) -> anyhow::Result<()> {
     let balances: Vec<Balance> = Admin::connect(options)?.get(&["budgets"], &()).await?;
     let row = |balance: &Balance| {
         [
-            if balance.simulated { format!("{} (simulated)", balance.budget) } else { balance.budget.clone() },
+            if balance.simulated {
+                format!("{} (simulated)", balance.budget)
+            } else {
+                balance.budget.clone()
+            },
             format!("{}, {}", balance.per, balance.window),
             or_dash(balance.holder.as_ref()),
             balance.spent.clone(),
@@ -98,16 +156,38 @@ pub async fn budgets(options: &Options) -> anyhow::Result<()> {
             or_dash(balance.resets_at.map(time)),
         ]
     };
-    let header = ["BUDGET", "PER", "HOLDER", "SPENT", "LEFT", "LIMIT", "RESETS"];
-    show(options, &balances, |balances| table(header, balances.iter().map(row), "No budgets."))
+    let header = [
+        "BUDGET", "PER", "HOLDER", "SPENT", "LEFT", "LIMIT", "RESETS",
+    ];
+    show(options, &balances, |balances| {
+        table(header, balances.iter().map(row), "No budgets.")
+    })
 }
 
 /// `action` is `freeze` or `unfreeze`. Either prints what is frozen afterwards.
-pub async fn set_freeze(options: &Options, action: &str, target: &FreezeTarget) -> anyhow::Result<()> {
+pub async fn set_freeze(
+    options: &Options,
+    action: &str,
+    target: &FreezeTarget,
+) -> anyhow::Result<()> {
     let admin = Admin::connect(options)?;
     let freezes: Vec<FreezeView> = admin.post(&[action], target).await?;
-    freezes.iter().filter_map(|view| view.warning.as_deref()).for_each(warn);
-    let row =
-        |FreezeView { freeze, .. }: &FreezeView| [freeze.target.to_string(), freeze.by.to_string(), time(freeze.at)];
-    show(options, &freezes, |freezes| table(["FROZEN", "BY", "SINCE"], freezes.iter().map(row), "Nothing is frozen."))
+    freezes
+        .iter()
+        .filter_map(|view| view.warning.as_deref())
+        .for_each(warn);
+    let row = |FreezeView { freeze, .. }: &FreezeView| {
+        [
+            freeze.target.to_string(),
+            freeze.by.to_string(),
+            time(freeze.at),
+        ]
+    };
+    show(options, &freezes, |freezes| {
+        table(
+            ["FROZEN", "BY", "SINCE"],
+            freezes.iter().map(row),
+            "Nothing is frozen.",
+        )
+    })
 }

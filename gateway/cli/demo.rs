@@ -22,9 +22,9 @@ use super::{init, serve};
 use crate::base::clock::Clock;
 use crate::base::outbound;
 use crate::model::scope;
+use crate::server::Gateway;
 use crate::server::api::views::{Approval, CallView, MandateView};
 use crate::server::config::Config;
-use crate::server::Gateway;
 use crate::server::mcp::DECISION_KEY;
 
 const TOKEN_LIFETIME: Duration = Duration::from_secs(24 * 3600);
@@ -48,7 +48,9 @@ impl Demo {
         let mut config = Config::read(&folder.path().join("lango.toml"))?;
         match self.listen {
             Some(listen) => config.file.listen = listen,
-            None if std::net::TcpListener::bind(config.file.listen).is_err() => config.file.listen.set_port(0),
+            None if std::net::TcpListener::bind(config.file.listen).is_err() => {
+                config.file.listen.set_port(0)
+            }
             None => {}
         }
         config.file.approval.sign_in_within = TOKEN_LIFETIME;
@@ -57,12 +59,23 @@ impl Demo {
         let shown = async {
             let url = gateway.url();
             let issuer = gateway.config().embedded_issuer()?;
-            let mint = |subject, scopes: &[&str]| issuer.mint(subject, scopes, Timestamp::now(), TOKEN_LIFETIME);
+            let mint = |subject, scopes: &[&str]| {
+                issuer.mint(subject, scopes, Timestamp::now(), TOKEN_LIFETIME)
+            };
             let approver = mint("approver", &scope::PEOPLE)?;
             let admin = Admin::new(url.clone(), outbound::client_for(&url), approver.clone())?;
-            script(&Agent::connect(&url, &mint("demo-agent", &scope::AGENT)?).await?, &admin).await?;
+            script(
+                &Agent::connect(&url, &mint("demo-agent", &scope::AGENT)?).await?,
+                &admin,
+            )
+            .await?;
             if !self.exit {
-                invitation(&url, &gateway.guest_link("guest").await?, &mint("your-agent", &scope::AGENT)?, &approver)?;
+                invitation(
+                    &url,
+                    &gateway.guest_link("guest").await?,
+                    &mint("your-agent", &scope::AGENT)?,
+                    &approver,
+                )?;
                 stop_signal.await;
             }
             Ok(())
@@ -77,33 +90,51 @@ struct Agent(RunningService<RoleClient, ()>);
 
 impl Agent {
     async fn connect(url: &Url, token: &SecretString) -> anyhow::Result<Self> {
-        let config = StreamableHttpClientTransportConfig::with_uri(url.as_str()).auth_header(token.expose_secret());
-        let transport = StreamableHttpClientTransport::with_client(outbound::client_for(url).build()?, config);
-        let lifecycle = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
+        let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
+            .auth_header(token.expose_secret());
+        let transport =
+            StreamableHttpClientTransport::with_client(outbound::client_for(url).build()?, config);
+        let lifecycle = ClientLifecycleMode::Discover {
+            preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+        };
         let client = ().serve_with_lifecycle(transport, lifecycle).await?;
         client.list_all_tools().await?;
         Ok(Self(client))
     }
 
     /// Prints what Lango answered, checks that it is `expected`, and returns the decision and data.
-    async fn call(&self, tool: &'static str, arguments: Value, expected: &str) -> anyhow::Result<(Value, Value)> {
+    async fn call(
+        &self,
+        tool: &'static str,
+        arguments: Value,
+        expected: &str,
+    ) -> anyhow::Result<(Value, Value)> {
         say(format_args!("   -> {tool} {arguments}"))?;
         let params = CallToolRequestParams::new(tool).with_arguments(object(arguments));
         let (label, detail, decision, data) = match self.0.call_tool_once(params).await {
             Ok(CallToolResponse::Complete(result)) => {
-                let decision = result.meta.and_then(|mut meta| meta.remove(DECISION_KEY)).context("no decision")?;
+                let decision = result
+                    .meta
+                    .and_then(|mut meta| meta.remove(DECISION_KEY))
+                    .context("no decision")?;
                 let data = result.structured_content.unwrap_or_default();
-                let label =
-                    if decision["replayed"] == true { "replay" } else { decision["decision"].as_str().unwrap_or("?") };
+                let label = if decision["replayed"] == true {
+                    "replay"
+                } else {
+                    decision["decision"].as_str().unwrap_or("?")
+                };
                 let detail = match &decision["reasons"][0] {
                     Value::Null => data.to_string(),
                     reason => format!("{}: {}", text(&reason["code"]), text(&reason["message"])),
                 };
                 (label.to_owned(), detail, decision, data)
             }
-            Err(ServiceError::McpError(error)) if error.code.0 == -31402 => {
-                ("HTTP 402".to_owned(), error.data.unwrap_or_default().to_string(), Value::Null, Value::Null)
-            }
+            Err(ServiceError::McpError(error)) if error.code.0 == -31402 => (
+                "HTTP 402".to_owned(),
+                error.data.unwrap_or_default().to_string(),
+                Value::Null,
+                Value::Null,
+            ),
             other => bail!("{tool} gave {other:?}"),
         };
         say(format_args!("   <- {}  {detail}", label.to_uppercase()))?;
@@ -117,42 +148,108 @@ fn text(value: &Value) -> &str {
 }
 
 async fn script(agent: &Agent, admin: &Admin) -> anyhow::Result<()> {
-    let payment =
-        |amount, payee, key| json!({ "amount": amount, "currency": "KES", "payee": payee, "idempotency_key": key });
-    say("Lango demo. The payment server is a sandbox: its wallets are simulated and no real money moves.")?;
-    say("The agent has a budget of 50,000 KES a day.\n\n1. A person gives the agent a mandate for small payments.")?;
+    let payment = |amount, payee, key| json!({ "amount": amount, "currency": "KES", "payee": payee, "idempotency_key": key });
+    say(
+        "Lango demo. The payment server is a sandbox: its wallets are simulated and no real money moves.",
+    )?;
+    say(
+        "The agent has a budget of 50,000 KES a day.\n\n1. A person gives the agent a mandate for small payments.",
+    )?;
     let terms = json!({ "agent": "demo-agent", "total": "9,000 KES", "per_call": "2,000 KES", "expires": "1d" });
     let mandate: MandateView = admin.post(&["mandates"], &terms).await?;
-    say(format_args!("   {} in all, {} a call", or_dash(mandate.total), or_dash(mandate.per_call)))?;
+    say(format_args!(
+        "   {} in all, {} a call",
+        or_dash(mandate.total),
+        or_dash(mandate.per_call)
+    ))?;
 
     say("\n2. The agent quotes, pays and verifies. The mandate covers it.")?;
-    agent.call("sandbox_quote", json!({ "amount": 1500, "currency": "KES" }), "allow").await?;
-    let (_, paid) = agent.call("sandbox_pay", payment(1500, "0712 345 678", "invoice-1001"), "allow").await?;
-    agent.call("sandbox_status", json!({ "reference": paid["reference"] }), "allow").await?;
+    agent
+        .call(
+            "sandbox_quote",
+            json!({ "amount": 1500, "currency": "KES" }),
+            "allow",
+        )
+        .await?;
+    let (_, paid) = agent
+        .call(
+            "sandbox_pay",
+            payment(1500, "0712 345 678", "invoice-1001"),
+            "allow",
+        )
+        .await?;
+    agent
+        .call(
+            "sandbox_status",
+            json!({ "reference": paid["reference"] }),
+            "allow",
+        )
+        .await?;
 
     say("\n3. Policy blocks a listed payee, however the number is spelled.")?;
-    agent.call("sandbox_pay", payment(800, "0700 000 666", "invoice-1002"), "block").await?;
+    agent
+        .call(
+            "sandbox_pay",
+            payment(800, "0700 000 666", "invoice-1002"),
+            "block",
+        )
+        .await?;
 
     say("\n4. A larger payment is held until a person approves it.")?;
     let large = payment(18000, "+254722000111", "invoice-1003");
     let (held, _) = agent.call("sandbox_pay", large.clone(), "escalate").await?;
-    let approved: CallView = admin.post(&["holds", text(&held["id"]), "approve"], &Approval::default()).await?;
-    say(format_args!("   $ lango holds approve {}\n   {}", approved.id, approved.state))?;
+    let approved: CallView = admin
+        .post(
+            &["holds", text(&held["id"]), "approve"],
+            &Approval::default(),
+        )
+        .await?;
+    say(format_args!(
+        "   $ lango holds approve {}\n   {}",
+        approved.id, approved.state
+    ))?;
 
     say("\n5. The agent repeats the call. It gets the first result, and the payee was paid once.")?;
     agent.call("sandbox_pay", large, "replay").await?;
-    agent.call("sandbox_balance", json!({ "currency": "KES", "wallet": "+254722000111" }), "allow").await?;
+    agent
+        .call(
+            "sandbox_balance",
+            json!({ "currency": "KES", "wallet": "+254722000111" }),
+            "allow",
+        )
+        .await?;
 
     say("\n6. A payment that the budget cannot cover is cut off.")?;
-    agent.call("sandbox_pay", payment(40000, "+254733000222", "invoice-1004"), "HTTP 402").await?;
+    agent
+        .call(
+            "sandbox_pay",
+            payment(40000, "+254733000222", "invoice-1004"),
+            "HTTP 402",
+        )
+        .await?;
 
     say("\n7. One more payment is held, and is left for you to decide.")?;
-    agent.call("sandbox_pay", payment(12500, "+254722000111", "invoice-1005"), "escalate").await.map(drop)
+    agent
+        .call(
+            "sandbox_pay",
+            payment(12500, "+254722000111", "invoice-1005"),
+            "escalate",
+        )
+        .await
+        .map(drop)
 }
 
-fn invitation(url: &Url, console: &Url, agent: &SecretString, approver: &SecretString) -> anyhow::Result<()> {
+fn invitation(
+    url: &Url,
+    console: &Url,
+    agent: &SecretString,
+    approver: &SecretString,
+) -> anyhow::Result<()> {
     let (agent, approver) = (agent.expose_secret(), approver.expose_secret());
-    let lango = std::env::current_exe()?.display().to_string().replace('\'', r"'\''");
+    let lango = std::env::current_exe()?
+        .display()
+        .to_string()
+        .replace('\'', r"'\''");
     say(format_args!(
         "\nThe gateway is still up. This link signs you in to its console, once:\n\n  {console}\n\n\
          Connect any MCP client over Streamable HTTP:\n\n  \

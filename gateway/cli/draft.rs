@@ -23,7 +23,11 @@ pub struct Add {
     /// What to call it. Agents see its tools as NAME_tool
     name: String,
     /// The server's Streamable HTTP endpoint
-    #[arg(value_name = "URL", required_unless_present = "command", conflicts_with = "command")]
+    #[arg(
+        value_name = "URL",
+        required_unless_present = "command",
+        conflicts_with = "command"
+    )]
     endpoint: Option<String>,
     /// A variable to pass on from this environment; may be repeated
     #[arg(long, value_name = "NAME")]
@@ -39,22 +43,45 @@ pub struct Add {
 impl Add {
     /// Calls no tool, and changes no file that exists.
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
-        let (heading, keys) = (format!("[upstreams.{}]\n", draft::toml_key(&self.name)), self.connection_keys()?);
-        let trial = Source::new("the draft", &format!("profile = \"en-KE\"\n{heading}{keys}"));
+        let (heading, keys) = (
+            format!("[upstreams.{}]\n", draft::toml_key(&self.name)),
+            self.connection_keys()?,
+        );
+        let trial = Source::new(
+            "the draft",
+            &format!("profile = \"en-KE\"\n{heading}{keys}"),
+        );
         let config = Config::parse(trial, &options.config)?;
-        let settings = config.upstreams(&|name| std::env::var(name).ok())?.pop().context("no upstream was drafted")?;
-        let upstream = Upstream::new(settings, tokio::sync::broadcast::Sender::new(1), Clock::default());
-        let tools = upstream.inspect().await.context("the server could not be listed")?.tools;
+        let settings = config
+            .upstreams(&|name| std::env::var(name).ok())?
+            .pop()
+            .context("no upstream was drafted")?;
+        let upstream = Upstream::new(
+            settings,
+            tokio::sync::broadcast::Sender::new(1),
+            Clock::default(),
+        );
+        let tools = upstream
+            .inspect()
+            .await
+            .context("the server could not be listed")?
+            .tools;
 
         let (manifest, unconfirmed, summary) = match shipped_manifest_for(&tools) {
-            Some(name) => {
-                (name.to_owned(), Vec::new(), format!("Its tools are those of the shipped manifest \"{name}\"."))
-            }
+            Some(name) => (
+                name.to_owned(),
+                Vec::new(),
+                format!("Its tools are those of the shipped manifest \"{name}\"."),
+            ),
             None => {
                 let (text, unconfirmed) = draft::manifest(&tools);
                 let written = format!("upstreams/{}.toml", self.name);
                 let path = config.path(&written);
-                ensure!(!path.exists(), "{} already exists, so nothing was written", path.display());
+                ensure!(
+                    !path.exists(),
+                    "{} already exists, so nothing was written",
+                    path.display()
+                );
                 fs::create_dir_all(config.path("upstreams"))?;
                 fs::File::create_new(&path)?.write_all(text.as_bytes())?;
                 let summary = format!(
@@ -66,9 +93,13 @@ impl Add {
             }
         };
         let table = format!("{heading}manifest = {}\n{keys}", toml_text(&manifest));
-        let report = json!({ "manifest": manifest, "unconfirmed": unconfirmed, "configuration": table });
+        let report =
+            json!({ "manifest": manifest, "unconfirmed": unconfirmed, "configuration": table });
         show(options, &report, |_| {
-            plain_lines(&format!("# {summary}\n# Add this to {}:\n\n{table}", options.config.display()))
+            plain_lines(&format!(
+                "# {summary}\n# Add this to {}:\n\n{table}",
+                options.config.display()
+            ))
         })
     }
 
@@ -77,22 +108,46 @@ impl Add {
             Some(url) => format!("url = {}\n", toml_text(url)),
             None => format!(
                 "command = [{}]\n",
-                self.command.iter().map(|word| toml_text(word)).collect::<Vec<_>>().join(", ")
+                self.command
+                    .iter()
+                    .map(|word| toml_text(word))
+                    .collect::<Vec<_>>()
+                    .join(", ")
             ),
         };
         for name in &self.env {
-            ensure!(!name.contains('='), "--env takes a variable's name; set its value in the environment");
-            writeln!(keys, "env.{} = {}", draft::toml_key(name), toml_text(&format!("${{{name}}}")))?;
+            ensure!(
+                !name.contains('='),
+                "--env takes a variable's name; set its value in the environment"
+            );
+            writeln!(
+                keys,
+                "env.{} = {}",
+                draft::toml_key(name),
+                toml_text(&format!("${{{name}}}"))
+            )?;
         }
         for header in &self.header {
-            let (name, value) = header.split_once(':').context("write a header as 'Name: value'")?;
-            writeln!(keys, "headers.{} = {}", draft::toml_key(name.trim()), toml_text(value.trim()))?;
+            let (name, value) = header
+                .split_once(':')
+                .context("write a header as 'Name: value'")?;
+            writeln!(
+                keys,
+                "headers.{} = {}",
+                draft::toml_key(name.trim()),
+                toml_text(value.trim())
+            )?;
         }
         Ok(keys)
     }
 }
 
 fn shipped_manifest_for(tools: &Listing) -> Option<&'static str> {
-    let fits = |source: &Source| Manifest::load(source).is_ok_and(|manifest| manifest.tools.keys().eq(tools.keys()));
-    shipped::MANIFESTS.all().find(|(_, source)| fits(source)).map(|(name, _)| name)
+    let fits = |source: &Source| {
+        Manifest::load(source).is_ok_and(|manifest| manifest.tools.keys().eq(tools.keys()))
+    };
+    shipped::MANIFESTS
+        .all()
+        .find(|(_, source)| fits(source))
+        .map(|(name, _)| name)
 }

@@ -8,7 +8,7 @@ use clap::{Args, Subcommand};
 
 use super::Options;
 use super::output::{plain, say, show, table};
-use super::trajectories::{self, Outcome, Policies, Report, sample};
+use super::trajectories::{self, EvalReport, Outcome, Policies, sample};
 use crate::base::source::Source;
 use crate::policy::Policy;
 use crate::server::config::Config;
@@ -47,7 +47,10 @@ impl Eval {
         if let Some(Sampling::Sample { out, run, limit }) = self.command {
             let samples = sample::write(&options.config, &out, run.as_deref(), limit.get()).await?;
             if samples.runs_left_out > 0 {
-                eprintln!("Runs left out, as erased or with no payment or read to retell: {}", samples.runs_left_out);
+                eprintln!(
+                    "Runs left out, as erased or with no payment or read to retell: {}",
+                    samples.runs_left_out
+                );
             }
             return show(options, &samples.written, |sampled| {
                 let row = |it: &sample::Sampled| {
@@ -58,7 +61,11 @@ impl Eval {
                         it.steps_adjusted.to_string(),
                     ]
                 };
-                table(["FILE", "STEPS", "CALLS LEFT OUT", "STEPS UNLIKE THE RECORD"], sampled.iter().map(row), "")
+                table(
+                    ["FILE", "STEPS", "CALLS LEFT OUT", "STEPS UNLIKE THE RECORD"],
+                    sampled.iter().map(row),
+                    "",
+                )
             });
         }
         let policies = match &self.policies {
@@ -69,15 +76,36 @@ impl Eval {
             }
             None => Policies::default(),
         };
-        let tell = |outcome: &Outcome| if options.json { Ok(()) } else { say(line(outcome)) };
+        let tell = |outcome: &Outcome| {
+            if options.json {
+                Ok(())
+            } else {
+                say(line(outcome))
+            }
+        };
         let report = trajectories::run(&trajectories::find(&self.paths)?, policies, tell).await?;
-        show(options, &report, |Report { n, success_rate_pct, p50_latency_ms, median_cost_usd, .. }| {
-            format!(
-                "\nn                 {n}\nsuccess_rate_pct  {success_rate_pct}\n\
+        show(
+            options,
+            &report,
+            |EvalReport {
+                 n,
+                 success_rate_pct,
+                 p50_latency_ms,
+                 median_cost_usd,
+                 ..
+             }| {
+                format!(
+                    "\nn                 {n}\nsuccess_rate_pct  {success_rate_pct}\n\
                  p50_latency_ms    {p50_latency_ms}\nmedian_cost_usd   {median_cost_usd}"
-            )
-        })?;
-        ensure!(report.passed == report.n, "{} of {} trajectories fail", report.n - report.passed, report.n);
+                )
+            },
+        )?;
+        ensure!(
+            report.passed == report.n,
+            "{} of {} trajectories fail",
+            report.n - report.passed,
+            report.n
+        );
         Ok(())
     }
 }
@@ -87,13 +115,24 @@ fn home(options: &Options) -> anyhow::Result<Config> {
     if options.config.exists() {
         return options.config();
     }
-    Ok(Config::parse(Source::new("(default)", "profile = \"usdc\""), &options.config)?)
+    Ok(Config::parse(
+        Source::new("(default)", "profile = \"usdc\""),
+        &options.config,
+    )?)
 }
 
 fn line(outcome: &Outcome) -> String {
     if outcome.passed {
         return format!("ok    {}", plain(&outcome.name));
     }
-    let failures = outcome.failures.iter().map(|failure| format!("\n      {}", plain(failure)));
-    format!("FAIL  {} ({}){}", plain(&outcome.name), plain(&outcome.file), failures.collect::<String>())
+    let failures = outcome
+        .failures
+        .iter()
+        .map(|failure| format!("\n      {}", plain(failure)));
+    format!(
+        "FAIL  {} ({}){}",
+        plain(&outcome.name),
+        plain(&outcome.file),
+        failures.collect::<String>()
+    )
 }

@@ -9,7 +9,8 @@ use anyhow::{Context, ensure};
 use axum::extract::Query;
 use oauth2::basic::BasicClient;
 use oauth2::{
-    AuthUrl, AuthorizationCode, ClientId, CsrfToken, PkceCodeChallenge, RedirectUrl, TokenResponse, TokenUrl,
+    AuthUrl, AuthorizationCode, ClientId, CsrfToken, PkceCodeChallenge, RedirectUrl, TokenResponse,
+    TokenUrl,
 };
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
@@ -27,44 +28,79 @@ use crate::identity::oauth::clients::{COMMAND_LINE, COMMAND_LINE_PATH};
 use crate::identity::oauth::{AUTHORIZE_PATH, REVOKE_PATH, TOKEN_PATH};
 use crate::server::http::METADATA_PATH;
 
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// One file for each gateway, so that no sign-in is sent to another.
 fn file_for(gateway: &Url) -> anyhow::Result<PathBuf> {
-    let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let state =
-        state.or_else(|| Some(std::env::home_dir()?.join(".local/state"))).context("there is no home folder")?;
-    Ok(state.join("lango").join(format!("sign-in-{}", &digest([gateway.origin().ascii_serialization()])[..16])))
+    let state = std::env::var_os("XDG_STATE_HOME")
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
+    let state = state
+        .or_else(|| Some(std::env::home_dir()?.join(".local/state")))
+        .context("there is no home folder")?;
+    Ok(state.join("lango").join(format!(
+        "sign-in-{}",
+        &digest([gateway.origin().ascii_serialization()])[..16]
+    )))
 }
 
 pub fn kept_for(gateway: &Url) -> Option<SecretString> {
-    std::fs::read_to_string(file_for(gateway).ok()?).ok().map(Into::into)
+    std::fs::read_to_string(file_for(gateway).ok()?)
+        .ok()
+        .map(Into::into)
 }
 
 pub async fn login(options: &Options) -> anyhow::Result<()> {
     let (gateway, client) = address(options)?;
-    let asked = client.build()?.get(gateway.join(METADATA_PATH)?).timeout(Duration::from_secs(10)).send().await;
-    let metadata: Value = asked.context("the gateway does not answer; is `lango serve` running?")?.json().await?;
+    let asked = client
+        .build()?
+        .get(gateway.join(METADATA_PATH)?)
+        .timeout(Duration::from_secs(10))
+        .send()
+        .await;
+    let metadata: Value = asked
+        .context("the gateway does not answer; is `lango serve` running?")?
+        .json()
+        .await?;
     // The browser goes by the public name, which is where its cookie and any provider's redirect belong.
-    let public: Url = metadata["resource"].as_str().context("this is not a Lango gateway")?.parse()?;
+    let public: Url = metadata["resource"]
+        .as_str()
+        .context("this is not a Lango gateway")?
+        .parse()?;
 
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let oauth = BasicClient::new(ClientId::new(COMMAND_LINE.to_owned()))
         .set_auth_uri(AuthUrl::from_url(public.join(AUTHORIZE_PATH)?))
         .set_token_uri(TokenUrl::from_url(gateway.join(TOKEN_PATH)?))
-        .set_redirect_uri(RedirectUrl::new(format!("http://{}{COMMAND_LINE_PATH}", listener.local_addr()?))?);
+        .set_redirect_uri(RedirectUrl::new(format!(
+            "http://{}{COMMAND_LINE_PATH}",
+            listener.local_addr()?
+        ))?);
     let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
-    let (url, state) = oauth.authorize_url(CsrfToken::new_random).set_pkce_challenge(challenge).url();
-    say(format_args!("Open this in a browser on this machine:\n\n  {url}\n"))?;
+    let (url, state) = oauth
+        .authorize_url(CsrfToken::new_random)
+        .set_pkce_challenge(challenge)
+        .url();
+    say(format_args!(
+        "Open this in a browser on this machine:\n\n  {url}\n"
+    ))?;
 
-    let mut answer = tokio::time::timeout(PATIENCE, answer_to(listener, state.into_secret()))
+    let mut answer = tokio::time::timeout(TIMEOUT, answer_to(listener, state.into_secret()))
         .await
         .context("nobody signed in")??;
-    ensure!(answer.get("iss") == Some(&public.origin().ascii_serialization()), "another issuer answered");
-    let request =
-        oauth.exchange_code(AuthorizationCode::new(answer.remove("code").context("the sign-in was declined")?));
+    ensure!(
+        answer.get("iss") == Some(&public.origin().ascii_serialization()),
+        "another issuer answered"
+    );
+    let request = oauth.exchange_code(AuthorizationCode::new(
+        answer.remove("code").context("the sign-in was declined")?,
+    ));
     let sender = outbound::OAuthSender::new(address(options)?.1)?;
-    let granted = request.set_pkce_verifier(verifier).request_async(&sender).await.map_err(outbound::token_failure)?;
+    let granted = request
+        .set_pkce_verifier(verifier)
+        .request_async(&sender)
+        .await
+        .map_err(outbound::token_failure)?;
 
     let path = file_for(&gateway)?;
     let folder = path.parent().context("there is no home folder")?;
@@ -72,20 +108,41 @@ pub async fn login(options: &Options) -> anyhow::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(granted.access_token().secret().as_bytes())?;
     file.persist(&path)?;
-    let unset =
-        if std::env::var_os("LANGO_TOKEN").is_some() { " Unset LANGO_TOKEN, or it is used instead." } else { "" };
-    say(format_args!("Signed in for eight hours. Keep {} from your agents.{unset}", path.display()))
+    let unset = if std::env::var_os("LANGO_TOKEN").is_some() {
+        " Unset LANGO_TOKEN, or it is used instead."
+    } else {
+        ""
+    };
+    say(format_args!(
+        "Signed in for eight hours. Keep {} from your agents.{unset}",
+        path.display()
+    ))
 }
 
 /// The query that the browser comes back with, once it carries `state`.
-async fn answer_to(listener: TcpListener, state: String) -> anyhow::Result<HashMap<String, String>> {
-    let ((sender, mut answers), answered) = (tokio::sync::mpsc::channel(1), CancellationToken::new());
+async fn answer_to(
+    listener: TcpListener,
+    state: String,
+) -> anyhow::Result<HashMap<String, String>> {
+    let ((sender, mut answers), answered) =
+        (tokio::sync::mpsc::channel(1), CancellationToken::new());
     let receive = async move |Query(query): Query<HashMap<String, String>>| {
         let is_ours = query.get("state") == Some(&state) && sender.try_send(query).is_ok();
-        if is_ours { "Done. Go back to the terminal." } else { "This is not the sign-in that the terminal waits for." }
+        if is_ours {
+            "Done. Go back to the terminal."
+        } else {
+            "This is not the sign-in that the terminal waits for."
+        }
     };
-    let server = axum::serve(listener, axum::Router::new().route(COMMAND_LINE_PATH, axum::routing::get(receive)));
-    let serving = tokio::spawn(server.with_graceful_shutdown(answered.clone().cancelled_owned()).into_future());
+    let server = axum::serve(
+        listener,
+        axum::Router::new().route(COMMAND_LINE_PATH, axum::routing::get(receive)),
+    );
+    let serving = tokio::spawn(
+        server
+            .with_graceful_shutdown(answered.clone().cancelled_owned())
+            .into_future(),
+    );
     let answer = answers.recv().await.context("the listener stopped");
     // The browser gets its page first, but a spare connection of its own does not hold the command up.
     answered.cancel();
@@ -95,12 +152,24 @@ async fn answer_to(listener: TcpListener, state: String) -> anyhow::Result<HashM
 
 pub async fn logout(options: &Options) -> anyhow::Result<()> {
     let (gateway, client) = address(options)?;
-    let Some(token) = kept_for(&gateway) else { return say("You were not signed in.") };
+    let Some(token) = kept_for(&gateway) else {
+        return say("You were not signed in.");
+    };
     std::fs::remove_file(file_for(&gateway)?)?;
-    let form = serde_urlencoded::to_string([("client_id", COMMAND_LINE), ("token", token.expose_secret())])?;
-    let request =
-        client.build()?.post(gateway.join(REVOKE_PATH)?).header("content-type", "application/x-www-form-urlencoded");
-    let revoked = request.body(form).timeout(Duration::from_secs(10)).send().await.and_then(|it| it.error_for_status());
+    let form = serde_urlencoded::to_string([
+        ("client_id", COMMAND_LINE),
+        ("token", token.expose_secret()),
+    ])?;
+    let request = client
+        .build()?
+        .post(gateway.join(REVOKE_PATH)?)
+        .header("content-type", "application/x-www-form-urlencoded");
+    let revoked = request
+        .body(form)
+        .timeout(Duration::from_secs(10))
+        .send()
+        .await
+        .and_then(|it| it.error_for_status());
     revoked.context("the sign-in was deleted here, but the gateway could not be told to end it")?;
     say("Signed out.")
 }

@@ -22,7 +22,7 @@ mod sandbox;
 mod serve;
 mod store;
 mod token;
-mod trajectories;
+pub(crate) mod trajectories;
 mod upstreams;
 
 use std::net::SocketAddr;
@@ -144,18 +144,22 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let Cli { command, options } = Cli::parse();
-    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
-        let outcome = runtime.block_on(run(command, &options));
-        // A read of standard input cannot be interrupted, and must not delay the exit.
-        runtime.shutdown_background();
-        outcome
-    });
+    let outcome = tokio::runtime::Runtime::new()
+        .map_err(anyhow::Error::from)
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(run(command, &options));
+            // A read of standard input cannot be interrupted, and must not delay the exit.
+            runtime.shutdown_background();
+            outcome
+        });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if output::reader_has_gone(&error) => ExitCode::FAILURE,
         Err(error) => {
             eprintln!("error: {}", output::plain_lines(&format!("{error:#}")));
-            error.downcast_ref::<calls::Unpaid>().map_or(ExitCode::FAILURE, |unpaid| ExitCode::from(*unpaid as u8))
+            error
+                .downcast_ref::<calls::Unpaid>()
+                .map_or(ExitCode::FAILURE, |unpaid| ExitCode::from(*unpaid as u8))
         }
     }
 }

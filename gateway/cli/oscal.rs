@@ -44,21 +44,34 @@ fn run_id(text: &str) -> Result<RunId, String> {
 
 impl Oscal {
     pub fn run(self, options: &Options) -> anyhow::Result<()> {
-        let Self::Export(Export { out, run, agent, from, to }) = self;
+        let Self::Export(Export {
+            out,
+            run,
+            agent,
+            from,
+            to,
+        }) = self;
         let config = options.config()?;
         let scope = match run {
-            Some(run) => Scope::Run { run, agent: agent.map(Identity::new) },
+            Some(run) => Scope::Run {
+                run,
+                agent: agent.map(Identity::new),
+            },
             None => Scope::period(from.as_deref(), to.as_deref(), &config.profile()?.time_zone)?,
         };
         let pack = Pack::build(&log_of(&config)?, scope, Timestamp::now())?;
-        pack.write_to(&out).with_context(|| format!("cannot write {}", out.display()))?;
+        pack.write_to(&out)
+            .with_context(|| format!("cannot write {}", out.display()))?;
         if pack.records == 0 {
             eprintln!("warning: the audit log has no record in that period");
         }
 
         let report = json!({ "out": out, "files": Vec::from_iter(pack.files.keys()), "findings": pack.findings });
         show(options, &report, |_| {
-            let rows = pack.findings.iter().map(|(objective, state)| [objective.to_string(), state.to_string()]);
+            let rows = pack
+                .findings
+                .iter()
+                .map(|(objective, state)| [objective.to_string(), state.to_string()]);
             let summary = plain(&out.join("summary.html").display().to_string());
             format!(
                 "{}\nWrote {} files. Start with {summary}.",

@@ -16,7 +16,9 @@ pub fn say(text: impl std::fmt::Display) -> anyhow::Result<()> {
 }
 
 pub fn reader_has_gone(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 /// Prints `value` as JSON if that was asked for, and otherwise as `render` puts it.
@@ -25,23 +27,38 @@ pub fn show<T: Serialize + ?Sized>(
     value: &T,
     render: impl FnOnce(&T) -> String,
 ) -> anyhow::Result<()> {
-    say(if options.json { serde_json::to_string_pretty(value)? } else { render(value) })
+    say(if options.json {
+        serde_json::to_string_pretty(value)?
+    } else {
+        render(value)
+    })
 }
 
-pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>, if_empty: &str) -> String {
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+    if_empty: &str,
+) -> String {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
+    table
+        .load_style(presets::NOTHING)
+        .add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
     if table.is_empty() {
         return if_empty.to_owned();
     }
     table.set_header(header);
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table
+        .column_iter_mut()
+        .for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()
 }
 
 /// One `label  value` line for each pair.
 pub fn fields(pairs: impl IntoIterator<Item = (&'static str, String)>) -> String {
-    let lines: Vec<String> = pairs.into_iter().map(|(label, value)| format!("{label:<11}{}", plain(&value))).collect();
+    let lines: Vec<String> = pairs
+        .into_iter()
+        .map(|(label, value)| format!("{label:<11}{}", plain(&value)))
+        .collect();
     lines.join("\n")
 }
 

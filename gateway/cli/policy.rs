@@ -11,8 +11,8 @@ use clap::{Args, Subcommand};
 use super::Options;
 use super::output::{plain, plain_lines, show, table};
 use crate::base::source::SourceError;
+use crate::policy::testing::{self, TestReport};
 use crate::policy::{Bundle, Policy};
-use crate::policy::testing::{self, Report};
 use crate::server::config::Config;
 use crate::upstream::catalog::signatures::pinned_signatures;
 use crate::upstream::connection::UpstreamSettings;
@@ -50,17 +50,23 @@ impl PolicyCommand {
 
 /// Nothing connects to them here, so their secrets need not be set.
 fn upstreams(config: &Config) -> Result<Vec<UpstreamSettings>, SourceError> {
-    let or =
-        |stand_in: &str| config.upstreams(&|name| Some(std::env::var(name).unwrap_or_else(|_| stand_in.to_owned())));
+    let or = |stand_in: &str| {
+        config.upstreams(&|name| Some(std::env::var(name).unwrap_or_else(|_| stand_in.to_owned())))
+    };
     or("https://unset.invalid").or_else(|_| or("1"))
 }
 
 /// The configured policy or that in `folder`, under all the checks that a gateway would make.
 fn load(config: &Config, folder: Option<&Path>) -> anyhow::Result<(Bundle, Policy)> {
     let bundle = crate::cli::trajectories::policy_of(config, folder)?;
-    let bundle =
-        bundle.checked_against(&pinned_signatures(&config.store()?, &upstreams(config).unwrap_or_default()))?;
-    bundle.warnings.iter().for_each(|warning| eprintln!("warning: {}", plain(warning)));
+    let bundle = bundle.checked_against(&pinned_signatures(
+        &config.store()?,
+        &upstreams(config).unwrap_or_default(),
+    ))?;
+    bundle
+        .warnings
+        .iter()
+        .for_each(|warning| eprintln!("warning: {}", plain(warning)));
     let policy = Policy::compile(&bundle)?;
     Ok((bundle, policy))
 }
@@ -70,25 +76,45 @@ impl Test {
         let report = testing::run(&load(config, self.policies.as_deref())?.0)?;
         show(options, &report, test_report)?;
         ensure!(report.failed == 0, "the policy's tests fail");
-        ensure!(!report.untested, "your rules have no tests; add `test_` rules in a file named like my_rule_test.rego");
+        ensure!(
+            !report.untested,
+            "your rules have no tests; add `test_` rules in a file named like my_rule_test.rego"
+        );
         for file in report.coverage.iter().filter(|file| !file.shipped) {
             let (reached, least) = (file.covered_pct, self.min_coverage);
-            ensure!(reached >= least.into(), "the tests reach {reached}% of {}, and not {least}%", file.file);
+            ensure!(
+                reached >= least.into(),
+                "the tests reach {reached}% of {}, and not {least}%",
+                file.file
+            );
         }
         Ok(())
     }
 }
 
-fn test_report(report: &Report) -> String {
+fn test_report(report: &TestReport) -> String {
     let coverage = report.coverage.iter().map(|file| {
-        let runs = file.uncovered_lines.chunk_by(|line, next| line + 1 == *next).map(|run| match run {
-            [first, .., last] => format!("{first}-{last}"),
-            only => only.iter().map(u32::to_string).collect(),
-        });
-        [file.file.clone(), format!("{}%", file.covered_pct), runs.collect::<Vec<_>>().join(", ")]
+        let runs = file
+            .uncovered_lines
+            .chunk_by(|line, next| line + 1 == *next)
+            .map(|run| match run {
+                [first, .., last] => format!("{first}-{last}"),
+                only => only.iter().map(u32::to_string).collect(),
+            });
+        [
+            file.file.clone(),
+            format!("{}%", file.covered_pct),
+            runs.collect::<Vec<_>>().join(", "),
+        ]
     });
     let failures = report.tests.iter().filter_map(|test| {
-        Some(format!("FAIL {} ({}:{}): {}\n", test.name, test.file, test.line, test.failure.as_ref()?))
+        Some(format!(
+            "FAIL {} ({}:{}): {}\n",
+            test.name,
+            test.file,
+            test.line,
+            test.failure.as_ref()?
+        ))
     });
     let own = report.tests.iter().filter(|test| !test.shipped).count();
     plain_lines(&format!(

@@ -21,7 +21,10 @@ pub struct ProofArgs {
 impl ProofArgs {
     pub fn offered(self) -> anyhow::Result<Offered> {
         let pin = self.pin.then(|| ask("PIN")).transpose()?;
-        Ok(Offered { totp: self.totp.map(Into::into), pin: pin.map(Into::into) })
+        Ok(Offered {
+            totp: self.totp.map(Into::into),
+            pin: pin.map(Into::into),
+        })
     }
 }
 

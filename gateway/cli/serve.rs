@@ -13,8 +13,8 @@ use crate::model::budget::{Budget, Measure};
 use crate::model::caller::Identity;
 use crate::model::payee::Payee;
 use crate::pipeline::telemetry::traces;
-use crate::server::config::{Config, Settings};
 use crate::server::Gateway;
+use crate::server::config::{Config, Settings};
 
 pub async fn serve(options: &Options) -> anyhow::Result<()> {
     start_logging(LevelFilter::INFO)?;
@@ -22,10 +22,15 @@ pub async fn serve(options: &Options) -> anyhow::Result<()> {
     let stop_signal = stop_signal()?;
     let config = options.config()?;
     let settings = resolve(&config)?;
-    warnings(&settings).iter().for_each(|warning| tracing::warn!("{warning}"));
+    warnings(&settings)
+        .iter()
+        .for_each(|warning| tracing::warn!("{warning}"));
     let gateway = Gateway::start(config, settings, Clock::default()).await?;
     tracing::info!("listening on {}", gateway.url());
-    tracing::info!("the console is at {}", gateway.config().public_url().join("/console")?);
+    tracing::info!(
+        "the console is at {}",
+        gateway.config().public_url().join("/console")?
+    );
     stop_signal.await;
     tracing::info!("stopping: finishing the calls in flight");
     gateway.stop().await
@@ -35,25 +40,61 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
     let config = options.config()?;
     let settings = resolve(&config)?;
     crate::server::http::tls(&config)?;
-    let Settings { profile, bundle, policy, budgets, upstreams, callbacks, channels, .. } = &settings;
+    let Settings {
+        profile,
+        bundle,
+        policy,
+        budgets,
+        upstreams,
+        callbacks,
+        channels,
+        ..
+    } = &settings;
     let budget = |budget: &Budget| {
-        let Measure { per, window, only_agent, only_upstream, only_payee, .. } = &budget.measure;
+        let Measure {
+            per,
+            window,
+            only_agent,
+            only_upstream,
+            only_payee,
+            ..
+        } = &budget.measure;
         let only = [
             only_agent.as_ref().map(Identity::as_str),
             only_upstream.as_deref(),
             only_payee.as_ref().map(Payee::as_str),
         ];
-        let only: String = only.into_iter().flatten().map(|name| format!(", only {name}")).collect();
-        format!("{}: {} per {per}, {window}{only}", budget.name, budget.limit)
+        let only: String = only
+            .into_iter()
+            .flatten()
+            .map(|name| format!(", only {name}"))
+            .collect();
+        format!(
+            "{}: {} per {per}, {window}{only}",
+            budget.name, budget.limit
+        )
     };
     let upstreams = upstreams.iter().map(|upstream| match &upstream.manifest {
-        Some(manifest) => format!("{}: {} tools in its manifest", upstream.name, manifest.tools.len()),
-        None => format!("{}: no manifest, so its side effects are held and not metered", upstream.name),
+        Some(manifest) => format!(
+            "{}: {} tools in its manifest",
+            upstream.name,
+            manifest.tools.len()
+        ),
+        None => format!(
+            "{}: no manifest, so its side effects are held and not metered",
+            upstream.name
+        ),
     });
-    let (budgets, upstreams): (Vec<_>, Vec<_>) = (budgets.iter().map(budget).collect(), upstreams.collect());
-    let callbacks: Vec<_> =
-        callbacks.values().map(|it| format!("/callbacks/{}, for {}", it.name, it.upstream)).collect();
-    let channels: Vec<_> = channels.iter().map(|channel| channel.name.clone()).collect();
+    let (budgets, upstreams): (Vec<_>, Vec<_>) =
+        (budgets.iter().map(budget).collect(), upstreams.collect());
+    let callbacks: Vec<_> = callbacks
+        .values()
+        .map(|it| format!("/callbacks/{}, for {}", it.name, it.upstream))
+        .collect();
+    let channels: Vec<_> = channels
+        .iter()
+        .map(|channel| channel.name.clone())
+        .collect();
     let (packages, warnings) = (bundle.packages(), warnings(&settings));
     let report = json!({
         "public_url": config.public_url(),
@@ -71,9 +112,21 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
         ("endpoint", config.public_url().to_string()),
         ("store", config.store()?.to_string()),
         ("profile", profile.name.clone()),
-        ("policy", format!("{} packages, revision {}", packages.len(), policy.revision())),
+        (
+            "policy",
+            format!(
+                "{} packages, revision {}",
+                packages.len(),
+                policy.revision()
+            ),
+        ),
     ];
-    lines.extend(bundle.payee_list_sizes().iter().map(|(list, size)| ("list", format!("{list}: {size}"))));
+    lines.extend(
+        bundle
+            .payee_list_sizes()
+            .iter()
+            .map(|(list, size)| ("list", format!("{list}: {size}"))),
+    );
     for (label, items) in [
         ("upstream", upstreams),
         ("budget", budgets),
@@ -83,7 +136,9 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
     ] {
         lines.extend(items.into_iter().map(|item| (label, item)));
     }
-    show(options, &report, |_| format!("{}\nThe configuration is valid.", fields(lines)))
+    show(options, &report, |_| {
+        format!("{}\nThe configuration is valid.", fields(lines))
+    })
 }
 
 pub fn resolve(config: &Config) -> anyhow::Result<Settings> {
@@ -91,18 +146,36 @@ pub fn resolve(config: &Config) -> anyhow::Result<Settings> {
 }
 
 fn warnings(settings: &Settings) -> Vec<String> {
-    let replaced = settings.bundle.replaced.iter().map(|name| format!("your {name} replaces the shipped package"));
-    let is_covered = |currency| settings.budgets.iter().any(|it| it.bounds_payments() && it.limit.currency == currency);
-    let uncovered = settings.profile.limits.keys().filter(|currency| !is_covered(**currency));
+    let replaced = settings
+        .bundle
+        .replaced
+        .iter()
+        .map(|name| format!("your {name} replaces the shipped package"));
+    let is_covered = |currency| {
+        settings
+            .budgets
+            .iter()
+            .any(|it| it.bounds_payments() && it.limit.currency == currency)
+    };
+    let uncovered = settings
+        .profile
+        .limits
+        .keys()
+        .filter(|currency| !is_covered(**currency));
     replaced
         .chain(settings.bundle.warnings.iter().cloned())
-        .chain(uncovered.map(|it| format!("no agent, upstream or overall budget is in {it}, so paying it is blocked")))
+        .chain(uncovered.map(|it| {
+            format!("no agent, upstream or overall budget is in {it}, so paying it is blocked")
+        }))
         .collect()
 }
 
 /// Listens from now on, so that a signal during start-up also stops the gateway in good order.
 pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

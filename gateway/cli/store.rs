@@ -41,11 +41,18 @@ impl StoreCommand {
         let (config, now) = (options.config()?, Clock::default().now());
         let (store, data_dir) = (config.store()?, config.data_dir());
         let (transferred, place) = match self {
-            Self::Compact => return store.compact().map(|()| say(format!("Compacted {store}.")))?,
+            Self::Compact => {
+                return store
+                    .compact()
+                    .map(|()| say(format!("Compacted {store}.")))?;
+            }
             Self::MarkRestored => return mark_restored(&store, &data_dir, now).await,
             Self::MarkMoved => return mark_moved(&store, &data_dir, now).await,
             Self::AcceptClock => {
-                with_store(&store, async |store| Ok(store.transact(move |tx| accept_clock(tx, now)).await?)).await?;
+                with_store(&store, async |store| {
+                    Ok(store.transact(move |tx| accept_clock(tx, now)).await?)
+                })
+                .await?;
                 return say(format!(
                     "{store} now takes the time to be {now}. What was spent under later times counts in later windows \
                      of your budgets, and not in today's."
@@ -67,20 +74,26 @@ impl StoreCommand {
                     format!("{store}. The SQLite file can no longer be served"),
                 )
             }
-            Self::Backup { folder } => {
-                (store.back_up(&config.key_source()?, &folder, now)?, folder.display().to_string())
-            }
+            Self::Backup { folder } => (
+                store.back_up(&config.key_source()?, &folder, now)?,
+                folder.display().to_string(),
+            ),
         };
         show(options, &transferred, |it| {
-            let frozen =
-                "\nThe copy is frozen. Before `lango unfreeze`, account for any payments made since it was current.";
+            let frozen = "\nThe copy is frozen. Before `lango unfreeze`, account for any payments made since it was current.";
             let frozen = if it.frozen { frozen } else { "" };
-            format!("Copied and checked {} rows, with {} audit records, to {place}.{frozen}", it.rows, it.audit.seq)
+            format!(
+                "Copied and checked {} rows, with {} audit records, to {place}.{frozen}",
+                it.rows, it.audit.seq
+            )
         })
     }
 }
 
-async fn with_store(location: &Location, work: impl AsyncFnOnce(&Store) -> anyhow::Result<()>) -> anyhow::Result<()> {
+async fn with_store(
+    location: &Location,
+    work: impl AsyncFnOnce(&Store) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     let store = location.open()?;
     let done = work(&store).await;
     store.close().await;
@@ -89,7 +102,10 @@ async fn with_store(location: &Location, work: impl AsyncFnOnce(&Store) -> anyho
 
 async fn mark_restored(location: &Location, data_dir: &Path, now: Timestamp) -> anyhow::Result<()> {
     if let Some(journal) = location.set_aside_foreign_journal(now)? {
-        say(format!("The journal of the replaced store is now {}. It holds personal data.", journal.display()))?;
+        say(format!(
+            "The journal of the replaced store is now {}. It holds personal data.",
+            journal.display()
+        ))?;
     }
     let marking = with_store(location, async |store| {
         store.transact(move |tx| freeze_copy(tx, now)).await?;
@@ -97,7 +113,9 @@ async fn mark_restored(location: &Location, data_dir: &Path, now: Timestamp) -> 
         rollback_detection::adopt(store, data_dir, now).await
     });
     marking.await?;
-    say(format!("{location} is frozen. Before `lango unfreeze`, account for any payments made since it was current."))
+    say(format!(
+        "{location} is frozen. Before `lango unfreeze`, account for any payments made since it was current."
+    ))
 }
 
 async fn mark_moved(location: &Location, data_dir: &Path, now: Timestamp) -> anyhow::Result<()> {
@@ -109,5 +127,8 @@ async fn mark_moved(location: &Location, data_dir: &Path, now: Timestamp) -> any
         Ok(store.transact(move |tx| tx.audit(&event)).await?)
     });
     marking.await?;
-    say(format!("{} can be served here. Never serve the folder that it was copied from.", data_dir.display()))
+    say(format!(
+        "{} can be served here. Never serve the folder that it was copied from.",
+        data_dir.display()
+    ))
 }

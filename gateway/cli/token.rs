@@ -45,16 +45,31 @@ impl Token {
         // A manifest may name scopes of its own, so an unknown one is not refused.
         let own = || scope::AGENT.into_iter().chain(scope::PEOPLE);
         for name in scopes.iter().filter(|name| !own().any(|it| it == **name)) {
-            eprintln!("warning: {} is none of Lango's own scopes{}", quoted(name), did_you_mean(name, own()));
+            eprintln!(
+                "warning: {} is none of Lango's own scopes{}",
+                quoted(name),
+                did_you_mean(name, own())
+            );
         }
         let person = self.on_behalf_of.map(|name| Identity::new(name.trim()));
         ensure!(
-            person.as_ref().is_none_or(|person| !person.subject().is_empty() && !person.as_str().contains([' ', ','])),
+            person.as_ref().is_none_or(
+                |person| !person.subject().is_empty() && !person.as_str().contains([' ', ','])
+            ),
             "--on-behalf-of takes one person's name, as `lango users list` shows it"
         );
-        let issuance = Issuance { on_behalf_of: person.as_ref(), ..Issuance::default() };
+        let issuance = Issuance {
+            on_behalf_of: person.as_ref(),
+            ..Issuance::default()
+        };
         say(issuer(&config)?
-            .mint_with(&self.subject, &scopes, Timestamp::now(), self.expires, issuance)?
+            .mint_with(
+                &self.subject,
+                &scopes,
+                Timestamp::now(),
+                self.expires,
+                issuance,
+            )?
             .expose_secret())
     }
 }
@@ -68,5 +83,8 @@ pub fn issuer(config: &Config) -> anyhow::Result<EmbeddedIssuer> {
 }
 
 pub fn scopes_in(lists: &[String]) -> impl Iterator<Item = &str> {
-    lists.iter().flat_map(|list| list.split([' ', ','])).filter(|name| !name.is_empty())
+    lists
+        .iter()
+        .flat_map(|list| list.split([' ', ',']))
+        .filter(|name| !name.is_empty())
 }

@@ -33,19 +33,36 @@ pub enum Upstreams {
 
 impl Upstreams {
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
-        let reports = async || Admin::connect(options)?.get::<Vec<UpstreamReport>>(&["upstreams"], &()).await;
+        let reports = async || {
+            Admin::connect(options)?
+                .get::<Vec<UpstreamReport>>(&["upstreams"], &())
+                .await
+        };
         match self {
             Self::Add(add) => add.run(options).await,
             Self::Retire { name } => retire(options, name).await,
             Self::List => show(options, &reports().await?[..], health),
-            Self::Diff { name } => show(options, &changed(reports().await?, name.as_deref())?[..], diffs),
+            Self::Diff { name } => show(
+                options,
+                &changed(reports().await?, name.as_deref())?[..],
+                diffs,
+            ),
             Self::Accept { name, digest } => {
                 let changed = changed(reports().await?, name.as_deref())?;
-                ensure!(changed.len() <= 1, "several upstreams have changed; name the one to accept");
-                let Some(report) = changed.first() else { return show(options, &changed[..], diffs) };
+                ensure!(
+                    changed.len() <= 1,
+                    "several upstreams have changed; name the one to accept"
+                );
+                let Some(report) = changed.first() else {
+                    return show(options, &changed[..], diffs);
+                };
                 let admin = Admin::connect(options)?;
-                let acceptance = Acceptance { digest: digest.unwrap_or_else(|| report.digest.clone()) };
-                let accepted: Vec<Difference> = admin.post(&["upstreams", &report.name, "accept"], &acceptance).await?;
+                let acceptance = Acceptance {
+                    digest: digest.unwrap_or_else(|| report.digest.clone()),
+                };
+                let accepted: Vec<Difference> = admin
+                    .post(&["upstreams", &report.name, "accept"], &acceptance)
+                    .await?;
                 show(options, &accepted, |accepted| {
                     format!("{}Accepted.", accepted.iter().map(diff).collect::<String>())
                 })
@@ -57,15 +74,25 @@ impl Upstreams {
 /// Acts on the store itself, since the gateway may be refusing to start.
 async fn retire(options: &Options, name: String) -> anyhow::Result<()> {
     let config = options.config()?;
-    ensure!(!config.has_upstream(&name), "upstream {name} is still configured; remove its table first");
+    ensure!(
+        !config.has_upstream(&name),
+        "upstream {name} is still configured; remove its table first"
+    );
     let (store, retired) = (config.store()?.open()?, name.clone());
-    let outcome = store.transact(move |tx| retire_upstream(tx, &retired, jiff::Timestamp::now())).await;
+    let outcome = store
+        .transact(move |tx| retire_upstream(tx, &retired, jiff::Timestamp::now()))
+        .await;
     store.close().await;
     outcome?.map_err(|reason| anyhow!(reason.message))?;
-    say(format!("Upstream {name} is retired. Its calls stay in the ledger."))
+    say(format!(
+        "Upstream {name} is retired. Its calls stay in the ledger."
+    ))
 }
 
-fn changed(mut reports: Vec<UpstreamReport>, name: Option<&str>) -> anyhow::Result<Vec<UpstreamReport>> {
+fn changed(
+    mut reports: Vec<UpstreamReport>,
+    name: Option<&str>,
+) -> anyhow::Result<Vec<UpstreamReport>> {
     if let Some(name) = name {
         reports.retain(|report| report.name == name);
         ensure!(!reports.is_empty(), "there is no upstream {name:?}");
@@ -76,13 +103,38 @@ fn changed(mut reports: Vec<UpstreamReport>, name: Option<&str>) -> anyhow::Resu
 
 fn health(reports: &[UpstreamReport]) -> String {
     let row = |report: &UpstreamReport| {
-        let health = report.problem.as_ref().map_or("up".to_owned(), |problem| problem.clone());
-        [report.name.clone(), report.tools_served.to_string(), report.withheld.len().to_string(), health]
+        let health = report
+            .problem
+            .as_ref()
+            .map_or("up".to_owned(), |problem| problem.clone());
+        [
+            report.name.clone(),
+            report.tools_served.to_string(),
+            report.withheld.len().to_string(),
+            health,
+        ]
     };
     let withheld = reports.iter().flat_map(|report| &report.withheld);
-    let withheld = withheld.map(|tool| [tool.upstream.clone(), tool.tool.clone(), tool.reason.clone()]);
-    let upstreams = table(["UPSTREAM", "SERVED", "WITHHELD", "HEALTH"], reports.iter().map(row), "No upstreams.");
-    format!("{upstreams}\n\n{}", table(["UPSTREAM", "WITHHELD TOOL", "WHY"], withheld, "No tool is withheld."))
+    let withheld = withheld.map(|tool| {
+        [
+            tool.upstream.clone(),
+            tool.tool.clone(),
+            tool.reason.clone(),
+        ]
+    });
+    let upstreams = table(
+        ["UPSTREAM", "SERVED", "WITHHELD", "HEALTH"],
+        reports.iter().map(row),
+        "No upstreams.",
+    );
+    format!(
+        "{upstreams}\n\n{}",
+        table(
+            ["UPSTREAM", "WITHHELD TOOL", "WHY"],
+            withheld,
+            "No tool is withheld."
+        )
+    )
 }
 
 fn diffs(reports: &[UpstreamReport]) -> String {
@@ -94,12 +146,25 @@ fn diffs(reports: &[UpstreamReport]) -> String {
         )
     };
     let sections: Vec<String> = reports.iter().map(section).collect();
-    if sections.is_empty() { "Every connected upstream matches its pins.".to_owned() } else { sections.join("\n\n") }
+    if sections.is_empty() {
+        "Every connected upstream matches its pins.".to_owned()
+    } else {
+        sections.join("\n\n")
+    }
 }
 
 fn diff(difference: &Difference) -> String {
-    let heading = format!("{}: {} is {}", difference.upstream, difference.tool, difference.change);
-    let lines =
-        difference.lines().into_iter().map(|(is_live, line)| format!("  {} {line}", if is_live { '+' } else { '-' }));
-    [heading].into_iter().chain(lines).map(|line| plain(&line) + "\n").collect()
+    let heading = format!(
+        "{}: {} is {}",
+        difference.upstream, difference.tool, difference.change
+    );
+    let lines = difference
+        .lines()
+        .into_iter()
+        .map(|(is_live, line)| format!("  {} {line}", if is_live { '+' } else { '-' }));
+    [heading]
+        .into_iter()
+        .chain(lines)
+        .map(|line| plain(&line) + "\n")
+        .collect()
 }

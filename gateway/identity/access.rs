@@ -46,7 +46,10 @@ struct Revoked {
 
 impl Default for AgentCache {
     fn default() -> Self {
-        Self { recorded: Arc::new(Cache::new(MAX_AGENTS_CACHED)), revoked: Arc::default() }
+        Self {
+            recorded: Arc::new(Cache::new(MAX_AGENTS_CACHED)),
+            revoked: Arc::default(),
+        }
     }
 }
 
@@ -60,7 +63,11 @@ impl AgentCache {
     }
 
     fn is_revoked(&self, caller: &Caller, now: Timestamp) -> bool {
-        self.revoked.lock().revocations.iter().any(|revocation| revocation.ends(caller, now))
+        self.revoked
+            .lock()
+            .revocations
+            .iter()
+            .any(|revocation| revocation.ends(caller, now))
     }
 }
 
@@ -70,7 +77,8 @@ pub async fn start(context: &Arc<IdentityContext>) -> Stored<()> {
     let own = context.clone();
     let started = context.ledger.transact(move |ledger, tx, now| {
         own.agent_cache.load(tx, now)?;
-        let is_accepted = |vote: &Vote| own.verifier.trusts(&vote.by) && own.proof_rules.counts(vote.proof);
+        let is_accepted =
+            |vote: &Vote| own.verifier.trusts(&vote.by) && own.proof_rules.counts(vote.proof);
         ledger.withdraw_votes(tx, |_, vote| Ok(!is_accepted(vote)), now)
     });
     started.await
@@ -78,21 +86,35 @@ pub async fn start(context: &Arc<IdentityContext>) -> Stored<()> {
 
 pub async fn caller(context: &IdentityContext, token: &str) -> Result<Arc<Caller>, TokenError> {
     if token.starts_with(sign_in::TOKEN_PREFIX) {
-        let signed_in = sign_in::find(context, token).await?.filter(|signed_in| signed_in.acts_with(""));
+        let signed_in = sign_in::find(context, token)
+            .await?
+            .filter(|signed_in| signed_in.acts_with(""));
         return Ok(signed_in.ok_or(TokenError::SignedOut)?.caller());
     }
-    let mut caller = context.verifier.verify(token, context.ledger.clock.now()).await?;
+    let mut caller = context
+        .verifier
+        .verify(token, context.ledger.clock.now())
+        .await?;
     let is_person = caller.has_any(&scope::PEOPLE) && is_a_person(context, &caller).await?;
     if !is_person && caller.has_any(&scope::PEOPLE) {
-        Arc::make_mut(&mut caller).scopes.retain(|held| !scope::PEOPLE.contains(&held.as_str()));
+        Arc::make_mut(&mut caller)
+            .scopes
+            .retain(|held| !scope::PEOPLE.contains(&held.as_str()));
     }
     if !is_person {
         record_agent(context, &caller).await;
     } else if caller.aliases().next().is_some() {
         let person = caller.clone();
-        context.ledger.transact(move |_, tx, now| person.record_aliases(tx, now)).await?;
+        context
+            .ledger
+            .transact(move |_, tx, now| person.record_aliases(tx, now))
+            .await?;
     }
-    if is_still_granted(context, &caller).await? { Ok(caller) } else { Err(TokenError::Revoked) }
+    if is_still_granted(context, &caller).await? {
+        Ok(caller)
+    } else {
+        Err(TokenError::Revoked)
+    }
 }
 
 async fn is_a_person(context: &IdentityContext, caller: &Caller) -> Stored<bool> {
@@ -101,19 +123,26 @@ async fn is_a_person(context: &IdentityContext, caller: &Caller) -> Stored<bool>
         _ if caller.on_behalf_of.is_some() || caller.claims.contains_key("act") => Ok(false),
         // An issuer may list all of a person's permissions in the token of their MCP client, or give them
         // to a program that signs in as itself. Such a program's token has no `auth_time`.
-        Some(_) => {
-            Ok(!caller.has_any(&scope::AGENT) && caller.sign_in().is_some() && context.verifier.is_for_people(caller))
-        }
+        Some(_) => Ok(!caller.has_any(&scope::AGENT)
+            && caller.sign_in().is_some()
+            && context.verifier.is_for_people(caller)),
         // Whoever can read the issuer's key can mint these, so they pass for people only until there are real ones.
         None if context.verifier.has_outside_issuers() => Ok(false),
-        None => Ok(!context.ledger.transact(|_, tx, now| links::anyone_has_enrolled(tx, now)).await?),
+        None => Ok(!context
+            .ledger
+            .transact(|_, tx, now| links::anyone_has_enrolled(tx, now))
+            .await?),
     }
 }
 
 /// Lists the agent and keeps its aliases, once for each node. If the store is down, a later request does it.
 async fn record_agent(context: &IdentityContext, caller: &Arc<Caller>) {
     let owner = caller.on_behalf_of.as_ref().map_or("", Identity::as_str);
-    let key = digest([caller.id.as_str(), owner].into_iter().chain(caller.aliases()));
+    let key = digest(
+        [caller.id.as_str(), owner]
+            .into_iter()
+            .chain(caller.aliases()),
+    );
     if context.agent_cache.recorded.get(&key).is_some() {
         return;
     }
@@ -130,25 +159,46 @@ async fn record_agent(context: &IdentityContext, caller: &Arc<Caller>) {
 /// Whether neither the token's grant nor its agent's tokens have been revoked.
 pub async fn is_still_granted(context: &IdentityContext, caller: &Caller) -> Stored<bool> {
     if let Some(id) = caller.grant() {
-        return Ok(context.ledger.transact(move |_, tx, now| Grant::standing(tx, id, now)).await?.is_some());
+        return Ok(context
+            .ledger
+            .transact(move |_, tx, now| Grant::standing(tx, id, now))
+            .await?
+            .is_some());
     }
     let (cache, now) = (context.agent_cache.clone(), context.ledger.clock.now());
     let loaded_at = cache.revoked.lock().loaded_at;
-    if context.ledger.store.is_shared() && !(loaded_at..after(loaded_at, REVOCATIONS_FRESH_FOR)).contains(&now) {
+    if context.ledger.store.is_shared()
+        && !(loaded_at..after(loaded_at, REVOCATIONS_FRESH_FOR)).contains(&now)
+    {
         // While the store is down nothing is forwarded, and the caller should hear that from the ledger.
-        let _ = context.ledger.transact(move |_, tx, now| cache.load(tx, now)).await;
+        let _ = context
+            .ledger
+            .transact(move |_, tx, now| cache.load(tx, now))
+            .await;
     }
     Ok(!context.agent_cache.is_revoked(caller, now))
 }
 
 /// Ends every token that was issued to `agent` so far, refresh tokens included.
-pub async fn revoke_agent(context: &IdentityContext, agent: Identity, by: Identity) -> Stored<Timestamp> {
+pub async fn revoke_agent(
+    context: &IdentityContext,
+    agent: Identity,
+    by: Identity,
+) -> Stored<Timestamp> {
     let cache = context.agent_cache.clone();
     let revoked = context.ledger.transact(move |_, tx, now| {
-        for grant in tx.all::<Grant>(now)?.iter().filter(|grant| agent.names(&grant.agent)) {
+        for grant in tx
+            .all::<Grant>(now)?
+            .iter()
+            .filter(|grant| agent.names(&grant.agent))
+        {
             grant.revoke(tx, &by, "with its agent", now)?;
         }
-        tx.audit(&Event::new(Kind::Revoked, now).by(&by).with(json!({ "agent": agent, "cause": "every token" })))?;
+        tx.audit(
+            &Event::new(Kind::Revoked, now)
+                .by(&by)
+                .with(json!({ "agent": agent, "cause": "every token" })),
+        )?;
         tx.put(&Revocation { agent, at: now })?;
         cache.load(tx, now).map(|()| now)
     });

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use uuid::Uuid;
 
-use super::settlement::escrow::{dispute_name, escrow_name};
+use super::settlement::escrow::{dispute_reference, escrow_reference};
 use super::settlement::status_checks::Check;
 use super::{Escrow, Intent, Settlement};
 use crate::base::digest::digest;
@@ -70,12 +70,19 @@ impl Hold {
     }
 
     /// Checks what a person ticked on a page that showed them the checklist and the warning.
-    pub fn check_review(&self, checklist_confirmed: bool, warning_confirmed: bool) -> Result<(), Reason> {
+    pub fn check_review(
+        &self,
+        checklist_confirmed: bool,
+        warning_confirmed: bool,
+    ) -> Result<(), Reason> {
         if self.has_checklist() && !checklist_confirmed {
-            return Err(Code::InvalidRequest.because("Confirm each point of the enhanced review first."));
+            return Err(
+                Code::InvalidRequest.because("Confirm each point of the enhanced review first.")
+            );
         }
         if self.has_warning() && !warning_confirmed {
-            return Err(Code::InvalidRequest.because("It was not approved. Read the warning, and tick its box first."));
+            return Err(Code::InvalidRequest
+                .because("It was not approved. Read the warning, and tick its box first."));
         }
         Ok(())
     }
@@ -150,7 +157,7 @@ pub struct Call {
     pub answer_awaited_until: Option<Timestamp>,
 }
 
-pub fn reference_name(upstream: &str, reference: &str) -> String {
+pub fn provider_reference(upstream: &str, reference: &str) -> String {
     format!("reference {upstream} {reference}")
 }
 
@@ -161,7 +168,9 @@ impl Call {
 
     /// The reference by which callbacks and status tools know the call.
     pub fn exact_reference(&self) -> Option<&String> {
-        self.unredacted_reference.as_ref().or(self.reference.as_ref())
+        self.unredacted_reference
+            .as_ref()
+            .or(self.reference.as_ref())
     }
 
     pub fn is(&self, substate: Substate) -> bool {
@@ -190,23 +199,53 @@ impl Call {
 
     /// The secret arguments that an approver has yet to give.
     pub fn missing_secrets(&self) -> Vec<String> {
-        self.secrets.0.iter().filter(|(_, value)| *value == REDACTED).map(|(name, _)| name.clone()).collect()
+        self.secrets
+            .0
+            .iter()
+            .filter(|(_, value)| *value == REDACTED)
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     /// How much of its payment counts as spent.
     pub fn standing_minor(&self) -> i64 {
-        let amount = self.intent.payment.as_ref().filter(|_| self.state.keeps_money()).map(|it| it.amount.amount_minor);
-        amount.map_or(0, |amount| amount - self.escrow.as_ref().map_or(0, |escrow| escrow.returned_minor))
+        let amount = self
+            .intent
+            .payment
+            .as_ref()
+            .filter(|_| self.state.keeps_money())
+            .map(|it| it.amount.amount_minor);
+        amount.map_or(0, |amount| {
+            amount
+                - self
+                    .escrow
+                    .as_ref()
+                    .map_or(0, |escrow| escrow.returned_minor)
+        })
     }
 
     /// The names by which others may refer to it. A name that it once had stays its own.
-    pub(super) fn names(&self) -> Vec<String> {
+    pub(super) fn external_references(&self) -> Vec<String> {
         let upstream = &self.intent.upstream;
-        let references = self.exact_reference().into_iter().chain(&self.intent.upstream_key);
-        let references = references.map(|reference| reference_name(upstream, reference));
-        let escrow = self.escrow.iter().map(|escrow| escrow_name(upstream, &escrow.id));
-        let disputes = self.escrow.iter().flat_map(|escrow| &escrow.disputes).map(|id| dispute_name(upstream, id));
-        references.chain(escrow).chain(disputes).chain(self.intent.x402.iter().map(|it| it.nonce.clone())).collect()
+        let references = self
+            .exact_reference()
+            .into_iter()
+            .chain(&self.intent.upstream_key);
+        let references = references.map(|reference| provider_reference(upstream, reference));
+        let escrow = self
+            .escrow
+            .iter()
+            .map(|escrow| escrow_reference(upstream, &escrow.id));
+        let disputes = self
+            .escrow
+            .iter()
+            .flat_map(|escrow| &escrow.disputes)
+            .map(|id| dispute_reference(upstream, id));
+        references
+            .chain(escrow)
+            .chain(disputes)
+            .chain(self.intent.x402.iter().map(|it| it.nonce.clone()))
+            .collect()
     }
 
     /// When time alone will change this call's state.
@@ -231,12 +270,24 @@ impl Call {
 
     /// What this call has taken from its mandate's total.
     pub(super) fn mandate_draw_minor(&self) -> i64 {
-        let is_out = self.intent.payment.as_ref().is_some_and(|payment| payment.direction == Direction::Out);
+        let is_out = self
+            .intent
+            .payment
+            .as_ref()
+            .is_some_and(|payment| payment.direction == Direction::Out);
         if is_out { self.standing_minor() } else { 0 }
     }
 
     pub(super) fn moved_to(&self, state: State, reasons: Vec<Reason>, now: Timestamp) -> Self {
-        let mut next = Self { state, substate: None, reasons, updated_at: now, lease_ends_at: None, check: None, ..self.clone() };
+        let mut next = Self {
+            state,
+            substate: None,
+            reasons,
+            updated_at: now,
+            lease_ends_at: None,
+            check: None,
+            ..self.clone()
+        };
         if !state.is_waiting() && state != State::Dispatched {
             next.secrets = SecretArguments::default();
         }
@@ -244,6 +295,8 @@ impl Call {
     }
 
     pub(super) fn event(&self, kind: audit::Kind, now: Timestamp) -> Event {
-        Event::new(kind, now).about(self.intent.subject(), self.state).because(&self.reasons)
+        Event::new(kind, now)
+            .about(self.intent.subject(), self.state)
+            .because(&self.reasons)
     }
 }

@@ -12,17 +12,19 @@ use super::{Call, Ledger, Outcome, Stored, Tx};
 /// An acknowledgement can be lost with its connection. Every audit record is salted, so finding a
 /// transaction's record in the chain later proves that this very transaction committed.
 #[derive(Clone, Default)]
-pub struct Receipt(Arc<Mutex<Option<Head>>>);
+pub struct CommitToken(Arc<Mutex<Option<Head>>>);
 
-impl Receipt {
+impl CommitToken {
     /// Notes the audit record that this transaction has just written.
-    pub fn take(&self, tx: &mut dyn Tx) -> Stored<()> {
+    pub fn capture(&self, tx: &mut dyn Tx) -> Stored<()> {
         tx.audit_head().map(|head| *self.0.lock() = Some(head))
     }
 
     /// Whether the transaction that last took this receipt has committed.
-    pub fn is_honoured(&self, tx: &mut dyn Tx) -> Stored<bool> {
-        let Some(head) = self.0.lock().clone() else { return Ok(false) };
+    pub fn was_committed(&self, tx: &mut dyn Tx) -> Stored<bool> {
+        let Some(head) = self.0.lock().clone() else {
+            return Ok(false);
+        };
         Ok(tx.audit_hash(head.seq)? == Some(head.hash))
     }
 }
@@ -33,15 +35,15 @@ impl Ledger {
     pub fn record_once(
         &self,
         tx: &mut dyn Tx,
-        receipt: &Receipt,
+        token: &CommitToken,
         id: Uuid,
         outcome: Outcome,
         now: Timestamp,
     ) -> Stored<Option<Call>> {
-        if receipt.is_honoured(tx)? {
+        if token.was_committed(tx)? {
             return Ok(None);
         }
         let call = self.record(tx, id, outcome, now)?;
-        receipt.take(tx).map(|()| Some(call))
+        token.capture(tx).map(|()| Some(call))
     }
 }

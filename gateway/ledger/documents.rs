@@ -36,7 +36,12 @@ impl dyn Tx + '_ {
     }
 
     pub fn put<D: Document>(&mut self, document: &D) -> Stored<()> {
-        self.put_document(D::KIND, &document.id(), document.expires_at(), &serde_json::to_string(document)?)
+        self.put_document(
+            D::KIND,
+            &document.id(),
+            document.expires_at(),
+            &serde_json::to_string(document)?,
+        )
     }
 
     pub fn delete<D: Document>(&mut self, document: &D) -> Stored<()> {
@@ -44,8 +49,14 @@ impl dyn Tx + '_ {
     }
 }
 
-fn unexpired<D: Document>(bodies: impl IntoIterator<Item = String>, now: Timestamp) -> Stored<Vec<D>> {
-    let mut documents = bodies.into_iter().map(|body| serde_json::from_str(&body)).collect::<Result<Vec<D>, _>>()?;
+fn unexpired<D: Document>(
+    bodies: impl IntoIterator<Item = String>,
+    now: Timestamp,
+) -> Stored<Vec<D>> {
+    let mut documents = bodies
+        .into_iter()
+        .map(|body| serde_json::from_str(&body))
+        .collect::<Result<Vec<D>, _>>()?;
     documents.retain(|document| document.expires_at().is_none_or(|at| now < at));
     Ok(documents)
 }

@@ -23,7 +23,9 @@ pub enum StoreError {
     /// Using this store as it is set up could lose or repeat payments. The message says how to mend that.
     #[error("the store cannot be used: {0}")]
     Unusable(String),
-    #[error("the store's format ({0}) is from a newer Lango; it was left untouched, so upgrade Lango")]
+    #[error(
+        "the store's format ({0}) is from a newer Lango; it was left untouched, so upgrade Lango"
+    )]
     NewerFormat(i64),
     /// What is stored is not what Lango wrote.
     #[error("the store failed: {0}")]
@@ -32,7 +34,11 @@ pub enum StoreError {
     Missing { kind: &'static str, id: Uuid },
     /// A bug. Its transaction is rolled back.
     #[error("the ledger refused to move call {call} from {from:?} to {to}")]
-    IllegalTransition { call: Uuid, from: Option<State>, to: State },
+    IllegalTransition {
+        call: Uuid,
+        from: Option<State>,
+        to: State,
+    },
     #[error("the store failed: the transaction did not finish")]
     Unfinished,
     #[error("the store is closed")]
@@ -42,7 +48,10 @@ pub enum StoreError {
 impl From<serde_json::Error> for StoreError {
     fn from(error: serde_json::Error) -> Self {
         // serde's message can quote the stored value.
-        Self::Corrupt(format!("a stored record cannot be read ({:?} error)", error.classify()))
+        Self::Corrupt(format!(
+            "a stored record cannot be read ({:?} error)",
+            error.classify()
+        ))
     }
 }
 

@@ -5,7 +5,10 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::enrolment::Enrolment;
-use super::{Call, CallFilter, Ledger, Ruling, SecretArguments, Stored, Tx, Vote, not_found, ruled};
+use super::{
+    Call, CallFilter, CommandResult, Ledger, SecretArguments, Stored, Tx, Vote, not_found,
+    or_refuse,
+};
 use crate::base::text::quoted;
 use crate::model::audit;
 use crate::model::caller::Identity;
@@ -24,14 +27,21 @@ pub struct Consent {
 
 impl Call {
     /// Whether `person` is someone other than its requester and its approvers so far, and was so when it was held.
-    pub fn may_be_approved_by(&self, tx: &mut dyn Tx, person: &Identity, now: Timestamp) -> Ruling<()> {
+    pub fn may_be_approved_by(
+        &self,
+        tx: &mut dyn Tx,
+        person: &Identity,
+        now: Timestamp,
+    ) -> CommandResult<()> {
         let votes = self.hold.as_ref().map_or(&[][..], |hold| &hold.votes);
         if self.intent.caller.stands_for(tx, person, now)? {
             return Ok(Err(Code::SelfApproval
                 .because("This call was asked for by you, or on your behalf, so someone else must approve it.")));
         }
         if person.is_among(tx, votes.iter().map(|vote| &vote.by), now)? {
-            return Ok(Err(Code::AlreadyVoted.because("You have approved this call. It now needs another person.")));
+            return Ok(Err(Code::AlreadyVoted.because(
+                "You have approved this call. It now needs another person.",
+            )));
         }
         if let Some(enrolment) = tx.get::<Enrolment>(person.as_str(), now)?
             && self.created_at < enrolment.at
@@ -50,19 +60,42 @@ impl Call {
 
 impl Ledger {
     /// Counts one person's approval. The last one queues the call; only `admit` can send it.
-    pub fn approve(&self, tx: &mut dyn Tx, id: Uuid, consent: Consent, now: Timestamp) -> Ruling<Call> {
-        let Consent { by: Proven { person, proof }, seen, checklist, secrets: given } = consent;
-        let call = ruled!(self.existing(tx, id, now)?);
+    pub fn approve(
+        &self,
+        tx: &mut dyn Tx,
+        id: Uuid,
+        consent: Consent,
+        now: Timestamp,
+    ) -> CommandResult<Call> {
+        let Consent {
+            by: Proven { person, proof },
+            seen,
+            checklist,
+            secrets: given,
+        } = consent;
+        let call = or_refuse!(self.existing(tx, id, now)?);
         let Some(mut hold) = call.hold.clone().filter(|_| call.state == State::Held) else {
             return Ok(Err(wrong_state(&call, "approved")));
         };
-        ruled!(call.may_be_approved_by(tx, &person, now)?);
+        or_refuse!(call.may_be_approved_by(tx, &person, now)?);
         if seen.is_some_and(|seen| seen != call.digest_as_shown()) {
-            return Ok(Err(Code::CallChanged.because("This call is not as you were shown it. Look at it again.")));
+            return Ok(Err(Code::CallChanged.because(
+                "This call is not as you were shown it. Look at it again.",
+            )));
         }
         let digest = call.intent.digest();
-        hold.votes.push(Vote { by: person.clone(), at: now, proof, digest: digest.clone(), checklist });
-        let state = if hold.is_approved() { State::Queued } else { State::Held };
+        hold.votes.push(Vote {
+            by: person.clone(),
+            at: now,
+            proof,
+            digest: digest.clone(),
+            checklist,
+        });
+        let state = if hold.is_approved() {
+            State::Queued
+        } else {
+            State::Held
+        };
         let detail = json!({
             "votes": hold.votes.len(),
             "approvals_needed": hold.approvals_needed,
@@ -70,27 +103,45 @@ impl Ledger {
             "digest": digest,
             "checklist": checklist,
         });
-        let mut voted = Call { hold: Some(hold), ..call.moved_to(state, call.reasons.clone(), now) };
-        if let Some(stray) = given.0.keys().find(|name| !call.missing_secrets().contains(name)) {
-            return Ok(Err(
-                Code::InvalidRequest.because(format!("This call does not wait for a secret {}.", quoted(stray)))
-            ));
+        let mut voted = Call {
+            hold: Some(hold),
+            ..call.moved_to(state, call.reasons.clone(), now)
+        };
+        if let Some(stray) = given
+            .0
+            .keys()
+            .find(|name| !call.missing_secrets().contains(name))
+        {
+            return Ok(Err(Code::InvalidRequest.because(format!(
+                "This call does not wait for a secret {}.",
+                quoted(stray)
+            ))));
         }
         voted.secrets.0.extend(given.0);
         if let (State::Queued, [name, ..]) = (state, &voted.missing_secrets()[..]) {
-            let message = format!("The last approval must give the secret `{name}`: enter it with your approval.");
+            let message = format!(
+                "The last approval must give the secret `{name}`: enter it with your approval."
+            );
             return Ok(Err(Code::InvalidRequest.because(message)));
         }
         if state == State::Queued && !voted.is_ready_to_send() {
             let message = "It is approved. Repeat the call with a freshly signed payment, and it will be sent.";
             voted.reasons = vec![Code::AwaitingSignature.because(message)];
         }
-        let event = voted.event(audit::Kind::Voted, now).by(&person).with(detail);
+        let event = voted
+            .event(audit::Kind::Voted, now)
+            .by(&person)
+            .with(detail);
         self.commit(tx, Some(&call), voted, &event).map(Ok)
     }
 
     /// Takes a person's approvals, under any of their names, off every call that has not been sent.
-    pub fn withdraw_votes_of(&self, tx: &mut dyn Tx, person: &Identity, now: Timestamp) -> Stored<()> {
+    pub fn withdraw_votes_of(
+        &self,
+        tx: &mut dyn Tx,
+        person: &Identity,
+        now: Timestamp,
+    ) -> Stored<()> {
         self.withdraw_votes(tx, |tx, vote| vote.by.is_same_person(tx, person, now), now)
     }
 
@@ -102,16 +153,25 @@ impl Ledger {
         now: Timestamp,
     ) -> Stored<()> {
         for state in [State::Held, State::Queued] {
-            for mut call in tx.calls(&CallFilter { state: Some(state), ..CallFilter::default() })? {
-                let Some(mut hold) = call.hold.clone() else { continue };
+            for mut call in tx.calls(&CallFilter {
+                state: Some(state),
+                ..CallFilter::default()
+            })? {
+                let Some(mut hold) = call.hold.clone() else {
+                    continue;
+                };
                 for vote in hold.votes.clone() {
                     if !is_void(tx, &vote)? {
                         continue;
                     }
                     hold.votes.retain(|other| *other != vote);
-                    let held =
-                        Call { hold: Some(hold.clone()), ..call.moved_to(State::Held, hold.reasons.clone(), now) };
-                    let event = held.event(audit::Kind::Revoked, now).with(json!({ "vote": vote.by }));
+                    let held = Call {
+                        hold: Some(hold.clone()),
+                        ..call.moved_to(State::Held, hold.reasons.clone(), now)
+                    };
+                    let event = held
+                        .event(audit::Kind::Revoked, now)
+                        .with(json!({ "vote": vote.by }));
                     call = self.commit(tx, Some(&call), held, &event)?;
                 }
             }
@@ -120,20 +180,42 @@ impl Ledger {
     }
 
     /// One denial ends a hold, whatever votes it had. The agent is shown the note.
-    pub fn deny(&self, tx: &mut dyn Tx, id: Uuid, person: &Identity, note: &str, now: Timestamp) -> Ruling<Call> {
-        let call = ruled!(self.existing(tx, id, now)?);
+    pub fn deny(
+        &self,
+        tx: &mut dyn Tx,
+        id: Uuid,
+        person: &Identity,
+        note: &str,
+        now: Timestamp,
+    ) -> CommandResult<Call> {
+        let call = or_refuse!(self.existing(tx, id, now)?);
         let reason = Code::Denied.because(format!("A person denied this call. {note}").trim_end());
         self.close(tx, &call, State::Denied, reason, person, now)
     }
 
     /// An agent withdraws its own hold. Other agents' calls do not exist for it.
-    pub fn cancel(&self, tx: &mut dyn Tx, id: Uuid, agent: &Identity, now: Timestamp) -> Ruling<Call> {
-        let own = self.call(tx, id, now)?.filter(|call| call.intent.agent() == agent);
-        let call = ruled!(own.ok_or_else(|| not_found(id)));
+    pub fn cancel(
+        &self,
+        tx: &mut dyn Tx,
+        id: Uuid,
+        agent: &Identity,
+        now: Timestamp,
+    ) -> CommandResult<Call> {
+        let own = self
+            .call(tx, id, now)?
+            .filter(|call| call.intent.agent() == agent);
+        let call = or_refuse!(own.ok_or_else(|| not_found(id)));
         if call.state == State::Cancelled {
             return Ok(Ok(call));
         }
-        self.close(tx, &call, State::Cancelled, Code::Cancelled.because("The agent withdrew this call."), agent, now)
+        self.close(
+            tx,
+            &call,
+            State::Cancelled,
+            Code::Cancelled.because("The agent withdrew this call."),
+            agent,
+            now,
+        )
     }
 
     fn close(
@@ -144,7 +226,7 @@ impl Ledger {
         reason: Reason,
         by: &Identity,
         now: Timestamp,
-    ) -> Ruling<Call> {
+    ) -> CommandResult<Call> {
         if !call.state.is_waiting() {
             return Ok(Err(wrong_state(call, state.into())));
         }
@@ -155,5 +237,9 @@ impl Ledger {
 }
 
 pub(super) fn wrong_state(call: &Call, action: &str) -> Reason {
-    Code::WrongState.because(format!("Call {} is {}, so it cannot be {action}.", call.id(), call.state))
+    Code::WrongState.because(format!(
+        "Call {} is {}, so it cannot be {action}.",
+        call.id(),
+        call.state
+    ))
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use super::settlement::escrow::Link;
+use super::settlement::escrow::EscrowLink;
 use crate::base::digest::digest;
 use crate::model::attached_payment::AttachedPayment;
 use crate::model::audit;
@@ -49,7 +49,7 @@ pub struct Intent {
     pub is_neutral: bool,
     /// The idempotency key that the upstream is given, which a provider's callback may repeat.
     pub upstream_key: Option<String>,
-    pub escrow: Option<Link>,
+    pub escrow: Option<EscrowLink>,
     pub x402: Option<AttachedPayment>,
     /// It may move money that Lango cannot count.
     #[serde(default, skip_serializing_if = "Not::not")]
@@ -72,7 +72,10 @@ impl Intent {
 
     /// Its payment's, or what it would move within an escrow.
     pub fn amount(&self) -> Option<Money> {
-        self.payment.as_ref().map(|it| it.amount).or(self.escrow.as_ref().map(|it| it.amount))
+        self.payment
+            .as_ref()
+            .map(|it| it.amount)
+            .or(self.escrow.as_ref().map(|it| it.amount))
     }
 
     pub fn currency(&self) -> Option<Currency> {
@@ -94,49 +97,86 @@ impl Intent {
             (None, None) if self.is_neutral && other.is_neutral => self.payment == other.payment,
             (None, None) => self.calls_the_same_as(other),
             (Some(ours), Some(theirs)) => {
-                self.calls_the_same_as(other) && (&ours.asset, &self.payment) == (&theirs.asset, &other.payment)
+                self.calls_the_same_as(other)
+                    && (&ours.asset, &self.payment) == (&theirs.asset, &other.payment)
             }
             _ => false,
         }
     }
 
     pub fn calls_the_same_as(&self, other: &Self) -> bool {
-        (&self.upstream, &self.tool, &self.arguments) == (&other.upstream, &other.tool, &other.arguments)
+        (&self.upstream, &self.tool, &self.arguments)
+            == (&other.upstream, &other.tool, &other.arguments)
     }
 
     /// Equal for calls that would do the same thing: the same money between the same parties
     /// by any tool, or where no money is metered, the same tool and arguments. An x402 payment
     /// has both, since a service charges one price for many different things.
-    pub fn likeness(&self) -> String {
+    pub fn fingerprint(&self) -> String {
         let mut parts = vec![self.agent().to_string()];
         parts.extend(self.money_parts());
         if self.payment.is_none() || self.x402.is_some() {
             let mut arguments = self.arguments.clone();
-            arguments.retain(|_, value| value.as_str().is_none() || value.as_str() != self.upstream_key.as_deref());
-            parts.extend([self.upstream.clone(), self.tool.clone(), Value::from(arguments).to_string()]);
+            arguments.retain(|_, value| {
+                value.as_str().is_none() || value.as_str() != self.upstream_key.as_deref()
+            });
+            parts.extend([
+                self.upstream.clone(),
+                self.tool.clone(),
+                Value::from(arguments).to_string(),
+            ]);
         }
-        let mut likeness = digest(parts);
-        likeness.truncate(32);
-        likeness
+        let mut fingerprint = digest(parts);
+        fingerprint.truncate(32);
+        fingerprint
     }
 
     /// Equal for payments of the same money to the same payee, whichever agent asks and by whichever tool.
     pub fn payment_fingerprint(&self) -> Option<String> {
-        self.payment.as_ref().map(|_| digest(self.money_parts())[..32].to_owned())
+        self.payment
+            .as_ref()
+            .map(|_| digest(self.money_parts())[..32].to_owned())
     }
 
     fn money_parts(&self) -> Vec<String> {
-        let Some(Payment { amount, payee, direction }) = &self.payment else { return Vec::new() };
-        let mut parts = vec![<&str>::from(direction).to_owned(), payee.to_string(), amount.to_string()];
+        let Some(Payment {
+            amount,
+            payee,
+            direction,
+        }) = &self.payment
+        else {
+            return Vec::new();
+        };
+        let mut parts = vec![
+            <&str>::from(direction).to_owned(),
+            payee.to_string(),
+            amount.to_string(),
+        ];
         parts.extend(self.is_simulated.then(|| "simulated".to_owned()));
         parts
     }
 
     /// Names this exact call: who asks, of which tool as it was defined, and with what arguments and money.
     pub fn digest(&self) -> String {
-        let (asset, escrow) = (self.x402.as_ref().map(|it| &it.asset), self.escrow.as_ref().map(|it| it.call));
-        let tool = (self.former_upstream.as_ref().unwrap_or(&self.upstream), &self.tool, &self.definition);
-        let asked = json!([self.id, self.agent(), self.key, tool, self.arguments, self.payment, asset, escrow]);
+        let (asset, escrow) = (
+            self.x402.as_ref().map(|it| &it.asset),
+            self.escrow.as_ref().map(|it| it.call),
+        );
+        let tool = (
+            self.former_upstream.as_ref().unwrap_or(&self.upstream),
+            &self.tool,
+            &self.definition,
+        );
+        let asked = json!([
+            self.id,
+            self.agent(),
+            self.key,
+            tool,
+            self.arguments,
+            self.payment,
+            asset,
+            escrow
+        ]);
         digest([self.salt.to_string(), asked.to_string()])
     }
 
@@ -151,10 +191,13 @@ impl Intent {
 
     /// What this call draws from budgets if it is counted at `at`: its money, then its cost.
     pub fn entries(&self, at: Timestamp) -> Vec<Entry> {
-        let money = self.payment.as_ref().map(|payment| match payment.direction {
-            Direction::Out => (Kind::Pay, payment.amount),
-            Direction::In => (Kind::Collect, payment.amount),
-        });
+        let money = self
+            .payment
+            .as_ref()
+            .map(|payment| match payment.direction {
+                Direction::Out => (Kind::Pay, payment.amount),
+                Direction::In => (Kind::Collect, payment.amount),
+            });
         let cost = (!self.cost.is_free()).then(|| (Kind::Cost, self.cost.as_money()));
         (money.into_iter().chain(cost))
             .map(|(kind, amount)| Entry {

@@ -35,18 +35,20 @@ pub use admission::facts::{Facts, History, Lookup};
 pub use admission::{Admission, Clearance, Plan, Refusal, freeze_on};
 pub use budgets::balances::Balance;
 pub use budgets::usage::{Share, Usage};
-pub use call::{Call, Hold, SecretArguments, Substate, Vote, reference_name};
-pub use commit_token::Receipt;
+pub use call::{Call, Hold, SecretArguments, Substate, Vote, provider_reference};
+pub use commit_token::CommitToken;
+pub use error::{StoreError, Stored};
 pub use holds::Consent;
 pub use intent::Intent;
-pub use outbox::{Alert, Brief, Message};
+pub use outbox::{Alert, CallBrief, Message};
 pub use retention::erasure::{Erased, Erasure, erased_key};
-pub use rollback::{freeze_copy, freeze_if_rolled_back, freeze_if_short_of, is_for_lost_history, lost_history};
-pub use settlement::callbacks::{Callback, Fate, Notice, Relaying};
-pub use settlement::escrow::{Escrow, EscrowNews, Link, Step};
+pub use rollback::{
+    freeze_copy, freeze_if_rolled_back, freeze_if_short_of, is_for_lost_history, lost_history,
+};
+pub use settlement::callbacks::{Callback, CallbackStatus, Notice, Relaying};
+pub use settlement::escrow::{Escrow, EscrowLink, EscrowStep, EscrowUpdate};
 pub use settlement::outcome::{Outcome, Reply};
-pub use settlement::{Report, Settlement, Source, Word};
-pub use error::{StoreError, Stored};
+pub use settlement::{ManualSettlement, ProviderReport, Settlement, Source};
 pub use tx::{CallFilter, LedgerOnly, LedgerWrites, Tx};
 pub use upgrade::rewrite_secrets;
 pub use upstreams::{KnownUpstream, retire_upstream};
@@ -61,7 +63,7 @@ const SWEEP_BATCH: u32 = 256;
 
 /// The result of something a person or an agent asked the ledger to do. A `Reason` for saying
 /// no still commits, since looking at a call may have expired it.
-pub type Ruling<T> = Stored<Result<T, Reason>>;
+pub type CommandResult<T> = Stored<Result<T, Reason>>;
 
 pub struct Ledger {
     budgets: Vec<Budget>,
@@ -75,9 +77,18 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(mut budgets: Vec<Budget>, zone: TimeZone) -> Self {
-        let simulated: Vec<Budget> = budgets.iter().filter_map(Budget::for_simulated_money).collect();
+        let simulated: Vec<Budget> = budgets
+            .iter()
+            .filter_map(Budget::for_simulated_money)
+            .collect();
         budgets.extend(simulated);
-        Self { budgets, zone, channels: Vec::new(), is_shared: false, hold_after_restore: Duration::ZERO }
+        Self {
+            budgets,
+            zone,
+            channels: Vec::new(),
+            is_shared: false,
+            hold_after_restore: Duration::ZERO,
+        }
     }
 
     pub fn shared(self, is_shared: bool) -> Self {
@@ -85,23 +96,30 @@ impl Ledger {
     }
 
     pub fn holding_after_restore(self, hold_after_restore: Duration) -> Self {
-        Self { hold_after_restore, ..self }
+        Self {
+            hold_after_restore,
+            ..self
+        }
     }
 
     /// The budgets as configured, without their counterparts for simulated money.
     pub fn budgets(&self) -> impl Iterator<Item = &Budget> {
-        self.budgets.iter().filter(|budget| !budget.measure.is_simulated)
+        self.budgets
+            .iter()
+            .filter(|budget| !budget.measure.is_simulated)
     }
 
     /// A call as it stands at `now`.
     pub fn call(&self, tx: &mut dyn Tx, id: Uuid, now: Timestamp) -> Stored<Option<Call>> {
-        tx.call(id)?.map(|call| self.catch_up(tx, call, now)).transpose()
+        tx.call(id)?
+            .map(|call| self.catch_up(tx, call, now))
+            .transpose()
     }
 
     /// Expires holds and gives up on dispatches whose time has passed. Returns whether more are due.
     pub fn sweep(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<bool> {
         self.keep_meters(tx)?;
-        self.doubt_history(tx, now)?;
+        self.invalidate_after_rollback(tx, now)?;
         let due = tx.calls_due(now, SWEEP_BATCH)?;
         let more = due.len() == SWEEP_BATCH as usize;
         for call in due {
@@ -116,18 +134,21 @@ impl Ledger {
         if self.is_shared {
             return Ok(());
         }
-        for call in tx.calls(&CallFilter { state: Some(State::Dispatched), ..CallFilter::default() })? {
+        for call in tx.calls(&CallFilter {
+            state: Some(State::Dispatched),
+            ..CallFilter::default()
+        })? {
             self.abandon(tx, &call, now)?;
         }
         Ok(())
     }
 
-    fn existing(&self, tx: &mut dyn Tx, id: Uuid, now: Timestamp) -> Ruling<Call> {
+    fn existing(&self, tx: &mut dyn Tx, id: Uuid, now: Timestamp) -> CommandResult<Call> {
         Ok(self.call(tx, id, now)?.ok_or_else(|| not_found(id)))
     }
 
     fn catch_up(&self, tx: &mut dyn Tx, call: Call, now: Timestamp) -> Stored<Call> {
-        let call = self.doubt_if_waiting(tx, call, now)?;
+        let call = self.mark_unknown_if_rolled_back(tx, call, now)?;
         if call.due_at().is_none_or(|due_at| now < due_at) {
             return Ok(call);
         }
@@ -141,20 +162,31 @@ impl Ledger {
     }
 
     fn abandon(&self, tx: &mut dyn Tx, call: &Call, now: Timestamp) -> Stored<Call> {
-        let reason = Code::OutcomeUnknown.because("The gateway stopped or lost its store before recording an answer.");
+        let reason = Code::OutcomeUnknown
+            .because("The gateway stopped or lost its store before recording an answer.");
         let unknown = call.moved_to(State::Unknown, vec![reason], now);
         let event = unknown.event(Kind::Outcome, now);
         self.commit(tx, Some(call), unknown, &event)
     }
 
     /// Stores a call's new state, moves the money that follows from it, and audits the change.
-    fn commit(&self, tx: &mut dyn Tx, before: Option<&Call>, after: Call, event: &Event) -> Stored<Call> {
+    fn commit(
+        &self,
+        tx: &mut dyn Tx,
+        before: Option<&Call>,
+        after: Call,
+        event: &Event,
+    ) -> Stored<Call> {
         let from = before.map(|call| call.state);
         if !after.state.may_follow(from) {
-            return Err(StoreError::IllegalTransition { call: after.id(), from, to: after.state });
+            return Err(StoreError::IllegalTransition {
+                call: after.id(),
+                from,
+                to: after.state,
+            });
         }
         self.write(tx, before, &after)?;
-        self.tell_of_call(tx, before, &after)?;
+        self.notify_of_call(tx, before, &after)?;
         tx.audit(event)?;
         Ok(after)
     }
@@ -164,24 +196,39 @@ impl Ledger {
         let stood = before.map(Call::standing_entries).unwrap_or_default();
         let stands = after.standing_entries();
         for entry in stood.iter().filter(|entry| !stands.contains(entry)) {
-            self.post(tx, &Entry { amount: -entry.amount, ..entry.clone() })?;
+            self.post(
+                tx,
+                &Entry {
+                    amount: -entry.amount,
+                    ..entry.clone()
+                },
+            )?;
         }
         for entry in stands.iter().filter(|entry| !stood.contains(entry)) {
             self.post(tx, entry)?;
         }
 
         let drawn = after.mandate_draw_minor()
-            - before.filter(|call| call.mandate.is_some()).map_or(0, Call::mandate_draw_minor);
+            - before
+                .filter(|call| call.mandate.is_some())
+                .map_or(0, Call::mandate_draw_minor);
         if let Some(id) = after.mandate.filter(|_| drawn != 0) {
-            let mut mandate = tx.mandate(id)?.ok_or(StoreError::Missing { kind: "mandate", id })?;
+            let mut mandate = tx.mandate(id)?.ok_or(StoreError::Missing {
+                kind: "mandate",
+                id,
+            })?;
             mandate.spent_minor += drawn;
             tx.writes().put_mandate(&mandate)?;
         }
 
         admission::totals::recount(tx, before, after)?;
-        let known_as = before.map(Call::names).unwrap_or_default();
-        for name in after.names().iter().filter(|name| !known_as.contains(name)) {
-            tx.writes().insert_name(name, after.id())?;
+        let known_as = before.map(Call::external_references).unwrap_or_default();
+        for name in after
+            .external_references()
+            .iter()
+            .filter(|name| !known_as.contains(name))
+        {
+            tx.writes().insert_reference(name, after.id())?;
         }
         match before {
             None => tx.writes().insert_call(after),
@@ -194,8 +241,8 @@ pub fn not_found(id: Uuid) -> Reason {
     Code::NotFound.because(format!("There is no call {id}."))
 }
 
-/// Like `?` for the inner result of a [`Ruling`].
-macro_rules! ruled {
+/// Like `?` for the inner result of a [`CommandResult`].
+macro_rules! or_refuse {
     ($result:expr) => {
         match $result {
             Ok(value) => value,
@@ -203,7 +250,7 @@ macro_rules! ruled {
         }
     };
 }
-use ruled;
+use or_refuse;
 
 #[cfg(test)]
 mod tests;

@@ -15,7 +15,7 @@ use crate::model::caller::Identity;
 use crate::model::money::Money;
 use crate::model::state::State;
 
-const PATIENCE: Duration = Duration::from_secs(3 * 24 * 3600);
+const TIMEOUT: Duration = Duration::from_secs(3 * 24 * 3600);
 /// Longer than one attempt may take.
 const LEAST_WAIT: Duration = Duration::from_secs(15);
 
@@ -25,12 +25,12 @@ const LEAST_WAIT: Duration = Duration::from_secs(15);
 pub enum Alert {
     Held {
         #[serde(flatten)]
-        call: Brief,
+        call: CallBrief,
         approvals_needed: u8,
         expires_at: Timestamp,
     },
     /// Nothing more will settle it but a person.
-    OutcomeUnknown(Brief),
+    OutcomeUnknown(CallBrief),
     CutOff {
         agent: Option<Identity>,
         #[serde(flatten)]
@@ -57,7 +57,7 @@ pub enum Alert {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Brief {
+pub struct CallBrief {
     pub id: Uuid,
     pub agent: Identity,
     pub tool: String,
@@ -81,49 +81,92 @@ pub struct Message {
 
 impl Ledger {
     /// Also tells each of these channels what needs a person.
-    pub fn telling(self, channels: Vec<String>) -> Self {
+    pub fn with_channels(self, channels: Vec<String>) -> Self {
         Self { channels, ..self }
     }
 
-    pub(super) fn tell_of_call(&self, tx: &mut dyn Tx, before: Option<&Call>, call: &Call) -> Stored<()> {
+    pub(super) fn notify_of_call(
+        &self,
+        tx: &mut dyn Tx,
+        before: Option<&Call>,
+        call: &Call,
+    ) -> Stored<()> {
         let is_for_a_person = |call: &Call| call.state == State::Unknown && call.check.is_none();
-        let brief = || Brief {
+        let brief = || CallBrief {
             id: call.id(),
             agent: call.intent.agent().clone(),
             tool: call.intent.name.clone(),
             amount: call.intent.amount(),
-            codes: call.reasons.iter().map(|reason| reason.code.to_string()).collect(),
+            codes: call
+                .reasons
+                .iter()
+                .map(|reason| reason.code.to_string())
+                .collect(),
             simulated: call.intent.is_simulated,
         };
         let alert = match &call.hold {
-            Some(hold) if call.state == State::Held && before.is_none_or(|it| it.state != State::Held) => {
-                Alert::Held { call: brief(), approvals_needed: hold.approvals_needed, expires_at: hold.expires_at }
+            Some(hold)
+                if call.state == State::Held && before.is_none_or(|it| it.state != State::Held) =>
+            {
+                Alert::Held {
+                    call: brief(),
+                    approvals_needed: hold.approvals_needed,
+                    expires_at: hold.expires_at,
+                }
             }
-            _ if is_for_a_person(call) && !before.is_some_and(is_for_a_person) => Alert::OutcomeUnknown(brief()),
+            _ if is_for_a_person(call) && !before.is_some_and(is_for_a_person) => {
+                Alert::OutcomeUnknown(brief())
+            }
             _ => return Ok(()),
         };
-        self.tell(tx, &serde_json::to_string(&(&alert, call.updated_at))?, alert, call.updated_at)
+        self.notify(
+            tx,
+            &serde_json::to_string(&(&alert, call.updated_at))?,
+            alert,
+            call.updated_at,
+        )
     }
 
     /// A refusal costs an agent nothing, so each budget and agent is told of once an hour at most.
-    pub(super) fn tell_of_cut_off(
+    pub(super) fn notify_of_cut_off(
         &self,
         tx: &mut dyn Tx,
         call: &Subject,
         cause: &Exhausted,
         now: Timestamp,
     ) -> Stored<()> {
-        let likeness = serde_json::to_string(&(&call.agent, &cause.budget, now.as_second() / 3600))?;
-        self.tell(tx, &likeness, Alert::CutOff { agent: call.agent.clone(), cause: cause.clone() }, now)
+        let fingerprint =
+            serde_json::to_string(&(&call.agent, &cause.budget, now.as_second() / 3600))?;
+        self.notify(
+            tx,
+            &fingerprint,
+            Alert::CutOff {
+                agent: call.agent.clone(),
+                cause: cause.clone(),
+            },
+            now,
+        )
     }
 
     /// An upstream that stays in quarantine is told of once a day.
-    pub(super) fn tell_of_quarantine(&self, tx: &mut dyn Tx, upstream: &str, now: Timestamp) -> Stored<()> {
-        let likeness = format!("{upstream} {}", now.as_second() / 86_400);
-        self.tell(tx, &likeness, Alert::Quarantined { upstream: upstream.to_owned() }, now)
+    pub(super) fn notify_of_quarantine(
+        &self,
+        tx: &mut dyn Tx,
+        upstream: &str,
+        now: Timestamp,
+    ) -> Stored<()> {
+        let fingerprint = format!("{upstream} {}", now.as_second() / 86_400);
+        self.notify(
+            tx,
+            &fingerprint,
+            Alert::Quarantined {
+                upstream: upstream.to_owned(),
+            },
+            now,
+        )
     }
 
-    pub fn tell_of_account(
+    pub fn notify_of_account(
         &self,
         tx: &mut dyn Tx,
         change: &str,
@@ -131,22 +174,44 @@ impl Ledger {
         by: Option<&Identity>,
         now: Timestamp,
     ) -> Stored<()> {
-        let alert = Alert::AccountChanged { change: change.to_owned(), person: person.clone(), by: by.cloned() };
-        self.tell(tx, &serde_json::to_string(&(&alert, now))?, alert, now)
+        let alert = Alert::AccountChanged {
+            change: change.to_owned(),
+            person: person.clone(),
+            by: by.cloned(),
+        };
+        self.notify(tx, &serde_json::to_string(&(&alert, now))?, alert, now)
     }
 
-    pub(super) fn tell(&self, tx: &mut dyn Tx, likeness: &str, alert: Alert, at: Timestamp) -> Stored<()> {
+    pub(super) fn notify(
+        &self,
+        tx: &mut dyn Tx,
+        fingerprint: &str,
+        alert: Alert,
+        at: Timestamp,
+    ) -> Stored<()> {
         self.channels.iter().try_for_each(|channel| {
-            let id = digest([channel, likeness])[..32].to_owned();
-            tx.insert_message(&Message { id, channel: channel.clone(), at, alert: alert.clone(), due_at: Some(at) })
+            let id = digest([channel, fingerprint])[..32].to_owned();
+            tx.insert_message(&Message {
+                id,
+                channel: channel.clone(),
+                at,
+                alert: alert.clone(),
+                due_at: Some(at),
+            })
         })
     }
 
     /// The messages to send now on one channel, each already put off until its next attempt.
-    pub fn claim_messages(&self, tx: &mut dyn Tx, channel: &str, now: Timestamp, limit: u32) -> Stored<Vec<Message>> {
+    pub fn claim_messages(
+        &self,
+        tx: &mut dyn Tx,
+        channel: &str,
+        now: Timestamp,
+        limit: u32,
+    ) -> Stored<Vec<Message>> {
         let mut due = tx.messages_due(channel, now, limit)?;
         for message in &mut due {
-            message.due_at = retry_at(message.at, now, LEAST_WAIT, PATIENCE);
+            message.due_at = retry_at(message.at, now, LEAST_WAIT, TIMEOUT);
             tx.update_message(message)?;
         }
         Ok(due)

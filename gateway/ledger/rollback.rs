@@ -28,7 +28,10 @@ pub fn is_for_lost_history(by: &Identity) -> bool {
 
 /// The freeze of a ledger that went back, until a person lifts it.
 pub fn lost_history(tx: &mut dyn Tx) -> Stored<Option<Freeze>> {
-    Ok(tx.freezes()?.into_iter().find(|freeze| is_for_lost_history(&freeze.by)))
+    Ok(tx
+        .freezes()?
+        .into_iter()
+        .find(|freeze| is_for_lost_history(&freeze.by)))
 }
 
 /// When the ledger last learnt that it went back.
@@ -58,8 +61,16 @@ pub fn freeze_if_rolled_back(tx: &mut dyn Tx, once_had: &Head, now: Timestamp) -
 }
 
 /// The same for what a node saw before it stopped. A loss that another node has noticed since is dealt with.
-pub fn freeze_if_short_of(tx: &mut dyn Tx, seen: &Head, seen_at: Timestamp, now: Timestamp) -> Stored<()> {
-    if tx.get::<Noticed>("", now)?.is_some_and(|Noticed(at)| seen_at < at) {
+pub fn freeze_if_short_of(
+    tx: &mut dyn Tx,
+    seen: &Head,
+    seen_at: Timestamp,
+    now: Timestamp,
+) -> Stored<()> {
+    if tx
+        .get::<Noticed>("", now)?
+        .is_some_and(|Noticed(at)| seen_at < at)
+    {
         return Ok(());
     }
     freeze_if_rolled_back(tx, seen, now)
@@ -69,23 +80,31 @@ pub fn freeze_if_short_of(tx: &mut dyn Tx, seen: &Head, seen_at: Timestamp, now:
 pub fn freeze_copy(tx: &mut dyn Tx, now: Timestamp) -> Stored<()> {
     end_sessions(tx)?;
     tx.delete_documents(Noticed::KIND)?;
-    tx.writes().put_freeze(&Freeze { target: Target::All, by: Identity::new(RESTORE), at: now })
+    tx.writes().put_freeze(&Freeze {
+        target: Target::All,
+        by: Identity::new(RESTORE),
+        at: now,
+    })
 }
 
 fn end_sessions(tx: &mut dyn Tx) -> Stored<()> {
-    SESSION_KINDS.into_iter().try_for_each(|kind| tx.delete_documents(kind))
+    SESSION_KINDS
+        .into_iter()
+        .try_for_each(|kind| tx.delete_documents(kind))
 }
 
 impl Ledger {
     /// While a ledger that went back is frozen, ends its mandates and its waiting calls, and tells people.
-    pub(super) fn doubt_history(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<()> {
-        let Some(Freeze { by, at, .. }) = lost_history(tx)? else { return Ok(()) };
+    pub(super) fn invalidate_after_rollback(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<()> {
+        let Some(Freeze { by, at, .. }) = lost_history(tx)? else {
+            return Ok(());
+        };
         if tx.get::<Noticed>("", now)?.is_none() {
             tx.put(&Noticed(now))?;
             put_freeze(tx, Target::All, &by, now)?;
         }
         // A moment early, so that it goes out before the alerts that it causes.
-        self.tell(
+        self.notify(
             tx,
             &format!("{by} {at}"),
             Alert::StoreWentBack { frozen_at: at },
@@ -93,8 +112,11 @@ impl Ledger {
         )?;
         self.revoke_mandates(tx, |_| true, &by, now)?;
         for state in [State::Held, State::Queued] {
-            for call in tx.calls(&CallFilter { state: Some(state), ..CallFilter::default() })? {
-                self.doubt(tx, &call, now)?;
+            for call in tx.calls(&CallFilter {
+                state: Some(state),
+                ..CallFilter::default()
+            })? {
+                self.mark_unknown(tx, &call, now)?;
             }
         }
         Ok(())
@@ -105,10 +127,23 @@ impl Ledger {
         if tx.call(sent.id())?.is_some() {
             return Ok(());
         }
-        let reason = Code::OutcomeUnknown.because("The ledger went back while this call was in flight.");
+        let reason =
+            Code::OutcomeUnknown.because("The ledger went back while this call was in flight.");
         let mut call = sent.moved_to(State::Unknown, vec![reason], now);
-        call.mandate = call.mandate.map(|id| tx.mandate(id)).transpose()?.flatten().map(|mandate| mandate.terms.id);
-        if call.intent.key.as_ref().map(|key| tx.call_by_key(call.intent.agent(), key)).transpose()?.flatten().is_some()
+        call.mandate = call
+            .mandate
+            .map(|id| tx.mandate(id))
+            .transpose()?
+            .flatten()
+            .map(|mandate| mandate.terms.id);
+        if call
+            .intent
+            .key
+            .as_ref()
+            .map(|key| tx.call_by_key(call.intent.agent(), key))
+            .transpose()?
+            .flatten()
+            .is_some()
         {
             Arc::make_mut(&mut call.intent).key = None;
         }
@@ -117,15 +152,27 @@ impl Ledger {
     }
 
     /// A call as it was stored, unless it waits in a ledger that went back.
-    pub(super) fn doubt_if_waiting(&self, tx: &mut dyn Tx, call: Call, now: Timestamp) -> Stored<Call> {
-        if call.state.is_waiting() && lost_history(tx)?.is_some() { self.doubt(tx, &call, now) } else { Ok(call) }
+    pub(super) fn mark_unknown_if_rolled_back(
+        &self,
+        tx: &mut dyn Tx,
+        call: Call,
+        now: Timestamp,
+    ) -> Stored<Call> {
+        if call.state.is_waiting() && lost_history(tx)?.is_some() {
+            self.mark_unknown(tx, &call, now)
+        } else {
+            Ok(call)
+        }
     }
 
     /// A call that was waiting may since have been approved and sent.
-    fn doubt(&self, tx: &mut dyn Tx, waiting: &Call, now: Timestamp) -> Stored<Call> {
+    fn mark_unknown(&self, tx: &mut dyn Tx, waiting: &Call, now: Timestamp) -> Stored<Call> {
         let reason = Code::OutcomeUnknown
             .because("The ledger went back to a copy in which this call was waiting. It may have been sent since.");
-        let unknown = Call { sent: true, ..waiting.moved_to(State::Unknown, vec![reason], now) };
+        let unknown = Call {
+            sent: true,
+            ..waiting.moved_to(State::Unknown, vec![reason], now)
+        };
         let event = unknown.event(Kind::HandedOver, now);
         self.commit(tx, Some(waiting), unknown, &event)
     }

@@ -41,7 +41,10 @@ impl Document for Aliases {
 impl Aliases {
     fn of(tx: &mut dyn Tx, id: &Identity, now: Timestamp) -> Stored<Self> {
         let subject = alias(id.subject());
-        Ok(tx.get(&subject, now)?.unwrap_or_else(|| Self { names: [subject.clone()].into(), subject }))
+        Ok(tx.get(&subject, now)?.unwrap_or_else(|| Self {
+            names: [subject.clone()].into(),
+            subject,
+        }))
     }
 }
 
@@ -55,7 +58,9 @@ impl Identity {
         if self.issuer().is_none() && other.issuer().is_none() {
             return Ok(alias(self.subject()) == alias(other.subject()));
         }
-        Ok(!Aliases::of(tx, self, now)?.names.is_disjoint(&Aliases::of(tx, other, now)?.names))
+        Ok(!Aliases::of(tx, self, now)?
+            .names
+            .is_disjoint(&Aliases::of(tx, other, now)?.names))
     }
 
     /// Whether this person is among `others`, under any of their names.
@@ -85,16 +90,31 @@ impl Caller {
     pub fn stands_for(&self, tx: &mut dyn Tx, person: &Identity, now: Timestamp) -> Stored<bool> {
         let chain = std::iter::successors(self.claims.get("act"), |actor| actor.get("act"));
         let actors = chain.filter_map(|actor| actor["sub"].as_str());
-        let others: Vec<Identity> = actors.chain(self.aliases()).map(|name| self.id.at_same_issuer(name)).collect();
-        person.is_among(tx, [&self.id].into_iter().chain(&self.on_behalf_of).chain(&others), now)
+        let others: Vec<Identity> = actors
+            .chain(self.aliases())
+            .map(|name| self.id.at_same_issuer(name))
+            .collect();
+        person.is_among(
+            tx,
+            [&self.id]
+                .into_iter()
+                .chain(&self.on_behalf_of)
+                .chain(&others),
+            now,
+        )
     }
 
     /// The other names that its token gives to its subject.
     pub fn aliases(&self) -> impl Iterator<Item = &str> {
         // Without a tenant beside it, `oid` may be the id of a whole organisation.
         let object_id = self.claims.contains_key("tid").then_some("oid");
-        let values = ALIAS_CLAIMS.into_iter().chain(object_id).filter_map(|claim| self.claims.get(claim));
-        values.filter_map(Value::as_str).filter(|name| !name.trim().is_empty())
+        let values = ALIAS_CLAIMS
+            .into_iter()
+            .chain(object_id)
+            .filter_map(|claim| self.claims.get(claim));
+        values
+            .filter_map(Value::as_str)
+            .filter(|name| !name.trim().is_empty())
     }
 
     /// Keeps its aliases, so that a vote or a mandate under this subject is known as its person's later.
@@ -102,6 +122,10 @@ impl Caller {
         let mut known = Aliases::of(tx, &self.id, now)?;
         let count = known.names.len();
         known.names.extend(self.aliases().map(alias));
-        if known.names.len() > count { tx.put(&known) } else { Ok(()) }
+        if known.names.len() > count {
+            tx.put(&known)
+        } else {
+            Ok(())
+        }
     }
 }

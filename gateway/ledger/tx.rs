@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::audit::{Head, Record};
-use super::retention::Upkeep;
+use super::retention::Maintenance;
 use super::{Call, Callback, Message, Stored};
 use crate::model::audit::Event;
 use crate::model::budget::{Bucket, Entry, Exhausted};
@@ -41,13 +41,18 @@ pub trait Tx {
     /// Counting stops at `limit`.
     fn count_calls(&mut self, state: State, limit: u32) -> Stored<i64>;
     /// Calls of this likeness whose `remembered_until` is after `now`, the longest remembered first.
-    fn calls_like(&mut self, likeness: &str, now: Timestamp, limit: u32) -> Stored<Vec<Call>>;
+    fn calls_with_fingerprint(
+        &mut self,
+        fingerprint: &str,
+        now: Timestamp,
+        limit: u32,
+    ) -> Stored<Vec<Call>>;
     /// Calls whose `due_at` has come.
     fn calls_due(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Call>>;
     /// Calls whose next check has come, the longest due first.
     fn calls_to_check(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Call>>;
     /// The newest two calls that have had this name, newest first.
-    fn calls_named(&mut self, name: &str) -> Stored<Vec<Call>>;
+    fn calls_by_reference(&mut self, name: &str) -> Stored<Vec<Call>>;
     /// Every agent that has a call in the ledger, in order.
     fn agents(&mut self) -> Stored<Vec<Identity>>;
 
@@ -55,14 +60,19 @@ pub trait Tx {
     fn entries(&mut self, after: i64, limit: u32) -> Stored<Vec<(i64, Entry)>>;
     fn balance(&mut self, bucket: &Bucket) -> Stored<i64>;
     /// The holders of a meter in one window, largest balance first.
-    fn balances(&mut self, meter: &str, starts_at: Timestamp, limit: u32) -> Stored<Vec<(String, i64)>>;
+    fn balances(
+        &mut self,
+        meter: &str,
+        starts_at: Timestamp,
+        limit: u32,
+    ) -> Stored<Vec<(String, i64)>>;
     /// The meters whose balances are kept up to date.
     fn meters(&mut self) -> Stored<Vec<String>>;
 
     /// The sum of what was added from that second on.
     fn counter(&mut self, name: &str, since: i64) -> Stored<i64>;
 
-    fn callback_like(&mut self, likeness: &str) -> Stored<Option<Callback>>;
+    fn callback_with_fingerprint(&mut self, fingerprint: &str) -> Stored<Option<Callback>>;
     /// Newest first.
     fn callbacks(&mut self, limit: u32) -> Stored<Vec<Callback>>;
     /// Those whose `match_at` has come, in the order in which they arrived.
@@ -96,7 +106,13 @@ pub trait Tx {
     /// In the order of their ids.
     fn documents(&mut self, kind: &str, limit: u32) -> Stored<Vec<String>>;
     fn count_documents(&mut self, kind: &str) -> Stored<i64>;
-    fn put_document(&mut self, kind: &str, id: &str, expires_at: Option<Timestamp>, body: &str) -> Stored<()>;
+    fn put_document(
+        &mut self,
+        kind: &str,
+        id: &str,
+        expires_at: Option<Timestamp>,
+        body: &str,
+    ) -> Stored<()>;
     fn delete_document(&mut self, kind: &str, id: &str) -> Stored<()>;
     fn delete_documents(&mut self, kind: &str) -> Stored<()>;
     fn delete_expired_documents(&mut self, now: Timestamp) -> Stored<()>;
@@ -109,7 +125,12 @@ pub trait Tx {
     fn audit_of_call(&mut self, call: Uuid, limit: u32) -> Stored<Vec<Record>>;
     /// The records before place `seq`, newest first.
     fn audit_before(&mut self, seq: i64, limit: u32) -> Stored<Vec<Record>>;
-    fn insert_audit(&mut self, record: &Record, run: Option<&str>, call: Option<Uuid>) -> Stored<()>;
+    fn insert_audit(
+        &mut self,
+        record: &Record,
+        run: Option<&str>,
+        call: Option<Uuid>,
+    ) -> Stored<()>;
 
     /// Seals an event onto the end of the audit chain.
     fn audit(&mut self, event: &Event) -> Stored<()> {
@@ -119,8 +140,8 @@ pub trait Tx {
 }
 
 /// The writes to calls, entries, balances, counters, mandates and freezes.
-pub trait LedgerWrites: Upkeep {
-    fn insert_name(&mut self, name: &str, call: Uuid) -> Stored<()>;
+pub trait LedgerWrites: Maintenance {
+    fn insert_reference(&mut self, name: &str, call: Uuid) -> Stored<()>;
     /// Makes a call no longer the one that its key finds.
     fn free_key(&mut self, call: Uuid) -> Stored<()>;
     fn insert_call(&mut self, call: &Call) -> Stored<()>;

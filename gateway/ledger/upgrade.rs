@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Call, CallFilter, KnownUpstream, Ledger, Stored, Tx, Substate, SecretArguments};
+use super::{Call, CallFilter, KnownUpstream, Ledger, SecretArguments, Stored, Substate, Tx};
 use crate::base::clock::after;
 use crate::model::state::State;
 
@@ -30,13 +30,26 @@ impl Ledger {
         }
         tracing::info!("upgrading the store's calls to format 2");
         for name in tx.pinned_upstreams()? {
-            let gone = KnownUpstream { prefix: format!("{name}_"), name, ..KnownUpstream::default() };
-            tx.put(upstreams.iter().find(|configured| configured.name == gone.name).unwrap_or(&gone))?;
+            let gone = KnownUpstream {
+                prefix: format!("{name}_"),
+                name,
+                ..KnownUpstream::default()
+            };
+            tx.put(
+                upstreams
+                    .iter()
+                    .find(|configured| configured.name == gone.name)
+                    .unwrap_or(&gone),
+            )?;
         }
         super::audit::runs::give_runs_their_pseudonyms(tx)?;
         self.open_meters(tx, now)?;
         each_call(tx, |tx, call| {
-            if call.is_erased() { Ok(()) } else { self.upgrade_call(tx, &call, upstreams, test_assets, now) }
+            if call.is_erased() {
+                Ok(())
+            } else {
+                self.upgrade_call(tx, &call, upstreams, test_assets, now)
+            }
         })?;
         tx.delete_document(PENDING, "")
     }
@@ -51,20 +64,34 @@ impl Ledger {
     ) -> Stored<()> {
         let mut call = old.clone();
         let intent = Arc::make_mut(&mut call.intent);
-        let upstream = upstreams.iter().find(|known| known.is_or_was(&intent.upstream));
+        let upstream = upstreams
+            .iter()
+            .find(|known| known.is_or_was(&intent.upstream));
         intent.is_unmetered = !intent.has_manifest;
         intent.is_simulated = match &intent.x402 {
             Some(terms) => test_assets.contains(&terms.asset),
             None => upstream.is_some_and(|known| known.is_simulated),
         };
         // Format 1 recorded no endpoint. The votes are taken to be for the one that is configured at the upgrade.
-        intent.endpoint = upstream.map(|known| known.endpoint.clone()).unwrap_or_default();
+        intent.endpoint = upstream
+            .map(|known| known.endpoint.clone())
+            .unwrap_or_default();
         let is_simulated = intent.is_simulated;
         // Format 1 kept a call's substate only as the code of one of its reasons.
-        let substates = [Substate::StatusMismatch, Substate::ReportedUnpaid, Substate::PaymentRequired];
-        let has = |substate: &Substate| old.sent && old.reasons.iter().any(|reason| reason.is(substate.code()));
+        let substates = [
+            Substate::StatusMismatch,
+            Substate::ReportedUnpaid,
+            Substate::PaymentRequired,
+        ];
+        let has = |substate: &Substate| {
+            old.sent && old.reasons.iter().any(|reason| reason.is(substate.code()))
+        };
         call.substate = substates.into_iter().find(has);
-        if is_simulated || call.substate.is_some() || old.state.is_open() || now < after(old.created_at, LOOKED_BACK) {
+        if is_simulated
+            || call.substate.is_some()
+            || old.state.is_open()
+            || now < after(old.created_at, LOOKED_BACK)
+        {
             super::admission::totals::count_in_new_counters(tx, old)?;
             self.write(tx, Some(old), &call)?;
             tx.writes().update_fingerprints(&call)?;
@@ -74,22 +101,39 @@ impl Ledger {
 }
 
 /// Replaces the secret arguments of every call that still has some, so that the store can encrypt them.
-pub fn rewrite_secrets(tx: &mut dyn Tx, rewrite: impl Fn(&SecretArguments) -> SecretArguments) -> Stored<()> {
+pub fn rewrite_secrets(
+    tx: &mut dyn Tx,
+    rewrite: impl Fn(&SecretArguments) -> SecretArguments,
+) -> Stored<()> {
     for state in [State::Held, State::Queued, State::Dispatched] {
-        let calls = tx.calls(&CallFilter { state: Some(state), ..CallFilter::default() })?;
+        let calls = tx.calls(&CallFilter {
+            state: Some(state),
+            ..CallFilter::default()
+        })?;
         for call in calls.into_iter().filter(|call| !call.secrets.0.is_empty()) {
-            tx.writes().update_call(&Call { secrets: rewrite(&call.secrets), ..call })?;
+            tx.writes().update_call(&Call {
+                secrets: rewrite(&call.secrets),
+                ..call
+            })?;
         }
     }
     Ok(())
 }
 
 /// Visits every call of the ledger, newest first, with one page in memory at a time.
-pub(super) fn each_call(tx: &mut dyn Tx, mut visit: impl FnMut(&mut dyn Tx, Call) -> Stored<()>) -> Stored<()> {
-    let mut filter = CallFilter { limit: Some(CALLS_PER_PAGE), ..CallFilter::default() };
+pub(super) fn each_call(
+    tx: &mut dyn Tx,
+    mut visit: impl FnMut(&mut dyn Tx, Call) -> Stored<()>,
+) -> Stored<()> {
+    let mut filter = CallFilter {
+        limit: Some(CALLS_PER_PAGE),
+        ..CallFilter::default()
+    };
     loop {
         let page = tx.calls(&filter)?;
-        let Some(last) = page.last() else { return Ok(()) };
+        let Some(last) = page.last() else {
+            return Ok(());
+        };
         filter.before = Some(last.id());
         page.into_iter().try_for_each(|call| visit(tx, call))?;
     }

@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::documents::Document;
-use super::retention::Place;
+use super::retention::Cursor;
 use super::upgrade::each_call;
-use super::{Callback, Ledger, Ruling, Stored, Tx};
+use super::{Callback, CommandResult, Ledger, Stored, Tx};
 use crate::base::source::did_you_mean;
 use crate::model::audit::{Event, Kind};
 use crate::model::freeze::{Freeze, Target};
@@ -51,13 +51,24 @@ impl KnownUpstream {
 
 impl Ledger {
     /// At start: carries out the renames that `configured` declares, and refuses what may be an undeclared one.
-    pub fn open_upstreams(&self, tx: &mut dyn Tx, configured: &[KnownUpstream], now: Timestamp) -> Ruling<()> {
+    pub fn open_upstreams(
+        &self,
+        tx: &mut dyn Tx,
+        configured: &[KnownUpstream],
+        now: Timestamp,
+    ) -> CommandResult<()> {
         let (known, freezes) = (tx.all::<KnownUpstream>(now)?, tx.freezes()?);
         let find = |name: &str| known.iter().find(|upstream| upstream.name == name);
-        let appeared = configured.iter().find(|new| !known.iter().any(|old| new.is_or_was(&old.name)));
-        for old in known.iter().filter(|old| !old.is_retired && !configured.iter().any(|new| new.is_or_was(&old.name)))
+        let appeared = configured
+            .iter()
+            .find(|new| !known.iter().any(|old| new.is_or_was(&old.name)));
+        for old in known
+            .iter()
+            .filter(|old| !old.is_retired && !configured.iter().any(|new| new.is_or_was(&old.name)))
         {
-            let is_frozen = freezes.iter().any(|freeze| freeze.target == Target::Upstream(old.name.clone()));
+            let is_frozen = freezes
+                .iter()
+                .any(|freeze| freeze.target == Target::Upstream(old.name.clone()));
             // One that never connected has no pins, and so no calls either.
             let has_state = is_frozen || (!old.is_simulated && tx.pins(&old.name)?.is_some());
             if let Some(new) = appeared.filter(|_| has_state) {
@@ -84,38 +95,71 @@ impl Ledger {
         Ok(Ok(()))
     }
 
-    fn rename_upstream(&self, tx: &mut dyn Tx, old: &KnownUpstream, new: &KnownUpstream, now: Timestamp) -> Stored<()> {
+    fn rename_upstream(
+        &self,
+        tx: &mut dyn Tx,
+        old: &KnownUpstream,
+        new: &KnownUpstream,
+        now: Timestamp,
+    ) -> Stored<()> {
         let (from, to) = (&old.name, &new.name);
         tracing::info!("upstream {from} is now {to}; moving its calls, spending, freezes and pins");
         move_calls(tx, from, new)?;
         rename_in_entries(tx, from, to)?;
         // Balances are sums of the entries, and are built again when the meters are opened.
-        tx.meters()?.iter().try_for_each(|meter| tx.writes().delete_meter(meter))?;
-        for callback in tx.callbacks_to_match(Timestamp::MAX, u32::MAX)?.into_iter().filter(|it| it.upstream == *from) {
-            tx.put_callback(&Callback { upstream: to.clone(), ..callback })?;
+        tx.meters()?
+            .iter()
+            .try_for_each(|meter| tx.writes().delete_meter(meter))?;
+        for callback in tx
+            .callbacks_to_match(Timestamp::MAX, u32::MAX)?
+            .into_iter()
+            .filter(|it| it.upstream == *from)
+        {
+            tx.put_callback(&Callback {
+                upstream: to.clone(),
+                ..callback
+            })?;
         }
-        for freeze in tx.freezes()?.into_iter().filter(|freeze| freeze.target == Target::Upstream(from.clone())) {
+        for freeze in tx
+            .freezes()?
+            .into_iter()
+            .filter(|freeze| freeze.target == Target::Upstream(from.clone()))
+        {
             tx.writes().delete_freeze(&freeze.target)?;
-            tx.writes().put_freeze(&Freeze { target: Target::Upstream(to.clone()), ..freeze })?;
+            tx.writes().put_freeze(&Freeze {
+                target: Target::Upstream(to.clone()),
+                ..freeze
+            })?;
         }
         if let Some(pins) = tx.pins(from)? {
             tx.put_pins(to, &pins)?;
             tx.delete_pins(from)?;
         }
         tx.delete(old)?;
-        tx.audit(&Event::new(Kind::UpstreamChanged, now).with(json!({ "upstream": to, "renamed_from": from })))
+        tx.audit(
+            &Event::new(Kind::UpstreamChanged, now)
+                .with(json!({ "upstream": to, "renamed_from": from })),
+        )
     }
 }
 
 /// Records that an upstream is gone for good. Its calls stay, and its freeze and pins bind again should its name return.
-pub fn retire_upstream(tx: &mut dyn Tx, name: &str, now: Timestamp) -> Ruling<()> {
+pub fn retire_upstream(tx: &mut dyn Tx, name: &str, now: Timestamp) -> CommandResult<()> {
     let known = tx.all::<KnownUpstream>(now)?;
     let Some(upstream) = known.iter().find(|upstream| upstream.name == name) else {
         let suggestion = did_you_mean(name, known.iter().map(|upstream| upstream.name.as_str()));
-        return Ok(Err(Code::NotFound.because(format!("the store knows no upstream {name:?}{suggestion}"))));
+        return Ok(Err(Code::NotFound.because(format!(
+            "the store knows no upstream {name:?}{suggestion}"
+        ))));
     };
-    tx.put(&KnownUpstream { is_retired: true, ..upstream.clone() })?;
-    tx.audit(&Event::new(Kind::UpstreamChanged, now).with(json!({ "upstream": name, "retired": true }))).map(Ok)
+    tx.put(&KnownUpstream {
+        is_retired: true,
+        ..upstream.clone()
+    })?;
+    tx.audit(
+        &Event::new(Kind::UpstreamChanged, now).with(json!({ "upstream": name, "retired": true })),
+    )
+    .map(Ok)
 }
 
 fn move_calls(tx: &mut dyn Tx, from: &str, to: &KnownUpstream) -> Stored<()> {
@@ -128,11 +172,19 @@ fn move_calls(tx: &mut dyn Tx, from: &str, to: &KnownUpstream) -> Stored<()> {
             intent.endpoint.clone_from(&to.endpoint);
         }
         if from != to.name {
-            intent.former_upstream.get_or_insert(std::mem::replace(&mut intent.upstream, to.name.clone()));
-            call.names().iter().try_for_each(|name| tx.writes().insert_name(name, call.id()))?;
+            intent
+                .former_upstream
+                .get_or_insert(std::mem::replace(&mut intent.upstream, to.name.clone()));
+            call.external_references()
+                .iter()
+                .try_for_each(|name| tx.writes().insert_reference(name, call.id()))?;
         }
         tx.writes().update_call(&call)?;
-        if call.is_erased() { Ok(()) } else { tx.writes().update_fingerprints(&call) }
+        if call.is_erased() {
+            Ok(())
+        } else {
+            tx.writes().update_fingerprints(&call)
+        }
     })
 }
 
@@ -140,24 +192,37 @@ fn rename_in_entries(tx: &mut dyn Tx, from: &str, to: &str) -> Stored<()> {
     let mut last_seq = 0;
     loop {
         let page = tx.entries(last_seq, ENTRIES_PER_PAGE)?;
-        let Some((seq, _)) = page.last() else { return Ok(()) };
+        let Some((seq, _)) = page.last() else {
+            return Ok(());
+        };
         last_seq = *seq;
-        for (seq, mut entry) in page.into_iter().filter(|(_, entry)| entry.spender.upstream == from) {
+        for (seq, mut entry) in page
+            .into_iter()
+            .filter(|(_, entry)| entry.spender.upstream == from)
+        {
             to.clone_into(&mut entry.spender.upstream);
-            tx.writes().put_erased_entry(&Place::Seq(seq), &entry)?;
+            tx.writes().put_erased_entry(&Cursor::Seq(seq), &entry)?;
         }
     }
 }
 
 /// A mandate names tools as agents see them. Under a new prefix it would miss them, or meet another upstream's.
-fn rename_tools_in_mandates(tx: &mut dyn Tx, old: &KnownUpstream, new: &KnownUpstream) -> Stored<()> {
+fn rename_tools_in_mandates(
+    tx: &mut dyn Tx,
+    old: &KnownUpstream,
+    new: &KnownUpstream,
+) -> Stored<()> {
     if old.prefix == new.prefix {
         return Ok(());
     }
-    let pins: serde_json::Map<_, _> = serde_json::from_str(tx.pins(&new.name)?.as_deref().unwrap_or("{}"))?;
+    let pins: serde_json::Map<_, _> =
+        serde_json::from_str(tx.pins(&new.name)?.as_deref().unwrap_or("{}"))?;
     for mut mandate in tx.mandates(u32::MAX)? {
         for name in &mut mandate.terms.tools {
-            if let Some(tool) = name.strip_prefix(&old.prefix).filter(|tool| pins.contains_key(*tool)) {
+            if let Some(tool) = name
+                .strip_prefix(&old.prefix)
+                .filter(|tool| pins.contains_key(*tool))
+            {
                 *name = format!("{}{tool}", new.prefix);
             }
         }

@@ -7,7 +7,9 @@ use crate::base::text::quoted;
 pub enum AgentNameError {
     #[error("the agent's name is empty")]
     Empty,
-    #[error("{0} is taken as one name, and not as a pattern; name each agent in full, one at a time")]
+    #[error(
+        "{0} is taken as one name, and not as a pattern; name each agent in full, one at a time"
+    )]
     Pattern(String),
     #[error("{0} is taken as one name, and not as a list; name one agent at a time")]
     List(String),
@@ -22,7 +24,9 @@ pub fn parse(text: &str) -> Result<Identity, AgentNameError> {
         Err(AgentNameError::Empty)
     } else if subject.contains(['*', '?']) {
         Err(AgentNameError::Pattern(quoted(text)))
-    } else if !is_distinguished_name && subject.contains(|c: char| c.is_whitespace() || c == ',' || c == ';') {
+    } else if !is_distinguished_name
+        && subject.contains(|c: char| c.is_whitespace() || c == ',' || c == ';')
+    {
         Err(AgentNameError::List(quoted(text)))
     } else {
         Ok(agent)
@@ -34,7 +38,15 @@ pub fn warn_if_unseen(name: &Identity, seen: &[Identity]) -> Option<String> {
     if seen.iter().any(|agent| name.names(agent)) {
         return None;
     }
-    let suggestion = crate::base::source::did_you_mean(name.subject(), seen.iter().map(Identity::subject));
-    let end = if suggestion.is_empty() { "; check its spelling." } else { &suggestion };
-    Some(format!("No agent named {} has made a payment yet{end}", quoted(name.as_str())))
+    let suggestion =
+        crate::base::source::did_you_mean(name.subject(), seen.iter().map(Identity::subject));
+    let end = if suggestion.is_empty() {
+        "; check its spelling."
+    } else {
+        &suggestion
+    };
+    Some(format!(
+        "No agent named {} has made a payment yet{end}",
+        quoted(name.as_str())
+    ))
 }

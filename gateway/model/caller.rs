@@ -1,14 +1,14 @@
 //! Who is calling, and what their token says of them.
 
-use std::fmt;
 use std::collections::BTreeSet;
+use std::fmt;
 
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use uuid::Uuid;
-use jiff::Timestamp;
-use serde::{Serialize, Deserialize};
 
-use super::proof::{ProofMethod, Proof};
+use super::proof::{Proof, ProofMethod};
 
 pub const GRANT_CLAIM: &str = "grant";
 /// `iat` is in seconds, and a token made just after a revocation must be told from one made just before.
@@ -17,7 +17,9 @@ pub const ISSUED_AT_MS_CLAIM: &str = "iat_ms";
 /// An agent or a person: `issuer#subject`, or the bare subject for the embedded issuer.
 ///
 /// Neither issuer URLs nor embedded subjects may hold `#`, so two issuers never share a name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(transparent)]
 pub struct Identity(String);
 
@@ -32,18 +34,25 @@ impl Identity {
     }
 
     pub fn subject(&self) -> &str {
-        self.0.split_once('#').map_or(&self.0, |(_, subject)| subject)
+        self.0
+            .split_once('#')
+            .map_or(&self.0, |(_, subject)| subject)
     }
 
     /// Another subject of this identity's issuer.
     pub fn at_same_issuer(&self, subject: &str) -> Self {
-        Self(self.issuer().map_or_else(|| subject.to_owned(), |issuer| format!("{issuer}#{subject}")))
+        Self(self.issuer().map_or_else(
+            || subject.to_owned(),
+            |issuer| format!("{issuer}#{subject}"),
+        ))
     }
 
     /// Whether a freeze or a budget on `self` applies to `agent`. A limit must not miss for want
     /// of the issuer or of a capital, so a bare subject matches under any, and letter case is ignored.
     pub fn names(&self, agent: &Self) -> bool {
-        [agent.as_str(), agent.subject()].iter().any(|name| self.0.eq_ignore_ascii_case(name))
+        [agent.as_str(), agent.subject()]
+            .iter()
+            .any(|name| self.0.eq_ignore_ascii_case(name))
     }
 
     pub fn as_str(&self) -> &str {
@@ -83,7 +92,11 @@ impl Caller {
 
     /// When its token was issued, as exactly as the token says.
     pub fn issued_at(&self) -> Option<Timestamp> {
-        match self.claims.get(ISSUED_AT_MS_CLAIM).filter(|_| self.id.issuer().is_none()) {
+        match self
+            .claims
+            .get(ISSUED_AT_MS_CLAIM)
+            .filter(|_| self.id.issuer().is_none())
+        {
             Some(milliseconds) => Timestamp::from_millisecond(milliseconds.as_i64()?).ok(),
             None => Timestamp::from_second(self.claims.get("iat")?.as_f64()? as i64).ok(),
         }
@@ -91,7 +104,12 @@ impl Caller {
 
     /// The embedded issuer's grant that this token came from.
     pub fn grant(&self) -> Option<Uuid> {
-        self.claims.get(GRANT_CLAIM).filter(|_| self.id.issuer().is_none())?.as_str()?.parse().ok()
+        self.claims
+            .get(GRANT_CLAIM)
+            .filter(|_| self.id.issuer().is_none())?
+            .as_str()?
+            .parse()
+            .ok()
     }
 
     pub fn has(&self, scope: &str) -> bool {

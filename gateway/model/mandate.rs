@@ -30,8 +30,20 @@ impl Terms {
     /// Whether both are one person's grant of the same, whenever it was made.
     pub fn are_like(&self, other: &Self) -> bool {
         let lasts = |terms: &Self| terms.expires_at.duration_since(terms.created_at);
-        let Self { id, expires_at, created_at, .. } = *self;
-        lasts(self) == lasts(other) && *self == Self { id, expires_at, created_at, ..other.clone() }
+        let Self {
+            id,
+            expires_at,
+            created_at,
+            ..
+        } = *self;
+        lasts(self) == lasts(other)
+            && *self
+                == Self {
+                    id,
+                    expires_at,
+                    created_at,
+                    ..other.clone()
+                }
     }
 }
 
@@ -48,7 +60,10 @@ impl Mandate {
     }
 
     pub fn remaining(&self) -> Money {
-        Money { amount_minor: (self.terms.total.amount_minor - self.spent_minor).max(0), ..self.terms.total }
+        Money {
+            amount_minor: (self.terms.total.amount_minor - self.spent_minor).max(0),
+            ..self.terms.total
+        }
     }
 
     /// Whether this mandate stands in for a person on a call of `tool`, and if not, the term that the call breaks.
@@ -64,18 +79,25 @@ impl Mandate {
         if now >= terms.expires_at {
             return Err(Miss::Expired);
         }
-        let (Movement::Out(amount, payee) | Movement::Uncounted(amount, payee)) = movement else { return Ok(()) };
+        let (Movement::Out(amount, payee) | Movement::Uncounted(amount, payee)) = movement else {
+            return Ok(());
+        };
         let exceeds = |cap: &Money| amount.amount_minor > cap.amount_minor;
         if amount.currency != terms.total.currency {
             Err(Miss::Currency(terms.total.currency))
-        } else if !terms.payees.is_empty() && !terms.payees.iter().any(|listed| listed.covers(payee)) {
+        } else if !terms.payees.is_empty()
+            && !terms.payees.iter().any(|listed| listed.covers(payee))
+        {
             Err(Miss::Payee)
         } else if exceeds(&terms.per_call) {
             Err(Miss::PerCall(terms.per_call))
         } else if is_spend && exceeds(&self.remaining()) {
             Err(Miss::Total(self.remaining()))
         } else {
-            terms.ask_above.filter(exceeds).map_or(Ok(()), |cap| Err(Miss::AskAbove(cap)))
+            terms
+                .ask_above
+                .filter(exceeds)
+                .map_or(Ok(()), |cap| Err(Miss::AskAbove(cap)))
         }
     }
 }

@@ -14,8 +14,9 @@ const UUID: &str = "[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}";
 
 /// A UUID is taken whole, so that no part of one passes for a number. Then digits in groups, then any word.
 static PIECES: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern =
-        format!(r"(?<id>{UUID})|(?<long>\+?[0-9](?:[ ().-]{{0,2}}[0-9]){{8,}})|[[:alnum:]]+(?:-[[:alnum:]]+)*");
+    let pattern = format!(
+        r"(?<id>{UUID})|(?<long>\+?[0-9](?:[ ().-]{{0,2}}[0-9]){{8,}})|[[:alnum:]]+(?:-[[:alnum:]]+)*"
+    );
     Regex::new(&pattern).expect("the pattern is valid")
 });
 
@@ -32,20 +33,31 @@ impl Mask {
         }
         let piece = |found: &Captures<'_>| {
             let piece = &found[0];
-            let digits = piece.split(|c: char| !c.is_ascii_digit()).map(str::len).max().unwrap_or(0);
+            let digits = piece
+                .split(|c: char| !c.is_ascii_digit())
+                .map(str::len)
+                .max()
+                .unwrap_or(0);
             let is_personal = found.name("long").is_some()
                 || digits >= 7
                 || (piece.starts_with("0x") && piece.len() == 42)
-                || std::iter::once(piece).chain(piece.split('-')).any(|it| self.id_formats.is_match(it));
-            if is_personal && found.name("id").is_none() { ending(piece) } else { piece.to_owned() }
+                || std::iter::once(piece)
+                    .chain(piece.split('-'))
+                    .any(|it| self.id_formats.is_match(it));
+            if is_personal && found.name("id").is_none() {
+                ending(piece)
+            } else {
+                piece.to_owned()
+            }
         };
         PIECES.replace_all(text, piece).into_owned()
     }
 
     /// A Rego module. A comment is free text, which may name someone in ways that no pattern finds.
     pub fn rego(&self, source: &str, shows_comments: bool) -> String {
-        static STRINGS_AND_COMMENTS: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r#""(?:[^"\\\n]|\\.)*"|`[^`]*`|#.*"#).expect("the pattern is valid"));
+        static STRINGS_AND_COMMENTS: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r#""(?:[^"\\\n]|\\.)*"|`[^`]*`|#.*"#).expect("the pattern is valid")
+        });
         // Outside of these, a number is an amount.
         let mask = |found: &Captures<'_>| match found[0].split_at(1) {
             ("#", _) if !shows_comments => String::new(),
@@ -76,8 +88,18 @@ impl Mask {
         for (name, mut value) in std::mem::take(members) {
             self.value(&mut value);
             let name = self.text(&name);
-            let count = seen.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
-            members.insert(if *count == 1 { name } else { format!("{name} ({count})") }, value);
+            let count = seen
+                .entry(name.clone())
+                .and_modify(|count| *count += 1)
+                .or_insert(1);
+            members.insert(
+                if *count == 1 {
+                    name
+                } else {
+                    format!("{name} ({count})")
+                },
+                value,
+            );
         }
     }
 }
@@ -89,16 +111,26 @@ impl Mask {
 /// are found by it, so it must never change.
 pub fn pseudonym(label: &str) -> String {
     static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = format!(r"(?<id>{UUID})|\d(?:[ ()._:/-]{{0,2}}\d){{8,}}|\d{{7,}}|0x[[:xdigit:]]{{40}}");
+        let pattern =
+            format!(r"(?<id>{UUID})|\d(?:[ ()._:/-]{{0,2}}\d){{8,}}|\d{{7,}}|0x[[:xdigit:]]{{40}}");
         Regex::new(&pattern).expect("the pattern is valid")
     });
-    if !label.contains(char::is_numeric) || NUMBER.captures_iter(label).all(|found| found.name("id").is_some()) {
+    if !label.contains(char::is_numeric)
+        || NUMBER
+            .captures_iter(label)
+            .all(|found| found.name("id").is_some())
+    {
         return label.to_owned();
     }
     let start = label.chars().take_while(|c| !c.is_numeric()).take(64);
     let digest = digest(["pseudonym", label]);
-    let letters =
-        digest.bytes().take(20).map(|hex| char::from(if hex.is_ascii_digit() { hex - b'0' + b'g' } else { hex }));
+    let letters = digest.bytes().take(20).map(|hex| {
+        char::from(if hex.is_ascii_digit() {
+            hex - b'0' + b'g'
+        } else {
+            hex
+        })
+    });
     start.chain("x.".chars()).chain(letters).collect()
 }
 
@@ -109,15 +141,18 @@ pub fn payee(payee: &Payee) -> String {
 
 /// The same, for a payee that has no subaccount.
 pub fn account(account: &str) -> String {
-    let (kept, number) =
-        account.split_at_checked(account.find(':').map_or(4, |colon| colon + 1)).unwrap_or(("", account));
+    let (kept, number) = account
+        .split_at_checked(account.find(':').map_or(4, |colon| colon + 1))
+        .unwrap_or(("", account));
     format!("{kept}{}", ending(number))
 }
 
 /// At most the last three characters, and never more than half.
 fn ending(text: &str) -> String {
     let count = text.chars().count();
-    DOTS.chars().chain(text.chars().skip(count - (count / 2).min(3))).collect()
+    DOTS.chars()
+        .chain(text.chars().skip(count - (count / 2).min(3)))
+        .collect()
 }
 
 #[cfg(test)]
@@ -128,17 +163,26 @@ mod tests {
 
     #[test]
     fn numbers_that_name_a_person_are_hidden_and_others_are_not() {
-        let mask = Mask { id_formats: RegexSet::new(["^[AP][0-9]{3}[A-Z]$", "^GHA-[0-9]{4}-[0-9]$"]).unwrap() };
+        let mask = Mask {
+            id_formats: RegexSet::new(["^[AP][0-9]{3}[A-Z]$", "^GHA-[0-9]{4}-[0-9]$"]).unwrap(),
+        };
         for (text, shown) in [
-            ("call +254712345678 or (0712) 345-678", "call •••678 or (•••678"),
+            (
+                "call +254712345678 or (0712) 345-678",
+                "call •••678 or (•••678",
+            ),
             ("0733.000.223", "•••223"),
             ("id 12345678, acct_0123456789", "id •••678, acct_•••789"),
-            ("PIN A123Z; card GHA-1234-5; ref-A123Z", "PIN •••3Z; card •••4-5; •••23Z"),
+            (
+                "PIN A123Z; card GHA-1234-5; ref-A123Z",
+                "PIN •••3Z; card •••4-5; •••23Z",
+            ),
             ("0x52908400098527886E0F7030069857D2E4169EE7", "•••EE7"),
         ] {
             assert_eq!(mask.text(text), shown);
         }
-        let harmless = "1,250,000.50 KES on 2026-06-01 by call 01234567-1234-7123-8123-123456789012, INV-7";
+        let harmless =
+            "1,250,000.50 KES on 2026-06-01 by call 01234567-1234-7123-8123-123456789012, INV-7";
         assert_eq!(mask.text(harmless), harmless);
 
         let mut batch = json!({ "to": { "0712345678": 5, "0799345678": 6 } });
@@ -148,12 +192,25 @@ mod tests {
 
     #[test]
     fn a_label_with_a_long_number_gets_a_pseudonym_that_is_its_own() {
-        for label in ["refund-0712345678", "job-0712-345-678", "0712_345_678", "id12345678", "pay +254 712 345 678"] {
+        for label in [
+            "refund-0712345678",
+            "job-0712-345-678",
+            "0712_345_678",
+            "id12345678",
+            "pay +254 712 345 678",
+        ] {
             let named = pseudonym(label);
-            assert!(!named.contains(char::is_numeric) && pseudonym(&named) == named, "{named}");
+            assert!(
+                !named.contains(char::is_numeric) && pseudonym(&named) == named,
+                "{named}"
+            );
             assert_ne!(named, pseudonym(&label.replace('8', "9")));
         }
-        for label in ["job-1", "payroll-2026-06-01", "run-01234567-1234-7123-8123-123456789012"] {
+        for label in [
+            "job-1",
+            "payroll-2026-06-01",
+            "run-01234567-1234-7123-8123-123456789012",
+        ] {
             assert_eq!(pseudonym(label), label);
         }
     }

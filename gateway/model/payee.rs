@@ -19,7 +19,8 @@ const SHORT_NUMBER_DIGITS: std::ops::RangeInclusive<usize> = 4..=8;
 
 /// A wildcard, a second payee or a name after an account. Any of them would become part of its number.
 static MORE_THAN_AN_ACCOUNT: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"\*|^[^/]*[,;()]|[,; ]\s*[a-z_]+:|^[^:]*:\s*\d+\s[\s-]*\p{L}").expect("the pattern is valid")
+    Regex::new(r"\*|^[^/]*[,;()]|[,; ]\s*[a-z_]+:|^[^:]*:\s*\d+\s[\s-]*\p{L}")
+        .expect("the pattern is valid")
 });
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -28,17 +29,27 @@ pub enum PayeeError {
     NotAPhone(String),
     #[error("{0} is not a {1:?} phone number, and this tool reaches no other country")]
     WrongCountry(String, Country),
-    #[error("{0} is not an account; write it like shortcode:400200 or shortcode:400200/INV-7, in plain ASCII")]
+    #[error(
+        "{0} is not an account; write it like shortcode:400200 or shortcode:400200/INV-7, in plain ASCII"
+    )]
     NotAnAccount(String),
     #[error(
         "no manifest pays accounts of the kind in {0}, so it would match nothing; write a phone as it is, or use one of {1}"
     )]
     UnknownKind(String, String),
-    #[error("{typed} is ambiguous; if it is a phone, write {phone}, and if it is an account, one of {accounts}")]
-    Ambiguous { typed: String, phone: String, accounts: String },
+    #[error(
+        "{typed} is ambiguous; if it is a phone, write {phone}, and if it is an account, one of {accounts}"
+    )]
+    Ambiguous {
+        typed: String,
+        phone: String,
+        accounts: String,
+    },
     #[error("{0} is not a valid phone number; if it is an account, write one of {1}")]
     MissingKind(String, String),
-    #[error("{0} is more than one account's number; leave out any name or wildcard, and give each payee by itself")]
+    #[error(
+        "{0} is more than one account's number; leave out any name or wildcard, and give each payee by itself"
+    )]
     NotOneAccount(String),
 }
 
@@ -69,37 +80,67 @@ impl PayeeForms {
             return self.read_phone(text);
         }
         let payee = Payee::parse(text, self.home)?;
-        if payee.0.split_once(':').is_some_and(|(kind, _)| !self.kinds.contains(kind)) {
+        if payee
+            .0
+            .split_once(':')
+            .is_some_and(|(kind, _)| !self.kinds.contains(kind))
+        {
             return Err(PayeeError::UnknownKind(quoted(text), self.as_each_kind("")));
         }
         if MORE_THAN_AN_ACCOUNT.is_match(text.trim()) {
             return Err(PayeeError::NotOneAccount(quoted(text)));
         }
-        Ok(TypedPayee { payee, national_number: None })
+        Ok(TypedPayee {
+            payee,
+            national_number: None,
+        })
     }
 
     /// Landline ranges are so wide that a merchant's number, an identity number or a date often falls
     /// in one. So without a country code, only a mobile number is taken for a phone.
     fn read_phone(&self, text: &str) -> Result<TypedPayee, PayeeError> {
         let digits = without_grouping(text);
-        let is_short = SHORT_NUMBER_DIGITS.contains(&digits.len()) && digits.bytes().all(|byte| byte.is_ascii_digit());
+        let is_short = SHORT_NUMBER_DIGITS.contains(&digits.len())
+            && digits.bytes().all(|byte| byte.is_ascii_digit());
         let number = match parse_phone(text, self.home) {
-            Err(_) if is_short => return Err(PayeeError::MissingKind(quoted(text), self.as_each_kind(&digits))),
+            Err(_) if is_short => {
+                return Err(PayeeError::MissingKind(
+                    quoted(text),
+                    self.as_each_kind(&digits),
+                ));
+            }
             number => number?,
         };
         let payee = Payee::from_number(&number);
         if digits.starts_with('+') || payee.0.strip_prefix('+') == Some(&digits) {
-            return Ok(TypedPayee { payee, national_number: None });
+            return Ok(TypedPayee {
+                payee,
+                national_number: None,
+            });
         }
-        if !matches!(number.number_type(&DATABASE), Type::Mobile | Type::FixedLineOrMobile) {
+        if !matches!(
+            number.number_type(&DATABASE),
+            Type::Mobile | Type::FixedLineOrMobile
+        ) {
             let accounts = self.as_each_kind(&digits);
-            return Err(PayeeError::Ambiguous { typed: quoted(text), phone: payee.0, accounts });
+            return Err(PayeeError::Ambiguous {
+                typed: quoted(text),
+                phone: payee.0,
+                accounts,
+            });
         }
-        Ok(TypedPayee { payee, national_number: Some(digits.trim_start_matches('0').to_owned()) })
+        Ok(TypedPayee {
+            payee,
+            national_number: Some(digits.trim_start_matches('0').to_owned()),
+        })
     }
 
     fn as_each_kind(&self, number: &str) -> String {
-        self.kinds.iter().map(|kind| format!("{kind}:{number}")).collect::<Vec<_>>().join(" ")
+        self.kinds
+            .iter()
+            .map(|kind| format!("{kind}:{number}"))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 }
 
@@ -146,7 +187,9 @@ impl Payee {
         let (kind, id) = compact.split_once(':').ok_or_else(invalid)?;
         let kind = kind.to_ascii_lowercase();
         let plain = !kind.is_empty()
-            && kind.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
+            && kind
+                .bytes()
+                .all(|byte| byte.is_ascii_lowercase() || byte == b'_')
             && id.bytes().all(|byte| byte.is_ascii_graphic())
             && !id.starts_with('/');
         if !plain || id.is_empty() || compact.len() > MAX_PAYEE_BYTES {
@@ -167,7 +210,9 @@ impl Payee {
 
     /// The payee without its subaccount.
     pub fn account_only(&self) -> &str {
-        self.0.split_once('/').map_or(&self.0, |(account, _)| account)
+        self.0
+            .split_once('/')
+            .map_or(&self.0, |(account, _)| account)
     }
 
     /// An account with only its letters and digits, and the marks that end its kind and its number.
@@ -177,7 +222,13 @@ impl Payee {
             return None;
         }
         let plain = |part: &str| part.replace(|c: char| !c.is_ascii_alphanumeric() && c != ':', "");
-        Some(self.0.splitn(2, '/').map(plain).collect::<Vec<_>>().join("/"))
+        Some(
+            self.0
+                .splitn(2, '/')
+                .map(plain)
+                .collect::<Vec<_>>()
+                .join("/"),
+        )
     }
 
     pub fn as_str(&self) -> &str {
@@ -202,7 +253,9 @@ fn parse_phone(text: &str, home: Option<Country>) -> Result<PhoneNumber, PayeeEr
         .and_then(|compact| match compact.starts_with('+') {
             // Given a home, the library strips its trunk prefix from foreign numbers too.
             true => phonenumber::parse(None, compact).ok(),
-            false => phonenumber::parse(home, compact).ok().filter(|number| number.country().id() == home),
+            false => phonenumber::parse(home, compact)
+                .ok()
+                .filter(|number| number.country().id() == home),
         })
         .filter(phonenumber::is_valid)
         .ok_or_else(|| PayeeError::NotAPhone(quoted(text)))
@@ -241,7 +294,10 @@ mod tests {
     fn a_foreign_phone_keeps_its_country() {
         assert_eq!(parse("+2348031234567").unwrap(), "+2348031234567");
         assert_eq!(parse("+2250707123456").unwrap(), "+2250707123456");
-        assert!(matches!(Payee::phone_in("+255712345678", Country::KE), Err(PayeeError::WrongCountry(..))));
+        assert!(matches!(
+            Payee::phone_in("+255712345678", Country::KE),
+            Err(PayeeError::WrongCountry(..))
+        ));
     }
 
     #[test]
@@ -263,7 +319,10 @@ mod tests {
 
     #[test]
     fn accounts_ignore_case_but_addresses_do_not() {
-        assert_eq!(parse("Shortcode: 400200/inv 7").unwrap(), "shortcode:400200/INV7");
+        assert_eq!(
+            parse("Shortcode: 400200/inv 7").unwrap(),
+            "shortcode:400200/INV7"
+        );
         assert_eq!(parse("0xAbCd").unwrap(), "address:0xabcd");
         assert_eq!(parse("address:9xQeWv").unwrap(), "address:9xQeWv");
         assert!(parse("shortcode:４００２００").is_err());

@@ -35,16 +35,22 @@ pub struct Figures {
 impl Figures {
     pub fn of(money: Money) -> Self {
         let amount = Some((money.to_argument(Unit::Major), Unit::Major));
-        Self { amount, currency: Some(money.currency.to_string()), is_unreadable: false }
+        Self {
+            amount,
+            currency: Some(money.currency.to_string()),
+            is_unreadable: false,
+        }
     }
 
     pub fn agree_with(&self, money: Money) -> bool {
         !self.is_unreadable
-            && self.currency.as_ref().is_none_or(|code| code.parse() == Ok(money.currency))
             && self
-                .amount
+                .currency
                 .as_ref()
-                .is_none_or(|(text, unit)| Money::from_argument(text, *unit, money.currency) == Ok(money))
+                .is_none_or(|code| code.parse() == Ok(money.currency))
+            && self.amount.as_ref().is_none_or(|(text, unit)| {
+                Money::from_argument(text, *unit, money.currency) == Ok(money)
+            })
     }
 
     /// In words, taking the currency to be that of `asked` where none is stated.
@@ -53,8 +59,15 @@ impl Figures {
             return "money whose amount or currency cannot be read".to_owned();
         }
         let code = self.currency.as_deref().unwrap_or(asked.currency.code());
-        let Some((text, unit)) = &self.amount else { return format!("an amount in {}", quoted(code)) };
-        let money = code.parse().and_then(|currency| Money::from_argument(text, *unit, currency));
-        money.map_or_else(|_| quoted(&format!("{text} {code}")), |money| money.to_string())
+        let Some((text, unit)) = &self.amount else {
+            return format!("an amount in {}", quoted(code));
+        };
+        let money = code
+            .parse()
+            .and_then(|currency| Money::from_argument(text, *unit, currency));
+        money.map_or_else(
+            |_| quoted(&format!("{text} {code}")),
+            |money| money.to_string(),
+        )
     }
 }

@@ -72,9 +72,15 @@ pub struct Profile {
 impl Profile {
     pub fn load(source: &Source) -> Result<Self, SourceError> {
         let mut file: ProfileFile = source.json()?;
-        file.payment_rails.iter_mut().for_each(|rail| *rail = rail.to_lowercase());
-        let fault = |key: &str, cause: String| source.error_near(&format!("\"{key}\""), format!("{key}: {cause}"));
-        let cost = |key, usd: &Number| Cost::from_usd(&usd.to_string()).map_err(|error| fault(key, error.to_string()));
+        file.payment_rails
+            .iter_mut()
+            .for_each(|rail| *rail = rail.to_lowercase());
+        let fault = |key: &str, cause: String| {
+            source.error_near(&format!("\"{key}\""), format!("{key}: {cause}"))
+        };
+        let cost = |key, usd: &Number| {
+            Cost::from_usd(&usd.to_string()).map_err(|error| fault(key, error.to_string()))
+        };
         for (currency, limits) in &file.limits {
             let figures = [
                 limits.hitl_amount_threshold,
@@ -84,11 +90,20 @@ impl Profile {
                 limits.split_from,
             ];
             if let Some(stray) = figures.iter().find(|figure| figure.currency != *currency) {
-                return Err(fault("limits", format!("{stray} stands among the limits for {currency}")));
+                return Err(fault(
+                    "limits",
+                    format!("{stray} stands among the limits for {currency}"),
+                ));
             }
         }
         if !file.limits.contains_key(&file.currency) {
-            return Err(fault("limits", format!("there are none for {}, the profile's currency", file.currency)));
+            return Err(fault(
+                "limits",
+                format!(
+                    "there are none for {}, the profile's currency",
+                    file.currency
+                ),
+            ));
         }
         for (name, pattern) in &file.id_formats {
             regex::Regex::new(pattern).map_err(|error| fault(name, error.to_string()))?;
@@ -97,14 +112,23 @@ impl Profile {
         let country = match file.locale.rsplit_once(['-', '_']) {
             None => None,
             Some((_, region)) => Some(region.to_ascii_uppercase().parse().map_err(|_| {
-                fault("locale", format!("`{region}` is not a country code; write it like en-KE, or just en"))
+                fault(
+                    "locale",
+                    format!("`{region}` is not a country code; write it like en-KE, or just en"),
+                )
             })?),
         };
         Ok(Self {
             country,
-            mask: Mask { id_formats: id_formats.map_err(|error| fault("id_formats", error.to_string()))? },
-            time_zone: TimeZone::get(&file.time_zone)
-                .map_err(|_| fault("time_zone", "not an IANA name such as Africa/Nairobi".to_owned()))?,
+            mask: Mask {
+                id_formats: id_formats.map_err(|error| fault("id_formats", error.to_string()))?,
+            },
+            time_zone: TimeZone::get(&file.time_zone).map_err(|_| {
+                fault(
+                    "time_zone",
+                    "not an IANA name such as Africa/Nairobi".to_owned(),
+                )
+            })?,
             read_deadline: Duration::from_millis(file.max_tool_latency_ms.get()),
             max_run_cost: cost("max_run_cost_usd", &file.max_run_cost_usd)?,
             max_daily_cost: cost("max_daily_cost_usd", &file.max_daily_cost_usd)?,

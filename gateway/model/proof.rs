@@ -53,7 +53,10 @@ pub struct ProofRules {
 impl Default for ProofRules {
     fn default() -> Self {
         let proof = vec![ProofMethod::Totp, ProofMethod::Pin, ProofMethod::SignIn];
-        Self { proof, sign_in_within: Duration::from_secs(15 * 60) }
+        Self {
+            proof,
+            sign_in_within: Duration::from_secs(15 * 60),
+        }
     }
 }
 
@@ -64,6 +67,10 @@ impl ProofRules {
 
     /// Whether proof that was given earlier is of a kind that is still accepted.
     pub fn counts(&self, proof: Proof) -> bool {
-        self.takes(if proof.method == ProofMethod::Token { ProofMethod::SignIn } else { proof.method })
+        self.takes(if proof.method == ProofMethod::Token {
+            ProofMethod::SignIn
+        } else {
+            proof.method
+        })
     }
 }

@@ -63,7 +63,10 @@ impl Code {
     }
 
     pub fn because(self, message: impl Into<String>) -> Reason {
-        Reason { code: ReasonCode::Gateway(self), message: message.into() }
+        Reason {
+            code: ReasonCode::Gateway(self),
+            message: message.into(),
+        }
     }
 }
 
@@ -115,7 +118,11 @@ pub struct Reason {
 
 impl Reason {
     pub fn gateway_code(&self) -> Option<Code> {
-        if let ReasonCode::Gateway(code) = self.code { Some(code) } else { None }
+        if let ReasonCode::Gateway(code) = self.code {
+            Some(code)
+        } else {
+            None
+        }
     }
 
     pub fn is(&self, code: Code) -> bool {
@@ -124,7 +131,8 @@ impl Reason {
 }
 
 pub fn ledger_unavailable() -> Reason {
-    Code::LedgerUnavailable.because("The gateway cannot write its ledger. Repeat the identical call in a moment.")
+    Code::LedgerUnavailable
+        .because("The gateway cannot write its ledger. Repeat the identical call in a moment.")
 }
 
 #[cfg(test)]

@@ -14,5 +14,8 @@ pub const PEOPLE: [&str; 3] = [DECIDE, ADMIN, COMPLIANCE];
 
 /// RFC 6749's `scope-token`. Such text is also safe inside a quoted header parameter.
 pub fn is_well_formed(scope: &str) -> bool {
-    !scope.is_empty() && scope.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'"' && byte != b'\\')
+    !scope.is_empty()
+        && scope
+            .bytes()
+            .all(|byte| byte.is_ascii_graphic() && byte != b'"' && byte != b'\\')
 }

@@ -53,14 +53,17 @@ impl State {
     /// for a new call. `docs/architecture.md` draws it.
     pub fn may_follow(self, before: Option<Self>) -> bool {
         use State::{
-            Blocked, Cancelled, Denied, Dispatched, Expired, Failed, Held, Pending, Queued, Reversed, Succeeded, Unknown,
+            Blocked, Cancelled, Denied, Dispatched, Expired, Failed, Held, Pending, Queued,
+            Reversed, Succeeded, Unknown,
         };
         let legal: &[Self] = match before {
             // Unknown: the call was in flight when the store went back to a copy without it.
             None => &[Held, Dispatched, Unknown],
             // Unknown: the store went back, and the call may have been sent since.
             Some(Held) => &[Queued, Denied, Expired, Cancelled, Unknown],
-            Some(Queued) => &[Dispatched, Held, Blocked, Denied, Expired, Cancelled, Unknown],
+            Some(Queued) => &[
+                Dispatched, Held, Blocked, Denied, Expired, Cancelled, Unknown,
+            ],
             // Queued: an approved call provably did not reach its upstream.
             Some(Dispatched) => &[Pending, Succeeded, Failed, Unknown, Queued],
             Some(Pending) => &[Succeeded, Failed, Reversed, Unknown],
@@ -77,7 +80,15 @@ impl State {
 
     /// Whether the call's money counts against budgets.
     pub fn keeps_money(self) -> bool {
-        matches!(self, Self::Held | Self::Queued | Self::Dispatched | Self::Pending | Self::Succeeded | Self::Unknown)
+        matches!(
+            self,
+            Self::Held
+                | Self::Queued
+                | Self::Dispatched
+                | Self::Pending
+                | Self::Succeeded
+                | Self::Unknown
+        )
     }
 
     /// Whether the call has not been sent and still can be.
@@ -99,9 +110,12 @@ impl State {
         match self {
             Self::Held | Self::Queued => Decision::Escalate,
             Self::Denied | Self::Expired | Self::Cancelled | Self::Blocked => Decision::Block,
-            Self::Dispatched | Self::Pending | Self::Succeeded | Self::Failed | Self::Unknown | Self::Reversed => {
-                Decision::Allow
-            }
+            Self::Dispatched
+            | Self::Pending
+            | Self::Succeeded
+            | Self::Failed
+            | Self::Unknown
+            | Self::Reversed => Decision::Allow,
         }
     }
 }

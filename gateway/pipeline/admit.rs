@@ -23,21 +23,40 @@ pub(super) struct Admitted {
 
 /// What admission set aside, which the outcome is recorded against.
 pub(super) enum Reservation {
-    Read { slot: AuditSlot, evidence: Evidence, charged_at: Option<Timestamp> },
+    Read {
+        slot: AuditSlot,
+        evidence: Evidence,
+        charged_at: Option<Timestamp>,
+    },
     SideEffect(Box<Call>),
 }
 
-pub(super) async fn admit(context: Arc<PipelineContext>, draft: Draft<Covered>) -> Result<Admitted, Stop> {
+pub(super) async fn admit(
+    context: Arc<PipelineContext>,
+    draft: Draft<Covered>,
+) -> Result<Admitted, Stop> {
     let call = draft.call().clone();
     if !call.intent.effect.is_side_effect() {
         let reservation = admit_read(&context, &call, check_read(draft)?).await?;
-        return Ok(Admitted { call, reservation, permit: None });
+        return Ok(Admitted {
+            call,
+            reservation,
+            permit: None,
+        });
     }
-    match context.ledger.admit(&context.tasks, admission(context.clone(), draft)).await? {
-        CommittedAdmission::Send(permit, record) => {
-            Ok(Admitted { call, reservation: Reservation::SideEffect(record), permit: Some(permit) })
+    match context
+        .ledger
+        .admit(&context.tasks, admission(context.clone(), draft))
+        .await?
+    {
+        CommittedAdmission::Send(permit, record) => Ok(Admitted {
+            call,
+            reservation: Reservation::SideEffect(record),
+            permit: Some(permit),
+        }),
+        CommittedAdmission::Answer { call, replayed } => {
+            Err(Stop::Answered(Box::new(Answer::Call { call, replayed })))
         }
-        CommittedAdmission::Answer { call, replayed } => Err(Stop::Answered(Box::new(Answer::Call { call, replayed }))),
         CommittedAdmission::Refuse(refusal) => Err(call.refuse(refusal)),
     }
 }
@@ -52,7 +71,11 @@ pub(super) fn admission(
         let secrets = context.ledger.store_key.encrypt_arguments(&call.secrets);
         ledger.admit(tx, &call.intent, &secrets, now, |facts| {
             context.ledger.clock_check.check().map_err(Reason::from)?;
-            draft.run(facts.clone())?.into_cleared().into_plan().ok_or_else(Refusal::default)
+            draft
+                .run(facts.clone())?
+                .into_cleared()
+                .into_plan()
+                .ok_or_else(Refusal::default)
         })
     }
 }
@@ -60,18 +83,35 @@ pub(super) fn admission(
 /// A read has no key and no history, so its checks need no transaction.
 pub(super) fn check_read(draft: Draft<Covered>) -> Result<Evidence, Stop> {
     let call = draft.call().clone();
-    let covered = draft.run(Facts::default()).map_err(|refusal| call.refuse(refusal))?;
+    let covered = draft
+        .run(Facts::default())
+        .map_err(|refusal| call.refuse(refusal))?;
     Ok(covered.into_cleared().into_judged().into_evidence())
 }
 
-async fn admit_read(context: &PipelineContext, call: &Described, evidence: Evidence) -> Result<Reservation, Stop> {
+async fn admit_read(
+    context: &PipelineContext,
+    call: &Described,
+    evidence: Evidence,
+) -> Result<Reservation, Stop> {
     let slot = context.ledger.store.audit_slot().await?;
     let (is_presumed, mut charged_at) = (call.tool.is_presumed_read(), None);
     if is_presumed || !call.intent.cost.is_free() {
         let intent = call.intent.clone();
-        let admitted = (context.ledger)
-            .transact(move |ledger, tx, now| Ok(ledger.admit_read(tx, &intent, is_presumed, now)?.map(|()| now)));
-        charged_at = Some(admitted.await?.map_err(|refusal| call.refuse(refusal.on(&evidence)))?);
+        let admitted = (context.ledger).transact(move |ledger, tx, now| {
+            Ok(ledger
+                .admit_read(tx, &intent, is_presumed, now)?
+                .map(|()| now))
+        });
+        charged_at = Some(
+            admitted
+                .await?
+                .map_err(|refusal| call.refuse(refusal.on(&evidence)))?,
+        );
     }
-    Ok(Reservation::Read { slot, evidence, charged_at })
+    Ok(Reservation::Read {
+        slot,
+        evidence,
+        charged_at,
+    })
 }

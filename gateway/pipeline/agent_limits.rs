@@ -27,7 +27,10 @@ pub struct AgentLimits {
 
 impl Default for AgentLimits {
     fn default() -> Self {
-        Self { calls_at_once: NonZeroU32::MIN.saturating_add(255), calls_per_minute: None }
+        Self {
+            calls_at_once: NonZeroU32::MIN.saturating_add(255),
+            calls_per_minute: None,
+        }
     }
 }
 
@@ -39,7 +42,8 @@ impl governor::clock::Clock for Clock {
     }
 }
 
-type AgentRates = RateLimiter<Identity, HashMapStateStore<Identity>, Clock, NoOpMiddleware<Duration>>;
+type AgentRates =
+    RateLimiter<Identity, HashMapStateStore<Identity>, Clock, NoOpMiddleware<Duration>>;
 
 pub struct Limiter {
     calls_at_once: NonZeroU32,
@@ -54,15 +58,35 @@ pub struct AgentPermit {
 }
 
 impl Limiter {
-    pub fn new(AgentLimits { calls_at_once, calls_per_minute }: AgentLimits, clock: Clock) -> Self {
-        let rates = |limit| (limit, RateLimiter::hashmap_with_clock(Quota::per_minute(limit), clock));
-        Self { calls_at_once, in_progress: Mutex::default(), calls_per_minute: calls_per_minute.map(rates) }
+    pub fn new(
+        AgentLimits {
+            calls_at_once,
+            calls_per_minute,
+        }: AgentLimits,
+        clock: Clock,
+    ) -> Self {
+        let rates = |limit| {
+            (
+                limit,
+                RateLimiter::hashmap_with_clock(Quota::per_minute(limit), clock),
+            )
+        };
+        Self {
+            calls_at_once,
+            in_progress: Mutex::default(),
+            calls_per_minute: calls_per_minute.map(rates),
+        }
     }
 
     pub fn enter(self: &Arc<Self>, agent: &Identity) -> Result<AgentPermit, Reason> {
         let (mut in_progress, at_once) = (self.in_progress.lock(), self.calls_at_once);
-        if in_progress.get(agent).is_some_and(|count| *count >= at_once.get()) {
-            let message = format!("This agent has {at_once} calls in progress. Repeat this one when some end.");
+        if in_progress
+            .get(agent)
+            .is_some_and(|count| *count >= at_once.get())
+        {
+            let message = format!(
+                "This agent has {at_once} calls in progress. Repeat this one when some end."
+            );
             return Err(Code::RateLimited.because(message));
         }
         if let Some((limit, rates)) = &self.calls_per_minute {
@@ -70,13 +94,20 @@ impl Limiter {
                 rates.retain_recent();
             }
             rates.check_key(agent).map_err(|refused| {
-                let seconds = refused.wait_time_from(rates.clock().uptime()).as_millis().div_ceil(1000);
-                Code::RateLimited
-                    .because(format!("This agent may make {limit} calls a minute. Repeat this one in {seconds} s."))
+                let seconds = refused
+                    .wait_time_from(rates.clock().uptime())
+                    .as_millis()
+                    .div_ceil(1000);
+                Code::RateLimited.because(format!(
+                    "This agent may make {limit} calls a minute. Repeat this one in {seconds} s."
+                ))
             })?;
         }
         *in_progress.entry(agent.clone()).or_default() += 1;
-        Ok(AgentPermit { limiter: self.clone(), agent: agent.clone() })
+        Ok(AgentPermit {
+            limiter: self.clone(),
+            agent: agent.clone(),
+        })
     }
 }
 

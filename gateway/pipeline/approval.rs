@@ -22,14 +22,23 @@ pub(super) struct Cleared {
 impl Cleared {
     fn new(context: &PipelineContext, judged: Judged) -> Result<Self, Refusal> {
         if judged.fresh().call().intent.effect.is_side_effect() {
-            return Ok(Self { plan: Some(plan(context, &judged)), judged });
+            return Ok(Self {
+                plan: Some(plan(context, &judged)),
+                judged,
+            });
         }
         let mut reasons = judged.verdict().escalations.clone();
         if reasons.is_empty() {
             return Ok(Self { judged, plan: None });
         }
-        reasons.push(Code::ApprovalRequired.because("A rule asks for a person, but a read cannot be held."));
-        Err(Refusal { reasons, ..Refusal::default() }.on(judged.evidence()))
+        reasons.push(
+            Code::ApprovalRequired.because("A rule asks for a person, but a read cannot be held."),
+        );
+        Err(Refusal {
+            reasons,
+            ..Refusal::default()
+        }
+        .on(judged.evidence()))
     }
 
     pub fn judged(&self) -> &Judged {
@@ -45,16 +54,25 @@ impl Cleared {
     }
 }
 
-pub(super) async fn clear(context: Arc<PipelineContext>, draft: Draft<Judged>) -> Result<Draft<Cleared>, Stop> {
+pub(super) async fn clear(
+    context: Arc<PipelineContext>,
+    draft: Draft<Judged>,
+) -> Result<Draft<Cleared>, Stop> {
     Ok(draft.then(move |judged| Cleared::new(&context, judged)))
 }
 
 fn plan(context: &PipelineContext, judged: &Judged) -> Plan {
-    let (call, facts, verdict) = (judged.fresh().call(), judged.fresh().facts(), judged.verdict());
+    let (call, facts, verdict) = (
+        judged.fresh().call(),
+        judged.fresh().facts(),
+        judged.verdict(),
+    );
     // Kept here as well as in Rego, so that replacing a shipped package cannot lower it.
     let takes_two = call.intent.payment.as_ref().is_some_and(|payment| {
         let limits = context.profile.limits.get(&payment.amount.currency);
-        limits.is_none_or(|limits| payment.amount.amount_minor >= limits.hitl_amount_threshold.amount_minor)
+        limits.is_none_or(|limits| {
+            payment.amount.amount_minor >= limits.hitl_amount_threshold.amount_minor
+        })
     });
     let mut warnings = Vec::new();
     if call.intent.is_unmetered && !call.tool.spec.implicit_amount {
@@ -63,9 +81,9 @@ fn plan(context: &PipelineContext, judged: &Judged) -> Plan {
         } else {
             "This tool has no manifest"
         };
-        warnings.push(
-            Code::NotMetered.because(format!("{cause}. Any money that it moves counts against no limit or budget.")),
-        );
+        warnings.push(Code::NotMetered.because(format!(
+            "{cause}. Any money that it moves counts against no limit or budget."
+        )));
     }
     if facts.key_may_be_lost && call.intent.may_move_money() {
         warnings.push(Code::KeyMayBeLost.because(
@@ -80,23 +98,44 @@ fn plan(context: &PipelineContext, judged: &Judged) -> Plan {
         || !verdict.escalations.is_empty();
     let (clearance, reasons) = match facts.mandate() {
         Some(mandate) if !needs_a_person => (Clearance::Mandate(mandate.id), Vec::new()),
-        None if !needs_a_person && !verdict.waivers.is_empty() => (Clearance::Waived, verdict.waivers.clone()),
+        None if !needs_a_person && !verdict.waivers.is_empty() => {
+            (Clearance::Waived, verdict.waivers.clone())
+        }
         _ => {
-            let approvals_needed = if takes_two { 2 } else { verdict.approvals.max(1) };
+            let approvals_needed = if takes_two {
+                2
+            } else {
+                verdict.approvals.max(1)
+            };
             let mut reasons = verdict.escalations.clone();
             if reasons.is_empty() {
                 reasons.push(Code::ApprovalRequired.because(match &facts.coverage {
                     _ if takes_two => "This amount takes two people.".to_owned(),
                     _ if call.tool.spec.always_ask => "This tool always takes a person.".to_owned(),
-                    _ if !warnings.is_empty() => "No mandate or waiver can cover this call.".to_owned(),
+                    _ if !warnings.is_empty() => {
+                        "No mandate or waiver can cover this call.".to_owned()
+                    }
                     Coverage::Missed { miss, .. } => miss.to_string(),
-                    Coverage::Covered(_) | Coverage::None => "No mandate covers this call.".to_owned(),
+                    Coverage::Covered(_) | Coverage::None => {
+                        "No mandate covers this call.".to_owned()
+                    }
                 }));
             }
             reasons.extend(warnings);
-            (Clearance::People { approvals_needed, hold_for: context.hold_expiry }, reasons)
+            (
+                Clearance::People {
+                    approvals_needed,
+                    hold_for: context.hold_expiry,
+                },
+                reasons,
+            )
         }
     };
     let lease = CONNECTION_WAIT + call.tool.upstream.settings.timeout + LEASE_MARGIN;
-    Plan { clearance, reasons, evidence: judged.evidence().clone(), lease }
+    Plan {
+        clearance,
+        reasons,
+        evidence: judged.evidence().clone(),
+        lease,
+    }
 }

@@ -26,7 +26,10 @@ impl Covered {
     }
 }
 
-pub(super) async fn cover(context: Arc<PipelineContext>, draft: Draft<Cleared>) -> Result<Draft<Covered>, Stop> {
+pub(super) async fn cover(
+    context: Arc<PipelineContext>,
+    draft: Draft<Cleared>,
+) -> Result<Draft<Covered>, Stop> {
     Ok(draft.then(move |cleared| Covered::new(&context, cleared)))
 }
 
@@ -35,27 +38,41 @@ fn gap(context: &PipelineContext, intent: &Intent) -> Option<Reason> {
         return None;
     }
     let Some(payment) = &intent.payment else {
-        return Some(Code::ImplicitAmount.because("This call pays an amount that it does not state."));
+        return Some(
+            Code::ImplicitAmount.because("This call pays an amount that it does not state."),
+        );
     };
     // Not sooner: a repeat with an expired signature must still hear what became of its call.
-    if intent
-        .x402
-        .as_ref()
-        .is_some_and(|terms| i128::from(terms.valid_before) <= context.ledger.clock.now().as_second().into())
-    {
+    if intent.x402.as_ref().is_some_and(|terms| {
+        i128::from(terms.valid_before) <= context.ledger.clock.now().as_second().into()
+    }) {
         return Some(Code::InvalidPayment.because("The x402 payment has expired. Sign it afresh."));
     }
     let currency = payment.amount.currency;
     if !context.profile.limits.contains_key(&currency) {
-        return Some(Code::CurrencyNotInProfile.because(format!("The profile has no limits for {currency}.")));
+        return Some(
+            Code::CurrencyNotInProfile
+                .because(format!("The profile has no limits for {currency}.")),
+        );
     }
-    let bounding = context.ledger.rules.budgets().filter(|it| it.bounds_payments());
+    let bounding = context
+        .ledger
+        .rules
+        .budgets()
+        .filter(|it| it.bounds_payments());
     // Each budget bounds simulated money too, in balances of its own.
     let mut entries = intent.entries(context.ledger.clock.now());
-    entries.iter_mut().for_each(|entry| entry.is_simulated = false);
-    let mut covering = bounding.flat_map(|budget| entries.iter().filter(|entry| budget.bucket(entry).is_some()));
+    entries
+        .iter_mut()
+        .for_each(|entry| entry.is_simulated = false);
+    let mut covering = bounding.flat_map(|budget| {
+        entries
+            .iter()
+            .filter(|entry| budget.bucket(entry).is_some())
+    });
     covering.next().is_none().then(|| {
-        Code::NoBudget
-            .because(format!("No agent, upstream or overall budget covers {currency} here. An operator must add one."))
+        Code::NoBudget.because(format!(
+            "No agent, upstream or overall budget covers {currency} here. An operator must add one."
+        ))
     })
 }

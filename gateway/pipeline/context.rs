@@ -43,15 +43,26 @@ impl PipelineContext {
             };
             let stopped = refusal.exhausted.as_ref().map(|_| subject.clone());
             let was_recorded = ledger.refuse(tx, subject, &refusal, now)?;
-            stopped.iter().filter(|_| was_recorded).try_for_each(|it| note_stop(tx, it, &zone, now))?;
+            stopped
+                .iter()
+                .filter(|_| was_recorded)
+                .try_for_each(|it| note_stop(tx, it, &zone, now))?;
             // A ledger that went back cannot say that a key was never used.
-            let is_free = key.is_some() && earlier.is_none() && !ledger.may_have_lost_keys(tx, now)?;
+            let is_free =
+                key.is_some() && earlier.is_none() && !ledger.may_have_lost_keys(tx, now)?;
             Ok((earlier.map(|call| (call.id(), call.state)), is_free))
         });
         // If the store is down the refusal stands all the same, and is counted for when it returns.
-        let recorded = recorded.await.inspect_err(|_| self.ledger.tally.count_refusal(&told.reasons, agent.as_ref()));
+        let recorded = recorded.await.inspect_err(|_| {
+            self.ledger
+                .tally
+                .count_refusal(&told.reasons, agent.as_ref())
+        });
         let earlier;
-        (earlier, told.key_is_free) = recorded.ok().filter(|_| told.missing_scope.is_none()).unwrap_or_default();
+        (earlier, told.key_is_free) = recorded
+            .ok()
+            .filter(|_| told.missing_scope.is_none())
+            .unwrap_or_default();
         if let Some((id, state)) = earlier
             && !told.has(Code::IdempotencyConflict)
         {

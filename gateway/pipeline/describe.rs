@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{Asked, PipelineContext, Relay, Request, Stop, escrow, missing_scope, routing};
+use super::{CallRequest, Entry, PipelineContext, Relay, Stop, escrow, missing_scope, routing};
 use crate::base::digest::digest;
 use crate::identity::access;
 use crate::ledger::{Call, Intent, Refusal, SecretArguments};
@@ -32,62 +32,99 @@ impl Described {
     }
 }
 
-pub(super) async fn describe(context: Arc<PipelineContext>, request: Request) -> Result<Arc<Described>, Stop> {
+pub(super) async fn describe(
+    context: Arc<PipelineContext>,
+    entry: Entry,
+) -> Result<Arc<Described>, Stop> {
     let mut approved_escrow = None;
-    let mut described = match request {
-        Request::New(id, asked) => asked_for(&context, id, *asked).await?,
-        Request::Approved(call) => {
+    let mut described = match entry {
+        Entry::New(id, request) => requested(&context, id, *request).await?,
+        Entry::Approved(call) => {
             // A hold outlives its token, but not the revocation of its grant.
             if !access::is_still_granted(&context.identity, &call.intent.caller).await? {
-                return Err(Code::InsufficientScope.because("The agent's access was revoked.").into());
+                return Err(Code::InsufficientScope
+                    .because("The agent's access was revoked.")
+                    .into());
             }
             approved_escrow = call.intent.escrow.as_ref().map(|link| link.call);
             approved(&context, *call)?
         }
     };
     escrow::link(&context, &mut described).await?;
-    if approved_escrow.is_some_and(|id| described.intent.escrow.as_ref().is_none_or(|link| link.call != id)) {
-        return Err(described.refuse(Code::CallChanged.because("Its id now names another escrow than approvers saw.")));
+    if approved_escrow.is_some_and(|id| {
+        described
+            .intent
+            .escrow
+            .as_ref()
+            .is_none_or(|link| link.call != id)
+    }) {
+        return Err(described.refuse(
+            Code::CallChanged.because("Its id now names another escrow than approvers saw."),
+        ));
     }
     Ok(Arc::new(described))
 }
 
-async fn asked_for(context: &PipelineContext, id: Uuid, mut asked: Asked) -> Result<Described, Stop> {
+async fn requested(
+    context: &PipelineContext,
+    id: Uuid,
+    mut request: CallRequest,
+) -> Result<Described, Stop> {
     // A caller who may not use the tool hears that, and nothing about its arguments.
-    let caller = asked.caller.clone();
+    let caller = request.caller.clone();
     let unless_unauthorized = |needed: &str, reason: Reason| match missing_scope(&caller, needed) {
         Some(refusal) => Stop::Refused(Box::new((refusal, None))),
         None => reason.into(),
     };
-    let is_neutral = asked.is_neutral();
-    let tool = match asked.method {
-        Method::CallTool if !is_neutral => context.registry.tool(&asked.name).await?,
+    let is_neutral = request.is_neutral();
+    let tool = match request.method {
+        Method::CallTool if !is_neutral => context.registry.tool(&request.name).await?,
         Method::CallTool => {
             context.registry.settled().await;
-            let (tool, arguments) =
-                routing::choose(context, &asked).map_err(|it| unless_unauthorized(scope::EXECUTE, it))?;
-            asked.arguments = arguments;
+            let (tool, arguments) = routing::choose(context, &request)
+                .map_err(|it| unless_unauthorized(scope::EXECUTE, it))?;
+            request.arguments = arguments;
             tool
         }
         method => {
             context.registry.settled().await;
-            context.registry.catalog().library.route(method, &mut asked.arguments)?
+            context
+                .registry
+                .catalog()
+                .resource_catalog
+                .route(method, &mut request.arguments)?
         }
     };
-    new(context, tool.clone(), id, asked, is_neutral).map_err(|reason| unless_unauthorized(tool.spec.scope(), reason))
+    new(context, tool.clone(), id, request, is_neutral)
+        .map_err(|reason| unless_unauthorized(tool.spec.scope(), reason))
 }
 
 fn new(
     context: &PipelineContext,
     tool: Arc<Tool>,
     id: Uuid,
-    asked: Asked,
+    request: CallRequest,
     is_neutral: bool,
 ) -> Result<Described, Reason> {
-    let Asked { caller, arguments, run, mut relay, .. } = asked;
-    let Checked { key, arguments, secrets, payment, rail } =
-        tool.check(arguments, &caller.id, context.profile.country)?;
-    let upstream_key = tool.own_key_argument.as_ref().and_then(|name| arguments.get(name)?.as_str()).map(str::to_owned);
+    let CallRequest {
+        caller,
+        arguments,
+        run,
+        mut relay,
+        ..
+    } = request;
+    let Checked {
+        key,
+        arguments,
+        secrets,
+        payment,
+        rail,
+    } = tool.check(arguments, &caller.id, context.profile.country)?;
+    let upstream_key = tool
+        .own_key_argument
+        .as_ref()
+        .and_then(|name| arguments.get(name)?.as_str())
+        .map(str::to_owned);
     let mut intent = Intent {
         id,
         salt: Uuid::new_v4(),
@@ -119,33 +156,64 @@ fn new(
     }
     if intent.effect.is_side_effect() {
         // A second round would be a second send, and an answer from the agent's client approves nothing.
-        relay = Relay { meta: relay.meta, progress: relay.progress, ..Relay::default() };
+        relay = Relay {
+            meta: relay.meta,
+            progress: relay.progress,
+            ..Relay::default()
+        };
     }
-    let state = relay.request_state.map(|sealed| context.state_seal.open(&sealed, &intent, context.ledger.clock.now()));
+    let state = relay.request_state.map(|sealed| {
+        context
+            .state_seal
+            .open(&sealed, &intent, context.ledger.clock.now())
+    });
     relay.request_state = state.transpose()?;
-    let for_policy = match (intent.effect, &intent.rail) == (tool.for_policy.effect, &tool.for_policy.rail) {
-        true => tool.for_policy.clone(),
-        false => Arc::new(ToolInput { effect: intent.effect, rail: intent.rail.clone(), ..(*tool.for_policy).clone() }),
-    };
+    let for_policy =
+        match (intent.effect, &intent.rail) == (tool.for_policy.effect, &tool.for_policy.rail) {
+            true => tool.for_policy.clone(),
+            false => Arc::new(ToolInput {
+                effect: intent.effect,
+                rail: intent.rail.clone(),
+                ..(*tool.for_policy).clone()
+            }),
+        };
     let intent = Arc::new(intent);
-    Ok(Described { tool, intent, secrets, relay, for_policy, _checked: () })
+    Ok(Described {
+        tool,
+        intent,
+        secrets,
+        relay,
+        for_policy,
+        _checked: (),
+    })
 }
 
 /// An x402 payment makes a `pay` of whatever call it comes with.
-fn attach(context: &PipelineContext, tool: &Tool, attached: &Value, intent: &mut Intent) -> Result<(), Reason> {
+fn attach(
+    context: &PipelineContext,
+    tool: &Tool,
+    attached: &Value,
+    intent: &mut Intent,
+) -> Result<(), Reason> {
     if tool.method != Method::CallTool {
         return Err(x402::unmeterable("only a tool call can carry one"));
     }
     if matches!(intent.effect, Effect::Pay | Effect::Collect) || tool.spec.escrow.is_some() {
-        return Err(x402::unmeterable("this tool moves money of its own, and one call is one payment"));
+        return Err(x402::unmeterable(
+            "this tool moves money of its own, and one call is one payment",
+        ));
     }
     let (payment, terms) = x402::meter(attached, &context.x402_assets, intent.key.is_none())?;
-    intent.key.get_or_insert_with(|| format!("x402-{}", &digest([&terms.nonce])[..32]));
+    intent
+        .key
+        .get_or_insert_with(|| format!("x402-{}", &digest([&terms.nonce])[..32]));
     (intent.effect, intent.rail) = (Effect::Pay, Some(x402::RAIL.to_owned()));
     // The signature is what pays, wherever it is sent.
     let is_test_asset = x402::test_assets(&context.x402_assets).contains(&terms.asset);
     if is_test_asset && intent.is_unmetered && !intent.is_simulated {
-        return Err(x402::unmeterable("it is in a test asset, and this tool may move real money"));
+        return Err(x402::unmeterable(
+            "it is in a test asset, and this tool may move real money",
+        ));
     }
     intent.is_simulated = is_test_asset;
     (intent.payment, intent.x402) = (Some(payment), Some(terms));
@@ -156,19 +224,46 @@ fn attach(context: &PipelineContext, tool: &Tool, attached: &Value, intent: &mut
 /// be sent is not what people approved.
 fn approved(context: &PipelineContext, call: Call) -> Result<Described, Reason> {
     let held = &call.intent;
-    let tool = context.registry.catalog().of_upstream(&held.upstream, &held.tool)?.clone();
-    let mut arguments = Tool::arguments_to_send(held, &context.ledger.store_key.decrypt_arguments(&call.secrets)?);
+    let tool = context
+        .registry
+        .catalog()
+        .of_upstream(&held.upstream, &held.tool)?
+        .clone();
+    let mut arguments = Tool::arguments_to_send(
+        held,
+        &context.ledger.store_key.decrypt_arguments(&call.secrets)?,
+    );
     arguments.insert(KEY_ARGUMENT.to_owned(), held.key.clone().into());
     arguments.retain(|name, _| Some(name) != tool.spec.actor_argument.as_ref());
-    let asked =
-        Asked::new(held.caller.clone(), Method::CallTool, String::new(), arguments, held.run.clone(), Relay::default());
-    let again = new(context, tool, held.id, asked, held.is_neutral).ok().filter(|again| {
-        let now = &again.intent;
-        now.calls_the_same_as(held)
-            && (&now.definition, now.effect, &now.payment, &now.rail, now.is_simulated)
-                == (&held.definition, held.effect, &held.payment, &held.rail, held.is_simulated)
-    });
-    let changed = || Code::CallChanged.because("The tool or its manifest changed after this call was held.");
+    let request = CallRequest::new(
+        held.caller.clone(),
+        Method::CallTool,
+        String::new(),
+        arguments,
+        held.run.clone(),
+        Relay::default(),
+    );
+    let again = new(context, tool, held.id, request, held.is_neutral)
+        .ok()
+        .filter(|again| {
+            let now = &again.intent;
+            now.calls_the_same_as(held)
+                && (
+                    &now.definition,
+                    now.effect,
+                    &now.payment,
+                    &now.rail,
+                    now.is_simulated,
+                ) == (
+                    &held.definition,
+                    held.effect,
+                    &held.payment,
+                    &held.rail,
+                    held.is_simulated,
+                )
+        });
+    let changed =
+        || Code::CallChanged.because("The tool or its manifest changed after this call was held.");
     let mut again = again.ok_or_else(changed)?;
     // The votes name its digest.
     let intent = Arc::make_mut(&mut again.intent);

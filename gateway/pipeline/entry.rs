@@ -11,7 +11,10 @@ use uuid::Uuid;
 
 use super::telemetry::Metrics;
 use super::telemetry::traces::CallSpan;
-use super::{AgentLimits, AgentPermit, Answer, Asked, Limiter, PipelineContext, Request, Stack, Stop, stack};
+use super::{
+    AgentLimits, AgentPermit, Answer, CallRequest, Entry, Limiter, PipelineContext, Stack, Stop,
+    stack,
+};
 use crate::ledger::{Call, Refusal};
 use crate::model::audit::{Event, Kind, Subject};
 use crate::model::caller::Identity;
@@ -22,7 +25,7 @@ use crate::model::state::State;
 pub type Resuming = Shared<BoxFuture<'static, Option<Call>>>;
 
 #[derive(Clone)]
-pub struct Calls {
+pub struct Pipeline {
     pub(super) context: Arc<PipelineContext>,
     pub(super) stack: Arc<Stack>,
     pub metrics: Arc<Metrics>,
@@ -30,7 +33,7 @@ pub struct Calls {
     resuming: Arc<Mutex<HashMap<Uuid, Resuming>>>,
 }
 
-impl Calls {
+impl Pipeline {
     pub fn new(context: Arc<PipelineContext>, limits: AgentLimits) -> Self {
         Self {
             stack: Arc::new(stack(&context)),
@@ -41,18 +44,23 @@ impl Calls {
         }
     }
 
-    pub async fn call(&self, asked: Asked) -> Answer {
+    pub async fn call(&self, request: CallRequest) -> Answer {
         let id = Uuid::now_v7();
-        let permit = match self.enter(&asked.caller.id) {
+        let permit = match self.enter(&request.caller.id) {
             Ok(permit) => permit,
-            Err(reason) => return Answer::Refused { id, refusal: reason.into() },
+            Err(reason) => {
+                return Answer::Refused {
+                    id,
+                    refusal: reason.into(),
+                };
+            }
         };
         let calls = self.clone();
         let work = async move {
             let _permit = permit;
-            match asked.is_neutral() {
-                true => Box::pin(calls.over_each_rail(id, asked)).await,
-                false => calls.once(id, asked).await,
+            match request.is_neutral() {
+                true => Box::pin(calls.with_failover(id, request)).await,
+                false => calls.once(id, request).await,
             }
         };
         // Detached, so that a caller who hangs up cannot stop a payment halfway.
@@ -73,7 +81,8 @@ impl Calls {
         let served = async { Ok((ledger.store.audit_slot().await?, work.await?)) };
         match served.await {
             Ok((slot, answer)) => {
-                let event = Event::new(Kind::Read, ledger.clock.now()).about(subject, State::Succeeded);
+                let event =
+                    Event::new(Kind::Read, ledger.clock.now()).about(subject, State::Succeeded);
                 ledger.disk.record_read(slot, event, &ledger.tally);
                 Ok(answer)
             }
@@ -85,22 +94,48 @@ impl Calls {
     fn enter(&self, agent: &Identity) -> Result<AgentPermit, Reason> {
         let ledger = &self.context.ledger;
         let count = |code: Code| ledger.tally.count(code.as_str(), Some(agent));
-        ledger.disk.check().inspect_err(|_| count(Code::LedgerUnavailable))?;
-        self.limiter.enter(agent).inspect_err(|_| count(Code::RateLimited))
+        ledger
+            .disk
+            .check()
+            .inspect_err(|_| count(Code::LedgerUnavailable))?;
+        self.limiter
+            .enter(agent)
+            .inspect_err(|_| count(Code::RateLimited))
     }
 
-    pub(super) async fn once(&self, id: Uuid, asked: Asked) -> Answer {
-        let key =
-            asked.arguments.get(crate::upstream::catalog::KEY_ARGUMENT).and_then(|key| key.as_str()).map(str::to_owned);
-        let (agent, tool) = (Some(asked.caller.id.clone()), Some(asked.name.chars().take(128).collect()));
-        let asked_for = Subject { id, agent, run: asked.run.clone(), tool, ..Subject::default() };
-        let span = CallSpan::start(asked.method.into(), &asked.relay.meta);
-        match self.cross(id, span, Request::New(id, Box::new(asked))).await {
+    pub(super) async fn once(&self, id: Uuid, request: CallRequest) -> Answer {
+        let key = request
+            .arguments
+            .get(crate::upstream::catalog::KEY_ARGUMENT)
+            .and_then(|key| key.as_str())
+            .map(str::to_owned);
+        let (agent, tool) = (
+            Some(request.caller.id.clone()),
+            Some(request.name.chars().take(128).collect()),
+        );
+        let requested = Subject {
+            id,
+            agent,
+            run: request.run.clone(),
+            tool,
+            ..Subject::default()
+        };
+        let span = CallSpan::start(request.method.into(), &request.relay.meta);
+        match self
+            .run_observed(id, span, Entry::New(id, Box::new(request)))
+            .await
+        {
             Ok(delivered) => delivered.answer,
             Err(Stop::Answered(answer)) => *answer,
             Err(Stop::Refused(refused)) => {
                 let (refusal, described) = *refused;
-                Answer::Refused { id, refusal: self.context.refuse(described.unwrap_or(asked_for), key, refusal).await }
+                Answer::Refused {
+                    id,
+                    refusal: self
+                        .context
+                        .refuse(described.unwrap_or(requested), key, refusal)
+                        .await,
+                }
             }
         }
     }
@@ -129,26 +164,37 @@ impl Calls {
     async fn recheck_and_send(&self, call: Call) -> Option<Call> {
         let attempt = async || {
             let span = CallSpan::start("approved hold", &JsonObject::new());
-            match self.cross(call.id(), span, Request::Approved(Box::new(call.clone()))).await {
+            match self
+                .run_observed(call.id(), span, Entry::Approved(Box::new(call.clone())))
+                .await
+            {
                 Err(Stop::Refused(refused)) => Some(refused.0),
                 Ok(_) | Err(Stop::Answered(_)) => None,
             }
         };
         let mut refusal = attempt().await;
         // The policy's time limit is by the wall clock, and one stall must not end a hold for good.
-        if refusal.as_ref().is_some_and(|refusal| refusal.has(Code::PolicyError)) {
+        if refusal
+            .as_ref()
+            .is_some_and(|refusal| refusal.has(Code::PolicyError))
+        {
             refusal = attempt().await;
         }
         // Whatever was found by a wrong clock may not hold by the right one.
-        let refusal =
-            refusal.filter(|refusal| !refusal.has(Code::ClockWrong) && self.context.ledger.clock_check.check().is_ok());
-        let lasting =
-            refusal.filter(|refusal| !refusal.has(Code::LedgerUnavailable) && !refusal.has(Code::ToolWithheld));
-        let id = call.id();
-        let stands = self.context.ledger.transact(move |ledger, tx, now| match lasting {
-            Some(refusal) => ledger.block(tx, id, refusal, now),
-            None => ledger.call(tx, id, now),
+        let refusal = refusal.filter(|refusal| {
+            !refusal.has(Code::ClockWrong) && self.context.ledger.clock_check.check().is_ok()
         });
+        let lasting = refusal.filter(|refusal| {
+            !refusal.has(Code::LedgerUnavailable) && !refusal.has(Code::ToolWithheld)
+        });
+        let id = call.id();
+        let stands = self
+            .context
+            .ledger
+            .transact(move |ledger, tx, now| match lasting {
+                Some(refusal) => ledger.block(tx, id, refusal, now),
+                None => ledger.call(tx, id, now),
+            });
         stands.await.ok().flatten()
     }
 }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rmcp::model::{CallToolRequestParams, ClientRequest, JsonObject, MetaObject, Request, RequestMetaObject};
+use rmcp::model::{
+    CallToolRequestParams, ClientRequest, JsonObject, MetaObject, Request, RequestMetaObject,
+};
 use serde_json::from_value;
 
 use super::admit::{Admitted, Reservation};
@@ -23,30 +25,57 @@ pub(super) struct Forwarded {
     _sent: (),
 }
 
-pub(super) async fn forward(context: Arc<PipelineContext>, admitted: Admitted) -> Result<Forwarded, Stop> {
-    let Admitted { call, reservation, permit } = admitted;
+pub(super) async fn forward(
+    context: Arc<PipelineContext>,
+    admitted: Admitted,
+) -> Result<Forwarded, Stop> {
+    let Admitted {
+        call,
+        reservation,
+        permit,
+    } = admitted;
     let outgoing = request(&call).map(|request| Outgoing {
         request,
         definition: call.tool.definition.clone(),
         capabilities: call.relay.capabilities.clone(),
-        progress: (call.relay.progress.clone())
-            .map(|sender| ProgressSink { sender, redactor: redactor(&call, None).into_owned() }),
+        progress: (call.relay.progress.clone()).map(|sender| ProgressSink {
+            sender,
+            redactor: redactor(&call, None).into_owned(),
+        }),
     });
     let (upstream, started) = (&call.tool.upstream, Instant::now());
     let delivery = match (outgoing, permit) {
         (Err(error), _) => Delivery::NotSent(NotSent::Unserializable(error.classify())),
-        (Ok(outgoing), Some(permit)) => Box::pin(upstream.execute(outgoing, permit, frozen(&context, &call))).await,
+        (Ok(outgoing), Some(permit)) => {
+            Box::pin(upstream.execute(outgoing, permit, frozen(&context, &call))).await
+        }
         (Ok(outgoing), None) => {
-            Box::pin(upstream.read(outgoing, context.profile.read_deadline, !call.tool.is_presumed_read())).await
+            Box::pin(upstream.read(
+                outgoing,
+                context.profile.read_deadline,
+                !call.tool.is_presumed_read(),
+            ))
+            .await
         }
     };
-    Ok(Forwarded { call, reservation, delivery, took: started.elapsed(), _sent: () })
+    Ok(Forwarded {
+        call,
+        reservation,
+        delivery,
+        took: started.elapsed(),
+        _sent: (),
+    })
 }
 
 /// A freeze that came while the call waited for a connection still stops it.
 async fn frozen(context: &PipelineContext, call: &Described) -> Option<NotSent> {
     let intent = call.intent.clone();
-    match context.ledger.store.transact(move |tx| freeze_on(tx, &intent)).await {
+    match context
+        .ledger
+        .store
+        .transact(move |tx| freeze_on(tx, &intent))
+        .await
+    {
         Ok(freeze) => Some(NotSent::Frozen(freeze?.target)),
         Err(_) => Some(NotSent::LedgerUnreadable),
     }
@@ -54,21 +83,41 @@ async fn frozen(context: &PipelineContext, call: &Described) -> Option<NotSent> 
 
 /// Built from what was checked, and never from what the caller sent.
 fn request(call: &Described) -> Result<ClientRequest, serde_json::Error> {
-    let (arguments, relay) = (Tool::arguments_to_send(&call.intent, &call.secrets), &call.relay);
+    let (arguments, relay) = (
+        Tool::arguments_to_send(&call.intent, &call.secrets),
+        &call.relay,
+    );
     let mut meta = relay.meta.clone();
     traces::carry_on(&mut meta);
     let params = |mut params: JsonObject| {
-        params.extend(relay.request_state.clone().map(|state| ("requestState".to_owned(), state.into())));
-        params.extend(relay.input_responses.as_ref().map(|it| ("inputResponses".to_owned(), serde_json::json!(it))));
+        params.extend(
+            relay
+                .request_state
+                .clone()
+                .map(|state| ("requestState".to_owned(), state.into())),
+        );
+        params.extend(
+            relay
+                .input_responses
+                .as_ref()
+                .map(|it| ("inputResponses".to_owned(), serde_json::json!(it))),
+        );
         params.extend([("_meta".to_owned(), meta.clone().into())]);
         params.into()
     };
     Ok(match call.tool.method {
-        Method::ReadResource => ClientRequest::ReadResourceRequest(Request::new(from_value(params(arguments))?)),
-        Method::GetPrompt => ClientRequest::GetPromptRequest(Request::new(from_value(params(arguments))?)),
-        Method::Complete => ClientRequest::CompleteRequest(Request::new(from_value(params(arguments))?)),
+        Method::ReadResource => {
+            ClientRequest::ReadResourceRequest(Request::new(from_value(params(arguments))?))
+        }
+        Method::GetPrompt => {
+            ClientRequest::GetPromptRequest(Request::new(from_value(params(arguments))?))
+        }
+        Method::Complete => {
+            ClientRequest::CompleteRequest(Request::new(from_value(params(arguments))?))
+        }
         Method::CallTool => {
-            let mut params = CallToolRequestParams::new(call.intent.tool.clone()).with_arguments(arguments);
+            let mut params =
+                CallToolRequestParams::new(call.intent.tool.clone()).with_arguments(arguments);
             params.meta = (!meta.is_empty()).then_some(RequestMetaObject(MetaObject(meta)));
             (params.request_state, params.input_responses) =
                 (relay.request_state.clone(), relay.input_responses.clone());

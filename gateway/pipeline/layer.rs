@@ -9,9 +9,9 @@ use tower::{Layer, Service, ServiceExt};
 use super::telemetry::traces;
 use super::{PipelineContext, Stop};
 
-/// As a layer, `Step<F>`; wrapped around the rest of the stack, `Step<F, Rest>`.
+/// As a layer, `StageLayer<F>`; wrapped around the rest of the stack, `StageLayer<F, Rest>`.
 #[derive(Clone)]
-pub(super) struct Step<F, Rest = ()> {
+pub(super) struct StageLayer<F, Rest = ()> {
     context: Arc<PipelineContext>,
     /// Of its span.
     name: &'static str,
@@ -19,21 +19,31 @@ pub(super) struct Step<F, Rest = ()> {
     rest: Arc<Rest>,
 }
 
-impl<F> Step<F> {
+impl<F> StageLayer<F> {
     pub fn new(context: &Arc<PipelineContext>, name: &'static str, function: F) -> Self {
-        Self { context: context.clone(), name, function, rest: Arc::default() }
+        Self {
+            context: context.clone(),
+            name,
+            function,
+            rest: Arc::default(),
+        }
     }
 }
 
-impl<F: Clone, Rest> Layer<Rest> for Step<F> {
-    type Service = Step<F, Rest>;
+impl<F: Clone, Rest> Layer<Rest> for StageLayer<F> {
+    type Service = StageLayer<F, Rest>;
 
     fn layer(&self, rest: Rest) -> Self::Service {
-        Step { context: self.context.clone(), name: self.name, function: self.function.clone(), rest: Arc::new(rest) }
+        StageLayer {
+            context: self.context.clone(),
+            name: self.name,
+            function: self.function.clone(),
+            rest: Arc::new(rest),
+        }
     }
 }
 
-impl<F, Rest, In, Out, Running> Service<In> for Step<F, Rest>
+impl<F, Rest, In, Out, Running> Service<In> for StageLayer<F, Rest>
 where
     F: Fn(Arc<PipelineContext>, In) -> Running,
     Running: Future<Output = Result<Out, Stop>> + Send + 'static,

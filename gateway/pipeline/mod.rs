@@ -35,11 +35,11 @@ use uuid::Uuid;
 
 pub use agent_limits::{AgentLimits, AgentPermit, Limiter};
 pub use context::PipelineContext;
-pub use entry::Calls;
-use layer::Step;
+pub use entry::Pipeline;
+use layer::StageLayer;
 pub use preview::Preview;
 pub use request_state::StateSeal;
-pub use response::Heard;
+pub use response::UpstreamResponse;
 pub use routing::PAY_TOOL;
 pub use scope::missing_scope;
 
@@ -52,44 +52,55 @@ use crate::pipeline::telemetry::traces;
 use crate::upstream::catalog::Method;
 use crate::upstream::connection::Progress;
 
-type Stack = BoxCloneSyncService<Request, Delivered, Stop>;
+type Stack = BoxCloneSyncService<Entry, Delivered, Stop>;
 
 fn stack(context: &Arc<PipelineContext>) -> Stack {
     let recording = context.clone();
     let acting = ServiceBuilder::new()
         // Runs the checks that the layers above attached, and commits the result.
-        .layer(Step::new(context, "admit", admit::admit))
-        .layer(Step::new(context, "forward", forward::forward))
+        .layer(StageLayer::new(context, "admit", admit::admit))
+        .layer(StageLayer::new(context, "forward", forward::forward))
         .service_fn(move |forwarded: forward::Forwarded| {
             let (intent, upstream_took) = (forwarded.call.intent.clone(), forwarded.took);
             let recorded = traces::layer("record", record::record(recording.clone(), forwarded));
-            recorded.map_ok(move |answer| Delivered { answer, intent, upstream_took })
+            recorded.map_ok(move |answer| Delivered {
+                answer,
+                intent,
+                upstream_took,
+            })
         });
     planning(context, acting)
 }
 
 /// The checks, in the order in which they apply. A preview crosses the same ones.
-fn planning<Rest>(context: &Arc<PipelineContext>, rest: Rest) -> BoxCloneSyncService<Request, Rest::Response, Stop>
+fn planning<Rest>(
+    context: &Arc<PipelineContext>,
+    rest: Rest,
+) -> BoxCloneSyncService<Entry, Rest::Response, Stop>
 where
-    Rest: Service<replay::Draft<budget::Covered>, Error = Stop, Future: Send> + Clone + Send + Sync + 'static,
+    Rest: Service<replay::Draft<budget::Covered>, Error = Stop, Future: Send>
+        + Clone
+        + Send
+        + Sync
+        + 'static,
 {
     let stack = ServiceBuilder::new()
         // First, because everything after judges the canonical call and never the raw one.
-        .layer(Step::new(context, "describe", describe::describe))
+        .layer(StageLayer::new(context, "describe", describe::describe))
         // Before replay, so that a token which may not pay cannot read a payment's result.
-        .layer(Step::new(context, "scope", scope::authorize))
+        .layer(StageLayer::new(context, "scope", scope::authorize))
         // Before policy, so that a repeat hears what happened even if the rules have changed.
-        .layer(Step::new(context, "replay", replay::replay))
-        .layer(Step::new(context, "policy", policy::judge))
-        .layer(Step::new(context, "approval", approval::clear))
-        .layer(Step::new(context, "budget", budget::cover))
+        .layer(StageLayer::new(context, "replay", replay::replay))
+        .layer(StageLayer::new(context, "policy", policy::judge))
+        .layer(StageLayer::new(context, "approval", approval::clear))
+        .layer(StageLayer::new(context, "budget", budget::cover))
         .service(rest);
     BoxCloneSyncService::new(stack)
 }
 
 /// A call as an agent made it.
 #[derive(Clone)]
-pub struct Asked {
+pub struct CallRequest {
     pub caller: Arc<Caller>,
     pub method: Method,
     /// The tool's name, or for anything but a tool call, the method's.
@@ -102,7 +113,7 @@ pub struct Asked {
     passed_over: Vec<String>,
 }
 
-impl Asked {
+impl CallRequest {
     pub fn new(
         caller: Arc<Caller>,
         method: Method,
@@ -111,7 +122,15 @@ impl Asked {
         run: Option<RunId>,
         relay: Relay,
     ) -> Self {
-        Self { caller, method, name, arguments, run, relay, passed_over: Vec::new() }
+        Self {
+            caller,
+            method,
+            name,
+            arguments,
+            run,
+            relay,
+            passed_over: Vec::new(),
+        }
     }
 
     fn is_neutral(&self) -> bool {
@@ -131,8 +150,8 @@ pub struct Relay {
     pub request_state: Option<String>,
 }
 
-enum Request {
-    New(Uuid, Box<Asked>),
+enum Entry {
+    New(Uuid, Box<CallRequest>),
     /// A hold that people have approved.
     Approved(Box<Call>),
 }
@@ -141,7 +160,7 @@ pub enum Answer {
     /// A read that passed every check.
     Read {
         id: Uuid,
-        heard: Heard,
+        response: UpstreamResponse,
     },
     Call {
         call: Box<Call>,

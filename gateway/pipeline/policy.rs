@@ -20,16 +20,36 @@ impl Judged {
         let call = fresh.call();
         let responses = call.relay.input_responses.as_ref();
         let (profile, now) = (&context.profile, context.ledger.clock.now());
-        let input = Input::new(&call.intent, &call.for_policy, responses, fresh.facts(), profile, now);
+        let input = Input::new(
+            &call.intent,
+            &call.for_policy,
+            responses,
+            fresh.facts(),
+            profile,
+            now,
+        );
         let no_facts = Facts::default();
-        let unpaid = call.intent.x402.is_some().then(|| Intent { payment: None, ..(*call.intent).clone() });
-        let unpaid = unpaid.as_ref().map(|it| Input::new(it, &call.tool.for_policy, None, &no_facts, profile, now));
+        let unpaid = call.intent.x402.is_some().then(|| Intent {
+            payment: None,
+            ..(*call.intent).clone()
+        });
+        let unpaid = unpaid
+            .as_ref()
+            .map(|it| Input::new(it, &call.tool.for_policy, None, &no_facts, profile, now));
         let (verdict, evidence) = context.policy.current().decide(&input, unpaid.as_ref());
         if verdict.blocks.is_empty() {
-            return Ok(Self { fresh, verdict, evidence });
+            return Ok(Self {
+                fresh,
+                verdict,
+                evidence,
+            });
         }
         let reasons = [verdict.blocks, verdict.escalations].concat();
-        Err(Refusal { reasons, ..Refusal::default() }.on(&evidence))
+        Err(Refusal {
+            reasons,
+            ..Refusal::default()
+        }
+        .on(&evidence))
     }
 
     pub fn fresh(&self) -> &Fresh {
@@ -49,6 +69,9 @@ impl Judged {
     }
 }
 
-pub(super) async fn judge(context: Arc<PipelineContext>, draft: Draft<Fresh>) -> Result<Draft<Judged>, Stop> {
+pub(super) async fn judge(
+    context: Arc<PipelineContext>,
+    draft: Draft<Fresh>,
+) -> Result<Draft<Judged>, Stop> {
     Ok(draft.then(move |fresh| Judged::new(&context, fresh)))
 }

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::budget::Covered;
 use super::replay::Draft;
-use super::{Answer, Asked, Calls, PipelineContext, Request, Stop, admit, planning};
+use super::{Answer, CallRequest, Entry, Pipeline, PipelineContext, Stop, admit, planning};
 use crate::ledger::{Admission, Call, Refusal};
 
 pub enum Preview {
@@ -21,12 +21,18 @@ pub enum Preview {
     Refused(Refusal),
 }
 
-impl Calls {
-    /// The caller has passed the agent's limits, in [`Calls::serve_own`].
-    pub async fn preview(&self, asked: Asked) -> Preview {
+impl Pipeline {
+    /// The caller has passed the agent's limits, in [`Pipeline::serve_own`].
+    pub async fn preview(&self, request: CallRequest) -> Preview {
         let context = self.context.clone();
-        let stack = planning(&self.context, tower::service_fn(move |draft| rehearse(context.clone(), draft)));
-        match stack.oneshot(Request::New(Uuid::now_v7(), Box::new(asked))).await {
+        let stack = planning(
+            &self.context,
+            tower::service_fn(move |draft| dry_run(context.clone(), draft)),
+        );
+        match stack
+            .oneshot(Entry::New(Uuid::now_v7(), Box::new(request)))
+            .await
+        {
             Ok(preview) => preview,
             Err(Stop::Refused(refused)) => Preview::Refused(refused.0),
             Err(Stop::Answered(answer)) => match *answer {
@@ -38,17 +44,33 @@ impl Calls {
     }
 }
 
-async fn rehearse(context: Arc<PipelineContext>, draft: Draft<Covered>) -> Result<Preview, Stop> {
+async fn dry_run(context: Arc<PipelineContext>, draft: Draft<Covered>) -> Result<Preview, Stop> {
     let intent = draft.call().intent.clone();
     if !intent.effect.is_side_effect() {
         let is_presumed = draft.call().tool.is_presumed_read();
         admit::check_read(draft)?;
-        let refusal = context.ledger.rehearse(move |ledger, tx, now| ledger.admit_read(tx, &intent, is_presumed, now));
-        return Ok(refusal.await?.map_or_else(Preview::Refused, |()| Preview::Read));
+        let refusal = context
+            .ledger
+            .dry_run(move |ledger, tx, now| ledger.admit_read(tx, &intent, is_presumed, now));
+        return Ok(refusal
+            .await?
+            .map_or_else(Preview::Refused, |()| Preview::Read));
     }
-    Ok(match context.ledger.rehearse(admit::admission(context.clone(), draft)).await? {
-        Admission::Dispatched(call) | Admission::Held(call) => Preview::Call { call: Box::new(call), replayed: false },
-        Admission::Replay(call) => Preview::Call { call: Box::new(call), replayed: true },
-        Admission::Refused(refusal) => Preview::Refused(refusal),
-    })
+    Ok(
+        match context
+            .ledger
+            .dry_run(admit::admission(context.clone(), draft))
+            .await?
+        {
+            Admission::Dispatched(call) | Admission::Held(call) => Preview::Call {
+                call: Box::new(call),
+                replayed: false,
+            },
+            Admission::Replay(call) => Preview::Call {
+                call: Box::new(call),
+                replayed: true,
+            },
+            Admission::Refused(refusal) => Preview::Refused(refusal),
+        },
+    )
 }

@@ -8,7 +8,7 @@ use super::admit::Reservation;
 use super::describe::Described;
 use super::forward::Forwarded;
 use super::response::{redactor, tool_result, unavailable};
-use super::{Answer, Heard, PipelineContext, Stop};
+use super::{Answer, PipelineContext, Stop, UpstreamResponse};
 use crate::base::clock::after;
 use crate::ledger::{Call, Outcome, Reply, Substate};
 use crate::model::audit::{Event, Kind};
@@ -17,39 +17,79 @@ use crate::model::state::State;
 use crate::upstream::connection::{Delivery, LATE_ANSWER_WAIT};
 use crate::upstream::{manifest, x402};
 
-pub(super) async fn record(context: Arc<PipelineContext>, forwarded: Forwarded) -> Result<Answer, Stop> {
-    let Forwarded { call, reservation, delivery, .. } = forwarded;
+pub(super) async fn record(
+    context: Arc<PipelineContext>,
+    forwarded: Forwarded,
+) -> Result<Answer, Stop> {
+    let Forwarded {
+        call,
+        reservation,
+        delivery,
+        ..
+    } = forwarded;
     let (slot, evidence, charged_at) = match reservation {
         Reservation::SideEffect(record) => {
             let call = record_side_effect(context, call, *record, delivery).await;
-            return Ok(Answer::Call { call: Box::new(call), replayed: false });
+            return Ok(Answer::Call {
+                call: Box::new(call),
+                replayed: false,
+            });
         }
-        Reservation::Read { slot, evidence, charged_at } => (slot, evidence, charged_at),
+        Reservation::Read {
+            slot,
+            evidence,
+            charged_at,
+        } => (slot, evidence, charged_at),
     };
     if let (Some(charged_at), Delivery::NotSent(_)) = (charged_at, &delivery) {
         let intent = call.intent.clone();
         // If this fails the cost stays charged, which errs on the safe side.
-        let _ = context.ledger.transact(move |ledger, tx, _| ledger.refund_read(tx, &intent, charged_at)).await;
+        let _ = context
+            .ledger
+            .transact(move |ledger, tx, _| ledger.refund_read(tx, &intent, charged_at))
+            .await;
     }
     let is_unanswered = matches!(delivery, Delivery::Lost(_) | Delivery::Overdue(_));
-    let (mut heard, now) = (Heard::from(&call, delivery), context.ledger.clock.now());
-    if let Heard::Result(result) = &mut heard
+    let (mut response, now) = (
+        UpstreamResponse::from(&call, delivery),
+        context.ledger.clock.now(),
+    );
+    if let UpstreamResponse::Result(result) = &mut response
         && let ServerResult::InputRequiredResult(more) = &mut **result
     {
-        more.request_state = more.request_state.as_ref().map(|state| context.state_seal.seal(state, &call.intent, now));
+        more.request_state = more
+            .request_state
+            .as_ref()
+            .map(|state| context.state_seal.seal(state, &call.intent, now));
     }
-    let mut state = if heard.is_success() { State::Succeeded } else { State::Failed };
-    if let Heard::Nothing(reason) = &mut heard
+    let mut state = if response.is_success() {
+        State::Succeeded
+    } else {
+        State::Failed
+    };
+    if let UpstreamResponse::Nothing(reason) = &mut response
         && call.tool.is_presumed_read()
         && is_unanswered
     {
-        let doubt = "Only the server itself calls this tool a read, so the call may have taken effect.";
-        (state, *reason) = (State::Unknown, Code::OutcomeUnknown.because(format!("{} {doubt}", reason.message)));
+        let doubt =
+            "Only the server itself calls this tool a read, so the call may have taken effect.";
+        (state, *reason) = (
+            State::Unknown,
+            Code::OutcomeUnknown.because(format!("{} {doubt}", reason.message)),
+        );
     }
     let event = Event::new(Kind::Read, now).about(call.intent.subject(), state);
-    let event = event.because(heard.reason(&call).as_slice()).on(Some(evidence));
-    context.ledger.disk.record_read(slot, event, &context.ledger.tally);
-    Ok(Answer::Read { id: call.intent.id, heard })
+    let event = event
+        .because(response.reason(&call).as_slice())
+        .on(Some(evidence));
+    context
+        .ledger
+        .disk
+        .record_read(slot, event, &context.ledger.tally);
+    Ok(Answer::Read {
+        id: call.intent.id,
+        response,
+    })
 }
 
 async fn record_side_effect(
@@ -59,10 +99,16 @@ async fn record_side_effect(
     delivery: Delivery,
 ) -> Call {
     let (outcome, late) = match delivery {
-        Delivery::Overdue(late) => (Outcome::overdue(after(context.ledger.clock.now(), LATE_ANSWER_WAIT)), Some(late)),
+        Delivery::Overdue(late) => (
+            Outcome::overdue(after(context.ledger.clock.now(), LATE_ANSWER_WAIT)),
+            Some(late),
+        ),
         delivery => (outcome_of(&call, delivery), None),
     };
-    let recorded = context.ledger.record(&context.tasks, &record, outcome).await;
+    let recorded = context
+        .ledger
+        .record(&context.tasks, &record, outcome)
+        .await;
     if let Some(late) = late {
         let (context, record, stored) = (context.clone(), record.clone(), recorded.stored);
         // The caller does not wait for a late answer, and neither does shutdown.
@@ -92,35 +138,70 @@ fn outcome_of(call: &Described, delivery: Delivery) -> Outcome {
         Delivery::Rejected(error) => Some(manifest::Answer::of_error(error)),
         Delivery::Lost(_) | Delivery::Overdue(_) => None,
     };
-    let state = answer.as_ref().map_or(State::Unknown, |answer| spec.classify(answer));
-    let escrow = answer.as_ref().map(|answer| spec.escrow_news(answer, intent.currency())).unwrap_or_default();
-    let status = spec.status.as_ref().filter(|it| intent.x402.is_none() && !answer.iter().any(|said| it.doubts(said)));
-    let exact = answer.as_ref().filter(|_| intent.x402.is_none()).and_then(|answer| spec.reference_in(answer));
-    let reference = exact.as_ref().map(|exact| redactor(call, answer.as_ref()).reference(exact));
+    let state = answer
+        .as_ref()
+        .map_or(State::Unknown, |answer| spec.classify(answer));
+    let escrow = answer
+        .as_ref()
+        .map(|answer| spec.escrow_update(answer, intent.currency()))
+        .unwrap_or_default();
+    let status = spec
+        .status
+        .as_ref()
+        .filter(|it| intent.x402.is_none() && !answer.iter().any(|said| it.doubts(said)));
+    let exact = answer
+        .as_ref()
+        .filter(|_| intent.x402.is_none())
+        .and_then(|answer| spec.reference_in(answer));
+    let reference = exact
+        .as_ref()
+        .map(|exact| redactor(call, answer.as_ref()).reference(exact));
     let unredacted_reference = exact.filter(|exact| Some(exact) != reference.as_ref());
-    let heard = Heard::from(call, delivery);
-    let mut reasons = Vec::from_iter(heard.reason(call));
-    let result = match heard {
-        Heard::Result(result) => tool_result(&result).cloned(),
-        Heard::Error(_) | Heard::Nothing(_) => None,
+    let response = UpstreamResponse::from(call, delivery);
+    let mut reasons = Vec::from_iter(response.reason(call));
+    let result = match response {
+        UpstreamResponse::Result(result) => tool_result(&result).cloned(),
+        UpstreamResponse::Error(_) | UpstreamResponse::Nothing(_) => None,
     };
     let mut substate = None;
     let (state, reference) = match &result {
         result if intent.x402.is_some() => x402::outcome(result.as_ref()),
         Some(result) if intent.currency().is_none() && x402::is_challenge(result) => {
-            reasons.push(Code::PaymentRequired.because("Repeat this call, under the same key, with an x402 payment."));
+            reasons.push(
+                Code::PaymentRequired
+                    .because("Repeat this call, under the same key, with an x402 payment."),
+            );
             substate = Some(Substate::PaymentRequired);
             (State::Failed, None)
         }
         _ => (state, reference),
     };
     if state == State::Unknown {
-        let why = if result.is_some() { "The upstream's answer does not show" } else { "Nothing shows" };
-        reasons.insert(0, Code::OutcomeUnknown.because(format!("{why} whether the call took effect.")));
+        let why = if result.is_some() {
+            "The upstream's answer does not show"
+        } else {
+            "Nothing shows"
+        };
+        reasons.insert(
+            0,
+            Code::OutcomeUnknown.because(format!("{why} whether the call took effect.")),
+        );
     }
-    let has_status_tool =
-        status.zip(reference.as_ref()).is_some_and(|(status, it)| status.question(&intent.arguments, it).is_some());
-    let reply =
-        Box::new(Reply { result, reference, unredacted_reference, has_status_tool, escrow, substate, awaited_until: None });
-    Outcome::Sent { state, reasons, reply }
+    let has_status_tool = status
+        .zip(reference.as_ref())
+        .is_some_and(|(status, it)| status.question(&intent.arguments, it).is_some());
+    let reply = Box::new(Reply {
+        result,
+        reference,
+        unredacted_reference,
+        has_status_tool,
+        escrow,
+        substate,
+        awaited_until: None,
+    });
+    Outcome::Sent {
+        state,
+        reasons,
+        reply,
+    }
 }

@@ -41,9 +41,15 @@ impl<Stage: 'static> Draft<Stage> {
     }
 
     /// Adds a check, which runs only if those before it pass.
-    pub fn then<Next>(self, check: impl FnOnce(Stage) -> Result<Next, Refusal> + Send + 'static) -> Draft<Next> {
+    pub fn then<Next>(
+        self,
+        check: impl FnOnce(Stage) -> Result<Next, Refusal> + Send + 'static,
+    ) -> Draft<Next> {
         let earlier = self.checks;
-        Draft { call: self.call, checks: Box::new(move |facts| check(earlier(facts)?)) }
+        Draft {
+            call: self.call,
+            checks: Box::new(move |facts| check(earlier(facts)?)),
+        }
     }
 
     pub fn run(self, facts: Facts) -> Result<Stage, Refusal> {
@@ -51,7 +57,13 @@ impl<Stage: 'static> Draft<Stage> {
     }
 }
 
-pub(super) async fn replay(_: Arc<PipelineContext>, authorized: Authorized) -> Result<Draft<Fresh>, Stop> {
+pub(super) async fn replay(
+    _: Arc<PipelineContext>,
+    authorized: Authorized,
+) -> Result<Draft<Fresh>, Stop> {
     let call = authorized.call().clone();
-    Ok(Draft { call: call.clone(), checks: Box::new(|facts| Ok(Fresh { call, facts })) })
+    Ok(Draft {
+        call: call.clone(),
+        checks: Box::new(|facts| Ok(Fresh { call, facts })),
+    })
 }

@@ -20,7 +20,10 @@ pub struct StateSeal(hmac::Key);
 
 impl StateSeal {
     pub fn new(key: &SigningKey) -> Self {
-        Self(hmac::Key::new(hmac::HMAC_SHA256, key.pkcs8().expose_secret()))
+        Self(hmac::Key::new(
+            hmac::HMAC_SHA256,
+            key.pkcs8().expose_secret(),
+        ))
     }
 
     pub(super) fn seal(&self, state: &str, intent: &Intent, now: Timestamp) -> String {
@@ -29,17 +32,37 @@ impl StateSeal {
         format!("{expiry}.{}.{state}", hex::encode(tag))
     }
 
-    pub(super) fn open(&self, sealed: &str, intent: &Intent, now: Timestamp) -> Result<String, Reason> {
+    pub(super) fn open(
+        &self,
+        sealed: &str,
+        intent: &Intent,
+        now: Timestamp,
+    ) -> Result<String, Reason> {
         let opened = || {
             let (expiry, rest) = sealed.split_once('.')?;
             let (tag, state) = rest.split_once('.')?;
-            hmac::verify(&self.0, statement(state, expiry, intent).as_bytes(), &hex::decode(tag).ok()?).ok()?;
+            hmac::verify(
+                &self.0,
+                statement(state, expiry, intent).as_bytes(),
+                &hex::decode(tag).ok()?,
+            )
+            .ok()?;
             (now.as_second() < expiry.parse().ok()?).then(|| state.to_owned())
         };
-        opened().ok_or_else(|| Code::InvalidRequest.because("This requestState has expired, or is not for this call."))
+        opened().ok_or_else(|| {
+            Code::InvalidRequest.because("This requestState has expired, or is not for this call.")
+        })
     }
 }
 
 fn statement(state: &str, expiry: &str, intent: &Intent) -> String {
-    json!([state, expiry, intent.agent(), intent.upstream, intent.tool, intent.arguments]).to_string()
+    json!([
+        state,
+        expiry,
+        intent.agent(),
+        intent.upstream,
+        intent.tool,
+        intent.arguments
+    ])
+    .to_string()
 }

@@ -12,7 +12,7 @@ use crate::upstream::catalog::Method;
 use crate::upstream::connection::{Delivery, Lost, NotSent};
 use crate::upstream::{manifest, x402};
 
-pub enum Heard {
+pub enum UpstreamResponse {
     /// Of the kind that was asked for, or for a read, a request for more input.
     Result(Box<ServerResult>),
     /// The upstream's own JSON-RPC error.
@@ -21,7 +21,7 @@ pub enum Heard {
     Nothing(Reason),
 }
 
-impl Heard {
+impl UpstreamResponse {
     pub(super) fn from(call: &Described, delivery: Delivery) -> Self {
         let failed = |cause: &str| Self::Nothing(failure(call, cause));
         let result = match delivery {
@@ -31,15 +31,26 @@ impl Heard {
             Delivery::Overdue(_) => return failed(&Lost::TimedOut.to_string()),
             Delivery::Rejected(error) => {
                 let redactor = redactor(call, Some(&manifest::Answer::of_error(&error)));
-                return redactor.within(error).map_or_else(|| failed("its error held a secret"), Self::Error);
+                return redactor
+                    .within(error)
+                    .map_or_else(|| failed("its error held a secret"), Self::Error);
             }
         };
-        let redactor = redactor(call, tool_result(&result).map(manifest::Answer::of_result).as_ref());
-        let withheld = || CallToolResult::error(vec![ContentBlock::text("The result held a secret and is withheld.")]);
+        let redactor = redactor(
+            call,
+            tool_result(&result)
+                .map(manifest::Answer::of_result)
+                .as_ref(),
+        );
+        let withheld = || {
+            CallToolResult::error(vec![ContentBlock::text(
+                "The result held a secret and is withheld.",
+            )])
+        };
         let redacted = match (call.tool.method, result) {
-            (Method::CallTool, ServerResult::CallToolResult(it)) => {
-                Some(ServerResult::CallToolResult(redactor.within(it).unwrap_or_else(withheld)))
-            }
+            (Method::CallTool, ServerResult::CallToolResult(it)) => Some(
+                ServerResult::CallToolResult(redactor.within(it).unwrap_or_else(withheld)),
+            ),
             (Method::ReadResource, ServerResult::ReadResourceResult(it)) => {
                 redactor.within(it).map(ServerResult::ReadResourceResult)
             }
@@ -50,13 +61,19 @@ impl Heard {
                 redactor.within(it).map(ServerResult::CompleteResult)
             }
             (_, ServerResult::InputRequiredResult(_)) if call.relay.capabilities.is_none() => {
-                return failed("it asked for more input, which is relayed only for reads by clients of 2026-07-28");
+                return failed(
+                    "it asked for more input, which is relayed only for reads by clients of 2026-07-28",
+                );
             }
-            (_, ServerResult::InputRequiredResult(it)) => redactor.within(it).map(ServerResult::InputRequiredResult),
+            (_, ServerResult::InputRequiredResult(it)) => {
+                redactor.within(it).map(ServerResult::InputRequiredResult)
+            }
             _ => None,
         };
-        redacted
-            .map_or_else(|| failed("its answer is not the kind of result asked for"), |it| Self::Result(Box::new(it)))
+        redacted.map_or_else(
+            || failed("its answer is not the kind of result asked for"),
+            |it| Self::Result(Box::new(it)),
+        )
     }
 
     /// Why the call did not work, as far as Lango can put it.
@@ -66,7 +83,10 @@ impl Heard {
             Self::Nothing(reason) => Some(reason.clone()),
             Self::Error(error) => {
                 let message: String = error.message.chars().take(500).collect();
-                Some(failure(call, &format!("error {}, {message:?}", error.code.0)))
+                Some(failure(
+                    call,
+                    &format!("error {}, {message:?}", error.code.0),
+                ))
             }
         }
     }
@@ -77,21 +97,42 @@ impl Heard {
 }
 
 pub(super) fn tool_result(result: &ServerResult) -> Option<&CallToolResult> {
-    if let ServerResult::CallToolResult(result) = result { Some(result) } else { None }
+    if let ServerResult::CallToolResult(result) = result {
+        Some(result)
+    } else {
+        None
+    }
 }
 
 pub(super) fn unavailable(call: &Described, cause: &NotSent) -> Reason {
-    Code::UpstreamUnavailable.because(format!("Upstream {} could not be reached: {cause}.", call.intent.upstream))
+    Code::UpstreamUnavailable.because(format!(
+        "Upstream {} could not be reached: {cause}.",
+        call.intent.upstream
+    ))
 }
 
 fn failure(call: &Described, cause: &str) -> Reason {
-    Code::UpstreamError.because(format!("Upstream {} failed: {cause}.", call.intent.upstream))
+    Code::UpstreamError.because(format!(
+        "Upstream {} failed: {cause}.",
+        call.intent.upstream
+    ))
 }
 
 /// Knows what the tool's redactor does, and this call's secret arguments and x402 signature.
-pub(super) fn redactor<'a>(call: &'a Described, answer: Option<&manifest::Answer<'_>>) -> Cow<'a, Redactor> {
+pub(super) fn redactor<'a>(
+    call: &'a Described,
+    answer: Option<&manifest::Answer<'_>>,
+) -> Cow<'a, Redactor> {
     let mut redactor = call.tool.redactor(answer);
-    let signature = call.relay.meta.get(x402::PAYMENT_KEY).map(|attached| &attached["payload"]["signature"]);
-    call.secrets.0.values().chain(signature).for_each(|secret| redactor.to_mut().add_value(secret));
+    let signature = call
+        .relay
+        .meta
+        .get(x402::PAYMENT_KEY)
+        .map(|attached| &attached["payload"]["signature"]);
+    call.secrets
+        .0
+        .values()
+        .chain(signature)
+        .for_each(|secret| redactor.to_mut().add_value(secret));
     redactor
 }

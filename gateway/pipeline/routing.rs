@@ -6,7 +6,7 @@ use rmcp::model::JsonObject;
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{Answer, Asked, Calls, PipelineContext};
+use super::{Answer, CallRequest, Pipeline, PipelineContext};
 use crate::base::text::quoted;
 use crate::model::money::{Currency, Money, Unit};
 use crate::model::payee::Payee;
@@ -17,18 +17,18 @@ use crate::upstream::connection::Circuit;
 pub const PAY_TOOL: &str = "lango_pay";
 const ARGUMENTS: [&str; 4] = ["amount", "currency", "payee", KEY_ARGUMENT];
 
-impl Calls {
+impl Pipeline {
     /// Moves on to the next upstream only while the ledger shows that nothing was sent.
-    pub(super) async fn over_each_rail(&self, id: Uuid, mut asked: Asked) -> Answer {
-        let mut answer = self.once(id, asked.clone()).await;
+    pub(super) async fn with_failover(&self, id: Uuid, mut request: CallRequest) -> Answer {
+        let mut answer = self.once(id, request.clone()).await;
         while let Answer::Call { call, .. } = &answer
             && call.may_fail_over()
         {
-            asked.passed_over.push(call.intent.upstream.clone());
-            if choose(&self.context, &asked).is_err() {
+            request.passed_over.push(call.intent.upstream.clone());
+            if choose(&self.context, &request).is_err() {
                 break;
             }
-            answer = self.once(Uuid::now_v7(), asked.clone()).await;
+            answer = self.once(Uuid::now_v7(), request.clone()).await;
         }
         answer
     }
@@ -36,13 +36,23 @@ impl Calls {
 
 /// The first tool in configured order that can make the payment and is healthy. With none
 /// healthy, the first that can, so that the call is still held, replayed or told why not.
-pub(super) fn choose(context: &PipelineContext, asked: &Asked) -> Result<(Arc<Tool>, JsonObject), Reason> {
-    let (amount, payee) = payment_in(context, &asked.arguments)?;
+pub(super) fn choose(
+    context: &PipelineContext,
+    request: &CallRequest,
+) -> Result<(Arc<Tool>, JsonObject), Reason> {
+    let (amount, payee) = payment_in(context, &request.arguments)?;
     let catalog = context.registry.catalog();
-    let mut tools: Vec<_> = catalog.tools().filter(|tool| tool.pay_rank().is_some()).collect();
-    tools.retain(|tool| !asked.passed_over.contains(&tool.for_policy.upstream));
+    let mut tools: Vec<_> = catalog
+        .tools()
+        .filter(|tool| tool.pay_rank().is_some())
+        .collect();
+    tools.retain(|tool| !request.passed_over.contains(&tool.for_policy.upstream));
     // A real payment must not be "made" by a sandbox, even while every real upstream is down or withheld.
-    let mut upstreams = context.registry.upstreams().values().map(|upstream| &upstream.settings);
+    let mut upstreams = context
+        .registry
+        .upstreams()
+        .values()
+        .map(|upstream| &upstream.settings);
     if upstreams.any(|settings| settings.pay_rank.is_some() && !settings.is_simulated()) {
         tools.retain(|tool| !tool.upstream.settings.is_simulated());
     }
@@ -51,12 +61,25 @@ pub(super) fn choose(context: &PipelineContext, asked: &Asked) -> Result<(Arc<To
     let mut objections = String::new();
     for tool in tools {
         for mut arguments in tool.ways_to_pay(amount, &payee) {
-            arguments
-                .extend(asked.arguments.get_key_value(KEY_ARGUMENT).map(|(name, key)| (name.clone(), key.clone())));
-            let objection = match tool.check(arguments.clone(), &asked.caller.id, context.profile.country) {
+            arguments.extend(
+                request
+                    .arguments
+                    .get_key_value(KEY_ARGUMENT)
+                    .map(|(name, key)| (name.clone(), key.clone())),
+            );
+            let objection = match tool.check(
+                arguments.clone(),
+                &request.caller.id,
+                context.profile.country,
+            ) {
                 Err(reason) if reason.is(Code::InvalidIdempotencyKey) => return Err(reason),
                 Err(reason) => reason.message,
-                Ok(checked) if checked.payment.as_ref().is_none_or(|it| (it.amount, &it.payee) != (amount, &payee)) => {
+                Ok(checked)
+                    if checked
+                        .payment
+                        .as_ref()
+                        .is_none_or(|it| (it.amount, &it.payee) != (amount, &payee)) =>
+                {
                     continue;
                 }
                 Ok(checked) => match &checked.rail {
@@ -69,21 +92,33 @@ pub(super) fn choose(context: &PipelineContext, asked: &Asked) -> Result<(Arc<To
             objections.push_str(&format!(" {}: {objection}", tool.name()));
         }
     }
-    Err(Code::NoRail.because(format!("No upstream here can pay {amount} to {payee}.{objections}")))
+    Err(Code::NoRail.because(format!(
+        "No upstream here can pay {amount} to {payee}.{objections}"
+    )))
 }
 
 fn payment_in(context: &PipelineContext, arguments: &JsonObject) -> Result<(Money, Payee), Reason> {
-    if let Some(stray) = arguments.keys().find(|name| !ARGUMENTS.contains(&name.as_str())) {
-        let message = format!("This tool has no argument {}. It takes {}.", quoted(stray), ARGUMENTS.join(", "));
+    if let Some(stray) = arguments
+        .keys()
+        .find(|name| !ARGUMENTS.contains(&name.as_str()))
+    {
+        let message = format!(
+            "This tool has no argument {}. It takes {}.",
+            quoted(stray),
+            ARGUMENTS.join(", ")
+        );
         return Err(Code::InvalidArguments.because(message));
     }
-    let invalid = |code: Code, name: &str, cause: String| code.because(format!("`{name}` is not valid: {cause}."));
+    let invalid = |code: Code, name: &str, cause: String| {
+        code.because(format!("`{name}` is not valid: {cause}."))
+    };
     let text = |name: &str| match arguments.get(name) {
         Some(Value::Number(number)) if name == "amount" => number.as_str(),
         other => other.and_then(Value::as_str).unwrap_or_default(),
     };
     let currency = text("currency").parse::<Currency>();
-    let currency = currency.map_err(|error| invalid(Code::InvalidCurrency, "currency", error.to_string()))?;
+    let currency =
+        currency.map_err(|error| invalid(Code::InvalidCurrency, "currency", error.to_string()))?;
     let amount = Money::from_argument(text("amount"), Unit::Major, currency);
     let payee = context.payee_forms.parse(text("payee"));
     Ok((

@@ -17,11 +17,15 @@ impl Authorized {
     }
 }
 
-pub(super) async fn authorize(context: Arc<PipelineContext>, call: Arc<Described>) -> Result<Authorized, Stop> {
+pub(super) async fn authorize(
+    context: Arc<PipelineContext>,
+    call: Arc<Described>,
+) -> Result<Authorized, Stop> {
     let caller = &call.intent.caller;
     // A hold outlives its token, but not the gateway's trust in whoever issued it.
     if !context.identity.verifier.trusts(&caller.id) {
-        return Err(call.refuse(Code::InsufficientScope.because("The agent's issuer is no longer trusted.")));
+        return Err(call
+            .refuse(Code::InsufficientScope.because("The agent's issuer is no longer trusted.")));
     }
     let to_pay = || missing_scope(caller, scope::EXECUTE).filter(|_| call.intent.x402.is_some());
     match missing_scope(caller, call.tool.spec.scope()).or_else(to_pay) {
@@ -34,6 +38,8 @@ pub(super) async fn authorize(context: Arc<PipelineContext>, call: Arc<Described
 pub fn missing_scope(caller: &Caller, needed: &str) -> Option<Refusal> {
     (!caller.has(needed)).then(|| Refusal {
         missing_scope: Some(needed.to_owned()),
-        ..Code::InsufficientScope.because(format!("This needs a token with the scope {needed}.")).into()
+        ..Code::InsufficientScope
+            .because(format!("This needs a token with the scope {needed}."))
+            .into()
     })
 }

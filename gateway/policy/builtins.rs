@@ -12,14 +12,27 @@ const MAX_REGEX_BYTES: usize = 100 * 1024;
 
 pub(super) fn replace(engine: &mut Engine) -> anyhow::Result<()> {
     engine.add_extension("regex.match".to_owned(), 2, Box::new(regex_match))?;
-    engine.add_extension("lower".to_owned(), 1, Box::new(|arguments: Vec<Value>| recased(&arguments, lower)))?;
-    engine.add_extension("upper".to_owned(), 1, Box::new(|arguments: Vec<Value>| recased(&arguments, upper)))
+    engine.add_extension(
+        "lower".to_owned(),
+        1,
+        Box::new(|arguments: Vec<Value>| recased(&arguments, lower)),
+    )?;
+    engine.add_extension(
+        "upper".to_owned(),
+        1,
+        Box::new(|arguments: Vec<Value>| recased(&arguments, upper)),
+    )
 }
 
 fn regex_match(arguments: Vec<Value>) -> anyhow::Result<Value> {
-    let [Value::String(pattern), Value::String(text)] = &arguments[..] else { bail!("regex.match takes two texts") };
+    let [Value::String(pattern), Value::String(text)] = &arguments[..] else {
+        bail!("regex.match takes two texts")
+    };
     // The library's message would quote the pattern, which may come from the call.
-    let Ok(regex) = RegexBuilder::new(&with_ascii_classes(pattern)).size_limit(MAX_REGEX_BYTES).build() else {
+    let Ok(regex) = RegexBuilder::new(&with_ascii_classes(pattern))
+        .size_limit(MAX_REGEX_BYTES)
+        .build()
+    else {
         bail!("the pattern of regex.match is not valid, or too large")
     };
     Ok(regex.is_match(text).into())
@@ -49,7 +62,9 @@ fn with_ascii_classes(pattern: &str) -> String {
 
 /// OPA maps each character to exactly one.
 fn recased(arguments: &[Value], recase: fn(char) -> char) -> anyhow::Result<Value> {
-    let [Value::String(text)] = arguments else { bail!("only text has a letter case") };
+    let [Value::String(text)] = arguments else {
+        bail!("only text has a letter case")
+    };
     Ok(text.chars().map(recase).collect::<String>().into())
 }
 
@@ -59,5 +74,9 @@ fn lower(character: char) -> char {
 
 fn upper(character: char) -> char {
     let mut capitals = character.to_uppercase();
-    if capitals.len() == 1 { capitals.next().unwrap_or(character) } else { character }
+    if capitals.len() == 1 {
+        capitals.next().unwrap_or(character)
+    } else {
+        character
+    }
 }

@@ -7,7 +7,7 @@ use regorus::Engine;
 
 use super::data::Data;
 use super::folder::{FileKind, Stamp, visible_files};
-use super::lint::{self, Doubts, Signatures};
+use super::lint::{self, Signatures, Warnings};
 use super::module::{Module, syntax_error};
 use super::{builtins, guards};
 use crate::base::digest::digest;
@@ -26,7 +26,7 @@ pub struct Bundle {
     pub replaced: BTreeSet<String>,
     /// Rules that cannot fire with these tools and data, though they might with others.
     pub warnings: Vec<String>,
-    pub(super) doubts: Doubts,
+    pub(super) doubts: Warnings,
     /// Where it came from, as that was just before it was read.
     pub(super) folder: Option<(PathBuf, Stamp)>,
 }
@@ -39,8 +39,14 @@ impl Bundle {
         let mut own = Vec::new();
         for path in folder.into_iter().flat_map(visible_files) {
             let path = path?;
-            let within = folder.zip(path.parent()).and_then(|(root, parent)| parent.strip_prefix(root).ok());
-            let within: Vec<_> = within.into_iter().flatten().map(|part| part.to_string_lossy().into_owned()).collect();
+            let within = folder
+                .zip(path.parent())
+                .and_then(|(root, parent)| parent.strip_prefix(root).ok());
+            let within: Vec<_> = within
+                .into_iter()
+                .flatten()
+                .map(|part| part.to_string_lossy().into_owned())
+                .collect();
             match FileKind::of(&path)? {
                 FileKind::Rules => own.push(Module::parse(Source::read(&path)?)?),
                 FileKind::Data => data.add(&Source::read(&path)?, &within, payees)?,
@@ -48,45 +54,86 @@ impl Bundle {
                 FileKind::Ignored => {}
             }
         }
-        Ok(Self { folder: stamped, ..Self::with(own, data, payees)? })
+        Ok(Self {
+            folder: stamped,
+            ..Self::with(own, data, payees)?
+        })
     }
 
     /// A copy with more rules and payees, which no longer follows a folder.
-    pub fn extended(&self, rules: Option<Source>, lists: &Source, payees: &PayeeForms) -> Result<Self, SourceError> {
+    pub fn extended(
+        &self,
+        rules: Option<Source>,
+        lists: &Source,
+        payees: &PayeeForms,
+    ) -> Result<Self, SourceError> {
         let mut data = self.data.clone();
         data.add(lists, &[], payees)?;
-        Self::with(self.own_modules().cloned().chain(rules.map(Module::parse).transpose()?).collect(), data, payees)
+        Self::with(
+            self.own_modules()
+                .cloned()
+                .chain(rules.map(Module::parse).transpose()?)
+                .collect(),
+            data,
+            payees,
+        )
     }
 
     /// Refuses a rule that reads an argument which its tools do not take.
     pub fn checked_against(self, tools: &Signatures) -> Result<Self, SourceError> {
-        Ok(Self { warnings: self.doubts.warnings(tools)?, ..self })
+        Ok(Self {
+            warnings: self.doubts.warnings(tools)?,
+            ..self
+        })
     }
 
     fn with(own: Vec<Module>, data: Data, payees: &PayeeForms) -> Result<Self, SourceError> {
-        let rego = shipped::POLICIES.tree().filter(|(_, source)| source.name.ends_with(".rego"));
-        let shipped: Vec<Module> = rego.map(|(_, source)| Module::shipped(source)).collect::<Result<_, _>>()?;
+        let rego = shipped::POLICIES
+            .tree()
+            .filter(|(_, source)| source.name.ends_with(".rego"));
+        let shipped: Vec<Module> = rego
+            .map(|(_, source)| Module::shipped(source))
+            .collect::<Result<_, _>>()?;
         let (own_tests, own): (Vec<_>, Vec<_>) = own.into_iter().partition(Module::is_test);
-        let (mut shipped_tests, shipped): (Vec<_>, Vec<_>) = shipped.into_iter().partition(Module::is_test);
-        let (replaced, mut modules): (Vec<_>, Vec<_>) =
-            shipped.into_iter().partition(|module| own.iter().any(|own| own.package == module.package));
+        let (mut shipped_tests, shipped): (Vec<_>, Vec<_>) =
+            shipped.into_iter().partition(Module::is_test);
+        let (replaced, mut modules): (Vec<_>, Vec<_>) = shipped
+            .into_iter()
+            .partition(|module| own.iter().any(|own| own.package == module.package));
         shipped_tests.retain(|test| {
-            !replaced.iter().any(|module| test.package == format!("{}_test", module.package))
+            !replaced
+                .iter()
+                .any(|module| test.package == format!("{}_test", module.package))
                 && !own_tests.iter().any(|own| own.package == test.package)
         });
-        replaced.iter().try_for_each(|shipped| shipped.check_replacement(&own))?;
+        replaced
+            .iter()
+            .try_for_each(|shipped| shipped.check_replacement(&own))?;
         modules.extend(own);
         for module in &modules {
-            let decides = modules.iter().any(|it| it.package == module.package && it.decision_rules().next().is_some());
+            let decides = modules
+                .iter()
+                .any(|it| it.package == module.package && it.decision_rules().next().is_some());
             // A word in a shipped file is no use of an operator's rule.
-            let users = modules.iter().filter(|user| user.is_shipped == module.is_shipped);
+            let users = modules
+                .iter()
+                .filter(|user| user.is_shipped == module.is_shipped);
             module.check_shape(decides, |name| users.clone().any(|user| user.names(name)))?;
             module.check_place(&modules)?;
         }
         let doubts = lint::check(&modules, &own_tests, &data, payees)?;
         guards::add(&mut modules)?;
         let replaced = replaced.into_iter().map(|module| module.package).collect();
-        Ok(Self { modules, shipped_tests, own_tests, data, replaced, warnings: Vec::new(), doubts, folder: None })
+        Ok(Self {
+            modules,
+            shipped_tests,
+            own_tests,
+            data,
+            replaced,
+            warnings: Vec::new(),
+            doubts,
+            folder: None,
+        })
     }
 
     pub(super) fn own_modules(&self) -> impl Iterator<Item = &Module> {
@@ -102,20 +149,31 @@ impl Bundle {
     pub(super) fn engine(&self) -> Result<Engine, SourceError> {
         let mut engine = Engine::new();
         builtins::replace(&mut engine).map_err(|error| SourceError::new("policy", error))?;
-        self.modules.iter().try_for_each(|module| module.add_to(&mut engine))?;
-        engine.add_data(self.data.to_rego()).map_err(|error| SourceError::new("policy data", error))?;
+        self.modules
+            .iter()
+            .try_for_each(|module| module.add_to(&mut engine))?;
+        engine
+            .add_data(self.data.to_rego())
+            .map_err(|error| SourceError::new("policy data", error))?;
         Ok(engine)
     }
 
     /// Every decision rule that some package defines.
     pub(super) fn rules(&self) -> Vec<(String, Rule)> {
         let deciding = self.modules.iter().filter(|module| module.is_consulted());
-        let rules = deciding.flat_map(|module| module.decision_rules().map(|rule| (module.package.clone(), rule)));
+        let rules = deciding.flat_map(|module| {
+            module
+                .decision_rules()
+                .map(|rule| (module.package.clone(), rule))
+        });
         rules.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     pub fn packages(&self) -> BTreeSet<String> {
-        self.rules().into_iter().map(|(package, _)| package).collect()
+        self.rules()
+            .into_iter()
+            .map(|(package, _)| package)
+            .collect()
     }
 
     pub fn payee_list_sizes(&self) -> BTreeMap<&'static str, usize> {
@@ -124,7 +182,11 @@ impl Bundle {
 
     /// Changes when any rule or datum does, and not with file names or line ends.
     pub fn revision(&self) -> String {
-        let mut texts: Vec<&str> = self.modules.iter().map(|module| module.source.text.trim()).collect();
+        let mut texts: Vec<&str> = self
+            .modules
+            .iter()
+            .map(|module| module.source.text.trim())
+            .collect();
         texts.sort_unstable();
         let data = self.data.canonical_text();
         digest(texts.into_iter().chain([data.as_str()]))[..16].to_owned()
@@ -133,10 +195,21 @@ impl Bundle {
     /// Places a compiler's message: where it says, or else at a call of the function that it ends with.
     pub(super) fn locate(&self, message: &str) -> SourceError {
         let mut sources = self.modules.iter().map(|module| &module.source);
-        if let Some(source) = sources.clone().find(|source| message.contains(&format!("--> {}:", source.name))) {
+        if let Some(source) = sources
+            .clone()
+            .find(|source| message.contains(&format!("--> {}:", source.name)))
+        {
             return syntax_error(source, message);
         }
-        let call = format!("{}(", message.trim().rsplit(' ').next().unwrap_or_default().trim_matches(['\'', '`']));
+        let call = format!(
+            "{}(",
+            message
+                .trim()
+                .rsplit(' ')
+                .next()
+                .unwrap_or_default()
+                .trim_matches(['\'', '`'])
+        );
         match sources.find(|source| source.text.contains(&call)) {
             Some(source) => source.error_near(&call, message.trim()),
             None => SourceError::new("policy", message.trim()),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value};
 
-use super::lint::Step;
+use super::lint::PathSegment;
 use crate::base::source::{Source, SourceError, did_you_mean};
 use crate::model::payee::{PayeeForms, TypedPayee};
 
@@ -28,36 +28,73 @@ pub(super) struct Data {
 
 impl Data {
     /// As in OPA, a file's members land at the path of its folder, whatever the file is called.
-    pub fn add(&mut self, source: &Source, folders: &[String], forms: &PayeeForms) -> Result<(), SourceError> {
+    pub fn add(
+        &mut self,
+        source: &Source,
+        folders: &[String],
+        forms: &PayeeForms,
+    ) -> Result<(), SourceError> {
         let is_payee_file = source.name.to_lowercase().ends_with("payees.json");
         for (key, value) in source.json::<Map<String, Value>>()? {
             let fault = |cause: String| source.error_near(&format!("\"{key}\""), cause);
-            let near_miss = PAYEE_LISTS.iter().any(|list| strsim::levenshtein(list, &key.to_lowercase()) <= 2);
+            let near_miss = PAYEE_LISTS
+                .iter()
+                .any(|list| strsim::levenshtein(list, &key.to_lowercase()) <= 2);
             if let Some(list) = PAYEE_LISTS.into_iter().find(|list| *list == key) {
-                let entries = value.as_array().ok_or_else(|| fault(format!("{list} must be a list of payees")))?;
+                let entries = value
+                    .as_array()
+                    .ok_or_else(|| fault(format!("{list} must be a list of payees")))?;
                 self.add_to_list(list, source, payees_in(entries, source, forms)?);
             } else if is_payee_file || near_miss {
                 let suggestion = did_you_mean(&key, PAYEE_LISTS);
-                return Err(fault(format!("unknown list `{key}`, expected {}{suggestion}", PAYEE_LISTS.join(" or "))));
+                return Err(fault(format!(
+                    "unknown list `{key}`, expected {}{suggestion}",
+                    PAYEE_LISTS.join(" or ")
+                )));
             } else if folders.first().unwrap_or(&key) == "lango" {
-                return Err(fault("`data.lango` is where the rules live; put data under another name".to_owned()));
-            } else if let Some(name) = RESERVED.iter().find(|name| folders.first().unwrap_or(&key) == *name) {
-                return Err(fault(format!("`data.{name}` is Lango's own; put this data under another name")));
-            } else if self.folder(folders).is_none_or(|folder| folder.insert(key.clone(), value).is_some()) {
-                return Err(fault(format!("`{key}` is also defined by another data file")));
+                return Err(fault(
+                    "`data.lango` is where the rules live; put data under another name".to_owned(),
+                ));
+            } else if let Some(name) = RESERVED
+                .iter()
+                .find(|name| folders.first().unwrap_or(&key) == *name)
+            {
+                return Err(fault(format!(
+                    "`data.{name}` is Lango's own; put this data under another name"
+                )));
+            } else if self
+                .folder(folders)
+                .is_none_or(|folder| folder.insert(key.clone(), value).is_some())
+            {
+                return Err(fault(format!(
+                    "`{key}` is also defined by another data file"
+                )));
             } else {
                 let root = folders.first().unwrap_or(&key);
-                let cause =
-                    format!("no rule reads `data.{root}`; the shipped rules read {}", PAYEE_LISTS.join(" and "));
-                self.origins.insert([folders, std::slice::from_ref(&key)].concat(), fault(cause));
+                let cause = format!(
+                    "no rule reads `data.{root}`; the shipped rules read {}",
+                    PAYEE_LISTS.join(" and ")
+                );
+                self.origins
+                    .insert([folders, std::slice::from_ref(&key)].concat(), fault(cause));
             }
         }
         Ok(())
     }
 
     /// A sheet holds one list, which its name says: `blocked_payees.csv`, or as typed, `Blocked payees.csv`.
-    pub fn add_sheet(&mut self, stem: &str, source: &Source, forms: &PayeeForms) -> Result<(), SourceError> {
-        let unknown = || source.error(format!("a sheet's name must start with {}", PAYEE_LISTS.join(" or ")));
+    pub fn add_sheet(
+        &mut self,
+        stem: &str,
+        source: &Source,
+        forms: &PayeeForms,
+    ) -> Result<(), SourceError> {
+        let unknown = || {
+            source.error(format!(
+                "a sheet's name must start with {}",
+                PAYEE_LISTS.join(" or ")
+            ))
+        };
         let list = list_named(stem).ok_or_else(unknown)?;
         self.add_to_list(list, source, super::sheet::payees(source, forms)?);
         Ok(())
@@ -72,31 +109,52 @@ impl Data {
     }
 
     /// Every value of the data files that a path can lead to.
-    pub fn values_at(&self, path: &[Step]) -> Vec<&Value> {
-        let Some((Step::Key(root), within)) = path.split_first() else { return Vec::new() };
+    pub fn values_at(&self, path: &[PathSegment]) -> Vec<&Value> {
+        let Some((PathSegment::Key(root), within)) = path.split_first() else {
+            return Vec::new();
+        };
         let mut values = Vec::from_iter(self.documents.get(root));
         for step in within {
             values = match step {
-                Step::Key(key) => values.into_iter().filter_map(|value| value.get(key)).collect(),
-                Step::Any => values.into_iter().flat_map(children).collect(),
+                PathSegment::Key(key) => values
+                    .into_iter()
+                    .filter_map(|value| value.get(key))
+                    .collect(),
+                PathSegment::Any => values.into_iter().flat_map(children).collect(),
             };
         }
         values
     }
 
     /// The first file that defines something on this path.
-    pub fn file_of(&self, path: &[Step]) -> Option<&str> {
-        let is_on_path = |member: &[String]| path.iter().zip(member).all(|(step, key)| step.admits(key));
-        self.origins.iter().find(|(member, _)| is_on_path(member)).map(|(_, origin)| origin.file.as_str())
+    pub fn file_of(&self, path: &[PathSegment]) -> Option<&str> {
+        let is_on_path =
+            |member: &[String]| path.iter().zip(member).all(|(step, key)| step.admits(key));
+        self.origins
+            .iter()
+            .find(|(member, _)| is_on_path(member))
+            .map(|(_, origin)| origin.file.as_str())
     }
 
     /// The names at a path. The payee lists may be absent, and their members are not told.
     pub fn members(&self, path: &[String]) -> Option<Vec<String>> {
         let Some((root, within)) = path.split_first() else {
-            return Some(self.documents.keys().cloned().chain(RESERVED.map(str::to_owned)).collect());
+            return Some(
+                self.documents
+                    .keys()
+                    .cloned()
+                    .chain(RESERVED.map(str::to_owned))
+                    .collect(),
+            );
         };
-        let found = self.documents.get(root).and_then(|root| within.iter().try_fold(root, |it, key| it.get(key)));
-        let names = found.and_then(Value::as_object).into_iter().flat_map(Map::keys);
+        let found = self
+            .documents
+            .get(root)
+            .and_then(|root| within.iter().try_fold(root, |it, key| it.get(key)));
+        let names = found
+            .and_then(Value::as_object)
+            .into_iter()
+            .flat_map(Map::keys);
         (!RESERVED.contains(&root.as_str())).then(|| names.cloned().collect())
     }
 
@@ -109,8 +167,13 @@ impl Data {
     }
 
     pub fn payee_list_sizes(&self) -> BTreeMap<&'static str, usize> {
-        let lists = self.payee_lists.iter().filter(|(name, _)| PAYEE_LISTS.contains(name));
-        lists.map(|(list, payees)| (*list, payees.as_set().map_or(0, |set| set.len()))).collect()
+        let lists = self
+            .payee_lists
+            .iter()
+            .filter(|(name, _)| PAYEE_LISTS.contains(name));
+        lists
+            .map(|(list, payees)| (*list, payees.as_set().map_or(0, |set| set.len())))
+            .collect()
     }
 
     fn add_to_list(&mut self, list: &'static str, source: &Source, payees: Vec<TypedPayee>) {
@@ -118,12 +181,16 @@ impl Data {
         if payees.is_empty() {
             return;
         }
-        let cause =
-            format!("no rule reads `data.{list}`, as your package `lango.rules.payees` replaces the one that does");
-        self.origins.entry(vec![list.to_owned()]).or_insert_with(|| source.error(format!("{cause}; rename yours")));
+        let cause = format!(
+            "no rule reads `data.{list}`, as your package `lango.rules.payees` replaces the one that does"
+        );
+        self.origins
+            .entry(vec![list.to_owned()])
+            .or_insert_with(|| source.error(format!("{cause}; rename yours")));
         if list == BLOCKED {
-            let aliases =
-                payees.into_iter().filter_map(|typed| typed.national_number.or(typed.payee.without_punctuation()));
+            let aliases = payees
+                .into_iter()
+                .filter_map(|typed| typed.national_number.or(typed.payee.without_punctuation()));
             self.add_to_set(BLOCKED_ALIASES, aliases.map(Into::into));
         }
     }
@@ -131,20 +198,37 @@ impl Data {
     fn add_to_set(&mut self, name: &'static str, added: impl Iterator<Item = regorus::Value>) {
         let earlier = self.payee_lists.get(name).and_then(|set| set.as_set().ok());
         // Built in one go, the set's nodes are full.
-        let set: BTreeSet<_> = earlier.into_iter().flat_map(|set| set.iter()).cloned().chain(added).collect();
+        let set: BTreeSet<_> = earlier
+            .into_iter()
+            .flat_map(|set| set.iter())
+            .cloned()
+            .chain(added)
+            .collect();
         self.payee_lists.insert(name, set.into());
     }
 
     fn folder(&mut self, path: &[String]) -> Option<&mut Map<String, Value>> {
         path.iter().try_fold(&mut self.documents, |parent, name| {
-            parent.entry(name).or_insert_with(|| Map::new().into()).as_object_mut()
+            parent
+                .entry(name)
+                .or_insert_with(|| Map::new().into())
+                .as_object_mut()
         })
     }
 
     pub fn to_rego(&self) -> regorus::Value {
-        let documents = self.documents.iter().map(|(key, value)| (key.as_str().into(), value.clone().into()));
-        let lists = self.payee_lists.iter().map(|(list, payees)| ((*list).into(), payees.clone()));
-        documents.chain(lists).collect::<BTreeMap<regorus::Value, regorus::Value>>().into()
+        let documents = self
+            .documents
+            .iter()
+            .map(|(key, value)| (key.as_str().into(), value.clone().into()));
+        let lists = self
+            .payee_lists
+            .iter()
+            .map(|(list, payees)| ((*list).into(), payees.clone()));
+        documents
+            .chain(lists)
+            .collect::<BTreeMap<regorus::Value, regorus::Value>>()
+            .into()
     }
 
     pub fn canonical_text(&self) -> String {
@@ -158,18 +242,29 @@ pub(super) fn list_named(name: &str) -> Option<&'static str> {
     PAYEE_LISTS.into_iter().find(|list| name.starts_with(list))
 }
 
-fn payees_in(entries: &[Value], source: &Source, forms: &PayeeForms) -> Result<Vec<TypedPayee>, SourceError> {
+fn payees_in(
+    entries: &[Value],
+    source: &Source,
+    forms: &PayeeForms,
+) -> Result<Vec<TypedPayee>, SourceError> {
     let mut payees = Vec::new();
     for entry in entries {
-        let text = entry.as_str().map_or_else(|| entry.to_string(), str::to_owned);
+        let text = entry
+            .as_str()
+            .map_or_else(|| entry.to_string(), str::to_owned);
         if !text.trim().is_empty() {
-            payees.push(forms.read(&text).map_err(|error| source.error_near(&entry.to_string(), error))?);
+            payees.push(
+                forms
+                    .read(&text)
+                    .map_err(|error| source.error_near(&entry.to_string(), error))?,
+            );
         }
     }
     match entries.first() {
-        Some(blank) if payees.is_empty() => {
-            Err(source.error_near(&blank.to_string(), "every entry of this list is blank; to list nobody, write []"))
-        }
+        Some(blank) if payees.is_empty() => Err(source.error_near(
+            &blank.to_string(),
+            "every entry of this list is blank; to list nobody, write []",
+        )),
         _ => Ok(payees),
     }
 }

@@ -25,7 +25,8 @@ use crate::model::finding::Rule;
 pub const TIME_LIMIT: Duration = Duration::from_millis(250);
 pub(super) const ENTRY_PACKAGE: &str = "lango.entry";
 const ENTRY_RULE: &str = "data.lango.entry.findings";
-pub(super) const UNREAD_BY_SHIPPED: [&str; 5] = ["agent", "arguments", "input_responses", "mandate", "now"];
+pub(super) const UNREAD_BY_SHIPPED: [&str; 5] =
+    ["agent", "arguments", "input_responses", "mandate", "now"];
 /// These parts of `input` are most of it, and the same from call to call.
 const RECURRING: [&str; 2] = ["profile", "tool"];
 const MAX_RECURRING_TEXTS: usize = 256;
@@ -45,15 +46,31 @@ impl Rules {
     pub fn compile(mut engine: Engine, names: Vec<(String, Rule)>) -> anyhow::Result<Self> {
         // A compiled policy ignores its engine's limit and obeys only this process-wide one.
         let check_interval = NonZeroU32::new(64).unwrap_or(NonZeroU32::MIN);
-        set_fallback_execution_timer_config(Some(ExecutionTimerConfig { limit: TIME_LIMIT, check_interval }));
+        set_fallback_execution_timer_config(Some(ExecutionTimerConfig {
+            limit: TIME_LIMIT,
+            check_interval,
+        }));
 
-        let paths: Vec<String> = names.iter().map(|(package, rule)| format!("data.{package}.{rule}")).collect();
-        let entry = format!("package {ENTRY_PACKAGE}\n\nfindings := [\n{}\n]\n", paths.join(",\n"));
+        let paths: Vec<String> = names
+            .iter()
+            .map(|(package, rule)| format!("data.{package}.{rule}"))
+            .collect();
+        let entry = format!(
+            "package {ENTRY_PACKAGE}\n\nfindings := [\n{}\n]\n",
+            paths.join(",\n")
+        );
         engine.add_policy("(generated) entry.rego".to_owned(), entry)?;
         let data = engine.get_data();
         let interpreted = engine.compile_with_entrypoint(&ENTRY_RULE.into())?;
         let bytecode = Compiler::compile_from_policy(&interpreted, &[ENTRY_RULE])?;
-        Ok(Self { names, interpreted, bytecode, data, idle_machines: Mutex::default(), recurring: Cache::new(MAX_RECURRING_TEXTS) })
+        Ok(Self {
+            names,
+            interpreted,
+            bytecode,
+            data,
+            idle_machines: Mutex::default(),
+            recurring: Cache::new(MAX_RECURRING_TEXTS),
+        })
     }
 
     pub fn interpret(&self, input: &RawValue) -> anyhow::Result<Vec<Finding>> {
@@ -61,9 +78,14 @@ impl Rules {
             return Ok(Vec::new());
         }
         let started = Instant::now();
-        let result = self.interpreted.eval_with_input(self.converted(input, &[])?);
+        let result = self
+            .interpreted
+            .eval_with_input(self.converted(input, &[])?);
         // The timer cannot interrupt a single builtin, so an overrun is also checked afterwards.
-        ensure!(started.elapsed() < TIME_LIMIT, "it ran past its time limit of {TIME_LIMIT:?}");
+        ensure!(
+            started.elapsed() < TIME_LIMIT,
+            "it ran past its time limit of {TIME_LIMIT:?}"
+        );
         self.findings(&result?)
     }
 
@@ -93,21 +115,38 @@ impl Rules {
         let members: BTreeMap<&str, &RawValue> = serde_json::from_str(input.get())?;
         let member = |(name, text): (&str, &RawValue)| {
             let recurs = RECURRING.contains(&name);
-            let value = if recurs { self.remembered(text.get())? } else { Value::from_json_str(text.get())? };
+            let value = if recurs {
+                self.remembered(text.get())?
+            } else {
+                Value::from_json_str(text.get())?
+            };
             anyhow::Ok((Value::from(name), value))
         };
-        let read = members.into_iter().filter(|(name, _)| !without.contains(name));
-        Ok(read.map(member).collect::<Result<BTreeMap<_, _>, _>>()?.into())
+        let read = members
+            .into_iter()
+            .filter(|(name, _)| !without.contains(name));
+        Ok(read
+            .map(member)
+            .collect::<Result<BTreeMap<_, _>, _>>()?
+            .into())
     }
 
     fn remembered(&self, text: &str) -> anyhow::Result<Value> {
-        self.recurring.get_or_insert_with(text, || Value::from_json_str(text))
+        self.recurring
+            .get_or_insert_with(text, || Value::from_json_str(text))
     }
 
     fn findings(&self, result: &Value) -> anyhow::Result<Vec<Finding>> {
-        let sets = result.as_array().ok().filter(|sets| sets.len() == self.names.len());
+        let sets = result
+            .as_array()
+            .ok()
+            .filter(|sets| sets.len() == self.names.len());
         let mut findings = Vec::new();
-        for ((package, rule), set) in self.names.iter().zip(sets.context("a rule is undefined")?.iter()) {
+        for ((package, rule), set) in self
+            .names
+            .iter()
+            .zip(sets.context("a rule is undefined")?.iter())
+        {
             let malformed = || format!("{package}.{rule} gave a malformed finding");
             for element in set.as_set().ok().with_context(malformed)?.iter() {
                 findings.push(Finding::read(package, *rule, element).with_context(malformed)?);

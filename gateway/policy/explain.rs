@@ -8,7 +8,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::input::nanoseconds;
-use super::verdict::{Finding, Stance};
+use super::verdict::{Finding, PolicyDecision};
 use super::{Bundle, Policy, lint};
 use crate::ledger::audit::Inputs;
 use crate::model::profile::Profile;
@@ -24,7 +24,7 @@ pub struct Traced {
 
 #[derive(Serialize)]
 pub struct Explanation {
-    pub decision: Stance,
+    pub decision: PolicyDecision,
     pub revision: String,
     pub findings: Vec<Traced>,
     #[serde(flatten)]
@@ -34,9 +34,13 @@ pub struct Explanation {
 /// Checks a document that someone wrote. It may leave fields out; profile and time are then filled in.
 pub fn completed(mut input: Value, profile: &Profile, now: Timestamp) -> anyhow::Result<Inputs> {
     let validator = jsonschema::validator_for(&lint::input_schema()?)?;
-    let is_omission =
-        |fault: &jsonschema::ValidationError<'_>| matches!(fault.kind(), ValidationErrorKind::Required { .. });
-    if let Some(fault) = validator.iter_errors(&input).find(|fault| !is_omission(fault)) {
+    let is_omission = |fault: &jsonschema::ValidationError<'_>| {
+        matches!(fault.kind(), ValidationErrorKind::Required { .. })
+    };
+    if let Some(fault) = validator
+        .iter_errors(&input)
+        .find(|fault| !is_omission(fault))
+    {
         let place = fault.instance_path().to_string().replace('/', ".");
         let advice = match (place.rsplit('.').next(), input.get("input")) {
             (Some("payee"), _) => "; rules see a payee like +254712345678 or shortcode:400200",
@@ -47,25 +51,44 @@ pub fn completed(mut input: Value, profile: &Profile, now: Timestamp) -> anyhow:
         bail!("no call has this input: at input{place}, {fault}{advice}");
     }
     if let Some(members) = input.as_object_mut() {
-        members.entry("profile").or_insert_with(|| json!(profile.for_policy));
-        members.entry("now").or_insert_with(|| nanoseconds(now).into());
+        members
+            .entry("profile")
+            .or_insert_with(|| json!(profile.for_policy));
+        members
+            .entry("now")
+            .or_insert_with(|| nanoseconds(now).into());
     }
-    Ok(Inputs { input: to_raw_value(&input)?, unpaid_input: None })
+    Ok(Inputs {
+        input: to_raw_value(&input)?,
+        unpaid_input: None,
+    })
 }
 
 pub fn explain(bundle: &Bundle, policy: &Policy, inputs: Inputs) -> anyhow::Result<Explanation> {
     let findings = policy.findings(&inputs.input, inputs.unpaid_input.as_deref());
-    let decision = Stance::of(findings.iter().map(|finding| &finding.fired));
+    let decision = PolicyDecision::of(findings.iter().map(|finding| &finding.fired));
     let mut origins = Vec::new();
-    for input in [Some(&inputs.input), inputs.unpaid_input.as_ref()].into_iter().flatten() {
+    for input in [Some(&inputs.input), inputs.unpaid_input.as_ref()]
+        .into_iter()
+        .flatten()
+    {
         origins.extend(rule_by_rule(bundle, input)?);
     }
     let traced = |finding: Finding| {
         let origin = origins.iter().find(|origin| origin.finding == finding);
-        Traced { file: origin.and_then(|it| it.file.clone()), line: origin.and_then(|it| it.line), finding }
+        Traced {
+            file: origin.and_then(|it| it.file.clone()),
+            line: origin.and_then(|it| it.line),
+            finding,
+        }
     };
     let findings = findings.into_iter().map(traced).collect();
-    Ok(Explanation { decision, revision: policy.revision.clone(), findings, inputs })
+    Ok(Explanation {
+        decision,
+        revision: policy.revision.clone(),
+        findings,
+        inputs,
+    })
 }
 
 /// A set does not say which of its definitions gave an element, so each is evaluated by itself.
@@ -75,15 +98,30 @@ fn rule_by_rule(bundle: &Bundle, input: &RawValue) -> anyhow::Result<Vec<Traced>
     let mut traced = Vec::new();
     for (module, tree) in bundle.modules.iter().zip(engine.get_modules().clone()) {
         for (head, definition) in module.heads.iter().zip(&tree.policy) {
-            let Some(rule) = module.decision_rules().find(|rule| head.text == <&str>::from(rule)) else { continue };
-            let Ok(data) = engine.eval_rule_in_module(&tree, definition, false) else { continue };
-            let set = module.package.split('.').chain([head.name()]).fold(&data, |parent, name| &parent[name]);
+            let Some(rule) = module
+                .decision_rules()
+                .find(|rule| head.text == <&str>::from(rule))
+            else {
+                continue;
+            };
+            let Ok(data) = engine.eval_rule_in_module(&tree, definition, false) else {
+                continue;
+            };
+            let set = module
+                .package
+                .split('.')
+                .chain([head.name()])
+                .fold(&data, |parent, name| &parent[name]);
             let findings = set.as_set().into_iter().flat_map(|set| set.iter());
-            traced.extend(findings.filter_map(|it| Finding::read(&module.package, rule, it)).map(|finding| Traced {
-                finding,
-                file: Some(module.source.name.clone()),
-                line: Some(head.line),
-            }));
+            traced.extend(
+                findings
+                    .filter_map(|it| Finding::read(&module.package, rule, it))
+                    .map(|finding| Traced {
+                        finding,
+                        file: Some(module.source.name.clone()),
+                        line: Some(head.line),
+                    }),
+            );
         }
     }
     Ok(traced)

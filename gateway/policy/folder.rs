@@ -36,7 +36,11 @@ impl FileKind {
             (stem, "csv" | "tsv") => Ok(Self::Sheet(stem.to_owned())),
             ("readme" | "license", _) => Ok(Self::Ignored),
             (stem, "md") if !stem.contains("payee") && !stem.contains("block") => Ok(Self::Ignored),
-            (stem, "txt") if [".rego", ".json", ".csv"].iter().any(|ending| stem.ends_with(ending)) => {
+            (stem, "txt")
+                if [".rego", ".json", ".csv"]
+                    .iter()
+                    .any(|ending| stem.ends_with(ending)) =>
+            {
                 refused("remove `.txt` from the name, or this file is not loaded")
             }
             _ => refused(
@@ -48,22 +52,32 @@ impl FileKind {
 }
 
 fn lower_case_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().to_lowercase()
+    path.file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase()
 }
 
 /// Refuses rules and lists that lie beside the configuration file, in `base`, where nothing reads them.
 pub fn refuse_misplaced(base: &Path, policy_folder: Option<&Path>) -> Result<(), SourceError> {
     let usual = base.join("policies");
     if policy_folder.is_none() && usual.is_dir() && visible_files(&usual).next().is_some() {
-        let cause =
-            "this folder is not read; add `policies = \"policies\"` at the top of the configuration, or remove it";
+        let cause = "this folder is not read; add `policies = \"policies\"` at the top of the configuration, or remove it";
         return Err(SourceError::new(usual.display(), cause));
     }
-    for entry in WalkDir::new(base).min_depth(1).max_depth(1).sort_by_file_name().into_iter().flatten() {
+    for entry in WalkDir::new(base)
+        .min_depth(1)
+        .max_depth(1)
+        .sort_by_file_name()
+        .into_iter()
+        .flatten()
+    {
         let name = lower_case_name(entry.path());
-        let is_policy = name.ends_with(".rego") || name == "payees.json" || list_named(&name).is_some();
+        let is_policy =
+            name.ends_with(".rego") || name == "payees.json" || list_named(&name).is_some();
         // The folder may hold a link to the file, or a copy of it.
-        let is_in_folder = policy_folder.is_some_and(|folder| folder.join(entry.file_name()).exists());
+        let is_in_folder =
+            policy_folder.is_some_and(|folder| folder.join(entry.file_name()).exists());
         if is_policy && !is_in_folder && !name.starts_with('.') && entry.path().is_file() {
             let cause = "rules and lists are read only from the folder that `policies` names; move this file there";
             return Err(SourceError::new(entry.path().display(), cause));
@@ -74,16 +88,21 @@ pub fn refuse_misplaced(base: &Path, policy_folder: Option<&Path>) -> Result<(),
 
 /// Files in name order. Hidden ones are editors' and Kubernetes' own copies.
 pub(super) fn visible_files(root: &Path) -> impl Iterator<Item = Result<PathBuf, SourceError>> {
-    let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    let walk = WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter();
-    walk.filter_entry(move |entry| entry.depth() == 0 || !is_hidden(entry.path())).filter_map(
-        move |entry| match entry {
+    let is_hidden = |path: &Path| {
+        path.file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+    };
+    let walk = WalkDir::new(root)
+        .follow_links(true)
+        .sort_by_file_name()
+        .into_iter();
+    walk.filter_entry(move |entry| entry.depth() == 0 || !is_hidden(entry.path()))
+        .filter_map(move |entry| match entry {
             Ok(entry) => (!entry.file_type().is_dir()).then(|| Ok(entry.into_path())),
             // An editor's lock is a hidden link to nowhere.
             Err(error) if error.depth() > 0 && error.path().is_some_and(is_hidden) => None,
             Err(error) => Some(Err(SourceError::new(root.display(), error))),
-        },
-    )
+        })
 }
 
 /// What the file system says of each file. It differs after any write, rename or change of a link.
@@ -97,7 +116,10 @@ impl Stamp {
     pub fn of(folder: &Path) -> Self {
         let mut stamp = Self::default();
         for path in visible_files(folder) {
-            match path.ok().and_then(|path| Some((path.metadata().ok()?, path))) {
+            match path
+                .ok()
+                .and_then(|path| Some((path.metadata().ok()?, path)))
+            {
                 Some((it, path)) => {
                     let times = [it.mtime(), it.mtime_nsec(), it.ctime(), it.ctime_nsec()];
                     stamp.files.insert(path, (it.ino(), it.len(), times));
@@ -110,6 +132,8 @@ impl Stamp {
 
     /// Whether a file is gone or shorter. Half of a sheet, or of a file of rules, may still load.
     pub(super) fn lacks_part_of(&self, earlier: &Self) -> bool {
-        earlier.files.iter().any(|(path, (_, length, _))| self.files.get(path).is_none_or(|(_, now, _)| now < length))
+        earlier.files.iter().any(|(path, (_, length, _))| {
+            self.files.get(path).is_none_or(|(_, now, _)| now < length)
+        })
     }
 }

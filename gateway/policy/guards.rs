@@ -21,7 +21,9 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use regorus::unstable::{BoolOp, Expr, ExprRef, Literal, Query, Rule as Definition, RuleBody, RuleHead, Span};
+use regorus::unstable::{
+    BoolOp, Expr, ExprRef, Literal, Query, Rule as Definition, RuleBody, RuleHead, Span,
+};
 
 use super::module::Module;
 use crate::base::source::SourceError;
@@ -31,7 +33,11 @@ use crate::model::finding::Rule;
 pub(super) fn add(modules: &mut [Module]) -> Result<(), SourceError> {
     let objections = objections(modules);
     for module in modules.iter_mut().filter(|module| !module.is_shipped) {
-        let mut guards = Guards { text: &module.source.text, insertions: Vec::new(), negated_wildcard: None };
+        let mut guards = Guards {
+            text: &module.source.text,
+            insertions: Vec::new(),
+            negated_wildcard: None,
+        };
         for (head, definition) in module.heads.iter().zip(&module.tree.policy) {
             guards.rule(definition, objections.contains(head.name()));
         }
@@ -40,7 +46,8 @@ pub(super) fn add(modules: &mut [Module]) -> Result<(), SourceError> {
                          write `not x in list`, or use `every`";
             return Err(module.source.error_on(line as usize, cause));
         }
-        module.guarded_text = (!guards.insertions.is_empty()).then(|| guards.render(0..guards.text.len()));
+        module.guarded_text =
+            (!guards.insertions.is_empty()).then(|| guards.render(0..guards.text.len()));
     }
     Ok(())
 }
@@ -53,10 +60,17 @@ fn objections(modules: &[Module]) -> BTreeSet<String> {
     let rules = || own().flat_map(|module| module.heads.iter().zip(&module.tree.policy));
     let uses_of = |name: &str| own().map(|module| module.uses_of(name)).sum::<usize>();
     let decisions = [Rule::Block, Rule::Escalate].map(|rule| rule.to_string());
-    let mut names: BTreeSet<String> = decisions.into_iter().filter(|name| uses_of(name) == 0).collect();
+    let mut names: BTreeSet<String> = decisions
+        .into_iter()
+        .filter(|name| uses_of(name) == 0)
+        .collect();
     loop {
-        let bodies = rules().filter(|(head, _)| names.contains(head.name())).flat_map(|(_, rule)| bodies_of(rule));
-        let required: Vec<&str> = bodies.flat_map(|body| required_rules(&body.query)).collect();
+        let bodies = rules()
+            .filter(|(head, _)| names.contains(head.name()))
+            .flat_map(|(_, rule)| bodies_of(rule));
+        let required: Vec<&str> = bodies
+            .flat_map(|body| required_rules(&body.query))
+            .collect();
         let qualifies = |name: &&str| {
             let mut definitions = rules().filter(|(head, _)| head.name() == *name).peekable();
             !names.contains(*name)
@@ -64,7 +78,9 @@ fn objections(modules: &[Module]) -> BTreeSet<String> {
                 && definitions.peek().is_some()
                 && definitions.all(|(head, rule)| head.text == *name && is_true_when_it_holds(rule))
         };
-        let Some(helper) = required.iter().copied().find(qualifies) else { return names };
+        let Some(helper) = required.iter().copied().find(qualifies) else {
+            return names;
+        };
         names.insert(helper.to_owned());
     }
 }
@@ -79,9 +95,18 @@ fn bodies_of(rule: &Definition) -> &[RuleBody] {
 /// The last name of each statement that is only a rule, or a call of a function.
 fn required_rules(query: &Query) -> impl Iterator<Item = &str> {
     query.stmts.iter().filter_map(|statement| {
-        let Literal::Expr { expr, .. } = &statement.literal else { return None };
-        match if let Expr::Call { fcn, .. } = &**expr { &**fcn } else { &**expr } {
-            Expr::Var { span, .. } | Expr::RefDot { field: (span, _), .. } => Some(span.text()),
+        let Literal::Expr { expr, .. } = &statement.literal else {
+            return None;
+        };
+        match if let Expr::Call { fcn, .. } = &**expr {
+            &**fcn
+        } else {
+            &**expr
+        } {
+            Expr::Var { span, .. }
+            | Expr::RefDot {
+                field: (span, _), ..
+            } => Some(span.text()),
             _ => None,
         }
     })
@@ -89,8 +114,14 @@ fn required_rules(query: &Query) -> impl Iterator<Item = &str> {
 
 fn is_true_when_it_holds(rule: &Definition) -> bool {
     match rule {
-        Definition::Spec { head: RuleHead::Compr { assign, .. } | RuleHead::Func { assign, .. }, bodies, .. } => {
-            let mut values = assign.iter().chain(bodies.iter().flat_map(|body| &body.assign));
+        Definition::Spec {
+            head: RuleHead::Compr { assign, .. } | RuleHead::Func { assign, .. },
+            bodies,
+            ..
+        } => {
+            let mut values = assign
+                .iter()
+                .chain(bodies.iter().flat_map(|body| &body.assign));
             values.all(|assign| assign.value.span().text() == "true")
         }
         Definition::Spec { .. } => false,
@@ -109,24 +140,39 @@ struct Guards<'a> {
 impl Guards<'_> {
     fn rule(&mut self, rule: &Definition, is_objection: bool) {
         let (name, value) = match rule {
-            Definition::Spec { head: RuleHead::Set { refr, key, .. }, .. } => (refr, key.as_ref()),
+            Definition::Spec {
+                head: RuleHead::Set { refr, key, .. },
+                ..
+            } => (refr, key.as_ref()),
             Definition::Spec {
                 head: RuleHead::Compr { refr, assign, .. } | RuleHead::Func { refr, assign, .. },
                 ..
             } => (refr, assign.as_ref().map(|assign| &assign.value)),
             Definition::Default { refr, value, .. } => (refr, Some(value)),
         };
-        [name].into_iter().chain(value).for_each(|expr| self.expr(expr));
+        [name]
+            .into_iter()
+            .chain(value)
+            .for_each(|expr| self.expr(expr));
         for body in bodies_of(rule) {
-            body.assign.iter().for_each(|assign| self.expr(&assign.value));
+            body.assign
+                .iter()
+                .for_each(|assign| self.expr(&assign.value));
             let mut is_guarded = self.query(&body.query, is_objection);
-            let (Some(first), Some(last)) = (body.query.stmts.first(), body.query.stmts.last()) else { continue };
+            let (Some(first), Some(last)) = (body.query.stmts.first(), body.query.stmts.last())
+            else {
+                continue;
+            };
             let (start, mut end) = (range(&first.span).start, range(&last.span).end);
             // The span of a string leaves out its closing quote.
             if self.text[end..].starts_with(['"', '`']) {
                 end += 1;
             }
-            let value = body.assign.as_ref().map(|assign| &assign.value).or(value.filter(|_| !body.is_else));
+            let value = body
+                .assign
+                .as_ref()
+                .map(|assign| &assign.value)
+                .or(value.filter(|_| !body.is_else));
             let mut results = within_reference(name);
             results.extend(value.into_iter().flat_map(|value| maybe_undefined(value)));
             if let Some(guard) = self.guard_of(results).filter(|_| may_loop(&body.query)) {
@@ -136,7 +182,8 @@ impl Guards<'_> {
             // A body of one statement needs no braces, until it has a guard.
             if is_guarded && body.query.span.start == first.span.start {
                 let is_string_first = self.text[..start].ends_with(['"', '`']);
-                self.insertions.insert(0, (start - usize::from(is_string_first), "{ ".to_owned()));
+                self.insertions
+                    .insert(0, (start - usize::from(is_string_first), "{ ".to_owned()));
                 self.insertions.push((end, " }".to_owned()));
             }
         }
@@ -146,9 +193,16 @@ impl Guards<'_> {
     fn query(&mut self, query: &Query, is_objection: bool) -> bool {
         let mut is_guarded = false;
         // Only tests may have `with`.
-        for statement in query.stmts.iter().filter(|statement| statement.with_mods.is_empty()) {
+        for statement in query
+            .stmts
+            .iter()
+            .filter(|statement| statement.with_mods.is_empty())
+        {
             match &statement.literal {
-                Literal::Expr { expr, .. } | Literal::SomeIn { collection: expr, .. } => self.expr(expr),
+                Literal::Expr { expr, .. }
+                | Literal::SomeIn {
+                    collection: expr, ..
+                } => self.expr(expr),
                 Literal::Every { domain, query, .. } => {
                     self.expr(domain);
                     self.query(query, is_objection);
@@ -158,8 +212,12 @@ impl Guards<'_> {
                     if has_wildcard_index(expr) {
                         self.negated_wildcard = Some(statement.span.line);
                     }
-                    if let Some(guard) = self.guard_of(evaluated_first(expr)).filter(|_| !is_objection) {
-                        self.insertions.push((range(&statement.span).start, format!("{guard}; ")));
+                    if let Some(guard) = self
+                        .guard_of(evaluated_first(expr))
+                        .filter(|_| !is_objection)
+                    {
+                        self.insertions
+                            .push((range(&statement.span).start, format!("{guard}; ")));
                         is_guarded = true;
                     }
                 }
@@ -171,7 +229,10 @@ impl Guards<'_> {
 
     /// A statement that fails if one of the expressions is undefined.
     fn guard_of(&self, exprs: Vec<&Expr>) -> Option<String> {
-        let texts: Vec<String> = exprs.into_iter().map(|expr| self.render(range(expr.span()))).collect();
+        let texts: Vec<String> = exprs
+            .into_iter()
+            .map(|expr| self.render(range(expr.span())))
+            .collect();
         (!texts.is_empty()).then(|| format!("is_array([{}])", texts.join(", ")))
     }
 
@@ -182,12 +243,16 @@ impl Guards<'_> {
                 self.expr(term);
                 self.query(query, false);
             }
-            Expr::ObjectCompr { key, value, query, .. } => {
+            Expr::ObjectCompr {
+                key, value, query, ..
+            } => {
                 self.expr(key);
                 self.expr(value);
                 self.query(query, false);
             }
-            _ => operands(expr).into_iter().for_each(|operand| self.expr(operand)),
+            _ => operands(expr)
+                .into_iter()
+                .for_each(|operand| self.expr(operand)),
         }
     }
 
@@ -195,7 +260,11 @@ impl Guards<'_> {
     fn render(&self, part: Range<usize>) -> String {
         let is_whole = part.len() == self.text.len();
         let is_inside = |offset: usize| is_whole || (part.start < offset && offset < part.end);
-        let mut insertions: Vec<_> = self.insertions.iter().filter(|(offset, _)| is_inside(*offset)).collect();
+        let mut insertions: Vec<_> = self
+            .insertions
+            .iter()
+            .filter(|(offset, _)| is_inside(*offset))
+            .collect();
         insertions.sort_by_key(|(offset, _)| *offset);
         let (mut rendered, mut from) = (String::new(), part.start);
         for (offset, inserted) in insertions {
@@ -214,11 +283,21 @@ fn range(span: &Span) -> Range<usize> {
 /// A reference stays inside if it is the whole expression or one side of an equality, but its indexes do not.
 fn evaluated_first(negated: &Expr) -> Vec<&Expr> {
     match negated {
-        Expr::BoolExpr { op: BoolOp::Eq, lhs, rhs, .. } | Expr::AssignExpr { lhs, rhs, .. } => {
-            [lhs, rhs].into_iter().flat_map(|side| within_reference(side)).collect()
+        Expr::BoolExpr {
+            op: BoolOp::Eq,
+            lhs,
+            rhs,
+            ..
         }
+        | Expr::AssignExpr { lhs, rhs, .. } => [lhs, rhs]
+            .into_iter()
+            .flat_map(|side| within_reference(side))
+            .collect(),
         Expr::Var { .. } | Expr::RefDot { .. } | Expr::RefBrack { .. } => within_reference(negated),
-        _ => operands(negated).into_iter().flat_map(|operand| maybe_undefined(operand)).collect(),
+        _ => operands(negated)
+            .into_iter()
+            .flat_map(|operand| maybe_undefined(operand))
+            .collect(),
     }
 }
 
@@ -226,7 +305,9 @@ fn within_reference(expr: &Expr) -> Vec<&Expr> {
     match expr {
         Expr::Var { .. } => Vec::new(),
         Expr::RefDot { refr, .. } => within_reference(refr),
-        Expr::RefBrack { refr, index, .. } => [within_reference(refr), maybe_undefined(index)].concat(),
+        Expr::RefBrack { refr, index, .. } => {
+            [within_reference(refr), maybe_undefined(index)].concat()
+        }
         _ => maybe_undefined(expr),
     }
 }
@@ -237,22 +318,33 @@ fn maybe_undefined(expr: &Expr) -> Vec<&Expr> {
         Expr::Var { span, .. } if span.text() == "_" => Vec::new(),
         // A message is defined if its parts are, and is often too long to repeat on one line.
         Expr::Call { fcn, params, .. } if matches!(fcn.span().text(), "sprintf" | "concat") => {
-            params.iter().flat_map(|operand| maybe_undefined(operand)).collect()
+            params
+                .iter()
+                .flat_map(|operand| maybe_undefined(operand))
+                .collect()
         }
-        Expr::Var { .. } | Expr::RefDot { .. } | Expr::RefBrack { .. } | Expr::Call { .. } => vec![expr],
-        _ => operands(expr).into_iter().flat_map(|operand| maybe_undefined(operand)).collect(),
+        Expr::Var { .. } | Expr::RefDot { .. } | Expr::RefBrack { .. } | Expr::Call { .. } => {
+            vec![expr]
+        }
+        _ => operands(expr)
+            .into_iter()
+            .flat_map(|operand| maybe_undefined(operand))
+            .collect(),
     }
 }
 
 fn has_wildcard_index(expr: &Expr) -> bool {
     matches!(expr, Expr::RefBrack { index, .. } if matches!(&**index, Expr::Var { span, .. } if span.text() == "_"))
-        || operands(expr).into_iter().any(|operand| has_wildcard_index(operand))
+        || operands(expr)
+            .into_iter()
+            .any(|operand| has_wildcard_index(operand))
 }
 
 fn may_loop(query: &Query) -> bool {
     let mut statements = query.stmts.iter();
-    statements
-        .any(|statement| matches!(statement.literal, Literal::SomeIn { .. }) || statement.span.text().contains('['))
+    statements.any(|statement| {
+        matches!(statement.literal, Literal::SomeIn { .. }) || statement.span.text().contains('[')
+    })
 }
 
 /// A literal has none, nor has a comprehension, which is always defined.
@@ -261,14 +353,26 @@ fn operands(expr: &Expr) -> Vec<&ExprRef> {
         Expr::Array { items, .. } | Expr::Set { items, .. } | Expr::Call { params: items, .. } => {
             items.iter().collect()
         }
-        Expr::Object { fields, .. } => fields.iter().flat_map(|(_, key, value)| [key, value]).collect(),
+        Expr::Object { fields, .. } => fields
+            .iter()
+            .flat_map(|(_, key, value)| [key, value])
+            .collect(),
         Expr::UnaryExpr { expr, .. } | Expr::RefDot { refr: expr, .. } => vec![expr],
-        Expr::RefBrack { refr: lhs, index: rhs, .. }
+        Expr::RefBrack {
+            refr: lhs,
+            index: rhs,
+            ..
+        }
         | Expr::BinExpr { lhs, rhs, .. }
         | Expr::BoolExpr { lhs, rhs, .. }
         | Expr::ArithExpr { lhs, rhs, .. }
         | Expr::AssignExpr { lhs, rhs, .. } => vec![lhs, rhs],
-        Expr::Membership { key, value, collection, .. } => key.iter().chain([value, collection]).collect(),
+        Expr::Membership {
+            key,
+            value,
+            collection,
+            ..
+        } => key.iter().chain([value, collection]).collect(),
         _ => Vec::new(),
     }
 }

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use crate::ledger::{Facts, History, Intent, Step};
+use crate::ledger::{EscrowStep, Facts, History, Intent};
 use crate::model::caller::Caller;
 use crate::model::effect::Effect;
 use crate::model::money::Currency;
@@ -41,14 +41,25 @@ struct PaymentInput<'a> {
 }
 
 impl<'a> From<&'a Payment> for PaymentInput<'a> {
-    fn from(Payment { amount, payee, direction }: &'a Payment) -> Self {
-        Self { amount_minor: amount.amount_minor, currency: amount.currency, payee, direction: *direction }
+    fn from(
+        Payment {
+            amount,
+            payee,
+            direction,
+        }: &'a Payment,
+    ) -> Self {
+        Self {
+            amount_minor: amount.amount_minor,
+            currency: amount.currency,
+            payee,
+            direction: *direction,
+        }
     }
 }
 
 #[derive(Serialize)]
 struct EscrowInput<'a> {
-    step: Step,
+    step: EscrowStep,
     amount_minor: i64,
     currency: Currency,
     payee: &'a Payee,

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::sync::OwnedMutexGuard;
 
 use super::data::{ALLOWED, BLOCKED};
-use super::lint::Doubts;
+use super::lint::Warnings;
 use super::{Bundle, Policy, Signatures, Stamp};
 use crate::base::clock::after;
 use crate::base::source::SourceError;
@@ -61,11 +61,14 @@ pub struct Status {
 
 impl Status {
     pub fn of(bundle: &Bundle, policy: &Policy, now: Timestamp) -> Self {
-        let packages = bundle.modules.iter().map(|module| match module.package.clone() {
-            package if module.is_shipped => (package, Origin::Shipped),
-            package if bundle.replaced.contains(&package) => (package, Origin::Replaced),
-            package => (package, Origin::Own),
-        });
+        let packages = bundle
+            .modules
+            .iter()
+            .map(|module| match module.package.clone() {
+                package if module.is_shipped => (package, Origin::Shipped),
+                package if bundle.replaced.contains(&package) => (package, Origin::Replaced),
+                package => (package, Origin::Own),
+            });
         let modules = bundle.modules.iter().map(|module| ModuleText {
             name: module.source.name.clone(),
             package: module.package.clone(),
@@ -154,7 +157,7 @@ pub struct Watch {
     in_force: Stamp,
     has_own: bool,
     payee_lists: BTreeMap<&'static str, usize>,
-    doubts: Doubts,
+    doubts: Warnings,
     /// The catalog that the rules were last checked against. Only its identity matters here.
     catalog: Weak<dyn Any + Send + Sync>,
 }
@@ -166,13 +169,18 @@ impl Watch {
             self.seen = (stamp, now);
         }
         let (stamp, since) = &self.seen;
-        let quiet = if stamp.lacks_part_of(&self.in_force) { QUIET_AFTER_DELETION } else { QUIET };
+        let quiet = if stamp.lacks_part_of(&self.in_force) {
+            QUIET_AFTER_DELETION
+        } else {
+            QUIET
+        };
         self.tried.as_ref() != Some(stamp) && now >= after(*since, quiet)
     }
 
     /// Whether the tools may have changed since this was last asked.
     pub fn has_missed(&mut self, catalog: Arc<dyn Any + Send + Sync>) -> bool {
-        !std::mem::replace(&mut self.catalog, Arc::downgrade(&catalog)).ptr_eq(&Arc::downgrade(&catalog))
+        !std::mem::replace(&mut self.catalog, Arc::downgrade(&catalog))
+            .ptr_eq(&Arc::downgrade(&catalog))
     }
 
     /// The warnings that the rules in force deserve beside these tools, unless they would not load at all.
@@ -190,8 +198,12 @@ impl Watch {
         if self.has_own && !bundle.has_own() {
             Some("all of your rules and lists are gone; to run on the shipped rules alone, restart")
         } else if self.payee_lists.contains_key(ALLOWED) && !lists.contains_key(ALLOWED) {
-            Some("allowed_payees is gone, so anyone could be paid; put it back, or restart to run without it")
-        } else if self.payee_lists.get(BLOCKED).is_some_and(|size| *size > 0) && !lists.contains_key(BLOCKED) {
+            Some(
+                "allowed_payees is gone, so anyone could be paid; put it back, or restart to run without it",
+            )
+        } else if self.payee_lists.get(BLOCKED).is_some_and(|size| *size > 0)
+            && !lists.contains_key(BLOCKED)
+        {
             Some("blocked_payees is gone; put it back, or write an empty list to block nobody")
         } else {
             None
@@ -199,7 +211,11 @@ impl Watch {
     }
 
     /// Loads the folder and notes that it did, unless it changed meanwhile. It blocks its thread.
-    pub fn load(&mut self, payees: &PayeeForms, tools: &Signatures) -> Option<Result<(Bundle, Policy), SourceError>> {
+    pub fn load(
+        &mut self,
+        payees: &PayeeForms,
+        tools: &Signatures,
+    ) -> Option<Result<(Bundle, Policy), SourceError>> {
         let loaded = Bundle::load(Some(&self.folder), payees).and_then(|bundle| {
             if let Some(cause) = self.loss_in(&bundle) {
                 return Err(SourceError::new(self.folder.display(), cause));
@@ -209,7 +225,8 @@ impl Watch {
         });
         let stamp = Some(Stamp::of(&self.folder)).filter(|stamp| *stamp == self.seen.0)?;
         if let Ok((bundle, _)) = &loaded {
-            (self.in_force, self.has_own, self.doubts) = (stamp.clone(), bundle.has_own(), bundle.doubts.clone());
+            (self.in_force, self.has_own, self.doubts) =
+                (stamp.clone(), bundle.has_own(), bundle.doubts.clone());
             self.payee_lists = bundle.payee_list_sizes();
         }
         self.tried = Some(stamp);

@@ -25,7 +25,7 @@ pub use input::{Input, ToolInput};
 pub use lint::{KnownTools, Signatures};
 pub use live::{LivePolicy, Origin, Rejection, Status, Watch};
 use verdict::Finding;
-pub use verdict::{Stance, Verdict};
+pub use verdict::{PolicyDecision, Verdict};
 
 use crate::base::source::SourceError;
 use crate::model::audit::Evidence;
@@ -42,17 +42,37 @@ pub struct Policy {
 
 impl Policy {
     pub fn compile(bundle: &Bundle) -> Result<Self, SourceError> {
-        let is_shipped = |package: &String| bundle.modules.iter().all(|it| it.package != *package || it.is_shipped);
-        let (shipped, own) = bundle.rules().into_iter().partition(|(package, _)| is_shipped(package));
+        let is_shipped = |package: &String| {
+            bundle
+                .modules
+                .iter()
+                .all(|it| it.package != *package || it.is_shipped)
+        };
+        let (shipped, own) = bundle
+            .rules()
+            .into_iter()
+            .partition(|(package, _)| is_shipped(package));
         let engine = bundle.engine()?;
-        let compile = |names| Rules::compile(engine.clone(), names).map_err(|error| bundle.locate(&error.to_string()));
+        let compile = |names| {
+            Rules::compile(engine.clone(), names).map_err(|error| bundle.locate(&error.to_string()))
+        };
         // For the operator's rules the bytecode is only a lint: compiling it finds unknown functions before any call does.
         let (own, shipped) = (compile(own)?, compile(shipped)?);
-        let mut builtins = own.bytecode.builtin_info_table.iter().map(|builtin| builtin.name.as_str());
+        let mut builtins = own
+            .bytecode
+            .builtin_info_table
+            .iter()
+            .map(|builtin| builtin.name.as_str());
         if let Some(name) = builtins.find(|name| FORBIDDEN_BUILTINS.contains(name)) {
-            return Err(bundle.locate(&format!("a decision must replay exactly, so policies cannot call {name}")));
+            return Err(bundle.locate(&format!(
+                "a decision must replay exactly, so policies cannot call {name}"
+            )));
         }
-        Ok(Self { shipped, own, revision: bundle.revision() })
+        Ok(Self {
+            shipped,
+            own,
+            revision: bundle.revision(),
+        })
     }
 
     pub fn revision(&self) -> &str {
@@ -67,21 +87,29 @@ impl Policy {
         if let Some(failure) = findings.iter().find(|finding| finding.fired.is_failure()) {
             tracing::error!("a call is blocked: {}", failure.message.escape_debug());
         }
-        let evidence =
-            Evidence { revision: self.revision.clone(), input, unpaid_input, findings: verdict::fired(&findings) };
+        let evidence = Evidence {
+            revision: self.revision.clone(),
+            input,
+            unpaid_input,
+            findings: verdict::fired(&findings),
+        };
         (findings.into(), evidence)
     }
 
     /// Judges the very texts that the audit log keeps.
     pub fn findings(&self, input: &RawValue, unpaid: Option<&RawValue>) -> Vec<Finding> {
-        let judge =
-            |input: &RawValue| self.evaluate(input).unwrap_or_else(|error| vec![Finding::failure(&place_of(&error))]);
+        let judge = |input: &RawValue| {
+            self.evaluate(input)
+                .unwrap_or_else(|error| vec![Finding::failure(&place_of(&error))])
+        };
         let mut findings = judge(input);
         // Anyone can attach a worthless payment. It must not hide the call from rules about its tool.
         if let Some(unpaid) = unpaid {
             let is_waiver = |finding: &Finding| finding.fired.rule == Rule::WaiveApproval;
-            let (waivers, mut objections): (Vec<_>, Vec<_>) = judge(unpaid).into_iter().partition(is_waiver);
-            let is_read = Value::from_json_str(unpaid.get()).is_ok_and(|it| it["tool"]["effect"] == "read".into());
+            let (waivers, mut objections): (Vec<_>, Vec<_>) =
+                judge(unpaid).into_iter().partition(is_waiver);
+            let is_read = Value::from_json_str(unpaid.get())
+                .is_ok_and(|it| it["tool"]["effect"] == "read".into());
             // Waiving the price of a write does not waive what the write does.
             if !is_read && waivers.is_empty() {
                 findings.retain(|finding| !is_waiver(finding));
@@ -103,7 +131,9 @@ impl Policy {
 /// The file and line of a regorus error. The rest quotes the rule and the values it was given.
 fn place_of(error: &anyhow::Error) -> String {
     let text = error.to_string();
-    let place = text.lines().find_map(|line| line.trim().strip_prefix("--> "));
+    let place = text
+        .lines()
+        .find_map(|line| line.trim().strip_prefix("--> "));
     match place.and_then(|place| place.rsplit('/').next()) {
         Some(place) => format!("error at {place}"),
         None => text.lines().next().unwrap_or_default().to_owned(),

@@ -57,9 +57,15 @@ impl Module {
     pub fn parse(source: Source) -> Result<Self, SourceError> {
         let unreadable = |error: anyhow::Error| syntax_error(&source, &error.to_string());
         let mut engine = Engine::new();
-        let package = engine.add_policy(source.name.clone(), source.text.clone()).map_err(unreadable)?;
+        let package = engine
+            .add_policy(source.name.clone(), source.text.clone())
+            .map_err(unreadable)?;
         let package = package.replacen("data.", "", 1);
-        let tree = engine.get_modules().first().cloned().ok_or_else(|| source.error("it holds no package"))?;
+        let tree = engine
+            .get_modules()
+            .first()
+            .cloned()
+            .ok_or_else(|| source.error("it holds no package"))?;
         let package_line = tree.package.span.line;
         let heads: Vec<Head> = (tree.policy.iter())
             .map(|rule| {
@@ -79,7 +85,8 @@ impl Module {
             })
             .collect();
 
-        let text = regorus::Source::from_contents(source.name.clone(), source.text.clone()).map_err(unreadable)?;
+        let text = regorus::Source::from_contents(source.name.clone(), source.text.clone())
+            .map_err(unreadable)?;
         let (mut names, mut strings) = (HashMap::<String, usize>::new(), HashSet::new());
         let (mut lexer, mut is_key) = (Lexer::new(&text), false);
         loop {
@@ -88,31 +95,50 @@ impl Module {
                 TokenKind::Eof => break,
                 // `package lango.rules.deny` is no use of a rule named `deny`.
                 _ if span.line == package_line => {}
-                TokenKind::String | TokenKind::RawString if !is_key => _ = strings.insert(span.text().to_owned()),
+                TokenKind::String | TokenKind::RawString if !is_key => {
+                    _ = strings.insert(span.text().to_owned())
+                }
                 _ => *names.entry(span.text().to_owned()).or_default() += 1,
             }
             is_key = matches!(span.text(), "[" | ",");
         }
         heads.iter().for_each(|head| {
-            _ = names.entry(head.name().to_owned()).and_modify(|count| *count = count.saturating_sub(1))
+            _ = names
+                .entry(head.name().to_owned())
+                .and_modify(|count| *count = count.saturating_sub(1))
         });
-        Ok(Self { source, guarded_text: None, is_shipped: false, package, tree, heads, names, strings })
+        Ok(Self {
+            source,
+            guarded_text: None,
+            is_shipped: false,
+            package,
+            tree,
+            heads,
+            names,
+            strings,
+        })
     }
 
     pub fn shipped(source: Source) -> Result<Self, SourceError> {
-        Ok(Self { is_shipped: true, ..Self::parse(source)? })
+        Ok(Self {
+            is_shipped: true,
+            ..Self::parse(source)?
+        })
     }
 
     pub fn add_to(&self, engine: &mut Engine) -> Result<(), SourceError> {
         let text = self.guarded_text.as_ref().unwrap_or(&self.source.text);
         let added = engine.add_policy(self.source.name.clone(), text.clone());
-        added.map(drop).map_err(|error| syntax_error(&self.source, &error.to_string()))
+        added
+            .map(drop)
+            .map_err(|error| syntax_error(&self.source, &error.to_string()))
     }
 
     pub fn is_test(&self) -> bool {
         // A file such as `card_test.rego` may hold rules about tests of cards, and no test of rules.
-        let is_only_named_so =
-            self.is_consulted() && !self.package.ends_with("_test") && self.heads.iter().all(|head| head.is_set);
+        let is_only_named_so = self.is_consulted()
+            && !self.package.ends_with("_test")
+            && self.heads.iter().all(|head| head.is_set);
         self.source.name.to_lowercase().ends_with("_test.rego")
             && self.decision_rules().next().is_none()
             && !is_only_named_so
@@ -136,19 +162,33 @@ impl Module {
     }
 
     pub fn decision_rules(&self) -> impl Iterator<Item = Rule> {
-        Rule::iter().filter(|rule| self.heads.iter().any(|head| head.text == <&str>::from(rule)))
+        Rule::iter().filter(|rule| {
+            self.heads
+                .iter()
+                .any(|head| head.text == <&str>::from(rule))
+        })
     }
 
     /// Refuses a package of `own` that has this shipped one's name by chance, and would switch off its rules.
     /// One that is meant to replace it is empty, or keeps some code of its findings.
     pub fn check_replacement(&self, own: &[Self]) -> Result<(), SourceError> {
         let is_code = |text: &&String| text.contains('_') && !text.contains(char::is_lowercase);
-        let codes: BTreeSet<&str> = self.strings.iter().filter(is_code).map(String::as_str).collect();
+        let codes: BTreeSet<&str> = self
+            .strings
+            .iter()
+            .filter(is_code)
+            .map(String::as_str)
+            .collect();
         let mut namesakes = own.iter().filter(|module| module.package == self.package);
-        if namesakes.clone().any(|module| codes.iter().any(|code| module.mentions(code))) {
+        if namesakes
+            .clone()
+            .any(|module| codes.iter().any(|code| module.mentions(code)))
+        {
             return Ok(());
         }
-        let Some(module) = namesakes.find(|module| !module.heads.is_empty()) else { return Ok(()) };
+        let Some(module) = namesakes.find(|module| !module.heads.is_empty()) else {
+            return Ok(());
+        };
         let cause = format!(
             "this package has the name of a shipped one, and would switch off {}; rename it. \
              To switch those off on purpose, use a file with only the `package` line",
@@ -158,17 +198,29 @@ impl Module {
     }
 
     pub fn error_at_package(&self, cause: String) -> SourceError {
-        self.source.error_on(self.tree.package.span.line as usize, cause)
+        self.source
+            .error_on(self.tree.package.span.line as usize, cause)
     }
 
     /// A package must not reach, from above or below, into what others define or read.
     pub fn check_place(&self, others: &[Self]) -> Result<(), SourceError> {
         let is_within = |path: &str| format!("{}.", self.package).starts_with(&format!("{path}."));
         let rules_of = |module: &Self| -> Vec<_> {
-            module.heads.iter().map(|head| format!("{}.{}", module.package, head.name())).collect()
+            module
+                .heads
+                .iter()
+                .map(|head| format!("{}.{}", module.package, head.name()))
+                .collect()
         };
-        let shipped_rules = others.iter().filter(|module| module.is_shipped).flat_map(rules_of);
-        let mut taken = RESERVED.into_iter().chain([ENTRY_PACKAGE]).map(str::to_owned).chain(shipped_rules);
+        let shipped_rules = others
+            .iter()
+            .filter(|module| module.is_shipped)
+            .flat_map(rules_of);
+        let mut taken = RESERVED
+            .into_iter()
+            .chain([ENTRY_PACKAGE])
+            .map(str::to_owned)
+            .chain(shipped_rules);
         let cause = match taken.find(|path| is_within(path)) {
             Some(path) => format!("`data.{path}` is Lango's own; rename this package"),
             None if RULES_PREFIX.starts_with(&format!("{}.", self.package)) => {
@@ -181,29 +233,50 @@ impl Module {
 
     /// A rule that Lango would never consult must not load as if it protected something.
     /// `decides` says whether any file of this package has a decision rule.
-    pub fn check_shape(&self, decides: bool, is_used: impl Fn(&str) -> bool) -> Result<(), SourceError> {
+    pub fn check_shape(
+        &self,
+        decides: bool,
+        is_used: impl Fn(&str) -> bool,
+    ) -> Result<(), SourceError> {
         let decisions: Vec<&str> = Rule::iter().map(Into::into).collect();
         for head in &self.heads {
             let name = head.name();
-            if let Some((path, rule)) = head.text.rsplit_once('.').filter(|(_, rule)| decisions.contains(rule)) {
-                let cause =
-                    format!("`{path}.{rule}` is never consulted; name the rule `{rule}`, in a package of its own");
+            if let Some((path, rule)) = head
+                .text
+                .rsplit_once('.')
+                .filter(|(_, rule)| decisions.contains(rule))
+            {
+                let cause = format!(
+                    "`{path}.{rule}` is never consulted; name the rule `{rule}`, in a package of its own"
+                );
                 return Err(self.source.error_on(head.line, cause));
             }
             let suggestion = did_you_mean(name, decisions.iter().copied());
             let looks_decisive = head.is_set || !decides || (head.is_condition && !head.is_test());
-            let meant_to_decide = FOREIGN_RULES.contains(&name) || (self.is_consulted() && looks_decisive);
+            let meant_to_decide =
+                FOREIGN_RULES.contains(&name) || (self.is_consulted() && looks_decisive);
             let cause = match decisions.contains(&name) {
                 true if !self.is_consulted() => {
-                    let last = self.package.rsplit('.').next().filter(|last| !RULES_PREFIX.contains(last));
+                    let last = self
+                        .package
+                        .rsplit('.')
+                        .next()
+                        .filter(|last| !RULES_PREFIX.contains(last));
                     let meant = format!("package {RULES_PREFIX}{}", last.unwrap_or("my_rule"));
-                    format!("`{name}` counts only in a package under lango.rules; did you mean `{meant}`?")
+                    format!(
+                        "`{name}` counts only in a package under lango.rules; did you mean `{meant}`?"
+                    )
                 }
                 true if !(head.is_set && name == head.text) => {
-                    format!("`{name}` must be a set: {name} contains {{\"code\": …, \"message\": …}} if {{ … }}")
+                    format!(
+                        "`{name}` must be a set: {name} contains {{\"code\": …, \"message\": …}} if {{ … }}"
+                    )
                 }
                 false if meant_to_decide && !is_used(name) => {
-                    format!("nothing uses the rule `{name}`; Lango reads {}{suggestion}", decisions.join(", "))
+                    format!(
+                        "nothing uses the rule `{name}`; Lango reads {}{suggestion}",
+                        decisions.join(", ")
+                    )
                 }
                 _ => continue,
             };
@@ -215,8 +288,16 @@ impl Module {
 
 /// regorus writes `--> file:line:column`, the source line, then `error: cause`.
 pub(super) fn syntax_error(source: &Source, text: &str) -> SourceError {
-    let place = text.lines().find_map(|line| line.trim().strip_prefix("--> "));
+    let place = text
+        .lines()
+        .find_map(|line| line.trim().strip_prefix("--> "));
     let line = place.and_then(|place| place.rsplit(':').nth(1)?.parse().ok());
-    let cause = text.lines().find_map(|line| line.strip_prefix("error: ")).unwrap_or(text.trim());
-    SourceError { line, ..source.error(cause) }
+    let cause = text
+        .lines()
+        .find_map(|line| line.strip_prefix("error: "))
+        .unwrap_or(text.trim());
+    SourceError {
+        line,
+        ..source.error(cause)
+    }
 }

@@ -32,7 +32,7 @@ pub struct Coverage {
 }
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct TestReport {
     pub passed: usize,
     pub failed: usize,
     /// The operator's folder has Rego in it, and no test.
@@ -42,24 +42,36 @@ pub struct Report {
 }
 
 /// Every `test_` rule of the shipped files and the operator's.
-pub fn run(bundle: &Bundle) -> Result<Report, SourceError> {
+pub fn run(bundle: &Bundle) -> Result<TestReport, SourceError> {
     // The shipped tests bring their own payee lists, and some are about having none.
     let mut without_data = bundle.engine()?;
     without_data.clear_data();
     let (mut tests, mut reached) = (Vec::new(), Vec::new());
     let own: Vec<&Module> = bundle.own_modules().chain(&bundle.own_tests).collect();
     for (mut engine, to_add, to_run) in [
-        (without_data, &bundle.shipped_tests, &bundle.shipped_tests.iter().collect()),
+        (
+            without_data,
+            &bundle.shipped_tests,
+            &bundle.shipped_tests.iter().collect(),
+        ),
         (bundle.engine()?, &bundle.own_tests, &own),
     ] {
-        to_add.iter().try_for_each(|module| module.add_to(&mut engine))?;
+        to_add
+            .iter()
+            .try_for_each(|module| module.add_to(&mut engine))?;
         engine.set_enable_coverage(true);
         tests.extend(run_in(&mut engine, to_run));
         reached.extend(lines_of(&engine)?);
     }
     let failed = tests.iter().filter(|test| test.failure.is_some()).count();
     let untested = !own.is_empty() && tests.iter().all(|test| test.shipped);
-    Ok(Report { passed: tests.len() - failed, failed, untested, tests, coverage: coverage(bundle, &reached)? })
+    Ok(TestReport {
+        passed: tests.len() - failed,
+        failed,
+        untested,
+        tests,
+        coverage: coverage(bundle, &reached)?,
+    })
 }
 
 fn run_in(engine: &mut Engine, modules: &[&Module]) -> Vec<TestResult> {
@@ -76,14 +88,23 @@ fn run_in(engine: &mut Engine, modules: &[&Module]) -> Vec<TestResult> {
                 Err(error) => Some(error.to_string().trim().to_owned()),
             };
             let (file, shipped) = (module.source.name.clone(), module.is_shipped);
-            results.push(TestResult { name, file, line: head.line, shipped, failure });
+            results.push(TestResult {
+                name,
+                file,
+                line: head.line,
+                shipped,
+                failure,
+            });
         }
     }
     results
 }
 
 fn lines_of(engine: &Engine) -> Result<Vec<File>, SourceError> {
-    Ok(engine.get_coverage_report().map_err(|error| SourceError::new("coverage", error))?.files)
+    Ok(engine
+        .get_coverage_report()
+        .map_err(|error| SourceError::new("coverage", error))?
+        .files)
 }
 
 fn coverage(bundle: &Bundle, reached: &[File]) -> Result<Vec<Coverage>, SourceError> {
@@ -92,27 +113,47 @@ fn coverage(bundle: &Bundle, reached: &[File]) -> Result<Vec<Coverage>, SourceEr
     let mut engine = Engine::new();
     for (number, module) in bundle.modules.iter().enumerate() {
         let text = format!("{}\nlango_probe_{number} := 1", module.source.text);
-        Module::parse(Source { text, ..module.source.clone() })?.add_to(&mut engine)?;
+        Module::parse(Source {
+            text,
+            ..module.source.clone()
+        })?
+        .add_to(&mut engine)?;
     }
     engine.set_enable_coverage(true);
     for (number, module) in bundle.modules.iter().enumerate() {
         let probe = format!("data.{}.lango_probe_{number}", module.package);
-        engine.eval_rule(probe).map_err(|error| bundle.locate(&error.to_string()))?;
+        engine
+            .eval_rule(probe)
+            .map_err(|error| bundle.locate(&error.to_string()))?;
     }
     let listed = lines_of(&engine)?;
 
     let of_module = |module: &Module| {
         let is_it = |file: &&File| file.path == module.source.name;
-        let lines = listed.iter().filter(is_it).flat_map(|file| file.covered.union(&file.not_covered));
+        let lines = listed
+            .iter()
+            .filter(is_it)
+            .flat_map(|file| file.covered.union(&file.not_covered));
         let mut lines: BTreeSet<u32> = lines.copied().collect();
         lines.pop_last();
-        let is_covered = |line: &u32| reached.iter().filter(is_it).any(|file| file.covered.contains(line));
-        let uncovered_lines: Vec<u32> = lines.iter().copied().filter(|line| !is_covered(line)).collect();
+        let is_covered = |line: &u32| {
+            reached
+                .iter()
+                .filter(is_it)
+                .any(|file| file.covered.contains(line))
+        };
+        let uncovered_lines: Vec<u32> = lines
+            .iter()
+            .copied()
+            .filter(|line| !is_covered(line))
+            .collect();
         Coverage {
             file: module.source.name.clone(),
             shipped: module.is_shipped,
             lines: lines.len(),
-            covered_pct: ((lines.len() - uncovered_lines.len()) * 100).checked_div(lines.len()).unwrap_or(100),
+            covered_pct: ((lines.len() - uncovered_lines.len()) * 100)
+                .checked_div(lines.len())
+                .unwrap_or(100),
             uncovered_lines,
         }
     };

@@ -19,10 +19,19 @@ use crate::model::profile::Profile;
 #[test]
 fn the_shipped_policy_passes_its_tests_and_they_reach_every_line() {
     let report = testing::run(&Bundle::load(None, &Default::default()).unwrap()).unwrap();
-    let failures: Vec<_> = report.tests.iter().filter_map(|it| Some((&it.name, it.failure.as_ref()?))).collect();
+    let failures: Vec<_> = report
+        .tests
+        .iter()
+        .filter_map(|it| Some((&it.name, it.failure.as_ref()?)))
+        .collect();
     assert!(failures.is_empty(), "{failures:#?}");
     for file in report.coverage {
-        assert!(file.lines > 0 && file.uncovered_lines.is_empty(), "{}: {:?}", file.file, file.uncovered_lines);
+        assert!(
+            file.lines > 0 && file.uncovered_lines.is_empty(),
+            "{}: {:?}",
+            file.file,
+            file.uncovered_lines
+        );
     }
 }
 
@@ -52,17 +61,33 @@ fn inputs() -> impl Strategy<Value = Value> {
             "address:0xab",
         ])
     };
-    let payment = (amount(), select(vec!["KES", "KES", "NGN", "USDC"]), payee(), select(vec!["out", "in"]));
-    let totals = (amount(), amount(), any::<[bool; 4]>(), select(vec![0, 1, 59, 60]));
+    let payment = (
+        amount(),
+        select(vec!["KES", "KES", "NGN", "USDC"]),
+        payee(),
+        select(vec!["out", "in"]),
+    );
+    let totals = (
+        amount(),
+        amount(),
+        any::<[bool; 4]>(),
+        select(vec![0, 1, 59, 60]),
+    );
     let tool = (
         select(vec!["read", "write", "collect", "pay"]),
         of(select(vec!["mpesa", "ussd", "card"])),
         any::<[bool; 2]>(),
     );
-    let history = (of(select(vec!["held", "unknown"])), select(vec![0, 1, 9, 10]));
+    let history = (
+        of(select(vec!["held", "unknown"])),
+        select(vec![0, 1, 9, 10]),
+    );
     let escrow = (select(vec!["capture", "release"]), payee());
-    let profiles = ["en-KE", "offline-NG", "usdc"]
-        .map(|name| Profile::load(&shipped::PROFILES.name_or_path(name, Path::new("")).unwrap()).unwrap().for_policy);
+    let profiles = ["en-KE", "offline-NG", "usdc"].map(|name| {
+        Profile::load(&shipped::PROFILES.name_or_path(name, Path::new("")).unwrap())
+            .unwrap()
+            .for_policy
+    });
     (of((payment, totals)), tool, history, of(escrow), select(profiles.to_vec())).prop_map(
         |(money, tool, history, escrow, profile)| {
             let ((effect, rail, [remote, implicit_amount]), (twin, repeats)) = (tool, history);
@@ -91,7 +116,10 @@ fn inputs() -> impl Strategy<Value = Value> {
 
 #[test]
 fn the_shipped_rules_never_error_and_find_the_same_in_both_engines() {
-    let forms = PayeeForms { home: Some(Country::KE), kinds: ["shortcode".to_owned()].into() };
+    let forms = PayeeForms {
+        home: Some(Country::KE),
+        kinds: ["shortcode".to_owned()].into(),
+    };
     let (mut runner, inputs, mut seen) = (TestRunner::deterministic(), inputs(), BTreeSet::new());
     for lists in [
         "{}",
@@ -105,12 +133,27 @@ fn the_shipped_rules_never_error_and_find_the_same_in_both_engines() {
         for _ in 0..1000 {
             let input = to_raw_value(&inputs.new_tree(&mut runner).unwrap().current()).unwrap();
             let interpreted = policy.shipped.interpret(&input).unwrap();
-            assert_eq!(policy.shipped.run_bytecode(&input).unwrap(), interpreted, "{input}");
-            seen.extend(interpreted.into_iter().map(|finding| finding.message.chars().take(40).collect::<String>()));
+            assert_eq!(
+                policy.shipped.run_bytecode(&input).unwrap(),
+                interpreted,
+                "{input}"
+            );
+            seen.extend(
+                interpreted
+                    .into_iter()
+                    .map(|finding| finding.message.chars().take(40).collect::<String>()),
+            );
         }
     }
     let modules = Bundle::load(None, &forms).unwrap().modules;
-    let written: usize = modules.iter().map(|module| module.source.text.matches("\"code\":").count()).sum();
+    let written: usize = modules
+        .iter()
+        .map(|module| module.source.text.matches("\"code\":").count())
+        .sum();
     assert_eq!(seen.len(), written, "some rule never fired: {seen:#?}");
-    assert!(modules.iter().all(|module| UNREAD_BY_SHIPPED.iter().all(|name| !module.mentions(name))));
+    assert!(
+        modules
+            .iter()
+            .all(|module| UNREAD_BY_SHIPPED.iter().all(|name| !module.mentions(name)))
+    );
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::reason::{Code, Reason, ReasonCode};
 use crate::model::finding::{Fired, GATEWAY_PACKAGE, Rule};
+use crate::model::reason::{Code, Reason, ReasonCode};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
@@ -24,17 +24,35 @@ impl Finding {
             message: String,
             approvals: Option<u8>,
         }
-        let Written { code, message, approvals } = serde_json::from_str(&element.to_json_str().ok()?).ok()?;
-        let approvals = Some(approvals.unwrap_or(1)).filter(|count| (1..=2).contains(count) && !code.is_empty())?;
+        let Written {
+            code,
+            message,
+            approvals,
+        } = serde_json::from_str(&element.to_json_str().ok()?).ok()?;
+        let approvals = Some(approvals.unwrap_or(1))
+            .filter(|count| (1..=2).contains(count) && !code.is_empty())?;
         let approvals = (rule == Rule::Escalate).then_some(approvals);
-        Some(Self { fired: Fired { package: package.to_owned(), rule, code, approvals }, message })
+        Some(Self {
+            fired: Fired {
+                package: package.to_owned(),
+                rule,
+                code,
+                approvals,
+            },
+            message,
+        })
     }
 
     /// The block that stands for a policy which could not decide.
     pub(super) fn failure(place: &str) -> Self {
         let code = Code::PolicyError.as_str().to_owned();
         Self {
-            fired: Fired { package: GATEWAY_PACKAGE.to_owned(), rule: Rule::Block, code, approvals: None },
+            fired: Fired {
+                package: GATEWAY_PACKAGE.to_owned(),
+                rule: Rule::Block,
+                code,
+                approvals: None,
+            },
             message: format!("The policy could not decide ({place}). An operator must fix it."),
         }
     }
@@ -44,7 +62,7 @@ impl Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum Stance {
+pub enum PolicyDecision {
     WaiveApproval,
     Allow,
     Escalate,
@@ -52,7 +70,7 @@ pub enum Stance {
     Block,
 }
 
-impl Stance {
+impl PolicyDecision {
     /// Block beats escalate, and escalate beats a waiver.
     pub fn of<'a>(findings: impl IntoIterator<Item = &'a Fired>) -> Self {
         let stance = |fired: &Fired| match (fired.rule, fired.approvals) {
@@ -61,12 +79,19 @@ impl Stance {
             (Rule::Escalate, _) => Self::Escalate,
             (Rule::WaiveApproval, _) => Self::WaiveApproval,
         };
-        findings.into_iter().map(stance).max().unwrap_or(Self::Allow)
+        findings
+            .into_iter()
+            .map(stance)
+            .max()
+            .unwrap_or(Self::Allow)
     }
 }
 
 pub fn fired(findings: &[Finding]) -> BTreeSet<Fired> {
-    findings.iter().map(|finding| finding.fired.clone()).collect()
+    findings
+        .iter()
+        .map(|finding| finding.fired.clone())
+        .collect()
 }
 
 /// The findings as the call stack uses them.
@@ -89,7 +114,11 @@ impl From<Vec<Finding>> for Verdict {
                 Rule::Escalate => &mut verdict.escalations,
                 Rule::WaiveApproval => &mut verdict.waivers,
             };
-            let code = if fired.is_failure() { ReasonCode::Gateway(Code::PolicyError) } else { ReasonCode::Rule(fired.code) };
+            let code = if fired.is_failure() {
+                ReasonCode::Gateway(Code::PolicyError)
+            } else {
+                ReasonCode::Rule(fired.code)
+            };
             reasons.push(Reason { code, message });
         }
         verdict

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::base::tasks::Tasks;
 use crate::identity::IdentityContext;
-use crate::pipeline::{Calls, PipelineContext};
+use crate::pipeline::{Pipeline, PipelineContext};
 use crate::store::LedgerHandle;
 use crate::upstream::callback::Routes;
 
@@ -12,7 +12,7 @@ pub struct App {
     pub ledger: Arc<LedgerHandle>,
     pub identity: Arc<IdentityContext>,
     pub pipeline: Arc<PipelineContext>,
-    pub calls: Calls,
+    pub calls: Pipeline,
     pub callbacks: Routes,
     pub tasks: Tasks,
 }

@@ -29,29 +29,60 @@ pub fn routes(context: Arc<App>) -> Router {
         .with_state(context)
 }
 
-async fn receive(State(context): State<Arc<App>>, Path(address): Path<Address>, request: Request) -> Response {
+async fn receive(
+    State(context): State<Arc<App>>,
+    Path(address): Path<Address>,
+    request: Request,
+) -> Response {
     let turn_away = |status, cause: &'static str, description: &str| {
         context.ledger.tally.count(cause, None);
         problem(status, cause, description)
     };
     let Some(route) = context.callbacks.get(&address.route) else {
-        return turn_away(StatusCode::NOT_FOUND, "callback_unknown_route", "No such callback route is configured.");
+        return turn_away(
+            StatusCode::NOT_FOUND,
+            "callback_unknown_route",
+            "No such callback route is configured.",
+        );
     };
     let (parts, body) = request.into_parts();
     let body = match read_body_up_to(MAX_CALLBACK_BYTES, body).await {
         Ok(body) => body,
-        Err((status @ StatusCode::PAYLOAD_TOO_LARGE, cause)) => return turn_away(status, "callback_oversized", &cause),
+        Err((status @ StatusCode::PAYLOAD_TOO_LARGE, cause)) => {
+            return turn_away(status, "callback_oversized", &cause);
+        }
         Err((status, cause)) => return turn_away(status, "callback_malformed", &cause),
     };
-    if !route.format.proof.holds(&route.secret, address.secret.as_deref(), &parts.headers, &body) {
-        return turn_away(StatusCode::UNAUTHORIZED, "callback_forged", "The callback's proof is missing or wrong.");
+    if !route.format.proof.holds(
+        &route.secret,
+        address.secret.as_deref(),
+        &parts.headers,
+        &body,
+    ) {
+        return turn_away(
+            StatusCode::UNAUTHORIZED,
+            "callback_forged",
+            "The callback's proof is missing or wrong.",
+        );
     }
     let Ok(body) = String::from_utf8(body.into()) else {
-        return turn_away(StatusCode::BAD_REQUEST, "callback_malformed", "The body is not UTF-8.");
+        return turn_away(
+            StatusCode::BAD_REQUEST,
+            "callback_malformed",
+            "The body is not UTF-8.",
+        );
     };
     let callback = route.read(&parts.method, body, context.ledger.clock.now());
-    match context.ledger.transact(move |ledger, tx, _| ledger.receive(tx, &callback)).await {
+    match context
+        .ledger
+        .transact(move |ledger, tx, _| ledger.receive(tx, &callback))
+        .await
+    {
         Ok(()) => Json(&route.format.acknowledgement).into_response(),
-        Err(_) => problem(StatusCode::SERVICE_UNAVAILABLE, "not_stored", "The callback was not stored. Send it again."),
+        Err(_) => problem(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "not_stored",
+            "The callback was not stored. Send it again.",
+        ),
     }
 }

@@ -53,14 +53,26 @@ pub(super) fn routes(context: &App) -> Router {
         router = router.route("/.well-known/oauth-authorization-server", metadata);
     }
     router
-        .route("/api/openapi.json", document(&api::openapi(), "application/json"))
+        .route(
+            "/api/openapi.json",
+            document(&api::openapi(), "application/json"),
+        )
         .route(METADATA_PATH, document(&metadata, "application/json"))
-        .route(&format!("{METADATA_PATH}{}", public_url.path()), document(&metadata, "application/json"))
+        .route(
+            &format!("{METADATA_PATH}{}", public_url.path()),
+            document(&metadata, "application/json"),
+        )
         .route("/mcp/server-card", document(&card, CARD_TYPE))
         // Earlier drafts' places, where crawlers still look.
         .route("/.well-known/mcp.json", document(&card, "application/json"))
-        .route("/.well-known/mcp/server-card.json", document(&card, "application/json"))
-        .route("/.well-known/ai-catalog.json", document(&catalog, "application/ai-catalog+json"))
+        .route(
+            "/.well-known/mcp/server-card.json",
+            document(&card, "application/json"),
+        )
+        .route(
+            "/.well-known/ai-catalog.json",
+            document(&catalog, "application/ai-catalog+json"),
+        )
 }
 
 /// Cacheable, and readable from any site.
@@ -68,13 +80,22 @@ fn document(document: &Value, content_type: &'static str) -> MethodRouter {
     let body = Bytes::from(format!("{document:#}\n"));
     let tag = format!("\"{}\"", &digest([&body])[..16]);
     let answer = async move |request: HeaderMap| {
-        let known = request.get(header::IF_NONE_MATCH).and_then(|tags| tags.to_str().ok()).unwrap_or_default();
-        let caching = [(header::ETAG, tag.as_str()), (header::CACHE_CONTROL, "public, max-age=3600")];
+        let known = request
+            .get(header::IF_NONE_MATCH)
+            .and_then(|tags| tags.to_str().ok())
+            .unwrap_or_default();
+        let caching = [
+            (header::ETAG, tag.as_str()),
+            (header::CACHE_CONTROL, "public, max-age=3600"),
+        ];
         if known.contains(&tag) {
             return (StatusCode::NOT_MODIFIED, caching).into_response();
         }
         (caching, [(header::CONTENT_TYPE, content_type)], body).into_response()
     };
-    let any_site = CorsLayer::new().allow_origin(Any).allow_methods(Method::GET).allow_headers(Any);
+    let any_site = CorsLayer::new()
+        .allow_origin(Any)
+        .allow_methods(Method::GET)
+        .allow_headers(Any);
     get(answer).layer(any_site.expose_headers([header::ETAG]))
 }

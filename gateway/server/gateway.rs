@@ -22,7 +22,7 @@ use crate::model::audit::{Event, Kind};
 use crate::model::caller::Identity;
 use crate::model::freeze::Freeze;
 use crate::model::{agent_name, scope};
-use crate::pipeline::{Calls, PipelineContext, StateSeal};
+use crate::pipeline::{Pipeline, PipelineContext, StateSeal};
 use crate::policy::LivePolicy;
 use crate::store::clock_check::ClockCheck;
 use crate::store::disk::Disk;
@@ -43,7 +43,11 @@ pub struct Gateway {
 
 impl Gateway {
     /// Returns once the gateway is listening. Its upstreams may still be starting.
-    pub async fn start(mut config: Config, settings: Settings, clock: Clock) -> anyhow::Result<Self> {
+    pub async fn start(
+        mut config: Config,
+        settings: Settings,
+        clock: Clock,
+    ) -> anyhow::Result<Self> {
         let Settings {
             profile,
             payee_forms,
@@ -68,7 +72,9 @@ impl Gateway {
         let key_source = config.key_source()?;
         let store_key = key_source.open_for(&store).await?;
         let listen = config.file.listen;
-        let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+        let listener = TcpListener::bind(listen)
+            .await
+            .with_context(|| format!("cannot listen on {listen}"))?;
         config.file.listen = listener.local_addr()?;
         if !listen.ip().is_loopback() && tls.is_none() {
             tracing::warn!(
@@ -76,13 +82,16 @@ impl Gateway {
             );
         }
         let public_url = config.public_url();
-        let embedded = config.has_embedded_issuer().then(|| config.embedded_issuer()).transpose()?;
+        let embedded = config
+            .has_embedded_issuer()
+            .then(|| config.embedded_issuer())
+            .transpose()?;
 
         let ledger = Arc::new(
             Ledger::new(budgets, profile.time_zone.clone())
                 .shared(store.is_shared())
                 .holding_after_restore(config.file.hold_after_restore)
-                .telling(channels.iter().map(|it| it.name.clone()).collect()),
+                .with_channels(channels.iter().map(|it| it.name.clone()).collect()),
         );
         let started = json!({
             "version": env!("CARGO_PKG_VERSION"),
@@ -101,8 +110,12 @@ impl Gateway {
         )
         .await?;
         let state_seal = StateSeal::new(&store_location.shared_key(&key_source, RELAY_KEY)?);
-        let registry = Registry::start(upstreams, store.clone(), ledger.clone(), clock.clone()).await?;
-        let (policy, tasks) = (LivePolicy::new(bundle, policy, clock.now()), Tasks::default());
+        let registry =
+            Registry::start(upstreams, store.clone(), ledger.clone(), clock.clone()).await?;
+        let (policy, tasks) = (
+            LivePolicy::new(bundle, policy, clock.now()),
+            Tasks::default(),
+        );
         let ledger = Arc::new(LedgerHandle {
             disk: Disk::new(data_dir.clone(), config.file.disk, !store.is_shared()),
             rules: ledger,
@@ -135,8 +148,15 @@ impl Gateway {
             hold_expiry: config.file.hold_expiry,
             tasks: tasks.clone(),
         });
-        let calls = Calls::new(pipeline.clone(), config.file.agent_limits);
-        let context = Arc::new(App { ledger, identity, pipeline, calls, callbacks, tasks });
+        let calls = Pipeline::new(pipeline.clone(), config.file.agent_limits);
+        let context = Arc::new(App {
+            ledger,
+            identity,
+            pipeline,
+            calls,
+            callbacks,
+            tasks,
+        });
 
         let retention = Schedule::new(config.file.keep_personal_data);
         let housekeeper = Arc::new(Housekeeper::new(context.clone(), retention, channels)?);
@@ -168,9 +188,19 @@ impl Gateway {
 
     /// A one-time link that signs its holder in to the console as `name`, with every scope and no password.
     pub(crate) async fn guest_link(&self, name: &str) -> Stored<Url> {
-        let scopes = scope::PEOPLE.into_iter().chain(scope::AGENT).map(str::to_owned).collect();
-        let (person, public_url) = (Person::new(Identity::new(name), scopes), self.context.identity.public_url.clone());
-        self.context.ledger.transact(move |_, tx, now| links::admit_guest(tx, &person, &public_url, now)).await
+        let scopes = scope::PEOPLE
+            .into_iter()
+            .chain(scope::AGENT)
+            .map(str::to_owned)
+            .collect();
+        let (person, public_url) = (
+            Person::new(Identity::new(name), scopes),
+            self.context.identity.public_url.clone(),
+        );
+        self.context
+            .ledger
+            .transact(move |_, tx, now| links::admit_guest(tx, &person, &public_url, now))
+            .await
     }
 
     /// Waits until every upstream has been tried once.
@@ -226,7 +256,11 @@ async fn open_ledger(
         ledger.recover(tx, now)?;
         let seen = tx.agents()?;
         for budget in ledger.budgets() {
-            let unseen = budget.measure.only_agent.iter().filter_map(|agent| agent_name::warn_if_unseen(agent, &seen));
+            let unseen = budget
+                .measure
+                .only_agent
+                .iter()
+                .filter_map(|agent| agent_name::warn_if_unseen(agent, &seen));
             unseen.for_each(|warning| tracing::warn!("budget {}: {warning}", budget.name));
         }
         tx.freezes().map(Ok)

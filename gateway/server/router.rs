@@ -14,8 +14,8 @@ use tower_http::timeout::TimeoutLayer;
 use tower_http::trace::TraceLayer;
 
 use super::config::Config;
-use super::http::load_shedder::{Door, Room};
-use super::http::unauthenticated::{self, Regulars};
+use super::http::load_shedder::{LoadShedder, RouteClass};
+use super::http::unauthenticated::{self, SessionCache};
 use super::http::{Challenger, bearer, origin};
 use super::{App, api, callbacks, console, discovery, mcp, oauth, probes};
 use crate::upstream::connection::MAX_TIMEOUT;
@@ -25,41 +25,74 @@ const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 pub fn stack(app: Arc<App>, config: &Config) -> Router {
     let context = app.clone();
     let challenger = Challenger::new(&config.public_url());
-    let (room, regulars) = (Room::new(context.clone(), config.file.agent_limits), Arc::new(Regulars::default()));
-    let door = |door: Door| from_fn_with_state((room.clone(), door), unauthenticated::admit);
-    let gate = bearer::Gate { room: room.clone(), regulars: regulars.clone(), challenger: challenger.clone() };
+    let (shedder, sessions) = (
+        LoadShedder::new(context.clone(), config.file.agent_limits),
+        Arc::new(SessionCache::default()),
+    );
+    let route_class = |route_class: RouteClass| {
+        from_fn_with_state((shedder.clone(), route_class), unauthenticated::admit)
+    };
+    let gate = bearer::Gate {
+        shedder: shedder.clone(),
+        sessions: sessions.clone(),
+        challenger: challenger.clone(),
+    };
     let guarded = Router::new()
-        .merge(mcp::routes(app.clone(), challenger.clone(), config.file.http_402.clone()))
+        .merge(mcp::routes(
+            app.clone(),
+            challenger.clone(),
+            config.file.http_402.clone(),
+        ))
         .merge(api::routes(app.clone(), challenger))
         // Before any body is read, so that only known callers can make the gateway buffer, each within its share.
         .route_layer(from_fn_with_state(Arc::new(gate), bearer::authenticate));
     let outer = ServiceBuilder::new()
         .layer(SetRequestIdLayer::new(REQUEST_ID, MakeRequestUuid))
         .layer(PropagateRequestIdLayer::new(REQUEST_ID))
-        .layer(TraceLayer::new_for_http().make_span_with(span).on_request(()).on_response(log_status).on_failure(()))
+        .layer(
+            TraceLayer::new_for_http()
+                .make_span_with(span)
+                .on_request(())
+                .on_response(log_status)
+                .on_failure(()),
+        )
         // Longer than any upstream may take: calls end by their own deadlines, and say why.
-        .layer(TimeoutLayer::with_status_code(StatusCode::GATEWAY_TIMEOUT, MAX_TIMEOUT + Duration::from_secs(60)));
+        .layer(TimeoutLayer::with_status_code(
+            StatusCode::GATEWAY_TIMEOUT,
+            MAX_TIMEOUT + Duration::from_secs(60),
+        ));
     let oauth_routes = match oauth::routes(context.identity.clone()) {
-        routes if routes.has_routes() => routes.route_layer(door(Door::OAuth)),
+        routes if routes.has_routes() => routes.route_layer(route_class(RouteClass::OAuth)),
         none => none,
     };
-    let to_console = from_fn_with_state((room.clone(), regulars), unauthenticated::admit_to_console);
+    let to_console = from_fn_with_state(
+        (shedder.clone(), sessions),
+        unauthenticated::admit_to_console,
+    );
     guarded
         .merge(console::routes(app.clone()).route_layer(to_console))
-        .route_layer(from_fn_with_state(Arc::new(origin::Allowed::new(config)), origin::check))
+        .route_layer(from_fn_with_state(
+            Arc::new(origin::Allowed::new(config)),
+            origin::check,
+        ))
         // Outside that check: any site may read these, providers bring their own proof, and probes use a node's IP.
         .merge(discovery::routes(&context))
         .merge(oauth_routes)
-        .merge(callbacks::routes(context.clone()).route_layer(door(Door::Callbacks)))
-        .merge(probes::metrics_route(app).route_layer(door(Door::Metrics)))
+        .merge(callbacks::routes(context.clone()).route_layer(route_class(RouteClass::Callbacks)))
+        .merge(probes::metrics_route(app).route_layer(route_class(RouteClass::Metrics)))
         .merge(probes::routes(context))
         .layer(outer)
 }
 
 fn span(request: &Request<Body>) -> tracing::Span {
-    let id = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok());
+    let id = request
+        .headers()
+        .get(REQUEST_ID)
+        .and_then(|id| id.to_str().ok());
     // The path alone: a careless client may have put its token in the query. A callback's path is its secret.
-    let path = Some(request.uri().path()).filter(|path| !path.contains(callbacks::PREFIX)).unwrap_or(callbacks::PREFIX);
+    let path = Some(request.uri().path())
+        .filter(|path| !path.contains(callbacks::PREFIX))
+        .unwrap_or(callbacks::PREFIX);
     tracing::debug_span!("request", id, method = %request.method(), path)
 }
 

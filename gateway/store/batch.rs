@@ -7,7 +7,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::connection::{Connection, Param, Row};
 use crate::ledger::audit::Head;
-use crate::ledger::{Receipt, StoreError, Stored, Tx, freeze_if_rolled_back};
+use crate::ledger::{CommitToken, StoreError, Stored, Tx, freeze_if_rolled_back};
 use crate::model::audit::Event;
 
 #[derive(Clone, Copy)]
@@ -15,9 +15,9 @@ pub enum Control {
     Begin,
     Commit,
     Rollback,
-    Mark,
-    KeepSinceMark,
-    UndoSinceMark,
+    Savepoint,
+    ReleaseSavepoint,
+    RollbackToSavepoint,
 }
 
 /// A connection that can hold transactions, with savepoints so that one job can fail alone.
@@ -43,14 +43,19 @@ type Outcomes = Stored<Vec<Stored<()>>>;
 
 pub(super) fn finish(jobs: Vec<Box<dyn Job>>, outcomes: &Outcomes) {
     for (place, job) in jobs.into_iter().enumerate() {
-        job.finish(outcomes.as_ref().map_err(StoreError::clone).and_then(|each| each[place].clone()));
+        job.finish(
+            outcomes
+                .as_ref()
+                .map_err(StoreError::clone)
+                .and_then(|each| each[place].clone()),
+        );
     }
 }
 
 #[derive(Default)]
 pub(super) struct Committer {
     /// How many of the first events were in a commit that failed, and may have been written all the same.
-    in_doubt: Option<(usize, Receipt)>,
+    in_doubt: Option<(usize, CommitToken)>,
     /// The end of the audit log after this node's last commit, whichever node wrote it.
     seen: Head,
     has_failed: bool,
@@ -64,7 +69,10 @@ impl Committer {
         jobs: &mut [Box<dyn Job>],
         events: &mut Vec<Deferred>,
     ) -> Outcomes {
-        let mut batch = Batch { database, head: None };
+        let mut batch = Batch {
+            database,
+            head: None,
+        };
         let mut attempt = || {
             batch.database.control(Control::Begin)?;
             // A restore or a failover can put another copy of the data here between any two turns.
@@ -77,7 +85,10 @@ impl Committer {
                 batch.put_document("recovery", "", None, &format!("\"{}\"", Timestamp::now()))?;
             }
             self.write_events(&mut batch, events)?;
-            let outcomes = jobs.iter_mut().map(|job| batch.run_alone(job.as_mut())).collect::<Stored<_>>()?;
+            let outcomes = jobs
+                .iter_mut()
+                .map(|job| batch.run_alone(job.as_mut()))
+                .collect::<Stored<_>>()?;
             batch.database.control(Control::Commit).map(|()| outcomes)
         };
         let outcomes = attempt();
@@ -93,8 +104,8 @@ impl Committer {
     }
 
     fn write_events(&mut self, tx: &mut dyn Tx, events: &mut Vec<Deferred>) -> Stored<()> {
-        if let Some((count, receipt)) = &self.in_doubt
-            && receipt.is_honoured(tx)?
+        if let Some((count, token)) = &self.in_doubt
+            && token.was_committed(tx)?
         {
             events.drain(..*count);
         }
@@ -103,7 +114,10 @@ impl Committer {
             return Ok(());
         }
         events.iter().try_for_each(|(event, _)| tx.audit(event))?;
-        self.in_doubt.insert((events.len(), Receipt::default())).1.take(tx)
+        self.in_doubt
+            .insert((events.len(), CommitToken::default()))
+            .1
+            .capture(tx)
     }
 }
 
@@ -116,16 +130,18 @@ struct Batch<'a, D> {
 impl<D: Database> Batch<'_, D> {
     /// The inner error is the job's own, and the outer one ends the batch.
     fn run_alone(&mut self, job: &mut dyn Job) -> Stored<Stored<()>> {
-        self.database.control(Control::Mark)?;
+        self.database.control(Control::Savepoint)?;
         let head_before = self.head.clone();
         let ran = catch_unwind(AssertUnwindSafe(|| job.run(self)));
         let ran = ran.unwrap_or(Err(StoreError::Unfinished));
         let ended = ran.and_then(|ending| self.database.control(ending).map(|()| ending));
-        if !matches!(ended, Ok(Control::KeepSinceMark)) {
+        if !matches!(ended, Ok(Control::ReleaseSavepoint)) {
             self.head = head_before;
         }
         if let Err(error) = &ended {
-            self.database.control(Control::UndoSinceMark).map_err(|_| error.clone())?;
+            self.database
+                .control(Control::RollbackToSavepoint)
+                .map_err(|_| error.clone())?;
             tracing::error!("{error}");
         }
         Ok(ended.map(drop))
@@ -137,7 +153,12 @@ impl<D: Database> Connection for Batch<'_, D> {
         self.database.run(sql, params)
     }
 
-    fn query(&mut self, sql: &str, params: &[Param<'_>], each: &mut dyn FnMut(&dyn Row) -> Stored<()>) -> Stored<()> {
+    fn query(
+        &mut self,
+        sql: &str,
+        params: &[Param<'_>],
+        each: &mut dyn FnMut(&dyn Row) -> Stored<()>,
+    ) -> Stored<()> {
         self.database.query(sql, params, each)
     }
 

@@ -25,7 +25,9 @@ const TOLERANCE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClockFault {
-    #[error("This node's clock says {own}, but PostgreSQL's says {expected}. Correct the one that is wrong.")]
+    #[error(
+        "This node's clock says {own}, but PostgreSQL's says {expected}. Correct the one that is wrong."
+    )]
     DiffersFromDatabase { own: Timestamp, expected: Timestamp },
     #[error(
         "This node's clock jumped: it says {own}, where {expected} was due. \
@@ -41,7 +43,9 @@ pub enum ClockFault {
 
 impl From<ClockFault> for Reason {
     fn from(fault: ClockFault) -> Self {
-        Code::ClockWrong.because(format!("No side effect is sent until an operator mends the time. {fault}"))
+        Code::ClockWrong.because(format!(
+            "No side effect is sent until an operator mends the time. {fault}"
+        ))
     }
 }
 
@@ -80,7 +84,10 @@ pub struct ClockCheck {
 
 impl ClockCheck {
     pub fn new(clock: Clock) -> Self {
-        Self { clock, known: Mutex::default() }
+        Self {
+            clock,
+            known: Mutex::default(),
+        }
     }
 
     pub fn check(&self) -> Result<(), ClockFault> {
@@ -93,10 +100,23 @@ impl ClockCheck {
     }
 
     fn read(&self) -> (Timestamp, Result<(), ClockFault>) {
-        let (Known { reference, latest, .. }, own) = (*self.known.lock(), self.clock.now());
-        if let Some(Reference { time, uptime, is_from_database }) = reference {
+        let (
+            Known {
+                reference, latest, ..
+            },
+            own,
+        ) = (*self.known.lock(), self.clock.now());
+        if let Some(Reference {
+            time,
+            uptime,
+            is_from_database,
+        }) = reference
+        {
             let elapsed_ms = self.clock.uptime().saturating_sub(uptime).as_millis();
-            let expected = after(time, Duration::from_millis(elapsed_ms.try_into().unwrap_or(u64::MAX)));
+            let expected = after(
+                time,
+                Duration::from_millis(elapsed_ms.try_into().unwrap_or(u64::MAX)),
+            );
             if own.duration_since(expected).unsigned_abs() > TOLERANCE {
                 let fault = match is_from_database {
                     true => ClockFault::DiffersFromDatabase { own, expected },
@@ -124,11 +144,22 @@ impl ClockCheck {
             None => time_of_newest_record(tx)?,
         };
         // A stopped clock tells a time of its own, which no real one agrees with.
-        let database_time = if self.clock.is_stopped() { None } else { tx.database_time()? };
+        let database_time = if self.clock.is_stopped() {
+            None
+        } else {
+            tx.database_time()?
+        };
         self.known.lock().latest = latest;
         if database_time.is_some() || self.check().is_ok() {
-            let (time, uptime) = (database_time.unwrap_or_else(|| self.now()), self.clock.uptime());
-            self.known.lock().reference = Some(Reference { time, uptime, is_from_database: database_time.is_some() });
+            let (time, uptime) = (
+                database_time.unwrap_or_else(|| self.now()),
+                self.clock.uptime(),
+            );
+            self.known.lock().reference = Some(Reference {
+                time,
+                uptime,
+                is_from_database: database_time.is_some(),
+            });
         }
 
         let (now, verdict) = self.read();
@@ -139,12 +170,19 @@ impl ClockCheck {
             return tx.put(&Latest(now));
         }
         // From here on the newest record may come from a wrong clock.
-        if noted.is_none() { tx.put(&Latest(latest)) } else { Ok(()) }
+        if noted.is_none() {
+            tx.put(&Latest(latest))
+        } else {
+            Ok(())
+        }
     }
 }
 
 fn time_of_newest_record(tx: &mut dyn Tx) -> Stored<Timestamp> {
-    let newest = tx.audit_before(i64::MAX, 1)?.pop().and_then(|record| Body::of(&record).ok());
+    let newest = tx
+        .audit_before(i64::MAX, 1)?
+        .pop()
+        .and_then(|record| Body::of(&record).ok());
     Ok(newest.map(|body| body.at).unwrap_or_default())
 }
 
@@ -152,5 +190,8 @@ fn time_of_newest_record(tx: &mut dyn Tx) -> Stored<Timestamp> {
 pub fn accept_clock(tx: &mut dyn Tx, now: Timestamp) -> Stored<()> {
     let latest = tx.get::<Latest>("", now)?.map(|Latest(time)| time);
     tx.put(&Latest(now))?;
-    tx.audit(&Event::new(Kind::StoreChanged, now).with(json!({ "change": "clock_accepted", "latest": latest })))
+    tx.audit(
+        &Event::new(Kind::StoreChanged, now)
+            .with(json!({ "change": "clock_accepted", "latest": latest })),
+    )
 }

@@ -54,7 +54,9 @@ pub trait Row {
     fn integer(&self, column: usize) -> Stored<i64> {
         match self.value(column)? {
             Param::Integer(number) => Ok(number),
-            _ => Err(StoreError::Corrupt("a stored value is not a number".to_owned())),
+            _ => Err(StoreError::Corrupt(
+                "a stored value is not a number".to_owned(),
+            )),
         }
     }
 
@@ -72,14 +74,20 @@ pub trait Row {
     }
 
     fn text(&self, column: usize) -> Stored<&str> {
-        self.optional_text(column)?.ok_or_else(|| StoreError::Corrupt("a stored value is missing".to_owned()))
+        self.optional_text(column)?
+            .ok_or_else(|| StoreError::Corrupt("a stored value is missing".to_owned()))
     }
 }
 
 /// Statements are in the SQL that SQLite and PostgreSQL share, with parameters written `?1`, `?2`.
 pub trait Connection {
     fn run(&mut self, sql: &str, params: &[Param<'_>]) -> Stored<()>;
-    fn query(&mut self, sql: &str, params: &[Param<'_>], each: &mut dyn FnMut(&dyn Row) -> Stored<()>) -> Stored<()>;
+    fn query(
+        &mut self,
+        sql: &str,
+        params: &[Param<'_>],
+        each: &mut dyn FnMut(&dyn Row) -> Stored<()>,
+    ) -> Stored<()>;
 
     /// Where the end of the audit log is remembered between statements, if anywhere.
     fn known_head(&mut self) -> Option<&mut Option<Head>> {
@@ -91,7 +99,12 @@ pub trait Connection {
         Ok(None)
     }
 
-    fn rows<T>(&mut self, sql: &str, params: &[Param<'_>], read: impl Fn(&dyn Row) -> Stored<T>) -> Stored<Vec<T>> {
+    fn rows<T>(
+        &mut self,
+        sql: &str,
+        params: &[Param<'_>],
+        read: impl Fn(&dyn Row) -> Stored<T>,
+    ) -> Stored<Vec<T>> {
         let mut rows = Vec::new();
         self.query(sql, params, &mut |row| read(row).map(|it| rows.push(it)))?;
         Ok(rows)
@@ -99,7 +112,10 @@ pub trait Connection {
 
     /// Zero when there is no row.
     fn integer(&mut self, sql: &str, params: &[Param<'_>]) -> Stored<i64> {
-        Ok(self.rows(sql, params, |row| row.integer(0))?.pop().unwrap_or(0))
+        Ok(self
+            .rows(sql, params, |row| row.integer(0))?
+            .pop()
+            .unwrap_or(0))
     }
 
     fn texts(&mut self, sql: &str, params: &[Param<'_>]) -> Stored<Vec<String>> {

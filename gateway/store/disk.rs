@@ -34,7 +34,10 @@ pub struct DiskLimits {
 
 impl Default for DiskLimits {
     fn default() -> Self {
-        Self { keep_free_mb: None, reads_mb_per_day: 256 }
+        Self {
+            keep_free_mb: None,
+            reads_mb_per_day: 256,
+        }
     }
 }
 
@@ -66,7 +69,13 @@ pub struct Disk {
 
 impl Disk {
     pub fn new(data_dir: PathBuf, limits: DiskLimits, holds_ledger: bool) -> Self {
-        let disk = Self { data_dir, limits, holds_ledger, measured: Mutex::default(), reads: Mutex::default() };
+        let disk = Self {
+            data_dir,
+            limits,
+            holds_ledger,
+            measured: Mutex::default(),
+            reads: Mutex::default(),
+        };
         disk.measure();
         disk
     }
@@ -81,9 +90,15 @@ impl Disk {
 
     /// Looks at the disk again, and makes or gives up the reserve.
     pub fn measure(&self) {
-        let Ok(disk) = statvfs(&self.data_dir) else { return };
-        let [total, free] = [disk.f_blocks, disk.f_bavail].map(|blocks| blocks.saturating_mul(disk.f_frsize));
-        let keep_free = self.limits.keep_free_mb.map_or(KEEP_FREE_BYTES.min(total / 64), |mb| u64::from(mb) * MB);
+        let Ok(disk) = statvfs(&self.data_dir) else {
+            return;
+        };
+        let [total, free] =
+            [disk.f_blocks, disk.f_bavail].map(|blocks| blocks.saturating_mul(disk.f_frsize));
+        let keep_free = self
+            .limits
+            .keep_free_mb
+            .map_or(KEEP_FREE_BYTES.min(total / 64), |mb| u64::from(mb) * MB);
         let space = match free {
             // Agents must not get the reserve when it is given up.
             free if free < keep_free.max(2 * RESERVE_BYTES) => Space::Full,
@@ -97,7 +112,8 @@ impl Disk {
         if space == Space::Full && free < RESERVE_BYTES / 4 {
             let _ = fs::remove_file(reserve);
         } else if self.holds_ledger && free > keep_free + 3 * RESERVE_BYTES && !reserve.exists() {
-            let _ = File::create(reserve).map(|file| fallocate(file, FallocateFlags::empty(), 0, RESERVE_BYTES));
+            let _ = File::create(reserve)
+                .map(|file| fallocate(file, FallocateFlags::empty(), 0, RESERVE_BYTES));
         }
     }
 
@@ -118,8 +134,7 @@ impl Disk {
     /// Agents may not use the last of the space. It is for outcomes that are on their way, and for people.
     pub fn check(&self) -> Result<(), Reason> {
         if self.holds_ledger && self.space() == Space::Full {
-            let message =
-                "The gateway's disk is nearly full. Repeat the identical call once an operator has made space.";
+            let message = "The gateway's disk is nearly full. Repeat the identical call once an operator has made space.";
             return Err(Code::LedgerUnavailable.because(message));
         }
         Ok(())
@@ -130,7 +145,10 @@ impl Disk {
         let event = event.abridged();
         let (mut reads, day) = (self.reads.lock(), event.at().as_second() / 86_400);
         if reads.day != day {
-            *reads = ReadsToday { day, bytes: HashMap::new() };
+            *reads = ReadsToday {
+                day,
+                bytes: HashMap::new(),
+            };
         }
         let used = reads.bytes.entry(event.caller().cloned()).or_default();
         if *used >= u64::from(self.limits.reads_mb_per_day) * MB {

@@ -1,6 +1,6 @@
 //! The two commits around a send: the admission before it, and the outcome after it.
 //!
-//! Either can be reported as failed and have taken effect all the same. [`Receipt`] explains how
+//! Either can be reported as failed and have taken effect all the same. [`CommitToken`] explains how
 //! that is told apart. This module decides what follows:
 //!
 //! - After a failed admission nothing is sent. If the admission did commit, the ledger now shows a
@@ -17,9 +17,9 @@ use jiff::Timestamp;
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use super::{LedgerHandle, PATIENCE_AT_STOP};
+use super::{LedgerHandle, SHUTDOWN_TIMEOUT};
 use crate::base::tasks::Tasks;
-use crate::ledger::{Admission, Call, Ledger, Outcome, Receipt, Refusal, Stored, Tx};
+use crate::ledger::{Admission, Call, CommitToken, Ledger, Outcome, Refusal, Stored, Tx};
 use crate::model::reason::Code;
 
 const RETRY_EVERY: Duration = Duration::from_millis(500);
@@ -33,14 +33,18 @@ impl SendPermit {
     /// Whether a request that is sent at `now` would time out within the lease. Past the lease,
     /// another node may mark the call unknown, and a person may settle it as failed.
     pub fn covers(&self, now: Timestamp, timeout: Duration) -> bool {
-        now.checked_add(timeout).is_ok_and(|ends_at| ends_at <= self.lease_ends_at)
+        now.checked_add(timeout)
+            .is_ok_and(|ends_at| ends_at <= self.lease_ends_at)
     }
 }
 
 pub enum CommittedAdmission {
     Send(SendPermit, Box<Call>),
     /// The call is held, or was made before.
-    Answer { call: Box<Call>, replayed: bool },
+    Answer {
+        call: Box<Call>,
+        replayed: bool,
+    },
     Refuse(Refusal),
 }
 
@@ -61,48 +65,81 @@ impl LedgerHandle {
         let committed = self.transact(move |ledger, tx, now| {
             let admission = admission(ledger, tx, now)?;
             if let Admission::Dispatched(call) = &admission {
-                let token = Receipt::default();
-                token.take(tx)?;
+                let token = CommitToken::default();
+                token.capture(tx)?;
                 let _ = note_dispatch.send((token, call.id()));
             }
             Ok(admission)
         });
         let admission = committed.await.inspect_err(|_| {
             if let Ok((token, id)) = dispatched.try_recv() {
-                tasks.spawn(self.clone().record_unsent_if_admitted(tasks.clone(), token, id));
+                tasks.spawn(
+                    self.clone()
+                        .record_unsent_if_admitted(tasks.clone(), token, id),
+                );
             }
         })?;
         Ok(match admission {
             Admission::Dispatched(call) => {
-                let permit = SendPermit { lease_ends_at: call.lease_ends_at.unwrap_or_default() };
+                let permit = SendPermit {
+                    lease_ends_at: call.lease_ends_at.unwrap_or_default(),
+                };
                 CommittedAdmission::Send(permit, Box::new(call))
             }
-            Admission::Held(call) => CommittedAdmission::Answer { call: Box::new(call), replayed: false },
-            Admission::Replay(call) => CommittedAdmission::Answer { call: Box::new(call), replayed: true },
+            Admission::Held(call) => CommittedAdmission::Answer {
+                call: Box::new(call),
+                replayed: false,
+            },
+            Admission::Replay(call) => CommittedAdmission::Answer {
+                call: Box::new(call),
+                replayed: true,
+            },
             Admission::Refused(refusal) => CommittedAdmission::Refuse(refusal),
         })
     }
 
     /// Tries once to store the outcome of `sent`, and if that fails, goes on trying in the background.
-    pub async fn record(self: &Arc<Self>, tasks: &Tasks, sent: &Call, outcome: Outcome) -> RecordedOutcome {
-        let token = Receipt::default();
+    pub async fn record(
+        self: &Arc<Self>,
+        tasks: &Tasks,
+        sent: &Call,
+        outcome: Outcome,
+    ) -> RecordedOutcome {
+        let token = CommitToken::default();
         match self.record_once(&token, sent.id(), outcome.clone()).await {
-            Ok(call) => RecordedOutcome { call, stored: ready(()).boxed() },
+            Ok(call) => RecordedOutcome {
+                call,
+                stored: ready(()).boxed(),
+            },
             Err(error) => {
                 tracing::warn!(call = %sent.id(), state = %outcome.state(), "an outcome is not stored yet: {error}");
                 let (ledger, own_tasks, sent) = (self.clone(), tasks.clone(), sent.clone());
-                let retrying = tasks.spawn(async move { ledger.retry_record(&own_tasks, &token, &sent, outcome).await });
-                RecordedOutcome { call: None, stored: retrying.map(drop).boxed() }
+                let retrying = tasks.spawn(async move {
+                    ledger
+                        .retry_record(&own_tasks, &token, &sent, outcome)
+                        .await
+                });
+                RecordedOutcome {
+                    call: None,
+                    stored: retrying.map(drop).boxed(),
+                }
             }
         }
     }
 
     pub async fn record_until_stored(&self, tasks: &Tasks, sent: &Call, outcome: Outcome) {
-        self.retry_record(tasks, &Receipt::default(), sent, outcome).await;
+        self.retry_record(tasks, &CommitToken::default(), sent, outcome)
+            .await;
     }
 
     /// The store that answers in the end may be an earlier copy, which lacks the call.
-    async fn retry_record(&self, tasks: &Tasks, token: &Receipt, sent: &Call, outcome: Outcome) {
+    async fn retry_record(
+        &self,
+        tasks: &Tasks,
+        token: &CommitToken,
+        sent: &Call,
+        outcome: Outcome,
+    ) {
         let stored = retry(tasks, || {
             let (token, sent, outcome) = (token.clone(), sent.clone(), outcome.clone());
             self.transact(move |ledger, tx, now| {
@@ -111,38 +148,60 @@ impl LedgerHandle {
             })
         });
         if stored.await.is_none() {
-            tracing::error!("stopping without recording that call {} is {}", sent.id(), outcome.state());
+            tracing::error!(
+                "stopping without recording that call {} is {}",
+                sent.id(),
+                outcome.state()
+            );
         }
     }
 
-    async fn record_unsent_if_admitted(self: Arc<Self>, tasks: Tasks, admission: Receipt, id: Uuid) {
+    async fn record_unsent_if_admitted(
+        self: Arc<Self>,
+        tasks: Tasks,
+        admission: CommitToken,
+        id: Uuid,
+    ) {
         let was_admitted = retry(&tasks, || {
             let admission = admission.clone();
-            self.store.transact(move |tx| admission.is_honoured(tx))
+            self.store.transact(move |tx| admission.was_committed(tx))
         });
         if was_admitted.await == Some(true) {
             tracing::warn!(call = %id, "an admission committed without an acknowledgement; the call was not sent");
-            let unsent = Code::LedgerUnavailable.because("The gateway lost its ledger, and did not send this call.");
-            let token = Receipt::default();
-            retry(&tasks, || self.record_once(&token, id, Outcome::NotSent(unsent.clone()))).await;
+            let unsent = Code::LedgerUnavailable
+                .because("The gateway lost its ledger, and did not send this call.");
+            let token = CommitToken::default();
+            retry(&tasks, || {
+                self.record_once(&token, id, Outcome::NotSent(unsent.clone()))
+            })
+            .await;
         }
     }
 
-    async fn record_once(&self, token: &Receipt, id: Uuid, outcome: Outcome) -> Stored<Option<Call>> {
+    async fn record_once(
+        &self,
+        token: &CommitToken,
+        id: Uuid,
+        outcome: Outcome,
+    ) -> Stored<Option<Call>> {
         let token = token.clone();
-        self.transact(move |ledger, tx, now| ledger.record_once(tx, &token, id, outcome, now)).await
+        self.transact(move |ledger, tx, now| ledger.record_once(tx, &token, id, outcome, now))
+            .await
     }
 }
 
 /// Tries until it works. Once the gateway is stopping, it gives up after a while.
-async fn retry<T, Attempt: Future<Output = Stored<T>>>(tasks: &Tasks, attempt: impl Fn() -> Attempt) -> Option<T> {
+async fn retry<T, Attempt: Future<Output = Stored<T>>>(
+    tasks: &Tasks,
+    attempt: impl Fn() -> Attempt,
+) -> Option<T> {
     let mut gives_up_at = None;
     loop {
         if let Ok(value) = attempt().await {
             return Some(value);
         }
         if tasks.stopping.is_cancelled()
-            && *gives_up_at.get_or_insert(Instant::now() + PATIENCE_AT_STOP) <= Instant::now()
+            && *gives_up_at.get_or_insert(Instant::now() + SHUTDOWN_TIMEOUT) <= Instant::now()
         {
             return None;
         }

@@ -18,7 +18,7 @@ use crate::base::files::{read_secret, write_secret_unless_present};
 use crate::base::redact::REDACTED;
 use crate::base::secret;
 use crate::ledger::documents::PERSON;
-use crate::ledger::{rewrite_secrets, SecretArguments, StoreError, Stored, Tx};
+use crate::ledger::{SecretArguments, StoreError, Stored, Tx, rewrite_secrets};
 use crate::model::audit::{Event, Kind};
 use crate::model::reason::{Code, Reason};
 
@@ -35,7 +35,9 @@ pub enum StoreKeyError {
          for good, run `lango store reset-key`"
     )]
     Lacking { found: String },
-    #[error("{place} must have at least {MIN_KEY_CHARS} characters; make a key with `openssl rand -hex 32`")]
+    #[error(
+        "{place} must have at least {MIN_KEY_CHARS} characters; make a key with `openssl rand -hex 32`"
+    )]
     TooShort { place: String },
     #[error("{path}: {error}")]
     File { path: String, error: std::io::Error },
@@ -70,13 +72,17 @@ impl KeySource {
 
     pub async fn open_for(&self, store: &Store) -> Result<StoreKey, StoreKeyError> {
         let source = self.clone();
-        store.transact(move |tx| undone_on_store_error(source.open(tx))).await?
+        store
+            .transact(move |tx| undone_on_store_error(source.open(tx)))
+            .await?
     }
 
     /// Gives up what a lost key encrypted, and goes on under this node's key.
     pub async fn reset_for(&self, store: &Store, now: Timestamp) -> Result<(), StoreKeyError> {
         let source = self.clone();
-        store.transact(move |tx| undone_on_store_error(source.reset(tx, now))).await?
+        store
+            .transact(move |tx| undone_on_store_error(source.reset(tx, now)))
+            .await?
     }
 
     fn reset(&self, tx: &mut dyn Tx, now: Timestamp) -> Result<(), StoreKeyError> {
@@ -92,10 +98,16 @@ impl KeySource {
     fn install(&self, tx: &mut dyn Tx) -> Result<StoreKey, StoreKeyError> {
         if self.configured.is_none() {
             let text = hex::encode(secret::random::<32>());
-            write_secret_unless_present(&self.data_dir, STORE_KEY_FILE, text.as_bytes())
-                .map_err(|error| StoreKeyError::File { path: self.place(), error })?;
+            write_secret_unless_present(&self.data_dir, STORE_KEY_FILE, text.as_bytes()).map_err(
+                |error| StoreKeyError::File {
+                    path: self.place(),
+                    error,
+                },
+            )?;
         }
-        let key = self.read()?.ok_or_else(|| StoreKeyError::Lacking { found: self.place() })?;
+        let key = self.read()?.ok_or_else(|| StoreKeyError::Lacking {
+            found: self.place(),
+        })?;
         tx.put_document(FINGERPRINT, "", None, &key.fingerprint)?;
         Ok(key)
     }
@@ -109,12 +121,17 @@ impl KeySource {
                 if !path.exists() {
                     return Ok(None);
                 }
-                in_file = read_secret(&path).map_err(|error| StoreKeyError::File { path: self.place(), error })?;
+                in_file = read_secret(&path).map_err(|error| StoreKeyError::File {
+                    path: self.place(),
+                    error,
+                })?;
                 in_file.expose_secret()
             }
         };
         if text.trim_ascii().len() < MIN_KEY_CHARS {
-            return Err(StoreKeyError::TooShort { place: self.place() });
+            return Err(StoreKeyError::TooShort {
+                place: self.place(),
+            });
         }
         Ok(Some(StoreKey::derive(text.trim_ascii())))
     }
@@ -142,16 +159,25 @@ pub struct StoreKey {
 
 impl StoreKey {
     fn derive(text: &[u8]) -> Self {
-        let derive = |purpose: &str| hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, text), purpose.as_bytes());
-        let key = UnboundKey::new(&AES_256_GCM, derive("encryption").as_ref()).expect("both are 256 bits");
-        Self { cipher: LessSafeKey::new(key), fingerprint: hex::encode(derive("fingerprint")) }
+        let derive = |purpose: &str| {
+            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, text), purpose.as_bytes())
+        };
+        let key = UnboundKey::new(&AES_256_GCM, derive("encryption").as_ref())
+            .expect("both are 256 bits");
+        Self {
+            cipher: LessSafeKey::new(key),
+            fingerprint: hex::encode(derive("fingerprint")),
+        }
     }
 
     /// Gives the base 64 of a random nonce and the ciphertext.
     pub fn encrypt(&self, plain: &str) -> String {
         let (nonce, mut bytes) = (secret::random::<NONCE_LEN>(), plain.as_bytes().to_vec());
-        let sealed =
-            self.cipher.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut bytes);
+        let sealed = self.cipher.seal_in_place_append_tag(
+            Nonce::assume_unique_for_key(nonce),
+            Aad::empty(),
+            &mut bytes,
+        );
         sealed.expect("no request is too long for AES-GCM");
         BASE64_STANDARD.encode([nonce.as_slice(), &bytes].concat())
     }
@@ -160,7 +186,14 @@ impl StoreKey {
     pub fn decrypt(&self, encrypted: &str) -> Option<SecretString> {
         let mut bytes = BASE64_STANDARD.decode(encrypted).ok()?;
         let (nonce, ciphertext) = bytes.split_first_chunk_mut::<NONCE_LEN>()?;
-        let plain = self.cipher.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), ciphertext).ok()?;
+        let plain = self
+            .cipher
+            .open_in_place(
+                Nonce::assume_unique_for_key(*nonce),
+                Aad::empty(),
+                ciphertext,
+            )
+            .ok()?;
         Some(str::from_utf8(plain).ok()?.into())
     }
 
@@ -173,11 +206,20 @@ impl StoreKey {
         secrets
     }
 
-    pub fn decrypt_arguments(&self, encrypted: &SecretArguments) -> Result<SecretArguments, Reason> {
-        let lost = || Code::CallChanged.because("This call's secret arguments were lost with the store's key.");
+    pub fn decrypt_arguments(
+        &self,
+        encrypted: &SecretArguments,
+    ) -> Result<SecretArguments, Reason> {
+        let lost = || {
+            Code::CallChanged
+                .because("This call's secret arguments were lost with the store's key.")
+        };
         let mut secrets = encrypted.clone();
         for value in secrets.0.values_mut().filter(|value| *value != REDACTED) {
-            let plain = value.as_str().and_then(|text| self.decrypt(text)).ok_or_else(lost)?;
+            let plain = value
+                .as_str()
+                .and_then(|text| self.decrypt(text))
+                .ok_or_else(lost)?;
             *value = serde_json::from_str(plain.expose_secret()).map_err(|_| lost())?;
         }
         Ok(secrets)
@@ -190,7 +232,12 @@ impl StoreKey {
             let mut person: Value = serde_json::from_str(&body)?;
             if let Some(Value::String(seed)) = person.pointer_mut("/authenticator/seed") {
                 *seed = self.encrypt(seed);
-                tx.put_document(PERSON, person["id"].as_str().unwrap_or_default(), None, &person.to_string())?;
+                tx.put_document(
+                    PERSON,
+                    person["id"].as_str().unwrap_or_default(),
+                    None,
+                    &person.to_string(),
+                )?;
             }
         }
         for name in SHARED_KEYS {

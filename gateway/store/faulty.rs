@@ -35,7 +35,7 @@ pub struct Writer {
 }
 
 /// What really became of a transaction, whatever its caller heard.
-pub enum Fate<T> {
+pub enum CommitResult<T> {
     Acknowledged(T),
     CommittedUnheard,
     Undone,
@@ -43,7 +43,12 @@ pub enum Fate<T> {
 
 impl Faulty {
     pub fn new() -> Self {
-        Self { database: Sqlite::in_memory().unwrap(), fault: Fault::None, statements: 0, has_committed: false }
+        Self {
+            database: Sqlite::in_memory().unwrap(),
+            fault: Fault::None,
+            statements: 0,
+            has_committed: false,
+        }
     }
 
     /// Reads and writes without faults.
@@ -53,7 +58,9 @@ impl Faulty {
 
     /// The state of every call, by id. Far quicker than reading the calls.
     pub fn states(&mut self) -> Vec<String> {
-        self.database.texts("SELECT state FROM calls ORDER BY id", &[]).unwrap()
+        self.database
+            .texts("SELECT state FROM calls ORDER BY id", &[])
+            .unwrap()
     }
 
     /// Whether the last batch was committed, even if its job was undone.
@@ -85,18 +92,23 @@ impl Writer {
         store: &mut Faulty,
         fault: Fault,
         work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
-    ) -> Fate<T> {
+    ) -> CommitResult<T> {
         (store.fault, store.statements, store.has_committed) = (fault, 0, false);
         let (reply, mut answer) = oneshot::channel();
-        let job = Transaction { work: Some(work), ending: Control::KeepSinceMark, value: None, reply };
+        let job = Transaction {
+            work: Some(work),
+            ending: Control::ReleaseSavepoint,
+            value: None,
+            reply,
+        };
         let mut jobs: Vec<Box<dyn Job>> = vec![Box::new(job)];
         let outcomes = self.committer.commit(store, &mut jobs, &mut self.events);
         finish(jobs, &outcomes);
         match answer.try_recv().unwrap() {
-            Ok(value) => Fate::Acknowledged(value),
+            Ok(value) => CommitResult::Acknowledged(value),
             Err(error) if error != injected() => panic!("{error}"),
-            Err(_) if fault == Fault::Acknowledgement => Fate::CommittedUnheard,
-            Err(_) => Fate::Undone,
+            Err(_) if fault == Fault::Acknowledgement => CommitResult::CommittedUnheard,
+            Err(_) => CommitResult::Undone,
         }
     }
 }
@@ -108,7 +120,11 @@ impl Database for Faulty {
             (Control::Commit, fault) => {
                 self.database.control(step)?;
                 self.has_committed = true;
-                if fault == Fault::Acknowledgement { Err(injected()) } else { Ok(()) }
+                if fault == Fault::Acknowledgement {
+                    Err(injected())
+                } else {
+                    Ok(())
+                }
             }
             _ => self.database.control(step),
         }
@@ -120,7 +136,13 @@ impl Connection for Faulty {
         self.pass().and_then(|()| self.database.run(sql, params))
     }
 
-    fn query(&mut self, sql: &str, params: &[Param<'_>], each: &mut dyn FnMut(&dyn Row) -> Stored<()>) -> Stored<()> {
-        self.pass().and_then(|()| self.database.query(sql, params, each))
+    fn query(
+        &mut self,
+        sql: &str,
+        params: &[Param<'_>],
+        each: &mut dyn FnMut(&dyn Row) -> Stored<()>,
+    ) -> Stored<()> {
+        self.pass()
+            .and_then(|()| self.database.query(sql, params, each))
     }
 }

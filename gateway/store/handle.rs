@@ -34,15 +34,17 @@ impl LedgerHandle {
         work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T> + Send + 'static,
     ) -> Stored<T> {
         let (ledger, clock) = (self.rules.clone(), self.clock_check.clone());
-        self.store.transact(move |tx| work(&ledger, tx, clock.now())).await
+        self.store
+            .transact(move |tx| work(&ledger, tx, clock.now()))
+            .await
     }
 
     /// The same, but whatever the work wrote is undone.
-    pub async fn rehearse<T: Send + 'static>(
+    pub async fn dry_run<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T> + Send + 'static,
     ) -> Stored<T> {
         let (ledger, now) = (self.rules.clone(), self.clock_check.now());
-        self.store.rehearse(move |tx| work(&ledger, tx, now)).await
+        self.store.dry_run(move |tx| work(&ledger, tx, now)).await
     }
 }

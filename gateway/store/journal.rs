@@ -68,7 +68,11 @@ fn committed_stamps(log: &Path) -> io::Result<Vec<u32>> {
         return Ok(stamps);
     }
     let mut log = BufReader::new(File::open(log)?);
-    let page_bytes = if fill(&mut log, &mut header)? { number_at(&header, 8) as usize } else { 0 };
+    let page_bytes = if fill(&mut log, &mut header)? {
+        number_at(&header, 8) as usize
+    } else {
+        0
+    };
     if !(512..=MAX_PAGE_BYTES).contains(&page_bytes) {
         return Ok(stamps);
     }

@@ -32,7 +32,8 @@ pub struct SigningKey {
 
 impl SigningKey {
     pub fn open(data_dir: &Path, name: &str) -> Result<Self, SourceError> {
-        Self::read_or_make(data_dir, name).map_err(|error| SourceError::new(data_dir.join(name).display(), error))
+        Self::read_or_make(data_dir, name)
+            .map_err(|error| SourceError::new(data_dir.join(name).display(), error))
     }
 
     pub fn open_stored(tx: &mut dyn Tx, store_key: &StoreKey, name: &str) -> Stored<Self> {
@@ -44,11 +45,21 @@ impl SigningKey {
     }
 
     pub fn store_in(&self, tx: &mut dyn Tx, store_key: &StoreKey, name: &str) -> Stored<()> {
-        tx.put_document(STORED_KEY, name, None, &store_key.encrypt(&hex::encode(self.pkcs8.expose_secret())))
+        tx.put_document(
+            STORED_KEY,
+            name,
+            None,
+            &store_key.encrypt(&hex::encode(self.pkcs8.expose_secret())),
+        )
     }
 
     /// Takes a key out of a store, if it is there, and into a data folder.
-    pub fn move_to_file(tx: &mut dyn Tx, store_key: &StoreKey, data_dir: &Path, name: &str) -> anyhow::Result<()> {
+    pub fn move_to_file(
+        tx: &mut dyn Tx,
+        store_key: &StoreKey,
+        data_dir: &Path,
+        name: &str,
+    ) -> anyhow::Result<()> {
         if let Some(key) = Self::stored(tx, store_key, name)? {
             write_secret_unless_present(data_dir, name, key.pkcs8.expose_secret())?;
         }
@@ -56,10 +67,15 @@ impl SigningKey {
     }
 
     fn stored(tx: &mut dyn Tx, store_key: &StoreKey, name: &str) -> Stored<Option<Self>> {
-        let Some(encrypted) = tx.document(STORED_KEY, name)? else { return Ok(None) };
-        let bytes = store_key.decrypt(&encrypted).and_then(|text| hex::decode(text.expose_secret()).ok());
+        let Some(encrypted) = tx.document(STORED_KEY, name)? else {
+            return Ok(None);
+        };
+        let bytes = store_key
+            .decrypt(&encrypted)
+            .and_then(|text| hex::decode(text.expose_secret()).ok());
         let key = Self::from_pkcs8(bytes.unwrap_or_default().into());
-        key.map(Some).map_err(|error| StoreError::Corrupt(format!("{name}: {error}")))
+        key.map(Some)
+            .map_err(|error| StoreError::Corrupt(format!("{name}: {error}")))
     }
 
     fn read_or_make(data_dir: &Path, name: &str) -> io::Result<Self> {
@@ -71,13 +87,16 @@ impl SigningKey {
     }
 
     fn generate() -> io::Result<Self> {
-        let pkcs8 = Ed25519KeyPair::generate().and_then(|pair| pair.to_pkcs8v1()).map_err(io::Error::other)?;
+        let pkcs8 = Ed25519KeyPair::generate()
+            .and_then(|pair| pair.to_pkcs8v1())
+            .map_err(io::Error::other)?;
         Self::from_pkcs8(pkcs8.as_ref().to_vec().into())
     }
 
     fn from_pkcs8(pkcs8: SecretSlice<u8>) -> io::Result<Self> {
-        let pair = Ed25519KeyPair::from_pkcs8(pkcs8.expose_secret())
-            .map_err(|_| io::Error::other("this is not an Ed25519 key; restore it from a backup"))?;
+        let pair = Ed25519KeyPair::from_pkcs8(pkcs8.expose_secret()).map_err(|_| {
+            io::Error::other("this is not an Ed25519 key; restore it from a backup")
+        })?;
         Ok(Self { pkcs8, pair })
     }
 

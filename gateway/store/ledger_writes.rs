@@ -10,8 +10,11 @@ use crate::model::freeze::{Freeze, Target};
 use crate::model::mandate::Mandate;
 
 impl<C: Connection> LedgerWrites for C {
-    fn insert_name(&mut self, name: &str, call: Uuid) -> Stored<()> {
-        self.run("INSERT INTO names VALUES (?1, ?2) ON CONFLICT DO NOTHING", params![name, call])
+    fn insert_reference(&mut self, name: &str, call: Uuid) -> Stored<()> {
+        self.run(
+            "INSERT INTO names VALUES (?1, ?2) ON CONFLICT DO NOTHING",
+            params![name, call],
+        )
     }
 
     fn free_key(&mut self, call: Uuid) -> Stored<()> {
@@ -20,7 +23,10 @@ impl<C: Connection> LedgerWrites for C {
 
     fn insert_call(&mut self, call: &Call) -> Stored<()> {
         let intent = &call.intent;
-        let payee = intent.payment.as_ref().map(|payment| payment.payee.account_only());
+        let payee = intent
+            .payment
+            .as_ref()
+            .map(|payment| payment.payee.account_only());
         write_call(
             self,
             "INSERT INTO calls
@@ -31,26 +37,28 @@ impl<C: Connection> LedgerWrites for C {
                 intent.agent().as_str(),
                 intent.key.as_ref(),
                 payee,
-                &intent.likeness(),
+                &intent.fingerprint(),
                 intent.payment_fingerprint().as_ref()
             ],
         )
     }
 
     fn update_call(&mut self, call: &Call) -> Stored<()> {
-        let sql =
-            "UPDATE calls SET state = ?2, remembered_until = ?3, due_at = ?4, check_at = ?5, body = ?6 WHERE id = ?1";
+        let sql = "UPDATE calls SET state = ?2, remembered_until = ?3, due_at = ?4, check_at = ?5, body = ?6 WHERE id = ?1";
         write_call(self, sql, call, &[])
     }
 
     fn update_fingerprints(&mut self, call: &Call) -> Stored<()> {
-        let (likeness, payment) = (call.intent.likeness(), call.intent.payment_fingerprint());
+        let (fingerprint, payment) = (call.intent.fingerprint(), call.intent.payment_fingerprint());
         let sql = "UPDATE calls SET likeness = ?2, payment_fingerprint = ?3 WHERE id = ?1";
-        self.run(sql, params![call.id(), &likeness, payment.as_ref()])
+        self.run(sql, params![call.id(), &fingerprint, payment.as_ref()])
     }
 
     fn insert_entry(&mut self, entry: &Entry) -> Stored<()> {
-        self.run("INSERT INTO entries (body) VALUES (?1)", params![&json(entry)?])
+        self.run(
+            "INSERT INTO entries (body) VALUES (?1)",
+            params![&json(entry)?],
+        )
     }
 
     fn add_to_balance(&mut self, bucket: &Bucket, amount: i64) -> Stored<()> {
@@ -79,30 +87,58 @@ impl<C: Connection> LedgerWrites for C {
     }
 
     fn insert_cut_off(&mut self, run: &str, cause: &Exhausted) -> Stored<()> {
-        self.run("INSERT INTO cut_offs VALUES (?1, ?2)", params![run, &json(cause)?])
+        self.run(
+            "INSERT INTO cut_offs VALUES (?1, ?2)",
+            params![run, &json(cause)?],
+        )
     }
 
     fn put_mandate(&mut self, mandate: &Mandate) -> Stored<()> {
         let terms = &mandate.terms;
         self.run(
             "INSERT INTO mandates VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE SET body = ?4",
-            params![terms.id, &terms.agent.as_str().to_ascii_lowercase(), terms.expires_at, &json(mandate)?],
+            params![
+                terms.id,
+                &terms.agent.as_str().to_ascii_lowercase(),
+                terms.expires_at,
+                &json(mandate)?
+            ],
         )
     }
 
     fn put_freeze(&mut self, freeze: &Freeze) -> Stored<()> {
-        let sql = "INSERT INTO freezes VALUES (?1, ?2) ON CONFLICT (target) DO UPDATE SET body = ?2";
+        let sql =
+            "INSERT INTO freezes VALUES (?1, ?2) ON CONFLICT (target) DO UPDATE SET body = ?2";
         self.run(sql, params![&json(&freeze.target)?, &json(freeze)?])
     }
 
     fn delete_freeze(&mut self, target: &Target) -> Stored<()> {
-        self.run("DELETE FROM freezes WHERE target = ?1", params![&json(target)?])
+        self.run(
+            "DELETE FROM freezes WHERE target = ?1",
+            params![&json(target)?],
+        )
     }
 }
 
 /// Binds the columns that change with a call's state, then those in `fixed`.
-fn write_call(connection: &mut impl Connection, sql: &str, call: &Call, fixed: &[Param<'_>]) -> Stored<()> {
-    let (state, body, check_at) = (<&str>::from(call.state), json(call)?, call.check.as_ref().map(|it| it.next_at));
-    let changing = params![call.id(), state, call.remembered_until(), call.due_at(), check_at, &body];
+fn write_call(
+    connection: &mut impl Connection,
+    sql: &str,
+    call: &Call,
+    fixed: &[Param<'_>],
+) -> Stored<()> {
+    let (state, body, check_at) = (
+        <&str>::from(call.state),
+        json(call)?,
+        call.check.as_ref().map(|it| it.next_at),
+    );
+    let changing = params![
+        call.id(),
+        state,
+        call.remembered_until(),
+        call.due_at(),
+        check_at,
+        &body
+    ];
     connection.run(sql, &[changing, fixed].concat())
 }

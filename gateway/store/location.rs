@@ -69,12 +69,17 @@ impl Location {
     pub fn read_pins(&self, upstream: &str) -> Stored<Option<String>> {
         match self {
             Self::Sqlite(data_dir) => Sqlite::snapshot(data_dir)?.pins(upstream),
-            Self::Postgres { server, .. } => off_runtime(|| Postgres::snapshot(server)?.pins(upstream)),
+            Self::Postgres { server, .. } => {
+                off_runtime(|| Postgres::snapshot(server)?.pins(upstream))
+            }
         }
     }
 
     /// Hands every audit record to `visit`, oldest first, from one snapshot.
-    pub fn read_audit<E: From<StoreError>>(&self, visit: impl FnMut(Record) -> Result<(), E>) -> Result<(), E> {
+    pub fn read_audit<E: From<StoreError>>(
+        &self,
+        visit: impl FnMut(Record) -> Result<(), E>,
+    ) -> Result<(), E> {
         let (sender, records) = mpsc::sync_channel(RECORDS_AHEAD);
         let send = move |record| sender.send(record).map_err(|_| StoreError::Closed);
         thread::scope(|scope| {
@@ -83,7 +88,9 @@ impl Location {
                 Self::Postgres { server, .. } => each_record(Postgres::snapshot(server)?, send),
             });
             records.into_iter().try_for_each(visit)?;
-            Ok(reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
+            Ok(reading
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
         })
     }
 }

@@ -43,7 +43,7 @@ use crate::model::audit::Event;
 /// How many reads may be forwarded or answered before their audit records are committed.
 const MAX_UNCOMMITTED_READS: usize = 2048;
 /// How long a stop waits for a store that is down, when something is left to write.
-pub const PATIENCE_AT_STOP: Duration = Duration::from_secs(10);
+pub const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 const RECHECK_HEALTH: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
@@ -68,7 +68,11 @@ impl AuditSlot {
 impl Store {
     fn start<D: Database + Send + 'static>(database: D) -> Stored<Self> {
         let read_slots = Arc::new(Semaphore::new(MAX_UNCOMMITTED_READS));
-        Ok(Self { queue: writer::start(database)?, read_slots, is_shared: D::IS_SHARED })
+        Ok(Self {
+            queue: writer::start(database)?,
+            read_slots,
+            is_shared: D::IS_SHARED,
+        })
     }
 
     /// Whether other nodes may be using it too.
@@ -83,20 +87,20 @@ impl Store {
 
     /// Runs `work` atomically, and returns once what it wrote and what it read are on disk.
     /// The work goes ahead even if this future is dropped. After an error it may still have been
-    /// committed: whoever repeats it needs a [`Receipt`](crate::ledger::Receipt), or work that is safe to repeat.
+    /// committed: whoever repeats it needs a [`CommitToken`](crate::ledger::Receipt), or work that is safe to repeat.
     pub async fn transact<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
     ) -> Stored<T> {
-        self.run(Control::KeepSinceMark, work).await
+        self.run(Control::ReleaseSavepoint, work).await
     }
 
     /// Runs `work` to see what it gives, and undoes whatever it wrote.
-    pub async fn rehearse<T: Send + 'static>(
+    pub async fn dry_run<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
     ) -> Stored<T> {
-        self.run(Control::UndoSinceMark, work).await
+        self.run(Control::RollbackToSavepoint, work).await
     }
 
     async fn run<T: Send + 'static>(
@@ -105,7 +109,12 @@ impl Store {
         work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
     ) -> Stored<T> {
         let (reply, answer) = oneshot::channel();
-        self.queue.submit(Box::new(Transaction { work: Some(work), ending, value: None, reply }));
+        self.queue.submit(Box::new(Transaction {
+            work: Some(work),
+            ending,
+            value: None,
+            reply,
+        }));
         answer.await.unwrap_or(Err(StoreError::Closed))
     }
 
@@ -118,7 +127,10 @@ impl Store {
             // No room is made while the store is down, so a long wait must look again.
             if let Ok(permit) = tokio::time::timeout(RECHECK_HEALTH, &mut waiting).await {
                 let permit = permit.map_err(|error| StoreError::Database(error.to_string()))?;
-                return Ok(AuditSlot { queue: self.queue.clone(), permit });
+                return Ok(AuditSlot {
+                    queue: self.queue.clone(),
+                    permit,
+                });
             }
         }
     }
@@ -136,12 +148,16 @@ impl Store {
 
 /// Runs blocking work on a thread of its own, where a PostgreSQL session may run its runtime.
 fn off_runtime<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    std::thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    std::thread::scope(|scope| scope.spawn(work).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// How many of the `known` migrations a store has had.
 fn known_format(version: i64, known: usize) -> Stored<usize> {
-    usize::try_from(version).ok().filter(|version| *version <= known).ok_or(StoreError::NewerFormat(version))
+    usize::try_from(version)
+        .ok()
+        .filter(|version| *version <= known)
+        .ok_or(StoreError::NewerFormat(version))
 }
 
 struct Transaction<T, F> {
@@ -154,7 +170,10 @@ struct Transaction<T, F> {
 impl<T: Send, F: FnOnce(&mut dyn Tx) -> Stored<T> + Send> Job for Transaction<T, F> {
     fn run(&mut self, tx: &mut dyn Tx) -> Stored<Control> {
         self.value = self.work.take().map(|work| work(tx));
-        self.value.as_ref().and_then(|value| value.as_ref().err()).map_or(Ok(self.ending), |error| Err(error.clone()))
+        self.value
+            .as_ref()
+            .and_then(|value| value.as_ref().err())
+            .map_or(Ok(self.ending), |error| Err(error.clone()))
     }
 
     fn finish(self: Box<Self>, committed: Stored<()>) {

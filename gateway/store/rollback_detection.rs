@@ -24,7 +24,7 @@ const SEEN_FILE: &str = "seen.json";
 const HAS_NOTE: &str = "has_seen_file";
 
 #[derive(Debug, thiserror::Error)]
-pub enum LineageError {
+pub enum RollbackError {
     #[error(
         "{0} is not the folder that was last served, but a copy of it, and may lack payments. If it was put back \
          from a backup, run `lango store mark-restored`. If it was moved while the gateway was stopped, and the \
@@ -55,8 +55,16 @@ struct FileId {
 
 impl FileId {
     fn of(metadata: &Metadata) -> Self {
-        let created = metadata.created().ok().and_then(|time| Timestamp::try_from(time).ok());
-        Self { created_ms: created.map(|time| time.as_millisecond()).filter(|ms| *ms != 0), inode: metadata.ino() }
+        let created = metadata
+            .created()
+            .ok()
+            .and_then(|time| Timestamp::try_from(time).ok());
+        Self {
+            created_ms: created
+                .map(|time| time.as_millisecond())
+                .filter(|ms| *ms != 0),
+            inode: metadata.ino(),
+        }
     }
 
     /// Inodes are reused, and some file systems number them anew at each mount, so the time decides where there is one.
@@ -73,23 +81,37 @@ fn read(data_dir: &Path) -> anyhow::Result<Option<(Seen, FileId)>> {
     let path = data_dir.join(SEEN_FILE);
     let read = || -> io::Result<_> {
         let file = File::open(&path)?;
-        Ok((serde_json::from_reader(io::BufReader::new(&file))?, FileId::of(&file.metadata()?)))
+        Ok((
+            serde_json::from_reader(io::BufReader::new(&file))?,
+            FileId::of(&file.metadata()?),
+        ))
     };
     match read() {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        read => read.map(Some).with_context(|| format!("{}; delete it, and start again", path.display())),
+        read => read
+            .map(Some)
+            .with_context(|| format!("{}; delete it, and start again", path.display())),
     }
 }
 
 fn write(data_dir: &Path, seen: Seen) -> io::Result<()> {
-    replace_json_with(&data_dir.join(SEEN_FILE), |file| Seen { file: Some(FileId::of(file)), ..seen })
+    replace_json_with(&data_dir.join(SEEN_FILE), |file| Seen {
+        file: Some(FileId::of(file)),
+        ..seen
+    })
 }
 
 /// Refuses a data folder that is a copy.
 pub fn check_folder(data_dir: &Path) -> anyhow::Result<()> {
     match read(data_dir)? {
-        Some((Seen { file: Some(written_to), .. }, found_in)) if !written_to.is_same_as(&found_in) => {
-            Err(LineageError::Copied(data_dir.display().to_string()).into())
+        Some((
+            Seen {
+                file: Some(written_to),
+                ..
+            },
+            found_in,
+        )) if !written_to.is_same_as(&found_in) => {
+            Err(RollbackError::Copied(data_dir.display().to_string()).into())
         }
         _ => Ok(()),
     }
@@ -108,28 +130,46 @@ pub async fn adopt(store: &Store, data_dir: &Path, now: Timestamp) -> anyhow::Re
 pub async fn check(store: &Store, data_dir: &Path, now: Timestamp) -> anyhow::Result<()> {
     check_folder(data_dir)?;
     let folder = data_dir.display().to_string();
-    if let Some((Seen { ledger, head, at, .. }, _)) = read(data_dir)? {
+    if let Some((
+        Seen {
+            ledger, head, at, ..
+        },
+        _,
+    )) = read(data_dir)?
+    {
         let found = store.transact(|tx| tx.audit_hash(1)).await?;
         if store.is_shared() && found.is_some() && found != ledger {
-            return Err(LineageError::OtherLedger(folder).into());
+            return Err(RollbackError::OtherLedger(folder).into());
         }
-        store.transact(move |tx| freeze_if_short_of(tx, &head, at, now)).await?;
+        store
+            .transact(move |tx| freeze_if_short_of(tx, &head, at, now))
+            .await?;
     } else if !store.is_shared() {
         // The database came here without its note. Lango's own backups do, but they are frozen.
-        let is_stray = store.transact(|tx| Ok(tx.document(HAS_NOTE, "")?.is_some() && lost_history(tx)?.is_none()));
+        let is_stray = store
+            .transact(|tx| Ok(tx.document(HAS_NOTE, "")?.is_some() && lost_history(tx)?.is_none()));
         if is_stray.await? {
-            return Err(LineageError::Copied(folder).into());
+            return Err(RollbackError::Copied(folder).into());
         }
         remember(store, data_dir.to_owned(), now).await?;
     }
     if !store.is_shared() {
-        store.transact(|tx| tx.put_document(HAS_NOTE, "", None, "true")).await?;
+        store
+            .transact(|tx| tx.put_document(HAS_NOTE, "", None, "true"))
+            .await?;
     }
     Ok(())
 }
 
 pub async fn remember(store: &Store, data_dir: PathBuf, at: Timestamp) -> anyhow::Result<()> {
-    let seen = store.transact(move |tx| Ok(Seen { ledger: tx.audit_hash(1)?, head: tx.audit_head()?, at, file: None }));
+    let seen = store.transact(move |tx| {
+        Ok(Seen {
+            ledger: tx.audit_hash(1)?,
+            head: tx.audit_head()?,
+            at,
+            file: None,
+        })
+    });
     let seen = seen.await?;
     let replace = move || {
         if read(&data_dir)?.is_none_or(|(before, _)| before.head != seen.head) {

@@ -19,7 +19,10 @@ use crate::ledger::{StoreError, Stored};
 
 pub(super) const STORE_FILE: &str = "lango.db";
 /// `PRAGMA user_version` counts how many of these have run. Released ones never change.
-const MIGRATIONS: [&str; 2] = [include_str!("migrations/001_ledger.sql"), include_str!("migrations/002_limits.sql")];
+const MIGRATIONS: [&str; 2] = [
+    include_str!("migrations/001_ledger.sql"),
+    include_str!("migrations/002_limits.sql"),
+];
 
 pub struct Sqlite {
     connection: Connection,
@@ -32,9 +35,14 @@ pub struct Sqlite {
 impl Sqlite {
     pub fn open(data_dir: &Path) -> Stored<Self> {
         let mut store = Self::open_alone(data_dir)?;
-        let Some(place) = store.moved_to()? else { return Ok(store) };
+        let Some(place) = store.moved_to()? else {
+            return Ok(store);
+        };
         let path = data_dir.join(STORE_FILE);
-        Err(StoreError::Unusable(format!("{} was moved to {place}, and serving it could pay twice; set `store`", path.display())))
+        Err(StoreError::Unusable(format!(
+            "{} was moved to {place}, and serving it could pay twice; set `store`",
+            path.display()
+        )))
     }
 
     pub(super) fn open_to_move(data_dir: &Path) -> Stored<Self> {
@@ -48,11 +56,15 @@ impl Sqlite {
     /// One moment of the store, beside a running gateway.
     pub(super) fn snapshot(data_dir: &Path) -> Stored<Self> {
         let path = data_dir.join(STORE_FILE);
-        let connection =
-            Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY).map_err(|_| never_ran(&path))?;
+        let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)
+            .map_err(|_| never_ran(&path))?;
         connection.execute_batch("BEGIN")?;
         version_of(&connection)?;
-        Ok(Self { connection, _sole_user: None, changes_at_begin: 0 })
+        Ok(Self {
+            connection,
+            _sole_user: None,
+            changes_at_begin: 0,
+        })
     }
 
     pub(super) fn is_of_present_format(&self) -> Stored<bool> {
@@ -66,24 +78,40 @@ impl Sqlite {
             return Ok(());
         }
         let advice = "bring it along with `lango store copy`, or remove it to start afresh";
-        Err(StoreError::Unusable(format!("`store` names PostgreSQL, but {} holds a ledger; {advice}", path.display())))
+        Err(StoreError::Unusable(format!(
+            "`store` names PostgreSQL, but {} holds a ledger; {advice}",
+            path.display()
+        )))
     }
 
     /// The mark is inside the file, so that it goes wherever the file does.
     pub(super) fn mark_as_moved(&mut self, place: &str) -> Stored<()> {
-        self.run("CREATE TABLE IF NOT EXISTS moved (place TEXT NOT NULL) STRICT", &[])?;
+        self.run(
+            "CREATE TABLE IF NOT EXISTS moved (place TEXT NOT NULL) STRICT",
+            &[],
+        )?;
         self.run("INSERT INTO moved VALUES (?1)", params![place])
     }
 
     pub(super) fn moved_to(&mut self) -> Stored<Option<String>> {
-        if self.integer("SELECT count(*) FROM sqlite_schema WHERE name = 'moved'", &[])? == 0 {
+        if self.integer(
+            "SELECT count(*) FROM sqlite_schema WHERE name = 'moved'",
+            &[],
+        )? == 0
+        {
             return Ok(None);
         }
-        Ok(self.texts("SELECT place FROM moved ORDER BY rowid", &[])?.pop())
+        Ok(self
+            .texts("SELECT place FROM moved ORDER BY rowid", &[])?
+            .pop())
     }
 
     fn open_alone(data_dir: &Path) -> Stored<Self> {
-        let (path, log, lock) = (data_dir.join(STORE_FILE), journal::log_path(data_dir), lock(data_dir)?);
+        let (path, log, lock) = (
+            data_dir.join(STORE_FILE),
+            journal::log_path(data_dir),
+            lock(data_dir)?,
+        );
         if journal::is_foreign(data_dir).map_err(|error| file_error(&log, error))? {
             return Err(StoreError::Unusable(format!(
                 "{} was replaced after a crash, and {} is the journal of the file that was there before. \
@@ -96,10 +124,16 @@ impl Sqlite {
     }
 
     /// Moves away a journal that belongs to the file which a restore replaced, and says where to.
-    pub(super) fn set_aside_foreign_journal(data_dir: &Path, now: Timestamp) -> Stored<Option<PathBuf>> {
+    pub(super) fn set_aside_foreign_journal(
+        data_dir: &Path,
+        now: Timestamp,
+    ) -> Stored<Option<PathBuf>> {
         let _lock = lock(data_dir)?;
-        let kept = journal::is_foreign(data_dir)
-            .and_then(|is_foreign| is_foreign.then(|| journal::set_aside(data_dir, now)).transpose());
+        let kept = journal::is_foreign(data_dir).and_then(|is_foreign| {
+            is_foreign
+                .then(|| journal::set_aside(data_dir, now))
+                .transpose()
+        });
         kept.map_err(|error| file_error(&journal::log_path(data_dir), error))
     }
 
@@ -124,7 +158,11 @@ impl Sqlite {
             transaction.commit()?;
         }
         journal::restart_stamps(&connection)?;
-        Ok(Self { connection, _sole_user: lock, changes_at_begin: 0 })
+        Ok(Self {
+            connection,
+            _sole_user: lock,
+            changes_at_begin: 0,
+        })
     }
 }
 
@@ -132,11 +170,19 @@ impl Sqlite {
 fn lock(data_dir: &Path) -> Stored<File> {
     let path = data_dir.join(STORE_FILE);
     let failed = |error| file_error(&path, error);
-    let private_file = |path: &Path| OpenOptions::new().append(true).create(true).mode(0o600).open(path);
+    let private_file = |path: &Path| {
+        OpenOptions::new()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(path)
+    };
     make_private_dir(data_dir).map_err(failed)?;
     let lock = private_file(&data_dir.join("lango.lock")).map_err(failed)?;
     lock.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => StoreError::Unusable(format!("another Lango is already using {}", path.display())),
+        TryLockError::WouldBlock => {
+            StoreError::Unusable(format!("another Lango is already using {}", path.display()))
+        }
         TryLockError::Error(error) => failed(error),
     })?;
     // SQLite gives its journal the permissions of the main file.
@@ -145,15 +191,24 @@ fn lock(data_dir: &Path) -> Stored<File> {
 }
 
 fn file_error(path: &Path, error: std::io::Error) -> StoreError {
-    StoreError::File { path: path.to_owned(), cause: error.to_string() }
+    StoreError::File {
+        path: path.to_owned(),
+        cause: error.to_string(),
+    }
 }
 
 fn never_ran(path: &Path) -> StoreError {
-    StoreError::Unusable(format!("{} cannot be opened; has this gateway ever run?", path.display()))
+    StoreError::Unusable(format!(
+        "{} cannot be opened; has this gateway ever run?",
+        path.display()
+    ))
 }
 
 fn version_of(connection: &Connection) -> Stored<usize> {
-    known_format(connection.pragma_query_value(None, "user_version", |row| row.get(0))?, MIGRATIONS.len())
+    known_format(
+        connection.pragma_query_value(None, "user_version", |row| row.get(0))?,
+        MIGRATIONS.len(),
+    )
 }
 
 impl Database for Sqlite {
@@ -170,21 +225,30 @@ impl Database for Sqlite {
             Control::Commit => &["COMMIT"],
             Control::Rollback if self.connection.is_autocommit() => &[],
             Control::Rollback => &["ROLLBACK"],
-            Control::Mark => &["SAVEPOINT job"],
-            Control::KeepSinceMark => &["RELEASE job"],
-            Control::UndoSinceMark => &["ROLLBACK TO job", "RELEASE job"],
+            Control::Savepoint => &["SAVEPOINT job"],
+            Control::ReleaseSavepoint => &["RELEASE job"],
+            Control::RollbackToSavepoint => &["ROLLBACK TO job", "RELEASE job"],
         };
-        statements.iter().try_for_each(|statement| self.run(statement, &[]))
+        statements
+            .iter()
+            .try_for_each(|statement| self.run(statement, &[]))
     }
 }
 
 impl connection::Connection for Sqlite {
     fn run(&mut self, sql: &str, params: &[Param<'_>]) -> Stored<()> {
-        self.connection.prepare_cached(sql)?.execute(params_from_iter(params))?;
+        self.connection
+            .prepare_cached(sql)?
+            .execute(params_from_iter(params))?;
         Ok(())
     }
 
-    fn query(&mut self, sql: &str, params: &[Param<'_>], each: &mut dyn FnMut(&dyn Row) -> Stored<()>) -> Stored<()> {
+    fn query(
+        &mut self,
+        sql: &str,
+        params: &[Param<'_>],
+        each: &mut dyn FnMut(&dyn Row) -> Stored<()>,
+    ) -> Stored<()> {
         let mut statement = self.connection.prepare_cached(sql)?;
         let mut rows = statement.query(params_from_iter(params))?;
         while let Some(row) = rows.next()? {
@@ -218,7 +282,11 @@ impl Row for rusqlite::Row<'_> {
     }
 
     fn lossy_text(&self, column: usize) -> Stored<Option<Cow<'_, str>>> {
-        Ok(self.get_ref(column)?.as_bytes().ok().map(String::from_utf8_lossy))
+        Ok(self
+            .get_ref(column)?
+            .as_bytes()
+            .ok()
+            .map(String::from_utf8_lossy))
     }
 }
 

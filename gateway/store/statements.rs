@@ -21,7 +21,9 @@ pub(super) fn audit_record(row: &dyn Row) -> Stored<Record> {
     let seq = row.integer(0)?;
     // What is no longer UTF-8 or JSON is handed on all the same, for the chain to expose.
     let text = |column| Stored::Ok(row.lossy_text(column)?.unwrap_or_default().into_owned());
-    let raw = |text: &str| RawValue::from_string(text.to_owned()).or_else(|_| serde_json::value::to_raw_value(text));
+    let raw = |text: &str| {
+        RawValue::from_string(text.to_owned()).or_else(|_| serde_json::value::to_raw_value(text))
+    };
     Ok(Record {
         seq,
         hash: text(1)?,
@@ -52,7 +54,10 @@ impl<C: Connection> Tx for C {
     }
 
     fn calls(&mut self, filter: &CallFilter) -> Stored<Vec<Call>> {
-        let (agent, state) = (filter.agent.as_ref().map(Identity::as_str), filter.state.map(<&str>::from));
+        let (agent, state) = (
+            filter.agent.as_ref().map(Identity::as_str),
+            filter.state.map(<&str>::from),
+        );
         // The test that fewest calls pass comes first. Nearly all calls have succeeded.
         let mut tests = [
             ("key", filter.key.as_deref()),
@@ -65,12 +70,21 @@ impl<C: Connection> Tx for C {
             tests.swap(3, 4);
         }
         let mut sql = "SELECT body FROM calls WHERE id < ?1".to_owned();
-        let mut values =
-            Vec::from([filter.before.unwrap_or(Uuid::max()).into(), filter.limit.unwrap_or(u32::MAX).into()]);
-        for (column, value) in tests.into_iter().filter_map(|(column, value)| Some((column, value?))) {
+        let mut values = Vec::from([
+            filter.before.unwrap_or(Uuid::max()).into(),
+            filter.limit.unwrap_or(u32::MAX).into(),
+        ]);
+        for (column, value) in tests
+            .into_iter()
+            .filter_map(|(column, value)| Some((column, value?)))
+        {
             values.push(Param::Text(value));
             // Only the first test may use its index.
-            sql += &format!(" AND {column}{} = ?{}", if values.len() == 3 { "" } else { " || ''" }, values.len());
+            sql += &format!(
+                " AND {column}{} = ?{}",
+                if values.len() == 3 { "" } else { " || ''" },
+                values.len()
+            );
         }
         self.bodies(&(sql + " ORDER BY id DESC LIMIT ?2"), &values)
     }
@@ -80,22 +94,33 @@ impl<C: Connection> Tx for C {
         self.integer(sql, params![<&str>::from(state), limit])
     }
 
-    fn calls_like(&mut self, likeness: &str, now: Timestamp, limit: u32) -> Stored<Vec<Call>> {
+    fn calls_with_fingerprint(
+        &mut self,
+        fingerprint: &str,
+        now: Timestamp,
+        limit: u32,
+    ) -> Stored<Vec<Call>> {
         self.bodies(
             "SELECT body FROM calls WHERE likeness = ?1 AND remembered_until > ?2 ORDER BY remembered_until DESC LIMIT ?3",
-            params![likeness, now, limit],
+            params![fingerprint, now, limit],
         )
     }
 
     fn calls_due(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Call>> {
-        self.bodies("SELECT body FROM calls WHERE due_at <= ?1 ORDER BY due_at LIMIT ?2", params![now, limit])
+        self.bodies(
+            "SELECT body FROM calls WHERE due_at <= ?1 ORDER BY due_at LIMIT ?2",
+            params![now, limit],
+        )
     }
 
     fn calls_to_check(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Call>> {
-        self.bodies("SELECT body FROM calls WHERE check_at <= ?1 ORDER BY check_at LIMIT ?2", params![now, limit])
+        self.bodies(
+            "SELECT body FROM calls WHERE check_at <= ?1 ORDER BY check_at LIMIT ?2",
+            params![now, limit],
+        )
     }
 
-    fn calls_named(&mut self, name: &str) -> Stored<Vec<Call>> {
+    fn calls_by_reference(&mut self, name: &str) -> Stored<Vec<Call>> {
         let sql = "SELECT body FROM names JOIN calls ON id = call WHERE name = ?1 ORDER BY call DESC LIMIT 2";
         self.bodies(sql, params![name])
     }
@@ -106,20 +131,34 @@ impl<C: Connection> Tx for C {
                 SELECT min(agent) FROM calls UNION ALL
                 SELECT (SELECT min(agent) FROM calls WHERE agent > seen.agent) FROM seen WHERE agent IS NOT NULL
             ) SELECT agent FROM seen WHERE agent IS NOT NULL";
-        Ok(self.texts(sql, &[])?.into_iter().map(Identity::new).collect())
+        Ok(self
+            .texts(sql, &[])?
+            .into_iter()
+            .map(Identity::new)
+            .collect())
     }
 
     fn entries(&mut self, after: i64, limit: u32) -> Stored<Vec<(i64, Entry)>> {
         let sql = "SELECT seq, body FROM entries WHERE seq > ?1 ORDER BY seq LIMIT ?2";
-        self.rows(sql, params![after, limit], |row| Ok((row.integer(0)?, serde_json::from_str(row.text(1)?)?)))
+        self.rows(sql, params![after, limit], |row| {
+            Ok((row.integer(0)?, serde_json::from_str(row.text(1)?)?))
+        })
     }
 
     fn balance(&mut self, bucket: &Bucket) -> Stored<i64> {
         let sql = "SELECT spent FROM balances WHERE meter = ?1 AND starts_at = ?2 AND holder = ?3";
-        self.integer(sql, params![&bucket.meter, bucket.starts_at, &bucket.holder])
+        self.integer(
+            sql,
+            params![&bucket.meter, bucket.starts_at, &bucket.holder],
+        )
     }
 
-    fn balances(&mut self, meter: &str, starts_at: Timestamp, limit: u32) -> Stored<Vec<(String, i64)>> {
+    fn balances(
+        &mut self,
+        meter: &str,
+        starts_at: Timestamp,
+        limit: u32,
+    ) -> Stored<Vec<(String, i64)>> {
         self.rows(
             "SELECT holder, spent FROM balances WHERE meter = ?1 AND starts_at = ?2 ORDER BY spent DESC, holder LIMIT ?3",
             params![meter, starts_at, limit],
@@ -136,33 +175,58 @@ impl<C: Connection> Tx for C {
         self.integer(sql, params![name, since])
     }
 
-    fn callback_like(&mut self, likeness: &str) -> Stored<Option<Callback>> {
-        self.body("SELECT body FROM callbacks WHERE likeness = ?1", params![likeness])
+    fn callback_with_fingerprint(&mut self, fingerprint: &str) -> Stored<Option<Callback>> {
+        self.body(
+            "SELECT body FROM callbacks WHERE likeness = ?1",
+            params![fingerprint],
+        )
     }
 
     fn callbacks(&mut self, limit: u32) -> Stored<Vec<Callback>> {
-        self.bodies("SELECT body FROM callbacks ORDER BY seq DESC LIMIT ?1", params![limit])
+        self.bodies(
+            "SELECT body FROM callbacks ORDER BY seq DESC LIMIT ?1",
+            params![limit],
+        )
     }
 
     fn callbacks_to_match(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Callback>> {
-        self.bodies("SELECT body FROM callbacks WHERE match_at <= ?1 ORDER BY +seq LIMIT ?2", params![now, limit])
+        self.bodies(
+            "SELECT body FROM callbacks WHERE match_at <= ?1 ORDER BY +seq LIMIT ?2",
+            params![now, limit],
+        )
     }
 
     fn callbacks_to_relay(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Callback>> {
-        self.bodies("SELECT body FROM callbacks WHERE relay_at <= ?1 ORDER BY relay_at LIMIT ?2", params![now, limit])
+        self.bodies(
+            "SELECT body FROM callbacks WHERE relay_at <= ?1 ORDER BY relay_at LIMIT ?2",
+            params![now, limit],
+        )
     }
 
     fn put_callback(&mut self, callback: &Callback) -> Stored<()> {
         self.run(
             "INSERT INTO callbacks (likeness, match_at, relay_at, body) VALUES (?1, ?2, ?3, ?4)
              ON CONFLICT (likeness) DO UPDATE SET match_at = ?2, relay_at = ?3, body = ?4",
-            params![&callback.likeness(), callback.match_at, callback.relay_at(), &json(callback)?],
+            params![
+                &callback.fingerprint(),
+                callback.match_at,
+                callback.relay_at(),
+                &json(callback)?
+            ],
         )
     }
 
     fn insert_message(&mut self, message: &Message) -> Stored<()> {
         let sql = "INSERT INTO outbox VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
-        self.run(sql, params![&message.id, &message.channel, message.due_at, &json(message)?])
+        self.run(
+            sql,
+            params![
+                &message.id,
+                &message.channel,
+                message.due_at,
+                &json(message)?
+            ],
+        )
     }
 
     fn update_message(&mut self, message: &Message) -> Stored<()> {
@@ -171,7 +235,8 @@ impl<C: Connection> Tx for C {
     }
 
     fn messages_due(&mut self, channel: &str, now: Timestamp, limit: u32) -> Stored<Vec<Message>> {
-        let sql = "SELECT body FROM outbox WHERE channel = ?1 AND due_at <= ?2 ORDER BY due_at LIMIT ?3";
+        let sql =
+            "SELECT body FROM outbox WHERE channel = ?1 AND due_at <= ?2 ORDER BY due_at LIMIT ?3";
         self.bodies(sql, params![channel, now, limit])
     }
 
@@ -184,12 +249,16 @@ impl<C: Connection> Tx for C {
     }
 
     fn mandates_of(&mut self, agent: &Identity, now: Timestamp) -> Stored<Vec<Mandate>> {
-        let sql = "SELECT body FROM mandates WHERE agent = ?1 AND expires_at > ?2 ORDER BY expires_at";
+        let sql =
+            "SELECT body FROM mandates WHERE agent = ?1 AND expires_at > ?2 ORDER BY expires_at";
         self.bodies(sql, params![&agent.as_str().to_ascii_lowercase(), now])
     }
 
     fn mandates(&mut self, limit: u32) -> Stored<Vec<Mandate>> {
-        self.bodies("SELECT body FROM mandates ORDER BY id DESC LIMIT ?1", params![limit])
+        self.bodies(
+            "SELECT body FROM mandates ORDER BY id DESC LIMIT ?1",
+            params![limit],
+        )
     }
 
     fn freezes(&mut self) -> Stored<Vec<Freeze>> {
@@ -197,7 +266,12 @@ impl<C: Connection> Tx for C {
     }
 
     fn pins(&mut self, upstream: &str) -> Stored<Option<String>> {
-        Ok(self.texts("SELECT body FROM pins WHERE upstream = ?1", params![upstream])?.pop())
+        Ok(self
+            .texts(
+                "SELECT body FROM pins WHERE upstream = ?1",
+                params![upstream],
+            )?
+            .pop())
     }
 
     fn pinned_upstreams(&mut self) -> Stored<Vec<String>> {
@@ -214,18 +288,35 @@ impl<C: Connection> Tx for C {
     }
 
     fn document(&mut self, kind: &str, id: &str) -> Stored<Option<String>> {
-        Ok(self.texts("SELECT body FROM documents WHERE kind = ?1 AND id = ?2", params![kind, id])?.pop())
+        Ok(self
+            .texts(
+                "SELECT body FROM documents WHERE kind = ?1 AND id = ?2",
+                params![kind, id],
+            )?
+            .pop())
     }
 
     fn documents(&mut self, kind: &str, limit: u32) -> Stored<Vec<String>> {
-        self.texts("SELECT body FROM documents WHERE kind = ?1 ORDER BY id LIMIT ?2", params![kind, limit])
+        self.texts(
+            "SELECT body FROM documents WHERE kind = ?1 ORDER BY id LIMIT ?2",
+            params![kind, limit],
+        )
     }
 
     fn count_documents(&mut self, kind: &str) -> Stored<i64> {
-        self.integer("SELECT count(*) FROM documents WHERE kind = ?1", params![kind])
+        self.integer(
+            "SELECT count(*) FROM documents WHERE kind = ?1",
+            params![kind],
+        )
     }
 
-    fn put_document(&mut self, kind: &str, id: &str, expires_at: Option<Timestamp>, body: &str) -> Stored<()> {
+    fn put_document(
+        &mut self,
+        kind: &str,
+        id: &str,
+        expires_at: Option<Timestamp>,
+        body: &str,
+    ) -> Stored<()> {
         self.run(
             "INSERT INTO documents VALUES (?1, ?2, ?3, ?4) ON CONFLICT (kind, id) DO UPDATE SET expires_at = ?3, body = ?4",
             params![kind, id, expires_at, body],
@@ -233,7 +324,10 @@ impl<C: Connection> Tx for C {
     }
 
     fn delete_document(&mut self, kind: &str, id: &str) -> Stored<()> {
-        self.run("DELETE FROM documents WHERE kind = ?1 AND id = ?2", params![kind, id])
+        self.run(
+            "DELETE FROM documents WHERE kind = ?1 AND id = ?2",
+            params![kind, id],
+        )
     }
 
     fn delete_documents(&mut self, kind: &str) -> Stored<()> {
@@ -248,37 +342,77 @@ impl<C: Connection> Tx for C {
         if let Some(Some(head)) = self.known_head() {
             return Ok(head.clone());
         }
-        let read = |row: &dyn Row| Ok(Head { seq: row.integer(0)?, hash: row.text(1)?.to_owned() });
-        Ok(self.rows("SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1", &[], read)?.pop().unwrap_or_default())
+        let read = |row: &dyn Row| {
+            Ok(Head {
+                seq: row.integer(0)?,
+                hash: row.text(1)?.to_owned(),
+            })
+        };
+        Ok(self
+            .rows(
+                "SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1",
+                &[],
+                read,
+            )?
+            .pop()
+            .unwrap_or_default())
     }
 
     fn audit_hash(&mut self, seq: i64) -> Stored<Option<String>> {
-        Ok(self.texts("SELECT hash FROM audit WHERE seq = ?1", params![seq])?.pop())
+        Ok(self
+            .texts("SELECT hash FROM audit WHERE seq = ?1", params![seq])?
+            .pop())
     }
 
     fn audit_of_run(&mut self, run: &str, limit: u32) -> Stored<Vec<(i64, String)>> {
         let sql = "SELECT seq, body FROM audit WHERE run = ?1 ORDER BY seq DESC LIMIT ?2";
-        self.rows(sql, params![run, limit], |row| Ok((row.integer(0)?, row.text(1)?.to_owned())))
+        self.rows(sql, params![run, limit], |row| {
+            Ok((row.integer(0)?, row.text(1)?.to_owned()))
+        })
     }
 
     fn audit_of_call(&mut self, call: Uuid, limit: u32) -> Stored<Vec<Record>> {
-        let sql = format!("SELECT {AUDIT_COLUMNS} FROM audit WHERE call = ?1 ORDER BY seq DESC LIMIT ?2");
+        let sql =
+            format!("SELECT {AUDIT_COLUMNS} FROM audit WHERE call = ?1 ORDER BY seq DESC LIMIT ?2");
         self.rows(&sql, params![call, limit], audit_record)
     }
 
     fn audit_before(&mut self, seq: i64, limit: u32) -> Stored<Vec<Record>> {
-        let sql = format!("SELECT {AUDIT_COLUMNS} FROM audit WHERE seq < ?1 ORDER BY seq DESC LIMIT ?2");
+        let sql =
+            format!("SELECT {AUDIT_COLUMNS} FROM audit WHERE seq < ?1 ORDER BY seq DESC LIMIT ?2");
         self.rows(&sql, params![seq, limit], audit_record)
     }
 
-    fn insert_audit(&mut self, record: &Record, run: Option<&str>, call: Option<Uuid>) -> Stored<()> {
-        let Record { seq, hash, personal_digest, body, personal } = record;
+    fn insert_audit(
+        &mut self,
+        record: &Record,
+        run: Option<&str>,
+        call: Option<Uuid>,
+    ) -> Stored<()> {
+        let Record {
+            seq,
+            hash,
+            personal_digest,
+            body,
+            personal,
+        } = record;
         self.run(
             "INSERT INTO audit VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
-            params![*seq, hash, personal_digest, body.get(), personal.as_deref().map(RawValue::get), run, call],
+            params![
+                *seq,
+                hash,
+                personal_digest,
+                body.get(),
+                personal.as_deref().map(RawValue::get),
+                run,
+                call
+            ],
         )?;
         if let Some(known) = self.known_head() {
-            *known = Some(Head { seq: *seq, hash: hash.clone() });
+            *known = Some(Head {
+                seq: *seq,
+                hash: hash.clone(),
+            });
         }
         Ok(())
     }

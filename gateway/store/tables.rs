@@ -23,7 +23,10 @@ fn tables() -> Stored<Vec<Table>> {
     let mut schema = Sqlite::in_memory()?;
     let names = schema.texts("SELECT name FROM sqlite_schema WHERE type = 'table'", &[])?;
     let describe = |name: String| {
-        Ok(Table { columns: schema.texts("SELECT name FROM pragma_table_info(?1)", params![&name])?, name })
+        Ok(Table {
+            columns: schema.texts("SELECT name FROM pragma_table_info(?1)", params![&name])?,
+            name,
+        })
     };
     names.into_iter().map(describe).collect()
 }
@@ -41,12 +44,21 @@ pub(super) fn is_empty(database: &mut impl Connection) -> Stored<bool> {
 pub(super) fn copy(source: &mut impl Connection, target: &mut impl Connection) -> Stored<u64> {
     let mut rows = 0;
     for table in tables()? {
-        let places: Vec<String> = (1..=table.columns.len()).map(|place| format!("?{place}")).collect();
-        let insert =
-            format!("INSERT INTO {} ({}) VALUES ({})", table.name, table.columns.join(", "), places.join(", "));
+        let places: Vec<String> = (1..=table.columns.len())
+            .map(|place| format!("?{place}"))
+            .collect();
+        let insert = format!(
+            "INSERT INTO {} ({}) VALUES ({})",
+            table.name,
+            table.columns.join(", "),
+            places.join(", ")
+        );
         let sent = table.scan(source, |values| target.run(&insert, values))?;
         if table.scan(target, |_| Ok(()))? != sent {
-            return Err(StoreError::Corrupt(format!("the copy of table {} differs from its source", table.name)));
+            return Err(StoreError::Corrupt(format!(
+                "the copy of table {} differs from its source",
+                table.name
+            )));
         }
         rows += sent.rows;
     }
@@ -62,7 +74,9 @@ impl Table {
         let mut fingerprint = Fingerprint::default();
         let select = format!("SELECT {} FROM {}", self.columns.join(", "), self.name);
         database.query(&select, &[], &mut |row: &dyn Row| {
-            let values = (0..self.columns.len()).map(|column| row.value(column)).collect::<Stored<Vec<_>>>()?;
+            let values = (0..self.columns.len())
+                .map(|column| row.value(column))
+                .collect::<Stored<Vec<_>>>()?;
             fingerprint.add(&values);
             each(&values)
         })?;
@@ -80,9 +94,19 @@ impl Fingerprint {
                 Param::Text(text) => (2, text.as_bytes()),
                 Param::Id(id) => (3, id.as_bytes()),
             };
-            [&[kind], bytes.len().to_be_bytes().as_slice(), bytes].into_iter().for_each(|part| digest.update(part));
+            [&[kind], bytes.len().to_be_bytes().as_slice(), bytes]
+                .into_iter()
+                .for_each(|part| digest.update(part));
         }
-        let first_bytes = digest.finish().as_ref().first_chunk().copied().unwrap_or_default();
-        (self.rows, self.sum) = (self.rows + 1, self.sum.wrapping_add(u128::from_be_bytes(first_bytes)));
+        let first_bytes = digest
+            .finish()
+            .as_ref()
+            .first_chunk()
+            .copied()
+            .unwrap_or_default();
+        (self.rows, self.sum) = (
+            self.rows + 1,
+            self.sum.wrapping_add(u128::from_be_bytes(first_bytes)),
+        );
     }
 }

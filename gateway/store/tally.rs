@@ -37,13 +37,22 @@ impl Tally {
 
     /// For the log only. The metrics have already counted what crossed the call stack.
     pub fn count_unrecorded(&self, cause: impl Into<Cow<'static, str>>, agent: Option<&Identity>) {
-        self.counts.lock().entry((cause.into(), agent.cloned())).or_default().unrecorded += 1;
+        self.counts
+            .lock()
+            .entry((cause.into(), agent.cloned()))
+            .or_default()
+            .unrecorded += 1;
     }
 
     /// Counts a refusal that the store could not record, under each of its codes.
     pub fn count_refusal(&self, reasons: &[Reason], agent: Option<&Identity>) {
-        let codes: BTreeSet<String> = reasons.iter().map(|reason| reason.code.to_string()).collect();
-        codes.into_iter().for_each(|code| self.count_unrecorded(code, agent));
+        let codes: BTreeSet<String> = reasons
+            .iter()
+            .map(|reason| reason.code.to_string())
+            .collect();
+        codes
+            .into_iter()
+            .for_each(|code| self.count_unrecorded(code, agent));
     }
 
     /// By cause, since the gateway started.
@@ -58,9 +67,15 @@ impl Tally {
             if due_by < count.due_at {
                 return true;
             }
-            let next = Count { unrecorded: 0, due_at: after(now, BETWEEN_RECORDS) };
+            let next = Count {
+                unrecorded: 0,
+                due_at: after(now, BETWEEN_RECORDS),
+            };
             let Count { unrecorded, .. } = std::mem::replace(count, next);
-            events.extend((unrecorded > 0).then(|| Event::turned_away(cause, agent.as_ref(), unrecorded, now)));
+            events.extend(
+                (unrecorded > 0)
+                    .then(|| Event::turned_away(cause, agent.as_ref(), unrecorded, now)),
+            );
             unrecorded > 0
         });
         events
@@ -81,7 +96,12 @@ mod tests {
                 tally.count("FLOOD", None);
             }
             let now = Timestamp::from_second(second).unwrap();
-            records.extend(tally.drain(now, now).iter().map(|it| (second, it.detail()["count"].as_u64().unwrap())));
+            records.extend(
+                tally
+                    .drain(now, now)
+                    .iter()
+                    .map(|it| (second, it.detail()["count"].as_u64().unwrap())),
+            );
         }
         assert_eq!(records, [(0, 1), (60, 12), (120, 8), (290, 1)]);
     }

@@ -19,7 +19,8 @@ use crate::ledger::audit::Head;
 use crate::ledger::{Stored, Tx, freeze_copy};
 use crate::model::freeze::Target;
 
-const OLDER_FORMAT: &str = "this store has not been upgraded yet; back it up with the Lango that wrote it";
+const OLDER_FORMAT: &str =
+    "this store has not been upgraded yet; back it up with the Lango that wrote it";
 
 #[derive(Serialize)]
 pub struct Transferred {
@@ -41,7 +42,10 @@ impl Location {
             let store_key = keys.open(&mut source)?;
             source.control(Control::Commit)?;
             let mut target = Postgres::for_loading(server)?;
-            ensure!(tables::is_empty(&mut target)?, "{server} is not empty; copy into a new database");
+            ensure!(
+                tables::is_empty(&mut target)?,
+                "{server} is not empty; copy into a new database"
+            );
             let rows = tables::copy(&mut source, &mut target)?;
             target.resume_numbering()?;
             for name in SHARED_KEYS {
@@ -54,34 +58,63 @@ impl Location {
             let transferred = describe(&mut target, rows)?;
             // Before the commit, so that at no moment could both be served.
             source.mark_as_moved(&server.to_string())?;
-            target.control(Control::Commit).context("the copy may not have been kept; run this command again")?;
+            target
+                .control(Control::Commit)
+                .context("the copy may not have been kept; run this command again")?;
             Ok(transferred)
         })
     }
 
     /// Writes one moment of the store, with its keys, as a new data folder.
-    pub fn back_up(&self, keys: &KeySource, folder: &Path, now: Timestamp) -> anyhow::Result<Transferred> {
+    pub fn back_up(
+        &self,
+        keys: &KeySource,
+        folder: &Path,
+        now: Timestamp,
+    ) -> anyhow::Result<Transferred> {
         let (Self::Sqlite(data_dir) | Self::Postgres { data_dir, .. }) = self;
         let has_key = data_dir.join(AUDIT_KEY_FILE).exists();
-        ensure!(has_key, "{} has no audit key; back up where a node has run", data_dir.display());
-        let is_free = !folder.exists() || fs::read_dir(folder).is_ok_and(|mut files| files.next().is_none());
-        ensure!(is_free, "{} already exists; name a new folder", folder.display());
+        ensure!(
+            has_key,
+            "{} has no audit key; back up where a node has run",
+            data_dir.display()
+        );
+        let is_free =
+            !folder.exists() || fs::read_dir(folder).is_ok_and(|mut files| files.next().is_none());
+        ensure!(
+            is_free,
+            "{} already exists; name a new folder",
+            folder.display()
+        );
         let folder = std::path::absolute(folder)?;
         let parent = folder.parent().unwrap_or(&folder);
         fs::create_dir_all(parent)?;
         // A backup appears whole, or not at all.
-        let scratch = tempfile::Builder::new().prefix(".lango-backup-").tempdir_in(parent)?;
+        let scratch = tempfile::Builder::new()
+            .prefix(".lango-backup-")
+            .tempdir_in(parent)?;
         let draft = scratch.path().join("data");
         make_private_dir(&draft)?;
 
         // Before the snapshot, or a running gateway could sign past its end.
-        let shared: &[&str] = if matches!(self, Self::Sqlite(_)) { &SHARED_KEYS } else { &[] };
+        let shared: &[&str] = if matches!(self, Self::Sqlite(_)) {
+            &SHARED_KEYS
+        } else {
+            &[]
+        };
         let own = [AUDIT_KEY_FILE, CHECKPOINT_FILE, STORE_KEY_FILE];
-        for name in own.iter().chain(shared).filter(|name| data_dir.join(name).exists()) {
+        for name in own
+            .iter()
+            .chain(shared)
+            .filter(|name| data_dir.join(name).exists())
+        {
             fs::copy(data_dir.join(name), draft.join(name))?;
             File::open(draft.join(name))?.sync_all()?;
         }
-        let keys = &KeySource { data_dir: draft.clone(), ..keys.clone() };
+        let keys = &KeySource {
+            data_dir: draft.clone(),
+            ..keys.clone()
+        };
         let transferred = off_runtime(|| match self {
             Self::Sqlite(data_dir) => {
                 let mut snapshot = Sqlite::snapshot(data_dir)?;
@@ -105,7 +138,11 @@ impl Location {
 }
 
 /// `keys` names the backup's own folder.
-fn write_backup(mut snapshot: impl Connection, keys: &KeySource, now: Timestamp) -> anyhow::Result<Transferred> {
+fn write_backup(
+    mut snapshot: impl Connection,
+    keys: &KeySource,
+    now: Timestamp,
+) -> anyhow::Result<Transferred> {
     let folder = &keys.data_dir;
     let mut backup = Sqlite::open(folder)?;
     backup.control(Control::Begin)?;
@@ -121,6 +158,13 @@ fn write_backup(mut snapshot: impl Connection, keys: &KeySource, now: Timestamp)
 }
 
 fn describe(tx: &mut dyn Tx, rows: u64) -> Stored<Transferred> {
-    let frozen = tx.freezes()?.iter().any(|freeze| freeze.target == Target::All);
-    Ok(Transferred { rows, audit: tx.audit_head()?, frozen })
+    let frozen = tx
+        .freezes()?
+        .iter()
+        .any(|freeze| freeze.target == Target::All);
+    Ok(Transferred {
+        rows,
+        audit: tx.audit_head()?,
+        frozen,
+    })
 }

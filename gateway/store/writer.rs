@@ -7,7 +7,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
-use super::PATIENCE_AT_STOP;
+use super::SHUTDOWN_TIMEOUT;
 use super::batch::{Committer, Database, Deferred, Job, finish};
 use crate::ledger::{StoreError, Stored};
 use crate::model::audit::Event;
@@ -66,30 +66,52 @@ impl Queue {
     fn next_batch(&self, max_jobs: usize) -> (Vec<Box<dyn Job>>, Vec<Deferred>, bool) {
         let mut waiting = self.waiting.lock();
         let is_idle = |it: &mut Waiting| it.jobs.is_empty() && !it.closing;
-        self.wake.wait_while(&mut waiting, |it| is_idle(it) && it.events.is_empty() && it.failure.is_none());
-        let until = Instant::now() + if waiting.failure.is_some() { RETRY_AFTER } else { LINGER };
-        self.wake.wait_while_until(&mut waiting, |it| is_idle(it) || it.failure.is_some(), until);
+        self.wake.wait_while(&mut waiting, |it| {
+            is_idle(it) && it.events.is_empty() && it.failure.is_none()
+        });
+        let until = Instant::now()
+            + if waiting.failure.is_some() {
+                RETRY_AFTER
+            } else {
+                LINGER
+            };
+        self.wake.wait_while_until(
+            &mut waiting,
+            |it| is_idle(it) || it.failure.is_some(),
+            until,
+        );
         // If callers are waiting for this core, they go first and join the batch. Otherwise it costs nothing.
         MutexGuard::unlocked(&mut waiting, std::thread::yield_now);
         let count = waiting.jobs.len().min(max_jobs);
         let jobs = waiting.jobs.drain(..count).collect();
-        (jobs, std::mem::take(&mut waiting.events), waiting.closing && waiting.jobs.is_empty())
+        (
+            jobs,
+            std::mem::take(&mut waiting.events),
+            waiting.closing && waiting.jobs.is_empty(),
+        )
     }
 
     /// Records that could not be written go back to the front of the queue, and new work is refused.
     fn note(&self, committed: &Stored<()>, mut unwritten: Vec<Deferred>) {
         let mut waiting = self.waiting.lock();
-        match (committed, std::mem::replace(&mut waiting.failure, committed.clone().err())) {
+        match (
+            committed,
+            std::mem::replace(&mut waiting.failure, committed.clone().err()),
+        ) {
             (Ok(()), None) => return,
             (Ok(()), Some(_)) => return tracing::info!("the store answers again"),
-            (Err(error), None) => tracing::error!("{error}; calls are refused until it works again"),
+            (Err(error), None) => {
+                tracing::error!("{error}; calls are refused until it works again")
+            }
             (Err(_), Some(_)) => {}
         }
         unwritten.append(&mut waiting.events);
         waiting.events = unwritten;
         let refused = std::mem::take(&mut waiting.jobs);
         drop(waiting);
-        refused.into_iter().for_each(|job| job.finish(committed.clone()));
+        refused
+            .into_iter()
+            .for_each(|job| job.finish(committed.clone()));
     }
 }
 
@@ -102,18 +124,28 @@ pub(super) fn start<D: Database + Send + 'static>(mut database: D) -> Stored<Arc
             let (mut jobs, mut events, is_last) = shared.next_batch(D::MAX_BATCH);
             let outcomes = committer.commit(&mut database, &mut jobs, &mut events);
             let unwritten = events.len();
-            shared.note(&outcomes.as_ref().map(drop).map_err(StoreError::clone), events);
+            shared.note(
+                &outcomes.as_ref().map(drop).map_err(StoreError::clone),
+                events,
+            );
             finish(jobs, &outcomes);
             if is_last && unwritten == 0 {
                 break;
             }
-            if is_last && *gives_up_at.get_or_insert(Instant::now() + PATIENCE_AT_STOP) <= Instant::now() {
-                break tracing::error!("stopping with {unwritten} audit records that could not be written");
+            if is_last
+                && *gives_up_at.get_or_insert(Instant::now() + SHUTDOWN_TIMEOUT) <= Instant::now()
+            {
+                break tracing::error!(
+                    "stopping with {unwritten} audit records that could not be written"
+                );
             }
         }
         drop(database);
         shared.closed.cancel();
     };
-    std::thread::Builder::new().name("store".to_owned()).spawn(serve).map_err(|error| StoreError::Database(error.to_string()))?;
+    std::thread::Builder::new()
+        .name("store".to_owned())
+        .spawn(serve)
+        .map_err(|error| StoreError::Database(error.to_string()))?;
     Ok(queue)
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::messages::{callback_bodies, check_callback, route};
 use super::values::payee_forms;
 use super::{fuzz, fuzz_bytes};
-use crate::base::shipped::{self, Shelf};
+use crate::base::shipped::{self, EmbeddedFolder};
 use crate::base::source::{Source, SourceError};
 use crate::evidence::audit::{Checkpoint, PublicKey, verify_export};
 use crate::ledger::audit::{Head, Record};
@@ -17,28 +17,46 @@ use crate::policy::{Bundle, sheet};
 use crate::store::keys::{AUDIT_KEY_FILE, SigningKey};
 use crate::upstream::manifest::Manifest;
 
-fn texts(shelf: &Shelf) -> Vec<String> {
+fn texts(shelf: &EmbeddedFolder) -> Vec<String> {
     shelf.all().map(|(_, source)| source.text).collect()
 }
 
 /// A refusal must give a cause, and no line that the file does not have.
 fn taken<T>(outcome: Result<T, SourceError>, text: &[u8]) -> Option<T> {
     let lines = text.iter().filter(|byte| b"\r\n".contains(byte)).count() + 2;
-    let is_sound = |error: &SourceError| !error.message.is_empty() && error.line.is_none_or(|line| line <= lines);
-    outcome.inspect_err(|error| assert!(is_sound(error), "{error}")).ok()
+    let is_sound = |error: &SourceError| {
+        !error.message.is_empty() && error.line.is_none_or(|line| line <= lines)
+    };
+    outcome
+        .inspect_err(|error| assert!(is_sound(error), "{error}"))
+        .ok()
 }
 
 #[test]
 fn a_manifest_that_loads_can_read_and_write_payments() {
     let payee = payee_forms().parse("shortcode:400200/A").unwrap();
     fuzz(60, &texts(&shipped::MANIFESTS), |text| {
-        let Some(manifest) = taken(Manifest::load(&Source::new("it", text)), text.as_bytes()) else { return false };
+        let Some(manifest) = taken(Manifest::load(&Source::new("it", text)), text.as_bytes())
+        else {
+            return false;
+        };
         for spec in manifest.tools.values() {
-            let mut arguments = spec.named_arguments().map(|name| (name.to_owned(), json!("100"))).collect();
-            let payment = spec.read_payment(&mut arguments, None).ok().and_then(|(payment, _)| payment);
+            let mut arguments = spec
+                .named_arguments()
+                .map(|name| (name.to_owned(), json!("100")))
+                .collect();
+            let payment = spec
+                .read_payment(&mut arguments, None)
+                .ok()
+                .and_then(|(payment, _)| payment);
             assert!(payment.is_none_or(|payment| payment.amount.amount_minor > 0));
-            let written = spec.payee.iter().filter_map(|spec| spec.write(&payee)).flatten();
-            written.for_each(|(name, _)| assert!(spec.money_arguments().any(|known| known == name)));
+            let written = spec
+                .payee
+                .iter()
+                .filter_map(|spec| spec.write(&payee))
+                .flatten();
+            written
+                .for_each(|(name, _)| assert!(spec.money_arguments().any(|known| known == name)));
         }
         true
     });
@@ -47,8 +65,12 @@ fn a_manifest_that_loads_can_read_and_write_payments() {
 #[test]
 fn a_callback_format_that_loads_can_read_callbacks() {
     fuzz(200, &texts(&shipped::CALLBACKS), |text| {
-        let Some(route) = route(&Source::new("it", text)) else { return false };
-        callback_bodies().iter().for_each(|body| _ = check_callback(&route, body));
+        let Some(route) = route(&Source::new("it", text)) else {
+            return false;
+        };
+        callback_bodies()
+            .iter()
+            .for_each(|body| _ = check_callback(&route, body));
         true
     });
 }
@@ -63,11 +85,18 @@ fn a_sheet_that_loads_leaves_out_no_row_that_is_just_a_payee() {
     ];
     fuzz(300, &sheets, |text| {
         let source = Source::new("it", text);
-        let Some(payees) = taken(sheet::payees(&source, &forms), text.as_bytes()) else { return false };
-        let plain_rows = source.text.lines().filter(|line| !line.contains([',', ';', '\t', '"']));
+        let Some(payees) = taken(sheet::payees(&source, &forms), text.as_bytes()) else {
+            return false;
+        };
+        let plain_rows = source
+            .text
+            .lines()
+            .filter(|line| !line.contains([',', ';', '\t', '"']));
         plain_rows
             .filter_map(|line| forms.parse(line).ok())
-            .for_each(|payee| assert!(payees.iter().any(|listed| listed.payee == payee), "{payee}"));
+            .for_each(|payee| {
+                assert!(payees.iter().any(|listed| listed.payee == payee), "{payee}")
+            });
         true
     });
 }
@@ -75,8 +104,14 @@ fn a_sheet_that_loads_leaves_out_no_row_that_is_just_a_payee() {
 #[test]
 fn any_rule_is_linted_or_refused_by_its_line() {
     let (folder, forms) = (tempfile::tempdir().unwrap(), payee_forms());
-    let is_rule = |source: &Source| source.name.ends_with(".rego") && !source.name.ends_with("_test.rego");
-    let rules: Vec<_> = shipped::POLICIES.tree().map(|(_, it)| it).filter(is_rule).map(|it| it.text).collect();
+    let is_rule =
+        |source: &Source| source.name.ends_with(".rego") && !source.name.ends_with("_test.rego");
+    let rules: Vec<_> = shipped::POLICIES
+        .tree()
+        .map(|(_, it)| it)
+        .filter(is_rule)
+        .map(|it| it.text)
+        .collect();
     fuzz_bytes(40, &rules, |bytes| {
         fs::write(folder.path().join("own.rego"), bytes).unwrap();
         match Bundle::load(Some(folder.path()), &forms) {
@@ -91,36 +126,63 @@ fn any_trajectory_is_read_or_refused_by_its_line() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fuzz_bytes(300, &texts(&shipped::TRAJECTORIES), |bytes| {
         fs::write(&file, bytes).unwrap();
-        taken(crate::cli::trajectories::find(&[file.path().to_owned()]), bytes)
-            .inspect(|all| assert!(!all.is_empty()))
-            .is_some()
+        taken(
+            crate::cli::trajectories::find(&[file.path().to_owned()]),
+            bytes,
+        )
+        .inspect(|all| assert!(!all.is_empty()))
+        .is_some()
     });
 }
 
 #[test]
 fn an_export_that_verifies_still_says_what_was_signed() {
     let folder = tempfile::tempdir().unwrap();
-    let (key, path) =
-        (SigningKey::open(&folder.path().join("data"), AUDIT_KEY_FILE).unwrap(), folder.path().join("it"));
+    let (key, path) = (
+        SigningKey::open(&folder.path().join("data"), AUDIT_KEY_FILE).unwrap(),
+        folder.path().join("it"),
+    );
     let (mut head, mut lines) = (Head::default(), Vec::new());
     for n in 1..=3 {
-        let event = Event::new(Kind::Started, Timestamp::UNIX_EPOCH).with(json!(n)).with_personal(json!("Wanjiku"));
+        let event = Event::new(Kind::Started, Timestamp::UNIX_EPOCH)
+            .with(json!(n))
+            .with_personal(json!("Wanjiku"));
         let record = Record::seal(&event, &head).unwrap();
-        head = Head { seq: record.seq, hash: record.hash.clone() };
+        head = Head {
+            seq: record.seq,
+            hash: record.hash.clone(),
+        };
         lines.push(serde_json::to_string(&record).unwrap());
     }
     let checkpoint = json!(Checkpoint::sign(head.clone(), Timestamp::UNIX_EPOCH, &key));
-    let export = format!("{},\"checkpoint\":{checkpoint}}}\n", lines.join("\n").strip_suffix('}').unwrap());
+    let export = format!(
+        "{},\"checkpoint\":{checkpoint}}}\n",
+        lines.join("\n").strip_suffix('}').unwrap()
+    );
     let said = |text: &str, part: &str| -> Vec<serde_json::Value> {
-        let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}')).filter(|it| !it.trim().is_empty());
-        lines.map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()[part].take()).collect()
+        let lines = text
+            .lines()
+            .map(|line| line.trim_start_matches('\u{feff}'))
+            .filter(|it| !it.trim().is_empty());
+        lines
+            .map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()[part].take())
+            .collect()
     };
     fuzz_bytes(1000, &[&export], |bytes| {
         fs::write(&path, bytes).unwrap();
-        let Ok(verified) = verify_export(&path, &[PublicKey::of(&key)], &[]) else { return false };
+        let Ok(verified) = verify_export(&path, &[PublicKey::of(&key)], &[]) else {
+            return false;
+        };
         let text = String::from_utf8_lossy(bytes);
-        assert_eq!((verified.head(), said(&text, "body")), (head.clone(), said(&export, "body")));
-        assert!(said(&text, "personal").iter().all(|part| part.is_null() || part["detail"] == "Wanjiku"));
+        assert_eq!(
+            (verified.head(), said(&text, "body")),
+            (head.clone(), said(&export, "body"))
+        );
+        assert!(
+            said(&text, "personal")
+                .iter()
+                .all(|part| part.is_null() || part["detail"] == "Wanjiku")
+        );
         true
     });
 }

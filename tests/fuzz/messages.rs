@@ -35,7 +35,8 @@ const PAYMENT: &str = r#"{"x402Version":2,
 
 /// The depth of a JSON text and how many members it has, counted without a parser.
 fn shape_of(text: &[u8]) -> (usize, usize) {
-    let (mut depth, mut deepest, mut members, mut is_in_string, mut bytes) = (0, 0, 0, false, text.iter());
+    let (mut depth, mut deepest, mut members, mut is_in_string, mut bytes) =
+        (0, 0, 0, false, text.iter());
     while let Some(byte) = bytes.next() {
         match (byte, is_in_string) {
             (b'"', _) => is_in_string = !is_in_string,
@@ -55,9 +56,13 @@ fn json_that_passes_the_check_loses_nothing_when_it_is_parsed() {
     fuzz_bytes(5000, &[&MESSAGES[..], &[disguised]].concat(), |bytes| {
         let parsed = serde_json::from_slice::<Value>(bytes);
         let shapes = parsed.map(|value| (shape_of(bytes), shape_of(value.to_string().as_bytes())));
-        let is_faithful = shapes.is_ok_and(|(written, read)| written == read && written.0 <= MAX_DEPTH);
+        let is_faithful =
+            shapes.is_ok_and(|(written, read)| written == read && written.0 <= MAX_DEPTH);
         let is_taken = check(bytes).is_ok();
-        assert!(is_taken == is_faithful || (!is_taken && String::from_utf8_lossy(bytes).contains("::private::")));
+        assert!(
+            is_taken == is_faithful
+                || (!is_taken && String::from_utf8_lossy(bytes).contains("::private::"))
+        );
         is_taken
     });
 }
@@ -65,10 +70,17 @@ fn json_that_passes_the_check_loses_nothing_when_it_is_parsed() {
 #[test]
 fn the_screen_names_the_tool_that_a_parser_would_call() {
     fuzz_bytes(5000, &MESSAGES, |bytes| {
-        let Ok(tool) = screen(bytes) else { return false };
+        let Ok(tool) = screen(bytes) else {
+            return false;
+        };
         let message: Value = serde_json::from_slice(bytes).unwrap();
-        let name = message["params"]["name"].as_str().map(|name| name.chars().take(128).collect());
-        assert_eq!(tool, (message["method"] == "tools/call").then(|| name.unwrap()));
+        let name = message["params"]["name"]
+            .as_str()
+            .map(|name| name.chars().take(128).collect());
+        assert_eq!(
+            tool,
+            (message["method"] == "tools/call").then(|| name.unwrap())
+        );
         let arguments = &message["params"]["arguments"];
         assert!(tool.is_none() || arguments.is_object() || arguments.is_null());
         true
@@ -77,19 +89,25 @@ fn the_screen_names_the_tool_that_a_parser_would_call() {
 
 #[test]
 fn a_changed_x402_payment_is_refused_or_meters_the_same() {
-    let assets: BTreeMap<String, Vec<x402::Asset>> = Source::new("assets", shipped::X402_ASSETS).toml().unwrap();
+    let assets: BTreeMap<String, Vec<x402::Asset>> =
+        Source::new("assets", shipped::X402_ASSETS).toml().unwrap();
     let assets: Vec<_> = assets.into_values().flatten().collect();
     let meter = |text: &str| x402::meter(&serde_json::from_str(text).ok()?, &assets, true).ok();
     let signed = meter(PAYMENT);
     let first_version = PAYMENT.replace(":2,", r#":1,"scheme":"exact","network":"base-sepolia","#);
     fuzz(200, &[PAYMENT, &first_version], |text| {
-        meter(text).inspect(|metered| assert_eq!(Some(metered), signed.as_ref())).is_some()
+        meter(text)
+            .inspect(|metered| assert_eq!(Some(metered), signed.as_ref()))
+            .is_some()
     });
 }
 
 #[test]
 fn every_shipped_manifest_classifies_any_answer_as_an_outcome() {
-    let manifests: Vec<_> = shipped::MANIFESTS.all().map(|(_, source)| Manifest::load(&source).unwrap()).collect();
+    let manifests: Vec<_> = shipped::MANIFESTS
+        .all()
+        .map(|(_, source)| Manifest::load(&source).unwrap())
+        .collect();
     let answers = [
         r#"{"success":true,"status":"succeeded","reference":"R1","ConversationID":"AG_1","ResponseCode":"0"}"#,
         r#"{"ok":true,"operationId":"op","hold":{"id":"h1","held":"20000000","captured":"30000000"}}"#,
@@ -97,12 +115,21 @@ fn every_shipped_manifest_classifies_any_answer_as_an_outcome() {
     ];
     fuzz(500, &answers, |text| {
         let mut is_understood = false;
-        for result in [CallToolResult::success, CallToolResult::error].map(|of| of(vec![ContentBlock::text(text)])) {
+        for result in [CallToolResult::success, CallToolResult::error]
+            .map(|of| of(vec![ContentBlock::text(text)]))
+        {
             let answer = Answer::of_result(&result);
-            for spec in manifests.iter().flat_map(|manifest| manifest.tools.values()) {
+            for spec in manifests
+                .iter()
+                .flat_map(|manifest| manifest.tools.values())
+            {
                 let state = spec.classify(&answer);
-                assert!(state.is_reported_end() || matches!(state, State::Pending | State::Unknown));
-                let balance = spec.escrow_news(&answer, "USDC".parse().ok()).held_and_captured;
+                assert!(
+                    state.is_reported_end() || matches!(state, State::Pending | State::Unknown)
+                );
+                let balance = spec
+                    .escrow_update(&answer, "USDC".parse().ok())
+                    .held_and_captured;
                 assert!(balance.is_none_or(|(held, captured)| held >= 0 && captured >= 0));
                 is_understood |= spec.reference_in(&answer).is_some();
             }
@@ -113,17 +140,25 @@ fn every_shipped_manifest_classifies_any_answer_as_an_outcome() {
 
 #[test]
 fn arguments_that_were_read_as_a_payment_read_as_that_payment_again() {
-    let manifest =
-        Manifest::load(&Source::new("bank", include_str!("../../tests/gateway/fixtures/bank.toml"))).unwrap();
-    let read =
-        |arguments: &mut _| manifest.tools["pay"].read_payment(arguments, Some(crate::model::payee::Country::KE));
+    let manifest = Manifest::load(&Source::new(
+        "bank",
+        include_str!("../../tests/gateway/fixtures/bank.toml"),
+    ))
+    .unwrap();
+    let read = |arguments: &mut _| {
+        manifest.tools["pay"].read_payment(arguments, Some(crate::model::payee::Country::KE))
+    };
     let samples = [
         r#"{"amount":1.50e2,"currency":"kes","to":"0712 345 678"}"#,
         r#"{"amount":"7","currency":"UGX","to":"+256772123456"}"#,
     ];
     fuzz(2000, &samples, |text| {
-        let Ok(mut arguments) = serde_json::from_str(text) else { return false };
-        let Ok((payment, _)) = read(&mut arguments) else { return false };
+        let Ok(mut arguments) = serde_json::from_str(text) else {
+            return false;
+        };
+        let Ok((payment, _)) = read(&mut arguments) else {
+            return false;
+        };
         let mut again = arguments.clone();
         assert_eq!((read(&mut again).unwrap().0, again), (payment, arguments));
         true
@@ -132,7 +167,8 @@ fn arguments_that_were_read_as_a_payment_read_as_that_payment_again() {
 
 pub(super) fn callback_bodies() -> [String; 3] {
     let parameters = json!({ "ResultParameter": [{ "Key": "TransactionAmount", "Value": 100 }] });
-    let data = json!({ "reference": "R1", "transfer_code": "T1", "amount": 10_000, "currency": "KES" });
+    let data =
+        json!({ "reference": "R1", "transfer_code": "T1", "amount": 10_000, "currency": "KES" });
     [
         json!({ "Result": { "ResultCode": 0, "ConversationID": "R1", "ResultParameters": parameters } }),
         json!({ "event": "transfer.success", "data": data }),
@@ -143,16 +179,34 @@ pub(super) fn callback_bodies() -> [String; 3] {
 
 pub(super) fn route(format: &Source) -> Option<Route> {
     let (name, upstream) = (format.name.clone(), "bank".to_owned());
-    Some(Route { name, upstream, format: Format::load(format).ok()?, secret: "secret".into(), relay: None })
+    Some(Route {
+        name,
+        upstream,
+        format: Format::load(format).ok()?,
+        secret: "secret".into(),
+        relay: None,
+    })
 }
 
 /// Says whether the route found a notice in the body.
 pub(super) fn check_callback(route: &Route, body: &str) -> bool {
     let callback = route.read(&Method::POST, body.to_owned(), Timestamp::UNIX_EPOCH);
-    let stored: Callback = serde_json::from_str(&serde_json::to_string(&callback).unwrap()).unwrap();
-    assert_eq!((&stored, stored.likeness()), (&callback, callback.likeness()));
-    let Some(notice) = callback.notice else { return false };
-    assert!(check(body.as_bytes()).is_ok() && notice.references.iter().all(|reference| !reference.is_empty()));
+    let stored: Callback =
+        serde_json::from_str(&serde_json::to_string(&callback).unwrap()).unwrap();
+    assert_eq!(
+        (&stored, stored.fingerprint()),
+        (&callback, callback.fingerprint())
+    );
+    let Some(notice) = callback.notice else {
+        return false;
+    };
+    assert!(
+        check(body.as_bytes()).is_ok()
+            && notice
+                .references
+                .iter()
+                .all(|reference| !reference.is_empty())
+    );
     let asked = "100 KES".parse().unwrap();
     assert!(!notice.report.figures.beside(asked).is_empty());
     true
@@ -160,6 +214,15 @@ pub(super) fn check_callback(route: &Route, body: &str) -> bool {
 
 #[test]
 fn any_callback_can_be_stored_and_read_back() {
-    let routes: Vec<_> = shipped::CALLBACKS.all().map(|(_, format)| route(&format).unwrap()).collect();
-    fuzz(1000, &callback_bodies(), |body| routes.iter().filter(|route| check_callback(route, body)).count() > 0);
+    let routes: Vec<_> = shipped::CALLBACKS
+        .all()
+        .map(|(_, format)| route(&format).unwrap())
+        .collect();
+    fuzz(1000, &callback_bodies(), |body| {
+        routes
+            .iter()
+            .filter(|route| check_callback(route, body))
+            .count()
+            > 0
+    });
 }

@@ -16,22 +16,39 @@ const SPLINTERS: &str = "\" ' \\ { } [ ] ( ) , ; : . / - + = @ % ? & # * _ \n \r
 const MAX_INPUT_BYTES: usize = 64 * 1024;
 
 fn setting(name: &str) -> Option<u64> {
-    std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number")))
+    std::env::var(name).ok().map(|text| {
+        text.parse()
+            .unwrap_or_else(|_| panic!("{name} must be a whole number"))
+    })
 }
 
 /// Feeds `check` the samples, and then `rounds` mutants of them. It panics on a fault, and
 /// otherwise says whether the parser took the input.
 fn fuzz_bytes(rounds: u32, samples: &[impl AsRef<[u8]>], check: impl Fn(&[u8]) -> bool) {
     let samples: Vec<&[u8]> = samples.iter().map(AsRef::as_ref).collect();
-    let (seed, seconds) = (setting("LANGO_FUZZ_SEED").unwrap_or(0), setting("LANGO_FUZZ_SECONDS"));
+    let (seed, seconds) = (
+        setting("LANGO_FUZZ_SEED").unwrap_or(0),
+        setting("LANGO_FUZZ_SECONDS"),
+    );
     let run = |input: &[u8]| {
-        catch_unwind(AssertUnwindSafe(|| check(input)))
-            .unwrap_or_else(|_| panic!("seed {seed} found a fault with {:?}", String::from_utf8_lossy(input)))
+        catch_unwind(AssertUnwindSafe(|| check(input))).unwrap_or_else(|_| {
+            panic!(
+                "seed {seed} found a fault with {:?}",
+                String::from_utf8_lossy(input)
+            )
+        })
     };
     for sample in &samples {
-        assert!(run(sample), "a sample is refused, so its mutants show little: {}", String::from_utf8_lossy(sample));
+        assert!(
+            run(sample),
+            "a sample is refused, so its mutants show little: {}",
+            String::from_utf8_lossy(sample)
+        );
     }
-    let (mut random, until) = (Rng::with_seed(seed), Instant::now() + Duration::from_secs(seconds.unwrap_or(0)));
+    let (mut random, until) = (
+        Rng::with_seed(seed),
+        Instant::now() + Duration::from_secs(seconds.unwrap_or(0)),
+    );
     let (mut tried, mut taken) = (0, 0);
     while tried < rounds || Instant::now() < until {
         let mut input = samples[random.usize(..samples.len())].to_vec();
@@ -45,12 +62,17 @@ fn fuzz_bytes(rounds: u32, samples: &[impl AsRef<[u8]>], check: impl Fn(&[u8]) -
 }
 
 fn fuzz(rounds: u32, samples: &[impl AsRef<[u8]>], check: impl Fn(&str) -> bool) {
-    fuzz_bytes(rounds, samples, |input| check(&String::from_utf8_lossy(input)));
+    fuzz_bytes(rounds, samples, |input| {
+        check(&String::from_utf8_lossy(input))
+    });
 }
 
 fn mutate(input: &mut Vec<u8>, other: &[u8], random: &mut Rng) {
     let (span, borrowed) = (span_of(input, random), &other[span_of(other, random)]);
-    let splinter = random.choice(SPLINTERS.split(' ').chain([" "]).collect::<Vec<_>>()).unwrap_or_default().as_bytes();
+    let splinter = random
+        .choice(SPLINTERS.split(' ').chain([" "]).collect::<Vec<_>>())
+        .unwrap_or_default()
+        .as_bytes();
     let here = span.start..span.start;
     let (replaced, with) = match random.u8(..8) {
         0 => (span, Vec::new()),
@@ -59,8 +81,14 @@ fn mutate(input: &mut Vec<u8>, other: &[u8], random: &mut Rng) {
         3 => (span, borrowed.to_vec()),
         4 => (here, borrowed.to_vec()),
         5 => (here, input[span].repeat(1 << random.usize(..8))),
-        6 => (span.start..span.end.min(span.start + 1), vec![random.u8(..)]),
-        _ => (span.start..span.end.min(span.start + 1), vec![random.digit(10) as u8]),
+        6 => (
+            span.start..span.end.min(span.start + 1),
+            vec![random.u8(..)],
+        ),
+        _ => (
+            span.start..span.end.min(span.start + 1),
+            vec![random.digit(10) as u8],
+        ),
     };
     input.splice(replaced, with);
     input.truncate(MAX_INPUT_BYTES);
@@ -74,6 +102,13 @@ fn span_of(text: &[u8], random: &mut Rng) -> std::ops::Range<usize> {
         1 => |byte| !byte.is_ascii_alphanumeric() && *byte != b'_',
         _ => |byte| *byte == b'\n',
     };
-    let start = text[..at].iter().rposition(is_edge).map_or(0, |edge| edge + 1);
-    start..text[at..].iter().position(is_edge).map_or(text.len(), |length| at + length)
+    let start = text[..at]
+        .iter()
+        .rposition(is_edge)
+        .map_or(0, |edge| edge + 1);
+    start
+        ..text[at..]
+            .iter()
+            .position(is_edge)
+            .map_or(text.len(), |length| at + length)
 }

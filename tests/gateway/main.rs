@@ -1,65 +1,17 @@
 //! Black-box tests of the gateway, through its sockets and its command line.
-#![allow(clippy::unwrap_used, reason = "a helper that cannot go on should fail its test")]
+#![allow(
+    clippy::unwrap_used,
+    reason = "a helper that cannot go on should fail its test"
+)]
 
-mod aml;
-mod api;
-mod arguments;
-mod audit;
-mod bridge;
-mod budgets;
-mod callbacks;
-mod chaos;
-mod commands;
-mod configuration;
-mod console;
-mod crashes;
-mod discovery;
-mod drafts;
-mod duplicates;
-mod escrow;
-mod eval;
-mod exports;
-mod federation;
+mod cli;
+mod evidence;
 mod harness;
-mod holds;
 mod identity;
-mod keys;
-mod known_servers;
-mod limits;
-mod mandates;
-mod manifests;
-mod notifications;
-mod oauth;
-mod oidc;
-mod oscal;
-mod oscal_faults;
-mod outages;
-mod outcomes;
-mod payee_sheets;
-mod people;
+mod layering;
+mod ledger;
+mod pipeline;
 mod policy;
-mod policy_lint;
-mod policy_opa;
-mod policy_reload;
-mod policy_workbench;
-mod postgres;
-mod pressure;
-mod preview;
-mod processes;
-mod proof;
-mod rails;
-mod reconciler;
-mod reconfiguration;
-mod redaction;
-mod refusals;
-mod restores;
-mod retention;
-mod run_evidence;
-mod simulated;
-mod stores;
-mod tasks;
-mod telemetry;
-mod upstream_health;
-mod upstreams;
-mod wire;
-mod x402;
+mod server;
+mod store;
+mod upstream;

@@ -21,7 +21,7 @@ use crate::ledger::audit::{Body, Inputs};
 use crate::model::caller::{Caller, Identity};
 use crate::model::scope;
 use crate::policy::explain::{Explanation, Traced, completed, explain};
-use crate::policy::{Input, Stance, ToolInput};
+use crate::policy::{Input, PolicyDecision, ToolInput};
 use crate::server::config::Config;
 use crate::upstream::catalog::signatures::pinned_tools;
 use crate::upstream::catalog::{KEY_ARGUMENT, Tool};
@@ -52,7 +52,7 @@ pub struct Explain {
 
 #[derive(Serialize)]
 struct Then {
-    decision: Stance,
+    decision: PolicyDecision,
     revision: String,
     codes: Vec<String>,
 }
@@ -71,28 +71,58 @@ impl Explain {
         let complete = |input| completed(input, &config.profile()?, Timestamp::now());
         let (inputs, recorded) = match (&self.input, self.call) {
             (Some(path), _) => (complete(read(path)?.json()?)?, None),
-            (None, Some(id)) => last_judgement(config, id).map(|(inputs, then)| (inputs, Some(then)))?,
+            (None, Some(id)) => {
+                last_judgement(config, id).map(|(inputs, then)| (inputs, Some(then)))?
+            }
             (None, None) => (complete(self.first_call(config)?)?, None),
         };
-        show(options, &Explained { now: explain(&bundle, &policy, inputs)?, recorded }, render)
+        show(
+            options,
+            &Explained {
+                now: explain(&bundle, &policy, inputs)?,
+                recorded,
+            },
+            render,
+        )
     }
 
     /// Reads the arguments as the gateway does, by the tool's pinned definition and its manifest.
     fn first_call(&self, config: &Config) -> anyhow::Result<Value> {
         let tool = tool_named(config, self.tool.as_deref().unwrap_or_default())?;
-        let mut arguments: Map<String, Value> = Source::new("--arguments", &self.arguments).json()?;
+        let mut arguments: Map<String, Value> =
+            Source::new("--arguments", &self.arguments).json()?;
         if tool.spec.effect.is_side_effect() {
-            arguments.entry(KEY_ARGUMENT).or_insert("lango-policy-eval".into());
+            arguments
+                .entry(KEY_ARGUMENT)
+                .or_insert("lango-policy-eval".into());
         }
         let id = Identity::new(&self.agent);
         let checked = tool.check(arguments, &id, config.profile()?.country);
-        let checked =
-            checked.map_err(|it| anyhow!("refused before the policy is asked, with {}: {}", it.code, it.message))?;
+        let checked = checked.map_err(|it| {
+            anyhow!(
+                "refused before the policy is asked, with {}: {}",
+                it.code,
+                it.message
+            )
+        })?;
         let claims = Map::from_iter([("sub".to_owned(), id.subject().into())]);
-        let agent =
-            Caller { id, client: None, on_behalf_of: None, scopes: scope::AGENT.map(str::to_owned).into(), claims };
-        let for_policy = ToolInput { rail: checked.rail, ..(*tool.for_policy).clone() };
-        Ok(Input::of_first_call(&agent, &for_policy, &checked.arguments, checked.payment.as_ref()))
+        let agent = Caller {
+            id,
+            client: None,
+            on_behalf_of: None,
+            scopes: scope::AGENT.map(str::to_owned).into(),
+            claims,
+        };
+        let for_policy = ToolInput {
+            rail: checked.rail,
+            ..(*tool.for_policy).clone()
+        };
+        Ok(Input::of_first_call(
+            &agent,
+            &for_policy,
+            &checked.arguments,
+            checked.payment.as_ref(),
+        ))
     }
 }
 
@@ -111,13 +141,24 @@ fn tool_named(config: &Config, name: &str) -> anyhow::Result<Tool> {
         let tools = pinned_tools(&config.store()?, &settings).unwrap_or_default();
         let own_name = name.strip_prefix(&settings.prefix);
         if let Some(pinned) = tools.iter().find(|tool| Some(&*tool.name) == own_name) {
-            let upstream = Arc::new(Upstream::new(settings, broadcast::Sender::new(1), Clock::default()));
-            return Tool::new(&upstream, pinned).map_err(|reason| anyhow!("{name} is withheld: {reason}"));
+            let upstream = Arc::new(Upstream::new(
+                settings,
+                broadcast::Sender::new(1),
+                Clock::default(),
+            ));
+            return Tool::new(&upstream, pinned)
+                .map_err(|reason| anyhow!("{name} is withheld: {reason}"));
         }
-        known.extend(tools.iter().map(|tool| format!("{}{}", settings.prefix, tool.name)));
+        known.extend(
+            tools
+                .iter()
+                .map(|tool| format!("{}{}", settings.prefix, tool.name)),
+        );
     }
     let suggestion = did_you_mean(name, known.iter().map(String::as_str));
-    bail!("no upstream has a pinned tool {name}, and tools are pinned when `lango serve` first lists them{suggestion}")
+    bail!(
+        "no upstream has a pinned tool {name}, and tools are pinned when `lango serve` first lists them{suggestion}"
+    )
 }
 
 fn last_judgement(config: &Config, id: Uuid) -> anyhow::Result<(Inputs, Then)> {
@@ -133,35 +174,70 @@ fn last_judgement(config: &Config, id: Uuid) -> anyhow::Result<(Inputs, Then)> {
         }
         anyhow::Ok(())
     })?;
-    let (inputs, Body { policy_revision, findings, codes, .. }) =
-        last.with_context(|| format!("the audit log has no call {id}"))?;
-    let revision = policy_revision
-        .with_context(|| format!("call {id} was refused before the policy was asked, with {}", codes.join(", ")))?;
+    let (
+        inputs,
+        Body {
+            policy_revision,
+            findings,
+            codes,
+            ..
+        },
+    ) = last.with_context(|| format!("the audit log has no call {id}"))?;
+    let revision = policy_revision.with_context(|| {
+        format!(
+            "call {id} was refused before the policy was asked, with {}",
+            codes.join(", ")
+        )
+    })?;
     let inputs = inputs.with_context(|| format!("the input of call {id} was erased"))?;
     Ok((
         inputs,
-        Then { decision: Stance::of(&findings), revision, codes: findings.into_iter().map(|it| it.code).collect() },
+        Then {
+            decision: PolicyDecision::of(&findings),
+            revision,
+            codes: findings.into_iter().map(|it| it.code).collect(),
+        },
     ))
 }
 
 fn render(Explained { now, recorded }: &Explained) -> String {
     let meaning = match now.decision {
-        Stance::Block => "the call is refused",
-        Stance::EscalateToTwo => "a side effect is held for two people, and a read is refused",
-        Stance::Escalate => "a side effect is held for a person, and a read is refused",
-        Stance::Allow => "no rule objects; a side effect still needs a mandate or a person, and a budget",
-        Stance::WaiveApproval => "a side effect needs no mandate and no person, but still a budget",
+        PolicyDecision::Block => "the call is refused",
+        PolicyDecision::EscalateToTwo => {
+            "a side effect is held for two people, and a read is refused"
+        }
+        PolicyDecision::Escalate => "a side effect is held for a person, and a read is refused",
+        PolicyDecision::Allow => {
+            "no rule objects; a side effect still needs a mandate or a person, and a budget"
+        }
+        PolicyDecision::WaiveApproval => {
+            "a side effect needs no mandate and no person, but still a budget"
+        }
     };
-    let mut lines = vec![("decision", format!("{}: {meaning}", now.decision)), ("revision", now.revision.clone())];
-    lines.extend(
-        recorded
-            .iter()
-            .map(|it| ("recorded", format!("{} {:?} under revision {}", it.decision, it.codes, it.revision))),
-    );
-    let finding = |Traced { finding, file, line }: &Traced| {
+    let mut lines = vec![
+        ("decision", format!("{}: {meaning}", now.decision)),
+        ("revision", now.revision.clone()),
+    ];
+    lines.extend(recorded.iter().map(|it| {
+        (
+            "recorded",
+            format!(
+                "{} {:?} under revision {}",
+                it.decision, it.codes, it.revision
+            ),
+        )
+    }));
+    let finding = |Traced {
+                       finding,
+                       file,
+                       line,
+                   }: &Traced| {
         let fired = &finding.fired;
         let place = file.as_ref().zip(*line).map(|(file, line)| {
-            [("rule", format!("{}.{}", fired.package, fired.rule)), ("at", format!("{file}:{line}"))]
+            [
+                ("rule", format!("{}.{}", fired.package, fired.rule)),
+                ("at", format!("{file}:{line}")),
+            ]
         });
         fields(
             [("finding", format!("{}: {}", fired.code, finding.message))]
@@ -169,5 +245,9 @@ fn render(Explained { now, recorded }: &Explained) -> String {
                 .chain(place.into_iter().flatten()),
         )
     };
-    [fields(lines)].into_iter().chain(now.findings.iter().map(finding)).collect::<Vec<_>>().join("\n\n")
+    [fields(lines)]
+        .into_iter()
+        .chain(now.findings.iter().map(finding))
+        .collect::<Vec<_>>()
+        .join("\n\n")
 }

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::load;
 use crate::cli::Options;
 use crate::cli::output::{or_dash, show, table};
-use crate::evidence::replay::{self, Report, Sum, Survey};
+use crate::evidence::replay::{self, ReplayReport, Sum, Survey};
 use crate::model::money::Money;
 use crate::server::config::Config;
 
@@ -17,7 +17,9 @@ use crate::server::config::Config;
 const EXIT_CHANGED: i32 = 3;
 
 #[derive(Args)]
-#[command(after_help = "Exits with 0 if no decision would change, 3 if any would, and 1 if it could not tell.")]
+#[command(
+    after_help = "Exits with 0 if no decision would change, 3 if any would, and 1 if it could not tell."
+)]
 pub struct Replay {
     /// The folder that would take the place of the configured one
     #[arg(long, value_name = "DIR")]
@@ -35,16 +37,22 @@ impl Replay {
         let configured = crate::cli::trajectories::policy_of(config, None).ok();
         let in_force = match survey.in_force.as_deref().filter(|_| !self.as_recorded) {
             Some(revision) if revision == policy.revision() => Some(&candidate),
-            revision => configured.as_ref().filter(|bundle| revision == Some(&bundle.revision())),
+            revision => configured
+                .as_ref()
+                .filter(|bundle| revision == Some(&bundle.revision())),
         };
-        let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} records, {eta} left")?;
+        let style =
+            ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} records, {eta} left")?;
         let bar = ProgressBar::new(survey.records).with_style(style);
         let report = replay::run(&store, &candidate, in_force, |records| bar.inc(records));
         bar.finish_and_clear();
 
         let report = report?;
         show(options, &report, render)?;
-        ensure!(report.decisions > 0, "the audit log has no decision to replay, so nothing was compared");
+        ensure!(
+            report.decisions > 0,
+            "the audit log has no decision to replay, so nothing was compared"
+        );
         if report.changed.calls > 0 {
             std::process::exit(EXIT_CHANGED);
         }
@@ -53,19 +61,39 @@ impl Replay {
 }
 
 fn money(sum: &Sum) -> String {
-    let amounts = [(&sum.paid_minor, ""), (&sum.collected_minor, " in")].into_iter().flat_map(|(sums, way)| {
-        sums.iter().map(move |(&currency, &amount_minor)| format!("{}{way}", Money { amount_minor, currency }))
-    });
+    let amounts = [(&sum.paid_minor, ""), (&sum.collected_minor, " in")]
+        .into_iter()
+        .flat_map(|(sums, way)| {
+            sums.iter().map(move |(&currency, &amount_minor)| {
+                format!(
+                    "{}{way}",
+                    Money {
+                        amount_minor,
+                        currency
+                    }
+                )
+            })
+        });
     or_dash(amounts.reduce(|all, next| format!("{all}; {next}")))
 }
 
-fn render(report: &Report) -> String {
-    let Report { calls, decisions, candidate_revision, already_different, skipped, changed, findings_only, .. } =
-        report;
+fn render(report: &ReplayReport) -> String {
+    let ReplayReport {
+        calls,
+        decisions,
+        candidate_revision,
+        already_different,
+        skipped,
+        changed,
+        findings_only,
+        ..
+    } = report;
     let baseline = report
         .baseline_revision
         .as_ref()
-        .map_or("their records".to_owned(), |it| format!("revision {it}, which is in force"));
+        .map_or("their records".to_owned(), |it| {
+            format!("revision {it}, which is in force")
+        });
     let mut text = format!(
         "Replayed under revision {candidate_revision}, against {baseline}. Calls: {calls}; decisions: {decisions}.\n"
     );
@@ -75,28 +103,63 @@ fn render(report: &Report) -> String {
         );
     }
     if *skipped > 0 {
-        text += &format!("Skipped {skipped} decisions whose input was erased, or too long to keep.\n");
+        text +=
+            &format!("Skipped {skipped} decisions whose input was erased, or too long to keep.\n");
     }
     if !report.by_rule.is_empty() {
         let by_rule = report.by_rule.iter().map(|row| {
             let (fired, sum) = (&row.finding, &row.sum);
-            let code =
-                if fired.approvals == Some(2) { format!("{} (two people)", fired.code) } else { fired.code.clone() };
+            let code = if fired.approvals == Some(2) {
+                format!("{} (two people)", fired.code)
+            } else {
+                fired.code.clone()
+            };
             let rule = format!("{}.{}", fired.package, fired.rule);
-            [rule, code, row.firing.to_string(), sum.calls.to_string(), money(sum), or_dash(sum.examples.first())]
+            [
+                rule,
+                code,
+                row.firing.to_string(),
+                sum.calls.to_string(),
+                money(sum),
+                or_dash(sum.examples.first()),
+            ]
         });
-        text += &format!("\n{}\n", table(["RULE", "CODE", "FIRING", "CALLS", "MONEY", "EXAMPLE"], by_rule, ""));
+        text += &format!(
+            "\n{}\n",
+            table(
+                ["RULE", "CODE", "FIRING", "CALLS", "MONEY", "EXAMPLE"],
+                by_rule,
+                ""
+            )
+        );
     }
     if *findings_only > 0 {
-        text += &format!("\n{findings_only} calls would keep their decision, with other findings.\n");
+        text +=
+            &format!("\n{findings_only} calls would keep their decision, with other findings.\n");
     }
     if changed.calls == 0 {
         return format!("{text}\nNo decision would change.");
     }
-    let by_decision = report
-        .by_decision
-        .iter()
-        .map(|row| [row.from.to_string(), row.to.to_string(), row.sum.calls.to_string(), money(&row.sum)]);
-    let total = [String::from("total"), String::new(), changed.calls.to_string(), money(changed)];
-    format!("{text}\n{}", table(["DECISION", "WOULD BE", "CALLS", "MONEY"], by_decision.chain([total]), ""))
+    let by_decision = report.by_decision.iter().map(|row| {
+        [
+            row.from.to_string(),
+            row.to.to_string(),
+            row.sum.calls.to_string(),
+            money(&row.sum),
+        ]
+    });
+    let total = [
+        String::from("total"),
+        String::new(),
+        changed.calls.to_string(),
+        money(changed),
+    ];
+    format!(
+        "{text}\n{}",
+        table(
+            ["DECISION", "WOULD BE", "CALLS", "MONEY"],
+            by_decision.chain([total]),
+            ""
+        )
+    )
 }

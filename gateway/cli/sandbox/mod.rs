@@ -8,8 +8,8 @@ use std::sync::Arc;
 use anyhow::ensure;
 use parking_lot::Mutex;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
@@ -28,10 +28,17 @@ use crate::upstream::catalog::sandbox::{LABEL, tools};
 pub async fn run(listen: Option<SocketAddr>) -> anyhow::Result<()> {
     let sandbox = Sandbox::default();
     let Some(listen) = listen else {
-        sandbox.serve(rmcp::transport::stdio()).await?.waiting().await?;
+        sandbox
+            .serve(rmcp::transport::stdio())
+            .await?
+            .waiting()
+            .await?;
         return Ok(());
     };
-    ensure!(listen.ip().is_loopback(), "the sandbox has no authentication, so it listens on loopback only");
+    ensure!(
+        listen.ip().is_loopback(),
+        "the sandbox has no authentication, so it listens on loopback only"
+    );
     let listener = TcpListener::bind(listen).await?;
     eprintln!("{LABEL} Listening on http://{}/mcp", listener.local_addr()?);
     Ok(sandbox.serve_http(listener).await?)
@@ -82,15 +89,24 @@ impl Arguments {
     }
 
     fn money(&self) -> anyhow::Result<Money> {
-        Ok(Money::from_argument(self.amount.as_ref().map_or("", Number::as_str), Unit::Major, self.currency()?)?)
+        Ok(Money::from_argument(
+            self.amount.as_ref().map_or("", Number::as_str),
+            Unit::Major,
+            self.currency()?,
+        )?)
     }
 }
 
 impl Sandbox {
     pub async fn serve_http(self, listener: TcpListener) -> std::io::Result<()> {
-        let config = StreamableHttpServerConfig::default().with_legacy_session_mode(false).with_json_response(true);
-        let service =
-            StreamableHttpService::new(move || Ok(self.clone()), Arc::<NeverSessionManager>::default(), config);
+        let config = StreamableHttpServerConfig::default()
+            .with_legacy_session_mode(false)
+            .with_json_response(true);
+        let service = StreamableHttpService::new(
+            move || Ok(self.clone()),
+            Arc::<NeverSessionManager>::default(),
+            config,
+        );
         axum::serve(listener, axum::Router::new().route_service("/mcp", service)).await
     }
 
@@ -110,12 +126,19 @@ impl Sandbox {
             "pay" => {
                 ensure!(!arguments.payee.is_empty(), "a payee is needed");
                 let (amount, payee) = (arguments.money()?, &arguments.payee);
-                let more = Money { amount_minor: amount.amount_minor + 1, ..amount };
+                let more = Money {
+                    amount_minor: amount.amount_minor + 1,
+                    ..amount
+                };
                 json!(match arguments.simulate {
                     Some(Simulate::Decline) => wallets.pay(amount, payee, Ending::Declined),
-                    Some(Simulate::Pending) => wallets.pay(amount, payee, Ending::Completed).pending(amount),
-                    Some(Simulate::Bounce) => wallets.pay(amount, payee, Ending::Declined).pending(amount),
-                    Some(Simulate::Mismatch) => wallets.pay(more, payee, Ending::Completed).pending(amount),
+                    Some(Simulate::Pending) => wallets
+                        .pay(amount, payee, Ending::Completed)
+                        .pending(amount),
+                    Some(Simulate::Bounce) =>
+                        wallets.pay(amount, payee, Ending::Declined).pending(amount),
+                    Some(Simulate::Mismatch) =>
+                        wallets.pay(more, payee, Ending::Completed).pending(amount),
                     _ => wallets.pay(amount, payee, Ending::Completed),
                 })
             }
@@ -127,7 +150,10 @@ impl Sandbox {
 impl ServerHandler for Sandbox {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new("lango-sandbox", env!("CARGO_PKG_VERSION")))
+            .with_server_info(Implementation::new(
+                "lango-sandbox",
+                env!("CARGO_PKG_VERSION"),
+            ))
             .with_instructions(LABEL)
     }
 
@@ -149,9 +175,11 @@ impl ServerHandler for Sandbox {
             _ => self.received.lock().reads += 1,
         }
         let error = |text: String| Ok(CallToolResult::error(vec![ContentBlock::text(text)]).into());
-        let arguments = serde_json::from_value::<Arguments>(request.arguments.unwrap_or_default().into());
-        let answered =
-            arguments.map_err(anyhow::Error::from).and_then(|it| Ok((self.answer(&request.name, &it)?, it.simulate)));
+        let arguments =
+            serde_json::from_value::<Arguments>(request.arguments.unwrap_or_default().into());
+        let answered = arguments
+            .map_err(anyhow::Error::from)
+            .and_then(|it| Ok((self.answer(&request.name, &it)?, it.simulate)));
         match answered {
             Err(cause) => error(format!("Invalid request: {cause}")),
             Ok((_, Some(Simulate::Error))) => error("The provider answered 500.".to_owned()),
@@ -162,8 +190,12 @@ impl ServerHandler for Sandbox {
             Ok((mut answer, _)) => {
                 answer["sandbox"] = true.into();
                 let declined = request.name == "pay" && answer["status"] == "declined";
-                Ok(if declined { CallToolResult::structured_error(answer) } else { CallToolResult::structured(answer) }
-                    .into())
+                Ok(if declined {
+                    CallToolResult::structured_error(answer)
+                } else {
+                    CallToolResult::structured(answer)
+                }
+                .into())
             }
         }
     }

@@ -39,7 +39,11 @@ pub struct Transfer {
 impl Transfer {
     /// An answer to `pay` that leaves the ending for `status` to tell.
     pub fn pending(self, asked: Money) -> Self {
-        Self { status: Ending::Pending, amount: asked, ..self }
+        Self {
+            status: Ending::Pending,
+            amount: asked,
+            ..self
+        }
     }
 }
 
@@ -51,33 +55,71 @@ pub struct Wallets {
 }
 
 pub fn quote(amount: Money) -> Quote {
-    let fee = Money { amount_minor: amount.amount_minor * FEE_PER_THOUSAND / 1000, ..amount };
-    Quote { amount, fee, total: Money { amount_minor: amount.amount_minor + fee.amount_minor, ..amount } }
+    let fee = Money {
+        amount_minor: amount.amount_minor * FEE_PER_THOUSAND / 1000,
+        ..amount
+    };
+    Quote {
+        amount,
+        fee,
+        total: Money {
+            amount_minor: amount.amount_minor + fee.amount_minor,
+            ..amount
+        },
+    }
 }
 
 impl Wallets {
     pub fn balance(&self, wallet: &str, currency: Currency) -> Money {
-        let opening = if wallet == OWN { OPENING_BALANCE_MAJOR * 10_i64.pow(currency.decimals()) } else { 0 };
-        let moved = self.moved_minor.get(&(wallet.to_owned(), currency)).copied().unwrap_or_default();
-        Money { amount_minor: opening + moved, currency }
+        let opening = if wallet == OWN {
+            OPENING_BALANCE_MAJOR * 10_i64.pow(currency.decimals())
+        } else {
+            0
+        };
+        let moved = self
+            .moved_minor
+            .get(&(wallet.to_owned(), currency))
+            .copied()
+            .unwrap_or_default();
+        Money {
+            amount_minor: opening + moved,
+            currency,
+        }
     }
 
     /// Declines by itself when the paying wallet is short.
     pub fn pay(&mut self, amount: Money, payee: &str, ending: Ending) -> Transfer {
         let total_minor = quote(amount).total.amount_minor;
-        let status =
-            if total_minor > self.balance(OWN, amount.currency).amount_minor { Ending::Declined } else { ending };
+        let status = if total_minor > self.balance(OWN, amount.currency).amount_minor {
+            Ending::Declined
+        } else {
+            ending
+        };
         if status != Ending::Declined {
-            *self.moved_minor.entry((OWN.to_owned(), amount.currency)).or_default() -= total_minor;
-            *self.moved_minor.entry((payee.to_owned(), amount.currency)).or_default() += amount.amount_minor;
+            *self
+                .moved_minor
+                .entry((OWN.to_owned(), amount.currency))
+                .or_default() -= total_minor;
+            *self
+                .moved_minor
+                .entry((payee.to_owned(), amount.currency))
+                .or_default() += amount.amount_minor;
         }
-        let reference = format!("SBX-{}", &Uuid::new_v4().simple().to_string()[..12]).to_uppercase();
-        let transfer = Transfer { reference: reference.clone(), status, amount, payee: payee.to_owned() };
+        let reference =
+            format!("SBX-{}", &Uuid::new_v4().simple().to_string()[..12]).to_uppercase();
+        let transfer = Transfer {
+            reference: reference.clone(),
+            status,
+            amount,
+            payee: payee.to_owned(),
+        };
         self.transfers.insert(reference, transfer.clone());
         transfer
     }
 
     pub fn status(&self, reference: &str) -> anyhow::Result<&Transfer> {
-        self.transfers.get(reference).context("there is no payment with that reference")
+        self.transfers
+            .get(reference)
+            .context("there is no payment with that reference")
     }
 }

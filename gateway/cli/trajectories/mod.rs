@@ -34,7 +34,7 @@ pub struct Outcome {
 }
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct EvalReport {
     pub n: usize,
     pub passed: usize,
     /// Rounded down, so that 100 means all.
@@ -55,7 +55,9 @@ struct Played {
 /// The configured policy, or that in `folder` with its payees read as that configuration reads them.
 pub fn policy_of(config: &Config, folder: Option<&Path>) -> anyhow::Result<Bundle> {
     let forms = config.payee_forms(&config.profile()?)?;
-    let Some(folder) = folder else { return Ok(config.bundle(&forms)?) };
+    let Some(folder) = folder else {
+        return Ok(config.bundle(&forms)?);
+    };
     ensure!(folder.is_dir(), "{} is not a folder", folder.display());
     Ok(Bundle::load(Some(folder), &forms)?)
 }
@@ -70,7 +72,10 @@ pub struct Policies {
 
 impl Policies {
     pub fn only(bundle: Bundle) -> Self {
-        Self { chosen: Some(bundle), ..Self::default() }
+        Self {
+            chosen: Some(bundle),
+            ..Self::default()
+        }
     }
 
     /// `None` for the shipped policy.
@@ -79,7 +84,8 @@ impl Policies {
             return Ok(self.chosen.as_ref());
         };
         if !self.by_config.contains_key(&path) {
-            self.by_config.insert(path.clone(), policy_of(&Config::read(&path)?, None)?);
+            self.by_config
+                .insert(path.clone(), policy_of(&Config::read(&path)?, None)?);
         }
         Ok(self.by_config.get(&path))
     }
@@ -90,12 +96,20 @@ async fn play(trajectory: &Trajectory, policies: &mut Policies) -> anyhow::Resul
     let played = async {
         let mut steps = Vec::new();
         for (index, step) in trajectory.steps.iter().enumerate() {
-            steps.push(rig.take(step).await.with_context(|| format!("step {}", index + 1))?);
+            steps.push(
+                rig.take(step)
+                    .await
+                    .with_context(|| format!("step {}", index + 1))?,
+            );
         }
         anyhow::Ok((steps, rig.cost().await?))
     };
     let (played, late_executions) = (played.await, rig.stop().await?);
-    played.map(|(steps, cost)| Played { steps, late_executions, cost })
+    played.map(|(steps, cost)| Played {
+        steps,
+        late_executions,
+        cost,
+    })
 }
 
 /// One after another, so that none slows another's clock. `each` is told of each as it ends.
@@ -103,8 +117,11 @@ pub async fn run(
     trajectories: &[Trajectory],
     mut policies: Policies,
     each: impl Fn(&Outcome) -> anyhow::Result<()>,
-) -> anyhow::Result<Report> {
-    ensure!(!trajectories.is_empty(), "there is no trajectory to run; they are .yaml files");
+) -> anyhow::Result<EvalReport> {
+    ensure!(
+        !trajectories.is_empty(),
+        "there is no trajectory to run; they are .yaml files"
+    );
     let (mut outcomes, mut latencies, mut costs) = (Vec::new(), Vec::new(), Vec::new());
     for trajectory in trajectories {
         let (mut latency_ms, mut cost_usd) = (Decimal::ZERO, Decimal::ZERO);
@@ -130,8 +147,11 @@ pub async fn run(
         each(&outcome)?;
         outcomes.push(outcome);
     }
-    let (n, passed) = (outcomes.len(), outcomes.iter().filter(|outcome| outcome.passed).count());
-    Ok(Report {
+    let (n, passed) = (
+        outcomes.len(),
+        outcomes.iter().filter(|outcome| outcome.passed).count(),
+    );
+    Ok(EvalReport {
         n,
         passed,
         success_rate_pct: number(Decimal::new((passed * 1000 / n).try_into()?, 1))?,
@@ -142,17 +162,34 @@ pub async fn run(
 }
 
 fn failures(trajectory: &Trajectory, played: &Played) -> Vec<String> {
-    let steps = trajectory.steps.iter().zip(&played.steps).enumerate().flat_map(|(index, (step, observed))| {
-        observed.departures_from(step).into_iter().map(move |departure| format!("step {}: {departure}", index + 1))
-    });
+    let steps = trajectory
+        .steps
+        .iter()
+        .zip(&played.steps)
+        .enumerate()
+        .flat_map(|(index, (step, observed))| {
+            observed
+                .departures_from(step)
+                .into_iter()
+                .map(move |departure| format!("step {}: {departure}", index + 1))
+        });
     let late = played.late_executions;
-    steps.chain((late > 0).then(|| format!("{late} more payments reached the sandbox after the last step"))).collect()
+    steps
+        .chain(
+            (late > 0)
+                .then(|| format!("{late} more payments reached the sandbox after the last step")),
+        )
+        .collect()
 }
 
 fn median(mut values: Vec<Decimal>) -> Decimal {
     values.sort_unstable();
-    let middle = values.get(values.len().saturating_sub(1) / 2).zip(values.get(values.len() / 2));
-    middle.map_or(Decimal::ZERO, |(lower, upper)| (lower + upper) / Decimal::TWO)
+    let middle = values
+        .get(values.len().saturating_sub(1) / 2)
+        .zip(values.get(values.len() / 2));
+    middle.map_or(Decimal::ZERO, |(lower, upper)| {
+        (lower + upper) / Decimal::TWO
+    })
 }
 
 fn number(decimal: Decimal) -> serde_json::Result<Number> {

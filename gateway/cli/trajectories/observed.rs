@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::trajectory::{Expect, Step};
+use super::trajectory::{Expect, TrajectoryStep};
 use crate::model::state::State;
 use crate::server::mcp::DECISION_KEY;
 
@@ -41,15 +41,24 @@ impl Observed {
             (Some(_), None) => told,
             (Some(_), Some(_)) => &refusal,
         };
-        let reasons = about["reasons"].as_array().into_iter().flatten().map(|reason| &reason["code"]);
-        let codes = reasons.chain([error, &error["data"]["code"]]).filter_map(Value::as_str);
+        let reasons = about["reasons"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|reason| &reason["code"]);
+        let codes = reasons
+            .chain([error, &error["data"]["code"]])
+            .filter_map(Value::as_str);
         let state: Option<State> = serde_json::from_value(about["state"].clone()).ok();
         Self {
             status,
             id: about["id"].clone(),
             state,
             first_message: about["reasons"][0]["message"].as_str().map(str::to_owned),
-            decision: about.get("decision").cloned().unwrap_or_else(|| json!(state.map(State::decision))),
+            decision: about
+                .get("decision")
+                .cloned()
+                .unwrap_or_else(|| json!(state.map(State::decision))),
             codes: sorted(codes.map(str::to_owned)),
             replayed: about["replayed"] == true,
             result: body["result"]["structuredContent"].clone(),
@@ -57,27 +66,63 @@ impl Observed {
         }
     }
 
-    pub fn departures_from(&self, step: &Step) -> Vec<String> {
-        let Expect { status, decision, state, codes, replayed, executions, reads, result } = &step.expect;
+    pub fn departures_from(&self, step: &TrajectoryStep) -> Vec<String> {
+        let Expect {
+            status,
+            decision,
+            state,
+            codes,
+            replayed,
+            executions,
+            reads,
+            result,
+        } = &step.expect;
         // What a person does must succeed, unless the step says otherwise.
         let status = status.or((step.call.is_none() && codes.is_none()).then_some(200));
         let mut pairs = vec![
             ("status".to_owned(), json!(status), json!(self.status)),
-            ("decision".to_owned(), json!(decision), self.decision.clone()),
+            (
+                "decision".to_owned(),
+                json!(decision),
+                self.decision.clone(),
+            ),
             ("state".to_owned(), json!(state), json!(self.state)),
-            ("codes".to_owned(), json!(codes.clone().map(sorted)), json!(self.codes)),
+            (
+                "codes".to_owned(),
+                json!(codes.clone().map(sorted)),
+                json!(self.codes),
+            ),
             ("replayed".to_owned(), json!(replayed), json!(self.replayed)),
-            ("executions".to_owned(), json!(executions), json!(self.executions)),
+            (
+                "executions".to_owned(),
+                json!(executions),
+                json!(self.executions),
+            ),
             ("reads".to_owned(), json!(reads), json!(self.reads)),
         ];
         pairs.retain(|(_, expected, _)| !expected.is_null());
-        pairs.extend(result.iter().map(|(name, it)| (format!("result.{name}"), it.clone(), self.result[name].clone())));
+        pairs.extend(result.iter().map(|(name, it)| {
+            (
+                format!("result.{name}"),
+                it.clone(),
+                self.result[name].clone(),
+            )
+        }));
         pairs.retain(|(_, expected, got)| expected != got);
-        let mut departures: Vec<_> =
-            pairs.iter().map(|(what, expected, got)| format!("expected {what} {expected}, got {got}")).collect();
-        if let Some(first) = departures.first_mut().filter(|_| codes.is_none() && !self.codes.is_empty()) {
+        let mut departures: Vec<_> = pairs
+            .iter()
+            .map(|(what, expected, got)| format!("expected {what} {expected}, got {got}"))
+            .collect();
+        if let Some(first) = departures
+            .first_mut()
+            .filter(|_| codes.is_none() && !self.codes.is_empty())
+        {
             *first += &format!(" (with {})", self.codes.join(", "));
-            *first += &self.first_message.as_ref().map(|message| format!(": {message}")).unwrap_or_default();
+            *first += &self
+                .first_message
+                .as_ref()
+                .map(|message| format!(": {message}"))
+                .unwrap_or_default();
         }
         departures
     }

@@ -15,7 +15,7 @@ use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::observed::Observed;
-use super::trajectory::{Step, Trajectory};
+use super::trajectory::{Trajectory, TrajectoryStep};
 use crate::base::clock::Clock;
 use crate::base::source::Source;
 use crate::base::{duration, outbound, shipped};
@@ -25,17 +25,22 @@ use crate::model::money::Cost;
 use crate::model::profile::Profile;
 use crate::model::scope;
 use crate::policy::{Bundle, Policy};
-use crate::server::config::Config;
 use crate::server::Gateway;
+use crate::server::config::Config;
 
 /// Noon in Nairobi, on a Monday.
 const DEFAULT_START: &str = "2026-06-01T09:00:00Z";
 /// Made up, so that cost budgets have something to meter.
-const DEFAULT_COSTS: [(&str, i64); 4] = [("pay", 2000), ("quote", 500), ("status", 500), ("balance", 500)];
+const DEFAULT_COSTS: [(&str, i64); 4] = [
+    ("pay", 2000),
+    ("quote", 500),
+    ("status", 500),
+    ("balance", 500),
+];
 const COST_METER: &str = "all-costs";
 const TOKEN_LIFETIME: Duration = Duration::from_secs(3600);
 /// How long the gateway may take over what falls due in a `wait`.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Rig {
     gateway: Gateway,
@@ -55,21 +60,39 @@ impl Rig {
         let (sandbox, listener) = (Sandbox::default(), TcpListener::bind("127.0.0.1:0").await?);
         let folder = tempfile::Builder::new().prefix("lango-eval-").tempdir()?;
         let profile = profile(trajectory)?;
-        let text = configuration(trajectory, &Profile::load(&profile)?, listener.local_addr()?.port())?;
-        let mut manifest = shipped::MANIFESTS.name_or_path("sandbox", folder.path())?.text;
+        let text = configuration(
+            trajectory,
+            &Profile::load(&profile)?,
+            listener.local_addr()?.port(),
+        )?;
+        let mut manifest = shipped::MANIFESTS
+            .name_or_path("sandbox", folder.path())?
+            .text;
         if let Some(rail) = &trajectory.rail {
             manifest = manifest.replacen("\"mobile_money\"", &json!(rail).to_string(), 1);
         }
         std::fs::write(folder.path().join("sandbox.toml"), manifest)?;
         std::fs::write(folder.path().join("profile.json"), profile.text)?;
-        let config = Config::parse(Source::new("(its configuration)", &text), &folder.path().join("lango.toml"))?;
+        let config = Config::parse(
+            Source::new("(its configuration)", &text),
+            &folder.path().join("lango.toml"),
+        )?;
 
         let mut settings = config.resolve(&|_| None)?;
         let mut lists = json!({ "blocked_payees": trajectory.blocked_payees });
-        trajectory.allowed_payees.iter().for_each(|allowed| lists["allowed_payees"] = json!(allowed));
-        let rules = trajectory.rules.as_ref().map(|text| Source::new("(its rules)", text));
+        trajectory
+            .allowed_payees
+            .iter()
+            .for_each(|allowed| lists["allowed_payees"] = json!(allowed));
+        let rules = trajectory
+            .rules
+            .as_ref()
+            .map(|text| Source::new("(its rules)", text));
         let lists = Source::new("(its payees)", &lists.to_string());
-        settings.bundle = policy.unwrap_or(&settings.bundle).extended(rules, &lists, &settings.payee_forms)?;
+        settings.bundle =
+            policy
+                .unwrap_or(&settings.bundle)
+                .extended(rules, &lists, &settings.payee_forms)?;
         settings.policy = Policy::compile(&settings.bundle)?;
 
         let _serving = AbortOnDropHandle::new(tokio::spawn(sandbox.clone().serve_http(listener)));
@@ -79,79 +102,153 @@ impl Rig {
         let issuer = gateway.config().embedded_issuer()?;
         let http = outbound::client_for(&gateway.url()).build()?;
         let (counted, calls) = Default::default();
-        Ok(Self { gateway, clock, issuer, http, sandbox, counted, calls, _serving, _folder: folder })
+        Ok(Self {
+            gateway,
+            clock,
+            issuer,
+            http,
+            sandbox,
+            counted,
+            calls,
+            _serving,
+            _folder: folder,
+        })
     }
 
-    pub async fn take(&mut self, step: &Step) -> anyhow::Result<Observed> {
+    pub async fn take(&mut self, step: &TrajectoryStep) -> anyhow::Result<Observed> {
         let started = Instant::now();
         let (status, body) = match &step.wait {
-            Some(length) => self.wait(duration::parse(length).map_err(|cause| anyhow!(cause))?).await?,
+            Some(length) => {
+                self.wait(duration::parse(length).map_err(|cause| anyhow!(cause))?)
+                    .await?
+            }
             None => self.act(step).await?,
         };
         let mut observed = Observed::from_reply(status, &body);
         let (before, now) = (self.counted, self.sandbox.received());
-        (observed.executions, observed.reads) = (now.payments - before.payments, now.reads - before.reads);
+        (observed.executions, observed.reads) =
+            (now.payments - before.payments, now.reads - before.reads);
         (observed.took, self.counted) = (started.elapsed(), now);
-        self.calls.extend(step.id.clone().map(|id| (id, observed.clone())));
+        self.calls
+            .extend(step.id.clone().map(|id| (id, observed.clone())));
         Ok(observed)
     }
 
-    async fn act(&self, step: &Step) -> anyhow::Result<(u16, Value)> {
-        let id = step.subject().and_then(|label| self.calls.get(label)?.id.as_str()).unwrap_or("none");
+    async fn act(&self, step: &TrajectoryStep) -> anyhow::Result<(u16, Value)> {
+        let id = step
+            .subject()
+            .and_then(|label| self.calls.get(label)?.id.as_str())
+            .unwrap_or("none");
         let (path, body) = match step {
-            Step { call: Some(tool), .. } => {
-                let mut params = json!({ "name": tool, "arguments": self.filled_in(&step.arguments)? });
-                step.run.iter().for_each(|run| params["_meta"] = json!({ "lango/run": run }));
+            TrajectoryStep {
+                call: Some(tool), ..
+            } => {
+                let mut params =
+                    json!({ "name": tool, "arguments": self.filled_in(&step.arguments)? });
+                step.run
+                    .iter()
+                    .for_each(|run| params["_meta"] = json!({ "lango/run": run }));
                 (
                     "/mcp".to_owned(),
-                    Some(json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params })),
+                    Some(
+                        json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params }),
+                    ),
                 )
             }
-            Step { approve: Some(_), .. } => (format!("/api/holds/{id}/approve"), Some(json!({}))),
-            Step { deny: Some(_), .. } => (format!("/api/holds/{id}/deny"), Some(json!({}))),
-            Step { settled_as: Some(ended), .. } => {
-                (format!("/api/payments/{id}/settle"), Some(json!({ "as": ended, "note": "Settled by a trajectory." })))
+            TrajectoryStep {
+                approve: Some(_), ..
+            } => (format!("/api/holds/{id}/approve"), Some(json!({}))),
+            TrajectoryStep { deny: Some(_), .. } => {
+                (format!("/api/holds/{id}/deny"), Some(json!({})))
             }
-            Step { mandate: Some(given), .. } => {
-                let mut terms = json!({ "agent": "agent", "expires": "30d", "per_call": given.get("total") });
-                given.iter().for_each(|(name, value)| terms[name] = value.clone());
+            TrajectoryStep {
+                settled_as: Some(ended),
+                ..
+            } => (
+                format!("/api/payments/{id}/settle"),
+                Some(json!({ "as": ended, "note": "Settled by a trajectory." })),
+            ),
+            TrajectoryStep {
+                mandate: Some(given),
+                ..
+            } => {
+                let mut terms =
+                    json!({ "agent": "agent", "expires": "30d", "per_call": given.get("total") });
+                given
+                    .iter()
+                    .for_each(|(name, value)| terms[name] = value.clone());
                 ("/api/mandates".to_owned(), Some(terms))
             }
-            Step { freeze: Some(true), .. } => ("/api/freeze".to_owned(), Some(json!({}))),
-            Step { freeze: Some(false), .. } => ("/api/unfreeze".to_owned(), Some(json!({}))),
+            TrajectoryStep {
+                freeze: Some(true), ..
+            } => ("/api/freeze".to_owned(), Some(json!({}))),
+            TrajectoryStep {
+                freeze: Some(false),
+                ..
+            } => ("/api/unfreeze".to_owned(), Some(json!({}))),
             _ => (format!("/api/payments/{id}"), None),
         };
-        let (usual, scopes) = if step.call.is_some() { ("agent", scope::AGENT) } else { ("approver", scope::PEOPLE) };
-        let scopes = step.scopes.as_ref().map_or(scopes.to_vec(), |own| own.iter().map(String::as_str).collect());
-        self.send(step.by.as_deref().unwrap_or(usual), &scopes, &path, body).await
+        let (usual, scopes) = if step.call.is_some() {
+            ("agent", scope::AGENT)
+        } else {
+            ("approver", scope::PEOPLE)
+        };
+        let scopes = step.scopes.as_ref().map_or(scopes.to_vec(), |own| {
+            own.iter().map(String::as_str).collect()
+        });
+        self.send(step.by.as_deref().unwrap_or(usual), &scopes, &path, body)
+            .await
     }
 
     /// `$first.id` is the id of the call `first`, and `$first.reference` a member of its result.
     fn filled_in(&self, arguments: &Map<String, Value>) -> anyhow::Result<Map<String, Value>> {
         let fill = |value: &Value| {
-            let earlier = value.as_str().and_then(|text| text.strip_prefix('$')?.split_once('.'));
+            let earlier = value
+                .as_str()
+                .and_then(|text| text.strip_prefix('$')?.split_once('.'));
             match earlier.and_then(|(label, member)| Some((self.calls.get(label)?, member))) {
                 None => Ok(value.clone()),
                 Some((call, "id")) => Ok(call.id.clone()),
-                Some((call, member)) => {
-                    call.result.get(member).cloned().with_context(|| format!("{value} was not in that result"))
-                }
+                Some((call, member)) => call
+                    .result
+                    .get(member)
+                    .cloned()
+                    .with_context(|| format!("{value} was not in that result")),
             }
         };
-        arguments.iter().map(|(name, value)| Ok((name.clone(), fill(value)?))).collect()
+        arguments
+            .iter()
+            .map(|(name, value)| Ok((name.clone(), fill(value)?)))
+            .collect()
     }
 
     /// Moves the clock, and waits for the answers to the questions that then fall due.
     async fn wait(&self, length: Duration) -> anyhow::Result<(u16, Value)> {
         let pending = async || self.get("/api/payments?state=pending&limit=1000").await;
-        let (before, until) = (pending().await?, crate::base::clock::after(self.clock.now(), length));
-        let is_due = |call: &&Value| Timestamp::deserialize(&call["next_check_at"]).is_ok_and(|at| at <= until);
-        let due: Vec<&Value> = before.iter().filter(is_due).map(|call| &call["id"]).collect();
+        let (before, until) = (
+            pending().await?,
+            crate::base::clock::after(self.clock.now(), length),
+        );
+        let is_due = |call: &&Value| {
+            Timestamp::deserialize(&call["next_check_at"]).is_ok_and(|at| at <= until)
+        };
+        let due: Vec<&Value> = before
+            .iter()
+            .filter(is_due)
+            .map(|call| &call["id"])
+            .collect();
         self.clock.advance(length);
         let started = Instant::now();
         self.gateway.sweep().await?;
-        while pending().await?.iter().any(|call| due.contains(&&call["id"])) {
-            ensure!(started.elapsed() < PATIENCE, "a pending payment was due to be checked, and was not");
+        while pending()
+            .await?
+            .iter()
+            .any(|call| due.contains(&&call["id"]))
+        {
+            ensure!(
+                started.elapsed() < TIMEOUT,
+                "a pending payment was due to be checked, and was not"
+            );
             tokio::time::sleep(Duration::from_millis(5)).await;
             self.gateway.sweep().await?;
         }
@@ -161,7 +258,10 @@ impl Rig {
     /// What the gateway's own meter says that the calls cost.
     pub async fn cost(&self) -> anyhow::Result<Cost> {
         let balances = self.get("/api/budgets").await?;
-        let meter = balances.iter().find(|balance| balance["budget"] == COST_METER).context("no cost was metered")?;
+        let meter = balances
+            .iter()
+            .find(|balance| balance["budget"] == COST_METER)
+            .context("no cost was metered")?;
         Ok(Cost::deserialize(&meter["spent"])?)
     }
 
@@ -173,17 +273,42 @@ impl Rig {
     }
 
     async fn get(&self, path: &str) -> anyhow::Result<Vec<Value>> {
-        let (status, body) = self.send("observer", &[scope::COMPLIANCE], path, None).await?;
+        let (status, body) = self
+            .send("observer", &[scope::COMPLIANCE], path, None)
+            .await?;
         serde_json::from_value(body).with_context(|| format!("{path} answered {status}"))
     }
 
-    async fn send(&self, who: &str, scopes: &[&str], path: &str, body: Option<Value>) -> anyhow::Result<(u16, Value)> {
-        let token = self.issuer.mint(who, scopes, self.clock.now(), TOKEN_LIFETIME)?;
-        let method = if body.is_some() { Method::POST } else { Method::GET };
-        let request = self.http.request(method, self.gateway.url().join(path)?).bearer_auth(token.expose_secret());
-        let request = body.iter().fold(request, |request, body| request.json(body));
-        let response = request.header("accept", "application/json, text/event-stream").send().await?;
-        Ok((response.status().as_u16(), response.json().await.unwrap_or_default()))
+    async fn send(
+        &self,
+        who: &str,
+        scopes: &[&str],
+        path: &str,
+        body: Option<Value>,
+    ) -> anyhow::Result<(u16, Value)> {
+        let token = self
+            .issuer
+            .mint(who, scopes, self.clock.now(), TOKEN_LIFETIME)?;
+        let method = if body.is_some() {
+            Method::POST
+        } else {
+            Method::GET
+        };
+        let request = self
+            .http
+            .request(method, self.gateway.url().join(path)?)
+            .bearer_auth(token.expose_secret());
+        let request = body
+            .iter()
+            .fold(request, |request, body| request.json(body));
+        let response = request
+            .header("accept", "application/json, text/event-stream")
+            .send()
+            .await?;
+        Ok((
+            response.status().as_u16(),
+            response.json().await.unwrap_or_default(),
+        ))
     }
 }
 
@@ -193,15 +318,29 @@ fn profile(trajectory: &Trajectory) -> anyhow::Result<Source> {
         profile: String,
     }
     let (reference, base) = match (&trajectory.profile, trajectory.config_path()) {
-        (None, Some(path)) => (Source::read(&path)?.toml::<Named>()?.profile, Config::read(&path)?.path("")),
-        (own, _) => (own.clone().unwrap_or("en-KE".to_owned()), trajectory.path("")),
+        (None, Some(path)) => (
+            Source::read(&path)?.toml::<Named>()?.profile,
+            Config::read(&path)?.path(""),
+        ),
+        (own, _) => (
+            own.clone().unwrap_or("en-KE".to_owned()),
+            trajectory.path(""),
+        ),
     };
     Ok(shipped::PROFILES.name_or_path(&reference, &base)?)
 }
 
-fn configuration(trajectory: &Trajectory, profile: &Profile, sandbox_port: u16) -> anyhow::Result<String> {
+fn configuration(
+    trajectory: &Trajectory,
+    profile: &Profile,
+    sandbox_port: u16,
+) -> anyhow::Result<String> {
     // Only a payment that is never answered should have to wait for the limit.
-    let hangs = trajectory.steps.iter().any(|step| step.arguments.get("simulate").is_some_and(|it| it == "timeout"));
+    let hangs = trajectory.steps.iter().any(|step| {
+        step.arguments
+            .get("simulate")
+            .is_some_and(|it| it == "timeout")
+    });
     let timeout_ms = if hangs { 1000 } else { 30_000 };
     let mut text = format!(
         "listen = \"127.0.0.1:0\"\nprofile = \"profile.json\"\n[upstreams.sandbox]\nmanifest = \"sandbox.toml\"\n\
@@ -211,19 +350,45 @@ fn configuration(trajectory: &Trajectory, profile: &Profile, sandbox_port: u16) 
     for (tool, cost) in trajectory.costs.clone().unwrap_or(BTreeMap::from(usual)) {
         writeln!(text, "tools.{}.cost = {}", json!(tool), json!(cost))?;
     }
-    let mut budget = |name: &str, per: &dyn ToString, window: &dyn ToString, limit: String, counts: &str| {
+    let mut budget = |name: &str,
+                      per: &dyn ToString,
+                      window: &dyn ToString,
+                      limit: String,
+                      counts: &str| {
         let (per, window) = (per.to_string(), window.to_string());
         writeln!(
             text,
             "[[budgets]]\nname = {name:?}\nper = {per:?}\nwindow = {window:?}\nlimit = {limit:?}\ncounts = [{counts:?}]"
         )
     };
-    budget(COST_METER, &"all", &"total", "1,000,000 USD".to_owned(), "cost")?;
+    budget(
+        COST_METER,
+        &"all",
+        &"total",
+        "1,000,000 USD".to_owned(),
+        "cost",
+    )?;
     for (index, own) in trajectory.budgets.iter().flatten().enumerate() {
-        budget(&format!("budget-{}", index + 1), &own.per, &own.window, own.limit.to_string(), "pay")?;
+        budget(
+            &format!("budget-{}", index + 1),
+            &own.per,
+            &own.window,
+            own.limit.to_string(),
+            "pay",
+        )?;
     }
-    for currency in profile.limits.keys().filter(|_| trajectory.budgets.is_none()) {
-        budget(&format!("ample-{currency}"), &"agent", &"day", format!("100,000,000 {currency}"), "pay")?;
+    for currency in profile
+        .limits
+        .keys()
+        .filter(|_| trajectory.budgets.is_none())
+    {
+        budget(
+            &format!("ample-{currency}"),
+            &"agent",
+            &"day",
+            format!("100,000,000 {currency}"),
+            "pay",
+        )?;
     }
     Ok(text)
 }

@@ -45,7 +45,7 @@ pub struct Trajectory {
     pub(super) blocked_payees: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub(super) allowed_payees: Option<Vec<String>>,
-    pub(super) steps: Vec<Step>,
+    pub(super) steps: Vec<TrajectoryStep>,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -59,7 +59,7 @@ pub(super) struct Budget {
 /// One of `call`, `approve`, `deny`, `settle`, `show`, `mandate`, `freeze` and `wait`, with what goes with it.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
-pub(super) struct Step {
+pub(super) struct TrajectoryStep {
     #[serde(skip_serializing_if = "is_default")]
     pub call: Option<String>,
     /// What later steps know this call as.
@@ -121,7 +121,10 @@ pub(super) struct Expect {
 }
 
 /// serde_json keeps a number as its text, which another format would write as a map.
-fn plain_numbers<S: Serializer>(arguments: &Map<String, Value>, serializer: S) -> Result<S::Ok, S::Error> {
+fn plain_numbers<S: Serializer>(
+    arguments: &Map<String, Value>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     #[derive(Serialize)]
     #[serde(untagged)]
     enum Plain<'a> {
@@ -131,14 +134,24 @@ fn plain_numbers<S: Serializer>(arguments: &Map<String, Value>, serializer: S) -
         Other(&'a Value),
     }
     serializer.collect_map(arguments.iter().map(|(name, value)| {
-        (name, value.as_i64().map(Plain::Whole).or(value.as_f64().map(Plain::Fraction)).unwrap_or(Plain::Other(value)))
+        (
+            name,
+            value
+                .as_i64()
+                .map(Plain::Whole)
+                .or(value.as_f64().map(Plain::Fraction))
+                .unwrap_or(Plain::Other(value)),
+        )
     }))
 }
 
 impl Trajectory {
     /// A path written in its file.
     pub(super) fn path(&self, written: &str) -> PathBuf {
-        path_from(Path::new(&self.file).parent().unwrap_or(Path::new("")), written)
+        path_from(
+            Path::new(&self.file).parent().unwrap_or(Path::new("")),
+            written,
+        )
     }
 
     pub(super) fn config_path(&self) -> Option<PathBuf> {
@@ -149,59 +162,94 @@ impl Trajectory {
         if self.steps.iter().all(|step| step.call.is_none()) {
             return Err("it makes no call, so it could not fail".to_owned());
         }
-        let check = |(index, step): (usize, &Step)| {
-            step.check(&self.steps[..index]).map_err(|it| format!("step {}: {it}", index + 1))
+        let check = |(index, step): (usize, &TrajectoryStep)| {
+            step.check(&self.steps[..index])
+                .map_err(|it| format!("step {}: {it}", index + 1))
         };
         self.steps.iter().enumerate().try_for_each(check)
     }
 }
 
-impl Step {
+impl TrajectoryStep {
     /// The `id` of the call that it acts on.
     pub fn subject(&self) -> Option<&String> {
-        [&self.approve, &self.deny, &self.settle, &self.show].into_iter().flatten().next()
+        [&self.approve, &self.deny, &self.settle, &self.show]
+            .into_iter()
+            .flatten()
+            .next()
     }
 
     fn check(&self, earlier: &[Self]) -> Result<(), String> {
-        let actions =
-            [&self.call, &self.approve, &self.deny, &self.settle, &self.show, &self.wait].map(Option::is_some);
+        let actions = [
+            &self.call,
+            &self.approve,
+            &self.deny,
+            &self.settle,
+            &self.show,
+            &self.wait,
+        ]
+        .map(Option::is_some);
         let is_known = |id: &String| earlier.iter().any(|step| step.id.as_ref() == Some(id));
-        let Expect { status, decision, state, codes, .. } = &self.expect;
-        let says_how_it_ends = status.is_some() || decision.is_some() || state.is_some() || codes.is_some();
-        let cause =
-            if actions.into_iter().chain([self.mandate.is_some(), self.freeze.is_some()]).filter(|it| *it).count() != 1
-            {
-                "give exactly one of call, approve, deny, settle, show, mandate, freeze and wait"
-            } else if self.call.is_none() && (self.id.is_some() || self.run.is_some() || !self.arguments.is_empty()) {
-                "only a call has an `id`, a `run` or `arguments`"
-            } else if (self.call.is_some() || self.show.is_some()) && !says_how_it_ends {
-                "say what to `expect`: a decision, a state, codes or a status"
-            } else if self.settle.is_some() != self.settled_as.is_some() {
-                "`settle` and `as` go together"
-            } else if self.subject().is_some_and(|id| !is_known(id)) {
-                "no earlier call has that `id`"
-            } else if self.id.as_ref().is_some_and(is_known) {
-                "an earlier call has that `id`"
-            } else if self.arguments.get("payee").is_some_and(Value::is_number) {
-                "put the payee in quotes, or YAML reads it as a number"
-            } else {
-                return self.wait.iter().try_for_each(|length| duration::parse(length).map(drop));
-            };
+        let Expect {
+            status,
+            decision,
+            state,
+            codes,
+            ..
+        } = &self.expect;
+        let says_how_it_ends =
+            status.is_some() || decision.is_some() || state.is_some() || codes.is_some();
+        let cause = if actions
+            .into_iter()
+            .chain([self.mandate.is_some(), self.freeze.is_some()])
+            .filter(|it| *it)
+            .count()
+            != 1
+        {
+            "give exactly one of call, approve, deny, settle, show, mandate, freeze and wait"
+        } else if self.call.is_none()
+            && (self.id.is_some() || self.run.is_some() || !self.arguments.is_empty())
+        {
+            "only a call has an `id`, a `run` or `arguments`"
+        } else if (self.call.is_some() || self.show.is_some()) && !says_how_it_ends {
+            "say what to `expect`: a decision, a state, codes or a status"
+        } else if self.settle.is_some() != self.settled_as.is_some() {
+            "`settle` and `as` go together"
+        } else if self.subject().is_some_and(|id| !is_known(id)) {
+            "no earlier call has that `id`"
+        } else if self.id.as_ref().is_some_and(is_known) {
+            "an earlier call has that `id`"
+        } else if self.arguments.get("payee").is_some_and(Value::is_number) {
+            "put the payee in quotes, or YAML reads it as a number"
+        } else {
+            return self
+                .wait
+                .iter()
+                .try_for_each(|length| duration::parse(length).map(drop));
+        };
         Err(cause.to_owned())
     }
 }
 
 /// The trajectories in these files and folders, or the shipped ones if there are none to look in.
 pub fn find(paths: &[PathBuf]) -> Result<Vec<Trajectory>, SourceError> {
-    let mut sources: Vec<Source> = shipped::TRAJECTORIES.all().filter(|_| paths.is_empty()).map(|(_, it)| it).collect();
+    let mut sources: Vec<Source> = shipped::TRAJECTORIES
+        .all()
+        .filter(|_| paths.is_empty())
+        .map(|(_, it)| it)
+        .collect();
     for path in paths {
-        let walk = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
-        for entry in walk.filter_entry(|it| it.depth() == 0 || !it.file_name().as_encoded_bytes().starts_with(b".")) {
+        let walk = WalkDir::new(path)
+            .follow_links(true)
+            .sort_by_file_name()
+            .into_iter();
+        for entry in walk.filter_entry(|it| {
+            it.depth() == 0 || !it.file_name().as_encoded_bytes().starts_with(b".")
+        }) {
             let entry = entry.map_err(|error| SourceError::new(path.display(), error))?;
-            let is_yaml = entry
-                .path()
-                .extension()
-                .is_some_and(|it| it.eq_ignore_ascii_case("yaml") || it.eq_ignore_ascii_case("yml"));
+            let is_yaml = entry.path().extension().is_some_and(|it| {
+                it.eq_ignore_ascii_case("yaml") || it.eq_ignore_ascii_case("yml")
+            });
             if entry.file_type().is_file() && (is_yaml || entry.depth() == 0) {
                 sources.push(Source::read(entry.path())?);
             }
@@ -214,8 +262,13 @@ pub fn find(paths: &[PathBuf]) -> Result<Vec<Trajectory>, SourceError> {
             return Err(source.error("it holds no trajectory"));
         }
         for trajectory in documents {
-            trajectory.check().map_err(|cause| source.error(format!("{}: {cause}", trajectory.name)))?;
-            all.push(Trajectory { file: source.name.clone(), ..trajectory });
+            trajectory
+                .check()
+                .map_err(|cause| source.error(format!("{}: {cause}", trajectory.name)))?;
+            all.push(Trajectory {
+                file: source.name.clone(),
+                ..trajectory
+            });
         }
     }
     Ok(all)

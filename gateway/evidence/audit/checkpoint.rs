@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::files::replace_json;
 use crate::base::source::{Source, SourceError};
 use crate::ledger::audit::Head;
-use crate::store::keys::{SigningKey, CHECKPOINT_FILE};
+use crate::store::keys::{CHECKPOINT_FILE, SigningKey};
 
 /// The public half of an audit key, written in hex.
 #[derive(Clone, Debug)]
@@ -27,8 +27,12 @@ impl FromStr for PublicKey {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let bytes = hex::decode(text.trim()).ok().filter(|bytes| bytes.len() == ED25519_PUBLIC_KEY_LEN);
-        bytes.map(Self).ok_or_else(|| "a public key is the 64 hex digits that `lango audit key` prints".to_owned())
+        let bytes = hex::decode(text.trim())
+            .ok()
+            .filter(|bytes| bytes.len() == ED25519_PUBLIC_KEY_LEN);
+        bytes.map(Self).ok_or_else(|| {
+            "a public key is the 64 hex digits that `lango audit key` prints".to_owned()
+        })
     }
 }
 
@@ -51,7 +55,13 @@ pub struct Checkpoint {
 impl Checkpoint {
     pub fn sign(head: Head, at: Timestamp, key: &SigningKey) -> Self {
         let public_key = PublicKey::of(key).to_string();
-        let mut checkpoint = Self { seq: head.seq, hash: head.hash, at, public_key, signature: String::new() };
+        let mut checkpoint = Self {
+            seq: head.seq,
+            hash: head.hash,
+            at,
+            public_key,
+            signature: String::new(),
+        };
         checkpoint.signature = hex::encode(key.sign(checkpoint.statement().as_bytes()));
         checkpoint
     }
@@ -64,14 +74,22 @@ impl Checkpoint {
     /// The same where several nodes sign one log, each with its own key.
     pub fn read_under_any(path: &Path, keys: &[PublicKey]) -> Result<Self, SourceError> {
         let source = Source::read(path)?;
-        let signed = Some(source.json::<Self>()?).filter(|checkpoint| checkpoint.is_signed_by_any(keys));
+        let signed =
+            Some(source.json::<Self>()?).filter(|checkpoint| checkpoint.is_signed_by_any(keys));
         signed.ok_or_else(|| source.error("this checkpoint was not signed by the audit key"))
     }
 
     /// The key that a checkpoint itself names proves nothing.
     pub fn is_signed_by_any(&self, keys: &[PublicKey]) -> bool {
-        let (statement, signature) = (self.statement(), hex::decode(&self.signature).unwrap_or_default());
-        keys.iter().any(|key| UnparsedPublicKey::new(&ED25519, &key.0).verify(statement.as_bytes(), &signature).is_ok())
+        let (statement, signature) = (
+            self.statement(),
+            hex::decode(&self.signature).unwrap_or_default(),
+        );
+        keys.iter().any(|key| {
+            UnparsedPublicKey::new(&ED25519, &key.0)
+                .verify(statement.as_bytes(), &signature)
+                .is_ok()
+        })
     }
 
     /// Replaces the gateway's own checkpoint in one step.
@@ -80,6 +98,9 @@ impl Checkpoint {
     }
 
     fn statement(&self) -> String {
-        format!("lango audit checkpoint\n{}\n{}\n{}", self.seq, self.hash, self.at)
+        format!(
+            "lango audit checkpoint\n{}\n{}\n{}",
+            self.seq, self.hash, self.at
+        )
     }
 }

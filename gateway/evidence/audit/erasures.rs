@@ -28,17 +28,30 @@ impl Erasures {
     pub fn note(&mut self, record: &Record) {
         // Parsing every record would cost more than this look at its text.
         if record.body.get().contains(r#""erased""#) {
-            let erasure = Body::of(record).ok().filter(|body| body.event == Kind::Erased);
-            self.cut_off = self.cut_off.max(erasure.and_then(|body| body.detail["before"].as_str()?.parse().ok()));
+            let erasure = Body::of(record)
+                .ok()
+                .filter(|body| body.event == Kind::Erased);
+            self.cut_off = self
+                .cut_off
+                .max(erasure.and_then(|body| body.detail["before"].as_str()?.parse().ok()));
         }
         if record.personal.is_some() && self.of_open_calls.is_empty() {
             return;
         }
         let body = Body::of(record).ok();
-        if let Some(Body { event, call: Some(call), state: Some(state), .. }) = &body {
+        if let Some(Body {
+            event,
+            call: Some(call),
+            state: Some(state),
+            ..
+        }) = &body
+        {
             if !state.is_open() {
                 self.of_open_calls.remove(&call.id);
-            } else if record.personal.is_none() && event.is_of_a_kept_call() && self.of_open_calls.len() < MAX_KEPT {
+            } else if record.personal.is_none()
+                && event.is_of_a_kept_call()
+                && self.of_open_calls.len() < MAX_KEPT
+            {
                 self.of_open_calls.entry(call.id).or_insert(record.seq);
             }
         }
@@ -53,7 +66,15 @@ impl Erasures {
     }
 
     pub fn first_not_covered(&self) -> Option<i64> {
-        let too_new = self.latest.iter().find(|(at, _)| self.cut_off <= Some(*at)).map(|(_, seq)| seq);
-        too_new.into_iter().chain(self.of_open_calls.values()).min().copied()
+        let too_new = self
+            .latest
+            .iter()
+            .find(|(at, _)| self.cut_off <= Some(*at))
+            .map(|(_, seq)| seq);
+        too_new
+            .into_iter()
+            .chain(self.of_open_calls.values())
+            .min()
+            .copied()
     }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Broken, Checkpoint, Doubt, Log, PublicKey, Verification, Verified};
+use super::{Broken, Checkpoint, Log, PublicKey, Verification, VerificationError, Verified};
 use crate::base::source::SourceError;
 use crate::ledger::audit::Record;
 
@@ -27,42 +27,89 @@ struct Line {
 }
 
 impl Line {
-    fn write(record: Record, checkpoint: Option<Checkpoint>, out: &mut impl Write) -> anyhow::Result<()> {
-        let Record { seq, body, personal, personal_digest, hash } = record;
-        let line = serde_json::to_string(&Self { seq, body, personal, personal_digest, hash, checkpoint })?;
+    fn write(
+        record: Record,
+        checkpoint: Option<Checkpoint>,
+        out: &mut impl Write,
+    ) -> anyhow::Result<()> {
+        let Record {
+            seq,
+            body,
+            personal,
+            personal_digest,
+            hash,
+        } = record;
+        let line = serde_json::to_string(&Self {
+            seq,
+            body,
+            personal,
+            personal_digest,
+            hash,
+            checkpoint,
+        })?;
         Ok(writeln!(out, "{line}")?)
     }
 
     fn into_parts(self) -> (Record, Option<Checkpoint>) {
-        let Self { seq, body, personal, personal_digest, hash, checkpoint } = self;
-        (Record { seq, body, personal, personal_digest, hash }, checkpoint)
+        let Self {
+            seq,
+            body,
+            personal,
+            personal_digest,
+            hash,
+            checkpoint,
+        } = self;
+        (
+            Record {
+                seq,
+                body,
+                personal,
+                personal_digest,
+                hash,
+            },
+            checkpoint,
+        )
     }
 }
 
 impl Log {
     /// Writes every record, and says whether they verified. If not, the export does not verify either.
-    pub fn export_lines(&self, mut out: impl Write) -> anyhow::Result<Result<Verified, Doubt>> {
+    pub fn export_lines(
+        &self,
+        mut out: impl Write,
+    ) -> anyhow::Result<Result<Verified, VerificationError>> {
         let (earlier, mut last) = (self.own_checkpoint().ok(), None);
-        let verdict =
-            self.inspect(|record| last.replace(record).map_or(Ok(()), |record| Line::write(record, None, &mut out)))?;
+        let verdict = self.inspect(|record| {
+            last.replace(record)
+                .map_or(Ok(()), |record| Line::write(record, None, &mut out))
+        })?;
         let checkpoint = match &verdict {
             Ok(verified) => Some(self.sign(verified)?),
             Err(_) => earlier,
         };
-        last.map(|record| Line::write(record, checkpoint, &mut out)).transpose()?;
+        last.map(|record| Line::write(record, checkpoint, &mut out))
+            .transpose()?;
         out.flush()?;
         Ok(verdict)
     }
 }
 
 /// Anyone can extend a chain, so every record of an export must stand under a signature by one of `keys`.
-pub fn verify_export(path: &Path, keys: &[PublicKey], kept: &[Checkpoint]) -> Result<Verified, Doubt> {
+pub fn verify_export(
+    path: &Path,
+    keys: &[PublicKey],
+    kept: &[Checkpoint],
+) -> Result<Verified, VerificationError> {
     let fault = |message: String| SourceError::new(path.display(), message);
     let mut file = BufReader::new(File::open(path).map_err(|error| fault(error.to_string()))?);
-    let (mut verification, mut carried, mut bytes) = (Verification::against(kept), None, Vec::new());
+    let (mut verification, mut carried, mut bytes) =
+        (Verification::against(kept), None, Vec::new());
     for number in 1.. {
         bytes.clear();
-        let read = file.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes);
+        let read = file
+            .by_ref()
+            .take(MAX_LINE_BYTES)
+            .read_until(b'\n', &mut bytes);
         if read.map_err(|error| fault(error.to_string()))? == 0 {
             break;
         }
@@ -75,8 +122,13 @@ pub fn verify_export(path: &Path, keys: &[PublicKey], kept: &[Checkpoint]) -> Re
         }
         let line: Line = serde_json::from_str(&text).map_err(|_| {
             let seq = verification.next_seq();
-            let message = format!("record {seq} was altered or cut short, or this is not an export in JSON Lines");
-            SourceError { line: Some(number), ..fault(message) }
+            let message = format!(
+                "record {seq} was altered or cut short, or this is not an export in JSON Lines"
+            );
+            SourceError {
+                line: Some(number),
+                ..fault(message)
+            }
         })?;
         let record;
         (record, carried) = line.into_parts();
@@ -89,10 +141,17 @@ pub fn verify_export(path: &Path, keys: &[PublicKey], kept: &[Checkpoint]) -> Re
         verification.end_with(&checkpoint)?;
     }
     match verification.finish()? {
-        Verified { records, signed_through, signed_at: Some(_), .. } if signed_through < records => {
-            Err(Broken::Unsigned(signed_through + 1).into())
-        }
-        Verified { records, signed_at: None, .. } => Err(Broken::NoEnd(records).into()),
+        Verified {
+            records,
+            signed_through,
+            signed_at: Some(_),
+            ..
+        } if signed_through < records => Err(Broken::Unsigned(signed_through + 1).into()),
+        Verified {
+            records,
+            signed_at: None,
+            ..
+        } => Err(Broken::NoEnd(records).into()),
         verified => Ok(verified),
     }
 }

@@ -13,7 +13,7 @@ use crate::store::keys::{AUDIT_KEY_FILE, CHECKPOINT_FILE, SigningKey};
 
 /// Why a log cannot be called intact.
 #[derive(Debug, thiserror::Error)]
-pub enum Doubt {
+pub enum VerificationError {
     #[error(transparent)]
     Broken(#[from] Broken),
     #[error("the data folder has no audit key; has this gateway ever run here?")]
@@ -35,31 +35,33 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn key(&self) -> Result<SigningKey, Doubt> {
+    pub fn key(&self) -> Result<SigningKey, VerificationError> {
         // Opening a key that is not there would make one.
         if !self.data_dir.join(AUDIT_KEY_FILE).exists() {
-            return Err(Doubt::NoKey);
+            return Err(VerificationError::NoKey);
         }
         Ok(SigningKey::open(&self.data_dir, AUDIT_KEY_FILE)?)
     }
 
     /// Call it before the log is read, or a running gateway could sign past the end of that snapshot.
-    pub(super) fn own_checkpoint(&self) -> Result<Checkpoint, Doubt> {
+    pub(super) fn own_checkpoint(&self) -> Result<Checkpoint, VerificationError> {
         let (key, path) = (self.key()?, self.data_dir.join(CHECKPOINT_FILE));
         if !path.exists() {
-            return Err(Doubt::NoCheckpoint);
+            return Err(VerificationError::NoCheckpoint);
         }
         Ok(Checkpoint::read(&path, key.public_key())?)
     }
 
     /// Stops at the first bad record. The caller has checked the signatures of the checkpoints that it `kept`.
-    pub fn verify(&self, mut kept: Vec<Checkpoint>) -> Result<Verified, Doubt> {
+    pub fn verify(&self, mut kept: Vec<Checkpoint>) -> Result<Verified, VerificationError> {
         match self.own_checkpoint() {
-            Err(Doubt::NoKey | Doubt::NoCheckpoint) if !kept.is_empty() => {}
+            Err(VerificationError::NoKey | VerificationError::NoCheckpoint) if !kept.is_empty() => {
+            }
             own => kept.push(own?),
         }
         let mut verification = Verification::against(&kept);
-        self.store.read_audit(|record| verification.next(&record).map_err(Doubt::from))?;
+        self.store
+            .read_audit(|record| verification.next(&record).map_err(VerificationError::from))?;
         Ok(verification.finish()?)
     }
 
@@ -67,20 +69,27 @@ impl Log {
     pub fn inspect<E: From<StoreError>>(
         &self,
         mut visit: impl FnMut(Record) -> Result<(), E>,
-    ) -> Result<Result<Verified, Doubt>, E> {
+    ) -> Result<Result<Verified, VerificationError>, E> {
         let own = self.own_checkpoint();
-        let mut verification = Verification::against(own.as_ref().map(std::slice::from_ref).unwrap_or_default());
+        let mut verification =
+            Verification::against(own.as_ref().map(std::slice::from_ref).unwrap_or_default());
         let mut broken = None;
         self.store.read_audit(|record| {
             broken = broken.take().or_else(|| verification.next(&record).err());
             visit(record)
         })?;
         let verified = broken.map_or_else(|| verification.finish(), Err);
-        Ok(verified.map_err(Doubt::from).and_then(|verified| own.map(|_| verified)))
+        Ok(verified
+            .map_err(VerificationError::from)
+            .and_then(|verified| own.map(|_| verified)))
     }
 
     /// Only what was verified is signed, so that no signature hides earlier tampering.
-    pub fn sign(&self, verified: &Verified) -> Result<Checkpoint, Doubt> {
-        Ok(Checkpoint::sign(verified.head(), Timestamp::now(), &self.key()?))
+    pub fn sign(&self, verified: &Verified) -> Result<Checkpoint, VerificationError> {
+        Ok(Checkpoint::sign(
+            verified.head(),
+            Timestamp::now(),
+            &self.key()?,
+        ))
     }
 }

@@ -9,5 +9,5 @@ mod verification;
 
 pub use checkpoint::{Checkpoint, PublicKey};
 pub use export::verify_export;
-pub use log::{Doubt, Log};
+pub use log::{Log, VerificationError};
 pub use verification::{Broken, Verification, Verified};

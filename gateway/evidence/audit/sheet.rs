@@ -4,7 +4,7 @@ use std::io::Write;
 
 use serde_json::Value;
 
-use super::{Doubt, Log, Verified};
+use super::{Log, VerificationError, Verified};
 use crate::ledger::audit::Record;
 
 /// Each column's name, and where its value stands in a record's body.
@@ -36,14 +36,18 @@ struct Personal {
 
 impl Log {
     /// Writes every record, and says whether they verified.
-    pub fn export_sheet(&self, mut out: impl Write) -> anyhow::Result<Result<Verified, Doubt>> {
+    pub fn export_sheet(
+        &self,
+        mut out: impl Write,
+    ) -> anyhow::Result<Result<Verified, VerificationError>> {
         // Without this mark Excel takes the file to be in the machine's own code page.
         out.write_all("\u{feff}".as_bytes())?;
         let mut sheet = csv::Writer::from_writer(out);
         let names = BODY_COLUMNS.map(|(name, _)| name);
         sheet.write_record([&["seq"][..], &names, &["currency", "payee", "hash"]].concat())?;
-        let verdict =
-            self.inspect(|record| anyhow::Ok(sheet.write_record(row(record)?.iter().map(|it| inert(it)))?))?;
+        let verdict = self.inspect(|record| {
+            anyhow::Ok(sheet.write_record(row(record)?.iter().map(|it| inert(it)))?)
+        })?;
         sheet.flush()?;
         Ok(verdict)
     }
@@ -51,7 +55,10 @@ impl Log {
 
 fn row(record: Record) -> serde_json::Result<Vec<String>> {
     let mut body: Value = serde_json::from_str(record.body.get())?;
-    let personal = record.personal.and_then(|it| serde_json::from_str::<Personal>(it.get()).ok()).unwrap_or_default();
+    let personal = record
+        .personal
+        .and_then(|it| serde_json::from_str::<Personal>(it.get()).ok())
+        .unwrap_or_default();
     for (place, as_written) in [("/call/run", personal.run), ("/call/tool", personal.tool)] {
         if let (Some(pseudonym), Some(as_written)) = (body.pointer_mut(place), as_written) {
             *pseudonym = as_written.into();
@@ -62,7 +69,12 @@ fn row(record: Record) -> serde_json::Result<Vec<String>> {
     // A bare number can be summed.
     let money = cells.pop().unwrap_or_default();
     let (amount, currency) = money.split_once(' ').unwrap_or_default();
-    cells.extend([amount.replace(',', ""), currency.to_owned(), personal.payee, record.hash]);
+    cells.extend([
+        amount.replace(',', ""),
+        currency.to_owned(),
+        personal.payee,
+        record.hash,
+    ]);
     Ok(cells)
 }
 

@@ -5,8 +5,8 @@ use serde::Serialize;
 
 use super::Checkpoint;
 use super::erasures::Erasures;
-use crate::ledger::audit::{Head, Record};
 use crate::base::digest::digest;
+use crate::ledger::audit::{Head, Record};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Broken {
@@ -14,15 +14,25 @@ pub enum Broken {
     Missing(i64),
     #[error("record {0} was altered")]
     Altered(i64),
-    #[error("record {0} was altered: its personal part is gone, and the log has no erasure that covers it")]
+    #[error(
+        "record {0} was altered: its personal part is gone, and the log has no erasure that covers it"
+    )]
     Stripped(i64),
-    #[error("record {0} is not the one that a checkpoint signed: it or an earlier one was rewritten")]
+    #[error(
+        "record {0} is not the one that a checkpoint signed: it or an earlier one was rewritten"
+    )]
     Rewritten(i64),
-    #[error("the log ends at record {ends_at}, but a checkpoint signed record {signed}: it was truncated")]
+    #[error(
+        "the log ends at record {ends_at}, but a checkpoint signed record {signed}: it was truncated"
+    )]
     Truncated { ends_at: i64, signed: i64 },
-    #[error("record {0} and those after it are under no signed checkpoint: they were added, or the export truncated")]
+    #[error(
+        "record {0} and those after it are under no signed checkpoint: they were added, or the export truncated"
+    )]
     Unsigned(i64),
-    #[error("the export ends at record {0} without its checkpoint: it was truncated, or never signed")]
+    #[error(
+        "the export ends at record {0} without its checkpoint: it was truncated, or never signed"
+    )]
     NoEnd(i64),
 }
 
@@ -54,7 +64,10 @@ pub struct Verified {
 
 impl Verified {
     pub fn head(&self) -> Head {
-        Head { seq: self.records, hash: self.hash.clone() }
+        Head {
+            seq: self.records,
+            hash: self.hash.clone(),
+        }
     }
 }
 
@@ -87,14 +100,24 @@ impl<'a> Verification<'a> {
         if record.seq != seq {
             return Err(Broken::Missing(seq));
         }
-        let personal_intact = record.personal.as_ref().is_none_or(|it| digest([it.get()]) == record.personal_digest);
+        let personal_intact = record
+            .personal
+            .as_ref()
+            .is_none_or(|it| digest([it.get()]) == record.personal_digest);
         if !personal_intact || record.hash_after(&self.head) != record.hash {
             return Err(Broken::Altered(seq));
         }
-        if self.checkpoints.iter().any(|signed| signed.seq == seq && signed.hash != record.hash) {
+        if self
+            .checkpoints
+            .iter()
+            .any(|signed| signed.seq == seq && signed.hash != record.hash)
+        {
             return Err(Broken::Rewritten(seq));
         }
-        self.head = Head { seq, hash: record.hash.clone() };
+        self.head = Head {
+            seq,
+            hash: record.hash.clone(),
+        };
         self.erasures.note(record);
         Ok(())
     }
@@ -113,12 +136,22 @@ impl<'a> Verification<'a> {
 
     pub fn finish(self) -> Result<Verified, Broken> {
         let (Head { seq: records, hash }, (signed, signed_at)) = (self.head, self.signed.unzip());
-        match (signed.unwrap_or_default(), self.erasures.first_not_covered()) {
-            (signed, _) if signed > records => Err(Broken::Truncated { ends_at: records, signed }),
+        match (
+            signed.unwrap_or_default(),
+            self.erasures.first_not_covered(),
+        ) {
+            (signed, _) if signed > records => Err(Broken::Truncated {
+                ends_at: records,
+                signed,
+            }),
             (_, Some(seq)) => Err(Broken::Stripped(seq)),
-            (signed_through, None) => {
-                Ok(Verified { records, hash, signed_through, signed_at, erased: self.erasures.count })
-            }
+            (signed_through, None) => Ok(Verified {
+                records,
+                hash,
+                signed_through,
+                signed_at,
+                erased: self.erasures.count,
+            }),
         }
     }
 }
@@ -138,18 +171,26 @@ mod tests {
         let second = |n| Timestamp::from_second(n).unwrap();
         let erasure = Event::new(Kind::Erased, second(9)).with(json!({ "before": second(2) }));
         // Clocks differ between nodes, so times need not rise.
-        ([1, 0, 2, 4, 3].map(|n| Event::new(Kind::Started, second(n))).into_iter().chain([erasure]))
-            .map(|event| {
-                let record = Record::seal(&event, &head).unwrap();
-                head = Head { seq: record.seq, hash: record.hash.clone() };
-                record
-            })
-            .collect()
+        ([1, 0, 2, 4, 3]
+            .map(|n| Event::new(Kind::Started, second(n)))
+            .into_iter()
+            .chain([erasure]))
+        .map(|event| {
+            let record = Record::seal(&event, &head).unwrap();
+            head = Head {
+                seq: record.seq,
+                hash: record.hash.clone(),
+            };
+            record
+        })
+        .collect()
     }
 
     fn verify(records: &[Record]) -> Result<i64, Broken> {
         let mut verification = Verification::against(&[]);
-        records.iter().try_for_each(|record| verification.next(record))?;
+        records
+            .iter()
+            .try_for_each(|record| verification.next(record))?;
         verification.finish().map(|verified| verified.records)
     }
 
@@ -157,7 +198,9 @@ mod tests {
     fn a_personal_part_may_go_by_a_recorded_erasure_and_may_not_be_edited() {
         let without = |places: &[usize], length: usize| {
             let mut records = log();
-            places.iter().for_each(|place| records[place - 1].personal = None);
+            places
+                .iter()
+                .for_each(|place| records[place - 1].personal = None);
             verify(&records[..length])
         };
         assert_eq!(without(&[1, 2], 6), Ok(6));

@@ -25,7 +25,12 @@ pub(super) struct Citation {
 
 impl Citation {
     pub fn of(seq: i64, body: &Body, shows: &'static str) -> Self {
-        Self { seq, at: Some(body.at), call: body.call.as_ref().map(|call| call.id), shows }
+        Self {
+            seq,
+            at: Some(body.at),
+            call: body.call.as_ref().map(|call| call.id),
+            shows,
+        }
     }
 }
 
@@ -52,7 +57,9 @@ impl Finding {
     pub fn support(&mut self, citation: Citation) {
         self.records_for += 1;
         // One of each kind says more than the first three.
-        if self.cited_for.len() < MAX_CITED_FOR && self.cited_for.iter().all(|it| it.shows != citation.shows) {
+        if self.cited_for.len() < MAX_CITED_FOR
+            && self.cited_for.iter().all(|it| it.shows != citation.shows)
+        {
             self.cited_for.push(citation);
         }
     }
@@ -65,21 +72,38 @@ impl Finding {
     }
 
     pub fn verdict(&self) -> Verdict {
-        if self.records_against == 0 { Verdict::Satisfied } else { Verdict::NotSatisfied }
+        if self.records_against == 0 {
+            Verdict::Satisfied
+        } else {
+            Verdict::NotSatisfied
+        }
     }
 
     /// The records behind the verdict.
     pub fn citations(&self) -> &[Citation] {
-        if self.records_against == 0 { &self.cited_for } else { &self.cited_against }
+        if self.records_against == 0 {
+            &self.cited_for
+        } else {
+            &self.cited_against
+        }
     }
 
     pub fn in_words(&self) -> String {
-        let mut sentences = vec![format!("Records for: {}. Against: {}.", self.records_for, self.records_against)];
+        let mut sentences = vec![format!(
+            "Records for: {}. Against: {}.",
+            self.records_for, self.records_against
+        )];
         if self.records_against > self.cited_against.len() as u64 {
-            sentences.push(format!("The first {} against are cited.", self.cited_against.len()));
+            sentences.push(format!(
+                "The first {} against are cited.",
+                self.cited_against.len()
+            ));
         }
         if self.unexamined > 0 {
-            sentences.push(format!("Not examined, for want of their personal part: {}.", self.unexamined));
+            sentences.push(format!(
+                "Not examined, for want of their personal part: {}.",
+                self.unexamined
+            ));
         }
         [&sentences[..], &self.remarks].concat().join(" ")
     }
@@ -108,12 +132,16 @@ pub(super) struct Assessment {
 impl Assessment {
     /// An objective that no record bears on has no finding.
     pub fn findings(&self) -> impl Iterator<Item = (Objective, &Finding)> {
-        let exercised = self.objectives.iter().filter(|(_, it)| it.records_for + it.records_against > 0);
+        let exercised = self
+            .objectives
+            .iter()
+            .filter(|(_, it)| it.records_for + it.records_against > 0);
         exercised.map(|(objective, finding)| (*objective, finding))
     }
 
     pub fn failures(&self) -> impl Iterator<Item = (Objective, &Finding)> {
-        self.findings().filter(|(_, finding)| finding.verdict() == Verdict::NotSatisfied)
+        self.findings()
+            .filter(|(_, finding)| finding.verdict() == Verdict::NotSatisfied)
     }
 
     /// How far the findings can be relied on.

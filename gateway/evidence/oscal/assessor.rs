@@ -11,7 +11,7 @@ use super::checks::refusal_checks;
 use super::history::{Coverage, History};
 use super::{PackError, Scope};
 use crate::base::text::quoted;
-use crate::evidence::audit::{Doubt, Verified};
+use crate::evidence::audit::{VerificationError, Verified};
 use crate::ledger::audit::Body;
 use crate::model::audit::Kind;
 use crate::model::caller::Identity;
@@ -43,15 +43,30 @@ impl Assessor {
             verified: None,
             is_partial: coverage == Coverage::Excerpt,
         };
-        let history = History { coverage, ..History::default() };
+        let history = History {
+            coverage,
+            ..History::default()
+        };
         let (agents, proof_methods, counted_breaches, settings) = Default::default();
-        Self { history, found, agents, proof_methods, counted_breaches, settings }
+        Self {
+            history,
+            found,
+            agents,
+            proof_methods,
+            counted_breaches,
+            settings,
+        }
     }
 
     pub fn examine(&mut self, seq: i64, body: &str, personal: Option<&RawValue>) {
         let Ok(body) = serde_json::from_str::<Body>(body) else {
             let shows = "This record is not in the log's format.";
-            return self.finding(Objective::Audit).oppose(Citation { seq, at: None, call: None, shows });
+            return self.finding(Objective::Audit).oppose(Citation {
+                seq,
+                at: None,
+                call: None,
+                shows,
+            });
         };
         if self.found.scope.ends_at().is_some_and(|end| end <= body.at) {
             return;
@@ -60,18 +75,28 @@ impl Assessor {
         if is_covered {
             for (objective, check) in self.history.checks(&body, personal) {
                 match check {
-                    Some(Ok(shows)) => self.finding(objective).support(Citation::of(seq, &body, shows)),
-                    Some(Err(shows)) => self.finding(objective).oppose(Citation::of(seq, &body, shows)),
+                    Some(Ok(shows)) => self
+                        .finding(objective)
+                        .support(Citation::of(seq, &body, shows)),
+                    Some(Err(shows)) => self
+                        .finding(objective)
+                        .oppose(Citation::of(seq, &body, shows)),
                     None => self.finding(objective).unexamined += 1,
                 }
             }
         }
         if !is_covered
             && body.event == Kind::TurnedAway
-            && self.agents.iter().any(|it| body.detail["agent"] == it.as_str())
+            && self
+                .agents
+                .iter()
+                .any(|it| body.detail["agent"] == it.as_str())
         {
-            let breaches = refusal_checks(&body).into_iter().filter(|(_, check)| check.is_err());
-            self.counted_breaches.extend(breaches.map(|(objective, _)| objective));
+            let breaches = refusal_checks(&body)
+                .into_iter()
+                .filter(|(_, check)| check.is_err());
+            self.counted_breaches
+                .extend(breaches.map(|(objective, _)| objective));
         }
         // What came before the scope still counts: a mandate, a freeze, a first dispatch.
         self.history.follow_gateway(&body);
@@ -97,35 +122,63 @@ impl Assessor {
         found.span = Some((found.span.map_or(this, |(first, _)| first), this));
         let call = body.call.as_ref();
         found.system.facts.extend(self.settings.drain(..));
-        found.system.facts.extend(body.policy_revision.clone().map(|it| ("policy-revision", it)));
-        found.system.facts.extend(call.and_then(|it| it.upstream.clone()).map(|it| ("upstream", it)));
+        found.system.facts.extend(
+            body.policy_revision
+                .clone()
+                .map(|it| ("policy-revision", it)),
+        );
+        found.system.facts.extend(
+            call.and_then(|it| it.upstream.clone())
+                .map(|it| ("upstream", it)),
+        );
         if self.agents.len() < MAX_AGENTS_NAMED {
             self.agents.extend(call.and_then(|call| call.agent.clone()));
         }
         let proven: Vec<_> = match body.event {
-            Kind::Dispatched => items(&body.detail["votes"]).map(|vote| (Objective::Approval, vote)).collect(),
-            Kind::Voted | Kind::MandateCreated | Kind::Settled => vec![(Objective::Duties, &body.detail)],
+            Kind::Dispatched => items(&body.detail["votes"])
+                .map(|vote| (Objective::Approval, vote))
+                .collect(),
+            Kind::Voted | Kind::MandateCreated | Kind::Settled => {
+                vec![(Objective::Duties, &body.detail)]
+            }
             _ => Vec::new(),
         };
         for (objective, act) in proven {
-            let Some(method) = act["proof"]["method"].as_str() else { continue };
-            let known = PROOF_METHODS.into_iter().find(|known| *known == method).unwrap_or("other");
-            *self.proof_methods.entry(objective).or_default().entry(known).or_default() += 1;
+            let Some(method) = act["proof"]["method"].as_str() else {
+                continue;
+            };
+            let known = PROOF_METHODS
+                .into_iter()
+                .find(|known| *known == method)
+                .unwrap_or("other");
+            *self
+                .proof_methods
+                .entry(objective)
+                .or_default()
+                .entry(known)
+                .or_default() += 1;
         }
     }
 
     /// `chain` is what verifying the log gave, if that was done.
-    pub fn conclude(mut self, chain: Option<Result<Verified, Doubt>>, now: Timestamp) -> Result<Assessment, PackError> {
+    pub fn conclude(
+        mut self,
+        chain: Option<Result<Verified, VerificationError>>,
+        now: Timestamp,
+    ) -> Result<Assessment, PackError> {
         if let Scope::Run { agent, .. } = &mut self.found.scope {
             if self.agents.len() > 1 {
-                let names: Vec<_> = self.agents.iter().map(|agent| quoted(agent.as_str())).collect();
+                let names: Vec<_> = self
+                    .agents
+                    .iter()
+                    .map(|agent| quoted(agent.as_str()))
+                    .collect();
                 return Err(PackError::SharedRun(names.join(", ")));
             }
             *agent = Some(self.agents.pop_first().ok_or(PackError::NoSuchRun)?);
         }
         for objective in std::mem::take(&mut self.counted_breaches) {
-            let remark =
-                "This agent also had breaches that were only counted, and may be this run's. Assess the period.";
+            let remark = "This agent also had breaches that were only counted, and may be this run's. Assess the period.";
             self.finding(objective).remarks.push(remark.to_owned());
         }
         self.found.assessed_at = now;
@@ -134,37 +187,65 @@ impl Assessor {
             self.judge_chain(chain);
         }
         for (objective, methods) in std::mem::take(&mut self.proof_methods) {
-            let counts: Vec<_> = methods.iter().map(|(method, count)| format!("{count} by {method}")).collect();
-            self.finding(objective).remarks.push(format!("People proved who they were: {}.", counts.join(", ")));
+            let counts: Vec<_> = methods
+                .iter()
+                .map(|(method, count)| format!("{count} by {method}"))
+                .collect();
+            self.finding(objective).remarks.push(format!(
+                "People proved who they were: {}.",
+                counts.join(", ")
+            ));
         }
         Ok(self.found)
     }
 
     fn judge_unknowns(&mut self, as_of: Timestamp) {
-        let is_overdue = |since: &Citation| since.at.is_some_and(|at| as_of.duration_since(at) > OVERDUE_AFTER);
-        let (overdue, recent): (Vec<_>, Vec<_>) =
-            std::mem::take(&mut self.history.unknown).into_values().partition(is_overdue);
+        let is_overdue = |since: &Citation| {
+            since
+                .at
+                .is_some_and(|at| as_of.duration_since(at) > OVERDUE_AFTER)
+        };
+        let (overdue, recent): (Vec<_>, Vec<_>) = std::mem::take(&mut self.history.unknown)
+            .into_values()
+            .partition(is_overdue);
         let finding = self.finding(Objective::KnownOutcome);
-        overdue.into_iter().for_each(|citation| finding.oppose(citation));
+        overdue
+            .into_iter()
+            .for_each(|citation| finding.oppose(citation));
         if !recent.is_empty() {
-            finding.remarks.push(format!("Unknown or in flight, but not yet overdue: {}.", recent.len()));
+            finding.remarks.push(format!(
+                "Unknown or in flight, but not yet overdue: {}.",
+                recent.len()
+            ));
         }
     }
 
-    fn judge_chain(&mut self, chain: Result<Verified, Doubt>) {
+    fn judge_chain(&mut self, chain: Result<Verified, VerificationError>) {
         let last = self.found.span.map_or(0, |(_, last)| last.seq);
-        let (finding, cite) =
-            (self.finding(Objective::Audit), |seq, shows| Citation { seq, at: None, call: None, shows });
+        let (finding, cite) = (self.finding(Objective::Audit), |seq, shows| Citation {
+            seq,
+            at: None,
+            call: None,
+            shows,
+        });
         match &chain {
             Ok(verified) => {
-                finding.support(cite(verified.signed_through, "The chain agrees with the checkpoint that signed it."));
+                finding.support(cite(
+                    verified.signed_through,
+                    "The chain agrees with the checkpoint that signed it.",
+                ));
                 finding.records_for = verified.records.unsigned_abs();
             }
-            Err(Doubt::Broken(broken)) => {
+            Err(VerificationError::Broken(broken)) => {
                 finding.oppose(cite(broken.seq(), "The chain breaks here."));
-                finding.remarks.push(format!("Verifying found that {broken}."));
+                finding
+                    .remarks
+                    .push(format!("Verifying found that {broken}."));
             }
-            Err(_) => finding.oppose(cite(last, "No valid checkpoint vouches for the log, so it may be truncated.")),
+            Err(_) => finding.oppose(cite(
+                last,
+                "No valid checkpoint vouches for the log, so it may be truncated.",
+            )),
         }
         self.found.verified = chain.ok();
     }
@@ -172,7 +253,12 @@ impl Assessor {
 
 fn settings(started: &Body) -> Vec<(&'static str, String)> {
     let text = |value: &serde_json::Value| value.as_str().unwrap_or_default().to_owned();
-    let budgets = items(&started.detail["budgets"]).map(|it| ("budget", format!("{}: {}", text(&it[0]), text(&it[1]))));
+    let budgets = items(&started.detail["budgets"])
+        .map(|it| ("budget", format!("{}: {}", text(&it[0]), text(&it[1]))));
     let named = [("lango-version", "version"), ("market-profile", "profile")];
-    named.into_iter().map(|(name, key)| (name, text(&started.detail[key]))).chain(budgets).collect()
+    named
+        .into_iter()
+        .map(|(name, key)| (name, text(&started.detail[key])))
+        .chain(budgets)
+        .collect()
 }

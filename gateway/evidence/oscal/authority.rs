@@ -31,12 +31,20 @@ pub(super) struct Authorities {
 impl Authorities {
     pub fn follow(&mut self, body: &Body) {
         let id = body.call.as_ref().map(|call| call.id).unwrap_or_default();
-        let may_be_sent = body.state.is_some_and(|state| state.is_waiting() || state == State::Dispatched);
+        let may_be_sent = body
+            .state
+            .is_some_and(|state| state.is_waiting() || state == State::Dispatched);
         match body.event {
             Kind::Held => _ = self.voters.entry(id).or_default(),
-            Kind::Voted => self.voters.entry(id).or_default().extend(body.actor.clone()),
+            Kind::Voted => self
+                .voters
+                .entry(id)
+                .or_default()
+                .extend(body.actor.clone()),
             Kind::MandateCreated => {
-                self.mandates.extend(Terms::deserialize(&body.detail["mandate"]).map(|terms| (terms.id, terms)));
+                self.mandates.extend(
+                    Terms::deserialize(&body.detail["mandate"]).map(|terms| (terms.id, terms)),
+                );
             }
             Kind::MandateRevoked => _ = mandate_named(body).map(|id| self.mandates.remove(&id)),
             _ if !may_be_sent => _ = self.voters.remove(&id),
@@ -52,12 +60,21 @@ impl Authorities {
                 _ if recorded.is_some() => Err("A hold was sent without its approvals."),
                 _ if least > 1 => Err("An amount that takes two people was sent without them."),
                 (Some(_), _) => Ok("Sent under a mandate."),
-                (None, waived) => check(waived, "Sent under a rule's waiver.", "Sent on nobody's authority."),
+                (None, waived) => check(
+                    waived,
+                    "Sent under a rule's waiver.",
+                    "Sent on nobody's authority.",
+                ),
             };
         };
-        let voters = items(&body.detail["votes"]).filter_map(|vote| vote["by"].as_str()).map(Identity::new);
-        let has_record = |voter: &Identity| !has_every_vote || recorded.is_some_and(|it| it.contains(voter));
-        let valid: BTreeSet<_> = voters.filter(|it| Some(it) != call.agent.as_ref() && has_record(it)).collect();
+        let voters = items(&body.detail["votes"])
+            .filter_map(|vote| vote["by"].as_str())
+            .map(Identity::new);
+        let has_record =
+            |voter: &Identity| !has_every_vote || recorded.is_some_and(|it| it.contains(voter));
+        let valid: BTreeSet<_> = voters
+            .filter(|it| Some(it) != call.agent.as_ref() && has_record(it))
+            .collect();
         check(
             valid.len() as u64 >= needed.max(least),
             "Sent with its approvals.",
@@ -67,15 +84,31 @@ impl Authorities {
 
     /// `None` for a call that was not sent under a mandate.
     pub fn mandate(&self, body: &Body, call: &Subject) -> Option<Check> {
-        let terms = self.mandates.get(&mandate_named(body)?).filter(|terms| body.at < terms.expires_at);
-        let Some(Terms { agent, per_call, .. }) = terms else {
-            return Some(Err("Sent under a mandate that was expired, revoked or never granted."));
+        let terms = self
+            .mandates
+            .get(&mandate_named(body)?)
+            .filter(|terms| body.at < terms.expires_at);
+        let Some(Terms {
+            agent, per_call, ..
+        }) = terms
+        else {
+            return Some(Err(
+                "Sent under a mandate that was expired, revoked or never granted.",
+            ));
         };
-        let fits =
-            call.amount.is_none_or(|it| it.currency == per_call.currency && it.amount_minor <= per_call.amount_minor);
-        let covers =
-            fits && call.agent.as_ref().is_some_and(|caller| caller.as_str().eq_ignore_ascii_case(agent.as_str()));
-        Some(check(covers, "Sent within its mandate.", "Sent under a mandate that does not cover it."))
+        let fits = call.amount.is_none_or(|it| {
+            it.currency == per_call.currency && it.amount_minor <= per_call.amount_minor
+        });
+        let covers = fits
+            && call
+                .agent
+                .as_ref()
+                .is_some_and(|caller| caller.as_str().eq_ignore_ascii_case(agent.as_str()));
+        Some(check(
+            covers,
+            "Sent within its mandate.",
+            "Sent under a mandate that does not cover it.",
+        ))
     }
 }
 
@@ -122,34 +155,62 @@ impl Input {
         struct Personal {
             input: Input,
         }
-        serde_json::from_str(personal.get()).ok().map(|personal: Personal| personal.input)
+        serde_json::from_str(personal.get())
+            .ok()
+            .map(|personal: Personal| personal.input)
     }
 
     pub fn access(&self, call: &Subject) -> Check {
-        let may_pay =
-            call.agent.as_ref() == Some(&self.agent.id) && self.agent.scopes.iter().any(|it| it == scope::EXECUTE);
-        check(may_pay, "Sent for a token with the scope.", "Sent for a token without the scope.")
+        let may_pay = call.agent.as_ref() == Some(&self.agent.id)
+            && self.agent.scopes.iter().any(|it| it == scope::EXECUTE);
+        check(
+            may_pay,
+            "Sent for a token with the scope.",
+            "Sent for a token without the scope.",
+        )
     }
 
     pub fn people_needed(&self, call: &Subject) -> u64 {
-        if self.admits(call, |amount, figures| amount < figures.hitl_amount_threshold_minor) { 1 } else { 2 }
+        if self.admits(call, |amount, figures| {
+            amount < figures.hitl_amount_threshold_minor
+        }) {
+            1
+        } else {
+            2
+        }
     }
 
     pub fn limit(&self, call: &Subject) -> Check {
         let is_within = self.admits(call, |amount, figures| amount <= figures.per_payment_minor);
-        check(is_within, "Sent within the limit.", "Sent although it was above the limit.")
+        check(
+            is_within,
+            "Sent within the limit.",
+            "Sent although it was above the limit.",
+        )
     }
 
     pub fn aml(&self, call: &Subject) -> Check {
-        let before = self.history.agent_today_minor.max(self.history.payee_today_minor);
-        let is_within = self.admits(call, |amount, it| before.saturating_add(amount) <= it.aml_daily_limit_minor);
-        check(is_within, "Sent within the day's limit.", "Sent although it took the day past the limit.")
+        let before = self
+            .history
+            .agent_today_minor
+            .max(self.history.payee_today_minor);
+        let is_within = self.admits(call, |amount, it| {
+            before.saturating_add(amount) <= it.aml_daily_limit_minor
+        });
+        check(
+            is_within,
+            "Sent within the day's limit.",
+            "Sent although it took the day past the limit.",
+        )
     }
 
     /// A currency without figures admits nothing.
     fn admits(&self, call: &Subject, fits: impl Fn(i64, &Figures) -> bool) -> bool {
         call.amount.is_none_or(|amount| {
-            self.profile.limits.get(amount.currency.code()).is_some_and(|figures| fits(amount.amount_minor, figures))
+            self.profile
+                .limits
+                .get(amount.currency.code())
+                .is_some_and(|figures| fits(amount.amount_minor, figures))
         })
     }
 }

@@ -8,18 +8,29 @@ use serde_json::Value;
 pub(super) const SHIPPED: [(&str, &str); 4] = [
     ("catalog.json", include_str!("../../../oscal/catalog.json")),
     ("profile.json", include_str!("../../../oscal/profile.json")),
-    ("component-definition.json", include_str!("../../../oscal/component-definition.json")),
-    ("assessment-plan.json", include_str!("../../../oscal/assessment-plan.json")),
+    (
+        "component-definition.json",
+        include_str!("../../../oscal/component-definition.json"),
+    ),
+    (
+        "assessment-plan.json",
+        include_str!("../../../oscal/assessment-plan.json"),
+    ),
 ];
 
 static CATALOG: LazyLock<Value> = LazyLock::new(|| parsed("catalog.json"));
 
 pub fn shipped(name: &str) -> Option<&'static str> {
-    SHIPPED.iter().find(|(shipped, _)| *shipped == name).map(|(_, text)| *text)
+    SHIPPED
+        .iter()
+        .find(|(shipped, _)| *shipped == name)
+        .map(|(_, text)| *text)
 }
 
 pub(super) fn parsed(name: &str) -> Value {
-    shipped(name).and_then(|text| serde_json::from_str(text).ok()).expect("a shipped document is JSON")
+    shipped(name)
+        .and_then(|text| serde_json::from_str(text).ok())
+        .expect("a shipped document is JSON")
 }
 
 pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
@@ -27,7 +38,9 @@ pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
 }
 
 /// Each shows as its id in the catalog.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::EnumIter)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::EnumIter,
+)]
 #[serde(into = "String")]
 pub enum Objective {
     #[strum(to_string = "lango-access_enforced")]
@@ -82,8 +95,11 @@ impl Objective {
     pub(super) fn wording(self) -> Wording {
         let id = self.to_string();
         let controls = items(&CATALOG["catalog"]["controls"]);
-        let mut parts = controls.flat_map(|control| items(&control["parts"]).map(move |part| (control, part)));
-        let (control, part) = parts.find(|(_, part)| part["id"] == id).expect("the catalog has every objective");
+        let mut parts =
+            controls.flat_map(|control| items(&control["parts"]).map(move |part| (control, part)));
+        let (control, part) = parts
+            .find(|(_, part)| part["id"] == id)
+            .expect("the catalog has every objective");
         let text = |value: &'static Value| value.as_str().unwrap_or_default();
         Wording {
             control: text(&control["id"]),
@@ -91,7 +107,9 @@ impl Objective {
             prose: text(&part["prose"]),
             remediation: text(&part["parts"][0]["prose"]),
             is_enforcement: part["class"] == "enforcement",
-            nist_controls: items(&control["links"]).map(|link| text(&link["resource-fragment"])).collect(),
+            nist_controls: items(&control["links"])
+                .map(|link| text(&link["resource-fragment"]))
+                .collect(),
         }
     }
 }

@@ -15,29 +15,54 @@ pub(super) fn prop(name: &str, value: impl ToString) -> Value {
 
 /// Spells out what cannot be seen, or could reorder a line.
 pub(super) fn one_line(text: &str) -> String {
-    let spelt = |c: char| if "\"'\\".contains(c) { c.to_string() } else { c.escape_debug().to_string() };
+    let spelt = |c: char| {
+        if "\"'\\".contains(c) {
+            c.to_string()
+        } else {
+            c.escape_debug().to_string()
+        }
+    };
     let line: String = text.trim().chars().map(spelt).collect();
-    if line.is_empty() { "-".to_owned() } else { line }
+    if line.is_empty() {
+        "-".to_owned()
+    } else {
+        line
+    }
 }
 
 /// OSCAL takes no version 7 UUID.
 fn uuid_of(content: &str) -> Uuid {
-    Uuid::new_v5(&Uuid::NAMESPACE_URL, format!("{NAMESPACE}:{content}").as_bytes())
+    Uuid::new_v5(
+        &Uuid::NAMESPACE_URL,
+        format!("{NAMESPACE}:{content}").as_bytes(),
+    )
 }
 
 impl Assessment {
     /// Names a part, alike in each document and in each export of the same records.
     pub(super) fn uuid(&self, part: impl std::fmt::Display) -> Uuid {
-        let ends = self.span.map(|(first, last)| (first.seq, first.at, last.seq));
-        uuid_of(&json!([self.scope.to_string(), self.subject(), ends, part.to_string()]).to_string())
+        let ends = self
+            .span
+            .map(|(first, last)| (first.seq, first.at, last.seq));
+        uuid_of(
+            &json!([
+                self.scope.to_string(),
+                self.subject(),
+                ends,
+                part.to_string()
+            ])
+            .to_string(),
+        )
     }
 
     /// Whose records these are.
     pub(super) fn subject(&self) -> Vec<(&'static str, &str)> {
         match &self.scope {
-            Scope::Run { run, agent } => {
-                agent.iter().map(|it| ("agent", it.as_str())).chain([("run", run.as_str())]).collect()
-            }
+            Scope::Run { run, agent } => agent
+                .iter()
+                .map(|it| ("agent", it.as_str()))
+                .chain([("run", run.as_str())])
+                .collect(),
             Scope::Unnamed { agent, .. } => vec![("agent", agent.as_str())],
             Scope::Period { .. } => Vec::new(),
         }
@@ -46,9 +71,16 @@ impl Assessment {
     /// Gives `content` its metadata, and a UUID that changes whenever it does.
     pub(super) fn document(&self, model: &str, title: &str, mut content: Value) -> String {
         let mut props = vec![prop("generator", "lango"), prop("partial", self.is_partial)];
-        props.extend(self.subject().into_iter().map(|(name, value)| prop(name, value)));
+        props.extend(
+            self.subject()
+                .into_iter()
+                .map(|(name, value)| prop(name, value)),
+        );
         if let Some(verified) = &self.verified {
-            props.extend([prop("audit-head-seq", verified.records), prop("audit-head-hash", &verified.hash)]);
+            props.extend([
+                prop("audit-head-seq", verified.records),
+                prop("audit-head-hash", &verified.hash),
+            ]);
         }
         content["metadata"] = json!({
             "title": format!("{title} for {}", self.scope),
@@ -67,7 +99,9 @@ impl Assessment {
 fn drop_empty(value: &mut Value) {
     match value {
         Value::Object(members) => {
-            members.retain(|_, member| !member.is_null() && member.as_array().is_none_or(|list| !list.is_empty()));
+            members.retain(|_, member| {
+                !member.is_null() && member.as_array().is_none_or(|list| !list.is_empty())
+            });
             members.values_mut().for_each(drop_empty);
         }
         Value::Array(list) => list.iter_mut().for_each(drop_empty),

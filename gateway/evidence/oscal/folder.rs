@@ -32,7 +32,9 @@ pub(super) fn keep(runs: &Path, stop: &Stop, pack: &Pack) -> io::Result<()> {
             return Ok(());
         }
         // Some file systems, and any copy onto one, take `Job` and `job` for one name.
-        let is_taken = entries.iter().any(|entry| entry.file_name().eq_ignore_ascii_case(&name));
+        let is_taken = entries
+            .iter()
+            .any(|entry| entry.file_name().eq_ignore_ascii_case(&name));
         free = free.or((!is_taken).then_some(name));
     }
     let name = free.ok_or_else(|| io::Error::other("something else has its folder's name"))?;
@@ -43,7 +45,10 @@ pub(super) fn keep(runs: &Path, stop: &Stop, pack: &Pack) -> io::Result<()> {
     }
     pack.write_to(&draft)?;
     fs::write(draft.join(OWNER_FILE), owner)?;
-    pack.files.keys().chain([&OWNER_FILE]).try_for_each(|file| File::open(draft.join(file))?.sync_all())?;
+    pack.files
+        .keys()
+        .chain([&OWNER_FILE])
+        .try_for_each(|file| File::open(draft.join(file))?.sync_all())?;
     make_room(entries)?;
     fs::rename(draft, runs.join(name))?;
     File::open(runs)?.sync_all()
@@ -51,18 +56,39 @@ pub(super) fn keep(runs: &Path, stop: &Stop, pack: &Pack) -> io::Result<()> {
 
 /// The run id itself if it is safe as a name anywhere, and then one with a digest. No run id holds `~`.
 fn names(stop: &Stop) -> impl Iterator<Item = String> {
-    let label = stop.run.as_ref().map_or_else(|| stop.day.to_string(), |run| run.as_str().to_owned());
-    let safe = label.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_");
-    let is_plain = stop.run.is_some() && safe == label && !label.starts_with('.') && !label.ends_with('.');
+    let label = stop
+        .run
+        .as_ref()
+        .map_or_else(|| stop.day.to_string(), |run| run.as_str().to_owned());
+    let safe = label.replace(
+        |c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c),
+        "_",
+    );
+    let is_plain =
+        stop.run.is_some() && safe == label && !label.starts_with('.') && !label.ends_with('.');
     let distinct = format!("{safe}~{}", &digest([stop.name()])[..16]);
     is_plain.then_some(label).into_iter().chain([distinct])
 }
 
 /// Only folders that were written here are ever removed.
 fn make_room(entries: Vec<DirEntry>) -> io::Result<()> {
-    let folders = entries.into_iter().filter(|entry| entry.file_name() != DRAFT).map(|entry| entry.path());
-    let written_at = |folder: &Path| folder.join(OWNER_FILE).metadata().and_then(|it| it.modified()).ok();
-    let mut ours: Vec<_> = folders.filter_map(|folder| Some((written_at(&folder)?, folder))).collect();
+    let folders = entries
+        .into_iter()
+        .filter(|entry| entry.file_name() != DRAFT)
+        .map(|entry| entry.path());
+    let written_at = |folder: &Path| {
+        folder
+            .join(OWNER_FILE)
+            .metadata()
+            .and_then(|it| it.modified())
+            .ok()
+    };
+    let mut ours: Vec<_> = folders
+        .filter_map(|folder| Some((written_at(&folder)?, folder)))
+        .collect();
     ours.sort();
-    ours.iter().rev().skip(MAX_FOLDERS - 1).try_for_each(|(_, folder)| fs::remove_dir_all(folder))
+    ours.iter()
+        .rev()
+        .skip(MAX_FOLDERS - 1)
+        .try_for_each(|(_, folder)| fs::remove_dir_all(folder))
 }

@@ -24,7 +24,7 @@ pub(super) enum Coverage {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fate {
+pub(super) enum CallOutcome {
     Waiting,
     Sent,
     /// A hold that was denied, cancelled, expired or blocked.
@@ -36,7 +36,7 @@ pub(super) enum Fate {
 #[derive(Default)]
 pub(super) struct History {
     pub coverage: Coverage,
-    pub fates: BTreeMap<Uuid, Fate>,
+    pub fates: BTreeMap<Uuid, CallOutcome>,
     pub authorities: Authorities,
     pub freezes: Vec<Target>,
     pub runs_cut_off: HashSet<String>,
@@ -51,30 +51,40 @@ impl History {
         match body.event {
             Kind::Frozen => self.freezes.extend(target()),
             Kind::Unfrozen => self.freezes.retain(|it| Some(it) != target().as_ref()),
-            Kind::RunCutOff => self.runs_cut_off.extend(body.call.as_ref().and_then(Subject::run_name)),
+            Kind::RunCutOff => self
+                .runs_cut_off
+                .extend(body.call.as_ref().and_then(Subject::run_name)),
             _ => self.authorities.follow(body),
         }
     }
 
     pub fn follow_call(&mut self, seq: i64, body: &Body) {
-        let Some(Subject { id, .. }) = body.call else { return };
+        let Some(Subject { id, .. }) = body.call else {
+            return;
+        };
         match body.event {
-            Kind::Held => _ = self.fates.entry(id).or_insert(Fate::Waiting),
-            Kind::Dispatched => _ = self.fates.insert(id, Fate::Sent),
+            Kind::Held => _ = self.fates.entry(id).or_insert(CallOutcome::Waiting),
+            Kind::Dispatched => _ = self.fates.insert(id, CallOutcome::Sent),
             // It provably never left, and waits to be dispatched again. A late answer changes nothing.
             Kind::Outcome if body.state == Some(State::Queued) && body.detail["late"].is_null() => {
-                self.fates.insert(id, Fate::Waiting);
+                self.fates.insert(id, CallOutcome::Waiting);
             }
-            Kind::Closed => _ = self.fates.insert(id, Fate::Closed),
+            Kind::Closed => _ = self.fates.insert(id, CallOutcome::Closed),
             Kind::Refused => {
-                let fate = if body.has(Code::BudgetExhausted.as_str()) { Fate::OverBudget } else { Fate::Refused };
-                self.fates.entry(id).or_insert(fate);
+                let outcome = if body.has(Code::BudgetExhausted.as_str()) {
+                    CallOutcome::OverBudget
+                } else {
+                    CallOutcome::Refused
+                };
+                self.fates.entry(id).or_insert(outcome);
             }
             _ => {}
         }
         if matches!(body.state, Some(State::Dispatched | State::Unknown)) {
             let shows = "Its outcome has been unknown for more than 24 hours.";
-            self.unknown.entry(id).or_insert_with(|| Citation::of(seq, body, shows));
+            self.unknown
+                .entry(id)
+                .or_insert_with(|| Citation::of(seq, body, shows));
         } else {
             self.unknown.remove(&id);
         }

@@ -78,22 +78,38 @@ impl Pack {
         files.insert(RESULTS, results::results(assessment));
         files.extend(results::plan_of_action(assessment).map(|text| (POAM, text)));
         files.insert(SUMMARY, summary::page(assessment));
-        let findings = assessment.findings().map(|(objective, it)| (objective, it.verdict())).collect();
-        Self { files, findings, records: assessment.records }
+        let findings = assessment
+            .findings()
+            .map(|(objective, it)| (objective, it.verdict()))
+            .collect();
+        Self {
+            files,
+            findings,
+            records: assessment.records,
+        }
     }
 
     /// Replaces an earlier pack, so that none of its files stays behind, and overwrites nothing else.
     pub fn write_to(&self, folder: &Path) -> io::Result<()> {
         fs::create_dir_all(folder)?;
         let names = self.files.keys().copied().chain([POAM]);
-        let present: Vec<_> = names.map(|name| folder.join(name)).filter(|path| path.exists()).collect();
-        let is_of_a_pack = |path: &Path| fs::read_to_string(path).is_ok_and(|text| text.contains(NAMESPACE));
+        let present: Vec<_> = names
+            .map(|name| folder.join(name))
+            .filter(|path| path.exists())
+            .collect();
+        let is_of_a_pack =
+            |path: &Path| fs::read_to_string(path).is_ok_and(|text| text.contains(NAMESPACE));
         if let Some(stray) = present.iter().find(|path| !is_of_a_pack(path)) {
-            return Err(io::Error::other(format!("{} is not from a pack; choose another folder", stray.display())));
+            return Err(io::Error::other(format!(
+                "{} is not from a pack; choose another folder",
+                stray.display()
+            )));
         }
         if !self.files.contains_key(POAM) && present.contains(&folder.join(POAM)) {
             fs::remove_file(folder.join(POAM))?;
         }
-        self.files.iter().try_for_each(|(name, text)| fs::write(folder.join(name), text))
+        self.files
+            .iter()
+            .try_for_each(|(name, text)| fs::write(folder.join(name), text))
     }
 }

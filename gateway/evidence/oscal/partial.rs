@@ -11,8 +11,8 @@ use super::history::Coverage;
 use super::{Pack, Scope, folder};
 use crate::base::clock::after;
 use crate::base::tasks::Tasks;
-use crate::ledger::audit::stopped_runs::{DUE, Stop};
 use crate::ledger::Stored;
+use crate::ledger::audit::stopped_runs::{DUE, Stop};
 use crate::store::LedgerHandle;
 
 const RUNS_PER_ROUND: usize = 4;
@@ -27,9 +27,21 @@ const RETRY_AFTER: Duration = Duration::from_secs(300);
 /// Starts writing the evidence that is due. Each run is first put off, so that a failure or a crash only delays it.
 pub async fn write_due(context: &Arc<LedgerHandle>, tasks: &Tasks) -> Stored<()> {
     let claimed = context.transact(|_, tx, now| {
-        let noted = tx.documents(DUE, DUE_PAGE)?.into_iter().filter_map(|it| serde_json::from_str::<Stop>(&it).ok());
-        let due: Vec<_> = noted.filter(|stop| stop.due_at <= now).take(RUNS_PER_ROUND).collect();
-        due.iter().try_for_each(|stop| Stop { due_at: after(now, RETRY_AFTER), ..stop.clone() }.keep_due(tx))?;
+        let noted = tx
+            .documents(DUE, DUE_PAGE)?
+            .into_iter()
+            .filter_map(|it| serde_json::from_str::<Stop>(&it).ok());
+        let due: Vec<_> = noted
+            .filter(|stop| stop.due_at <= now)
+            .take(RUNS_PER_ROUND)
+            .collect();
+        due.iter().try_for_each(|stop| {
+            Stop {
+                due_at: after(now, RETRY_AFTER),
+                ..stop.clone()
+            }
+            .keep_due(tx)
+        })?;
         Ok(due)
     });
     for stop in claimed.await? {
@@ -48,30 +60,61 @@ async fn write(context: &LedgerHandle, stop: Stop) -> anyhow::Result<()> {
     let (scope, newest_first) = match stop.run.clone() {
         Some(run) => {
             let name = name.clone();
-            let records = context.store.transact(move |tx| tx.audit_of_run(&name, MAX_RUN_RECORDS)).await?;
-            (Scope::Run { run, agent: Some(agent) }, records)
+            let records = context
+                .store
+                .transact(move |tx| tx.audit_of_run(&name, MAX_RUN_RECORDS))
+                .await?;
+            (
+                Scope::Run {
+                    run,
+                    agent: Some(agent),
+                },
+                records,
+            )
         }
-        None => (Scope::Unnamed { agent, since: stop.day_starts_at }, newest_through(context, stop.seq).await?),
+        None => (
+            Scope::Unnamed {
+                agent,
+                since: stop.day_starts_at,
+            },
+            newest_through(context, stop.seq).await?,
+        ),
     };
     let (runs, now) = (context.data_dir.join("runs"), context.clock.now());
     let writing = tokio::task::spawn_blocking(move || {
         let mut assessor = Assessor::new(scope, Coverage::Excerpt);
-        newest_first.iter().rev().for_each(|(seq, body)| assessor.examine(*seq, body, None));
-        anyhow::Ok(folder::keep(&runs, &stop, &Pack::of(&assessor.conclude(None, now)?))?)
+        newest_first
+            .iter()
+            .rev()
+            .for_each(|(seq, body)| assessor.examine(*seq, body, None));
+        anyhow::Ok(folder::keep(
+            &runs,
+            &stop,
+            &Pack::of(&assessor.conclude(None, now)?),
+        )?)
     });
     writing.await??;
-    Ok(context.store.transact(move |tx| tx.delete_document(DUE, &name)).await?)
+    Ok(context
+        .store
+        .transact(move |tx| tx.delete_document(DUE, &name))
+        .await?)
 }
 
 async fn newest_through(context: &LedgerHandle, last: i64) -> Stored<Vec<(i64, String)>> {
     let mut records: Vec<(i64, String)> = Vec::new();
     while records.len() < MAX_SEARCHED_RECORDS {
         let before = records.last().map_or(last + 1, |(seq, _)| *seq);
-        let page = context.store.transact(move |tx| tx.audit_before(before, SEARCH_PAGE)).await?;
+        let page = context
+            .store
+            .transact(move |tx| tx.audit_before(before, SEARCH_PAGE))
+            .await?;
         if page.is_empty() {
             break;
         }
-        records.extend(page.into_iter().map(|record| (record.seq, record.body.get().to_owned())));
+        records.extend(
+            page.into_iter()
+                .map(|record| (record.seq, record.body.get().to_owned())),
+        );
     }
     Ok(records)
 }

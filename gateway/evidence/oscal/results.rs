@@ -18,10 +18,23 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 pub(super) fn results(assessment: &Assessment) -> String {
     let parts = Parts::of(assessment, assessment.findings());
     let controls: BTreeSet<_> = parts.iter().map(|it| it.wording.control).collect();
-    let controls: Vec<_> = controls.into_iter().map(|id| json!({ "control-id": id })).collect();
-    let (first, last) = assessment.span.map(|(first, last)| (first.at, last.at)).unwrap_or_default();
-    let (from, to) = if let Scope::Period { from, to } = assessment.scope { (from, to) } else { (None, None) };
-    let end = to.map(|to| to.min(assessment.assessed_at)).or(last).unwrap_or(assessment.assessed_at);
+    let controls: Vec<_> = controls
+        .into_iter()
+        .map(|id| json!({ "control-id": id }))
+        .collect();
+    let (first, last) = assessment
+        .span
+        .map(|(first, last)| (first.at, last.at))
+        .unwrap_or_default();
+    let (from, to) = if let Scope::Period { from, to } = assessment.scope {
+        (from, to)
+    } else {
+        (None, None)
+    };
+    let end = to
+        .map(|to| to.min(assessment.assessed_at))
+        .or(last)
+        .unwrap_or(assessment.assessed_at);
     let result = json!({
         "uuid": assessment.uuid("result"),
         "title": format!("Examination of {}", assessment.scope),
@@ -40,7 +53,8 @@ pub(super) fn results(assessment: &Assessment) -> String {
 
 /// It repeats what its items refer to, so that it can be read alone.
 pub(super) fn plan_of_action(assessment: &Assessment) -> Option<String> {
-    let parts = Some(Parts::of(assessment, assessment.failures())).filter(|parts| !parts.is_empty())?;
+    let parts =
+        Some(Parts::of(assessment, assessment.failures())).filter(|parts| !parts.is_empty())?;
     let content = json!({
         "import-ssp": { "href": SYSTEM_PLAN },
         "observations": Vec::from_iter(parts.iter().map(Parts::observation)),
@@ -48,12 +62,19 @@ pub(super) fn plan_of_action(assessment: &Assessment) -> Option<String> {
         "findings": Vec::from_iter(parts.iter().map(Parts::finding)),
         "poam-items": Vec::from_iter(parts.iter().map(Parts::item)),
     });
-    Some(assessment.document("plan-of-action-and-milestones", "Plan of action and milestones", content))
+    Some(assessment.document(
+        "plan-of-action-and-milestones",
+        "Plan of action and milestones",
+        content,
+    ))
 }
 
 /// A control that failed is more urgent than a limit that held.
 pub(super) fn due_at(assessment: &Assessment, wording: &Wording) -> Timestamp {
-    after(assessment.assessed_at, if wording.is_enforcement { DAY } else { 7 * DAY })
+    after(
+        assessment.assessed_at,
+        if wording.is_enforcement { DAY } else { 7 * DAY },
+    )
 }
 
 /// Writes the parts of a document that are about one objective.
@@ -65,8 +86,18 @@ struct Parts<'a> {
 }
 
 impl<'a> Parts<'a> {
-    fn of(assessment: &'a Assessment, findings: impl Iterator<Item = (Objective, &'a Finding)>) -> Vec<Self> {
-        findings.map(|(objective, found)| Self { assessment, objective, wording: objective.wording(), found }).collect()
+    fn of(
+        assessment: &'a Assessment,
+        findings: impl Iterator<Item = (Objective, &'a Finding)>,
+    ) -> Vec<Self> {
+        findings
+            .map(|(objective, found)| Self {
+                assessment,
+                objective,
+                wording: objective.wording(),
+                found,
+            })
+            .collect()
     }
 
     fn uuid(&self, part: &str) -> Uuid {
@@ -74,7 +105,11 @@ impl<'a> Parts<'a> {
     }
 
     fn title(&self) -> String {
-        let aspect = if self.wording.is_enforcement { "enforced by the gateway" } else { "kept to" };
+        let aspect = if self.wording.is_enforcement {
+            "enforced by the gateway"
+        } else {
+            "kept to"
+        };
         let not = if self.is_failure() { "not " } else { "" };
         format!("{}: {not}{aspect}", self.wording.title)
     }
@@ -127,7 +162,9 @@ impl<'a> Parts<'a> {
             "timing": { "on-date": { "date": due_at } },
         });
         let statement = match self.wording.is_enforcement {
-            true => "The control cannot be relied on, so money may have moved that should not have.",
+            true => {
+                "The control cannot be relied on, so money may have moved that should not have."
+            }
             false => "An agent may be faulty or misused, or its work unfinished.",
         };
         self.is_failure().then(|| {

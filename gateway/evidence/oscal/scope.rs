@@ -19,16 +19,27 @@ pub enum Scope {
     /// An agent's calls without a run id, from the start of a day on.
     Unnamed { agent: Identity, since: Timestamp },
     /// From one instant until just before another. Either end may be open.
-    Period { from: Option<Timestamp>, to: Option<Timestamp> },
+    Period {
+        from: Option<Timestamp>,
+        to: Option<Timestamp>,
+    },
 }
 
 impl Scope {
     /// Each end is an instant, or a day in `zone` that belongs to the period.
-    pub fn period(from: Option<&str>, to: Option<&str>, zone: &TimeZone) -> Result<Self, PackError> {
+    pub fn period(
+        from: Option<&str>,
+        to: Option<&str>,
+        zone: &TimeZone,
+    ) -> Result<Self, PackError> {
         let from = from.map(|text| instant(text, zone, Ok)).transpose()?;
-        let to = to.map(|text| instant(text, zone, Date::tomorrow)).transpose()?;
+        let to = to
+            .map(|text| instant(text, zone, Date::tomorrow))
+            .transpose()?;
         if from.zip(to).is_some_and(|(from, to)| to <= from) {
-            return Err(PackError::Period("the period must end after it begins".to_owned()));
+            return Err(PackError::Period(
+                "the period must end after it begins".to_owned(),
+            ));
         }
         Ok(Self::Period { from, to })
     }
@@ -36,25 +47,44 @@ impl Scope {
     pub(super) fn covers(&self, body: &Body) -> bool {
         let call = body.call.as_ref();
         match self {
-            Self::Run { run, agent } => {
-                call.is_some_and(|it| it.run.as_ref() == Some(run) && (agent.is_none() || it.agent == *agent))
-            }
+            Self::Run { run, agent } => call.is_some_and(|it| {
+                it.run.as_ref() == Some(run) && (agent.is_none() || it.agent == *agent)
+            }),
             Self::Unnamed { agent, since } => {
-                *since <= body.at && call.is_some_and(|it| it.run.is_none() && it.agent.as_ref() == Some(agent))
+                *since <= body.at
+                    && call.is_some_and(|it| it.run.is_none() && it.agent.as_ref() == Some(agent))
             }
-            Self::Period { from, to } => from.is_none_or(|from| from <= body.at) && to.is_none_or(|to| body.at < to),
+            Self::Period { from, to } => {
+                from.is_none_or(|from| from <= body.at) && to.is_none_or(|to| body.at < to)
+            }
         }
     }
 
     pub(super) fn ends_at(&self) -> Option<Timestamp> {
-        if let Self::Period { to, .. } = self { *to } else { None }
+        if let Self::Period { to, .. } = self {
+            *to
+        } else {
+            None
+        }
     }
 }
 
-fn instant(text: &str, zone: &TimeZone, edge: fn(Date) -> Result<Date, jiff::Error>) -> Result<Timestamp, PackError> {
+fn instant(
+    text: &str,
+    zone: &TimeZone,
+    edge: fn(Date) -> Result<Date, jiff::Error>,
+) -> Result<Timestamp, PackError> {
     let text = text.trim();
     // A date would also be read from a time without a zone, and its hour dropped.
-    let day = || Some(edge(Date::strptime("%F", text).ok()?).ok()?.to_zoned_datetime(zone.clone()).ok()?.timestamp());
+    let day = || {
+        Some(
+            edge(Date::strptime("%F", text).ok()?)
+                .ok()?
+                .to_zoned_datetime(zone.clone())
+                .ok()?
+                .timestamp(),
+        )
+    };
     text.parse().ok().or_else(day).ok_or_else(|| {
         let examples = "a day such as 2026-06-01, nor an instant such as 2026-06-01T09:00:00Z";
         PackError::Period(format!("{} is neither {examples}", quoted(text)))
@@ -66,11 +96,25 @@ impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Run { run, .. } => write!(f, "run {}", run.as_str()),
-            Self::Unnamed { since, .. } => write!(f, "an agent's calls without a run id since {since}"),
-            Self::Period { from: None, to: None } => f.write_str("the whole log"),
-            Self::Period { from: Some(from), to: None } => write!(f, "the period since {from}"),
-            Self::Period { from: None, to: Some(to) } => write!(f, "the period before {to}"),
-            Self::Period { from: Some(from), to: Some(to) } => write!(f, "the period from {from} to {to}"),
+            Self::Unnamed { since, .. } => {
+                write!(f, "an agent's calls without a run id since {since}")
+            }
+            Self::Period {
+                from: None,
+                to: None,
+            } => f.write_str("the whole log"),
+            Self::Period {
+                from: Some(from),
+                to: None,
+            } => write!(f, "the period since {from}"),
+            Self::Period {
+                from: None,
+                to: Some(to),
+            } => write!(f, "the period before {to}"),
+            Self::Period {
+                from: Some(from),
+                to: Some(to),
+            } => write!(f, "the period from {from} to {to}"),
         }
     }
 }

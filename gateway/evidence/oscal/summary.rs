@@ -69,7 +69,9 @@ fn action(assessment: &Assessment, objective: Objective, finding: &Finding) -> M
 }
 
 fn objectives(assessment: &Assessment, of_enforcement: bool) -> Markup {
-    let rows = Objective::iter().map(|it| (it, it.wording())).filter(|(_, it)| it.is_enforcement == of_enforcement);
+    let rows = Objective::iter()
+        .map(|it| (it, it.wording()))
+        .filter(|(_, it)| it.is_enforcement == of_enforcement);
     html! {
         table {
             thead { tr { th { "Control" } th { "Objective" } th { "Finding" } } }
@@ -98,13 +100,25 @@ fn objectives(assessment: &Assessment, of_enforcement: bool) -> Markup {
 }
 
 fn evidence(finding: &Finding) -> String {
-    let cited: Vec<_> = finding.citations().iter().map(|it| it.seq.to_string()).collect();
-    let see = if cited.is_empty() { String::new() } else { format!(" See record {}.", cited.join(", ")) };
+    let cited: Vec<_> = finding
+        .citations()
+        .iter()
+        .map(|it| it.seq.to_string())
+        .collect();
+    let see = if cited.is_empty() {
+        String::new()
+    } else {
+        format!(" See record {}.", cited.join(", "))
+    };
     finding.in_words() + &see
 }
 
 fn facts(assessment: &Assessment) -> Markup {
-    let settings = assessment.system.facts.iter().map(|(name, value)| (*name, value.as_str()));
+    let settings = assessment
+        .system
+        .facts
+        .iter()
+        .map(|(name, value)| (*name, value.as_str()));
     html! {
         dl {
             @for (name, value) in assessment.subject().into_iter().chain(settings) {

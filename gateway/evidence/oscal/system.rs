@@ -7,7 +7,10 @@ use super::catalog::{items, parsed};
 use super::document::prop;
 
 pub(super) fn plan(assessment: &Assessment) -> String {
-    let (definition, gateway) = (parsed("component-definition.json"), assessment.uuid("gateway"));
+    let (definition, gateway) = (
+        parsed("component-definition.json"),
+        assessment.uuid("gateway"),
+    );
     let lango = &definition["component-definition"]["components"][0];
     let implementation = &lango["control-implementations"][0];
     let requirement = |shipped: &Value| {

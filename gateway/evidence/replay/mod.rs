@@ -9,7 +9,7 @@ use std::thread;
 use anyhow::anyhow;
 
 use report::{Compared, Tally};
-pub use report::{Report, Sum};
+pub use report::{ReplayReport, Sum};
 
 use crate::ledger::audit::{Body, Inputs, Record};
 use crate::model::finding::Fired;
@@ -29,14 +29,22 @@ pub struct Survey {
 
 impl Survey {
     pub fn of(store: &Location) -> anyhow::Result<Self> {
-        let mut survey = Self { records: 0, in_force: None };
+        let mut survey = Self {
+            records: 0,
+            in_force: None,
+        };
         store.read_audit(|record| {
             survey.records += 1;
             // Parsing every record twice would cost more than this look at its text.
-            if [r#""started""#, r#""policy_reloaded""#].iter().any(|kind| record.body.get().contains(kind)) {
+            if [r#""started""#, r#""policy_reloaded""#]
+                .iter()
+                .any(|kind| record.body.get().contains(kind))
+            {
                 let recorded = Body::of(&record)?;
-                survey.in_force =
-                    recorded.detail["policy_revision"].as_str().map(str::to_owned).or(survey.in_force.take());
+                survey.in_force = recorded.detail["policy_revision"]
+                    .as_str()
+                    .map(str::to_owned)
+                    .or(survey.in_force.take());
             }
             anyhow::Ok(())
         })?;
@@ -57,21 +65,30 @@ pub fn run(
     candidate: &Bundle,
     in_force: Option<&Bundle>,
     progress: impl Fn(u64),
-) -> anyhow::Result<Report> {
+) -> anyhow::Result<ReplayReport> {
     let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    let judge =
-        |_| Ok(Judge { candidate: Policy::compile(candidate)?, in_force: in_force.map(Policy::compile).transpose()? });
+    let judge = |_| {
+        Ok(Judge {
+            candidate: Policy::compile(candidate)?,
+            in_force: in_force.map(Policy::compile).transpose()?,
+        })
+    };
     let judges: Vec<Judge> = (0..cores).map(judge).collect::<anyhow::Result<_>>()?;
 
     let mut tally = Tally::new(candidate.revision(), in_force.map(Bundle::revision));
     let mut flush = |batch: Vec<Record>| {
-        in_parallel(&judges, &batch)?.into_iter().for_each(|(recorded, compared)| tally.add(recorded, compared));
+        in_parallel(&judges, &batch)?
+            .into_iter()
+            .for_each(|(recorded, compared)| tally.add(recorded, compared));
         progress(batch.len() as u64);
         anyhow::Ok(())
     };
     let (mut batch, mut bytes) = (Vec::new(), 0);
     store.read_audit(|record| {
-        bytes += record.personal.as_ref().map_or(0, |personal| personal.get().len());
+        bytes += record
+            .personal
+            .as_ref()
+            .map_or(0, |personal| personal.get().len());
         batch.push(record);
         if batch.len() == BATCH_RECORDS || bytes > BATCH_BYTES {
             bytes = 0;
@@ -84,16 +101,27 @@ pub fn run(
 }
 
 /// In the order of the records.
-fn in_parallel(judges: &[Judge], batch: &[Record]) -> anyhow::Result<Vec<(Body, Option<Compared>)>> {
+fn in_parallel(
+    judges: &[Judge],
+    batch: &[Record],
+) -> anyhow::Result<Vec<(Body, Option<Compared>)>> {
     let shares = batch.chunks(batch.len().div_ceil(judges.len()).max(1));
     thread::scope(|scope| {
         let work = |(judge, share): (&Judge, &[Record])| -> anyhow::Result<Vec<_>> {
             share.iter().map(|record| judge.compare(record)).collect()
         };
-        let workers: Vec<_> = judges.iter().zip(shares).map(|job| scope.spawn(move || work(job))).collect();
+        let workers: Vec<_> = judges
+            .iter()
+            .zip(shares)
+            .map(|job| scope.spawn(move || work(job)))
+            .collect();
         let mut all = Vec::with_capacity(batch.len());
         for worker in workers {
-            all.extend(worker.join().map_err(|_| anyhow!("the policy engine crashed"))??);
+            all.extend(
+                worker
+                    .join()
+                    .map_err(|_| anyhow!("the policy engine crashed"))??,
+            );
         }
         Ok(all)
     })
@@ -102,7 +130,9 @@ fn in_parallel(judges: &[Judge], batch: &[Record]) -> anyhow::Result<Vec<(Body, 
 impl Judge {
     fn compare(&self, record: &Record) -> anyhow::Result<(Body, Option<Compared>)> {
         let recorded = Body::of(record)?;
-        let Some(inputs) = recorded.inputs(record)? else { return Ok((recorded, None)) };
+        let Some(inputs) = recorded.inputs(record)? else {
+            return Ok((recorded, None));
+        };
         let after = findings(&self.candidate, &inputs);
         // A recorded failure may have been a stall, which says nothing of the policy.
         let stands = |policy: &Policy| {
@@ -121,5 +151,7 @@ impl Judge {
 fn findings(policy: &Policy, inputs: &Inputs) -> BTreeSet<Fired> {
     let judge = || verdict::fired(&policy.findings(&inputs.input, inputs.unpaid_input.as_deref()));
     // The time limit is by the wall clock, and one stall of a busy machine is no difference.
-    Some(judge()).filter(|findings| !findings.iter().any(Fired::is_failure)).unwrap_or_else(judge)
+    Some(judge())
+        .filter(|findings| !findings.iter().any(Fired::is_failure))
+        .unwrap_or_else(judge)
 }

@@ -11,7 +11,7 @@ use crate::model::effect::Effect;
 use crate::model::finding::Fired;
 use crate::model::money::Currency;
 use crate::model::state::State;
-use crate::policy::Stance;
+use crate::policy::PolicyDecision;
 
 const MAX_EXAMPLES: usize = 3;
 /// A rule that computes its codes could otherwise make a row for every call.
@@ -36,19 +36,23 @@ impl Sum {
     fn add(&mut self, call: &Subject) {
         self.calls += 1;
         if let Some(amount) = call.amount {
-            let sums =
-                if call.effect == Some(Effect::Collect) { &mut self.collected_minor } else { &mut self.paid_minor };
+            let sums = if call.effect == Some(Effect::Collect) {
+                &mut self.collected_minor
+            } else {
+                &mut self.paid_minor
+            };
             let sum = sums.entry(amount.currency).or_default();
             *sum = sum.saturating_add(amount.amount_minor);
         }
-        self.examples.extend((self.examples.len() < MAX_EXAMPLES).then_some(call.id));
+        self.examples
+            .extend((self.examples.len() < MAX_EXAMPLES).then_some(call.id));
     }
 }
 
 #[derive(Serialize)]
 pub struct ByDecision {
-    pub from: Stance,
-    pub to: Stance,
+    pub from: PolicyDecision,
+    pub to: PolicyDecision,
     #[serde(flatten)]
     pub sum: Sum,
 }
@@ -71,7 +75,7 @@ pub struct ByRule {
 }
 
 #[derive(Default, Serialize)]
-pub struct Report {
+pub struct ReplayReport {
     pub candidate_revision: String,
     /// The policy in force, or `None` if every call was compared with its record.
     pub baseline_revision: Option<String>,
@@ -96,22 +100,29 @@ pub struct Report {
 struct Change {
     call: Subject,
     /// The first that differs.
-    decision: Option<(Stance, Stance)>,
+    decision: Option<(PolicyDecision, PolicyDecision)>,
     rules: BTreeSet<(Fired, Firing)>,
 }
 
 #[derive(Default)]
 pub(super) struct Tally {
-    report: Report,
+    report: ReplayReport,
     /// Only calls that may yet be judged again stay here.
     open: HashMap<Uuid, Change>,
-    by_decision: BTreeMap<(Stance, Stance), Sum>,
+    by_decision: BTreeMap<(PolicyDecision, PolicyDecision), Sum>,
     by_rule: BTreeMap<(Fired, Firing), Sum>,
 }
 
 impl Tally {
     pub fn new(candidate_revision: String, baseline_revision: Option<String>) -> Self {
-        Self { report: Report { candidate_revision, baseline_revision, ..Report::default() }, ..Self::default() }
+        Self {
+            report: ReplayReport {
+                candidate_revision,
+                baseline_revision,
+                ..ReplayReport::default()
+            },
+            ..Self::default()
+        }
     }
 
     pub fn add(&mut self, recorded: Body, compared: Option<Compared>) {
@@ -119,33 +130,57 @@ impl Tally {
         let id = call.id;
         match (recorded.policy_revision, compared) {
             (Some(revision), Some(Compared { before, after })) => {
-                let is_free_read = call.amount.is_none() && call.effect.is_some_and(|it| !it.is_side_effect());
+                let is_free_read =
+                    call.amount.is_none() && call.effect.is_some_and(|it| !it.is_side_effect());
                 // A read needs no approval and cannot be held.
-                let stance = |findings| match Stance::of(findings) {
-                    Stance::WaiveApproval if is_free_read => Stance::Allow,
-                    Stance::Escalate | Stance::EscalateToTwo if is_free_read => Stance::Block,
+                let stance = |findings| match PolicyDecision::of(findings) {
+                    PolicyDecision::WaiveApproval if is_free_read => PolicyDecision::Allow,
+                    PolicyDecision::Escalate | PolicyDecision::EscalateToTwo if is_free_read => {
+                        PolicyDecision::Block
+                    }
                     stance => stance,
                 };
                 let (from, to) = (stance(&before), stance(&after));
                 self.report.decisions += 1;
                 self.report.already_different += u64::from(from != stance(&recorded.findings));
                 *self.report.revisions.entry(revision).or_default() += 1;
-                let change = self.open.entry(id).or_insert(Change { call, decision: None, rules: BTreeSet::new() });
+                let change = self.open.entry(id).or_insert(Change {
+                    call,
+                    decision: None,
+                    rules: BTreeSet::new(),
+                });
                 change.decision = change.decision.or((from != to).then_some((from, to)));
-                change.rules.extend(after.difference(&before).map(|fired| (fired.clone(), Firing::Starts)));
-                change.rules.extend(before.difference(&after).map(|fired| (fired.clone(), Firing::Stops)));
+                change.rules.extend(
+                    after
+                        .difference(&before)
+                        .map(|fired| (fired.clone(), Firing::Starts)),
+                );
+                change.rules.extend(
+                    before
+                        .difference(&after)
+                        .map(|fired| (fired.clone(), Firing::Stops)),
+                );
             }
             (Some(_), None) => self.report.skipped += 1,
             (None, _) => {}
         }
         // A dispatch that never left goes back to its queue.
-        let is_over = recorded.state.is_some_and(|state| !state.is_waiting() && state != State::Dispatched);
+        let is_over = recorded
+            .state
+            .is_some_and(|state| !state.is_waiting() && state != State::Dispatched);
         if is_over && let Some(change) = self.open.remove(&id) {
             self.count(change);
         }
     }
 
-    fn count(&mut self, Change { call, decision, rules }: Change) {
+    fn count(
+        &mut self,
+        Change {
+            call,
+            decision,
+            rules,
+        }: Change,
+    ) {
         self.report.calls += 1;
         match decision {
             Some(decision) => {
@@ -162,12 +197,24 @@ impl Tally {
         }
     }
 
-    pub fn finish(mut self) -> Report {
+    pub fn finish(mut self) -> ReplayReport {
         let open: BTreeMap<_, _> = self.open.drain().collect();
         open.into_values().for_each(|change| self.count(change));
-        Report {
-            by_decision: self.by_decision.into_iter().map(|((from, to), sum)| ByDecision { from, to, sum }).collect(),
-            by_rule: self.by_rule.into_iter().map(|((finding, firing), sum)| ByRule { finding, firing, sum }).collect(),
+        ReplayReport {
+            by_decision: self
+                .by_decision
+                .into_iter()
+                .map(|((from, to), sum)| ByDecision { from, to, sum })
+                .collect(),
+            by_rule: self
+                .by_rule
+                .into_iter()
+                .map(|((finding, firing), sum)| ByRule {
+                    finding,
+                    firing,
+                    sum,
+                })
+                .collect(),
             ..self.report
         }
     }

@@ -6,7 +6,7 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use url::Url;
 
-use super::clients::{self, Asker, COMMAND_LINE, Standing};
+use super::clients::{self, Asker, COMMAND_LINE, ClientLookup};
 use super::grants::{Exchange, Grant};
 use super::{OAuthError, check_resource};
 use crate::identity::IdentityContext;
@@ -18,7 +18,7 @@ use crate::model::scope;
 const CHALLENGE_CHARS: usize = 43;
 
 #[derive(Deserialize)]
-pub struct Asked {
+pub struct AuthorizationRequest {
     response_type: String,
     client_id: String,
     redirect_uri: Option<String>,
@@ -31,24 +31,33 @@ pub struct Asked {
 
 /// A request whose client and redirect URI belong together.
 pub struct Authorization {
-    asked: Asked,
+    asked: AuthorizationRequest,
     pub client: Asker,
     pub redirect: Url,
 }
 
-impl Asked {
+impl AuthorizationRequest {
     pub fn parse(context: &IdentityContext, query: &str) -> Result<Self, OAuthError> {
-        let asked: Self =
-            serde_urlencoded::from_str(query).map_err(|error| OAuthError::new("invalid_request", error))?;
+        let asked: Self = serde_urlencoded::from_str(query)
+            .map_err(|error| OAuthError::new("invalid_request", error))?;
         if asked.response_type != "code" {
-            return Err(OAuthError::new("unsupported_response_type", "The only response_type is code."));
+            return Err(OAuthError::new(
+                "unsupported_response_type",
+                "The only response_type is code.",
+            ));
         }
         if asked.code_challenge_method != "S256" || asked.code_challenge.len() != CHALLENGE_CHARS {
-            return Err(OAuthError::new("invalid_request", "PKCE is required, with S256."));
+            return Err(OAuthError::new(
+                "invalid_request",
+                "PKCE is required, with S256.",
+            ));
         }
         // Every MCP client names the resource, so none can pass for the command line.
         if asked.client_id == COMMAND_LINE && (asked.resource.is_some() || asked.scope.is_some()) {
-            return Err(OAuthError::new("unauthorized_client", "This client id is only for `lango login`."));
+            return Err(OAuthError::new(
+                "unauthorized_client",
+                "This client id is only for `lango login`.",
+            ));
         }
         check_resource(context, asked.resource.as_deref()).map(|()| asked)
     }
@@ -60,28 +69,38 @@ impl Asked {
 
     pub async fn with_client(self, context: &IdentityContext) -> Result<Authorization, OAuthError> {
         let client = clients::find(context, &self.client_id).await?;
-        Ok(Authorization { redirect: client.redirect_to(self.redirect_uri.as_deref())?, client, asked: self })
+        Ok(Authorization {
+            redirect: client.redirect_to(self.redirect_uri.as_deref())?,
+            client,
+            asked: self,
+        })
     }
 }
 
 impl Authorization {
     pub fn is_for_command_line(&self) -> bool {
-        matches!(self.client.standing, Standing::CommandLine)
+        matches!(self.client.standing, ClientLookup::CommandLine)
     }
 
     /// The scopes asked for that `person` can give. A person's own are never among them.
     pub fn on_offer(&self, person: &Person) -> BTreeSet<String> {
-        let is_asked = |name: &str| match self.asked.scope.as_deref().filter(|list| !list.is_empty()) {
-            Some(list) => list.split(' ').any(|asked| asked == name),
-            None => scope::AGENT.contains(&name),
-        };
+        let is_asked =
+            |name: &str| match self.asked.scope.as_deref().filter(|list| !list.is_empty()) {
+                Some(list) => list.split(' ').any(|asked| asked == name),
+                None => scope::AGENT.contains(&name),
+            };
         let is_allowed = |name: &str| match &self.client.standing {
-            Standing::Added(client) => client.scopes.contains(name),
-            standing => !matches!(standing, Standing::CommandLine),
+            ClientLookup::Added(client) => client.scopes.contains(name),
+            standing => !matches!(standing, ClientLookup::CommandLine),
         };
         // The embedded issuer cannot speak for another issuer's people.
-        let held = person.scopes.iter().filter(|_| person.id.issuer().is_none());
-        held.filter(|it| !scope::PEOPLE.contains(&it.as_str()) && is_asked(it) && is_allowed(it)).cloned().collect()
+        let held = person
+            .scopes
+            .iter()
+            .filter(|_| person.id.issuer().is_none());
+        held.filter(|it| !scope::PEOPLE.contains(&it.as_str()) && is_asked(it) && is_allowed(it))
+            .cloned()
+            .collect()
     }
 
     /// Grants those of the scopes in `ticked` that are on offer, and gives the address to send the browser to.
@@ -96,10 +115,27 @@ impl Authorization {
         if scopes.is_empty() && !self.is_for_command_line() {
             return Ok(self.deny(context));
         }
-        let Asked { client_id, redirect_uri, code_challenge, .. } = &self.asked;
-        let exchange = Exchange { challenge: code_challenge.clone(), redirect_uri: redirect_uri.clone() };
-        let grant = Grant::by_person(signed_in, client_id, &self.client, scopes, context.ledger.clock.now());
-        let code = context.ledger.transact(move |_, tx, now| grant.offer(tx, exchange, now)).await?;
+        let AuthorizationRequest {
+            client_id,
+            redirect_uri,
+            code_challenge,
+            ..
+        } = &self.asked;
+        let exchange = Exchange {
+            challenge: code_challenge.clone(),
+            redirect_uri: redirect_uri.clone(),
+        };
+        let grant = Grant::by_person(
+            signed_in,
+            client_id,
+            &self.client,
+            scopes,
+            context.ledger.clock.now(),
+        );
+        let code = context
+            .ledger
+            .transact(move |_, tx, now| grant.offer(tx, exchange, now))
+            .await?;
         Ok(self.answer(context, "code", code.expose_secret()))
     }
 
@@ -110,7 +146,10 @@ impl Authorization {
     fn answer(&self, context: &IdentityContext, name: &str, value: &str) -> Url {
         let mut url = self.redirect.clone();
         let state = self.asked.state.iter().map(|state| ("state", state));
-        url.query_pairs_mut().append_pair(name, value).extend_pairs(state).append_pair("iss", &context.link(""));
+        url.query_pairs_mut()
+            .append_pair(name, value)
+            .extend_pairs(state)
+            .append_pair("iss", &context.link(""));
         url
     }
 }

@@ -15,7 +15,7 @@ use crate::base::text::quoted;
 use crate::identity::IdentityContext;
 use crate::identity::people::roster::parse_name;
 use crate::ledger::documents::Document;
-use crate::ledger::{Ruling, Tx};
+use crate::ledger::{CommandResult, Tx};
 use crate::model::audit::{Event, Kind};
 use crate::model::caller::Identity;
 use crate::model::proof::Proven;
@@ -28,7 +28,17 @@ const SELF_REGISTERED: &str = "self:";
 const MAX_NAME_CHARS: usize = 60;
 const MAX_REDIRECT_BYTES: usize = 1024;
 /// Schemes that a browser acts on itself, instead of handing them to an application.
-const BROWSER_SCHEMES: [&str; 9] = ["http", "javascript", "data", "file", "blob", "about", "vbscript", "ws", "ftp"];
+const BROWSER_SCHEMES: [&str; 9] = [
+    "http",
+    "javascript",
+    "data",
+    "file",
+    "blob",
+    "about",
+    "vbscript",
+    "ws",
+    "ftp",
+];
 
 /// A client that an administrator added.
 #[derive(Clone, Serialize, Deserialize)]
@@ -58,23 +68,37 @@ impl Document for Client {
     }
 }
 
-pub fn add(tx: &mut dyn Tx, client: Client, by: &Proven, now: Timestamp) -> Ruling<Client> {
+pub fn add(tx: &mut dyn Tx, client: Client, by: &Proven, now: Timestamp) -> CommandResult<Client> {
     if tx.get::<Client>(client.id.as_str(), now)?.is_some() {
-        return Ok(Err(Code::WrongState.because(format!("There is already a client {}.", client.id))));
+        return Ok(Err(
+            Code::WrongState.because(format!("There is already a client {}.", client.id))
+        ));
     }
     tx.put(&client)?;
-    let Client { id, scopes, owner, .. } = &client;
+    let Client {
+        id, scopes, owner, ..
+    } = &client;
     let detail = json!({ "change": "client_added", "client": id, "scopes": scopes, "owner": owner, "proof": by.proof });
-    tx.audit(&Event::new(Kind::AccountChanged, now).by(&by.person).with(detail))?;
+    tx.audit(
+        &Event::new(Kind::AccountChanged, now)
+            .by(&by.person)
+            .with(detail),
+    )?;
     Ok(Ok(client))
 }
 
-pub fn remove(tx: &mut dyn Tx, id: &str, by: &Identity, now: Timestamp) -> Ruling<Client> {
+pub fn remove(tx: &mut dyn Tx, id: &str, by: &Identity, now: Timestamp) -> CommandResult<Client> {
     let Some(client) = tx.get::<Client>(id, now)? else {
-        return Ok(Err(Code::NotFound.because(format!("There is no client {}.", quoted(id)))));
+        return Ok(Err(
+            Code::NotFound.because(format!("There is no client {}.", quoted(id)))
+        ));
     };
     tx.delete(&client)?;
-    tx.audit(&Event::new(Kind::AccountChanged, now).by(by).with(json!({ "change": "client_removed", "client": id })))?;
+    tx.audit(
+        &Event::new(Kind::AccountChanged, now)
+            .by(by)
+            .with(json!({ "change": "client_removed", "client": id })),
+    )?;
     Ok(Ok(client))
 }
 
@@ -89,10 +113,14 @@ pub struct Description {
 impl Description {
     pub fn checked(mut self) -> Result<Self, OAuthError> {
         if self.redirect_uris.is_empty() || self.redirect_uris.concat().len() > MAX_REDIRECT_BYTES {
-            let limit = format!("Give at least one redirect URI, and {MAX_REDIRECT_BYTES} bytes of them at most.");
+            let limit = format!(
+                "Give at least one redirect URI, and {MAX_REDIRECT_BYTES} bytes of them at most."
+            );
             return Err(OAuthError::new("invalid_redirect_uri", limit));
         }
-        self.redirect_uris.iter().try_for_each(|uri| redirect(uri).map(drop))?;
+        self.redirect_uris
+            .iter()
+            .try_for_each(|uri| redirect(uri).map(drop))?;
         let name = self.client_name.unwrap_or_default();
         self.client_name = Some(name.trim().chars().take(MAX_NAME_CHARS).collect());
         Ok(self)
@@ -101,17 +129,21 @@ impl Description {
     pub fn to_id(&self) -> String {
         format!(
             "{SELF_REGISTERED}{}",
-            BASE64_URL_SAFE_NO_PAD.encode(json!([self.client_name, self.redirect_uris]).to_string())
+            BASE64_URL_SAFE_NO_PAD
+                .encode(json!([self.client_name, self.redirect_uris]).to_string())
         )
     }
 }
 
 pub fn redirect(uri: &str) -> Result<Url, OAuthError> {
     let is_allowed = |url: &Url| {
-        let is_plain = url.fragment().is_none() && url.username().is_empty() && url.password().is_none();
+        let is_plain =
+            url.fragment().is_none() && url.username().is_empty() && url.password().is_none();
         // Cookies ignore ports, so a listener beside a local gateway would be sent the console's.
         let gets_cookie = is_loopback(url) && url.path().starts_with("/console");
-        is_plain && !gets_cookie && (is_trustworthy(url) || !BROWSER_SCHEMES.contains(&url.scheme()))
+        is_plain
+            && !gets_cookie
+            && (is_trustworthy(url) || !BROWSER_SCHEMES.contains(&url.scheme()))
     };
     Url::parse(uri).ok().filter(is_allowed).ok_or_else(|| {
         let rule = "is not https, http on loopback or an application's own scheme, or it has a fragment or a user";
@@ -123,10 +155,10 @@ pub fn redirect(uri: &str) -> Result<Url, OAuthError> {
 pub struct Asker {
     pub name: String,
     pub redirect_uris: Vec<String>,
-    pub standing: Standing,
+    pub standing: ClientLookup,
 }
 
-pub enum Standing {
+pub enum ClientLookup {
     CommandLine,
     Added(Box<Client>),
     /// Its description is published at this host.
@@ -140,33 +172,64 @@ pub fn is_published(id: &str) -> bool {
 }
 
 pub async fn added(context: &IdentityContext, id: &str) -> Result<Option<Client>, OAuthError> {
-    let Some(id) = parse_name(id).ok().filter(|name| name.as_str() == id) else { return Ok(None) };
-    Ok(context.ledger.transact(move |_, tx, now| tx.get::<Client>(id.as_str(), now)).await?)
+    let Some(id) = parse_name(id).ok().filter(|name| name.as_str() == id) else {
+        return Ok(None);
+    };
+    Ok(context
+        .ledger
+        .transact(move |_, tx, now| tx.get::<Client>(id.as_str(), now))
+        .await?)
 }
 
 pub async fn find(context: &IdentityContext, id: &str) -> Result<Asker, OAuthError> {
     let unknown = || OAuthError::new("invalid_client", "This client is not known here.");
     if id == COMMAND_LINE {
         let redirect_uris = vec![format!("http://127.0.0.1{COMMAND_LINE_PATH}")];
-        return Ok(Asker { name: "lango login".to_owned(), redirect_uris, standing: Standing::CommandLine });
+        return Ok(Asker {
+            name: "lango login".to_owned(),
+            redirect_uris,
+            standing: ClientLookup::CommandLine,
+        });
     }
     context.verifier.embedded().ok_or_else(unknown)?;
     let (described, standing) = if let Some(encoded) = id.strip_prefix(SELF_REGISTERED) {
-        let decoded = BASE64_URL_SAFE_NO_PAD.decode(encoded).ok().and_then(|it| serde_json::from_slice(&it).ok());
-        (decoded.ok_or_else(unknown)?, Standing::SelfRegistered)
+        let decoded = BASE64_URL_SAFE_NO_PAD
+            .decode(encoded)
+            .ok()
+            .and_then(|it| serde_json::from_slice(&it).ok());
+        (decoded.ok_or_else(unknown)?, ClientLookup::SelfRegistered)
     } else if is_published(id) {
         let fetched = metadata_document::fetch(id, is_loopback(&context.public_url)).await;
-        let unusable =
-            |cause| OAuthError::new("invalid_client", format!("Its metadata document cannot be used: {cause}."));
-        fetched.map(|(described, host)| (described, Standing::Published(host))).map_err(unusable)?
+        let unusable = |cause| {
+            OAuthError::new(
+                "invalid_client",
+                format!("Its metadata document cannot be used: {cause}."),
+            )
+        };
+        fetched
+            .map(|(described, host)| (described, ClientLookup::Published(host)))
+            .map_err(unusable)?
     } else {
         let client = added(context, id).await?.ok_or_else(unknown)?;
         let (name, redirect_uris) = (client.id.to_string(), client.redirect_uris.clone());
-        return Ok(Asker { name, redirect_uris, standing: Standing::Added(Box::new(client)) });
+        return Ok(Asker {
+            name,
+            redirect_uris,
+            standing: ClientLookup::Added(Box::new(client)),
+        });
     };
-    let Description { client_name, redirect_uris } = Description::checked(described)?;
-    let name = client_name.filter(|name| !name.is_empty()).unwrap_or_else(|| "An unnamed client".to_owned());
-    Ok(Asker { name, redirect_uris, standing })
+    let Description {
+        client_name,
+        redirect_uris,
+    } = Description::checked(described)?;
+    let name = client_name
+        .filter(|name| !name.is_empty())
+        .unwrap_or_else(|| "An unnamed client".to_owned());
+    Ok(Asker {
+        name,
+        redirect_uris,
+        standing,
+    })
 }
 
 impl Asker {
@@ -177,17 +240,19 @@ impl Asker {
             url.set_port(None).ok().map(|()| url)
         };
         let is_listed = |asked: &&str| {
-            self.redirect_uris
-                .iter()
-                .any(|it| it == asked || without_port(it).is_some_and(|it| Some(it) == without_port(asked)))
+            self.redirect_uris.iter().any(|it| {
+                it == asked || without_port(it).is_some_and(|it| Some(it) == without_port(asked))
+            })
         };
         let chosen = match (asked, &self.redirect_uris[..]) {
             (None, [only]) => Some(only.as_str()),
             _ => asked.filter(is_listed),
         };
-        redirect(
-            chosen
-                .ok_or_else(|| OAuthError::new("invalid_request", "The redirect_uri is not one of this client's."))?,
-        )
+        redirect(chosen.ok_or_else(|| {
+            OAuthError::new(
+                "invalid_request",
+                "The redirect_uri is not one of this client's.",
+            )
+        })?)
     }
 }

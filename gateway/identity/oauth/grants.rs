@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use uuid::Uuid;
 
-use super::clients::{Asker, Client, Standing};
+use super::clients::{Asker, Client, ClientLookup};
 use crate::base::clock::after;
 use crate::base::digest::digest;
 use crate::base::secret;
@@ -72,7 +72,10 @@ pub struct Exchange {
 }
 
 pub enum Presented {
-    Code { verifier: String, redirect_uri: Option<String> },
+    Code {
+        verifier: String,
+        redirect_uri: Option<String>,
+    },
     RefreshToken,
 }
 
@@ -89,7 +92,13 @@ impl Document for Grant {
 }
 
 impl Grant {
-    fn new(agent: &Identity, client_id: &str, client_name: &str, scopes: BTreeSet<String>, now: Timestamp) -> Self {
+    fn new(
+        agent: &Identity,
+        client_id: &str,
+        client_name: &str,
+        scopes: BTreeSet<String>,
+        now: Timestamp,
+    ) -> Self {
         Self {
             id: Uuid::now_v7(),
             agent: agent.clone(),
@@ -110,11 +119,17 @@ impl Grant {
         }
     }
 
-    pub fn by_person(by: &SignedIn, client_id: &str, client: &Asker, scopes: BTreeSet<String>, now: Timestamp) -> Self {
+    pub fn by_person(
+        by: &SignedIn,
+        client_id: &str,
+        client: &Asker,
+        scopes: BTreeSet<String>,
+        now: Timestamp,
+    ) -> Self {
         Self {
             times: Some(by.times),
             person_generation: Some(by.person.generation),
-            client_generation: if let Standing::Added(added) = &client.standing {
+            client_generation: if let ClientLookup::Added(added) = &client.standing {
                 Some(added.generation)
             } else {
                 None
@@ -125,12 +140,27 @@ impl Grant {
 
     /// The one grant of a client that is an agent of its own, made anew if it was revoked.
     pub fn of_client(tx: &mut dyn Tx, known: &Client, now: Timestamp) -> Stored<Option<Self>> {
-        let client = tx.get::<Client>(known.id.as_str(), now)?.filter(|it| it.generation == known.generation);
-        let Some(client) = client else { return Ok(None) };
-        if let Some(grant) = client.own_grant.map(|id| Self::standing(tx, id, now)).transpose()?.flatten() {
+        let client = tx
+            .get::<Client>(known.id.as_str(), now)?
+            .filter(|it| it.generation == known.generation);
+        let Some(client) = client else {
+            return Ok(None);
+        };
+        if let Some(grant) = client
+            .own_grant
+            .map(|id| Self::standing(tx, id, now))
+            .transpose()?
+            .flatten()
+        {
             return Ok(Some(grant));
         }
-        let grant = Self::new(&client.id, client.id.as_str(), client.id.as_str(), client.scopes.clone(), now);
+        let grant = Self::new(
+            &client.id,
+            client.id.as_str(),
+            client.id.as_str(),
+            client.scopes.clone(),
+            now,
+        );
         let grant = Self {
             on_behalf_of: client.owner.clone(),
             actor: client.added_by.clone(),
@@ -138,27 +168,51 @@ impl Grant {
             ..grant
         };
         tx.put(&grant)?;
-        tx.put(&Client { own_grant: Some(grant.id), ..client })?;
-        grant.audit(tx, Kind::Granted, &grant.agent, None, now).map(|()| Some(grant))
+        tx.put(&Client {
+            own_grant: Some(grant.id),
+            ..client
+        })?;
+        grant
+            .audit(tx, Kind::Granted, &grant.agent, None, now)
+            .map(|()| Some(grant))
     }
 
     /// The grant, unless it, its person or its client has ended.
     pub fn standing(tx: &mut dyn Tx, id: Uuid, now: Timestamp) -> Stored<Option<Self>> {
-        let Some(grant) = tx.get::<Self>(&id.to_string(), now)? else { return Ok(None) };
-        let person = grant.person_generation.map(|it| Person::as_of(tx, &grant.agent, it, now)).transpose()?;
-        let client = grant.client_generation.map(|_| tx.get::<Client>(&grant.client_id, now)).transpose()?;
-        let has_client = client.is_none_or(|client| client.map(|it| it.generation) == grant.client_generation);
+        let Some(grant) = tx.get::<Self>(&id.to_string(), now)? else {
+            return Ok(None);
+        };
+        let person = grant
+            .person_generation
+            .map(|it| Person::as_of(tx, &grant.agent, it, now))
+            .transpose()?;
+        let client = grant
+            .client_generation
+            .map(|_| tx.get::<Client>(&grant.client_id, now))
+            .transpose()?;
+        let has_client =
+            client.is_none_or(|client| client.map(|it| it.generation) == grant.client_generation);
         Ok((has_client && person.is_none_or(|person| person.is_some())).then_some(grant))
     }
 
     /// Those that stand and have been taken up, oldest first.
     pub fn all_standing(tx: &mut dyn Tx, now: Timestamp) -> Stored<Vec<Self>> {
-        let taken_up = tx.all::<Self>(now)?.into_iter().filter(|grant| grant.exchange.is_none());
-        taken_up.filter_map(|grant| Self::standing(tx, grant.id, now).transpose()).collect()
+        let taken_up = tx
+            .all::<Self>(now)?
+            .into_iter()
+            .filter(|grant| grant.exchange.is_none());
+        taken_up
+            .filter_map(|grant| Self::standing(tx, grant.id, now).transpose())
+            .collect()
     }
 
     /// Keeps a new grant, and gives its authorization code.
-    pub fn offer(mut self, tx: &mut dyn Tx, exchange: Exchange, now: Timestamp) -> Stored<SecretString> {
+    pub fn offer(
+        mut self,
+        tx: &mut dyn Tx,
+        exchange: Exchange,
+        now: Timestamp,
+    ) -> Stored<SecretString> {
         self.exchange = Some(exchange);
         self.audit(tx, Kind::Granted, &self.agent, None, now)?;
         self.renew(tx, after(now, CODE_LIFETIME))
@@ -166,13 +220,20 @@ impl Grant {
 
     /// The grant that a code or a refresh token was made for, whether or not it is spent.
     pub fn behind(tx: &mut dyn Tx, token: &str, now: Timestamp) -> Stored<Option<Self>> {
-        let Some(id) = token.split_once('.').and_then(|(id, _)| id.parse().ok()) else { return Ok(None) };
+        let Some(id) = token.split_once('.').and_then(|(id, _)| id.parse().ok()) else {
+            return Ok(None);
+        };
         let digest = digest([token]);
-        Ok(Self::standing(tx, id, now)?.filter(|grant| grant.spent.contains(&digest) || grant.is_valid(&digest, now)))
+        Ok(Self::standing(tx, id, now)?
+            .filter(|grant| grant.spent.contains(&digest) || grant.is_valid(&digest, now)))
     }
 
     fn is_valid(&self, digest: &str, now: Timestamp) -> bool {
-        self.current == digest || self.also_valid.iter().any(|token| token.digest == digest && now < token.valid_until)
+        self.current == digest
+            || self
+                .also_valid
+                .iter()
+                .any(|token| token.digest == digest && now < token.valid_until)
     }
 
     /// Spends a code or a refresh token, and gives the next refresh token. One that comes from the
@@ -187,12 +248,23 @@ impl Grant {
         let (digest, is_code) = (digest([token]), self.exchange.is_some());
         let fits = match (self.exchange.take(), presented) {
             (None, Presented::RefreshToken) => true,
-            (Some(exchange), Presented::Code { verifier, redirect_uri }) => {
-                let challenge =
-                    || PkceCodeChallenge::from_code_verifier_sha256(&PkceCodeVerifier::new(verifier.clone()));
+            (
+                Some(exchange),
+                Presented::Code {
+                    verifier,
+                    redirect_uri,
+                },
+            ) => {
+                let challenge = || {
+                    PkceCodeChallenge::from_code_verifier_sha256(&PkceCodeVerifier::new(
+                        verifier.clone(),
+                    ))
+                };
                 (43..=128).contains(&verifier.len())
                     && challenge().as_str() == exchange.challenge
-                    && redirect_uri.zip(exchange.redirect_uri).is_none_or(|(now, then)| now == then)
+                    && redirect_uri
+                        .zip(exchange.redirect_uri)
+                        .is_none_or(|(now, then)| now == then)
             }
             _ => false,
         };
@@ -201,8 +273,18 @@ impl Grant {
         }
         if !is_code {
             let valid_until = self.expires_at.unwrap_or(now);
-            self.also_valid.insert(0, RefreshToken { digest: self.current.clone(), valid_until });
-            for token in self.also_valid.iter_mut().filter(|token| token.digest == digest) {
+            self.also_valid.insert(
+                0,
+                RefreshToken {
+                    digest: self.current.clone(),
+                    valid_until,
+                },
+            );
+            for token in self
+                .also_valid
+                .iter_mut()
+                .filter(|token| token.digest == digest)
+            {
                 token.valid_until = token.valid_until.min(after(now, REUSE_GRACE));
             }
             self.also_valid.retain(|token| now < token.valid_until);
@@ -216,7 +298,13 @@ impl Grant {
         Ok(Some((self, next)))
     }
 
-    pub fn revoke(&self, tx: &mut dyn Tx, by: &Identity, cause: &str, now: Timestamp) -> Stored<()> {
+    pub fn revoke(
+        &self,
+        tx: &mut dyn Tx,
+        by: &Identity,
+        cause: &str,
+        now: Timestamp,
+    ) -> Stored<()> {
         tx.delete(self)?;
         self.audit(tx, Kind::Revoked, by, Some(cause), now)
     }
@@ -227,8 +315,21 @@ impl Grant {
         tx.put(self).map(|()| token)
     }
 
-    fn audit(&self, tx: &mut dyn Tx, kind: Kind, by: &Identity, cause: Option<&str>, now: Timestamp) -> Stored<()> {
-        let Self { id, agent, client_id, scopes, .. } = self;
+    fn audit(
+        &self,
+        tx: &mut dyn Tx,
+        kind: Kind,
+        by: &Identity,
+        cause: Option<&str>,
+        now: Timestamp,
+    ) -> Stored<()> {
+        let Self {
+            id,
+            agent,
+            client_id,
+            scopes,
+            ..
+        } = self;
         let detail = json!({ "grant": id, "agent": agent, "client": client_id, "scopes": scopes, "cause": cause });
         tx.audit(&Event::new(kind, now).by(by).with(detail))
     }

@@ -21,19 +21,41 @@ struct Published {
 
 /// Gives the description and its host. Only a gateway that is itself on loopback fetches from there.
 pub(super) async fn fetch(id: &str, is_local: bool) -> anyhow::Result<(Description, String)> {
-    let url = Url::parse(id).ok().filter(|url| url.as_str() == id && url.path() != "/" && url.username().is_empty());
-    let url = url.filter(outbound::is_trustworthy).context("its id is not a plain https URL with a path")?;
+    let url = Url::parse(id)
+        .ok()
+        .filter(|url| url.as_str() == id && url.path() != "/" && url.username().is_empty());
+    let url = url
+        .filter(outbound::is_trustworthy)
+        .context("its id is not a plain https URL with a path")?;
     let (host, lookup) = (url.host_str().unwrap_or_default().to_owned(), url.clone());
-    let addresses =
-        tokio::task::spawn_blocking(move || lookup.socket_addrs(|| None)).await?.context("its host is not found")?;
-    let is_allowed = |address: IpAddr| is_public(address) || (is_local && outbound::is_loopback(&url));
-    ensure!(addresses.iter().all(|it| is_allowed(it.ip())), "its address is not a public one");
+    let addresses = tokio::task::spawn_blocking(move || lookup.socket_addrs(|| None))
+        .await?
+        .context("its host is not found")?;
+    let is_allowed =
+        |address: IpAddr| is_public(address) || (is_local && outbound::is_loopback(&url));
+    ensure!(
+        addresses.iter().all(|it| is_allowed(it.ip())),
+        "its address is not a public one"
+    );
     // The addresses that were checked, and not those of a second lookup.
-    let client = outbound::client_for(&url).resolve_to_addrs(&host, &addresses).timeout(FETCH_TIMEOUT).build()?;
-    let response = client.get(url).send().await.map_err(|error| anyhow!(outbound::root_cause(&error)))?;
-    ensure!(response.status().is_success(), "its host answered {}", response.status());
+    let client = outbound::client_for(&url)
+        .resolve_to_addrs(&host, &addresses)
+        .timeout(FETCH_TIMEOUT)
+        .build()?;
+    let response = client
+        .get(url)
+        .send()
+        .await
+        .map_err(|error| anyhow!(outbound::root_cause(&error)))?;
+    ensure!(
+        response.status().is_success(),
+        "its host answered {}",
+        response.status()
+    );
     let document = outbound::read_document(response).await?;
-    let published: Published = serde_json::from_slice(document.body()).ok().context("it is not such a document")?;
+    let published: Published = serde_json::from_slice(document.body())
+        .ok()
+        .context("it is not such a document")?;
     ensure!(published.client_id == id, "it names another client_id");
     Ok((published.description, host))
 }
@@ -41,13 +63,16 @@ pub(super) async fn fetch(id: &str, is_local: bool) -> anyhow::Result<(Descripti
 fn is_public(address: IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V4(v4) => {
-            let is_reserved =
-                matches!(v4.octets(), [0 | 224.., ..] | [100, 64..=127, ..] | [192, 0, 0, _] | [198, 18 | 19, ..]);
+            let is_reserved = matches!(
+                v4.octets(),
+                [0 | 224.., ..] | [100, 64..=127, ..] | [192, 0, 0, _] | [198, 18 | 19, ..]
+            );
             !(is_reserved || v4.is_private() || v4.is_loopback() || v4.is_link_local())
         }
         // Global unicast, less the ranges that wrap an IPv4 address.
         IpAddr::V6(v6) => {
-            matches!(v6.segments(), [0x2000..=0x3fff, ..]) && !matches!(v6.segments(), [0x2002, ..] | [0x2001, 0, ..])
+            matches!(v6.segments(), [0x2000..=0x3fff, ..])
+                && !matches!(v6.segments(), [0x2002, ..] | [0x2001, 0, ..])
         }
     }
 }

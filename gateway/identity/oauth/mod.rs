@@ -49,16 +49,20 @@ impl OAuthError {
 
 impl From<StoreError> for OAuthError {
     fn from(_: StoreError) -> Self {
-        Self::new("temporarily_unavailable", "The gateway cannot reach its store. Try again in a moment.")
+        Self::new(
+            "temporarily_unavailable",
+            "The gateway cannot reach its store. Try again in a moment.",
+        )
     }
 }
 
 /// RFC 8707. A token is for this gateway, whether or not a client says so.
 pub fn check_resource(context: &IdentityContext, resource: Option<&str>) -> Result<(), OAuthError> {
     match resource.map(|it| it.trim_end_matches('/').parse()) {
-        Some(named) if named.as_ref() != Ok(&context.public_url) => {
-            Err(OAuthError::new("invalid_target", format!("The only resource here is {}.", context.public_url)))
-        }
+        Some(named) if named.as_ref() != Ok(&context.public_url) => Err(OAuthError::new(
+            "invalid_target",
+            format!("The only resource here is {}.", context.public_url),
+        )),
         _ => Ok(()),
     }
 }

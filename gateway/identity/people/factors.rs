@@ -29,25 +29,38 @@ pub(super) struct Hash(String);
 
 impl Hash {
     pub async fn of(secret: SecretString) -> Result<Self, Reason> {
-        let hashed =
-            one_at_a_time(move || Argon2::default().hash_password(secret.expose_secret().as_bytes()).ok()).await;
+        let hashed = one_at_a_time(move || {
+            Argon2::default()
+                .hash_password(secret.expose_secret().as_bytes())
+                .ok()
+        })
+        .await;
         let failed = || Code::InvalidRequest.because("That secret cannot be used. Choose another.");
         hashed.map(|hash| Self(hash.to_string())).ok_or_else(failed)
     }
 
     pub async fn matches(self, secret: SecretString) -> bool {
         let verify = move || {
-            Argon2::default().verify_password(secret.expose_secret().as_bytes(), &PasswordHash::new(&self.0).ok()?).ok()
+            Argon2::default()
+                .verify_password(
+                    secret.expose_secret().as_bytes(),
+                    &PasswordHash::new(&self.0).ok()?,
+                )
+                .ok()
         };
         one_at_a_time(verify).await.is_some()
     }
 }
 
 /// Each hash takes 19 MiB, and a core for tens of milliseconds.
-async fn one_at_a_time<T: Send + 'static>(work: impl FnOnce() -> Option<T> + Send + 'static) -> Option<T> {
+async fn one_at_a_time<T: Send + 'static>(
+    work: impl FnOnce() -> Option<T> + Send + 'static,
+) -> Option<T> {
     static TURN: Semaphore = Semaphore::const_new(1);
     let turn = TURN.acquire().await.ok()?;
-    tokio::task::spawn_blocking(move || (work(), turn).0).await.ok()?
+    tokio::task::spawn_blocking(move || (work(), turn).0)
+        .await
+        .ok()?
 }
 
 /// The seed that a person's authenticator app shares (RFC 6238).
@@ -76,7 +89,11 @@ impl Authenticator {
     }
 
     pub fn with_seed(seed: String) -> Self {
-        Self { seed, used_step: 0, last_code: String::new() }
+        Self {
+            seed,
+            used_step: 0,
+            last_code: String::new(),
+        }
     }
 
     /// As it is stored.
@@ -85,22 +102,35 @@ impl Authenticator {
     }
 
     pub(super) fn has_seed(&self, key: &StoreKey, seed: &str) -> bool {
-        key.decrypt(&self.seed).is_some_and(|own| digest([own.expose_secret()]) == digest([seed]))
+        key.decrypt(&self.seed)
+            .is_some_and(|own| digest([own.expose_secret()]) == digest([seed]))
     }
 
     /// What the app reads from a QR code.
     pub fn url(&self, person: &Identity) -> Option<String> {
-        Self::totp(&self.seed, &person.subject().replace(':', "-"))?.to_url().ok()
+        Self::totp(&self.seed, &person.subject().replace(':', "-"))?
+            .to_url()
+            .ok()
     }
 
     /// Takes a code of this moment, or of the step before or after it, once.
-    pub(super) fn take(&mut self, key: &StoreKey, code: &SecretString, now: Timestamp) -> CodeCheck {
-        let (code, second) = (code.expose_secret().replace(' ', ""), now.as_second().unsigned_abs());
+    pub(super) fn take(
+        &mut self,
+        key: &StoreKey,
+        code: &SecretString,
+        now: Timestamp,
+    ) -> CodeCheck {
+        let (code, second) = (
+            code.expose_secret().replace(' ', ""),
+            now.as_second().unsigned_abs(),
+        );
         // A repeat is not checked, or one code would be a free guess at every later step.
         if std::mem::replace(&mut self.last_code, digest([&code])) == self.last_code {
             return CodeCheck::Repeated;
         }
-        let totp = key.decrypt(&self.seed).and_then(|seed| Self::totp(seed.expose_secret(), "-"));
+        let totp = key
+            .decrypt(&self.seed)
+            .and_then(|seed| Self::totp(seed.expose_secret(), "-"));
         match totp.and_then(|totp| totp.check(&code, second)) {
             Some(step) if step > self.used_step => {
                 self.used_step = step;
@@ -112,8 +142,16 @@ impl Authenticator {
     }
 
     fn totp(seed: &str, account: &str) -> Option<Totp> {
-        let seed = Secret::try_from_base32(seed).ok().filter(|seed| seed.as_bytes().len() == SEED_BYTES)?;
-        Builder::new().with_secret(seed).with_skew(1).with_issuer(Some("Lango")).with_account_name(account).build().ok()
+        let seed = Secret::try_from_base32(seed)
+            .ok()
+            .filter(|seed| seed.as_bytes().len() == SEED_BYTES)?;
+        Builder::new()
+            .with_secret(seed)
+            .with_skew(1)
+            .with_issuer(Some("Lango"))
+            .with_account_name(account)
+            .build()
+            .ok()
     }
 }
 
@@ -129,18 +167,33 @@ impl Attempts {
     /// From the fifth on, each attempt locks for twice as long as the one before, up to `longest`.
     pub fn begin(&mut self, now: Timestamp, longest: Duration) -> Result<(), Reason> {
         if let Some(until) = self.locked_until.filter(|until| now < *until) {
-            let minutes = until.duration_since(now).unsigned_abs().as_secs().div_ceil(60);
+            let minutes = until
+                .duration_since(now)
+                .unsigned_abs()
+                .as_secs()
+                .div_ceil(60);
             let wait = humantime::format_duration(Duration::from_secs(60 * minutes.max(1)));
-            return Err(Code::TooManyAttempts.because(format!("Too many wrong attempts. Try again in {wait}.")));
+            return Err(Code::TooManyAttempts
+                .because(format!("Too many wrong attempts. Try again in {wait}.")));
         }
         self.count = self.count.saturating_add(1);
-        let lock = |over: u32| FIRST_LOCK.saturating_mul(2_u32.saturating_pow(over)).min(longest);
-        self.locked_until = self.count.checked_sub(FREE_ATTEMPTS).map(|over| after(now, lock(over)));
+        let lock = |over: u32| {
+            FIRST_LOCK
+                .saturating_mul(2_u32.saturating_pow(over))
+                .min(longest)
+        };
+        self.locked_until = self
+            .count
+            .checked_sub(FREE_ATTEMPTS)
+            .map(|over| after(now, lock(over)));
         Ok(())
     }
 
     /// Takes back an attempt that turned out to be no guess. It began, so there was no lock before it.
     pub fn undo(&mut self) {
-        *self = Self { count: self.count.saturating_sub(1), locked_until: None };
+        *self = Self {
+            count: self.count.saturating_sub(1),
+            locked_until: None,
+        };
     }
 }

@@ -18,7 +18,7 @@ use crate::base::secret;
 use crate::identity::IdentityContext;
 use crate::ledger::documents::{self, Document};
 use crate::ledger::enrolment::Enrolment;
-use crate::ledger::{Ruling, Stored, Tx};
+use crate::ledger::{CommandResult, Stored, Tx};
 use crate::model::audit::{Event, Kind};
 use crate::model::caller::Identity;
 use crate::model::reason::{Code, Reason};
@@ -69,18 +69,37 @@ pub fn anyone_has_enrolled(tx: &mut dyn Tx, now: Timestamp) -> Stored<bool> {
 }
 
 /// A link for `person`, which works only while the roster has this generation of them.
-pub(super) fn issue(tx: &mut dyn Tx, person: &Person, enrols: bool, public_url: &Url, now: Timestamp) -> Stored<Url> {
+pub(super) fn issue(
+    tx: &mut dyn Tx,
+    person: &Person,
+    enrols: bool,
+    public_url: &Url,
+    now: Timestamp,
+) -> Stored<Url> {
     let (secret, digest) = secret::new("");
     let (generation, expires_at) = (person.generation, after(now, LIFETIME));
-    tx.put(&Link { digest, person: person.id.clone(), generation, enrols, expires_at, is_used: false })?;
+    tx.put(&Link {
+        digest,
+        person: person.id.clone(),
+        generation,
+        enrols,
+        expires_at,
+        is_used: false,
+    })?;
     let mut url = public_url.clone();
     url.set_path(PATH);
-    url.query_pairs_mut().append_pair("link", secret.expose_secret());
+    url.query_pairs_mut()
+        .append_pair("link", secret.expose_secret());
     Ok(url)
 }
 
 /// Keeps `person`, and gives a link that lets them in with no password.
-pub fn admit_guest(tx: &mut dyn Tx, person: &Person, public_url: &Url, now: Timestamp) -> Stored<Url> {
+pub fn admit_guest(
+    tx: &mut dyn Tx,
+    person: &Person,
+    public_url: &Url,
+    now: Timestamp,
+) -> Stored<Url> {
     tx.put(person)?;
     issue(tx, person, false, public_url, now)
 }
@@ -92,19 +111,28 @@ pub async fn find_unused(context: &IdentityContext, secret: &str) -> Result<Link
 
 async fn find(context: &IdentityContext, secret: &str) -> Result<(Link, Person), Reason> {
     let digest = digest([secret]);
-    context.ledger.transact(move |_, tx, now| follow(tx, &digest, now)).await?
+    context
+        .ledger
+        .transact(move |_, tx, now| follow(tx, &digest, now))
+        .await?
 }
 
 fn spent() -> Reason {
-    Code::NotFound.because("This link was used, or has expired. Ask an administrator for a new one.")
+    Code::NotFound
+        .because("This link was used, or has expired. Ask an administrator for a new one.")
 }
 
-fn follow(tx: &mut dyn Tx, digest: &str, now: Timestamp) -> Ruling<(Link, Person)> {
-    let Some(link) = tx.get::<Link>(digest, now)? else { return Ok(Err(spent())) };
+fn follow(tx: &mut dyn Tx, digest: &str, now: Timestamp) -> CommandResult<(Link, Person)> {
+    let Some(link) = tx.get::<Link>(digest, now)? else {
+        return Ok(Err(spent()));
+    };
     if let Some(person) = Person::as_of(tx, &link.person, link.generation, now)? {
         return Ok(Ok((link, person)));
     }
-    if AccountRequest::all_open(tx, now)?.iter().any(|request| request.person.generation == link.generation) {
+    if AccountRequest::all_open(tx, now)?
+        .iter()
+        .any(|request| request.person.generation == link.generation)
+    {
         let message = "This link works once a second person has approved your account. Keep it, and try again then.";
         return Ok(Err(Code::WrongState.because(message)));
     }
@@ -112,7 +140,11 @@ fn follow(tx: &mut dyn Tx, digest: &str, now: Timestamp) -> Ruling<(Link, Person
 }
 
 /// Uses up a link, and gives the token of a new sign-in.
-pub async fn enter(context: &IdentityContext, secret: &str, password: SecretString) -> Result<SecretString, Reason> {
+pub async fn enter(
+    context: &IdentityContext,
+    secret: &str,
+    password: SecretString,
+) -> Result<SecretString, Reason> {
     let (link, _) = find(context, secret).await?;
     if !link.is_used
         && let Some(token) = enter_first(context, link, password.clone()).await?
@@ -129,10 +161,14 @@ pub async fn enter(context: &IdentityContext, secret: &str, password: SecretStri
     if !is_same_form {
         return Err(spent());
     }
-    let entered = context.ledger.transact(move |_, tx, now| match follow(tx, &link.digest, now)? {
-        Ok((_, person)) => sign_in::start(tx, &person, "link", sign_in::Times::at(now), None, now).map(Ok),
-        Err(reason) => Ok(Err(reason)),
-    });
+    let entered = context
+        .ledger
+        .transact(move |_, tx, now| match follow(tx, &link.digest, now)? {
+            Ok((_, person)) => {
+                sign_in::start(tx, &person, "link", sign_in::Times::at(now), None, now).map(Ok)
+            }
+            Err(reason) => Ok(Err(reason)),
+        });
     entered.await?
 }
 
@@ -142,21 +178,44 @@ async fn enter_first(
     link: Link,
     password: SecretString,
 ) -> Result<Option<SecretString>, Reason> {
-    if link.enrols && !(MIN_PASSWORD_CHARS..=256).contains(&password.expose_secret().chars().count()) {
-        return Err(Code::InvalidRequest.because(format!("A password is {MIN_PASSWORD_CHARS} to 256 characters.")));
+    if link.enrols
+        && !(MIN_PASSWORD_CHARS..=256).contains(&password.expose_secret().chars().count())
+    {
+        return Err(Code::InvalidRequest.because(format!(
+            "A password is {MIN_PASSWORD_CHARS} to 256 characters."
+        )));
     }
-    let password = if link.enrols { Some(Hash::of(password).await?) } else { None };
+    let password = if link.enrols {
+        Some(Hash::of(password).await?)
+    } else {
+        None
+    };
     let entered = context.ledger.transact(move |_, tx, now| {
-        let Ok((link @ Link { is_used: false, .. }, person)) = follow(tx, &link.digest, now)? else { return Ok(None) };
+        let Ok((link @ Link { is_used: false, .. }, person)) = follow(tx, &link.digest, now)?
+        else {
+            return Ok(None);
+        };
         let person = Person { password, ..person };
         if link.enrols {
             let is_first = !anyone_has_enrolled(tx, now)?;
-            tx.put(&Enrolment { person: person.id.clone(), at: now, is_first })?;
+            tx.put(&Enrolment {
+                person: person.id.clone(),
+                at: now,
+                is_first,
+            })?;
             tx.put(&FirstEnrolment)?;
             let detail = json!({ "change": "enrolled", "person": person.id });
-            tx.audit(&Event::new(Kind::AccountChanged, now).by(&person.id).with(detail))?;
+            tx.audit(
+                &Event::new(Kind::AccountChanged, now)
+                    .by(&person.id)
+                    .with(detail),
+            )?;
         }
-        tx.put(&Link { is_used: true, expires_at: after(now, REPEAT_WITHIN), ..link })?;
+        tx.put(&Link {
+            is_used: true,
+            expires_at: after(now, REPEAT_WITHIN),
+            ..link
+        })?;
         sign_in::start(tx, &person, "link", sign_in::Times::at(now), None, now).map(Some)
     });
     Ok(entered.await?)

@@ -82,8 +82,15 @@ impl Person {
     }
 
     /// The person, unless they were removed or reset since `generation`.
-    pub fn as_of(tx: &mut dyn Tx, id: &Identity, generation: Uuid, now: Timestamp) -> Stored<Option<Self>> {
-        Ok(tx.get::<Self>(id.as_str(), now)?.filter(|person| person.generation == generation))
+    pub fn as_of(
+        tx: &mut dyn Tx,
+        id: &Identity,
+        generation: Uuid,
+        now: Timestamp,
+    ) -> Stored<Option<Self>> {
+        Ok(tx
+            .get::<Self>(id.as_str(), now)?
+            .filter(|person| person.generation == generation))
     }
 
     /// What a browser keeps to show that they have signed in from it. It lets nobody in.
@@ -97,7 +104,10 @@ impl Person {
 
     /// What they can type as proof, of the methods that are accepted.
     pub fn factors(&self, rules: &ProofRules) -> Vec<ProofMethod> {
-        let held = [(ProofMethod::Totp, self.authenticator.is_some()), (ProofMethod::Pin, self.pin.is_some())];
+        let held = [
+            (ProofMethod::Totp, self.authenticator.is_some()),
+            (ProofMethod::Pin, self.pin.is_some()),
+        ];
         held.into_iter()
             .filter(|(method, is_held)| *is_held && rules.takes(*method))
             .map(|(method, _)| method)

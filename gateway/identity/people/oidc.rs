@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context as _, anyhow, ensure};
 use jiff::Timestamp;
 use oauth2::basic::{
-    BasicErrorResponse, BasicRevocationErrorResponse, BasicTokenIntrospectionResponse, BasicTokenType,
+    BasicErrorResponse, BasicRevocationErrorResponse, BasicTokenIntrospectionResponse,
+    BasicTokenType,
 };
 use oauth2::{
-    AuthType, AuthUrl, AuthorizationCode, ClientId, ClientSecret, CsrfToken, EndpointNotSet, EndpointSet,
-    ExtraTokenFields, PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, Scope, StandardRevocableToken,
-    StandardTokenResponse, TokenUrl,
+    AuthType, AuthUrl, AuthorizationCode, ClientId, ClientSecret, CsrfToken, EndpointNotSet,
+    EndpointSet, ExtraTokenFields, PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, Scope,
+    StandardRevocableToken, StandardTokenResponse, TokenUrl,
 };
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
@@ -77,10 +78,14 @@ type Client<Endpoints = EndpointSet> = oauth2::Client<
 impl Provider {
     async fn client(&self, context: &IdentityContext) -> anyhow::Result<Client> {
         let metadata = discover(&self.issuer).await?;
-        let endpoint =
-            |url: Option<Url>| url.filter(outbound::is_trustworthy).context("its metadata lacks an https endpoint");
+        let endpoint = |url: Option<Url>| {
+            url.filter(outbound::is_trustworthy)
+                .context("its metadata lacks an https endpoint")
+        };
         let mut client = Client::<EndpointNotSet>::new(ClientId::new(self.client_id.clone()))
-            .set_auth_uri(AuthUrl::from_url(endpoint(metadata.authorization_endpoint)?))
+            .set_auth_uri(AuthUrl::from_url(endpoint(
+                metadata.authorization_endpoint,
+            )?))
             .set_token_uri(TokenUrl::from_url(endpoint(metadata.token_endpoint)?))
             .set_redirect_uri(RedirectUrl::new(context.link(RETURN_PATH))?);
         if let Some(secret) = &self.client_secret {
@@ -88,20 +93,49 @@ impl Provider {
         }
         let takes_basic = (metadata.token_endpoint_auth_methods_supported)
             .is_none_or(|methods| methods.iter().any(|method| method == "client_secret_basic"));
-        Ok(client.set_auth_type(if takes_basic { AuthType::BasicAuth } else { AuthType::RequestBody }))
+        Ok(client.set_auth_type(if takes_basic {
+            AuthType::BasicAuth
+        } else {
+            AuthType::RequestBody
+        }))
     }
 
     /// Where to send the browser, and what it must bring back.
-    pub async fn set_out(&self, context: &IdentityContext, next: String) -> anyhow::Result<(Url, Journey)> {
-        let ((challenge, verifier), nonce) =
-            (PkceCodeChallenge::new_random_sha256(), CsrfToken::new_random().into_secret());
+    pub async fn set_out(
+        &self,
+        context: &IdentityContext,
+        next: String,
+    ) -> anyhow::Result<(Url, Journey)> {
+        let ((challenge, verifier), nonce) = (
+            PkceCodeChallenge::new_random_sha256(),
+            CsrfToken::new_random().into_secret(),
+        );
         let client = self.client(context).await?;
-        let request = client.authorize_url(CsrfToken::new_random).set_pkce_challenge(challenge);
-        let scopes = ["openid".to_owned()].into_iter().chain(self.scopes.iter().filter(|it| *it != "openid").cloned());
-        let request = request.add_scopes(scopes.map(Scope::new)).add_extra_param("max_age", MAX_AGE_SECONDS);
+        let request = client
+            .authorize_url(CsrfToken::new_random)
+            .set_pkce_challenge(challenge);
+        let scopes = ["openid".to_owned()]
+            .into_iter()
+            .chain(self.scopes.iter().filter(|it| *it != "openid").cloned());
+        let request = request
+            .add_scopes(scopes.map(Scope::new))
+            .add_extra_param("max_age", MAX_AGE_SECONDS);
         let (url, state) = request.add_extra_param("nonce", &nonce).url();
-        let (issuer, state, verifier) = (self.issuer.clone(), state.into_secret(), verifier.into_secret());
-        Ok((url, Journey { issuer, state, nonce, verifier, next }))
+        let (issuer, state, verifier) = (
+            self.issuer.clone(),
+            state.into_secret(),
+            verifier.into_secret(),
+        );
+        Ok((
+            url,
+            Journey {
+                issuer,
+                state,
+                nonce,
+                verifier,
+                next,
+            },
+        ))
     }
 
     /// Those of a token's groups that the configuration names.
@@ -111,44 +145,98 @@ impl Provider {
             single => Vec::from_iter(single),
         };
         let names = groups.into_iter().filter_map(Value::as_str);
-        names.filter(|name| self.groups.contains_key(*name)).map(str::to_owned).collect()
+        names
+            .filter(|name| self.groups.contains_key(*name))
+            .map(str::to_owned)
+            .collect()
     }
 
     pub(super) fn scopes_for(&self, groups: &BTreeSet<String>) -> BTreeSet<String> {
-        groups.iter().filter_map(|group| self.groups.get(group)).flatten().cloned().collect()
+        groups
+            .iter()
+            .filter_map(|group| self.groups.get(group))
+            .flatten()
+            .cloned()
+            .collect()
     }
 }
 
 /// Exchanges the code, checks the ID token, and gives the token of a new sign-in.
-pub async fn arrive(context: &IdentityContext, journey: &Journey, back: Return) -> anyhow::Result<SecretString> {
-    let provider = context.providers.iter().find(|it| it.issuer == journey.issuer).context("it is not configured")?;
-    let is_ours = back.state.as_ref() == Some(&journey.state) && back.iss.is_none_or(|it| it == journey.issuer);
+pub async fn arrive(
+    context: &IdentityContext,
+    journey: &Journey,
+    back: Return,
+) -> anyhow::Result<SecretString> {
+    let provider = context
+        .providers
+        .iter()
+        .find(|it| it.issuer == journey.issuer)
+        .context("it is not configured")?;
+    let is_ours = back.state.as_ref() == Some(&journey.state)
+        && back.iss.is_none_or(|it| it == journey.issuer);
     ensure!(is_ours, "its answer is for another sign-in");
     let client = provider.client(context).await?;
     let request = client.exchange_code(AuthorizationCode::new(back.code.context("it refused")?));
     let request = request.set_pkce_verifier(PkceCodeVerifier::new(journey.verifier.clone()));
     let sender = outbound::OAuthSender::new(outbound::client_for(client.token_uri().url()))?;
-    let granted = request.request_async(&sender).await.map_err(outbound::token_failure)?;
+    let granted = request
+        .request_async(&sender)
+        .await
+        .map_err(outbound::token_failure)?;
     let (token, now) = (&granted.extra_fields().id_token, context.ledger.clock.now());
-    let caller = context.verifier.verify_id_token(token, &provider.issuer, &provider.client_id, now).await;
+    let caller = context
+        .verifier
+        .verify_id_token(token, &provider.issuer, &provider.client_id, now)
+        .await;
     let caller = caller.map_err(|error| anyhow!("its ID token is not valid: {error}"))?;
-    let is_for_us = caller.claims.get("azp").is_none_or(|party| *party == provider.client_id);
+    let is_for_us = caller
+        .claims
+        .get("azp")
+        .is_none_or(|party| *party == provider.client_id);
     ensure!(
         is_for_us && caller.claims.get("nonce") == Some(&journey.nonce.as_str().into()),
         "its ID token is for another sign-in"
     );
     let groups = provider.groups_in(&caller.claims);
-    let (scopes, authenticated_at) = (provider.scopes_for(&groups), caller.sign_in().map(|it| it.at));
+    let (scopes, authenticated_at) = (
+        provider.scopes_for(&groups),
+        caller.sign_in().map(|it| it.at),
+    );
     let (id, through) = (caller.id.clone(), provider.issuer.clone());
     let started = context.ledger.transact(move |_, tx, now: Timestamp| {
         caller.record_aliases(tx, now)?;
         let known = tx.get::<Person>(id.as_str(), now)?;
         if scopes.is_empty() {
-            return known.map_or(Ok(()), |person| tx.put(&Person { scopes, groups: None, ..person })).map(|()| None);
+            return known
+                .map_or(Ok(()), |person| {
+                    tx.put(&Person {
+                        scopes,
+                        groups: None,
+                        ..person
+                    })
+                })
+                .map(|()| None);
         }
         let known = known.unwrap_or_else(|| Person::new(id, BTreeSet::new()));
-        let person = Person { scopes, groups: Some(groups), ..known };
-        sign_in::start(tx, &person, &through, sign_in::Times { authenticated_at, started_at: now }, None, now).map(Some)
+        let person = Person {
+            scopes,
+            groups: Some(groups),
+            ..known
+        };
+        sign_in::start(
+            tx,
+            &person,
+            &through,
+            sign_in::Times {
+                authenticated_at,
+                started_at: now,
+            },
+            None,
+            now,
+        )
+        .map(Some)
     });
-    started.await?.context("none of your groups has a scope here")
+    started
+        .await?
+        .context("none of your groups has a scope here")
 }

@@ -14,7 +14,7 @@ use super::factors::{Attempts, Authenticator, CodeCheck, Hash};
 use super::sign_in::{SignIn, SignedIn};
 use crate::base::clock::after;
 use crate::identity::IdentityContext;
-use crate::ledger::{Ruling, Stored, Tx};
+use crate::ledger::{CommandResult, Stored, Tx};
 use crate::model::audit::{Event, Kind};
 use crate::model::caller::{Caller, Identity};
 use crate::model::proof::{CLOCK_SKEW, Proof, ProofMethod, ProofRules, Proven};
@@ -40,18 +40,30 @@ pub struct Offered {
 }
 
 fn exposed<S: Serializer>(secret: &Option<SecretString>, serializer: S) -> Result<S::Ok, S::Error> {
-    secret.as_ref().map(ExposeSecret::expose_secret).serialize(serializer)
+    secret
+        .as_ref()
+        .map(ExposeSecret::expose_secret)
+        .serialize(serializer)
 }
 
-pub async fn prove(context: &IdentityContext, caller: &Arc<Caller>, offered: Offered) -> Result<Proven, Reason> {
+pub async fn prove(
+    context: &IdentityContext,
+    caller: &Arc<Caller>,
+    offered: Offered,
+) -> Result<Proven, Reason> {
     let (rules, asking) = (context.proof_rules.clone(), caller.clone());
     let found = context.ledger.transact(move |_, tx, now| {
         let holder = factor_holder(tx, &asking.id, &rules, now)?;
-        Ok((holder, SignIn::of(tx, &asking, now)?.and_then(|sign_in| sign_in.proof)))
+        Ok((
+            holder,
+            SignIn::of(tx, &asking, now)?.and_then(|sign_in| sign_in.proof),
+        ))
     });
     let (holder, given_earlier) = found.await?;
     let rules = &context.proof_rules;
-    let factors = holder.as_ref().map_or_else(Vec::new, |person| person.factors(rules));
+    let factors = holder
+        .as_ref()
+        .map_or_else(Vec::new, |person| person.factors(rules));
     let proof = match (holder, offered.totp, offered.pin) {
         (Some(person), Some(code), _) if factors.contains(&ProofMethod::Totp) => {
             by_code(context, caller.clone(), person.id, code).await?
@@ -59,13 +71,25 @@ pub async fn prove(context: &IdentityContext, caller: &Arc<Caller>, offered: Off
         (Some(person), _, Some(pin)) if factors.contains(&ProofMethod::Pin) => {
             check_pin(context, person.id, pin).await?;
             let caller = caller.clone();
-            context.ledger.transact(move |_, tx, now| remember(tx, &caller, ProofMethod::Pin, now)).await?
+            context
+                .ledger
+                .transact(move |_, tx, now| remember(tx, &caller, ProofMethod::Pin, now))
+                .await?
         }
-        (_, None, None) => standing_proof(rules, caller, &factors, given_earlier, context.ledger.clock.now())
-            .ok_or_else(|| required(rules, &factors))?,
+        (_, None, None) => standing_proof(
+            rules,
+            caller,
+            &factors,
+            given_earlier,
+            context.ledger.clock.now(),
+        )
+        .ok_or_else(|| required(rules, &factors))?,
         _ => return Err(required(rules, &factors)),
     };
-    Ok(Proven { person: caller.id.clone(), proof })
+    Ok(Proven {
+        person: caller.id.clone(),
+        proof,
+    })
 }
 
 /// The proof that a person has without typing anything. Once they have a factor, a sign-in alone is none:
@@ -78,7 +102,9 @@ pub fn standing_proof(
     now: Timestamp,
 ) -> Option<Proof> {
     if factors.is_empty() {
-        return caller.sign_in().filter(|proof| rules.counts(*proof) && is_within(proof, rules.sign_in_within, now));
+        return caller
+            .sign_in()
+            .filter(|proof| rules.counts(*proof) && is_within(proof, rules.sign_in_within, now));
     }
     given_earlier.filter(|proof| rules.counts(*proof) && is_within(proof, COVERS, now))
 }
@@ -89,7 +115,12 @@ fn is_within(proof: &Proof, age: Duration, now: Timestamp) -> bool {
 
 /// The account that has this person's PIN or authenticator. Their access token may name another subject than
 /// their sign-in to the console did, and that must be no way round the factor.
-fn factor_holder(tx: &mut dyn Tx, id: &Identity, rules: &ProofRules, now: Timestamp) -> Stored<Option<Person>> {
+fn factor_holder(
+    tx: &mut dyn Tx,
+    id: &Identity,
+    rules: &ProofRules,
+    now: Timestamp,
+) -> Stored<Option<Person>> {
     let has_factor = |person: &Person| !person.factors(rules).is_empty();
     let own = tx.get::<Person>(id.as_str(), now)?;
     if own.is_some() || id.issuer().is_none() {
@@ -118,7 +149,12 @@ fn required(rules: &ProofRules, factors: &[ProofMethod]) -> Reason {
 }
 
 /// Lets a factor that was just given cover the caller's sign-in, if they have one.
-fn remember(tx: &mut dyn Tx, caller: &Caller, method: ProofMethod, now: Timestamp) -> Stored<Proof> {
+fn remember(
+    tx: &mut dyn Tx,
+    caller: &Caller,
+    method: ProofMethod,
+    now: Timestamp,
+) -> Stored<Proof> {
     let proof = Proof { method, at: now };
     if let Some(mut sign_in) = SignIn::of(tx, caller, now)? {
         sign_in.proof = Some(proof);
@@ -133,11 +169,15 @@ fn attempt<T>(
     id: &Identity,
     now: Timestamp,
     use_factor: impl FnOnce(&mut Person) -> Option<T>,
-) -> Ruling<T> {
+) -> CommandResult<T> {
     let missing = || Code::ProofRequired.because("Your account was just reset. Sign in again.");
-    let Some(mut person) = tx.get::<Person>(id.as_str(), now)? else { return Ok(Err(missing())) };
-    let used =
-        person.proof_attempts.begin(now, LONGEST_LOCK).and_then(|()| use_factor(&mut person).ok_or_else(missing));
+    let Some(mut person) = tx.get::<Person>(id.as_str(), now)? else {
+        return Ok(Err(missing()));
+    };
+    let used = person
+        .proof_attempts
+        .begin(now, LONGEST_LOCK)
+        .and_then(|()| use_factor(&mut person).ok_or_else(missing));
     if used.is_ok() {
         tx.put(&person)?;
     }
@@ -167,8 +207,13 @@ async fn by_code(
             Ok(CodeCheck::Repeated) => {
                 let earlier = SignIn::of(tx, &caller, now)?.and_then(|sign_in| sign_in.proof);
                 earlier
-                    .filter(|proof| proof.method == ProofMethod::Totp && is_within(proof, COVERS, now))
-                    .ok_or_else(|| Code::ProofInvalid.because("That code was entered before. Wait for the next one."))
+                    .filter(|proof| {
+                        proof.method == ProofMethod::Totp && is_within(proof, COVERS, now)
+                    })
+                    .ok_or_else(|| {
+                        Code::ProofInvalid
+                            .because("That code was entered before. Wait for the next one.")
+                    })
             }
             Ok(CodeCheck::Wrong) => Err(wrong_code()),
             Err(reason) => Err(reason),
@@ -181,7 +226,11 @@ fn wrong_code() -> Reason {
     Code::ProofInvalid.because("That code is wrong. Enter the one that the app shows now.")
 }
 
-async fn check_pin(context: &IdentityContext, id: Identity, pin: SecretString) -> Result<(), Reason> {
+async fn check_pin(
+    context: &IdentityContext,
+    id: Identity,
+    pin: SecretString,
+) -> Result<(), Reason> {
     enum Typed {
         Right,
         SameAsLastWrong,
@@ -189,7 +238,10 @@ async fn check_pin(context: &IdentityContext, id: Identity, pin: SecretString) -
     }
     let whose = id.clone();
     let hashes = |person: &mut Person| Some((person.pin.clone()?, person.last_wrong_pin.clone()));
-    let (right, last_wrong) = context.ledger.transact(move |_, tx, now| attempt(tx, &whose, now, hashes)).await??;
+    let (right, last_wrong) = context
+        .ledger
+        .transact(move |_, tx, now| attempt(tx, &whose, now, hashes))
+        .await??;
     let typed = if right.matches(pin.clone()).await {
         Typed::Right
     } else if let Some(last_wrong) = last_wrong
@@ -201,16 +253,24 @@ async fn check_pin(context: &IdentityContext, id: Identity, pin: SecretString) -
     };
     let is_right = matches!(typed, Typed::Right);
     let recorded = context.ledger.transact(move |_, tx, now| {
-        let Some(mut person) = tx.get::<Person>(id.as_str(), now)? else { return Ok(()) };
+        let Some(mut person) = tx.get::<Person>(id.as_str(), now)? else {
+            return Ok(());
+        };
         match typed {
-            Typed::Right => (person.proof_attempts, person.last_wrong_pin) = (Attempts::default(), None),
+            Typed::Right => {
+                (person.proof_attempts, person.last_wrong_pin) = (Attempts::default(), None)
+            }
             Typed::SameAsLastWrong => person.proof_attempts.undo(),
             Typed::Wrong(hash) => person.last_wrong_pin = Some(hash),
         }
         tx.put(&person)
     });
     recorded.await?;
-    if is_right { Ok(()) } else { Err(Code::ProofInvalid.because("That PIN is wrong.")) }
+    if is_right {
+        Ok(())
+    } else {
+        Err(Code::ProofInvalid.because("That PIN is wrong."))
+    }
 }
 
 pub enum NewFactor {
@@ -219,46 +279,78 @@ pub enum NewFactor {
 }
 
 /// Only for someone who has none: otherwise a stolen sign-in could put its own beside theirs.
-pub async fn add_factor(context: &IdentityContext, signed_in: &SignedIn, new: NewFactor) -> Result<(), Reason> {
+pub async fn add_factor(
+    context: &IdentityContext,
+    signed_in: &SignedIn,
+    new: NewFactor,
+) -> Result<(), Reason> {
     if !signed_in.may_set_up_proof(context.ledger.clock.now()) {
         return Err(Code::ProofRequired.because("Sign in again first."));
     }
     let (method, authenticator, pin) = match &new {
         NewFactor::Authenticator { seed, code } => {
             let mut authenticator = Authenticator::encrypted(seed, &context.ledger.store_key);
-            let is_right = authenticator.take(&context.ledger.store_key, code, context.ledger.clock.now()) == CodeCheck::Right;
-            (ProofMethod::Totp, Some(is_right.then_some(authenticator).ok_or_else(wrong_code)?), None)
+            let is_right =
+                authenticator.take(&context.ledger.store_key, code, context.ledger.clock.now())
+                    == CodeCheck::Right;
+            (
+                ProofMethod::Totp,
+                Some(is_right.then_some(authenticator).ok_or_else(wrong_code)?),
+                None,
+            )
         }
         NewFactor::Pin(pin) => {
             let digits = pin.expose_secret();
-            if !PIN_DIGITS.contains(&digits.len()) || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+            if !PIN_DIGITS.contains(&digits.len())
+                || !digits.bytes().all(|byte| byte.is_ascii_digit())
+            {
                 return Err(Code::InvalidRequest.because("A PIN is 6 to 12 digits."));
             }
             (ProofMethod::Pin, None, Some(Hash::of(pin.clone()).await?))
         }
     };
-    let (rules, id, generation) =
-        (context.proof_rules.clone(), signed_in.person.id.clone(), signed_in.person.generation);
+    let (rules, id, generation) = (
+        context.proof_rules.clone(),
+        signed_in.person.id.clone(),
+        signed_in.person.generation,
+    );
     // If nothing is added, this gives the person as they are.
     let added = context.ledger.transact(move |_, tx, now| {
         let person = Person::as_of(tx, &id, generation, now)?;
-        let Some(person) = person.clone().filter(|person| person.factors(&rules).is_empty() && rules.takes(method))
+        let Some(person) = person
+            .clone()
+            .filter(|person| person.factors(&rules).is_empty() && rules.takes(method))
         else {
             return Ok(Err(person));
         };
         let (authenticator, pin) = (authenticator.or(person.authenticator), pin.or(person.pin));
         // A sign-in form from before this had no code, and must not pass for a double tap.
-        tx.put(&Person { authenticator, pin, last_form: None, ..person })?;
+        tx.put(&Person {
+            authenticator,
+            pin,
+            last_form: None,
+            ..person
+        })?;
         let detail = json!({ "change": "factor_added", "person": id, "method": method });
-        tx.audit(&Event::new(Kind::AccountChanged, now).by(&id).with(detail)).map(Ok)
+        tx.audit(&Event::new(Kind::AccountChanged, now).by(&id).with(detail))
+            .map(Ok)
     });
     // A double tap sets the same factor twice, which is no error.
     let is_set = match (added.await?, new) {
         (Ok(()), _) => true,
-        (Err(Some(Person { authenticator: Some(kept), .. })), NewFactor::Authenticator { seed, .. }) => {
-            kept.has_seed(&context.ledger.store_key, &seed)
-        }
-        (Err(Some(Person { id, pin: Some(_), .. })), NewFactor::Pin(pin)) => check_pin(context, id, pin).await.is_ok(),
+        (
+            Err(Some(Person {
+                authenticator: Some(kept),
+                ..
+            })),
+            NewFactor::Authenticator { seed, .. },
+        ) => kept.has_seed(&context.ledger.store_key, &seed),
+        (
+            Err(Some(Person {
+                id, pin: Some(_), ..
+            })),
+            NewFactor::Pin(pin),
+        ) => check_pin(context, id, pin).await.is_ok(),
         (Err(_), _) => false,
     };
     if is_set {

@@ -61,8 +61,15 @@ impl AccountRequest {
         Ok(requests)
     }
 
-    pub(super) fn withdraw(tx: &mut dyn Tx, which: impl Fn(&Self) -> bool, now: Timestamp) -> Stored<()> {
-        Self::all_open(tx, now)?.iter().filter(|request| which(request)).try_for_each(|request| tx.delete(request))
+    pub(super) fn withdraw(
+        tx: &mut dyn Tx,
+        which: impl Fn(&Self) -> bool,
+        now: Timestamp,
+    ) -> Stored<()> {
+        Self::all_open(tx, now)?
+            .iter()
+            .filter(|request| which(request))
+            .try_for_each(|request| tx.delete(request))
     }
 }
 
@@ -84,7 +91,12 @@ pub(super) fn has_had_two_approvers(tx: &mut dyn Tx, now: Timestamp) -> Stored<b
         return Ok(true);
     }
     let people = tx.all::<Person>(now)?;
-    if people.iter().filter(|person| person.has_enrolled() && person.scopes.contains(scope::DECIDE)).count() < 2 {
+    if people
+        .iter()
+        .filter(|person| person.has_enrolled() && person.scopes.contains(scope::DECIDE))
+        .count()
+        < 2
+    {
         return Ok(false);
     }
     tx.put(&HadTwoApprovers).map(|()| true)

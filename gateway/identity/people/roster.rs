@@ -12,7 +12,7 @@ use super::{Person, links};
 use crate::base::text::quoted;
 use crate::identity::oauth::clients::Client;
 use crate::ledger::documents::Document;
-use crate::ledger::{Ledger, Ruling, Stored, Tx};
+use crate::ledger::{CommandResult, Ledger, Stored, Tx};
 use crate::model::audit::{Event, Kind};
 use crate::model::caller::Identity;
 use crate::model::proof::Proof;
@@ -22,7 +22,9 @@ use crate::model::scope;
 /// People and clients share one set of names, and no two differ only in case.
 pub fn parse_name(text: &str) -> Result<Identity, Reason> {
     let name = text.trim().to_ascii_lowercase();
-    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._@-".contains(&byte));
+    let is_plain = name
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"._@-".contains(&byte));
     if !is_plain || name.len() > 64 || !name.starts_with(|c: char| c.is_ascii_alphanumeric()) {
         return Err(Code::InvalidRequest.because("A name is 1 to 64 letters, digits and `._@-`."));
     }
@@ -47,43 +49,70 @@ pub struct Account {
 
 impl Roster<'_> {
     /// With no scopes named, the first person gets them all, and later ones may approve and connect clients.
-    pub fn add(&mut self, id: Identity, mut scopes: BTreeSet<String>) -> Ruling<Account> {
+    pub fn add(&mut self, id: Identity, mut scopes: BTreeSet<String>) -> CommandResult<Account> {
         if let Some(taken) = self.name_taken(&id)? {
             return Ok(Err(taken));
         }
         if scopes.is_empty() {
-            let own = if self.tx.count_documents(Person::KIND)? == 0 { &scope::PEOPLE[..] } else { &[scope::DECIDE] };
-            scopes.extend(own.iter().chain(&scope::AGENT).map(|name| (*name).to_owned()));
+            let own = if self.tx.count_documents(Person::KIND)? == 0 {
+                &scope::PEOPLE[..]
+            } else {
+                &[scope::DECIDE]
+            };
+            scopes.extend(
+                own.iter()
+                    .chain(&scope::AGENT)
+                    .map(|name| (*name).to_owned()),
+            );
         }
         self.apply_or_request(AccountChange::Add, Person::new(id, scopes))
     }
 
     /// Forgets a person's password and proof, and ends their sign-ins and grants.
-    pub fn reset(&mut self, name: &str, scopes: BTreeSet<String>) -> Ruling<Account> {
-        let Some(old) = self.tx.get::<Person>(as_kept(name).as_str(), self.now)? else { return Ok(Err(nobody(name))) };
+    pub fn reset(&mut self, name: &str, scopes: BTreeSet<String>) -> CommandResult<Account> {
+        let Some(old) = self.tx.get::<Person>(as_kept(name).as_str(), self.now)? else {
+            return Ok(Err(nobody(name)));
+        };
         if old.id.issuer().is_some() && !scopes.is_empty() {
             let message = "Their groups give their scopes at each sign-in. Change those at the provider, or `groups` in the configuration.";
             return Ok(Err(Code::InvalidRequest.because(message)));
         }
-        let person = Person::new(old.id, if scopes.is_empty() { old.scopes } else { scopes });
+        let person = Person::new(
+            old.id,
+            if scopes.is_empty() {
+                old.scopes
+            } else {
+                scopes
+            },
+        );
         self.apply_or_request(AccountChange::Reset, person)
     }
 
     /// For when no second person is left: carries out the open request about `name`, or else resets them.
-    pub fn recover(&mut self, name: &str) -> Ruling<Account> {
+    pub fn recover(&mut self, name: &str) -> CommandResult<Account> {
         let open = AccountRequest::all_open(self.tx, self.now)?;
-        match open.into_iter().find(|request| request.person.id == as_kept(name)) {
-            Some(AccountRequest { change: AccountChange::Add, person, .. }) => self.add(person.id, person.scopes),
-            Some(request) => {
-                self.apply_or_request(request.change, Person::new(request.person.id, request.person.scopes))
-            }
+        match open
+            .into_iter()
+            .find(|request| request.person.id == as_kept(name))
+        {
+            Some(AccountRequest {
+                change: AccountChange::Add,
+                person,
+                ..
+            }) => self.add(person.id, person.scopes),
+            Some(request) => self.apply_or_request(
+                request.change,
+                Person::new(request.person.id, request.person.scopes),
+            ),
             None => self.reset(name, BTreeSet::new()),
         }
     }
 
     /// One administrator is enough: an account in the wrong hands must be quick to end.
-    pub fn remove(&mut self, name: &str) -> Ruling<Person> {
-        let Some(old) = self.tx.get::<Person>(as_kept(name).as_str(), self.now)? else { return Ok(Err(nobody(name))) };
+    pub fn remove(&mut self, name: &str) -> CommandResult<Person> {
+        let Some(old) = self.tx.get::<Person>(as_kept(name).as_str(), self.now)? else {
+            return Ok(Err(nobody(name)));
+        };
         let removed = self.apply("person_removed", Person::new(old.id, BTreeSet::new()), None)?;
         if let (Ok(person), Some(by)) = (&removed, &self.by) {
             self.tx.delete(person)?;
@@ -93,7 +122,9 @@ impl Roster<'_> {
                     && self.now < mandate.terms.expires_at
                     && person.id.is_among(self.tx, names, self.now)?
                 {
-                    self.ledger.revoke_mandate(self.tx, mandate.terms.id, by, self.now).map(drop)?;
+                    self.ledger
+                        .revoke_mandate(self.tx, mandate.terms.id, by, self.now)
+                        .map(drop)?;
                 }
             }
             person.id.forget_aliases(self.tx)?;
@@ -102,40 +133,58 @@ impl Roster<'_> {
     }
 
     /// Approves or denies a request. The same decision again changes nothing, and is no error.
-    pub fn decide(&mut self, id: Uuid, decision: RequestState) -> Ruling<AccountRequest> {
+    pub fn decide(&mut self, id: Uuid, decision: RequestState) -> CommandResult<AccountRequest> {
         let Some(request) = self.tx.get::<AccountRequest>(&id.to_string(), self.now)? else {
-            return Ok(Err(Code::NotFound.because(format!("There is no request {id}. It expired, or was replaced."))));
+            return Ok(Err(Code::NotFound.because(format!(
+                "There is no request {id}. It expired, or was replaced."
+            ))));
         };
         if request.state == decision {
             return Ok(Ok(request));
         }
         if request.state != RequestState::Open {
-            return Ok(Err(Code::WrongState.because(format!("This request was already {}.", request.state))));
+            return Ok(Err(
+                Code::WrongState.because(format!("This request was already {}.", request.state))
+            ));
         }
         if decision == RequestState::Denied {
             self.record("request_denied", &request.person, Some(&request))?;
         } else if let Err(reason) = self.approve(&request)? {
             return Ok(Err(reason));
         }
-        let decided = AccountRequest { state: decision, ..request };
+        let decided = AccountRequest {
+            state: decision,
+            ..request
+        };
         self.tx.put(&decided).map(|()| Ok(decided))
     }
 
     /// The link for someone just added or reset. Someone who signs in at an outside provider needs none.
     pub fn link_for(&mut self, person: &Person, public_url: &Url) -> Stored<Option<Url>> {
-        person.id.issuer().is_none().then(|| links::issue(self.tx, person, true, public_url, self.now)).transpose()
+        person
+            .id
+            .issuer()
+            .is_none()
+            .then(|| links::issue(self.tx, person, true, public_url, self.now))
+            .transpose()
     }
 
-    fn approve(&mut self, request: &AccountRequest) -> Ruling<Person> {
+    fn approve(&mut self, request: &AccountRequest) -> CommandResult<Person> {
         if request.by.is_among(self.tx, &self.by, self.now)? {
-            return Ok(Err(Code::SelfApproval.because("You asked for this account. Someone else must approve it.")));
+            return Ok(Err(Code::SelfApproval.because(
+                "You asked for this account. Someone else must approve it.",
+            )));
         }
         if request.change == AccountChange::Add
             && let Some(taken) = self.name_taken(&request.person.id)?
         {
             return Ok(Err(taken));
         }
-        self.apply(as_audited(request.change), request.person.clone(), Some(request))
+        self.apply(
+            as_audited(request.change),
+            request.person.clone(),
+            Some(request),
+        )
     }
 
     fn name_taken(&mut self, id: &Identity) -> Stored<Option<Reason>> {
@@ -149,43 +198,93 @@ impl Roster<'_> {
         Ok(Some(Code::WrongState.because(message)))
     }
 
-    fn apply_or_request(&mut self, change: AccountChange, person: Person) -> Ruling<Account> {
+    fn apply_or_request(
+        &mut self,
+        change: AccountChange,
+        person: Person,
+    ) -> CommandResult<Account> {
         // Any other scope lets its holder ask for a payment, or decide about one.
         let only_looks = person.scopes.iter().all(|held| held == scope::COMPLIANCE);
         let takes_two = has_had_two_approvers(self.tx, self.now)? && !only_looks;
         let Some(by) = self.by.clone().filter(|_| takes_two) else {
-            return Ok(self.apply(as_audited(change), person, None)?.map(|person| Account { person, request: None }));
+            return Ok(self
+                .apply(as_audited(change), person, None)?
+                .map(|person| Account {
+                    person,
+                    request: None,
+                }));
         };
         AccountRequest::withdraw(self.tx, |older| older.person.id == person.id, self.now)?;
         let (id, state) = (Uuid::now_v7(), RequestState::Open);
-        let request = AccountRequest { id, change, person, by, created_at: self.now, state };
+        let request = AccountRequest {
+            id,
+            change,
+            person,
+            by,
+            created_at: self.now,
+            state,
+        };
         self.tx.put(&request)?;
-        self.record(&format!("{change}_requested"), &request.person, Some(&request))?;
-        Ok(Ok(Account { person: request.person, request: Some(id) }))
+        self.record(
+            &format!("{change}_requested"),
+            &request.person,
+            Some(&request),
+        )?;
+        Ok(Ok(Account {
+            person: request.person,
+            request: Some(id),
+        }))
     }
 
-    fn apply(&mut self, change: &str, person: Person, request: Option<&AccountRequest>) -> Ruling<Person> {
+    fn apply(
+        &mut self,
+        change: &str,
+        person: Person,
+        request: Option<&AccountRequest>,
+    ) -> CommandResult<Person> {
         let now = self.now;
-        let others = self.tx.all::<Person>(now)?.into_iter().filter(|other| other.id != person.id);
-        let has_administrator = others.chain([person.clone()]).any(|kept| kept.scopes.contains(scope::ADMIN));
+        let others = self
+            .tx
+            .all::<Person>(now)?
+            .into_iter()
+            .filter(|other| other.id != person.id);
+        let has_administrator = others
+            .chain([person.clone()])
+            .any(|kept| kept.scopes.contains(scope::ADMIN));
         if !has_administrator && self.by.as_ref().is_some_and(|by| by.issuer().is_none()) {
-            return Ok(Err(Code::WrongState.because(format!("That would leave nobody with {}.", scope::ADMIN))));
+            return Ok(Err(Code::WrongState.because(format!(
+                "That would leave nobody with {}.",
+                scope::ADMIN
+            ))));
         }
         has_had_two_approvers(self.tx, now)?;
         self.tx.put(&person)?;
         // The account may have been in the wrong hands, and its name may now go to someone else.
         self.ledger.withdraw_votes_of(self.tx, &person.id, now)?;
-        AccountRequest::withdraw(self.tx, |open| open.by == person.id || open.person.id == person.id, now)?;
+        AccountRequest::withdraw(
+            self.tx,
+            |open| open.by == person.id || open.person.id == person.id,
+            now,
+        )?;
         self.record(change, &person, request).map(|()| Ok(person))
     }
 
-    fn record(&mut self, change: &str, person: &Person, request: Option<&AccountRequest>) -> Stored<()> {
-        self.ledger.tell_of_account(self.tx, change, &person.id, self.by.as_ref(), self.now)?;
+    fn record(
+        &mut self,
+        change: &str,
+        person: &Person,
+        request: Option<&AccountRequest>,
+    ) -> Stored<()> {
+        self.ledger
+            .notify_of_account(self.tx, change, &person.id, self.by.as_ref(), self.now)?;
         let mut detail = json!({ "change": change, "person": person.id, "scopes": person.scopes, "proof": self.proof });
         if let Some(request) = request {
             (detail["request"], detail["requested_by"]) = (json!(request.id), json!(request.by));
         }
-        self.tx.audit(&self.by.iter().fold(Event::new(Kind::AccountChanged, self.now).with(detail), Event::by))
+        self.tx.audit(&self.by.iter().fold(
+            Event::new(Kind::AccountChanged, self.now).with(detail),
+            Event::by,
+        ))
     }
 }
 

@@ -40,7 +40,10 @@ pub struct Times {
 
 impl Times {
     pub fn at(now: Timestamp) -> Self {
-        Self { authenticated_at: Some(now), started_at: now }
+        Self {
+            authenticated_at: Some(now),
+            started_at: now,
+        }
     }
 }
 
@@ -69,15 +72,22 @@ impl Document for SignIn {
     }
 
     fn expires_at(&self) -> Option<Timestamp> {
-        Some(self.kept_until.unwrap_or(after(self.times.started_at, LIFETIME)))
+        Some(
+            self.kept_until
+                .unwrap_or(after(self.times.started_at, LIFETIME)),
+        )
     }
 }
 
 impl SignIn {
     /// `None` for the bearer of an issuer's token.
     pub fn of(tx: &mut dyn Tx, caller: &Caller, now: Timestamp) -> Stored<Option<Self>> {
-        let Some(digest) = caller.claims.get(SESSION_CLAIM).and_then(Value::as_str) else { return Ok(None) };
-        Ok(tx.get::<Self>(digest, now)?.filter(|sign_in| sign_in.person == caller.id))
+        let Some(digest) = caller.claims.get(SESSION_CLAIM).and_then(Value::as_str) else {
+            return Ok(None);
+        };
+        Ok(tx
+            .get::<Self>(digest, now)?
+            .filter(|sign_in| sign_in.person == caller.id))
     }
 }
 
@@ -93,15 +103,33 @@ pub struct SignedIn {
 impl SignedIn {
     /// Whether its token may act when it comes with this key. The API takes none.
     pub fn acts_with(&self, origin_key: &str) -> bool {
-        self.origin_key.as_ref().is_none_or(|bound| *bound == digest([origin_key]))
+        self.origin_key
+            .as_ref()
+            .is_none_or(|bound| *bound == digest([origin_key]))
     }
 
     /// With the person's own scopes only: a sign-in cannot pay.
     pub fn caller(&self) -> Arc<Caller> {
-        let scopes = self.person.scopes.iter().filter(|held| scope::PEOPLE.contains(&held.as_str())).cloned().collect();
+        let scopes = self
+            .person
+            .scopes
+            .iter()
+            .filter(|held| scope::PEOPLE.contains(&held.as_str()))
+            .cloned()
+            .collect();
         let mut claims = Map::from_iter([(SESSION_CLAIM.to_owned(), self.digest.as_str().into())]);
-        claims.extend(self.times.authenticated_at.map(|at| ("auth_time".to_owned(), at.as_second().into())));
-        Arc::new(Caller { id: self.person.id.clone(), client: None, on_behalf_of: None, scopes, claims })
+        claims.extend(
+            self.times
+                .authenticated_at
+                .map(|at| ("auth_time".to_owned(), at.as_second().into())),
+        );
+        Arc::new(Caller {
+            id: self.person.id.clone(),
+            client: None,
+            on_behalf_of: None,
+            scopes,
+            claims,
+        })
     }
 
     pub fn is_fresh(&self, now: Timestamp) -> bool {
@@ -110,7 +138,11 @@ impl SignedIn {
 
     /// A provider may start a sign-in now for someone whom it last saw days ago.
     pub fn may_set_up_proof(&self, now: Timestamp) -> bool {
-        self.is_fresh(now) && self.times.authenticated_at.is_none_or(|at| now < after(at, FRESH_FOR))
+        self.is_fresh(now)
+            && self
+                .times
+                .authenticated_at
+                .is_none_or(|at| now < after(at, FRESH_FOR))
     }
 }
 
@@ -126,9 +158,19 @@ pub fn start(
     let (token, digest) = secret::new(TOKEN_PREFIX);
     tx.put(person)?;
     let (id, generation) = (person.id.clone(), person.generation);
-    tx.put(&SignIn { digest, person: id, generation, times, proof, origin_key: None, kept_until: None })?;
+    tx.put(&SignIn {
+        digest,
+        person: id,
+        generation,
+        times,
+        proof,
+        origin_key: None,
+        kept_until: None,
+    })?;
     tx.audit(
-        &Event::new(Kind::SignedIn, now).by(&person.id).with(json!({ "through": through, "scopes": person.scopes })),
+        &Event::new(Kind::SignedIn, now)
+            .by(&person.id)
+            .with(json!({ "through": through, "scopes": person.scopes })),
     )?;
     Ok(token)
 }
@@ -136,12 +178,21 @@ pub fn start(
 /// Over plain http a browser sends its cookie to every port of the host, so another program there can come by it.
 /// Its local storage is kept for each port. The console's script holds a key there, and adds it to each form.
 /// Once a sign-in is bound to that key, its cookie alone changes nothing.
-pub async fn bind_to_origin(context: &IdentityContext, token: &str, origin_key: &str) -> Stored<()> {
+pub async fn bind_to_origin(
+    context: &IdentityContext,
+    token: &str,
+    origin_key: &str,
+) -> Stored<()> {
     let (own, origin_key) = (digest([token]), Some(digest([origin_key])));
-    let bound = context.ledger.transact(move |_, tx, now| match tx.get::<SignIn>(&own, now)? {
-        Some(sign_in) => tx.put(&SignIn { origin_key, ..sign_in }),
-        None => Ok(()),
-    });
+    let bound = context
+        .ledger
+        .transact(move |_, tx, now| match tx.get::<SignIn>(&own, now)? {
+            Some(sign_in) => tx.put(&SignIn {
+                origin_key,
+                ..sign_in
+            }),
+            None => Ok(()),
+        });
     bound.await
 }
 
@@ -151,23 +202,40 @@ pub async fn find(context: &IdentityContext, token: &str) -> Stored<Option<Signe
 
 async fn find_by_digest(context: &IdentityContext, digest: String) -> Stored<Option<SignedIn>> {
     let found = context.ledger.transact(move |_, tx, now| {
-        let Some(SignIn { person, generation, times, proof, origin_key, .. }) = tx.get(&digest, now)? else {
-            return Ok(None);
-        };
-        Ok(Person::as_of(tx, &person, generation, now)?.map(|person| SignedIn {
+        let Some(SignIn {
             person,
+            generation,
             times,
             proof,
-            digest,
             origin_key,
-        }))
+            ..
+        }) = tx.get(&digest, now)?
+        else {
+            return Ok(None);
+        };
+        Ok(
+            Person::as_of(tx, &person, generation, now)?.map(|person| SignedIn {
+                person,
+                times,
+                proof,
+                digest,
+                origin_key,
+            }),
+        )
     });
-    let Some(mut signed_in) = found.await?.filter(|found| context.verifier.trusts(&found.person.id)) else {
+    let Some(mut signed_in) = found
+        .await?
+        .filter(|found| context.verifier.trusts(&found.person.id))
+    else {
         return Ok(None);
     };
     // A change of the configuration binds those who are already signed in.
     if let Some(issuer) = signed_in.person.id.issuer() {
-        let Some(provider) = context.providers.iter().find(|provider| provider.issuer == issuer) else {
+        let Some(provider) = context
+            .providers
+            .iter()
+            .find(|provider| provider.issuer == issuer)
+        else {
             return Ok(None);
         };
         if let Some(groups) = &signed_in.person.groups {
@@ -179,16 +247,27 @@ async fn find_by_digest(context: &IdentityContext, digest: String) -> Stored<Opt
 
 pub async fn end(context: &IdentityContext, token: &str) -> Stored<()> {
     let digest = digest([token]);
-    context.ledger.store.transact(move |tx| tx.delete_document(SignIn::KIND, &digest)).await
+    context
+        .ledger
+        .store
+        .transact(move |tx| tx.delete_document(SignIn::KIND, &digest))
+        .await
 }
 
 /// Ends a sign-in because of a form. For a moment, that exact form still finds it, and no token does.
 pub async fn end_after(context: &IdentityContext, signed_in: &SignedIn, form: &str) -> Stored<()> {
     let (own, digest) = (signed_in.digest.clone(), form_digest(form));
     let ended = context.ledger.transact(move |_, tx, now| {
-        let Some(sign_in) = tx.get::<SignIn>(&own, now)? else { return Ok(()) };
+        let Some(sign_in) = tx.get::<SignIn>(&own, now)? else {
+            return Ok(());
+        };
         tx.delete(&sign_in)?;
-        tx.put(&SignIn { digest, proof: None, kept_until: Some(after(now, REPEAT_WITHIN)), ..sign_in })
+        tx.put(&SignIn {
+            digest,
+            proof: None,
+            kept_until: Some(after(now, REPEAT_WITHIN)),
+            ..sign_in
+        })
     });
     ended.await
 }

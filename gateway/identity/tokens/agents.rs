@@ -33,7 +33,11 @@ impl SeenAgent {
             Some(known) => known.first_seen_at,
             None => now,
         };
-        tx.put(&Self { id: caller.id.clone(), on_behalf_of: caller.on_behalf_of.clone(), first_seen_at })
+        tx.put(&Self {
+            id: caller.id.clone(),
+            on_behalf_of: caller.on_behalf_of.clone(),
+            first_seen_at,
+        })
     }
 }
 
@@ -56,7 +60,9 @@ impl Document for Revocation {
 impl Revocation {
     /// Only a token that shows itself to be newer goes on. One that is dated in the future shows nothing.
     pub fn ends(&self, caller: &Caller, now: Timestamp) -> bool {
-        let is_newer = caller.issued_at().is_some_and(|issued| self.at < issued && issued <= after(now, CLOCK_SKEW));
+        let is_newer = caller
+            .issued_at()
+            .is_some_and(|issued| self.at < issued && issued <= after(now, CLOCK_SKEW));
         self.agent.names(&caller.id) && !is_newer
     }
 }

@@ -32,7 +32,9 @@ pub struct Issuance<'a> {
 pub enum MintError {
     #[error("a subject is 1 to 128 characters, without blanks or `#`")]
     Subject,
-    #[error("{0} is not a scope; separate scopes with blanks, as in \"payments:status payments:execute\"")]
+    #[error(
+        "{0} is not a scope; separate scopes with blanks, as in \"payments:status payments:execute\""
+    )]
     Scope(String),
     #[error("the token could not be signed: {0}")]
     Signing(#[from] jsonwebtoken::errors::Error),
@@ -91,8 +93,12 @@ impl EmbeddedIssuer {
         if let Some((grant, client)) = issuance.grant {
             (claims[GRANT_CLAIM], claims["client_id"]) = (json!(grant), json!(client));
         }
-        issuance.on_behalf_of.inspect(|person| claims[ON_BEHALF_OF_CLAIM] = json!(person));
-        issuance.actor.inspect(|person| claims["act"] = json!({ "sub": person }));
+        issuance
+            .on_behalf_of
+            .inspect(|person| claims[ON_BEHALF_OF_CLAIM] = json!(person));
+        issuance
+            .actor
+            .inspect(|person| claims["act"] = json!({ "sub": person }));
         let mut header = Header::new(ALGORITHM);
         header.typ = Some("at+jwt".to_owned());
         Ok(jsonwebtoken::encode(&header, &claims, &self.encoding_key)?.into())
@@ -100,5 +106,6 @@ impl EmbeddedIssuer {
 }
 
 pub(super) fn is_subject(subject: &str) -> bool {
-    (1..=128).contains(&subject.len()) && !subject.contains(|c: char| c == '#' || c.is_whitespace() || c.is_control())
+    (1..=128).contains(&subject.len())
+        && !subject.contains(|c: char| c == '#' || c.is_whitespace() || c.is_control())
 }

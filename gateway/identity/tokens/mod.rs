@@ -19,5 +19,6 @@ pub fn claim_at<'a>(claims: &'a Map<String, Value>, path: &str) -> Option<&'a Va
         return Some(claim);
     }
     let (first, rest) = path.split_once('.')?;
-    rest.split('.').try_fold(claims.get(first)?, |value, name| value.get(name))
+    rest.split('.')
+        .try_fold(claims.get(first)?, |value, name| value.get(name))
 }

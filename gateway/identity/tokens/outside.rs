@@ -48,7 +48,10 @@ pub(super) struct KeySet {
 impl KeySet {
     /// The keys that a token with this `kid` may have been signed by.
     pub fn matching<'a>(&'a self, kid: Option<&'a str>) -> impl Iterator<Item = &'a DecodingKey> {
-        self.keys.iter().filter(move |(id, _)| kid.is_none() || id.as_deref() == kid).map(|(_, key)| key)
+        self.keys
+            .iter()
+            .filter(move |(id, _)| kid.is_none() || id.as_deref() == kid)
+            .map(|(_, key)| key)
     }
 }
 
@@ -61,21 +64,32 @@ pub(super) struct OutsideIssuer {
 
 impl OutsideIssuer {
     pub fn new(config: IssuerSettings) -> Self {
-        Self { config, keys: Mutex::default(), quiet_until: Timestamp::MIN.into() }
+        Self {
+            config,
+            keys: Mutex::default(),
+            quiet_until: Timestamp::MIN.into(),
+        }
     }
 
     fn keys_within(&self, age: Duration, now: Timestamp) -> Option<Arc<KeySet>> {
-        self.keys.lock().clone().filter(|keys| now < after(keys.fetched_at, age))
+        self.keys
+            .lock()
+            .clone()
+            .filter(|keys| now < after(keys.fetched_at, age))
     }
 
     /// Whether a token verified with `keys` may still be taken without another look.
     pub fn is_current(&self, keys: &Arc<KeySet>, now: Timestamp) -> bool {
-        self.keys_within(KEYS_FRESH_FOR, now).is_some_and(|current| Arc::ptr_eq(&current, keys))
+        self.keys_within(KEYS_FRESH_FOR, now)
+            .is_some_and(|current| Arc::ptr_eq(&current, keys))
     }
 
     /// The issuer's keys, fetched again if they are stale or lack `kid`. `None` if none can be had.
     pub async fn keys_for(&self, kid: Option<&str>, now: Timestamp) -> Option<Arc<KeySet>> {
-        let sufficient = || self.keys_within(KEYS_FRESH_FOR, now).filter(|keys| keys.matching(kid).next().is_some());
+        let sufficient = || {
+            self.keys_within(KEYS_FRESH_FOR, now)
+                .filter(|keys| keys.matching(kid).next().is_some())
+        };
         if let Some(keys) = sufficient() {
             return Some(keys);
         }
@@ -84,7 +98,10 @@ impl OutsideIssuer {
             let was_fresh = self.keys_within(KEYS_FRESH_FOR, now).is_some();
             match self.fetch(now).await {
                 Ok(keys) => *self.keys.lock() = Some(Arc::new(keys)),
-                Err(error) => tracing::warn!(issuer = self.config.issuer, "cannot fetch signing keys: {error:#}"),
+                Err(error) => tracing::warn!(
+                    issuer = self.config.issuer,
+                    "cannot fetch signing keys: {error:#}"
+                ),
             }
             // A routine refresh starts no cool-down, so a rotation just after it is still seen at once.
             if was_fresh || sufficient().is_none() {
@@ -106,10 +123,18 @@ impl OutsideIssuer {
         // One key of a kind that is not understood must not hide the others.
         let keys = (get::<Document>(&url).await?.keys.into_iter())
             .filter_map(|key| serde_json::from_value::<Jwk>(key).ok())
-            .filter(|key| matches!(key.common.public_key_use, None | Some(PublicKeyUse::Signature)))
+            .filter(|key| {
+                matches!(
+                    key.common.public_key_use,
+                    None | Some(PublicKeyUse::Signature)
+                )
+            })
             .filter_map(|key| Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok()?)))
             .collect();
-        Ok(KeySet { keys, fetched_at: now })
+        Ok(KeySet {
+            keys,
+            fetched_at: now,
+        })
     }
 }
 
@@ -126,12 +151,22 @@ pub struct Metadata {
 pub async fn discover(issuer: &str) -> anyhow::Result<Metadata> {
     let url = Url::parse(issuer)?;
     let path = url.path().trim_end_matches('/');
-    let metadata: Metadata = match get(&url.join(&format!("{path}/.well-known/openid-configuration"))?).await {
-        Ok(metadata) => metadata,
-        Err(_) => get(&url.join(&format!("/.well-known/oauth-authorization-server{path}"))?).await?,
-    };
-    ensure!(metadata.issuer == issuer, "its metadata names the issuer {:?}", metadata.issuer);
-    ensure!(outbound::is_trustworthy(&metadata.jwks_uri), "its jwks_uri is not https");
+    let metadata: Metadata =
+        match get(&url.join(&format!("{path}/.well-known/openid-configuration"))?).await {
+            Ok(metadata) => metadata,
+            Err(_) => {
+                get(&url.join(&format!("/.well-known/oauth-authorization-server{path}"))?).await?
+            }
+        };
+    ensure!(
+        metadata.issuer == issuer,
+        "its metadata names the issuer {:?}",
+        metadata.issuer
+    );
+    ensure!(
+        outbound::is_trustworthy(&metadata.jwks_uri),
+        "its jwks_uri is not https"
+    );
     Ok(metadata)
 }
 

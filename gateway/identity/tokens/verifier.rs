@@ -38,7 +38,9 @@ pub enum TokenError {
     Signature,
     #[error("the token is for another audience")]
     Audience,
-    #[error("the claim that says for whom the agent acts must be one subject; check the issuer's on_behalf_of_claim")]
+    #[error(
+        "the claim that says for whom the agent acts must be one subject; check the issuer's on_behalf_of_claim"
+    )]
     OnBehalfOf,
     #[error("the token has expired")]
     Expired,
@@ -71,15 +73,27 @@ pub struct Verifier {
 }
 
 impl Verifier {
-    pub fn new(audience: String, embedded: Option<EmbeddedIssuer>, outside: &[IssuerSettings]) -> Self {
+    pub fn new(
+        audience: String,
+        embedded: Option<EmbeddedIssuer>,
+        outside: &[IssuerSettings],
+    ) -> Self {
         let outside = outside.iter().cloned().map(OutsideIssuer::new).collect();
-        Self { audience, embedded, outside, verified: Cache::new(MAX_CACHED_TOKENS) }
+        Self {
+            audience,
+            embedded,
+            outside,
+            verified: Cache::new(MAX_CACHED_TOKENS),
+        }
     }
 
     /// Where clients can obtain a token.
     pub fn authorization_servers(&self) -> Vec<&str> {
         let outside = self.outside.iter().map(|issuer| &issuer.config.issuer);
-        outside.chain(self.embedded.iter().map(|own| &own.issuer)).map(String::as_str).collect()
+        outside
+            .chain(self.embedded.iter().map(|own| &own.issuer))
+            .map(String::as_str)
+            .collect()
     }
 
     pub fn embedded(&self) -> Option<&EmbeddedIssuer> {
@@ -94,15 +108,24 @@ impl Verifier {
     pub fn trusts(&self, identity: &Identity) -> bool {
         match identity.issuer() {
             None => self.embedded.is_some(),
-            Some(name) => self.outside.iter().any(|issuer| issuer.config.issuer == name),
+            Some(name) => self
+                .outside
+                .iter()
+                .any(|issuer| issuer.config.issuer == name),
         }
     }
 
     /// Whether an outside token's client, if it names one, is one that people use to decide.
     pub fn is_for_people(&self, caller: &Caller) -> bool {
-        let issuer = self.outside.iter().find(|issuer| Some(issuer.config.issuer.as_str()) == caller.id.issuer());
+        let issuer = self
+            .outside
+            .iter()
+            .find(|issuer| Some(issuer.config.issuer.as_str()) == caller.id.issuer());
         issuer.is_some_and(|issuer| {
-            caller.client.as_ref().is_none_or(|client| issuer.config.people_clients.contains(client))
+            caller
+                .client
+                .as_ref()
+                .is_none_or(|client| issuer.config.people_clients.contains(client))
         })
     }
 
@@ -112,7 +135,10 @@ impl Verifier {
         }
         let fingerprint = digest([token]);
         let cached = self.verified.get(&fingerprint).filter(|verified| {
-            verified.signed_by.as_ref().is_none_or(|(issuer, keys)| self.outside[*issuer].is_current(keys, now))
+            verified
+                .signed_by
+                .as_ref()
+                .is_none_or(|(issuer, keys)| self.outside[*issuer].is_current(keys, now))
         });
         let verified = match cached {
             Some(verified) => verified,
@@ -143,35 +169,70 @@ impl Verifier {
         }
     }
 
-    async fn verify_afresh(&self, token: &str, audience: Option<&str>, now: Timestamp) -> Result<Verified, TokenError> {
-        let unverified =
-            jsonwebtoken::dangerous::insecure_decode::<Claims>(token).map_err(|_| TokenError::Malformed)?;
-        let issuer = unverified.claims.get("iss").and_then(Value::as_str).ok_or(TokenError::Malformed)?;
+    async fn verify_afresh(
+        &self,
+        token: &str,
+        audience: Option<&str>,
+        now: Timestamp,
+    ) -> Result<Verified, TokenError> {
+        let unverified = jsonwebtoken::dangerous::insecure_decode::<Claims>(token)
+            .map_err(|_| TokenError::Malformed)?;
+        let issuer = unverified
+            .claims
+            .get("iss")
+            .and_then(Value::as_str)
+            .ok_or(TokenError::Malformed)?;
         let algorithm = unverified.header.alg;
 
-        if let Some(index) = self.outside.iter().position(|outside| outside.config.issuer == issuer) {
+        if let Some(index) = self
+            .outside
+            .iter()
+            .position(|outside| outside.config.issuer == issuer)
+        {
             let config = &self.outside[index].config;
             if !config.algorithms.contains(&algorithm) {
                 return Err(TokenError::Algorithm);
             }
             let kid = unverified.header.kid.as_deref();
-            let keys = self.outside[index].keys_for(kid, now).await.ok_or(TokenError::KeysUnavailable)?;
-            let audience = audience.or(config.audience.as_deref()).unwrap_or(&self.audience);
+            let keys = self.outside[index]
+                .keys_for(kid, now)
+                .await
+                .ok_or(TokenError::KeysUnavailable)?;
+            let audience = audience
+                .or(config.audience.as_deref())
+                .unwrap_or(&self.audience);
             let claims = decode(token, keys.matching(kid), algorithm, audience)?;
             let id = Identity::new(format!("{issuer}#{}", subject(&claims)?));
             let scopes = scopes(&claims, config.scope_claim.as_deref());
-            let owner = owner(&claims, config.on_behalf_of_claim.as_deref())?.map(|name| id.at_same_issuer(&name));
+            let owner = owner(&claims, config.on_behalf_of_claim.as_deref())?
+                .map(|name| id.at_same_issuer(&name));
             return verified(id, owner, scopes, claims, Some((index, keys)), now);
         }
 
-        let embedded = self.embedded.as_ref().filter(|own| own.issuer == issuer).ok_or(TokenError::Issuer)?;
+        let embedded = self
+            .embedded
+            .as_ref()
+            .filter(|own| own.issuer == issuer)
+            .ok_or(TokenError::Issuer)?;
         if algorithm != embedded::ALGORITHM {
             return Err(TokenError::Algorithm);
         }
         let claims = decode(token, [&embedded.decoding_key], algorithm, &self.audience)?;
-        let subject = Some(subject(&claims)?).filter(|name| embedded::is_subject(name)).ok_or(TokenError::Malformed)?;
-        let owner = claims.get(ON_BEHALF_OF_CLAIM).and_then(Value::as_str).map(Identity::new);
-        verified(Identity::new(subject), owner, scopes(&claims, None), claims, None, now)
+        let subject = Some(subject(&claims)?)
+            .filter(|name| embedded::is_subject(name))
+            .ok_or(TokenError::Malformed)?;
+        let owner = claims
+            .get(ON_BEHALF_OF_CLAIM)
+            .and_then(Value::as_str)
+            .map(Identity::new);
+        verified(
+            Identity::new(subject),
+            owner,
+            scopes(&claims, None),
+            claims,
+            None,
+            now,
+        )
     }
 }
 
@@ -187,7 +248,9 @@ fn decode<'a>(
     // Times are checked against Lango's own clock instead.
     validation.validate_exp = false;
     for key in keys {
-        match jsonwebtoken::decode::<Claims>(token, key, &validation).map_err(|error| error.into_kind()) {
+        match jsonwebtoken::decode::<Claims>(token, key, &validation)
+            .map_err(|error| error.into_kind())
+        {
             Ok(token) => return Ok(token.claims),
             Err(ErrorKind::InvalidAudience) => return Err(TokenError::Audience),
             Err(ErrorKind::MissingRequiredClaim(_)) => return Err(TokenError::Malformed),
@@ -205,13 +268,35 @@ fn verified(
     signed_by: Option<(usize, Arc<KeySet>)>,
     now: Timestamp,
 ) -> Result<Verified, TokenError> {
-    let second = |name| claims.get(name).map(|time| time.as_f64().map(|time| time as i64).ok_or(TokenError::Malformed));
+    let second = |name| {
+        claims.get(name).map(|time| {
+            time.as_f64()
+                .map(|time| time as i64)
+                .ok_or(TokenError::Malformed)
+        })
+    };
     let expires_at_second = second("exp").ok_or(TokenError::Malformed)??;
-    if second("nbf").transpose()?.is_some_and(|start| start > after(now, CLOCK_SKEW).as_second()) {
+    if second("nbf")
+        .transpose()?
+        .is_some_and(|start| start > after(now, CLOCK_SKEW).as_second())
+    {
         return Err(TokenError::NotYetValid);
     }
-    let client = CLIENT_CLAIMS.iter().find_map(|name| claims.get(*name)?.as_str()).map(str::to_owned);
-    Ok(Verified { caller: Arc::new(Caller { id, client, on_behalf_of, scopes, claims }), expires_at_second, signed_by })
+    let client = CLIENT_CLAIMS
+        .iter()
+        .find_map(|name| claims.get(*name)?.as_str())
+        .map(str::to_owned);
+    Ok(Verified {
+        caller: Arc::new(Caller {
+            id,
+            client,
+            on_behalf_of,
+            scopes,
+            claims,
+        }),
+        expires_at_second,
+        signed_by,
+    })
 }
 
 fn subject(claims: &Claims) -> Result<&str, TokenError> {
@@ -222,7 +307,10 @@ fn subject(claims: &Claims) -> Result<&str, TokenError> {
 
 /// A claim that cannot be read is refused: to ignore it would leave its person free to approve.
 fn owner(claims: &Claims, configured: Option<&str>) -> Result<Option<String>, TokenError> {
-    let mut values = configured.into_iter().chain([ON_BEHALF_OF_CLAIM]).filter_map(|name| claim_at(claims, name));
+    let mut values = configured
+        .into_iter()
+        .chain([ON_BEHALF_OF_CLAIM])
+        .filter_map(|name| claim_at(claims, name));
     match values.find(|value| !value.is_null()) {
         None => Ok(None),
         Some(Value::String(subject)) => Ok(Some(subject.clone())),

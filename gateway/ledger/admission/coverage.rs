@@ -30,9 +30,16 @@ impl Coverage {
             return Ok(Self::None);
         }
         let mut nearest: Option<(Uuid, Miss)> = None;
-        for mandate in tx.mandates_of(intent.agent(), now.checked_sub(EXPIRY_IS_EXPLAINED_FOR).unwrap_or(now))? {
+        for mandate in tx.mandates_of(
+            intent.agent(),
+            now.checked_sub(EXPIRY_IS_EXPLAINED_FOR).unwrap_or(now),
+        )? {
             let mut checked = check(&mandate, intent, now);
-            if checked.is_ok() && intent.caller.stands_for(tx, &mandate.terms.created_by, now)? {
+            if checked.is_ok()
+                && intent
+                    .caller
+                    .stands_for(tx, &mandate.terms.created_by, now)?
+            {
                 checked = Err(Miss::OwnGrant);
             }
             match checked {
@@ -48,7 +55,11 @@ impl Coverage {
 
     /// The mandate that may stand in for a person.
     pub fn terms(&self) -> Option<&Terms> {
-        if let Self::Covered(terms) = self { Some(terms) } else { None }
+        if let Self::Covered(terms) = self {
+            Some(terms)
+        } else {
+            None
+        }
     }
 
     /// The mandate whose total the call uses up. A payment within a mandate's terms does so even if a person
@@ -56,7 +67,10 @@ impl Coverage {
     pub fn draws_on(&self) -> Option<Uuid> {
         match self {
             Self::Covered(terms) => Some(terms.id),
-            Self::Missed { mandate, miss: Miss::AskAbove(_) } => Some(*mandate),
+            Self::Missed {
+                mandate,
+                miss: Miss::AskAbove(_),
+            } => Some(*mandate),
             Self::Missed { .. } | Self::None => None,
         }
     }
@@ -67,7 +81,9 @@ fn check(mandate: &Mandate, intent: &Intent, now: Timestamp) -> Result<(), Miss>
         mandate.check(&intent.name, Movement::None, now)?;
     }
     let movement = match (&intent.payment, &intent.escrow) {
-        (Some(payment), _) if payment.direction == Direction::Out => Movement::Out(payment.amount, &payment.payee),
+        (Some(payment), _) if payment.direction == Direction::Out => {
+            Movement::Out(payment.amount, &payment.payee)
+        }
         (Some(payment), _) => Movement::Uncounted(payment.amount, &payment.payee),
         (None, Some(step)) => Movement::Uncounted(step.amount, &step.payee),
         (None, None) => Movement::None,

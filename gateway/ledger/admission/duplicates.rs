@@ -57,14 +57,20 @@ impl Call {
         match self.state {
             State::Unknown => Timestamp::MAX,
             // A person called it failed without waiting for an answer that could still have come.
-            State::Failed | State::Reversed if self.answer_awaited_until.is_some() => after(self.updated_at, DAY),
+            State::Failed | State::Reversed if self.answer_awaited_until.is_some() => {
+                after(self.updated_at, DAY)
+            }
             // Repeating a write that moves no money is ordinary.
             _ if !self.intent.may_move_money() => self.created_at,
             State::Held | State::Queued | State::Dispatched => Timestamp::MAX,
             State::Pending => after(self.updated_at, TWIN_WHILE_PENDING),
             State::Succeeded => after(self.updated_at, TWIN_AFTER_SUCCESS),
             State::Denied => after(self.updated_at, TWIN_AFTER_DENIAL),
-            State::Expired | State::Cancelled | State::Blocked | State::Failed | State::Reversed => self.created_at,
+            State::Expired
+            | State::Cancelled
+            | State::Blocked
+            | State::Failed
+            | State::Reversed => self.created_at,
         }
     }
 
@@ -81,16 +87,29 @@ pub(in crate::ledger) fn find(
     approved: Option<&Call>,
     now: Timestamp,
 ) -> Stored<Duplicates> {
-    let can_precede =
-        |call: &Call| approved.is_none_or(|hold| call.id() < hold.id() || (call.id() > hold.id() && call.sent));
-    let since = approved.filter(|_| intent.may_move_money()).map_or(now, |hold| hold.created_at);
-    let is_twin = |call: &Call| call.twin_until() > if call.sent && call.state.keeps_money() { since } else { now };
+    let can_precede = |call: &Call| {
+        approved.is_none_or(|hold| call.id() < hold.id() || (call.id() > hold.id() && call.sent))
+    };
+    let since = approved
+        .filter(|_| intent.may_move_money())
+        .map_or(now, |hold| hold.created_at);
+    let is_twin = |call: &Call| {
+        call.twin_until()
+            > if call.sent && call.state.keeps_money() {
+                since
+            } else {
+                now
+            }
+    };
 
-    let mut own = tx.calls_like(&intent.likeness(), since, MAX_LIKE_CALLS)?;
+    let mut own = tx.calls_with_fingerprint(&intent.fingerprint(), since, MAX_LIKE_CALLS)?;
     own.retain(can_precede);
     let mut others = same_debt(tx, intent, now)?;
     others.retain(|call| call.intent.agent() != intent.agent() && can_precede(call));
-    let repeats = own.iter().filter(|call| now < after(call.created_at, REPEAT_WINDOW)).count();
+    let repeats = own
+        .iter()
+        .filter(|call| now < after(call.created_at, REPEAT_WINDOW))
+        .count();
     own.retain(is_twin);
     others.retain(|call| call.state.keeps_money() || is_twin(call));
     Ok(Duplicates {
@@ -109,7 +128,9 @@ pub fn like_payments(tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored
 }
 
 fn same_debt(tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<Vec<Call>> {
-    let Some(payment) = &intent.payment else { return Ok(Vec::new()) };
+    let Some(payment) = &intent.payment else {
+        return Ok(Vec::new());
+    };
     let mut calls = with_fingerprint(tx, intent, intent.key.clone())?;
     if payment.payee.account_only() != payment.payee.as_str() {
         calls.extend(like_payments(tx, intent, now)?);
@@ -118,9 +139,18 @@ fn same_debt(tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<Vec<Cal
 }
 
 fn with_fingerprint(tx: &mut dyn Tx, intent: &Intent, key: Option<String>) -> Stored<Vec<Call>> {
-    let Some(fingerprint) = intent.payment_fingerprint() else { return Ok(Vec::new()) };
-    let filter = CallFilter { key, payment_fingerprint: Some(fingerprint), ..CallFilter::default() };
-    let mut calls = tx.calls(&CallFilter { limit: Some(MAX_LIKE_CALLS), ..filter })?;
+    let Some(fingerprint) = intent.payment_fingerprint() else {
+        return Ok(Vec::new());
+    };
+    let filter = CallFilter {
+        key,
+        payment_fingerprint: Some(fingerprint),
+        ..CallFilter::default()
+    };
+    let mut calls = tx.calls(&CallFilter {
+        limit: Some(MAX_LIKE_CALLS),
+        ..filter
+    })?;
     calls.retain(|call| call.id() != intent.id);
     Ok(calls)
 }
@@ -128,5 +158,8 @@ fn with_fingerprint(tx: &mut dyn Tx, intent: &Intent, key: Option<String>) -> St
 /// One that was sent, before one that was not; then the latest.
 fn most_serious<'a>(twins: impl Iterator<Item = &'a Call>) -> Option<Twin> {
     let twin = twins.max_by_key(|call| (call.sent, call.counted_at, call.id()))?;
-    Some(Twin { id: twin.id(), state: twin.state })
+    Some(Twin {
+        id: twin.id(),
+        state: twin.state,
+    })
 }

@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::duplicates::{self, Duplicates, MAX_LIKE_CALLS, Twin};
 use super::totals::Totals;
-use crate::ledger::{Call, Coverage, Intent, Ledger, Refusal, Stored, Tx, Substate};
+use crate::ledger::{Call, Coverage, Intent, Ledger, Refusal, Stored, Substate, Tx};
 use crate::model::audit;
 use crate::model::caller::Identity;
 use crate::model::mandate::Terms;
@@ -63,18 +63,30 @@ pub enum Lookup {
 }
 
 impl Ledger {
-    pub fn call_by_key(&self, tx: &mut dyn Tx, agent: &Identity, key: &str, now: Timestamp) -> Stored<Option<Call>> {
-        tx.call_by_key(agent, key)?.map(|call| self.catch_up(tx, call, now)).transpose()
+    pub fn call_by_key(
+        &self,
+        tx: &mut dyn Tx,
+        agent: &Identity,
+        key: &str,
+        now: Timestamp,
+    ) -> Stored<Option<Call>> {
+        tx.call_by_key(agent, key)?
+            .map(|call| self.catch_up(tx, call, now))
+            .transpose()
     }
 
     pub fn look_up(&self, tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<Lookup> {
         let signed_before = match &intent.x402 {
-            Some(terms) => tx.calls_named(&terms.nonce)?.pop(),
+            Some(terms) => tx.calls_by_reference(&terms.nonce)?.pop(),
             None => None,
         };
         let earlier = match signed_before {
-            Some(call) if call.intent.agent() != intent.agent() || !call.intent.asks_the_same_as(intent) => {
-                let reason = Code::PaymentReused.because("This x402 payment was already attached to another call.");
+            Some(call)
+                if call.intent.agent() != intent.agent()
+                    || !call.intent.asks_the_same_as(intent) =>
+            {
+                let reason = Code::PaymentReused
+                    .because("This x402 payment was already attached to another call.");
                 return Ok(Lookup::Conflict(reason.into()));
             }
             Some(call) => Some(self.catch_up(tx, call, now)?),
@@ -92,16 +104,29 @@ impl Ledger {
             }
             Some(call) => return Ok(Lookup::Conflict(Refusal::conflict_with(&call))),
         };
-        if approved.as_ref().is_some_and(|hold| hold.intent.definition != intent.definition) {
-            let reason =
-                Code::CallChanged.because("The tool changed after this call was held. Cancel it, and ask anew.");
+        if approved
+            .as_ref()
+            .is_some_and(|hold| hold.intent.definition != intent.definition)
+        {
+            let reason = Code::CallChanged
+                .because("The tool changed after this call was held. Cancel it, and ask anew.");
             return Ok(Lookup::Conflict(reason.into()));
         }
         let hold = approved.as_deref();
-        let Duplicates { own, anothers, most_serious, repeats } = duplicates::find(tx, intent, hold, now)?;
+        let Duplicates {
+            own,
+            anothers,
+            most_serious,
+            repeats,
+        } = duplicates::find(tx, intent, hold, now)?;
         let totals = self.totals(tx, intent, hold, now)?;
         let facts = Facts {
-            history: History { twin: own, twin_by_another_agent: anothers.is_some(), repeats, totals },
+            history: History {
+                twin: own,
+                twin_by_another_agent: anothers.is_some(),
+                repeats,
+                totals,
+            },
             twin: most_serious,
             coverage: match hold {
                 Some(hold) if hold.mandate.is_some() => Coverage::None,
@@ -110,22 +135,35 @@ impl Ledger {
             is_recheck: hold.is_some(),
             key_may_be_lost: self.was_lately_resumed(tx, now)?,
         };
-        Ok(Lookup::Open { facts: Box::new(facts), approved, supersedes })
+        Ok(Lookup::Open {
+            facts: Box::new(facts),
+            approved,
+            supersedes,
+        })
     }
 
     /// The call under this one's key. A paid read has no key that outlasts its signature, so it
     /// repeats whichever waiting call asks the same.
-    fn repeated_by(&self, tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<Option<Call>> {
+    fn repeated_by(
+        &self,
+        tx: &mut dyn Tx,
+        intent: &Intent,
+        now: Timestamp,
+    ) -> Stored<Option<Call>> {
         if intent.x402.as_ref().is_some_and(|terms| terms.is_keyless) {
-            let mut like = tx.calls_like(&intent.likeness(), now, MAX_LIKE_CALLS)?;
+            let mut like = tx.calls_with_fingerprint(&intent.fingerprint(), now, MAX_LIKE_CALLS)?;
             like.retain(|call| {
-                call.state.is_waiting() && call.due_at() > Some(now) && call.intent.asks_the_same_as(intent)
+                call.state.is_waiting()
+                    && call.due_at() > Some(now)
+                    && call.intent.asks_the_same_as(intent)
             });
             if let Some(waiting) = like.pop() {
                 return Ok(Some(waiting));
             }
         }
-        intent.key.as_ref().map_or(Ok(None), |key| self.call_by_key(tx, intent.agent(), key, now))
+        intent.key.as_ref().map_or(Ok(None), |key| {
+            self.call_by_key(tx, intent.agent(), key, now)
+        })
     }
 }
 

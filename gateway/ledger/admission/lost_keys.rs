@@ -28,7 +28,13 @@ impl Ledger {
         Ok(self.was_lately_resumed(tx, now)? || lost_history(tx)?.is_some())
     }
 
-    pub(in crate::ledger) fn was_lately_resumed(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<bool> {
-        Ok(tx.get("", now)?.is_some_and(|Resumed(at)| now < after(at, self.hold_after_restore)))
+    pub(in crate::ledger) fn was_lately_resumed(
+        &self,
+        tx: &mut dyn Tx,
+        now: Timestamp,
+    ) -> Stored<bool> {
+        Ok(tx
+            .get("", now)?
+            .is_some_and(|Resumed(at)| now < after(at, self.hold_after_restore)))
     }
 }

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{Call, Facts, Hold, Intent, Ledger, Lookup, SecretArguments, Stored, Tx, StoreError};
+use super::{Call, Facts, Hold, Intent, Ledger, Lookup, SecretArguments, StoreError, Stored, Tx};
 use crate::base::clock::after;
 use crate::model::audit::{self, Event, Evidence, Subject};
 use crate::model::budget::{Entry, Exhausted};
@@ -59,7 +59,10 @@ pub struct Refusal {
 
 impl From<Reason> for Refusal {
     fn from(reason: Reason) -> Self {
-        Self { reasons: vec![reason], ..Self::default() }
+        Self {
+            reasons: vec![reason],
+            ..Self::default()
+        }
     }
 }
 
@@ -71,24 +74,50 @@ impl From<StoreError> for Refusal {
 
 impl From<Exhausted> for Refusal {
     fn from(exhausted: Exhausted) -> Self {
-        let Exhausted { budget, limit, remaining, .. } = &exhausted;
-        let run = if exhausted.run_cut_off { " This run is cut off: only its free reads go on." } else { "" };
-        let until = exhausted.resets_at.map_or("It does not reset.".to_owned(), |at| format!("It resets at {at}."));
-        let message = format!("Budget {budget} cannot cover this call: {remaining} of {limit} is left.{run} {until}");
-        Self { exhausted: Some(Box::new(exhausted)), ..Code::BudgetExhausted.because(message).into() }
+        let Exhausted {
+            budget,
+            limit,
+            remaining,
+            ..
+        } = &exhausted;
+        let run = if exhausted.run_cut_off {
+            " This run is cut off: only its free reads go on."
+        } else {
+            ""
+        };
+        let until = exhausted
+            .resets_at
+            .map_or("It does not reset.".to_owned(), |at| {
+                format!("It resets at {at}.")
+            });
+        let message = format!(
+            "Budget {budget} cannot cover this call: {remaining} of {limit} is left.{run} {until}"
+        );
+        Self {
+            exhausted: Some(Box::new(exhausted)),
+            ..Code::BudgetExhausted.because(message).into()
+        }
     }
 }
 
 impl From<Freeze> for Refusal {
     fn from(Freeze { target, .. }: Freeze) -> Self {
-        let message = format!("There is a freeze on {target}. Nothing that may move money goes until it is lifted.");
-        Self { is_frozen: true, ..Code::Frozen.because(message).into() }
+        let message = format!(
+            "There is a freeze on {target}. Nothing that may move money goes until it is lifted."
+        );
+        Self {
+            is_frozen: true,
+            ..Code::Frozen.because(message).into()
+        }
     }
 }
 
 /// The freeze that stops a call, if there is one.
 pub fn freeze_on(tx: &mut dyn Tx, intent: &Intent) -> Stored<Option<Freeze>> {
-    Ok(tx.freezes()?.into_iter().find(|freeze| freeze.target.stops(intent.agent(), &intent.upstream)))
+    Ok(tx
+        .freezes()?
+        .into_iter()
+        .find(|freeze| freeze.target.stops(intent.agent(), &intent.upstream)))
 }
 
 impl Refusal {
@@ -97,13 +126,18 @@ impl Refusal {
     }
 
     pub fn on(self, evidence: &Evidence) -> Self {
-        Self { evidence: Some(Box::new(evidence.clone())), ..self }
+        Self {
+            evidence: Some(Box::new(evidence.clone())),
+            ..self
+        }
     }
 
     pub fn conflict_with(earlier: &Call) -> Self {
         let (id, state) = (earlier.id(), earlier.state);
         if earlier.is_erased() {
-            let message = format!("This idempotency_key was used by call {id} ({state}), whose details are erased.");
+            let message = format!(
+                "This idempotency_key was used by call {id} ({state}), whose details are erased."
+            );
             return Code::IdempotencyConflict.because(message).into();
         }
         let advice = match earlier.state.keeps_money() || earlier.answer_awaited_until.is_some() {
@@ -112,9 +146,12 @@ impl Refusal {
             }
             false => "Repeat that call exactly, or use a new key for a new one.",
         };
-        let cause =
-            format!("This idempotency_key belongs to call {id} ({state}), which had another tool or other arguments.");
-        Code::IdempotencyConflict.because(format!("{cause} {advice}")).into()
+        let cause = format!(
+            "This idempotency_key belongs to call {id} ({state}), which had another tool or other arguments."
+        );
+        Code::IdempotencyConflict
+            .because(format!("{cause} {advice}"))
+            .into()
     }
 }
 
@@ -138,15 +175,25 @@ impl Ledger {
         plan_for: impl FnOnce(&Facts) -> Result<Plan, Refusal>,
     ) -> Stored<Admission> {
         let (facts, approved, supersedes) = match self.look_up(tx, intent, now)? {
-            Lookup::Open { facts, approved, supersedes } => (facts, approved, supersedes),
+            Lookup::Open {
+                facts,
+                approved,
+                supersedes,
+            } => (facts, approved, supersedes),
             Lookup::Replay(call) => return Ok(Admission::Replay(*call)),
             Lookup::Conflict(refusal) => return Ok(Admission::Refused(refusal)),
         };
         // A fresh signature comes in a request of its own, and what it sends is still the hold.
-        let intent = &match approved.as_ref().map(|hold| &hold.intent).filter(|held| held.id != intent.id) {
-            Some(held) => {
-                Arc::new(Intent { x402: intent.x402.clone(), endpoint: intent.endpoint.clone(), ..(**held).clone() })
-            }
+        let intent = &match approved
+            .as_ref()
+            .map(|hold| &hold.intent)
+            .filter(|held| held.id != intent.id)
+        {
+            Some(held) => Arc::new(Intent {
+                x402: intent.x402.clone(),
+                endpoint: intent.endpoint.clone(),
+                ..(**held).clone()
+            }),
             None => intent.clone(),
         };
         let plan = match plan_for(&facts) {
@@ -162,7 +209,11 @@ impl Ledger {
         let go = hold.as_ref().is_none_or(Hold::is_approved);
         let call = Call {
             intent: intent.clone(),
-            secrets: if hold.is_some() { secrets.clone() } else { SecretArguments::default() },
+            secrets: if hold.is_some() {
+                secrets.clone()
+            } else {
+                SecretArguments::default()
+            },
             state: if go { State::Dispatched } else { State::Held },
             substate: None,
             reasons: match &hold {
@@ -173,7 +224,10 @@ impl Ledger {
             created_at: approved.as_deref().map_or(now, |call| call.created_at),
             updated_at: now,
             hold,
-            mandate: approved.as_deref().and_then(|call| call.mandate).or(facts.coverage.draws_on()),
+            mandate: approved
+                .as_deref()
+                .and_then(|call| call.mandate)
+                .or(facts.coverage.draws_on()),
             counted_at: now,
             lease_ends_at: go.then(|| after(now, plan.lease)),
             sent: go,
@@ -187,17 +241,30 @@ impl Ledger {
             answer_awaited_until: None,
         };
         let mut authority = match (&call.hold, plan.clearance) {
-            (Some(hold), _) => json!({ "approvals_needed": hold.approvals_needed, "votes": hold.votes }),
+            (Some(hold), _) => {
+                json!({ "approvals_needed": hold.approvals_needed, "votes": hold.votes })
+            }
             (None, Clearance::Mandate(mandate)) => json!({ "mandate": mandate }),
             (None, _) => json!({ "waived": true }),
         };
         if let Some(mandate) = call.mandate.filter(|_| authority.get("mandate").is_none()) {
             authority["draws_on"] = json!(mandate);
         }
-        let kind = if go { audit::Kind::Dispatched } else { audit::Kind::Held };
-        let event = call.event(kind, now).on(Some(plan.evidence)).with(authority);
+        let kind = if go {
+            audit::Kind::Dispatched
+        } else {
+            audit::Kind::Held
+        };
+        let event = call
+            .event(kind, now)
+            .on(Some(plan.evidence))
+            .with(authority);
         let call = self.commit(tx, approved.as_deref(), call, &event)?;
-        Ok(if go { Admission::Dispatched(call) } else { Admission::Held(call) })
+        Ok(if go {
+            Admission::Dispatched(call)
+        } else {
+            Admission::Held(call)
+        })
     }
 
     /// Charges a read its cost, and stops one that `is_presumed` to be a read during a freeze.
@@ -217,37 +284,74 @@ impl Ledger {
         {
             return Ok(Err(exhausted.into()));
         }
-        intent.entries(now).iter().try_for_each(|entry| self.post(tx, entry)).map(Ok)
+        intent
+            .entries(now)
+            .iter()
+            .try_for_each(|entry| self.post(tx, entry))
+            .map(Ok)
     }
 
     /// Gives back the cost of a read that was admitted at `counted_at` and never sent.
-    pub fn refund_read(&self, tx: &mut dyn Tx, intent: &Intent, counted_at: Timestamp) -> Stored<()> {
-        (intent.entries(counted_at).into_iter())
-            .try_for_each(|entry| self.post(tx, &Entry { amount: -entry.amount, ..entry }))
+    pub fn refund_read(
+        &self,
+        tx: &mut dyn Tx,
+        intent: &Intent,
+        counted_at: Timestamp,
+    ) -> Stored<()> {
+        (intent.entries(counted_at).into_iter()).try_for_each(|entry| {
+            self.post(
+                tx,
+                &Entry {
+                    amount: -entry.amount,
+                    ..entry
+                },
+            )
+        })
     }
 
     /// Audits an outright refusal. It leaves no call behind, so its key stays free. Returns false if it was only counted.
-    pub fn refuse(&self, tx: &mut dyn Tx, subject: Subject, refusal: &Refusal, now: Timestamp) -> Stored<bool> {
-        refusal.exhausted.iter().try_for_each(|cause| self.tell_of_cut_off(tx, &subject, cause, now))?;
+    pub fn refuse(
+        &self,
+        tx: &mut dyn Tx,
+        subject: Subject,
+        refusal: &Refusal,
+        now: Timestamp,
+    ) -> Stored<bool> {
+        refusal
+            .exhausted
+            .iter()
+            .try_for_each(|cause| self.notify_of_cut_off(tx, &subject, cause, now))?;
         let event = Event::new(audit::Kind::Refused, now).about(subject, State::Blocked);
-        let event = event.because(&refusal.reasons).on(refusal.evidence.as_deref().cloned());
+        let event = event
+            .because(&refusal.reasons)
+            .on(refusal.evidence.as_deref().cloned());
         self.audit_or_count(tx, &event.with(json!(refusal.exhausted)), now)
     }
 
     /// Ends an approved hold that failed its recheck, unless it has moved on meanwhile. A freeze only makes it wait.
-    pub fn block(&self, tx: &mut dyn Tx, id: Uuid, refusal: Refusal, now: Timestamp) -> Stored<Option<Call>> {
+    pub fn block(
+        &self,
+        tx: &mut dyn Tx,
+        id: Uuid,
+        refusal: Refusal,
+        now: Timestamp,
+    ) -> Stored<Option<Call>> {
         match self.call(tx, id, now)? {
             Some(call) if call.state == State::Queued && refusal.is_frozen => {
-                let waiting = Call { reasons: refusal.reasons, ..call };
+                let waiting = Call {
+                    reasons: refusal.reasons,
+                    ..call
+                };
                 tx.writes().update_call(&waiting).map(|()| Some(waiting))
             }
             Some(call) if call.state == State::Queued => {
-                refusal
-                    .exhausted
-                    .iter()
-                    .try_for_each(|it| self.tell_of_cut_off(tx, &call.intent.subject(), it, now))?;
+                refusal.exhausted.iter().try_for_each(|it| {
+                    self.notify_of_cut_off(tx, &call.intent.subject(), it, now)
+                })?;
                 let blocked = call.moved_to(State::Blocked, refusal.reasons, now);
-                let event = blocked.event(audit::Kind::Closed, now).on(refusal.evidence.map(|it| *it));
+                let event = blocked
+                    .event(audit::Kind::Closed, now)
+                    .on(refusal.evidence.map(|it| *it));
                 self.commit(tx, Some(&call), blocked, &event).map(Some)
             }
             other => Ok(other),
@@ -267,26 +371,56 @@ impl Ledger {
         let exhausted = match approved {
             None => self.exhausted(tx, intent, now)?,
             // A hold's own reservation makes way for it, and it outlives its run's cut-off.
-            Some(hold) => self.shortfall(tx, &intent.entries(now), &hold.standing_entries())?.map(|(_, cause)| cause),
+            Some(hold) => self
+                .shortfall(tx, &intent.entries(now), &hold.standing_entries())?
+                .map(|(_, cause)| cause),
         };
         Ok(exhausted.map(Refusal::from))
     }
 }
 
-fn hold_for(intent: &Intent, plan: &Plan, facts: &Facts, approved: Option<&Call>, now: Timestamp) -> Option<Hold> {
+fn hold_for(
+    intent: &Intent,
+    plan: &Plan,
+    facts: &Facts,
+    approved: Option<&Call>,
+    now: Timestamp,
+) -> Option<Hold> {
     let twin = facts.twin.as_ref().map(|twin| twin.id);
-    let twin_was_sent = facts.twin.as_ref().is_some_and(|twin| twin.state.decision() == Decision::Allow);
+    let twin_was_sent = facts
+        .twin
+        .as_ref()
+        .is_some_and(|twin| twin.state.decision() == Decision::Allow);
     let key_may_be_lost = facts.key_may_be_lost && intent.may_move_money();
     let mut reasons = plan.reasons.clone();
-    let Some((held, mut hold)) = approved.and_then(|call| Some((&call.intent, call.hold.clone()?))) else {
-        let Clearance::People { approvals_needed, hold_for } = plan.clearance else { return None };
+    let Some((held, mut hold)) = approved.and_then(|call| Some((&call.intent, call.hold.clone()?)))
+    else {
+        let Clearance::People {
+            approvals_needed,
+            hold_for,
+        } = plan.clearance
+        else {
+            return None;
+        };
         let expires_at = after(now, hold_for);
         let votes = Vec::new();
-        return Some(Hold { approvals_needed, votes, expires_at, reasons, twin, twin_was_sent, round: 0, key_may_be_lost });
+        return Some(Hold {
+            approvals_needed,
+            votes,
+            expires_at,
+            reasons,
+            twin,
+            twin_was_sent,
+            round: 0,
+            key_may_be_lost,
+        });
     };
     let digest = intent.digest();
     hold.votes.retain(|vote| vote.digest == digest);
-    if let Clearance::People { approvals_needed, .. } = plan.clearance {
+    if let Clearance::People {
+        approvals_needed, ..
+    } = plan.clearance
+    {
         hold.approvals_needed = hold.approvals_needed.max(approvals_needed);
     }
     // The same payment went out while this one waited, and its approvers were never told.
@@ -296,8 +430,7 @@ fn hold_for(intent: &Intent, plan: &Plan, facts: &Facts, approved: Option<&Call>
     }
     let has_new_endpoint = held.endpoint != intent.endpoint;
     if has_new_endpoint {
-        let message =
-            "The upstream's endpoint or settings changed after this call was held, so it is asked about anew.";
+        let message = "The upstream's endpoint or settings changed after this call was held, so it is asked about anew.";
         reasons.insert(0, Code::EndpointChanged.because(message));
     }
     if has_new_twin || has_new_endpoint {
@@ -307,7 +440,11 @@ fn hold_for(intent: &Intent, plan: &Plan, facts: &Facts, approved: Option<&Call>
     if !hold.is_approved() {
         // The warning of a lost key stays, however long the call has waited.
         if hold.key_may_be_lost && !key_may_be_lost {
-            reasons.extend(hold.reasons.drain(..).filter(|reason| reason.is(Code::KeyMayBeLost)));
+            reasons.extend(
+                hold.reasons
+                    .drain(..)
+                    .filter(|reason| reason.is(Code::KeyMayBeLost)),
+            );
         }
         hold.key_may_be_lost |= key_may_be_lost;
         hold.reasons = reasons;

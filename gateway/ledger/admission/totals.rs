@@ -45,9 +45,24 @@ struct Counters {
 }
 
 impl Counters {
-    fn of(intent: &Intent, Payment { amount, payee, direction }: &Payment) -> Self {
-        let (agent, currency, direction) = (intent.agent(), amount.currency, <&str>::from(direction));
-        let (realm, account) = (if intent.is_simulated { "simulated " } else { "" }, payee.account_only());
+    fn of(
+        intent: &Intent,
+        Payment {
+            amount,
+            payee,
+            direction,
+        }: &Payment,
+    ) -> Self {
+        let (agent, currency, direction) =
+            (intent.agent(), amount.currency, <&str>::from(direction));
+        let (realm, account) = (
+            if intent.is_simulated {
+                "simulated "
+            } else {
+                ""
+            },
+            payee.account_only(),
+        );
         Self {
             admitted: format!("{realm}admitted {agent}"),
             agent_total: format!("{realm}{direction} {currency} agent {agent}"),
@@ -62,38 +77,70 @@ impl Counters {
 
 /// What a call adds to each counter, and at which second.
 fn counts(call: &Call) -> Vec<((String, i64), i64)> {
-    let Some(payment) = &call.intent.payment else { return Vec::new() };
+    let Some(payment) = &call.intent.payment else {
+        return Vec::new();
+    };
     let counters = Counters::of(&call.intent, payment);
     let slot = call.counted_at.as_second() / SLOT_SECONDS * SLOT_SECONDS;
-    let was_paid = payment.direction == Direction::Out && matches!(call.state, State::Pending | State::Succeeded);
-    let takes_two = call.hold.as_ref().is_some_and(|hold| hold.approvals_needed >= 2);
+    let was_paid = payment.direction == Direction::Out
+        && matches!(call.state, State::Pending | State::Succeeded);
+    let takes_two = call
+        .hold
+        .as_ref()
+        .is_some_and(|hold| hold.approvals_needed >= 2);
     vec![
         ((counters.admitted, call.created_at.as_second()), 1),
         ((counters.agent_total, slot), call.standing_minor()),
         ((counters.payee_total, slot), call.standing_minor()),
         ((counters.paid, 0), was_paid.into()),
-        ((counters.paid_unasked, slot), (was_paid && call.hold.is_none()).into()),
-        ((counters.reviewed, slot), if takes_two { call.standing_minor() } else { 0 }),
-        ((counters.denied, call.updated_at.as_second()), (call.state == State::Denied).into()),
+        (
+            (counters.paid_unasked, slot),
+            (was_paid && call.hold.is_none()).into(),
+        ),
+        (
+            (counters.reviewed, slot),
+            if takes_two { call.standing_minor() } else { 0 },
+        ),
+        (
+            (counters.denied, call.updated_at.as_second()),
+            (call.state == State::Denied).into(),
+        ),
     ]
 }
 
-pub(in crate::ledger) fn recount(tx: &mut dyn Tx, before: Option<&Call>, after: &Call) -> Stored<()> {
+pub(in crate::ledger) fn recount(
+    tx: &mut dyn Tx,
+    before: Option<&Call>,
+    after: &Call,
+) -> Stored<()> {
     let mut changes = BTreeMap::from_iter(counts(after));
     for (counter, amount) in before.into_iter().flat_map(counts) {
         *changes.entry(counter).or_default() -= amount;
     }
     changes.retain(|_, amount| *amount != 0);
-    changes.iter().try_for_each(|((name, second), amount)| tx.writes().add_to_counter(name, *second, *amount))
+    changes
+        .iter()
+        .try_for_each(|((name, second), amount)| tx.writes().add_to_counter(name, *second, *amount))
 }
 
 /// Adds a call of a format 1 store to the counters that such a store did not keep.
 pub(in crate::ledger) fn count_in_new_counters(tx: &mut dyn Tx, call: &Call) -> Stored<()> {
-    let Some(payment) = &call.intent.payment else { return Ok(()) };
-    let Counters { paid_unasked, reviewed, denied, .. } = Counters::of(&call.intent, payment);
+    let Some(payment) = &call.intent.payment else {
+        return Ok(());
+    };
+    let Counters {
+        paid_unasked,
+        reviewed,
+        denied,
+        ..
+    } = Counters::of(&call.intent, payment);
     let mut counts = counts(call);
-    counts.retain(|((name, _), amount)| *amount != 0 && [&paid_unasked, &reviewed, &denied].contains(&name));
-    counts.iter().try_for_each(|((name, second), amount)| tx.writes().add_to_counter(name, *second, *amount))
+    counts.retain(|((name, _), amount)| {
+        *amount != 0 && [&paid_unasked, &reviewed, &denied].contains(&name)
+    });
+    counts
+        .iter()
+        .try_for_each(|((name, second), amount)| tx.writes().add_to_counter(name, *second, *amount))
 }
 
 impl Ledger {
@@ -105,23 +152,41 @@ impl Ledger {
         approved: Option<&Call>,
         now: Timestamp,
     ) -> Stored<Option<Totals>> {
-        let Some(payment) = &intent.payment else { return Ok(None) };
-        let (counters, own) = (Counters::of(intent, payment), approved.map(counts).unwrap_or_default());
+        let Some(payment) = &intent.payment else {
+            return Ok(None);
+        };
+        let (counters, own) = (
+            Counters::of(intent, payment),
+            approved.map(counts).unwrap_or_default(),
+        );
         let mut sum = |name: &str, since: i64| -> Stored<i64> {
-            let own = own.iter().filter(|((counter, second), _)| counter == name && *second >= since);
+            let own = own
+                .iter()
+                .filter(|((counter, second), _)| counter == name && *second >= since);
             Ok(tx.counter(name, since)? - own.map(|(_, amount)| amount).sum::<i64>())
         };
         let midnight = Window::Day.around(now, &self.zone).0.as_second();
-        let (payee_today_minor, times_paid) = (sum(&counters.payee_total, midnight)?, sum(&counters.paid, 0)?);
+        let (payee_today_minor, times_paid) = (
+            sum(&counters.payee_total, midnight)?,
+            sum(&counters.paid, 0)?,
+        );
         Ok(Some(Totals {
             agent_today_minor: sum(&counters.agent_total, midnight)?,
             payee_today_minor,
             payee_is_new: times_paid == 0,
-            payee_is_new_today: times_paid == 0 || times_paid <= sum(&counters.paid_unasked, midnight)?,
+            payee_is_new_today: times_paid == 0
+                || times_paid <= sum(&counters.paid_unasked, midnight)?,
             payee_unreviewed_minor: payee_today_minor - sum(&counters.reviewed, midnight)?,
-            payee_was_denied: sum(&counters.denied, now.as_second() - DENIAL_COUNTS_FOR_SECONDS + 1)? > 0,
+            payee_was_denied: sum(
+                &counters.denied,
+                now.as_second() - DENIAL_COUNTS_FOR_SECONDS + 1,
+            )? > 0,
             // A hold was admitted once already. A later burst is no reason to end it.
-            payments_last_minute: if approved.is_some() { 0 } else { sum(&counters.admitted, now.as_second() - 59)? },
+            payments_last_minute: if approved.is_some() {
+                0
+            } else {
+                sum(&counters.admitted, now.as_second() - 59)?
+            },
         }))
     }
 }

@@ -45,32 +45,67 @@ impl Ledger {
         let was_recorded = self.audit_if_allowed(tx, event, now)?;
         if let Some(agent) = event.caller().filter(|_| !was_recorded) {
             for cause in event.causes() {
-                let first = Unrecorded { agent: agent.clone(), cause: cause.to_owned(), count: 0, since: now };
+                let first = Unrecorded {
+                    agent: agent.clone(),
+                    cause: cause.to_owned(),
+                    count: 0,
+                    since: now,
+                };
                 let so_far = tx.get(&first.id(), now)?.unwrap_or(first);
-                tx.put(&Unrecorded { count: so_far.count + 1, ..so_far })?;
+                tx.put(&Unrecorded {
+                    count: so_far.count + 1,
+                    ..so_far
+                })?;
             }
         }
         Ok(was_recorded)
     }
 
-    pub(in crate::ledger) fn audit_if_allowed(&self, tx: &mut dyn Tx, event: &Event, now: Timestamp) -> Stored<bool> {
-        let Some(caller) = event.caller() else { return tx.audit(event).map(|()| true) };
-        let counter = format!("allowance {} {caller}", serde_json::to_string(&event.kind())?);
+    pub(in crate::ledger) fn audit_if_allowed(
+        &self,
+        tx: &mut dyn Tx,
+        event: &Event,
+        now: Timestamp,
+    ) -> Stored<bool> {
+        let Some(caller) = event.caller() else {
+            return tx.audit(event).map(|()| true);
+        };
+        let counter = format!(
+            "allowance {} {caller}",
+            serde_json::to_string(&event.kind())?
+        );
         let today = Window::Day.around(now, &self.zone).0.as_second();
         if tx.counter(&counter, today)? >= DAILY_BYTES {
             return Ok(false);
         }
         let record = Record::seal(event, &tx.audit_head()?)?;
-        let personal = record.personal.as_ref().map_or(0, |personal| personal.get().len());
-        tx.writes().add_to_counter(&counter, today, (record.body.get().len() + personal + RECORD_OVERHEAD_BYTES) as i64)?;
+        let personal = record
+            .personal
+            .as_ref()
+            .map_or(0, |personal| personal.get().len());
+        tx.writes().add_to_counter(
+            &counter,
+            today,
+            (record.body.get().len() + personal + RECORD_OVERHEAD_BYTES) as i64,
+        )?;
         let timeline = timeline_for(tx, event)?;
-        tx.insert_audit(&record, event.run().as_deref(), timeline).map(|()| true)
+        tx.insert_audit(&record, event.run().as_deref(), timeline)
+            .map(|()| true)
     }
 
     /// Makes a record of each count that is a minute old.
     pub fn audit_counts(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<()> {
-        for counted in tx.all::<Unrecorded>(now)?.iter().filter(|it| after(it.since, COUNT_FOR) <= now) {
-            tx.audit(&Event::turned_away(&counted.cause, Some(&counted.agent), counted.count, now))?;
+        for counted in tx
+            .all::<Unrecorded>(now)?
+            .iter()
+            .filter(|it| after(it.since, COUNT_FOR) <= now)
+        {
+            tx.audit(&Event::turned_away(
+                &counted.cause,
+                Some(&counted.agent),
+                counted.count,
+                now,
+            ))?;
             tx.delete(counted)?;
         }
         Ok(())
@@ -79,7 +114,14 @@ impl Ledger {
 
 /// Of repeats in a row only the first joins its call's timeline, or polling would push the rest off it.
 fn timeline_for(tx: &mut dyn Tx, event: &Event) -> Stored<Option<Uuid>> {
-    let Some(call) = event.kept_call().filter(|_| event.kind() == Kind::Replayed) else { return Ok(event.kept_call()) };
-    let last = tx.audit_of_call(call, 1)?.pop().and_then(|record| Body::of(&record).ok());
-    Ok(last.is_none_or(|last| last.event != Kind::Replayed).then_some(call))
+    let Some(call) = event.kept_call().filter(|_| event.kind() == Kind::Replayed) else {
+        return Ok(event.kept_call());
+    };
+    let last = tx
+        .audit_of_call(call, 1)?
+        .pop()
+        .and_then(|record| Body::of(&record).ok());
+    Ok(last
+        .is_none_or(|last| last.event != Kind::Replayed)
+        .then_some(call))
 }

@@ -56,14 +56,27 @@ impl Body {
             input: Option<Box<RawValue>>,
             unpaid_input: Option<Box<RawValue>>,
         }
-        let Some(personal) = record.personal.as_ref().filter(|_| self.policy_revision.is_some()) else {
+        let Some(personal) = record
+            .personal
+            .as_ref()
+            .filter(|_| self.policy_revision.is_some())
+        else {
             return Ok(None);
         };
-        let Kept { input, unpaid_input } = serde_json::from_str(personal.get()).with_context(|| unreadable(record))?;
-        Ok(input.map(|input| Inputs { input, unpaid_input }))
+        let Kept {
+            input,
+            unpaid_input,
+        } = serde_json::from_str(personal.get()).with_context(|| unreadable(record))?;
+        Ok(input.map(|input| Inputs {
+            input,
+            unpaid_input,
+        }))
     }
 }
 
 fn unreadable(record: &Record) -> String {
-    format!("audit record {} cannot be read; verify the log to see whether it was altered", record.seq)
+    format!(
+        "audit record {} cannot be read; verify the log to see whether it was altered",
+        record.seq
+    )
 }

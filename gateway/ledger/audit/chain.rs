@@ -40,6 +40,11 @@ impl Record {
     }
 
     pub fn hash_after(&self, head: &Head) -> String {
-        digest([head.hash.as_str(), &self.seq.to_string(), self.body.get(), &self.personal_digest])
+        digest([
+            head.hash.as_str(),
+            &self.seq.to_string(),
+            self.body.get(),
+            &self.personal_digest,
+        ])
     }
 }

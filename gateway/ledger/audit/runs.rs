@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::ledger::budgets::meters::every_budget;
-use crate::ledger::retention::Place;
+use crate::ledger::retention::Cursor;
 use crate::ledger::{Ledger, Stored, Tx};
 use crate::model::budget::{Exhausted, Per, RUN_COST, Spender};
 use crate::model::caller::Identity;
@@ -28,13 +28,13 @@ pub struct RunRecord {
     stop_reason: Option<Exhausted>,
     /// A decimal, as text.
     cost_usd: String,
-    steps: Vec<Step>,
+    steps: Vec<RunStep>,
     /// The oldest steps of a very long run are left out.
     truncated: bool,
 }
 
 #[derive(Debug, Serialize)]
-struct Step {
+struct RunStep {
     #[serde(flatten)]
     call: StepCall,
     at: Timestamp,
@@ -69,18 +69,44 @@ impl Ledger {
     ) -> Stored<Option<RunRecord>> {
         let holder = run.of(agent);
         let bodies = tx.audit_of_run(&holder, MAX_EVENTS)?;
-        let mut steps = std::collections::BTreeMap::<Uuid, Step>::new();
+        let mut steps = std::collections::BTreeMap::<Uuid, RunStep>::new();
         for (_, body) in &bodies {
-            let Recorded { at, call, state, codes } = serde_json::from_str(body)?;
+            let Recorded {
+                at,
+                call,
+                state,
+                codes,
+            } = serde_json::from_str(body)?;
             // The newest record of a call has its state, and the oldest its time.
-            steps.entry(call.id).or_insert(Step { call, at, state, codes }).at = at;
+            steps
+                .entry(call.id)
+                .or_insert(RunStep {
+                    call,
+                    at,
+                    state,
+                    codes,
+                })
+                .at = at;
         }
-        let spender = Spender { agent: agent.clone(), upstream: String::new(), payee: None, run: Some(run.clone()) };
-        let cost =
-            self.budgets.iter().find(|budget| budget.name == RUN_COST).and_then(|it| it.bucket_of(&spender, now));
-        let micro_usd = cost.map(|bucket| tx.balance(&bucket)).transpose()?.unwrap_or_default();
+        let spender = Spender {
+            agent: agent.clone(),
+            upstream: String::new(),
+            payee: None,
+            run: Some(run.clone()),
+        };
+        let cost = self
+            .budgets
+            .iter()
+            .find(|budget| budget.name == RUN_COST)
+            .and_then(|it| it.bucket_of(&spender, now));
+        let micro_usd = cost
+            .map(|bucket| tx.balance(&bucket))
+            .transpose()?
+            .unwrap_or_default();
         let stop_reason = tx.cut_off(&holder)?;
-        let is_waiting = steps.values().any(|step| step.state.is_waiting() || step.state == State::Dispatched);
+        let is_waiting = steps
+            .values()
+            .any(|step| step.state.is_waiting() || step.state == State::Dispatched);
         Ok((!steps.is_empty()).then(|| RunRecord {
             version: VERSION,
             run: run.clone(),
@@ -102,21 +128,33 @@ impl Ledger {
 
 /// Format 1 kept runs under their ids as written. Their budgets and cut-offs are now looked for under pseudonyms.
 pub(in crate::ledger) fn give_runs_their_pseudonyms(tx: &mut dyn Tx) -> Stored<()> {
-    let per_run = every_budget(tx)?.into_iter().filter(|budget| budget.measure.per == Per::Run);
+    let per_run = every_budget(tx)?
+        .into_iter()
+        .filter(|budget| budget.measure.per == Per::Run);
     let meters: Vec<String> = per_run.map(|budget| budget.meter).collect();
-    tx.writes().rename_runs(&meters, &|name| match name.rsplit_once(' ').map(|(agent, run)| (agent, RunId::parse(run))) {
+    tx.writes().rename_runs(&meters, &|name| match name
+        .rsplit_once(' ')
+        .map(|(agent, run)| (agent, RunId::parse(run)))
+    {
         Some((agent, Ok(run))) => run.of(&Identity::new(agent)),
         _ => name.to_owned(),
     })?;
     let mut after = 0;
     loop {
         let page = tx.entries(after, ENTRIES_PER_PAGE)?;
-        let Some((last, _)) = page.last() else { return Ok(()) };
+        let Some((last, _)) = page.last() else {
+            return Ok(());
+        };
         after = *last;
         for (seq, mut entry) in page {
-            if let Some(run) = entry.spender.run.as_mut().filter(|run| run.pseudonym().as_str() != run.as_str()) {
+            if let Some(run) = entry
+                .spender
+                .run
+                .as_mut()
+                .filter(|run| run.pseudonym().as_str() != run.as_str())
+            {
                 *run = run.pseudonym();
-                tx.writes().put_erased_entry(&Place::Seq(seq), &entry)?;
+                tx.writes().put_erased_entry(&Cursor::Seq(seq), &entry)?;
             }
         }
     }

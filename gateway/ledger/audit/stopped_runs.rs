@@ -1,14 +1,14 @@
 //! Notes, in a refusal's own transaction, that a budget has stopped a run and that its evidence is due.
 
-use jiff::tz::TimeZone;
 use jiff::Timestamp;
-use serde::{Serialize, Deserialize};
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
 
-use crate::model::run::RunId;
+use crate::ledger::{Stored, Tx};
 use crate::model::audit::Subject;
-use crate::model::caller::Identity;
 use crate::model::budget::Window;
-use crate::ledger::{Tx, Stored};
+use crate::model::caller::Identity;
+use crate::model::run::RunId;
 
 /// The kinds of document that say which runs have had their stop noted, and which are yet to be written.
 const NOTED: &str = "run-evidence";
@@ -29,7 +29,10 @@ pub struct Stop {
 impl Stop {
     /// Names the run among every agent's. Calls without a run id make up one run a day.
     pub fn name(&self) -> String {
-        self.run.as_ref().map_or_else(|| format!("{} @{}", self.agent, self.day), |run| run.of(&self.agent))
+        self.run.as_ref().map_or_else(
+            || format!("{} @{}", self.agent, self.day),
+            |run| run.of(&self.agent),
+        )
     }
 
     pub fn keep_due(&self, tx: &mut dyn Tx) -> Stored<()> {
@@ -39,9 +42,14 @@ impl Stop {
 
 /// For the transaction that has just recorded a refusal for want of budget.
 pub fn note_stop(tx: &mut dyn Tx, call: &Subject, zone: &TimeZone, now: Timestamp) -> Stored<()> {
-    let Some(agent) = call.agent.clone() else { return Ok(()) };
-    let (quota, day, day_starts_at) =
-        (format!("run evidence {agent}"), zone.to_datetime(now).date(), Window::Day.around(now, zone).0);
+    let Some(agent) = call.agent.clone() else {
+        return Ok(());
+    };
+    let (quota, day, day_starts_at) = (
+        format!("run evidence {agent}"),
+        zone.to_datetime(now).date(),
+        Window::Day.around(now, zone).0,
+    );
     let stop = Stop {
         agent,
         run: call.run.as_ref().map(RunId::pseudonym),
@@ -55,7 +63,8 @@ pub fn note_stop(tx: &mut dyn Tx, call: &Subject, zone: &TimeZone, now: Timestam
     {
         return Ok(());
     }
-    tx.writes().add_to_counter(&quota, day_starts_at.as_second(), 1)?;
+    tx.writes()
+        .add_to_counter(&quota, day_starts_at.as_second(), 1)?;
     tx.put_document(NOTED, &stop.name(), None, "{}")?;
     stop.keep_due(tx)
 }

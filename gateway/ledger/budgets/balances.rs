@@ -8,7 +8,9 @@ use serde_json::json;
 
 use crate::ledger::{Intent, Ledger, Stored, Tx};
 use crate::model::audit::{self, Event};
-use crate::model::budget::{Bucket, Budget, Entry, Exhausted, Kind, Per, Spender, Window, run_holder};
+use crate::model::budget::{
+    Bucket, Budget, Entry, Exhausted, Kind, Per, Spender, Window, run_holder,
+};
 use crate::model::caller::Identity;
 use crate::model::run::RunId;
 use crate::model::state::State;
@@ -53,7 +55,9 @@ impl Balance {
 }
 
 fn remaining(budget: &Budget, spent: i64) -> String {
-    budget.money(budget.limit.amount_minor.saturating_sub(spent).max(0)).to_string()
+    budget
+        .money(budget.limit.amount_minor.saturating_sub(spent).max(0))
+        .to_string()
 }
 
 impl Ledger {
@@ -65,7 +69,11 @@ impl Ledger {
             if holders.is_empty() {
                 holders.push((String::new(), 0));
             }
-            balances.extend(holders.iter().map(|(holder, spent)| Balance::new(budget, holder, *spent, now)));
+            balances.extend(
+                holders
+                    .iter()
+                    .map(|(holder, spent)| Balance::new(budget, holder, *spent, now)),
+            );
         }
         Ok(balances)
     }
@@ -80,7 +88,11 @@ impl Ledger {
         let mut in_use = Vec::new();
         for configured in self.budgets() {
             let first = in_use.len();
-            for budget in self.budgets.iter().filter(|budget| budget.name == configured.name) {
+            for budget in self
+                .budgets
+                .iter()
+                .filter(|budget| budget.name == configured.name)
+            {
                 let holders = tx.balances(&budget.meter, budget.window_starts_at(now), limit)?;
                 in_use.extend((!holders.is_empty()).then_some((budget, holders)));
             }
@@ -114,8 +126,14 @@ impl Ledger {
                 budget.measure.counts == [Kind::Cost] || is_simulated == budget.measure.is_simulated
             };
             if budget.measure.per == Per::Payee {
-                let applies = budget.measure.only_agent.as_ref().is_none_or(|only| only.names(agent))
-                    && upstreams.iter().any(|(_, is_simulated)| is_offered(*is_simulated));
+                let applies = budget
+                    .measure
+                    .only_agent
+                    .as_ref()
+                    .is_none_or(|only| only.names(agent))
+                    && upstreams
+                        .iter()
+                        .any(|(_, is_simulated)| is_offered(*is_simulated));
                 balances.extend(applies.then(|| Balance::new(budget, "", 0, now)));
                 continue;
             }
@@ -127,10 +145,16 @@ impl Ledger {
             }
             for (bucket, is_offered) in buckets {
                 let spent = tx.balance(&bucket)?;
-                balances.extend((is_offered || spent != 0).then(|| Balance::new(budget, &bucket.holder, spent, now)));
+                balances.extend(
+                    (is_offered || spent != 0)
+                        .then(|| Balance::new(budget, &bucket.holder, spent, now)),
+                );
             }
         }
-        Ok((balances, tx.cut_off(&run_holder(&spender("", None), now, &self.zone))?))
+        Ok((
+            balances,
+            tx.cut_off(&run_holder(&spender("", None), now, &self.zone))?,
+        ))
     }
 
     /// What stops a new call for want of budget. Running out of a per-run budget cuts the run off.
@@ -144,14 +168,24 @@ impl Ledger {
         if let Some(cause) = tx.cut_off(&run)? {
             return Ok(Some(cause));
         }
-        let Some((per, cause)) = self.shortfall(tx, &intent.entries(now), &[])? else { return Ok(None) };
+        let Some((per, cause)) = self.shortfall(tx, &intent.entries(now), &[])? else {
+            return Ok(None);
+        };
         if per != Per::Run {
             return Ok(Some(cause));
         }
-        let resets_at = Window::Day.around(now, &self.zone).1.filter(|_| intent.run.is_none());
-        let cut_off = Exhausted { run_cut_off: true, resets_at, ..cause.clone() };
-        let event =
-            Event::new(audit::Kind::RunCutOff, now).about(intent.subject(), State::Blocked).with(json!(cut_off));
+        let resets_at = Window::Day
+            .around(now, &self.zone)
+            .1
+            .filter(|_| intent.run.is_none());
+        let cut_off = Exhausted {
+            run_cut_off: true,
+            resets_at,
+            ..cause.clone()
+        };
+        let event = Event::new(audit::Kind::RunCutOff, now)
+            .about(intent.subject(), State::Blocked)
+            .with(json!(cut_off));
         // Run ids cost nothing to invent, and one that has spent nothing is no different from the next.
         let is_unused = intent.run.is_some() && cause.remaining == cause.limit;
         if !is_unused {
@@ -159,7 +193,9 @@ impl Ledger {
         } else if !self.audit_if_allowed(tx, &event, now)? {
             return Ok(Some(cause));
         }
-        tx.writes().insert_cut_off(&run, &cut_off).map(|()| Some(cut_off))
+        tx.writes()
+            .insert_cut_off(&run, &cut_off)
+            .map(|()| Some(cut_off))
     }
 
     /// A budget that `wanted` would overdraw once `released` is given back. Of several, the one
@@ -173,8 +209,13 @@ impl Ledger {
         self.keep_meters(tx)?;
         let mut short = Vec::new();
         for budget in &self.budgets {
-            for (entry, bucket) in wanted.iter().filter_map(|entry| Some((entry, budget.bucket(entry)?))) {
-                let freed = released.iter().filter(|old| budget.bucket(old).as_ref() == Some(&bucket));
+            for (entry, bucket) in wanted
+                .iter()
+                .filter_map(|entry| Some((entry, budget.bucket(entry)?)))
+            {
+                let freed = released
+                    .iter()
+                    .filter(|old| budget.bucket(old).as_ref() == Some(&bucket));
                 let spent = tx.balance(&bucket)? - freed.map(|old| old.amount).sum::<i64>();
                 if spent.saturating_add(entry.amount) > budget.limit.amount_minor {
                     let cause = Exhausted {
@@ -188,6 +229,8 @@ impl Ledger {
                 }
             }
         }
-        Ok(short.into_iter().max_by_key(|(per, cause)| (*per == Per::Run, cause.resets_at.unwrap_or(Timestamp::MAX))))
+        Ok(short.into_iter().max_by_key(|(per, cause)| {
+            (*per == Per::Run, cause.resets_at.unwrap_or(Timestamp::MAX))
+        }))
     }
 }

@@ -36,30 +36,50 @@ impl Ledger {
         for meter in self.build_missing_meters(tx)? {
             tx.writes().delete_meter(&meter)?;
             match tx.document(METER, &meter)?.filter(|_| self.is_shared) {
-                Some(definition) => tx.put_document(METER, &meter, Some(after(now, RECLAIM_WITHIN)), &definition)?,
+                Some(definition) => {
+                    tx.put_document(METER, &meter, Some(after(now, RECLAIM_WITHIN)), &definition)?
+                }
                 None => tx.delete_document(METER, &meter)?,
             }
         }
-        self.budgets.iter().try_for_each(|budget| self.define(tx, budget))
+        self.budgets
+            .iter()
+            .try_for_each(|budget| self.define(tx, budget))
     }
 
     /// Comes before balances are read or changed. Returns the meters that only other nodes have.
     pub(in crate::ledger) fn keep_meters(&self, tx: &mut dyn Tx) -> Stored<BTreeSet<String>> {
-        if self.is_shared { self.build_missing_meters(tx) } else { Ok(BTreeSet::new()) }
+        if self.is_shared {
+            self.build_missing_meters(tx)
+        } else {
+            Ok(BTreeSet::new())
+        }
     }
 
     pub(in crate::ledger) fn post(&self, tx: &mut dyn Tx, entry: &Entry) -> Stored<()> {
-        let others = self.keep_meters(tx)?.iter().map(|meter| budget_of(tx, meter)).collect::<Stored<Vec<_>>>()?;
+        let others = self
+            .keep_meters(tx)?
+            .iter()
+            .map(|meter| budget_of(tx, meter))
+            .collect::<Stored<Vec<_>>>()?;
         tx.writes().insert_entry(entry)?;
         // Budgets that differ only in name and limit share their balances.
-        let buckets: BTreeSet<Bucket> = self.budgets.iter().chain(&others).filter_map(|it| it.bucket(entry)).collect();
-        buckets.iter().try_for_each(|bucket| tx.writes().add_to_balance(bucket, entry.amount))
+        let buckets: BTreeSet<Bucket> = self
+            .budgets
+            .iter()
+            .chain(&others)
+            .filter_map(|it| it.bucket(entry))
+            .collect();
+        buckets
+            .iter()
+            .try_for_each(|bucket| tx.writes().add_to_balance(bucket, entry.amount))
     }
 
     /// Returns the meters in the store that are not this node's.
     fn build_missing_meters(&self, tx: &mut dyn Tx) -> Stored<BTreeSet<String>> {
         let mut others: BTreeSet<String> = tx.meters()?.into_iter().collect();
-        let mut missing: BTreeMap<&String, &Budget> = self.budgets.iter().map(|it| (&it.meter, it)).collect();
+        let mut missing: BTreeMap<&String, &Budget> =
+            self.budgets.iter().map(|it| (&it.meter, it)).collect();
         missing.retain(|meter, _| !others.remove(*meter));
         if missing.is_empty() {
             return Ok(others);
@@ -71,7 +91,9 @@ impl Ledger {
         let mut place = 0;
         loop {
             let page = tx.entries(place, REBUILD_PAGE)?;
-            let Some((last, _)) = page.last() else { return Ok(others) };
+            let Some((last, _)) = page.last() else {
+                return Ok(others);
+            };
             place = *last;
             let mut sums = BTreeMap::<Bucket, i64>::new();
             for (_, entry) in &page {
@@ -79,33 +101,64 @@ impl Ledger {
                     *sums.entry(bucket).or_default() += entry.amount;
                 }
             }
-            sums.iter().try_for_each(|(bucket, sum)| tx.writes().add_to_balance(bucket, *sum))?;
+            sums.iter()
+                .try_for_each(|(bucket, sum)| tx.writes().add_to_balance(bucket, *sum))?;
         }
     }
 
     fn define(&self, tx: &mut dyn Tx, budget: &Budget) -> Stored<()> {
         let zone = self.zone.iana_name().map(str::to_owned);
-        let definition = Definition { measure: budget.measure.clone(), currency: budget.limit.currency, zone };
-        tx.put_document(METER, &budget.meter, None, &serde_json::to_string(&definition)?)
+        let definition = Definition {
+            measure: budget.measure.clone(),
+            currency: budget.limit.currency,
+            zone,
+        };
+        tx.put_document(
+            METER,
+            &budget.meter,
+            None,
+            &serde_json::to_string(&definition)?,
+        )
     }
 }
 
 /// What any node counts, or lately counted.
 pub(in crate::ledger) fn every_budget(tx: &mut dyn Tx) -> Stored<Vec<Budget>> {
-    tx.documents(METER, u32::MAX)?.iter().map(|text| defined_by(text).ok_or_else(cannot_count)).collect()
+    tx.documents(METER, u32::MAX)?
+        .iter()
+        .map(|text| defined_by(text).ok_or_else(cannot_count))
+        .collect()
 }
 
 /// A budget that counts as another node's meter does. Without one, spending here would be hidden from that node.
 fn budget_of(tx: &mut dyn Tx, meter: &str) -> Stored<Budget> {
-    let budget = tx.document(METER, meter)?.and_then(|text| defined_by(&text));
-    budget.filter(|budget| budget.meter == meter).ok_or_else(cannot_count)
+    let budget = tx
+        .document(METER, meter)?
+        .and_then(|text| defined_by(&text));
+    budget
+        .filter(|budget| budget.meter == meter)
+        .ok_or_else(cannot_count)
 }
 
 fn defined_by(text: &str) -> Option<Budget> {
-    let Definition { measure, currency, zone } = serde_json::from_str(text).ok()?;
-    Some(Budget::new("", Money { amount_minor: 0, currency }, measure, &TimeZone::get(&zone?).ok()?))
+    let Definition {
+        measure,
+        currency,
+        zone,
+    } = serde_json::from_str(text).ok()?;
+    Some(Budget::new(
+        "",
+        Money {
+            amount_minor: 0,
+            currency,
+        },
+        measure,
+        &TimeZone::get(&zone?).ok()?,
+    ))
 }
 
 fn cannot_count() -> StoreError {
-    StoreError::Unusable("another node has a budget that this one cannot count; upgrade this one".to_owned())
+    StoreError::Unusable(
+        "another node has a budget that this one cannot count; upgrade this one".to_owned(),
+    )
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 use uuid::Uuid;
 
-use super::{Page, Place, Table};
+use super::{Cursor, Page, Table};
 use crate::base::digest::digest;
 use crate::ledger::admission::totals;
 use crate::ledger::audit::Body;
@@ -26,7 +26,8 @@ const ERASED_TEXT: &str = "[erased]";
 const ERASED_ARGUMENT: &str = "lango/erased";
 /// No agent's key holds a control character.
 const ERASED_KEY_PREFIX: &str = "erased\t";
-static NOBODY: LazyLock<Payee> = LazyLock::new(|| Payee::account("erased:-").expect("it is a valid account"));
+static NOBODY: LazyLock<Payee> =
+    LazyLock::new(|| Payee::account("erased:-").expect("it is a valid account"));
 /// How many of an escrow's newest records are searched for its last change.
 const ESCROW_RECORDS: u32 = 100;
 
@@ -51,10 +52,16 @@ pub struct Erasure {
 
 impl Erasure {
     /// Calls come first, because an entry loses its payee when its call has.
-    pub const TABLES: [Table; 5] = [Table::Calls, Table::Entries, Table::Callbacks, Table::Mandates, Table::Audit];
+    pub const TABLES: [Table; 5] = [
+        Table::Calls,
+        Table::Entries,
+        Table::Callbacks,
+        Table::Mandates,
+        Table::Audit,
+    ];
 }
 
-enum Fate {
+enum ErasureDecision {
     Erased,
     Kept,
     /// It is too new, and so are the rows after it, unless a clock that ran ahead gave it this time.
@@ -68,27 +75,37 @@ impl Ledger {
         tx: &mut dyn Tx,
         erasure: &mut Erasure,
         table: Table,
-        from: Option<&Place>,
+        from: Option<&Cursor>,
         now: Timestamp,
-    ) -> Stored<Option<Place>> {
+    ) -> Stored<Option<Cursor>> {
         let Page { rows, mut next } = tx.writes().page(table, from)?;
         let (before, erased) = (erasure.before, &mut erasure.erased);
         let was_untouched = *erased == Erased::default();
-        for (place, body) in &rows {
-            let (fate, count) = match table {
-                Table::Calls => (self.erase_call(tx, &serde_json::from_str(body)?, before, now)?, &mut erased.calls),
-                Table::Entries => (erase_entry(tx, place, serde_json::from_str(body)?, before)?, &mut erased.entries),
-                Table::Callbacks => {
-                    (erase_callback(tx, place, serde_json::from_str(body)?, before)?, &mut erased.callbacks)
-                }
-                Table::Mandates => (erase_mandate(tx, serde_json::from_str(body)?, before)?, &mut erased.mandates),
-                Table::Audit => (erase_record(tx, place, body, before)?, &mut erased.records),
+        for (cursor, body) in &rows {
+            let (decision, count) = match table {
+                Table::Calls => (
+                    self.erase_call(tx, &serde_json::from_str(body)?, before, now)?,
+                    &mut erased.calls,
+                ),
+                Table::Entries => (
+                    erase_entry(tx, cursor, serde_json::from_str(body)?, before)?,
+                    &mut erased.entries,
+                ),
+                Table::Callbacks => (
+                    erase_callback(tx, cursor, serde_json::from_str(body)?, before)?,
+                    &mut erased.callbacks,
+                ),
+                Table::Mandates => (
+                    erase_mandate(tx, serde_json::from_str(body)?, before)?,
+                    &mut erased.mandates,
+                ),
+                Table::Audit => (erase_record(tx, cursor, body, before)?, &mut erased.records),
                 Table::Outbox => continue,
             };
-            match fate {
-                Fate::Erased => *count += 1,
-                Fate::TooNew(at) if at <= now => next = None,
-                Fate::TooNew(_) | Fate::Kept => {}
+            match decision {
+                ErasureDecision::Erased => *count += 1,
+                ErasureDecision::TooNew(at) if at <= now => next = None,
+                ErasureDecision::TooNew(_) | ErasureDecision::Kept => {}
             }
         }
         // With the first change, so that no crash can leave an erasure unrecorded.
@@ -100,19 +117,32 @@ impl Ledger {
     }
 
     /// Deletes some of the payees' balances of closed windows. Returns whether there may be more.
-    pub fn erase_balances(&self, tx: &mut dyn Tx, before: Timestamp, now: Timestamp) -> Stored<bool> {
+    pub fn erase_balances(
+        &self,
+        tx: &mut dyn Tx,
+        before: Timestamp,
+        now: Timestamp,
+    ) -> Stored<bool> {
         let mut has_more = false;
         for budget in every_budget(tx)? {
             if budget.measure.per == Per::Payee && budget.measure.window != Window::Total {
-                has_more |= tx.writes().delete_balances(&budget.meter, before.min(budget.window_starts_at(now)))?;
+                has_more |= tx
+                    .writes()
+                    .delete_balances(&budget.meter, before.min(budget.window_starts_at(now)))?;
             }
         }
         Ok(has_more)
     }
 
-    fn erase_call(&self, tx: &mut dyn Tx, call: &Call, before: Timestamp, now: Timestamp) -> Stored<Fate> {
+    fn erase_call(
+        &self,
+        tx: &mut dyn Tx,
+        call: &Call,
+        before: Timestamp,
+        now: Timestamp,
+    ) -> Stored<ErasureDecision> {
         if before <= call.created_at {
-            return Ok(Fate::TooNew(call.created_at));
+            return Ok(ErasureDecision::TooNew(call.created_at));
         }
         let escrow = call.intent.escrow.as_ref().map(|link| link.call);
         if before <= call.updated_at
@@ -121,15 +151,17 @@ impl Ledger {
             || is_open(tx, escrow)?
             || escrow_moved_since(tx, call, before)?
         {
-            return Ok(Fate::Kept);
+            return Ok(ErasureDecision::Kept);
         }
         let keeps_payee = self.counts_by_payee(tx, call, now)?;
         let erased = call.erased(keeps_payee);
         if erased == *call && keeps_payee {
-            return Ok(Fate::Kept);
+            return Ok(ErasureDecision::Kept);
         }
         totals::recount(tx, Some(call), &erased)?;
-        tx.writes().put_erased_call(&erased, !keeps_payee).map(|()| Fate::Erased)
+        tx.writes()
+            .put_erased_call(&erased, !keeps_payee)
+            .map(|()| ErasureDecision::Erased)
     }
 
     /// Whether today's totals, or a budget whose window is still open, must know whom it paid.
@@ -148,50 +180,94 @@ impl Ledger {
     }
 }
 
-fn erase_entry(tx: &mut dyn Tx, place: &Place, mut entry: Entry, before: Timestamp) -> Stored<Fate> {
+fn erase_entry(
+    tx: &mut dyn Tx,
+    cursor: &Cursor,
+    mut entry: Entry,
+    before: Timestamp,
+) -> Stored<ErasureDecision> {
     if before <= entry.counted_at {
-        return Ok(Fate::TooNew(entry.counted_at));
+        return Ok(ErasureDecision::TooNew(entry.counted_at));
     }
-    let payee = tx.call(entry.call)?.and_then(|call| call.intent.spender().payee);
+    let payee = tx
+        .call(entry.call)?
+        .and_then(|call| call.intent.spender().payee);
     if payee.as_ref() != Some(&NOBODY) {
-        return Ok(Fate::Kept);
+        return Ok(ErasureDecision::Kept);
     }
     entry.spender.payee = payee;
-    tx.writes().put_erased_entry(place, &entry).map(|()| Fate::Erased)
+    tx.writes()
+        .put_erased_entry(cursor, &entry)
+        .map(|()| ErasureDecision::Erased)
 }
 
-fn erase_callback(tx: &mut dyn Tx, place: &Place, callback: Callback, before: Timestamp) -> Stored<Fate> {
+fn erase_callback(
+    tx: &mut dyn Tx,
+    cursor: &Cursor,
+    callback: Callback,
+    before: Timestamp,
+) -> Stored<ErasureDecision> {
     if before <= callback.received_at {
-        return Ok(Fate::TooNew(callback.received_at));
+        return Ok(ErasureDecision::TooNew(callback.received_at));
     }
     if callback.match_at.is_some() || callback.relay_at().is_some() || is_open(tx, callback.call)? {
-        return Ok(Fate::Kept);
+        return Ok(ErasureDecision::Kept);
     }
-    let (likeness, erased) = (callback.likeness(), Callback { body: String::new(), ..callback });
+    let (fingerprint, erased) = (
+        callback.fingerprint(),
+        Callback {
+            body: String::new(),
+            ..callback
+        },
+    );
     // One that was made from the body would confirm a guess at it.
-    let likeness = if likeness == erased.likeness() { likeness } else { erased.id.to_string() };
-    tx.writes().put_erased_callback(place, &erased, &likeness).map(|()| Fate::Erased)
+    let fingerprint = if fingerprint == erased.fingerprint() {
+        fingerprint
+    } else {
+        erased.id.to_string()
+    };
+    tx.writes()
+        .put_erased_callback(cursor, &erased, &fingerprint)
+        .map(|()| ErasureDecision::Erased)
 }
 
-fn erase_mandate(tx: &mut dyn Tx, mut mandate: Mandate, before: Timestamp) -> Stored<Fate> {
+fn erase_mandate(
+    tx: &mut dyn Tx,
+    mut mandate: Mandate,
+    before: Timestamp,
+) -> Stored<ErasureDecision> {
     if before <= mandate.terms.expires_at || mandate.terms.payees.is_empty() {
-        return Ok(Fate::Kept);
+        return Ok(ErasureDecision::Kept);
     }
     // An empty list would mean anyone.
     mandate.terms.payees = vec![NOBODY.clone()];
-    tx.writes().put_mandate(&mandate).map(|()| Fate::Erased)
+    tx.writes()
+        .put_mandate(&mandate)
+        .map(|()| ErasureDecision::Erased)
 }
 
-fn erase_record(tx: &mut dyn Tx, place: &Place, body: &str, before: Timestamp) -> Stored<Fate> {
+fn erase_record(
+    tx: &mut dyn Tx,
+    cursor: &Cursor,
+    body: &str,
+    before: Timestamp,
+) -> Stored<ErasureDecision> {
     // A record that was tampered with is evidence, and must not keep the rest from being erased.
-    let Ok(Body { at, event, call, .. }) = serde_json::from_str(body) else { return Ok(Fate::Kept) };
+    let Ok(Body {
+        at, event, call, ..
+    }) = serde_json::from_str(body)
+    else {
+        return Ok(ErasureDecision::Kept);
+    };
     if before <= at {
-        return Ok(Fate::TooNew(at));
+        return Ok(ErasureDecision::TooNew(at));
     }
     if event == Kind::Erased || (event != Kind::Read && is_open(tx, call.map(|call| call.id))?) {
-        return Ok(Fate::Kept);
+        return Ok(ErasureDecision::Kept);
     }
-    tx.writes().erase_personal_part(place).map(|()| Fate::Erased)
+    tx.writes()
+        .erase_personal_part(cursor)
+        .map(|()| ErasureDecision::Erased)
 }
 
 /// What is left of an idempotency key, which an agent may have made of a phone. The key still finds its call by it.
@@ -204,13 +280,23 @@ pub fn erased_key(key: &str) -> String {
 }
 
 fn is_open(tx: &mut dyn Tx, call: Option<Uuid>) -> Stored<bool> {
-    Ok(call.map(|id| tx.call(id)).transpose()?.flatten().is_some_and(|call| call.is_open()))
+    Ok(call
+        .map(|id| tx.call(id))
+        .transpose()?
+        .flatten()
+        .is_some_and(|call| call.is_open()))
 }
 
 /// An escrow's steps move its money without changing `updated_at`.
 fn escrow_moved_since(tx: &mut dyn Tx, call: &Call, since: Timestamp) -> Stored<bool> {
-    let records = if call.escrow.is_some() { tx.audit_of_call(call.id(), ESCROW_RECORDS)? } else { Vec::new() };
-    let mut bodies = records.iter().filter_map(|record| serde_json::from_str::<Body>(record.body.get()).ok());
+    let records = if call.escrow.is_some() {
+        tx.audit_of_call(call.id(), ESCROW_RECORDS)?
+    } else {
+        Vec::new()
+    };
+    let mut bodies = records
+        .iter()
+        .filter_map(|record| serde_json::from_str::<Body>(record.body.get()).ok());
     Ok(bodies.any(|body| body.event == Kind::Escrow && since <= body.at))
 }
 
@@ -221,7 +307,10 @@ impl Call {
 
     /// Whether something is yet to be sent, learnt or paid out.
     fn is_open(&self) -> bool {
-        let holds_money = self.escrow.as_ref().is_some_and(|escrow| escrow.captured_minor < self.standing_minor());
+        let holds_money = self
+            .escrow
+            .as_ref()
+            .is_some_and(|escrow| escrow.captured_minor < self.standing_minor());
         self.state.is_open() || self.check.is_some() || holds_money
     }
 
@@ -232,17 +321,35 @@ impl Call {
         intent.key = intent.key.as_deref().map(erased_key);
         intent.run = intent.run.as_ref().map(RunId::pseudonym);
         intent.arguments = Map::from_iter([(ERASED_ARGUMENT.to_owned(), true.into())]);
-        intent.payment.iter_mut().filter(|_| !keeps_payee).for_each(|payment| payment.payee = NOBODY.clone());
-        intent.escrow.iter_mut().for_each(|link| link.payee = NOBODY.clone());
+        intent
+            .payment
+            .iter_mut()
+            .filter(|_| !keeps_payee)
+            .for_each(|payment| payment.payee = NOBODY.clone());
+        intent
+            .escrow
+            .iter_mut()
+            .for_each(|link| link.payee = NOBODY.clone());
         // Who acted for the requester still may not reverse its call.
         let claims = &mut Arc::make_mut(&mut intent.caller).claims;
-        let actor = claims.get("act").map(|actor| ("act".to_owned(), json!({ "sub": actor["sub"] })));
+        let actor = claims
+            .get("act")
+            .map(|actor| ("act".to_owned(), json!({ "sub": actor["sub"] })));
         *claims = actor.into_iter().collect();
 
-        let reasons = call.reasons.iter_mut().chain(call.hold.iter_mut().flat_map(|hold| &mut hold.reasons));
+        let reasons = call
+            .reasons
+            .iter_mut()
+            .chain(call.hold.iter_mut().flat_map(|hold| &mut hold.reasons));
         reasons.for_each(|reason| reason.message = ERASED_TEXT.to_owned());
-        call.settlement.iter_mut().for_each(|settlement| (settlement.note, settlement.evidence) = (None, None));
+        call.settlement
+            .iter_mut()
+            .for_each(|settlement| (settlement.note, settlement.evidence) = (None, None));
         // A status tool may need the arguments, so a late callback is taken on its own proof.
-        Self { result: None, has_status_tool: false, ..call }
+        Self {
+            result: None,
+            has_status_tool: false,
+            ..call
+        }
     }
 }

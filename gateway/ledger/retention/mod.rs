@@ -26,7 +26,7 @@ pub enum Table {
 
 /// A row's key.
 #[derive(Clone, Debug)]
-pub enum Place {
+pub enum Cursor {
     Seq(i64),
     Id(Uuid),
     Name(String),
@@ -34,24 +34,29 @@ pub enum Place {
 
 pub struct Page {
     /// With their bodies.
-    pub rows: Vec<(Place, String)>,
+    pub rows: Vec<(Cursor, String)>,
     /// Where to go on from, unless the table has ended.
-    pub next: Option<Place>,
+    pub next: Option<Cursor>,
 }
 
 /// The part of a [`Tx`] that forgets. Each method but `rename_runs` does a bounded amount of work.
-pub trait Upkeep {
+pub trait Maintenance {
     /// The next rows that are not wholly erased, or for the outbox, the next that are no longer due.
-    fn page(&mut self, table: Table, after: Option<&Place>) -> Stored<Page>;
-    fn put_erased_entry(&mut self, place: &Place, entry: &Entry) -> Stored<()>;
-    fn put_erased_callback(&mut self, place: &Place, callback: &Callback, likeness: &str) -> Stored<()>;
+    fn page(&mut self, table: Table, after: Option<&Cursor>) -> Stored<Page>;
+    fn put_erased_entry(&mut self, cursor: &Cursor, entry: &Entry) -> Stored<()>;
+    fn put_erased_callback(
+        &mut self,
+        cursor: &Cursor,
+        callback: &Callback,
+        fingerprint: &str,
+    ) -> Stored<()>;
     /// A call that `is_whole` is left out of pages until it is next updated.
     fn put_erased_call(&mut self, call: &Call, is_whole: bool) -> Stored<()>;
-    fn erase_personal_part(&mut self, record: &Place) -> Stored<()>;
-    fn delete_message(&mut self, place: &Place) -> Stored<()>;
+    fn erase_personal_part(&mut self, record: &Cursor) -> Stored<()>;
+    fn delete_message(&mut self, cursor: &Cursor) -> Stored<()>;
     /// Deletes some counts that are zero or from before `second`, but for those at second 0, which last.
     /// Returns where to go on from.
-    fn delete_counts(&mut self, after: Option<&Place>, second: i64) -> Stored<Option<Place>>;
+    fn delete_counts(&mut self, after: Option<&Cursor>, second: i64) -> Stored<Option<Cursor>>;
     /// Deletes some balances of windows that start before then. Returns whether there may be more.
     fn delete_balances(&mut self, meter: &str, starts_before: Timestamp) -> Stored<bool>;
     /// Renames runs wherever one is a key: in cut-offs, in the log's index, and in the balances of `meters`.
@@ -60,21 +65,44 @@ pub trait Upkeep {
 
 impl Ledger {
     /// Tells people of a node's disk or clock, once a day for each cause.
-    pub fn tell_of_node(&self, tx: &mut dyn Tx, cause: &str, message: String, now: Timestamp) -> Stored<()> {
-        let likeness = format!("{cause} {}", now.as_second() / 86_400);
-        self.tell(tx, &likeness, Alert::NodeFault { cause: cause.to_owned(), message }, now)
+    pub fn notify_of_node(
+        &self,
+        tx: &mut dyn Tx,
+        cause: &str,
+        message: String,
+        now: Timestamp,
+    ) -> Stored<()> {
+        let fingerprint = format!("{cause} {}", now.as_second() / 86_400);
+        self.notify(
+            tx,
+            &fingerprint,
+            Alert::NodeFault {
+                cause: cause.to_owned(),
+                message,
+            },
+            now,
+        )
     }
 }
 
-pub fn prune_counters(tx: &mut dyn Tx, from: Option<&Place>, now: Timestamp) -> Stored<Option<Place>> {
-    tx.writes().delete_counts(from, now.as_second() - STALE_AFTER.as_secs().cast_signed())
+pub fn prune_counters(
+    tx: &mut dyn Tx,
+    from: Option<&Cursor>,
+    now: Timestamp,
+) -> Stored<Option<Cursor>> {
+    tx.writes()
+        .delete_counts(from, now.as_second() - STALE_AFTER.as_secs().cast_signed())
 }
 
-pub fn prune_outbox(tx: &mut dyn Tx, from: Option<&Place>, now: Timestamp) -> Stored<Option<Place>> {
+pub fn prune_outbox(
+    tx: &mut dyn Tx,
+    from: Option<&Cursor>,
+    now: Timestamp,
+) -> Stored<Option<Cursor>> {
     let Page { rows, next } = tx.writes().page(Table::Outbox, from)?;
-    for (place, body) in rows {
+    for (cursor, body) in rows {
         if after(serde_json::from_str::<Message>(&body)?.at, STALE_AFTER) < now {
-            tx.writes().delete_message(&place)?;
+            tx.writes().delete_message(&cursor)?;
         }
     }
     Ok(next)

@@ -10,15 +10,15 @@ use uuid::Uuid;
 use super::status_checks::Check;
 use crate::base::clock::retry_at;
 use crate::base::digest::digest;
-use crate::ledger::call::reference_name;
-use crate::ledger::{Call, Ledger, Report, Stored, Tx};
+use crate::ledger::call::provider_reference;
+use crate::ledger::{Call, Ledger, ProviderReport, Stored, Tx};
 use crate::model::audit::{self, Event};
 use crate::model::payment::Direction;
 use crate::model::state::State;
 
 /// A callback can overtake its upstream's reply, which is awaited for a quarter of an hour at most.
-const MATCH_PATIENCE: Duration = Duration::from_secs(30 * 60);
-const RELAY_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+const MATCH_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+const RELAY_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 /// Longer than one attempt to relay may take.
 const RELAY_WAIT: Duration = Duration::from_secs(15);
 
@@ -27,13 +27,15 @@ const RELAY_WAIT: Duration = Duration::from_secs(15);
 pub struct Notice {
     pub references: Vec<String>,
     pub direction: Option<Direction>,
-    pub report: Report,
+    pub report: ProviderReport,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema, strum::Display,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum Fate {
+pub enum CallbackStatus {
     Received,
     Matched,
     /// It names no call, or more than one.
@@ -59,7 +61,7 @@ pub struct Callback {
     pub method: String,
     pub body: String,
     pub notice: Option<Notice>,
-    pub fate: Fate,
+    pub fate: CallbackStatus,
     pub call: Option<Uuid>,
     pub repeats: u64,
     /// When to look for its call next.
@@ -69,24 +71,41 @@ pub struct Callback {
 
 impl Callback {
     /// Equal for callbacks that say the same, however a retry words it.
-    pub fn likeness(&self) -> String {
+    pub fn fingerprint(&self) -> String {
         // What settles nothing may still differ in ways that matter to the team's own receiver.
-        let said = match self.notice.as_ref().filter(|it| it.report.state.is_reported_end()) {
-            Some(it) => &json!([it.references, it.direction, it.report.state, it.report.figures]).to_string(),
+        let said = match self
+            .notice
+            .as_ref()
+            .filter(|it| it.report.state.is_reported_end())
+        {
+            Some(it) => &json!([
+                it.references,
+                it.direction,
+                it.report.state,
+                it.report.figures
+            ])
+            .to_string(),
             None => &self.body,
         };
         digest([&self.route, said])
     }
 
     pub fn relay_at(&self) -> Option<Timestamp> {
-        if let Some(Relaying::Due(at)) = self.relay { Some(at) } else { None }
+        if let Some(Relaying::Due(at)) = self.relay {
+            Some(at)
+        } else {
+            None
+        }
     }
 }
 
 impl Ledger {
     pub fn receive(&self, tx: &mut dyn Tx, callback: &Callback) -> Stored<()> {
-        if let Some(first) = tx.callback_like(&callback.likeness())? {
-            return tx.put_callback(&Callback { repeats: first.repeats + 1, ..first });
+        if let Some(first) = tx.callback_with_fingerprint(&callback.fingerprint())? {
+            return tx.put_callback(&Callback {
+                repeats: first.repeats + 1,
+                ..first
+            });
         }
         tx.put_callback(callback)?;
         let event = Event::new(audit::Kind::Callback, callback.received_at)
@@ -104,10 +123,23 @@ impl Ledger {
                 None => None,
             };
             let (fate, match_at) = match call {
-                Some(_) => (Fate::Matched, None),
-                None => (Fate::Unmatched, retry_at(callback.received_at, now, Duration::from_secs(1), MATCH_PATIENCE)),
+                Some(_) => (CallbackStatus::Matched, None),
+                None => (
+                    CallbackStatus::Unmatched,
+                    retry_at(
+                        callback.received_at,
+                        now,
+                        Duration::from_secs(1),
+                        MATCH_TIMEOUT,
+                    ),
+                ),
             };
-            tx.put_callback(&Callback { fate, call, match_at, ..callback.clone() })?;
+            tx.put_callback(&Callback {
+                fate,
+                call,
+                match_at,
+                ..callback.clone()
+            })?;
         }
         Ok(due.len())
     }
@@ -122,42 +154,72 @@ impl Ledger {
     ) -> Stored<Vec<Callback>> {
         let mut due = tx.callbacks_to_relay(now, limit)?;
         due.retain(|it| {
-            routes.contains(&it.route) || !it.relay_at().is_some_and(|at| self.is_left_to_other_nodes(at, now))
+            routes.contains(&it.route)
+                || !it
+                    .relay_at()
+                    .is_some_and(|at| self.is_left_to_other_nodes(at, now))
         });
         for callback in &due {
-            let next = retry_at(callback.received_at, now, RELAY_WAIT, RELAY_PATIENCE)
+            let next = retry_at(callback.received_at, now, RELAY_WAIT, RELAY_TIMEOUT)
                 .map_or(Relaying::Abandoned, Relaying::Due);
-            tx.put_callback(&Callback { relay: Some(next), ..callback.clone() })?;
+            tx.put_callback(&Callback {
+                relay: Some(next),
+                ..callback.clone()
+            })?;
         }
         Ok(due)
     }
 
     pub fn relayed(&self, tx: &mut dyn Tx, callback: &Callback) -> Stored<()> {
-        let kept = tx.callback_like(&callback.likeness())?;
-        kept.map_or(Ok(()), |kept| tx.put_callback(&Callback { relay: Some(Relaying::Delivered), ..kept }))
+        let kept = tx.callback_with_fingerprint(&callback.fingerprint())?;
+        kept.map_or(Ok(()), |kept| {
+            tx.put_callback(&Callback {
+                relay: Some(Relaying::Delivered),
+                ..kept
+            })
+        })
     }
 
     /// Returns the call that the notice was about, once that is known.
-    fn hear(&self, tx: &mut dyn Tx, upstream: &str, notice: &Notice, now: Timestamp) -> Stored<Option<Uuid>> {
+    fn hear(
+        &self,
+        tx: &mut dyn Tx,
+        upstream: &str,
+        notice: &Notice,
+        now: Timestamp,
+    ) -> Stored<Option<Uuid>> {
         let mut calls = Vec::new();
         for reference in &notice.references {
-            calls.extend(tx.calls_named(&reference_name(upstream, reference))?);
+            calls.extend(tx.calls_by_reference(&provider_reference(upstream, reference))?);
         }
-        let direction = |call: &Call| call.intent.payment.as_ref().map(|payment| payment.direction);
-        calls.retain(|call| call.sent && (notice.direction.is_none() || notice.direction == direction(call)));
+        let direction = |call: &Call| {
+            call.intent
+                .payment
+                .as_ref()
+                .map(|payment| payment.direction)
+        };
+        calls.retain(|call| {
+            call.sent && (notice.direction.is_none() || notice.direction == direction(call))
+        });
         calls.dedup_by_key(|call| call.id());
-        let Ok([call]) = <[Call; 1]>::try_from(calls) else { return Ok(None) };
+        let Ok([call]) = <[Call; 1]>::try_from(calls) else {
+            return Ok(None);
+        };
         let id = call.id();
         if call.state == State::Dispatched {
             return Ok(None);
         }
         let report = &notice.report;
         // Some status tools give no amount, so the callback's is the only one to compare.
-        let contradicts_the_call = !report.figures.is_unreadable && report.is_success_of_other_money(&call);
+        let contradicts_the_call =
+            !report.figures.is_unreadable && report.is_success_of_other_money(&call);
         // A success that cannot be read casts no doubt on one that is already known.
         let adds_nothing = report.figures.is_unreadable && report.state == call.state;
         if call.has_status_tool && !contradicts_the_call {
-            tx.writes().update_call(&Call { check: Some(Check::prompted(&call, report.state, now)), ..call })?;
+            tx.writes().update_call(&Call {
+                check: Some(Check::prompted(&call, report.state, now)),
+                ..call
+            })?;
         } else if !adds_nothing {
             self.report(tx, call, report, now)?;
         }

@@ -13,10 +13,12 @@ use crate::model::money::Money;
 use crate::model::payee::Payee;
 use crate::model::state::State;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema, strum::Display,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum Step {
+pub enum EscrowStep {
     /// From the payer into escrow. This is the spend.
     Open,
     /// From escrow to the payee.
@@ -43,8 +45,8 @@ pub struct Escrow {
 
 /// Ties a later step to its escrow, with what the call itself leaves unsaid.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Link {
-    pub step: Step,
+pub struct EscrowLink {
+    pub step: EscrowStep,
     /// The call that opened the escrow.
     pub call: Uuid,
     /// What the step states, or else all that it could move.
@@ -54,25 +56,35 @@ pub struct Link {
 
 /// What an upstream's answer says about an escrow. Amounts are in minor units.
 #[derive(Clone, Debug, Default)]
-pub struct EscrowNews {
+pub struct EscrowUpdate {
     pub id: Option<String>,
     pub dispute: Option<String>,
     pub held_and_captured: Option<(i64, i64)>,
 }
 
-pub(in crate::ledger) fn escrow_name(upstream: &str, id: &str) -> String {
+pub(in crate::ledger) fn escrow_reference(upstream: &str, id: &str) -> String {
     format!("escrow {upstream} {id}")
 }
 
-pub(in crate::ledger) fn dispute_name(upstream: &str, id: &str) -> String {
+pub(in crate::ledger) fn dispute_reference(upstream: &str, id: &str) -> String {
     format!("dispute {upstream} {id}")
 }
 
 impl Ledger {
     /// The call that opened the escrow which `step` names by `id`. Should a server use an id again, the newest.
-    pub fn escrow_for(&self, tx: &mut dyn Tx, upstream: &str, step: Step, id: &str) -> Stored<Option<Call>> {
-        let name = if step == Step::Resolve { dispute_name(upstream, id) } else { escrow_name(upstream, id) };
-        Ok(tx.calls_named(&name)?.into_iter().next())
+    pub fn escrow_for(
+        &self,
+        tx: &mut dyn Tx,
+        upstream: &str,
+        step: EscrowStep,
+        id: &str,
+    ) -> Stored<Option<Call>> {
+        let name = if step == EscrowStep::Resolve {
+            dispute_reference(upstream, id)
+        } else {
+            escrow_reference(upstream, id)
+        };
+        Ok(tx.calls_by_reference(&name)?.into_iter().next())
     }
 
     /// Brings an escrow up to date with what was said in answer to one of its steps.
@@ -80,27 +92,58 @@ impl Ledger {
         &self,
         tx: &mut dyn Tx,
         step: &Call,
-        news: EscrowNews,
+        update: EscrowUpdate,
         now: Timestamp,
     ) -> Stored<()> {
         let Some(link) = &step.intent.escrow else {
-            let Some(id) = news.id.filter(|_| step.escrow.is_none() && step.state.keeps_money()) else { return Ok(()) };
-            return self.keep_escrow(tx, step, Escrow { id, ..Escrow::default() }, step, now);
+            let Some(id) = update
+                .id
+                .filter(|_| step.escrow.is_none() && step.state.keeps_money())
+            else {
+                return Ok(());
+            };
+            return self.keep_escrow(
+                tx,
+                step,
+                Escrow {
+                    id,
+                    ..Escrow::default()
+                },
+                step,
+                now,
+            );
         };
-        let opening = tx.call(link.call)?.ok_or(StoreError::Missing { kind: "call", id: link.call })?;
-        let (Some(mut escrow), Some(payment)) = (opening.escrow.clone(), &opening.intent.payment) else {
+        let opening = tx.call(link.call)?.ok_or(StoreError::Missing {
+            kind: "call",
+            id: link.call,
+        })?;
+        let (Some(mut escrow), Some(payment)) = (opening.escrow.clone(), &opening.intent.payment)
+        else {
             return Ok(());
         };
         if step.state != State::Succeeded {
             return Ok(());
         }
-        escrow.disputes.extend(news.dispute.filter(|id| link.step == Step::Dispute && !escrow.disputes.contains(id)));
-        let stated = news.held_and_captured.filter(|_| news.id.as_ref() == Some(&escrow.id));
-        escrow.captures.extend((link.step == Step::Capture).then(|| (step.id(), link.amount.amount_minor)));
+        escrow.disputes.extend(
+            update
+                .dispute
+                .filter(|id| link.step == EscrowStep::Dispute && !escrow.disputes.contains(id)),
+        );
+        let stated = update
+            .held_and_captured
+            .filter(|_| update.id.as_ref() == Some(&escrow.id));
+        escrow.captures.extend(
+            (link.step == EscrowStep::Capture).then(|| (step.id(), link.amount.amount_minor)),
+        );
         // The most ever seen: a server that takes refunds off this figure must not free them.
         let captured_here = escrow.captures.values().sum();
-        escrow.captured_minor = escrow.captured_minor.max(stated.map_or(0, |(_, it)| it)).max(captured_here);
-        if let (Some((held, _)), Step::Capture | Step::Release | Step::Resolve) = (stated, link.step) {
+        escrow.captured_minor = escrow
+            .captured_minor
+            .max(stated.map_or(0, |(_, it)| it))
+            .max(captured_here);
+        if let (Some((held, _)), EscrowStep::Capture | EscrowStep::Release | EscrowStep::Resolve) =
+            (stated, link.step)
+        {
             let returned = payment.amount.amount_minor - held - escrow.captured_minor;
             escrow.returned_minor = escrow.returned_minor.max(returned);
         }
@@ -110,7 +153,14 @@ impl Ledger {
         self.keep_escrow(tx, &opening, escrow, step, now)
     }
 
-    fn keep_escrow(&self, tx: &mut dyn Tx, opening: &Call, escrow: Escrow, step: &Call, now: Timestamp) -> Stored<()> {
+    fn keep_escrow(
+        &self,
+        tx: &mut dyn Tx,
+        opening: &Call,
+        escrow: Escrow,
+        step: &Call,
+        now: Timestamp,
+    ) -> Stored<()> {
         if opening.escrow.as_ref() == Some(&escrow) {
             return Ok(());
         }
@@ -119,7 +169,10 @@ impl Ledger {
             "captured_minor": escrow.captured_minor,
             "returned_minor": escrow.returned_minor,
         });
-        let next = Call { escrow: Some(escrow), ..opening.clone() };
+        let next = Call {
+            escrow: Some(escrow),
+            ..opening.clone()
+        };
         let event = next.event(audit::Kind::Escrow, now).with(detail);
         self.commit(tx, Some(opening), next, &event).map(drop)
     }

@@ -12,7 +12,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::holds::wrong_state;
-use super::{Substate, Call, Ledger, Ruling, Stored, Tx, ruled};
+use super::{Call, CommandResult, Ledger, Stored, Substate, Tx, or_refuse};
 use crate::model::audit;
 use crate::model::caller::Identity;
 use crate::model::payment::Figures;
@@ -47,7 +47,7 @@ pub struct Settlement {
 }
 
 /// What a person found when they checked with the provider.
-pub struct Word {
+pub struct ManualSettlement {
     /// `Succeeded`, `Failed` or `Reversed`.
     pub state: State,
     pub by: Identity,
@@ -59,7 +59,7 @@ pub struct Word {
     pub answer_may_come: bool,
 }
 
-impl Word {
+impl ManualSettlement {
     /// An ending that frees budget could be used to overspend, so it takes the same proof as an approval.
     pub fn needs_proof(ending: State) -> bool {
         !ending.keeps_money()
@@ -68,7 +68,7 @@ impl Word {
 
 /// What a provider says of a call, through a status tool or a callback.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Report {
+pub struct ProviderReport {
     pub source: Source,
     pub state: State,
     pub figures: Figures,
@@ -86,16 +86,26 @@ struct Transition {
 
 impl Transition {
     fn to(state: State, code: Code, message: impl Into<String>) -> Self {
-        Self { state, substate: None, reason: code.because(message) }
+        Self {
+            state,
+            substate: None,
+            reason: code.because(message),
+        }
     }
 
     /// Hands the call to a person.
     fn disputed(substate: Substate, message: impl Into<String>) -> Self {
-        Self { substate: Some(substate), ..Self::to(State::Unknown, substate.code(), message) }
+        Self {
+            substate: Some(substate),
+            ..Self::to(State::Unknown, substate.code(), message)
+        }
     }
 
     fn applied_to(self, call: &Call, now: Timestamp) -> Call {
-        Call { substate: self.substate, ..call.moved_to(self.state, vec![self.reason], now) }
+        Call {
+            substate: self.substate,
+            ..call.moved_to(self.state, vec![self.reason], now)
+        }
     }
 }
 
@@ -116,7 +126,9 @@ impl Call {
     }
 
     pub(super) fn rests_on_a_person(&self) -> bool {
-        self.settlement.as_ref().is_some_and(|it| it.source == Source::Person && !it.is_confirmed)
+        self.settlement
+            .as_ref()
+            .is_some_and(|it| it.source == Source::Person && !it.is_confirmed)
     }
 
     /// The call, after its provider has proved that it is in `state`.
@@ -134,20 +146,39 @@ impl Call {
 }
 
 impl Ledger {
-    pub fn settle(&self, tx: &mut dyn Tx, id: Uuid, word: Word, now: Timestamp) -> Ruling<Call> {
-        let Word { state, by, proof, note, evidence, answer_may_come } = word;
-        let call = ruled!(self.existing(tx, id, now)?);
+    pub fn settle(
+        &self,
+        tx: &mut dyn Tx,
+        id: Uuid,
+        manual: ManualSettlement,
+        now: Timestamp,
+    ) -> CommandResult<Call> {
+        let ManualSettlement {
+            state,
+            by,
+            proof,
+            note,
+            evidence,
+            answer_may_come,
+        } = manual;
+        let call = or_refuse!(self.existing(tx, id, now)?);
         if state == State::Reversed && call.intent.escrow.is_some() {
-            return Ok(Err(Code::WrongState.because("A step of an escrow is undone only by another step.")));
+            return Ok(Err(
+                Code::WrongState.because("A step of an escrow is undone only by another step.")
+            ));
         }
         if !call.settleable_as().contains(&state) {
             return Ok(Err(wrong_state(&call, &format!("settled as {state}"))));
         }
         if call.intent.caller.stands_for(tx, &by, now)? {
-            return Ok(Err(Code::SelfApproval.because("The requester cannot settle its own call. Ask someone else.")));
+            return Ok(Err(Code::SelfApproval.because(
+                "The requester cannot settle its own call. Ask someone else.",
+            )));
         }
-        if proof.is_none() && Word::needs_proof(state) {
-            return Ok(Err(Code::ProofRequired.because("Giving money back takes fresh proof that you are there.")));
+        if proof.is_none() && ManualSettlement::needs_proof(state) {
+            return Ok(Err(Code::ProofRequired.because(
+                "Giving money back takes fresh proof that you are there.",
+            )));
         }
         let awaited_until = call.answer_awaited(now);
         if let Some(until) = awaited_until.filter(|_| !state.keeps_money() && !answer_may_come) {
@@ -156,19 +187,49 @@ impl Ledger {
                  until {until:.0}. Wait until then: if the call is settled as {state} now, it may be paid twice."
             ))));
         }
-        let call = Call { answer_awaited_until: awaited_until, ..call };
-        let transition = Transition::to(state, Code::Settled, format!("A person checked with the provider: this call is {state}."));
+        let call = Call {
+            answer_awaited_until: awaited_until,
+            ..call
+        };
+        let transition = Transition::to(
+            state,
+            Code::Settled,
+            format!("A person checked with the provider: this call is {state}."),
+        );
         let (source, note) = (Source::Person, Some(note));
-        let settlement =
-            Settlement { source, by: Some(by), proof, at: now, note, evidence, was: call.state, is_confirmed: false };
+        let settlement = Settlement {
+            source,
+            by: Some(by),
+            proof,
+            at: now,
+            note,
+            evidence,
+            was: call.state,
+            is_confirmed: false,
+        };
         self.conclude(tx, &call, transition, settlement).map(Ok)
     }
 
-    pub(super) fn report(&self, tx: &mut dyn Tx, call: Call, report: &Report, now: Timestamp) -> Stored<Call> {
+    pub(super) fn report(
+        &self,
+        tx: &mut dyn Tx,
+        call: Call,
+        report: &ProviderReport,
+        now: Timestamp,
+    ) -> Stored<Call> {
         let (source, evidence) = (report.source, Some(report.evidence.clone()));
         if let Some(transition) = consequence(&call, report) {
             let (by, proof, note, was) = (None, None, None, call.state);
-            let settlement = Settlement { source, by, proof, at: now, note, evidence, was, is_confirmed: false };
+            let settlement = Settlement {
+                source,
+                by,
+                proof,
+                at: now,
+                note,
+                evidence,
+                was,
+                is_confirmed: false,
+            };
             return self.conclude(tx, &call, transition, settlement);
         }
         if !(call.rests_on_a_person()
@@ -178,15 +239,35 @@ impl Ledger {
         {
             return Ok(call);
         }
-        let event = call.event(audit::Kind::Settled, now).with(json!({ "source": source, "was": call.state }));
-        let confirmed = Call { answer_awaited_until: None, ..call.clone().confirmed_if(report.state) };
-        self.commit(tx, Some(&call), confirmed, &event.with_personal(json!({ "evidence": evidence })))
+        let event = call
+            .event(audit::Kind::Settled, now)
+            .with(json!({ "source": source, "was": call.state }));
+        let confirmed = Call {
+            answer_awaited_until: None,
+            ..call.clone().confirmed_if(report.state)
+        };
+        self.commit(
+            tx,
+            Some(&call),
+            confirmed,
+            &event.with_personal(json!({ "evidence": evidence })),
+        )
     }
 
-    fn conclude(&self, tx: &mut dyn Tx, call: &Call, transition: Transition, how: Settlement) -> Stored<Call> {
+    fn conclude(
+        &self,
+        tx: &mut dyn Tx,
+        call: &Call,
+        transition: Transition,
+        how: Settlement,
+    ) -> Stored<Call> {
         let state = transition.state;
         let mut next = transition.applied_to(call, how.at);
-        let kind = if state == State::Unknown { audit::Kind::HandedOver } else { audit::Kind::Settled };
+        let kind = if state == State::Unknown {
+            audit::Kind::HandedOver
+        } else {
+            audit::Kind::Settled
+        };
         let mut detail = json!({ "source": how.source, "was": how.was });
         if how.source != Source::Person {
             next.answer_awaited_until = None;
@@ -204,24 +285,29 @@ impl Ledger {
     }
 }
 
-impl Report {
+impl ProviderReport {
     /// Whether it claims a success of other money than the call's.
     pub(super) fn is_success_of_other_money(&self, call: &Call) -> bool {
         self.state == State::Succeeded && self.mismatch(call).is_some()
     }
 
     fn mismatch(&self, call: &Call) -> Option<Transition> {
-        let asked =
-            call.intent.payment.as_ref().map(|it| it.amount).filter(|asked| !self.figures.agree_with(*asked))?;
+        let asked = call
+            .intent
+            .payment
+            .as_ref()
+            .map(|it| it.amount)
+            .filter(|asked| !self.figures.agree_with(*asked))?;
         let (state, figures) = (self.state, self.figures.beside(asked));
-        Some(
-            Transition::disputed(Substate::StatusMismatch, format!("The provider reports {figures} as {state}, but the call was for {asked}.")),
-        )
+        Some(Transition::disputed(
+            Substate::StatusMismatch,
+            format!("The provider reports {figures} as {state}, but the call was for {asked}."),
+        ))
     }
 }
 
 /// The state that a report puts a call in, if it changes anything. `Unknown` hands it to a person.
-fn consequence(call: &Call, report: &Report) -> Option<Transition> {
+fn consequence(call: &Call, report: &ProviderReport) -> Option<Transition> {
     use State::{Failed, Pending, Reversed, Succeeded, Unknown};
     let reported = report.state;
     let is_open_to_it = call.sent
@@ -229,8 +315,14 @@ fn consequence(call: &Call, report: &Report) -> Option<Transition> {
             (call.state, reported),
             (Pending | Unknown | Succeeded, Succeeded | Failed | Reversed) | (Failed, Succeeded)
         );
-    let by_a_person = call.settlement.as_ref().is_some_and(|it| it.source == Source::Person);
-    if !is_open_to_it || call.is(Substate::StatusMismatch) || (by_a_person && call.state == reported) {
+    let by_a_person = call
+        .settlement
+        .as_ref()
+        .is_some_and(|it| it.source == Source::Person);
+    if !is_open_to_it
+        || call.is(Substate::StatusMismatch)
+        || (by_a_person && call.state == reported)
+    {
         return None;
     }
     if let Some(mismatch) = report.mismatch(call) {
@@ -239,12 +331,19 @@ fn consequence(call: &Call, report: &Report) -> Option<Transition> {
     match (call.state, reported) {
         (Succeeded, Succeeded) => None,
         (_, Failed | Reversed) if !report.is_proof => {
-            let message = format!("An unsigned callback says that this call is {reported}. A person must confirm it.");
+            let message = format!(
+                "An unsigned callback says that this call is {reported}. A person must confirm it."
+            );
             Some(Transition::disputed(Substate::ReportedUnpaid, message))
         }
-        (Succeeded, Failed) => {
-            Some(Transition::disputed(Substate::StatusMismatch, "The provider reported a success, and now reports a failure."))
-        }
-        _ => Some(Transition::to(reported, Code::Settled, format!("The provider reports that this call is {reported}."))),
+        (Succeeded, Failed) => Some(Transition::disputed(
+            Substate::StatusMismatch,
+            "The provider reported a success, and now reports a failure.",
+        )),
+        _ => Some(Transition::to(
+            reported,
+            Code::Settled,
+            format!("The provider reports that this call is {reported}."),
+        )),
     }
 }

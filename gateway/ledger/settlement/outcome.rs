@@ -6,7 +6,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::status_checks::Check;
-use crate::ledger::{Call, EscrowNews, Ledger, StoreError, Stored, Tx, Substate};
+use crate::ledger::{Call, EscrowUpdate, Ledger, StoreError, Stored, Substate, Tx};
 use crate::model::audit;
 use crate::model::reason::{Code, Reason};
 use crate::model::state::State;
@@ -16,7 +16,11 @@ pub enum Outcome {
     /// Provably, no byte of the call left the gateway.
     NotSent(Reason),
     /// `state` is `Succeeded`, `Pending`, `Failed` or `Unknown`.
-    Sent { state: State, reasons: Vec<Reason>, reply: Box<Reply> },
+    Sent {
+        state: State,
+        reasons: Vec<Reason>,
+        reply: Box<Reply>,
+    },
 }
 
 #[derive(Clone, Debug, Default)]
@@ -25,7 +29,7 @@ pub struct Reply {
     pub reference: Option<String>,
     pub unredacted_reference: Option<String>,
     pub has_status_tool: bool,
-    pub escrow: EscrowNews,
+    pub escrow: EscrowUpdate,
     pub substate: Option<Substate>,
     /// There is no answer yet, and one is listened for until then.
     pub awaited_until: Option<Timestamp>,
@@ -35,8 +39,15 @@ impl Outcome {
     /// The upstream's time is up, but its answer is listened for until `awaited_until`.
     pub fn overdue(awaited_until: Timestamp) -> Self {
         let reasons = vec![Code::OutcomeUnknown.because("The upstream did not answer in time.")];
-        let reply = Box::new(Reply { awaited_until: Some(awaited_until), ..Reply::default() });
-        Self::Sent { state: State::Unknown, reasons, reply }
+        let reply = Box::new(Reply {
+            awaited_until: Some(awaited_until),
+            ..Reply::default()
+        });
+        Self::Sent {
+            state: State::Unknown,
+            reasons,
+            reply,
+        }
     }
 
     pub fn state(&self) -> State {
@@ -50,15 +61,25 @@ impl Outcome {
 impl Ledger {
     /// Records what became of a dispatch. It may arrive late: after the call was given up as
     /// unknown, or after a person settled it.
-    pub fn record(&self, tx: &mut dyn Tx, id: Uuid, outcome: Outcome, now: Timestamp) -> Stored<Call> {
-        let call = tx.call(id)?.ok_or(StoreError::Missing { kind: "call", id })?;
+    pub fn record(
+        &self,
+        tx: &mut dyn Tx,
+        id: Uuid,
+        outcome: Outcome,
+        now: Timestamp,
+    ) -> Stored<Call> {
+        let call = tx
+            .call(id)?
+            .ok_or(StoreError::Missing { kind: "call", id })?;
         // The ledger may have gone back to before this call's approval.
-        let call = self.doubt_if_waiting(tx, call, now)?;
+        let call = self.mark_unknown_if_rolled_back(tx, call, now)?;
         let reported = outcome.state();
-        let is_news = match call.state {
+        let changes_state = match call.state {
             State::Dispatched => true,
             // What a callback put before a person stays there.
-            State::Unknown => !call.is(Substate::StatusMismatch) && !call.is(Substate::ReportedUnpaid),
+            State::Unknown => {
+                !call.is(Substate::StatusMismatch) && !call.is(Substate::ReportedUnpaid)
+            }
             // Money that was given back on someone's word turns out to have left: charge it again.
             // A provider's own proof of failure is newer than its acceptance.
             State::Failed => {
@@ -67,24 +88,47 @@ impl Ledger {
             }
             _ => false,
         };
-        if !is_news {
-            let event = call.event(audit::Kind::Outcome, now).with(json!({ "late": true, "reported": reported }));
-            let answer_awaited_until = call.answer_awaited_until.filter(|_| reported == State::Unknown);
-            let answered = Call { answer_awaited_until, ..call.clone().confirmed_if(reported) };
+        if !changes_state {
+            let event = call
+                .event(audit::Kind::Outcome, now)
+                .with(json!({ "late": true, "reported": reported }));
+            let answer_awaited_until = call
+                .answer_awaited_until
+                .filter(|_| reported == State::Unknown);
+            let answered = Call {
+                answer_awaited_until,
+                ..call.clone().confirmed_if(reported)
+            };
             return self.commit(tx, Some(&call), answered, &event);
         }
 
-        let mut news = EscrowNews::default();
+        let mut update = EscrowUpdate::default();
         let next = match outcome {
             Outcome::NotSent(reason) => {
                 let waits = call.state == State::Dispatched && call.hold.is_some();
                 let state = if waits { State::Queued } else { State::Failed };
-                Call { sent: false, ..call.moved_to(state, vec![reason], now) }
+                Call {
+                    sent: false,
+                    ..call.moved_to(state, vec![reason], now)
+                }
             }
-            Outcome::Sent { state, reasons, reply } => {
-                let Reply { result, reference, unredacted_reference, has_status_tool, escrow, substate, awaited_until } = *reply;
-                let check = (has_status_tool && !state.is_reported_end()).then(|| Check::first(now));
-                news = escrow;
+            Outcome::Sent {
+                state,
+                reasons,
+                reply,
+            } => {
+                let Reply {
+                    result,
+                    reference,
+                    unredacted_reference,
+                    has_status_tool,
+                    escrow,
+                    substate,
+                    awaited_until,
+                } = *reply;
+                let check =
+                    (has_status_tool && !state.is_reported_end()).then(|| Check::first(now));
+                update = escrow;
                 Call {
                     substate,
                     result,
@@ -106,7 +150,7 @@ impl Ledger {
             event = event.with_personal(json!({ "reference": reference }));
         }
         let next = self.commit(tx, Some(&call), next, &event)?;
-        self.follow_escrow(tx, &next, news, now)?;
+        self.follow_escrow(tx, &next, update, now)?;
         Ok(next)
     }
 }

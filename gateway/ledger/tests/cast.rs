@@ -7,7 +7,9 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use uuid::Uuid;
 
-use crate::ledger::{Admission, Clearance, Facts, Intent, Ledger, Plan, SecretArguments, Stored, Tx};
+use crate::ledger::{
+    Admission, Clearance, Facts, Intent, Ledger, Plan, SecretArguments, Stored, Tx,
+};
 use crate::model::audit::Evidence;
 use crate::model::budget::{Budget, Kind, Measure, Per, Window};
 use crate::model::caller::{Caller, Identity};
@@ -23,7 +25,10 @@ pub const AGENTS: [&str; 2] = ["a", "b"];
 pub const MANDATE_TOTAL: i64 = 1_500;
 pub const HOLD_SECONDS: i64 = 40_000;
 pub const LEASE_SECONDS: i64 = 60;
-pub const PROOF: Proof = Proof { method: ProofMethod::Pin, at: Timestamp::UNIX_EPOCH };
+pub const PROOF: Proof = Proof {
+    method: ProofMethod::Pin,
+    at: Timestamp::UNIX_EPOCH,
+};
 
 pub struct Limit {
     pub per: Per,
@@ -39,31 +44,51 @@ pub struct Budgets {
 }
 
 const fn limit(per: Per, window: Window, amount: i64) -> Limit {
-    Limit { per, window, amount }
+    Limit {
+        per,
+        window,
+        amount,
+    }
 }
 
 pub static BUDGETS: [Budgets; 3] = [
     Budgets {
         zone: "UTC",
         utc_offset_seconds: 0,
-        limits: [limit(Per::Agent, Window::Day, 1_500), limit(Per::All, Window::Total, 5_000)],
+        limits: [
+            limit(Per::Agent, Window::Day, 1_500),
+            limit(Per::All, Window::Total, 5_000),
+        ],
     },
     Budgets {
         zone: "UTC",
         utc_offset_seconds: 0,
-        limits: [limit(Per::Agent, Window::Day, 2_000), limit(Per::All, Window::Hour, 1_500)],
+        limits: [
+            limit(Per::Agent, Window::Day, 2_000),
+            limit(Per::All, Window::Hour, 1_500),
+        ],
     },
     Budgets {
         zone: "Africa/Nairobi",
         utc_offset_seconds: 3 * 3600,
-        limits: [limit(Per::Agent, Window::Day, 1_500), limit(Per::Agent, Window::Total, 3_000)],
+        limits: [
+            limit(Per::Agent, Window::Day, 1_500),
+            limit(Per::Agent, Window::Total, 3_000),
+        ],
     },
 ];
 
 impl Budgets {
     pub fn ledger(&self, is_shared: bool) -> Arc<Ledger> {
         let zone = TimeZone::get(self.zone).unwrap();
-        let budget = |it: &Limit| Budget::new("", kes(it.amount), Measure::new(it.per, it.window, Kind::Pay), &zone);
+        let budget = |it: &Limit| {
+            Budget::new(
+                "",
+                kes(it.amount),
+                Measure::new(it.per, it.window, Kind::Pay),
+                &zone,
+            )
+        };
         Arc::new(Ledger::new(self.limits.iter().map(budget).collect(), zone).shared(is_shared))
     }
 }
@@ -73,7 +98,10 @@ pub fn at(second: i64) -> Timestamp {
 }
 
 fn kes(amount_minor: i64) -> Money {
-    Money { amount_minor, currency: "KES".parse().unwrap() }
+    Money {
+        amount_minor,
+        currency: "KES".parse().unwrap(),
+    }
 }
 
 /// Calls are numbered from 0, in the order of their admission.
@@ -94,7 +122,10 @@ pub fn grant_mandate(ledger: &Ledger, tx: &mut dyn Tx) {
         created_by: Identity::new("ann"),
         created_at: Timestamp::UNIX_EPOCH,
     };
-    ledger.create_mandate(tx, terms, &[], PROOF).unwrap().unwrap();
+    ledger
+        .create_mandate(tx, terms, &[], PROOF)
+        .unwrap()
+        .unwrap();
 }
 
 /// Each agent and key have their own payee, so that no call is another's twin.
@@ -121,7 +152,11 @@ pub fn intent(id: Uuid, agent: &str, key: u8, amount: i64) -> Arc<Intent> {
         effect: Effect::Pay,
         arguments: [("amount".to_owned(), amount.into())].into_iter().collect(),
         personal: Vec::new(),
-        payment: Some(Payment { amount: kes(amount), payee, direction: Direction::Out }),
+        payment: Some(Payment {
+            amount: kes(amount),
+            payee,
+            direction: Direction::Out,
+        }),
         rail: None,
         cost: Cost::default(),
         is_neutral: false,
@@ -136,14 +171,34 @@ pub fn intent(id: Uuid, agent: &str, key: u8, amount: i64) -> Arc<Intent> {
 }
 
 /// Admits a call under a policy that asks for so many `people`, or else for a mandate or one person.
-pub fn admit(ledger: &Ledger, tx: &mut dyn Tx, intent: &Arc<Intent>, people: u8, now: Timestamp) -> Stored<Admission> {
+pub fn admit(
+    ledger: &Ledger,
+    tx: &mut dyn Tx,
+    intent: &Arc<Intent>,
+    people: u8,
+    now: Timestamp,
+) -> Stored<Admission> {
     let seconds = |count: i64| Duration::from_secs(count.unsigned_abs());
-    ledger.admit(tx, intent, &SecretArguments::default(), now, |facts: &Facts| {
-        let clearance = match (people, facts.mandate()) {
-            (0, Some(mandate)) => Clearance::Mandate(mandate.id),
-            _ => Clearance::People { approvals_needed: people.max(1), hold_for: seconds(HOLD_SECONDS) },
-        };
-        let evidence = Evidence::default();
-        Ok(Plan { clearance, reasons: Vec::new(), evidence, lease: seconds(LEASE_SECONDS) })
-    })
+    ledger.admit(
+        tx,
+        intent,
+        &SecretArguments::default(),
+        now,
+        |facts: &Facts| {
+            let clearance = match (people, facts.mandate()) {
+                (0, Some(mandate)) => Clearance::Mandate(mandate.id),
+                _ => Clearance::People {
+                    approvals_needed: people.max(1),
+                    hold_for: seconds(HOLD_SECONDS),
+                },
+            };
+            let evidence = Evidence::default();
+            Ok(Plan {
+                clearance,
+                reasons: Vec::new(),
+                evidence,
+                lease: seconds(LEASE_SECONDS),
+            })
+        },
+    )
 }

@@ -53,7 +53,7 @@ enum Action {
         person: &'static str,
     },
     /// A callback about a call that has no status tool.
-    Report {
+    ProviderReport {
         call: usize,
         state: State,
         is_signed: bool,
@@ -80,14 +80,18 @@ enum Answer {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Step {
+struct Turn {
     node: usize,
     action: Action,
     fault: Fault,
 }
 
 fn actions() -> impl Strategy<Value = Action> {
-    let (call, agent, person) = (|| 0..1000_usize, || select(&cast::AGENTS), || select(&["a", "ann", "bob"]));
+    let (call, agent, person) = (
+        || 0..1000_usize,
+        || select(&cast::AGENTS),
+        || select(&["a", "ann", "bob"]),
+    );
     let end = || select(&[State::Succeeded, State::Failed, State::Reversed]);
     let answer = prop_oneof![
         2 => Just(Answer::NotSent),
@@ -103,7 +107,7 @@ fn actions() -> impl Strategy<Value = Action> {
         10 => call().prop_map(|call| Action::Resume { call }),
         9 => (call(), answer).prop_map(|(flight, answer)| Action::Answer { flight, answer }),
         4 => (call(), end(), person()).prop_map(|(call, state, person)| Action::Settle { call, state, person }),
-        4 => (call(), end(), any::<bool>()).prop_map(|(call, state, is_signed)| Action::Report { call, state, is_signed }),
+        4 => (call(), end(), any::<bool>()).prop_map(|(call, state, is_signed)| Action::ProviderReport { call, state, is_signed }),
         3 => Just(Action::Read),
         1 => proptest::bool::weighted(0.2).prop_map(Action::Freeze),
         4 => (select(&[1, 30, 60, 3000, 30_000]), any::<bool>()).prop_map(|(seconds, sweeps)| Action::Wait { seconds, sweeps }),
@@ -111,7 +115,7 @@ fn actions() -> impl Strategy<Value = Action> {
     ]
 }
 
-fn steps() -> impl Strategy<Value = Vec<Step>> {
+fn steps() -> impl Strategy<Value = Vec<Turn>> {
     // Most transactions are short, and the longest has about forty statements.
     let place = || prop_oneof![0..10_u32, 0..40_u32];
     let fault = prop_oneof![
@@ -120,17 +124,26 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         1 => place().prop_map(Fault::Connection),
         3 => Just(Fault::Acknowledgement),
     ];
-    let step = (0..3_usize, actions(), fault).prop_map(|(node, action, fault)| Step { node, action, fault });
+    let step = (0..3_usize, actions(), fault).prop_map(|(node, action, fault)| Turn {
+        node,
+        action,
+        fault,
+    });
     proptest::collection::vec(step, 1..=LONGEST_HISTORY)
 }
 
 fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.replace(['_', ','], "").parse().expect(name))
+    std::env::var(name).map_or(default, |text| {
+        text.replace(['_', ','], "").parse().expect(name)
+    })
 }
 
 #[test]
 fn no_history_pays_twice_overspends_or_loses_a_record() {
-    let (wanted, seed) = (setting("LANGO_SIMULATION_STEPS", STEPS_IN_CI), setting("LANGO_SIMULATION_SEED", 402));
+    let (wanted, seed) = (
+        setting("LANGO_SIMULATION_STEPS", STEPS_IN_CI),
+        setting("LANGO_SIMULATION_SEED", 402),
+    );
     let (taken, moves) = (RefCell::new(0), RefCell::new(BTreeMap::new()));
     let config = Config {
         rng_seed: RngSeed::Fixed(seed),
@@ -157,10 +170,18 @@ fn no_history_pays_twice_overspends_or_loses_a_record() {
         outcome.unwrap_or_else(|failure| panic!("with seed {seed}: {failure}"));
     }
     let moves = moves.into_inner();
-    println!("{} steps, and these changes of state: {moves:#?}", taken.borrow());
+    println!(
+        "{} steps, and these changes of state: {moves:#?}",
+        taken.borrow()
+    );
     // A simulation that no longer reaches the hard cases proves nothing.
-    for rare in ["dispatched → queued", "queued → blocked", "held → expired", "unknown → failed", "failed → succeeded"]
-    {
+    for rare in [
+        "dispatched → queued",
+        "queued → blocked",
+        "held → expired",
+        "unknown → failed",
+        "failed → succeeded",
+    ] {
         assert!(moves.contains_key(rare), "no call went {rare}");
     }
 }

@@ -14,7 +14,11 @@ const OVERHEAD_BYTES: usize = 1 << 10;
 impl Event {
     /// Replaces a long policy input by its start, its length and its digest.
     pub fn abridged(mut self) -> Self {
-        if let Some(input) = self.personal.input.take_if(|input| input.get().len() > MAX_INPUT_BYTES) {
+        if let Some(input) = self
+            .personal
+            .input
+            .take_if(|input| input.get().len() > MAX_INPUT_BYTES)
+        {
             let text = input.get();
             let start = &text[..text.floor_char_boundary(KEPT_BYTES)];
             let abridged = json!({ "start": start, "bytes": text.len(), "digest": digest([text]) });
@@ -25,6 +29,11 @@ impl Event {
 
     /// About how much an abridged event adds to the store.
     pub fn approximate_bytes(&self) -> usize {
-        OVERHEAD_BYTES + self.personal.input.as_ref().map_or(KEPT_BYTES, |input| input.get().len())
+        OVERHEAD_BYTES
+            + self
+                .personal
+                .input
+                .as_ref()
+                .map_or(KEPT_BYTES, |input| input.get().len())
     }
 }

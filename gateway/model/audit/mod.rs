@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::caller::Identity;
@@ -175,7 +175,10 @@ impl Event {
             policy_revision: None,
             findings: BTreeSet::new(),
             detail: Value::Null,
-            personal: Personal { salt: Uuid::new_v4(), ..Personal::default() },
+            personal: Personal {
+                salt: Uuid::new_v4(),
+                ..Personal::default()
+            },
         }
     }
 
@@ -186,7 +189,10 @@ impl Event {
 
     /// The call in the ledger that this is about.
     pub fn kept_call(&self) -> Option<Uuid> {
-        self.call.as_ref().filter(|_| self.event.is_of_a_kept_call()).map(|call| call.id)
+        self.call
+            .as_ref()
+            .filter(|_| self.event.is_of_a_kept_call())
+            .map(|call| call.id)
     }
 
     /// The person who acted, when it was not the call's own agent.
@@ -212,13 +218,22 @@ impl Event {
     }
 
     pub fn because(mut self, reasons: &[Reason]) -> Self {
-        self.codes = reasons.iter().map(|reason| reason.code.to_string()).collect();
+        self.codes = reasons
+            .iter()
+            .map(|reason| reason.code.to_string())
+            .collect();
         self.personal.reasons = reasons.to_vec();
         self
     }
 
     pub fn on(mut self, evidence: Option<Evidence>) -> Self {
-        if let Some(Evidence { revision, input, unpaid_input, findings }) = evidence {
+        if let Some(Evidence {
+            revision,
+            input,
+            unpaid_input,
+            findings,
+        }) = evidence
+        {
             (self.policy_revision, self.findings) = (Some(revision), findings);
             (self.personal.input, self.personal.unpaid_input) = (Some(input), unpaid_input);
         }
@@ -239,7 +254,8 @@ impl Event {
 /// What it takes to count an event instead of recording it.
 impl Event {
     pub fn turned_away(cause: &str, agent: Option<&Identity>, count: u64, now: Timestamp) -> Self {
-        Self::new(Kind::TurnedAway, now).with(json!({ "cause": cause, "agent": agent, "count": count }))
+        Self::new(Kind::TurnedAway, now)
+            .with(json!({ "cause": cause, "agent": agent, "count": count }))
     }
 
     pub fn at(&self) -> Timestamp {
@@ -260,7 +276,9 @@ impl Event {
 
     /// Whose request caused it.
     pub fn caller(&self) -> Option<&Identity> {
-        self.actor.as_ref().or(self.call.as_ref().and_then(|call| call.agent.as_ref()))
+        self.actor
+            .as_ref()
+            .or(self.call.as_ref().and_then(|call| call.agent.as_ref()))
     }
 
     pub fn causes(&self) -> BTreeSet<&str> {

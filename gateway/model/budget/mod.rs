@@ -22,7 +22,9 @@ use crate::base::digest::digest;
 pub const RUN_COST: &str = "run-cost";
 pub const DAILY_COST: &str = "daily-cost";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema, strum::Display,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Per {
@@ -116,14 +118,25 @@ impl Budget {
     pub fn new(name: impl Into<String>, limit: Money, measure: Measure, zone: &TimeZone) -> Self {
         let definition = serde_json::json!([measure, limit.currency, zone.iana_name()]).to_string();
         let meter = digest([definition])[..16].to_owned();
-        Self { name: name.into(), limit, measure, meter, zone: zone.clone() }
+        Self {
+            name: name.into(),
+            limit,
+            measure,
+            meter,
+            zone: zone.clone(),
+        }
     }
 
     /// The profile's cap on one run's cost, and the daily ceiling that stops an agent from
     /// escaping it by inventing run ids.
     pub fn from_profile(profile: &Profile) -> [Self; 2] {
         let cost = |name, limit: crate::model::money::Cost, per, window| {
-            Self::new(name, limit.as_money(), Measure::new(per, window, Kind::Cost), &profile.time_zone)
+            Self::new(
+                name,
+                limit.as_money(),
+                Measure::new(per, window, Kind::Cost),
+                &profile.time_zone,
+            )
         };
         [
             cost(RUN_COST, profile.max_run_cost, Per::Run, Window::Total),
@@ -133,13 +146,18 @@ impl Budget {
 
     /// The same limit, with balances of its own, for simulated money. A tool's cost is always real.
     pub fn for_simulated_money(&self) -> Option<Self> {
-        let measure = Measure { is_simulated: true, ..self.measure.clone() };
-        (measure.counts != [Kind::Cost]).then(|| Self::new(&self.name, self.limit, measure, &self.zone))
+        let measure = Measure {
+            is_simulated: true,
+            ..self.measure.clone()
+        };
+        (measure.counts != [Kind::Cost])
+            .then(|| Self::new(&self.name, self.limit, measure, &self.zone))
     }
 
     /// Agents choose their payees and run ids, so budgets per payee or per run bound nothing alone.
     pub fn bounds_payments(&self) -> bool {
-        self.measure.counts.contains(&Kind::Pay) && !matches!(self.measure.per, Per::Payee | Per::Run)
+        self.measure.counts.contains(&Kind::Pay)
+            && !matches!(self.measure.per, Per::Payee | Per::Run)
     }
 
     /// The balance that this entry counts in, if this budget counts it at all.
@@ -147,14 +165,32 @@ impl Budget {
         let counted = self.measure.counts.contains(&entry.kind)
             && entry.currency == self.limit.currency.code()
             && entry.is_simulated == self.measure.is_simulated;
-        counted.then(|| self.bucket_of(&entry.spender, entry.counted_at)).flatten()
+        counted
+            .then(|| self.bucket_of(&entry.spender, entry.counted_at))
+            .flatten()
     }
 
     pub fn bucket_of(&self, spender: &Spender, at: Timestamp) -> Option<Bucket> {
-        let Measure { per, window, only_agent, only_upstream, only_payee, .. } = &self.measure;
-        let listed = only_payee.as_ref().map(|only| spender.payee.as_ref().is_some_and(|payee| only.covers(payee)));
-        if only_agent.as_ref().is_some_and(|only| !only.names(&spender.agent))
-            || only_upstream.as_ref().is_some_and(|only| *only != spender.upstream)
+        let Measure {
+            per,
+            window,
+            only_agent,
+            only_upstream,
+            only_payee,
+            ..
+        } = &self.measure;
+        let listed = only_payee.as_ref().map(|only| {
+            spender
+                .payee
+                .as_ref()
+                .is_some_and(|payee| only.covers(payee))
+        });
+        if only_agent
+            .as_ref()
+            .is_some_and(|only| !only.names(&spender.agent))
+            || only_upstream
+                .as_ref()
+                .is_some_and(|only| *only != spender.upstream)
             || listed == Some(false)
         {
             return None;
@@ -167,7 +203,11 @@ impl Budget {
             Per::Run => run_holder(spender, at, &self.zone),
             Per::All => String::new(),
         };
-        Some(Bucket { meter: self.meter.clone(), holder, starts_at: window.around(at, &self.zone).0 })
+        Some(Bucket {
+            meter: self.meter.clone(),
+            holder,
+            starts_at: window.around(at, &self.zone).0,
+        })
     }
 
     /// When the window that holds `at` ends.
@@ -180,7 +220,10 @@ impl Budget {
     }
 
     pub fn money(&self, amount_minor: i64) -> Money {
-        Money { amount_minor, ..self.limit }
+        Money {
+            amount_minor,
+            ..self.limit
+        }
     }
 }
 

@@ -10,9 +10,18 @@ use crate::base::text::quoted;
 
 /// Stablecoins have no ISO 4217 entry.
 const STABLECOINS: [Currency; 3] = [
-    Currency { code: "USDC", decimals: 6 },
-    Currency { code: "USDT", decimals: 6 },
-    Currency { code: "EURC", decimals: 6 },
+    Currency {
+        code: "USDC",
+        decimals: 6,
+    },
+    Currency {
+        code: "USDT",
+        decimals: 6,
+    },
+    Currency {
+        code: "EURC",
+        decimals: 6,
+    },
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,7 +32,10 @@ pub struct Currency {
 
 impl Currency {
     /// Dollars counted in millionths, for tool costs that are far below a cent.
-    pub(super) const MICRO_USD: Self = Self { code: "USD", decimals: 6 };
+    pub(super) const MICRO_USD: Self = Self {
+        code: "USD",
+        decimals: 6,
+    };
 
     pub fn code(self) -> &'static str {
         self.code
@@ -41,7 +53,10 @@ impl FromStr for Currency {
         let code = text.trim().to_ascii_uppercase();
         let iso = || {
             let currency = iso_currency::Currency::from_code(&code)?;
-            Some(Self { code: currency.code(), decimals: currency.exponent()?.into() })
+            Some(Self {
+                code: currency.code(),
+                decimals: currency.exponent()?.into(),
+            })
         };
         iso()
             .or_else(|| STABLECOINS.into_iter().find(|coin| coin.code == code))
@@ -63,6 +78,8 @@ impl Serialize for Currency {
 
 impl<'de> Deserialize<'de> for Currency {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(serde::de::Error::custom)
     }
 }

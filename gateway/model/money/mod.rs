@@ -25,7 +25,9 @@ pub enum MoneyError {
     NotANumber(String),
     #[error("{0} is not an amount with a currency; write it like \"1,500.50 KES\"")]
     NotMoney(String),
-    #[error("{0} is ambiguous: commas separate thousands and a point starts the decimals, as in 1,500.50")]
+    #[error(
+        "{0} is ambiguous: commas separate thousands and a point starts the decimals, as in 1,500.50"
+    )]
     Ambiguous(String),
     #[error("the amount must be above zero")]
     NotPositive,
@@ -58,19 +60,28 @@ pub struct Money {
 impl Money {
     /// Reads a tool's amount argument: the text of a JSON number, or a string holding one.
     pub fn from_argument(text: &str, unit: Unit, currency: Currency) -> Result<Self, MoneyError> {
-        let decimals = if unit == Unit::Major { currency.decimals() } else { 0 };
+        let decimals = if unit == Unit::Major {
+            currency.decimals()
+        } else {
+            0
+        };
         let number = parse_number(text)?;
         if number <= Decimal::ZERO {
             return Err(MoneyError::NotPositive);
         }
-        Ok(Self { amount_minor: scale(number, decimals, currency)?, currency })
+        Ok(Self {
+            amount_minor: scale(number, decimals, currency)?,
+            currency,
+        })
     }
 
     /// The shortest plain decimal for this amount, which is what upstreams are sent.
     pub fn to_argument(self, unit: Unit) -> String {
         match unit {
             Unit::Minor => self.amount_minor.to_string(),
-            Unit::Major => Decimal::new(self.amount_minor, self.currency.decimals()).normalize().to_string(),
+            Unit::Major => Decimal::new(self.amount_minor, self.currency.decimals())
+                .normalize()
+                .to_string(),
         }
     }
 }
@@ -118,12 +129,17 @@ impl Cost {
 
     /// Reads a bare number of dollars, as profiles write it.
     pub fn from_usd(text: &str) -> Result<Self, MoneyError> {
-        written::read(text, Currency::MICRO_USD).map(|money| Self { micro_usd: money.amount_minor })
+        written::read(text, Currency::MICRO_USD).map(|money| Self {
+            micro_usd: money.amount_minor,
+        })
     }
 
     /// The same amount as money with six decimal places, for arithmetic and display.
     pub fn as_money(self) -> Money {
-        Money { amount_minor: self.micro_usd, currency: Currency::MICRO_USD }
+        Money {
+            amount_minor: self.micro_usd,
+            currency: Currency::MICRO_USD,
+        }
     }
 }
 
@@ -150,7 +166,10 @@ fn parse_number(text: &str) -> Result<Decimal, MoneyError> {
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let unsigned = mantissa.strip_prefix('-').unwrap_or(mantissa);
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, "0"));
-    if !(digits(whole) && digits(fraction) && digits(exponent.strip_prefix(['+', '-']).unwrap_or(exponent))) {
+    if !(digits(whole)
+        && digits(fraction)
+        && digits(exponent.strip_prefix(['+', '-']).unwrap_or(exponent)))
+    {
         return Err(MoneyError::NotANumber(quoted(text)));
     }
     // The exact parser refuses digits that it cannot hold; the scientific one would round them.
@@ -163,7 +182,9 @@ fn parse_number(text: &str) -> Result<Decimal, MoneyError> {
 
 fn scale(number: Decimal, decimals: u32, currency: Currency) -> Result<i64, MoneyError> {
     let number = number.normalize();
-    let spare = decimals.checked_sub(number.scale()).ok_or(MoneyError::TooPrecise { currency, decimals })?;
+    let spare = decimals
+        .checked_sub(number.scale())
+        .ok_or(MoneyError::TooPrecise { currency, decimals })?;
     number
         .mantissa()
         .checked_mul(10_i128.pow(spare))

@@ -18,8 +18,18 @@ fn any_money() -> impl Strategy<Value = Money> {
 
 #[test]
 fn people_may_write_an_amount_in_the_usual_ways() {
-    for text in ["1,500.50 KES", "1500.5 kes", "KES 1,500.50", " KES1500.50 ", "1\u{a0}500.50\u{a0}KES"] {
-        assert_eq!(text.parse::<Money>().unwrap().amount_minor, 150_050, "{text}");
+    for text in [
+        "1,500.50 KES",
+        "1500.5 kes",
+        "KES 1,500.50",
+        " KES1500.50 ",
+        "1\u{a0}500.50\u{a0}KES",
+    ] {
+        assert_eq!(
+            text.parse::<Money>().unwrap().amount_minor,
+            150_050,
+            "{text}"
+        );
     }
     assert_eq!("5,000 UGX".parse::<Money>().unwrap().amount_minor, 5_000);
     assert_eq!("0.000001 USDC".parse::<Money>().unwrap().amount_minor, 1);
@@ -27,14 +37,34 @@ fn people_may_write_an_amount_in_the_usual_ways() {
 
 #[test]
 fn an_amount_that_could_be_read_two_ways_is_refused() {
-    for text in ["1,50 KES", "1.500 KES", "1.500,50 KES", "1.000.000 KES", "0,500 KES", "15,00,000 KES"] {
-        assert!(matches!(text.parse::<Money>(), Err(MoneyError::Ambiguous(_))), "{text}");
+    for text in [
+        "1,50 KES",
+        "1.500 KES",
+        "1.500,50 KES",
+        "1.000.000 KES",
+        "0,500 KES",
+        "15,00,000 KES",
+    ] {
+        assert!(
+            matches!(text.parse::<Money>(), Err(MoneyError::Ambiguous(_))),
+            "{text}"
+        );
     }
 }
 
 #[test]
 fn written_money_needs_a_number_and_a_known_currency() {
-    for text in ["", "100", "KES", "-5 KES", "1e3 KES", "100 KSH", "100 XAU", "KES 100 KES", "1. KES"] {
+    for text in [
+        "",
+        "100",
+        "KES",
+        "-5 KES",
+        "1e3 KES",
+        "100 KSH",
+        "100 XAU",
+        "KES 100 KES",
+        "1. KES",
+    ] {
         assert!(text.parse::<Money>().is_err(), "{text}");
     }
 }
@@ -47,8 +77,17 @@ fn each_bad_argument_names_its_cause() {
     assert_eq!(read("1e400"), MoneyError::OutOfRange);
     assert_eq!(read("1e-400"), MoneyError::OutOfRange);
     assert_eq!(read("10000000000000"), MoneyError::OutOfRange);
-    assert_eq!(read("1.00000000000000000000000000000001e2"), MoneyError::OutOfRange);
-    assert_eq!(read("10.005"), MoneyError::TooPrecise { currency: kes(), decimals: 2 });
+    assert_eq!(
+        read("1.00000000000000000000000000000001e2"),
+        MoneyError::OutOfRange
+    );
+    assert_eq!(
+        read("10.005"),
+        MoneyError::TooPrecise {
+            currency: kes(),
+            decimals: 2
+        }
+    );
     for text in ["nan", "inf", "1_000", "1,000", "+1", " 1", ".5", "", "١٢"] {
         assert!(matches!(read(text), MoneyError::NotANumber(_)), "{text}");
     }
@@ -65,8 +104,14 @@ fn other_spellings_of_a_number_become_one() {
 #[test]
 fn costs_keep_fractions_of_a_cent() {
     let cost = Cost::try_from("0.0025 USD".to_owned()).unwrap();
-    assert_eq!((cost.micro_usd, String::from(cost).as_str()), (2_500, "0.0025 USD"));
-    assert_eq!(Cost::try_from("1 KES".to_owned()), Err(MoneyError::CostCurrency(kes())));
+    assert_eq!(
+        (cost.micro_usd, String::from(cost).as_str()),
+        (2_500, "0.0025 USD")
+    );
+    assert_eq!(
+        Cost::try_from("1 KES".to_owned()),
+        Err(MoneyError::CostCurrency(kes()))
+    );
 }
 
 proptest! {

@@ -23,13 +23,18 @@ pub(super) fn split(text: &str) -> Result<(&str, Currency), MoneyError> {
 
 pub(super) fn read(number: &str, currency: Currency) -> Result<Money, MoneyError> {
     let is_separator = |c: char| c == ',' || c.is_whitespace();
-    if !number.chars().all(|c| c.is_ascii_digit() || c == '.' || is_separator(c)) {
+    if !number
+        .chars()
+        .all(|c| c.is_ascii_digit() || c == '.' || is_separator(c))
+    {
         return Err(MoneyError::NotANumber(quoted(number)));
     }
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let groups: Vec<&str> = whole.split(is_separator).collect();
     let in_thousands = |first: &str, rest: &[&str]| {
-        (1..=3).contains(&first.len()) && !first.starts_with('0') && rest.iter().all(|group| group.len() == 3)
+        (1..=3).contains(&first.len())
+            && !first.starts_with('0')
+            && rest.iter().all(|group| group.len() == 3)
     };
     let well_grouped = groups.len() == 1 || in_thousands(groups[0], &groups[1..]);
     // Much of the world reads `1.500 KES` as fifteen hundred, so surplus zeros are not dropped.
@@ -38,7 +43,10 @@ pub(super) fn read(number: &str, currency: Currency) -> Result<Money, MoneyError
         return Err(MoneyError::Ambiguous(quoted(number)));
     }
     let plain = parse_number(&number.replace(is_separator, ""))?;
-    Ok(Money { amount_minor: scale(plain, currency.decimals(), currency)?, currency })
+    Ok(Money {
+        amount_minor: scale(plain, currency.decimals(), currency)?,
+        currency,
+    })
 }
 
 pub(super) fn write(money: Money, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -50,12 +58,20 @@ pub(super) fn write(money: Money, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     }
     let whole = (minor / one).to_string();
     for (index, digit) in whole.chars().enumerate() {
-        let comma = if index > 0 && (whole.len() - index).is_multiple_of(3) { "," } else { "" };
+        let comma = if index > 0 && (whole.len() - index).is_multiple_of(3) {
+            ","
+        } else {
+            ""
+        };
         write!(f, "{comma}{digit}")?;
     }
     if !minor.is_multiple_of(one) {
         let fraction = format!("{:0width$}", minor % one, width = decimals as usize);
-        let shown = fraction.trim_end_matches('0').len().max(2).min(fraction.len());
+        let shown = fraction
+            .trim_end_matches('0')
+            .len()
+            .max(2)
+            .min(fraction.len());
         write!(f, ".{}", &fraction[..shown])?;
     }
     write!(f, " {}", money.currency)

@@ -12,12 +12,14 @@ use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 use strum::IntoEnumIterator;
 
-use super::{Passage, ToolUsed};
+use super::{CallSummary, ToolUsed};
 use crate::model::effect::Effect;
 use crate::model::reason::Code;
 use crate::model::state::{Decision, State};
 
-const BUCKETS_SECONDS: [f64; 13] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0];
+const BUCKETS_SECONDS: [f64; 13] = [
+    0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0,
+];
 /// A team's own rule could put anything in its code, so only these and the gateway's are named.
 const SHIPPED_RULE_CODES: [&str; 8] = [
     "AML_LIMIT",
@@ -53,7 +55,7 @@ pub struct Metrics {
 }
 
 /// What is read when the metrics are asked for, and so costs a call nothing.
-pub struct Standing {
+pub struct Gauges {
     /// By state. `None` if the store did not answer.
     pub open_calls: Option<Vec<(State, i64)>>,
     pub upstreams_up: BTreeMap<String, bool>,
@@ -79,44 +81,125 @@ impl Metrics {
     pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
     /// `upstream_took` is `None` for a call that was not forwarded.
-    pub fn count(&self, passage: &Passage<'_>, took: Duration, upstream_took: Option<Duration>) {
-        let route = route(passage.tool);
-        self.call_latency.get_or_create(&route).observe(took.as_secs_f64());
+    pub fn count(
+        &self,
+        summary: &CallSummary<'_>,
+        took: Duration,
+        upstream_took: Option<Duration>,
+    ) {
+        let route = route(summary.tool);
+        self.call_latency
+            .get_or_create(&route)
+            .observe(took.as_secs_f64());
         if let Some(took) = upstream_took {
-            self.upstream_latency.get_or_create(&route).observe(took.as_secs_f64());
+            self.upstream_latency
+                .get_or_create(&route)
+                .observe(took.as_secs_f64());
         }
-        if let (State::Blocked, false, Some(first)) = (passage.state, passage.replayed, passage.reasons.first()) {
-            let code = Code::iter().map(Code::as_str).chain(SHIPPED_RULE_CODES).find(|code| *code == first.code.as_str());
-            self.refusals.get_or_create(&[("code", code.unwrap_or("OWN_RULE"))]).inc();
+        if let (State::Blocked, false, Some(first)) =
+            (summary.state, summary.replayed, summary.reasons.first())
+        {
+            let code = Code::iter()
+                .map(Code::as_str)
+                .chain(SHIPPED_RULE_CODES)
+                .find(|code| *code == first.code.as_str());
+            self.refusals
+                .get_or_create(&[("code", code.unwrap_or("OWN_RULE"))])
+                .inc();
         }
-        let (state, replayed) = (passage.state, passage.replayed);
-        let ending = Ending { decision: decision_of(state), state: state.into(), replayed };
+        let (state, replayed) = (summary.state, summary.replayed);
+        let ending = Ending {
+            decision: decision_of(state),
+            state: state.into(),
+            replayed,
+        };
         self.calls.get_or_create(&(route, ending)).inc();
     }
 
-    pub fn render(&self, standing: Standing) -> Result<String, std::fmt::Error> {
-        let Standing { open_calls, upstreams_up, withheld_tools, disk_free_bytes, clock_is_right, turned_away } =
-            standing;
+    pub fn render(&self, standing: Gauges) -> Result<String, std::fmt::Error> {
+        let Gauges {
+            open_calls,
+            upstreams_up,
+            withheld_tools,
+            disk_free_bytes,
+            clock_is_right,
+            turned_away,
+        } = standing;
         let mut all = Registry::with_prefix("lango");
-        all.register("build", "The running release", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
-        all.register("calls", "Passes through the call stack, by how they ended", self.calls.clone());
-        all.register("refusals", "Refused calls, by their first code", self.refusals.clone());
-        all.register("call_duration_seconds", "Time in the call stack", self.call_latency.clone());
-        all.register("upstream_duration_seconds", "The part spent on the upstream", self.upstream_latency.clone());
+        all.register(
+            "build",
+            "The running release",
+            Info::new([("version", env!("CARGO_PKG_VERSION"))]),
+        );
+        all.register(
+            "calls",
+            "Passes through the call stack, by how they ended",
+            self.calls.clone(),
+        );
+        all.register(
+            "refusals",
+            "Refused calls, by their first code",
+            self.refusals.clone(),
+        );
+        all.register(
+            "call_duration_seconds",
+            "Time in the call stack",
+            self.call_latency.clone(),
+        );
+        all.register(
+            "upstream_duration_seconds",
+            "The part spent on the upstream",
+            self.upstream_latency.clone(),
+        );
 
         let counted = Family::<_, Counter>::default();
-        turned_away.into_iter().for_each(|(cause, count)| _ = counted.get_or_create(&[("cause", cause)]).inc_by(count));
-        all.register("turned_away", "Requests refused before the call stack", counted);
-        all.register("store_up", "Whether the store answers", gauge(open_calls.is_some().into()));
-        let open_calls = open_calls.into_iter().flatten().map(|(state, count)| (state.to_string(), count));
-        all.register("open_calls", "Side effects that have not ended", gauges("state", open_calls));
-        let upstreams = upstreams_up.into_iter().map(|(name, is_up)| (name, is_up.into()));
-        all.register("upstream_up", "Whether an upstream is connected and answers", gauges("upstream", upstreams));
+        turned_away.into_iter().for_each(|(cause, count)| {
+            _ = counted.get_or_create(&[("cause", cause)]).inc_by(count)
+        });
+        all.register(
+            "turned_away",
+            "Requests refused before the call stack",
+            counted,
+        );
+        all.register(
+            "store_up",
+            "Whether the store answers",
+            gauge(open_calls.is_some().into()),
+        );
+        let open_calls = open_calls
+            .into_iter()
+            .flatten()
+            .map(|(state, count)| (state.to_string(), count));
+        all.register(
+            "open_calls",
+            "Side effects that have not ended",
+            gauges("state", open_calls),
+        );
+        let upstreams = upstreams_up
+            .into_iter()
+            .map(|(name, is_up)| (name, is_up.into()));
+        all.register(
+            "upstream_up",
+            "Whether an upstream is connected and answers",
+            gauges("upstream", upstreams),
+        );
         let withheld = gauge(withheld_tools.try_into().unwrap_or(i64::MAX));
-        all.register("withheld_tools", "Upstreams' tools that are not served", withheld);
+        all.register(
+            "withheld_tools",
+            "Upstreams' tools that are not served",
+            withheld,
+        );
         let free = gauge(disk_free_bytes.try_into().unwrap_or(i64::MAX));
-        all.register("disk_free_bytes", "Free space on the data folder's disk", free);
-        all.register("clock_right", "Whether the clock agrees with the store", gauge(clock_is_right.into()));
+        all.register(
+            "disk_free_bytes",
+            "Free space on the data folder's disk",
+            free,
+        );
+        all.register(
+            "clock_right",
+            "Whether the clock agrees with the store",
+            gauge(clock_is_right.into()),
+        );
 
         let mut page = String::new();
         text::encode(&mut page, &all).map(|()| page)
@@ -130,7 +213,12 @@ fn route(tool: Option<ToolUsed<'_>>) -> Route {
         Effect::Collect => "collect",
         Effect::Pay => "pay",
     });
-    Route { upstream: tool.map(|tool| tool.upstream.to_owned()).unwrap_or_default(), effect }
+    Route {
+        upstream: tool
+            .map(|tool| tool.upstream.to_owned())
+            .unwrap_or_default(),
+        effect,
+    }
 }
 
 pub(super) fn decision_of(state: State) -> &'static str {

@@ -5,7 +5,7 @@ pub mod traces;
 
 use uuid::Uuid;
 
-pub use metrics::{Metrics, Standing};
+pub use metrics::{Gauges, Metrics};
 
 use crate::model::audit::Subject;
 use crate::model::effect::Effect;
@@ -13,7 +13,7 @@ use crate::model::reason::Reason;
 use crate::model::state::State;
 
 /// How one pass through the call stack ended.
-pub struct Passage<'a> {
+pub struct CallSummary<'a> {
     pub id: Uuid,
     /// `None` if it was refused before its tool was known. Until then every name is the caller's own text.
     pub tool: Option<ToolUsed<'a>>,
@@ -31,6 +31,10 @@ pub struct ToolUsed<'a> {
 
 impl<'a> ToolUsed<'a> {
     pub fn by(call: &'a Subject) -> Option<Self> {
-        Some(Self { upstream: call.upstream.as_deref()?, name: call.tool.as_deref()?, effect: call.effect? })
+        Some(Self {
+            upstream: call.upstream.as_deref()?,
+            name: call.tool.as_deref()?,
+            effect: call.effect?,
+        })
     }
 }

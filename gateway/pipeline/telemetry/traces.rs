@@ -16,7 +16,7 @@ use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, SpanData, SpanExpor
 use regex::Regex;
 use rmcp::model::JsonObject;
 
-use super::Passage;
+use super::CallSummary;
 use super::metrics::decision_of;
 use crate::model::state::State;
 
@@ -26,8 +26,11 @@ pub const CONTEXT_KEYS: [&str; 2] = ["traceparent", "tracestate"];
 /// The form of each, in the same order.
 static CONTEXT_FORMS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
     let member = r"[a-z0-9][a-z0-9_*/@-]*=[!-+\--<>-~]+";
-    ["^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$".to_owned(), format!("^{member}( ?, ?{member})*$")]
-        .map(|form| Regex::new(&form).expect("the pattern is valid"))
+    [
+        "^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$".to_owned(),
+        format!("^{member}( ?, ?{member})*$"),
+    ]
+    .map(|form| Regex::new(&form).expect("the pattern is valid"))
 });
 const MAX_CONTEXT_BYTES: usize = 512;
 
@@ -36,10 +39,16 @@ static TRACER: OnceLock<SdkTracer> = OnceLock::new();
 /// A caller's trace context, as far as it is one. A state counts only with its parent.
 pub fn well_formed<'a>(given: impl Fn(&str) -> Option<&'a str>) -> JsonObject {
     let member = |(place, key): (usize, &str)| {
-        let text = given(key).filter(|text| text.len() <= MAX_CONTEXT_BYTES && CONTEXT_FORMS[place].is_match(text))?;
+        let text = given(key).filter(|text| {
+            text.len() <= MAX_CONTEXT_BYTES && CONTEXT_FORMS[place].is_match(text)
+        })?;
         Some((key.to_owned(), text.into()))
     };
-    CONTEXT_KEYS.into_iter().enumerate().map_while(member).collect()
+    CONTEXT_KEYS
+        .into_iter()
+        .enumerate()
+        .map_while(member)
+        .collect()
 }
 
 /// Dropping it sends the spans that are still queued.
@@ -54,15 +63,26 @@ impl Drop for Tracing {
 
 /// Starts tracing if the standard variables ask for it. A mistake in them stops no payment.
 pub fn start() -> Option<Tracing> {
-    let setting = |name: &str| std::env::var(name).ok().map(|it| it.trim().to_lowercase()).filter(|it| !it.is_empty());
-    let otlp =
-        |name| setting(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}")).or(setting(&format!("OTEL_EXPORTER_OTLP_{name}")));
-    let is_wanted = setting("OTEL_TRACES_EXPORTER").map_or(otlp("ENDPOINT").is_some(), |it| it.contains("otlp"));
+    let setting = |name: &str| {
+        std::env::var(name)
+            .ok()
+            .map(|it| it.trim().to_lowercase())
+            .filter(|it| !it.is_empty())
+    };
+    let otlp = |name| {
+        setting(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
+            .or(setting(&format!("OTEL_EXPORTER_OTLP_{name}")))
+    };
+    let is_wanted = setting("OTEL_TRACES_EXPORTER")
+        .map_or(otlp("ENDPOINT").is_some(), |it| it.contains("otlp"));
     if !is_wanted || setting("OTEL_SDK_DISABLED").is_some_and(|it| it == "true") {
         return None;
     }
     let exporter = match otlp("PROTOCOL").as_deref() {
-        None | Some("http/protobuf") => opentelemetry_otlp::SpanExporter::builder().with_http().build().ok(),
+        None | Some("http/protobuf") => opentelemetry_otlp::SpanExporter::builder()
+            .with_http()
+            .build()
+            .ok(),
         Some(_) => None,
     };
     let Some(exporter) = exporter else {
@@ -72,13 +92,21 @@ pub fn start() -> Option<Tracing> {
         );
         return None;
     };
-    let mut resource = Resource::builder().with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
-    let is_named = setting("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|it| it.contains("service.name"));
+    let mut resource = Resource::builder()
+        .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
+    let is_named =
+        setting("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|it| it.contains("service.name"));
     if !is_named && setting("OTEL_SERVICE_NAME").is_none() {
         resource = resource.with_service_name("lango");
     }
-    let exporter = Watched { exporter, is_failing: AtomicBool::new(false) };
-    let provider = SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build();
+    let exporter = Watched {
+        exporter,
+        is_failing: AtomicBool::new(false),
+    };
+    let provider = SdkTracerProvider::builder()
+        .with_resource(resource.build())
+        .with_batch_exporter(exporter)
+        .build();
     TRACER.get_or_init(|| provider.tracer("lango"));
     Some(Tracing(provider))
 }
@@ -94,7 +122,9 @@ impl SpanExporter for Watched {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let sent = self.exporter.export(batch).await;
         if !self.is_failing.swap(sent.is_err(), Ordering::Relaxed) && sent.is_err() {
-            tracing::warn!("the OTLP collector is not taking spans; they are dropped until it does");
+            tracing::warn!(
+                "the OTLP collector is not taking spans; they are dropped until it does"
+            );
         }
         sent
     }
@@ -113,8 +143,14 @@ impl CallSpan {
         Self(TRACER.get().map(|tracer| {
             let text = |key: &str| Some((key.to_owned(), meta.get(key)?.as_str()?.to_owned()));
             let carrier: HashMap<_, _> = CONTEXT_KEYS.into_iter().filter_map(text).collect();
-            let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier);
-            parent.with_span(tracer.span_builder(name).with_kind(SpanKind::Server).start_with_context(tracer, &parent))
+            let parent =
+                TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier);
+            parent.with_span(
+                tracer
+                    .span_builder(name)
+                    .with_kind(SpanKind::Server)
+                    .start_with_context(tracer, &parent),
+            )
         }))
     }
 
@@ -122,24 +158,28 @@ impl CallSpan {
         within(self.0.clone(), work)
     }
 
-    pub fn end(self, passage: &Passage<'_>) {
+    pub fn end(self, summary: &CallSummary<'_>) {
         let Some(context) = self.0 else { return };
-        let (span, state) = (context.span(), passage.state);
+        let (span, state) = (context.span(), summary.state);
         span.set_attributes([
-            KeyValue::new("lango.call.id", passage.id.to_string()),
+            KeyValue::new("lango.call.id", summary.id.to_string()),
             KeyValue::new("lango.decision", decision_of(state)),
             KeyValue::new("lango.state", <&str>::from(state)),
-            KeyValue::new("lango.replayed", passage.replayed),
+            KeyValue::new("lango.replayed", summary.replayed),
         ]);
-        if let Some(tool) = passage.tool {
+        if let Some(tool) = summary.tool {
             span.set_attributes([
                 KeyValue::new("lango.upstream", tool.upstream.to_owned()),
                 KeyValue::new("lango.tool", tool.name.to_owned()),
                 KeyValue::new("lango.effect", tool.effect.to_string()),
             ]);
         }
-        if !passage.reasons.is_empty() {
-            let codes: Vec<_> = passage.reasons.iter().map(|reason| reason.code.as_str()).collect();
+        if !summary.reasons.is_empty() {
+            let codes: Vec<_> = summary
+                .reasons
+                .iter()
+                .map(|reason| reason.code.as_str())
+                .collect();
             span.set_attribute(KeyValue::new("lango.codes", codes.join(" ")));
         }
         // A refusal is the gateway doing its job.
@@ -151,10 +191,22 @@ impl CallSpan {
 
 /// Gives `work` a span of its own, if it is part of a call that has one. The span ends when the future is dropped.
 pub fn layer<F: Future>(name: &'static str, work: F) -> impl Future<Output = F::Output> {
-    let traced = TRACER.get().map(|tracer| (tracer, Context::current())).filter(|(_, call)| call.has_active_span());
-    let kind = if name == "forward" { SpanKind::Client } else { SpanKind::Internal };
+    let traced = TRACER
+        .get()
+        .map(|tracer| (tracer, Context::current()))
+        .filter(|(_, call)| call.has_active_span());
+    let kind = if name == "forward" {
+        SpanKind::Client
+    } else {
+        SpanKind::Internal
+    };
     let span = |(tracer, call): (&SdkTracer, Context)| {
-        call.with_span(tracer.span_builder(name).with_kind(kind).start_with_context(tracer, &call))
+        call.with_span(
+            tracer
+                .span_builder(name)
+                .with_kind(kind)
+                .start_with_context(tracer, &call),
+        )
     };
     within(traced.map(span), work)
 }
@@ -172,6 +224,11 @@ pub fn carry_on(meta: &mut JsonObject) {
         let mut carrier = HashMap::new();
         TraceContextPropagator::new().inject(&mut carrier);
         meta.retain(|key, _| !CONTEXT_KEYS.contains(&key.as_str()));
-        meta.extend(carrier.into_iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| (key, value.into())));
+        meta.extend(
+            carrier
+                .into_iter()
+                .filter(|(_, value)| !value.is_empty())
+                .map(|(key, value)| (key, value.into())),
+        );
     }
 }

@@ -4,7 +4,7 @@ use regorus::unstable::{Expr, ExprRef};
 use serde_json::Value;
 
 use super::term::Term;
-use super::{Step, written};
+use super::{PathSegment, written};
 use crate::policy::data::Data;
 
 /// Some texts, numbers or booleans. There is at least one.
@@ -22,7 +22,9 @@ impl Constants {
         match term {
             Term::Written(expr) => Self::written([expr], false),
             Term::OneOf(constants) => Some(Self::clone(constants)),
-            Term::Data(path) => Self::filed(data.values_at(path).into_iter().cloned(), path, data, false),
+            Term::Data(path) => {
+                Self::filed(data.values_at(path).into_iter().cloned(), path, data, false)
+            }
             _ => None,
         }
     }
@@ -32,10 +34,14 @@ impl Constants {
         match collection {
             Term::Written(expr) => match &**expr {
                 Expr::Array { items, .. } | Expr::Set { items, .. } => Self::written(items, false),
-                Expr::Object { fields, .. } => Self::written(fields.iter().map(|(_, _, value)| value), false),
+                Expr::Object { fields, .. } => {
+                    Self::written(fields.iter().map(|(_, _, value)| value), false)
+                }
                 _ => None,
             },
-            Term::Data(path) => Self::of(&Term::Data([&path[..], &[Step::Any]].concat()), data),
+            Term::Data(path) => {
+                Self::of(&Term::Data([&path[..], &[PathSegment::Any]].concat()), data)
+            }
             _ => None,
         }
     }
@@ -44,17 +50,28 @@ impl Constants {
     pub fn keys(collection: &Term, data: &Data) -> Option<Self> {
         match collection {
             Term::Written(expr) => match &**expr {
-                Expr::Array { .. } => Some(Self { values: vec![0.into()], origin: None, are_keys: true }),
+                Expr::Array { .. } => Some(Self {
+                    values: vec![0.into()],
+                    origin: None,
+                    are_keys: true,
+                }),
                 Expr::Set { items, .. } => Self::written(items, true),
-                Expr::Object { fields, .. } => Self::written(fields.iter().map(|(_, key, _)| key), true),
+                Expr::Object { fields, .. } => {
+                    Self::written(fields.iter().map(|(_, key, _)| key), true)
+                }
                 _ => None,
             },
             Term::Data(path) => {
-                let keys = data.values_at(path).into_iter().flat_map(|value| match value {
-                    Value::Object(members) => members.keys().map(|key| key.as_str().into()).collect(),
-                    Value::Array(_) => vec![0.into()],
-                    _ => Vec::new(),
-                });
+                let keys = data
+                    .values_at(path)
+                    .into_iter()
+                    .flat_map(|value| match value {
+                        Value::Object(members) => {
+                            members.keys().map(|key| key.as_str().into()).collect()
+                        }
+                        Value::Array(_) => vec![0.into()],
+                        _ => Vec::new(),
+                    });
                 Self::filed(keys, path, data, true)
             }
             _ => None,
@@ -62,15 +79,36 @@ impl Constants {
     }
 
     fn written<'e>(exprs: impl IntoIterator<Item = &'e ExprRef>, are_keys: bool) -> Option<Self> {
-        let values: Vec<Value> =
-            exprs.into_iter().map(|expr| Term::Written(expr.clone()).json()).collect::<Option<_>>()?;
-        (!values.is_empty()).then_some(Self { values, origin: None, are_keys })
+        let values: Vec<Value> = exprs
+            .into_iter()
+            .map(|expr| Term::Written(expr.clone()).json())
+            .collect::<Option<_>>()?;
+        (!values.is_empty()).then_some(Self {
+            values,
+            origin: None,
+            are_keys,
+        })
     }
 
-    fn filed(values: impl Iterator<Item = Value>, path: &[Step], data: &Data, are_keys: bool) -> Option<Self> {
-        let values: Vec<Value> = values.filter(|value| !value.is_array() && !value.is_object()).collect();
+    fn filed(
+        values: impl Iterator<Item = Value>,
+        path: &[PathSegment],
+        data: &Data,
+        are_keys: bool,
+    ) -> Option<Self> {
+        let values: Vec<Value> = values
+            .filter(|value| !value.is_array() && !value.is_object())
+            .collect();
         let part = if are_keys { "keys" } else { "values" };
-        let origin = format!("the {part} of `{}`, in {}", written("data", path), data.file_of(path)?);
-        (!values.is_empty()).then_some(Self { values, origin: Some(origin), are_keys })
+        let origin = format!(
+            "the {part} of `{}`, in {}",
+            written("data", path),
+            data.file_of(path)?
+        );
+        (!values.is_empty()).then_some(Self {
+            values,
+            origin: Some(origin),
+            are_keys,
+        })
     }
 }

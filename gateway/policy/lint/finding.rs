@@ -10,25 +10,44 @@ const MEMBERS: [&str; 3] = ["code", "message", "approvals"];
 
 pub(super) fn check(finding: &Expr) -> Result<(), SourceError> {
     let fault = |at: &Expr, message: String| {
-        Err(SourceError { file: at.span().source.file().clone(), line: Some(at.span().line as usize), message })
+        Err(SourceError {
+            file: at.span().source.file().clone(),
+            line: Some(at.span().line as usize),
+            message,
+        })
     };
     let Expr::Object { fields, .. } = finding else {
-        return fault(finding, r#"a finding is an object: {"code": "MY_CODE", "message": "…"}"#.to_owned());
+        return fault(
+            finding,
+            r#"a finding is an object: {"code": "MY_CODE", "message": "…"}"#.to_owned(),
+        );
     };
     let mut names = Vec::new();
     for (_, key, value) in fields {
         // A computed key could be any of them.
-        let Some(Value::String(name)) = literal(key) else { return Ok(()) };
-        let is_collection = matches!(**value, Expr::Array { .. } | Expr::Set { .. } | Expr::Object { .. });
+        let Some(Value::String(name)) = literal(key) else {
+            return Ok(());
+        };
+        let is_collection = matches!(
+            **value,
+            Expr::Array { .. } | Expr::Set { .. } | Expr::Object { .. }
+        );
         let (fits, wanted) = match (name.as_ref(), literal(value)) {
-            ("code", it) => {
-                (it.is_none_or(|it| it.as_string().is_ok_and(|it| !it.is_empty())), "text that is not empty")
-            }
+            ("code", it) => (
+                it.is_none_or(|it| it.as_string().is_ok_and(|it| !it.is_empty())),
+                "text that is not empty",
+            ),
             ("message", it) => (it.is_none_or(|it| it.as_string().is_ok()), "text"),
-            ("approvals", it) => (it.is_none_or(|it| matches!(it.as_u64(), Ok(1 | 2)) || *it == Value::Null), "1 or 2"),
+            ("approvals", it) => (
+                it.is_none_or(|it| matches!(it.as_u64(), Ok(1 | 2)) || *it == Value::Null),
+                "1 or 2",
+            ),
             (other, _) => {
                 let (members, suggestion) = (MEMBERS.join(", "), did_you_mean(other, MEMBERS));
-                return fault(key, format!("a finding has no `{other}`, only {members}{suggestion}"));
+                return fault(
+                    key,
+                    format!("a finding has no `{other}`, only {members}{suggestion}"),
+                );
             }
         };
         if !fits || is_collection {
@@ -36,7 +55,10 @@ pub(super) fn check(finding: &Expr) -> Result<(), SourceError> {
         }
         names.push(name.as_ref());
     }
-    match ["code", "message"].into_iter().find(|needed| !names.contains(needed)) {
+    match ["code", "message"]
+        .into_iter()
+        .find(|needed| !names.contains(needed))
+    {
         Some(missing) => fault(finding, format!("this finding needs a `{missing}`")),
         None => Ok(()),
     }

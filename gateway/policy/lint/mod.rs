@@ -24,13 +24,13 @@ use crate::model::payee::{PayeeError, PayeeForms};
 
 /// One step of a path into `input` or `data`.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Step {
+pub(super) enum PathSegment {
     Key(String),
     /// An index, or a key that is computed.
     Any,
 }
 
-impl Step {
+impl PathSegment {
     pub fn admits(&self, name: &str) -> bool {
         match self {
             Self::Key(key) => key == name,
@@ -40,10 +40,10 @@ impl Step {
 }
 
 /// A path as Rego writes it.
-fn written(root: &str, path: &[Step]) -> String {
-    let step = |step: &Step| match step {
-        Step::Key(key) => format!(".{key}"),
-        Step::Any => "[_]".to_owned(),
+fn written(root: &str, path: &[PathSegment]) -> String {
+    let step = |step: &PathSegment| match step {
+        PathSegment::Key(key) => format!(".{key}"),
+        PathSegment::Any => "[_]".to_owned(),
     };
     format!("{root}{}", path.iter().map(step).collect::<String>())
 }
@@ -60,7 +60,7 @@ enum Tie {
 pub struct Read {
     file: String,
     line: usize,
-    path: Vec<Step>,
+    path: Vec<PathSegment>,
     /// The constants that it is compared with there.
     compared: Vec<Value>,
     /// Where those stand, if that is in a data file.
@@ -77,7 +77,10 @@ pub struct Read {
 impl Read {
     fn is_within(&self, keys: &[&str]) -> bool {
         keys.len() <= self.path.len()
-            && keys.iter().zip(&self.path).all(|(key, step)| *step == Step::Key((*key).to_owned()))
+            && keys
+                .iter()
+                .zip(&self.path)
+                .all(|(key, step)| *step == PathSegment::Key((*key).to_owned()))
     }
 
     /// The first `steps` of its path, as Rego writes them.
@@ -90,15 +93,26 @@ impl Read {
             Some(origin) => format!("{message} (among {origin})"),
             None => message,
         };
-        SourceError { file: self.file.clone(), line: Some(self.line), message }
+        SourceError {
+            file: self.file.clone(),
+            line: Some(self.line),
+            message,
+        }
     }
 
     /// The schemas of what it reads must allow the path, and each constant.
     fn check(&self, input: &Value, payees: &PayeeForms) -> Result<(), SourceError> {
-        for schema in schema::descend(vec![input], self, 0).map_err(|missing| self.fault(missing.to_string()))? {
+        for schema in schema::descend(vec![input], self, 0)
+            .map_err(|missing| self.fault(missing.to_string()))?
+        {
             schema::check_comparison(schema, self)?;
             if schema["format"] == "lango-payee" && !self.is_ordered {
-                for account in self.compared.iter().filter_map(Value::as_str).filter(|text| text.contains(':')) {
+                for account in self
+                    .compared
+                    .iter()
+                    .filter_map(Value::as_str)
+                    .filter(|text| text.contains(':'))
+                {
                     if let Err(error @ PayeeError::UnknownKind(..)) = payees.parse(account) {
                         return Err(self.fault(error.to_string()));
                     }
@@ -111,8 +125,10 @@ impl Read {
     /// Whether `other` shows that the same code or data has a use, though it has none here.
     fn is_excused_by(&self, other: &Self) -> bool {
         let has_same_end = self.path.last() == other.path.last();
-        let is_same_code = (&self.file, self.line, &self.compared) == (&other.file, other.line, &other.compared);
-        let is_same_data = self.compared_origin.is_some() && self.compared_origin == other.compared_origin;
+        let is_same_code =
+            (&self.file, self.line, &self.compared) == (&other.file, other.line, &other.compared);
+        let is_same_data =
+            self.compared_origin.is_some() && self.compared_origin == other.compared_origin;
         (self.is_alternative && is_same_code && has_same_end) || (is_same_data && !has_same_end)
     }
 }
@@ -123,12 +139,12 @@ pub(super) fn input_schema() -> Result<Value, SourceError> {
 
 /// What is left to say of rules that load.
 #[derive(Clone, Default)]
-pub(super) struct Doubts {
+pub(super) struct Warnings {
     /// What they read that only the tools' own schemas can vouch for.
     tool_reads: Vec<Read>,
 }
 
-impl Doubts {
+impl Warnings {
     /// Fails if the tools prove a rule wrong.
     pub fn warnings(&self, tools: &Signatures) -> Result<Vec<String>, SourceError> {
         tools.check(&self.tool_reads)
@@ -141,27 +157,56 @@ pub(super) fn check(
     tests: &[Module],
     data: &Data,
     payees: &PayeeForms,
-) -> Result<Doubts, SourceError> {
-    let mut uses: Vec<Uses> = modules.iter().map(|module| walk::module(modules, module, data)).collect();
+) -> Result<Warnings, SourceError> {
+    let mut uses: Vec<Uses> = modules
+        .iter()
+        .map(|module| walk::module(modules, module, data))
+        .collect();
     // A table may have an entry such as `default`, which a rule reads by name.
-    let named_keys: BTreeSet<String> = uses.iter().flat_map(|uses| uses.named_keys.clone()).collect();
-    for lookup in uses.iter_mut().flat_map(|uses| &mut uses.reads).filter(|read| read.is_lookup) {
-        lookup.compared.retain(|key| key.as_str().is_none_or(|key| !named_keys.contains(key)));
+    let named_keys: BTreeSet<String> = uses
+        .iter()
+        .flat_map(|uses| uses.named_keys.clone())
+        .collect();
+    for lookup in uses
+        .iter_mut()
+        .flat_map(|uses| &mut uses.reads)
+        .filter(|read| read.is_lookup)
+    {
+        lookup
+            .compared
+            .retain(|key| key.as_str().is_none_or(|key| !named_keys.contains(key)));
     }
 
-    let (input, mut doubts) = (input_schema()?, Doubts::default());
+    let (input, mut doubts) = (input_schema()?, Warnings::default());
     let all_reads = || uses.iter().flat_map(|uses| &uses.reads);
-    for (module, Uses { reads, references, findings, .. }) in modules.iter().zip(&uses) {
-        findings.iter().try_for_each(|written| finding::check(written))?;
-        references.iter().try_for_each(|reference| reference.check(modules, data))?;
+    for (
+        module,
+        Uses {
+            reads,
+            references,
+            findings,
+            ..
+        },
+    ) in modules.iter().zip(&uses)
+    {
+        findings
+            .iter()
+            .try_for_each(|written| finding::check(written))?;
+        references
+            .iter()
+            .try_for_each(|reference| reference.check(modules, data))?;
         for read in reads {
             if let Err(fault) = read.check(&input, payees)
-                && !all_reads().any(|other| read.is_excused_by(other) && other.check(&input, payees).is_ok())
+                && !all_reads()
+                    .any(|other| read.is_excused_by(other) && other.check(&input, payees).is_ok())
             {
                 return Err(fault);
             }
             let names_a_tool = read.is_within(&["tool"]) && !read.compared.is_empty();
-            if !module.is_shipped && !read.is_alternative && (names_a_tool || read.is_within(&["arguments"])) {
+            if !module.is_shipped
+                && !read.is_alternative
+                && (names_a_tool || read.is_within(&["arguments"]))
+            {
                 doubts.tool_reads.push(read.clone());
             }
         }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::{Read, Step};
+use super::{PathSegment, Read};
 use crate::base::source::{SourceError, did_you_mean};
 use crate::model::money::Currency;
 use crate::model::payee::Payee;
@@ -23,7 +23,11 @@ pub(super) struct Missing {
 
 impl fmt::Display for Missing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { parent, key, others } = self;
+        let Self {
+            parent,
+            key,
+            others,
+        } = self;
         let others: Vec<&str> = others.iter().map(String::as_str).collect();
         write!(f, "`{parent}` has no `{key}`")?;
         match did_you_mean(key, others.iter().copied()) {
@@ -40,17 +44,31 @@ enum Member<'a> {
     Impossible,
 }
 
-fn member<'a>(schema: &'a Value, step: &Step) -> Member<'a> {
+fn member<'a>(schema: &'a Value, step: &PathSegment) -> Member<'a> {
     let (kind, rest) = (schema["type"].as_str(), &schema["additionalProperties"]);
-    let is_choice_of_words = schema["enum"].as_array().is_some_and(|all| all.iter().all(Value::is_string));
+    let is_choice_of_words = schema["enum"]
+        .as_array()
+        .is_some_and(|all| all.iter().all(Value::is_string));
     match step {
-        _ if BEYOND_US.iter().any(|keyword| schema.get(keyword).is_some()) => Member::Unknown,
-        Step::Any if kind == Some("array") => Member::Described(&schema["items"]),
-        Step::Any if kind == Some("object") && schema.get("properties").is_none() => Member::Described(rest),
-        Step::Any => Member::Unknown,
-        Step::Key(key) => match schema["properties"].get(key) {
+        _ if BEYOND_US
+            .iter()
+            .any(|keyword| schema.get(keyword).is_some()) =>
+        {
+            Member::Unknown
+        }
+        PathSegment::Any if kind == Some("array") => Member::Described(&schema["items"]),
+        PathSegment::Any if kind == Some("object") && schema.get("properties").is_none() => {
+            Member::Described(rest)
+        }
+        PathSegment::Any => Member::Unknown,
+        PathSegment::Key(key) => match schema["properties"].get(key) {
             Some(described) => Member::Described(described),
-            None if rest == false || is_choice_of_words || kind.is_some_and(|it| it != "object") => Member::Impossible,
+            None if rest == false
+                || is_choice_of_words
+                || kind.is_some_and(|it| it != "object") =>
+            {
+                Member::Impossible
+            }
             None if !has_format(&schema["propertyNames"], key) => Member::Impossible,
             None => Member::Described(rest),
         },
@@ -59,7 +77,11 @@ fn member<'a>(schema: &'a Value, step: &Step) -> Member<'a> {
 
 /// Follows a read's path, from step `from`, through schemas of which any one may apply. Returns
 /// the schemas of its end, which are none if it leaves what they describe.
-pub(super) fn descend<'a>(mut schemas: Vec<&'a Value>, read: &Read, from: usize) -> Result<Vec<&'a Value>, Missing> {
+pub(super) fn descend<'a>(
+    mut schemas: Vec<&'a Value>,
+    read: &Read,
+    from: usize,
+) -> Result<Vec<&'a Value>, Missing> {
     for (at, step) in read.path.iter().enumerate().skip(from) {
         let mut inner = Vec::new();
         for schema in &schemas {
@@ -69,9 +91,16 @@ pub(super) fn descend<'a>(mut schemas: Vec<&'a Value>, read: &Read, from: usize)
                 Member::Impossible => {}
             }
         }
-        if let (Step::Key(key), [], [_, ..]) = (step, &inner[..], &schemas[..]) {
-            let others = schemas.iter().filter_map(|it| it["properties"].as_object()).flat_map(|it| it.keys().cloned());
-            return Err(Missing { parent: read.written(at), key: key.clone(), others: others.collect() });
+        if let (PathSegment::Key(key), [], [_, ..]) = (step, &inner[..], &schemas[..]) {
+            let others = schemas
+                .iter()
+                .filter_map(|it| it["properties"].as_object())
+                .flat_map(|it| it.keys().cloned());
+            return Err(Missing {
+                parent: read.written(at),
+                key: key.clone(),
+                others: others.collect(),
+            });
         }
         schemas = inner;
     }
@@ -81,26 +110,39 @@ pub(super) fn descend<'a>(mut schemas: Vec<&'a Value>, read: &Read, from: usize)
 /// Refuses a comparison that must always come out the same.
 pub(super) fn check_comparison(schema: &Value, read: &Read) -> Result<(), SourceError> {
     // Comparing with these is a common way to ask whether a field is there.
-    let values: Vec<&Value> =
-        read.compared.iter().filter(|it| !(it.is_null() || **it == "" || **it == false)).collect();
+    let values: Vec<&Value> = read
+        .compared
+        .iter()
+        .filter(|it| !(it.is_null() || **it == "" || **it == false))
+        .collect();
     let field = read.written(read.path.len());
     if let Some(choices) = schema["enum"].as_array().filter(|_| !read.is_ordered)
         && let Some(stray) = values.iter().find(|value| !choices.contains(value))
     {
         let choices: Vec<&str> = choices.iter().filter_map(Value::as_str).collect();
         let suggestion = did_you_mean(stray.as_str().unwrap_or_default(), choices.iter().copied());
-        return Err(read.fault(format!("`{field}` is never {stray}, only {}{suggestion}", choices.join(", "))));
+        return Err(read.fault(format!(
+            "`{field}` is never {stray}, only {}{suggestion}",
+            choices.join(", ")
+        )));
     }
-    let Some(kind) = schema["type"].as_str() else { return Ok(()) };
+    let Some(kind) = schema["type"].as_str() else {
+        return Ok(());
+    };
     let is_of_kind = |value: &Value| match value {
         Value::String(_) => kind == "string",
         Value::Number(_) => matches!(kind, "integer" | "number"),
         _ => kind == "boolean",
     };
     if let Some(stray) = values.iter().find(|value| !is_of_kind(value)) {
-        return Err(read.fault(format!("`{field}` is of type {kind}, so comparing it with {stray} decides nothing")));
+        return Err(read.fault(format!(
+            "`{field}` is of type {kind}, so comparing it with {stray} decides nothing"
+        )));
     }
-    let mut texts = values.iter().filter_map(|value| value.as_str()).filter(|_| !read.is_ordered);
+    let mut texts = values
+        .iter()
+        .filter_map(|value| value.as_str())
+        .filter(|_| !read.is_ordered);
     if let Some(stray) = texts.find(|text| !has_format(schema, text)) {
         let form = schema["description"].as_str().unwrap_or_default();
         return Err(read.fault(format!("`{field}` is never \"{stray}\". {form}")));
@@ -111,7 +153,9 @@ pub(super) fn check_comparison(schema: &Value, read: &Read) -> Result<(), Source
 /// Whether a text could be one that Lango has made canonical.
 fn has_format(schema: &Value, text: &str) -> bool {
     match schema["format"].as_str() {
-        Some("lango-currency") => text.parse::<Currency>().is_ok_and(|currency| currency.code() == text),
+        Some("lango-currency") => text
+            .parse::<Currency>()
+            .is_ok_and(|currency| currency.code() == text),
         Some("lango-payee") => Payee::is_canonical(text),
         _ => true,
     }

@@ -37,16 +37,28 @@ impl Signatures {
         let tools = upstream.tools;
         let mut add = |name: Option<&str>, schema| {
             let (prefix, name) = (upstream.prefix.to_owned(), name.map(str::to_owned));
-            self.0.push(Signature { upstream: upstream.name.to_owned(), prefix, name, schema });
+            self.0.push(Signature {
+                upstream: upstream.name.to_owned(),
+                prefix,
+                name,
+                schema,
+            });
         };
         match (&upstream.manifest, tools) {
             (None, []) => add(None, Value::Null),
-            (Some(manifest), []) => manifest.iter().for_each(|name| add(Some(name), Value::Null)),
-            (None, _) => tools.iter().for_each(|tool| add(Some(&tool.name), json!(tool.input_schema))),
+            (Some(manifest), []) => manifest
+                .iter()
+                .for_each(|name| add(Some(name), Value::Null)),
+            (None, _) => tools
+                .iter()
+                .for_each(|tool| add(Some(&tool.name), json!(tool.input_schema))),
             // Under a manifest the gateway itself refuses what a tool does not declare.
             (Some(_), _) => tools.iter().for_each(|tool| {
                 let properties = tool.input_schema.get("properties");
-                add(Some(&tool.name), json!({ "properties": properties, "additionalProperties": false }));
+                add(
+                    Some(&tool.name),
+                    json!({ "properties": properties, "additionalProperties": false }),
+                );
             }),
         }
     }
@@ -55,15 +67,24 @@ impl Signatures {
     pub(in crate::policy) fn check(&self, reads: &[Read]) -> Result<Vec<String>, SourceError> {
         let mut warnings = Vec::new();
         for read in reads.iter().filter(|_| !self.0.is_empty()) {
-            let warning =
-                if read.is_within(&["arguments"]) { self.check_argument(read)? } else { self.check_name(read)? };
-            warnings.extend(warning.map(|it| read.fault(it).to_string()).filter(|it| !warnings.contains(it)));
+            let warning = if read.is_within(&["arguments"]) {
+                self.check_argument(read)?
+            } else {
+                self.check_name(read)?
+            };
+            warnings.extend(
+                warning
+                    .map(|it| read.fault(it).to_string())
+                    .filter(|it| !warnings.contains(it)),
+            );
         }
         Ok(warnings)
     }
 
     fn check_argument(&self, read: &Read) -> Result<Option<String>, SourceError> {
-        let is_named = |signature: &Signature, name: &Value| signature.name.as_ref().is_none_or(|own| name == own);
+        let is_named = |signature: &Signature, name: &Value| {
+            signature.name.as_ref().is_none_or(|own| name == own)
+        };
         let admits = |signature: &&Signature| {
             read.ties.iter().all(|tie| match tie {
                 Tie::Names(names) => names.iter().any(|name| is_named(signature, name)),
@@ -73,27 +94,44 @@ impl Signatures {
         let tools: Vec<&Signature> = self.0.iter().filter(admits).collect();
         let is_tied_by_name = read.ties.iter().any(|tie| matches!(tie, Tie::Names(_)));
         let names_another = read.ties.iter().any(|tie| match tie {
-            Tie::Names(names) => names.iter().any(|name| !tools.iter().any(|tool| is_named(tool, name))),
-            Tie::Upstreams(names) => names.iter().any(|name| !self.0.iter().any(|tool| *name == tool.upstream)),
+            Tie::Names(names) => names
+                .iter()
+                .any(|name| !tools.iter().any(|tool| is_named(tool, name))),
+            Tie::Upstreams(names) => names
+                .iter()
+                .any(|name| !self.0.iter().any(|tool| *name == tool.upstream)),
         });
-        if names_another || (!is_tied_by_name && METHOD_PARAMETERS.iter().any(|it| read.is_within(&["arguments", it])))
+        if names_another
+            || (!is_tied_by_name
+                && METHOD_PARAMETERS
+                    .iter()
+                    .any(|it| read.is_within(&["arguments", it])))
         {
             return Ok(None);
         }
         let missing = match descend(tools.iter().map(|tool| &tool.schema).collect(), read, 1) {
             Ok(schemas) => {
                 // The comparison is dead only if it is so for each tool that has the argument.
-                let faults: Option<Vec<_>> = schemas.iter().map(|it| check_comparison(it, read).err()).collect();
+                let faults: Option<Vec<_>> = schemas
+                    .iter()
+                    .map(|it| check_comparison(it, read).err())
+                    .collect();
                 return match faults.and_then(|mut faults| faults.pop()) {
                     Some(fault) if !read.ties.is_empty() => Err(fault),
-                    fault => Ok(fault.map(|fault| format!("for every tool here, {}", fault.message))),
+                    fault => {
+                        Ok(fault.map(|fault| format!("for every tool here, {}", fault.message)))
+                    }
                 };
             }
             Err(missing) => missing,
         };
         match tools.first().and_then(|tool| tool.name.as_ref()) {
-            Some(name) if is_tied_by_name => Err(read.fault(format!("for the tool {name}, {missing}"))),
-            _ if !read.ties.is_empty() => Err(read.fault(format!("for that upstream's tools, {missing}"))),
+            Some(name) if is_tied_by_name => {
+                Err(read.fault(format!("for the tool {name}, {missing}")))
+            }
+            _ if !read.ties.is_empty() => {
+                Err(read.fault(format!("for that upstream's tools, {missing}")))
+            }
             _ if is_slip(&missing.key, missing.others.iter().map(String::as_str)) => {
                 Err(read.fault(format!("for every tool here, {missing}")))
             }
@@ -102,25 +140,50 @@ impl Signatures {
     }
 
     fn check_name(&self, read: &Read) -> Result<Option<String>, SourceError> {
-        let (kind, known): (_, Option<Vec<&str>>) =
-            match (read.is_within(&["tool", "name"]), read.is_within(&["tool", "upstream"])) {
-                (true, _) => ("tool", self.0.iter().map(|tool| tool.name.as_deref()).collect()),
-                (_, true) => ("upstream", Some(self.0.iter().map(|tool| tool.upstream.as_str()).collect())),
-                _ => return Ok(None),
-            };
-        let Some(known) = known.filter(|_| !read.is_ordered) else { return Ok(None) };
-        let mut names =
-            read.compared.iter().filter_map(Value::as_str).filter(|name| !name.is_empty() && !name.contains('/'));
-        let Some(stray) = names.find(|name| !known.contains(name)) else { return Ok(None) };
-        let unnamed = known.iter().copied().filter(|name| !read.compared.iter().any(|also| also == name));
+        let (kind, known): (_, Option<Vec<&str>>) = match (
+            read.is_within(&["tool", "name"]),
+            read.is_within(&["tool", "upstream"]),
+        ) {
+            (true, _) => (
+                "tool",
+                self.0.iter().map(|tool| tool.name.as_deref()).collect(),
+            ),
+            (_, true) => (
+                "upstream",
+                Some(self.0.iter().map(|tool| tool.upstream.as_str()).collect()),
+            ),
+            _ => return Ok(None),
+        };
+        let Some(known) = known.filter(|_| !read.is_ordered) else {
+            return Ok(None);
+        };
+        let mut names = read
+            .compared
+            .iter()
+            .filter_map(Value::as_str)
+            .filter(|name| !name.is_empty() && !name.contains('/'));
+        let Some(stray) = names.find(|name| !known.contains(name)) else {
+            return Ok(None);
+        };
+        let unnamed = known
+            .iter()
+            .copied()
+            .filter(|name| !read.compared.iter().any(|also| also == name));
         // The configuration names every upstream, whereas an upstream may list another tool tomorrow.
         let is_mistake = kind == "upstream" || is_slip(stray, unnamed);
-        let unknown = format!("there is no {kind} `{stray}` here{}", did_you_mean(stray, known));
-        let own =
-            self.0.iter().find_map(|it| stray.strip_prefix(&it.prefix).filter(|own| Some(*own) == it.name.as_deref()));
+        let unknown = format!(
+            "there is no {kind} `{stray}` here{}",
+            did_you_mean(stray, known)
+        );
+        let own = self.0.iter().find_map(|it| {
+            stray
+                .strip_prefix(&it.prefix)
+                .filter(|own| Some(*own) == it.name.as_deref())
+        });
         match own.filter(|own| kind == "tool" && !read.compared.iter().any(|also| also == own)) {
-            Some(own) => Err(read
-                .fault(format!("`input.tool.name` has no prefix, so it is never \"{stray}\"; did you mean `{own}`?"))),
+            Some(own) => Err(read.fault(format!(
+                "`input.tool.name` has no prefix, so it is never \"{stray}\"; did you mean `{own}`?"
+            ))),
             None if is_mistake => Err(read.fault(unknown)),
             None => Ok(Some(unknown)),
         }
@@ -130,5 +193,6 @@ impl Signatures {
 /// Whether `typed` is one keystroke from a name that exists, or differs from it only in case.
 fn is_slip<'a>(typed: &str, mut names: impl Iterator<Item = &'a str>) -> bool {
     let keystrokes = usize::from(typed.len() > 3);
-    names.any(|name| strsim::osa_distance(&typed.to_lowercase(), &name.to_lowercase()) <= keystrokes)
+    names
+        .any(|name| strsim::osa_distance(&typed.to_lowercase(), &name.to_lowercase()) <= keystrokes)
 }

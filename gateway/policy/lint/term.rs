@@ -6,7 +6,7 @@ use std::rc::Rc;
 use regorus::Value;
 use regorus::unstable::{Expr, ExprRef};
 
-use super::Step;
+use super::PathSegment;
 use super::constants::Constants;
 
 /// What an expression is known to stand for.
@@ -14,11 +14,11 @@ use super::constants::Constants;
 pub(super) enum Term {
     /// `object.get` may have put a `default` in its place.
     Input {
-        path: Vec<Step>,
+        path: Vec<PathSegment>,
         default: Option<serde_json::Value>,
     },
     /// A path under `data` that has met no rule: to a package, or into the data files.
-    Data(Vec<Step>),
+    Data(Vec<PathSegment>),
     /// A literal, a collection that is written out, or formatted text.
     Written(ExprRef),
     /// Any one of some constants, such as the keys of a table.
@@ -40,19 +40,29 @@ pub(super) fn literal(expr: &Expr) -> Option<&Value> {
 }
 
 impl Term {
-    pub fn step(&self) -> Step {
-        let Self::Written(expr) = self else { return Step::Any };
-        literal(expr).and_then(|it| it.as_string().ok()).map_or(Step::Any, |key| Step::Key(key.to_string()))
+    pub fn step(&self) -> PathSegment {
+        let Self::Written(expr) = self else {
+            return PathSegment::Any;
+        };
+        literal(expr)
+            .and_then(|it| it.as_string().ok())
+            .map_or(PathSegment::Any, |key| PathSegment::Key(key.to_string()))
     }
 
     pub fn items(&self) -> Option<Vec<Self>> {
-        let Self::Written(expr) = self else { return None };
-        let (Expr::Array { items, .. } | Expr::Set { items, .. }) = &**expr else { return None };
+        let Self::Written(expr) = self else {
+            return None;
+        };
+        let (Expr::Array { items, .. } | Expr::Set { items, .. }) = &**expr else {
+            return None;
+        };
         Some(items.iter().cloned().map(Self::Written).collect())
     }
 
     pub fn json(&self) -> Option<serde_json::Value> {
-        let Self::Written(expr) = self else { return None };
+        let Self::Written(expr) = self else {
+            return None;
+        };
         serde_json::from_str(&literal(expr)?.to_json_str().ok()?).ok()
     }
 }
@@ -61,8 +71,12 @@ impl Term {
 pub(super) fn declare(pattern: &Expr, term: Term, scope: &mut Scope) {
     match pattern {
         Expr::Var { span, .. } => _ = scope.insert(span.text().to_owned(), term),
-        Expr::Array { items, .. } => items.iter().for_each(|item| declare(item, Term::Unknown, scope)),
-        Expr::Object { fields, .. } => fields.iter().for_each(|(_, _, value)| declare(value, Term::Unknown, scope)),
+        Expr::Array { items, .. } => items
+            .iter()
+            .for_each(|item| declare(item, Term::Unknown, scope)),
+        Expr::Object { fields, .. } => fields
+            .iter()
+            .for_each(|(_, _, value)| declare(value, Term::Unknown, scope)),
         _ => {}
     }
 }

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use regorus::unstable::{AssignOp, BoolOp, Expr, ExprRef, Literal, Query, Rule as Definition, RuleHead};
+use regorus::unstable::{
+    AssignOp, BoolOp, Expr, ExprRef, Literal, Query, Rule as Definition, RuleHead,
+};
 use strum::IntoEnumIterator;
 
 use super::constants::Constants;
 use super::references::Reference;
 use super::term::{Scope, Term, declare, literal};
-use super::{Read, Step, Tie};
+use super::{PathSegment, Read, Tie};
 use crate::model::finding::Rule;
 use crate::policy::data::Data;
 use crate::policy::module::Module;
@@ -23,7 +25,7 @@ pub(super) struct Uses {
     /// The steps under `data` that must lead to something.
     pub references: Vec<Reference>,
     /// Every path that it takes under `data`.
-    pub data_paths: Vec<Vec<Step>>,
+    pub data_paths: Vec<Vec<PathSegment>>,
     /// The members of tables that it reads by name.
     pub named_keys: BTreeSet<String>,
     /// Those of its findings that are written out.
@@ -41,9 +43,21 @@ struct Walk<'a> {
 }
 
 pub(super) fn module(modules: &[Module], module: &Module, data: &Data) -> Uses {
-    let mut walk = Walk { modules, module, data, depth: 0, is_alternative: false, uses: Uses::default() };
+    let mut walk = Walk {
+        modules,
+        module,
+        data,
+        depth: 0,
+        is_alternative: false,
+        uses: Uses::default(),
+    };
     let imports = walk.imports();
-    for (head, definition) in module.heads.iter().zip(&module.tree.policy).filter(|(head, _)| !head.is_test()) {
+    for (head, definition) in module
+        .heads
+        .iter()
+        .zip(&module.tree.policy)
+        .filter(|(head, _)| !head.is_test())
+    {
         let is_decision = Rule::iter().any(|rule| head.text == <&str>::from(rule));
         for value in walk.rule(definition, &[], imports.clone()) {
             if let (Term::Written(finding), true) = (value, is_decision) {
@@ -58,25 +72,51 @@ impl<'a> Walk<'a> {
     fn imports(&mut self) -> Scope {
         let mut scope = Scope::new();
         for import in &self.module.tree.imports {
-            let last = import.refr.span().text().rsplit(['.', '[']).next().unwrap_or_default().trim_matches(['"', ']']);
+            let last = import
+                .refr
+                .span()
+                .text()
+                .rsplit(['.', '['])
+                .next()
+                .unwrap_or_default()
+                .trim_matches(['"', ']']);
             let term = self.expr(&import.refr, &mut Scope::new());
-            scope.insert(import.r#as.as_ref().map_or(last, |name| name.text()).to_owned(), term);
+            scope.insert(
+                import
+                    .r#as
+                    .as_ref()
+                    .map_or(last, |name| name.text())
+                    .to_owned(),
+                term,
+            );
         }
         scope
     }
 
     /// The value that each of its bodies gives.
     fn rule(&mut self, definition: &Definition, arguments: &[Term], mut scope: Scope) -> Vec<Term> {
-        let Definition::Spec { head, bodies, .. } = definition else { return vec![Term::Unknown] };
-        let (RuleHead::Set { refr, .. } | RuleHead::Compr { refr, .. } | RuleHead::Func { refr, .. }) = head;
+        let Definition::Spec { head, bodies, .. } = definition else {
+            return vec![Term::Unknown];
+        };
+        let (RuleHead::Set { refr, .. }
+        | RuleHead::Compr { refr, .. }
+        | RuleHead::Func { refr, .. }) = head;
         // In `name[key] := value`, the key may read something too.
-        let key = if let Expr::RefBrack { index, .. } = &**refr { Some(index) } else { None };
+        let key = if let Expr::RefBrack { index, .. } = &**refr {
+            Some(index)
+        } else {
+            None
+        };
         let value = match head {
             RuleHead::Set { key, .. } => key.as_ref(),
             RuleHead::Compr { assign, .. } => assign.as_ref().map(|assign| &assign.value),
             RuleHead::Func { args, assign, .. } => {
                 for (at, parameter) in args.iter().enumerate() {
-                    declare(parameter, arguments.get(at).cloned().unwrap_or(Term::Unknown), &mut scope);
+                    declare(
+                        parameter,
+                        arguments.get(at).cloned().unwrap_or(Term::Unknown),
+                        &mut scope,
+                    );
                 }
                 assign.as_ref().map(|assign| &assign.value)
             }
@@ -85,46 +125,88 @@ impl<'a> Walk<'a> {
             return vec![value.map_or(Term::Unknown, |value| self.expr(value, &mut scope))];
         }
         let body = |body: &regorus::unstable::RuleBody| {
-            let value = body.assign.as_ref().map(|assign| &assign.value).or(value.filter(|_| !body.is_else));
+            let value = body
+                .assign
+                .as_ref()
+                .map(|assign| &assign.value)
+                .or(value.filter(|_| !body.is_else));
             let result = self.query(&body.query, key.into_iter().chain(value), scope.clone());
-            if value.is_some() { result } else { Term::Unknown }
+            if value.is_some() {
+                result
+            } else {
+                Term::Unknown
+            }
         };
         bodies.iter().map(body).collect()
     }
 
     /// Walks a body and then its `results`, and gives the last of those.
-    fn query<'e>(&mut self, query: &Query, results: impl IntoIterator<Item = &'e ExprRef>, mut scope: Scope) -> Term {
+    fn query<'e>(
+        &mut self,
+        query: &Query,
+        results: impl IntoIterator<Item = &'e ExprRef>,
+        mut scope: Scope,
+    ) -> Term {
         let (first_read, mut ties, scope) = (self.uses.reads.len(), Vec::new(), &mut scope);
         // Under `with`, `input` is something else.
-        for statement in query.stmts.iter().filter(|statement| statement.with_mods.is_empty()) {
+        for statement in query
+            .stmts
+            .iter()
+            .filter(|statement| statement.with_mods.is_empty())
+        {
             match &statement.literal {
                 Literal::Expr { expr, .. } => ties.extend(self.condition(expr, scope)),
                 Literal::NotExpr { expr, .. } => _ = self.condition(expr, &mut scope.clone()),
                 Literal::SomeVars { vars, .. } => {
                     scope.extend(vars.iter().map(|it| (it.text().to_owned(), Term::Unknown)))
                 }
-                Literal::SomeIn { key, value, collection, .. } => {
+                Literal::SomeIn {
+                    key,
+                    value,
+                    collection,
+                    ..
+                } => {
                     let (any_key, element) = self.entry(collection, scope);
-                    key.iter().for_each(|key| declare(key, any_key.clone(), scope));
+                    key.iter()
+                        .for_each(|key| declare(key, any_key.clone(), scope));
                     declare(value, element, scope);
                 }
-                Literal::Every { key, value, domain, query, .. } => {
-                    let ((any_key, element), mut inner) = (self.entry(domain, scope), scope.clone());
-                    inner.extend(key.iter().map(|key| (key.text().to_owned(), any_key.clone())));
+                Literal::Every {
+                    key,
+                    value,
+                    domain,
+                    query,
+                    ..
+                } => {
+                    let ((any_key, element), mut inner) =
+                        (self.entry(domain, scope), scope.clone());
+                    inner.extend(
+                        key.iter()
+                            .map(|key| (key.text().to_owned(), any_key.clone())),
+                    );
                     inner.insert(value.text().to_owned(), element);
                     self.query(query, None, inner);
                 }
             }
         }
-        let result = results.into_iter().fold(Term::Unknown, |_, result| self.expr(result, scope));
-        self.uses.reads[first_read..].iter_mut().for_each(|read| read.ties.extend(ties.clone()));
+        let result = results
+            .into_iter()
+            .fold(Term::Unknown, |_, result| self.expr(result, scope));
+        self.uses.reads[first_read..]
+            .iter_mut()
+            .for_each(|read| read.ties.extend(ties.clone()));
         result
     }
 
     /// Walks an expression that must hold, and says which tools that leaves.
     fn condition(&mut self, expr: &ExprRef, scope: &mut Scope) -> Option<Tie> {
         match &**expr {
-            Expr::AssignExpr { op: AssignOp::ColEq, lhs, rhs, .. } => {
+            Expr::AssignExpr {
+                op: AssignOp::ColEq,
+                lhs,
+                rhs,
+                ..
+            } => {
                 declare(lhs, self.expr(rhs, scope), scope);
                 None
             }
@@ -140,13 +222,24 @@ impl<'a> Walk<'a> {
             Expr::BoolExpr { op, lhs, rhs, .. } => {
                 let (left, right) = (self.expr(lhs, scope), self.expr(rhs, scope));
                 let is_ordered = !matches!(op, BoolOp::Eq | BoolOp::Ne);
-                self.compare_either_way(expr, left, right, is_ordered).filter(|_| *op == BoolOp::Eq)
+                self.compare_either_way(expr, left, right, is_ordered)
+                    .filter(|_| *op == BoolOp::Eq)
             }
-            Expr::Membership { key, value, collection, .. } => {
+            Expr::Membership {
+                key,
+                value,
+                collection,
+                ..
+            } => {
                 self.all(key, scope);
                 let (value, collection) = (self.expr(value, scope), self.expr(collection, scope));
                 self.reach_into(&collection);
-                self.compare(expr, &value, Constants::members(&collection, self.data)?, false)
+                self.compare(
+                    expr,
+                    &value,
+                    Constants::members(&collection, self.data)?,
+                    false,
+                )
             }
             _ => {
                 self.expr(expr, scope);
@@ -155,23 +248,56 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn compare_either_way(&mut self, at: &Expr, left: Term, right: Term, is_ordered: bool) -> Option<Tie> {
-        let (field, other) = if matches!(left, Term::Input { .. }) { (left, right) } else { (right, left) };
+    fn compare_either_way(
+        &mut self,
+        at: &Expr,
+        left: Term,
+        right: Term,
+        is_ordered: bool,
+    ) -> Option<Tie> {
+        let (field, other) = if matches!(left, Term::Input { .. }) {
+            (left, right)
+        } else {
+            (right, left)
+        };
         self.compare(at, &field, Constants::of(&other, self.data)?, is_ordered)
     }
 
-    fn compare(&mut self, at: &Expr, field: &Term, constants: Constants, is_ordered: bool) -> Option<Tie> {
-        let Term::Input { path, default } = field else { return None };
-        let Constants { values: mut compared, origin: compared_origin, are_keys: is_lookup } = constants;
-        let may_be_default = default.as_ref().is_some_and(|default| compared.contains(default));
+    fn compare(
+        &mut self,
+        at: &Expr,
+        field: &Term,
+        constants: Constants,
+        is_ordered: bool,
+    ) -> Option<Tie> {
+        let Term::Input { path, default } = field else {
+            return None;
+        };
+        let Constants {
+            values: mut compared,
+            origin: compared_origin,
+            are_keys: is_lookup,
+        } = constants;
+        let may_be_default = default
+            .as_ref()
+            .is_some_and(|default| compared.contains(default));
         compared.retain(|value| Some(value) != default.as_ref());
         // One definition of a function may be for lists of payees, and another for tables of them.
         if self.is_alternative && (is_lookup || compared_origin.is_some()) && !is_ordered {
             compared.retain(serde_json::Value::is_string);
         }
         let place = self.read(at.span().line, path.clone());
-        let read = Read { compared: compared.clone(), compared_origin, is_lookup, is_ordered, ..place };
-        let tie = match (read.is_within(&["tool", "name"]), read.is_within(&["tool", "upstream"])) {
+        let read = Read {
+            compared: compared.clone(),
+            compared_origin,
+            is_lookup,
+            is_ordered,
+            ..place
+        };
+        let tie = match (
+            read.is_within(&["tool", "name"]),
+            read.is_within(&["tool", "upstream"]),
+        ) {
             (true, _) => Some(Tie::Names(compared)),
             (_, true) => Some(Tie::Upstreams(compared)),
             _ => None,
@@ -184,29 +310,45 @@ impl<'a> Walk<'a> {
         match &**expr {
             Expr::Var { span, .. } => match (scope.get(span.text()), span.text()) {
                 (Some(term), _) => term.clone(),
-                (None, "input") => Term::Input { path: Vec::new(), default: None },
+                (None, "input") => Term::Input {
+                    path: Vec::new(),
+                    default: None,
+                },
                 (None, "data") => Term::Data(Vec::new()),
-                (None, name) => self.alias(&self.module.package, name).unwrap_or(Term::Unknown),
+                (None, name) => self
+                    .alias(&self.module.package, name)
+                    .unwrap_or(Term::Unknown),
             },
-            Expr::RefDot { refr, field: (name, _), .. } => {
+            Expr::RefDot {
+                refr,
+                field: (name, _),
+                ..
+            } => {
                 let parent = self.expr(refr, scope);
-                self.member(parent, Step::Key(name.text().to_owned()), name.line)
+                self.member(parent, PathSegment::Key(name.text().to_owned()), name.line)
             }
             Expr::RefBrack { refr, index, .. } => {
                 let (parent, key) = (self.expr(refr, scope), self.expr(index, scope));
                 self.lookup(parent, &key, index)
             }
-            Expr::Call { fcn, params, .. } => match (fcn.span().text(), &self.all(params, scope)[..]) {
-                ("object.get", [object, key, default]) => self.object_get(object, key, default, expr),
-                ("sprintf" | "concat", [_, _]) => Term::Written(expr.clone()),
-                (name, arguments) => self.call(name, arguments, scope),
-            },
+            Expr::Call { fcn, params, .. } => {
+                match (fcn.span().text(), &self.all(params, scope)[..]) {
+                    ("object.get", [object, key, default]) => {
+                        self.object_get(object, key, default, expr)
+                    }
+                    ("sprintf" | "concat", [_, _]) => Term::Written(expr.clone()),
+                    (name, arguments) => self.call(name, arguments, scope),
+                }
+            }
             Expr::Array { items, .. } | Expr::Set { items, .. } => {
                 self.all(items, scope);
                 Term::Written(expr.clone())
             }
             Expr::Object { fields, .. } => {
-                self.all(fields.iter().flat_map(|(_, key, value)| [key, value]), scope);
+                self.all(
+                    fields.iter().flat_map(|(_, key, value)| [key, value]),
+                    scope,
+                );
                 Term::Written(expr.clone())
             }
             other if literal(other).is_some() => Term::Written(expr.clone()),
@@ -215,7 +357,9 @@ impl<'a> Walk<'a> {
                     Expr::ArrayCompr { term, query, .. } | Expr::SetCompr { term, query, .. } => {
                         self.query(query, [term], scope.clone());
                     }
-                    Expr::ObjectCompr { key, value, query, .. } => _ = self.query(query, [key, value], scope.clone()),
+                    Expr::ObjectCompr {
+                        key, value, query, ..
+                    } => _ = self.query(query, [key, value], scope.clone()),
                     Expr::UnaryExpr { expr, .. } => _ = self.expr(expr, scope),
                     Expr::BinExpr { lhs, rhs, .. } | Expr::ArithExpr { lhs, rhs, .. } => {
                         _ = self.all([lhs, rhs], scope)
@@ -230,14 +374,24 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn all<'e>(&mut self, exprs: impl IntoIterator<Item = &'e ExprRef>, scope: &mut Scope) -> Vec<Term> {
-        exprs.into_iter().map(|expr| self.expr(expr, scope)).collect()
+    fn all<'e>(
+        &mut self,
+        exprs: impl IntoIterator<Item = &'e ExprRef>,
+        scope: &mut Scope,
+    ) -> Vec<Term> {
+        exprs
+            .into_iter()
+            .map(|expr| self.expr(expr, scope))
+            .collect()
     }
 
     /// Any key of a collection, and any element.
     fn entry(&mut self, collection: &ExprRef, scope: &mut Scope) -> (Term, Term) {
         let parent = self.expr(collection, scope);
-        (one_of(Constants::keys(&parent, self.data)), self.member(parent, Step::Any, collection.span().line))
+        (
+            one_of(Constants::keys(&parent, self.data)),
+            self.member(parent, PathSegment::Any, collection.span().line),
+        )
     }
 
     /// `parent[key]`. A field of `input` that is used as a key is compared with the keys that there are.
@@ -247,15 +401,16 @@ impl<'a> Walk<'a> {
             self.compare(at, key, keys, false);
         }
         // A key that is computed may pick among members that have nothing in common.
-        let is_computed = key.step() == Step::Any && !is_input && at.span().text() != "_";
+        let is_computed = key.step() == PathSegment::Any && !is_input && at.span().text() != "_";
         match self.member(parent, key.step(), at.span().line) {
             Term::Data(_) | Term::OneOf(_) if is_computed => Term::Unknown,
             found => found,
         }
     }
 
-    fn member(&mut self, parent: Term, step: Step, line: u32) -> Term {
-        if let (Term::Data(_) | Term::Written(_) | Term::Unknown, Step::Key(key)) = (&parent, &step)
+    fn member(&mut self, parent: Term, step: PathSegment, line: u32) -> Term {
+        if let (Term::Data(_) | Term::Written(_) | Term::Unknown, PathSegment::Key(key)) =
+            (&parent, &step)
             && key.starts_with(|c: char| c.is_alphabetic() || "_*".contains(c))
         {
             self.uses.named_keys.insert(key.clone());
@@ -264,21 +419,31 @@ impl<'a> Walk<'a> {
             Term::Input { mut path, .. } => {
                 path.push(step);
                 self.uses.reads.push(self.read(line, path.clone()));
-                Term::Input { path, default: None }
+                Term::Input {
+                    path,
+                    default: None,
+                }
             }
             Term::Data(parent) => {
                 let path = [&parent[..], std::slice::from_ref(&step)].concat();
                 self.uses.data_paths.push(path.clone());
-                if let (Some(parent), Step::Key(key)) = (names_of(&parent), step) {
+                if let (Some(parent), PathSegment::Key(key)) = (names_of(&parent), step) {
                     if let Some(rule) = self.alias(&parent.join("."), &key) {
                         return rule;
                     }
                     let file = self.module.source.name.clone();
-                    self.uses.references.push(Reference { file, line: line as usize, parent, key });
+                    self.uses.references.push(Reference {
+                        file,
+                        line: line as usize,
+                        parent,
+                        key,
+                    });
                 }
                 Term::Data(path)
             }
-            Term::Written(_) if step == Step::Any => one_of(Constants::members(&parent, self.data)),
+            Term::Written(_) if step == PathSegment::Any => {
+                one_of(Constants::members(&parent, self.data))
+            }
             _ => Term::Unknown,
         }
     }
@@ -286,21 +451,28 @@ impl<'a> Walk<'a> {
     /// Notes that anything under a path of `data` may be read.
     fn reach_into(&mut self, term: &Term) {
         if let Term::Data(path) = term {
-            self.uses.data_paths.push([&path[..], &[Step::Any]].concat());
+            self.uses
+                .data_paths
+                .push([&path[..], &[PathSegment::Any]].concat());
         }
     }
 
     fn object_get(&mut self, object: &Term, key: &Term, default: &Term, at: &Expr) -> Term {
         let keys = key.items().unwrap_or_else(|| vec![key.clone()]);
         let references = self.uses.references.len();
-        let found = keys.iter().fold(object.clone(), |parent, key| self.lookup(parent, key, at));
+        let found = keys
+            .iter()
+            .fold(object.clone(), |parent, key| self.lookup(parent, key, at));
         // This is how a rule says that a member may be absent.
         self.uses.references.truncate(references);
         // A computed key may be a whole path, and a default may have members of its own.
-        let is_plain = keys.iter().all(|key| key.step() != Step::Any)
+        let is_plain = keys.iter().all(|key| key.step() != PathSegment::Any)
             && matches!(default, Term::Written(it) if literal(it).is_some() || matches!(it.span().text(), "{}" | "[]"));
         match found {
-            Term::Input { path, .. } if is_plain => Term::Input { path, default: default.json() },
+            Term::Input { path, .. } if is_plain => Term::Input {
+                path,
+                default: default.json(),
+            },
             Term::Data(_) => one_of(Constants::of(&found, self.data)),
             _ => Term::Unknown,
         }
@@ -313,21 +485,37 @@ impl<'a> Walk<'a> {
         let root = match scope.get(&first) {
             _ if first == "data" => Vec::new(),
             Some(Term::Data(imported)) => names_of(imported).unwrap_or_default(),
-            _ => self.module.package.split('.').map(str::to_owned).chain([first]).collect(),
+            _ => self
+                .module
+                .package
+                .split('.')
+                .map(str::to_owned)
+                .chain([first])
+                .collect(),
         };
         let path = [root, names].concat();
-        let Some((name, package)) = path.split_last() else { return Term::Unknown };
+        let Some((name, package)) = path.split_last() else {
+            return Term::Unknown;
+        };
         let definitions = self.definitions(&package.join("."), name);
         if definitions.is_empty() || self.depth == MAX_DEPTH {
-            arguments.iter().for_each(|argument| self.reach_into(argument));
+            arguments
+                .iter()
+                .for_each(|argument| self.reach_into(argument));
             return Term::Unknown;
         }
-        self.uses.data_paths.push(path.iter().cloned().map(Step::Key).collect());
+        self.uses
+            .data_paths
+            .push(path.iter().cloned().map(PathSegment::Key).collect());
         let mut results = Vec::new();
         for (module, definition) in &definitions {
-            let has_else = matches!(definition, Definition::Spec { bodies, .. } if bodies.len() > 1);
+            let has_else =
+                matches!(definition, Definition::Spec { bodies, .. } if bodies.len() > 1);
             let is_alternative = self.is_alternative || has_else || definitions.len() > 1;
-            let mut walk = Walk { is_alternative, ..self.within(module) };
+            let mut walk = Walk {
+                is_alternative,
+                ..self.within(module)
+            };
             let imports = walk.imports();
             results.extend(walk.rule(definition, arguments, imports));
             self.uses.reads.extend(walk.uses.reads);
@@ -349,8 +537,20 @@ impl<'a> Walk<'a> {
             Definition::Spec { head: RuleHead::Compr { refr, assign: Some(_), .. }, .. } if refr.span().text() == name
         );
         // An imported function keeps its path, by which a call finds it.
-        if matches!(definition, Definition::Spec { head: RuleHead::Func { .. }, .. }) {
-            return Some(Term::Data(package.split('.').chain([name]).map(|key| Step::Key(key.to_owned())).collect()));
+        if matches!(
+            definition,
+            Definition::Spec {
+                head: RuleHead::Func { .. },
+                ..
+            }
+        ) {
+            return Some(Term::Data(
+                package
+                    .split('.')
+                    .chain([name])
+                    .map(|key| PathSegment::Key(key.to_owned()))
+                    .collect(),
+            ));
         }
         if !is_value || definitions.len() > 1 || self.depth == MAX_DEPTH {
             return Some(Term::Unknown);
@@ -362,18 +562,31 @@ impl<'a> Walk<'a> {
 
     fn definitions(&self, package: &str, name: &str) -> Vec<(&'a Module, &'a Definition)> {
         let mut found = Vec::new();
-        for module in self.modules.iter().filter(|module| module.package == package) {
-            let rules = module.heads.iter().zip(&module.tree.policy).filter(|(head, _)| head.name() == name);
+        for module in self
+            .modules
+            .iter()
+            .filter(|module| module.package == package)
+        {
+            let rules = module
+                .heads
+                .iter()
+                .zip(&module.tree.policy)
+                .filter(|(head, _)| head.name() == name);
             found.extend(rules.map(|(_, definition)| (module, &**definition)));
         }
         found
     }
 
     fn within(&self, module: &'a Module) -> Self {
-        Walk { module, depth: self.depth + 1, uses: Uses::default(), ..*self }
+        Walk {
+            module,
+            depth: self.depth + 1,
+            uses: Uses::default(),
+            ..*self
+        }
     }
 
-    fn read(&self, line: u32, path: Vec<Step>) -> Read {
+    fn read(&self, line: u32, path: Vec<PathSegment>) -> Read {
         Read {
             file: self.module.source.name.clone(),
             line: line as usize,
@@ -397,6 +610,14 @@ fn one_of(constants: Option<Constants>) -> Term {
 }
 
 /// `None` if a step is not a name.
-fn names_of(path: &[Step]) -> Option<Vec<String>> {
-    path.iter().map(|step| if let Step::Key(key) = step { Some(key.clone()) } else { None }).collect()
+fn names_of(path: &[PathSegment]) -> Option<Vec<String>> {
+    path.iter()
+        .map(|step| {
+            if let PathSegment::Key(key) = step {
+                Some(key.clone())
+            } else {
+                None
+            }
+        })
+        .collect()
 }

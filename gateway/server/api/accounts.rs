@@ -8,9 +8,10 @@ use uuid::Uuid;
 
 use super::operation::id_in;
 use super::views::{
-    AccountRequestView, ClientView, GrantView, NewClient, NewPerson, Nothing, PersonView, Proved, Reset,
+    AccountRequestView, ClientView, GrantView, NewClient, NewPerson, Nothing, PersonView, Proved,
+    Reset,
 };
-use super::{Desk, Reply, invalid};
+use super::{AdminContext, Reply, invalid};
 use crate::base::secret;
 use crate::base::source::did_you_mean;
 use crate::base::text::quoted;
@@ -19,93 +20,201 @@ use crate::identity::oauth::grants::Grant;
 use crate::identity::people::requests::{AccountRequest, RequestState};
 use crate::identity::people::roster::{self, Account, Roster, as_kept, parse_name};
 use crate::identity::people::{Person, prove};
-use crate::ledger::{Ledger, Ruling, Tx};
+use crate::ledger::{CommandResult, Ledger, Tx};
 use crate::model::caller::Identity;
 use crate::model::proof::{Proof, ProofMethod, Proven};
 use crate::model::reason::Code;
 use crate::model::scope;
 
-pub(super) async fn people(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<PersonView>> {
-    let people = desk.context().ledger.transact(|_, tx, now| tx.all::<Person>(now)).await?;
-    Ok(people.iter().map(|person| PersonView::new(person, desk)).collect())
+pub(super) async fn people(admin: &AdminContext, _: &str, _: Nothing) -> Reply<Vec<PersonView>> {
+    let people = admin
+        .context()
+        .ledger
+        .transact(|_, tx, now| tx.all::<Person>(now))
+        .await?;
+    Ok(people
+        .iter()
+        .map(|person| PersonView::new(person, admin))
+        .collect())
 }
 
-pub(super) async fn add_person(desk: &Desk, _: &str, new: NewPerson) -> Reply<PersonView> {
-    let (id, scopes) = (own_name(desk, &new.name)?, known_scopes(desk, new.scopes)?);
-    let by = match desk.person.sign_in().filter(|proof| proof.method == ProofMethod::Token) {
+pub(super) async fn add_person(admin: &AdminContext, _: &str, new: NewPerson) -> Reply<PersonView> {
+    let (id, scopes) = (
+        own_name(admin, &new.name)?,
+        known_scopes(admin, new.scopes)?,
+    );
+    let by = match admin
+        .person
+        .sign_in()
+        .filter(|proof| proof.method == ProofMethod::Token)
+    {
         // Nobody has enrolled, so nobody could have the PIN or authenticator that the rules may ask for.
-        Some(proof) => Proven { person: desk.person.id.clone(), proof },
-        None => prove(&desk.context().identity, &desk.person, new.proof).await?,
+        Some(proof) => Proven {
+            person: admin.person.id.clone(),
+            proof,
+        },
+        None => prove(&admin.context().identity, &admin.person, new.proof).await?,
     };
-    with_link(desk, by, move |roster| roster.add(id, scopes)).await
+    with_link(admin, by, move |roster| roster.add(id, scopes)).await
 }
 
-pub(super) async fn reset_person(desk: &Desk, name: &str, reset: Reset) -> Reply<PersonView> {
-    let (name, scopes) = (name.to_owned(), known_scopes(desk, reset.scopes)?);
-    with_link(desk, prove(&desk.context().identity, &desk.person, reset.proof).await?, move |roster| roster.reset(&name, scopes))
-        .await
+pub(super) async fn reset_person(
+    admin: &AdminContext,
+    name: &str,
+    reset: Reset,
+) -> Reply<PersonView> {
+    let (name, scopes) = (name.to_owned(), known_scopes(admin, reset.scopes)?);
+    with_link(
+        admin,
+        prove(&admin.context().identity, &admin.person, reset.proof).await?,
+        move |roster| roster.reset(&name, scopes),
+    )
+    .await
 }
 
-pub(super) async fn remove_person(desk: &Desk, name: &str, Proved { proof }: Proved) -> Reply<PersonView> {
-    let (name, proof) = (name.to_owned(), Some(prove(&desk.context().identity, &desk.person, proof).await?.proof));
-    let remover = desk.person.id.clone();
-    let removed = desk.context().ledger.transact(move |ledger, tx, now| {
-        let removed = Roster { ledger, tx, by: Some(remover.clone()), proof, now }.remove(&name)?;
+pub(super) async fn remove_person(
+    admin: &AdminContext,
+    name: &str,
+    Proved { proof }: Proved,
+) -> Reply<PersonView> {
+    let (name, proof) = (
+        name.to_owned(),
+        Some(
+            prove(&admin.context().identity, &admin.person, proof)
+                .await?
+                .proof,
+        ),
+    );
+    let remover = admin.person.id.clone();
+    let removed = admin.context().ledger.transact(move |ledger, tx, now| {
+        let removed = Roster {
+            ledger,
+            tx,
+            by: Some(remover.clone()),
+            proof,
+            now,
+        }
+        .remove(&name)?;
         let mut owned = tx.all::<Client>(now)?;
-        owned.retain(|client| removed.as_ref().is_ok_and(|person| client.owner.as_ref() == Some(&person.id)));
-        owned.iter().try_for_each(|client| end_client(ledger, tx, &client.id, &remover, now).map(drop))?;
+        owned.retain(|client| {
+            removed
+                .as_ref()
+                .is_ok_and(|person| client.owner.as_ref() == Some(&person.id))
+        });
+        owned
+            .iter()
+            .try_for_each(|client| end_client(ledger, tx, &client.id, &remover, now).map(drop))?;
         Ok(removed)
     });
-    Ok(PersonView::new(&removed.await??, desk))
+    Ok(PersonView::new(&removed.await??, admin))
 }
 
 async fn with_link(
-    desk: &Desk,
+    admin: &AdminContext,
     by: Proven,
-    change: impl FnOnce(&mut Roster<'_>) -> Ruling<Account> + Send + 'static,
+    change: impl FnOnce(&mut Roster<'_>) -> CommandResult<Account> + Send + 'static,
 ) -> Reply<PersonView> {
-    let public_url = desk.context().identity.public_url.clone();
-    let changed = desk.context().ledger.transact(move |ledger, tx, now| {
-        let mut roster = Roster { ledger, tx, by: Some(by.person), proof: Some(by.proof), now };
+    let public_url = admin.context().identity.public_url.clone();
+    let changed = admin.context().ledger.transact(move |ledger, tx, now| {
+        let mut roster = Roster {
+            ledger,
+            tx,
+            by: Some(by.person),
+            proof: Some(by.proof),
+            now,
+        };
         match change(&mut roster)? {
-            Ok(account) => Ok(Ok((roster.link_for(&account.person, &public_url)?, account))),
+            Ok(account) => Ok(Ok((
+                roster.link_for(&account.person, &public_url)?,
+                account,
+            ))),
             Err(reason) => Ok(Err(reason)),
         }
     });
     let (link, Account { person, request }) = changed.await??;
-    Ok(PersonView { link, request, ..PersonView::new(&person, desk) })
+    Ok(PersonView {
+        link,
+        request,
+        ..PersonView::new(&person, admin)
+    })
 }
 
-pub(super) async fn requests(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<AccountRequestView>> {
-    let open = desk.context().ledger.transact(|_, tx, now| AccountRequest::all_open(tx, now)).await?;
+pub(super) async fn requests(
+    admin: &AdminContext,
+    _: &str,
+    _: Nothing,
+) -> Reply<Vec<AccountRequestView>> {
+    let open = admin
+        .context()
+        .ledger
+        .transact(|_, tx, now| AccountRequest::all_open(tx, now))
+        .await?;
     Ok(open.into_iter().map(AccountRequestView::new).collect())
 }
 
-pub(super) async fn approve_request(desk: &Desk, target: &str, Proved { proof }: Proved) -> Reply<AccountRequestView> {
+pub(super) async fn approve_request(
+    admin: &AdminContext,
+    target: &str,
+    Proved { proof }: Proved,
+) -> Reply<AccountRequestView> {
     let id = id_in(target)?;
-    let proof = prove(&desk.context().identity, &desk.person, proof).await?.proof;
-    decide(desk, id, RequestState::Approved, Some(proof)).await
+    let proof = prove(&admin.context().identity, &admin.person, proof)
+        .await?
+        .proof;
+    decide(admin, id, RequestState::Approved, Some(proof)).await
 }
 
-pub(super) async fn deny_request(desk: &Desk, target: &str, _: Nothing) -> Reply<AccountRequestView> {
-    decide(desk, id_in(target)?, RequestState::Denied, None).await
+pub(super) async fn deny_request(
+    admin: &AdminContext,
+    target: &str,
+    _: Nothing,
+) -> Reply<AccountRequestView> {
+    decide(admin, id_in(target)?, RequestState::Denied, None).await
 }
 
-async fn decide(desk: &Desk, id: Uuid, decision: RequestState, proof: Option<Proof>) -> Reply<AccountRequestView> {
-    let by = Some(desk.person.id.clone());
-    let decided =
-        desk.context().ledger.transact(move |ledger, tx, now| Roster { ledger, tx, by, proof, now }.decide(id, decision));
+async fn decide(
+    admin: &AdminContext,
+    id: Uuid,
+    decision: RequestState,
+    proof: Option<Proof>,
+) -> Reply<AccountRequestView> {
+    let by = Some(admin.person.id.clone());
+    let decided = admin.context().ledger.transact(move |ledger, tx, now| {
+        Roster {
+            ledger,
+            tx,
+            by,
+            proof,
+            now,
+        }
+        .decide(id, decision)
+    });
     decided.await?.map(AccountRequestView::new)
 }
 
-pub(super) async fn clients(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<ClientView>> {
-    Ok(desk.context().ledger.transact(|_, tx, now| tx.all::<Client>(now)).await?.into_iter().map(ClientView::new).collect())
+pub(super) async fn clients(admin: &AdminContext, _: &str, _: Nothing) -> Reply<Vec<ClientView>> {
+    Ok(admin
+        .context()
+        .ledger
+        .transact(|_, tx, now| tx.all::<Client>(now))
+        .await?
+        .into_iter()
+        .map(ClientView::new)
+        .collect())
 }
 
-pub(super) async fn add_client(desk: &Desk, _: &str, new: NewClient) -> Reply<ClientView> {
-    let (id, mut scopes) = (own_name(desk, &new.name)?, known_scopes(desk, new.scopes)?);
-    if let Some(name) = scope::PEOPLE.into_iter().find(|name| scopes.contains(*name)) {
-        return Err(invalid(format!("{name} is for people, and no client can have it")));
+pub(super) async fn add_client(admin: &AdminContext, _: &str, new: NewClient) -> Reply<ClientView> {
+    let (id, mut scopes) = (
+        own_name(admin, &new.name)?,
+        known_scopes(admin, new.scopes)?,
+    );
+    if let Some(name) = scope::PEOPLE
+        .into_iter()
+        .find(|name| scopes.contains(*name))
+    {
+        return Err(invalid(format!(
+            "{name} is for people, and no client can have it"
+        )));
     }
     if scopes.is_empty() {
         scopes.extend(scope::AGENT.map(str::to_owned));
@@ -115,17 +224,32 @@ pub(super) async fn add_client(desk: &Desk, _: &str, new: NewClient) -> Reply<Cl
     }
     let is_own_agent = new.redirect_uris.is_empty();
     if new.owner.is_some() && !is_own_agent {
-        return Err(invalid("a client with a redirect URI acts for whoever connects it, and has no owner"));
+        return Err(invalid(
+            "a client with a redirect URI acts for whoever connects it, and has no owner",
+        ));
     }
-    let (secret, secret_digest) = (is_own_agent || new.confidential).then(|| secret::new("lango_client_")).unzip();
+    let (secret, secret_digest) = (is_own_agent || new.confidential)
+        .then(|| secret::new("lango_client_"))
+        .unzip();
     let owner = new.owner.map(|name| as_kept(&name));
     let (redirect_uris, generation) = (new.redirect_uris, Uuid::new_v4());
-    let added_by = is_own_agent.then(|| desk.person.id.clone());
-    let client = Client { id, scopes, redirect_uris, secret_digest, owner, added_by, generation, own_grant: None };
-    let by = prove(&desk.context().identity, &desk.person, new.proof).await?;
-    let added = desk.context().ledger.transact(move |_, tx, now| {
+    let added_by = is_own_agent.then(|| admin.person.id.clone());
+    let client = Client {
+        id,
+        scopes,
+        redirect_uris,
+        secret_digest,
+        owner,
+        added_by,
+        generation,
+        own_grant: None,
+    };
+    let by = prove(&admin.context().identity, &admin.person, new.proof).await?;
+    let added = admin.context().ledger.transact(move |_, tx, now| {
         if tx.get::<Person>(client.id.as_str(), now)?.is_some() {
-            return Ok(Err(Code::WrongState.because(format!("{} is the name of a person.", client.id))));
+            return Ok(Err(
+                Code::WrongState.because(format!("{} is the name of a person.", client.id))
+            ));
         }
         // A misspelt owner would leave the real one free to approve.
         if let Some(owner) = &client.owner
@@ -135,49 +259,95 @@ pub(super) async fn add_client(desk: &Desk, _: &str, new: NewClient) -> Reply<Cl
         }
         clients::add(tx, client, &by, now)
     });
-    Ok(ClientView { secret: secret.map(|it| it.expose_secret().to_owned()), ..ClientView::new(added.await??) })
+    Ok(ClientView {
+        secret: secret.map(|it| it.expose_secret().to_owned()),
+        ..ClientView::new(added.await??)
+    })
 }
 
-pub(super) async fn remove_client(desk: &Desk, name: &str, _: Nothing) -> Reply<ClientView> {
-    let (name, by) = (as_kept(name), desk.person.id.clone());
-    desk.context().ledger.transact(move |ledger, tx, now| end_client(ledger, tx, &name, &by, now)).await?.map(ClientView::new)
+pub(super) async fn remove_client(
+    admin: &AdminContext,
+    name: &str,
+    _: Nothing,
+) -> Reply<ClientView> {
+    let (name, by) = (as_kept(name), admin.person.id.clone());
+    admin
+        .context()
+        .ledger
+        .transact(move |ledger, tx, now| end_client(ledger, tx, &name, &by, now))
+        .await?
+        .map(ClientView::new)
 }
 
-fn end_client(ledger: &Ledger, tx: &mut dyn Tx, name: &Identity, by: &Identity, now: Timestamp) -> Ruling<Client> {
+fn end_client(
+    ledger: &Ledger,
+    tx: &mut dyn Tx,
+    name: &Identity,
+    by: &Identity,
+    now: Timestamp,
+) -> CommandResult<Client> {
     let removed = clients::remove(tx, name.as_str(), by, now)?;
-    removed.iter().try_for_each(|client| ledger.revoke_mandates_of(tx, &client.id, by, now))?;
+    removed
+        .iter()
+        .try_for_each(|client| ledger.revoke_mandates_of(tx, &client.id, by, now))?;
     Ok(removed)
 }
 
-pub(super) async fn grants(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<GrantView>> {
-    Ok(desk
+pub(super) async fn grants(admin: &AdminContext, _: &str, _: Nothing) -> Reply<Vec<GrantView>> {
+    Ok(admin
         .context()
-        .ledger.transact(|_, tx, now| Grant::all_standing(tx, now))
+        .ledger
+        .transact(|_, tx, now| Grant::all_standing(tx, now))
         .await?
         .into_iter()
         .map(GrantView::new)
         .collect())
 }
 
-pub(super) async fn revoke_grant(desk: &Desk, target: &str, _: Nothing) -> Reply<GrantView> {
-    let (id, by) = (id_in(target)?, desk.person.id.clone());
-    let revoked = desk.context().ledger.transact(move |_, tx, now| {
+pub(super) async fn revoke_grant(
+    admin: &AdminContext,
+    target: &str,
+    _: Nothing,
+) -> Reply<GrantView> {
+    let (id, by) = (id_in(target)?, admin.person.id.clone());
+    let revoked = admin.context().ledger.transact(move |_, tx, now| {
         Grant::standing(tx, id, now)?
-            .map(|grant| grant.revoke(tx, &by, "by an administrator", now).map(|()| grant))
+            .map(|grant| {
+                grant
+                    .revoke(tx, &by, "by an administrator", now)
+                    .map(|()| grant)
+            })
             .transpose()
     });
-    revoked.await?.map(GrantView::new).ok_or_else(|| Code::NotFound.because(format!("There is no grant {id}.")))
+    revoked
+        .await?
+        .map(GrantView::new)
+        .ok_or_else(|| Code::NotFound.because(format!("There is no grant {id}.")))
 }
 
 /// A new name of the embedded issuer's.
-fn own_name(desk: &Desk, text: &str) -> Reply<Identity> {
-    let off = || Code::WrongState.because("The embedded issuer is off. Add people and clients at your own issuer.");
-    desk.context().identity.verifier.embedded().ok_or_else(off).and_then(|_| parse_name(text))
+fn own_name(admin: &AdminContext, text: &str) -> Reply<Identity> {
+    let off = || {
+        Code::WrongState
+            .because("The embedded issuer is off. Add people and clients at your own issuer.")
+    };
+    admin
+        .context()
+        .identity
+        .verifier
+        .embedded()
+        .ok_or_else(off)
+        .and_then(|_| parse_name(text))
 }
 
-fn known_scopes(desk: &Desk, scopes: BTreeSet<String>) -> Reply<BTreeSet<String>> {
-    let catalog = desk.context().pipeline.registry.catalog();
-    let known = || scope::AGENT.into_iter().chain(scope::PEOPLE).chain(catalog.tools().map(|tool| tool.spec.scope()));
+fn known_scopes(admin: &AdminContext, scopes: BTreeSet<String>) -> Reply<BTreeSet<String>> {
+    let catalog = admin.context().pipeline.registry.catalog();
+    let known = || {
+        scope::AGENT
+            .into_iter()
+            .chain(scope::PEOPLE)
+            .chain(catalog.tools().map(|tool| tool.spec.scope()))
+    };
     match scopes.iter().find(|name| !known().any(|it| it == *name)) {
         Some(name) => Err(Code::InvalidRequest.because(format!(
             "There is no scope {}{}",

@@ -1,18 +1,25 @@
 //! The agents that have called, and the revocation of their tokens.
 
 use super::views::{AgentView, Nothing};
-use super::{Desk, Reply, invalid};
+use super::{AdminContext, Reply, invalid};
 use crate::identity::access;
 use crate::identity::tokens::{Revocation, SeenAgent};
 use crate::model::caller::Identity;
 
 const MAX_NAME_BYTES: usize = 1024;
 
-pub(super) async fn agents(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<AgentView>> {
-    let known = desk.context().ledger.transact(|_, tx, now| Ok((tx.all::<SeenAgent>(now)?, tx.all::<Revocation>(now)?)));
+pub(super) async fn agents(admin: &AdminContext, _: &str, _: Nothing) -> Reply<Vec<AgentView>> {
+    let known = admin
+        .context()
+        .ledger
+        .transact(|_, tx, now| Ok((tx.all::<SeenAgent>(now)?, tx.all::<Revocation>(now)?)));
     let (seen, revocations) = known.await?;
     let revoked_at = |agent: &Identity| {
-        revocations.iter().filter(|revocation| revocation.agent.names(agent)).map(|revocation| revocation.at).max()
+        revocations
+            .iter()
+            .filter(|revocation| revocation.agent.names(agent))
+            .map(|revocation| revocation.at)
+            .max()
     };
     let called = seen.iter().map(|agent| AgentView {
         name: agent.id.clone(),
@@ -20,7 +27,9 @@ pub(super) async fn agents(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<AgentV
         first_seen_at: Some(agent.first_seen_at),
         revoked_at: revoked_at(&agent.id),
     });
-    let unseen = revocations.iter().filter(|revocation| !seen.iter().any(|agent| revocation.agent.names(&agent.id)));
+    let unseen = revocations
+        .iter()
+        .filter(|revocation| !seen.iter().any(|agent| revocation.agent.names(&agent.id)));
     let unseen = unseen.map(|Revocation { agent, at }| AgentView {
         name: agent.clone(),
         on_behalf_of: None,
@@ -31,13 +40,21 @@ pub(super) async fn agents(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<AgentV
 }
 
 /// A name that has never called is revoked all the same, since a token can leak before its first use.
-pub(super) async fn revoke(desk: &Desk, name: &str, _: Nothing) -> Reply<Vec<AgentView>> {
+pub(super) async fn revoke(admin: &AdminContext, name: &str, _: Nothing) -> Reply<Vec<AgentView>> {
     let agent = Identity::new(name.trim());
-    if agent.subject().is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
-        return Err(invalid("name one agent, by its subject or as ISSUER#SUBJECT"));
+    if agent.subject().is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control)
+    {
+        return Err(invalid(
+            "name one agent, by its subject or as ISSUER#SUBJECT",
+        ));
     }
-    access::revoke_agent(&desk.context().identity, agent.clone(), desk.person.id.clone()).await?;
-    let mut revoked = agents(desk, name, Nothing {}).await?;
+    access::revoke_agent(
+        &admin.context().identity,
+        agent.clone(),
+        admin.person.id.clone(),
+    )
+    .await?;
+    let mut revoked = agents(admin, name, Nothing {}).await?;
     revoked.retain(|listed| agent.names(&listed.name));
     Ok(revoked)
 }

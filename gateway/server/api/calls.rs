@@ -4,10 +4,15 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::operation::id_in;
-use super::views::{Approval, CallQuery, CallView, CallbackView, Denial, Nothing, Settling, TimelineEntry};
-use super::{Desk, Reply, invalid};
+use super::views::{
+    Approval, CallQuery, CallView, CallbackView, Denial, Nothing, Settling, TimelineEntry,
+};
+use super::{AdminContext, Reply, invalid};
 use crate::identity::people::prove;
-use crate::ledger::{Call, CallFilter, Consent, Stored, Tx, Word, freeze_on, like_payments, not_found, reference_name};
+use crate::ledger::{
+    Call, CallFilter, Consent, ManualSettlement, Stored, Tx, freeze_on, like_payments, not_found,
+    provider_reference,
+};
 use crate::model::state::State;
 
 const DEFAULT_PAGE: u32 = 100;
@@ -15,36 +20,84 @@ const MAX_PAGE: u32 = 1000;
 const MAX_TIMELINE: u32 = 200;
 const MAX_NOTE_CHARS: usize = 1000;
 
-pub(super) async fn holds(desk: &Desk, target: &str, query: CallQuery) -> Reply<Vec<CallView>> {
-    payments(desk, target, CallQuery { state: Some(State::Held), ..query }).await
+pub(super) async fn holds(
+    admin: &AdminContext,
+    target: &str,
+    query: CallQuery,
+) -> Reply<Vec<CallView>> {
+    payments(
+        admin,
+        target,
+        CallQuery {
+            state: Some(State::Held),
+            ..query
+        },
+    )
+    .await
 }
 
-pub(super) async fn payments(desk: &Desk, _: &str, query: CallQuery) -> Reply<Vec<CallView>> {
-    let (context, limit) = (desk.context(), query.limit.unwrap_or(DEFAULT_PAGE));
+pub(super) async fn payments(
+    admin: &AdminContext,
+    _: &str,
+    query: CallQuery,
+) -> Reply<Vec<CallView>> {
+    let (context, limit) = (admin.context(), query.limit.unwrap_or(DEFAULT_PAGE));
     if !(1..=MAX_PAGE).contains(&limit) {
-        return Err(invalid(format!("the limit is 1 to {MAX_PAGE}; page with `before`")));
+        return Err(invalid(format!(
+            "the limit is 1 to {MAX_PAGE}; page with `before`"
+        )));
     }
-    let day_after = |day: jiff::civil::Date| day.tomorrow()?.to_zoned_datetime(context.pipeline.profile.time_zone.clone());
+    let day_after = |day: jiff::civil::Date| {
+        day.tomorrow()?
+            .to_zoned_datetime(context.pipeline.profile.time_zone.clone())
+    };
     let until = query
         .until
         .map(|day| day_after(day).map(|start| first_id_at(start.timestamp())))
         .transpose()
         .map_err(invalid)?;
     let before = query.before.into_iter().chain(until).min();
-    let filter =
-        CallFilter { state: query.state, agent: query.agent, before, limit: Some(limit), ..CallFilter::default() };
-    let text = query.search.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
+    let filter = CallFilter {
+        state: query.state,
+        agent: query.agent,
+        before,
+        limit: Some(limit),
+        ..CallFilter::default()
+    };
+    let text = query
+        .search
+        .map(|text| text.trim().to_owned())
+        .filter(|text| !text.is_empty());
     // An auditor could otherwise find out a masked payee by trying numbers.
-    let payee = text.as_ref().filter(|_| desk.acts_on_payments()).and_then(|text| context.pipeline.payee_forms.parse(text).ok());
-    let upstreams: Vec<String> = context.pipeline.registry.upstreams().keys().cloned().collect();
+    let payee = text
+        .as_ref()
+        .filter(|_| admin.acts_on_payments())
+        .and_then(|text| context.pipeline.payee_forms.parse(text).ok());
+    let upstreams: Vec<String> = context
+        .pipeline
+        .registry
+        .upstreams()
+        .keys()
+        .cloned()
+        .collect();
     let page = context.ledger.transact(move |ledger, tx, now| {
         ledger.sweep(tx, now)?;
         match text {
-            Some(text) => search(tx, filter, &text, payee.map(|it| it.account_only().to_owned()), &upstreams),
+            Some(text) => search(
+                tx,
+                filter,
+                &text,
+                payee.map(|it| it.account_only().to_owned()),
+                &upstreams,
+            ),
             None => tx.calls(&filter),
         }
     });
-    Ok(page.await?.into_iter().map(|call| CallView::new(call, desk)).collect())
+    Ok(page
+        .await?
+        .into_iter()
+        .map(|call| CallView::new(call, admin))
+        .collect())
 }
 
 /// Ids are UUIDs of version 7, which start with their time.
@@ -60,18 +113,33 @@ fn search(
     payee: Option<String>,
     upstreams: &[String],
 ) -> Stored<Vec<Call>> {
-    let mut found = Vec::from_iter(text.parse().ok().map(|id| tx.call(id)).transpose()?.flatten());
+    let mut found = Vec::from_iter(
+        text.parse()
+            .ok()
+            .map(|id| tx.call(id))
+            .transpose()?
+            .flatten(),
+    );
     for upstream in upstreams {
-        found.extend(tx.calls_named(&reference_name(upstream, text))?);
+        found.extend(tx.calls_by_reference(&provider_reference(upstream, text))?);
     }
     found.retain(|call| {
         filter.state.is_none_or(|state| state == call.state)
-            && filter.agent.as_ref().is_none_or(|agent| agent == call.intent.agent())
+            && filter
+                .agent
+                .as_ref()
+                .is_none_or(|agent| agent == call.intent.agent())
             && filter.before.is_none_or(|before| call.id() < before)
     });
-    found.extend(tx.calls(&CallFilter { key: Some(text.to_owned()), ..filter.clone() })?);
+    found.extend(tx.calls(&CallFilter {
+        key: Some(text.to_owned()),
+        ..filter.clone()
+    })?);
     if payee.is_some() {
-        found.extend(tx.calls(&CallFilter { payee, ..filter.clone() })?);
+        found.extend(tx.calls(&CallFilter {
+            payee,
+            ..filter.clone()
+        })?);
     }
     found.sort_by_key(|call| std::cmp::Reverse(call.id()));
     found.dedup_by_key(|call| call.id());
@@ -79,70 +147,173 @@ fn search(
     Ok(found)
 }
 
-pub(super) async fn show(desk: &Desk, target: &str, _: Nothing) -> Reply<CallView> {
+pub(super) async fn show(admin: &AdminContext, target: &str, _: Nothing) -> Reply<CallView> {
     let id = id_in(target)?;
-    let call = desk.context().ledger.transact(move |ledger, tx, now| ledger.call(tx, id, now)).await?;
-    view_for_approver(desk, call.ok_or_else(|| not_found(id))?).await
+    let call = admin
+        .context()
+        .ledger
+        .transact(move |ledger, tx, now| ledger.call(tx, id, now))
+        .await?;
+    view_for_approver(admin, call.ok_or_else(|| not_found(id))?).await
 }
 
 /// A call, and if it is waiting, what else bears on the decision.
-async fn view_for_approver(desk: &Desk, call: Call) -> Reply<CallView> {
+async fn view_for_approver(admin: &AdminContext, call: Call) -> Reply<CallView> {
     if !call.state.is_waiting() {
-        return Ok(CallView::new(call, desk));
+        return Ok(CallView::new(call, admin));
     }
     let intent = call.intent.clone();
-    let found =
-        desk.context().ledger.transact(move |_, tx, now| Ok((freeze_on(tx, &intent)?, like_payments(tx, &intent, now)?)));
+    let found = admin.context().ledger.transact(move |_, tx, now| {
+        Ok((freeze_on(tx, &intent)?, like_payments(tx, &intent, now)?))
+    });
     let (freeze, like) = found.await?;
-    let (frozen, like) = (freeze.map(|freeze| freeze.target), like.into_iter().map(Into::into).collect());
-    Ok(CallView { frozen, like, ..CallView::new(call, desk) })
+    let (frozen, like) = (
+        freeze.map(|freeze| freeze.target),
+        like.into_iter().map(Into::into).collect(),
+    );
+    Ok(CallView {
+        frozen,
+        like,
+        ..CallView::new(call, admin)
+    })
 }
 
-pub(super) async fn timeline(desk: &Desk, target: &str, _: Nothing) -> Reply<Vec<TimelineEntry>> {
+pub(super) async fn timeline(
+    admin: &AdminContext,
+    target: &str,
+    _: Nothing,
+) -> Reply<Vec<TimelineEntry>> {
     let id = id_in(target)?;
-    let records = desk.context().ledger.store.transact(move |tx| tx.audit_of_call(id, MAX_TIMELINE)).await?;
-    let entries: Vec<_> = records.iter().rev().filter_map(TimelineEntry::new).collect();
-    if entries.is_empty() { Err(not_found(id)) } else { Ok(entries) }
+    let records = admin
+        .context()
+        .ledger
+        .store
+        .transact(move |tx| tx.audit_of_call(id, MAX_TIMELINE))
+        .await?;
+    let entries: Vec<_> = records
+        .iter()
+        .rev()
+        .filter_map(TimelineEntry::new)
+        .collect();
+    if entries.is_empty() {
+        Err(not_found(id))
+    } else {
+        Ok(entries)
+    }
 }
 
-pub(super) async fn approve(desk: &Desk, target: &str, approval: Approval) -> Reply<CallView> {
-    let (id, Approval { proof, digest, checklist, secrets }) = (id_in(target)?, approval);
-    let secrets = desk.context().ledger.store_key.encrypt_arguments(&secrets);
-    let consent = Consent { by: prove(&desk.context().identity, &desk.person, proof).await?, seen: digest, checklist, secrets };
-    let mut call = desk.context().ledger.transact(move |ledger, tx, now| ledger.approve(tx, id, consent, now)).await??;
+pub(super) async fn approve(
+    admin: &AdminContext,
+    target: &str,
+    approval: Approval,
+) -> Reply<CallView> {
+    let (
+        id,
+        Approval {
+            proof,
+            digest,
+            checklist,
+            secrets,
+        },
+    ) = (id_in(target)?, approval);
+    let secrets = admin.context().ledger.store_key.encrypt_arguments(&secrets);
+    let consent = Consent {
+        by: prove(&admin.context().identity, &admin.person, proof).await?,
+        seen: digest,
+        checklist,
+        secrets,
+    };
+    let mut call = admin
+        .context()
+        .ledger
+        .transact(move |ledger, tx, now| ledger.approve(tx, id, consent, now))
+        .await??;
     // Should this fail, the vote is safe and housekeeping sends the call.
     if call.is_ready_to_send()
-        && let Some(sent) = desk.app.calls.resume(call.clone()).await
+        && let Some(sent) = admin.app.calls.resume(call.clone()).await
     {
         call = sent;
     }
-    view_for_approver(desk, call).await
+    view_for_approver(admin, call).await
 }
 
-pub(super) async fn deny(desk: &Desk, target: &str, Denial { note }: Denial) -> Reply<CallView> {
-    let (id, by) = (id_in(target)?, desk.person.id.clone());
+pub(super) async fn deny(
+    admin: &AdminContext,
+    target: &str,
+    Denial { note }: Denial,
+) -> Reply<CallView> {
+    let (id, by) = (id_in(target)?, admin.person.id.clone());
     check_note(&note, 0)?;
-    let call = desk.context().ledger.transact(move |ledger, tx, now| ledger.deny(tx, id, &by, &note, now)).await??;
-    Ok(CallView::new(call, desk))
+    let call = admin
+        .context()
+        .ledger
+        .transact(move |ledger, tx, now| ledger.deny(tx, id, &by, &note, now))
+        .await??;
+    Ok(CallView::new(call, admin))
 }
 
-pub(super) async fn settle(desk: &Desk, target: &str, settling: Settling) -> Reply<CallView> {
-    let (id, Settling { ended, note, evidence, answer_may_come, proof }) = (id_in(target)?, settling);
-    evidence.iter().chain([&note]).try_for_each(|text| check_note(text, 1))?;
-    let proof = if Word::needs_proof(ended.into()) { Some(prove(&desk.context().identity, &desk.person, proof).await?.proof) } else { None };
-    let word = Word { state: ended.into(), by: desk.person.id.clone(), proof, note, evidence, answer_may_come };
-    let settled = desk.context().ledger.transact(move |ledger, tx, now| ledger.settle(tx, id, word, now));
-    Ok(CallView::new(settled.await??, desk))
+pub(super) async fn settle(
+    admin: &AdminContext,
+    target: &str,
+    settling: Settling,
+) -> Reply<CallView> {
+    let (
+        id,
+        Settling {
+            ended,
+            note,
+            evidence,
+            answer_may_come,
+            proof,
+        },
+    ) = (id_in(target)?, settling);
+    evidence
+        .iter()
+        .chain([&note])
+        .try_for_each(|text| check_note(text, 1))?;
+    let proof = if ManualSettlement::needs_proof(ended.into()) {
+        Some(
+            prove(&admin.context().identity, &admin.person, proof)
+                .await?
+                .proof,
+        )
+    } else {
+        None
+    };
+    let manual = ManualSettlement {
+        state: ended.into(),
+        by: admin.person.id.clone(),
+        proof,
+        note,
+        evidence,
+        answer_may_come,
+    };
+    let settled = admin
+        .context()
+        .ledger
+        .transact(move |ledger, tx, now| ledger.settle(tx, id, manual, now));
+    Ok(CallView::new(settled.await??, admin))
 }
 
-pub(super) async fn callbacks(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<CallbackView>> {
-    let newest = desk.context().ledger.store.transact(|tx| tx.callbacks(MAX_PAGE)).await?;
+pub(super) async fn callbacks(
+    admin: &AdminContext,
+    _: &str,
+    _: Nothing,
+) -> Reply<Vec<CallbackView>> {
+    let newest = admin
+        .context()
+        .ledger
+        .store
+        .transact(|tx| tx.callbacks(MAX_PAGE))
+        .await?;
     Ok(newest.into_iter().map(CallbackView::new).collect())
 }
 
 fn check_note(note: &str, min_chars: usize) -> Reply<()> {
     if note.trim().len() < min_chars || note.chars().count() > MAX_NOTE_CHARS {
-        return Err(invalid(format!("a note or its evidence takes {min_chars} to {MAX_NOTE_CHARS} characters")));
+        return Err(invalid(format!(
+            "a note or its evidence takes {min_chars} to {MAX_NOTE_CHARS} characters"
+        )));
     }
     Ok(())
 }

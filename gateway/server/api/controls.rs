@@ -5,8 +5,10 @@ use uuid::Uuid;
 
 use super::mandate_reach::Reach;
 use super::operation::id_in;
-use super::views::{Acceptance, BalanceView, FreezeTarget, FreezeView, MandateView, NewMandate, Nothing};
-use super::{Desk, Reply, invalid};
+use super::views::{
+    Acceptance, BalanceView, FreezeTarget, FreezeView, MandateView, NewMandate, Nothing,
+};
+use super::{AdminContext, Reply, invalid};
 use crate::base::clock::after;
 use crate::base::duration;
 use crate::base::source::did_you_mean;
@@ -23,10 +25,16 @@ use crate::upstream::catalog::{Difference, UpstreamReport};
 
 const MAX_MANDATES_SHOWN: u32 = 10_000;
 
-pub(super) async fn mandates(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<MandateView>> {
-    let found = desk.context().ledger.transact(|_, tx, now| Ok((tx.mandates(MAX_MANDATES_SHOWN)?, known_agents(tx, now)?)));
+pub(super) async fn mandates(admin: &AdminContext, _: &str, _: Nothing) -> Reply<Vec<MandateView>> {
+    let found = admin
+        .context()
+        .ledger
+        .transact(|_, tx, now| Ok((tx.mandates(MAX_MANDATES_SHOWN)?, known_agents(tx, now)?)));
     let (mandates, seen) = found.await?;
-    Ok(mandates.into_iter().map(|mandate| MandateView::new(mandate, &seen, desk)).collect())
+    Ok(mandates
+        .into_iter()
+        .map(|mandate| MandateView::new(mandate, &seen, admin))
+        .collect())
 }
 
 /// The agents that have made a call, or have been added as clients.
@@ -35,19 +43,43 @@ fn known_agents(tx: &mut dyn Tx, now: Timestamp) -> Stored<Vec<Identity>> {
     Ok(tx.agents()?.into_iter().chain(clients).collect())
 }
 
-async fn mandate_view(desk: &Desk, mandate: Mandate) -> Reply<MandateView> {
-    Ok(MandateView::new(mandate, &desk.context().ledger.transact(|_, tx, now| known_agents(tx, now)).await?, desk))
+async fn mandate_view(admin: &AdminContext, mandate: Mandate) -> Reply<MandateView> {
+    Ok(MandateView::new(
+        mandate,
+        &admin
+            .context()
+            .ledger
+            .transact(|_, tx, now| known_agents(tx, now))
+            .await?,
+        admin,
+    ))
 }
 
-async fn freeze_views(desk: &Desk, freezes: Vec<Freeze>) -> Reply<Vec<FreezeView>> {
-    let names_an_agent = freezes.iter().any(|freeze| matches!(freeze.target, Target::Agent(_)));
-    let seen =
-        if names_an_agent { desk.context().ledger.transact(|_, tx, now| known_agents(tx, now)).await? } else { Vec::new() };
-    Ok(freezes.into_iter().map(|freeze| FreezeView::new(freeze, &seen, desk)).collect())
+async fn freeze_views(admin: &AdminContext, freezes: Vec<Freeze>) -> Reply<Vec<FreezeView>> {
+    let names_an_agent = freezes
+        .iter()
+        .any(|freeze| matches!(freeze.target, Target::Agent(_)));
+    let seen = if names_an_agent {
+        admin
+            .context()
+            .ledger
+            .transact(|_, tx, now| known_agents(tx, now))
+            .await?
+    } else {
+        Vec::new()
+    };
+    Ok(freezes
+        .into_iter()
+        .map(|freeze| FreezeView::new(freeze, &seen, admin))
+        .collect())
 }
 
-pub(super) async fn create_mandate(desk: &Desk, _: &str, new: NewMandate) -> Reply<MandateView> {
-    let context = desk.context();
+pub(super) async fn create_mandate(
+    admin: &AdminContext,
+    _: &str,
+    new: NewMandate,
+) -> Reply<MandateView> {
+    let context = admin.context();
     let agent = agent_name::parse(new.agent.as_str()).map_err(invalid)?;
     if !context.identity.verifier.trusts(&agent) {
         return Err(invalid(
@@ -55,14 +87,28 @@ pub(super) async fn create_mandate(desk: &Desk, _: &str, new: NewMandate) -> Rep
         ));
     }
     for name in &new.tools {
-        if context.pipeline.registry.tool(name).await.is_err_and(|reason| reason.is(Code::UnknownTool)) {
+        if context
+            .pipeline
+            .registry
+            .tool(name)
+            .await
+            .is_err_and(|reason| reason.is(Code::UnknownTool))
+        {
             let catalog = context.pipeline.registry.catalog();
-            let same_tool = catalog.tools().find(|tool| tool.own_name() == name).map_or(&**name, |tool| tool.name());
+            let same_tool = catalog
+                .tools()
+                .find(|tool| tool.own_name() == name)
+                .map_or(&**name, |tool| tool.name());
             let suggestion = did_you_mean(same_tool, catalog.tools().map(|tool| tool.name()));
-            return Err(Code::UnknownTool.because(format!("There is no tool {}{suggestion}", quoted(name))));
+            return Err(
+                Code::UnknownTool.because(format!("There is no tool {}{suggestion}", quoted(name)))
+            );
         }
     }
-    let payees = new.payees.iter().map(|payee| context.pipeline.payee_forms.parse(payee));
+    let payees = new
+        .payees
+        .iter()
+        .map(|payee| context.pipeline.payee_forms.parse(payee));
     let now = context.ledger.clock.now();
     let terms = Terms {
         id: Uuid::now_v7(),
@@ -73,13 +119,15 @@ pub(super) async fn create_mandate(desk: &Desk, _: &str, new: NewMandate) -> Rep
         per_call: new.per_call,
         ask_above: new.ask_above,
         tools: new.tools,
-        created_by: desk.person.id.clone(),
+        created_by: admin.person.id.clone(),
         created_at: now,
     };
     if let Some(fault) = Reach::of(&terms, context).fault {
         return Err(Code::InvalidRequest.because(fault));
     }
-    let proof = prove(&context.identity, &desk.person, new.proof).await?.proof;
+    let proof = prove(&context.identity, &admin.person, new.proof)
+        .await?
+        .proof;
     let created = context.ledger.transact(move |ledger, tx, now| {
         let client = terms
             .agent
@@ -88,81 +136,150 @@ pub(super) async fn create_mandate(desk: &Desk, _: &str, new: NewMandate) -> Rep
             .then(|| tx.get::<Client>(&terms.agent.as_str().to_ascii_lowercase(), now))
             .transpose()?
             .flatten();
-        let owners: Vec<_> = client.into_iter().flat_map(|client| client.owner.into_iter().chain(client.added_by)).collect();
-        let is_repeated =
-            |it: &Mandate| new.newest_seen.is_some_and(|seen| seen < it.terms.id) && it.terms.are_like(&terms);
-        if let Some(earlier) = tx.mandates_of(&terms.agent, now)?.into_iter().find(is_repeated) {
+        let owners: Vec<_> = client
+            .into_iter()
+            .flat_map(|client| client.owner.into_iter().chain(client.added_by))
+            .collect();
+        let is_repeated = |it: &Mandate| {
+            new.newest_seen.is_some_and(|seen| seen < it.terms.id) && it.terms.are_like(&terms)
+        };
+        if let Some(earlier) = tx
+            .mandates_of(&terms.agent, now)?
+            .into_iter()
+            .find(is_repeated)
+        {
             return Ok(Ok(earlier));
         }
         ledger.create_mandate(tx, terms, &owners, proof)
     });
-    mandate_view(desk, created.await??).await
+    mandate_view(admin, created.await??).await
 }
 
-pub(super) async fn revoke_mandate(desk: &Desk, target: &str, _: Nothing) -> Reply<MandateView> {
-    let (id, by) = (id_in(target)?, desk.person.id.clone());
-    let revoked = desk.context().ledger.transact(move |ledger, tx, now| ledger.revoke_mandate(tx, id, &by, now));
-    mandate_view(desk, revoked.await??).await
+pub(super) async fn revoke_mandate(
+    admin: &AdminContext,
+    target: &str,
+    _: Nothing,
+) -> Reply<MandateView> {
+    let (id, by) = (id_in(target)?, admin.person.id.clone());
+    let revoked = admin
+        .context()
+        .ledger
+        .transact(move |ledger, tx, now| ledger.revoke_mandate(tx, id, &by, now));
+    mandate_view(admin, revoked.await??).await
 }
 
-pub(super) async fn budgets(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<BalanceView>> {
-    let balances = desk.context().ledger.transact(|ledger, tx, now| {
+pub(super) async fn budgets(admin: &AdminContext, _: &str, _: Nothing) -> Reply<Vec<BalanceView>> {
+    let balances = admin.context().ledger.transact(|ledger, tx, now| {
         ledger.sweep(tx, now)?;
         ledger.balances(tx, now)
     });
     Ok(balances.await?.into_iter().map(BalanceView::new).collect())
 }
 
-pub(super) async fn freezes(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<FreezeView>> {
-    freeze_views(desk, desk.context().ledger.store.transact(|tx| tx.freezes()).await?).await
+pub(super) async fn freezes(admin: &AdminContext, _: &str, _: Nothing) -> Reply<Vec<FreezeView>> {
+    freeze_views(
+        admin,
+        admin
+            .context()
+            .ledger
+            .store
+            .transact(|tx| tx.freezes())
+            .await?,
+    )
+    .await
 }
 
-pub(super) async fn freeze(desk: &Desk, _: &str, which: FreezeTarget) -> Reply<Vec<FreezeView>> {
-    let (context, target, by) = (desk.context(), target(which)?, desk.person.id.clone());
+pub(super) async fn freeze(
+    admin: &AdminContext,
+    _: &str,
+    which: FreezeTarget,
+) -> Reply<Vec<FreezeView>> {
+    let (context, target, by) = (admin.context(), target(which)?, admin.person.id.clone());
     let upstreams = context.pipeline.registry.upstreams();
     if let Target::Upstream(name) = &target
         && !upstreams.contains_key(name)
     {
         let suggestion = did_you_mean(name, upstreams.keys().map(String::as_str));
-        return Err(
-            Code::NotFound.because(format!("Nothing was frozen: there is no upstream {}{suggestion}", quoted(name)))
-        );
+        return Err(Code::NotFound.because(format!(
+            "Nothing was frozen: there is no upstream {}{suggestion}",
+            quoted(name)
+        )));
     }
     // Whatever an agent is called, it can be frozen once it has been seen.
     if let Target::Agent(agent) = &target
         && let Err(error) = agent_name::parse(agent.as_str())
-        && !context.ledger.transact(|_, tx, now| known_agents(tx, now)).await?.iter().any(|seen| agent.names(seen))
+        && !context
+            .ledger
+            .transact(|_, tx, now| known_agents(tx, now))
+            .await?
+            .iter()
+            .any(|seen| agent.names(seen))
     {
         return Err(Code::InvalidRequest.because(format!("Nothing was frozen: {error}.")));
     }
-    freeze_views(desk, context.ledger.transact(move |ledger, tx, now| ledger.freeze(tx, target, &by, now)).await?).await
+    freeze_views(
+        admin,
+        context
+            .ledger
+            .transact(move |ledger, tx, now| ledger.freeze(tx, target, &by, now))
+            .await?,
+    )
+    .await
 }
 
-pub(super) async fn unfreeze(desk: &Desk, _: &str, which: FreezeTarget) -> Reply<Vec<FreezeView>> {
-    let (target, by) = (target(which)?, desk.person.id.clone());
-    let remaining = desk.context().ledger.transact(move |ledger, tx, now| ledger.unfreeze(tx, &target, &by, now));
-    freeze_views(desk, remaining.await??).await
+pub(super) async fn unfreeze(
+    admin: &AdminContext,
+    _: &str,
+    which: FreezeTarget,
+) -> Reply<Vec<FreezeView>> {
+    let (target, by) = (target(which)?, admin.person.id.clone());
+    let remaining = admin
+        .context()
+        .ledger
+        .transact(move |ledger, tx, now| ledger.unfreeze(tx, &target, &by, now));
+    freeze_views(admin, remaining.await??).await
 }
 
 fn target(which: FreezeTarget) -> Reply<Target> {
     match (which.agent, which.upstream) {
         (None, None) => Ok(Target::All),
-        (Some(agent), None) if !agent.trim().is_empty() => Ok(Target::Agent(Identity::new(agent.trim()))),
+        (Some(agent), None) if !agent.trim().is_empty() => {
+            Ok(Target::Agent(Identity::new(agent.trim())))
+        }
         (None, Some(upstream)) => Ok(Target::Upstream(upstream)),
         _ => Err(invalid("name one agent, one upstream, or neither")),
     }
 }
 
-pub(super) async fn upstreams(desk: &Desk, _: &str, _: Nothing) -> Reply<Vec<UpstreamReport>> {
-    let mut reports = desk.context().pipeline.registry.report().await;
+pub(super) async fn upstreams(
+    admin: &AdminContext,
+    _: &str,
+    _: Nothing,
+) -> Reply<Vec<UpstreamReport>> {
+    let mut reports = admin.context().pipeline.registry.report().await;
     // An upstream's own words may name a customer.
-    for problem in reports.iter_mut().filter_map(|report| report.problem.as_mut()) {
-        *problem =
-            if desk.acts_on_payments() { desk.context().pipeline.profile.mask.text(problem) } else { "It failed.".into() };
+    for problem in reports
+        .iter_mut()
+        .filter_map(|report| report.problem.as_mut())
+    {
+        *problem = if admin.acts_on_payments() {
+            admin.context().pipeline.profile.mask.text(problem)
+        } else {
+            "It failed.".into()
+        };
     }
     Ok(reports)
 }
 
-pub(super) async fn accept(desk: &Desk, name: &str, Acceptance { digest }: Acceptance) -> Reply<Vec<Difference>> {
-    desk.context().pipeline.registry.accept(name, &digest, &desk.person.id).await?
+pub(super) async fn accept(
+    admin: &AdminContext,
+    name: &str,
+    Acceptance { digest }: Acceptance,
+) -> Reply<Vec<Difference>> {
+    admin
+        .context()
+        .pipeline
+        .registry
+        .accept(name, &digest, &admin.person.id)
+        .await?
 }

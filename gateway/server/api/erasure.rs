@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Desk, Reply, invalid};
+use super::{AdminContext, Reply, invalid};
 use crate::evidence::oscal::Scope;
 use crate::identity::people::{Offered, prove};
 use crate::ledger::Erased;
@@ -19,15 +19,34 @@ pub struct Erasing {
     pub proof: Offered,
 }
 
-pub(super) async fn erase(desk: &Desk, _: &str, Erasing { before, proof }: Erasing) -> Reply<Erased> {
-    let (context, by) = (desk.context().clone(), desk.person.id.clone());
-    let before = match Scope::period(Some(&before), None, &context.pipeline.profile.time_zone).map_err(invalid)? {
-        Scope::Period { from: Some(before), .. } if before <= context.ledger.clock.now() => before,
+pub(super) async fn erase(
+    admin: &AdminContext,
+    _: &str,
+    Erasing { before, proof }: Erasing,
+) -> Reply<Erased> {
+    let (context, by) = (admin.context().clone(), admin.person.id.clone());
+    let before = match Scope::period(Some(&before), None, &context.pipeline.profile.time_zone)
+        .map_err(invalid)?
+    {
+        Scope::Period {
+            from: Some(before), ..
+        } if before <= context.ledger.clock.now() => before,
         _ => return Err(invalid("`before` is in the future")),
     };
-    prove(&context.identity, &desk.person, proof).await?;
+    prove(&context.identity, &admin.person, proof).await?;
     // Detached, so that it goes on if the person stops waiting.
     let work = async move { retention::erase(&context.ledger, before, Some(by)).await };
-    let erasing = desk.context().tasks.spawn(desk.context().tasks.stopping.clone().run_until_cancelled_owned(work));
-    Ok(erasing.await.ok().flatten().ok_or_else(ledger_unavailable)??)
+    let erasing = admin.context().tasks.spawn(
+        admin
+            .context()
+            .tasks
+            .stopping
+            .clone()
+            .run_until_cancelled_owned(work),
+    );
+    Ok(erasing
+        .await
+        .ok()
+        .flatten()
+        .ok_or_else(ledger_unavailable)??)
 }

@@ -22,27 +22,55 @@ pub(super) struct Reach {
 impl Reach {
     pub fn of(terms: &Terms, context: &App) -> Self {
         let (catalog, currency) = (context.pipeline.registry.catalog(), terms.total.currency);
-        let can_attach = context.pipeline.profile.rails.iter().any(|rail| rail == x402::RAIL)
-            && context.pipeline.x402_assets.iter().any(|asset| asset.currency == currency);
+        let can_attach = context
+            .pipeline
+            .profile
+            .rails
+            .iter()
+            .any(|rail| rail == x402::RAIL)
+            && context
+                .pipeline
+                .x402_assets
+                .iter()
+                .any(|asset| asset.currency == currency);
         // A withheld tool may come back as anything, so it is taken to pay.
-        let tools: Vec<Option<&Tool>> =
-            terms.tools.iter().map(|name| catalog.named(name).ok().map(|tool| &**tool)).collect();
-        let must_pay =
-            |tool: &Option<&Tool>| tool.is_none_or(|tool| matches!(tool.spec.effect, Effect::Pay | Effect::Read));
-        let has_amount = |tool: &&Tool| tool.spec.effect == Effect::Collect || tool.spec.escrow.is_some();
-        let has_total =
-            tools.is_empty() || tools.iter().any(must_pay) || (can_attach && !tools.iter().flatten().all(has_amount));
+        let tools: Vec<Option<&Tool>> = terms
+            .tools
+            .iter()
+            .map(|name| catalog.named(name).ok().map(|tool| &**tool))
+            .collect();
+        let must_pay = |tool: &Option<&Tool>| {
+            tool.is_none_or(|tool| matches!(tool.spec.effect, Effect::Pay | Effect::Read))
+        };
+        let has_amount =
+            |tool: &&Tool| tool.spec.effect == Effect::Collect || tool.spec.escrow.is_some();
+        let has_total = tools.is_empty()
+            || tools.iter().any(must_pay)
+            || (can_attach && !tools.iter().flatten().all(has_amount));
         let has_per_call = has_total || tools.iter().flatten().any(has_amount);
 
         let mut fault = tools.iter().flatten().find_map(|tool| {
             let cause = why_it_cannot_be_covered(tool, currency, can_attach)?;
-            Some(format!("No mandate can cover {}: {cause}.", quoted(tool.name())))
+            Some(format!(
+                "No mandate can cover {}: {cause}.",
+                quoted(tool.name())
+            ))
         });
         if has_per_call && !context.pipeline.profile.limits.contains_key(&currency) {
-            let (profile, usual) = (&context.pipeline.profile.name, context.pipeline.profile.currency);
-            fault = Some(format!("Profile {profile} allows no payment in {currency}. State the mandate in {usual}."));
+            let (profile, usual) = (
+                &context.pipeline.profile.name,
+                context.pipeline.profile.currency,
+            );
+            fault = Some(format!(
+                "Profile {profile} allows no payment in {currency}. State the mandate in {usual}."
+            ));
         }
-        Self { has_total, has_per_call, only_spends: tools.iter().all(must_pay), fault }
+        Self {
+            has_total,
+            has_per_call,
+            only_spends: tools.iter().all(must_pay),
+            fault,
+        }
     }
 }
 

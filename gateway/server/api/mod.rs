@@ -19,12 +19,12 @@ use http::Method;
 
 pub use erasure::Erasing;
 pub use openapi::openapi;
-use operation::Catalogue;
-pub use operation::{Desk, Operation, Reply, invalid, status_of};
+use operation::OperationTable;
+pub use operation::{AdminContext, Operation, Reply, invalid, status_of};
 use views::{
-    Acceptance, AccountRequestView, AgentView, Approval, BalanceView, CallQuery, CallView, CallbackView, ClientView,
-    Denial, FreezeTarget, FreezeView, GrantView, MandateView, NewClient, NewMandate, NewPerson, Nothing, PersonView,
-    Proved, Reset, Settling, TimelineEntry,
+    Acceptance, AccountRequestView, AgentView, Approval, BalanceView, CallQuery, CallView,
+    CallbackView, ClientView, Denial, FreezeTarget, FreezeView, GrantView, MandateView, NewClient,
+    NewMandate, NewPerson, Nothing, PersonView, Proved, Reset, Settling, TimelineEntry,
 };
 
 use super::App;
@@ -47,11 +47,11 @@ macro_rules! operations {
                 method: Method::$method,
                 path: concat!("/api", $path),
                 any_of: $any_of,
-                run: |desk, target, input| async move { $run(&desk, &target, input).await }.boxed(),
+                run: |admin, target, input| async move { $run(&admin, &target, input).await }.boxed(),
             };
         )*
 
-        fn each_operation(catalogue: &mut impl Catalogue) {
+        fn each_operation(catalogue: &mut impl OperationTable) {
             $(catalogue.add($name);)*
         }
     };
@@ -129,7 +129,11 @@ operations! {
 }
 
 pub fn routes(app: Arc<App>, challenger: Challenger) -> Router {
-    let mut routes = operation::Routes { router: Router::new(), app, challenger };
+    let mut routes = operation::Routes {
+        router: Router::new(),
+        app,
+        challenger,
+    };
     each_operation(&mut routes);
     routes.router
 }

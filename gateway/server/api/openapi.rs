@@ -6,14 +6,14 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use super::each_operation;
-use super::operation::{Catalogue, Operation};
+use super::operation::{Operation, OperationTable};
 
 struct Paths {
     paths: Value,
     schemas: SchemaGenerator,
 }
 
-impl Catalogue for Paths {
+impl OperationTable for Paths {
     fn add<Input: JsonSchema, Output: JsonSchema>(&mut self, operation: Operation<Input, Output>) {
         let content = |schema| json!({ "application/json": { "schema": schema } });
         let target = operation.path.split(['{', '}']).nth(1);
@@ -31,10 +31,18 @@ impl Catalogue for Paths {
         });
         if operation.method == Method::GET {
             let query = Input::json_schema(&mut self.schemas);
-            let members = query.get("properties").and_then(Value::as_object).into_iter().flatten();
-            parameters.extend(members.map(|(name, schema)| json!({ "name": name, "in": "query", "schema": schema })));
+            let members = query
+                .get("properties")
+                .and_then(Value::as_object)
+                .into_iter()
+                .flatten();
+            parameters
+                .extend(members.map(
+                    |(name, schema)| json!({ "name": name, "in": "query", "schema": schema }),
+                ));
         } else {
-            described["requestBody"] = json!({ "content": content(self.schemas.subschema_for::<Input>()) });
+            described["requestBody"] =
+                json!({ "content": content(self.schemas.subschema_for::<Input>()) });
         }
         described["parameters"] = parameters.into();
         self.paths[operation.path][operation.method.as_str().to_lowercase()] = described;
@@ -42,8 +50,12 @@ impl Catalogue for Paths {
 }
 
 pub fn openapi() -> Value {
-    let settings = SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into());
-    let mut listed = Paths { paths: json!({}), schemas: settings.into_generator() };
+    let settings = SchemaSettings::draft2020_12()
+        .with(|it| it.definitions_path = "/components/schemas".into());
+    let mut listed = Paths {
+        paths: json!({}),
+        schemas: settings.into_generator(),
+    };
     each_operation(&mut listed);
     let refusal = json!({
         "type": "object",

@@ -29,11 +29,11 @@ pub struct Operation<Input, Output> {
     /// With at most one `{parameter}`, whose value is the operation's target.
     pub(super) path: &'static str,
     pub(super) any_of: &'static [&'static str],
-    pub(super) run: fn(Desk, String, Input) -> BoxFuture<'static, Reply<Output>>,
+    pub(super) run: fn(AdminContext, String, Input) -> BoxFuture<'static, Reply<Output>>,
 }
 
 /// Something that is made from every operation.
-pub(super) trait Catalogue {
+pub(super) trait OperationTable {
     fn add<Input, Output>(&mut self, operation: Operation<Input, Output>)
     where
         Input: DeserializeOwned + JsonSchema + Send + 'static,
@@ -42,12 +42,12 @@ pub(super) trait Catalogue {
 
 /// The gateway, as one person has it before them.
 #[derive(Clone)]
-pub struct Desk {
+pub struct AdminContext {
     pub app: Arc<App>,
     pub person: Arc<Caller>,
 }
 
-impl Desk {
+impl AdminContext {
     pub fn context(&self) -> &Arc<App> {
         &self.app
     }
@@ -56,8 +56,14 @@ impl Desk {
         self.person.has_any(operation.any_of)
     }
 
-    pub async fn perform<I, O>(&self, operation: &Operation<I, O>, target: &str, input: I) -> Reply<O> {
-        self.perform_with(operation, target, std::future::ready(Ok(input))).await
+    pub async fn perform<I, O>(
+        &self,
+        operation: &Operation<I, O>,
+        target: &str,
+        input: I,
+    ) -> Reply<O> {
+        self.perform_with(operation, target, std::future::ready(Ok(input)))
+            .await
     }
 
     /// `input` is awaited only for someone who has the scope.
@@ -72,7 +78,9 @@ impl Desk {
                 let needs = format!("This needs the scope {}", operation.any_of.join(" or "));
                 let whose = if self.person.has_any(&scope::AGENT) {
                     ", and a person's token: not an agent's"
-                } else if self.person.id.issuer().is_some() && self.person.claims.contains_key("iss") {
+                } else if self.person.id.issuer().is_some()
+                    && self.person.claims.contains_key("iss")
+                {
                     ", in a token that has `auth_time` and whose client is among its issuer's `people_clients`"
                 } else {
                     ""
@@ -96,10 +104,20 @@ impl Desk {
             .by(&self.person.id)
             .because(std::slice::from_ref(&reason));
         let target: String = target.chars().take(128).collect();
-        let event = event.with(json!({ "path": operation.path })).with_personal(json!({ "target": target }));
+        let event = event
+            .with(json!({ "path": operation.path }))
+            .with_personal(json!({ "target": target }));
         // The refusal stands even if the store is down, and is counted for when it returns.
-        if context.ledger.transact(move |ledger, tx, now| ledger.audit_or_count(tx, &event, now)).await.is_err() {
-            context.ledger.tally.count_refusal(std::slice::from_ref(&reason), Some(&self.person.id));
+        if context
+            .ledger
+            .transact(move |ledger, tx, now| ledger.audit_or_count(tx, &event, now))
+            .await
+            .is_err()
+        {
+            context
+                .ledger
+                .tally
+                .count_refusal(std::slice::from_ref(&reason), Some(&self.person.id));
         }
         Err(reason)
     }
@@ -111,43 +129,60 @@ pub(super) struct Routes {
     pub challenger: Challenger,
 }
 
-impl Catalogue for Routes {
+impl OperationTable for Routes {
     fn add<Input, Output>(&mut self, operation: Operation<Input, Output>)
     where
         Input: DeserializeOwned + Send + 'static,
         Output: Serialize + Send + 'static,
     {
         let (path, is_get) = (operation.path, operation.method == Method::GET);
-        let (app, challenger, operation) = (self.app.clone(), self.challenger.clone(), Arc::new(operation));
-        let handler = async move |Extension(person): Extension<Arc<Caller>>, mut request: Request| {
+        let (app, challenger, operation) = (
+            self.app.clone(),
+            self.challenger.clone(),
+            Arc::new(operation),
+        );
+        let handler = async move |Extension(person): Extension<Arc<Caller>>,
+                                  mut request: Request| {
             let parameters = request.extract_parts::<RawPathParams>().await.ok();
-            let target = parameters.iter().flatten().next().map(|(_, value)| value).unwrap_or_default();
-            let desk = Desk { app, person };
-            match desk.perform_with(&operation, target, input(request)).await {
+            let target = parameters
+                .iter()
+                .flatten()
+                .next()
+                .map(|(_, value)| value)
+                .unwrap_or_default();
+            let admin = AdminContext { app, person };
+            match admin.perform_with(&operation, target, input(request)).await {
                 Ok(output) => Json(output).into_response(),
-                Err(reason) => refusal(&reason, &desk.person, operation.any_of[0], &challenger),
+                Err(reason) => refusal(&reason, &admin.person, operation.any_of[0], &challenger),
             }
         };
-        self.router = std::mem::take(&mut self.router).route(path, if is_get { get(handler) } else { post(handler) });
+        self.router = std::mem::take(&mut self.router)
+            .route(path, if is_get { get(handler) } else { post(handler) });
     }
 }
 
 /// The query of a GET, or else a JSON body under the same limits as `/mcp`. An empty body reads as `{}`.
 async fn input<T: DeserializeOwned>(request: Request) -> Reply<T> {
     if request.method() != Method::POST {
-        return serde_urlencoded::from_str(request.uri().query().unwrap_or_default()).map_err(invalid);
+        return serde_urlencoded::from_str(request.uri().query().unwrap_or_default())
+            .map_err(invalid);
     }
-    let bytes = read_body(request.into_body()).await.map_err(|(_, cause)| invalid(cause))?;
+    let bytes = read_body(request.into_body())
+        .await
+        .map_err(|(_, cause)| invalid(cause))?;
     let bytes = if bytes.is_empty() { &b"{}"[..] } else { &bytes };
-    crate::base::json::check(bytes).and_then(|()| serde_json::from_slice(bytes)).map_err(|error| {
-        match error.to_string() {
-            // serde quotes the value, which may be a PIN.
-            cause if cause.starts_with("invalid type") => {
-                invalid(format!("expected {}", cause.rsplit("expected ").next().unwrap_or_default()))
+    crate::base::json::check(bytes)
+        .and_then(|()| serde_json::from_slice(bytes))
+        .map_err(|error| {
+            match error.to_string() {
+                // serde quotes the value, which may be a PIN.
+                cause if cause.starts_with("invalid type") => invalid(format!(
+                    "expected {}",
+                    cause.rsplit("expected ").next().unwrap_or_default()
+                )),
+                cause => invalid(cause),
             }
-            cause => invalid(cause),
-        }
-    })
+        })
 }
 
 fn refusal(reason: &Reason, person: &Caller, needed: &str, challenger: &Challenger) -> Response {

@@ -34,7 +34,8 @@ impl Config {
         let mut budgets = Vec::from(Budget::from_profile(profile));
         for entry in &self.file.budgets {
             let config = entry.get_ref();
-            let fault = |cause: String| self.error_at(entry, format!("budget {}: {cause}", config.name));
+            let fault =
+                |cause: String| self.error_at(entry, format!("budget {}: {cause}", config.name));
             if config.name.is_empty() || budgets.iter().any(|budget| budget.name == config.name) {
                 return Err(fault("each budget needs a name of its own".to_owned()));
             }
@@ -48,7 +49,12 @@ impl Config {
             if measure.counts != [Kind::Cost] {
                 check_it_can_count(limit, &measure, profile, upstreams).map_err(fault)?;
             }
-            budgets.push(Budget::new(&config.name, limit, measure, &profile.time_zone));
+            budgets.push(Budget::new(
+                &config.name,
+                limit,
+                measure,
+                &profile.time_zone,
+            ));
         }
         Ok(budgets)
     }
@@ -58,12 +64,24 @@ impl Config {
         counts.sort_unstable();
         counts.dedup();
         if counts.is_empty() || (counts.contains(&Kind::Cost) && counts.len() > 1) {
-            return Err("`counts` is \"pay\", \"collect\" or both, or else \"cost\" alone".to_owned());
+            return Err(
+                "`counts` is \"pay\", \"collect\" or both, or else \"cost\" alone".to_owned(),
+            );
         }
-        if let Some(upstream) = config.upstream.as_ref().filter(|name| !self.file.upstreams.contains_key(name.as_str()))
+        if let Some(upstream) = config
+            .upstream
+            .as_ref()
+            .filter(|name| !self.file.upstreams.contains_key(name.as_str()))
         {
-            let known = self.file.upstreams.keys().map(|name| name.get_ref().as_str());
-            return Err(format!("there is no upstream `{upstream}`{}", did_you_mean(upstream, known)));
+            let known = self
+                .file
+                .upstreams
+                .keys()
+                .map(|name| name.get_ref().as_str());
+            return Err(format!(
+                "there is no upstream `{upstream}`{}",
+                did_you_mean(upstream, known)
+            ));
         }
         let payee = config.payee.as_ref().map(|payee| payees.parse(payee));
         Ok(Measure {
@@ -97,13 +115,22 @@ fn check_it_can_count(
             profile.name, profile.currency
         ));
     }
-    let only = upstreams.iter().find(|upstream| measure.only_upstream.as_ref() == Some(&upstream.name));
+    let only = upstreams
+        .iter()
+        .find(|upstream| measure.only_upstream.as_ref() == Some(&upstream.name));
     // A payment attached to a call is metered without a manifest.
-    let takes_attached_payments = profile.rails.iter().any(|rail| rail == crate::upstream::x402::RAIL);
+    let takes_attached_payments = profile
+        .rails
+        .iter()
+        .any(|rail| rail == crate::upstream::x402::RAIL);
     match only {
-        Some(UpstreamSettings { name, manifest: None, .. }) if !takes_attached_payments => {
-            Err(format!("upstream {name} has no `manifest`, so its payments count against no budget; give it one"))
-        }
+        Some(UpstreamSettings {
+            name,
+            manifest: None,
+            ..
+        }) if !takes_attached_payments => Err(format!(
+            "upstream {name} has no `manifest`, so its payments count against no budget; give it one"
+        )),
         _ => Ok(()),
     }
 }

@@ -29,14 +29,20 @@ pub(super) struct CallbackConfig {
 }
 
 impl Config {
-    pub(super) fn callbacks(&self, environment: &dyn Fn(&str) -> Option<String>) -> Result<Routes, SourceError> {
+    pub(super) fn callbacks(
+        &self,
+        environment: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Routes, SourceError> {
         let mut routes = Routes::new();
         for (name, config) in &self.file.callbacks {
             let fault = |cause: String| self.error_at(name, format!("callback {name}: {cause}"));
-            let source =
-                shipped::CALLBACKS.name_or_path(&config.format, &self.base).map_err(|it| fault(it.to_string()))?;
+            let source = shipped::CALLBACKS
+                .name_or_path(&config.format, &self.base)
+                .map_err(|it| fault(it.to_string()))?;
             let secrets = Secrets::new(environment);
-            let route = self.route(name.get_ref(), config, Format::load(&source)?, secrets).map_err(fault)?;
+            let route = self
+                .route(name.get_ref(), config, Format::load(&source)?, secrets)
+                .map_err(fault)?;
             routes.insert(route.name.clone(), route);
         }
         Ok(routes)
@@ -45,20 +51,37 @@ impl Config {
     /// Tells an upstream's settings of the routes that speak for it: their secrets, which it may
     /// echo, and their URLs, which fill its tools' callback arguments.
     pub(super) fn introduce_callbacks(&self, routes: &Routes, upstream: &mut UpstreamSettings) {
-        for (name, config) in self.file.callbacks.iter().filter(|(_, config)| config.upstream == upstream.name) {
-            let Some(route) = routes.get(name.get_ref()) else { continue };
+        for (name, config) in self
+            .file
+            .callbacks
+            .iter()
+            .filter(|(_, config)| config.upstream == upstream.name)
+        {
+            let Some(route) = routes.get(name.get_ref()) else {
+                continue;
+            };
             let secret = route.secret.expose_secret();
             if secret.len() >= MIN_SECRET_CHARS {
                 upstream.redactor.add(secret);
             }
             // The address that the gateway listens on is no address for a provider.
-            let origin = config.origin.as_ref().or(self.file.public_url.as_ref().map(|url| url.get_ref()));
-            let Some(origin) = origin.filter(|origin| is_trustworthy(origin)) else { continue };
+            let origin = config.origin.as_ref().or(self
+                .file
+                .public_url
+                .as_ref()
+                .map(|url| url.get_ref()));
+            let Some(origin) = origin.filter(|origin| is_trustworthy(origin)) else {
+                continue;
+            };
             let mut url = format!("{}/callbacks/{name}", origin.origin().ascii_serialization());
             if matches!(route.format.proof, Proof::Path {}) {
                 url.extend(["/", secret]);
             }
-            let format = Path::new(&config.format).file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
+            let format = Path::new(&config.format)
+                .file_stem()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .to_lowercase();
             upstream.callback_urls.entry(format).or_insert(url.into());
         }
     }
@@ -73,11 +96,20 @@ impl Config {
         if name.is_empty() || !is_word(name) {
             return Err("a name holds only letters, digits, `_` and `-`".to_owned());
         }
-        let (upstream, known) = (&config.upstream, || self.file.upstreams.keys().map(|it| it.get_ref().as_str()));
+        let (upstream, known) = (&config.upstream, || {
+            self.file.upstreams.keys().map(|it| it.get_ref().as_str())
+        });
         if !known().any(|name| name == upstream) {
-            return Err(format!("there is no upstream `{upstream}`{}", did_you_mean(upstream, known())));
+            return Err(format!(
+                "there is no upstream `{upstream}`{}",
+                did_you_mean(upstream, known())
+            ));
         }
-        if config.origin.as_ref().is_some_and(|origin| !is_trustworthy(origin) || origin.path() != "/") {
+        if config
+            .origin
+            .as_ref()
+            .is_some_and(|origin| !is_trustworthy(origin) || origin.path() != "/")
+        {
             return Err("`origin` must look like https://hooks.example, with no path".to_owned());
         }
         let secret = secrets.expand("", &config.secret)?;
@@ -85,12 +117,23 @@ impl Config {
         if text.trim().is_empty() {
             return Err("`secret` is empty, so anyone could call back".to_owned());
         }
-        if matches!(format.proof, Proof::Path {}) && (text.len() < MIN_PATH_SECRET_CHARS || !is_word(text)) {
+        if matches!(format.proof, Proof::Path {})
+            && (text.len() < MIN_PATH_SECRET_CHARS || !is_word(text))
+        {
             return Err(format!(
                 "`secret` goes in the URL: use {MIN_PATH_SECRET_CHARS} or more letters, digits, `_` or `-`"
             ));
         }
-        let relay = config.relay.as_ref().map(|url| secrets.receiver("relay", url));
-        Ok(Route { name: name.to_owned(), upstream: upstream.clone(), relay: relay.transpose()?, format, secret })
+        let relay = config
+            .relay
+            .as_ref()
+            .map(|url| secrets.receiver("relay", url));
+        Ok(Route {
+            name: name.to_owned(),
+            upstream: upstream.clone(),
+            relay: relay.transpose()?,
+            format,
+            secret,
+        })
     }
 }

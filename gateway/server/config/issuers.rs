@@ -43,17 +43,39 @@ struct SignInConfig {
 }
 
 fn default_algorithms() -> Vec<Algorithm> {
-    vec![Algorithm::RS256, Algorithm::PS256, Algorithm::ES256, Algorithm::EdDSA]
+    vec![
+        Algorithm::RS256,
+        Algorithm::PS256,
+        Algorithm::ES256,
+        Algorithm::EdDSA,
+    ]
 }
 
 impl IssuerConfig {
     fn validate(&self) -> Result<(), String> {
-        let url = Url::parse(&self.issuer).map_err(|error| format!("the issuer is not a URL: {error}"))?;
-        if self.issuer.contains('#') || !self.jwks_url.iter().chain([&url]).all(outbound::is_trustworthy) {
-            return Err("an issuer and its jwks_url need https (http on loopback only), and no `#`".to_owned());
+        let url = Url::parse(&self.issuer)
+            .map_err(|error| format!("the issuer is not a URL: {error}"))?;
+        if self.issuer.contains('#')
+            || !self
+                .jwks_url
+                .iter()
+                .chain([&url])
+                .all(outbound::is_trustworthy)
+        {
+            return Err(
+                "an issuer and its jwks_url need https (http on loopback only), and no `#`"
+                    .to_owned(),
+            );
         }
-        if self.algorithms.is_empty() || self.algorithms.iter().any(|alg| alg.family() == AlgorithmFamily::Hmac) {
-            return Err("list only public-key algorithms, such as RS256, ES256 or EdDSA".to_owned());
+        if self.algorithms.is_empty()
+            || self
+                .algorithms
+                .iter()
+                .any(|alg| alg.family() == AlgorithmFamily::Hmac)
+        {
+            return Err(
+                "list only public-key algorithms, such as RS256, ES256 or EdDSA".to_owned(),
+            );
         }
         let named = [
             ("audience", &self.audience),
@@ -61,20 +83,34 @@ impl IssuerConfig {
             ("on_behalf_of_claim", &self.on_behalf_of_claim),
         ];
         for (key, value) in named {
-            if value.as_ref().is_some_and(|value| value.is_empty() || value.trim() != value) {
-                return Err(format!("`{key}` is empty or has a blank at one end, so no token would match it"));
+            if value
+                .as_ref()
+                .is_some_and(|value| value.is_empty() || value.trim() != value)
+            {
+                return Err(format!(
+                    "`{key}` is empty or has a blank at one end, so no token would match it"
+                ));
             }
         }
-        if self.sign_in.as_ref().is_some_and(|sign_in| sign_in.groups.values().all(BTreeSet::is_empty)) {
+        if self
+            .sign_in
+            .as_ref()
+            .is_some_and(|sign_in| sign_in.groups.values().all(BTreeSet::is_empty))
+        {
             return Err(
                 "`groups` gives no scope, so nobody could sign in; write finance = [\"approvals:decide\"]".to_owned()
             );
         }
-        let mut given = self.sign_in.iter().flat_map(|sign_in| sign_in.groups.values().flatten());
+        let mut given = self
+            .sign_in
+            .iter()
+            .flat_map(|sign_in| sign_in.groups.values().flatten());
         match given.find(|name| !scope::PEOPLE.contains(&name.as_str())) {
-            Some(name) => {
-                Err(format!("a group gives only {}{}", scope::PEOPLE.join(", "), did_you_mean(name, scope::PEOPLE)))
-            }
+            Some(name) => Err(format!(
+                "a group gives only {}{}",
+                scope::PEOPLE.join(", "),
+                did_you_mean(name, scope::PEOPLE)
+            )),
             None => Ok(()),
         }
     }
@@ -83,15 +119,25 @@ impl IssuerConfig {
 impl Config {
     pub(super) fn check_issuers(&self) -> Result<(), SourceError> {
         if !self.has_embedded_issuer() && self.file.issuers.is_empty() {
-            return Err(self.source.error_near("embedded_issuer", "without it, at least one [[issuers]] is needed"));
+            return Err(self.source.error_near(
+                "embedded_issuer",
+                "without it, at least one [[issuers]] is needed",
+            ));
         }
         let issuers = &self.file.issuers;
         for (index, entry) in issuers.iter().enumerate() {
-            entry.get_ref().validate().map_err(|cause| self.error_at(entry, cause))?;
-            if issuers[..index].iter().any(|earlier| earlier.get_ref().issuer == entry.get_ref().issuer) {
-                return Err(
-                    self.error_at(entry, "this issuer is listed twice, and only the first would count; merge them")
-                );
+            entry
+                .get_ref()
+                .validate()
+                .map_err(|cause| self.error_at(entry, cause))?;
+            if issuers[..index]
+                .iter()
+                .any(|earlier| earlier.get_ref().issuer == entry.get_ref().issuer)
+            {
+                return Err(self.error_at(
+                    entry,
+                    "this issuer is listed twice, and only the first would count; merge them",
+                ));
             }
         }
         self.check_proof_rules()
@@ -100,17 +146,23 @@ impl Config {
     fn check_proof_rules(&self) -> Result<(), SourceError> {
         let rules = &self.file.approval;
         if rules.proof.is_empty() || rules.takes(ProofMethod::Token) {
-            return Err(self.source.error_near("proof", "list one or more of \"totp\", \"pin\" and \"sign_in\""));
+            return Err(self.source.error_near(
+                "proof",
+                "list one or more of \"totp\", \"pin\" and \"sign_in\"",
+            ));
         }
         if rules.sign_in_within >= sign_in::LIFETIME {
             let cause = "a sign-in lasts 8h, so every one would count as recent; set sign_in_within lower, such as 15m";
             return Err(self.source.error_near("sign_in_within", cause));
         }
-        let can_sign_in =
-            self.has_embedded_issuer() || self.file.issuers.iter().any(|entry| entry.get_ref().sign_in.is_some());
+        let can_sign_in = self.has_embedded_issuer()
+            || self
+                .file
+                .issuers
+                .iter()
+                .any(|entry| entry.get_ref().sign_in.is_some());
         if !can_sign_in && !rules.takes(ProofMethod::SignIn) {
-            let cause =
-                "nobody can sign in to set up a PIN or an authenticator; add [issuers.sign_in], or list \"sign_in\"";
+            let cause = "nobody can sign in to set up a PIN or an authenticator; add [issuers.sign_in], or list \"sign_in\"";
             return Err(self.source.error_near("proof", cause));
         }
         Ok(())
@@ -118,7 +170,9 @@ impl Config {
 
     /// Beside an outside issuer, only if it is asked for.
     pub fn has_embedded_issuer(&self) -> bool {
-        self.file.embedded_issuer.unwrap_or(self.file.issuers.is_empty())
+        self.file
+            .embedded_issuer
+            .unwrap_or(self.file.issuers.is_empty())
     }
 
     pub fn issuers(&self) -> Vec<IssuerSettings> {
@@ -130,23 +184,50 @@ impl Config {
             scope_claim: config.scope_claim.clone(),
             on_behalf_of_claim: config.on_behalf_of_claim.clone(),
             people_clients: (config.people_clients.iter().cloned())
-                .chain(config.sign_in.iter().map(|sign_in| sign_in.client_id.clone()))
+                .chain(
+                    config
+                        .sign_in
+                        .iter()
+                        .map(|sign_in| sign_in.client_id.clone()),
+                )
                 .collect(),
         };
-        self.file.issuers.iter().map(|issuer| settings(issuer.get_ref())).collect()
+        self.file
+            .issuers
+            .iter()
+            .map(|issuer| settings(issuer.get_ref()))
+            .collect()
     }
 
-    pub(super) fn providers(&self, environment: &dyn Fn(&str) -> Option<String>) -> Result<Vec<Provider>, SourceError> {
+    pub(super) fn providers(
+        &self,
+        environment: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Vec<Provider>, SourceError> {
         let mut providers = Vec::new();
         for entry in &self.file.issuers {
-            let IssuerConfig { issuer, sign_in: Some(sign_in), .. } = entry.get_ref() else { continue };
-            let secret = sign_in.client_secret.as_ref().map(|secret| Secrets::new(environment).expand("", secret));
+            let IssuerConfig {
+                issuer,
+                sign_in: Some(sign_in),
+                ..
+            } = entry.get_ref()
+            else {
+                continue;
+            };
+            let secret = sign_in
+                .client_secret
+                .as_ref()
+                .map(|secret| Secrets::new(environment).expand("", secret));
             providers.push(Provider {
                 issuer: issuer.clone(),
                 client_id: sign_in.client_id.clone(),
-                client_secret: secret.transpose().map_err(|cause| self.error_at(entry, cause))?,
+                client_secret: secret
+                    .transpose()
+                    .map_err(|cause| self.error_at(entry, cause))?,
                 scopes: sign_in.scopes.clone(),
-                groups_claim: sign_in.groups_claim.clone().unwrap_or_else(|| "groups".to_owned()),
+                groups_claim: sign_in
+                    .groups_claim
+                    .clone()
+                    .unwrap_or_else(|| "groups".to_owned()),
                 groups: sign_in.groups.clone(),
             });
         }

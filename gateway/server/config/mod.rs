@@ -72,9 +72,15 @@ pub struct ConfigFile {
     store_key: Option<Spanned<secrets::Hidden>>,
     #[serde(default)]
     pub(crate) disk: crate::store::disk::DiskLimits,
-    #[serde(default = "default_hold_expiry", deserialize_with = "duration::deserialize")]
+    #[serde(
+        default = "default_hold_expiry",
+        deserialize_with = "duration::deserialize"
+    )]
     pub hold_expiry: Duration,
-    #[serde(default = "default_hold_after_restore", deserialize_with = "duration::deserialize")]
+    #[serde(
+        default = "default_hold_after_restore",
+        deserialize_with = "duration::deserialize"
+    )]
     pub hold_after_restore: Duration,
     #[serde(default, deserialize_with = "retention_period")]
     pub keep_personal_data: Option<Duration>,
@@ -119,15 +125,18 @@ fn enabled() -> bool {
 }
 
 fn is_word(text: &str) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+    text.bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
 
-fn retention_period<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+fn retention_period<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Duration>, D::Error> {
     match duration::deserialize(deserializer)? {
         // `18m` is eighteen minutes, and nothing brings erased data back.
-        period if period < Duration::from_secs(24 * 3600) => {
-            Err(serde::de::Error::custom("keep_personal_data must be a day or more, such as 400d or 18months"))
-        }
+        period if period < Duration::from_secs(24 * 3600) => Err(serde::de::Error::custom(
+            "keep_personal_data must be a day or more, such as 400d or 18months",
+        )),
         period => Ok(Some(period)),
     }
 }
@@ -157,7 +166,10 @@ pub struct Settings {
 impl Config {
     pub fn read(path: &Path) -> Result<Self, SourceError> {
         if !path.exists() {
-            return Err(SourceError::new(path.display(), "no such file; run `lango init`, or pass --config"));
+            return Err(SourceError::new(
+                path.display(),
+                "no such file; run `lango init`, or pass --config",
+            ));
         }
         Self::parse(Source::read(path)?, path)
     }
@@ -165,7 +177,11 @@ impl Config {
     /// Reads `source` as if it were the file at `path`.
     pub fn parse(source: Source, path: &Path) -> Result<Self, SourceError> {
         let absolute = std::path::absolute(path).map_err(|error| source.error(error))?;
-        let config = Self { file: source.toml()?, base: absolute.parent().unwrap_or(&absolute).to_owned(), source };
+        let config = Self {
+            file: source.toml()?,
+            base: absolute.parent().unwrap_or(&absolute).to_owned(),
+            source,
+        };
         config.check_identity()?;
         Ok(config)
     }
@@ -173,13 +189,21 @@ impl Config {
     fn check_identity(&self) -> Result<(), SourceError> {
         match &self.file.public_url {
             None if self.file.listen.ip().is_unspecified() => {
-                return Err(self.source.error_near("listen", "listening on every address needs `public_url`"));
+                return Err(self
+                    .source
+                    .error_near("listen", "listening on every address needs `public_url`"));
             }
             Some(spanned) => {
                 let url = spanned.get_ref();
-                let plain = url.query().is_none() && url.fragment().is_none() && url.username().is_empty();
-                if !(matches!(url.scheme(), "http" | "https") && url.path().ends_with("/mcp") && plain) {
-                    return Err(self.error_at(spanned, "public_url must look like https://pay.example/mcp"));
+                let plain =
+                    url.query().is_none() && url.fragment().is_none() && url.username().is_empty();
+                if !(matches!(url.scheme(), "http" | "https")
+                    && url.path().ends_with("/mcp")
+                    && plain)
+                {
+                    return Err(
+                        self.error_at(spanned, "public_url must look like https://pay.example/mcp")
+                    );
                 }
             }
             None => {}
@@ -193,14 +217,22 @@ impl Config {
         if address.ip().is_unspecified() {
             address.set_ip([127, 0, 0, 1].into());
         }
-        let scheme = if self.file.tls.is_some() { "https" } else { "http" };
+        let scheme = if self.file.tls.is_some() {
+            "https"
+        } else {
+            "http"
+        };
         let address = SocketAddr::new(address.ip(), address.port());
-        Url::parse(&format!("{scheme}://{address}/mcp")).expect("an IP address and a port make a URL")
+        Url::parse(&format!("{scheme}://{address}/mcp"))
+            .expect("an IP address and a port make a URL")
     }
 
     /// The MCP endpoint as clients know it, which is also the audience of their tokens.
     pub fn public_url(&self) -> Url {
-        self.file.public_url.as_ref().map_or_else(|| self.local_url(), |url| url.get_ref().clone())
+        self.file
+            .public_url
+            .as_ref()
+            .map_or_else(|| self.local_url(), |url| url.get_ref().clone())
     }
 
     pub fn data_dir(&self) -> PathBuf {
@@ -213,7 +245,11 @@ impl Config {
 
     pub fn profile(&self) -> Result<Profile, SourceError> {
         let name = &self.file.profile;
-        Profile::load(&shipped::PROFILES.name_or_path(name.get_ref(), &self.base).map_err(|e| self.error_at(name, e))?)
+        Profile::load(
+            &shipped::PROFILES
+                .name_or_path(name.get_ref(), &self.base)
+                .map_err(|e| self.error_at(name, e))?,
+        )
     }
 
     pub fn bundle(&self, payees: &PayeeForms) -> Result<Bundle, SourceError> {
@@ -230,11 +266,15 @@ impl Config {
     }
 
     /// `environment` answers for `${NAME}` in the upstreams' settings.
-    pub fn resolve(&self, environment: &dyn Fn(&str) -> Option<String>) -> Result<Settings, SourceError> {
+    pub fn resolve(
+        &self,
+        environment: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Settings, SourceError> {
         let profile = self.profile()?;
         let payee_forms = self.payee_forms(&profile)?;
         let bundle = self.bundle(&payee_forms)?;
-        let (mut upstreams, callbacks) = (self.upstreams(environment)?, self.callbacks(environment)?);
+        let (mut upstreams, callbacks) =
+            (self.upstreams(environment)?, self.callbacks(environment)?);
         let bundle = bundle.checked_against(&pinned_signatures(&self.store()?, &upstreams))?;
         for upstream in &mut upstreams {
             self.introduce_callbacks(&callbacks, upstream);
@@ -256,7 +296,11 @@ impl Config {
     fn x402_assets(&self) -> Result<Vec<Asset>, SourceError> {
         let shipped: BTreeMap<String, Vec<Asset>> =
             Source::new("(shipped) x402 assets", shipped::X402_ASSETS).toml()?;
-        Ok(shipped.into_values().flatten().chain(self.file.x402_assets.iter().cloned()).collect())
+        Ok(shipped
+            .into_values()
+            .flatten()
+            .chain(self.file.x402_assets.iter().cloned())
+            .collect())
     }
 
     fn error_at<T>(&self, place: &Spanned<T>, message: impl std::fmt::Display) -> SourceError {

@@ -31,7 +31,9 @@ impl Config {
         let mut channels = Vec::new();
         for (name, config) in &self.file.notify {
             let channel = config.channel(name.get_ref(), Secrets::new(environment));
-            channels.push(Arc::new(channel.map_err(|cause| self.error_at(name, format!("notify {name}: {cause}")))?));
+            channels.push(Arc::new(channel.map_err(|cause| {
+                self.error_at(name, format!("notify {name}: {cause}"))
+            })?));
         }
         Ok(channels)
     }
@@ -43,13 +45,25 @@ impl ChannelConfig {
             (None, None, Some(url)) => (secrets.receiver("slack", url)?, Style::Slack),
             (Some(url), Some(secret), None) => {
                 let secret = secrets.expand("", secret)?;
-                let key = secret.expose_secret().strip_prefix("whsec_").and_then(|it| BASE64_STANDARD.decode(it).ok());
+                let key = secret
+                    .expose_secret()
+                    .strip_prefix("whsec_")
+                    .and_then(|it| BASE64_STANDARD.decode(it).ok());
                 let key = key.filter(|key| key.len() >= MIN_KEY_BYTES);
-                let key = key.ok_or("`secret` is whsec_ and then a key, such as `openssl rand -base64 32` prints")?;
-                (secrets.receiver("webhook", url)?, Style::Webhook(Box::new(hmac::Key::new(hmac::HMAC_SHA256, &key))))
+                let key = key.ok_or(
+                    "`secret` is whsec_ and then a key, such as `openssl rand -base64 32` prints",
+                )?;
+                (
+                    secrets.receiver("webhook", url)?,
+                    Style::Webhook(Box::new(hmac::Key::new(hmac::HMAC_SHA256, &key))),
+                )
             }
             _ => return Err("give either `slack`, or `webhook` with its `secret`".to_owned()),
         };
-        Ok(Channel { name: name.to_owned(), receiver, style })
+        Ok(Channel {
+            name: name.to_owned(),
+            receiver,
+            style,
+        })
     }
 }

@@ -14,7 +14,8 @@ pub(super) struct Hidden(pub SecretString);
 impl<'de> Deserialize<'de> for Hidden {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = SecretString::deserialize(deserializer);
-        text.map(Self).map_err(|_| serde::de::Error::custom("expected text; put the value in quotes"))
+        text.map(Self)
+            .map_err(|_| serde::de::Error::custom("expected text; put the value in quotes"))
     }
 }
 
@@ -29,7 +30,11 @@ pub(super) struct Secrets<'a> {
 
 impl<'a> Secrets<'a> {
     pub fn new(environment: &'a dyn Fn(&str) -> Option<String>) -> Self {
-        Self { environment, redactor: Redactor::default(), settings: Vec::new() }
+        Self {
+            environment,
+            redactor: Redactor::default(),
+            settings: Vec::new(),
+        }
     }
 
     pub fn expand(&mut self, label: &str, template: &Hidden) -> Result<SecretString, String> {
@@ -39,23 +44,38 @@ impl<'a> Secrets<'a> {
         for part in parts {
             let (variable, rest) = part.split_once('}').ok_or("a `${` is never closed")?;
             let value = (self.environment)(variable);
-            let value = value.ok_or_else(|| format!("the environment variable {variable} is not set"))?;
+            let value =
+                value.ok_or_else(|| format!("the environment variable {variable} is not set"))?;
             self.keep(&value);
             text.extend([value.as_str(), rest]);
-            setting.extend([if names_a_credential(variable) { mode_of(&value) } else { &value }, rest]);
+            setting.extend([
+                if names_a_credential(variable) {
+                    mode_of(&value)
+                } else {
+                    &value
+                },
+                rest,
+            ]);
         }
         if names_a_credential(label) {
             setting = mode_of(&text).to_owned();
             self.keep(&text);
             self.keep(text.rsplit([' ', '=']).next().unwrap_or_default());
         }
-        self.settings.push(format!("{label}={}", without_url_credentials(setting)));
+        self.settings
+            .push(format!("{label}={}", without_url_credentials(setting)));
         Ok(text.into())
     }
 
     pub fn receiver(&mut self, key: &str, url: &Hidden) -> Result<Receiver, String> {
-        let url = self.expand("", url)?.expose_secret().parse().ok().filter(is_trustworthy);
-        let url = url.ok_or_else(|| format!("`{key}` needs an https URL (http on loopback only)"))?;
+        let url = self
+            .expand("", url)?
+            .expose_secret()
+            .parse()
+            .ok()
+            .filter(is_trustworthy);
+        let url =
+            url.ok_or_else(|| format!("`{key}` needs an https URL (http on loopback only)"))?;
         Receiver::new(url).map_err(|error| error.to_string())
     }
 
@@ -67,19 +87,34 @@ impl<'a> Secrets<'a> {
 }
 
 fn names_a_credential(name: &str) -> bool {
-    CREDENTIAL_WORDS.iter().any(|word| name.to_uppercase().contains(word))
+    CREDENTIAL_WORDS
+        .iter()
+        .any(|word| name.to_uppercase().contains(word))
 }
 
 /// At some providers the key alone chooses between test and live money, and says so: `sk_test_…`.
 /// Replacing one kind of key with the other changes the endpoint, and is no mere rotation.
 fn mode_of(credential: &str) -> &'static str {
-    let is_marked = |mode: &&str| credential.split(['_', '-']).any(|word| word.eq_ignore_ascii_case(mode));
-    ["test", "sandbox", "live"].into_iter().find(is_marked).unwrap_or_default()
+    let is_marked = |mode: &&str| {
+        credential
+            .split(['_', '-'])
+            .any(|word| word.eq_ignore_ascii_case(mode))
+    };
+    ["test", "sandbox", "live"]
+        .into_iter()
+        .find(is_marked)
+        .unwrap_or_default()
 }
 
 fn without_url_credentials(setting: String) -> String {
-    let Some(mut url) = url::Url::parse(&setting).ok().filter(url::Url::has_host) else { return setting };
-    let query: Vec<_> = url.query_pairs().into_owned().filter(|(name, _)| !names_a_credential(name)).collect();
+    let Some(mut url) = url::Url::parse(&setting).ok().filter(url::Url::has_host) else {
+        return setting;
+    };
+    let query: Vec<_> = url
+        .query_pairs()
+        .into_owned()
+        .filter(|(name, _)| !names_a_credential(name))
+        .collect();
     url.query_pairs_mut().clear().extend_pairs(query);
     // It fails only for a URL that cannot have a password.
     let _ = url.set_password(None);

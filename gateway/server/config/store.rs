@@ -15,22 +15,34 @@ use crate::store::{Location, Server};
 impl Config {
     pub fn store(&self) -> Result<Location, SourceError> {
         let data_dir = self.data_dir();
-        let Some(written) = &self.file.store else { return Ok(Location::Sqlite(data_dir)) };
+        let Some(written) = &self.file.store else {
+            return Ok(Location::Sqlite(data_dir));
+        };
         let url = Secrets::new(&|name| std::env::var(name).ok()).expand("store", written.get_ref());
         let server = url.and_then(|url| Server::parse(url.expose_secret(), &self.base));
-        Ok(Location::Postgres { server: Arc::new(server.map_err(|cause| self.error_at(written, cause))?), data_dir })
+        Ok(Location::Postgres {
+            server: Arc::new(server.map_err(|cause| self.error_at(written, cause))?),
+            data_dir,
+        })
     }
 
     pub(crate) fn key_source(&self) -> Result<KeySource, SourceError> {
         let expand = |written: &toml::Spanned<_>| {
-            let key = Secrets::new(&|name| std::env::var(name).ok()).expand("store_key", written.get_ref());
+            let key = Secrets::new(&|name| std::env::var(name).ok())
+                .expand("store_key", written.get_ref());
             key.map_err(|cause| self.error_at(written, cause))
         };
-        Ok(KeySource { configured: self.file.store_key.as_ref().map(expand).transpose()?, data_dir: self.data_dir() })
+        Ok(KeySource {
+            configured: self.file.store_key.as_ref().map(expand).transpose()?,
+            data_dir: self.data_dir(),
+        })
     }
 
     /// The embedded issuer, with the key that every node has.
     pub fn embedded_issuer(&self) -> anyhow::Result<EmbeddedIssuer> {
-        Ok(EmbeddedIssuer::new(&self.store()?.shared_key(&self.key_source()?, ISSUER_KEY)?, &self.public_url()))
+        Ok(EmbeddedIssuer::new(
+            &self.store()?.shared_key(&self.key_source()?, ISSUER_KEY)?,
+            &self.public_url(),
+        ))
     }
 }

@@ -21,7 +21,9 @@ use crate::model::caller::Identity;
 use crate::model::money::Cost;
 use crate::model::payee::PayeeForms;
 use crate::model::profile::Profile;
-use crate::upstream::connection::{Endpoint, MAX_TIMEOUT, OAuthSettings, Program, UpstreamSettings};
+use crate::upstream::connection::{
+    Endpoint, MAX_TIMEOUT, OAuthSettings, Program, UpstreamSettings,
+};
 use crate::upstream::manifest::Manifest;
 
 /// With the wait for a connection, this ends before the 60 s after which common clients give up.
@@ -78,7 +80,10 @@ impl Config {
             let fault = |cause: String| self.error_at(name, format!("upstream {name}: {cause}"));
             let manifest = self.manifest(name, config)?.map(Arc::new);
             let secrets = Secrets::new(environment);
-            upstreams.push(self.upstream(name, config, manifest, secrets).map_err(fault)?);
+            upstreams.push(
+                self.upstream(name, config, manifest, secrets)
+                    .map_err(fault)?,
+            );
         }
         Ok(upstreams)
     }
@@ -87,19 +92,43 @@ impl Config {
         self.file.upstreams.contains_key(name)
     }
 
-    fn manifest(&self, name: &Spanned<String>, config: &UpstreamConfig) -> Result<Option<Manifest>, SourceError> {
-        let Some(reference) = &config.manifest else { return Ok(None) };
+    fn manifest(
+        &self,
+        name: &Spanned<String>,
+        config: &UpstreamConfig,
+    ) -> Result<Option<Manifest>, SourceError> {
+        let Some(reference) = &config.manifest else {
+            return Ok(None);
+        };
         let source = shipped::MANIFESTS.name_or_path(reference, &self.base);
-        Manifest::load(&source.map_err(|error| self.error_at(name, format!("upstream {name}: {error}")))?).map(Some)
+        Manifest::load(
+            &source.map_err(|error| self.error_at(name, format!("upstream {name}: {error}")))?,
+        )
+        .map(Some)
     }
 
     /// The shipped manifests count too, so that a list can be ready before its upstream is.
     pub fn payee_forms(&self, profile: &Profile) -> Result<PayeeForms, SourceError> {
-        let mut forms = PayeeForms { home: profile.country, ..PayeeForms::default() };
-        let configured =
-            self.file.upstreams.iter().filter_map(|(name, config)| self.manifest(name, config).transpose());
-        for manifest in configured.chain(shipped::MANIFESTS.all().map(|(_, source)| Manifest::load(&source))) {
-            forms.kinds.extend(manifest?.tools.values().filter_map(|tool| tool.account_kind()));
+        let mut forms = PayeeForms {
+            home: profile.country,
+            ..PayeeForms::default()
+        };
+        let configured = self
+            .file
+            .upstreams
+            .iter()
+            .filter_map(|(name, config)| self.manifest(name, config).transpose());
+        for manifest in configured.chain(
+            shipped::MANIFESTS
+                .all()
+                .map(|(_, source)| Manifest::load(&source)),
+        ) {
+            forms.kinds.extend(
+                manifest?
+                    .tools
+                    .values()
+                    .filter_map(|tool| tool.account_kind()),
+            );
         }
         Ok(forms)
     }
@@ -112,28 +141,58 @@ impl Config {
         mut secrets: Secrets<'_>,
     ) -> Result<UpstreamSettings, String> {
         let (place, name) = (name.span().start, name.get_ref().as_str());
-        let prefix = config.prefix.as_deref().unwrap_or(name).trim_end_matches('_');
+        let prefix = config
+            .prefix
+            .as_deref()
+            .unwrap_or(name)
+            .trim_end_matches('_');
         if name.is_empty() || name == "lango" || !is_word(name) || !is_word(prefix) {
-            return Err("a name or prefix holds only letters, digits, `_` and `-`, and `lango` is taken".to_owned());
+            return Err(
+                "a name or prefix holds only letters, digits, `_` and `-`, and `lango` is taken"
+                    .to_owned(),
+            );
         }
-        let timeout = config.timeout_ms.map_or(DEFAULT_TIMEOUT, |ms| Duration::from_millis(ms.get()));
+        let timeout = config
+            .timeout_ms
+            .map_or(DEFAULT_TIMEOUT, |ms| Duration::from_millis(ms.get()));
         if timeout > MAX_TIMEOUT {
             return Err(format!("timeout_ms is at most {}", MAX_TIMEOUT.as_millis()));
         }
         if let Some(manifest) = &manifest
-            && let Some(tool) = config.tools.keys().find(|tool| !manifest.tools.contains_key(*tool))
+            && let Some(tool) = config
+                .tools
+                .keys()
+                .find(|tool| !manifest.tools.contains_key(*tool))
         {
             let suggestion = did_you_mean(tool, manifest.tools.keys().map(String::as_str));
             return Err(format!("its manifest has no tool `{tool}`{suggestion}"));
         }
-        let preconditions = || manifest.iter().flat_map(|it| it.preconditions.keys()).map(String::as_str);
-        if let Some(stray) = config.attest.iter().find(|name| !preconditions().any(|known| known == *name)) {
-            return Err(format!("its manifest has no precondition `{stray}`{}", did_you_mean(stray, preconditions())));
+        let preconditions = || {
+            manifest
+                .iter()
+                .flat_map(|it| it.preconditions.keys())
+                .map(String::as_str)
+        };
+        if let Some(stray) = config
+            .attest
+            .iter()
+            .find(|name| !preconditions().any(|known| known == *name))
+        {
+            return Err(format!(
+                "its manifest has no precondition `{stray}`{}",
+                did_you_mean(stray, preconditions())
+            ));
         }
         if let Some(old) = &config.renamed_from {
-            let claims = self.file.upstreams.values().filter(|other| other.renamed_from.as_ref() == Some(old));
+            let claims = self
+                .file
+                .upstreams
+                .values()
+                .filter(|other| other.renamed_from.as_ref() == Some(old));
             if self.file.upstreams.contains_key(old.as_str()) || claims.count() > 1 {
-                return Err(format!("`renamed_from` names {old}, which another upstream has or also claims"));
+                return Err(format!(
+                    "`renamed_from` names {old}, which another upstream has or also claims"
+                ));
             }
         }
         let endpoint = match (&config.command, &config.url) {
@@ -141,11 +200,20 @@ impl Config {
                 self.program(command, &config.env, &mut secrets)?
             }
             (None, Some(url)) if config.env.is_empty() => http_endpoint(url, config, &mut secrets)?,
-            _ => return Err("give either `command` (with `env`) or `url` (with `headers` or `oauth`)".to_owned()),
+            _ => {
+                return Err(
+                    "give either `command` (with `env`) or `url` (with `headers` or `oauth`)"
+                        .to_owned(),
+                );
+            }
         };
         Ok(UpstreamSettings {
             name: name.to_owned(),
-            prefix: if prefix.is_empty() { String::new() } else { format!("{prefix}_") },
+            prefix: if prefix.is_empty() {
+                String::new()
+            } else {
+                format!("{prefix}_")
+            },
             manifest,
             attested: config.attest.clone(),
             actors: config.actors.clone(),
@@ -155,7 +223,11 @@ impl Config {
             renamed_from: config.renamed_from.clone(),
             timeout,
             default_cost: config.cost,
-            costs: config.tools.iter().map(|(tool, config)| (tool.clone(), config.cost)).collect(),
+            costs: config
+                .tools
+                .iter()
+                .map(|(tool, config)| (tool.clone(), config.cost))
+                .collect(),
             redactor: secrets.redactor,
             callback_urls: BTreeMap::new(),
         })
@@ -180,33 +252,62 @@ impl Config {
             // `--api-key VALUE` and `--api-key=VALUE` name their value as a variable would.
             let text = argument.0.expose_secret();
             let label = text.split_once('=').map_or(previous, |(flag, _)| flag);
-            expanded.push(secrets.expand(if label.starts_with('-') { label } else { "" }, argument)?);
+            expanded
+                .push(secrets.expand(if label.starts_with('-') { label } else { "" }, argument)?);
             previous = text;
         }
-        let env = env.iter().map(|(name, value)| Ok((name.clone(), secrets.expand(name, value)?)));
+        let env = env
+            .iter()
+            .map(|(name, value)| Ok((name.clone(), secrets.expand(name, value)?)));
         let env = env.collect::<Result<_, String>>()?;
-        Ok(Endpoint::Stdio(Program { path, arguments: expanded, env, folder: self.base.clone() }))
+        Ok(Endpoint::Stdio(Program {
+            path,
+            arguments: expanded,
+            env,
+            folder: self.base.clone(),
+        }))
     }
 }
 
-fn http_endpoint(url: &Hidden, config: &UpstreamConfig, secrets: &mut Secrets<'_>) -> Result<Endpoint, String> {
+fn http_endpoint(
+    url: &Hidden,
+    config: &UpstreamConfig,
+    secrets: &mut Secrets<'_>,
+) -> Result<Endpoint, String> {
     let text = secrets.expand("", url)?;
-    let url = Url::parse(text.expose_secret()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = Url::parse(text.expose_secret())
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or("`url` is not an http or https URL")?;
-    url.password().into_iter().for_each(|password| secrets.keep(password));
-    url.query_pairs().for_each(|(_, value)| secrets.keep(&value));
+    url.password()
+        .into_iter()
+        .for_each(|password| secrets.keep(password));
+    url.query_pairs()
+        .for_each(|(_, value)| secrets.keep(&value));
     let mut checked = HashMap::new();
     for (name, value) in &config.headers {
-        let invalid = || format!("the header {name:?} has a name or value that HTTP does not allow");
-        let mut value = HeaderValue::try_from(secrets.expand(name, value)?.expose_secret()).map_err(|_| invalid())?;
+        let invalid =
+            || format!("the header {name:?} has a name or value that HTTP does not allow");
+        let mut value = HeaderValue::try_from(secrets.expand(name, value)?.expose_secret())
+            .map_err(|_| invalid())?;
         value.set_sensitive(true);
         checked.insert(HeaderName::try_from(name).map_err(|_| invalid())?, value);
     }
     if config.oauth.is_some() && checked.contains_key(&http::header::AUTHORIZATION) {
         return Err("give either `oauth` or an Authorization header".to_owned());
     }
-    let oauth = config.oauth.as_ref().map(|oauth| oauth.settings(&url, secrets)).transpose()?.map(Box::new);
-    Ok(Endpoint::Http { url: text, is_local: outbound::is_loopback(&url), headers: checked, oauth })
+    let oauth = config
+        .oauth
+        .as_ref()
+        .map(|oauth| oauth.settings(&url, secrets))
+        .transpose()?
+        .map(Box::new);
+    Ok(Endpoint::Http {
+        url: text,
+        is_local: outbound::is_loopback(&url),
+        headers: checked,
+        oauth,
+    })
 }
 
 impl OAuthConfig {
@@ -214,11 +315,23 @@ impl OAuthConfig {
         if !outbound::is_trustworthy(&self.token_url) {
             return Err("`token_url` needs https (http on loopback only)".to_owned());
         }
-        secrets.settings.push(format!("oauth={} {:?} {:?}", self.token_url, self.scope, self.resource));
-        let own_url = || format!("{}{}", upstream.origin().ascii_serialization(), upstream.path());
+        secrets.settings.push(format!(
+            "oauth={} {:?} {:?}",
+            self.token_url, self.scope, self.resource
+        ));
+        let own_url = || {
+            format!(
+                "{}{}",
+                upstream.origin().ascii_serialization(),
+                upstream.path()
+            )
+        };
         Ok(OAuthSettings {
             token_url: self.token_url.clone(),
-            client_id: secrets.expand("", &self.client_id)?.expose_secret().to_owned(),
+            client_id: secrets
+                .expand("", &self.client_id)?
+                .expose_secret()
+                .to_owned(),
             client_secret: secrets.expand("client_secret", &self.client_secret)?,
             scope: self.scope.clone(),
             resource: self.resource.clone().unwrap_or_else(own_url),

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::parts::{badge, path_of, text};
-use crate::ledger::Step;
+use crate::ledger::EscrowStep;
 use crate::model::budget::{Kind, Measure};
 use crate::model::effect::Effect;
 use crate::server::api::views::CallView;
@@ -25,13 +25,17 @@ pub enum Flow {
 impl Flow {
     /// For a call that has an amount of its own. A tool that is paid for by x402 pays out, whatever else it does.
     pub fn of_effect(effect: Effect) -> Self {
-        if effect == Effect::Collect { Self::In } else { Self::Out }
+        if effect == Effect::Collect {
+            Self::In
+        } else {
+            Self::Out
+        }
     }
 
     pub fn of(call: &CallView) -> Option<Self> {
         call.amount?;
         Some(match call.escrow_step {
-            Some((Step::Release | Step::Refund, _)) => Self::Back,
+            Some((EscrowStep::Release | EscrowStep::Refund, _)) => Self::Back,
             Some(_) => Self::InEscrow,
             None => Self::of_effect(call.effect),
         })
@@ -55,7 +59,8 @@ pub fn simulated(is_simulated: bool) -> Markup {
 
 /// A call's amount, or for a call that has none, its tool.
 pub fn headline(call: &CallView) -> String {
-    call.amount.map_or_else(|| call.tool.clone(), |amount| amount.to_string())
+    call.amount
+        .map_or_else(|| call.tool.clone(), |amount| amount.to_string())
 }
 
 /// What goes beside a headline.
@@ -65,8 +70,14 @@ pub fn labels(call: &CallView) -> Markup {
 
 /// A headline and its labels as one phrase, for a button.
 pub fn phrase(call: &CallView) -> String {
-    let flow = Flow::of(call).map(|flow| format!(" {flow}")).unwrap_or_default();
-    format!("{}{flow}{}", headline(call), if call.simulated { " (simulated)" } else { "" })
+    let flow = Flow::of(call)
+        .map(|flow| format!(" {flow}"))
+        .unwrap_or_default();
+    format!(
+        "{}{flow}{}",
+        headline(call),
+        if call.simulated { " (simulated)" } else { "" }
+    )
 }
 
 /// A headline that leads to its call, with its labels.
@@ -76,7 +87,11 @@ pub fn link(call: &CallView) -> Markup {
 
 /// Which side of the payment the other party is on.
 pub fn party_label(call: &CallView) -> &'static str {
-    if matches!(Flow::of(call), Some(Flow::In | Flow::Back)) { "From" } else { "To" }
+    if matches!(Flow::of(call), Some(Flow::In | Flow::Back)) {
+        "From"
+    } else {
+        "To"
+    }
 }
 
 /// What a budget's totals add up.

@@ -13,7 +13,7 @@ use zip::write::SimpleFileOptions;
 use super::amounts::{Flow, simulated};
 use super::layout::{Page, page};
 use super::parts::{self, input, table, text, time};
-use super::request::Visit;
+use super::request::AuthenticatedRequest;
 use crate::evidence::audit::Log;
 use crate::evidence::oscal::{Pack, Scope};
 use crate::model::caller::Identity;
@@ -39,14 +39,19 @@ const PARTICULARS: [&str; 10] = [
     "/before",
 ];
 
-pub async fn show(visit: Visit) -> Page {
-    with_result(visit, Markup::default()).await
+pub async fn show(request: AuthenticatedRequest) -> Page {
+    with_result(request, Markup::default()).await
 }
 
-async fn with_result(visit: Visit, verification: Markup) -> Page {
-    visit.needs(&[scope::COMPLIANCE])?;
-    let before = visit.parameter("before").parse().unwrap_or(i64::MAX);
-    let records = visit.context().ledger.store.transact(move |tx| tx.audit_before(before, PAGE)).await?;
+async fn with_result(request: AuthenticatedRequest, verification: Markup) -> Page {
+    request.needs(&[scope::COMPLIANCE])?;
+    let before = request.parameter("before").parse().unwrap_or(i64::MAX);
+    let records = request
+        .context()
+        .ledger
+        .store
+        .transact(move |tx| tx.audit_before(before, PAGE))
+        .await?;
     let row = |entry: TimelineEntry| {
         let call = |name: &str| entry.call[name].as_str().unwrap_or_default();
         let about = html! {
@@ -56,12 +61,18 @@ async fn with_result(visit: Visit, verification: Markup) -> Page {
             }
             (simulated(entry.call["simulated"] == true))
         };
-        let is_kept = !call("id").is_empty() && !matches!(entry.event.as_str(), "read" | "refused" | "run_cut_off");
+        let is_kept = !call("id").is_empty()
+            && !matches!(entry.event.as_str(), "read" | "refused" | "run_cut_off");
         [
             html! { (entry.seq) },
-            time(&visit, entry.at),
+            time(&request, entry.at),
             text(entry.event.replace('_', " ")),
-            text(entry.actor.as_ref().map_or(call("agent"), |actor| actor.as_str())),
+            text(
+                entry
+                    .actor
+                    .as_ref()
+                    .map_or(call("agent"), |actor| actor.as_str()),
+            ),
             html! {
                 @if is_kept {
                     a href={ "/console/payments/" (call("id")) } { (about) }
@@ -89,17 +100,17 @@ async fn with_result(visit: Visit, verification: Markup) -> Page {
                     "Checks each record against the one before it, and the end against this node's signed checkpoint."
                 }
                 (verification)
-                (visit.form("verify", html! { button.primary { "Verify" } }))
+                (request.form("verify", html! { button.primary { "Verify" } }))
             }
             section {
                 h2 { "Evidence as OSCAL" }
                 p.hint { "For one run or for a period. Left empty, for the whole log." }
-                (visit.form("oscal", html! {
+                (request.form("oscal", html! {
                     div.fields {
-                        (input(&visit, "Run", "run", "", false))
-                        (input(&visit, "Its agent (optional)", "agent", "", false))
-                        label { "From" input type="date" name="from" value=(visit.field("from")); }
-                        label { "To" input type="date" name="to" value=(visit.field("to")); }
+                        (input(&request, "Run", "run", "", false))
+                        (input(&request, "Its agent (optional)", "agent", "", false))
+                        label { "From" input type="date" name="from" value=(request.field("from")); }
+                        label { "To" input type="date" name="to" value=(request.field("to")); }
                     }
                     button.primary { "Download" }
                 }))
@@ -107,57 +118,88 @@ async fn with_result(visit: Visit, verification: Markup) -> Page {
         }
         h2 { "Records" }
         div #records data-live {
-            (table(["No.", "Time", "Event", "Who", "About", "Result"], rows, parts::if_empty(&visit, "There are none.")))
-            (parts::paging(&visit, records.last().filter(|last| last.seq > 1).map(|last| format!("?before={}", last.seq))))
+            (table(["No.", "Time", "Event", "Who", "About", "Result"], rows, parts::if_empty(&request, "There are none.")))
+            (parts::paging(&request, records.last().filter(|last| last.seq > 1).map(|last| format!("?before={}", last.seq))))
         }
     };
-    page(&visit, "Audit", content).await
+    page(&request, "Audit", content).await
 }
 
 /// What a record that is about no call concerns.
 fn particulars(entry: &TimelineEntry) -> String {
     // An edit that does not load has no revision. The one in the record is that of the rules that stayed.
     if entry.event == "policy_rejected" {
-        let [file, revision] = ["file", "policy_revision"].map(|name| entry.detail[name].as_str().unwrap_or_default());
-        let line = entry.detail["line"].as_u64().map(|line| format!(":{line}")).unwrap_or_default();
+        let [file, revision] =
+            ["file", "policy_revision"].map(|name| entry.detail[name].as_str().unwrap_or_default());
+        let line = entry.detail["line"]
+            .as_u64()
+            .map(|line| format!(":{line}"))
+            .unwrap_or_default();
         return format!("{file}{line} did not load; revision {revision} stayed in force");
     }
-    let target = Target::deserialize(&entry.detail["target"]).ok().map(|target| target.to_string());
-    let named = PARTICULARS.iter().filter_map(|path| entry.detail.pointer(path)?.as_str().map(str::to_owned));
-    target.into_iter().chain(named).collect::<Vec<_>>().join(", ")
+    let target = Target::deserialize(&entry.detail["target"])
+        .ok()
+        .map(|target| target.to_string());
+    let named = PARTICULARS
+        .iter()
+        .filter_map(|path| entry.detail.pointer(path)?.as_str().map(str::to_owned));
+    target
+        .into_iter()
+        .chain(named)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
-pub async fn act(visit: Visit) -> Page {
-    visit.needs(&[scope::COMPLIANCE])?;
-    if visit.field("action") == "verify" {
-        let result = match reading(&visit, |log| log.verify(Vec::new())).await? {
+pub async fn act(request: AuthenticatedRequest) -> Page {
+    request.needs(&[scope::COMPLIANCE])?;
+    if request.field("action") == "verify" {
+        let result = match reading(&request, |log| log.verify(Vec::new())).await? {
             Ok(verified) => {
                 html! { p.alert.good role="status" { "The log is intact: " (verified.head().seq) " records." } }
             }
-            Err(doubt) => html! { p.alert.bad role="alert" { "The log cannot be trusted: " (text(doubt)) "." } },
+            Err(doubt) => {
+                html! { p.alert.bad role="alert" { "The log cannot be trusted: " (text(doubt)) "." } }
+            }
         };
-        return with_result(visit, result).await;
+        return with_result(request, result).await;
     }
     let headers = [
         (header::CONTENT_TYPE, "application/zip"),
-        (header::CONTENT_DISPOSITION, "attachment; filename=\"lango-oscal.zip\""),
+        (
+            header::CONTENT_DISPOSITION,
+            "attachment; filename=\"lango-oscal.zip\"",
+        ),
     ];
-    match archive(&visit).await {
+    match archive(&request).await {
         Ok(archive) => Ok((headers, archive).into_response()),
-        Err(reason) => visit.then(Err::<(), _>(reason), show).await,
+        Err(reason) => request.then(Err::<(), _>(reason), show).await,
     }
 }
 
-async fn archive(visit: &Visit) -> Reply<Vec<u8>> {
-    let (zone, now) = (&visit.context().pipeline.profile.time_zone, visit.context().ledger.clock.now());
-    let scope = match (visit.filled("run"), visit.filled("from"), visit.filled("to")) {
-        (Some(run), None, None) => {
-            Scope::Run { run: RunId::parse(run)?, agent: visit.filled("agent").map(Identity::new) }
+async fn archive(request: &AuthenticatedRequest) -> Reply<Vec<u8>> {
+    let (zone, now) = (
+        &request.context().pipeline.profile.time_zone,
+        request.context().ledger.clock.now(),
+    );
+    let scope = match (
+        request.filled("run"),
+        request.filled("from"),
+        request.filled("to"),
+    ) {
+        (Some(run), None, None) => Scope::Run {
+            run: RunId::parse(run)?,
+            agent: request.filled("agent").map(Identity::new),
+        },
+        (None, from, to) if request.filled("agent").is_none() => {
+            Scope::period(from, to, zone).map_err(invalid)?
         }
-        (None, from, to) if visit.filled("agent").is_none() => Scope::period(from, to, zone).map_err(invalid)?,
-        _ => return Err(invalid("give a run, with its agent if need be, or else a period")),
+        _ => {
+            return Err(invalid(
+                "give a run, with its agent if need be, or else a period",
+            ));
+        }
     };
-    let zipped = reading(visit, move |log| {
+    let zipped = reading(request, move |log| {
         let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
         for (name, text) in Pack::build(log, scope, now)?.files {
             archive.start_file(name, SimpleFileOptions::default())?;
@@ -169,10 +211,19 @@ async fn archive(visit: &Visit) -> Reply<Vec<u8>> {
 }
 
 /// Reading the whole log takes a core, so only one person does it at a time.
-async fn reading<T: Send + 'static>(visit: &Visit, work: impl FnOnce(&Log) -> T + Send + 'static) -> Reply<T> {
+async fn reading<T: Send + 'static>(
+    request: &AuthenticatedRequest,
+    work: impl FnOnce(&Log) -> T + Send + 'static,
+) -> Reply<T> {
     static TURN: Semaphore = Semaphore::const_new(1);
-    let busy = || Code::RateLimited.because("The log could not be read just now. Try again shortly.");
+    let busy =
+        || Code::RateLimited.because("The log could not be read just now. Try again shortly.");
     let turn = TURN.acquire().await.map_err(|_| busy())?;
-    let log = Log { store: visit.context().ledger.store_location.clone(), data_dir: visit.context().ledger.data_dir.clone() };
-    tokio::task::spawn_blocking(move || (work(&log), turn).0).await.map_err(|_| busy())
+    let log = Log {
+        store: request.context().ledger.store_location.clone(),
+        data_dir: request.context().ledger.data_dir.clone(),
+    };
+    tokio::task::spawn_blocking(move || (work(&log), turn).0)
+        .await
+        .map_err(|_| busy())
 }

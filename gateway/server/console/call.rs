@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use super::amounts::{self, headline};
 use super::layout::{Page, page};
 use super::parts::{self, facts, reasons, requester, text, time, time_left};
-use super::request::Visit;
+use super::request::AuthenticatedRequest;
 use super::{charts, decision, repeats, timeline, warnings};
 use crate::ledger::{CallFilter, Hold, Share};
 use crate::model::reason::{Code, Reason};
@@ -16,27 +16,44 @@ use crate::server::api::{PAYMENT, Reply, TIMELINE};
 
 const HISTORY_SHOWN: u32 = 5;
 
-pub async fn show(Path(id): Path<String>, visit: Visit) -> Page {
-    let call = visit.desk.perform(&PAYMENT, &id, Nothing {}).await?;
+pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page {
+    let call = request.admin.perform(&PAYMENT, &id, Nothing {}).await?;
     // A log that was tampered with may have lost them all, and the audit page says so.
-    let timeline = visit.desk.perform(&TIMELINE, &id, Nothing {}).await.unwrap_or_default();
+    let timeline = request
+        .admin
+        .perform(&TIMELINE, &id, Nothing {})
+        .await
+        .unwrap_or_default();
     let hold = call.hold.as_ref().filter(|_| call.state.is_waiting());
-    let background = if hold.is_some() { background(&visit, &call).await? } else { Markup::default() };
+    let background = if hold.is_some() {
+        background(&request, &call).await?
+    } else {
+        Markup::default()
+    };
     let twin = match hold.and_then(|hold| hold.twin) {
-        Some(twin) => Some(visit.desk.perform(&PAYMENT, &twin.to_string(), Nothing {}).await?),
+        Some(twin) => Some(
+            request
+                .admin
+                .perform(&PAYMENT, &twin.to_string(), Nothing {})
+                .await?,
+        ),
         None => None,
     };
-    let mut why =
-        call.hold.as_ref().filter(|_| call.state == State::Held).map_or(&call.reasons, |hold| &hold.reasons).clone();
+    let mut why = call
+        .hold
+        .as_ref()
+        .filter(|_| call.state == State::Held)
+        .map_or(&call.reasons, |hold| &hold.reasons)
+        .clone();
     // The alerts have these.
     let is_prominent = |reason: &Reason| warnings::PROMINENT.iter().any(|code| reason.is(*code));
     why.retain(|reason| hold.is_none() || !(is_prominent(reason) || reason.is(Code::Frozen)));
-    let forms = decision::forms(&visit, &call, &repeats::marker(&visit, &timeline)).await?;
+    let forms = decision::forms(&request, &call, &repeats::marker(&request, &timeline)).await?;
     let content = html! {
         div.split {
             div.stack #call data-live {
                 section {
-                    @if let Some(hold) = hold { (warnings::alerts(&visit, &call, hold, twin.as_ref())) }
+                    @if let Some(hold) = hold { (warnings::alerts(&request, &call, hold, twin.as_ref())) }
                     h2.amount.large { (text(headline(&call))) }
                     div.spread { span { (amounts::labels(&call)) } (parts::state(call.state)) }
                     (facts([
@@ -50,14 +67,14 @@ pub async fn show(Path(id): Path<String>, visit: Visit) -> Page {
                         ("Came back", call.returned.map(text)),
                         ("Reference", call.reference.as_ref().map(text)),
                         ("Approvals", call.hold.as_ref().map(votes)),
-                        ("Time left", hold.map(|hold| text(time_left(&visit, hold.expires_at)))),
-                        ("Next check", call.next_check_at.map(|at| time(&visit, at))),
+                        ("Time left", hold.map(|hold| text(time_left(&request, hold.expires_at)))),
+                        ("Next check", call.next_check_at.map(|at| time(&request, at))),
                         ("Note", call.settlement.as_ref().and_then(|it| it.note.as_ref()).map(text)),
                         ("Evidence", call.settlement.as_ref().and_then(|it| it.evidence.as_ref()).map(text)),
                     ]))
                     @if call.state == State::Held { h3 { "Why it is held" } }
                     (reasons(&why))
-                    (warnings::like_payments(&visit, &call))
+                    (warnings::like_payments(&request, &call))
                     h3 { @if call.state.is_waiting() { "Exactly what would be sent" } @else { "Arguments" } }
                     dl.written {
                         @for (name, value) in &call.arguments {
@@ -70,11 +87,20 @@ pub async fn show(Path(id): Path<String>, visit: Visit) -> Page {
             }
             div.stack {
                 div.stack #decision data-live { (forms) }
-                div.stack #story data-live { (story(&visit, &call, &timeline)) }
+                div.stack #story data-live { (story(&request, &call, &timeline)) }
             }
         }
     };
-    page(&visit, if call.state == State::Held { "Review" } else { "Payment" }, content).await
+    page(
+        &request,
+        if call.state == State::Held {
+            "Review"
+        } else {
+            "Payment"
+        },
+        content,
+    )
+    .await
 }
 
 fn votes(hold: &Hold) -> Markup {
@@ -85,17 +111,43 @@ fn votes(hold: &Hold) -> Markup {
 }
 
 /// The payee's history, and the call's effect on budgets.
-async fn background(visit: &Visit, call: &CallView) -> Reply<Markup> {
+async fn background(request: &AuthenticatedRequest, call: &CallView) -> Reply<Markup> {
     let id = call.id;
-    let found = visit.context().ledger.transact(move |ledger, tx, now| {
-        let Some(call) = tx.call(id)? else { return Ok((None, Vec::new())) };
-        let payee = call.intent.payment.as_ref().map(|payment| payment.payee.account_only().to_owned());
-        let filter = CallFilter { payee, limit: Some(HISTORY_SHOWN + 1), ..CallFilter::default() };
-        Ok((filter.payee.is_some().then(|| tx.calls(&filter)).transpose()?, ledger.shares(tx, &call, now)?))
+    let found = request.context().ledger.transact(move |ledger, tx, now| {
+        let Some(call) = tx.call(id)? else {
+            return Ok((None, Vec::new()));
+        };
+        let payee = call
+            .intent
+            .payment
+            .as_ref()
+            .map(|payment| payment.payee.account_only().to_owned());
+        let filter = CallFilter {
+            payee,
+            limit: Some(HISTORY_SHOWN + 1),
+            ..CallFilter::default()
+        };
+        Ok((
+            filter
+                .payee
+                .is_some()
+                .then(|| tx.calls(&filter))
+                .transpose()?,
+            ledger.shares(tx, &call, now)?,
+        ))
     });
     let (others, shares) = found.await?;
-    let others = others.map(|calls| calls.into_iter().filter(|other| other.id() != id).take(HISTORY_SHOWN as usize));
-    let others = others.map(|calls| calls.map(|other| CallView::new(other, &visit.desk)).collect::<Vec<_>>());
+    let others = others.map(|calls| {
+        calls
+            .into_iter()
+            .filter(|other| other.id() != id)
+            .take(HISTORY_SHOWN as usize)
+    });
+    let others = others.map(|calls| {
+        calls
+            .map(|other| CallView::new(other, &request.admin))
+            .collect::<Vec<_>>()
+    });
     Ok(html! {
         @if let Some(others) = others {
             section {
@@ -108,7 +160,7 @@ async fn background(visit: &Visit, call: &CallView) -> Reply<Markup> {
                 @for other in &others {
                     div.spread {
                         span { (amounts::link(other)) " " (parts::state(other.state)) }
-                        span.hint { (time(visit, other.created_at)) }
+                        span.hint { (time(request, other.created_at)) }
                     }
                 }
             }
@@ -136,13 +188,17 @@ async fn background(visit: &Visit, call: &CallView) -> Reply<Markup> {
     })
 }
 
-fn story(visit: &Visit, call: &CallView, timeline: &[TimelineEntry]) -> Markup {
-    let answer = call.result.iter().flat_map(|result| &result.content).filter_map(|block| block.as_text());
+fn story(request: &AuthenticatedRequest, call: &CallView, timeline: &[TimelineEntry]) -> Markup {
+    let answer = call
+        .result
+        .iter()
+        .flat_map(|result| &result.content)
+        .filter_map(|block| block.as_text());
     let answer: Vec<&str> = answer.flat_map(|block| block.text.lines()).collect();
     html! {
         section {
             h2 { "Timeline" }
-            (timeline::list(visit, timeline))
+            (timeline::list(request, timeline))
             @if !answer.is_empty() { h3 { "The upstream's answer" } pre { @for line in answer { (text(line)) "\n" } } }
             (facts([
                 ("Run", call.run.as_ref().map(|run| text(run.as_str()))),

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 
 use super::layout::Page;
 use super::parts::{input, proof, text};
-use super::request::Visit;
+use super::request::AuthenticatedRequest;
 use super::{amounts, repeats, settlement, warnings};
 use crate::ledger::{Hold, SecretArguments};
 use crate::model::reason::Reason;
@@ -23,22 +23,39 @@ const CHECKLIST: [&str; 5] = [
 
 /// Whether this person, under any of their names, is the call's requester, whether they have approved it,
 /// and whatever keeps them from approving it.
-async fn own_part(visit: &Visit, call: &CallView) -> Reply<(bool, bool, Option<Reason>)> {
-    let (id, me) = (call.id, visit.desk.person.id.clone());
-    let found = visit.context().ledger.transact(move |_, tx, now| {
-        let Some(call) = tx.call(id)? else { return Ok((false, false, None)) };
-        let voters = call.hold.iter().flat_map(|hold| &hold.votes).map(|vote| &vote.by);
+async fn own_part(
+    request: &AuthenticatedRequest,
+    call: &CallView,
+) -> Reply<(bool, bool, Option<Reason>)> {
+    let (id, me) = (call.id, request.admin.person.id.clone());
+    let found = request.context().ledger.transact(move |_, tx, now| {
+        let Some(call) = tx.call(id)? else {
+            return Ok((false, false, None));
+        };
+        let voters = call
+            .hold
+            .iter()
+            .flat_map(|hold| &hold.votes)
+            .map(|vote| &vote.by);
         let obstacle = call.may_be_approved_by(tx, &me, now)?.err();
-        Ok((call.intent.caller.stands_for(tx, &me, now)?, me.is_among(tx, voters, now)?, obstacle))
+        Ok((
+            call.intent.caller.stands_for(tx, &me, now)?,
+            me.is_among(tx, voters, now)?,
+            obstacle,
+        ))
     });
     Ok(found.await?)
 }
 
 /// `marker` goes into each form, so that a repeat of it can be recognised.
-pub async fn forms(visit: &Visit, call: &CallView, marker: &Markup) -> Reply<Markup> {
-    let (is_mine, has_voted, obstacle) = own_part(visit, call).await?;
+pub async fn forms(
+    request: &AuthenticatedRequest,
+    call: &CallView,
+    marker: &Markup,
+) -> Reply<Markup> {
+    let (is_mine, has_voted, obstacle) = own_part(request, call).await?;
     Ok(html! {
-        @if let Some(hold) = call.hold.as_ref().filter(|_| call.state.is_waiting() && visit.desk.may(&APPROVE)) {
+        @if let Some(hold) = call.hold.as_ref().filter(|_| call.state.is_waiting() && request.admin.may(&APPROVE)) {
             section {
                 h2 { "Your decision" }
                 @if is_mine {
@@ -51,21 +68,21 @@ pub async fn forms(visit: &Visit, call: &CallView, marker: &Markup) -> Reply<Mar
                 } @else if let Some(obstacle) = &obstacle {
                     p { (obstacle.message) }
                 } @else if call.state == State::Held {
-                    (visit.form("approve", html! { (marker) (approval(visit, call, hold)) }))
+                    (request.form("approve", html! { (marker) (approval(request, call, hold)) }))
                 }
-                details open[visit.field("action") == "deny"] {
+                details open[request.field("action") == "deny"] {
                     summary { "Deny it" }
-                    (visit.form("deny", html! {
+                    (request.form("deny", html! {
                         (marker)
-                        (input(visit, "Tell the agent why (optional)", "note", "", false))
+                        (input(request, "Tell the agent why (optional)", "note", "", false))
                         button.danger { "Deny" }
                     }))
                 }
             }
         }
-        @if visit.desk.may(&SETTLE) {
+        @if request.admin.may(&SETTLE) {
             @if !is_mine {
-                (settlement::section(visit, call, marker))
+                (settlement::section(request, call, marker))
             } @else if matches!(call.state, State::Pending | State::Unknown) {
                 section { p { "This was asked for on your behalf, so someone else must settle it." } }
             }
@@ -73,7 +90,7 @@ pub async fn forms(visit: &Visit, call: &CallView, marker: &Markup) -> Reply<Mar
     })
 }
 
-fn approval(visit: &Visit, call: &CallView, hold: &Hold) -> Markup {
+fn approval(request: &AuthenticatedRequest, call: &CallView, hold: &Hold) -> Markup {
     let is_last = hold.votes.len() + 1 >= hold.approvals_needed.into();
     let confirmation = warnings::confirmation(hold);
     html! {
@@ -83,7 +100,7 @@ fn approval(visit: &Visit, call: &CallView, hold: &Hold) -> Markup {
                 legend { "Enhanced review" }
                 @for (point, words) in CHECKLIST.iter().enumerate() {
                     label.choice {
-                        @let is_ticked = visit.all("point").contains(&&*point.to_string());
+                        @let is_ticked = request.all("point").contains(&&*point.to_string());
                         input type="checkbox" name="point" value=(point) required checked[is_ticked];
                         (words)
                     }
@@ -96,7 +113,7 @@ fn approval(visit: &Visit, call: &CallView, hold: &Hold) -> Markup {
         @if let Some(words) = &confirmation {
             label.choice.alert.bad { input type="checkbox" name="despite_warning" value="yes" required; (words) }
         }
-        (proof(visit, true))
+        (proof(request, true))
         @if confirmation.is_some() {
             button.danger { "Approve anyway: " (amounts::phrase(call)) }
         } @else {
@@ -104,14 +121,19 @@ fn approval(visit: &Visit, call: &CallView, hold: &Hold) -> Markup {
         }
         p.hint {
             @if is_last { "Yours is the last approval. " } @else { "It needs another person's approval too. " }
-            (what_follows(visit, call))
+            (what_follows(request, call))
         }
     }
 }
 
 /// What the last approval leads to, as things stand.
-fn what_follows(visit: &Visit, call: &CallView) -> &'static str {
-    let upstream = visit.context().pipeline.registry.upstreams().get(&call.upstream);
+fn what_follows(request: &AuthenticatedRequest, call: &CallView) -> &'static str {
+    let upstream = request
+        .context()
+        .pipeline
+        .registry
+        .upstreams()
+        .get(&call.upstream);
     if call.frozen.is_some() {
         "The call then waits for the freeze to be lifted, or until it expires."
     } else if call.asset.is_some() {
@@ -123,35 +145,67 @@ fn what_follows(visit: &Visit, call: &CallView) -> &'static str {
     }
 }
 
-pub async fn act(Path(id): Path<String>, visit: Visit) -> Page {
+pub async fn act(Path(id): Path<String>, request: AuthenticatedRequest) -> Page {
     // Looking first keeps a repeat from using up a proof. Looking again finds a first request that was still running.
     let mut outcome = Ok(());
-    if !repeats::was_taken(&visit, &id).await
-        && let Err(reason) = decide(&visit, &id).await
-        && !repeats::was_taken(&visit, &id).await
+    if !repeats::was_taken(&request, &id).await
+        && let Err(reason) = decide(&request, &id).await
+        && !repeats::was_taken(&request, &id).await
     {
         outcome = Err(reason);
     }
-    visit.then(outcome, |visit| super::call::show(Path(id), visit)).await
+    request
+        .then(outcome, |request| super::call::show(Path(id), request))
+        .await
 }
 
-async fn decide(visit: &Visit, id: &str) -> Reply<CallView> {
-    let desk = &visit.desk;
-    match visit.field("action") {
+async fn decide(request: &AuthenticatedRequest, id: &str) -> Reply<CallView> {
+    let admin = &request.admin;
+    match request.field("action") {
         "approve" => {
-            let call = desk.perform(&PAYMENT, id, Nothing {}).await?;
-            let checklist = (0..CHECKLIST.len()).all(|point| visit.all("point").contains(&&*point.to_string()));
+            let call = admin.perform(&PAYMENT, id, Nothing {}).await?;
+            let checklist = (0..CHECKLIST.len())
+                .all(|point| request.all("point").contains(&&*point.to_string()));
             // For a page that is out of date, the refusal of the approval itself says more.
-            let is_current = call.state == State::Held && call.digest == visit.field("digest");
+            let is_current = call.state == State::Held && call.digest == request.field("digest");
             if let Some(hold) = &call.hold {
-                hold.check_review(checklist, !is_current || visit.filled("despite_warning").is_some())?;
+                hold.check_review(
+                    checklist,
+                    !is_current || request.filled("despite_warning").is_some(),
+                )?;
             }
-            let given = |name: String| visit.filled(&format!("secret.{name}")).map(|value| (name, value.into()));
-            let secrets = SecretArguments(call.missing_secrets.into_iter().filter_map(given).collect());
-            let digest = Some(visit.field("digest").to_owned());
-            desk.perform(&APPROVE, id, Approval { proof: visit.offered(), digest, checklist, secrets }).await
+            let given = |name: String| {
+                request
+                    .filled(&format!("secret.{name}"))
+                    .map(|value| (name, value.into()))
+            };
+            let secrets =
+                SecretArguments(call.missing_secrets.into_iter().filter_map(given).collect());
+            let digest = Some(request.field("digest").to_owned());
+            admin
+                .perform(
+                    &APPROVE,
+                    id,
+                    Approval {
+                        proof: request.offered(),
+                        digest,
+                        checklist,
+                        secrets,
+                    },
+                )
+                .await
         }
-        "deny" => desk.perform(&DENY, id, Denial { note: visit.field("note").to_owned() }).await,
-        _ => settlement::settle(visit, id).await,
+        "deny" => {
+            admin
+                .perform(
+                    &DENY,
+                    id,
+                    Denial {
+                        note: request.field("note").to_owned(),
+                    },
+                )
+                .await
+        }
+        _ => settlement::settle(request, id).await,
     }
 }

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::layout::{Page, page};
 use super::parts::{badge, input, table, text, time};
-use super::request::Visit;
+use super::request::AuthenticatedRequest;
 use crate::identity::people::Person;
 use crate::ledger::is_for_lost_history;
 use crate::model::caller::Identity;
@@ -22,10 +22,12 @@ enum Lifter {
     Nobody,
 }
 
-async fn lifter(visit: &Visit, target: &Target) -> Reply<Lifter> {
-    let Target::Agent(agent) = target.clone() else { return Ok(Lifter::ThisPerson) };
-    let me = visit.desk.person.id.clone();
-    let found = visit.context().ledger.transact(move |_, tx, now| {
+async fn lifter(request: &AuthenticatedRequest, target: &Target) -> Reply<Lifter> {
+    let Target::Agent(agent) = target.clone() else {
+        return Ok(Lifter::ThisPerson);
+    };
+    let me = request.admin.person.id.clone();
+    let found = request.context().ledger.transact(move |_, tx, now| {
         if !agent.is_same_person(tx, &me, now)? {
             return Ok(Lifter::ThisPerson);
         }
@@ -39,7 +41,7 @@ async fn lifter(visit: &Visit, target: &Target) -> Reply<Lifter> {
     Ok(found.await?)
 }
 
-fn lift(visit: &Visit, freeze: &Freeze, lifter: Lifter) -> Markup {
+fn lift(request: &AuthenticatedRequest, freeze: &Freeze, lifter: Lifter) -> Markup {
     let form = html! {
         @match &freeze.target {
             Target::All => {},
@@ -51,8 +53,8 @@ fn lift(visit: &Visit, freeze: &Freeze, lifter: Lifter) -> Markup {
     };
     html! {
         @match lifter {
-            _ if !visit.desk.may(&UNFREEZE) => { "An administrator can lift it." },
-            Lifter::ThisPerson => (visit.form("unfreeze", form)),
+            _ if !request.admin.may(&UNFREEZE) => { "An administrator can lift it." },
+            Lifter::ThisPerson => (request.form("unfreeze", form)),
             Lifter::AnotherAdministrator => { "This agent is you, so another administrator must lift it." },
             Lifter::Nobody => {
                 "This agent is you, and you are the only administrator. To lift it, a second one must be added."
@@ -61,19 +63,22 @@ fn lift(visit: &Visit, freeze: &Freeze, lifter: Lifter) -> Markup {
     }
 }
 
-pub async fn show(visit: Visit) -> Page {
-    let freezes = visit.desk.perform(&FREEZES, "", Nothing {}).await?;
+pub async fn show(request: AuthenticatedRequest) -> Page {
+    let freezes = request.admin.perform(&FREEZES, "", Nothing {}).await?;
     let mut rows = Vec::new();
     for FreezeView { freeze, warning } in &freezes {
         let frozen = html! {
             (text(&freeze.target))
             @if warning.is_some() { " " (badge("bad", "may stop nothing")) }
         };
-        let lift = lift(&visit, freeze, lifter(&visit, &freeze.target).await?);
-        rows.push([frozen, text(&freeze.by), time(&visit, freeze.at), lift]);
+        let lift = lift(&request, freeze, lifter(&request, &freeze.target).await?);
+        rows.push([frozen, text(&freeze.by), time(&request, freeze.at), lift]);
     }
-    let is_asked_to_confirm =
-        visit.refusal.as_ref().is_some_and(|reason| reason.is(Code::SelfApproval)) && visit.field("action") == "freeze";
+    let is_asked_to_confirm = request
+        .refusal
+        .as_ref()
+        .is_some_and(|reason| reason.is(Code::SelfApproval))
+        && request.field("action") == "freeze";
     let content = html! {
         p.hint { "A freeze stops every payment and other side effect that has not left yet. Approved calls wait for it to be lifted." }
         div #freezes data-live {
@@ -90,17 +95,17 @@ pub async fn show(visit: Visit) -> Page {
             }
             (table(["Frozen", "By", "Since", "Lift"], rows, "Nothing is frozen."))
         }
-        @if visit.desk.may(&FREEZE) {
+        @if request.admin.may(&FREEZE) {
             h2 { "Stop payments" }
             div.cards {
                 section {
-                    (visit.form("freeze", html! {
+                    (request.form("freeze", html! {
                         p { "Every agent and every upstream, at once." } button.danger { "Freeze everything" }
                     }))
                 }
                 section {
-                    (visit.form("freeze", html! {
-                        (input(&visit, "Agent", "agent", "", true))
+                    (request.form("freeze", html! {
+                        (input(&request, "Agent", "agent", "", true))
                         @if is_asked_to_confirm {
                             label.choice.alert.bad {
                                 input type="checkbox" name="cannot_lift" value="yes";
@@ -108,14 +113,14 @@ pub async fn show(visit: Visit) -> Page {
                             }
                         }
                         button.danger { "Freeze this agent" }
-                        p.hint { "You cannot lift a freeze on " (text(&visit.desk.person.id)) ", which is you." }
+                        p.hint { "You cannot lift a freeze on " (text(&request.admin.person.id)) ", which is you." }
                     }))
                 }
                 section {
-                    (visit.form("freeze", html! {
+                    (request.form("freeze", html! {
                         label {
                             "Upstream" select name="upstream" required {
-                                @for name in visit.context().pipeline.registry.upstreams().keys() { option { (name) } }
+                                @for name in request.context().pipeline.registry.upstreams().keys() { option { (name) } }
                             }
                         }
                         button.danger { "Freeze this upstream" }
@@ -124,22 +129,28 @@ pub async fn show(visit: Visit) -> Page {
             }
         }
     };
-    page(&visit, "Freeze", content).await
+    page(&request, "Freeze", content).await
 }
 
-pub async fn act(visit: Visit) -> Page {
+pub async fn act(request: AuthenticatedRequest) -> Page {
     // A field that was left empty must not widen the target to everything.
-    let [agent, upstream] = ["agent", "upstream"].map(|name| visit.all(name).first().map(|it| (*it).to_owned()));
+    let [agent, upstream] =
+        ["agent", "upstream"].map(|name| request.all(name).first().map(|it| (*it).to_owned()));
     let which = FreezeTarget { agent, upstream };
-    let outcome =
-        if visit.field("action") == "unfreeze" { unfreeze(&visit, which).await } else { freeze(&visit, which).await };
-    visit.then(outcome, show).await
+    let outcome = if request.field("action") == "unfreeze" {
+        unfreeze(&request, which).await
+    } else {
+        freeze(&request, which).await
+    };
+    request.then(outcome, show).await
 }
 
-async fn freeze(visit: &Visit, which: FreezeTarget) -> Reply<()> {
-    if let Some(agent) = visit.filled("agent").filter(|_| visit.desk.may(&FREEZE))
-        && visit.filled("cannot_lift").is_none()
-        && lifter(visit, &Target::Agent(Identity::new(agent))).await? == Lifter::Nobody
+async fn freeze(request: &AuthenticatedRequest, which: FreezeTarget) -> Reply<()> {
+    if let Some(agent) = request
+        .filled("agent")
+        .filter(|_| request.admin.may(&FREEZE))
+        && request.filled("cannot_lift").is_none()
+        && lifter(request, &Target::Agent(Identity::new(agent))).await? == Lifter::Nobody
     {
         return Err(Code::SelfApproval.because(
             "It is not frozen yet. That agent is you, and you are the only administrator, so nobody could lift \
@@ -147,11 +158,11 @@ async fn freeze(visit: &Visit, which: FreezeTarget) -> Reply<()> {
              which you can lift.",
         ));
     }
-    visit.desk.perform(&FREEZE, "", which).await.map(drop)
+    request.admin.perform(&FREEZE, "", which).await.map(drop)
 }
 
-async fn unfreeze(visit: &Visit, which: FreezeTarget) -> Reply<()> {
-    let freezes = visit.desk.perform(&FREEZES, "", Nothing {}).await?;
+async fn unfreeze(request: &AuthenticatedRequest, which: FreezeTarget) -> Reply<()> {
+    let freezes = request.admin.perform(&FREEZES, "", Nothing {}).await?;
     let is_named = |freeze: &&Freeze| match &freeze.target {
         Target::All => which.agent.is_none() && which.upstream.is_none(),
         Target::Agent(agent) => which.agent.as_deref() == Some(agent.as_str()),
@@ -159,11 +170,15 @@ async fn unfreeze(visit: &Visit, which: FreezeTarget) -> Reply<()> {
     };
     // A repeated form, or an old page, must not lift a freeze that was made after the one that it showed.
     if let Some(Freeze { target, by, at }) = freezes.iter().map(|view| &view.freeze).find(is_named)
-        && visit.filled("since").is_some_and(|since| since != at.to_string())
+        && request
+            .filled("since")
+            .is_some_and(|since| since != at.to_string())
     {
-        return Err(Code::WrongState.because(format!("It was not lifted: {by} has frozen {target} again since.")));
+        return Err(Code::WrongState.because(format!(
+            "It was not lifted: {by} has frozen {target} again since."
+        )));
     }
-    match visit.desk.perform(&UNFREEZE, "", which).await {
+    match request.admin.perform(&UNFREEZE, "", which).await {
         // It is lifted already, as after a double tap, and the page shows what is still frozen.
         Err(reason) if reason.is(Code::NotFound) => Ok(()),
         outcome => outcome.map(drop),

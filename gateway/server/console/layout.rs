@@ -7,7 +7,7 @@ use http::{StatusCode, header};
 use maud::{DOCTYPE, Markup, html};
 
 use super::parts::{MAX_COUNTED, count, text};
-use super::request::Visit;
+use super::request::AuthenticatedRequest;
 use super::{HOME, SCRIPT, STYLE, dropped};
 use crate::base::digest::digest;
 use crate::ledger::StoreError;
@@ -36,7 +36,11 @@ impl From<StoreError> for Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        card("That did not work", Some(&self.0), html! { p { a href=(HOME) { "Go to the console" } } })
+        card(
+            "That did not work",
+            Some(&self.0),
+            html! { p { a href=(HOME) { "Go to the console" } } },
+        )
     }
 }
 
@@ -53,12 +57,22 @@ const SECTIONS: [(&str, &str, &[&str]); 9] = [
 ];
 
 /// A page of the console proper. The script keeps each element marked `data-live` up to date.
-pub async fn page(visit: &Visit, title: &str, content: Markup) -> Page {
-    let held = visit.context().ledger.store.transact(|tx| tx.count_calls(State::Held, MAX_COUNTED)).await?;
-    let freezes =
-        if visit.desk.may(&FREEZES) { visit.desk.perform(&FREEZES, "", Nothing {}).await? } else { Vec::new() };
-    let (person, path) = (&visit.desk.person, visit.uri.path());
-    let is_here = |section: &str| (path == section || (section != HOME && path.starts_with(section))).then_some("page");
+pub async fn page(request: &AuthenticatedRequest, title: &str, content: Markup) -> Page {
+    let held = request
+        .context()
+        .ledger
+        .store
+        .transact(|tx| tx.count_calls(State::Held, MAX_COUNTED))
+        .await?;
+    let freezes = if request.admin.may(&FREEZES) {
+        request.admin.perform(&FREEZES, "", Nothing {}).await?
+    } else {
+        Vec::new()
+    };
+    let (person, path) = (&request.admin.person, request.uri.path());
+    let is_here = |section: &str| {
+        (path == section || (section != HOME && path.starts_with(section))).then_some("page")
+    };
     let body = html! {
         a.skip href="#main" { "Skip to the content" }
         header.bar {
@@ -83,12 +97,12 @@ pub async fn page(visit: &Visit, title: &str, content: Markup) -> Page {
             }
             div #frozen data-live { (frozen(&freezes)) }
             h1 { (title) }
-            (refusal(visit.refusal.as_ref()))
-            (dropped::reminder(visit))
+            (refusal(request.refusal.as_ref()))
+            (dropped::reminder(request))
             (content)
         }
     };
-    Ok(document(title, visit.refusal.as_ref(), "console", body))
+    Ok(document(title, request.refusal.as_ref(), "console", body))
 }
 
 /// A freeze that may stop nothing is kept apart from those that are known to bind.
@@ -142,5 +156,10 @@ fn document(title: &str, refused: Option<&Reason>, kind: &str, body: Markup) -> 
         }
     };
     let tag = format!("\"{}\"", &digest([&document.0])[..16]);
-    (refused.map_or(StatusCode::OK, status_of), [(header::ETAG, tag)], Html(document.0)).into_response()
+    (
+        refused.map_or(StatusCode::OK, status_of),
+        [(header::ETAG, tag)],
+        Html(document.0),
+    )
+        .into_response()
 }

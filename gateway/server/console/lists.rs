@@ -5,9 +5,11 @@ use maud::{Markup, html};
 
 use super::amounts::{self, headline};
 use super::layout::{Page, page};
-use super::parts::{self, if_empty, paging, path_of, reasons, requester, table, text, text_input, time, time_left};
-use super::request::Visit;
-use crate::ledger::Fate;
+use super::parts::{
+    self, if_empty, paging, path_of, reasons, requester, table, text, text_input, time, time_left,
+};
+use super::request::AuthenticatedRequest;
+use crate::ledger::CallbackStatus;
 use crate::model::state::State;
 use crate::server::api::views::{CallQuery, CallView, CallbackView, Nothing};
 use crate::server::api::{CALLBACKS, PAYMENTS, Reply, invalid};
@@ -16,40 +18,68 @@ const PAGE: u32 = 30;
 const FILTERS: [&str; 4] = ["search", "state", "agent", "until"];
 
 /// One page of what `query` finds, and the address of the next. `next_path` must repeat the query.
-async fn found(visit: &Visit, query: CallQuery, next_path: &str) -> Reply<(Vec<CallView>, Option<String>)> {
-    let mut calls = visit.desk.perform(&PAYMENTS, "", CallQuery { limit: Some(PAGE + 1), ..query }).await?;
+async fn found(
+    request: &AuthenticatedRequest,
+    query: CallQuery,
+    next_path: &str,
+) -> Reply<(Vec<CallView>, Option<String>)> {
+    let mut calls = request
+        .admin
+        .perform(
+            &PAYMENTS,
+            "",
+            CallQuery {
+                limit: Some(PAGE + 1),
+                ..query
+            },
+        )
+        .await?;
     let has_more = calls.len() > PAGE as usize;
     calls.truncate(PAGE as usize);
-    let older = calls.last().filter(|_| has_more).map(|last| format!("{next_path}before={}", last.id));
+    let older = calls
+        .last()
+        .filter(|_| has_more)
+        .map(|last| format!("{next_path}before={}", last.id));
     Ok((calls, older))
 }
 
 /// Those of these parameters that the page's address fills in, as a query string.
-fn given(visit: &Visit, names: &[&str]) -> Reply<String> {
-    let pairs = names.iter().map(|name| (name, visit.parameter(name))).filter(|(_, value)| !value.is_empty());
+fn given(request: &AuthenticatedRequest, names: &[&str]) -> Reply<String> {
+    let pairs = names
+        .iter()
+        .map(|name| (name, request.parameter(name)))
+        .filter(|(_, value)| !value.is_empty());
     serde_urlencoded::to_string(pairs.collect::<Vec<_>>()).map_err(invalid)
 }
 
 /// The page of a list that the address asks for. It takes only the filters that the page shows.
-async fn asked_for(visit: &Visit, state: Option<State>, filters: &[&str]) -> Reply<(Vec<CallView>, Markup)> {
+async fn asked_for(
+    request: &AuthenticatedRequest,
+    state: Option<State>,
+    filters: &[&str],
+) -> Reply<(Vec<CallView>, Markup)> {
     let query: CallQuery =
-        serde_urlencoded::from_str(&given(visit, &[filters, &["before"]].concat())?).map_err(invalid)?;
-    let query = CallQuery { state: state.or(query.state), ..query };
-    let (calls, older) = found(visit, query, &format!("?{}&", given(visit, filters)?)).await?;
-    Ok((calls, paging(visit, older)))
+        serde_urlencoded::from_str(&given(request, &[filters, &["before"]].concat())?)
+            .map_err(invalid)?;
+    let query = CallQuery {
+        state: state.or(query.state),
+        ..query
+    };
+    let (calls, older) = found(request, query, &format!("?{}&", given(request, filters)?)).await?;
+    Ok((calls, paging(request, older)))
 }
 
-pub async fn approvals(visit: Visit) -> Page {
-    let (calls, more) = asked_for(&visit, Some(State::Held), &[]).await?;
+pub async fn approvals(request: AuthenticatedRequest) -> Page {
+    let (calls, more) = asked_for(&request, Some(State::Held), &[]).await?;
     let content = html! {
         div #queue data-live {
-            @if calls.is_empty() { p.empty { (if_empty(&visit, "Nothing is waiting for approval.")) } }
+            @if calls.is_empty() { p.empty { (if_empty(&request, "Nothing is waiting for approval.")) } }
             div.cards {
                 @for (call, hold) in calls.iter().filter_map(|call| Some((call, call.hold.as_ref()?))) {
                     section {
                         div.spread {
                             h2 { span.amount { (text(headline(call))) } (amounts::labels(call)) }
-                            (parts::badge("warn", format!("{} left", time_left(&visit, hold.expires_at))))
+                            (parts::badge("warn", format!("{} left", time_left(&request, hold.expires_at))))
                         }
                         (parts::facts([
                             (amounts::party_label(call), call.payee.as_ref().map(text)),
@@ -65,35 +95,39 @@ pub async fn approvals(visit: Visit) -> Page {
             (more)
         }
     };
-    page(&visit, "Approvals", content).await
+    page(&request, "Approvals", content).await
 }
 
-pub async fn payments(visit: Visit) -> Page {
-    let (calls, more) = asked_for(&visit, None, &FILTERS).await?;
-    let searchable = if visit.desk.acts_on_payments() { "Payee, reference, key or id" } else { "Reference, key or id" };
+pub async fn payments(request: AuthenticatedRequest) -> Page {
+    let (calls, more) = asked_for(&request, None, &FILTERS).await?;
+    let searchable = if request.admin.acts_on_payments() {
+        "Payee, reference, key or id"
+    } else {
+        "Reference, key or id"
+    };
     let content = html! {
         form.filters role="search" {
-            (text_input("Search", "search", visit.parameter("search"), searchable, false))
+            (text_input("Search", "search", request.parameter("search"), searchable, false))
             label {
                 "State"
                 select name="state" {
                     option value="" { "any" }
                     @for state in State::value_variants() {
-                        option selected[visit.parameter("state") == <&str>::from(state)] { (state) }
+                        option selected[request.parameter("state") == <&str>::from(state)] { (state) }
                     }
                 }
             }
-            (text_input("Agent", "agent", visit.parameter("agent"), "", false))
-            label { "On or before" input type="date" name="until" value=(visit.parameter("until")); }
+            (text_input("Agent", "agent", request.parameter("agent"), "", false))
+            label { "On or before" input type="date" name="until" value=(request.parameter("until")); }
             button { "Find" }
         }
-        div #payments data-live { (parts::calls(&visit, &calls, if_empty(&visit, "No call matches."))) (more) }
+        div #payments data-live { (parts::calls(&request, &calls, if_empty(&request, "No call matches."))) (more) }
         p.hint { "A call that was refused outright, as for a limit or a listed payee, is only in the audit log." }
     };
-    page(&visit, "Payments", content).await
+    page(&request, "Payments", content).await
 }
 
-pub async fn reconciliation(visit: Visit) -> Page {
+pub async fn reconciliation(request: AuthenticatedRequest) -> Page {
     let mut sections = Vec::new();
     for (state, title, meaning) in [
         (
@@ -101,27 +135,53 @@ pub async fn reconciliation(visit: Visit) -> Page {
             "Unknown",
             "Money may have moved, so it stays counted. Check with the provider, then settle the call.",
         ),
-        (State::Pending, "Pending", "The provider accepted these, and has not said how they ended."),
+        (
+            State::Pending,
+            "Pending",
+            "The provider accepted these, and has not said how they ended.",
+        ),
         (
             State::Queued,
             "Queued",
             "These are approved, and wait for their upstream, a fresh signature or the end of a freeze.",
         ),
     ] {
-        let query = CallQuery { state: Some(state), ..CallQuery::default() };
-        let (calls, older) = found(&visit, query, &format!("/console/payments?state={state}&")).await?;
+        let query = CallQuery {
+            state: Some(state),
+            ..CallQuery::default()
+        };
+        let (calls, older) = found(
+            &request,
+            query,
+            &format!("/console/payments?state={state}&"),
+        )
+        .await?;
         sections.push(html! {
             h2 { (title) }
             p.hint { (meaning) }
-            (parts::calls(&visit, &calls, "None."))
-            @if older.is_some() { (paging(&visit, older)) }
+            (parts::calls(&request, &calls, "None."))
+            @if older.is_some() { (paging(&request, older)) }
         });
     }
-    let callbacks = visit.desk.perform(&CALLBACKS, "", Nothing {}).await?;
-    let stray = callbacks.iter().filter(|it| matches!(it.fate, Fate::Unmatched | Fate::Unreadable)).take(PAGE as usize);
+    let callbacks = request.admin.perform(&CALLBACKS, "", Nothing {}).await?;
+    let stray = callbacks
+        .iter()
+        .filter(|it| {
+            matches!(
+                it.fate,
+                CallbackStatus::Unmatched | CallbackStatus::Unreadable
+            )
+        })
+        .take(PAGE as usize);
     let row = |it: &CallbackView| {
         let says = it.says.map(parts::state).unwrap_or_default();
-        [time(&visit, it.received_at), text(&it.route), text(it.references.join(", ")), says, text(it.fate)]
+        [
+            time(&request, it.received_at),
+            text(&it.route),
+            text(it.references.join(", ")),
+            says,
+            text(it.fate),
+        ]
     };
     let content = html! {
         div #reconciliation data-live {
@@ -131,5 +191,5 @@ pub async fn reconciliation(visit: Visit) -> Page {
             (table(["Received", "Route", "Reference", "Says", "Fate"], stray.map(row), "None."))
         }
     };
-    page(&visit, "Reconciliation", content).await
+    page(&request, "Reconciliation", content).await
 }

@@ -5,7 +5,7 @@ use maud::html;
 use super::amounts::Flow;
 use super::layout::{Page, page};
 use super::parts::{badge, input, proof, table, text, time};
-use super::request::Visit;
+use super::request::AuthenticatedRequest;
 use crate::model::caller::Identity;
 use crate::model::money::Money;
 use crate::server::api::views::{MandateView, NewMandate, Nothing};
@@ -19,12 +19,19 @@ fn stands(mandate: &MandateView) -> bool {
     matches!(mandate.state.as_str(), "active" | "spent")
 }
 
-pub async fn show(visit: Visit) -> Page {
-    let mandates = visit.desk.perform(&MANDATES, "", Nothing {}).await?;
+pub async fn show(request: AuthenticatedRequest) -> Page {
+    let mandates = request.admin.perform(&MANDATES, "", Nothing {}).await?;
     let (active, ended): (Vec<_>, Vec<_>) = mandates.iter().partition(|mandate| stands(mandate));
-    let list = |names: &[String], otherwise| text(if names.is_empty() { otherwise } else { names.join(", ") });
+    let list = |names: &[String], otherwise| {
+        text(if names.is_empty() {
+            otherwise
+        } else {
+            names.join(", ")
+        })
+    };
     let row = |mandate: &MandateView| {
-        let revoke = html! { input type="hidden" name="id" value=(mandate.id); button.danger { "Revoke" } };
+        let revoke =
+            html! { input type="hidden" name="id" value=(mandate.id); button.danger { "Revoke" } };
         [
             html! {
                 (text(&mandate.agent))
@@ -46,17 +53,20 @@ pub async fn show(visit: Visit) -> Page {
                 @if mandate.per_call.is_some() { (list(&mandate.payees, "any payee".into())) }
                 div.hint { (list(&mandate.tools, "any tool that pays".into())) }
             },
-            time(&visit, mandate.expires_at),
+            time(&request, mandate.expires_at),
             html! {
                 div.buttons.row {
                     (badge(if mandate.state == "active" { "good" } else { "" }, &mandate.state))
-                    @if stands(mandate) && visit.desk.may(&REVOKE_MANDATE) { (visit.form("revoke", revoke)) }
+                    @if stands(mandate) && request.admin.may(&REVOKE_MANDATE) { (request.form("revoke", revoke)) }
                 }
             },
         ]
     };
-    let rows = active.into_iter().chain(ended.into_iter().take(ENDED_SHOWN)).map(row);
-    let currency = visit.context().pipeline.profile.currency;
+    let rows = active
+        .into_iter()
+        .chain(ended.into_iter().take(ENDED_SHOWN))
+        .map(row);
+    let currency = request.context().pipeline.profile.currency;
     let content = html! {
         p.hint {
             "A mandate lets one agent pay without a person being asked each time. Budgets and policy still apply."
@@ -64,50 +74,73 @@ pub async fn show(visit: Visit) -> Page {
         div #mandates data-live {
             (table(["Agent", "Left", "Per call", "Covers", "Expires", "State"], rows, "There are no mandates."))
         }
-        @if visit.desk.may(&CREATE_MANDATE) {
+        @if request.admin.may(&CREATE_MANDATE) {
             h2 { "Grant a mandate" }
             section {
-                (visit.form("create", html! {
+                (request.form("create", html! {
                     input type="hidden" name="newest_seen" value=(mandates.first().map(|it| it.id).unwrap_or_default());
                     div.fields {
-                        (input(&visit, "Agent", "agent", "", true))
-                        (input(&visit, "Total to pay out", "total", &format!("9,000 {currency}"), true))
-                        (input(&visit, "Most per call", "per_call", &format!("500 {currency}"), true))
-                        (input(&visit, "Lasts", "expires", "7d", true))
-                        (input(&visit, "Ask a person above (optional)", "ask_above", "", false))
-                        (input(&visit, "Only these payees (optional)", "payees", "Separated by commas", false))
-                        (input(&visit, "Only these tools (optional)", "tools", "Separated by commas", false))
+                        (input(&request, "Agent", "agent", "", true))
+                        (input(&request, "Total to pay out", "total", &format!("9,000 {currency}"), true))
+                        (input(&request, "Most per call", "per_call", &format!("500 {currency}"), true))
+                        (input(&request, "Lasts", "expires", "7d", true))
+                        (input(&request, "Ask a person above (optional)", "ask_above", "", false))
+                        (input(&request, "Only these payees (optional)", "payees", "Separated by commas", false))
+                        (input(&request, "Only these tools (optional)", "tools", "Separated by commas", false))
                     }
-                    (proof(&visit, true))
+                    (proof(&request, true))
                     button.primary { "Grant" }
                 }))
             }
         }
     };
-    page(&visit, "Mandates", content).await
+    page(&request, "Mandates", content).await
 }
 
-pub async fn act(visit: Visit) -> Page {
-    let outcome = match visit.field("action") {
-        "revoke" => visit.desk.perform(&REVOKE_MANDATE, visit.field("id"), Nothing {}).await,
-        _ => async { visit.desk.perform(&CREATE_MANDATE, "", terms(&visit)?).await }.await,
+pub async fn act(request: AuthenticatedRequest) -> Page {
+    let outcome = match request.field("action") {
+        "revoke" => {
+            request
+                .admin
+                .perform(&REVOKE_MANDATE, request.field("id"), Nothing {})
+                .await
+        }
+        _ => {
+            async {
+                request
+                    .admin
+                    .perform(&CREATE_MANDATE, "", terms(&request)?)
+                    .await
+            }
+            .await
+        }
     };
-    visit.then(outcome, show).await
+    request.then(outcome, show).await
 }
 
-fn terms(visit: &Visit) -> Reply<NewMandate> {
+fn terms(request: &AuthenticatedRequest) -> Reply<NewMandate> {
     let money = |text: &str| text.parse::<Money>().map_err(invalid);
-    let list =
-        |name| visit.field(name).split([',', ';']).map(|it| it.trim().to_owned()).filter(|it| !it.is_empty()).collect();
+    let list = |name| {
+        request
+            .field(name)
+            .split([',', ';'])
+            .map(|it| it.trim().to_owned())
+            .filter(|it| !it.is_empty())
+            .collect()
+    };
     Ok(NewMandate {
-        agent: Identity::new(visit.field("agent")),
-        total: money(visit.field("total"))?,
-        per_call: money(visit.field("per_call"))?,
-        ask_above: visit.filled("ask_above").map(money).transpose()?,
-        expires: visit.field("expires").to_owned(),
+        agent: Identity::new(request.field("agent")),
+        total: money(request.field("total"))?,
+        per_call: money(request.field("per_call"))?,
+        ask_above: request.filled("ask_above").map(money).transpose()?,
+        expires: request.field("expires").to_owned(),
         payees: list("payees"),
         tools: list("tools"),
-        newest_seen: visit.filled("newest_seen").map(str::parse).transpose().map_err(invalid)?,
-        proof: visit.offered(),
+        newest_seen: request
+            .filled("newest_seen")
+            .map(str::parse)
+            .transpose()
+            .map_err(invalid)?,
+        proof: request.offered(),
     })
 }

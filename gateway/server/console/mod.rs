@@ -48,7 +48,13 @@ const CONTENT_POLICY: &str = "default-src 'none'; style-src 'self'; script-src '
 pub fn routes(app: Arc<App>) -> Router {
     // Their addresses change with their content.
     let asset = |content_type: &'static str, text: &'static str| {
-        get(([(header::CONTENT_TYPE, content_type), (header::CACHE_CONTROL, "max-age=31536000, immutable")], text))
+        get((
+            [
+                (header::CONTENT_TYPE, content_type),
+                (header::CACHE_CONTROL, "max-age=31536000, immutable"),
+            ],
+            text,
+        ))
     };
     Router::new()
         .route("/", get(Redirect::to(HOME)))
@@ -56,22 +62,37 @@ pub fn routes(app: Arc<App>) -> Router {
         .route(HOME, get(overview::show))
         .route("/console/approvals", get(lists::approvals))
         .route("/console/payments", get(lists::payments))
-        .route("/console/payments/{id}", get(call::show).post(decision::act))
+        .route(
+            "/console/payments/{id}",
+            get(call::show).post(decision::act),
+        )
         .route("/console/reconciliation", get(lists::reconciliation))
-        .route("/console/upstreams", get(upstreams::show).post(upstreams::act))
+        .route(
+            "/console/upstreams",
+            get(upstreams::show).post(upstreams::act),
+        )
         .route("/console/mandates", get(mandates::show).post(mandates::act))
         .route("/console/freeze", get(freeze::show).post(freeze::act))
         .route("/console/policy", get(policy::show))
         .route("/console/audit", get(audit::show).post(audit::act))
         .route("/console/account", get(account::show).post(account::act))
         .route(AUTHORIZE_PATH, get(consent::show).post(consent::act))
-        .route(sign_in::PATH, get(sign_in::show).post(sign_in::with_password))
+        .route(
+            sign_in::PATH,
+            get(sign_in::show).post(sign_in::with_password),
+        )
         .route("/console/sign-in/provider", get(sign_in::to_provider))
         .route(oidc::RETURN_PATH, get(sign_in::from_provider))
         .route(links::PATH, get(sign_in::welcome).post(sign_in::enter))
         .route(SIGN_OUT_PATH, post(sign_in::sign_out))
-        .route("/console/console.css", asset("text/css; charset=utf-8", STYLE))
-        .route("/console/console.js", asset("text/javascript; charset=utf-8", SCRIPT))
+        .route(
+            "/console/console.css",
+            asset("text/css; charset=utf-8", STYLE),
+        )
+        .route(
+            "/console/console.js",
+            asset("text/javascript; charset=utf-8", SCRIPT),
+        )
         .route("/console/icon.svg", asset("image/svg+xml", ICON))
         .route_layer(from_fn(harden))
         .with_state(app)
@@ -79,7 +100,10 @@ pub fn routes(app: Arc<App>) -> Router {
 
 /// Refuses other sites' forms, answers an unchanged page with 304, and sets the headers that every page needs.
 async fn harden(request: Request, next: Next) -> Response {
-    let is_foreign = request.headers().get("sec-fetch-site").is_some_and(|site| site != "same-origin");
+    let is_foreign = request
+        .headers()
+        .get("sec-fetch-site")
+        .is_some_and(|site| site != "same-origin");
     let known = request.headers().get(header::IF_NONE_MATCH).cloned();
     let mut response = match request.method() {
         &Method::POST if is_foreign => StatusCode::FORBIDDEN.into_response(),
@@ -95,9 +119,15 @@ async fn harden(request: Request, next: Next) -> Response {
         (header::X_FRAME_OPTIONS, "DENY"),
         // With `no-referrer`, a browser would send its own forms with the Origin `null`.
         (header::REFERRER_POLICY, "same-origin"),
-        (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+        (
+            HeaderName::from_static("cross-origin-resource-policy"),
+            "same-origin",
+        ),
     ] {
-        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+        response
+            .headers_mut()
+            .entry(name)
+            .or_insert(HeaderValue::from_static(value));
     }
     response
 }

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 
 use super::layout::{Page, page};
 use super::parts::{self, MAX_COUNTED, count, text, time};
-use super::request::Visit;
+use super::request::AuthenticatedRequest;
 use super::{amounts, charts};
 use crate::ledger::Usage;
 use crate::model::budget::{Kind, Per, Window};
@@ -13,21 +13,35 @@ use crate::model::state::State;
 use crate::server::api::views::{BalanceView, CallQuery, Nothing};
 use crate::server::api::{PAYMENTS, UPSTREAMS};
 
-pub async fn show(visit: Visit) -> Page {
-    if !visit.desk.may(&PAYMENTS) {
+pub async fn show(request: AuthenticatedRequest) -> Page {
+    if !request.admin.may(&PAYMENTS) {
         return Ok(Redirect::to("/console/account").into_response());
     }
-    let latest = visit.desk.perform(&PAYMENTS, "", CallQuery { limit: Some(5), ..CallQuery::default() }).await?;
-    let upstreams = visit.desk.perform(&UPSTREAMS, "", Nothing {}).await?;
-    let standing = visit.context().ledger.transact(|ledger, tx, now| {
+    let latest = request
+        .admin
+        .perform(
+            &PAYMENTS,
+            "",
+            CallQuery {
+                limit: Some(5),
+                ..CallQuery::default()
+            },
+        )
+        .await?;
+    let upstreams = request.admin.perform(&UPSTREAMS, "", Nothing {}).await?;
+    let standing = request.context().ledger.transact(|ledger, tx, now| {
         let [held, queued, unknown, pending] =
-            [State::Held, State::Queued, State::Unknown, State::Pending].map(|it| tx.count_calls(it, MAX_COUNTED));
+            [State::Held, State::Queued, State::Unknown, State::Pending]
+                .map(|it| tx.count_calls(it, MAX_COUNTED));
         Ok((held?, queued?, unknown?, pending?, ledger.usage(tx, now)?))
     });
     let (held, queued, unknown, pending, mut usage) = standing.await?;
     // The profile's cost budgets are of no interest until a tool has a cost.
     usage.retain(|it| it.budget.measure.counts != [Kind::Cost] || !it.holders.is_empty());
-    let ailing = upstreams.iter().filter(|it| it.problem.is_some() || !it.differences.is_empty()).count() as i64;
+    let ailing = upstreams
+        .iter()
+        .filter(|it| it.problem.is_some() || !it.differences.is_empty())
+        .count() as i64;
     let tiles = [
         (held, "waiting for approval", "approvals", "warn"),
         (queued, "approved, not yet sent", "reconciliation", "warn"),
@@ -37,9 +51,9 @@ pub async fn show(visit: Visit) -> Page {
     ];
     let content = html! {
         div #overview data-live {
-            (super::policy::complaint(&visit))
-            @if let Err(fault) = visit.context().ledger.clock_check.check() { p.alert.bad { "Nothing is being sent. " (text(fault)) } }
-            @if let Some(warning) = visit.context().ledger.disk.warning() { p.alert.warn { (text(warning)) } }
+            (super::policy::complaint(&request))
+            @if let Err(fault) = request.context().ledger.clock_check.check() { p.alert.bad { "Nothing is being sent. " (text(fault)) } }
+            @if let Some(warning) = request.context().ledger.disk.warning() { p.alert.warn { (text(warning)) } }
             div.tiles {
                 @for (number, label, section, tone) in tiles {
                     a class={ "tile " @if number > 0 { (tone) } } href={ "/console/" (section) } {
@@ -50,18 +64,29 @@ pub async fn show(visit: Visit) -> Page {
             h2 { "Budgets" }
             p.hint { "Money that is held, pending or unknown counts too. Simulated money is counted apart." }
             @if usage.is_empty() { p.empty { "No budget is set, so no money can go out." } }
-            div.cards { @for usage in &usage { (budget(&visit, usage)) } }
+            div.cards { @for usage in &usage { (budget(&request, usage)) } }
             h2 { "Latest calls" }
-            (parts::calls(&visit, &latest, "No call has been held or sent yet."))
+            (parts::calls(&request, &latest, "No call has been held or sent yet."))
         }
     };
-    page(&visit, "Overview", content).await
+    page(&request, "Overview", content).await
 }
 
-fn budget(visit: &Visit, Usage { budget, holders, history }: &Usage) -> Markup {
+fn budget(
+    request: &AuthenticatedRequest,
+    Usage {
+        budget,
+        holders,
+        history,
+    }: &Usage,
+) -> Markup {
     let (per, window) = (budget.measure.per, budget.measure.window);
     let name = |holder: &String| {
-        if per == Per::All { "Everyone".to_owned() } else { BalanceView::holder(per, holder.clone()) }
+        if per == Per::All {
+            "Everyone".to_owned()
+        } else {
+            BalanceView::holder(per, holder.clone())
+        }
     };
     html! {
         section {
@@ -70,7 +95,7 @@ fn budget(visit: &Visit, Usage { budget, holders, history }: &Usage) -> Markup {
                 (budget.limit)
                 @if per != Per::All { " per " (per) }
                 @if window == Window::Total { ", in all" } @else { ", each " (window) }
-                @if let Some(at) = budget.resets_at(visit.context().ledger.clock.now()) { ". Resets " (time(visit, at)) }
+                @if let Some(at) = budget.resets_at(request.context().ledger.clock.now()) { ". Resets " (time(request, at)) }
             }
             @if holders.is_empty() { p { "Nothing is used." } (charts::bar(budget, 0, 0)) }
             @for (holder, spent) in holders {
@@ -79,7 +104,7 @@ fn budget(visit: &Visit, Usage { budget, holders, history }: &Usage) -> Markup {
             }
             @if let Some((holder, _)) = holders.first().filter(|_| !history.is_empty()) {
                 p.hint { (text(name(holder))) ", " (window) " by " (window) ", against the limit" }
-                (charts::columns(visit, budget, history))
+                (charts::columns(request, budget, history))
             }
         }
     }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use maud::{Markup, html};
 
-use super::request::{Knock, Visit};
+use super::request::{AnonymousRequest, AuthenticatedRequest};
 use super::{amounts, sign_in};
 use crate::base::text::plain;
 use crate::identity::people::standing_proof;
@@ -20,17 +20,21 @@ pub fn text(value: impl ToString) -> Markup {
 }
 
 pub fn count(counted: i64) -> String {
-    if counted < MAX_COUNTED.into() { counted.to_string() } else { format!("{}+", MAX_COUNTED - 1) }
+    if counted < MAX_COUNTED.into() {
+        counted.to_string()
+    } else {
+        format!("{}+", MAX_COUNTED - 1)
+    }
 }
 
 /// In the profile's time zone.
-pub fn time(knock: &Knock, at: Timestamp) -> Markup {
-    let local = at.to_zoned_datetime(knock.context().pipeline.profile.time_zone.clone());
+pub fn time(anonymous: &AnonymousRequest, at: Timestamp) -> Markup {
+    let local = at.to_zoned_datetime(anonymous.context().pipeline.profile.time_zone.clone());
     html! { time datetime=(at) title=(local.strftime("%Y-%m-%d %H:%M:%S %Z")) { (local.strftime("%-d %b %Y, %H:%M")) } }
 }
 
-pub fn time_left(knock: &Knock, until: Timestamp) -> String {
-    match (until.as_second() - knock.context().ledger.clock.now().as_second()) / 60 {
+pub fn time_left(anonymous: &AnonymousRequest, until: Timestamp) -> String {
+    match (until.as_second() - anonymous.context().ledger.clock.now().as_second()) / 60 {
         ..1 => "under a minute".to_owned(),
         minutes @ 1..120 => format!("{minutes} min"),
         minutes @ 120..2880 => format!("{} h", minutes / 60),
@@ -94,7 +98,7 @@ pub fn requester(call: &CallView) -> Markup {
     html! { (text(&call.agent)) @if let Some(person) = &call.on_behalf_of { ", for " (text(person)) } }
 }
 
-pub fn calls(knock: &Knock, calls: &[CallView], if_empty: &str) -> Markup {
+pub fn calls(anonymous: &AnonymousRequest, calls: &[CallView], if_empty: &str) -> Markup {
     let row = |call: &CallView| {
         [
             amounts::link(call),
@@ -102,19 +106,23 @@ pub fn calls(knock: &Knock, calls: &[CallView], if_empty: &str) -> Markup {
             text(call.payee.as_deref().unwrap_or("–")),
             text(&call.agent),
             text(&call.tool),
-            time(knock, call.created_at),
+            time(anonymous, call.created_at),
         ]
     };
-    table(["Amount", "State", "To or from", "Agent", "Tool", "Asked"], calls.iter().map(row), if_empty)
+    table(
+        ["Amount", "State", "To or from", "Agent", "Tool", "Asked"],
+        calls.iter().map(row),
+        if_empty,
+    )
 }
 
 /// The links between the pages of a list. `older` leads to the next one, if there is one.
-pub fn paging(knock: &Knock, older: Option<String>) -> Markup {
-    let query = url::form_urlencoded::parse(knock.uri.query().unwrap_or_default().as_bytes());
+pub fn paging(anonymous: &AnonymousRequest, older: Option<String>) -> Markup {
+    let query = url::form_urlencoded::parse(anonymous.uri.query().unwrap_or_default().as_bytes());
     let filters: Vec<_> = query.filter(|(name, _)| name != "before").collect();
     html! {
         div.buttons {
-            @if is_later_page(knock) {
+            @if is_later_page(anonymous) {
                 a.button href={ "?" (serde_urlencoded::to_string(filters).unwrap_or_default()) } { "Newest" }
             }
             @if let Some(older) = older { a.button href=(older) rel="next" { "Older" } }
@@ -122,21 +130,37 @@ pub fn paging(knock: &Knock, older: Option<String>) -> Markup {
     }
 }
 
-fn is_later_page(knock: &Knock) -> bool {
-    !knock.parameter("before").is_empty()
+fn is_later_page(anonymous: &AnonymousRequest) -> bool {
+    !anonymous.parameter("before").is_empty()
 }
 
 /// What an empty page of a list says. A later page that has emptied says nothing of the pages before it.
-pub fn if_empty<'a>(knock: &Knock, of_whole_list: &'a str) -> &'a str {
-    if is_later_page(knock) { "This page of older ones is empty. There may be newer ones." } else { of_whole_list }
+pub fn if_empty<'a>(anonymous: &AnonymousRequest, of_whole_list: &'a str) -> &'a str {
+    if is_later_page(anonymous) {
+        "This page of older ones is empty. There may be newer ones."
+    } else {
+        of_whole_list
+    }
 }
 
 /// A labelled input that keeps what was typed into it.
-pub fn input(knock: &Knock, label: &str, name: &str, example: &str, is_required: bool) -> Markup {
-    text_input(label, name, knock.field(name), example, is_required)
+pub fn input(
+    anonymous: &AnonymousRequest,
+    label: &str,
+    name: &str,
+    example: &str,
+    is_required: bool,
+) -> Markup {
+    text_input(label, name, anonymous.field(name), example, is_required)
 }
 
-pub fn text_input(label: &str, name: &str, value: &str, example: &str, is_required: bool) -> Markup {
+pub fn text_input(
+    label: &str,
+    name: &str,
+    value: &str,
+    example: &str,
+    is_required: bool,
+) -> Markup {
     html! {
         label {
             (label)
@@ -164,13 +188,19 @@ pub fn pin_input(label: &str, name: &str, is_required: bool) -> Markup {
 }
 
 /// Whatever this person must add to a form that takes fresh proof.
-pub fn proof(visit: &Visit, is_required: bool) -> Markup {
-    let context = visit.context();
-    let (rules, factors) = (&context.identity.proof_rules, visit.signed_in.person.factors(&context.identity.proof_rules));
+pub fn proof(request: &AuthenticatedRequest, is_required: bool) -> Markup {
+    let context = request.context();
+    let (rules, factors) = (
+        &context.identity.proof_rules,
+        request
+            .signed_in
+            .person
+            .factors(&context.identity.proof_rules),
+    );
     html! {
-        @if let Some(proof) = standing_proof(rules, &visit.desk.person, &factors, visit.signed_in.proof, context.ledger.clock.now()) {
+        @if let Some(proof) = standing_proof(rules, &request.admin.person, &factors, request.signed_in.proof, context.ledger.clock.now()) {
             p.hint {
-                "Your " @if factors.is_empty() { "sign-in" } @else { (proof.method) } " of " (time(visit, proof.at))
+                "Your " @if factors.is_empty() { "sign-in" } @else { (proof.method) } " of " (time(request, proof.at))
                 " is your proof."
             }
         } @else if factors.contains(&ProofMethod::Totp) {
@@ -179,7 +209,7 @@ pub fn proof(visit: &Visit, is_required: bool) -> Markup {
             (pin_input("Your PIN", "pin", is_required))
         } @else if rules.takes(ProofMethod::SignIn) {
             p.alert.warn {
-                "This takes a recent sign-in. " a href=(sign_in::then_to(visit.here())) { "Sign in again" } " first."
+                "This takes a recent sign-in. " a href=(sign_in::then_to(request.here())) { "Sign in again" } " first."
             }
         } @else {
             p.alert.warn { "This takes proof that it is you. " a href="/console/account" { "Set that up" } " first." }

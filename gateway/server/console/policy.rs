@@ -4,19 +4,19 @@ use maud::{Markup, html};
 
 use super::layout::{Page, page};
 use super::parts::{badge, facts, text, time};
-use super::request::Visit;
+use super::request::AuthenticatedRequest;
 use crate::model::scope;
 
 /// Nothing, while the folder loads.
-pub fn complaint(visit: &Visit) -> Markup {
-    let context = visit.context();
+pub fn complaint(request: &AuthenticatedRequest) -> Markup {
+    let context = request.context();
     html! {
         @if let Some(rejection) = context.pipeline.policy.status().rejection {
             p.alert.bad {
-                "An edit of the policy was rejected on " (time(visit, rejection.at))
+                "An edit of the policy was rejected on " (time(request, rejection.at))
                 ", so the files on disk are not the rules in force. The last good revision still is. "
                 // The cause can quote a line of the file, with its comment.
-                @if visit.desk.acts_on_payments() {
+                @if request.admin.acts_on_payments() {
                     (text(context.pipeline.profile.mask.text(&rejection.error.to_string())))
                 } @else {
                     "The fault is in " (text(&rejection.error.file)) "."
@@ -26,20 +26,26 @@ pub fn complaint(visit: &Visit) -> Markup {
     }
 }
 
-pub async fn show(visit: Visit) -> Page {
-    visit.needs(&scope::PEOPLE)?;
-    let (status, profile) = (visit.context().pipeline.policy.status(), &visit.context().pipeline.profile);
-    let lists = status.payee_lists.iter().map(|(list, size)| html! { div { (list.replace('_', " ")) ": " (size) } });
+pub async fn show(request: AuthenticatedRequest) -> Page {
+    request.needs(&scope::PEOPLE)?;
+    let (status, profile) = (
+        request.context().pipeline.policy.status(),
+        &request.context().pipeline.profile,
+    );
+    let lists = status
+        .payee_lists
+        .iter()
+        .map(|(list, size)| html! { div { (list.replace('_', " ")) ": " (size) } });
     let content = html! {
         div #policy data-live {
-            (complaint(&visit))
+            (complaint(&request))
             @for warning in &status.warnings { p.alert.warn { (text(warning)) } }
             div.cards {
                 section {
                     h2 { "In force" @if status.rejection.is_some() { " " (badge("warn", "before the rejected edit")) } }
                     (facts([
                         ("Revision", Some(html! { code { (status.revision) } })),
-                        ("Loaded", Some(time(&visit, status.loaded_at))),
+                        ("Loaded", Some(time(&request, status.loaded_at))),
                         ("Profile", Some(text(&profile.name))),
                         ("Lists", (lists.len() > 0).then(|| html! { @for list in lists { (list) } })),
                     ]))
@@ -61,7 +67,7 @@ pub async fn show(visit: Visit) -> Page {
                         summary { (text(package)) " " (badge("", origin)) }
                         @for module in status.modules.iter().filter(|module| module.package == *package) {
                             pre {
-                                @for line in profile.mask.rego(&module.text, visit.desk.acts_on_payments()).lines() {
+                                @for line in profile.mask.rego(&module.text, request.admin.acts_on_payments()).lines() {
                                     (text(line.replace('\t', "  "))) "\n"
                                 }
                             }
@@ -71,5 +77,5 @@ pub async fn show(visit: Visit) -> Page {
             }
         }
     };
-    page(&visit, "Policy", content).await
+    page(&request, "Policy", content).await
 }

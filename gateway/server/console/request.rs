@@ -17,14 +17,14 @@ use crate::identity::people::Offered;
 use crate::identity::people::sign_in::{SignedIn, find};
 use crate::model::reason::{Code, Reason};
 use crate::server::App;
-use crate::server::api::{Desk, Reply, invalid};
+use crate::server::api::{AdminContext, Reply, invalid};
 use crate::server::http::read_body_up_to;
 
 pub const SIGN_IN_COOKIE: &str = "lango";
 const MAX_FORM_BYTES: usize = 32 * 1024;
 
 /// From anyone.
-pub struct Knock {
+pub struct AnonymousRequest {
     pub app: Arc<App>,
     pub uri: Uri,
     /// Why the form that came with it was refused, for the page that is shown again.
@@ -36,31 +36,48 @@ pub struct Knock {
     query: Vec<(String, String)>,
 }
 
-impl FromRequest<Arc<App>> for Knock {
+impl FromRequest<Arc<App>> for AnonymousRequest {
     type Rejection = Problem;
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Problem> {
         let (parts, body) = request.into_parts();
-        let form = read_body_up_to(MAX_FORM_BYTES, body).await.map_err(|(_, cause)| invalid(cause))?;
+        let form = read_body_up_to(MAX_FORM_BYTES, body)
+            .await
+            .map_err(|(_, cause)| invalid(cause))?;
         let [form, query] = [&form[..], parts.uri.query().unwrap_or_default().as_bytes()]
             .map(|pairs| url::form_urlencoded::parse(pairs).into_owned().collect());
         let is_post = parts.method == Method::POST;
-        Ok(Self { app: app.clone(), uri: parts.uri, refusal: None, headers: parts.headers, is_post, form, query })
+        Ok(Self {
+            app: app.clone(),
+            uri: parts.uri,
+            refusal: None,
+            headers: parts.headers,
+            is_post,
+            form,
+            query,
+        })
     }
 }
 
-impl Knock {
+impl AnonymousRequest {
     pub fn context(&self) -> &Arc<App> {
         &self.app
     }
 
     pub fn parameter(&self, name: &str) -> &str {
-        self.query.iter().find(|(key, _)| key == name).map_or("", |(_, value)| value.trim())
+        self.query
+            .iter()
+            .find(|(key, _)| key == name)
+            .map_or("", |(_, value)| value.trim())
     }
 
     /// The form's values for one field.
     pub fn all(&self, name: &str) -> Vec<&str> {
-        self.form.iter().filter(|(key, _)| key == name).map(|(_, value)| value.as_str()).collect()
+        self.form
+            .iter()
+            .filter(|(key, _)| key == name)
+            .map(|(_, value)| value.as_str())
+            .collect()
     }
 
     /// Exactly as it was typed.
@@ -83,14 +100,24 @@ impl Knock {
 
     pub fn cookie(&self, name: &str) -> Option<String> {
         let name = self.new_cookie(name, "").name().to_owned();
-        let lines = self.headers.get_all(header::COOKIE).into_iter().filter_map(|line| line.to_str().ok());
-        lines.flat_map(Cookie::split_parse).flatten().find(|it| it.name() == name).map(|it| it.value().to_owned())
+        let lines = self
+            .headers
+            .get_all(header::COOKIE)
+            .into_iter()
+            .filter_map(|line| line.to_str().ok());
+        lines
+            .flat_map(Cookie::split_parse)
+            .flatten()
+            .find(|it| it.name() == name)
+            .map(|it| it.value().to_owned())
     }
 
     /// Over https no other host can set it. Over http it goes to every port of the host, so it is kept to one path.
     fn new_cookie(&self, name: &str, value: &str) -> Cookie<'static> {
         let cookie = match self.context().identity.public_url.scheme() {
-            "https" => Cookie::build((format!("__Host-{name}"), value.to_owned())).path("/").secure(true),
+            "https" => Cookie::build((format!("__Host-{name}"), value.to_owned()))
+                .path("/")
+                .secure(true),
             _ => Cookie::build((name.to_owned(), value.to_owned())).path(HOME),
         };
         cookie.http_only(true).same_site(SameSite::Lax).build()
@@ -110,9 +137,13 @@ impl Knock {
     }
 
     /// Gives the sign-in that it carries. A form must also carry the token that only this site's pages know.
-    pub async fn signed_in(self) -> Result<Visit, Response> {
+    pub async fn signed_in(self) -> Result<AuthenticatedRequest, Response> {
         let token = self.cookie(SIGN_IN_COOKIE).unwrap_or_default();
-        let found = if token.is_empty() { Ok(None) } else { find(&self.context().identity, &token).await };
+        let found = if token.is_empty() {
+            Ok(None)
+        } else {
+            find(&self.context().identity, &token).await
+        };
         let Some(signed_in) = found.map_err(|error| Problem::from(error).into_response())? else {
             // Signing in leads back to a request for consent, and a second sign-out has nothing left to do.
             if self.filled("action").is_some() && self.uri.path() != AUTHORIZE_PATH {
@@ -126,44 +157,60 @@ impl Knock {
         if self.is_post && !is_own_form {
             return Err(dropped::page(&self, true));
         }
-        Ok(Visit {
-            desk: Desk { app: self.app.clone(), person: signed_in.caller() },
+        Ok(AuthenticatedRequest {
+            admin: AdminContext {
+                app: self.app.clone(),
+                person: signed_in.caller(),
+            },
             signed_in,
             form_token,
-            knock: self,
+            anonymous: self,
         })
     }
 }
 
 /// From someone who is signed in.
-pub struct Visit {
-    pub desk: Desk,
+pub struct AuthenticatedRequest {
+    pub admin: AdminContext,
     pub signed_in: SignedIn,
-    knock: Knock,
+    anonymous: AnonymousRequest,
     form_token: String,
 }
 
-impl FromRequest<Arc<App>> for Visit {
+impl FromRequest<Arc<App>> for AuthenticatedRequest {
     type Rejection = Response;
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Response> {
-        Knock::from_request(request, app).await.map_err(IntoResponse::into_response)?.signed_in().await
+        AnonymousRequest::from_request(request, app)
+            .await
+            .map_err(IntoResponse::into_response)?
+            .signed_in()
+            .await
     }
 }
 
-impl std::ops::Deref for Visit {
-    type Target = Knock;
+impl std::ops::Deref for AuthenticatedRequest {
+    type Target = AnonymousRequest;
 
-    fn deref(&self) -> &Knock {
-        &self.knock
+    fn deref(&self) -> &AnonymousRequest {
+        &self.anonymous
     }
 }
 
-impl Visit {
+impl AuthenticatedRequest {
     /// For the pages that show what no operation of the API does.
     pub fn needs(&self, any_of: &[&str]) -> Reply<()> {
-        let refusal = || Code::InsufficientScope.because(format!("This page needs the scope {}.", any_of.join(" or ")));
-        self.desk.person.has_any(any_of).then_some(()).ok_or_else(refusal)
+        let refusal = || {
+            Code::InsufficientScope.because(format!(
+                "This page needs the scope {}.",
+                any_of.join(" or ")
+            ))
+        };
+        self.admin
+            .person
+            .has_any(any_of)
+            .then_some(())
+            .ok_or_else(refusal)
     }
 
     pub fn form_token(&self) -> Markup {
@@ -176,7 +223,10 @@ impl Visit {
     }
 
     pub fn offered(&self) -> Offered {
-        Offered { totp: self.filled("totp").map(Into::into), pin: self.filled("pin").map(Into::into) }
+        Offered {
+            totp: self.filled("totp").map(Into::into),
+            pin: self.filled("pin").map(Into::into),
+        }
     }
 
     /// After a form: the page anew if it was taken, and otherwise with the reason and what was typed.
@@ -185,8 +235,10 @@ impl Visit {
         outcome: Reply<T>,
         show: impl FnOnce(Self) -> Showing,
     ) -> Page {
-        let Err(reason) = outcome else { return Ok(Redirect::to(self.uri.path()).into_response()) };
-        self.knock.refusal = Some(reason);
+        let Err(reason) = outcome else {
+            return Ok(Redirect::to(self.uri.path()).into_response());
+        };
+        self.anonymous.refusal = Some(reason);
         show(self).await
     }
 }

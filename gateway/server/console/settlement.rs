@@ -4,27 +4,30 @@ use maud::{Markup, html};
 
 use super::amounts::Flow;
 use super::parts::{input, proof, time};
-use super::request::Visit;
+use super::request::AuthenticatedRequest;
 use crate::ledger::Source;
 use crate::model::reason::Code;
 use crate::model::state::State;
 use crate::server::api::views::{CallView, Nothing, Settling};
 use crate::server::api::{PAYMENT, Reply, SETTLE, invalid};
 
-pub fn section(visit: &Visit, call: &CallView, marker: &Markup) -> Markup {
-    let is_correction = call.settlement.as_ref().is_some_and(|settlement| settlement.source == Source::Person);
+pub fn section(request: &AuthenticatedRequest, call: &CallView, marker: &Markup) -> Markup {
+    let is_correction = call
+        .settlement
+        .as_ref()
+        .is_some_and(|settlement| settlement.source == Source::Person);
     let is_of_use = !call.state.is_reported_end() || is_correction || call.amount.is_some();
     html! {
         @if is_of_use && !call.settleable_as.is_empty() {
             section {
                 @if call.state.is_reported_end() {
-                    details open[visit.field("action") == "settle"] {
+                    details open[request.field("action") == "settle"] {
                         summary { @if is_correction { "Correct this settlement" } @else { "Record a reversal" } }
-                        (form(visit, call, marker, if is_correction { "Correct it" } else { "Settle" }))
+                        (form(request, call, marker, if is_correction { "Correct it" } else { "Settle" }))
                     }
                 } @else {
                     h2 { "Settle it" }
-                    (form(visit, call, marker, "Settle"))
+                    (form(request, call, marker, "Settle"))
                 }
             }
         }
@@ -33,7 +36,11 @@ pub fn section(visit: &Visit, call: &CallView, marker: &Markup) -> Markup {
 
 /// The ending that a settlement would replace. Without it, a page that is out of date could undo someone else's.
 fn ending(call: &CallView) -> &'static str {
-    if call.state.is_reported_end() { call.state.into() } else { "" }
+    if call.state.is_reported_end() {
+        call.state.into()
+    } else {
+        ""
+    }
 }
 
 fn choice(call: &CallView, ending: State) -> String {
@@ -56,7 +63,7 @@ fn choice(call: &CallView, ending: State) -> String {
     }
 }
 
-fn form(visit: &Visit, call: &CallView, marker: &Markup, button: &str) -> Markup {
+fn form(request: &AuthenticatedRequest, call: &CallView, marker: &Markup, button: &str) -> Markup {
     let inside = html! {
         (marker)
         input type="hidden" name="replaces" value=(ending(call));
@@ -64,7 +71,7 @@ fn form(visit: &Visit, call: &CallView, marker: &Markup, button: &str) -> Markup
             legend { "What does the provider say?" }
             @for ending in &call.settleable_as {
                 label.choice {
-                    @let is_chosen = visit.field("as") == <&str>::from(ending);
+                    @let is_chosen = request.field("as") == <&str>::from(ending);
                     input type="radio" name="as" value=(ending) required checked[is_chosen];
                     (choice(call, *ending))
                 }
@@ -73,7 +80,7 @@ fn form(visit: &Visit, call: &CallView, marker: &Markup, button: &str) -> Markup
         @if let Some(until) = call.answer_awaited_until {
             div.alert.warn {
                 strong { "The upstream may still be making this payment." }
-                " Lango listens for its answer until " (time(visit, until))
+                " Lango listens for its answer until " (time(request, until))
                 ". If you settle it as failed or reversed before then, it may be paid twice."
                 label.choice {
                     input type="checkbox" name="answer_may_come" value="yes";
@@ -81,32 +88,42 @@ fn form(visit: &Visit, call: &CallView, marker: &Markup, button: &str) -> Markup
                 }
             }
         }
-        (input(visit, "What you checked", "note", "", true))
-        (input(visit, "Evidence (optional)", "evidence", "A receipt number, or a line of a statement", false))
-        @if call.settleable_as != [State::Succeeded] { (proof(visit, !call.settleable_as.contains(&State::Succeeded))) }
+        (input(request, "What you checked", "note", "", true))
+        (input(request, "Evidence (optional)", "evidence", "A receipt number, or a line of a statement", false))
+        @if call.settleable_as != [State::Succeeded] { (proof(request, !call.settleable_as.contains(&State::Succeeded))) }
         button.primary { (button) }
     };
-    visit.form("settle", inside)
+    request.form("settle", inside)
 }
 
-pub async fn settle(visit: &Visit, id: &str) -> Reply<CallView> {
-    let ended = serde_json::from_value(visit.field("as").into()).map_err(|_| invalid("say how the call ended"))?;
-    let call = visit.desk.perform(&PAYMENT, id, Nothing {}).await?;
-    if visit.desk.may(&SETTLE) && visit.field("replaces") != ending(&call) {
-        let message = format!("Nothing was changed: this call has become {} since you opened it.", call.state);
+pub async fn settle(request: &AuthenticatedRequest, id: &str) -> Reply<CallView> {
+    let ended = serde_json::from_value(request.field("as").into())
+        .map_err(|_| invalid("say how the call ended"))?;
+    let call = request.admin.perform(&PAYMENT, id, Nothing {}).await?;
+    if request.admin.may(&SETTLE) && request.field("replaces") != ending(&call) {
+        let message = format!(
+            "Nothing was changed: this call has become {} since you opened it.",
+            call.state
+        );
         return Err(Code::CallChanged.because(message));
     }
     let settling = Settling {
         ended,
-        note: visit.field("note").to_owned(),
-        evidence: visit.filled("evidence").map(str::to_owned),
-        answer_may_come: visit.filled("answer_may_come").is_some(),
-        proof: visit.offered(),
+        note: request.field("note").to_owned(),
+        evidence: request.filled("evidence").map(str::to_owned),
+        answer_may_come: request.filled("answer_may_come").is_some(),
+        proof: request.offered(),
     };
-    visit.desk.perform(&SETTLE, id, settling).await.map_err(|reason| {
-        if !reason.is(Code::AnswerAwaited) {
-            return reason;
-        }
-        Code::AnswerAwaited.because("It was not settled: the upstream may still answer. Wait, or tick the box below.")
-    })
+    request
+        .admin
+        .perform(&SETTLE, id, settling)
+        .await
+        .map_err(|reason| {
+            if !reason.is(Code::AnswerAwaited) {
+                return reason;
+            }
+            Code::AnswerAwaited.because(
+                "It was not settled: the upstream may still answer. Wait, or tick the box below.",
+            )
+        })
 }

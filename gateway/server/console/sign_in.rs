@@ -8,7 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 use super::HOME;
 use super::layout::{Page, card};
 use super::parts::{code_input, text};
-use super::request::{Knock, SIGN_IN_COOKIE, Visit};
+use super::request::{AnonymousRequest, AuthenticatedRequest, SIGN_IN_COOKIE};
 use crate::base::secret;
 use crate::identity::people::oidc::{self, Journey};
 use crate::identity::people::password::{self, PasswordForm};
@@ -25,7 +25,12 @@ const BROWSER_COOKIE: &str = "lango-browser";
 const JOURNEY_COOKIE: &str = "lango-journey";
 
 fn with_query(path: &str, pairs: &[(&str, &str)]) -> String {
-    format!("{path}?{}", url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
+    format!(
+        "{path}?{}",
+        url::form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(pairs)
+            .finish()
+    )
 }
 
 /// The sign-in page, leading on to `next`.
@@ -35,38 +40,51 @@ pub fn then_to(next: &str) -> String {
 
 /// Only ever a page of the console.
 fn within_console(next: &str) -> &str {
-    let is_plain = next.bytes().all(|byte| byte.is_ascii_graphic()) && !next.starts_with("/console/sign-");
-    if is_plain && next.starts_with("/console/") { next } else { HOME }
+    let is_plain =
+        next.bytes().all(|byte| byte.is_ascii_graphic()) && !next.starts_with("/console/sign-");
+    if is_plain && next.starts_with("/console/") {
+        next
+    } else {
+        HOME
+    }
 }
 
 /// Ends any sign-in that the browser had, which would otherwise outlive its cookie.
-async fn let_in(knock: &Knock, token: &SecretString, next: &str) -> Page {
-    if let Some(old) = knock.cookie(SIGN_IN_COOKIE) {
-        sign_in::end(&knock.context().identity, &old).await?;
+async fn let_in(anonymous: &AnonymousRequest, token: &SecretString, next: &str) -> Page {
+    if let Some(old) = anonymous.cookie(SIGN_IN_COOKIE) {
+        sign_in::end(&anonymous.context().identity, &old).await?;
     }
-    if let Some(key) = knock.filled(ORIGIN_KEY_FIELD) {
-        sign_in::bind_to_origin(&knock.context().identity, token.expose_secret(), key).await?;
+    if let Some(key) = anonymous.filled(ORIGIN_KEY_FIELD) {
+        sign_in::bind_to_origin(&anonymous.context().identity, token.expose_secret(), key).await?;
     }
-    let mark =
-        sign_in::find(&knock.context().identity, token.expose_secret()).await?.map(|it| it.person.mark()).unwrap_or_default();
+    let mark = sign_in::find(&anonymous.context().identity, token.expose_secret())
+        .await?
+        .map(|it| it.person.mark())
+        .unwrap_or_default();
     let cookies = [
-        knock.set_cookie(SIGN_IN_COOKIE, token.expose_secret()),
-        knock.set_lasting_cookie(MARK_COOKIE, &mark),
-        knock.set_cookie(JOURNEY_COOKIE, ""),
+        anonymous.set_cookie(SIGN_IN_COOKIE, token.expose_secret()),
+        anonymous.set_lasting_cookie(MARK_COOKIE, &mark),
+        anonymous.set_cookie(JOURNEY_COOKIE, ""),
     ];
     Ok((AppendHeaders(cookies), Redirect::to(within_console(next))).into_response())
 }
 
-pub async fn show(knock: Knock) -> Response {
-    let key = knock.cookie(BROWSER_COOKIE).unwrap_or_else(|| secret::new("").0.expose_secret().to_owned());
-    ([knock.set_cookie(BROWSER_COOKIE, &key)], form(&knock)).into_response()
+pub async fn show(anonymous: AnonymousRequest) -> Response {
+    let key = anonymous
+        .cookie(BROWSER_COOKIE)
+        .unwrap_or_else(|| secret::new("").0.expose_secret().to_owned());
+    (
+        [anonymous.set_cookie(BROWSER_COOKIE, &key)],
+        form(&anonymous),
+    )
+        .into_response()
 }
 
-fn form(knock: &Knock) -> Response {
-    let context = knock.context();
+fn form(anonymous: &AnonymousRequest) -> Response {
+    let context = anonymous.context();
     let content = html! {
         @for provider in &context.identity.providers {
-            @let query = [("issuer", provider.issuer.as_str()), ("next", knock.parameter("next"))];
+            @let query = [("issuer", provider.issuer.as_str()), ("next", anonymous.parameter("next"))];
             @let start = with_query("/console/sign-in/provider", &query);
             p {
                 a.button.primary href=(start) {
@@ -78,7 +96,7 @@ fn form(knock: &Knock) -> Response {
             form method="post" {
                 label {
                     "Name"
-                    input name="name" value=(knock.field("name")) autocomplete="username"
+                    input name="name" value=(anonymous.field("name")) autocomplete="username"
                         autocapitalize="none" required autofocus;
                 }
                 label { "Password" input name="password" type="password" autocomplete="current-password" required; }
@@ -90,22 +108,24 @@ fn form(knock: &Knock) -> Response {
             p { "Nobody can sign in here yet: no issuer in the configuration has a " code { "sign_in" } " table." }
         }
     };
-    card("Sign in", knock.refusal.as_ref(), content)
+    card("Sign in", anonymous.refusal.as_ref(), content)
 }
 
-pub async fn with_password(mut knock: Knock) -> Page {
+pub async fn with_password(mut anonymous: AnonymousRequest) -> Page {
     let sent = PasswordForm {
-        name: knock.field("name").to_owned(),
-        password: knock.secret("password"),
-        code: knock.secret("totp"),
-        mark: knock.cookie(MARK_COOKIE).unwrap_or_default(),
-        browser_key: knock.cookie(BROWSER_COOKIE).filter(|key| !key.is_empty()),
+        name: anonymous.field("name").to_owned(),
+        password: anonymous.secret("password"),
+        code: anonymous.secret("totp"),
+        mark: anonymous.cookie(MARK_COOKIE).unwrap_or_default(),
+        browser_key: anonymous
+            .cookie(BROWSER_COOKIE)
+            .filter(|key| !key.is_empty()),
     };
-    match password::sign_in(&knock.context().identity, sent).await {
-        Ok(token) => let_in(&knock, &token, knock.parameter("next")).await,
+    match password::sign_in(&anonymous.context().identity, sent).await {
+        Ok(token) => let_in(&anonymous, &token, anonymous.parameter("next")).await,
         Err(reason) => {
-            knock.refusal = Some(reason);
-            Ok(form(&knock))
+            anonymous.refusal = Some(reason);
+            Ok(form(&anonymous))
         }
     }
 }
@@ -114,28 +134,46 @@ fn provider_failed(error: anyhow::Error) -> Reason {
     Code::ProofInvalid.because(format!("Signing in at the provider failed: {error}."))
 }
 
-pub async fn to_provider(knock: Knock) -> Page {
-    let provider = knock.context().identity.providers.iter().find(|provider| provider.issuer == knock.parameter("issuer"));
+pub async fn to_provider(anonymous: AnonymousRequest) -> Page {
+    let provider = anonymous
+        .context()
+        .identity
+        .providers
+        .iter()
+        .find(|provider| provider.issuer == anonymous.parameter("issuer"));
     let provider = provider.ok_or_else(|| Code::NotFound.because("There is no such provider."))?;
-    let next = within_console(knock.parameter("next")).to_owned();
-    let (url, journey) = provider.set_out(&knock.context().identity, next).await.map_err(provider_failed)?;
+    let next = within_console(anonymous.parameter("next")).to_owned();
+    let (url, journey) = provider
+        .set_out(&anonymous.context().identity, next)
+        .await
+        .map_err(provider_failed)?;
     let kept = BASE64_URL_SAFE_NO_PAD.encode(serde_json::json!(journey).to_string());
-    Ok(([knock.set_cookie(JOURNEY_COOKIE, &kept)], Redirect::to(url.as_str())).into_response())
+    Ok((
+        [anonymous.set_cookie(JOURNEY_COOKIE, &kept)],
+        Redirect::to(url.as_str()),
+    )
+        .into_response())
 }
 
-pub async fn from_provider(knock: Knock) -> Page {
-    let kept = knock.cookie(JOURNEY_COOKIE).and_then(|kept| BASE64_URL_SAFE_NO_PAD.decode(kept).ok());
+pub async fn from_provider(anonymous: AnonymousRequest) -> Page {
+    let kept = anonymous
+        .cookie(JOURNEY_COOKIE)
+        .and_then(|kept| BASE64_URL_SAFE_NO_PAD.decode(kept).ok());
     let journey = kept.and_then(|kept| serde_json::from_slice::<Journey>(&kept).ok());
-    let back = serde_urlencoded::from_str(knock.uri.query().unwrap_or_default()).ok();
-    let (journey, back) =
-        journey.zip(back).ok_or_else(|| Code::ProofInvalid.because("This browser started no sign-in."))?;
-    let token = oidc::arrive(&knock.context().identity, &journey, back).await.map_err(provider_failed)?;
-    let_in(&knock, &token, &journey.next).await
+    let back = serde_urlencoded::from_str(anonymous.uri.query().unwrap_or_default()).ok();
+    let (journey, back) = journey
+        .zip(back)
+        .ok_or_else(|| Code::ProofInvalid.because("This browser started no sign-in."))?;
+    let token = oidc::arrive(&anonymous.context().identity, &journey, back)
+        .await
+        .map_err(provider_failed)?;
+    let_in(&anonymous, &token, &journey.next).await
 }
 
 /// Looking does not use the link up, so a chat program's preview cannot.
-pub async fn welcome(knock: Knock) -> Page {
-    let link = links::find_unused(&knock.context().identity, knock.parameter("link")).await?;
+pub async fn welcome(anonymous: AnonymousRequest) -> Page {
+    let link =
+        links::find_unused(&anonymous.context().identity, anonymous.parameter("link")).await?;
     let content = html! {
         form method="post" {
             @if link.enrols {
@@ -153,29 +191,53 @@ pub async fn welcome(knock: Knock) -> Page {
             button.primary { "Continue" }
         }
     };
-    Ok(card("Welcome", knock.refusal.as_ref(), content))
+    Ok(card("Welcome", anonymous.refusal.as_ref(), content))
 }
 
-pub async fn enter(mut knock: Knock) -> Page {
-    let entered = match knock.secret("password") {
-        password if knock.secret("again").expose_secret() != password.expose_secret() => {
+pub async fn enter(mut anonymous: AnonymousRequest) -> Page {
+    let entered = match anonymous.secret("password") {
+        password if anonymous.secret("again").expose_secret() != password.expose_secret() => {
             Err(Code::InvalidRequest.because("The two passwords differ."))
         }
-        password => links::enter(&knock.context().identity, knock.parameter("link"), password).await,
+        password => {
+            links::enter(
+                &anonymous.context().identity,
+                anonymous.parameter("link"),
+                password,
+            )
+            .await
+        }
     };
     match entered {
         Ok(token) => {
-            let needs_a_factor = !knock.context().identity.proof_rules.takes(ProofMethod::SignIn);
-            let_in(&knock, &token, if needs_a_factor { "/console/account" } else { HOME }).await
+            let needs_a_factor = !anonymous
+                .context()
+                .identity
+                .proof_rules
+                .takes(ProofMethod::SignIn);
+            let_in(
+                &anonymous,
+                &token,
+                if needs_a_factor {
+                    "/console/account"
+                } else {
+                    HOME
+                },
+            )
+            .await
         }
         Err(reason) => {
-            knock.refusal = Some(reason);
-            welcome(knock).await
+            anonymous.refusal = Some(reason);
+            welcome(anonymous).await
         }
     }
 }
 
-pub async fn sign_out(visit: Visit) -> Page {
-    sign_in::end(&visit.context().identity, &visit.cookie(SIGN_IN_COOKIE).unwrap_or_default()).await?;
-    Ok(([visit.set_cookie(SIGN_IN_COOKIE, "")], Redirect::to(PATH)).into_response())
+pub async fn sign_out(request: AuthenticatedRequest) -> Page {
+    sign_in::end(
+        &request.context().identity,
+        &request.cookie(SIGN_IN_COOKIE).unwrap_or_default(),
+    )
+    .await?;
+    Ok(([request.set_cookie(SIGN_IN_COOKIE, "")], Redirect::to(PATH)).into_response())
 }

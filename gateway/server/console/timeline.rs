@@ -3,12 +3,12 @@
 use maud::{Markup, html};
 
 use super::parts::{text, time};
-use super::request::Knock;
+use super::request::AnonymousRequest;
 use crate::model::reason::Code;
 use crate::model::state::State;
 use crate::server::api::views::TimelineEntry;
 
-pub fn list(knock: &Knock, timeline: &[TimelineEntry]) -> Markup {
+pub fn list(anonymous: &AnonymousRequest, timeline: &[TimelineEntry]) -> Markup {
     html! {
         ol.timeline {
             @for (place, entry) in timeline.iter().enumerate() {
@@ -16,7 +16,7 @@ pub fn list(knock: &Knock, timeline: &[TimelineEntry]) -> Markup {
                     (happening(entry, &timeline[..place], &timeline[place + 1..]))
                     @if let Some(actor) = &entry.actor { " by " (text(actor)) }
                     div.hint {
-                        (time(knock, entry.at))
+                        (time(anonymous, entry.at))
                         @for code in entry.codes.iter().filter(|_| entry.event != "voted") {
                             " " code { (text(code)) }
                         }
@@ -30,12 +30,18 @@ pub fn list(knock: &Knock, timeline: &[TimelineEntry]) -> Markup {
 fn happening(entry: &TimelineEntry, earlier: &[TimelineEntry], later: &[TimelineEntry]) -> String {
     let state = entry.state.map_or("", Into::into);
     match entry.event.as_str() {
-        "held" if earlier.iter().any(|before| before.event == "held") => "Held for approval again".to_owned(),
+        "held" if earlier.iter().any(|before| before.event == "held") => {
+            "Held for approval again".to_owned()
+        }
         "held" => "Held for approval".to_owned(),
         "voted" => "Approved".to_owned(),
-        "dispatched" if entry.detail.get("mandate").is_some() => format!("{} under a mandate", dispatch(later)),
+        "dispatched" if entry.detail.get("mandate").is_some() => {
+            format!("{} under a mandate", dispatch(later))
+        }
         "dispatched" => dispatch(later).to_owned(),
-        "outcome" if never_left(entry) && entry.state == Some(State::Queued) => "Not sent: it waits".to_owned(),
+        "outcome" if never_left(entry) && entry.state == Some(State::Queued) => {
+            "Not sent: it waits".to_owned()
+        }
         "outcome" if never_left(entry) => format!("Not sent: it {state}"),
         "outcome" => match entry.detail["reported"].as_str() {
             Some(reported) => format!("A late answer said {reported}; the call stays {state}"),
@@ -58,13 +64,25 @@ fn dispatch(later: &[TimelineEntry]) -> &'static str {
         Some(outcome) if never_left(outcome) => "Cleared to send",
         Some(outcome) if outcome.state == Some(State::Unknown) => "May have been sent",
         Some(_) => "Sent",
-        None if later.iter().all(|entry| entry.state == Some(State::Dispatched)) => "Being sent",
+        None if later
+            .iter()
+            .all(|entry| entry.state == Some(State::Dispatched)) =>
+        {
+            "Being sent"
+        }
         None => "May have been sent",
     }
 }
 
 /// The codes of an outcome for which no byte left the gateway.
 fn never_left(outcome: &TimelineEntry) -> bool {
-    let unsent = [Code::UpstreamUnavailable, Code::LedgerUnavailable, Code::Frozen];
-    outcome.codes.iter().any(|code| unsent.iter().any(|known| known.as_str() == code))
+    let unsent = [
+        Code::UpstreamUnavailable,
+        Code::LedgerUnavailable,
+        Code::Frozen,
+    ];
+    outcome
+        .codes
+        .iter()
+        .any(|code| unsent.iter().any(|known| known.as_str() == code))
 }

@@ -5,29 +5,36 @@ use maud::{Markup, html};
 use super::amounts::simulated;
 use super::layout::{Page, page};
 use super::parts::{badge, text};
-use super::request::Visit;
+use super::request::AuthenticatedRequest;
 use crate::model::freeze::Target;
 use crate::server::api::views::{Acceptance, Nothing};
 use crate::server::api::{ACCEPT, FREEZES, UPSTREAMS};
 use crate::upstream::catalog::UpstreamReport;
 
-pub async fn show(visit: Visit) -> Page {
-    let reports = visit.desk.perform(&UPSTREAMS, "", Nothing {}).await?;
-    let freezes = visit.desk.perform(&FREEZES, "", Nothing {}).await?;
+pub async fn show(request: AuthenticatedRequest) -> Page {
+    let reports = request.admin.perform(&UPSTREAMS, "", Nothing {}).await?;
+    let freezes = request.admin.perform(&FREEZES, "", Nothing {}).await?;
     let is_frozen = |name: &String| {
-        freezes.iter().any(|view| [Target::All, Target::Upstream(name.clone())].contains(&view.freeze.target))
+        freezes
+            .iter()
+            .any(|view| [Target::All, Target::Upstream(name.clone())].contains(&view.freeze.target))
     };
     let content = html! {
         div.stack #upstreams data-live {
             @if reports.is_empty() { p.empty { "No upstream is configured." } }
-            @for report in &reports { (upstream(&visit, report, is_frozen(&report.name))) }
+            @for report in &reports { (upstream(&request, report, is_frozen(&report.name))) }
         }
     };
-    page(&visit, "Upstreams", content).await
+    page(&request, "Upstreams", content).await
 }
 
-fn upstream(visit: &Visit, report: &UpstreamReport, is_frozen: bool) -> Markup {
-    let upstream = visit.context().pipeline.registry.upstreams().get(&report.name);
+fn upstream(request: &AuthenticatedRequest, report: &UpstreamReport, is_frozen: bool) -> Markup {
+    let upstream = request
+        .context()
+        .pipeline
+        .registry
+        .upstreams()
+        .get(&report.name);
     html! {
         section {
             div.spread {
@@ -38,7 +45,7 @@ fn upstream(visit: &Visit, report: &UpstreamReport, is_frozen: bool) -> Markup {
                 }
             }
             @if let Some(problem) = &report.problem { p.alert.bad { (text(problem)) } }
-            @let catalog = visit.context().pipeline.registry.catalog();
+            @let catalog = request.context().pipeline.registry.catalog();
             details {
                 summary { "Tools served: " (report.tools_served) }
                 ul.reasons {
@@ -57,8 +64,8 @@ fn upstream(visit: &Visit, report: &UpstreamReport, is_frozen: bool) -> Markup {
                     }
                 }
             }
-            @if !report.differences.is_empty() && visit.desk.may(&ACCEPT) {
-                (visit.form("accept", html! {
+            @if !report.differences.is_empty() && request.admin.may(&ACCEPT) {
+                (request.form("accept", html! {
                     input type="hidden" name="upstream" value=(report.name);
                     input type="hidden" name="digest" value=(report.digest);
                     button.primary { "Accept exactly these changes" }
@@ -68,8 +75,13 @@ fn upstream(visit: &Visit, report: &UpstreamReport, is_frozen: bool) -> Markup {
     }
 }
 
-pub async fn act(visit: Visit) -> Page {
-    let acceptance = Acceptance { digest: visit.field("digest").to_owned() };
-    let outcome = visit.desk.perform(&ACCEPT, visit.field("upstream"), acceptance).await;
-    visit.then(outcome, show).await
+pub async fn act(request: AuthenticatedRequest) -> Page {
+    let acceptance = Acceptance {
+        digest: request.field("digest").to_owned(),
+    };
+    let outcome = request
+        .admin
+        .perform(&ACCEPT, request.field("upstream"), acceptance)
+        .await;
+    request.then(outcome, show).await
 }

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::parts::{self, text, time};
-use super::request::Visit;
+use super::request::AuthenticatedRequest;
 use crate::ledger::Hold;
 use crate::model::reason::Code;
 use crate::model::state::State;
@@ -17,7 +17,12 @@ fn has(hold: &Hold, code: Code) -> bool {
 }
 
 /// `twin` is the call that this one may repeat.
-pub fn alerts(visit: &Visit, call: &CallView, hold: &Hold, twin: Option<&CallView>) -> Markup {
+pub fn alerts(
+    request: &AuthenticatedRequest,
+    call: &CallView,
+    hold: &Hold,
+    twin: Option<&CallView>,
+) -> Markup {
     html! {
         @if call.state == State::Held && hold.round > 0 {
             p.alert.bad role="alert" {
@@ -39,7 +44,7 @@ pub fn alerts(visit: &Visit, call: &CallView, hold: &Hold, twin: Option<&CallVie
                 strong { "There is a freeze on " (text(target)) "." }
                 @if call.state == State::Held { " If this call is approved, it waits." } @else { " This call waits." }
                 " It goes on when the freeze is lifted, unless it is denied first or expires on "
-                (time(visit, hold.expires_at)) "."
+                (time(request, hold.expires_at)) "."
             }
         }
     }
@@ -48,18 +53,33 @@ pub fn alerts(visit: &Visit, call: &CallView, hold: &Hold, twin: Option<&CallVie
 /// What an approver must confirm before approving a call that may pay twice, or that was approved once in vain.
 pub fn confirmation(hold: &Hold) -> Option<String> {
     let statements = [
-        (hold.twin_was_sent, "I know that a call like this was sent already, and I mean to send another."),
-        (hold.key_may_be_lost, "I have checked with the provider that this was not paid already."),
-        (has(hold, Code::EndpointChanged), "I know that the upstream has changed, and I mean to send this to it."),
+        (
+            hold.twin_was_sent,
+            "I know that a call like this was sent already, and I mean to send another.",
+        ),
+        (
+            hold.key_may_be_lost,
+            "I have checked with the provider that this was not paid already.",
+        ),
+        (
+            has(hold, Code::EndpointChanged),
+            "I know that the upstream has changed, and I mean to send this to it.",
+        ),
     ];
-    let due: Vec<&str> = statements.into_iter().filter(|(is_due, _)| *is_due).map(|(_, words)| words).collect();
+    let due: Vec<&str> = statements
+        .into_iter()
+        .filter(|(is_due, _)| *is_due)
+        .map(|(_, words)| words)
+        .collect();
     if due.is_empty() {
-        return hold.has_warning().then(|| "I have looked at this call again since its approvals were cleared.".to_owned());
+        return hold.has_warning().then(|| {
+            "I have looked at this call again since its approvals were cleared.".to_owned()
+        });
     }
     Some(due.join(" "))
 }
 
-pub fn like_payments(visit: &Visit, call: &CallView) -> Markup {
+pub fn like_payments(request: &AuthenticatedRequest, call: &CallView) -> Markup {
     html! {
         @if !call.like.is_empty() {
             div.alert.warn {
@@ -67,7 +87,7 @@ pub fn like_payments(visit: &Visit, call: &CallView) -> Markup {
                 ul.reasons {
                     @for other in &call.like {
                         li {
-                            a href={ "/console/payments/" (other.id) } { (time(visit, other.created_at)) }
+                            a href={ "/console/payments/" (other.id) } { (time(request, other.created_at)) }
                             " by " (text(&other.agent)) " " (parts::state(other.state))
                         }
                     }

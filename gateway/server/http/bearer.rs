@@ -8,8 +8,8 @@ use axum::response::Response;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use url::Url;
 
-use super::load_shedder::{Crowded, Door, Holder, Room};
-use super::unauthenticated::Regulars;
+use super::load_shedder::{Holder, LoadShedder, Overloaded, RouteClass};
+use super::unauthenticated::SessionCache;
 use super::{METADATA_PATH, problem};
 use crate::identity::access;
 use crate::identity::people::sign_in;
@@ -26,13 +26,19 @@ pub struct Challenger {
 impl Challenger {
     pub fn new(public_url: &Url) -> Self {
         let origin = public_url.origin().ascii_serialization();
-        Self { metadata_url: format!("{origin}{METADATA_PATH}{}", public_url.path()).into() }
+        Self {
+            metadata_url: format!("{origin}{METADATA_PATH}{}", public_url.path()).into(),
+        }
     }
 
     /// Makes `response` a 403. The challenge repeats the scopes already held, because some
     /// clients ask for exactly what it names and would lose the rest.
     pub fn insufficient_scope(&self, response: &mut Response, caller: &Caller, needed: &str) {
-        let held = caller.scopes.iter().map(String::as_str).filter(|scope| *scope != "offline_access");
+        let held = caller
+            .scopes
+            .iter()
+            .map(String::as_str)
+            .filter(|scope| *scope != "offline_access");
         let scopes: Vec<&str> = held.chain([needed]).collect();
         *response.status_mut() = StatusCode::FORBIDDEN;
         self.challenge(response, "error=\"insufficient_scope\", ", &scopes);
@@ -40,9 +46,20 @@ impl Challenger {
 
     fn unauthorized(&self, error: Option<TokenError>) -> Response {
         let (mut response, parameters) = match error {
-            None => (problem(StatusCode::UNAUTHORIZED, "unauthorized", "Send a bearer token."), String::new()),
+            None => (
+                problem(
+                    StatusCode::UNAUTHORIZED,
+                    "unauthorized",
+                    "Send a bearer token.",
+                ),
+                String::new(),
+            ),
             Some(error) => (
-                problem(StatusCode::UNAUTHORIZED, "invalid_token", &error.to_string()),
+                problem(
+                    StatusCode::UNAUTHORIZED,
+                    "invalid_token",
+                    &error.to_string(),
+                ),
                 format!("error=\"invalid_token\", error_description=\"{error}\", "),
             ),
         };
@@ -51,32 +68,41 @@ impl Challenger {
     }
 
     fn challenge(&self, response: &mut Response, parameters: &str, scopes: &[&str]) {
-        let value =
-            format!("Bearer {parameters}resource_metadata=\"{}\", scope=\"{}\"", self.metadata_url, scopes.join(" "));
+        let value = format!(
+            "Bearer {parameters}resource_metadata=\"{}\", scope=\"{}\"",
+            self.metadata_url,
+            scopes.join(" ")
+        );
         let value = HeaderValue::try_from(value).unwrap_or(HeaderValue::from_static("Bearer"));
-        response.headers_mut().insert(header::WWW_AUTHENTICATE, value);
+        response
+            .headers_mut()
+            .insert(header::WWW_AUTHENTICATE, value);
     }
 }
 
 pub struct Gate {
-    pub room: Arc<Room>,
-    pub regulars: Arc<Regulars>,
+    pub shedder: Arc<LoadShedder>,
+    pub sessions: Arc<SessionCache>,
     pub challenger: Challenger,
 }
 
 impl Gate {
-    async fn verify(&self, token: &str) -> Result<Result<Arc<Caller>, TokenError>, Crowded> {
-        let context = &self.room.context;
+    async fn verify(&self, token: &str) -> Result<Result<Arc<Caller>, TokenError>, Overloaded> {
+        let context = &self.shedder.context;
         if !token.starts_with(sign_in::TOKEN_PREFIX) {
             return Ok(access::caller(&context.identity, token).await);
         }
         // Only the store can tell a sign-in from a made-up one, so asking it takes room.
         let now = context.ledger.clock.now();
-        let known = self.regulars.recognise(token, now);
-        let _seat = self.room.seat(known.clone().unwrap_or(Holder::Strangers(Door::SignIns)))?;
+        let known = self.sessions.recognise(token, now);
+        let _permit = self.shedder.permit(
+            known
+                .clone()
+                .unwrap_or(Holder::Unauthenticated(RouteClass::SignIns)),
+        )?;
         let verified = access::caller(&context.identity, token).await;
         if let (Ok(person), None) = (&verified, known) {
-            self.regulars.remember(token, &person.id, now);
+            self.sessions.remember(token, &person.id, now);
         }
         Ok(verified)
     }
@@ -84,11 +110,15 @@ impl Gate {
 
 /// Puts an `Arc<Caller>` in the request's extensions, takes the token out of its headers, and
 /// serves it from that caller's share of the room.
-pub async fn authenticate(State(gate): State<Arc<Gate>>, mut request: Request, next: Next) -> Response {
+pub async fn authenticate(
+    State(gate): State<Arc<Gate>>,
+    mut request: Request,
+    next: Next,
+) -> Response {
     let verified = match bearer_token(request.headers()) {
         Some(token) => match gate.verify(token).await {
             Ok(verified) => verified.map_err(Some),
-            Err(crowded) => return crowded.response(),
+            Err(overloaded) => return overloaded.response(),
         },
         None => Err(None),
     };
@@ -97,14 +127,25 @@ pub async fn authenticate(State(gate): State<Arc<Gate>>, mut request: Request, n
             let holder = Holder::Caller(caller.id.clone());
             request.headers_mut().remove(header::AUTHORIZATION);
             request.extensions_mut().insert(caller);
-            gate.room.serve(holder, request, next).await
+            gate.shedder.serve(holder, request, next).await
         }
         Err(error) => {
             let is_outage = matches!(error, Some(TokenError::StoreUnavailable));
-            gate.room.context.ledger.tally.count(if is_outage { "LEDGER_UNAVAILABLE" } else { "UNAUTHENTICATED" }, None);
+            gate.shedder.context.ledger.tally.count(
+                if is_outage {
+                    "LEDGER_UNAVAILABLE"
+                } else {
+                    "UNAUTHENTICATED"
+                },
+                None,
+            );
             match error {
                 Some(error @ (TokenError::KeysUnavailable | TokenError::StoreUnavailable)) => {
-                    problem(StatusCode::SERVICE_UNAVAILABLE, "temporarily_unavailable", &error.to_string())
+                    problem(
+                        StatusCode::SERVICE_UNAVAILABLE,
+                        "temporarily_unavailable",
+                        &error.to_string(),
+                    )
                 }
                 error => gate.challenger.unauthorized(error),
             }

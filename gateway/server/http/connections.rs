@@ -39,11 +39,11 @@ enum Doing {
 struct State {
     doing: Doing,
     idle_since: Instant,
-    patience: Duration,
+    time_limit: Duration,
 }
 
 /// A connection's place among the open ones.
-pub struct Place {
+pub struct ConnectionSlot {
     pub activity: Arc<Activity>,
     connections: Arc<Connections>,
     number: u64,
@@ -61,11 +61,15 @@ impl Connections {
         if limit < MAX_CONNECTIONS {
             tracing::info!("the limit of {files} open files leaves room for {limit} connections");
         }
-        Arc::new(Self { limit: limit as usize, open: Mutex::default(), one_closed: Notify::new() })
+        Arc::new(Self {
+            limit: limit as usize,
+            open: Mutex::default(),
+            one_closed: Notify::new(),
+        })
     }
 
     /// Closes another connection if there is no room. `None` if none can be spared.
-    pub async fn admit(self: &Arc<Self>, number: u64) -> Option<Place> {
+    pub async fn admit(self: &Arc<Self>, number: u64) -> Option<ConnectionSlot> {
         loop {
             let one_closed = self.one_closed.notified();
             if self.open.lock().len() < self.limit {
@@ -74,24 +78,40 @@ impl Connections {
             self.most_dispensable()?.make_way.notify_one();
             let _ = timeout(ASK_ANOTHER_AFTER, one_closed).await;
         }
-        let state = State { doing: Doing::Waiting, idle_since: Instant::now(), patience: FIRST_REQUEST_WITHIN };
-        let activity = Arc::new(Activity { state: Mutex::new(state), make_way: Notify::new() });
+        let state = State {
+            doing: Doing::Waiting,
+            idle_since: Instant::now(),
+            time_limit: FIRST_REQUEST_WITHIN,
+        };
+        let activity = Arc::new(Activity {
+            state: Mutex::new(state),
+            make_way: Notify::new(),
+        });
         self.open.lock().insert(number, activity.clone());
-        Some(Place { activity, connections: self.clone(), number })
+        Some(ConnectionSlot {
+            activity,
+            connections: self.clone(),
+            number,
+        })
     }
 
     /// The longest idle, or the oldest stream while streams have more than half of the places.
     fn most_dispensable(&self) -> Option<Arc<Activity>> {
         let open = self.open.lock();
-        let streams = open.iter().filter(|(_, activity)| activity.state.lock().doing == Doing::Streaming);
+        let streams = open
+            .iter()
+            .filter(|(_, activity)| activity.state.lock().doing == Doing::Streaming);
         if streams.clone().count() > self.limit / 2 {
-            return streams.min_by_key(|(number, _)| **number).map(|(_, activity)| activity.clone());
+            return streams
+                .min_by_key(|(number, _)| **number)
+                .map(|(_, activity)| activity.clone());
         }
         let idle = open.values().filter_map(|activity| {
             let state = activity.state.lock();
             (state.doing == Doing::Waiting).then_some((state.idle_since, activity))
         });
-        idle.min_by_key(|(since, _)| *since).map(|(_, activity)| activity.clone())
+        idle.min_by_key(|(since, _)| *since)
+            .map(|(_, activity)| activity.clone())
     }
 }
 
@@ -102,7 +122,11 @@ impl Activity {
     }
 
     fn begin(&self, doing: Doing) {
-        *self.state.lock() = State { doing, idle_since: Instant::now(), patience: NEXT_REQUEST_WITHIN };
+        *self.state.lock() = State {
+            doing,
+            idle_since: Instant::now(),
+            time_limit: NEXT_REQUEST_WITHIN,
+        };
     }
 
     pub fn busy(self: Arc<Self>) -> Busy {
@@ -115,7 +139,7 @@ impl Activity {
     pub async fn outstayed(&self) {
         let closes_at = || {
             let state = self.state.lock();
-            (state.doing != Doing::Serving).then(|| state.idle_since + state.patience)
+            (state.doing != Doing::Serving).then(|| state.idle_since + state.time_limit)
         };
         loop {
             let look_at = closes_at().unwrap_or_else(|| Instant::now() + NEXT_REQUEST_WITHIN);
@@ -140,7 +164,7 @@ impl Drop for Busy {
     }
 }
 
-impl Drop for Place {
+impl Drop for ConnectionSlot {
     fn drop(&mut self) {
         self.connections.open.lock().remove(&self.number);
         self.connections.one_closed.notify_waiters();

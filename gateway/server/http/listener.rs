@@ -28,34 +28,53 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// `None` when the configuration has no `[tls]`.
 pub fn tls(config: &Config) -> anyhow::Result<Option<TlsAcceptor>> {
-    let Some(tls) = &config.file.tls else { return Ok(None) };
+    let Some(tls) = &config.file.tls else {
+        return Ok(None);
+    };
     let (certificate, key) = (&config.path(&tls.certificate), &config.path(&tls.key));
     let unreadable = || format!("{} is not a PEM certificate", certificate.display());
-    let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let chain =
+        CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let chain = chain.with_context(unreadable)?;
     ensure!(!chain.is_empty(), unreadable());
-    let key =
-        PrivateKeyDer::from_pem_file(key).with_context(|| format!("{} is not a PEM private key", key.display()))?;
+    let key = PrivateKeyDer::from_pem_file(key)
+        .with_context(|| format!("{} is not a PEM private key", key.display()))?;
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let builder = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let builder = rustls::ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?;
     let config = builder.with_no_client_auth().with_single_cert(chain, key);
-    Ok(Some(Arc::new(config.context("the TLS key and certificate cannot be used together")?).into()))
+    Ok(Some(
+        Arc::new(config.context("the TLS key and certificate cannot be used together")?).into(),
+    ))
 }
 
 /// Serves until `stop`, then until the requests in progress are answered.
-pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Router, stop: CancellationToken) {
+pub async fn serve(
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    router: Router,
+    stop: CancellationToken,
+) {
     let (shutdown, connections, mut count) = (GracefulShutdown::new(), Connections::new(), 0);
     // Builds the routes now rather than for each request.
     let router = router.with_state(());
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
-        let Ok((stream, _)) = accepted.inspect_err(|error| tracing::warn!("cannot accept a connection: {error}"))
+        let Ok((stream, _)) =
+            accepted.inspect_err(|error| tracing::warn!("cannot accept a connection: {error}"))
         else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
         count += 1;
-        let Some(place) = connections.admit(count).await else { continue };
-        let (tls, router, watcher, stop) = (tls.clone(), router.clone(), shutdown.watcher(), stop.clone());
+        let Some(place) = connections.admit(count).await else {
+            continue;
+        };
+        let (tls, router, watcher, stop) = (
+            tls.clone(),
+            router.clone(),
+            shutdown.watcher(),
+            stop.clone(),
+        );
         tokio::spawn(async move {
             let serving = async {
                 // Buffers come with the first byte, so a silent connection costs little more than its socket.
@@ -75,10 +94,18 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Rout
     let _ = tokio::time::timeout(DRAIN_TIMEOUT, shutdown.shutdown()).await;
 }
 
-async fn greet(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router, watcher: Watcher, activity: Arc<Activity>) {
+async fn greet(
+    stream: TcpStream,
+    tls: Option<TlsAcceptor>,
+    router: Router,
+    watcher: Watcher,
+    activity: Arc<Activity>,
+) {
     // Only latency depends on this.
     let _ = stream.set_nodelay(true);
-    let Some(tls) = tls else { return converse(stream, router, watcher, activity).await };
+    let Some(tls) = tls else {
+        return converse(stream, router, watcher, activity).await;
+    };
     if let Ok(stream) = Box::pin(tls.accept(stream)).await {
         Box::pin(converse(stream, router, watcher, activity)).await;
     }

@@ -10,9 +10,9 @@ pub mod unauthenticated;
 
 use std::time::Duration;
 
+use axum::Json;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use axum::Json;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use http::StatusCode;
@@ -26,7 +26,11 @@ pub const MAX_BODY_BYTES: usize = 1024 * 1024;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// An error in OAuth's shape, which every route but `/mcp` itself uses.
 pub fn problem(status: StatusCode, error: &str, description: &str) -> Response {
-    (status, Json(json!({ "error": error, "error_description": description }))).into_response()
+    (
+        status,
+        Json(json!({ "error": error, "error_description": description })),
+    )
+        .into_response()
 }
 
 /// Reads a whole body within the limits of size and time, or says which it broke.
@@ -40,13 +44,23 @@ pub async fn read_body_up_to(limit: usize, body: Body) -> Result<Bytes, (StatusC
         let ended_early = |_| (StatusCode::BAD_REQUEST, "the body ended early".to_owned());
         while let Some(chunk) = chunks.try_next().await.map_err(ended_early)? {
             if bytes.len() + chunk.len() > limit {
-                return Err((StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {limit} bytes")));
+                return Err((
+                    StatusCode::PAYLOAD_TOO_LARGE,
+                    format!("the body is over the limit of {limit} bytes"),
+                ));
             }
             // Copied, because a chunk of one byte would keep a whole read buffer alive.
             bytes.extend_from_slice(&chunk);
         }
         Ok(bytes.into())
     };
-    let too_slow = |_| (StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_TIMEOUT:?} to arrive"));
-    tokio::time::timeout(BODY_TIMEOUT, reading).await.map_err(too_slow)?
+    let too_slow = |_| {
+        (
+            StatusCode::REQUEST_TIMEOUT,
+            format!("the body took over {BODY_TIMEOUT:?} to arrive"),
+        )
+    };
+    tokio::time::timeout(BODY_TIMEOUT, reading)
+        .await
+        .map_err(too_slow)?
 }

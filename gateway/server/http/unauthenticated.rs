@@ -11,7 +11,7 @@ use http::{HeaderMap, header};
 use jiff::Timestamp;
 use quick_cache::sync::Cache;
 
-use super::load_shedder::{Door, Holder, Room, SMALL_BODY_BYTES};
+use super::load_shedder::{Holder, LoadShedder, RouteClass, SMALL_BODY_BYTES};
 use super::{problem, read_body_up_to};
 use crate::base::clock::after;
 use crate::base::digest::digest;
@@ -22,65 +22,105 @@ const MAX_CACHED_SESSIONS: usize = 4096;
 
 /// The sign-ins that this node has seen work, by digest. Knowing one decides whose share pays for
 /// looking it up, and nothing else: every request is still checked against the store.
-pub struct Regulars(Cache<String, (Identity, Timestamp)>);
+pub struct SessionCache(Cache<String, (Identity, Timestamp)>);
 
-impl Default for Regulars {
+impl Default for SessionCache {
     fn default() -> Self {
         Self(Cache::new(MAX_CACHED_SESSIONS))
     }
 }
 
-impl Regulars {
+impl SessionCache {
     pub fn recognise(&self, token: &str, now: Timestamp) -> Option<Holder> {
         let known = self.0.get(&digest([token]));
-        known.filter(|(_, until)| now < *until).map(|(person, _)| Holder::Caller(person))
+        known
+            .filter(|(_, until)| now < *until)
+            .map(|(person, _)| Holder::Caller(person))
     }
 
     pub fn remember(&self, token: &str, person: &Identity, now: Timestamp) {
-        self.0.insert(digest([token]), (person.clone(), after(now, sign_in::LIFETIME)));
+        self.0.insert(
+            digest([token]),
+            (person.clone(), after(now, sign_in::LIFETIME)),
+        );
     }
 }
 
-pub async fn admit(State((room, door)): State<(Arc<Room>, Door)>, request: Request, next: Next) -> Response {
-    if request.body().size_hint().exact().is_none_or(|length| length > SMALL_BODY_BYTES as u64) {
-        return room.serve(Holder::SlowStrangers(door), request, next).await;
+pub async fn admit(
+    State((shedder, route_class)): State<(Arc<LoadShedder>, RouteClass)>,
+    request: Request,
+    next: Next,
+) -> Response {
+    if request
+        .body()
+        .size_hint()
+        .exact()
+        .is_none_or(|length| length > SMALL_BODY_BYTES as u64)
+    {
+        return shedder
+            .serve(Holder::SlowUnauthenticated(route_class), request, next)
+            .await;
     }
     // Until its body is here a request takes no room, and its connection counts as idle.
     let (parts, body) = request.into_parts();
     match read_body_up_to(SMALL_BODY_BYTES, body).await {
-        Ok(body) => room.serve(Holder::Strangers(door), Request::from_parts(parts, Body::from(body)), next).await,
+        Ok(body) => {
+            shedder
+                .serve(
+                    Holder::Unauthenticated(route_class),
+                    Request::from_parts(parts, Body::from(body)),
+                    next,
+                )
+                .await
+        }
         Err((status, cause)) => problem(status, "invalid_request", &cause),
     }
 }
 
 pub async fn admit_to_console(
-    State((room, regulars)): State<(Arc<Room>, Arc<Regulars>)>,
+    State((shedder, sessions)): State<(Arc<LoadShedder>, Arc<SessionCache>)>,
     request: Request,
     next: Next,
 ) -> Response {
     let person = match sign_in_token(request.headers()) {
-        Some(token) => signed_in(&room, &regulars, &token).await,
+        Some(token) => signed_in(&shedder, &sessions, &token).await,
         None => None,
     };
     match person {
-        Some(person) => room.serve(person, request, next).await,
-        None => admit(State((room, Door::Console)), request, next).await,
+        Some(person) => shedder.serve(person, request, next).await,
+        None => admit(State((shedder, RouteClass::Console)), request, next).await,
     }
 }
 
-async fn signed_in(room: &Arc<Room>, regulars: &Regulars, token: &str) -> Option<Holder> {
-    let now = room.context.ledger.clock.now();
-    if let Some(person) = regulars.recognise(token, now) {
+async fn signed_in(
+    shedder: &Arc<LoadShedder>,
+    sessions: &SessionCache,
+    token: &str,
+) -> Option<Holder> {
+    let now = shedder.context.ledger.clock.now();
+    if let Some(person) = sessions.recognise(token, now) {
         return Some(person);
     }
-    let _seat = room.seat(Holder::Strangers(Door::SignIns)).ok()?;
-    let person = sign_in::find(&room.context.identity, token).await.ok()??.person.id;
-    regulars.remember(token, &person, now);
+    let _permit = shedder
+        .permit(Holder::Unauthenticated(RouteClass::SignIns))
+        .ok()?;
+    let person = sign_in::find(&shedder.context.identity, token)
+        .await
+        .ok()??
+        .person
+        .id;
+    sessions.remember(token, &person, now);
     Some(Holder::Caller(person))
 }
 
 fn sign_in_token(headers: &HeaderMap) -> Option<String> {
-    let lines = headers.get_all(header::COOKIE).into_iter().filter_map(|line| line.to_str().ok());
-    let mut values = lines.flat_map(Cookie::split_parse).flatten().map(|cookie| cookie.value().to_owned());
+    let lines = headers
+        .get_all(header::COOKIE)
+        .into_iter()
+        .filter_map(|line| line.to_str().ok());
+    let mut values = lines
+        .flat_map(Cookie::split_parse)
+        .flatten()
+        .map(|cookie| cookie.value().to_owned());
     values.find(|value| value.starts_with(sign_in::TOKEN_PREFIX))
 }

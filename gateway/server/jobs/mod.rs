@@ -47,7 +47,13 @@ impl Housekeeper {
         let audit_key = SigningKey::open(&app.ledger.data_dir, AUDIT_KEY_FILE)?;
         // The start may have encrypted secrets, which SQLite's file holds in the clear until its next checkpoint.
         app.ledger.store_location.clear_journal()?;
-        Ok(Self { app, audit_key, retention, channels, faults: Mutex::default() })
+        Ok(Self {
+            app,
+            audit_key,
+            retention,
+            channels,
+            faults: Mutex::default(),
+        })
     }
 
     pub async fn run_until_stopped(&self) {
@@ -59,12 +65,17 @@ impl Housekeeper {
             if round.is_multiple_of(SWEEPS_PER_CHECKPOINT) {
                 self.record_tally(self.app.ledger.clock_check.now());
                 let complaint = self.sign_log().await.err().map(|error| error.to_string());
-                if let Some(complaint) = complaint.as_ref().filter(|_| complaint != last_complaint) {
+                if let Some(complaint) = complaint.as_ref().filter(|_| complaint != last_complaint)
+                {
                     tracing::error!("no audit checkpoint was made: {complaint}");
                 }
                 last_complaint = complaint;
             }
-            if stopping.run_until_cancelled(tokio::time::sleep(SWEEP_EVERY)).await.is_none() {
+            if stopping
+                .run_until_cancelled(tokio::time::sleep(SWEEP_EVERY))
+                .await
+                .is_none()
+            {
                 return;
             }
         }
@@ -75,7 +86,11 @@ impl Housekeeper {
         let context = &self.app;
         policy_reload::round(context);
         self.watch_node().await?;
-        while context.ledger.transact(|ledger, tx, now| ledger.sweep(tx, now)).await? {}
+        while context
+            .ledger
+            .transact(|ledger, tx, now| ledger.sweep(tx, now))
+            .await?
+        {}
         let tidied = context.ledger.transact(|ledger, tx, now| {
             tx.delete_expired_documents(now)?;
             ledger.audit_counts(tx, now)
@@ -90,27 +105,49 @@ impl Housekeeper {
             return Ok(());
         }
         let mut probed = Vec::new();
-        let mut filter = CallFilter { state: Some(State::Queued), limit: Some(QUEUE_PAGE), ..CallFilter::default() };
+        let mut filter = CallFilter {
+            state: Some(State::Queued),
+            limit: Some(QUEUE_PAGE),
+            ..CallFilter::default()
+        };
         loop {
             let page_filter = filter.clone();
-            let (page, freezes) =
-                context.ledger.store.transact(move |tx| Ok((tx.calls(&page_filter)?, tx.freezes()?))).await?;
-            let Some(last) = page.last() else { return Ok(()) };
+            let (page, freezes) = context
+                .ledger
+                .store
+                .transact(move |tx| Ok((tx.calls(&page_filter)?, tx.freezes()?)))
+                .await?;
+            let Some(last) = page.last() else {
+                return Ok(());
+            };
             filter.before = Some(last.id());
             for call in page.into_iter().filter(Call::is_ready_to_send) {
-                if self.app.calls.resuming() >= MAX_RESUMING || context.tasks.stopping.is_cancelled() {
+                if self.app.calls.resuming() >= MAX_RESUMING
+                    || context.tasks.stopping.is_cancelled()
+                {
                     return Ok(());
                 }
                 // A call whose upstream is no longer configured goes through the stack to be blocked.
                 let upstream = &call.intent.upstream;
-                let circuit = context.pipeline.registry.upstreams().get(upstream).map_or(Circuit::Closed, |it| it.circuit());
-                let withheld = context
-                    .pipeline.registry
-                    .catalog()
-                    .withheld()
+                let circuit = context
+                    .pipeline
+                    .registry
+                    .upstreams()
+                    .get(upstream)
+                    .map_or(Circuit::Closed, |it| it.circuit());
+                let withheld =
+                    context
+                        .pipeline
+                        .registry
+                        .catalog()
+                        .withheld()
+                        .iter()
+                        .any(|withheld| {
+                            (&withheld.upstream, &withheld.tool) == (upstream, &call.intent.tool)
+                        });
+                let is_frozen = freezes
                     .iter()
-                    .any(|withheld| (&withheld.upstream, &withheld.tool) == (upstream, &call.intent.tool));
-                let is_frozen = freezes.iter().any(|freeze| freeze.target.stops(call.intent.agent(), upstream));
+                    .any(|freeze| freeze.target.stops(call.intent.agent(), upstream));
                 if circuit == Circuit::Open || withheld || is_frozen || probed.contains(upstream) {
                     continue;
                 }
@@ -127,42 +164,79 @@ impl Housekeeper {
         let context = &self.app;
         // First, since the store may be failing for want of the space that this frees.
         context.ledger.disk.measure();
-        let refreshed = context.ledger.clock_check.refresh_from(&context.ledger.store).await;
-        let disk_cause = if context.ledger.disk.space() == Space::Full { "disk_full" } else { "disk_filling" };
-        let disk = context.ledger.disk.warning().map(|message| (disk_cause, message));
-        let clock = context.ledger.clock_check.check().err().map(|fault| ("clock_wrong", Reason::from(fault).message));
+        let refreshed = context
+            .ledger
+            .clock_check
+            .refresh_from(&context.ledger.store)
+            .await;
+        let disk_cause = if context.ledger.disk.space() == Space::Full {
+            "disk_full"
+        } else {
+            "disk_filling"
+        };
+        let disk = context
+            .ledger
+            .disk
+            .warning()
+            .map(|message| (disk_cause, message));
+        let clock = context
+            .ledger
+            .clock_check
+            .check()
+            .err()
+            .map(|fault| ("clock_wrong", Reason::from(fault).message));
         let faults: Vec<_> = disk.into_iter().chain(clock).collect();
-        let known = std::mem::replace(&mut *self.faults.lock(), faults.iter().map(|(cause, _)| *cause).collect());
+        let known = std::mem::replace(
+            &mut *self.faults.lock(),
+            faults.iter().map(|(cause, _)| *cause).collect(),
+        );
         for (_, message) in faults.iter().filter(|(cause, _)| !known.contains(cause)) {
             tracing::error!("{message}");
         }
         refreshed?;
         for (cause, message) in faults {
-            context.ledger.transact(move |ledger, tx, now| ledger.tell_of_node(tx, cause, message, now)).await?;
+            context
+                .ledger
+                .transact(move |ledger, tx, now| ledger.notify_of_node(tx, cause, message, now))
+                .await?;
         }
         Ok(())
     }
 
     fn last_checkpoint(&self) -> Result<Option<Checkpoint>, SourceError> {
         let path = self.app.ledger.data_dir.join(CHECKPOINT_FILE);
-        path.exists().then(|| Checkpoint::read(&path, self.audit_key.public_key())).transpose()
+        path.exists()
+            .then(|| Checkpoint::read(&path, self.audit_key.public_key()))
+            .transpose()
     }
 
     /// Writes out the whole tally, and signs the end of the audit log.
     pub async fn checkpoint(&self) -> anyhow::Result<()> {
         let context = &self.app;
         self.record_tally(Timestamp::MAX);
-        context.ledger.clock_check.refresh_from(&context.ledger.store).await?;
+        context
+            .ledger
+            .clock_check
+            .refresh_from(&context.ledger.store)
+            .await?;
         self.sign_log().await
     }
 
     fn record_tally(&self, due_by: Timestamp) {
         let context = &self.app;
-        let counts = context.ledger.tally.drain(due_by, context.ledger.clock_check.now());
-        if !counts.is_empty() && context.ledger.store.is_down() && spool::keep(&context.ledger.data_dir, &counts).is_ok() {
+        let counts = context
+            .ledger
+            .tally
+            .drain(due_by, context.ledger.clock_check.now());
+        if !counts.is_empty()
+            && context.ledger.store.is_down()
+            && spool::keep(&context.ledger.data_dir, &counts).is_ok()
+        {
             return;
         }
-        counts.into_iter().for_each(|event| context.ledger.store.audit_later(event));
+        counts
+            .into_iter()
+            .for_each(|event| context.ledger.store.audit_later(event));
     }
 
     async fn sign_log(&self) -> anyhow::Result<()> {
@@ -170,23 +244,42 @@ impl Housekeeper {
         if !context.ledger.store.is_down()
             && let Err(error) = spool::record(&context.ledger.data_dir, &context.ledger.store).await
         {
-            tracing::error!("the counts of what was refused during an outage are not yet in the log: {error}");
+            tracing::error!(
+                "the counts of what was refused during an outage are not yet in the log: {error}"
+            );
         }
-        rollback_detection::remember(&context.ledger.store, context.ledger.data_dir.clone(), context.ledger.clock_check.now()).await?;
+        rollback_detection::remember(
+            &context.ledger.store,
+            context.ledger.data_dir.clone(),
+            context.ledger.clock_check.now(),
+        )
+        .await?;
         let previous = self.last_checkpoint();
-        let signed_seq = previous.as_ref().ok().and_then(Option::as_ref).map_or(0, |previous| previous.seq);
-        let (head, hash_then) =
-            context.ledger.store.transact(move |tx| Ok((tx.audit_head()?, tx.audit_hash(signed_seq)?))).await?;
+        let signed_seq = previous
+            .as_ref()
+            .ok()
+            .and_then(Option::as_ref)
+            .map_or(0, |previous| previous.seq);
+        let (head, hash_then) = context
+            .ledger
+            .store
+            .transact(move |tx| Ok((tx.audit_head()?, tx.audit_hash(signed_seq)?)))
+            .await?;
         if let Some(previous) = previous? {
             // Replacing this checkpoint would destroy the proof that the log was tampered with.
             let intact = hash_then.unwrap_or_default() == previous.hash;
-            ensure!(intact, "the log no longer matches {CHECKPOINT_FILE}; run `lango audit verify`");
+            ensure!(
+                intact,
+                "the log no longer matches {CHECKPOINT_FILE}; run `lango audit verify`"
+            );
             if previous.seq == head.seq {
                 return Ok(());
             }
         }
-        let (checkpoint, data_dir) =
-            (Checkpoint::sign(head, context.ledger.clock.now(), &self.audit_key), context.ledger.data_dir.clone());
+        let (checkpoint, data_dir) = (
+            Checkpoint::sign(head, context.ledger.clock.now(), &self.audit_key),
+            context.ledger.data_dir.clone(),
+        );
         Ok(tokio::task::spawn_blocking(move || checkpoint.keep_in(&data_dir)).await??)
     }
 }

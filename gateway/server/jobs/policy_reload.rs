@@ -30,23 +30,37 @@ async fn look(context: &Arc<App>, mut watch: Watch) -> anyhow::Result<Watch> {
     if watch.has_missed(context.pipeline.registry.catalog()) {
         let status = context.pipeline.policy.status();
         // A rule that loaded before its tool was known may prove wrong, and a rejected one right.
-        match watch.recheck(&signatures(context).await?).filter(|_| status.rejection.is_none()) {
+        match watch
+            .recheck(&signatures(context).await?)
+            .filter(|_| status.rejection.is_none())
+        {
             Some(warnings) => {
                 log_new(&warnings, &status);
-                context.pipeline.policy.amend(|status| status.warnings = warnings);
+                context
+                    .pipeline
+                    .policy
+                    .amend(|status| status.warnings = warnings);
             }
             None => watch.try_again(),
         }
     }
     let folder = watch.folder.clone();
-    if !watch.is_due(spawn_blocking(move || Stamp::of(&folder)).await?, context.ledger.clock.now()) {
+    if !watch.is_due(
+        spawn_blocking(move || Stamp::of(&folder)).await?,
+        context.ledger.clock.now(),
+    ) {
         return Ok(watch);
     }
 
     let (tools, loading) = (signatures(context).await?, context.clone());
     let (loaded, watch) = spawn_blocking(move || {
         let loaded = watch.load(&loading.pipeline.payee_forms, &tools);
-        let described = |(bundle, policy)| (Status::of(&bundle, &policy, loading.ledger.clock.now()), policy);
+        let described = |(bundle, policy)| {
+            (
+                Status::of(&bundle, &policy, loading.ledger.clock.now()),
+                policy,
+            )
+        };
         (loaded.map(|loaded| loaded.map(described)), watch)
     })
     .await?;
@@ -62,11 +76,26 @@ async fn look(context: &Arc<App>, mut watch: Watch) -> anyhow::Result<Watch> {
 async fn signatures(context: &App) -> Stored<Signatures> {
     let mut signatures = Signatures::default();
     for report in context.pipeline.registry.report().await {
-        let Some(upstream) = context.pipeline.registry.upstreams().get(&report.name) else { continue };
-        let pins = context.ledger.store.transact(move |tx| tx.pins(&report.name)).await?;
-        let pinned: Listing = pins.map(|text| serde_json::from_str(&text)).transpose()?.unwrap_or_default();
-        let live = report.differences.into_iter().filter_map(|it| serde_json::from_value(it.live).ok());
-        signatures.add(&known_tools(&upstream.settings, &pinned.into_values().chain(live).collect::<Vec<_>>()));
+        let Some(upstream) = context.pipeline.registry.upstreams().get(&report.name) else {
+            continue;
+        };
+        let pins = context
+            .ledger
+            .store
+            .transact(move |tx| tx.pins(&report.name))
+            .await?;
+        let pinned: Listing = pins
+            .map(|text| serde_json::from_str(&text))
+            .transpose()?
+            .unwrap_or_default();
+        let live = report
+            .differences
+            .into_iter()
+            .filter_map(|it| serde_json::from_value(it.live).ok());
+        signatures.add(&known_tools(
+            &upstream.settings,
+            &pinned.into_values().chain(live).collect::<Vec<_>>(),
+        ));
     }
     Ok(signatures)
 }
@@ -80,8 +109,16 @@ async fn adopt(context: &App, policy: Policy, mut status: Status) -> Stored<()> 
             Some(now) => **origin == Origin::Shipped && *now == Origin::Replaced,
             None => true,
         };
-        let packages = before.packages.iter().filter(is_gone).map(|(name, _)| name.as_str());
-        let lists = before.payee_lists.keys().filter(|list| !status.payee_lists.contains_key(*list)).copied();
+        let packages = before
+            .packages
+            .iter()
+            .filter(is_gone)
+            .map(|(name, _)| name.as_str());
+        let lists = before
+            .payee_lists
+            .keys()
+            .filter(|list| !status.payee_lists.contains_key(*list))
+            .copied();
         let removed: Vec<&str> = packages.chain(lists).collect();
         let event = Event::new(Kind::PolicyReloaded, context.ledger.clock.now()).with(json!({
             "policy_revision": status.revision,
@@ -91,9 +128,15 @@ async fn adopt(context: &App, policy: Policy, mut status: Status) -> Stored<()> 
             "removed": removed,
         }));
         // First, so that no decision cites a revision which the log has not introduced.
-        context.ledger.store.transact(move |tx| tx.audit(&event)).await?;
+        context
+            .ledger
+            .store
+            .transact(move |tx| tx.audit(&event))
+            .await?;
         tracing::info!("policy revision {} is in force", status.revision);
-        removed.iter().for_each(|name| tracing::warn!("the policy no longer has {name}"));
+        removed
+            .iter()
+            .for_each(|name| tracing::warn!("the policy no longer has {name}"));
         for (list, size) in &status.payee_lists {
             if let Some(was) = before.payee_lists.get(list).filter(|was| *was > size) {
                 tracing::warn!("{list} went from {was} payees to {size}");
@@ -109,7 +152,10 @@ async fn adopt(context: &App, policy: Policy, mut status: Status) -> Stored<()> 
 
 async fn reject(context: &App, error: SourceError) -> Stored<()> {
     let (status, at) = (context.pipeline.policy.status(), context.ledger.clock.now());
-    if status.rejection.is_some_and(|rejection| rejection.error == error) {
+    if status
+        .rejection
+        .is_some_and(|rejection| rejection.error == error)
+    {
         return Ok(());
     }
     tracing::error!(
@@ -121,11 +167,21 @@ async fn reject(context: &App, error: SourceError) -> Stored<()> {
     let event = Event::new(Kind::PolicyRejected, at)
         .with(json!({ "policy_revision": status.revision, "file": error.file, "line": error.line }))
         .with_personal(json!({ "cause": error.message }));
-    context.ledger.store.transact(move |tx| tx.audit(&event)).await?;
-    context.pipeline.policy.amend(|status| status.rejection = Some(Rejection { at, error }));
+    context
+        .ledger
+        .store
+        .transact(move |tx| tx.audit(&event))
+        .await?;
+    context
+        .pipeline
+        .policy
+        .amend(|status| status.rejection = Some(Rejection { at, error }));
     Ok(())
 }
 
 fn log_new(warnings: &[String], before: &Status) {
-    warnings.iter().filter(|it| !before.warnings.contains(it)).for_each(|warning| tracing::warn!("{warning:?}"));
+    warnings
+        .iter()
+        .filter(|it| !before.warnings.contains(it))
+        .for_each(|warning| tracing::warn!("{warning:?}"));
 }

@@ -19,11 +19,11 @@ use crate::model::reason::Reason;
 use crate::model::run::RunId;
 use crate::model::scope;
 use crate::pipeline::telemetry::traces;
-use crate::pipeline::{Answer, Asked, Relay};
+use crate::pipeline::{Answer, CallRequest, Relay};
 use crate::server::App;
 use crate::server::config::Use402;
 use crate::server::http::status::{self, BUDGET_EXHAUSTED, INSUFFICIENT_SCOPE};
-use crate::upstream::catalog::{Catalog, Library, Method};
+use crate::upstream::catalog::{Catalog, Method, ResourceCatalog};
 use crate::upstream::x402;
 
 const PROGRESS_QUEUE: usize = 64;
@@ -38,12 +38,22 @@ pub(super) struct Exchange<'a> {
 }
 
 impl<'a> Exchange<'a> {
-    pub fn new(handler: &'a Handler, request: &'a RequestContext<RoleServer>) -> Result<Self, ErrorData> {
+    pub fn new(
+        handler: &'a Handler,
+        request: &'a RequestContext<RoleServer>,
+    ) -> Result<Self, ErrorData> {
         let attached = |parts: &'a Parts| {
-            Some(Self { handler, request, parts, caller: parts.extensions.get()?, slot: parts.extensions.get()? })
+            Some(Self {
+                handler,
+                request,
+                parts,
+                caller: parts.extensions.get()?,
+                slot: parts.extensions.get()?,
+            })
         };
         let exchange = request.extensions.get().and_then(attached);
-        let exchange = exchange.ok_or_else(|| ErrorData::internal_error("The request was not authenticated.", None))?;
+        let exchange = exchange
+            .ok_or_else(|| ErrorData::internal_error("The request was not authenticated.", None))?;
         exchange.slot.set(Status::Ordinary);
         Ok(exchange)
     }
@@ -54,7 +64,8 @@ impl<'a> Exchange<'a> {
 
     /// What the client declared for this request. Older revisions declare only per session.
     pub fn capabilities(&self) -> Option<ClientCapabilities> {
-        self.is_modern().then(|| self.request.client_capabilities().unwrap_or_default())
+        self.is_modern()
+            .then(|| self.request.client_capabilities().unwrap_or_default())
     }
 
     fn is_modern(&self) -> bool {
@@ -62,36 +73,60 @@ impl<'a> Exchange<'a> {
     }
 
     /// The catalog, unless it `is_empty` while an upstream is failing: that would pass for the truth.
-    pub async fn catalog(&self, is_empty: impl Fn(&Catalog) -> bool) -> Result<Arc<Catalog>, ErrorData> {
+    pub async fn catalog(
+        &self,
+        is_empty: impl Fn(&Catalog) -> bool,
+    ) -> Result<Arc<Catalog>, ErrorData> {
         let registry = &self.context().pipeline.registry;
         registry.settled().await;
         let catalog = registry.catalog();
-        let failing = if is_empty(&catalog) { registry.unlisted().await } else { Vec::new() };
+        let failing = if is_empty(&catalog) {
+            registry.unlisted().await
+        } else {
+            Vec::new()
+        };
         if failing.is_empty() {
             return Ok(catalog);
         }
-        let message =
-            format!("Nothing can be listed, because {} is failing. Try again shortly.", failing.join(" and "));
+        let message = format!(
+            "Nothing can be listed, because {} is failing. Try again shortly.",
+            failing.join(" and ")
+        );
         Err(ErrorData::internal_error(message, None))
     }
 
     /// The prompts or resources that this caller may read.
     pub async fn listed<T: Clone>(
         &self,
-        part: impl Fn(&Library) -> &Vec<T>,
+        part: impl Fn(&ResourceCatalog) -> &Vec<T>,
         own: impl IntoIterator<Item = T>,
     ) -> Result<Vec<T>, ErrorData> {
         if !self.caller.has(scope::STATUS) {
             return Ok(Vec::new());
         }
-        let catalog =
-            self.catalog(|catalog| part(&catalog.library).is_empty() && catalog.library.is_incomplete).await?;
-        Ok(part(&catalog.library).iter().cloned().chain(own).collect())
+        let catalog = self
+            .catalog(|catalog| {
+                part(&catalog.resource_catalog).is_empty() && catalog.resource_catalog.is_incomplete
+            })
+            .await?;
+        Ok(part(&catalog.resource_catalog)
+            .iter()
+            .cloned()
+            .chain(own)
+            .collect())
     }
 
     pub fn run(&self) -> Result<Option<RunId>, Reason> {
-        let in_meta = self.request.meta.get("lango/run").map(|run| run.as_str().unwrap_or_default());
-        let in_header = self.parts.headers.get("lango-run").map(|run| run.to_str().unwrap_or_default());
+        let in_meta = self
+            .request
+            .meta
+            .get("lango/run")
+            .map(|run| run.as_str().unwrap_or_default());
+        let in_header = self
+            .parts
+            .headers
+            .get("lango-run")
+            .map(|run| run.to_str().unwrap_or_default());
         in_meta.or(in_header).map(RunId::parse).transpose()
     }
 
@@ -100,12 +135,24 @@ impl<'a> Exchange<'a> {
         let (meta, headers) = (&self.request.meta, &self.parts.headers);
         // One trace's state must not be joined to another's parent.
         let is_in_meta = meta.contains_key(traces::CONTEXT_KEYS[0]);
-        let given = |key: &str| if is_in_meta { meta.get(key)?.as_str() } else { headers.get(key)?.to_str().ok() };
+        let given = |key: &str| {
+            if is_in_meta {
+                meta.get(key)?.as_str()
+            } else {
+                headers.get(key)?.to_str().ok()
+            }
+        };
         traces::well_formed(given)
     }
 
     /// Takes a request through the call stack, passing on the upstream's progress meanwhile.
-    pub async fn ask(&self, method: Method, name: String, arguments: JsonObject, mut relay: Relay) -> Answer {
+    pub async fn ask(
+        &self,
+        method: Method,
+        name: String,
+        arguments: JsonObject,
+        mut relay: Relay,
+    ) -> Answer {
         let meta = &self.request.meta;
         let run = match self.run() {
             Ok(run) => run,
@@ -115,15 +162,21 @@ impl<'a> Exchange<'a> {
             }
         };
         relay.meta = self.trace_context();
-        relay.meta.extend(meta.get(x402::PAYMENT_KEY).map(|it| (x402::PAYMENT_KEY.to_owned(), it.clone())));
+        relay.meta.extend(
+            meta.get(x402::PAYMENT_KEY)
+                .map(|it| (x402::PAYMENT_KEY.to_owned(), it.clone())),
+        );
         relay.capabilities = self.capabilities().map(only_input_capabilities);
-        let mut asked = Asked::new(self.caller.clone(), method, name, arguments, run, relay);
+        let mut request =
+            CallRequest::new(self.caller.clone(), method, name, arguments, run, relay);
 
-        let Some(token) = meta.get_progress_token() else { return self.handler.app.calls.call(asked).await };
+        let Some(token) = meta.get_progress_token() else {
+            return self.handler.app.calls.call(request).await;
+        };
         // Progress can come only after admission, so the 200 that it commits to hides no 402 or 403.
         let (sink, mut progress) = mpsc::channel(PROGRESS_QUEUE);
-        asked.relay.progress = Some(sink);
-        let mut answer = Box::pin(self.handler.app.calls.call(asked));
+        request.relay.progress = Some(sink);
+        let mut answer = Box::pin(self.handler.app.calls.call(request));
         loop {
             tokio::select! {
                 biased;
@@ -139,21 +192,41 @@ impl<'a> Exchange<'a> {
 
     /// Who asked for what, for the audit record of something that Lango answers itself.
     pub fn subject(&self, name: &str) -> Subject {
-        let (agent, tool) = (Some(self.caller.id.clone()), Some(name.chars().take(128).collect()));
-        Subject { id: Uuid::now_v7(), agent, run: self.run().unwrap_or_default(), tool, ..Subject::default() }
+        let (agent, tool) = (
+            Some(self.caller.id.clone()),
+            Some(name.chars().take(128).collect()),
+        );
+        Subject {
+            id: Uuid::now_v7(),
+            agent,
+            run: self.run().unwrap_or_default(),
+            tool,
+            ..Subject::default()
+        }
     }
 
     /// Audits a refusal that the call stack did not make.
     async fn refuse(&self, name: &str, refusal: Refusal) -> (Uuid, Refusal) {
         let subject = self.subject(name);
-        (subject.id, self.context().pipeline.refuse(subject, None, refusal).await)
+        (
+            subject.id,
+            self.context().pipeline.refuse(subject, None, refusal).await,
+        )
     }
 
     /// Serves a request that Lango answers itself, and whose refusal is a JSON-RPC error.
-    pub async fn serve_own<T>(&self, name: &str, work: impl Future<Output = Result<T, Refusal>>) -> Result<T, ErrorData> {
+    pub async fn serve_own<T>(
+        &self,
+        name: &str,
+        work: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, ErrorData> {
         let subject = self.subject(name);
         let id = subject.id;
-        let served = self.context().calls.serve_own(&self.caller.id, subject, work).await;
+        let served = self
+            .context()
+            .calls
+            .serve_own(&self.caller.id, subject, work)
+            .await;
         served.map_err(|refusal| self.error(id, &refusal))
     }
 
@@ -171,19 +244,29 @@ impl<'a> Exchange<'a> {
     /// The JSON-RPC error for any refusal.
     pub fn error(&self, id: Uuid, refusal: &Refusal) -> ErrorData {
         let (_, code) = status::of(refusal.reasons.first());
-        self.error_with_status(id, refusal).unwrap_or_else(|| reply::error(code, id, refusal))
+        self.error_with_status(id, refusal)
+            .unwrap_or_else(|| reply::error(code, id, refusal))
     }
 
     /// Version 1 of the Python SDK loses its whole session, and the reason, on any HTTP error.
     fn takes_402(&self) -> bool {
         let settings = &self.handler.http_402;
-        let mut names = self.caller.client.as_deref().into_iter().chain([self.caller.id.as_str()]);
-        match names.find_map(|name| settings.clients.get(name)).unwrap_or(&settings.default) {
+        let mut names = self
+            .caller
+            .client
+            .as_deref()
+            .into_iter()
+            .chain([self.caller.id.as_str()]);
+        match names
+            .find_map(|name| settings.clients.get(name))
+            .unwrap_or(&settings.default)
+        {
             Use402::Always => true,
             Use402::Never => false,
             Use402::Auto => {
                 let user_agent = self.parts.headers.get(USER_AGENT);
-                self.is_modern() || !user_agent.is_some_and(|it| it.as_bytes().starts_with(b"python-httpx/"))
+                self.is_modern()
+                    || !user_agent.is_some_and(|it| it.as_bytes().starts_with(b"python-httpx/"))
             }
         }
     }

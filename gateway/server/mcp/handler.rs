@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use rmcp::model::{
-    CacheScope, CallToolRequestParams, CallToolResponse, CancelTaskParams, CompleteRequestParams, CompleteResult,
-    GetPromptRequestParams, GetPromptResponse, GetTaskParams, GetTaskResult, Implementation, ListPromptsResult,
-    ListResourceTemplatesResult, ListResourcesResult, ListToolsResult, PaginatedRequestParams, ProtocolVersion,
-    ReadResourceRequestParams, ReadResourceResponse, ServerCapabilities, ServerConfig, SubscribeRequestParams,
+    CacheScope, CallToolRequestParams, CallToolResponse, CancelTaskParams, CompleteRequestParams,
+    CompleteResult, GetPromptRequestParams, GetPromptResponse, GetTaskParams, GetTaskResult,
+    Implementation, ListPromptsResult, ListResourceTemplatesResult, ListResourcesResult,
+    ListToolsResult, PaginatedRequestParams, ProtocolVersion, ReadResourceRequestParams,
+    ReadResourceResponse, ServerCapabilities, ServerConfig, SubscribeRequestParams,
     SubscriptionFilter, Tool, UnsubscribeRequestParams, UpdateTaskParams,
 };
 use rmcp::service::{RequestContext, SubscriptionContext};
@@ -74,23 +75,50 @@ impl ServerHandler for Handler {
 
     /// rmcp checks `Mcp-Param-*` headers against this.
     fn get_tool(&self, name: &str) -> Option<Tool> {
-        self.app.pipeline.registry.catalog().named(name).ok().map(|tool| tool.listed.clone())
+        self.app
+            .pipeline
+            .registry
+            .catalog()
+            .named(name)
+            .ok()
+            .map(|tool| tool.listed.clone())
     }
 
     async fn list_tools(&self, _: Page, context: Context) -> Result<ListToolsResult, ErrorData> {
         let exchange = self.exchange(&context)?;
-        let catalog = exchange.catalog(|catalog| catalog.tools().next().is_none()).await?;
-        let served = catalog.tools().filter(|tool| exchange.caller.has(tool.spec.scope()));
-        let tools = served.map(|tool| tool.listed.clone()).chain(own_tools::listed_for(exchange.caller, &catalog));
+        let catalog = exchange
+            .catalog(|catalog| catalog.tools().next().is_none())
+            .await?;
+        let served = catalog
+            .tools()
+            .filter(|tool| exchange.caller.has(tool.spec.scope()));
+        let tools = served
+            .map(|tool| tool.listed.clone())
+            .chain(own_tools::listed_for(exchange.caller, &catalog));
         private!(ListToolsResult::with_all_items(tools.collect()))
     }
 
-    async fn list_prompts(&self, _: Page, context: Context) -> Result<ListPromptsResult, ErrorData> {
-        private!(ListPromptsResult::with_all_items(self.exchange(&context)?.listed(|it| &it.prompts, []).await?))
+    async fn list_prompts(
+        &self,
+        _: Page,
+        context: Context,
+    ) -> Result<ListPromptsResult, ErrorData> {
+        private!(ListPromptsResult::with_all_items(
+            self.exchange(&context)?
+                .listed(|it| &it.prompts, [])
+                .await?
+        ))
     }
 
-    async fn list_resources(&self, _: Page, context: Context) -> Result<ListResourcesResult, ErrorData> {
-        let resources = self.exchange(&context)?.listed(|it| &it.resources, own_resources::listed()).await?;
+    async fn list_resources(
+        &self,
+        _: Page,
+        context: Context,
+    ) -> Result<ListResourcesResult, ErrorData> {
+        let resources = self
+            .exchange(&context)?
+            .listed(|it| &it.resources, own_resources::listed())
+            .await?;
         private!(ListResourcesResult::with_all_items(resources))
     }
 
@@ -100,12 +128,18 @@ impl ServerHandler for Handler {
         context: Context,
     ) -> Result<ListResourceTemplatesResult, ErrorData> {
         let exchange = self.exchange(&context)?;
-        let mut templates = exchange.listed(|it| &it.templates, own_resources::templates()).await?;
+        let mut templates = exchange
+            .listed(|it| &it.templates, own_resources::templates())
+            .await?;
         templates.extend(own_resources::evidence_templates(exchange.caller));
         private!(ListResourceTemplatesResult::with_all_items(templates))
     }
 
-    async fn call_tool(&self, request: CallToolRequestParams, context: Context) -> Result<CallToolResponse, ErrorData> {
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: Context,
+    ) -> Result<CallToolResponse, ErrorData> {
         Box::pin(self.exchange(&context)?.call_tool(request)).await
     }
 
@@ -125,37 +159,72 @@ impl ServerHandler for Handler {
         Box::pin(self.exchange(&context)?.get_prompt(request)).await
     }
 
-    async fn complete(&self, request: CompleteRequestParams, context: Context) -> Result<CompleteResult, ErrorData> {
+    async fn complete(
+        &self,
+        request: CompleteRequestParams,
+        context: Context,
+    ) -> Result<CompleteResult, ErrorData> {
         Box::pin(self.exchange(&context)?.complete(request)).await
     }
 
-    async fn get_task(&self, request: GetTaskParams, context: Context) -> Result<GetTaskResult, ErrorData> {
+    async fn get_task(
+        &self,
+        request: GetTaskParams,
+        context: Context,
+    ) -> Result<GetTaskResult, ErrorData> {
         self.exchange(&context)?.get_task(&request.task_id).await
     }
 
     /// A hold asks the client for nothing, and no answer from the agent's own client can approve it.
-    async fn update_task(&self, request: UpdateTaskParams, context: Context) -> Result<(), ErrorData> {
-        self.exchange(&context)?.get_task(&request.task_id).await.map(drop)
+    async fn update_task(
+        &self,
+        request: UpdateTaskParams,
+        context: Context,
+    ) -> Result<(), ErrorData> {
+        self.exchange(&context)?
+            .get_task(&request.task_id)
+            .await
+            .map(drop)
     }
 
-    async fn cancel_task(&self, request: CancelTaskParams, context: Context) -> Result<(), ErrorData> {
+    async fn cancel_task(
+        &self,
+        request: CancelTaskParams,
+        context: Context,
+    ) -> Result<(), ErrorData> {
         self.exchange(&context)?.cancel_task(&request.task_id).await
     }
 
-    fn accepted_subscription_filter(&self, requested: &SubscriptionFilter) -> Option<SubscriptionFilter> {
+    fn accepted_subscription_filter(
+        &self,
+        requested: &SubscriptionFilter,
+    ) -> Option<SubscriptionFilter> {
         Some(requested.clone())
     }
 
     async fn listen(&self, subscription: SubscriptionContext) -> Result<(), ErrorData> {
-        Box::pin(self.exchange(subscription.request_context())?.listen(&subscription)).await
+        Box::pin(
+            self.exchange(subscription.request_context())?
+                .listen(&subscription),
+        )
+        .await
     }
 
-    async fn subscribe(&self, request: SubscribeRequestParams, context: Context) -> Result<(), ErrorData> {
+    async fn subscribe(
+        &self,
+        request: SubscribeRequestParams,
+        context: Context,
+    ) -> Result<(), ErrorData> {
         self.exchange(&context)?.subscribe(request.uri).await
     }
 
-    async fn unsubscribe(&self, request: UnsubscribeRequestParams, context: Context) -> Result<(), ErrorData> {
-        self.subscribers.remove(&self.exchange(&context)?.caller.id, &request.uri);
+    async fn unsubscribe(
+        &self,
+        request: UnsubscribeRequestParams,
+        context: Context,
+    ) -> Result<(), ErrorData> {
+        self.subscribers
+            .remove(&self.exchange(&context)?.caller.id, &request.uri);
         Ok(())
     }
 }

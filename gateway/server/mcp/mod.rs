@@ -62,7 +62,11 @@ struct Endpoint {
 
 pub fn routes(app: Arc<App>, challenger: Challenger, http_402: Http402) -> Router {
     let subscribers = notifications::Subscribers::new(app.ledger.clock.clone());
-    let handler = Arc::new(Handler { app, http_402, subscribers });
+    let handler = Arc::new(Handler {
+        app,
+        http_402,
+        subscribers,
+    });
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         // The response head then waits for the handler, which is what lets it become a 402.
@@ -72,7 +76,13 @@ pub fn routes(app: Arc<App>, challenger: Challenger, http_402: Http402) -> Route
         .disable_allowed_hosts();
     let shared = handler.clone();
     let service = StreamableHttpService::new(move || Ok(shared.clone()), Arc::default(), config);
-    Router::new().route("/mcp", any(serve)).with_state(Arc::new(Endpoint { service, handler, challenger }))
+    Router::new()
+        .route("/mcp", any(serve))
+        .with_state(Arc::new(Endpoint {
+            service,
+            handler,
+            challenger,
+        }))
 }
 
 async fn serve(
@@ -93,25 +103,40 @@ async fn serve(
     };
     let (tool, bytes) = match screened {
         Ok(screened) => screened,
-        Err(Rejection { status, code, id, cause }) => {
+        Err(Rejection {
+            status,
+            code,
+            id,
+            cause,
+        }) => {
             let message = format!("The request was refused and nothing was sent: {cause}.");
             let call = endpoint.record(&caller, None, &message).await;
             let data = json!({ "code": Code::InvalidRequest.as_str(), "id": call });
-            let error =
-                json!({ "jsonrpc": "2.0", "id": id, "error": { "code": code.0, "message": message, "data": data } });
+            let error = json!({ "jsonrpc": "2.0", "id": id, "error": { "code": code.0, "message": message, "data": data } });
             return (status, Json(error)).into_response();
         }
     };
 
     let slot = StatusSlot::default();
     parts.extensions.insert(slot.clone());
-    let mut response = endpoint.service.handle(Request::from_parts(parts, Body::from(bytes))).await.map(Body::new);
+    let mut response = endpoint
+        .service
+        .handle(Request::from_parts(parts, Body::from(bytes)))
+        .await
+        .map(Body::new);
     let status = slot.0.lock().take();
     match &status {
         Some(Status::PaymentRequired) => *response.status_mut() = StatusCode::PAYMENT_REQUIRED,
-        Some(Status::MissingScope(needed)) => endpoint.challenger.insufficient_scope(&mut response, &caller, needed),
+        Some(Status::MissingScope(needed)) => {
+            endpoint
+                .challenger
+                .insufficient_scope(&mut response, &caller, needed)
+        }
         None if tool.is_some() => {
-            let message = format!("The call broke the MCP protocol, and was answered with HTTP {}.", response.status());
+            let message = format!(
+                "The call broke the MCP protocol, and was answered with HTTP {}.",
+                response.status()
+            );
             endpoint.record(&caller, tool, &message).await;
         }
         Some(Status::Ordinary) | None => {}
@@ -123,8 +148,17 @@ impl Endpoint {
     /// Audits a request that never reached the call stack.
     async fn record(&self, caller: &Caller, tool: Option<String>, message: &str) -> Uuid {
         let id = Uuid::now_v7();
-        let subject = Subject { id, agent: Some(caller.id.clone()), tool, ..Subject::default() };
-        self.handler.app.pipeline.refuse(subject, None, Code::InvalidRequest.because(message).into()).await;
+        let subject = Subject {
+            id,
+            agent: Some(caller.id.clone()),
+            tool,
+            ..Subject::default()
+        };
+        self.handler
+            .app
+            .pipeline
+            .refuse(subject, None, Code::InvalidRequest.because(message).into())
+            .await;
         id
     }
 }

@@ -11,8 +11,8 @@ use http::{HeaderMap, StatusCode, header};
 use parking_lot::Mutex;
 use rmcp::ErrorData;
 use rmcp::model::{
-    ProtocolVersion, ResourceUpdatedNotification, ResourceUpdatedNotificationParam, ServerJsonRpcMessage,
-    ServerNotification,
+    ProtocolVersion, ResourceUpdatedNotification, ResourceUpdatedNotificationParam,
+    ServerJsonRpcMessage, ServerNotification,
 };
 use rmcp::service::SubscriptionContext;
 use tokio::sync::broadcast;
@@ -29,7 +29,7 @@ use crate::model::reason::{Code, Reason};
 use crate::model::scope;
 use crate::pipeline::{AgentLimits, AgentPermit, Limiter, missing_scope};
 use crate::server::App;
-use crate::upstream::connection::News;
+use crate::upstream::connection::ChangeNotification;
 
 const MAX_SUBSCRIPTIONS_PER_AGENT: usize = 128;
 /// Also how soon a client that has silently gone is noticed.
@@ -44,7 +44,10 @@ pub(super) struct Subscribers {
 
 impl Subscribers {
     pub fn new(clock: Clock) -> Self {
-        Self { uris: Mutex::default(), streams: Arc::new(Limiter::new(AgentLimits::default(), clock)) }
+        Self {
+            uris: Mutex::default(),
+            streams: Arc::new(Limiter::new(AgentLimits::default(), clock)),
+        }
     }
 
     pub fn remove(&self, agent: &Identity, uri: &str) {
@@ -52,7 +55,13 @@ impl Subscribers {
     }
 
     fn of(&self, agent: &Identity) -> Vec<String> {
-        self.uris.lock().get(agent).into_iter().flatten().cloned().collect()
+        self.uris
+            .lock()
+            .get(agent)
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect()
     }
 }
 
@@ -60,7 +69,7 @@ impl Subscribers {
 struct Listener {
     context: Arc<App>,
     caller: Caller,
-    news: broadcast::Receiver<News>,
+    changes: broadcast::Receiver<ChangeNotification>,
     ends_at: Instant,
     _permit: AgentPermit,
 }
@@ -69,20 +78,34 @@ impl Listener {
     fn new(handler: &super::handler::Handler, caller: &Caller) -> Result<Self, Reason> {
         let context = handler.app.clone();
         let now = context.ledger.clock.now();
-        let expiry = caller.claims.get("exp").and_then(|exp| exp.as_f64()).unwrap_or_default() as i64;
-        let seconds_left = expiry.saturating_sub(now.as_second()).clamp(0, 24 * 3600).unsigned_abs();
+        let expiry = caller
+            .claims
+            .get("exp")
+            .and_then(|exp| exp.as_f64())
+            .unwrap_or_default() as i64;
+        let seconds_left = expiry
+            .saturating_sub(now.as_second())
+            .clamp(0, 24 * 3600)
+            .unsigned_abs();
         Ok(Self {
             _permit: handler.subscribers.streams.enter(&caller.id)?,
             caller: caller.clone(),
-            news: context.pipeline.registry.news(),
+            changes: context.pipeline.registry.changes(),
             ends_at: Instant::now() + Duration::from_secs(seconds_left),
             context,
         })
     }
 
     /// What to send for the next piece of news, to a client that has subscribed to `uris`.
-    async fn next(&mut self, uris: impl FnOnce() -> Vec<String>) -> Option<Vec<ServerNotification>> {
-        let received = self.context.tasks.stopping.run_until_cancelled(timeout_at(self.ends_at, self.news.recv()));
+    async fn next(
+        &mut self,
+        uris: impl FnOnce() -> Vec<String>,
+    ) -> Option<Vec<ServerNotification>> {
+        let received = self
+            .context
+            .tasks
+            .stopping
+            .run_until_cancelled(timeout_at(self.ends_at, self.changes.recv()));
         let tools = || ServerNotification::ToolListChangedNotification(Default::default());
         let prompts = || ServerNotification::PromptListChangedNotification(Default::default());
         let resources = || ServerNotification::ResourceListChangedNotification(Default::default());
@@ -91,26 +114,32 @@ impl Listener {
                 ResourceUpdatedNotificationParam::new(uri),
             ))
         };
-        let news = received.await?.ok()?;
-        if !access::is_still_granted(&self.context.identity, &self.caller).await.ok()? {
+        let changes = received.await?.ok()?;
+        if !access::is_still_granted(&self.context.identity, &self.caller)
+            .await
+            .ok()?
+        {
             return None;
         }
-        Some(match news {
-            Ok(News::Tools) => vec![tools()],
-            Ok(News::Prompts) => vec![prompts()],
-            Ok(News::Resources) => vec![resources()],
-            Ok(News::Updated { upstream, uri }) => {
+        Some(match changes {
+            Ok(ChangeNotification::Tools) => vec![tools()],
+            Ok(ChangeNotification::Prompts) => vec![prompts()],
+            Ok(ChangeNotification::Resources) => vec![resources()],
+            Ok(ChangeNotification::Updated { upstream, uri }) => {
                 let catalog = self.context.pipeline.registry.catalog();
                 let is_it = |subscribed: &String| {
-                    let found = catalog.library.resource(subscribed);
-                    found.is_ok_and(|(shelf, own)| shelf.upstream.settings.name == upstream && own == uri)
+                    let found = catalog.resource_catalog.resource(subscribed);
+                    found.is_ok_and(|(listing, own)| {
+                        listing.upstream.settings.name == upstream && own == uri
+                    })
                 };
                 uris().into_iter().filter(is_it).map(updated).collect()
             }
             // Some news was missed, so anything may have changed.
-            Err(RecvError::Lagged(_)) => {
-                [tools(), prompts(), resources()].into_iter().chain(uris().into_iter().map(updated)).collect()
-            }
+            Err(RecvError::Lagged(_)) => [tools(), prompts(), resources()]
+                .into_iter()
+                .chain(uris().into_iter().map(updated))
+                .collect(),
             Err(RecvError::Closed) => return None,
         })
     }
@@ -119,18 +148,24 @@ impl Listener {
 impl Exchange<'_> {
     /// `subscriptions/listen`.
     pub async fn listen(self, subscription: &SubscriptionContext) -> Result<(), ErrorData> {
-        let uris = subscription.accepted().resource_subscriptions.clone().unwrap_or_default();
+        let uris = subscription
+            .accepted()
+            .resource_subscriptions
+            .clone()
+            .unwrap_or_default();
         let opened = async {
             let listener = Listener::new(self.handler, self.caller)?;
             self.watch(&uris, 0).await.map(|()| listener)
         };
         let mut listener = self.serve_own("subscriptions/listen", opened).await?;
         loop {
-            let news = tokio::select! {
-                news = listener.next(|| uris.clone()) => news,
+            let changes = tokio::select! {
+                changes = listener.next(|| uris.clone()) => changes,
                 () = subscription.cancelled() => None,
             };
-            let Some(notifications) = news else { return Ok(()) };
+            let Some(notifications) = changes else {
+                return Ok(());
+            };
             for notification in notifications {
                 // The sink refuses the kinds that this client did not ask for.
                 let _ = subscription.sink().send(notification).await;
@@ -141,9 +176,22 @@ impl Exchange<'_> {
     /// `resources/subscribe`.
     pub async fn subscribe(self, uri: String) -> Result<(), ErrorData> {
         let (subscribers, agent) = (&self.handler.subscribers, &self.caller.id);
-        let others = subscribers.of(agent).iter().filter(|other| **other != uri).count();
-        self.serve_own("resources/subscribe", self.watch(std::slice::from_ref(&uri), others)).await?;
-        subscribers.uris.lock().entry(agent.clone()).or_default().insert(uri);
+        let others = subscribers
+            .of(agent)
+            .iter()
+            .filter(|other| **other != uri)
+            .count();
+        self.serve_own(
+            "resources/subscribe",
+            self.watch(std::slice::from_ref(&uri), others),
+        )
+        .await?;
+        subscribers
+            .uris
+            .lock()
+            .entry(agent.clone())
+            .or_default()
+            .insert(uri);
         Ok(())
     }
 
@@ -153,8 +201,11 @@ impl Exchange<'_> {
             missing_scope(self.caller, scope::STATUS).map_or(Ok(()), Err)?;
             self.context().pipeline.registry.settled().await;
             let catalog = self.context().pipeline.registry.catalog();
-            let (shelf, own) = catalog.library.resource(uri)?;
-            if already + uris.len() > MAX_SUBSCRIPTIONS_PER_AGENT || uri.len() > 2048 || !shelf.upstream.watch(own) {
+            let (listing, own) = catalog.resource_catalog.resource(uri)?;
+            if already + uris.len() > MAX_SUBSCRIPTIONS_PER_AGENT
+                || uri.len() > 2048
+                || !listing.upstream.watch(own)
+            {
                 return Err(too_many().into());
             }
         }
@@ -164,7 +215,12 @@ impl Exchange<'_> {
 
 /// Whether a GET with these headers is an older client's request for the event stream.
 pub(super) fn is_asked_for(headers: &HeaderMap) -> bool {
-    let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let header = |name| {
+        headers
+            .get(name)
+            .and_then(|value| value.to_str().ok())
+            .unwrap_or_default()
+    };
     header("mcp-protocol-version") < ProtocolVersion::V_2026_07_28.as_str()
         && header("accept").contains("text/event-stream")
 }
@@ -172,14 +228,24 @@ pub(super) fn is_asked_for(headers: &HeaderMap) -> bool {
 /// The event stream that older clients open with GET.
 pub(super) fn stream(handler: Shared, caller: Arc<Caller>) -> Response {
     // 405 tells a client to do without.
-    let Ok(listener) = Listener::new(&handler, &caller) else { return StatusCode::METHOD_NOT_ALLOWED.into_response() };
-    let batches = stream::unfold((listener, handler, caller), async |(mut listener, handler, caller)| {
-        let notifications = listener.next(|| handler.subscribers.of(&caller.id)).await?;
-        Some((stream::iter(notifications), (listener, handler, caller)))
-    });
-    let events = batches.flatten().map(|sent| Event::default().json_data(ServerJsonRpcMessage::notification(sent)));
+    let Ok(listener) = Listener::new(&handler, &caller) else {
+        return StatusCode::METHOD_NOT_ALLOWED.into_response();
+    };
+    let batches = stream::unfold(
+        (listener, handler, caller),
+        async |(mut listener, handler, caller)| {
+            let notifications = listener.next(|| handler.subscribers.of(&caller.id)).await?;
+            Some((stream::iter(notifications), (listener, handler, caller)))
+        },
+    );
+    let events = batches
+        .flatten()
+        .map(|sent| Event::default().json_data(ServerJsonRpcMessage::notification(sent)));
     // Some clients and proxies pass on no headers until the body has begun.
     let events = stream::iter([Ok(Event::DEFAULT_KEEP_ALIVE)]).chain(events);
-    ([(header::CACHE_CONTROL, "no-store")], Sse::new(events).keep_alive(KeepAlive::new().interval(KEEP_ALIVE)))
+    (
+        [(header::CACHE_CONTROL, "no-store")],
+        Sse::new(events).keep_alive(KeepAlive::new().interval(KEEP_ALIVE)),
+    )
         .into_response()
 }

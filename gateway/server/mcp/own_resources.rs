@@ -34,21 +34,38 @@ pub(super) fn named(uri: &str) -> Option<OwnResource<'_>> {
     match uri {
         PROFILE => Some(OwnResource::Profile),
         BUDGETS => Some(OwnResource::Budgets),
-        _ => uri.strip_prefix(RUNS).map(OwnResource::Run).or(uri.strip_prefix(OSCAL).map(OwnResource::Evidence)),
+        _ => uri
+            .strip_prefix(RUNS)
+            .map(OwnResource::Run)
+            .or(uri.strip_prefix(OSCAL).map(OwnResource::Evidence)),
     }
 }
 
 pub(super) fn listed() -> [Resource; 2] {
     [
-        (PROFILE, "profile", "The market's currencies, limits and rails."),
-        (BUDGETS, "budgets", "What is left of your budgets and mandates."),
+        (
+            PROFILE,
+            "profile",
+            "The market's currencies, limits and rails.",
+        ),
+        (
+            BUDGETS,
+            "budgets",
+            "What is left of your budgets and mandates.",
+        ),
     ]
-    .map(|(uri, name, description)| Resource::new(uri, name).with_description(description).with_mime_type(JSON))
+    .map(|(uri, name, description)| {
+        Resource::new(uri, name)
+            .with_description(description)
+            .with_mime_type(JSON)
+    })
 }
 
 pub(super) fn templates() -> [ResourceTemplate; 1] {
     let template = ResourceTemplate::new(format!("{RUNS}{{run}}"), "run");
-    [template.with_description("The steps, cost and status of one of your runs.").with_mime_type(JSON)]
+    [template
+        .with_description("The steps, cost and status of one of your runs.")
+        .with_mime_type(JSON)]
 }
 
 /// The documents of a pack name each other by relative links, which resolve under these too.
@@ -56,12 +73,19 @@ pub(super) fn evidence_templates(caller: &Caller) -> impl Iterator<Item = Resour
     let documents = "such as assessment-results.json, poam.json or summary.html";
     let templates = [
         ("runs/{run}/{document}", "run-evidence", "a run"),
-        ("agents/{agent}/runs/{run}/{document}", "agent-run-evidence", "one agent's run"),
+        (
+            "agents/{agent}/runs/{run}/{document}",
+            "agent-run-evidence",
+            "one agent's run",
+        ),
     ];
-    templates.into_iter().filter(|_| caller.has(scope::COMPLIANCE)).map(move |(path, name, whose)| {
-        let description = format!("A document of the OSCAL pack of {whose}, {documents}.");
-        ResourceTemplate::new(format!("{OSCAL}{path}"), name).with_description(description)
-    })
+    templates
+        .into_iter()
+        .filter(|_| caller.has(scope::COMPLIANCE))
+        .map(move |(path, name, whose)| {
+            let description = format!("A document of the OSCAL pack of {whose}, {documents}.");
+            ResourceTemplate::new(format!("{OSCAL}{path}"), name).with_description(description)
+        })
 }
 
 /// The run and the document that a path under `lango://oscal/` names.
@@ -69,19 +93,37 @@ fn evidence_named(path: &str) -> Result<(Scope, &str), Reason> {
     let decoded = |segment| percent_decode_str(segment).decode_utf8_lossy();
     let (agent, run, document) = match path.split('/').collect::<Vec<_>>()[..] {
         ["runs", run, document] => (None, run, document),
-        ["agents", agent, "runs", run, document] => (Some(Identity::new(decoded(agent))), run, document),
+        ["agents", agent, "runs", run, document] => {
+            (Some(Identity::new(decoded(agent))), run, document)
+        }
         _ => return Err(no_such_document()),
     };
-    Ok((Scope::Run { run: RunId::parse(&decoded(run))?, agent }, document))
+    Ok((
+        Scope::Run {
+            run: RunId::parse(&decoded(run))?,
+            agent,
+        },
+        document,
+    ))
 }
 
 fn no_such_document() -> Reason {
-    Code::NotFound.because("The pack has no such document. It has a poam.json only if a finding is not satisfied.")
+    Code::NotFound.because(
+        "The pack has no such document. It has a poam.json only if a finding is not satisfied.",
+    )
 }
 
 impl Exchange<'_> {
-    pub async fn read_own(&self, resource: OwnResource<'_>, uri: &str) -> Result<ReadResourceResult, Refusal> {
-        let needed = if matches!(resource, OwnResource::Evidence(_)) { scope::COMPLIANCE } else { scope::STATUS };
+    pub async fn read_own(
+        &self,
+        resource: OwnResource<'_>,
+        uri: &str,
+    ) -> Result<ReadResourceResult, Refusal> {
+        let needed = if matches!(resource, OwnResource::Evidence(_)) {
+            scope::COMPLIANCE
+        } else {
+            scope::STATUS
+        };
         missing_scope(self.caller, needed).map_or(Ok(()), Err)?;
         let context = self.context();
         let document = match resource {
@@ -89,35 +131,56 @@ impl Exchange<'_> {
             OwnResource::Evidence(path) => self.evidence(path).await?,
             OwnResource::Budgets => self.budget_report().await?.to_string(),
             OwnResource::Run(run) => {
-                let (agent, run) =
-                    (self.caller.id.clone(), RunId::parse(&percent_decode_str(run).decode_utf8_lossy())?);
-                let record = context.ledger.transact(move |ledger, tx, now| ledger.run_record(tx, &agent, &run, now)).await?;
-                serde_json::json!(record.ok_or_else(|| Code::NotFound.because("You have no run of that name."))?)
-                    .to_string()
+                let (agent, run) = (
+                    self.caller.id.clone(),
+                    RunId::parse(&percent_decode_str(run).decode_utf8_lossy())?,
+                );
+                let record = context
+                    .ledger
+                    .transact(move |ledger, tx, now| ledger.run_record(tx, &agent, &run, now))
+                    .await?;
+                serde_json::json!(
+                    record.ok_or_else(|| Code::NotFound.because("You have no run of that name."))?
+                )
+                .to_string()
             }
         };
-        let media_type = if document.starts_with('<') { "text/html" } else { JSON };
-        Ok(ReadResourceResult::new(vec![ResourceContents::text(document, uri).with_mime_type(media_type)]))
+        let media_type = if document.starts_with('<') {
+            "text/html"
+        } else {
+            JSON
+        };
+        Ok(ReadResourceResult::new(vec![
+            ResourceContents::text(document, uri).with_mime_type(media_type),
+        ]))
     }
 
     async fn evidence(&self, path: &str) -> Result<String, Refusal> {
         let (scope, document) = evidence_named(path)?;
         if !oscal::ASSESSED.contains(&document) {
-            return Ok(oscal::shipped(document).ok_or_else(no_such_document)?.to_owned());
+            return Ok(oscal::shipped(document)
+                .ok_or_else(no_such_document)?
+                .to_owned());
         }
         let (context, turn) = (self.context(), ASSESSING.acquire().await);
         // Commits the records of reads that are still queued behind their replies.
         let now = context.ledger.transact(|_, _, now| Ok(now)).await?;
-        let log = Log { store: context.ledger.store_location.clone(), data_dir: context.ledger.data_dir.clone() };
+        let log = Log {
+            store: context.ledger.store_location.clone(),
+            data_dir: context.ledger.data_dir.clone(),
+        };
         let building = tokio::task::spawn_blocking(move || {
             let _turn = turn;
             Pack::build(&log, scope, now)
         });
-        let mut pack = building.await.map_err(|_| ledger_unavailable())?.map_err(|error| match error {
-            PackError::Store(_) => ledger_unavailable(),
-            PackError::NoSuchRun => Code::NotFound.because("There is no run of that name."),
-            other => Code::InvalidRequest.because(format!("No pack was made: {other}.")),
-        })?;
+        let mut pack = building
+            .await
+            .map_err(|_| ledger_unavailable())?
+            .map_err(|error| match error {
+                PackError::Store(_) => ledger_unavailable(),
+                PackError::NoSuchRun => Code::NotFound.because("There is no run of that name."),
+                other => Code::InvalidRequest.because(format!("No pack was made: {other}.")),
+            })?;
         Ok(pack.files.remove(document).ok_or_else(no_such_document)?)
     }
 }

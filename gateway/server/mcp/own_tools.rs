@@ -18,7 +18,10 @@ use crate::upstream::catalog::{Catalog, KEY_ARGUMENT, key_schema};
 
 #[derive(Clone, Copy, PartialEq, strum::EnumIter, strum::EnumString, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-#[expect(clippy::enum_variant_names, reason = "the variants spell the tools' names")]
+#[expect(
+    clippy::enum_variant_names,
+    reason = "the variants spell the tools' names"
+)]
 pub(super) enum OwnTool {
     LangoStatus,
     LangoCancel,
@@ -36,7 +39,11 @@ pub(super) struct WhichCall {
 impl OwnTool {
     /// Whoever may pay may also follow the payment.
     fn missing_scope(self, caller: &Caller) -> Option<Refusal> {
-        let needed = if self == Self::LangoCancel { scope::EXECUTE } else { scope::STATUS };
+        let needed = if self == Self::LangoCancel {
+            scope::EXECUTE
+        } else {
+            scope::STATUS
+        };
         missing_scope(caller, needed).filter(|_| !caller.has(scope::EXECUTE))
     }
 
@@ -46,16 +53,18 @@ impl OwnTool {
             "idempotency_key": { "type": "string", "description": "The key that the call was made with, instead of id." },
         });
         let (description, properties) = match self {
-            Self::LangoStatus => {
-                ("Shows where one of your calls stands, with its result once it has one. Sends nothing.", which_call)
-            }
+            Self::LangoStatus => (
+                "Shows where one of your calls stands, with its result once it has one. Sends nothing.",
+                which_call,
+            ),
             Self::LangoCancel => (
                 "Withdraws one of your calls that is still held or queued. A call that was sent cannot be cancelled.",
                 which_call,
             ),
-            Self::LangoBudget => {
-                ("Shows what is left of each budget that you draw on, and of your mandates.", json!({}))
-            }
+            Self::LangoBudget => (
+                "Shows what is left of each budget that you draw on, and of your mandates.",
+                json!({}),
+            ),
             Self::LangoPreview => (
                 "Says what would happen to a call now: allowed, held or blocked, why, and what is left of your budgets. \
                  It is advice only, and sends and reserves nothing.",
@@ -65,10 +74,14 @@ impl OwnTool {
                 }),
             ),
         };
-        let schema =
-            rmcp::model::object(json!({ "type": "object", "properties": properties, "additionalProperties": false }));
-        let hints = ToolAnnotations::new().read_only(self != Self::LangoCancel).destructive(self == Self::LangoCancel);
-        Tool::new(<&str>::from(self), description, schema).with_annotations(hints.idempotent(true).open_world(false))
+        let schema = rmcp::model::object(
+            json!({ "type": "object", "properties": properties, "additionalProperties": false }),
+        );
+        let hints = ToolAnnotations::new()
+            .read_only(self != Self::LangoCancel)
+            .destructive(self == Self::LangoCancel);
+        Tool::new(<&str>::from(self), description, schema)
+            .with_annotations(hints.idempotent(true).open_world(false))
     }
 }
 
@@ -77,8 +90,11 @@ pub(super) fn named(name: &str) -> Option<OwnTool> {
 }
 
 pub(super) fn listed_for(caller: &Caller, catalog: &Catalog) -> impl Iterator<Item = Tool> {
-    let can_pay = caller.has(scope::EXECUTE) && catalog.tools().any(|tool| tool.pay_rank().is_some());
-    let answered_here = OwnTool::iter().filter(|tool| tool.missing_scope(caller).is_none()).map(OwnTool::definition);
+    let can_pay =
+        caller.has(scope::EXECUTE) && catalog.tools().any(|tool| tool.pay_rank().is_some());
+    let answered_here = OwnTool::iter()
+        .filter(|tool| tool.missing_scope(caller).is_none())
+        .map(OwnTool::definition);
     answered_here.chain(can_pay.then(pay_definition))
 }
 
@@ -95,28 +111,46 @@ fn pay_definition() -> Tool {
         "required": ["amount", "currency", "payee", KEY_ARGUMENT],
         "additionalProperties": false,
     }));
-    let description =
-        "Pays a phone or an account. The gateway picks the provider, and may hold the payment for a person.";
-    let hints = ToolAnnotations::new().read_only(false).destructive(true).idempotent(true).open_world(true);
+    let description = "Pays a phone or an account. The gateway picks the provider, and may hold the payment for a person.";
+    let hints = ToolAnnotations::new()
+        .read_only(false)
+        .destructive(true)
+        .idempotent(true)
+        .open_world(true);
     Tool::new(PAY_TOOL, description, schema).with_annotations(hints)
 }
 
 impl Exchange<'_> {
-    pub async fn call_own(&self, id: Uuid, tool: OwnTool, arguments: JsonObject) -> Result<CallToolResult, Refusal> {
+    pub async fn call_own(
+        &self,
+        id: Uuid,
+        tool: OwnTool,
+        arguments: JsonObject,
+    ) -> Result<CallToolResult, Refusal> {
         tool.missing_scope(self.caller).map_or(Ok(()), Err)?;
         let which = |arguments: JsonObject| {
-            let invalid = |_| Code::InvalidArguments.because("Give either `id` (a UUID) or `idempotency_key`.");
+            let invalid = |_| {
+                Code::InvalidArguments.because("Give either `id` (a UUID) or `idempotency_key`.")
+            };
             serde_json::from_value(arguments.into()).map_err(invalid)
         };
         let as_read = |(summary, data)| {
-            reply::with_decision(structured(summary, data), reply::decision(id, State::Succeeded, false, &[]))
+            reply::with_decision(
+                structured(summary, data),
+                reply::decision(id, State::Succeeded, false, &[]),
+            )
         };
         Ok(match tool {
             OwnTool::LangoStatus => status_of(&self.own_call(which(arguments)?).await?),
-            OwnTool::LangoCancel => status_of(&self.cancel(&self.own_call(which(arguments)?).await?).await?),
-            OwnTool::LangoBudget => {
-                as_read(("Held, pending and unknown money counts as spent.".to_owned(), self.budget_report().await?))
-            }
+            OwnTool::LangoCancel => status_of(
+                &self
+                    .cancel(&self.own_call(which(arguments)?).await?)
+                    .await?,
+            ),
+            OwnTool::LangoBudget => as_read((
+                "Held, pending and unknown money counts as spent.".to_owned(),
+                self.budget_report().await?,
+            )),
             OwnTool::LangoPreview => as_read(self.preview(arguments).await?),
         })
     }
@@ -142,12 +176,18 @@ impl Exchange<'_> {
 
     pub async fn cancel(&self, call: &Call) -> Result<Call, Refusal> {
         let (id, agent) = (call.id(), self.caller.id.clone());
-        Ok(self.context().ledger.transact(move |ledger, tx, now| ledger.cancel(tx, id, &agent, now)).await??)
+        Ok(self
+            .context()
+            .ledger
+            .transact(move |ledger, tx, now| ledger.cancel(tx, id, &agent, now))
+            .await??)
     }
 
     pub async fn budget_report(&self) -> Result<Value, Refusal> {
         let upstreams = self.context().pipeline.registry.upstreams().iter();
-        let upstreams: Vec<_> = upstreams.map(|(name, it)| (name.clone(), it.settings.is_simulated())).collect();
+        let upstreams: Vec<_> = upstreams
+            .map(|(name, it)| (name.clone(), it.settings.is_simulated()))
+            .collect();
         let (agent, run) = (self.caller.id.clone(), self.run()?);
         let report = self.context().ledger.transact(move |ledger, tx, now| {
             let (budgets, cut_off) = ledger.balances_of(tx, &agent, run.as_ref(), &upstreams, now)?;

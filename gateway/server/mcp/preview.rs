@@ -9,7 +9,7 @@ use super::exchange::Exchange;
 use crate::ledger::Refusal;
 use crate::model::reason::Code;
 use crate::model::state::{Decision, State};
-use crate::pipeline::{Asked, PAY_TOOL, Preview, Relay};
+use crate::pipeline::{CallRequest, PAY_TOOL, Preview, Relay};
 use crate::upstream::catalog::{KEY_ARGUMENT, Method};
 
 #[derive(Deserialize)]
@@ -23,19 +23,34 @@ struct Question {
 impl Exchange<'_> {
     /// A sentence, and the same as data.
     pub async fn preview(&self, question: JsonObject) -> Result<(String, Value), Refusal> {
-        let Question { tool, mut arguments } = serde_json::from_value(question.into())
-            .map_err(|_| Code::InvalidArguments.because("Give `tool`, and its `arguments` as an object."))?;
+        let Question {
+            tool,
+            mut arguments,
+        } = serde_json::from_value(question.into()).map_err(|_| {
+            Code::InvalidArguments.because("Give `tool`, and its `arguments` as an object.")
+        })?;
         let found = self.context().pipeline.registry.tool(&tool).await;
         if tool == PAY_TOOL || found.is_ok_and(|tool| tool.spec.effect.is_side_effect()) {
-            arguments.entry(KEY_ARGUMENT).or_insert_with(|| Uuid::new_v4().to_string().into());
+            arguments
+                .entry(KEY_ARGUMENT)
+                .or_insert_with(|| Uuid::new_v4().to_string().into());
         }
-        let asked = Asked::new(self.caller.clone(), Method::CallTool, tool, arguments, self.run()?, Relay::default());
+        let request = CallRequest::new(
+            self.caller.clone(),
+            Method::CallTool,
+            tool,
+            arguments,
+            self.run()?,
+            Relay::default(),
+        );
 
-        let (outlook, mut data) = match Box::pin(self.handler.app.calls.preview(asked)).await {
-            Preview::Read => ("be forwarded".to_owned(), json!({ "decision": Decision::Allow, "reasons": [] })),
+        let (outlook, mut data) = match Box::pin(self.handler.app.calls.preview(request)).await {
+            Preview::Read => (
+                "be forwarded".to_owned(),
+                json!({ "decision": Decision::Allow, "reasons": [] }),
+            ),
             Preview::Refused(refusal) => {
-                let data =
-                    json!({ "decision": Decision::Block, "reasons": refusal.reasons, "budget": refusal.exhausted });
+                let data = json!({ "decision": Decision::Block, "reasons": refusal.reasons, "budget": refusal.exhausted });
                 ("be blocked".to_owned(), data)
             }
             Preview::Call { call, replayed } => {

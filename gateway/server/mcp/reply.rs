@@ -16,28 +16,51 @@ const SIMULATED: &str = "SIMULATED. This call moves no real money, and nobody is
 pub(super) fn read(id: Uuid, result: Result<CallToolResult, Reason>) -> CallToolResult {
     match result {
         Ok(result) => {
-            let state = if result.is_error == Some(true) { State::Failed } else { State::Succeeded };
+            let state = if result.is_error == Some(true) {
+                State::Failed
+            } else {
+                State::Succeeded
+            };
             with_decision(result, decision(id, state, false, &[]))
         }
         Err(reason) if reason.is(Code::OutcomeUnknown) => {
-            let text = format!("OUTCOME UNKNOWN. {} Do not repeat it if it could move money.", reason.message);
-            with_decision(own_words(text), decision(id, State::Unknown, false, &[reason]))
+            let text = format!(
+                "OUTCOME UNKNOWN. {} Do not repeat it if it could move money.",
+                reason.message
+            );
+            with_decision(
+                own_words(text),
+                decision(id, State::Unknown, false, &[reason]),
+            )
         }
         Err(reason) => {
-            let text = format!("FAILED. {} This was a read, so it is safe to try again.", reason.message);
-            with_decision(own_words(text), decision(id, State::Failed, false, &[reason]))
+            let text = format!(
+                "FAILED. {} This was a read, so it is safe to try again.",
+                reason.message
+            );
+            with_decision(
+                own_words(text),
+                decision(id, State::Failed, false, &[reason]),
+            )
         }
     }
 }
 
 pub(super) fn refused(id: Uuid, refusal: &Refusal) -> CallToolResult {
-    with_decision(own_words(refusal_text(refusal)), refusal_decision(id, refusal))
+    with_decision(
+        own_words(refusal_text(refusal)),
+        refusal_decision(id, refusal),
+    )
 }
 
 pub(super) fn call(call: &Call, replayed: bool) -> CallToolResult {
     let result = match upstream_result(call).cloned() {
         Some(mut result) => {
-            result.content.extend(call.intent.is_simulated.then(|| ContentBlock::text(SIMULATED)));
+            result.content.extend(
+                call.intent
+                    .is_simulated
+                    .then(|| ContentBlock::text(SIMULATED)),
+            );
             result
         }
         None => own_words(call_text(call)),
@@ -58,7 +81,10 @@ pub(super) fn error(code: ErrorCode, id: Uuid, refusal: &Refusal) -> ErrorData {
 }
 
 pub(super) fn with_decision(mut result: CallToolResult, decision: Value) -> CallToolResult {
-    result.meta.get_or_insert_default().insert(DECISION_KEY.to_owned(), decision);
+    result
+        .meta
+        .get_or_insert_default()
+        .insert(DECISION_KEY.to_owned(), decision);
     result
 }
 
@@ -83,7 +109,11 @@ pub(super) fn call_decision(call: &Call, replayed: bool) -> Value {
 }
 
 fn refusal_decision(id: Uuid, refusal: &Refusal) -> Value {
-    let state = if refusal.has(Code::OutcomeUnknown) { State::Unknown } else { State::Blocked };
+    let state = if refusal.has(Code::OutcomeUnknown) {
+        State::Unknown
+    } else {
+        State::Blocked
+    };
     let mut decision = decision(id, state, false, &refusal.reasons);
     if let Some(exhausted) = &refusal.exhausted {
         decision["budget"] = json!(exhausted);
@@ -93,13 +123,17 @@ fn refusal_decision(id: Uuid, refusal: &Refusal) -> Value {
 
 /// The upstream's own answer, where it still tells the truth about the call.
 pub(super) fn upstream_result(call: &Call) -> Option<&CallToolResult> {
-    call.result.as_ref().filter(|result| match (&call.settlement, call.state) {
-        (Some(settlement), state) => settlement.was == State::Pending && state == State::Succeeded,
-        (None, State::Succeeded | State::Pending | State::Failed) => true,
-        // Without a manifest Lango cannot tell a decline from a fault, so errors pass as they are.
-        (None, State::Unknown) => !call.intent.has_manifest && result.is_error == Some(true),
-        (None, _) => false,
-    })
+    call.result
+        .as_ref()
+        .filter(|result| match (&call.settlement, call.state) {
+            (Some(settlement), state) => {
+                settlement.was == State::Pending && state == State::Succeeded
+            }
+            (None, State::Succeeded | State::Pending | State::Failed) => true,
+            // Without a manifest Lango cannot tell a decline from a fault, so errors pass as they are.
+            (None, State::Unknown) => !call.intent.has_manifest && result.is_error == Some(true),
+            (None, _) => false,
+        })
 }
 
 /// Always an error without structured content: clients check anything else against the tool's
@@ -109,15 +143,22 @@ fn own_words(text: String) -> CallToolResult {
 }
 
 fn listed(reasons: &[Reason]) -> String {
-    reasons.iter().map(|reason| format!("\n- {}: {}", reason.code, reason.message)).collect()
+    reasons
+        .iter()
+        .map(|reason| format!("\n- {}: {}", reason.code, reason.message))
+        .collect()
 }
 
 fn refusal_text(refusal: &Refusal) -> String {
     let headline = if refusal.has(Code::OutcomeUnknown) {
         "OUTCOME UNKNOWN. Money may have moved."
-    } else if [Code::IdempotencyConflict, Code::KeyAlreadyUsed, Code::PaymentReused]
-        .iter()
-        .any(|code| refusal.has(*code))
+    } else if [
+        Code::IdempotencyConflict,
+        Code::KeyAlreadyUsed,
+        Code::PaymentReused,
+    ]
+    .iter()
+    .any(|code| refusal.has(*code))
     {
         "BLOCKED. This attempt sent nothing, but an earlier call with the same key or payment may have."
     } else if refusal.key_is_free {
@@ -189,11 +230,30 @@ pub(super) fn call_text(call: &Call) -> String {
             format!("BLOCKED when checked again after approval. Nothing was sent and no money moved. {anew}")
         }
     };
-    let said = call.result.as_ref().filter(|_| call.state == State::Unknown).and_then(|result| {
-        let text = result.content.iter().find_map(|block| block.as_text()).map(|block| block.text.clone());
-        let text = text.or_else(|| result.structured_content.as_ref().map(Value::to_string))?;
-        Some(format!("\nThe upstream said: {:?}", text.chars().take(2000).collect::<String>()))
-    });
-    let label = if call.intent.is_simulated { format!("\n{SIMULATED}") } else { String::new() };
-    format!("{headline}{}{}{label}", listed(&call.reasons), said.unwrap_or_default())
+    let said = call
+        .result
+        .as_ref()
+        .filter(|_| call.state == State::Unknown)
+        .and_then(|result| {
+            let text = result
+                .content
+                .iter()
+                .find_map(|block| block.as_text())
+                .map(|block| block.text.clone());
+            let text = text.or_else(|| result.structured_content.as_ref().map(Value::to_string))?;
+            Some(format!(
+                "\nThe upstream said: {:?}",
+                text.chars().take(2000).collect::<String>()
+            ))
+        });
+    let label = if call.intent.is_simulated {
+        format!("\n{SIMULATED}")
+    } else {
+        String::new()
+    };
+    format!(
+        "{headline}{}{}{label}",
+        listed(&call.reasons),
+        said.unwrap_or_default()
+    )
 }

@@ -1,7 +1,10 @@
 //! Holds as MCP tasks. A task is only a view of the ledger's call, so it lasts as long as that does.
 
 use rmcp::ErrorData;
-use rmcp::model::{CreateTaskResult, DetailedTask, GetTaskResult, MetaObject, Task, TaskPayload, TaskStatus, object};
+use rmcp::model::{
+    CreateTaskResult, DetailedTask, GetTaskResult, MetaObject, Task, TaskPayload, TaskStatus,
+    object,
+};
 use serde_json::json;
 
 use super::exchange::Exchange;
@@ -25,9 +28,14 @@ pub(super) fn created(call: &Call, replayed: bool) -> CreateTaskResult {
 }
 
 fn task(call: &Call) -> Task {
-    let task =
-        Task::new(call.id().to_string(), TaskStatus::Working, call.created_at.to_string(), call.updated_at.to_string());
-    task.with_status_message(reply::call_text(call)).with_poll_interval_ms(POLL_INTERVAL_MS)
+    let task = Task::new(
+        call.id().to_string(),
+        TaskStatus::Working,
+        call.created_at.to_string(),
+        call.updated_at.to_string(),
+    );
+    task.with_status_message(reply::call_text(call))
+        .with_poll_interval_ms(POLL_INTERVAL_MS)
 }
 
 impl Exchange<'_> {
@@ -40,7 +48,9 @@ impl Exchange<'_> {
             _ => {
                 let mut result = reply::call(&call, true);
                 result.result_type = Some(rmcp::model::ResultType::COMPLETE);
-                TaskPayload::Completed { result: object(json!(result)) }
+                TaskPayload::Completed {
+                    result: object(json!(result)),
+                }
             }
         };
         Ok(GetTaskResult::new(DetailedTask::new(task(&call), payload)))
@@ -59,6 +69,10 @@ impl Exchange<'_> {
 
     async fn task_call(&self, id: &str) -> Result<Call, Refusal> {
         missing_scope(self.caller, scope::EXECUTE).map_or(Ok(()), Err)?;
-        self.own_call(WhichCall { id: id.parse().ok(), idempotency_key: None }).await
+        self.own_call(WhichCall {
+            id: id.parse().ok(),
+            idempotency_key: None,
+        })
+        .await
     }
 }

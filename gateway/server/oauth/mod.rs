@@ -10,9 +10,9 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, post};
 use axum::{Json, Router};
 use bytes::Bytes;
-use tower_http::cors::{AllowHeaders, Any, CorsLayer};
-use http::{Method, HeaderValue, StatusCode, header};
+use http::{HeaderValue, Method, StatusCode, header};
 use serde_json::json;
+use tower_http::cors::{AllowHeaders, Any, CorsLayer};
 
 use super::http::{problem, read_body_up_to};
 use crate::identity::IdentityContext;
@@ -22,28 +22,37 @@ const MAX_REQUEST_BYTES: usize = 16 * 1024;
 
 /// Any site may call these: they read no cookie. `lango login` uses two of them under any issuer.
 pub fn routes(context: Arc<IdentityContext>) -> Router {
-    let any_site = CorsLayer::new().allow_origin(Any).allow_methods(Method::POST).allow_headers(AllowHeaders::mirror_request());
+    let any_site = CorsLayer::new()
+        .allow_origin(Any)
+        .allow_methods(Method::POST)
+        .allow_headers(AllowHeaders::mirror_request());
     let open = |route: MethodRouter<Arc<IdentityContext>>| route.layer(any_site.clone());
-    let mut router =
-        Router::new().route(TOKEN_PATH, open(post(token::issue))).route(REVOKE_PATH, open(post(token::revoke)));
+    let mut router = Router::new()
+        .route(TOKEN_PATH, open(post(token::issue)))
+        .route(REVOKE_PATH, open(post(token::revoke)));
     if context.verifier.embedded().is_some() {
         router = router.route(REGISTER_PATH, open(post(register)));
     }
     let with_headers = async |mut response: Response| {
-        response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        response
+            .headers_mut()
+            .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
         response
     };
-    router.route_layer(map_response(with_headers)).with_state(context)
+    router
+        .route_layer(map_response(with_headers))
+        .with_state(context)
 }
 
 impl IntoResponse for OAuthError {
     fn into_response(self) -> Response {
         let answer = |status| problem(status, self.0, &self.1);
         match self.0 {
-            "invalid_client" => {
-                ([(header::WWW_AUTHENTICATE, "Basic realm=\"lango\"")], answer(StatusCode::UNAUTHORIZED))
-                    .into_response()
-            }
+            "invalid_client" => (
+                [(header::WWW_AUTHENTICATE, "Basic realm=\"lango\"")],
+                answer(StatusCode::UNAUTHORIZED),
+            )
+                .into_response(),
             "temporarily_unavailable" => answer(StatusCode::SERVICE_UNAVAILABLE),
             _ => answer(StatusCode::BAD_REQUEST),
         }
@@ -58,7 +67,9 @@ async fn body(request: Request) -> Result<Bytes, OAuthError> {
 /// RFC 7591. Nothing is stored and nothing is granted: the id holds what was registered.
 async fn register(request: Request) -> Result<impl IntoResponse, OAuthError> {
     let described = serde_json::from_slice::<clients::Description>(&body(request).await?);
-    let described = described.map_err(|error| OAuthError::new("invalid_client_metadata", error))?.checked()?;
+    let described = described
+        .map_err(|error| OAuthError::new("invalid_client_metadata", error))?
+        .checked()?;
     let registered = json!({
         "client_id": described.to_id(),
         "client_name": described.client_name,

@@ -39,20 +39,33 @@ struct Form {
 }
 
 /// Reads the request, and checks the secret of a client that has one.
-async fn authenticated(context: &IdentityContext, request: Request) -> Result<(Form, Option<Client>), OAuthError> {
-    let basic = request.headers().get(header::AUTHORIZATION).and_then(|value| {
-        let (_, encoded) = value.to_str().ok()?.split_once(' ').filter(|(it, _)| it.eq_ignore_ascii_case("basic"))?;
-        let decoded = String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?;
-        let (id, secret) = decoded.rsplit_once(':')?;
-        serde_urlencoded::from_str::<Form>(&format!("client_id={id}&client_secret={secret}")).ok()
-    });
+async fn authenticated(
+    context: &IdentityContext,
+    request: Request,
+) -> Result<(Form, Option<Client>), OAuthError> {
+    let basic = request
+        .headers()
+        .get(header::AUTHORIZATION)
+        .and_then(|value| {
+            let (_, encoded) = value
+                .to_str()
+                .ok()?
+                .split_once(' ')
+                .filter(|(it, _)| it.eq_ignore_ascii_case("basic"))?;
+            let decoded = String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?;
+            let (id, secret) = decoded.rsplit_once(':')?;
+            serde_urlencoded::from_str::<Form>(&format!("client_id={id}&client_secret={secret}"))
+                .ok()
+        });
     let form = serde_urlencoded::from_bytes::<Form>(&body(request).await?);
     let mut form = form.map_err(|error| OAuthError::new("invalid_request", error))?;
     if let Some(basic) = basic {
         (form.client_id, form.client_secret) = (basic.client_id, basic.client_secret);
     }
     let client = clients::added(context, &form.client_id).await?;
-    let expected = client.as_ref().and_then(|client| client.secret_digest.as_ref());
+    let expected = client
+        .as_ref()
+        .and_then(|client| client.secret_digest.as_ref());
     if expected.is_some_and(|expected| *expected != digest([&form.client_secret])) {
         return Err(wrong_client(context));
     }
@@ -61,18 +74,28 @@ async fn authenticated(context: &IdentityContext, request: Request) -> Result<(F
 
 fn wrong_client(context: &IdentityContext) -> OAuthError {
     context.ledger.tally.count("CLIENT_UNAUTHENTICATED", None);
-    OAuthError::new("invalid_client", "The client is not known, or its secret is wrong.")
+    OAuthError::new(
+        "invalid_client",
+        "The client is not known, or its secret is wrong.",
+    )
 }
 
 fn invalid_grant() -> OAuthError {
-    OAuthError::new("invalid_grant", "The code or refresh token is wrong, spent, expired or revoked. Authorize again.")
+    OAuthError::new(
+        "invalid_grant",
+        "The code or refresh token is wrong, spent, expired or revoked. Authorize again.",
+    )
 }
 
 /// A client may ask for less than it was given, and never for more.
 fn narrowed(granted: &BTreeSet<String>, asked: &str) -> Result<Vec<String>, OAuthError> {
-    let scopes = granted.iter().filter(|name| asked.is_empty() || asked.split(' ').any(|it| it == *name));
+    let scopes = granted
+        .iter()
+        .filter(|name| asked.is_empty() || asked.split(' ').any(|it| it == *name));
     let none = || OAuthError::new("invalid_scope", "None of those scopes was granted.");
-    Some(scopes.cloned().collect::<Vec<_>>()).filter(|scopes| !scopes.is_empty()).ok_or_else(none)
+    Some(scopes.cloned().collect::<Vec<_>>())
+        .filter(|scopes| !scopes.is_empty())
+        .ok_or_else(none)
 }
 
 pub(super) async fn issue(
@@ -81,33 +104,69 @@ pub(super) async fn issue(
 ) -> Result<Json<Value>, OAuthError> {
     let (form, client) = authenticated(&context, request).await?;
     check_resource(&context, form.resource.as_deref())?;
-    let Form { client_id, scope, code_verifier: verifier, redirect_uri, .. } = form;
+    let Form {
+        client_id,
+        scope,
+        code_verifier: verifier,
+        redirect_uri,
+        ..
+    } = form;
     let (token, presented) = match form.grant_type.as_str() {
-        "authorization_code" => (form.code, Presented::Code { verifier, redirect_uri }),
+        "authorization_code" => (
+            form.code,
+            Presented::Code {
+                verifier,
+                redirect_uri,
+            },
+        ),
         "refresh_token" => (form.refresh_token, Presented::RefreshToken),
         "client_credentials" => {
-            let client = client.filter(|it| it.secret_digest.is_some()).ok_or_else(|| wrong_client(&context))?;
+            let client = client
+                .filter(|it| it.secret_digest.is_some())
+                .ok_or_else(|| wrong_client(&context))?;
             if !client.redirect_uris.is_empty() {
-                return Err(OAuthError::new("unauthorized_client", "This client acts only for people who connect it."));
+                return Err(OAuthError::new(
+                    "unauthorized_client",
+                    "This client acts only for people who connect it.",
+                ));
             }
-            let grant = context.ledger.transact(move |_, tx, now| Grant::of_client(tx, &client, now)).await?;
-            return access_token(&context, &grant.ok_or_else(|| wrong_client(&context))?, &scope, None);
+            let grant = context
+                .ledger
+                .transact(move |_, tx, now| Grant::of_client(tx, &client, now))
+                .await?;
+            return access_token(
+                &context,
+                &grant.ok_or_else(|| wrong_client(&context))?,
+                &scope,
+                None,
+            );
         }
-        _ => return Err(OAuthError::new("unsupported_grant_type", "See grant_types_supported in the metadata.")),
+        _ => {
+            return Err(OAuthError::new(
+                "unsupported_grant_type",
+                "See grant_types_supported in the metadata.",
+            ));
+        }
     };
     let asked = scope.clone();
     let redeemed = context.ledger.transact(move |_, tx, now| {
-        let Some(grant) = Grant::behind(tx, &token, now)?.filter(|grant| grant.client_id == client_id) else {
+        let Some(grant) =
+            Grant::behind(tx, &token, now)?.filter(|grant| grant.client_id == client_id)
+        else {
             return Ok(Err(invalid_grant()));
         };
         // Before the token is spent, or a slip in `scope` would cost the client its grant.
         if let (Err(error), false) = (narrowed(&grant.scopes, &asked), client_id == COMMAND_LINE) {
             return Ok(Err(error));
         }
-        Ok(grant.redeem(tx, &token, presented, now)?.ok_or_else(invalid_grant))
+        Ok(grant
+            .redeem(tx, &token, presented, now)?
+            .ok_or_else(invalid_grant))
     });
     match redeemed.await?? {
-        (grant, _) if grant.client_id == COMMAND_LINE => command_line_sign_in(&context, grant).await,
+        (grant, _) if grant.client_id == COMMAND_LINE => {
+            command_line_sign_in(&context, grant).await
+        }
         (grant, refresh_token) => access_token(&context, &grant, &scope, Some(refresh_token)),
     }
 }
@@ -125,25 +184,41 @@ fn access_token(
         actor: grant.actor.as_ref(),
     };
     let names: Vec<&str> = scopes.iter().map(String::as_str).collect();
-    let minted = (context.verifier.embedded())
-        .and_then(|it| it.mint_with(grant.agent.as_str(), &names, context.ledger.clock.now(), ACCESS_LIFETIME, issuance).ok());
+    let minted = (context.verifier.embedded()).and_then(|it| {
+        it.mint_with(
+            grant.agent.as_str(),
+            &names,
+            context.ledger.clock.now(),
+            ACCESS_LIFETIME,
+            issuance,
+        )
+        .ok()
+    });
     let mut answer = bearer(&minted.ok_or_else(invalid_grant)?, ACCESS_LIFETIME);
     answer["scope"] = scopes.join(" ").into();
     refresh.inspect(|token| answer["refresh_token"] = token.expose_secret().into());
     Ok(Json(answer))
 }
 
-async fn command_line_sign_in(context: &IdentityContext, grant: Grant) -> Result<Json<Value>, OAuthError> {
+async fn command_line_sign_in(
+    context: &IdentityContext,
+    grant: Grant,
+) -> Result<Json<Value>, OAuthError> {
     let started = context.ledger.transact(move |_, tx, now| {
         let stands = Grant::standing(tx, grant.id, now)?.is_some();
-        let person = tx.get::<Person>(grant.agent.as_str(), now)?.filter(|_| stands);
+        let person = tx
+            .get::<Person>(grant.agent.as_str(), now)?
+            .filter(|_| stands);
         tx.delete(&grant)?;
         person
             .zip(grant.times)
             .map(|(person, times)| sign_in::start(tx, &person, "command line", times, None, now))
             .transpose()
     });
-    Ok(Json(bearer(&started.await?.ok_or_else(invalid_grant)?, sign_in::LIFETIME)))
+    Ok(Json(bearer(
+        &started.await?.ok_or_else(invalid_grant)?,
+        sign_in::LIFETIME,
+    )))
 }
 
 fn bearer(token: &SecretString, lifetime: Duration) -> Value {
@@ -151,19 +226,34 @@ fn bearer(token: &SecretString, lifetime: Duration) -> Value {
 }
 
 /// RFC 7009. Revoking any token of a grant ends the grant, and a token that is not known is no error.
-pub(super) async fn revoke(State(context): State<Arc<IdentityContext>>, request: Request) -> Result<(), OAuthError> {
-    let (Form { token, client_id, .. }, _) = authenticated(&context, request).await?;
+pub(super) async fn revoke(
+    State(context): State<Arc<IdentityContext>>,
+    request: Request,
+) -> Result<(), OAuthError> {
+    let (
+        Form {
+            token, client_id, ..
+        },
+        _,
+    ) = authenticated(&context, request).await?;
     if token.starts_with(sign_in::TOKEN_PREFIX) {
         return Ok(sign_in::end(&context, &token).await?);
     }
-    let named = context.verifier.verify(&token, context.ledger.clock.now()).await.ok().and_then(|caller| caller.grant());
+    let named = context
+        .verifier
+        .verify(&token, context.ledger.clock.now())
+        .await
+        .ok()
+        .and_then(|caller| caller.grant());
     let revoked = context.ledger.transact(move |_, tx, now| {
         let grant = match named {
             Some(id) => Grant::standing(tx, id, now)?,
             None => Grant::behind(tx, &token, now)?,
         };
         let own = grant.filter(|grant| grant.client_id == client_id);
-        own.map_or(Ok(()), |grant| grant.revoke(tx, &grant.agent, "by its client", now))
+        own.map_or(Ok(()), |grant| {
+            grant.revoke(tx, &grant.agent, "by its client", now)
+        })
     });
     Ok(revoked.await?)
 }

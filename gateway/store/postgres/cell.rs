@@ -51,7 +51,10 @@ impl ToSql for Cell {
         match self {
             Self::Null => Ok(IsNull::Yes),
             Self::Integer(number) => number.to_sql_checked(wanted, out),
-            Self::Text(text) => text.replace(ESCAPE, "\x01\x02").replace('\0', "\x01\x01").to_sql_checked(wanted, out),
+            Self::Text(text) => text
+                .replace(ESCAPE, "\x01\x02")
+                .replace('\0', "\x01\x01")
+                .to_sql_checked(wanted, out),
             Self::Id(id) => id.to_sql_checked(wanted, out),
         }
     }
@@ -69,7 +72,11 @@ impl FromSql<'_> for Cell {
             Type::INT8 => Self::Integer(i64::from_sql(given, raw)?),
             Type::INT4 => Self::Integer(i32::from_sql(given, raw)?.into()),
             Type::UUID => Self::Id(Uuid::from_sql(given, raw)?),
-            _ => Self::Text(<&str>::from_sql(given, raw)?.replace("\x01\x01", "\0").replace("\x01\x02", "\x01")),
+            _ => Self::Text(
+                <&str>::from_sql(given, raw)?
+                    .replace("\x01\x01", "\0")
+                    .replace("\x01\x02", "\x01"),
+            ),
         })
     }
 
@@ -84,12 +91,17 @@ impl FromSql<'_> for Cell {
 
 impl Row for Vec<Cell> {
     fn value(&self, column: usize) -> Stored<Param<'_>> {
-        Ok(match self.get(column).ok_or_else(|| StoreError::Corrupt(format!("a row has no column {column}")))? {
-            Cell::Null => Param::Null,
-            Cell::Integer(number) => Param::Integer(*number),
-            Cell::Text(text) => Param::Text(text),
-            Cell::Id(id) => Param::Id(*id),
-        })
+        Ok(
+            match self
+                .get(column)
+                .ok_or_else(|| StoreError::Corrupt(format!("a row has no column {column}")))?
+            {
+                Cell::Null => Param::Null,
+                Cell::Integer(number) => Param::Integer(*number),
+                Cell::Text(text) => Param::Text(text),
+                Cell::Id(id) => Param::Id(*id),
+            },
+        )
     }
 }
 
@@ -102,7 +114,9 @@ mod tests {
 
     fn stored(text: &str) -> BytesMut {
         let mut bytes = BytesMut::new();
-        Cell::Text(text.to_owned()).to_sql(&Type::TEXT, &mut bytes).unwrap();
+        Cell::Text(text.to_owned())
+            .to_sql(&Type::TEXT, &mut bytes)
+            .unwrap();
         bytes
     }
 

@@ -15,16 +15,19 @@ use session::Session;
 
 use super::batch::{Control, Database};
 use super::connection::{Connection, Param, Row, params};
-use super::{known_format};
+use super::known_format;
 use crate::ledger::{StoreError, Stored};
 
 /// `store_format` counts how many of these have run. They mirror SQLite's, one for one.
-const MIGRATIONS: [&str; 2] =
-    [include_str!("../migrations/001_ledger.postgres.sql"), include_str!("../migrations/002_limits.postgres.sql")];
+const MIGRATIONS: [&str; 2] = [
+    include_str!("../migrations/001_ledger.postgres.sql"),
+    include_str!("../migrations/002_limits.postgres.sql"),
+];
 
 /// Only under READ COMMITTED does a transaction see what was committed while it waited for the
 /// lock. The lock's number spells "lango".
-const TAKE_TURN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(465491093359)";
+const TAKE_TURN: &str =
+    "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(465491093359)";
 
 /// Commits are durable whatever the server's default. A plan made while a table was small must not scan it later.
 const SETTINGS: &str = "SELECT set_config('synchronous_commit', 'on', false)
@@ -77,7 +80,9 @@ impl Postgres {
         let mut session = connect(server, &IN_BULK)?;
         session.script("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
         match format_of(&mut session)? {
-            0 => Err(StoreError::Unusable(format!("{server} is empty; has this gateway ever run?"))),
+            0 => Err(StoreError::Unusable(format!(
+                "{server} is empty; has this gateway ever run?"
+            ))),
             _ => Ok(session),
         }
     }
@@ -89,7 +94,12 @@ impl Postgres {
     /// Makes the numbering of new rows go on from the rows that were loaded.
     pub(super) fn resume_numbering(&mut self) -> Stored<()> {
         ["entries", "callbacks"].iter().try_for_each(|table| {
-            self.run(&format!("SELECT setval(pg_get_serial_sequence('{table}', 'seq'), max(seq)) FROM {table}"), &[])
+            self.run(
+                &format!(
+                    "SELECT setval(pg_get_serial_sequence('{table}', 'seq'), max(seq)) FROM {table}"
+                ),
+                &[],
+            )
         })
     }
 
@@ -100,9 +110,17 @@ impl Postgres {
         session.script(TAKE_TURN);
         for (done, migration) in MIGRATIONS.iter().enumerate().skip(format_of(&mut session)?) {
             session.script(*migration);
-            session.run("UPDATE store_format SET version = ?1", params![done as i64 + 1])?;
+            session.run(
+                "UPDATE store_format SET version = ?1",
+                params![done as i64 + 1],
+            )?;
         }
-        Ok(Self { server: server.clone(), session: Some(session), failure: None, jobs: 0 })
+        Ok(Self {
+            server: server.clone(),
+            session: Some(session),
+            failure: None,
+            jobs: 0,
+        })
     }
 
     fn begin(&mut self) -> Stored<()> {
@@ -139,7 +157,9 @@ fn take_turn(session: &mut Session, server: &Server) -> Stored<()> {
     match session.rows(&sql, &[], read)?[..] {
         [version] if version == MIGRATIONS.len() as i64 => Ok(()),
         [version] if version > MIGRATIONS.len() as i64 => Err(StoreError::NewerFormat(version)),
-        _ => Err(StoreError::Unusable(format!("{server} was replaced while this node ran; restart it"))),
+        _ => Err(StoreError::Unusable(format!(
+            "{server} was replaced while this node ran; restart it"
+        ))),
     }
 }
 
@@ -152,21 +172,27 @@ const UNFITNESS: &str = "CASE
     END";
 
 fn check_fitness(session: &mut Session, server: &Server) -> Stored<()> {
-    session.query(&format!("SELECT {UNFITNESS}"), &[], &mut |row| refuse_unfit(row, server))
+    session.query(&format!("SELECT {UNFITNESS}"), &[], &mut |row| {
+        refuse_unfit(row, server)
+    })
 }
 
 fn refuse_unfit(row: &dyn Row, server: &Server) -> Stored<()> {
-    row.optional_text(0)?.map_or(Ok(()), |why| Err(StoreError::Unusable(format!("{server} {why}"))))
+    row.optional_text(0)?.map_or(Ok(()), |why| {
+        Err(StoreError::Unusable(format!("{server} {why}")))
+    })
 }
 
 /// Zero for a database without Lango's tables.
 fn format_of(session: &mut Session) -> Stored<usize> {
-    let sql =
-        "SELECT count(*) FROM pg_tables WHERE tablename = 'store_format' AND schemaname = ANY(current_schemas(false))";
+    let sql = "SELECT count(*) FROM pg_tables WHERE tablename = 'store_format' AND schemaname = ANY(current_schemas(false))";
     if session.integer(sql, &[])? == 0 {
         return Ok(0);
     }
-    known_format(session.integer("SELECT version FROM store_format", &[])?, MIGRATIONS.len())
+    known_format(
+        session.integer("SELECT version FROM store_format", &[])?,
+        MIGRATIONS.len(),
+    )
 }
 
 impl Database for Postgres {
@@ -175,7 +201,7 @@ impl Database for Postgres {
     const MAX_BATCH: usize = 32;
 
     fn control(&mut self, step: Control) -> Stored<()> {
-        self.jobs += u64::from(matches!(step, Control::Mark));
+        self.jobs += u64::from(matches!(step, Control::Savepoint));
         let job = self.jobs;
         let sql = match step {
             Control::Begin => return self.begin(),
@@ -185,9 +211,9 @@ impl Database for Postgres {
                 return Ok(());
             }
             Control::Commit => "COMMIT".to_owned(),
-            Control::Mark => format!("SAVEPOINT job{job}"),
-            Control::KeepSinceMark => format!("RELEASE job{job}"),
-            Control::UndoSinceMark => {
+            Control::Savepoint => format!("SAVEPOINT job{job}"),
+            Control::ReleaseSavepoint => format!("RELEASE job{job}"),
+            Control::RollbackToSavepoint => {
                 self.failure = None;
                 format!("ROLLBACK TO job{job}; RELEASE job{job}")
             }
@@ -195,7 +221,8 @@ impl Database for Postgres {
         self.on_session(|session| {
             session.script(sql);
             // A job's writes are known to have worked before another's begin, so that it fails alone.
-            let can_wait = matches!(step, Control::Mark | Control::KeepSinceMark) && !session.has_unanswered_writes();
+            let can_wait = matches!(step, Control::Savepoint | Control::ReleaseSavepoint)
+                && !session.has_unanswered_writes();
             if can_wait { Ok(()) } else { session.flush() }
         })
     }
@@ -206,12 +233,20 @@ impl Connection for Postgres {
         self.on_session(|session| session.run(sql, params))
     }
 
-    fn query(&mut self, sql: &str, params: &[Param<'_>], each: &mut dyn FnMut(&dyn Row) -> Stored<()>) -> Stored<()> {
+    fn query(
+        &mut self,
+        sql: &str,
+        params: &[Param<'_>],
+        each: &mut dyn FnMut(&dyn Row) -> Stored<()>,
+    ) -> Stored<()> {
         self.on_session(|session| session.query(sql, params, each))
     }
 
     fn server_time(&mut self) -> Stored<Option<Timestamp>> {
-        let now_ms = self.integer("SELECT CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)", &[])?;
+        let now_ms = self.integer(
+            "SELECT CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
+            &[],
+        )?;
         Ok(Timestamp::from_millisecond(now_ms).ok())
     }
 }

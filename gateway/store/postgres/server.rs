@@ -26,22 +26,34 @@ pub struct Server {
 impl Server {
     /// `base` is where a relative `sslrootcert` starts. No error repeats what may be part of a password.
     pub fn parse(url: &str, base: &Path) -> Result<Self, String> {
-        let rest = ["postgres://", "postgresql://"].iter().find_map(|it| url.trim().strip_prefix(it)).ok_or(SHAPE)?;
+        let rest = ["postgres://", "postgresql://"]
+            .iter()
+            .find_map(|it| url.trim().strip_prefix(it))
+            .ok_or(SHAPE)?;
         // Passwords come from the environment unescaped, so the last `@` is the one that ends them.
         let (credentials, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
         if credentials.contains("password=") {
             return Err("in the options of `store`, write `@` as `%40`".to_owned());
         }
         let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let (for_tls, options): (Vec<&str>, _) = (query.split('&').filter(|option| !option.is_empty()))
-            .partition(|option| option.starts_with("sslmode=") || option.starts_with("sslrootcert="));
+        let (for_tls, options): (Vec<&str>, _) = (query
+            .split('&')
+            .filter(|option| !option.is_empty()))
+        .partition(|option| option.starts_with("sslmode=") || option.starts_with("sslrootcert="));
         let tls_option = |name: &str| {
-            let mut options = for_tls.iter().flat_map(|option| form_urlencoded::parse(option.as_bytes()));
+            let mut options = for_tls
+                .iter()
+                .flat_map(|option| form_urlencoded::parse(option.as_bytes()));
             options.find(|(key, _)| key == name).map(|(_, value)| value)
         };
 
-        let credentials = if credentials.is_empty() { String::new() } else { credentials.replace('@', "%40") + "@" };
-        let parsed = format!("postgres://{credentials}{place}?{}", options.join("&")).parse::<Config>();
+        let credentials = if credentials.is_empty() {
+            String::new()
+        } else {
+            credentials.replace('@', "%40") + "@"
+        };
+        let parsed =
+            format!("postgres://{credentials}{place}?{}", options.join("&")).parse::<Config>();
         let mut config = parsed.map_err(|error| match query.contains("password=") {
             true => SHAPE.to_owned(),
             false => format!("{SHAPE}: {}", root_cause(&error)),
@@ -49,10 +61,14 @@ impl Server {
         if config.get_hosts().is_empty() {
             return Err(SHAPE.to_owned());
         }
-        let is_local =
-            config.get_hosts().iter().all(is_local) && config.get_hostaddrs().iter().all(IpAddr::is_loopback);
-        let (mode, tls) =
-            tls::choose(tls_option("sslmode").as_deref(), tls_option("sslrootcert").as_deref(), is_local, base)?;
+        let is_local = config.get_hosts().iter().all(is_local)
+            && config.get_hostaddrs().iter().all(IpAddr::is_loopback);
+        let (mode, tls) = tls::choose(
+            tls_option("sslmode").as_deref(),
+            tls_option("sslrootcert").as_deref(),
+            is_local,
+            base,
+        )?;
         config.ssl_mode(mode);
         if config.get_hosts().len() > 1 {
             config.target_session_attrs(TargetSessionAttrs::ReadWrite);
@@ -69,7 +85,12 @@ impl Server {
 
 fn is_local(host: &Host) -> bool {
     match host {
-        Host::Tcp(name) => name == "localhost" || name.parse().is_ok_and(|address: IpAddr| address.is_loopback()),
+        Host::Tcp(name) => {
+            name == "localhost"
+                || name
+                    .parse()
+                    .is_ok_and(|address: IpAddr| address.is_loopback())
+        }
         Host::Unix(_) => true,
     }
 }
@@ -80,8 +101,16 @@ impl fmt::Display for Server {
             Host::Tcp(name) => name.clone(),
             Host::Unix(path) => path.display().to_string(),
         });
-        let database = self.config.get_dbname().or(self.config.get_user()).unwrap_or_default();
-        write!(f, "PostgreSQL database {database} at {}", hosts.collect::<Vec<_>>().join(", "))
+        let database = self
+            .config
+            .get_dbname()
+            .or(self.config.get_user())
+            .unwrap_or_default();
+        write!(
+            f,
+            "PostgreSQL database {database} at {}",
+            hosts.collect::<Vec<_>>().join(", ")
+        )
     }
 }
 
@@ -99,8 +128,13 @@ mod tests {
 
     #[test]
     fn a_password_may_hold_any_punctuation_and_is_never_repeated() {
-        let server = parse("postgresql://me:MARK@a/b?c=d#e:MARK@localhost:5433/pay?sslmode=disable").unwrap();
-        assert_eq!(server.config.get_password(), Some(b"MARK@a/b?c=d#e:MARK".as_slice()));
+        let server =
+            parse("postgresql://me:MARK@a/b?c=d#e:MARK@localhost:5433/pay?sslmode=disable")
+                .unwrap();
+        assert_eq!(
+            server.config.get_password(),
+            Some(b"MARK@a/b?c=d#e:MARK".as_slice())
+        );
         assert_eq!(server.to_string(), "PostgreSQL database pay at localhost");
         for url in [
             "mysql://me:MARK@localhost/pay",
@@ -115,8 +149,15 @@ mod tests {
 
     #[test]
     fn only_a_server_on_this_machine_may_go_without_tls_by_default() {
-        let may_be_plain = |url| parse(url).is_ok_and(|server| server.config.get_ssl_mode() != SslMode::Require);
-        assert!(may_be_plain("postgres://me@127.0.0.1/pay") && may_be_plain("postgres:///pay?host=/run/postgresql"));
-        assert!(!may_be_plain("postgres://me@db.example/pay") && !may_be_plain("postgres://localhost,db.example/pay"));
+        let may_be_plain =
+            |url| parse(url).is_ok_and(|server| server.config.get_ssl_mode() != SslMode::Require);
+        assert!(
+            may_be_plain("postgres://me@127.0.0.1/pay")
+                && may_be_plain("postgres:///pay?host=/run/postgresql")
+        );
+        assert!(
+            !may_be_plain("postgres://me@db.example/pay")
+                && !may_be_plain("postgres://localhost,db.example/pay")
+        );
     }
 }

@@ -27,29 +27,45 @@ pub struct Session {
     unanswered: Vec<BoxFuture<'static, Result<(), Error>>>,
     /// Whether any of `unanswered` is a write.
     has_written: bool,
-    patience: Duration,
-    /// The server let `patience` run out, and is not waited for again.
+    time_limit: Duration,
+    /// The server let `time_limit` run out, and is not waited for again.
     is_silent: bool,
     runtime: Runtime,
 }
 
 impl Session {
-    /// `patience` bounds each wait for the server, which may freeze with its socket still open.
-    pub(super) fn connect(server: &Server, patience: Duration) -> Stored<Self> {
-        let runtime =
-            Builder::new_current_thread().enable_all().build().map_err(|error| StoreError::Database(error.to_string()))?;
-        let limit = patience * server.config.get_hosts().len() as u32;
+    /// `time_limit` bounds each wait for the server, which may freeze with its socket still open.
+    pub(super) fn connect(server: &Server, time_limit: Duration) -> Stored<Self> {
+        let runtime = Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map_err(|error| StoreError::Database(error.to_string()))?;
+        let limit = time_limit * server.config.get_hosts().len() as u32;
         let connected = within(&runtime, limit, server.config.connect(server.tls.clone()));
-        match connected.map_or(Err("it did not answer in time".to_owned()), |result| result.map_err(cause_of)) {
+        match connected.map_or(Err("it did not answer in time".to_owned()), |result| {
+            result.map_err(cause_of)
+        }) {
             Ok((client, connection)) => {
                 runtime.spawn(connection);
-                let (client, statements, unanswered) = (Arc::new(client), HashMap::new(), Vec::new());
-                Ok(Self { client, statements, unanswered, has_written: false, patience, is_silent: false, runtime })
+                let (client, statements, unanswered) =
+                    (Arc::new(client), HashMap::new(), Vec::new());
+                Ok(Self {
+                    client,
+                    statements,
+                    unanswered,
+                    has_written: false,
+                    time_limit,
+                    is_silent: false,
+                    runtime,
+                })
             }
             Err(cause) => {
                 // A name lookup may still hang.
                 runtime.shutdown_background();
-                Err(StoreError::Unreachable { server: server.to_string(), cause })
+                Err(StoreError::Unreachable {
+                    server: server.to_string(),
+                    cause,
+                })
             }
         }
     }
@@ -75,7 +91,12 @@ impl Session {
 
     /// A request takes its place in the connection's queue when it is first polled.
     fn queue(&mut self, mut request: BoxFuture<'static, Result<(), Error>>) {
-        self.unanswered.push(request.as_mut().now_or_never().map_or(request, |answer| ready(answer).boxed()));
+        self.unanswered.push(
+            request
+                .as_mut()
+                .now_or_never()
+                .map_or(request, |answer| ready(answer).boxed()),
+        );
     }
 
     fn flush_then<T>(&mut self, last: impl Future<Output = Result<T, Error>>) -> Stored<T> {
@@ -93,7 +114,11 @@ impl Session {
     }
 
     fn wait<T>(&mut self, work: impl Future<Output = T>) -> Stored<T> {
-        let done = if self.is_silent { None } else { within(&self.runtime, self.patience, work) };
+        let done = if self.is_silent {
+            None
+        } else {
+            within(&self.runtime, self.time_limit, work)
+        };
         self.is_silent = done.is_none();
         done.ok_or(StoreError::TimedOut)
     }
@@ -103,7 +128,10 @@ impl Session {
         if let Some(statement) = self.statements.get(sql) {
             return Ok((statement.clone(), cells));
         }
-        let (client, types) = (self.client.clone(), cells.iter().map(Cell::sql_type).collect::<Vec<_>>());
+        let (client, types) = (
+            self.client.clone(),
+            cells.iter().map(Cell::sql_type).collect::<Vec<_>>(),
+        );
         let statement = self.flush_then(client.prepare_typed(&sql.replace('?', "$"), &types))?;
         self.statements.insert(sql.to_owned(), statement.clone());
         Ok((statement, cells))
@@ -115,16 +143,32 @@ impl Connection for Session {
         let ((statement, cells), client) = (self.prepare(sql, params)?, self.client.clone());
         self.queue(async move { client.execute_raw(&statement, cells).await.map(drop) }.boxed());
         self.has_written = true;
-        if self.unanswered.len() < MAX_UNANSWERED { Ok(()) } else { self.flush() }
+        if self.unanswered.len() < MAX_UNANSWERED {
+            Ok(())
+        } else {
+            self.flush()
+        }
     }
 
-    fn query(&mut self, sql: &str, params: &[Param<'_>], each: &mut dyn FnMut(&dyn Row) -> Stored<()>) -> Stored<()> {
+    fn query(
+        &mut self,
+        sql: &str,
+        params: &[Param<'_>],
+        each: &mut dyn FnMut(&dyn Row) -> Stored<()>,
+    ) -> Stored<()> {
         let ((statement, cells), client) = (self.prepare(sql, params)?, self.client.clone());
-        let mut pages = Box::pin(self.flush_then(client.query_raw(&statement, cells))?.ready_chunks(ROWS_AT_ONCE));
+        let mut pages = Box::pin(
+            self.flush_then(client.query_raw(&statement, cells))?
+                .ready_chunks(ROWS_AT_ONCE),
+        );
         while let Some(page) = self.wait(pages.next())? {
             for row in page {
                 let row = row?;
-                each(&(0..row.len()).map(|column| row.try_get(column)).collect::<Result<Vec<Cell>, _>>()?)?;
+                each(
+                    &(0..row.len())
+                        .map(|column| row.try_get(column))
+                        .collect::<Result<Vec<Cell>, _>>()?,
+                )?;
             }
         }
         Ok(())

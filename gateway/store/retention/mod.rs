@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 use super::LedgerHandle;
 use crate::base::clock::after;
 use crate::base::tasks::Tasks;
-use crate::ledger::retention::{Place, prune_counters, prune_outbox};
+use crate::ledger::retention::{Cursor, prune_counters, prune_outbox};
 use crate::ledger::{Erased, Erasure, Stored, Tx};
 use crate::model::caller::Identity;
 
@@ -31,13 +31,22 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(keep_personal_data: Option<Duration>) -> Self {
-        Self { due_at: Arc::default(), keep_personal_data }
+        Self {
+            due_at: Arc::default(),
+            keep_personal_data,
+        }
     }
 
     /// Starts a round in the background if one is due: at start, and then daily.
     pub fn tick(&self, context: &Arc<LedgerHandle>, tasks: &Tasks) {
         let (shared, now) = (context.clone(), context.clock_check.now());
-        let Some(mut due_at) = self.due_at.clone().try_lock_owned().ok().filter(|due_at| **due_at <= now) else {
+        let Some(mut due_at) = self
+            .due_at
+            .clone()
+            .try_lock_owned()
+            .ok()
+            .filter(|due_at| **due_at <= now)
+        else {
             return;
         };
         let keep_personal_data = self.keep_personal_data;
@@ -53,8 +62,16 @@ impl Schedule {
 }
 
 /// Erases the personal data of what ended before then.
-pub async fn erase(context: &LedgerHandle, before: Timestamp, by: Option<Identity>) -> Stored<Erased> {
-    let mut erasure = Erasure { before, by, erased: Erased::default() };
+pub async fn erase(
+    context: &LedgerHandle,
+    before: Timestamp,
+    by: Option<Identity>,
+) -> Stored<Erased> {
+    let mut erasure = Erasure {
+        before,
+        by,
+        erased: Erased::default(),
+    };
     for table in Erasure::TABLES {
         let mut from = None;
         loop {
@@ -68,7 +85,10 @@ pub async fn erase(context: &LedgerHandle, before: Timestamp, by: Option<Identit
             }
         }
     }
-    while context.transact(move |ledger, tx, now| ledger.erase_balances(tx, before, now)).await? {}
+    while context
+        .transact(move |ledger, tx, now| ledger.erase_balances(tx, before, now))
+        .await?
+    {}
     // Counters are named for payees, and those of erased calls are now stale.
     prune(context, 0).await?;
     clear_journal(context).await;
@@ -76,10 +96,13 @@ pub async fn erase(context: &LedgerHandle, before: Timestamp, by: Option<Identit
 }
 
 async fn prune(context: &LedgerHandle, rest_factor: u32) -> Stored<()> {
-    type Step = fn(&mut dyn Tx, Option<&Place>, Timestamp) -> Stored<Option<Place>>;
-    for step in [prune_counters as Step, prune_outbox] {
+    type Phase = fn(&mut dyn Tx, Option<&Cursor>, Timestamp) -> Stored<Option<Cursor>>;
+    for step in [prune_counters as Phase, prune_outbox] {
         let (mut from, mut began) = (None, Instant::now());
-        while let Some(next) = context.transact(move |_, tx, now| step(tx, from.as_ref(), now)).await? {
+        while let Some(next) = context
+            .transact(move |_, tx, now| step(tx, from.as_ref(), now))
+            .await?
+        {
             tokio::time::sleep(began.elapsed() * rest_factor).await;
             (from, began) = (Some(next), Instant::now());
         }
@@ -95,5 +118,7 @@ async fn clear_journal(context: &LedgerHandle) {
         }
         tokio::time::sleep(BETWEEN_ATTEMPTS).await;
     }
-    tracing::warn!("the store is in use by a reader, so its journal holds erased data until the next erasure or stop");
+    tracing::warn!(
+        "the store is in use by a reader, so its journal holds erased data until the next erasure or stop"
+    );
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rusqlite::OpenFlags;
 
-use crate::ledger::retention::{Page, Place, Table, Upkeep};
+use crate::ledger::retention::{Cursor, Maintenance, Page, Table};
 use crate::ledger::{Call, Callback, StoreError, Stored};
 use crate::model::budget::Entry;
 use crate::store::Location;
@@ -17,51 +17,92 @@ const SCANNED: u32 = 1000;
 const READ: usize = 64;
 const DELETED: usize = 500;
 /// Payments wait while the journal is cleared, so it waits only this long for a reader.
-const READER_PATIENCE: Duration = Duration::from_millis(100);
+const READER_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// A table's name, its key, a place before its first row, and which rows a page holds.
-fn layout(table: Table) -> (&'static str, &'static str, Place, &'static str) {
-    let (seq, id) = (Place::Seq(0), Place::Id(uuid::Uuid::nil()));
+fn layout(table: Table) -> (&'static str, &'static str, Cursor, &'static str) {
+    let (seq, id) = (Cursor::Seq(0), Cursor::Id(uuid::Uuid::nil()));
     match table {
         Table::Calls => ("calls", "id", id, "remembered_until <> 0"),
-        Table::Entries => {
-            ("entries", "seq", seq, r#"body LIKE '%"payee":"%' AND body NOT LIKE '%"payee":"erased:-"%'"#)
-        }
+        Table::Entries => (
+            "entries",
+            "seq",
+            seq,
+            r#"body LIKE '%"payee":"%' AND body NOT LIKE '%"payee":"erased:-"%'"#,
+        ),
         Table::Callbacks => ("callbacks", "seq", seq, r#"body NOT LIKE '%"body":"",%'"#),
-        Table::Mandates => ("mandates", "id", id, r#"body NOT LIKE '%"payees":["erased:-"]%'"#),
+        Table::Mandates => (
+            "mandates",
+            "id",
+            id,
+            r#"body NOT LIKE '%"payees":["erased:-"]%'"#,
+        ),
         Table::Audit => ("audit", "seq", seq, "personal IS NOT NULL"),
-        Table::Outbox => ("outbox", "id", Place::Name(String::new()), "due_at IS NULL"),
+        Table::Outbox => (
+            "outbox",
+            "id",
+            Cursor::Name(String::new()),
+            "due_at IS NULL",
+        ),
     }
 }
 
-impl<C: Connection> Upkeep for C {
-    fn page(&mut self, table: Table, after: Option<&Place>) -> Stored<Page> {
+impl<C: Connection> Maintenance for C {
+    fn page(&mut self, table: Table, after: Option<&Cursor>) -> Stored<Page> {
         let (name, key, start, wanted) = layout(table);
         let after = after.unwrap_or(&start);
-        let Some(end) = end_of_step(self, name, key, after)? else { return Ok(Page { rows: Vec::new(), next: None }) };
+        let Some(end) = end_of_step(self, name, key, after)? else {
+            return Ok(Page {
+                rows: Vec::new(),
+                next: None,
+            });
+        };
         let sql = format!(
             "SELECT {key}, body FROM {name} WHERE {key} > ?1 AND {key} <= ?2 AND {wanted} ORDER BY {key} LIMIT {READ}"
         );
-        let rows = self.rows(&sql, params![after, &end], |row| Ok((place(row)?, row.text(1)?.to_owned())))?;
+        let rows = self.rows(&sql, params![after, &end], |row| {
+            Ok((cursor(row)?, row.text(1)?.to_owned()))
+        })?;
         let next = rows.get(READ - 1).map_or(end, |(last, _)| last.clone());
-        Ok(Page { rows, next: Some(next) })
+        Ok(Page {
+            rows,
+            next: Some(next),
+        })
     }
 
-    fn put_erased_entry(&mut self, place: &Place, entry: &Entry) -> Stored<()> {
-        self.run("UPDATE entries SET body = ?2 WHERE seq = ?1", params![place, &serde_json::to_string(entry)?])
+    fn put_erased_entry(&mut self, cursor: &Cursor, entry: &Entry) -> Stored<()> {
+        self.run(
+            "UPDATE entries SET body = ?2 WHERE seq = ?1",
+            params![cursor, &serde_json::to_string(entry)?],
+        )
     }
 
-    fn put_erased_callback(&mut self, place: &Place, callback: &Callback, likeness: &str) -> Stored<()> {
+    fn put_erased_callback(
+        &mut self,
+        cursor: &Cursor,
+        callback: &Callback,
+        fingerprint: &str,
+    ) -> Stored<()> {
         let sql = "UPDATE callbacks SET likeness = ?2, body = ?3 WHERE seq = ?1";
-        self.run(sql, params![place, likeness, &serde_json::to_string(callback)?])
+        self.run(
+            sql,
+            params![cursor, fingerprint, &serde_json::to_string(callback)?],
+        )
     }
 
     fn put_erased_call(&mut self, call: &Call, is_whole: bool) -> Stored<()> {
         // A likeness is a digest of the payee and the amount, and would confirm a guess at them.
         let sql = "UPDATE calls SET payee = NULL, likeness = '', payment_fingerprint = NULL, remembered_until = ?2,
             body = ?3 WHERE id = ?1";
-        let remembered_until = if is_whole { Timestamp::UNIX_EPOCH } else { call.remembered_until() };
-        self.run(sql, params![call.id(), remembered_until, &serde_json::to_string(call)?])?;
+        let remembered_until = if is_whole {
+            Timestamp::UNIX_EPOCH
+        } else {
+            call.remembered_until()
+        };
+        self.run(
+            sql,
+            params![call.id(), remembered_until, &serde_json::to_string(call)?],
+        )?;
         // A call that gave up its key has none to replace.
         self.run(
             "UPDATE calls SET key = ?2 WHERE id = ?1 AND key IS NOT NULL",
@@ -69,17 +110,22 @@ impl<C: Connection> Upkeep for C {
         )
     }
 
-    fn erase_personal_part(&mut self, record: &Place) -> Stored<()> {
-        self.run("UPDATE audit SET personal = NULL WHERE seq = ?1", params![record])
+    fn erase_personal_part(&mut self, record: &Cursor) -> Stored<()> {
+        self.run(
+            "UPDATE audit SET personal = NULL WHERE seq = ?1",
+            params![record],
+        )
     }
 
-    fn delete_message(&mut self, place: &Place) -> Stored<()> {
-        self.run("DELETE FROM outbox WHERE id = ?1", params![place])
+    fn delete_message(&mut self, cursor: &Cursor) -> Stored<()> {
+        self.run("DELETE FROM outbox WHERE id = ?1", params![cursor])
     }
 
-    fn delete_counts(&mut self, after: Option<&Place>, second: i64) -> Stored<Option<Place>> {
-        let after = after.cloned().unwrap_or(Place::Name(String::new()));
-        let Some(end) = end_of_step(self, "counters", "name", &after)? else { return Ok(None) };
+    fn delete_counts(&mut self, after: Option<&Cursor>, second: i64) -> Stored<Option<Cursor>> {
+        let after = after.cloned().unwrap_or(Cursor::Name(String::new()));
+        let Some(end) = end_of_step(self, "counters", "name", &after)? else {
+            return Ok(None);
+        };
         let sql = format!(
             "SELECT name, second FROM counters
              WHERE name > ?1 AND name <= ?2 AND (amount = 0 OR (second > 0 AND second < ?3)) LIMIT {DELETED}"
@@ -87,13 +133,18 @@ impl<C: Connection> Upkeep for C {
         let stale = self.rows(&sql, params![&after, &end, second], text_and_integer)?;
         // One by one: given a list of keys, SQLite would scan all that share their first part.
         for (name, second) in &stale {
-            self.run("DELETE FROM counters WHERE name = ?1 AND second = ?2", params![name, *second])?;
+            self.run(
+                "DELETE FROM counters WHERE name = ?1 AND second = ?2",
+                params![name, *second],
+            )?;
         }
         Ok(Some(if stale.len() == DELETED { after } else { end }))
     }
 
     fn delete_balances(&mut self, meter: &str, starts_before: Timestamp) -> Stored<bool> {
-        let sql = format!("SELECT holder, starts_at FROM balances WHERE meter = ?1 AND starts_at < ?2 LIMIT {DELETED}");
+        let sql = format!(
+            "SELECT holder, starts_at FROM balances WHERE meter = ?1 AND starts_at < ?2 LIMIT {DELETED}"
+        );
         let closed = self.rows(&sql, params![meter, starts_before], text_and_integer)?;
         for (holder, starts_at) in &closed {
             let sql = "DELETE FROM balances WHERE meter = ?1 AND starts_at = ?2 AND holder = ?3";
@@ -104,11 +155,20 @@ impl<C: Connection> Upkeep for C {
 
     fn rename_runs(&mut self, meters: &[String], rename: &dyn Fn(&str) -> String) -> Stored<()> {
         for table in ["cut_offs", "audit"] {
-            let next = format!("SELECT DISTINCT run FROM {table} WHERE run > ?1 ORDER BY run LIMIT {SCANNED}");
+            let next = format!(
+                "SELECT DISTINCT run FROM {table} WHERE run > ?1 ORDER BY run LIMIT {SCANNED}"
+            );
             let mut runs = self.texts(&next, params![""])?;
             while let Some(last) = runs.last() {
-                for (old, new) in runs.iter().map(|run| (run, rename(run))).filter(|(old, new)| *old != new) {
-                    self.run(&format!("UPDATE {table} SET run = ?2 WHERE run = ?1"), params![old, &new])?;
+                for (old, new) in runs
+                    .iter()
+                    .map(|run| (run, rename(run)))
+                    .filter(|(old, new)| *old != new)
+                {
+                    self.run(
+                        &format!("UPDATE {table} SET run = ?2 WHERE run = ?1"),
+                        params![old, &new],
+                    )?;
                 }
                 runs = self.texts(&next, params![last])?;
             }
@@ -132,27 +192,33 @@ fn text_and_integer(row: &dyn Row) -> Stored<(String, i64)> {
 }
 
 /// The last of the next [`SCANNED`] keys, if there are any.
-fn end_of_step(connection: &mut impl Connection, table: &str, key: &str, after: &Place) -> Stored<Option<Place>> {
-    let ahead = format!("SELECT {key} FROM {table} WHERE {key} > ?1 ORDER BY {key} LIMIT {SCANNED}");
+fn end_of_step(
+    connection: &mut impl Connection,
+    table: &str,
+    key: &str,
+    after: &Cursor,
+) -> Stored<Option<Cursor>> {
+    let ahead =
+        format!("SELECT {key} FROM {table} WHERE {key} > ?1 ORDER BY {key} LIMIT {SCANNED}");
     let sql = format!("SELECT {key} FROM ({ahead}) AS ahead ORDER BY {key} DESC LIMIT 1");
-    Ok(connection.rows(&sql, params![after], place)?.pop())
+    Ok(connection.rows(&sql, params![after], cursor)?.pop())
 }
 
-fn place(row: &dyn Row) -> Stored<Place> {
+fn cursor(row: &dyn Row) -> Stored<Cursor> {
     match row.value(0)? {
-        Param::Integer(seq) => Ok(Place::Seq(seq)),
-        Param::Id(id) => Ok(Place::Id(id)),
-        Param::Text(name) => Ok(Place::Name(name.to_owned())),
+        Param::Integer(seq) => Ok(Cursor::Seq(seq)),
+        Param::Id(id) => Ok(Cursor::Id(id)),
+        Param::Text(name) => Ok(Cursor::Name(name.to_owned())),
         Param::Null => Err(StoreError::Corrupt("a stored row has no key".to_owned())),
     }
 }
 
-impl<'a> From<&'a Place> for Param<'a> {
-    fn from(place: &'a Place) -> Self {
-        match place {
-            Place::Seq(seq) => Self::Integer(*seq),
-            Place::Id(id) => Self::Id(*id),
-            Place::Name(name) => Self::Text(name),
+impl<'a> From<&'a Cursor> for Param<'a> {
+    fn from(cursor: &'a Cursor) -> Self {
+        match cursor {
+            Cursor::Seq(seq) => Self::Integer(*seq),
+            Cursor::Id(id) => Self::Id(*id),
+            Cursor::Name(name) => Self::Text(name),
         }
     }
 }
@@ -161,21 +227,29 @@ impl Location {
     /// Rewrites SQLite's file. Rows that once moved between pages leave copies behind, which erasing does not reach.
     pub fn compact(&self) -> Stored<()> {
         let Self::Sqlite(data_dir) = self else {
-            return Err(StoreError::Unusable("only SQLite is compacted this way; on PostgreSQL, run VACUUM FULL".to_owned()));
+            return Err(StoreError::Unusable(
+                "only SQLite is compacted this way; on PostgreSQL, run VACUUM FULL".to_owned(),
+            ));
         };
         let mut store = Sqlite::open_to_move(data_dir)?;
-        ["PRAGMA temp_store = FILE", "VACUUM"].iter().try_for_each(|sql| store.run(sql, &[]))
+        ["PRAGMA temp_store = FILE", "VACUUM"]
+            .iter()
+            .try_for_each(|sql| store.run(sql, &[]))
     }
 
     /// Empties SQLite's journal, which holds earlier versions of pages. Returns false if a reader,
     /// such as a backup, still needs them. PostgreSQL clears its own, in its own time.
     pub fn clear_journal(&self) -> Stored<bool> {
-        let Self::Sqlite(data_dir) = self else { return Ok(true) };
+        let Self::Sqlite(data_dir) = self else {
+            return Ok(true);
+        };
         let file = data_dir.join(STORE_FILE);
-        let connection = rusqlite::Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        connection.busy_timeout(READER_PATIENCE)?;
+        let connection =
+            rusqlite::Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        connection.busy_timeout(READER_TIMEOUT)?;
         connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
-        let is_blocked: bool = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
+        let is_blocked: bool =
+            connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
         Ok(!is_blocked)
     }
 }

@@ -16,7 +16,7 @@ pub use proof::Proof;
 use super::manifest::{Answer, FiguresSpec, OutcomeRule, classify};
 use crate::base::outbound::Receiver;
 use crate::base::source::{self, SourceError};
-use crate::ledger::{Callback, Fate, Notice, Relaying, Report, Source};
+use crate::ledger::{Callback, CallbackStatus, Notice, ProviderReport, Relaying, Source};
 use crate::model::payment::Direction;
 
 pub type Routes = BTreeMap<String, Route>;
@@ -53,11 +53,19 @@ impl Format {
         if format.events.is_empty() {
             return Err(source.error("it lists no event; each needs an [[events]] table"));
         }
-        if let Some(header) = format.proof.header_name().filter(|name| HeaderName::try_from(*name).is_err()) {
-            return Err(source.error(format!("the `header` of its proof, {header:?}, is no name of an HTTP header")));
+        if let Some(header) = format
+            .proof
+            .header_name()
+            .filter(|name| HeaderName::try_from(*name).is_err())
+        {
+            return Err(source.error(format!(
+                "the `header` of its proof, {header:?}, is no name of an HTTP header"
+            )));
         }
         for (place, event) in format.events.iter().enumerate() {
-            event.check().map_err(|cause| source.error(format!("event {}: {cause}", place + 1)))?;
+            event
+                .check()
+                .map_err(|cause| source.error(format!("event {}: {cause}", place + 1)))?;
         }
         Ok(format)
     }
@@ -66,10 +74,14 @@ impl Format {
 impl EventSpec {
     fn check(&self) -> Result<(), String> {
         if self.references.is_empty() {
-            return Err("`references` is empty; name the field that holds the call's reference".to_owned());
+            return Err(
+                "`references` is empty; name the field that holds the call's reference".to_owned(),
+            );
         }
         if let Some((field, _)) = self.when.iter().find(|(_, values)| values.is_empty()) {
-            return Err(format!("`when` allows no value for `{field}`; list the values that it may have"));
+            return Err(format!(
+                "`when` allows no value for `{field}`; list the values that it may have"
+            ));
         }
         for (place, rule) in self.outcomes.iter().enumerate() {
             let fault = |cause: &str| format!("rule {} of its `outcomes` {cause}", place + 1);
@@ -79,7 +91,9 @@ impl EventSpec {
                 ));
             }
             if rule.reports_movement() && !self.figures.names_an_amount() {
-                return Err(fault("would settle a call of any amount; add figures = { amount = \"FIELD\" }"));
+                return Err(fault(
+                    "would settle a call of any amount; add figures = { amount = \"FIELD\" }",
+                ));
             }
             // The event's own name, such as `charge.success`, is evidence too.
             if self.when.is_empty() {
@@ -103,8 +117,11 @@ impl Route {
     pub fn read(&self, method: &Method, body: String, now: Timestamp) -> Callback {
         let id = Uuid::now_v7();
         // A body with a key twice could mean one thing here and another to the team's receiver.
-        let document = crate::base::json::check(body.as_bytes()).and_then(|()| serde_json::from_str(&body));
-        let notice = document.ok().and_then(|document| self.notice(&Answer::of_document(&document), id));
+        let document =
+            crate::base::json::check(body.as_bytes()).and_then(|()| serde_json::from_str(&body));
+        let notice = document
+            .ok()
+            .and_then(|document| self.notice(&Answer::of_document(&document), id));
         Callback {
             id,
             route: self.name.clone(),
@@ -112,7 +129,11 @@ impl Route {
             received_at: now,
             method: method.to_string(),
             body,
-            fate: if notice.is_some() { Fate::Received } else { Fate::Unreadable },
+            fate: if notice.is_some() {
+                CallbackStatus::Received
+            } else {
+                CallbackStatus::Unreadable
+            },
             match_at: notice.is_some().then_some(now),
             notice,
             call: None,
@@ -123,29 +144,62 @@ impl Route {
 
     /// Passes a callback on to the team's own receiver, as the provider sent it.
     pub async fn pass_on(&self, callback: &Callback) -> Result<(), String> {
-        let relay = self.relay.as_ref().ok_or("its route no longer has a `relay`")?;
-        let (id, proof) = (callback.id.to_string(), self.format.proof.header(&self.secret, callback.body.as_bytes()));
+        let relay = self
+            .relay
+            .as_ref()
+            .ok_or("its route no longer has a `relay`")?;
+        let (id, proof) = (
+            callback.id.to_string(),
+            self.format
+                .proof
+                .header(&self.secret, callback.body.as_bytes()),
+        );
         let mut headers = vec![("lango-callback", id.as_str())];
-        headers.extend(proof.as_ref().map(|(name, value)| (*name, value.expose_secret())));
-        relay.send(callback.method.parse().unwrap_or(Method::POST), &headers, callback.body.clone()).await
+        headers.extend(
+            proof
+                .as_ref()
+                .map(|(name, value)| (*name, value.expose_secret())),
+        );
+        relay
+            .send(
+                callback.method.parse().unwrap_or(Method::POST),
+                &headers,
+                callback.body.clone(),
+            )
+            .await
     }
 
     fn notice(&self, body: &Answer<'_>, id: Uuid) -> Option<Notice> {
         let holds = |(path, values): (&String, &Vec<String>)| {
-            body.field_text(path).is_some_and(|text| values.iter().any(|value| value == text))
+            body.field_text(path)
+                .is_some_and(|text| values.iter().any(|value| value == text))
         };
-        self.format.events.iter().filter(|event| event.when.iter().all(holds)).find_map(|event| {
-            let references = event.references.iter().filter_map(|path| body.field_text(path));
-            let references: Vec<String> = references.filter(|it| !it.is_empty()).map(str::to_owned).collect();
-            let state = classify(&event.outcomes, body);
-            let report = Report {
-                source: Source::Callback,
-                state,
-                figures: event.figures.read(body, state),
-                is_proof: self.format.proof.covers_the_body(),
-                evidence: format!("callback {id}"),
-            };
-            (!references.is_empty()).then_some(Notice { references, direction: event.direction, report })
-        })
+        self.format
+            .events
+            .iter()
+            .filter(|event| event.when.iter().all(holds))
+            .find_map(|event| {
+                let references = event
+                    .references
+                    .iter()
+                    .filter_map(|path| body.field_text(path));
+                let references: Vec<String> = references
+                    .filter(|it| !it.is_empty())
+                    .map(str::to_owned)
+                    .collect();
+                let state = classify(&event.outcomes, body);
+                let report = ProviderReport {
+                    source: Source::Callback,
+                    state,
+                    figures: event.figures.read(body, state),
+                    is_proof: self.format.proof.covers_the_body(),
+                    evidence: format!("callback {id}"),
+                };
+                (!references.is_empty()).then_some(Notice {
+                    references,
+                    direction: event.direction,
+                    report,
+                })
+            })
     }
 }

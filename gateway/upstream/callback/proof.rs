@@ -17,7 +17,11 @@ pub enum Proof {
     /// A header holds the secret itself.
     Secret { header: String },
     /// A header holds a keyed hash of the body.
-    Hmac { header: String, hash: Hash, encoding: Encoding },
+    Hmac {
+        header: String,
+        hash: Hash,
+        encoding: Encoding,
+    },
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -47,29 +51,53 @@ impl Proof {
         }
     }
 
-    pub fn holds(&self, secret: &SecretString, in_path: Option<&str>, headers: &HeaderMap, body: &[u8]) -> bool {
+    pub fn holds(
+        &self,
+        secret: &SecretString,
+        in_path: Option<&str>,
+        headers: &HeaderMap,
+        body: &[u8],
+    ) -> bool {
         let (expected, shown) = match self.header(secret, body) {
-            Some((name, value)) => (value, headers.get(name).map(|it| it.as_bytes()).filter(|_| in_path.is_none())),
+            Some((name, value)) => (
+                value,
+                headers
+                    .get(name)
+                    .map(|it| it.as_bytes())
+                    .filter(|_| in_path.is_none()),
+            ),
             None => (secret.clone(), in_path.map(str::as_bytes)),
         };
         // Digests, so that not even the secret's length shows in the time taken.
         let expected = digest([expected.expose_secret()]);
         shown.is_some_and(|it| {
-            constant_time::verify_slices_are_equal(digest([it]).as_bytes(), expected.as_bytes()).is_ok()
+            constant_time::verify_slices_are_equal(digest([it]).as_bytes(), expected.as_bytes())
+                .is_ok()
         })
     }
 
     /// The header that the provider sends with this body.
-    pub(super) fn header(&self, secret: &SecretString, body: &[u8]) -> Option<(&str, SecretString)> {
+    pub(super) fn header(
+        &self,
+        secret: &SecretString,
+        body: &[u8],
+    ) -> Option<(&str, SecretString)> {
         match self {
             Self::Path {} => None,
             Self::Secret { header } => Some((header, secret.clone())),
-            Self::Hmac { header, hash, encoding } => {
+            Self::Hmac {
+                header,
+                hash,
+                encoding,
+            } => {
                 let algorithm = match hash {
                     Hash::Sha256 => hmac::HMAC_SHA256,
                     Hash::Sha512 => hmac::HMAC_SHA512,
                 };
-                let tag = hmac::sign(&hmac::Key::new(algorithm, secret.expose_secret().as_bytes()), body);
+                let tag = hmac::sign(
+                    &hmac::Key::new(algorithm, secret.expose_secret().as_bytes()),
+                    body,
+                );
                 let text = match encoding {
                     Encoding::Hex => hex::encode(tag),
                     Encoding::Base64 => BASE64_STANDARD.encode(tag),

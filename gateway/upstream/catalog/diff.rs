@@ -17,12 +17,18 @@ impl Difference {
 
 fn compare(path: &str, pinned: &Value, live: &Value, lines: &mut Vec<(bool, String)>) {
     let is_container = |value: &Value| value.is_object() || value.is_null();
-    let keys: BTreeSet<&String> =
-        [pinned, live].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys()).collect();
+    let keys: BTreeSet<&String> = [pinned, live]
+        .into_iter()
+        .filter_map(Value::as_object)
+        .flat_map(|it| it.keys())
+        .collect();
     if is_container(pinned) && is_container(live) && !keys.is_empty() {
-        keys.into_iter().for_each(|key| compare(&format!("{path}/{key}"), &pinned[key], &live[key], lines));
+        keys.into_iter()
+            .for_each(|key| compare(&format!("{path}/{key}"), &pinned[key], &live[key], lines));
     } else if pinned != live {
-        let sides = [(false, pinned), (true, live)].into_iter().filter(|(_, value)| !value.is_null());
+        let sides = [(false, pinned), (true, live)]
+            .into_iter()
+            .filter(|(_, value)| !value.is_null());
         lines.extend(sides.map(|(is_live, value)| (is_live, format!("{path}: {value}"))));
     }
 }

@@ -2,10 +2,10 @@
 
 mod arguments;
 mod diff;
-mod library;
 mod neutral;
 mod pins;
 mod registry;
+mod resource_catalog;
 pub mod sandbox;
 pub mod signatures;
 mod tool;
@@ -16,13 +16,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use arguments::Checked;
-pub use library::Library;
-use library::Shelf;
 pub use pins::{Change, Difference};
 pub use registry::{Registry, UpstreamReport};
+pub use resource_catalog::ResourceCatalog;
+use resource_catalog::UpstreamListing;
 pub use tool::{KEY_ARGUMENT, Method, Tool, key_schema};
 
-use super::connection::News;
+use super::connection::ChangeNotification;
 use crate::base::text::quoted;
 use crate::model::reason::{Code, Reason};
 
@@ -44,7 +44,7 @@ pub struct Withheld {
 struct Offer {
     tools: Vec<Arc<Tool>>,
     withheld: Vec<Withheld>,
-    shelf: Option<Arc<Shelf>>,
+    listing: Option<Arc<UpstreamListing>>,
 }
 
 /// A snapshot. Any change replaces it whole.
@@ -52,25 +52,43 @@ struct Offer {
 pub struct Catalog {
     tools: BTreeMap<String, Arc<Tool>>,
     withheld: Vec<Withheld>,
-    pub library: Library,
+    pub resource_catalog: ResourceCatalog,
 }
 
 impl Catalog {
     /// Where two tools want one name, neither gets it, so the order of start-up cannot matter.
     fn merge<'a>(offers: impl Iterator<Item = &'a Offer> + Clone) -> Self {
-        let library = Library::new(offers.clone().filter_map(|offer| offer.shelf.clone()).collect());
-        let mut catalog = Self { library, ..Self::default() };
+        let resource_catalog = ResourceCatalog::new(
+            offers
+                .clone()
+                .filter_map(|offer| offer.listing.clone())
+                .collect(),
+        );
+        let mut catalog = Self {
+            resource_catalog,
+            ..Self::default()
+        };
         let mut claims = BTreeMap::<&str, Vec<&Arc<Tool>>>::new();
         for offer in offers {
             catalog.withheld.extend(offer.withheld.iter().cloned());
-            offer.tools.iter().for_each(|tool| claims.entry(tool.name()).or_default().push(tool));
+            offer
+                .tools
+                .iter()
+                .for_each(|tool| claims.entry(tool.name()).or_default().push(tool));
         }
         for (name, claimants) in claims {
-            let mut sides: Vec<String> =
-                claimants.iter().map(|tool| format!("{} of {}", tool.own_name(), tool.for_policy.upstream)).collect();
+            let mut sides: Vec<String> = claimants
+                .iter()
+                .map(|tool| format!("{} of {}", tool.own_name(), tool.for_policy.upstream))
+                .collect();
             // A withheld tool keeps its name, or calls meant for it would reach another upstream.
-            let paused = catalog.withheld.iter().filter(|withheld| withheld.name == name && withheld.keeps_its_name());
-            sides.extend(paused.map(|withheld| format!("{} of {}", withheld.tool, withheld.upstream)));
+            let paused = catalog
+                .withheld
+                .iter()
+                .filter(|withheld| withheld.name == name && withheld.keeps_its_name());
+            sides.extend(
+                paused.map(|withheld| format!("{} of {}", withheld.tool, withheld.upstream)),
+            );
             if name.starts_with(OWN_PREFIX) {
                 sides.push("Lango's own tools".to_owned());
             }
@@ -79,25 +97,41 @@ impl Catalog {
                 continue;
             }
             sides.sort_unstable();
-            let reason = format!("the name {name} collides: {}; give one upstream another prefix", sides.join(" and "));
-            catalog.withheld.extend(claimants.iter().map(|tool| Withheld {
-                upstream: tool.for_policy.upstream.clone(),
-                tool: tool.own_name().to_owned(),
-                name: name.to_owned(),
-                reason: reason.clone(),
-            }));
+            let reason = format!(
+                "the name {name} collides: {}; give one upstream another prefix",
+                sides.join(" and ")
+            );
+            catalog
+                .withheld
+                .extend(claimants.iter().map(|tool| Withheld {
+                    upstream: tool.for_policy.upstream.clone(),
+                    tool: tool.own_name().to_owned(),
+                    name: name.to_owned(),
+                    reason: reason.clone(),
+                }));
         }
         catalog
     }
 
-    fn news_since(&self, before: &Self) -> impl Iterator<Item = News> {
-        let (now, then) = (&self.library, &before.library);
+    fn news_since(&self, before: &Self) -> impl Iterator<Item = ChangeNotification> {
+        let (now, then) = (&self.resource_catalog, &before.resource_catalog);
         let changes = [
-            (News::Tools, !self.tools().map(|tool| &tool.listed).eq(before.tools().map(|tool| &tool.listed))),
-            (News::Prompts, now.prompts != then.prompts),
-            (News::Resources, now.resources != then.resources || now.templates != then.templates),
+            (
+                ChangeNotification::Tools,
+                !self
+                    .tools()
+                    .map(|tool| &tool.listed)
+                    .eq(before.tools().map(|tool| &tool.listed)),
+            ),
+            (ChangeNotification::Prompts, now.prompts != then.prompts),
+            (
+                ChangeNotification::Resources,
+                now.resources != then.resources || now.templates != then.templates,
+            ),
         ];
-        changes.into_iter().filter_map(|(news, has_changed)| has_changed.then_some(news))
+        changes
+            .into_iter()
+            .filter_map(|(changes, has_changed)| has_changed.then_some(changes))
     }
 
     pub fn tools(&self) -> impl Iterator<Item = &Arc<Tool>> {
@@ -109,26 +143,42 @@ impl Catalog {
     }
 
     pub fn named(&self, name: &str) -> Result<&Arc<Tool>, Reason> {
-        self.tools.get(name).ok_or_else(|| self.absence(name, |withheld| withheld.name == name))
+        self.tools
+            .get(name)
+            .ok_or_else(|| self.absence(name, |withheld| withheld.name == name))
     }
 
     /// Finds a tool by what it is, whatever prefix its upstream has today.
     pub fn of_upstream(&self, upstream: &str, own_name: &str) -> Result<&Arc<Tool>, Reason> {
-        (self.tools().find(|tool| tool.for_policy.upstream == upstream && tool.own_name() == own_name)).ok_or_else(
-            || self.absence(own_name, |withheld| withheld.upstream == upstream && withheld.tool == own_name),
-        )
+        (self
+            .tools()
+            .find(|tool| tool.for_policy.upstream == upstream && tool.own_name() == own_name))
+        .ok_or_else(|| {
+            self.absence(own_name, |withheld| {
+                withheld.upstream == upstream && withheld.tool == own_name
+            })
+        })
     }
 
     fn absence(&self, name: &str, is_it: impl Fn(&&Withheld) -> bool) -> Reason {
         match self.withheld.iter().find(is_it) {
-            Some(withheld) => Code::ToolWithheld.because(format!("{} is withheld: {}.", quoted(name), withheld.reason)),
-            None => Code::UnknownTool.because(format!("There is no tool {}. List the tools again.", quoted(name))),
+            Some(withheld) => Code::ToolWithheld.because(format!(
+                "{} is withheld: {}.",
+                quoted(name),
+                withheld.reason
+            )),
+            None => Code::UnknownTool.because(format!(
+                "There is no tool {}. List the tools again.",
+                quoted(name)
+            )),
         }
     }
 }
 
 impl Withheld {
     fn keeps_its_name(&self) -> bool {
-        [Change::Changed, Change::Removed].iter().any(|change| self.reason == change.reason())
+        [Change::Changed, Change::Removed]
+            .iter()
+            .any(|change| self.reason == change.reason())
     }
 }

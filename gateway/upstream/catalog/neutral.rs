@@ -10,25 +10,38 @@ use crate::model::payee::Payee;
 impl Tool {
     /// Where its upstream stands in the configuration, if `lango_pay` may use this tool.
     pub fn pay_rank(&self) -> Option<usize> {
-        self.upstream.settings.pay_rank.filter(|_| self.spec.lango_pay)
+        self.upstream
+            .settings
+            .pay_rank
+            .filter(|_| self.spec.lango_pay)
     }
 
     /// Arguments that may make this payment, one set for each route. They are still to be checked.
     pub fn ways_to_pay(&self, money: Money, payee: &Payee) -> Vec<JsonObject> {
         let spec = &self.spec;
-        let (Some(amount), Some(mut arguments)) = (&spec.amount, spec.payee.as_ref().and_then(|it| it.write(payee)))
-        else {
+        let (Some(amount), Some(mut arguments)) = (
+            &spec.amount,
+            spec.payee.as_ref().and_then(|it| it.write(payee)),
+        ) else {
             return Vec::new();
         };
-        if spec.currency.is_some_and(|currency| currency != money.currency) {
+        if spec
+            .currency
+            .is_some_and(|currency| currency != money.currency)
+        {
             return Vec::new();
         }
         let text = money.to_argument(amount.unit);
-        let takes_text =
-            properties(&self.schema).and_then(|all| all.get(&amount.argument)).is_some_and(|it| it["type"] == "string");
+        let takes_text = properties(&self.schema)
+            .and_then(|all| all.get(&amount.argument))
+            .is_some_and(|it| it["type"] == "string");
         let number = text.parse().ok().filter(|_| !takes_text).map(Value::Number);
         arguments.insert(amount.argument.clone(), number.unwrap_or(text.into()));
-        arguments.extend(spec.currency_argument.clone().map(|name| (name, money.currency.code().into())));
+        arguments.extend(
+            spec.currency_argument
+                .clone()
+                .map(|name| (name, money.currency.code().into())),
+        );
         spec.on_each_route(arguments)
     }
 }

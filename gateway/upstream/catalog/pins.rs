@@ -11,7 +11,9 @@ use crate::model::audit::{Event, Kind};
 use crate::model::caller::Identity;
 use crate::upstream::connection::{Listing, Upstream, definition_digest};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema, strum::Display,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Change {
@@ -24,7 +26,9 @@ impl Change {
     pub(super) fn reason(self) -> &'static str {
         match self {
             Self::New => "it is new; an operator must review and accept it",
-            Self::Changed => "its definition changed; an operator must review the change and accept it",
+            Self::Changed => {
+                "its definition changed; an operator must review the change and accept it"
+            }
             Self::Removed => "its upstream no longer offers it",
         }
     }
@@ -49,7 +53,13 @@ pub(super) fn differences(upstream: &str, pinned: &Listing, live: &Listing) -> V
             (_, Value::Null) => Change::Removed,
             _ => Change::Changed,
         };
-        Some(Difference { upstream: upstream.to_owned(), tool: name.clone(), change, pinned, live })
+        Some(Difference {
+            upstream: upstream.to_owned(),
+            tool: name.clone(),
+            change,
+            pinned,
+            live,
+        })
     };
     names.into_iter().filter_map(difference).collect()
 }
@@ -57,11 +67,17 @@ pub(super) fn differences(upstream: &str, pinned: &Listing, live: &Listing) -> V
 /// Live definitions arrive redacted. A pin can be older than the setting that made some of its
 /// text a secret, so pins are redacted too, or a diff would show that text.
 pub(super) fn load(tx: &mut dyn Tx, upstream: &Upstream) -> Stored<Option<Listing>> {
-    let Some(text) = tx.pins(&upstream.settings.name)? else { return Ok(None) };
+    let Some(text) = tx.pins(&upstream.settings.name)? else {
+        return Ok(None);
+    };
     let pinned: Listing = serde_json::from_str(&text)?;
     let redactor = upstream.redactor();
-    let tools = pinned.into_values().filter_map(|tool| redactor.within(tool));
-    Ok(Some(tools.map(|tool| (tool.name.to_string(), tool)).collect()))
+    let tools = pinned
+        .into_values()
+        .filter_map(|tool| redactor.within(tool));
+    Ok(Some(
+        tools.map(|tool| (tool.name.to_string(), tool)).collect(),
+    ))
 }
 
 /// Replaces the pins that were `expected`, and returns those that now stand. If another node has
@@ -80,11 +96,20 @@ pub(super) fn replace(
     }
 }
 
-fn save(tx: &mut dyn Tx, upstream: &str, pins: &Listing, by: Option<&Identity>, now: Timestamp) -> Stored<()> {
+fn save(
+    tx: &mut dyn Tx,
+    upstream: &str,
+    pins: &Listing,
+    by: Option<&Identity>,
+    now: Timestamp,
+) -> Stored<()> {
     tx.put_pins(upstream, &serde_json::to_string(pins)?)?;
-    let digests: serde_json::Map<_, _> =
-        pins.iter().map(|(name, tool)| (name.clone(), definition_digest(tool).into())).collect();
-    let event = Event::new(Kind::Pinned, now).with(json!({ "upstream": upstream, "tools": digests }));
+    let digests: serde_json::Map<_, _> = pins
+        .iter()
+        .map(|(name, tool)| (name.clone(), definition_digest(tool).into()))
+        .collect();
+    let event =
+        Event::new(Kind::Pinned, now).with(json!({ "upstream": upstream, "tools": digests }));
     tx.audit(&match by {
         Some(person) => event.by(person),
         None => event,

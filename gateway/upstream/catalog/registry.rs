@@ -11,15 +11,17 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::pins::{self, Difference};
-use super::{Catalog, Offer, Shelf, Tool, Withheld};
+use super::{Catalog, Offer, Tool, UpstreamListing, Withheld};
 use crate::base::clock::Clock;
 use crate::base::digest::digest;
 use crate::base::text::quoted;
-use crate::ledger::{Ledger, Receipt, Ruling, Stored};
+use crate::ledger::{CommandResult, CommitToken, Ledger, Stored};
 use crate::model::caller::Identity;
 use crate::model::reason::Code;
 use crate::store::Store;
-use crate::upstream::connection::{Inventory, Listing, News, Upstream, UpstreamSettings, Watcher};
+use crate::upstream::connection::{
+    ChangeNotification, Inventory, Listing, Upstream, UpstreamSettings, Watcher,
+};
 
 /// An upstream that hangs delays readiness by no more than this.
 const READY_WITHIN: Duration = Duration::from_secs(10);
@@ -60,7 +62,7 @@ pub struct Registry {
     upstreams: BTreeMap<String, Arc<Upstream>>,
     seen: Mutex<BTreeMap<String, Seen>>,
     catalog: watch::Sender<Arc<Catalog>>,
-    news: broadcast::Sender<News>,
+    changes: broadcast::Sender<ChangeNotification>,
     store: Store,
     ledger: Arc<Ledger>,
     clock: Clock,
@@ -78,14 +80,18 @@ impl Registry {
         ledger: Arc<Ledger>,
         clock: Clock,
     ) -> Stored<Arc<Self>> {
-        let (news, ready) = (broadcast::Sender::new(NEWS_QUEUE), CancellationToken::new());
-        let upstreams =
-            settings.into_iter().map(|it| (it.name.clone(), Arc::new(Upstream::new(it, news.clone(), clock.clone()))));
+        let (changes, ready) = (broadcast::Sender::new(NEWS_QUEUE), CancellationToken::new());
+        let upstreams = settings.into_iter().map(|it| {
+            (
+                it.name.clone(),
+                Arc::new(Upstream::new(it, changes.clone(), clock.clone())),
+            )
+        });
         let registry = Arc::new(Self {
             upstreams: upstreams.collect(),
             seen: Mutex::default(),
             catalog: watch::Sender::default(),
-            news,
+            changes,
             store,
             ledger,
             clock,
@@ -96,10 +102,19 @@ impl Registry {
         });
         registry.load_pins().await?;
         if registry.store.is_shared() {
-            registry.supervisors.spawn(registry.stop.clone().run_until_cancelled_owned(registry.clone().follow_pins()));
+            registry.supervisors.spawn(
+                registry
+                    .stop
+                    .clone()
+                    .run_until_cancelled_owned(registry.clone().follow_pins()),
+            );
         }
         for upstream in registry.upstreams.values() {
-            registry.supervisors.spawn(upstream.clone().supervise(registry.clone(), registry.stop.clone()));
+            registry.supervisors.spawn(
+                upstream
+                    .clone()
+                    .supervise(registry.clone(), registry.stop.clone()),
+            );
         }
         tokio::spawn(registry.clone().watch_start_up());
         Ok(registry)
@@ -108,7 +123,12 @@ impl Registry {
     async fn load_pins(&self) -> Stored<()> {
         let mut all = self.seen.lock().await;
         let upstreams: Vec<_> = self.upstreams.values().cloned().collect();
-        let stored = self.store.transact(move |tx| upstreams.iter().map(|upstream| pins::load(tx, upstream)).collect());
+        let stored = self.store.transact(move |tx| {
+            upstreams
+                .iter()
+                .map(|upstream| pins::load(tx, upstream))
+                .collect()
+        });
         let stored: Vec<_> = stored.await?;
         for ((name, upstream), pinned) in self.upstreams.iter().zip(stored) {
             if all.get(name).is_none_or(|seen| seen.pinned != pinned) {
@@ -131,7 +151,9 @@ impl Registry {
         let tried = join_all(self.upstreams.values().map(|upstream| upstream.tried()));
         let settle = async {
             let mut catalog = self.catalog.subscribe();
-            let _ = catalog.wait_for(|catalog| catalog.library.has_a_shelf()).await;
+            let _ = catalog
+                .wait_for(|catalog| catalog.resource_catalog.has_a_shelf())
+                .await;
             tokio::time::sleep(STRAGGLER_WAIT).await;
             self.settled.cancel();
             std::future::pending().await
@@ -148,13 +170,18 @@ impl Registry {
         self.settled.cancelled().await;
     }
 
-    pub fn news(&self) -> broadcast::Receiver<News> {
-        self.news.subscribe()
+    pub fn changes(&self) -> broadcast::Receiver<ChangeNotification> {
+        self.changes.subscribe()
     }
 
     /// The upstreams whose lists are not to be had.
     pub async fn unlisted(&self) -> Vec<String> {
-        self.report().await.into_iter().filter(|report| report.problem.is_some()).map(|report| report.name).collect()
+        self.report()
+            .await
+            .into_iter()
+            .filter(|report| report.problem.is_some())
+            .map(|report| report.name)
+            .collect()
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {
@@ -179,7 +206,10 @@ impl Registry {
         if !self.is_ready() {
             let mut catalog = self.catalog.subscribe();
             // With an empty prefix, a slower upstream may yet turn out to want the same name.
-            let rivals = self.upstreams.values().filter(|upstream| name.starts_with(&upstream.settings.prefix));
+            let rivals = self
+                .upstreams
+                .values()
+                .filter(|upstream| name.starts_with(&upstream.settings.prefix));
             let rivals_count = rivals.clone().count();
             let tried = async {
                 if catalog.borrow_and_update().named(name).is_err() || rivals_count > 1 {
@@ -187,7 +217,11 @@ impl Registry {
                 }
             };
             // The sole candidate is worth the whole wait; a rival that hangs is not.
-            let limit = if rivals_count > 1 { &self.settled } else { &self.ready };
+            let limit = if rivals_count > 1 {
+                &self.settled
+            } else {
+                &self.ready
+            };
             limit.run_until_cancelled(tried).await;
         }
         self.catalog.borrow().named(name).cloned()
@@ -196,12 +230,25 @@ impl Registry {
     pub async fn report(&self) -> Vec<UpstreamReport> {
         let (seen, catalog) = (self.seen.lock().await, self.catalog());
         let report = |(name, upstream): (&String, &Arc<Upstream>)| {
-            let differences = seen.get(name).map(|seen| seen.differences(name)).unwrap_or_default();
+            let differences = seen
+                .get(name)
+                .map(|seen| seen.differences(name))
+                .unwrap_or_default();
             UpstreamReport {
                 name: name.clone(),
-                problem: upstream.problem().or_else(|| seen.get(name)?.live.as_ref()?.fault.clone()),
-                tools_served: catalog.tools().filter(|tool| tool.for_policy.upstream == *name).count(),
-                withheld: catalog.withheld().iter().filter(|tool| tool.upstream == *name).cloned().collect(),
+                problem: upstream
+                    .problem()
+                    .or_else(|| seen.get(name)?.live.as_ref()?.fault.clone()),
+                tools_served: catalog
+                    .tools()
+                    .filter(|tool| tool.for_policy.upstream == *name)
+                    .count(),
+                withheld: catalog
+                    .withheld()
+                    .iter()
+                    .filter(|tool| tool.upstream == *name)
+                    .cloned()
+                    .collect(),
                 digest: differences_digest(&differences),
                 differences,
             }
@@ -210,22 +257,45 @@ impl Registry {
     }
 
     /// Pins what the upstream now lists, if it still differs as `reviewed` says.
-    pub async fn accept(&self, name: &str, reviewed: &str, person: &Identity) -> Ruling<Vec<Difference>> {
+    pub async fn accept(
+        &self,
+        name: &str,
+        reviewed: &str,
+        person: &Identity,
+    ) -> CommandResult<Vec<Difference>> {
         let mut all = self.seen.lock().await;
         let (Some(upstream), Some(seen)) = (self.upstreams.get(name), all.get_mut(name)) else {
-            return Ok(Err(Code::NotFound.because(format!("There is no upstream {}.", quoted(name)))));
+            return Ok(Err(
+                Code::NotFound.because(format!("There is no upstream {}.", quoted(name)))
+            ));
         };
         let differences = seen.differences(name);
-        let Some(live) = seen.live.as_ref().map(|live| live.tools.clone()).filter(|_| !differences.is_empty()) else {
+        let Some(live) = seen
+            .live
+            .as_ref()
+            .map(|live| live.tools.clone())
+            .filter(|_| !differences.is_empty())
+        else {
             return Ok(Ok(differences));
         };
-        let changed_again =
-            Code::WrongState.because("The tools changed again since that review. Look at the diff anew.");
+        let changed_again = Code::WrongState
+            .because("The tools changed again since that review. Look at the diff anew.");
         if differences_digest(&differences) != reviewed {
             return Ok(Err(changed_again));
         }
-        let pinned = self.pin(upstream, seen.pinned.clone(), live.clone(), Some(person.clone())).await?;
-        let outcome = if pinned == live { Ok(differences) } else { Err(changed_again) };
+        let pinned = self
+            .pin(
+                upstream,
+                seen.pinned.clone(),
+                live.clone(),
+                Some(person.clone()),
+            )
+            .await?;
+        let outcome = if pinned == live {
+            Ok(differences)
+        } else {
+            Err(changed_again)
+        };
         seen.pinned = Some(pinned);
         self.publish(&mut all, upstream);
         Ok(outcome)
@@ -246,7 +316,9 @@ impl Registry {
         by: Option<Identity>,
     ) -> Stored<Listing> {
         let (upstream, now) = (upstream.clone(), self.clock.now());
-        self.store.transact(move |tx| pins::replace(tx, &upstream, old.as_ref(), new, by.as_ref(), now)).await
+        self.store
+            .transact(move |tx| pins::replace(tx, &upstream, old.as_ref(), new, by.as_ref(), now))
+            .await
     }
 
     fn publish(&self, all: &mut BTreeMap<String, Seen>, upstream: &Arc<Upstream>) {
@@ -256,11 +328,25 @@ impl Registry {
         let catalog = Arc::new(Catalog::merge(all.values().map(|seen| &seen.offer)));
         let before = self.catalog.send_replace(catalog.clone());
         // There may be no listener.
-        catalog.news_since(&before).for_each(|news| drop(self.news.send(news)));
-        for Withheld { upstream, tool, reason, .. } in
-            catalog.withheld.iter().filter(|it| !before.withheld.contains(it))
+        catalog
+            .news_since(&before)
+            .for_each(|changes| drop(self.changes.send(changes)));
+        for Withheld {
+            upstream,
+            tool,
+            reason,
+            ..
+        } in catalog
+            .withheld
+            .iter()
+            .filter(|it| !before.withheld.contains(it))
         {
-            tracing::warn!(upstream, "the tool {} is withheld: {}", quoted(tool), reason.escape_debug());
+            tracing::warn!(
+                upstream,
+                "the tool {} is withheld: {}",
+                quoted(tool),
+                reason.escape_debug()
+            );
         }
     }
 }
@@ -271,7 +357,10 @@ impl Watcher for Registry {
         let mut all = self.seen.lock().await;
         let seen = all.entry(name.clone()).or_default();
         if seen.pinned.is_none() && !inventory.tools.is_empty() {
-            seen.pinned = Some(self.pin(upstream, None, inventory.tools.clone(), None).await?);
+            seen.pinned = Some(
+                self.pin(upstream, None, inventory.tools.clone(), None)
+                    .await?,
+            );
         }
         if let Some(fault) = &inventory.fault {
             tracing::warn!(upstream = name, "{fault:?}");
@@ -289,15 +378,24 @@ impl Watcher for Registry {
                 "upstream {name} answered one request twice and is frozen; check its payments with the provider"
             );
         }
-        let frozen = Receipt::default();
+        let frozen = CommitToken::default();
         let record = || {
-            let (ledger, name, frozen, now) = (self.ledger.clone(), name.clone(), frozen.clone(), self.clock.now());
+            let (ledger, name, frozen, now) = (
+                self.ledger.clone(),
+                name.clone(),
+                frozen.clone(),
+                self.clock.now(),
+            );
             self.store.transact(move |tx| {
-                if frozen.is_honoured(tx)? {
+                if frozen.was_committed(tx)? {
                     return Ok(());
                 }
                 ledger.quarantine(tx, name, was_taking_calls, now)?;
-                if was_taking_calls { frozen.take(tx) } else { Ok(()) }
+                if was_taking_calls {
+                    frozen.capture(tx)
+                } else {
+                    Ok(())
+                }
             })
         };
         while record().await.is_err() && !self.stop.is_cancelled() {
@@ -312,16 +410,32 @@ fn differences_digest(differences: &[Difference]) -> String {
 
 fn offer(upstream: &Arc<Upstream>, seen: &Seen) -> Offer {
     let settings = &upstream.settings;
-    let shelf = seen.live.as_ref().map(|live| Arc::new(Shelf::new(upstream, live)));
-    let mut offer = Offer { shelf, ..Offer::default() };
+    let listing = seen
+        .live
+        .as_ref()
+        .map(|live| Arc::new(UpstreamListing::new(upstream, live)));
+    let mut offer = Offer {
+        listing,
+        ..Offer::default()
+    };
     let mut withhold = |tool: &str, reason: String| {
         let name = format!("{}{tool}", settings.prefix);
-        offer.withheld.push(Withheld { upstream: settings.name.clone(), tool: tool.to_owned(), name, reason });
+        offer.withheld.push(Withheld {
+            upstream: settings.name.clone(),
+            tool: tool.to_owned(),
+            name,
+            reason,
+        });
     };
     let differences = seen.differences(&settings.name);
-    differences.iter().for_each(|difference| withhold(&difference.tool, difference.change.reason().to_owned()));
+    differences
+        .iter()
+        .for_each(|difference| withhold(&difference.tool, difference.change.reason().to_owned()));
     for (name, pinned) in seen.pinned.iter().flatten() {
-        if !differences.iter().any(|difference| difference.tool == *name) {
+        if !differences
+            .iter()
+            .any(|difference| difference.tool == *name)
+        {
             match Tool::new(upstream, pinned) {
                 Ok(tool) => {
                     for (route, reason) in tool.spec.withheld_routes() {

@@ -8,7 +8,8 @@ pub const LABEL: &str = "SANDBOX: simulated wallets, no real money.";
 pub fn tools() -> Vec<Tool> {
     let text = |description: &str| json!({ "type": "string", "description": description });
     let amount = json!({ "type": "number", "description": "In whole units of the currency, such as 1500.50." });
-    let currency = json!({ "type": "string", "default": "KES", "description": "Such as KES or NGN." });
+    let currency =
+        json!({ "type": "string", "default": "KES", "description": "Such as KES or NGN." });
     let payee = text("The payee's phone number.");
     let simulate = json!({
         "enum": ["decline", "pending", "bounce", "mismatch", "error", "timeout"],
@@ -16,9 +17,10 @@ pub fn tools() -> Vec<Tool> {
             Bounce and mismatch are pending, and then declined or completed for another amount.",
     });
     let tool = |name: &'static str, description: &str, properties: Value, required: &[&str]| {
-        let schema =
-            json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false });
-        let hints = ToolAnnotations::new().read_only(name != "pay").open_world(false);
+        let schema = json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false });
+        let hints = ToolAnnotations::new()
+            .read_only(name != "pay")
+            .open_world(false);
         Tool::new(name, format!("{LABEL} {description}"), object(schema)).with_annotations(hints)
     };
     let to_pay = json!({ "amount": amount, "currency": currency, "payee": payee, "note": text("What it is for."), "simulate": simulate });
@@ -29,8 +31,18 @@ pub fn tools() -> Vec<Tool> {
             json!({ "amount": amount, "currency": currency, "payee": payee }),
             &["amount"],
         ),
-        tool("pay", "Pays a phone's wallet.", to_pay, &["amount", "payee"]),
-        tool("status", "Shows how a payment ended.", json!({ "reference": text("From `pay`.") }), &["reference"]),
+        tool(
+            "pay",
+            "Pays a phone's wallet.",
+            to_pay,
+            &["amount", "payee"],
+        ),
+        tool(
+            "status",
+            "Shows how a payment ended.",
+            json!({ "reference": text("From `pay`.") }),
+            &["reference"],
+        ),
         tool(
             "balance",
             "Shows a wallet's balance.",

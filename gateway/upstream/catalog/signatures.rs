@@ -12,19 +12,32 @@ pub fn pinned_tools(store: &Location, upstream: &UpstreamSettings) -> Option<Vec
     let listing = pins.and_then(|text| serde_json::from_str::<Listing>(&text).ok());
     let is_sandbox = matches!(&upstream.endpoint, Endpoint::Stdio(it) if std::env::current_exe().is_ok_and(|own| own == it.path))
         && upstream.manifest.is_some();
-    listing.map(|listing| listing.into_values().collect()).or_else(|| is_sandbox.then(super::sandbox::tools))
+    listing
+        .map(|listing| listing.into_values().collect())
+        .or_else(|| is_sandbox.then(super::sandbox::tools))
 }
 
 /// What can be known without a running gateway. A store that cannot be read tells nothing.
 pub fn pinned_signatures(store: &Location, upstreams: &[UpstreamSettings]) -> Signatures {
     let mut signatures = Signatures::default();
     for upstream in upstreams {
-        signatures.add(&known_tools(upstream, &pinned_tools(store, upstream).unwrap_or_default()));
+        signatures.add(&known_tools(
+            upstream,
+            &pinned_tools(store, upstream).unwrap_or_default(),
+        ));
     }
     signatures
 }
 
 pub fn known_tools<'a>(upstream: &'a UpstreamSettings, tools: &'a [Tool]) -> KnownTools<'a> {
-    let manifest = upstream.manifest.as_ref().map(|manifest| manifest.tools.keys().map(String::as_str).collect());
-    KnownTools { name: &upstream.name, prefix: &upstream.prefix, manifest, tools }
+    let manifest = upstream
+        .manifest
+        .as_ref()
+        .map(|manifest| manifest.tools.keys().map(String::as_str).collect());
+    KnownTools {
+        name: &upstream.name,
+        prefix: &upstream.prefix,
+        manifest,
+        tools,
+    }
 }

@@ -52,30 +52,47 @@ impl Tool {
     pub fn new(upstream: &Arc<Upstream>, pinned: &rmcp::model::Tool) -> Result<Self, String> {
         let settings = &upstream.settings;
         if pinned.name.contains(REDACTED) {
-            return Err("its name holds a value that is kept secret, as each one from `${NAME}` is; \
+            return Err(
+                "its name holds a value that is kept secret, as each one from `${NAME}` is; \
                         if it is no secret, write that value in lango.toml"
-                .to_owned());
+                    .to_owned(),
+            );
         }
         let hints = pinned.annotations.clone().unwrap_or_default();
         let mut spec = match &settings.manifest {
-            Some(manifest) => manifest.tools.get(&*pinned.name).cloned().ok_or("its manifest does not list it")?,
+            Some(manifest) => manifest
+                .tools
+                .get(&*pinned.name)
+                .cloned()
+                .ok_or("its manifest does not list it")?,
             None => Arc::new(ToolSpec::from_annotations(
                 hints.read_only_hint == Some(true),
                 hints.open_world_hint != Some(false),
             )),
         };
-        if let Some(reason) = settings.manifest.as_ref().and_then(|it| it.reason_to_withhold(&spec, &settings.attested))
+        if let Some(reason) = settings
+            .manifest
+            .as_ref()
+            .and_then(|it| it.reason_to_withhold(&spec, &settings.attested))
         {
             return Err(reason);
         }
         let name = format!("{}{}", settings.prefix, pinned.name);
         if name.len() > MAX_NAME_CHARS {
-            return Err(format!("the name {name} is over {MAX_NAME_CHARS} characters; set a shorter prefix"));
+            return Err(format!(
+                "the name {name} is over {MAX_NAME_CHARS} characters; set a shorter prefix"
+            ));
         }
-        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte)) {
+        if name.is_empty()
+            || !name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+        {
             return Err("its name holds characters that clients refuse".to_owned());
         }
-        let declares = |argument: &str| properties(&pinned.input_schema).is_some_and(|all| all.contains_key(argument));
+        let declares = |argument: &str| {
+            properties(&pinned.input_schema).is_some_and(|all| all.contains_key(argument))
+        };
         let fitted = Arc::make_mut(&mut spec);
         fitted.fit_to_schema(&pinned.input_schema, settings.manifest.is_some())?;
         if settings.callback_url(fitted).is_none() {
@@ -99,7 +116,10 @@ impl Tool {
         let name = <&str>::from(method);
         let definition = rmcp::model::Tool::new(name, "", JsonObject::new());
         let spec = Arc::new(ToolSpec::from_annotations(true, true));
-        Self { method, ..Self::unchecked(upstream, &definition, name.to_owned(), spec, None) }
+        Self {
+            method,
+            ..Self::unchecked(upstream, &definition, name.to_owned(), spec, None)
+        }
     }
 
     fn unchecked(
@@ -110,11 +130,19 @@ impl Tool {
         own_key_argument: Option<String>,
     ) -> Self {
         let settings = &upstream.settings;
-        let annotations = corrected(pinned.annotations.clone().unwrap_or_default(), &spec, settings.manifest.is_some());
+        let annotations = corrected(
+            pinned.annotations.clone().unwrap_or_default(),
+            &spec,
+            settings.manifest.is_some(),
+        );
         let mut listed = pinned.clone();
         listed.name = name.into();
         listed.annotations = Some(annotations.clone());
-        listed.input_schema = Arc::new(listed_schema(&pinned.input_schema, &spec, own_key_argument.as_ref()));
+        listed.input_schema = Arc::new(listed_schema(
+            &pinned.input_schema,
+            &spec,
+            own_key_argument.as_ref(),
+        ));
         Self {
             method: Method::CallTool,
             has_manifest: false,
@@ -151,8 +179,12 @@ impl Tool {
     /// Knows the upstream's credentials, and the secret fields of `answer`.
     pub fn redactor(&self, answer: Option<&Answer<'_>>) -> Cow<'_, Redactor> {
         let mut redactor = self.upstream.redactor();
-        let secrets =
-            answer.into_iter().flat_map(|it| self.spec.secret_fields.iter().flat_map(|name| it.members_named(name)));
+        let secrets = answer.into_iter().flat_map(|it| {
+            self.spec
+                .secret_fields
+                .iter()
+                .flat_map(|name| it.members_named(name))
+        });
         secrets.for_each(|secret| redactor.to_mut().add_value(secret));
         redactor
     }
@@ -180,19 +212,32 @@ fn corrected(mut hints: ToolAnnotations, spec: &ToolSpec, has_manifest: bool) ->
         Effect::Collect | Effect::Pay => true,
     });
     // The key makes a repeat of any side effect harmless.
-    hints.idempotent_hint = Some(has_manifest || spec.effect.is_side_effect() || hints.idempotent_hint == Some(true));
+    hints.idempotent_hint =
+        Some(has_manifest || spec.effect.is_side_effect() || hints.idempotent_hint == Some(true));
     hints.open_world_hint = Some(!spec.local);
     hints
 }
 
 /// The upstream's schema without the arguments that are not the agent's to give, and with the key.
-fn listed_schema(schema: &JsonObject, spec: &ToolSpec, own_key_argument: Option<&String>) -> JsonObject {
-    let hidden: Vec<&String> = spec.filled_arguments().chain(&spec.deny).chain(own_key_argument).collect();
+fn listed_schema(
+    schema: &JsonObject,
+    spec: &ToolSpec,
+    own_key_argument: Option<&String>,
+) -> JsonObject {
+    let hidden: Vec<&String> = spec
+        .filled_arguments()
+        .chain(&spec.deny)
+        .chain(own_key_argument)
+        .collect();
     if hidden.is_empty() && spec.effect == Effect::Read && spec.require.is_empty() {
         return schema.clone();
     }
     let mut properties = properties(schema).cloned().unwrap_or_default();
-    let mut required = schema.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
+    let mut required = schema
+        .get("required")
+        .and_then(Value::as_array)
+        .cloned()
+        .unwrap_or_default();
     properties.retain(|name, _| !hidden.contains(&name));
     required.retain(|name| !hidden.iter().any(|hidden| name == *hidden));
     for name in &spec.require {
@@ -200,7 +245,9 @@ fn listed_schema(schema: &JsonObject, spec: &ToolSpec, own_key_argument: Option<
             required.push(name.as_str().into());
         }
         let choices = spec.choices_for(name);
-        if let (Some(Value::Object(property)), false) = (properties.get_mut(name), choices.is_empty()) {
+        if let (Some(Value::Object(property)), false) =
+            (properties.get_mut(name), choices.is_empty())
+        {
             property.insert("enum".to_owned(), json!(choices));
         }
     }

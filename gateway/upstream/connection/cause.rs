@@ -23,11 +23,18 @@ pub(super) fn of_handshake(error: &ClientInitializeError) -> String {
         ClientInitializeError::LegacyFallbackFailed { fallback, .. } => of_handshake(fallback),
         ClientInitializeError::TransportError { error, .. } => of_transport(&*error.error),
         ClientInitializeError::JsonRpcError(error) => of_rpc_error(error),
-        ClientInitializeError::ConnectionClosed(_) | ClientInitializeError::Cancelled => CLOSED.to_owned(),
+        ClientInitializeError::ConnectionClosed(_) | ClientInitializeError::Cancelled => {
+            CLOSED.to_owned()
+        }
         ClientInitializeError::ResponseTooLarge { .. } => too_large(),
-        ClientInitializeError::NoCompatibleProtocolVersion { server_supported, .. } => {
+        ClientInitializeError::NoCompatibleProtocolVersion {
+            server_supported, ..
+        } => {
             let versions: Vec<String> = server_supported.iter().map(ToString::to_string).collect();
-            format!("it speaks only the protocol versions {}", versions.join(", "))
+            format!(
+                "it speaks only the protocol versions {}",
+                versions.join(", ")
+            )
         }
         _ => NOT_MCP.to_owned(),
     }
@@ -40,14 +47,21 @@ pub(super) fn of_request(error: &ServiceError) -> String {
         ServiceError::TransportClosed | ServiceError::Cancelled { .. } => CLOSED.to_owned(),
         ServiceError::Timeout { .. } => "it did not answer in time".to_owned(),
         ServiceError::ResponseTooLarge { .. } => too_large(),
-        ServiceError::ListPaginationExceeded { max_pages } => format!("the list has over {max_pages} pages"),
-        ServiceError::ResponseDecode { path, .. } if !path.is_empty() => format!("{NOT_MCP}, at {path}"),
+        ServiceError::ListPaginationExceeded { max_pages } => {
+            format!("the list has over {max_pages} pages")
+        }
+        ServiceError::ResponseDecode { path, .. } if !path.is_empty() => {
+            format!("{NOT_MCP}, at {path}")
+        }
         _ => NOT_MCP.to_owned(),
     }
 }
 
 fn of_rpc_error(error: &ErrorData) -> String {
-    format!("it answered with error {}, {:?}", error.code.0, error.message)
+    format!(
+        "it answered with error {}, {:?}",
+        error.code.0, error.message
+    )
 }
 
 fn too_large() -> String {
@@ -55,7 +69,9 @@ fn too_large() -> String {
 }
 
 fn of_transport(error: &(dyn Error + 'static)) -> String {
-    let Some(http_error) = error.downcast_ref::<HttpError>() else { return of_network(error) };
+    let Some(http_error) = error.downcast_ref::<HttpError>() else {
+        return of_network(error);
+    };
     match http_error {
         HttpError::Client(error) if error.is_timeout() => "the connection timed out".to_owned(),
         HttpError::Client(error) => match error.status() {
@@ -66,14 +82,20 @@ fn of_transport(error: &(dyn Error + 'static)) -> String {
         HttpError::HttpStatus(error) => of_status(error.status),
         HttpError::AuthRequired(_) => of_status(401),
         HttpError::InsufficientScope(_) => of_status(403),
-        HttpError::SessionExpired => "it answered HTTP 404, so it has forgotten the session".to_owned(),
+        HttpError::SessionExpired => {
+            "it answered HTTP 404, so it has forgotten the session".to_owned()
+        }
         HttpError::ResponseBodyTooLarge { .. } => too_large(),
         // rmcp gives most statuses only as text: `HTTP 404 Not Found: BODY`.
         HttpError::UnexpectedServerResponse(text) => {
-            let status = text.strip_prefix("HTTP ").and_then(|rest| rest.get(..3)?.parse().ok());
+            let status = text
+                .strip_prefix("HTTP ")
+                .and_then(|rest| rest.get(..3)?.parse().ok());
             status.map_or_else(|| NOT_MCP.to_owned(), of_status)
         }
-        HttpError::UnexpectedContentType(Some(kind)) => format!("it answered with {kind}, not MCP; check its `url`"),
+        HttpError::UnexpectedContentType(Some(kind)) => {
+            format!("it answered with {kind}, not MCP; check its `url`")
+        }
         HttpError::ReservedHeaderConflict(name) => {
             format!("the header {name} is the protocol's; take it out of `headers`")
         }
@@ -89,7 +111,8 @@ fn of_status(code: u16) -> String {
         404 | 405 => "; check the path in its `url`",
         _ => "",
     };
-    let status = StatusCode::from_u16(code).map_or_else(|_| code.to_string(), |status| status.to_string());
+    let status =
+        StatusCode::from_u16(code).map_or_else(|_| code.to_string(), |status| status.to_string());
     format!("it answered HTTP {status}{advice}")
 }
 
@@ -103,7 +126,9 @@ fn of_network(error: &(dyn Error + 'static)) -> String {
         if let Some(io_error) = layer.downcast_ref::<io::Error>() {
             match io_error.kind() {
                 io::ErrorKind::ConnectionRefused => return "connection refused".to_owned(),
-                io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe | io::ErrorKind::UnexpectedEof => {
+                io::ErrorKind::ConnectionReset
+                | io::ErrorKind::BrokenPipe
+                | io::ErrorKind::UnexpectedEof => {
                     return CLOSED.to_owned();
                 }
                 // The `source` of an I/O error skips the error that it wraps.
@@ -115,15 +140,25 @@ fn of_network(error: &(dyn Error + 'static)) -> String {
 }
 
 fn of_tls(error: &rustls::Error) -> &'static str {
-    use CertificateError::{Expired, ExpiredContext, NotValidForName, NotValidForNameContext, UnknownIssuer};
+    use CertificateError::{
+        Expired, ExpiredContext, NotValidForName, NotValidForNameContext, UnknownIssuer,
+    };
     match error {
-        rustls::Error::InvalidCertificate(UnknownIssuer) => "bad certificate: this machine does not trust its issuer",
-        rustls::Error::InvalidCertificate(Expired | ExpiredContext { .. }) => "bad certificate: it has expired",
+        rustls::Error::InvalidCertificate(UnknownIssuer) => {
+            "bad certificate: this machine does not trust its issuer"
+        }
+        rustls::Error::InvalidCertificate(Expired | ExpiredContext { .. }) => {
+            "bad certificate: it has expired"
+        }
         rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
             "bad certificate: it is for another host name"
         }
-        rustls::Error::InvalidCertificate(_) => "bad certificate: it is self-signed, not yet valid or malformed",
-        rustls::Error::InvalidMessage(_) => "it does not speak TLS; check whether its `url` should start with http://",
+        rustls::Error::InvalidCertificate(_) => {
+            "bad certificate: it is self-signed, not yet valid or malformed"
+        }
+        rustls::Error::InvalidMessage(_) => {
+            "it does not speak TLS; check whether its `url` should start with http://"
+        }
         _ => "the TLS handshake failed",
     }
 }

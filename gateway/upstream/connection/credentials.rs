@@ -45,16 +45,27 @@ pub(super) struct Credentials {
 
 impl Credentials {
     pub fn new(settings: OAuthSettings, clock: Clock) -> Self {
-        Self { settings, clock, current: None.into(), recent: Mutex::default() }
+        Self {
+            settings,
+            clock,
+            current: None.into(),
+            recent: Mutex::default(),
+        }
     }
 
     pub async fn token(&self) -> Result<SecretString, NoToken> {
         let mut current = self.current.lock().await;
-        if let Some((token, _)) = current.as_ref().filter(|(_, renew_at)| self.clock.now() < *renew_at) {
+        if let Some((token, _)) = current
+            .as_ref()
+            .filter(|(_, renew_at)| self.clock.now() < *renew_at)
+        {
             return Ok(token.clone());
         }
         let asked_at = self.clock.now();
-        let (token, lifetime) = self.fetch().await.map_err(|error| NoToken(error.to_string()))?;
+        let (token, lifetime) = self
+            .fetch()
+            .await
+            .map_err(|error| NoToken(error.to_string()))?;
         // Early, because a payment refused for a stale token would end as `unknown`.
         *current = Some((token.clone(), after(asked_at, lifetime / 4 * 3)));
         let mut recent = self.recent.lock();
@@ -69,23 +80,44 @@ impl Credentials {
     }
 
     async fn fetch(&self) -> anyhow::Result<(SecretString, Duration)> {
-        let OAuthSettings { token_url, client_id, client_secret, scope, resource } = &self.settings;
+        let OAuthSettings {
+            token_url,
+            client_id,
+            client_secret,
+            scope,
+            resource,
+        } = &self.settings;
         let send = outbound::OAuthSender::new(outbound::client_for(token_url))?;
         let client = BasicClient::new(ClientId::new(client_id.clone()))
             .set_client_secret(ClientSecret::new(client_secret.expose_secret().to_owned()))
             .set_token_uri(TokenUrl::from_url(token_url.clone()));
-        let request = client.exchange_client_credentials().add_scopes(scope.clone().map(Scope::new));
-        let granted = request.add_extra_param("resource", resource).request_async(&send).await;
+        let request = client
+            .exchange_client_credentials()
+            .add_scopes(scope.clone().map(Scope::new));
+        let granted = request
+            .add_extra_param("resource", resource)
+            .request_async(&send)
+            .await;
         let granted = granted.map_err(outbound::token_failure)?;
-        Ok((granted.access_token().secret().as_str().into(), granted.expires_in().unwrap_or(ASSUMED_LIFETIME)))
+        Ok((
+            granted.access_token().secret().as_str().into(),
+            granted.expires_in().unwrap_or(ASSUMED_LIFETIME),
+        ))
     }
 }
 
 /// The secrets of the configuration, and the access tokens that were fetched lately.
-pub(super) fn with_tokens<'a>(configured: &'a Redactor, credentials: Option<&Credentials>) -> Cow<'a, Redactor> {
+pub(super) fn with_tokens<'a>(
+    configured: &'a Redactor,
+    credentials: Option<&Credentials>,
+) -> Cow<'a, Redactor> {
     let mut redactor = Cow::Borrowed(configured);
     if let Some(credentials) = credentials {
-        credentials.recent.lock().iter().for_each(|token| redactor.to_mut().add(token.expose_secret()));
+        credentials
+            .recent
+            .lock()
+            .iter()
+            .for_each(|token| redactor.to_mut().add(token.expose_secret()));
     }
     redactor
 }

@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use rmcp::model::{ClientCapabilities, ClientRequest, GetExtensions, RequestMetaObject, ServerResult};
+use rmcp::model::{
+    ClientCapabilities, ClientRequest, GetExtensions, RequestMetaObject, ServerResult,
+};
 use rmcp::service::PeerRequestOptions;
 use rmcp::{ErrorData, ServiceError};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::link::Link;
+use super::session::Session;
 use super::{CONNECTION_WAIT, ProgressSink, Upstream, cause, http};
 use crate::model::freeze::Target;
 use crate::store::SendPermit;
@@ -92,14 +94,19 @@ impl Upstream {
         permit: SendPermit,
         objection: impl Future<Output = Option<NotSent>>,
     ) -> Delivery {
-        if !self.breakers.lock().side_effects.lets_through(self.clock.now()) {
+        if !self
+            .breakers
+            .lock()
+            .side_effects
+            .lets_through(self.clock.now())
+        {
             return Delivery::NotSent(NotSent::CircuitOpen);
         }
-        let mut connecting = pin!(timeout(CONNECTION_WAIT, self.checked_link()));
+        let mut connecting = pin!(timeout(CONNECTION_WAIT, self.checked_session()));
         let at_once = connecting.as_mut().now_or_never();
         let has_waited = at_once.is_none();
-        let Ok(Some(link)) = (match at_once {
-            Some(link) => link,
+        let Ok(Some(session)) = (match at_once {
+            Some(session) => session,
             None => connecting.await,
         }) else {
             return self.counted(Delivery::NotSent(NotSent::NotConnected), true);
@@ -110,14 +117,23 @@ impl Upstream {
         if !permit.covers(self.clock.now(), self.settings.timeout) {
             return Delivery::NotSent(NotSent::LeaseTooShort);
         }
-        let sending = self.clone().send(link.clone(), outgoing, self.settings.timeout + LATE_ANSWER_WAIT);
-        let mut answer = Box::pin(link.in_flight.track_future(sending));
+        let sending = self.clone().send(
+            session.clone(),
+            outgoing,
+            self.settings.timeout + LATE_ANSWER_WAIT,
+        );
+        let mut answer = Box::pin(session.in_flight.track_future(sending));
         let delivery = timeout(self.settings.timeout, &mut answer).await;
         self.counted(delivery.unwrap_or(Delivery::Overdue(answer)), true)
     }
 
     /// Sends a read within `deadline`; if it `may_repeat`, again when its connection dies under it.
-    pub async fn read(self: &Arc<Self>, outgoing: Outgoing, deadline: Duration, may_repeat: bool) -> Delivery {
+    pub async fn read(
+        self: &Arc<Self>,
+        outgoing: Outgoing,
+        deadline: Duration,
+        may_repeat: bool,
+    ) -> Delivery {
         if !self.breakers.lock().reads.lets_through(self.clock.now()) {
             return Delivery::NotSent(NotSent::CircuitOpen);
         }
@@ -135,15 +151,22 @@ impl Upstream {
         }
     }
 
-    async fn send_read(self: &Arc<Self>, outgoing: Outgoing, deadline: Duration, may_repeat: bool) -> Delivery {
+    async fn send_read(
+        self: &Arc<Self>,
+        outgoing: Outgoing,
+        deadline: Duration,
+        may_repeat: bool,
+    ) -> Delivery {
         let ends_at = Instant::now() + deadline;
         let mut delivery = Delivery::NotSent(NotSent::NotConnected);
         for _ in 0..READ_ATTEMPTS {
-            let Ok(Some(link)) = timeout_at(ends_at, self.link()).await else { break };
+            let Ok(Some(session)) = timeout_at(ends_at, self.session()).await else {
+                break;
+            };
             let left = ends_at.saturating_duration_since(Instant::now());
-            delivery = Box::pin(self.clone().send(link.clone(), outgoing.clone(), left)).await;
+            delivery = Box::pin(self.clone().send(session.clone(), outgoing.clone(), left)).await;
             let is_safe_to_repeat = may_repeat || matches!(delivery, Delivery::NotSent(_));
-            if delivery.is_answer() || link.is_usable() || !is_safe_to_repeat {
+            if delivery.is_answer() || session.is_usable() || !is_safe_to_repeat {
                 break;
             }
         }
@@ -161,20 +184,31 @@ impl Upstream {
         delivery
     }
 
-    async fn checked_link(&self) -> Option<Arc<Link>> {
+    async fn checked_session(&self) -> Option<Arc<Session>> {
         for _ in 0..2 {
-            let link = self.link().await?;
-            if link.session_is_alive().await {
-                return Some(link);
+            let session = self.session().await?;
+            if session.session_is_alive().await {
+                return Some(session);
             }
-            link.broken.cancel();
+            session.broken.cancel();
         }
         None
     }
 
-    async fn send(self: Arc<Self>, link: Arc<Link>, outgoing: Outgoing, patience: Duration) -> Delivery {
-        let Outgoing { mut request, definition, capabilities, progress } = outgoing;
-        if matches!(&request, ClientRequest::CallToolRequest(call) if !link.serves(&call.params.name, &definition)) {
+    async fn send(
+        self: Arc<Self>,
+        session: Arc<Session>,
+        outgoing: Outgoing,
+        time_limit: Duration,
+    ) -> Delivery {
+        let Outgoing {
+            mut request,
+            definition,
+            capabilities,
+            progress,
+        } = outgoing;
+        if matches!(&request, ClientRequest::CallToolRequest(call) if !session.serves(&call.params.name, &definition))
+        {
             return Delivery::NotSent(NotSent::ToolChanged);
         }
         if let ClientRequest::CallToolRequest(call) = &mut request
@@ -182,13 +216,20 @@ impl Upstream {
         {
             self.settings.fill_callback(&call.params.name, arguments);
         }
-        let mut options = PeerRequestOptions::with_timeout(patience);
-        if let Some(capabilities) = capabilities.filter(|_| link.is_modern()) {
-            options.meta.insert(RequestMetaObject::new()).set_client_capabilities(capabilities);
+        let mut options = PeerRequestOptions::with_timeout(time_limit);
+        if let Some(capabilities) = capabilities.filter(|_| session.is_modern()) {
+            options
+                .meta
+                .insert(RequestMetaObject::new())
+                .set_client_capabilities(capabilities);
         }
         progress.map(|sink| request.extensions_mut().insert(sink));
         // rmcp's `call_tool` would send again when asked for input. This sends once.
-        let Ok(pending) = link.peer().send_request_with_option(request, options).await else {
+        let Ok(pending) = session
+            .peer()
+            .send_request_with_option(request, options)
+            .await
+        else {
             return Delivery::NotSent(NotSent::ConnectionClosed);
         };
         match pending.await_response().await {
@@ -196,11 +237,18 @@ impl Upstream {
             Err(ServiceError::McpError(error)) => Delivery::Rejected(error),
             Err(ServiceError::Timeout { .. }) => Delivery::Lost(Lost::TimedOut),
             Err(error) => {
-                if matches!(error, ServiceError::TransportSend(_) | ServiceError::TransportClosed) {
-                    link.broken.cancel();
+                if matches!(
+                    error,
+                    ServiceError::TransportSend(_) | ServiceError::TransportClosed
+                ) {
+                    session.broken.cancel();
                 }
                 let cause = self.redactor().text(&cause::of_request(&error));
-                if http::never_left(&error) { Delivery::NotSent(NotSent::Transport(cause)) } else { Delivery::Lost(Lost::Transport(cause)) }
+                if http::never_left(&error) {
+                    Delivery::NotSent(NotSent::Transport(cause))
+                } else {
+                    Delivery::Lost(Lost::Transport(cause))
+                }
             }
         }
     }

@@ -10,8 +10,8 @@ use rmcp::ServiceError;
 use rmcp::model::ClientJsonRpcMessage;
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::{
-    StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError, StreamableHttpPostResponse,
-    StreamableHttpResponseLimits,
+    StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError,
+    StreamableHttpPostResponse, StreamableHttpResponseLimits,
 };
 use secrecy::ExposeSecret;
 use sse_stream::Sse;
@@ -46,12 +46,21 @@ pub(super) fn transport(
     config.max_json_response_size = MAX_REPLY_BYTES;
     config.max_sse_event_size = MAX_REPLY_BYTES;
     config.custom_headers.clone_from(headers);
-    Ok(StreamableHttpClientTransport::with_client(Client { inner, credentials, has_session }, config))
+    Ok(StreamableHttpClientTransport::with_client(
+        Client {
+            inner,
+            credentials,
+            has_session,
+        },
+        config,
+    ))
 }
 
 /// Whether the error proves that nothing was sent: there was no connection, or no token.
 pub(super) fn never_left(error: &ServiceError) -> bool {
-    let ServiceError::TransportSend(failure) = error else { return false };
+    let ServiceError::TransportSend(failure) = error else {
+        return false;
+    };
     match failure.error.downcast_ref::<HttpError>() {
         Some(HttpError::Client(error)) => error.is_connect(),
         Some(HttpError::Io(error)) => error.get_ref().is_some_and(|cause| cause.is::<NoToken>()),
@@ -61,8 +70,17 @@ pub(super) fn never_left(error: &ServiceError) -> bool {
 
 impl Client {
     async fn token(&self) -> Result<Option<String>, HttpError> {
-        let Some(credentials) = &self.credentials else { return Ok(None) };
-        Ok(Some(credentials.token().await.map_err(std::io::Error::other)?.expose_secret().to_owned()))
+        let Some(credentials) = &self.credentials else {
+            return Ok(None);
+        };
+        Ok(Some(
+            credentials
+                .token()
+                .await
+                .map_err(std::io::Error::other)?
+                .expose_secret()
+                .to_owned(),
+        ))
     }
 }
 
@@ -77,7 +95,15 @@ impl StreamableHttpClient for Client {
         _: Option<String>,
         headers: Headers,
     ) -> Result<StreamableHttpPostResponse, HttpError> {
-        self.post_message_with_response_limits(uri, message, session, None, headers, Default::default()).await
+        self.post_message_with_response_limits(
+            uri,
+            message,
+            session,
+            None,
+            headers,
+            Default::default(),
+        )
+        .await
     }
 
     async fn post_message_with_response_limits(
@@ -93,8 +119,10 @@ impl StreamableHttpClient for Client {
             self.has_session.store(true, Ordering::Relaxed);
         }
         let token = self.token().await?;
-        let response =
-            self.inner.post_message_with_response_limits(uri, message, session, token, headers, limits).await;
+        let response = self
+            .inner
+            .post_message_with_response_limits(uri, message, session, token, headers, limits)
+            .await;
         // Whatever failed, a revoked token may be behind it. The request itself is not repeated.
         if let (Err(_), Some(credentials)) = (&response, &self.credentials) {
             credentials.forget().await;
@@ -109,7 +137,9 @@ impl StreamableHttpClient for Client {
         _: Option<String>,
         headers: Headers,
     ) -> Result<(), HttpError> {
-        self.inner.delete_session(uri, session, self.token().await?, headers).await
+        self.inner
+            .delete_session(uri, session, self.token().await?, headers)
+            .await
     }
 
     async fn get_stream(
@@ -121,6 +151,15 @@ impl StreamableHttpClient for Client {
         headers: Headers,
     ) -> Result<Events, HttpError> {
         let token = self.token().await?;
-        self.inner.get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, MAX_REPLY_BYTES).await
+        self.inner
+            .get_stream_with_max_sse_event_size(
+                uri,
+                session,
+                last_event,
+                token,
+                headers,
+                MAX_REPLY_BYTES,
+            )
+            .await
     }
 }

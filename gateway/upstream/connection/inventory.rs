@@ -32,11 +32,20 @@ pub struct Inventory {
 
 impl Inventory {
     pub(super) async fn take(peer: &Peer<RoleClient>) -> anyhow::Result<Self> {
-        let offers = peer.peer_info().map(|info| info.capabilities.clone()).unwrap_or_default();
+        let offers = peer
+            .peer_info()
+            .map(|info| info.capabilities.clone())
+            .unwrap_or_default();
         let mut inventory = Self::default();
         let tools = match peer.list_all_tools_with_max_pages(MAX_LIST_PAGES).await {
             Err(ServiceError::McpError(_)) if offers.tools.is_none() => Vec::new(),
-            tools => tools.map_err(|error| anyhow!("cannot list its tools: {}", cause::of_request(&error)))?.items,
+            tools => {
+                tools
+                    .map_err(|error| {
+                        anyhow!("cannot list its tools: {}", cause::of_request(&error))
+                    })?
+                    .items
+            }
         };
         for tool in tools {
             if let Some(twice) = inventory.tools.insert(tool.name.to_string(), tool) {
@@ -44,11 +53,16 @@ impl Inventory {
             }
         }
         if offers.prompts.is_some() {
-            inventory.prompts = inventory.items("prompts", peer.list_all_prompts_with_max_pages(MAX_LIST_PAGES).await);
+            inventory.prompts = inventory.items(
+                "prompts",
+                peer.list_all_prompts_with_max_pages(MAX_LIST_PAGES).await,
+            );
         }
         if offers.resources.is_some() {
             let resources = peer.list_all_resources_with_max_pages(MAX_LIST_PAGES).await;
-            let templates = peer.list_all_resource_templates_with_max_pages(MAX_LIST_PAGES).await;
+            let templates = peer
+                .list_all_resource_templates_with_max_pages(MAX_LIST_PAGES)
+                .await;
             inventory.resources = inventory.items("resources", resources);
             inventory.templates = inventory.items("resource templates", templates);
         }
@@ -59,7 +73,12 @@ impl Inventory {
         match listed {
             Ok(list) => return list.items,
             Err(ServiceError::McpError(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => {}
-            Err(error) => self.fault = Some(format!("cannot list its {what}: {}", cause::of_request(&error))),
+            Err(error) => {
+                self.fault = Some(format!(
+                    "cannot list its {what}: {}",
+                    cause::of_request(&error)
+                ))
+            }
         }
         Vec::new()
     }

@@ -6,8 +6,8 @@ mod credentials;
 mod delivery;
 mod http;
 mod inventory;
-mod link;
 mod process;
+mod session;
 mod settings;
 mod supervisor;
 mod tap;
@@ -25,9 +25,9 @@ use tokio_util::sync::CancellationToken;
 pub use breaker::Circuit;
 use credentials::Credentials;
 pub use credentials::OAuthSettings;
-pub use delivery::{Delivery, Lost, NotSent, LATE_ANSWER_WAIT, Outgoing};
+pub use delivery::{Delivery, LATE_ANSWER_WAIT, Lost, NotSent, Outgoing};
 pub use inventory::{Inventory, Listing, definition_digest};
-use link::Link;
+use session::Session;
 pub use settings::{Endpoint, Program, UpstreamSettings};
 pub use supervisor::Watcher;
 pub use tap::{Progress, ProgressSink};
@@ -43,7 +43,7 @@ const MAX_WATCHED_RESOURCES: usize = 1024;
 
 /// Something that listening clients should be told.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum News {
+pub enum ChangeNotification {
     Tools,
     Prompts,
     Resources,
@@ -53,7 +53,7 @@ pub enum News {
 #[derive(Clone)]
 enum Status {
     Connecting,
-    Up(Arc<Link>),
+    Up(Arc<Session>),
     Down,
 }
 
@@ -69,16 +69,20 @@ pub struct Upstream {
     tried: CancellationToken,
     /// The resources whose updates some client has asked for.
     watched: watch::Sender<BTreeSet<String>>,
-    news: broadcast::Sender<News>,
+    changes: broadcast::Sender<ChangeNotification>,
     clock: Clock,
 }
 
 impl Upstream {
-    pub fn new(settings: UpstreamSettings, news: broadcast::Sender<News>, clock: Clock) -> Self {
+    pub fn new(
+        settings: UpstreamSettings,
+        changes: broadcast::Sender<ChangeNotification>,
+        clock: Clock,
+    ) -> Self {
         let credentials = match &settings.endpoint {
-            Endpoint::Http { oauth: Some(oauth), .. } => {
-                Some(Arc::new(Credentials::new((**oauth).clone(), clock.clone())))
-            }
+            Endpoint::Http {
+                oauth: Some(oauth), ..
+            } => Some(Arc::new(Credentials::new((**oauth).clone(), clock.clone()))),
             _ => None,
         };
         Self {
@@ -90,7 +94,7 @@ impl Upstream {
             was_unreachable: AtomicBool::new(false),
             tried: CancellationToken::new(),
             watched: watch::Sender::default(),
-            news,
+            changes,
             clock,
         }
     }
@@ -110,11 +114,17 @@ impl Upstream {
     /// What is wrong with this upstream, for operators.
     pub fn problem(&self) -> Option<String> {
         if !matches!(*self.status.borrow(), Status::Up(_)) {
-            return Some(self.last_failure.lock().clone().unwrap_or("it has not answered yet".to_owned()));
+            return Some(
+                self.last_failure
+                    .lock()
+                    .clone()
+                    .unwrap_or("it has not answered yet".to_owned()),
+            );
         }
         // The circuit lets a probe through after a while, but only an answer shows a recovery.
         let has_tripped = self.breakers.lock().reads.has_tripped();
-        has_tripped.then(|| "its last calls got no answer, and none has been answered since".to_owned())
+        has_tripped
+            .then(|| "its last calls got no answer, and none has been answered since".to_owned())
     }
 
     /// Knows every credential that this upstream was given.
@@ -124,19 +134,21 @@ impl Upstream {
 
     /// Asks for news of a resource from now on. False if too many are watched already.
     pub fn watch(&self, uri: &str) -> bool {
-        self.watched.send_if_modified(|uris| uris.len() < MAX_WATCHED_RESOURCES && uris.insert(uri.to_owned()));
+        self.watched.send_if_modified(|uris| {
+            uris.len() < MAX_WATCHED_RESOURCES && uris.insert(uri.to_owned())
+        });
         self.watched.borrow().contains(uri)
     }
 
     /// The working connection, if there is one or one attempt makes one.
-    async fn link(&self) -> Option<Arc<Link>> {
+    async fn session(&self) -> Option<Arc<Session>> {
         let mut status = self.status.subscribe();
         let mut asked = false;
         loop {
             let current = status.borrow_and_update().clone();
             match current {
-                Status::Up(link) if link.is_usable() => return Some(link),
-                Status::Up(link) => link.broken.cancel(),
+                Status::Up(session) if session.is_usable() => return Some(session),
+                Status::Up(session) => session.broken.cancel(),
                 Status::Connecting => {}
                 Status::Down if asked => return None,
                 // Cuts the supervisor's backoff short.

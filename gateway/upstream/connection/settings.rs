@@ -62,30 +62,57 @@ pub struct UpstreamSettings {
 
 impl UpstreamSettings {
     pub fn actor_for<'a>(&'a self, agent: &'a Identity) -> &'a str {
-        let named = || self.actors.iter().find(|(name, _)| name.as_str().eq_ignore_ascii_case(agent.as_str()));
-        self.actors.get(agent).or_else(|| Some(named()?.1)).map_or(agent.as_str(), String::as_str)
+        let named = || {
+            self.actors
+                .iter()
+                .find(|(name, _)| name.as_str().eq_ignore_ascii_case(agent.as_str()))
+        };
+        self.actors
+            .get(agent)
+            .or_else(|| Some(named()?.1))
+            .map_or(agent.as_str(), String::as_str)
     }
 
     /// The URL of the callback route that a tool's entry asks for, if there is such a route.
     pub fn callback_url(&self, tool: &ToolSpec) -> Option<&SecretString> {
-        self.callback_urls.get(&tool.callback.as_ref()?.format.to_lowercase())
+        self.callback_urls
+            .get(&tool.callback.as_ref()?.format.to_lowercase())
     }
 
     /// Adds the callback arguments that the manifest gives this call. They hold the route's secret.
     pub fn fill_callback(&self, tool: &str, arguments: &mut JsonObject) {
-        let Some(spec) = self.manifest.as_ref().and_then(|manifest| manifest.tools.get(tool)) else { return };
+        let Some(spec) = self
+            .manifest
+            .as_ref()
+            .and_then(|manifest| manifest.tools.get(tool))
+        else {
+            return;
+        };
         if let (Some(callback), Some(url)) = (&spec.callback, self.callback_url(spec))
             && callback.applies_to(arguments)
         {
-            arguments.extend(callback.arguments.iter().map(|name| (name.clone(), url.expose_secret().into())));
+            arguments.extend(
+                callback
+                    .arguments
+                    .iter()
+                    .map(|name| (name.clone(), url.expose_secret().into())),
+            );
         }
     }
 
     pub fn is_simulated(&self) -> bool {
-        self.manifest.as_ref().is_some_and(|manifest| manifest.is_simulated)
+        self.manifest
+            .as_ref()
+            .is_some_and(|manifest| manifest.is_simulated)
     }
 
     pub fn is_on_this_machine(&self) -> bool {
-        !matches!(self.endpoint, Endpoint::Http { is_local: false, .. })
+        !matches!(
+            self.endpoint,
+            Endpoint::Http {
+                is_local: false,
+                ..
+            }
+        )
     }
 }

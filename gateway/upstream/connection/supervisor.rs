@@ -8,8 +8,8 @@ use anyhow::{anyhow, ensure};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::link::Link;
 use super::process::Process;
+use super::session::Session;
 use super::tap::Seen;
 use super::{CONNECTION_WAIT, Inventory, Status, Upstream};
 
@@ -25,11 +25,18 @@ const QUARANTINED: &str = "quarantined: it answered one request twice, so it may
 
 /// Whoever needs to know of an upstream before calls reach it.
 pub trait Watcher: Send + Sync {
-    fn listed(&self, upstream: &Arc<Upstream>, inventory: Inventory)
-    -> impl Future<Output = anyhow::Result<()>> + Send;
+    fn listed(
+        &self,
+        upstream: &Arc<Upstream>,
+        inventory: Inventory,
+    ) -> impl Future<Output = anyhow::Result<()>> + Send;
 
     /// It answered twice. If it was taking calls, a new connection might not show the fault again.
-    fn misbehaved(&self, upstream: &Upstream, was_taking_calls: bool) -> impl Future<Output = ()> + Send;
+    fn misbehaved(
+        &self,
+        upstream: &Upstream,
+        was_taking_calls: bool,
+    ) -> impl Future<Output = ()> + Send;
 }
 
 impl Upstream {
@@ -39,17 +46,19 @@ impl Upstream {
         while !stop.is_cancelled() {
             let (started, seen, mut process) = (Instant::now(), Seen::new(&self), None);
             self.status.send_replace(Status::Connecting);
-            let cause = stop.run_until_cancelled(self.connect_and_watch(&*watcher, &seen, &mut process)).await;
-            let link = match self.status.send_replace(Status::Connecting) {
-                Status::Up(link) => Some(link),
+            let cause = stop
+                .run_until_cancelled(self.connect_and_watch(&*watcher, &seen, &mut process))
+                .await;
+            let session = match self.status.send_replace(Status::Connecting) {
+                Status::Up(session) => Some(session),
                 Status::Connecting | Status::Down => None,
             };
-            let (was_up, is_quarantined) = (link.is_some(), seen.answered_twice.is_cancelled());
+            let (was_up, is_quarantined) = (session.is_some(), seen.answered_twice.is_cancelled());
             self.was_unreachable.fetch_or(!was_up, Ordering::Relaxed);
             if is_quarantined {
                 watcher.misbehaved(&self, was_up).await;
             }
-            let cause = self.wind_up(cause, is_quarantined, link, process).await;
+            let cause = self.wind_up(cause, is_quarantined, session, process).await;
             if !stop.is_cancelled() {
                 tracing::warn!(upstream = self.settings.name, "unavailable: {cause:?}");
             }
@@ -60,7 +69,8 @@ impl Upstream {
             }
             // A connection that worked is replaced at once, and callers wait for it.
             if !was_up || is_quarantined || started.elapsed() < MIN_BACKOFF {
-                stop.run_until_cancelled(self.rest(backoff, is_quarantined)).await;
+                stop.run_until_cancelled(self.rest(backoff, is_quarantined))
+                    .await;
                 backoff = (backoff * 2).min(MAX_BACKOFF);
             }
         }
@@ -72,13 +82,20 @@ impl Upstream {
         let (seen, mut process) = (Seen::new(self), None);
         let listed = async { self.open(&seen, &mut process).await?.list().await }.await;
         let is_quarantined = seen.answered_twice.is_cancelled();
-        let (inventory, failure) = listed.map_or_else(|error| (None, Some(error)), |it| (Some(it), None));
+        let (inventory, failure) =
+            listed.map_or_else(|error| (None, Some(error)), |it| (Some(it), None));
         let cause = self.wind_up(failure, is_quarantined, None, process).await;
-        inventory.filter(|_| !is_quarantined).ok_or_else(|| anyhow!(cause))
+        inventory
+            .filter(|_| !is_quarantined)
+            .ok_or_else(|| anyhow!(cause))
     }
 
-    async fn open(&self, seen: &Arc<Seen>, process: &mut Option<Process>) -> anyhow::Result<Link> {
-        let opened = timeout(CONNECT_TIMEOUT, Link::open(self, seen.clone(), process)).await;
+    async fn open(
+        &self,
+        seen: &Arc<Seen>,
+        process: &mut Option<Process>,
+    ) -> anyhow::Result<Session> {
+        let opened = timeout(CONNECT_TIMEOUT, Session::open(self, seen.clone(), process)).await;
         opened.unwrap_or_else(|_| Err(anyhow!("no MCP handshake within {CONNECT_TIMEOUT:?}")))
     }
 
@@ -89,8 +106,8 @@ impl Upstream {
         seen: &Arc<Seen>,
         process: &mut Option<Process>,
     ) -> anyhow::Error {
-        let link = match self.open(seen, process).await {
-            Ok(link) => Arc::new(link),
+        let session = match self.open(seen, process).await {
+            Ok(session) => Arc::new(session),
             Err(error) => return error,
         };
         let exited = async {
@@ -102,29 +119,35 @@ impl Upstream {
             sleep(Duration::from_millis(50)).await;
         };
         tokio::select! {
-            Err(error) = self.keep_listing(&link, watcher) => return error,
-            never = link.keep_subscribed(self.watched.subscribe()) => match never {},
+            Err(error) = self.keep_listing(&session, watcher) => return error,
+            never = session.keep_subscribed(self.watched.subscribe()) => match never {},
             () = seen.answered_twice.cancelled() => {}
-            () = link.broken.cancelled() => {}
+            () = session.broken.cancelled() => {}
             () = exited => {}
         }
         anyhow!("the connection was lost")
     }
 
-    async fn keep_listing(self: &Arc<Self>, link: &Arc<Link>, watcher: &impl Watcher) -> anyhow::Result<()> {
+    async fn keep_listing(
+        self: &Arc<Self>,
+        session: &Arc<Session>,
+        watcher: &impl Watcher,
+    ) -> anyhow::Result<()> {
         let mut known = None;
         loop {
-            let announced = std::mem::take(&mut *link.seen.stale_lists.lock());
+            let announced = std::mem::take(&mut *session.seen.stale_lists.lock());
             // A server that handles one request at a time may be busy with a slow payment.
-            let listed = timeout(CONNECT_TIMEOUT + self.settings.timeout, link.list()).await;
+            let listed = timeout(CONNECT_TIMEOUT + self.settings.timeout, session.list()).await;
             let mut inventory = listed.map_err(|_| anyhow!("it does not answer tools/list"))??;
             inventory.fault = inventory.fault.map(|fault| self.redactor().text(&fault));
-            ensure!(!link.seen.answered_twice.is_cancelled(), QUARANTINED);
+            ensure!(!session.seen.answered_twice.is_cancelled(), QUARANTINED);
             if known.as_ref() != Some(&inventory) {
                 watcher.listed(self, inventory.clone()).await?;
             }
             // There may be no listener.
-            announced.into_iter().for_each(|news| drop(self.news.send(news)));
+            announced
+                .into_iter()
+                .for_each(|changes| drop(self.changes.send(changes)));
             if known.replace(inventory).is_none() {
                 tracing::info!(upstream = self.settings.name, "connected");
                 // Coming back from an outage is a probe that passed. Merely reconnecting is not:
@@ -132,11 +155,11 @@ impl Upstream {
                 if self.was_unreachable.swap(false, Ordering::Relaxed) {
                     *self.breakers.lock() = Default::default();
                 }
-                self.status.send_replace(Status::Up(link.clone()));
+                self.status.send_replace(Status::Up(session.clone()));
                 self.tried.cancel();
             }
             sleep(RELIST_AT_MOST_EVERY).await;
-            let _ = timeout(RELIST_EVERY, link.seen.relist.notified()).await;
+            let _ = timeout(RELIST_EVERY, session.seen.relist.notified()).await;
         }
     }
 
@@ -146,20 +169,26 @@ impl Upstream {
         &self,
         cause: Option<anyhow::Error>,
         is_quarantined: bool,
-        link: Option<Arc<Link>>,
+        session: Option<Arc<Session>>,
         process: Option<Process>,
     ) -> String {
-        let cause = cause.map_or("the gateway is stopping".to_owned(), |error| error.to_string());
-        let mut cause = if is_quarantined { QUARANTINED.to_owned() } else { cause };
+        let cause = cause.map_or("the gateway is stopping".to_owned(), |error| {
+            error.to_string()
+        });
+        let mut cause = if is_quarantined {
+            QUARANTINED.to_owned()
+        } else {
+            cause
+        };
         if let Some(mut process) = process {
-            if let Some(link) = link {
+            if let Some(session) = session {
                 // A server that is still running may be halfway through a payment.
-                link.in_flight.close();
+                session.in_flight.close();
                 tokio::select! {
-                    _ = timeout(self.settings.timeout, link.in_flight.wait()) => {}
+                    _ = timeout(self.settings.timeout, session.in_flight.wait()) => {}
                     () = process.exited() => {}
                 }
-                link.close();
+                session.close();
             }
             cause = format!("{cause}; {}", process.stop().await);
         }
@@ -173,10 +202,23 @@ impl Upstream {
         self.tried.cancel();
         let mut status = self.status.subscribe();
         let until_wanted = async {
-            while status.wait_for(|status| matches!(status, Status::Connecting)).await.is_ok() && is_quarantined {
+            while status
+                .wait_for(|status| matches!(status, Status::Connecting))
+                .await
+                .is_ok()
+                && is_quarantined
+            {
                 self.status.send_replace(Status::Down);
             }
         };
-        let _ = timeout(if is_quarantined { CONNECTION_WAIT + MIN_BACKOFF } else { backoff }, until_wanted).await;
+        let _ = timeout(
+            if is_quarantined {
+                CONNECTION_WAIT + MIN_BACKOFF
+            } else {
+                backoff
+            },
+            until_wanted,
+        )
+        .await;
     }
 }

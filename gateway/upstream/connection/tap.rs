@@ -11,8 +11,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rmcp::model::{
-    ClientJsonRpcMessage, ClientNotification, ClientRequest, GetExtensions, GetMeta, JsonRpcMessage,
-    ProgressNotificationParam, ProgressToken, RequestId, ServerJsonRpcMessage, ServerNotification,
+    ClientJsonRpcMessage, ClientNotification, ClientRequest, GetExtensions, GetMeta,
+    JsonRpcMessage, ProgressNotificationParam, ProgressToken, RequestId, ServerJsonRpcMessage,
+    ServerNotification,
 };
 use rmcp::transport::Transport;
 use rmcp::{ErrorData, RoleClient};
@@ -20,7 +21,7 @@ use tokio::sync::{Notify, broadcast, mpsc};
 use tokio_util::sync::CancellationToken;
 
 use super::credentials::{Credentials, with_tokens};
-use super::{News, Upstream};
+use super::{ChangeNotification, Upstream};
 use crate::base::redact::Redactor;
 
 const ANSWERS_REMEMBERED: usize = 4096;
@@ -38,11 +39,11 @@ pub struct ProgressSink {
 /// What the tap has seen.
 pub(super) struct Seen {
     upstream: String,
-    news: broadcast::Sender<News>,
+    changes: broadcast::Sender<ChangeNotification>,
     redactor: Redactor,
     credentials: Option<Arc<Credentials>>,
     /// The lists that the upstream says have changed since they were last read.
-    pub stale_lists: Mutex<HashSet<News>>,
+    pub stale_lists: Mutex<HashSet<ChangeNotification>>,
     pub relist: Notify,
     /// Cancelled when a request is answered twice, which means that it may have run twice.
     pub answered_twice: CancellationToken,
@@ -52,7 +53,7 @@ impl Seen {
     pub fn new(upstream: &Upstream) -> Arc<Self> {
         Arc::new(Self {
             upstream: upstream.settings.name.clone(),
-            news: upstream.news.clone(),
+            changes: upstream.changes.clone(),
             redactor: upstream.settings.redactor.clone(),
             credentials: upstream.credentials.clone(),
             stale_lists: Mutex::default(),
@@ -62,7 +63,7 @@ impl Seen {
     }
 }
 
-pub(super) struct Tap<T> {
+pub(super) struct ObservedTransport<T> {
     transport: T,
     seen: Arc<Seen>,
     progress: HashMap<ProgressToken, (RequestId, ProgressSink)>,
@@ -73,7 +74,7 @@ pub(super) struct Tap<T> {
     order: VecDeque<RequestId>,
 }
 
-impl<T> Tap<T> {
+impl<T> ObservedTransport<T> {
     pub fn new(transport: T, seen: Arc<Seen>) -> Self {
         Self {
             transport,
@@ -86,7 +87,8 @@ impl<T> Tap<T> {
     }
 
     fn end(&mut self, id: &RequestId, is_cancellation: bool) {
-        self.progress.retain(|_, (request, sink)| request != id && !sink.sender.is_closed());
+        self.progress
+            .retain(|_, (request, sink)| request != id && !sink.sender.is_closed());
         self.read_exactly.remove(id);
         match self.ended.get_mut(id) {
             // Some servers acknowledge a cancellation with an error, even after the result.
@@ -96,7 +98,9 @@ impl<T> Tap<T> {
                 self.ended.insert(id.clone(), is_cancellation);
                 self.order.push_back(id.clone());
                 if self.order.len() > ANSWERS_REMEMBERED {
-                    self.order.pop_front().map(|oldest| self.ended.remove(&oldest));
+                    self.order
+                        .pop_front()
+                        .map(|oldest| self.ended.remove(&oldest));
                 }
             }
         }
@@ -109,25 +113,33 @@ impl<T> Tap<T> {
             JsonRpcMessage::Error(error) => error.id.clone(),
             JsonRpcMessage::Request(_) | JsonRpcMessage::Notification(_) => None,
         };
-        if answered.as_ref().is_some_and(|id| self.read_exactly.contains(id)) {
+        if answered
+            .as_ref()
+            .is_some_and(|id| self.read_exactly.contains(id))
+        {
             return Some(message);
         }
         let redactor = with_tokens(&self.seen.redactor, self.seen.credentials.as_deref());
         redactor.within(message).or_else(|| {
-            let withheld = ErrorData::internal_error("The answer held a secret and is withheld.", None);
+            let withheld =
+                ErrorData::internal_error("The answer held a secret and is withheld.", None);
             answered.map(|id| JsonRpcMessage::error(withheld, Some(id)))
         })
     }
 
     fn notice(&self, notification: &ServerNotification) {
         let list = match notification {
-            ServerNotification::ToolListChangedNotification(_) => News::Tools,
-            ServerNotification::PromptListChangedNotification(_) => News::Prompts,
-            ServerNotification::ResourceListChangedNotification(_) => News::Resources,
+            ServerNotification::ToolListChangedNotification(_) => ChangeNotification::Tools,
+            ServerNotification::PromptListChangedNotification(_) => ChangeNotification::Prompts,
+            ServerNotification::ResourceListChangedNotification(_) => ChangeNotification::Resources,
             ServerNotification::ResourceUpdatedNotification(update) => {
                 let (upstream, uri) = (self.seen.upstream.clone(), update.params.uri.clone());
                 // There may be no listener.
-                return drop(self.seen.news.send(News::Updated { upstream, uri }));
+                return drop(
+                    self.seen
+                        .changes
+                        .send(ChangeNotification::Updated { upstream, uri }),
+                );
             }
             ServerNotification::ProgressNotification(progress) => {
                 // A slow reader loses progress rather than holding up the connection.
@@ -145,25 +157,38 @@ impl<T> Tap<T> {
     }
 }
 
-impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
+impl<T: Transport<RoleClient>> Transport<RoleClient> for ObservedTransport<T> {
     type Error = T::Error;
 
-    fn send(&mut self, message: ClientJsonRpcMessage) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
+    fn send(
+        &mut self,
+        message: ClientJsonRpcMessage,
+    ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
         match &message {
             JsonRpcMessage::Request(request) => {
                 use ClientRequest::{CallToolRequest, DiscoverRequest, InitializeRequest};
-                if matches!(request.request, CallToolRequest(_) | DiscoverRequest(_) | InitializeRequest(_)) {
+                if matches!(
+                    request.request,
+                    CallToolRequest(_) | DiscoverRequest(_) | InitializeRequest(_)
+                ) {
                     self.read_exactly.insert(request.id.clone());
                 }
                 if let Some(sink) = request.request.extensions().get::<ProgressSink>()
                     && let Some(token) = request.request.get_meta().get_progress_token()
                 {
-                    self.progress.insert(token, (request.id.clone(), sink.clone()));
+                    self.progress
+                        .insert(token, (request.id.clone(), sink.clone()));
                 }
             }
             JsonRpcMessage::Notification(notification) => {
-                if let ClientNotification::CancelledNotification(cancelled) = &notification.notification {
-                    cancelled.params.request_id.iter().for_each(|id| self.end(id, true));
+                if let ClientNotification::CancelledNotification(cancelled) =
+                    &notification.notification
+                {
+                    cancelled
+                        .params
+                        .request_id
+                        .iter()
+                        .for_each(|id| self.end(id, true));
                 }
             }
             JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_) => {}

@@ -16,26 +16,49 @@ pub struct Answer<'a> {
 impl<'a> Answer<'a> {
     /// Fields come from the structured content, or else from the first text block: JSON, or labelled lines.
     pub fn of_result(result: &'a CallToolResult) -> Self {
-        let text = result.content.iter().find_map(|block| block.as_text()).map_or("", |block| &block.text);
+        let text = result
+            .content
+            .iter()
+            .find_map(|block| block.as_text())
+            .map_or("", |block| &block.text);
         let fields = match &result.structured_content {
             Some(structured) => Cow::Borrowed(structured),
             None => Cow::Owned(serde_json::from_str(text).unwrap_or_else(|_| labelled_lines(text))),
         };
-        Self { is_error: result.is_error == Some(true), rpc_error: None, text, fields }
+        Self {
+            is_error: result.is_error == Some(true),
+            rpc_error: None,
+            text,
+            fields,
+        }
     }
 
     pub fn of_error(error: &'a rmcp::ErrorData) -> Self {
         let fields = error.data.as_ref().map(Cow::Borrowed).unwrap_or_default();
-        Self { is_error: true, rpc_error: Some(error.code.0), text: &error.message, fields }
+        Self {
+            is_error: true,
+            rpc_error: Some(error.code.0),
+            text: &error.message,
+            fields,
+        }
     }
 
     pub fn of_document(document: &'a Value) -> Self {
-        Self { is_error: false, rpc_error: None, text: "", fields: Cow::Borrowed(document) }
+        Self {
+            is_error: false,
+            rpc_error: None,
+            text: "",
+            fields: Cow::Borrowed(document),
+        }
     }
 
     /// The start of what was said, to keep as evidence.
     pub fn excerpt(&self, chars: usize) -> String {
-        let whole = if self.text.is_empty() { &self.fields.to_string() } else { self.text };
+        let whole = if self.text.is_empty() {
+            &self.fields.to_string()
+        } else {
+            self.text
+        };
         whole.chars().take(chars).collect()
     }
 
@@ -44,7 +67,12 @@ impl<'a> Answer<'a> {
         let (mut found, mut unvisited) = (Vec::new(), vec![&*self.fields]);
         while let Some(value) = unvisited.pop() {
             found.extend(value.get(name));
-            unvisited.extend(value.as_object().into_iter().flat_map(|members| members.values()));
+            unvisited.extend(
+                value
+                    .as_object()
+                    .into_iter()
+                    .flat_map(|members| members.values()),
+            );
             unvisited.extend(value.as_array().into_iter().flatten());
         }
         found
@@ -52,19 +80,26 @@ impl<'a> Answer<'a> {
 
     /// Within a list, a step of the path is a place such as `0`, or a test such as `Name=Amount`.
     pub fn field(&self, path: &str) -> Option<&Value> {
-        let found =
-            path.split('.').try_fold(&*self.fields, |value, step| match (value.as_array(), step.split_once('=')) {
-                (Some(items), Some((name, wanted))) => items.iter().find(|item| item[name] == wanted),
+        let found = path.split('.').try_fold(&*self.fields, |value, step| {
+            match (value.as_array(), step.split_once('=')) {
+                (Some(items), Some((name, wanted))) => {
+                    items.iter().find(|item| item[name] == wanted)
+                }
                 (Some(items), None) => items.get(step.parse::<usize>().ok()?),
                 // Some providers send a list of one as the item itself.
                 (None, Some((name, wanted))) if value[name] == wanted => Some(value),
                 (None, _) => value.get(step),
-            });
+            }
+        });
         found.filter(|value| !value.is_null())
     }
 
     pub fn field_text(&self, path: &str) -> Option<&str> {
-        self.field(path).and_then(|value| value.as_str().or(value.as_number().map(|number| number.as_str())))
+        self.field(path).and_then(|value| {
+            value
+                .as_str()
+                .or(value.as_number().map(|number| number.as_str()))
+        })
     }
 }
 
@@ -76,7 +111,10 @@ fn labelled_lines(text: &str) -> Value {
     for (label, value) in text.lines().filter_map(|line| line.split_once(": ")) {
         let label = label.trim_matches(|c: char| !c.is_ascii_alphanumeric());
         let value = Some(value.trim()).filter(|value| *value != "undefined");
-        fields.entry(label).and_modify(|twice| *twice = Value::Null).or_insert_with(|| value.into());
+        fields
+            .entry(label)
+            .and_modify(|twice| *twice = Value::Null)
+            .or_insert_with(|| value.into());
     }
     fields.into()
 }

@@ -27,13 +27,15 @@ const OUTCOMES: &str = "
 [[outcomes.payment]]
 state = \"unknown\"
 ";
-const READING_WORDS: [&str; 8] = ["get", "list", "query", "status", "verify", "balance", "quote", "preview"];
+const READING_WORDS: [&str; 8] = [
+    "get", "list", "query", "status", "verify", "balance", "quote", "preview",
+];
 /// Whatever follows one of these is only looked at, as in `get_transfer`.
 const LOOKING_VERBS: [&str; 3] = ["get", "list", "search"];
 const ACTING_WORDS: [&str; 24] = [
-    "pay", "payout", "send", "transfer", "wire", "refund", "reverse", "capture", "release", "withdraw", "disburse",
-    "charge", "buy", "order", "topup", "swap", "settle", "execute", "submit", "confirm", "accept", "create", "make",
-    "update",
+    "pay", "payout", "send", "transfer", "wire", "refund", "reverse", "capture", "release",
+    "withdraw", "disburse", "charge", "buy", "order", "topup", "swap", "settle", "execute",
+    "submit", "confirm", "accept", "create", "make", "update",
 ];
 const UNSTATED_MONEY: &str = "\
 implicit_amount = true  # no argument looks like an amount, so no budget can count it and it is blocked
@@ -41,7 +43,15 @@ implicit_amount = true  # no argument looks like an amount, so no budget can cou
 # Add moves_money = false only if it can move none.";
 const COLLECTING_WORDS: [&str; 5] = ["collect", "request", "stk", "invoice", "charge"];
 const AMOUNT_WORDS: [&str; 6] = ["amount", "cents", "total", "price", "value", "sum"];
-const PAYEE_WORDS: [&str; 7] = ["payee", "recipient", "receiver", "account", "address", "destination", "to"];
+const PAYEE_WORDS: [&str; 7] = [
+    "payee",
+    "recipient",
+    "receiver",
+    "account",
+    "address",
+    "destination",
+    "to",
+];
 
 /// The manifest's text, and the tools in it that are guesses.
 pub fn manifest(tools: &BTreeMap<String, Tool>) -> (String, Vec<String>) {
@@ -55,19 +65,37 @@ pub fn manifest(tools: &BTreeMap<String, Tool>) -> (String, Vec<String>) {
 }
 
 fn entry(tool: &Tool) -> (Vec<String>, bool) {
-    let properties = tool.input_schema.get("properties").and_then(|properties| properties.as_object());
-    let arguments: Vec<&str> = properties.into_iter().flat_map(|all| all.keys()).map(String::as_str).collect();
-    let argument =
-        |wanted: &[&str]| wanted.iter().find_map(|word| arguments.iter().find(|name| has_word(name, &[word])));
+    let properties = tool
+        .input_schema
+        .get("properties")
+        .and_then(|properties| properties.as_object());
+    let arguments: Vec<&str> = properties
+        .into_iter()
+        .flat_map(|all| all.keys())
+        .map(String::as_str)
+        .collect();
+    let argument = |wanted: &[&str]| {
+        wanted
+            .iter()
+            .find_map(|word| arguments.iter().find(|name| has_word(name, &[word])))
+    };
     let amount = argument(&AMOUNT_WORDS);
-    let declared_read = tool.annotations.as_ref().is_some_and(|hints| hints.read_only_hint == Some(true));
-    let only_looks = words(&tool.name).first().is_some_and(|verb| LOOKING_VERBS.contains(&verb.as_str()));
+    let declared_read = tool
+        .annotations
+        .as_ref()
+        .is_some_and(|hints| hints.read_only_hint == Some(true));
+    let only_looks = words(&tool.name)
+        .first()
+        .is_some_and(|verb| LOOKING_VERBS.contains(&verb.as_str()));
     let may_act = !only_looks && has_word(&tool.name, &ACTING_WORDS);
     let is_quote = has_word(&tool.name, &["quote", "preview"]);
     let effect = match amount {
         _ if !may_act && (declared_read || only_looks || is_quote) => Effect::Read,
         None if !may_act && has_word(&tool.name, &READING_WORDS) => Effect::Read,
-        Some(_) if has_word(&tool.name, &COLLECTING_WORDS) && !has_word(&tool.name, &["payout", "refund", "send"]) => {
+        Some(_)
+            if has_word(&tool.name, &COLLECTING_WORDS)
+                && !has_word(&tool.name, &["payout", "refund", "send"]) =>
+        {
             Effect::Collect
         }
         _ => Effect::Pay,
@@ -76,20 +104,31 @@ fn entry(tool: &Tool) -> (Vec<String>, bool) {
     let has_nested_arguments = properties
         .into_iter()
         .flat_map(|all| all.values())
-        .any(|schema| matches!(schema["type"].as_str(), Some("object" | "array")) || schema.get("$ref").is_some());
+        .any(|schema| {
+            matches!(schema["type"].as_str(), Some("object" | "array"))
+                || schema.get("$ref").is_some()
+        });
     let hints_at_money = amount.is_some() || may_act || has_nested_arguments;
     let is_guess = !declared_read || hints_at_money;
 
     let mut lines = Vec::from_iter(tool.description.as_deref().map(comment));
     lines.push(comment(&format!(
         "Arguments: {}",
-        if arguments.is_empty() { "none".to_owned() } else { arguments.join(", ") }
+        if arguments.is_empty() {
+            "none".to_owned()
+        } else {
+            arguments.join(", ")
+        }
     )));
     lines.push(format!("[tools.{}]", toml_key(&tool.name)));
     lines.extend(is_guess.then(|| "unconfirmed = true".to_owned()));
     lines.push(format!("effect = \"{effect}\""));
     if let (Effect::Pay | Effect::Collect, Some(amount)) = (effect, amount) {
-        let unit = if has_word(amount, &["cents", "minor", "kobo"]) { "minor" } else { "major" };
+        let unit = if has_word(amount, &["cents", "minor", "kobo"]) {
+            "minor"
+        } else {
+            "major"
+        };
         lines.push(format!(
             "amount = {{ argument = {}, unit = \"{unit}\" }}  # major is shillings; minor is cents",
             toml_text(amount)
@@ -98,32 +137,53 @@ fn entry(tool: &Tool) -> (Vec<String>, bool) {
             Some(name) => format!("currency_argument = {}", toml_text(name)),
             None => "# currency = \"KES\"  # no argument names it, so say which it is".to_owned(),
         });
-        lines.push(match (argument(&["phone", "msisdn"]), argument(&PAYEE_WORDS)) {
-            (Some(name), _) => format!("payee = {{ phone = {} }}", toml_text(name)),
-            (None, Some(name)) => {
-                format!("payee = {{ account = {} }}  # or {{ phone = … }}", toml_text(&format!("account:{{{name}}}")))
-            }
-            (None, None) => "# payee = { phone = \"ARGUMENT\" }  # no argument looks like one".to_owned(),
-        });
+        lines.push(
+            match (argument(&["phone", "msisdn"]), argument(&PAYEE_WORDS)) {
+                (Some(name), _) => format!("payee = {{ phone = {} }}", toml_text(name)),
+                (None, Some(name)) => {
+                    format!(
+                        "payee = {{ account = {} }}  # or {{ phone = … }}",
+                        toml_text(&format!("account:{{{name}}}"))
+                    )
+                }
+                (None, None) => {
+                    "# payee = { phone = \"ARGUMENT\" }  # no argument looks like one".to_owned()
+                }
+            },
+        );
         lines.push("outcomes = [\"payment\"]".to_owned());
     }
     match (effect, amount) {
         (Effect::Pay, None) => lines.push(UNSTATED_MONEY.to_owned()),
-        (Effect::Read, Some(_)) => lines.push("moves_money = false  # though it takes an amount".to_owned()),
+        (Effect::Read, Some(_)) => {
+            lines.push("moves_money = false  # though it takes an amount".to_owned())
+        }
         _ => {}
     }
-    let result_urls: Vec<String> =
-        arguments.iter().filter(|name| is_result_url(name)).map(|it| toml_text(it)).collect();
+    let result_urls: Vec<String> = arguments
+        .iter()
+        .filter(|name| is_result_url(name))
+        .map(|it| toml_text(it))
+        .collect();
     if !result_urls.is_empty() {
-        let key = format!("callback = {{ arguments = [{}], format = \"FORMAT\" }}", result_urls.join(", "));
-        lines.push(comment(&format!("{key}  # agents may not give these; Lango can")));
+        let key = format!(
+            "callback = {{ arguments = [{}], format = \"FORMAT\" }}",
+            result_urls.join(", ")
+        );
+        lines.push(comment(&format!(
+            "{key}  # agents may not give these; Lango can"
+        )));
     }
     (lines, is_guess)
 }
 
 /// The server's words, on one line, where they cannot become keys.
 fn comment(text: &str) -> String {
-    let line: String = text.chars().map(|c| if c.is_control() { ' ' } else { c }).take(200).collect();
+    let line: String = text
+        .chars()
+        .map(|c| if c.is_control() { ' ' } else { c })
+        .take(200)
+        .collect();
     format!("# {}", line.trim())
 }
 
@@ -133,6 +193,13 @@ pub fn toml_text(text: &str) -> String {
 }
 
 pub fn toml_key(key: &str) -> String {
-    let is_bare = !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-    if is_bare { key.to_owned() } else { toml_text(key) }
+    let is_bare = !key.is_empty()
+        && key
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    if is_bare {
+        key.to_owned()
+    } else {
+        toml_text(key)
+    }
 }

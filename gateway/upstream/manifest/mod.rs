@@ -44,8 +44,13 @@ impl Pattern {
 
     /// Whether it starts with `^`, after any flags such as `(?i)`.
     fn is_anchored(&self) -> bool {
-        let flags = self.as_str().strip_prefix("(?").and_then(|rest| rest.split_once(')'));
-        let body = flags.filter(|(flags, _)| flags.chars().all(char::is_alphabetic)).map_or(self.as_str(), |it| it.1);
+        let flags = self
+            .as_str()
+            .strip_prefix("(?")
+            .and_then(|rest| rest.split_once(')'));
+        let body = flags
+            .filter(|(flags, _)| flags.chars().all(char::is_alphabetic))
+            .map_or(self.as_str(), |it| it.1);
         body.starts_with('^') || body.starts_with("\\A")
     }
 
@@ -152,11 +157,19 @@ impl ManifestFile {
         let mut rules = Vec::new();
         for name in names {
             let known = || did_you_mean(name, self.outcomes.keys().map(String::as_str));
-            let list = self.outcomes.get(name).ok_or_else(|| format!("there is no [[outcomes.{name}]]{}", known()))?;
+            let list = self
+                .outcomes
+                .get(name)
+                .ok_or_else(|| format!("there is no [[outcomes.{name}]]{}", known()))?;
             for (place, rule) in list.iter().enumerate() {
-                let fault = |cause: &str| format!("rule {} of [[outcomes.{name}]] {cause}", place + 1);
-                if rules.last().is_some_and(OutcomeRule::matches_every_result) && !rule.is_for_rpc_errors() {
-                    return Err(fault("is never reached; move it above the rule that has no condition"));
+                let fault =
+                    |cause: &str| format!("rule {} of [[outcomes.{name}]] {cause}", place + 1);
+                if rules.last().is_some_and(OutcomeRule::matches_every_result)
+                    && !rule.is_for_rpc_errors()
+                {
+                    return Err(fault(
+                        "is never reached; move it above the rule that has no condition",
+                    ));
                 }
                 if at_stake {
                     rule.check_evidence().map_err(fault)?;
@@ -188,7 +201,9 @@ impl Manifest {
         let mut tools = BTreeMap::new();
         for (name, spec) in &file.tools {
             let complete = spec.completed_from(name.get_ref(), &file);
-            let spec = complete.map_err(|cause| source.error_at(name.span().start, format!("tool {name}: {cause}")))?;
+            let spec = complete.map_err(|cause| {
+                source.error_at(name.span().start, format!("tool {name}: {cause}"))
+            })?;
             tools.insert(name.get_ref().clone(), Arc::new(spec));
         }
         Ok(Self {
@@ -201,11 +216,18 @@ impl Manifest {
 
     pub fn reason_to_withhold(&self, spec: &ToolSpec, attested: &[String]) -> Option<String> {
         if spec.unconfirmed {
-            return Some("its manifest entry is a guess; check it, then delete `unconfirmed = true`".to_owned());
+            return Some(
+                "its manifest entry is a guess; check it, then delete `unconfirmed = true`"
+                    .to_owned(),
+            );
         }
-        let unmet = self.preconditions.iter().find(|(name, _)| spec.may_move_money() && !attested.contains(name));
-        let unmet =
-            unmet.map(|(name, condition)| format!("an operator must add \"{name}\" to `attest` once {condition}"));
+        let unmet = self
+            .preconditions
+            .iter()
+            .find(|(name, _)| spec.may_move_money() && !attested.contains(name));
+        let unmet = unmet.map(|(name, condition)| {
+            format!("an operator must add \"{name}\" to `attest` once {condition}")
+        });
         spec.withhold.clone().or(unmet)
     }
 }
@@ -213,13 +235,23 @@ impl Manifest {
 impl ToolSpec {
     /// All that is known of a tool whose upstream has no manifest.
     pub fn from_annotations(read_only: bool, open_world: bool) -> Self {
-        let effect = if read_only { Effect::Read } else { Effect::Write };
-        Self { effect, local: !open_world, ..Self::default() }
+        let effect = if read_only {
+            Effect::Read
+        } else {
+            Effect::Write
+        };
+        Self {
+            effect,
+            local: !open_world,
+            ..Self::default()
+        }
     }
 
     /// Whether a call may move money that no budget, limit or mandate can count.
     pub fn is_unmetered(&self) -> bool {
-        let is_opaque_write = self.effect == Effect::Write && self.escrow.is_none() && self.moves_money != Some(false);
+        let is_opaque_write = self.effect == Effect::Write
+            && self.escrow.is_none()
+            && self.moves_money != Some(false);
         is_opaque_write || self.implicit_amount
     }
 
@@ -250,25 +282,45 @@ impl ToolSpec {
             let cause = "`moves_money = false` is for a `read`, or a `write` with no `escrow` and no `implicit_amount`";
             return Err(cause.to_owned());
         }
-        if self.lango_pay && (self.effect != Effect::Pay || self.amount.is_none() || self.implicit_amount) {
+        if self.lango_pay
+            && (self.effect != Effect::Pay || self.amount.is_none() || self.implicit_amount)
+        {
             return Err("`lango_pay` is for a `pay` tool that states its whole amount".to_owned());
         }
         if self.always_ask && !self.effect.is_side_effect() {
             return Err("a read cannot be held, so it cannot have `always_ask`".to_owned());
         }
-        if self.approver_gives.iter().any(|name| !self.always_ask || !self.secret.contains(name)) {
-            return Err("`approver_gives` needs `always_ask = true`, and its arguments listed as `secret`".to_owned());
+        if self
+            .approver_gives
+            .iter()
+            .any(|name| !self.always_ask || !self.secret.contains(name))
+        {
+            return Err(
+                "`approver_gives` needs `always_ask = true`, and its arguments listed as `secret`"
+                    .to_owned(),
+            );
         }
         if self.secret_fields.iter().any(|name| name.contains('.')) {
-            return Err("`secret_fields` takes plain names, which are found at any depth".to_owned());
+            return Err(
+                "`secret_fields` takes plain names, which are found at any depth".to_owned(),
+            );
         }
         if let Some(name) = &self.routes {
             let known = || did_you_mean(name, file.routes.keys().map(String::as_str));
-            let routes = file.routes.get(name).ok_or_else(|| format!("there is no [[routes.{name}]]{}", known()))?;
+            let routes = file
+                .routes
+                .get(name)
+                .ok_or_else(|| format!("there is no [[routes.{name}]]{}", known()))?;
             if routes.is_empty() || routes.iter().any(|route| route.arguments.is_empty()) {
-                return Err(format!("[[routes.{name}]] would allow any call; give each route its `arguments`"));
+                return Err(format!(
+                    "[[routes.{name}]] would allow any call; give each route its `arguments`"
+                ));
             }
-            spec.require.extend(routes.iter().flat_map(|route| route.arguments.keys().cloned()));
+            spec.require.extend(
+                routes
+                    .iter()
+                    .flat_map(|route| route.arguments.keys().cloned()),
+            );
             spec.require.sort_unstable();
             spec.require.dedup();
             spec.allowed_routes.clone_from(routes);
@@ -279,15 +331,29 @@ impl ToolSpec {
         }
         let statuses = file.tools.values().filter_map(|tool| tool.status.as_ref());
         for status in statuses.filter(|status| status.tool == own_name) {
-            spec.status_arguments.extend(status.when.keys().chain([&status.argument]).cloned());
+            spec.status_arguments
+                .extend(status.when.keys().chain([&status.argument]).cloned());
         }
-        if self.scope.as_ref().is_some_and(|name| self.effect.is_side_effect() || !scope::is_well_formed(name)) {
-            return Err("only a read can name its own scope, which is one word such as payments:quote".to_owned());
+        if self
+            .scope
+            .as_ref()
+            .is_some_and(|name| self.effect.is_side_effect() || !scope::is_well_formed(name))
+        {
+            return Err(
+                "only a read can name its own scope, which is one word such as payments:quote"
+                    .to_owned(),
+            );
         }
         if let Some(status) = &mut spec.status {
-            let is_served_read =
-                |tool: &Self| tool.effect == Effect::Read && tool.withhold.is_none() && !tool.unconfirmed;
-            if !file.tools.get(status.tool.as_str()).is_some_and(is_served_read) || self.reference.is_none() {
+            let is_served_read = |tool: &Self| {
+                tool.effect == Effect::Read && tool.withhold.is_none() && !tool.unconfirmed
+            };
+            if !file
+                .tools
+                .get(status.tool.as_str())
+                .is_some_and(is_served_read)
+                || self.reference.is_none()
+            {
                 return Err(format!(
                     "`status` needs a `reference`, and {} listed here as a read that is not withheld",
                     status.tool
@@ -295,14 +361,23 @@ impl ToolSpec {
             }
             status.rules = file.rules(&status.outcomes, true)?;
             if status.rules.is_empty() {
-                return Err("`status` needs `outcomes`, or no answer could settle a call".to_owned());
+                return Err(
+                    "`status` needs `outcomes`, or no answer could settle a call".to_owned(),
+                );
             }
         }
         spec.rules = file.rules(&self.outcomes, self.may_move_money())?;
         if self.amount.is_some() {
-            spec.rail = self.rail.as_ref().or(file.rail.as_ref()).map(|rail| rail.to_lowercase());
+            spec.rail = self
+                .rail
+                .as_ref()
+                .or(file.rail.as_ref())
+                .map(|rail| rail.to_lowercase());
             if spec.rules.is_empty() {
-                return Err("a tool that moves money needs `outcomes`, or every result is unknown".to_owned());
+                return Err(
+                    "a tool that moves money needs `outcomes`, or every result is unknown"
+                        .to_owned(),
+                );
             }
         }
         Ok(spec)

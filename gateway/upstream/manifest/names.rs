@@ -1,7 +1,16 @@
 //! What the name of a tool or an argument suggests. A name is only ever a reason to be more careful.
 
-const RESULT_WORDS: [&str; 9] =
-    ["callback", "webhook", "ipn", "result", "timeout", "notify", "notification", "confirmation", "validation"];
+const RESULT_WORDS: [&str; 9] = [
+    "callback",
+    "webhook",
+    "ipn",
+    "result",
+    "timeout",
+    "notify",
+    "notification",
+    "confirmation",
+    "validation",
+];
 
 /// The words of a name in snake, kebab or camel case, in lower case.
 pub(super) fn words(name: &str) -> Vec<String> {
@@ -14,18 +23,27 @@ pub(super) fn words(name: &str) -> Vec<String> {
         spaced.push(letter.to_ascii_lowercase());
         previous = letter;
     }
-    spaced.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_owned).collect()
+    spaced
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .map(str::to_owned)
+        .collect()
 }
 
 pub(super) fn has_word(name: &str, wanted: &[&str]) -> bool {
-    words(name).iter().any(|word| wanted.contains(&word.as_str()))
+    words(name)
+        .iter()
+        .any(|word| wanted.contains(&word.as_str()))
 }
 
 /// Whether an argument says where a provider is to post a result, as `callback_url` and `QueueTimeOutURL` do.
 pub fn is_result_url(argument: &str) -> bool {
     let joined = words(argument).concat();
     let singular = joined.trim_end_matches('s');
-    match ["url", "uri", "endpoint"].iter().find_map(|ending| singular.strip_suffix(ending)) {
+    match ["url", "uri", "endpoint"]
+        .iter()
+        .find_map(|ending| singular.strip_suffix(ending))
+    {
         Some(purpose) => RESULT_WORDS.iter().any(|word| purpose.contains(word)),
         None => matches!(singular, "callback" | "webhook"),
     }

@@ -42,7 +42,11 @@ impl OutcomeRule {
         let is_selective = |pattern: &Pattern| !pattern.is_match("");
         self.rpc_error.is_some()
             || !self.equals.is_empty()
-            || self.text.iter().chain(self.matches.values()).any(is_selective)
+            || self
+                .text
+                .iter()
+                .chain(self.matches.values())
+                .any(is_selective)
     }
 
     pub(super) fn is_for_rpc_errors(&self) -> bool {
@@ -50,7 +54,10 @@ impl OutcomeRule {
     }
 
     pub(super) fn matches_every_result(&self) -> bool {
-        self.is_error.is_none() && self.rpc_error.is_none() && self.text.is_none() && !self.names_a_field()
+        self.is_error.is_none()
+            && self.rpc_error.is_none()
+            && self.text.is_none()
+            && !self.names_a_field()
     }
 
     fn names_a_field(&self) -> bool {
@@ -70,14 +77,18 @@ impl OutcomeRule {
     /// Refuses a rule that would end a call on no evidence. The cause reads on from the rule's name.
     pub fn check_evidence(&self) -> Result<(), &'static str> {
         match self.state {
-            Ending::Failed | Ending::Reversed if !self.reads_the_answer() => {
-                Err("gives the money back without proof, since an error or an empty answer can follow a payment; \
-                 name the refusal with `equals`, `matches` or `text`")
-            }
+            Ending::Failed | Ending::Reversed if !self.reads_the_answer() => Err(
+                "gives the money back without proof, since an error or an empty answer can follow a payment; \
+                 name the refusal with `equals`, `matches` or `text`",
+            ),
             Ending::Succeeded
-                if !self.reads_the_answer() && self.is_error != Some(false) && self.matches.is_empty() =>
+                if !self.reads_the_answer()
+                    && self.is_error != Some(false)
+                    && self.matches.is_empty() =>
             {
-                Err("calls any answer a success; name the success with `equals`, `matches` or `text`")
+                Err(
+                    "calls any answer a success; name the success with `equals`, `matches` or `text`",
+                )
             }
             _ => Ok(()),
         }
@@ -85,16 +96,32 @@ impl OutcomeRule {
 
     fn matches(&self, answer: &Answer<'_>) -> bool {
         self.rpc_error == answer.rpc_error
-            && self.is_error.is_none_or(|is_error| is_error == answer.is_error)
-            && self.text.as_ref().is_none_or(|pattern| pattern.is_match(answer.text))
-            && self.equals.iter().all(|(path, expected)| answer.field(path) == Some(expected))
-            && self.matches.iter().all(|(path, pattern)| answer.field_text(path).is_some_and(|it| pattern.is_match(it)))
+            && self
+                .is_error
+                .is_none_or(|is_error| is_error == answer.is_error)
+            && self
+                .text
+                .as_ref()
+                .is_none_or(|pattern| pattern.is_match(answer.text))
+            && self
+                .equals
+                .iter()
+                .all(|(path, expected)| answer.field(path) == Some(expected))
+            && self.matches.iter().all(|(path, pattern)| {
+                answer
+                    .field_text(path)
+                    .is_some_and(|it| pattern.is_match(it))
+            })
             && self.absent.iter().all(|path| answer.field(path).is_none())
     }
 }
 
 pub fn classify(rules: &[OutcomeRule], answer: &Answer<'_>) -> State {
-    match rules.iter().find(|rule| rule.matches(answer)).map(|rule| rule.state) {
+    match rules
+        .iter()
+        .find(|rule| rule.matches(answer))
+        .map(|rule| rule.state)
+    {
         Some(Ending::Succeeded) => State::Succeeded,
         Some(Ending::Pending) => State::Pending,
         Some(Ending::Failed) => State::Failed,
@@ -111,13 +138,21 @@ impl ToolSpec {
     pub fn classify(&self, answer: &Answer<'_>) -> State {
         if !self.has_outcome_rules() {
             // An error does not prove that nothing happened.
-            return if answer.is_error { State::Unknown } else { State::Succeeded };
+            return if answer.is_error {
+                State::Unknown
+            } else {
+                State::Succeeded
+            };
         }
         // Only what has once succeeded can be reversed.
-        Some(classify(&self.rules, answer)).filter(|state| *state != State::Reversed).unwrap_or(State::Unknown)
+        Some(classify(&self.rules, answer))
+            .filter(|state| *state != State::Reversed)
+            .unwrap_or(State::Unknown)
     }
 
     pub fn reference_in(&self, answer: &Answer<'_>) -> Option<String> {
-        answer.field_text(self.reference.as_ref()?).map(str::to_owned)
+        answer
+            .field_text(self.reference.as_ref()?)
+            .map(str::to_owned)
     }
 }

@@ -33,7 +33,10 @@ pub struct PayeeSpec {
 
 impl PayeeSpec {
     fn arguments(&self) -> impl Iterator<Item = &str> {
-        let in_template = self.account.iter().flat_map(|template| template.split(['{', '}']).skip(1).step_by(2));
+        let in_template = self
+            .account
+            .iter()
+            .flat_map(|template| template.split(['{', '}']).skip(1).step_by(2));
         self.phone.as_deref().into_iter().chain(in_template)
     }
 
@@ -45,17 +48,40 @@ impl PayeeSpec {
                 .starts_with('+')
                 .then(|| Arguments::from_iter([(name.clone(), payee.as_str().into())]));
         }
-        let literals: Vec<String> = self.account.as_ref()?.split(['{', '}']).step_by(2).map(regex::escape).collect();
-        let parts = regex::Regex::new(&format!("(?i)^{}$", literals.join("(.+?)"))).ok()?.captures(payee.as_str())?;
-        let values = parts.iter().skip(1).flatten().map(|part| part.as_str().into());
+        let literals: Vec<String> = self
+            .account
+            .as_ref()?
+            .split(['{', '}'])
+            .step_by(2)
+            .map(regex::escape)
+            .collect();
+        let parts = regex::Regex::new(&format!("(?i)^{}$", literals.join("(.+?)")))
+            .ok()?
+            .captures(payee.as_str())?;
+        let values = parts
+            .iter()
+            .skip(1)
+            .flatten()
+            .map(|part| part.as_str().into());
         Some(self.arguments().map(str::to_owned).zip(values).collect())
     }
 
-    fn read(&self, arguments: &mut Arguments, only: Option<Country>, home: Option<Country>) -> Result<Payee, Reason> {
-        let invalid = |cause: String| Code::InvalidPayee.because(format!("The payee is not valid: {cause}."));
+    fn read(
+        &self,
+        arguments: &mut Arguments,
+        only: Option<Country>,
+        home: Option<Country>,
+    ) -> Result<Payee, Reason> {
+        let invalid =
+            |cause: String| Code::InvalidPayee.because(format!("The payee is not valid: {cause}."));
         let text = |name: &str| {
-            let text = arguments.get(name).and_then(Value::as_str).map(str::trim).filter(|text| !text.is_empty());
-            text.map(str::to_owned).ok_or_else(|| invalid(format!("`{name}` must be given as text")))
+            let text = arguments
+                .get(name)
+                .and_then(Value::as_str)
+                .map(str::trim)
+                .filter(|text| !text.is_empty());
+            text.map(str::to_owned)
+                .ok_or_else(|| invalid(format!("`{name}` must be given as text")))
         };
         if let Some(name) = &self.phone {
             let payee = match only.or(self.country) {
@@ -68,7 +94,12 @@ impl PayeeSpec {
         }
         let mut account = String::new();
         let mut trimmed = Vec::new();
-        for (index, part) in self.account.iter().flat_map(|template| template.split(['{', '}'])).enumerate() {
+        for (index, part) in self
+            .account
+            .iter()
+            .flat_map(|template| template.split(['{', '}']))
+            .enumerate()
+        {
             if index % 2 == 0 {
                 account.push_str(part);
                 continue;
@@ -89,25 +120,42 @@ impl PayeeSpec {
 impl ToolSpec {
     pub fn money_arguments(&self) -> impl Iterator<Item = &str> {
         let amount = self.amount.iter().map(|amount| amount.argument.as_str());
-        amount.chain(self.currency_argument.as_deref()).chain(self.payee.iter().flat_map(PayeeSpec::arguments))
+        amount
+            .chain(self.currency_argument.as_deref())
+            .chain(self.payee.iter().flat_map(PayeeSpec::arguments))
     }
 
     /// The kind of account that it pays, such as `shortcode`.
     pub fn account_kind(&self) -> Option<String> {
-        Some(self.payee.as_ref()?.account.as_ref()?.split_once(':')?.0.to_ascii_lowercase())
+        Some(
+            self.payee
+                .as_ref()?
+                .account
+                .as_ref()?
+                .split_once(':')?
+                .0
+                .to_ascii_lowercase(),
+        )
     }
 
     /// Those listed as personal, and those that name the payee.
     pub fn personal_arguments(&self) -> Vec<String> {
-        let payee = self.payee.iter().flat_map(PayeeSpec::arguments).map(str::to_owned);
+        let payee = self
+            .payee
+            .iter()
+            .flat_map(PayeeSpec::arguments)
+            .map(str::to_owned);
         payee.chain(self.personal.iter().cloned()).collect()
     }
 
     pub(super) fn check_money(&self) -> Result<(), String> {
-        let currencies = usize::from(self.currency.is_some()) + usize::from(self.currency_argument.is_some());
+        let currencies =
+            usize::from(self.currency.is_some()) + usize::from(self.currency_argument.is_some());
         let says_anything = self.amount.is_some() || currencies > 0 || self.payee.is_some();
         let cause = match (self.effect, &self.payee) {
-            (Effect::Read | Effect::Write, _) if says_anything => "only `pay` and `collect` tools have a payment",
+            (Effect::Read | Effect::Write, _) if says_anything => {
+                "only `pay` and `collect` tools have a payment"
+            }
             (Effect::Read, _) if self.implicit_amount => "a read cannot have an implicit amount",
             (Effect::Read | Effect::Write, _) => return Ok(()),
             _ if self.implicit_amount && !says_anything => return Ok(()),
@@ -117,13 +165,26 @@ impl ToolSpec {
             (_, Some(payee)) if payee.phone.is_some() == payee.account.is_some() => {
                 "its payee needs either `phone` or `account`"
             }
-            (_, Some(PayeeSpec { account: Some(template), .. }))
-                if template.split_once(':').is_none_or(|(kind, _)| kind.contains('{'))
-                    || template.matches('{').count() != template.matches('}').count() =>
+            (
+                _,
+                Some(PayeeSpec {
+                    account: Some(template),
+                    ..
+                }),
+            ) if template
+                .split_once(':')
+                .is_none_or(|(kind, _)| kind.contains('{'))
+                || template.matches('{').count() != template.matches('}').count() =>
             {
                 "its payee's `account` must look like \"kind:{argument}\""
             }
-            _ if self.money_arguments().any(|name| self.secret.iter().chain(&self.deny).any(|other| other == name)) => {
+            _ if self.money_arguments().any(|name| {
+                self.secret
+                    .iter()
+                    .chain(&self.deny)
+                    .any(|other| other == name)
+            }) =>
+            {
                 "its amount, currency and payee can be neither secret nor denied"
             }
             _ => return Ok(()),
@@ -145,7 +206,11 @@ impl ToolSpec {
         let payment = Payment {
             amount: amount.read(arguments, currency)?,
             payee: payee.read(arguments, route.and_then(|route| route.country), home)?,
-            direction: if self.effect == Effect::Pay { Direction::Out } else { Direction::In },
+            direction: if self.effect == Effect::Pay {
+                Direction::Out
+            } else {
+                Direction::In
+            },
         };
         Ok((Some(payment), route))
     }
@@ -155,9 +220,16 @@ impl ToolSpec {
             return Ok(currency);
         }
         let name = self.currency_argument.as_deref().unwrap_or_default();
-        let invalid = |cause: String| Code::InvalidCurrency.because(format!("`{name}` is not valid: {cause}."));
-        let code = arguments.get(name).and_then(Value::as_str).ok_or_else(|| invalid("give a currency code".into()))?;
-        let currency = code.parse::<Currency>().map_err(|error| invalid(error.to_string()))?;
+        let invalid = |cause: String| {
+            Code::InvalidCurrency.because(format!("`{name}` is not valid: {cause}."))
+        };
+        let code = arguments
+            .get(name)
+            .and_then(Value::as_str)
+            .ok_or_else(|| invalid("give a currency code".into()))?;
+        let currency = code
+            .parse::<Currency>()
+            .map_err(|error| invalid(error.to_string()))?;
         arguments.insert(name.to_owned(), currency.code().into());
         Ok(currency)
     }
@@ -165,23 +237,34 @@ impl ToolSpec {
 
 impl AmountSpec {
     pub fn is_zero(&self, arguments: &Arguments) -> bool {
-        arguments.get(&self.argument).is_some_and(|amount| amount == "0" || amount == 0)
+        arguments
+            .get(&self.argument)
+            .is_some_and(|amount| amount == "0" || amount == 0)
     }
 
     pub fn read(&self, arguments: &mut Arguments, currency: Currency) -> Result<Money, Reason> {
         let name = &self.argument;
-        let invalid = |cause: &str| Code::InvalidAmount.because(format!("`{name}` is not a valid amount: {cause}."));
-        let value = arguments.get_mut(name).ok_or_else(|| invalid("it is missing"))?;
+        let invalid = |cause: &str| {
+            Code::InvalidAmount.because(format!("`{name}` is not a valid amount: {cause}."))
+        };
+        let value = arguments
+            .get_mut(name)
+            .ok_or_else(|| invalid("it is missing"))?;
         let text = match &*value {
             Value::Number(number) => number.as_str(),
             Value::String(text) => text,
             _ => return Err(invalid("it must be a number")),
         };
-        let money = Money::from_argument(text, self.unit, currency).map_err(|error| invalid(&error.to_string()))?;
+        let money = Money::from_argument(text, self.unit, currency)
+            .map_err(|error| invalid(&error.to_string()))?;
         // The JSON type stays, so the tool's schema still decides whether a string will do.
         let canonical = money.to_argument(self.unit);
         *value = match value {
-            Value::Number(_) => Value::Number(canonical.parse().map_err(|_| invalid("it must be a number"))?),
+            Value::Number(_) => Value::Number(
+                canonical
+                    .parse()
+                    .map_err(|_| invalid("it must be a number"))?,
+            ),
             _ => Value::String(canonical),
         };
         Ok(money)

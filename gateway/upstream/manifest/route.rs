@@ -23,28 +23,52 @@ pub struct Route {
 
 impl ToolSpec {
     /// `None` for a tool that lists no routes.
-    pub(super) fn route_of(&self, arguments: &Map<String, Value>) -> Result<Option<&Route>, Reason> {
-        let is_taken = |route: &&Route| route.arguments.iter().all(|(name, value)| arguments.get(name) == Some(value));
+    pub(super) fn route_of(
+        &self,
+        arguments: &Map<String, Value>,
+    ) -> Result<Option<&Route>, Reason> {
+        let is_taken = |route: &&Route| {
+            route
+                .arguments
+                .iter()
+                .all(|(name, value)| arguments.get(name) == Some(value))
+        };
         let taken = self.allowed_routes.iter().find(is_taken);
         if taken.is_none() && !self.allowed_routes.is_empty() {
-            let routes: Vec<String> =
-                self.served_routes().map(|it| Value::from(it.arguments.clone()).to_string()).collect();
-            return Err(Code::InvalidArguments.because(format!("This tool works only with {}.", routes.join(" or "))));
+            let routes: Vec<String> = self
+                .served_routes()
+                .map(|it| Value::from(it.arguments.clone()).to_string())
+                .collect();
+            return Err(Code::InvalidArguments.because(format!(
+                "This tool works only with {}.",
+                routes.join(" or ")
+            )));
         }
-        if let Some(Route { arguments, withhold: Some(reason), .. }) = taken {
+        if let Some(Route {
+            arguments,
+            withhold: Some(reason),
+            ..
+        }) = taken
+        {
             let route = Value::from(arguments.clone());
-            return Err(Code::ToolWithheld.because(format!("The route {route} is withheld: {reason}.")));
+            return Err(
+                Code::ToolWithheld.because(format!("The route {route} is withheld: {reason}."))
+            );
         }
         Ok(taken)
     }
 
     fn served_routes(&self) -> impl Iterator<Item = &Route> {
-        self.allowed_routes.iter().filter(|route| route.withhold.is_none())
+        self.allowed_routes
+            .iter()
+            .filter(|route| route.withhold.is_none())
     }
 
     /// Each route that is withheld, as its arguments, with the reason.
     pub fn withheld_routes(&self) -> impl Iterator<Item = (Value, &String)> {
-        self.allowed_routes.iter().filter_map(|route| Some((route.arguments.clone().into(), route.withhold.as_ref()?)))
+        self.allowed_routes
+            .iter()
+            .filter_map(|route| Some((route.arguments.clone().into(), route.withhold.as_ref()?)))
     }
 
     /// `arguments` as each route that agrees with them completes them.
@@ -52,17 +76,31 @@ impl ToolSpec {
         if self.allowed_routes.is_empty() {
             return vec![arguments];
         }
-        let agrees =
-            |route: &&Route| route.arguments.iter().all(|(name, it)| arguments.get(name).is_none_or(|ours| ours == it));
+        let agrees = |route: &&Route| {
+            route
+                .arguments
+                .iter()
+                .all(|(name, it)| arguments.get(name).is_none_or(|ours| ours == it))
+        };
         let routes = self.allowed_routes.iter().filter(agrees);
-        routes.map(|route| arguments.clone().into_iter().chain(route.arguments.clone()).collect()).collect()
+        routes
+            .map(|route| {
+                arguments
+                    .clone()
+                    .into_iter()
+                    .chain(route.arguments.clone())
+                    .collect()
+            })
+            .collect()
     }
 
     /// The values that the routes allow for an argument; none if some route leaves it open.
     pub fn choices_for(&self, argument: &str) -> Vec<&Value> {
         let mut choices = Vec::new();
         for route in self.served_routes() {
-            let Some(choice) = route.arguments.get(argument) else { return Vec::new() };
+            let Some(choice) = route.arguments.get(argument) else {
+                return Vec::new();
+            };
             choices.extend((!choices.contains(&choice)).then_some(choice));
         }
         choices

@@ -30,13 +30,28 @@ pub struct StatusSpec {
 
 impl StatusSpec {
     /// The arguments that ask about a call, unless this tool cannot be believed about it.
-    pub fn question(&self, call_arguments: &Map<String, Value>, reference: &str) -> Option<Map<String, Value>> {
-        let applies = self.when.iter().all(|(name, value)| call_arguments.get(name) == Some(value));
-        applies.then(|| self.when.clone().into_iter().chain([(self.argument.clone(), reference.into())]).collect())
+    pub fn question(
+        &self,
+        call_arguments: &Map<String, Value>,
+        reference: &str,
+    ) -> Option<Map<String, Value>> {
+        let applies = self
+            .when
+            .iter()
+            .all(|(name, value)| call_arguments.get(name) == Some(value));
+        applies.then(|| {
+            self.when
+                .clone()
+                .into_iter()
+                .chain([(self.argument.clone(), reference.into())])
+                .collect()
+        })
     }
 
     pub fn doubts(&self, answer: &Answer<'_>) -> bool {
-        self.unless.iter().any(|(path, value)| answer.field(path) == Some(value))
+        self.unless
+            .iter()
+            .any(|(path, value)| answer.field(path) == Some(value))
     }
 
     pub fn classify(&self, answer: &Answer<'_>) -> State {
@@ -71,21 +86,29 @@ impl FiguresSpec {
     /// The money in an answer that reports `state`. Providers leave the figures out of a failure,
     /// in which nothing moved. Any other report must hold each field that is named here.
     pub fn read(&self, answer: &Answer<'_>, state: State) -> Figures {
-        let is_unreadable =
-            self.amount.iter().chain(&self.currency).any(|path| {
-                answer.field_text(path).is_none() && (state != State::Failed || answer.field(path).is_some())
-            });
+        let is_unreadable = self.amount.iter().chain(&self.currency).any(|path| {
+            answer.field_text(path).is_none()
+                && (state != State::Failed || answer.field(path).is_some())
+        });
         let text = |path: &Option<String>| answer.field_text(path.as_ref()?);
         let (amount, currency) = (text(&self.amount), text(&self.currency).map(str::to_owned));
         if let Some(money) = amount.and_then(|written| written.parse::<Money>().ok()) {
-            let has_two_currencies = currency.is_some_and(|code| code.parse() != Ok(money.currency));
-            return Figures { is_unreadable: has_two_currencies, ..Figures::of(money) };
+            let has_two_currencies =
+                currency.is_some_and(|code| code.parse() != Ok(money.currency));
+            return Figures {
+                is_unreadable: has_two_currencies,
+                ..Figures::of(money)
+            };
         }
         let amount = amount.map(|amount| match self.unit {
             Scale::Major => (amount.to_owned(), Unit::Major),
             Scale::Minor => (amount.to_owned(), Unit::Minor),
             Scale::Hundredths => (format!("{amount}e-2"), Unit::Major),
         });
-        Figures { amount, currency, is_unreadable }
+        Figures {
+            amount,
+            currency,
+            is_unreadable,
+        }
     }
 }

@@ -53,35 +53,65 @@ pub fn unmeterable(cause: &str) -> Reason {
 }
 
 /// The payment that `attached` can make, whatever its unsigned parts claim.
-pub fn meter(attached: &Value, assets: &[Asset], is_keyless: bool) -> Result<(Payment, AttachedPayment), Reason> {
-    let version = attached["x402Version"].as_u64().filter(|version| (1..=2).contains(version));
-    let version = version.ok_or_else(|| unmeterable("only versions 1 and 2 are understood, as JSON objects"))?;
-    let offer = if version == 1 { attached } else { &attached["accepted"] };
+pub fn meter(
+    attached: &Value,
+    assets: &[Asset],
+    is_keyless: bool,
+) -> Result<(Payment, AttachedPayment), Reason> {
+    let version = attached["x402Version"]
+        .as_u64()
+        .filter(|version| (1..=2).contains(version));
+    let version = version
+        .ok_or_else(|| unmeterable("only versions 1 and 2 are understood, as JSON objects"))?;
+    let offer = if version == 1 {
+        attached
+    } else {
+        &attached["accepted"]
+    };
     let method = &offer["extra"]["assetTransferMethod"];
     let is_eip3009 = offer["scheme"] == "exact" && (method.is_null() || method == "eip3009");
-    let payload = Payload::deserialize(&attached["payload"]).ok().filter(|_| is_eip3009);
-    let Payload { signature, authorization } = payload
-        .ok_or_else(|| unmeterable("only the EVM `exact` scheme with a whole EIP-3009 authorization is understood"))?;
+    let payload = Payload::deserialize(&attached["payload"])
+        .ok()
+        .filter(|_| is_eip3009);
+    let Payload {
+        signature,
+        authorization,
+    } = payload.ok_or_else(|| {
+        unmeterable("only the EVM `exact` scheme with a whole EIP-3009 authorization is understood")
+    })?;
 
     let is_named = |asset: &&Asset| match version {
-        1 => asset.network.as_ref().is_some_and(|name| offer["network"] == *name),
+        1 => asset
+            .network
+            .as_ref()
+            .is_some_and(|name| offer["network"] == *name),
         _ => offer["network"] == asset.chain() && asset.address.is(&offer["asset"]),
     };
     let mut named = assets.iter().filter(is_named).peekable();
-    named.peek().ok_or_else(|| unmeterable("its network and asset are not among the gateway's x402 assets"))?;
+    named.peek().ok_or_else(|| {
+        unmeterable("its network and asset are not among the gateway's x402 assets")
+    })?;
     // Token and chain stand only in the signing domain, so the signature is what names them.
     let asset = named.find(|asset| authorization.is_signed(&signature, asset));
-    let asset =
-        asset.ok_or_else(|| invalid("its signature is not the payer's own, over these terms and this asset"))?;
+    let asset = asset.ok_or_else(|| {
+        invalid("its signature is not the payer's own, over these terms and this asset")
+    })?;
 
-    let amount = Money::from_argument(&authorization.value.to_string(), Unit::Minor, asset.currency);
+    let amount = Money::from_argument(
+        &authorization.value.to_string(),
+        Unit::Minor,
+        asset.currency,
+    );
     let amount = amount.map_err(|error| invalid(&error.to_string()))?;
-    let payee =
-        Payee::account(&format!("address:{}", authorization.to)).map_err(|error| invalid(&error.to_string()))?;
+    let payee = Payee::account(&format!("address:{}", authorization.to))
+        .map_err(|error| invalid(&error.to_string()))?;
     if version == 2
-        && !(offer["amount"] == json!(amount.to_argument(Unit::Minor)) && authorization.to.is(&offer["payTo"]))
+        && !(offer["amount"] == json!(amount.to_argument(Unit::Minor))
+            && authorization.to.is(&offer["payTo"]))
     {
-        return Err(invalid(&format!("it is signed for {amount} to {payee}, which its `accepted` terms do not state")));
+        return Err(invalid(&format!(
+            "it is signed for {amount} to {payee}, which its `accepted` terms do not state"
+        )));
     }
     let asset = asset.id();
     let terms = AttachedPayment {
@@ -90,12 +120,23 @@ pub fn meter(attached: &Value, assets: &[Asset], is_keyless: bool) -> Result<(Pa
         is_keyless,
         asset,
     };
-    Ok((Payment { amount, payee, direction: Direction::Out }, terms))
+    Ok((
+        Payment {
+            amount,
+            payee,
+            direction: Direction::Out,
+        },
+        terms,
+    ))
 }
 
 /// The names, as in [`AttachedPayment::asset`], of those assets that are worth nothing.
 pub fn test_assets(assets: &[Asset]) -> Vec<String> {
-    assets.iter().filter(|asset| asset.simulated).map(Asset::id).collect()
+    assets
+        .iter()
+        .filter(|asset| asset.simulated)
+        .map(Asset::id)
+        .collect()
 }
 
 impl Asset {
@@ -111,7 +152,9 @@ impl Asset {
 /// Whether an upstream asks for payment in place of doing the work.
 pub fn is_challenge(result: &CallToolResult) -> bool {
     let answer = Answer::of_result(result);
-    result.is_error == Some(true) && answer.field("x402Version").is_some() && answer.field("accepts.0").is_some()
+    result.is_error == Some(true)
+        && answer.field("x402Version").is_some()
+        && answer.field("accepts.0").is_some()
 }
 
 /// How a paid call ended, and its transaction. It never fails: whoever has the signature can spend it.
@@ -122,6 +165,8 @@ pub fn outcome(result: Option<&CallToolResult>) -> (State, Option<String>) {
         (None, Some(result)) if result.is_error != Some(true) => State::Pending,
         _ => State::Unknown,
     };
-    let transaction = response.and_then(|response| response["transaction"].as_str()).filter(|it| !it.is_empty());
+    let transaction = response
+        .and_then(|response| response["transaction"].as_str())
+        .filter(|it| !it.is_empty());
     (state, transaction.map(str::to_owned))
 }

@@ -9,7 +9,8 @@ use sha3::{Digest, Keccak256};
 
 use super::Asset;
 
-const DOMAIN_TYPE: &str = "EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)";
+const DOMAIN_TYPE: &str =
+    "EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)";
 const TRANSFER_TYPE: &str = "TransferWithAuthorization(address from,address to,uint256 value,uint256 validAfter,\
                              uint256 validBefore,bytes32 nonce)";
 
@@ -24,8 +25,12 @@ impl<const N: usize> TryFrom<String> for Bytes<N> {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let bytes = text.strip_prefix("0x").and_then(|digits| hex::decode(digits).ok()?.try_into().ok());
-        bytes.map(Self).ok_or_else(|| format!("expected 0x and {} hex digits", 2 * N))
+        let bytes = text
+            .strip_prefix("0x")
+            .and_then(|digits| hex::decode(digits).ok()?.try_into().ok());
+        bytes
+            .map(Self)
+            .ok_or_else(|| format!("expected 0x and {} hex digits", 2 * N))
     }
 }
 
@@ -50,7 +55,11 @@ impl TryFrom<String> for Uint {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse().ok().filter(|_| !text.starts_with('+')).map(Self).ok_or("expected decimal digits")
+        text.parse()
+            .ok()
+            .filter(|_| !text.starts_with('+'))
+            .map(Self)
+            .ok_or("expected decimal digits")
     }
 }
 
@@ -84,17 +93,41 @@ impl Authorization {
             let Bytes::<65>(bytes) = signature.to_owned().try_into().ok()?;
             let recovery = RecoveryId::from_byte(bytes[64].checked_sub(27).unwrap_or(bytes[64]))?;
             let signature = Signature::from_slice(&bytes[..64]).ok()?;
-            let key = VerifyingKey::recover_from_prehash(&self.hash_for(asset), &signature, recovery).ok()?;
+            let key =
+                VerifyingKey::recover_from_prehash(&self.hash_for(asset), &signature, recovery)
+                    .ok()?;
             Some(Keccak256::digest(&key.to_sec1_point(false).as_bytes()[1..]))
         };
         signer().is_some_and(|key_hash| key_hash[12..] == self.from.0)
     }
 
     fn hash_for(&self, asset: &Asset) -> [u8; 32] {
-        let (name, version) = (Keccak256::digest(&asset.name), Keccak256::digest(&asset.version));
-        let domain = hash_struct(DOMAIN_TYPE, &[&name, &version, &asset.chain_id.to_be_bytes(), &asset.address.0]);
-        let [value, after, before] = [self.value, self.valid_after, self.valid_before].map(|it| it.0.to_be_bytes());
-        let transfer = hash_struct(TRANSFER_TYPE, &[&self.from.0, &self.to.0, &value, &after, &before, &self.nonce.0]);
+        let (name, version) = (
+            Keccak256::digest(&asset.name),
+            Keccak256::digest(&asset.version),
+        );
+        let domain = hash_struct(
+            DOMAIN_TYPE,
+            &[
+                &name,
+                &version,
+                &asset.chain_id.to_be_bytes(),
+                &asset.address.0,
+            ],
+        );
+        let [value, after, before] =
+            [self.value, self.valid_after, self.valid_before].map(|it| it.0.to_be_bytes());
+        let transfer = hash_struct(
+            TRANSFER_TYPE,
+            &[
+                &self.from.0,
+                &self.to.0,
+                &value,
+                &after,
+                &before,
+                &self.nonce.0,
+            ],
+        );
         Keccak256::digest([&[0x19, 0x01][..], &domain, &transfer].concat()).into()
     }
 }

@@ -38,7 +38,11 @@ impl Shown {
 
     /// A parameter of the address elsewhere that the browser was sent to.
     pub fn parameter(&self, name: &str) -> Option<String> {
-        Url::parse(&self.at).ok()?.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+        Url::parse(&self.at)
+            .ok()?
+            .query_pairs()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.into_owned())
     }
 
     #[track_caller]
@@ -59,9 +63,16 @@ impl Browser {
 
     /// Posts to the present page, with its form token.
     pub async fn submit(&mut self, fields: &[(&str, &str)]) -> &Shown {
-        let (at, token) = (self.page.at.clone(), self.page.value_of("form_token").map(str::to_owned));
+        let (at, token) = (
+            self.page.at.clone(),
+            self.page.value_of("form_token").map(str::to_owned),
+        );
         let token = token.iter().map(|token| ("form_token", token.as_str()));
-        self.post(&at, &fields.iter().copied().chain(token).collect::<Vec<_>>()).await
+        self.post(
+            &at,
+            &fields.iter().copied().chain(token).collect::<Vec<_>>(),
+        )
+        .await
     }
 
     /// Submits twice, as a double tap does, and gives both pages. The browser never sees the first one's cookies.
@@ -72,11 +83,16 @@ impl Browser {
     }
 
     pub async fn post(&mut self, address: &str, fields: &[(&str, &str)]) -> &Shown {
-        self.go(address, Some(serde_urlencoded::to_string(fields).unwrap())).await
+        self.go(address, Some(serde_urlencoded::to_string(fields).unwrap()))
+            .await
     }
 
     pub async fn sign_in(&mut self, name: &str, password: &str, code: &str) -> &Shown {
-        self.post("/console/sign-in", &[("name", name), ("password", password), ("totp", code)]).await
+        self.post(
+            "/console/sign-in",
+            &[("name", name), ("password", password), ("totp", code)],
+        )
+        .await
     }
 
     /// Its sign-in, as a bearer of the API.
@@ -86,13 +102,25 @@ impl Browser {
 
     pub async fn set_pin(&mut self, pin: &str) -> &Shown {
         self.open("/console/account").await;
-        self.submit(&[("action", "pin"), ("pin", pin), ("again", pin)]).await
+        self.submit(&[("action", "pin"), ("pin", pin), ("again", pin)])
+            .await
     }
 
     /// Returns the seed.
     pub async fn set_authenticator(&mut self, bed: &Bed) -> String {
-        let seed = self.open("/console/account").await.value_of("seed").unwrap().to_owned();
-        self.submit(&[("action", "totp"), ("seed", &seed), ("totp", &bed.code(&seed))]).await.says("is set up");
+        let seed = self
+            .open("/console/account")
+            .await
+            .value_of("seed")
+            .unwrap()
+            .to_owned();
+        self.submit(&[
+            ("action", "totp"),
+            ("seed", &seed),
+            ("totp", &bed.code(&seed)),
+        ])
+        .await
+        .says("is set up");
         seed
     }
 
@@ -100,18 +128,29 @@ impl Browser {
         self.page.at = address.trim_start_matches(ORIGIN).to_owned();
         while self.page.at.starts_with('/') {
             let url = format!("{}{}", self.base, self.page.at);
-            let request = form
-                .take()
-                .map_or(self.http.get(&url), |form| self.http.post(&url).header("origin", ORIGIN).body(form));
-            let cookies: Vec<String> = self.cookies.iter().map(|(name, value)| format!("{name}={value}")).collect();
-            let response = request.header("cookie", cookies.join("; ")).send().await.unwrap();
+            let request = form.take().map_or(self.http.get(&url), |form| {
+                self.http.post(&url).header("origin", ORIGIN).body(form)
+            });
+            let cookies: Vec<String> = self
+                .cookies
+                .iter()
+                .map(|(name, value)| format!("{name}={value}"))
+                .collect();
+            let response = request
+                .header("cookie", cookies.join("; "))
+                .send()
+                .await
+                .unwrap();
             (self.page.status, self.page.headers) = (response.status(), response.headers().clone());
             self.page.html = response.text().await.unwrap();
             for line in self.page.headers.get_all("set-cookie") {
                 let cookie = cookie::Cookie::parse(line.to_str().unwrap()).unwrap();
-                self.cookies.insert(cookie.name().to_owned(), cookie.value().to_owned());
+                self.cookies
+                    .insert(cookie.name().to_owned(), cookie.value().to_owned());
             }
-            let Some(next) = self.page.headers.get("location") else { break };
+            let Some(next) = self.page.headers.get("location") else {
+                break;
+            };
             next.to_str().unwrap().clone_into(&mut self.page.at);
         }
         &self.page
@@ -120,7 +159,10 @@ impl Browser {
 
 impl Bed {
     pub fn browser(&self) -> Browser {
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).redirect(reqwest::redirect::Policy::none());
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .redirect(reqwest::redirect::Policy::none());
         Browser {
             base: self.base.clone(),
             http: http.build().unwrap(),
@@ -136,7 +178,10 @@ impl Bed {
 
     pub async fn enrolled(&self, by: &Client, name: &str, scopes: &str) -> Browser {
         let added = by
-            .post("/api/users", json!({ "name": name, "scopes": scopes.split_whitespace().collect::<Vec<_>>() }))
+            .post(
+                "/api/users",
+                json!({ "name": name, "scopes": scopes.split_whitespace().collect::<Vec<_>>() }),
+            )
             .await;
         self.enrol(&added).await
     }
@@ -144,14 +189,30 @@ impl Bed {
     /// Follows the link in the reply to an addition or a reset.
     pub async fn enrol(&self, added: &Reply) -> Browser {
         let mut browser = self.browser();
-        browser.open(added.body["link"].as_str().unwrap_or_else(|| panic!("{added:?}"))).await;
-        assert_eq!(browser.submit(&[("password", PASSWORD), ("again", PASSWORD)]).await.status, 200);
+        browser
+            .open(
+                added.body["link"]
+                    .as_str()
+                    .unwrap_or_else(|| panic!("{added:?}")),
+            )
+            .await;
+        assert_eq!(
+            browser
+                .submit(&[("password", PASSWORD), ("again", PASSWORD)])
+                .await
+                .status,
+            200
+        );
         browser
     }
 
     /// What an authenticator with this seed shows now.
     pub fn code(&self, seed: &str) -> String {
-        let totp = Builder::new().with_secret(Secret::try_from_base32(seed).unwrap()).build().unwrap();
-        totp.generate(self.clock.now().as_second().unsigned_abs()).to_string()
+        let totp = Builder::new()
+            .with_secret(Secret::try_from_base32(seed).unwrap())
+            .build()
+            .unwrap();
+        totp.generate(self.clock.now().as_second().unsigned_abs())
+            .to_string()
     }
 }

@@ -32,21 +32,40 @@ pub struct Cable {
 impl Cable {
     /// It runs on threads, because starting a gateway blocks the test's runtime.
     pub fn to(url: &str) -> Self {
-        let (mut url, listener) = (Url::parse(url).unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let (mut url, listener) = (
+            Url::parse(url).unwrap(),
+            TcpListener::bind("127.0.0.1:0").unwrap(),
+        );
         let address = url.socket_addrs(|| None).unwrap()[0];
-        url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
+        url.set_port(Some(listener.local_addr().unwrap().port()))
+            .unwrap();
         let plan = Arc::<Mutex<Plan>>::default();
         let shared = plan.clone();
         thread::spawn(move || {
-            for node in listener.incoming().flatten().filter(|_| shared.lock().broken != Some(Break::AfterCommit)) {
-                let (Ok(server), plan) = (TcpStream::connect(address), shared.clone()) else { continue };
-                [&node, &server].iter().for_each(|stream| stream.set_nodelay(true).unwrap());
-                let (answers, to_node, same) = (server.try_clone().unwrap(), node.try_clone().unwrap(), plan.clone());
+            for node in listener
+                .incoming()
+                .flatten()
+                .filter(|_| shared.lock().broken != Some(Break::AfterCommit))
+            {
+                let (Ok(server), plan) = (TcpStream::connect(address), shared.clone()) else {
+                    continue;
+                };
+                [&node, &server]
+                    .iter()
+                    .for_each(|stream| stream.set_nodelay(true).unwrap());
+                let (answers, to_node, same) = (
+                    server.try_clone().unwrap(),
+                    node.try_clone().unwrap(),
+                    plan.clone(),
+                );
                 thread::spawn(move || carry_answers(answers, to_node, &same));
                 thread::spawn(move || carry_requests(node, server, &plan));
             }
         });
-        Self { url: url.into(), plan }
+        Self {
+            url: url.into(),
+            plan,
+        }
     }
 
     pub fn break_at(&self, text: &'static str, how: Break) {
@@ -63,7 +82,9 @@ impl Cable {
 }
 
 fn holds(bytes: &[u8], text: &str) -> bool {
-    bytes.windows(text.len()).any(|window| window == text.as_bytes())
+    bytes
+        .windows(text.len())
+        .any(|window| window == text.as_bytes())
 }
 
 fn carry_requests(mut node: TcpStream, mut server: TcpStream, plan: &Mutex<Plan>) {

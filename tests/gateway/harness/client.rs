@@ -21,7 +21,11 @@ pub struct Reply {
 }
 
 pub fn http_client() -> reqwest::Client {
-    reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
+    reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .build()
+        .unwrap()
 }
 
 /// A valid Kenyan phone that differs for each `n`.
@@ -44,13 +48,26 @@ impl Client {
             request = request.bearer_auth(&self.token);
         }
         let response = request.send().await.unwrap();
-        let (status, headers, text) = (response.status(), response.headers().clone(), response.text().await.unwrap());
-        Reply { status, headers, body: serde_json::from_str(&text).unwrap_or(Value::String(text)) }
+        let (status, headers, text) = (
+            response.status(),
+            response.headers().clone(),
+            response.text().await.unwrap(),
+        );
+        Reply {
+            status,
+            headers,
+            body: serde_json::from_str(&text).unwrap_or(Value::String(text)),
+        }
     }
 
     pub fn mcp(&self, body: impl Into<reqwest::Body>) -> reqwest::RequestBuilder {
-        let request = self.http.post(format!("{}/mcp", self.base)).header("content-type", "application/json");
-        request.header("accept", "application/json, text/event-stream").body(body)
+        let request = self
+            .http
+            .post(format!("{}/mcp", self.base))
+            .header("content-type", "application/json");
+        request
+            .header("accept", "application/json, text/event-stream")
+            .body(body)
     }
 
     pub async fn raw(&self, body: impl Into<reqwest::Body>) -> Reply {
@@ -58,7 +75,10 @@ impl Client {
     }
 
     pub async fn rpc(&self, method: &str, params: Value) -> Reply {
-        self.raw(json!({ "jsonrpc": "2.0", "id": 7, "method": method, "params": params }).to_string()).await
+        self.raw(
+            json!({ "jsonrpc": "2.0", "id": 7, "method": method, "params": params }).to_string(),
+        )
+        .await
     }
 
     /// A request of the stateless 2026-07-28 protocol.
@@ -72,9 +92,16 @@ impl Client {
         if capabilities.is_null() {
             *capabilities = json!({});
         }
-        let body = json!({ "jsonrpc": "2.0", "id": 7, "method": method, "params": params }).to_string();
-        let request = self.mcp(body).header("mcp-protocol-version", "2026-07-28").header("mcp-method", method);
-        match ["name", "uri", "taskId"].iter().find_map(|key| params[key].as_str()) {
+        let body =
+            json!({ "jsonrpc": "2.0", "id": 7, "method": method, "params": params }).to_string();
+        let request = self
+            .mcp(body)
+            .header("mcp-protocol-version", "2026-07-28")
+            .header("mcp-method", method);
+        match ["name", "uri", "taskId"]
+            .iter()
+            .find_map(|key| params[key].as_str())
+        {
             Some(name) => request.header("mcp-name", name),
             None => request,
         }
@@ -82,21 +109,43 @@ impl Client {
 
     /// The messages of a reply that is an event stream, as they come.
     pub async fn events(&self, request: reqwest::RequestBuilder) -> BoxStream<'static, Value> {
-        let bytes = request.bearer_auth(&self.token).send().await.unwrap().error_for_status().unwrap().bytes_stream();
-        let message = async |event: Result<sse_stream::Sse, _>| serde_json::from_str(&event.unwrap().data?).ok();
-        sse_stream::SseStream::from_bytes_stream(bytes).filter_map(message).boxed()
+        let bytes = request
+            .bearer_auth(&self.token)
+            .send()
+            .await
+            .unwrap()
+            .error_for_status()
+            .unwrap()
+            .bytes_stream();
+        let message = async |event: Result<sse_stream::Sse, _>| {
+            serde_json::from_str(&event.unwrap().data?).ok()
+        };
+        sse_stream::SseStream::from_bytes_stream(bytes)
+            .filter_map(message)
+            .boxed()
     }
 
     pub async fn call(&self, tool: &str, arguments: Value) -> Reply {
-        self.rpc("tools/call", json!({ "name": tool, "arguments": arguments })).await
+        self.rpc(
+            "tools/call",
+            json!({ "name": tool, "arguments": arguments }),
+        )
+        .await
     }
 
     pub async fn tools(&self) -> Vec<Value> {
-        self.rpc("tools/list", json!({})).await.body["result"]["tools"].as_array().unwrap().clone()
+        self.rpc("tools/list", json!({})).await.body["result"]["tools"]
+            .as_array()
+            .unwrap()
+            .clone()
     }
 
     pub async fn tool_names(&self) -> Vec<String> {
-        self.tools().await.iter().map(|tool| tool["name"].as_str().unwrap().to_owned()).collect()
+        self.tools()
+            .await
+            .iter()
+            .map(|tool| tool["name"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     pub async fn read(&self) -> Reply {
@@ -109,7 +158,11 @@ impl Client {
     }
 
     pub async fn pay_noting(&self, key: &str, amount: u64, payee: usize, note: &str) -> Reply {
-        self.pay_with(key, json!({ "amount": amount, "to": phone(payee), "note": note })).await
+        self.pay_with(
+            key,
+            json!({ "amount": amount, "to": phone(payee), "note": note }),
+        )
+        .await
     }
 
     pub async fn pay_with(&self, key: &str, mut arguments: Value) -> Reply {
@@ -118,23 +171,34 @@ impl Client {
     }
 
     pub async fn get(&self, path: &str) -> Reply {
-        self.send(self.http.get(format!("{}{path}", self.base))).await
+        self.send(self.http.get(format!("{}{path}", self.base)))
+            .await
     }
 
     pub async fn post(&self, path: &str, body: Value) -> Reply {
-        self.send(self.http.post(format!("{}{path}", self.base)).json(&body)).await
+        self.send(self.http.post(format!("{}{path}", self.base)).json(&body))
+            .await
     }
 
     pub async fn approve(&self, id: &str) -> Reply {
-        self.post(&format!("/api/holds/{id}/approve"), json!({})).await
+        self.post(&format!("/api/holds/{id}/approve"), json!({}))
+            .await
     }
 
     pub async fn deny(&self, id: &str) -> Reply {
-        self.post(&format!("/api/holds/{id}/deny"), json!({ "note": "Not ours." })).await
+        self.post(
+            &format!("/api/holds/{id}/deny"),
+            json!({ "note": "Not ours." }),
+        )
+        .await
     }
 
     pub async fn settle(&self, id: &str, ended: &str) -> Reply {
-        self.post(&format!("/api/payments/{id}/settle"), json!({ "as": ended, "note": "Seen on the statement." })).await
+        self.post(
+            &format!("/api/payments/{id}/settle"),
+            json!({ "as": ended, "note": "Seen on the statement." }),
+        )
+        .await
     }
 }
 
@@ -166,13 +230,25 @@ impl Reply {
 
     /// The reasons' codes, wherever this kind of reply keeps them.
     pub fn codes(&self) -> Vec<&str> {
-        let reasons = self.decision()["reasons"].as_array().or(self.body["reasons"].as_array());
-        let error = self.body["error"].as_str().or(self.body["error"]["data"]["code"].as_str());
-        reasons.into_iter().flatten().filter_map(|reason| reason["code"].as_str()).chain(error).collect()
+        let reasons = self.decision()["reasons"]
+            .as_array()
+            .or(self.body["reasons"].as_array());
+        let error = self.body["error"]
+            .as_str()
+            .or(self.body["error"]["data"]["code"].as_str());
+        reasons
+            .into_iter()
+            .flatten()
+            .filter_map(|reason| reason["code"].as_str())
+            .chain(error)
+            .collect()
     }
 
     pub fn text(&self) -> &str {
-        self.result()["content"][0]["text"].as_str().or(self.body["error"]["message"].as_str()).unwrap_or_default()
+        self.result()["content"][0]["text"]
+            .as_str()
+            .or(self.body["error"]["message"].as_str())
+            .unwrap_or_default()
     }
 
     pub fn challenge(&self) -> &str {

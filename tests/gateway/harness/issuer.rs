@@ -24,16 +24,30 @@ pub struct Key {
 
 impl Key {
     pub fn es256(id: &str) -> Self {
-        let pkcs8 = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap().to_pkcs8v1().unwrap();
-        Self { id: id.to_owned(), algorithm: Algorithm::ES256, private: EncodingKey::from_ec_der(pkcs8.as_ref()) }
+        let pkcs8 = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING)
+            .unwrap()
+            .to_pkcs8v1()
+            .unwrap();
+        Self {
+            id: id.to_owned(),
+            algorithm: Algorithm::ES256,
+            private: EncodingKey::from_ec_der(pkcs8.as_ref()),
+        }
     }
 
     pub fn rs256(id: &str) -> Self {
         // PKCS #8 wraps the PKCS #1 key that jsonwebtoken wants in a header of fixed length.
         const WRAPPER_BYTES: usize = 26;
-        let pkcs8 = KeyPair::generate(KeySize::Rsa2048).unwrap().as_der().unwrap();
+        let pkcs8 = KeyPair::generate(KeySize::Rsa2048)
+            .unwrap()
+            .as_der()
+            .unwrap();
         let private = EncodingKey::from_rsa_der(&pkcs8.as_ref()[WRAPPER_BYTES..]);
-        Self { id: id.to_owned(), algorithm: Algorithm::RS256, private }
+        Self {
+            id: id.to_owned(),
+            algorithm: Algorithm::RS256,
+            private,
+        }
     }
 }
 
@@ -56,12 +70,19 @@ impl Issuer {
     pub async fn start(key: &Key) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}/realm", listener.local_addr().unwrap());
-        let issuer = Self { url: url.clone(), published: Arc::default() };
+        let issuer = Self {
+            url: url.clone(),
+            published: Arc::default(),
+        };
         issuer.publish(&[key]);
         let keys = async |State(published): State<Arc<Mutex<Published>>>| {
             let mut published = published.lock();
             published.fetches += 1;
-            let status = if published.is_down { StatusCode::BAD_GATEWAY } else { StatusCode::OK };
+            let status = if published.is_down {
+                StatusCode::BAD_GATEWAY
+            } else {
+                StatusCode::OK
+            };
             (status, Json(json!({ "keys": published.keys })))
         };
         let metadata = Json(json!({
@@ -73,14 +94,21 @@ impl Issuer {
         let token = async |State(published): State<Arc<Mutex<Published>>>, request: String| {
             let mut published = published.lock();
             published.token_request = request;
-            Json(json!({ "access_token": "opaque", "token_type": "Bearer", "id_token": published.id_token }))
+            Json(
+                json!({ "access_token": "opaque", "token_type": "Bearer", "id_token": published.id_token }),
+            )
         };
         let router = Router::new()
             .route("/realm/.well-known/openid-configuration", get(metadata))
             .route("/realm/token", post(token));
         tokio::spawn(
-            axum::serve(listener, router.route("/realm/keys", get(keys)).with_state(issuer.published.clone()))
-                .into_future(),
+            axum::serve(
+                listener,
+                router
+                    .route("/realm/keys", get(keys))
+                    .with_state(issuer.published.clone()),
+            )
+            .into_future(),
         );
         issuer
     }
@@ -91,7 +119,11 @@ impl Issuer {
             jwk["kid"] = key.id.as_str().into();
             jwk
         };
-        self.published().keys = keys.iter().map(public).chain([json!({ "kty": "from-the-future" })]).collect();
+        self.published().keys = keys
+            .iter()
+            .map(public)
+            .chain([json!({ "kty": "from-the-future" })])
+            .collect();
     }
 
     pub fn published(&self) -> MutexGuard<'_, Published> {

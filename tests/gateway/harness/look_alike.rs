@@ -5,7 +5,10 @@ use serde_json::{Value, json};
 use super::Bed;
 
 pub async fn look_alike(manifest: &str, more: &str, change: impl FnOnce(&mut Bed)) -> Bed {
-    let catalog = format!("{}/tests/gateway/fixtures/catalogs/{manifest}.json", env!("CARGO_MANIFEST_DIR"));
+    let catalog = format!(
+        "{}/tests/gateway/fixtures/catalogs/{manifest}.json",
+        env!("CARGO_MANIFEST_DIR")
+    );
     Bed::with(|bed| {
         bed.bank.books().tools = serde_json::from_slice(&std::fs::read(catalog).unwrap()).unwrap();
         bed.setup.bank = format!("manifest = \"{manifest}\"\nprefix = \"\"\n{more}");

@@ -124,20 +124,41 @@ impl Bed {
     /// Uses a copy of the shipped Kenyan profile, with each text replaced.
     pub fn edit_profile(&mut self, edits: &[(&str, &str)]) {
         let shipped = include_str!("../../../profiles/en-KE.json").to_owned();
-        self.write("profile.json", edits.iter().fold(shipped, |text, (old, new)| text.replace(old, new)));
+        self.write(
+            "profile.json",
+            edits
+                .iter()
+                .fold(shipped, |text, (old, new)| text.replace(old, new)),
+        );
         self.setup.profile = "profile.json".to_owned();
     }
 
     /// Gives the bank a `status` tool that settles its payments. It answers as scripted.
     pub fn add_status_tool(&self) {
-        let schema = json!({ "type": "object", "properties": { "reference": { "type": "string" } } });
-        self.bank.books().tools.push(json!({ "name": "status", "inputSchema": schema }));
-        self.bank.script("status", structured(json!({ "status": "accepted" })));
-        self.write("bank.toml", format!("{MANIFEST}{}", include_str!("../fixtures/bank-status.toml")));
+        let schema =
+            json!({ "type": "object", "properties": { "reference": { "type": "string" } } });
+        self.bank
+            .books()
+            .tools
+            .push(json!({ "name": "status", "inputSchema": schema }));
+        self.bank
+            .script("status", structured(json!({ "status": "accepted" })));
+        self.write(
+            "bank.toml",
+            format!("{MANIFEST}{}", include_str!("../fixtures/bank-status.toml")),
+        );
     }
 
     pub fn write_config(&self) -> PathBuf {
-        let Setup { public_url, profile, top, upstream, bank, daily_limit, tables } = &self.setup;
+        let Setup {
+            public_url,
+            profile,
+            top,
+            upstream,
+            bank,
+            daily_limit,
+            tables,
+        } = &self.setup;
         let (url, store) = (self.bank.url(), self.store.setting());
         let text = format!(
             "listen = \"127.0.0.1:0\"\npublic_url = \"{public_url}\"\nprofile = \"{profile}\"\npolicies = \"policies\"\n{store}{top}\n\
@@ -157,7 +178,9 @@ impl Bed {
         self.stop().await;
         let config = Config::read(&self.write_config()).unwrap();
         let settings = config.resolve(&|_| None).unwrap();
-        let gateway = Gateway::start(config, settings, self.clock.clone()).await.unwrap();
+        let gateway = Gateway::start(config, settings, self.clock.clone())
+            .await
+            .unwrap();
         self.base = gateway.url().origin().ascii_serialization();
         self.gateway = Some(gateway);
     }
@@ -171,7 +194,8 @@ impl Bed {
     /// Runs the real `lango serve`, on the system clock.
     pub async fn spawn(&mut self, env: &[(&str, &str)]) {
         self.write_config();
-        self.adopt(Serving::start(self.dir(), &["serve"], env).await).await;
+        self.adopt(Serving::start(self.dir(), &["serve"], env).await)
+            .await;
     }
 
     pub async fn spawn_after(&mut self, prelude: &str) {
@@ -184,7 +208,10 @@ impl Bed {
         self.base.clone_from(&process.base);
         self.process = Some(process);
         let anonymous = self.bearer("");
-        eventually("readiness", async || anonymous.get("/readyz").await.status == 200).await;
+        eventually("readiness", async || {
+            anonymous.get("/readyz").await.status == 200
+        })
+        .await;
     }
 
     pub async fn advance(&self, seconds: u64) {
@@ -193,17 +220,37 @@ impl Bed {
     }
 
     pub fn bearer(&self, token: &str) -> Client {
-        Client { http: self.http.clone(), base: self.base.clone(), token: token.to_owned(), headers: Vec::new() }
+        Client {
+            http: self.http.clone(),
+            base: self.base.clone(),
+            token: token.to_owned(),
+            headers: Vec::new(),
+        }
     }
 
-    pub fn token(&self, subject: &str, scopes: &str, from: Timestamp, lifetime: Duration) -> String {
+    pub fn token(
+        &self,
+        subject: &str,
+        scopes: &str,
+        from: Timestamp,
+        lifetime: Duration,
+    ) -> String {
         let issuer = self.store.issuer();
         let scopes: Vec<&str> = scopes.split_whitespace().collect();
-        issuer.mint(subject, &scopes, from, lifetime).unwrap().expose_secret().to_owned()
+        issuer
+            .mint(subject, &scopes, from, lifetime)
+            .unwrap()
+            .expose_secret()
+            .to_owned()
     }
 
     pub fn holder_of(&self, subject: &str, scopes: &str) -> Client {
-        self.bearer(&self.token(subject, scopes, self.clock.now(), Duration::from_secs(90 * 24 * 3600)))
+        self.bearer(&self.token(
+            subject,
+            scopes,
+            self.clock.now(),
+            Duration::from_secs(90 * 24 * 3600),
+        ))
     }
 
     pub fn agent(&self, name: &str) -> Client {
@@ -221,9 +268,11 @@ impl Bed {
     }
 
     pub async fn grant(&self, changes: Value) -> Reply {
-        let mut terms =
-            json!({ "agent": "agent", "total": "9,000,000 KES", "per_call": "9,000,000 KES", "expires": "30d" });
-        terms.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        let mut terms = json!({ "agent": "agent", "total": "9,000,000 KES", "per_call": "9,000,000 KES", "expires": "30d" });
+        terms
+            .as_object_mut()
+            .unwrap()
+            .extend(changes.as_object().unwrap().clone());
         let reply = self.person("treasurer").post("/api/mandates", terms).await;
         assert_eq!(reply.status, 200, "{reply:?}");
         reply
@@ -232,16 +281,28 @@ impl Bed {
     /// What the largest spender has used of a budget in its current window.
     pub async fn spent(&self, budget: &str) -> String {
         let budgets = self.person("treasurer").get("/api/budgets").await.body;
-        let balance = budgets.as_array().unwrap().iter().find(|balance| balance["budget"] == budget).unwrap();
+        let balance = budgets
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|balance| balance["budget"] == budget)
+            .unwrap();
         balance["spent"].as_str().unwrap().to_owned()
     }
 
     pub async fn state_of(&self, id: &str) -> String {
-        self.person("treasurer").get(&format!("/api/payments/{id}")).await.state().to_owned()
+        self.person("treasurer")
+            .get(&format!("/api/payments/{id}"))
+            .await
+            .state()
+            .to_owned()
     }
 
     pub async fn payment(&self, id: &str) -> Value {
-        self.person("treasurer").get(&format!("/api/payments/{id}")).await.body
+        self.person("treasurer")
+            .get(&format!("/api/payments/{id}"))
+            .await
+            .body
     }
 
     pub async fn until_state(&self, id: &str, state: &str) {
@@ -250,8 +311,15 @@ impl Bed {
 
     /// Writes a shell script that can be run as an upstream.
     pub fn write_script(&self, name: &str, body: &str) {
-        let path = self.write(name, format!("#!/bin/sh\nLANGO='{}'\n{body}\n", env!("CARGO_BIN_EXE_lango")));
-        std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
+        let path = self.write(
+            name,
+            format!(
+                "#!/bin/sh\nLANGO='{}'\n{body}\n",
+                env!("CARGO_BIN_EXE_lango")
+            ),
+        );
+        std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o700))
+            .unwrap();
     }
 
     pub async fn lango(&self, arguments: &[&str]) -> Ran {
@@ -260,7 +328,12 @@ impl Bed {
 
     /// Runs a command against the gateway as the bearer of `client`'s token.
     pub async fn lango_as(&self, client: &Client, arguments: &[&str]) -> Ran {
-        lango(self.dir(), arguments, &[("LANGO_TOKEN", &client.token), ("LANGO_URL", &self.base)]).await
+        lango(
+            self.dir(),
+            arguments,
+            &[("LANGO_TOKEN", &client.token), ("LANGO_URL", &self.base)],
+        )
+        .await
     }
 
     /// The audit log, once whatever was waiting behind a reply has been committed.
@@ -269,11 +342,18 @@ impl Bed {
             self.bearer("").get("/readyz").await;
         }
         let export = self.lango(&["audit", "export"]).await.ok();
-        export.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        export
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     pub async fn events(&self, kind: &str) -> Vec<Value> {
-        self.audit().await.into_iter().filter(|record| record["body"]["event"] == kind).collect()
+        self.audit()
+            .await
+            .into_iter()
+            .filter(|record| record["body"]["event"] == kind)
+            .collect()
     }
 }
 
@@ -284,5 +364,7 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     };
-    tokio::time::timeout(Duration::from_secs(60), polling).await.unwrap_or_else(|_| panic!("never saw {what}"));
+    tokio::time::timeout(Duration::from_secs(60), polling)
+        .await
+        .unwrap_or_else(|_| panic!("never saw {what}"));
 }

@@ -33,7 +33,10 @@ impl Bed {
         let folder = tempfile::tempdir().unwrap();
         self.write_config();
         std::fs::create_dir(folder.path().join("policies")).unwrap();
-        for name in ["lango.toml", "bank.toml", "profile.json"].into_iter().filter(|it| self.dir().join(it).exists()) {
+        for name in ["lango.toml", "bank.toml", "profile.json"]
+            .into_iter()
+            .filter(|it| self.dir().join(it).exists())
+        {
             std::fs::copy(self.dir().join(name), folder.path().join(name)).unwrap();
         }
         let key = self.dir().join("data/store.key");
@@ -42,7 +45,12 @@ impl Bed {
         }
         std::fs::create_dir(folder.path().join("data")).unwrap();
         std::fs::copy(key, folder.path().join("data/store.key")).unwrap();
-        Node { gateway: None, process: None, base: String::new(), folder }
+        Node {
+            gateway: None,
+            process: None,
+            base: String::new(),
+            folder,
+        }
     }
 }
 
@@ -62,7 +70,9 @@ impl Node {
     pub async fn start(mut self, clock: &Clock) -> Self {
         let config = Config::read(&self.dir().join("lango.toml")).unwrap();
         let settings = config.resolve(&|_| None).unwrap();
-        let gateway = Gateway::start(config, settings, clock.clone()).await.unwrap();
+        let gateway = Gateway::start(config, settings, clock.clone())
+            .await
+            .unwrap();
         gateway.ready().await;
         self.base = gateway.url().origin().ascii_serialization();
         self.gateway = Some(gateway);
@@ -74,9 +84,16 @@ impl Node {
         let process = Serving::start(self.dir(), &["serve"], &[]).await;
         self.base.clone_from(&process.base);
         self.process = Some(process);
-        let anonymous =
-            Client { http: super::http_client(), base: self.base.clone(), token: String::new(), headers: Vec::new() };
-        eventually("readiness", async || anonymous.get("/readyz").await.status == 200).await;
+        let anonymous = Client {
+            http: super::http_client(),
+            base: self.base.clone(),
+            token: String::new(),
+            headers: Vec::new(),
+        };
+        eventually("readiness", async || {
+            anonymous.get("/readyz").await.status == 200
+        })
+        .await;
     }
 
     pub async fn sweep(&self) {
@@ -87,6 +104,9 @@ impl Node {
 impl Client {
     /// The same caller, whom the load balancer now sends to `node`.
     pub fn at(&self, node: &Node) -> Self {
-        Self { base: node.base.clone(), ..self.clone() }
+        Self {
+            base: node.base.clone(),
+            ..self.clone()
+        }
     }
 }

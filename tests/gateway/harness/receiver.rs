@@ -21,11 +21,17 @@ impl Receiver {
         let receive = async move |headers: HeaderMap, body: String| {
             let mut kept = kept.lock();
             kept.push((headers, body));
-            if kept.len() == 1 { StatusCode::BAD_GATEWAY } else { StatusCode::OK }
+            if kept.len() == 1 {
+                StatusCode::BAD_GATEWAY
+            } else {
+                StatusCode::OK
+            }
         };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}/hook", listener.local_addr().unwrap());
-        tokio::spawn(async move { axum::serve(listener, Router::new().route("/hook", post(receive))).await });
+        tokio::spawn(async move {
+            axum::serve(listener, Router::new().route("/hook", post(receive))).await
+        });
         Self { url, received }
     }
 

@@ -80,25 +80,38 @@ fn bound(address: SocketAddr) -> TcpSocket {
 impl Upstream {
     pub fn start() -> Self {
         let shared = Arc::<Shared>::default();
-        shared.books.lock().tools = serde_json::from_str(include_str!("../fixtures/bank-tools.json")).unwrap();
+        shared.books.lock().tools =
+            serde_json::from_str(include_str!("../fixtures/bank-tools.json")).unwrap();
         // Without the reuse options at first, so that the system picks a port nobody else has.
         let reserved = TcpSocket::new_v4().unwrap();
         reserved.bind(([127, 0, 0, 1], 0).into()).unwrap();
         reserved.set_reuseport(true).unwrap();
         reserved.set_reuseaddr(true).unwrap();
-        let mut upstream = Self { shared, address: reserved.local_addr().unwrap(), _reserved: reserved, serving: None };
+        let mut upstream = Self {
+            shared,
+            address: reserved.local_addr().unwrap(),
+            _reserved: reserved,
+            serving: None,
+        };
         upstream.resume();
         upstream
     }
 
     pub fn resume(&mut self) {
         let listener = bound(self.address).listen(1024).unwrap();
-        let router = Router::new().route("/mcp", post(answer).get(announce)).with_state(self.shared.clone());
+        let router = Router::new()
+            .route("/mcp", post(answer).get(announce))
+            .with_state(self.shared.clone());
         self.serving = Some(tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
-                let (io, service) = (TokioIo::new(stream), TowerToHyperService::new(router.clone()));
-                connections.spawn(hyper::server::conn::http1::Builder::new().serve_connection(io, service));
+                let (io, service) = (
+                    TokioIo::new(stream),
+                    TowerToHyperService::new(router.clone()),
+                );
+                connections.spawn(
+                    hyper::server::conn::http1::Builder::new().serve_connection(io, service),
+                );
             }
         }));
     }
@@ -128,23 +141,38 @@ impl Upstream {
 
     /// The parameters of each request so far for `method`.
     pub fn asked(&self, method: &str) -> Vec<Value> {
-        self.books().requests.iter().filter(|it| it["method"] == method).map(|it| it["params"].clone()).collect()
+        self.books()
+            .requests
+            .iter()
+            .filter(|it| it["method"] == method)
+            .map(|it| it["params"].clone())
+            .collect()
     }
 
     /// The arguments of each call of `tool` so far.
     pub fn calls_of(&self, tool: &str) -> Vec<Value> {
-        let calls = self.asked("tools/call").into_iter().filter(|call| call["name"] == tool);
+        let calls = self
+            .asked("tools/call")
+            .into_iter()
+            .filter(|call| call["name"] == tool);
         calls.map(|mut call| call["arguments"].take()).collect()
     }
 
     pub fn script(&self, method_or_tool: &str, result: Value) {
-        self.books().scripted.insert(method_or_tool.to_owned(), result);
+        self.books()
+            .scripted
+            .insert(method_or_tool.to_owned(), result);
     }
 
     /// Sends a notification to whoever is listening, once somebody is.
     pub async fn announce(&self, method: &str, params: Value) {
-        super::eventually("a listener", async || self.shared.announcements.receiver_count() > 0).await;
-        self.shared.announcements.send_replace(json!({ "jsonrpc": "2.0", "method": method, "params": params }));
+        super::eventually("a listener", async || {
+            self.shared.announcements.receiver_count() > 0
+        })
+        .await;
+        self.shared
+            .announcements
+            .send_replace(json!({ "jsonrpc": "2.0", "method": method, "params": params }));
     }
 
     /// Lets every call with the note `slow` answer, now and from now on.
@@ -154,26 +182,48 @@ impl Upstream {
 }
 
 fn events(messages: impl Stream<Item = Value> + Send + 'static) -> Response {
-    let body = Body::from_stream(messages.map(|message| Ok::<_, std::io::Error>(format!("data: {message}\n\n"))));
+    let body = Body::from_stream(
+        messages.map(|message| Ok::<_, std::io::Error>(format!("data: {message}\n\n"))),
+    );
     ([("content-type", "text/event-stream")], body).into_response()
 }
 
 async fn announce(State(shared): State<Arc<Shared>>) -> Response {
-    events(stream::unfold(shared.announcements.subscribe(), async |mut news| {
-        news.changed().await.ok()?;
-        let message = news.borrow().clone();
-        Some((message, news))
-    }))
+    events(stream::unfold(
+        shared.announcements.subscribe(),
+        async |mut news| {
+            news.changed().await.ok()?;
+            let message = news.borrow().clone();
+            Some((message, news))
+        },
+    ))
 }
 
-async fn answer(State(shared): State<Arc<Shared>>, headers: HeaderMap, Json(request): Json<Value>) -> Response {
+async fn answer(
+    State(shared): State<Arc<Shared>>,
+    headers: HeaderMap,
+    Json(request): Json<Value>,
+) -> Response {
     let (session, framing, tools, is_deaf, is_modern, scripted) = {
         let mut books = shared.books.lock();
         books.headers.push(headers.clone());
-        books.requests.extend(request.get("id").map(|_| request.clone()));
-        let key = if request["method"] == "tools/call" { &request["params"]["name"] } else { &request["method"] };
+        books
+            .requests
+            .extend(request.get("id").map(|_| request.clone()));
+        let key = if request["method"] == "tools/call" {
+            &request["params"]["name"]
+        } else {
+            &request["method"]
+        };
         let scripted = books.scripted.get(key.as_str().unwrap()).cloned();
-        (books.session.clone(), books.framing, books.tools.clone(), books.ignores_everything, books.is_modern, scripted)
+        (
+            books.session.clone(),
+            books.framing,
+            books.tools.clone(),
+            books.ignores_everything,
+            books.is_modern,
+            scripted,
+        )
     };
     if is_deaf {
         std::future::pending::<()>().await;
@@ -182,7 +232,9 @@ async fn answer(State(shared): State<Arc<Shared>>, headers: HeaderMap, Json(requ
     if method == "ping" && shared.books.lock().delays_pings {
         shared.released.cancelled().await;
     }
-    let named = headers.get("mcp-session-id").map(|id| id.to_str().unwrap().to_owned());
+    let named = headers
+        .get("mcp-session-id")
+        .map(|id| id.to_str().unwrap().to_owned());
     if named != session && !matches!(method, "initialize" | "server/discover") {
         return StatusCode::NOT_FOUND.into_response();
     }
@@ -194,7 +246,9 @@ async fn answer(State(shared): State<Arc<Shared>>, headers: HeaderMap, Json(requ
     let mut result = match method {
         _ if request["id"].is_null() => return StatusCode::ACCEPTED.into_response(),
         _ if scripted.is_some() => scripted.unwrap(),
-        "server/discover" if is_modern => json!({ "supportedVersions": ["2026-07-28"], "capabilities": capabilities }),
+        "server/discover" if is_modern => {
+            json!({ "supportedVersions": ["2026-07-28"], "capabilities": capabilities })
+        }
         "initialize" => json!({
             "protocolVersion": "2025-11-25",
             "capabilities": capabilities,
@@ -207,7 +261,13 @@ async fn answer(State(shared): State<Arc<Shared>>, headers: HeaderMap, Json(requ
             Err(Failure::Rpc(error)) => return Json(reply("error", error)).into_response(),
             Err(Failure::Http(response)) => return response,
         },
-        _ => return Json(reply("error", json!({ "code": -32601, "message": "no such method" }))).into_response(),
+        _ => {
+            return Json(reply(
+                "error",
+                json!({ "code": -32601, "message": "no such method" }),
+            ))
+            .into_response();
+        }
     };
     if is_modern && result.get("resultType").is_none() {
         result["resultType"] = "complete".into();
@@ -219,21 +279,29 @@ async fn answer(State(shared): State<Arc<Shared>>, headers: HeaderMap, Json(requ
         let token = &request["params"]["_meta"]["progressToken"];
         let message = shared.books.lock().progress_message.clone();
         let step = |progress| json!({ "jsonrpc": "2.0", "method": "notifications/progress", "params": { "progressToken": token, "progress": progress, "message": message } });
-        return events(stream::iter([step(0.5), step(1.0), reply("result", result)]));
+        return events(stream::iter([
+            step(0.5),
+            step(1.0),
+            reply("result", result),
+        ]));
     }
     let body = reply("result", result).to_string();
     let (content_type, body) = match framing {
         Framing::Json => ("application/json", body),
         Framing::JsonWithCharset => ("application/json;charset=UTF-8", body),
-        Framing::Events => {
-            ("text/event-stream", format!("id: 1\r\ndata:\r\n\r\nevent: message\r\ndata: {body}\r\n\r\n"))
-        }
+        Framing::Events => (
+            "text/event-stream",
+            format!("id: 1\r\ndata:\r\n\r\nevent: message\r\ndata: {body}\r\n\r\n"),
+        ),
         Framing::Garbage => ("application/json", "<html>oops</html>".to_owned()),
     };
     let mut response = ([("content-type", content_type)], body).into_response();
-    response
-        .headers_mut()
-        .extend(session.map(|id| (http::HeaderName::from_static("mcp-session-id"), id.parse().unwrap())));
+    response.headers_mut().extend(session.map(|id| {
+        (
+            http::HeaderName::from_static("mcp-session-id"),
+            id.parse().unwrap(),
+        )
+    }));
     response
 }
 
@@ -264,18 +332,32 @@ async fn call(shared: &Shared, params: &Value, headers: &HeaderMap) -> Result<Va
         "pending" => Ok(with_status("accepted", false)),
         "odd" => Ok(with_status("maybe", false)),
         "error" => Ok(json!({ "content": text("provider said 500".to_owned()), "isError": true })),
-        "structured" => Ok(json!({ "structuredContent": { "status": "paid", "rate": 1.10, "big": u128::MAX } })),
+        "structured" => {
+            Ok(json!({ "structuredContent": { "status": "paid", "rate": 1.10, "big": u128::MAX } }))
+        }
         "echo" => Ok(json!({ "content": text(format!("{headers:?} {params}")), "isError": true })),
-        "receipt" => Ok(json!({ "structuredContent": { "status": "paid", "voucher": "VOUCHER-MARKER" } })),
+        "receipt" => {
+            Ok(json!({ "structuredContent": { "status": "paid", "voucher": "VOUCHER-MARKER" } }))
+        }
         "huge" => Ok(json!({ "content": text("x".repeat(5 << 20)) })),
         "ask" => Ok(json!({ "resultType": "input_required", "requestState": "again" })),
-        "rpc" => Err(Failure::Rpc(json!({ "code": -32603, "message": "internal" }))),
+        "rpc" => Err(Failure::Rpc(
+            json!({ "code": -32603, "message": "internal" }),
+        )),
         "404" => http(StatusCode::NOT_FOUND.into_response()),
         "401" => http((StatusCode::UNAUTHORIZED, [("www-authenticate", "Bearer")]).into_response()),
-        "redirect" => http((StatusCode::TEMPORARY_REDIRECT, [("location", "/mcp")]).into_response()),
+        "redirect" => {
+            http((StatusCode::TEMPORARY_REDIRECT, [("location", "/mcp")]).into_response())
+        }
         "drop" => {
             let broken = stream::once(async { Err::<String, _>(std::io::Error::other("dropped")) });
-            http(([("content-type", "application/json")], Body::from_stream(broken)).into_response())
+            http(
+                (
+                    [("content-type", "application/json")],
+                    Body::from_stream(broken),
+                )
+                    .into_response(),
+            )
         }
         "slow" => {
             shared.released.cancelled().await;

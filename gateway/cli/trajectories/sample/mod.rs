@@ -44,7 +44,10 @@ struct RunKey(Option<Identity>, Result<RunId, i64>);
 impl RunKey {
     fn of(recorded: &Body) -> Option<Self> {
         let call = recorded.call.as_ref()?;
-        Some(Self(call.agent.clone(), call.run.clone().ok_or(recorded.at.as_second() / 86_400)))
+        Some(Self(
+            call.agent.clone(),
+            call.run.clone().ok_or(recorded.at.as_second() / 86_400),
+        ))
     }
 }
 
@@ -52,12 +55,16 @@ type Run = Vec<(Body, Option<Value>)>;
 
 /// The runs in which a call was judged most recently.
 fn newest_runs(store: &Location, only: Option<&str>, limit: usize) -> anyhow::Result<Vec<Run>> {
-    let only = only.map(RunId::parse).transpose().map_err(|reason| anyhow::anyhow!(reason.message))?;
+    let only = only
+        .map(RunId::parse)
+        .transpose()
+        .map_err(|reason| anyhow::anyhow!(reason.message))?;
     let mut keys = VecDeque::new();
     store.read_audit(|record| {
         let recorded = Body::of(&record)?;
         let key = RunKey::of(&recorded).filter(|_| recorded.policy_revision.is_some());
-        if let Some(key) = key.filter(|key| only.is_none() || key.1.as_ref().ok() == only.as_ref()) {
+        if let Some(key) = key.filter(|key| only.is_none() || key.1.as_ref().ok() == only.as_ref())
+        {
             keys.retain(|other| *other != key);
             keys.push_front(key);
             keys.truncate(limit);
@@ -67,12 +74,17 @@ fn newest_runs(store: &Location, only: Option<&str>, limit: usize) -> anyhow::Re
     let mut runs: Vec<Run> = keys.iter().map(|_| Run::new()).collect();
     store.read_audit(|record| {
         let recorded = Body::of(&record)?;
-        let run = RunKey::of(&recorded).and_then(|key| runs.get_mut(keys.iter().position(|it| *it == key)?));
+        let run = RunKey::of(&recorded)
+            .and_then(|key| runs.get_mut(keys.iter().position(|it| *it == key)?));
         if let Some(run) = run.filter(|run| run.len() < MAX_RECORDS_OF_A_RUN) {
-            let mut input =
-                recorded.inputs(&record)?.map(|it| serde_json::from_str::<Value>(it.input.get())).transpose()?;
+            let mut input = recorded
+                .inputs(&record)?
+                .map(|it| serde_json::from_str::<Value>(it.input.get()))
+                .transpose()?;
             // They can be large, and nothing of them is retold.
-            input.iter_mut().for_each(|input| _ = input["arguments"].take());
+            input
+                .iter_mut()
+                .for_each(|input| _ = input["arguments"].take());
             run.push((recorded, input));
         }
         anyhow::Ok(())
@@ -82,30 +94,61 @@ fn newest_runs(store: &Location, only: Option<&str>, limit: usize) -> anyhow::Re
 }
 
 /// Writes `run-001.yaml` and so on into `out`, after any that are there.
-pub async fn write(config_path: &Path, out: &Path, only: Option<&str>, limit: usize) -> anyhow::Result<Samples> {
+pub async fn write(
+    config_path: &Path,
+    out: &Path,
+    only: Option<&str>,
+    limit: usize,
+) -> anyhow::Result<Samples> {
     let config = Config::read(config_path)?;
     let runs = newest_runs(&config.store()?, only, limit)?;
     let bundle = policy_of(&config, None)?;
     let has_allow_list = bundle.payee_list_sizes().contains_key("allowed_payees");
     let mut policies = Policies::only(bundle);
     std::fs::create_dir_all(out)?;
-    let mut names =
-        (1..).map(|number| format!("run-{number:03}")).filter(|name| !out.join(format!("{name}.yaml")).exists());
+    let mut names = (1..)
+        .map(|number| format!("run-{number:03}"))
+        .filter(|name| !out.join(format!("{name}.yaml")).exists());
 
     let mut sampled = Vec::new();
     for run in &runs {
         let (trajectory, calls_left_out) = Retelling::of(run, has_allow_list).finish();
-        let Some(name) = trajectory.steps.iter().any(|step| step.call.is_some()).then(|| names.next()).flatten() else {
+        let Some(name) = trajectory
+            .steps
+            .iter()
+            .any(|step| step.call.is_some())
+            .then(|| names.next())
+            .flatten()
+        else {
             continue;
         };
-        let (file, config) = (out.join(format!("{name}.yaml")).display().to_string(), Some(way(out, config_path)?));
-        let mut trajectory = Trajectory { name, file: file.clone(), config, ..trajectory };
+        let (file, config) = (
+            out.join(format!("{name}.yaml")).display().to_string(),
+            Some(way(out, config_path)?),
+        );
+        let mut trajectory = Trajectory {
+            name,
+            file: file.clone(),
+            config,
+            ..trajectory
+        };
         let steps_adjusted = adjust(&mut trajectory, &mut policies).await?;
         std::fs::write(&file, serde_saphyr::to_string(&trajectory)?)?;
-        sampled.push(Sampled { file, steps: trajectory.steps.len(), calls_left_out, steps_adjusted });
+        sampled.push(Sampled {
+            file,
+            steps: trajectory.steps.len(),
+            calls_left_out,
+            steps_adjusted,
+        });
     }
-    ensure!(!sampled.is_empty(), "the audit log has no such run, or none with a payment or a read to retell");
-    Ok(Samples { runs_left_out: runs.len() - sampled.len(), written: sampled })
+    ensure!(
+        !sampled.is_empty(),
+        "the audit log has no such run, or none with a payment or a read to retell"
+    );
+    Ok(Samples {
+        runs_left_out: runs.len() - sampled.len(),
+        written: sampled,
+    })
 }
 
 /// A rule about a real tool, agent or payee does not fire on its stand-in. Such a step expects
@@ -115,8 +158,16 @@ async fn adjust(trajectory: &mut Trajectory, policies: &mut Policies) -> anyhow:
     let mut adjusted = 0;
     for (step, observed) in trajectory.steps.iter_mut().zip(&played.steps) {
         if !observed.departures_from(step).is_empty() {
-            let state = step.expect.state.map_or("done".to_owned(), |state| state.to_string());
-            let codes = step.expect.codes.iter().flatten().map(|code| format!(", {code}"));
+            let state = step
+                .expect
+                .state
+                .map_or("done".to_owned(), |state| state.to_string());
+            let codes = step
+                .expect
+                .codes
+                .iter()
+                .flatten()
+                .map(|code| format!(", {code}"));
             step.note = Some(format!("Recorded as {state}{}.", codes.collect::<String>()));
             step.expect = observed.as_expectation();
             adjusted += 1;
@@ -129,9 +180,21 @@ async fn adjust(trajectory: &mut Trajectory, policies: &mut Policies) -> anyhow:
 fn way(from: &Path, to: &Path) -> std::io::Result<String> {
     // The file itself may be a link, and its own paths count from where the link is.
     let to = std::path::absolute(to)?;
-    let to = to.parent().unwrap_or(&to).canonicalize()?.join(to.file_name().unwrap_or_default());
+    let to = to
+        .parent()
+        .unwrap_or(&to)
+        .canonicalize()?
+        .join(to.file_name().unwrap_or_default());
     let from = from.canonicalize()?;
-    let shared = from.components().zip(to.components()).take_while(|(a, b)| a == b).count();
+    let shared = from
+        .components()
+        .zip(to.components())
+        .take_while(|(a, b)| a == b)
+        .count();
     let up = from.components().skip(shared).map(|_| Component::ParentDir);
-    Ok(up.chain(to.components().skip(shared)).collect::<std::path::PathBuf>().display().to_string())
+    Ok(up
+        .chain(to.components().skip(shared))
+        .collect::<std::path::PathBuf>()
+        .display()
+        .to_string())
 }

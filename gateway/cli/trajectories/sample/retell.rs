@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use crate::cli::trajectories::trajectory::{Budget, Expect, Step, Trajectory};
+use crate::cli::trajectories::trajectory::{Budget, Expect, Trajectory, TrajectoryStep};
 use crate::ledger::audit::Body;
 use crate::model::audit::{Kind, Subject};
 use crate::model::budget::{Per, Window};
@@ -41,7 +41,7 @@ pub(super) struct Retelling {
     payees: Vec<String>,
     people: Vec<String>,
     /// Payments of the day before, to payees who were not new.
-    prelude: Vec<Step>,
+    prelude: Vec<TrajectoryStep>,
     limits: BTreeMap<Currency, Option<Money>>,
     left_out: usize,
 }
@@ -63,14 +63,24 @@ fn expectation(state: State, codes: &[String], executions: u32) -> Expect {
     }
 }
 
-fn mandate(amount: Money) -> Step {
-    Step { mandate: Some(Map::from_iter([("total".to_owned(), json!(amount))])), ..Step::default() }
+fn mandate(amount: Money) -> TrajectoryStep {
+    TrajectoryStep {
+        mandate: Some(Map::from_iter([("total".to_owned(), json!(amount))])),
+        ..TrajectoryStep::default()
+    }
 }
 
-fn pay(amount: Money, payee: &str, key: &str) -> Step {
-    let number = amount.to_argument(Unit::Major).parse().map_or(Value::Null, Value::Number);
+fn pay(amount: Money, payee: &str, key: &str) -> TrajectoryStep {
+    let number = amount
+        .to_argument(Unit::Major)
+        .parse()
+        .map_or(Value::Null, Value::Number);
     let arguments = json!({ "amount": number, "currency": amount.currency, "payee": payee, "idempotency_key": format!("sample-{key}") });
-    Step { call: Some("sandbox_pay".to_owned()), arguments: rmcp::model::object(arguments), ..Step::default() }
+    TrajectoryStep {
+        call: Some("sandbox_pay".to_owned()),
+        arguments: rmcp::model::object(arguments),
+        ..TrajectoryStep::default()
+    }
 }
 
 impl Retelling {
@@ -80,21 +90,38 @@ impl Retelling {
             allowed_payees: has_allow_list.then(Vec::new),
             ..Trajectory::default()
         };
-        let mut retelling = Self { trajectory, ..Self::default() };
+        let mut retelling = Self {
+            trajectory,
+            ..Self::default()
+        };
         for (recorded, input) in run {
-            let Some((call, state)) = recorded.call.as_ref().zip(recorded.state) else { continue };
+            let Some((call, state)) = recorded.call.as_ref().zip(recorded.state) else {
+                continue;
+            };
             match (input, call.effect, call.amount) {
                 // One of Lango's own tools.
                 (None, None, _) if recorded.event == Kind::Read => {}
-                _ if retelling.payments.contains_key(&call.id) => retelling.follow(recorded, call, state),
+                _ if retelling.payments.contains_key(&call.id) => {
+                    retelling.follow(recorded, call, state)
+                }
                 (Some(input), Some(Effect::Pay), Some(amount)) => {
                     retelling.payment(recorded, call, state, amount, input)
                 }
                 (Some(_), Some(Effect::Read), _) if state == State::Succeeded => {
-                    let (call, expect) = (Some("sandbox_balance".to_owned()), expectation(state, &[], 0));
+                    let (call, expect) = (
+                        Some("sandbox_balance".to_owned()),
+                        expectation(state, &[], 0),
+                    );
                     retelling.push(
                         recorded.at,
-                        Step { call, expect: Expect { reads: Some(1), ..expect }, ..Step::default() },
+                        TrajectoryStep {
+                            call,
+                            expect: Expect {
+                                reads: Some(1),
+                                ..expect
+                            },
+                            ..TrajectoryStep::default()
+                        },
                     );
                 }
                 _ => {
@@ -109,7 +136,7 @@ impl Retelling {
     }
 
     /// Adds a step at about its time, and returns its place.
-    fn push(&mut self, at: Timestamp, step: Step) -> usize {
+    fn push(&mut self, at: Timestamp, step: TrajectoryStep) -> usize {
         let at = Timestamp::from_second(at.as_second()).unwrap_or(at);
         let clock = self.clock.get_or_insert(at);
         self.trajectory.start.get_or_insert(at);
@@ -117,24 +144,45 @@ impl Retelling {
         if gap.as_secs() >= 5 {
             *clock = at;
             let wait = Some(humantime::format_duration(gap.unsigned_abs()).to_string());
-            self.trajectory.steps.push(Step { wait, ..Step::default() });
+            self.trajectory.steps.push(TrajectoryStep {
+                wait,
+                ..TrajectoryStep::default()
+            });
         }
         self.trajectory.steps.push(step);
         self.trajectory.steps.len() - 1
     }
 
-    fn payment(&mut self, recorded: &Body, call: &Subject, state: State, amount: Money, input: &Value) {
+    fn payment(
+        &mut self,
+        recorded: &Body,
+        call: &Subject,
+        state: State,
+        amount: Money,
+        input: &Value,
+    ) {
         let payee = self.payee(recorded, amount, input);
-        self.trajectory.rail = self.trajectory.rail.take().or(input["tool"]["rail"].as_str().map(str::to_owned));
+        self.trajectory.rail = self
+            .trajectory
+            .rail
+            .take()
+            .or(input["tool"]["rail"].as_str().map(str::to_owned));
 
         // The budget that stopped it is taken to be what the run had spent and what was then left.
-        let left = recorded.detail["remaining"].as_str().and_then(|text| text.parse::<Money>().ok());
-        let standing =
-            self.payments.values().filter(|it| it.state.keeps_money() && it.amount.currency == amount.currency);
+        let left = recorded.detail["remaining"]
+            .as_str()
+            .and_then(|text| text.parse::<Money>().ok());
+        let standing = self
+            .payments
+            .values()
+            .filter(|it| it.state.keeps_money() && it.amount.currency == amount.currency);
         let spent_minor: i64 = standing.map(|it| it.amount.amount_minor).sum();
         let stop = left
             .filter(|left| left.currency == amount.currency)
-            .map(|left| Money { amount_minor: left.amount_minor + spent_minor, ..left });
+            .map(|left| Money {
+                amount_minor: left.amount_minor + spent_minor,
+                ..left
+            });
         if !recorded.has(Code::NoBudget.as_str()) {
             let limit = self.limits.entry(amount.currency).or_default();
             *limit = limit.or(stop);
@@ -145,67 +193,133 @@ impl Retelling {
             self.push(at, mandate(amount));
         }
         if is_frozen {
-            self.push(at, Step { freeze: Some(true), ..Step::default() });
+            self.push(
+                at,
+                TrajectoryStep {
+                    freeze: Some(true),
+                    ..TrajectoryStep::default()
+                },
+            );
         }
         let label = format!("payment-{}", self.payments.len() + 1);
-        let step = Step {
+        let step = TrajectoryStep {
             id: Some(label.clone()),
             expect: expectation(state, &recorded.codes, 0),
             ..pay(amount, &payee, &label)
         };
         let index = self.push(at, step);
         if is_frozen {
-            self.push(at, Step { freeze: Some(false), ..Step::default() });
+            self.push(
+                at,
+                TrajectoryStep {
+                    freeze: Some(false),
+                    ..TrajectoryStep::default()
+                },
+            );
         }
         let awaiting = (state == State::Dispatched).then_some(index);
-        self.payments.insert(call.id, Payment { label, amount, state, made_at: vec![index], awaiting });
+        self.payments.insert(
+            call.id,
+            Payment {
+                label,
+                amount,
+                state,
+                made_at: vec![index],
+                awaiting,
+            },
+        );
     }
 
     /// The stand-in for a payee. It is on the lists that the real one was on, and as well known.
     fn payee(&mut self, recorded: &Body, amount: Money, input: &Value) -> String {
-        let (number, is_first) = number_of(&mut self.payees, input["payment"]["payee"].as_str().unwrap_or_default());
+        let (number, is_first) = number_of(
+            &mut self.payees,
+            input["payment"]["payee"].as_str().unwrap_or_default(),
+        );
         let payee = format!("+254709{:06}", 900_000 + number);
         if is_first {
-            self.trajectory.blocked_payees.extend(recorded.has("PAYEE_BLOCKED").then(|| payee.clone()));
-            let allowed = self.trajectory.allowed_payees.iter_mut().filter(|_| !recorded.has("PAYEE_NOT_ALLOWED"));
+            self.trajectory
+                .blocked_payees
+                .extend(recorded.has("PAYEE_BLOCKED").then(|| payee.clone()));
+            let allowed = self
+                .trajectory
+                .allowed_payees
+                .iter_mut()
+                .filter(|_| !recorded.has("PAYEE_NOT_ALLOWED"));
             allowed.for_each(|list| list.push(payee.clone()));
         }
-        let from_minor = input["profile"]["limits"][amount.currency.code()]["first_payee_from_minor"].as_i64();
-        let would_be_asked =
-            from_minor.is_some_and(|from| amount.amount_minor >= from) && !recorded.has("PAYEE_BLOCKED");
-        let is_introduced = self.prelude.iter().any(|step| step.arguments.get("payee").is_some_and(|it| *it == payee));
+        let from_minor =
+            input["profile"]["limits"][amount.currency.code()]["first_payee_from_minor"].as_i64();
+        let would_be_asked = from_minor.is_some_and(|from| amount.amount_minor >= from)
+            && !recorded.has("PAYEE_BLOCKED");
+        let is_introduced = self
+            .prelude
+            .iter()
+            .any(|step| step.arguments.get("payee").is_some_and(|it| *it == payee));
         let was_paid_here = self.payments.values().any(|earlier| {
             let step = &self.trajectory.steps[earlier.made_at[0]];
             earlier.state == State::Succeeded && step.arguments["payee"] == payee
         });
-        let is_known = input["history"]["payee_is_new"] == false && input["history"]["payee_is_new_today"] != true;
+        let is_known = input["history"]["payee_is_new"] == false
+            && input["history"]["payee_is_new_today"] != true;
         if is_known && would_be_asked && !is_introduced && !was_paid_here {
-            let token = Money { amount_minor: 1, ..amount };
+            let token = Money {
+                amount_minor: 1,
+                ..amount
+            };
             let expect = expectation(State::Succeeded, &[], 1);
-            self.prelude.extend([mandate(token), Step { expect, ..pay(token, &payee, &format!("earlier-{number}")) }]);
+            self.prelude.extend([
+                mandate(token),
+                TrajectoryStep {
+                    expect,
+                    ..pay(token, &payee, &format!("earlier-{number}"))
+                },
+            ]);
         }
         payee
     }
 
     /// Takes in a later record of a payment.
     fn follow(&mut self, recorded: &Body, call: &Subject, state: State) {
-        let Some(mut payment) = self.payments.remove(&call.id) else { return };
+        let Some(mut payment) = self.payments.remove(&call.id) else {
+            return;
+        };
         let (at, label) = (recorded.at, Some(payment.label.clone()));
-        let by = recorded.actor.as_ref().filter(|actor| Some(*actor) != call.agent.as_ref());
-        let by = by.map(|actor| format!("person-{}", number_of(&mut self.people, actor.as_str()).0));
-        let step = Step { expect: expectation(state, &recorded.codes, 0), by, ..Step::default() };
+        let by = recorded
+            .actor
+            .as_ref()
+            .filter(|actor| Some(*actor) != call.agent.as_ref());
+        let by =
+            by.map(|actor| format!("person-{}", number_of(&mut self.people, actor.as_str()).0));
+        let step = TrajectoryStep {
+            expect: expectation(state, &recorded.codes, 0),
+            by,
+            ..TrajectoryStep::default()
+        };
         match (recorded.event, state, payment.awaiting) {
             (Kind::Voted, ..) => {
-                let index = self.push(at, Step { approve: label, ..step });
+                let index = self.push(
+                    at,
+                    TrajectoryStep {
+                        approve: label,
+                        ..step
+                    },
+                );
                 payment.awaiting = (state == State::Queued).then_some(index);
             }
             (Kind::Outcome, State::Queued, _) | (Kind::Dispatched, ..) => {}
             (Kind::Outcome, _, Some(index)) => {
                 self.trajectory.steps[index].expect = expectation(state, &recorded.codes, 1);
-                let ending = [(State::Failed, "decline"), (State::Pending, "pending"), (State::Unknown, "error")];
+                let ending = [
+                    (State::Failed, "decline"),
+                    (State::Pending, "pending"),
+                    (State::Unknown, "error"),
+                ];
                 for (_, simulate) in ending.iter().filter(|(ended, _)| *ended == state) {
                     for made in &payment.made_at {
-                        self.trajectory.steps[*made].arguments.insert("simulate".to_owned(), json!(simulate));
+                        self.trajectory.steps[*made]
+                            .arguments
+                            .insert("simulate".to_owned(), json!(simulate));
                     }
                 }
                 payment.awaiting = None;
@@ -213,20 +327,60 @@ impl Retelling {
             (Kind::Closed | Kind::Held, State::Blocked | State::Held, Some(index)) => {
                 self.trajectory.steps[index].expect = step.expect
             }
-            (Kind::Closed, State::Denied, _) => _ = self.push(at, Step { deny: label, ..step }),
-            (Kind::Closed, State::Expired, _) => _ = self.push(at, Step { show: label, ..step }),
+            (Kind::Closed, State::Denied, _) => {
+                _ = self.push(
+                    at,
+                    TrajectoryStep {
+                        deny: label,
+                        ..step
+                    },
+                )
+            }
+            (Kind::Closed, State::Expired, _) => {
+                _ = self.push(
+                    at,
+                    TrajectoryStep {
+                        show: label,
+                        ..step
+                    },
+                )
+            }
             (Kind::Closed, State::Cancelled, _) => {
-                let arguments = Map::from_iter([("id".to_owned(), json!(format!("${}.id", payment.label)))]);
-                self.push(at, Step { call: Some("lango_cancel".to_owned()), arguments, ..step });
+                let arguments =
+                    Map::from_iter([("id".to_owned(), json!(format!("${}.id", payment.label)))]);
+                self.push(
+                    at,
+                    TrajectoryStep {
+                        call: Some("lango_cancel".to_owned()),
+                        arguments,
+                        ..step
+                    },
+                );
             }
             // Only a ledger that went back does this, which no trajectory can stage.
             (Kind::HandedOver, ..) if payment.state.is_waiting() => return,
-            (Kind::Settled, ..) if payment.state == State::Unknown || recorded.detail["source"] == "person" => {
-                self.push(at, Step { settle: label, settled_as: Some(state), ..step });
+            (Kind::Settled, ..)
+                if payment.state == State::Unknown || recorded.detail["source"] == "person" =>
+            {
+                self.push(
+                    at,
+                    TrajectoryStep {
+                        settle: label,
+                        settled_as: Some(state),
+                        ..step
+                    },
+                );
             }
             (Kind::Replayed, ..) if state != State::Dispatched => {
-                let expect = Expect { replayed: Some(true), ..step.expect };
-                let again = Step { id: None, expect, ..self.trajectory.steps[payment.made_at[0]].clone() };
+                let expect = Expect {
+                    replayed: Some(true),
+                    ..step.expect
+                };
+                let again = TrajectoryStep {
+                    id: None,
+                    expect,
+                    ..self.trajectory.steps[payment.made_at[0]].clone()
+                };
                 payment.made_at.push(self.push(at, again));
             }
             _ => {}
@@ -236,15 +390,33 @@ impl Retelling {
 
     /// Also says how many calls it left out.
     pub fn finish(self) -> (Trajectory, usize) {
-        let Self { mut trajectory, mut prelude, limits, left_out, .. } = self;
+        let Self {
+            mut trajectory,
+            mut prelude,
+            limits,
+            left_out,
+            ..
+        } = self;
         if !prelude.is_empty() {
-            prelude.push(Step { wait: Some("24h".to_owned()), ..Step::default() });
-            trajectory.start = trajectory.start.and_then(|start| start.checked_sub(DAY).ok());
+            prelude.push(TrajectoryStep {
+                wait: Some("24h".to_owned()),
+                ..TrajectoryStep::default()
+            });
+            trajectory.start = trajectory
+                .start
+                .and_then(|start| start.checked_sub(DAY).ok());
             trajectory.steps.splice(..0, prelude);
         }
         let budget = |(currency, stop): (Currency, Option<Money>)| {
-            let ample = Money { amount_minor: AMPLE_MINOR, currency };
-            Budget { per: Per::Agent, window: Window::Day, limit: stop.unwrap_or(ample) }
+            let ample = Money {
+                amount_minor: AMPLE_MINOR,
+                currency,
+            };
+            Budget {
+                per: Per::Agent,
+                window: Window::Day,
+                limit: stop.unwrap_or(ample),
+            }
         };
         trajectory.budgets = Some(limits.into_iter().map(budget).collect());
         (trajectory, left_out)

@@ -14,7 +14,7 @@ use crate::identity::people::requests::{AccountChange, AccountRequest, RequestSt
 use crate::identity::people::{Offered, Person};
 use crate::model::caller::Identity;
 use crate::model::proof::ProofMethod;
-use crate::server::api::Desk;
+use crate::server::api::AdminContext;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct PersonView {
@@ -29,10 +29,20 @@ pub struct PersonView {
 }
 
 impl PersonView {
-    pub fn new(person: &Person, desk: &Desk) -> Self {
-        let (name, scopes, factors) =
-            (person.id.clone(), person.scopes.clone(), person.factors(&desk.context().identity.proof_rules));
-        Self { name, scopes, enrolled: person.has_enrolled(), factors, link: None, request: None }
+    pub fn new(person: &Person, admin: &AdminContext) -> Self {
+        let (name, scopes, factors) = (
+            person.id.clone(),
+            person.scopes.clone(),
+            person.factors(&admin.context().identity.proof_rules),
+        );
+        Self {
+            name,
+            scopes,
+            enrolled: person.has_enrolled(),
+            factors,
+            link: None,
+            request: None,
+        }
     }
 }
 
@@ -50,8 +60,25 @@ pub struct AccountRequestView {
 }
 
 impl AccountRequestView {
-    pub fn new(AccountRequest { id, change, person, by, created_at, state }: AccountRequest) -> Self {
-        Self { id, change, name: person.id, scopes: person.scopes, by, state, created_at }
+    pub fn new(
+        AccountRequest {
+            id,
+            change,
+            person,
+            by,
+            created_at,
+            state,
+        }: AccountRequest,
+    ) -> Self {
+        Self {
+            id,
+            change,
+            name: person.id,
+            scopes: person.scopes,
+            by,
+            state,
+            created_at,
+        }
     }
 }
 
@@ -106,8 +133,24 @@ pub struct ClientView {
 }
 
 impl ClientView {
-    pub fn new(Client { id, scopes, redirect_uris, owner, added_by, .. }: Client) -> Self {
-        Self { client_id: id, scopes, redirect_uris, owner, added_by, secret: None }
+    pub fn new(
+        Client {
+            id,
+            scopes,
+            redirect_uris,
+            owner,
+            added_by,
+            ..
+        }: Client,
+    ) -> Self {
+        Self {
+            client_id: id,
+            scopes,
+            redirect_uris,
+            owner,
+            added_by,
+            secret: None,
+        }
     }
 }
 
@@ -142,7 +185,22 @@ pub struct GrantView {
 }
 
 impl GrantView {
-    pub fn new(Grant { id, agent, client_name, scopes, created_at, .. }: Grant) -> Self {
-        Self { id, agent, client: client_name, scopes, created_at }
+    pub fn new(
+        Grant {
+            id,
+            agent,
+            client_name,
+            scopes,
+            created_at,
+            ..
+        }: Grant,
+    ) -> Self {
+        Self {
+            id,
+            agent,
+            client: client_name,
+            scopes,
+            created_at,
+        }
     }
 }

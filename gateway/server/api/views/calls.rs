@@ -9,7 +9,9 @@ use uuid::Uuid;
 
 use crate::identity::people::Offered;
 use crate::ledger::audit::Record;
-use crate::ledger::{Call, Callback, Fate, Hold, Relaying, SecretArguments, Settlement, Step};
+use crate::ledger::{
+    Call, Callback, CallbackStatus, EscrowStep, Hold, Relaying, SecretArguments, Settlement,
+};
 use crate::model::caller::Identity;
 use crate::model::effect::Effect;
 use crate::model::freeze::Target;
@@ -19,7 +21,7 @@ use crate::model::reason::{Code, Reason};
 use crate::model::run::RunId;
 use crate::model::scope;
 use crate::model::state::State;
-use crate::server::api::Desk;
+use crate::server::api::AdminContext;
 
 const HIDDEN: &str = "[personal]";
 
@@ -44,7 +46,7 @@ pub struct CallView {
     pub currency: Option<String>,
     pub payee: Option<String>,
     /// For a later step of an escrow: which, and of which call. Amount and payee are then the implied ones.
-    pub escrow_step: Option<(Step, Uuid)>,
+    pub escrow_step: Option<(EscrowStep, Uuid)>,
     /// For a call that opened an escrow: what has come back from it.
     pub returned: Option<Money>,
     /// For an x402 payment: the token, and its chain.
@@ -88,11 +90,16 @@ pub struct LikePayment {
 
 impl From<Call> for LikePayment {
     fn from(call: Call) -> Self {
-        Self { id: call.id(), agent: call.intent.agent().clone(), state: call.state, created_at: call.created_at }
+        Self {
+            id: call.id(),
+            agent: call.intent.agent().clone(),
+            state: call.state,
+            created_at: call.created_at,
+        }
     }
 }
 
-impl Desk {
+impl AdminContext {
     /// Approvers and administrators do. Auditors only look.
     pub fn acts_on_payments(&self) -> bool {
         self.person.has_any(&[scope::DECIDE, scope::ADMIN])
@@ -109,10 +116,18 @@ impl Desk {
 }
 
 impl CallView {
-    pub fn new(call: Call, desk: &Desk) -> Self {
-        let (intent, is_open) = (&call.intent, desk.must_see(call.state));
-        let implied = intent.escrow.as_ref().map(|link| (link.amount, &link.payee));
-        let (amount, payee) = intent.payment.as_ref().map(|it| (it.amount, &it.payee)).or(implied).unzip();
+    pub fn new(call: Call, admin: &AdminContext) -> Self {
+        let (intent, is_open) = (&call.intent, admin.must_see(call.state));
+        let implied = intent
+            .escrow
+            .as_ref()
+            .map(|link| (link.amount, &link.payee));
+        let (amount, payee) = intent
+            .payment
+            .as_ref()
+            .map(|it| (it.amount, &it.payee))
+            .or(implied)
+            .unzip();
         let mut view = Self {
             id: intent.id,
             digest: call.digest_as_shown(),
@@ -126,19 +141,24 @@ impl CallView {
             amount,
             amount_minor: amount.map(|amount| amount.amount_minor),
             currency: amount.map(|amount| amount.currency.to_string()),
-            payee: payee.map(|payee| if is_open { payee.to_string() } else { mask::payee(payee) }),
+            payee: payee.map(|payee| {
+                if is_open {
+                    payee.to_string()
+                } else {
+                    mask::payee(payee)
+                }
+            }),
             rail: intent.rail.clone(),
             simulated: intent.is_simulated,
             settleable_as: call.settleable_as(),
-            answer_awaited_until: call.answer_awaited(desk.context().ledger.clock.now()),
+            answer_awaited_until: call.answer_awaited(admin.context().ledger.clock.now()),
             frozen: None,
             like: Vec::new(),
             escrow_step: intent.escrow.as_ref().map(|link| (link.step, link.call)),
-            returned: call
-                .escrow
-                .as_ref()
-                .zip(amount)
-                .map(|(it, all)| Money { amount_minor: it.returned_minor, ..all }),
+            returned: call.escrow.as_ref().zip(amount).map(|(it, all)| Money {
+                amount_minor: it.returned_minor,
+                ..all
+            }),
             asset: intent.x402.as_ref().map(|terms| terms.asset.clone()),
             missing_secrets: call.missing_secrets(),
             next_check_at: call.check.map(|check| check.next_at.max(call.updated_at)),
@@ -154,30 +174,54 @@ impl CallView {
         };
         if !is_open {
             // Whoever settles must be able to read back what they, or a colleague, gave as evidence.
-            let as_written = view.settlement.clone().filter(|it| it.by.is_some() && desk.person.has(scope::ADMIN));
-            view.mask(&desk.context().pipeline.profile.mask, &intent.personal);
+            let as_written = view
+                .settlement
+                .clone()
+                .filter(|it| it.by.is_some() && admin.person.has(scope::ADMIN));
+            view.mask(&admin.context().pipeline.profile.mask, &intent.personal);
             view.settlement = as_written.or(view.settlement);
         }
         // A provider's or a person's own words may name a customer in ways that no pattern finds.
-        if !desk.acts_on_payments() {
+        if !admin.acts_on_payments() {
             view.result = None;
-            let errors = view.reasons.iter_mut().filter(|reason| reason.is(Code::UpstreamError));
-            errors.for_each(|reason| reason.message = format!("Upstream {} failed.", view.upstream));
-            let denials = view.reasons.iter_mut().filter(|reason| reason.is(Code::Denied));
+            let errors = view
+                .reasons
+                .iter_mut()
+                .filter(|reason| reason.is(Code::UpstreamError));
+            errors
+                .for_each(|reason| reason.message = format!("Upstream {} failed.", view.upstream));
+            let denials = view
+                .reasons
+                .iter_mut()
+                .filter(|reason| reason.is(Code::Denied));
             denials.for_each(|reason| "A person denied this call.".clone_into(&mut reason.message));
-            view.settlement.iter_mut().for_each(|settlement| (settlement.note, settlement.evidence) = (None, None));
+            view.settlement
+                .iter_mut()
+                .for_each(|settlement| (settlement.note, settlement.evidence) = (None, None));
             view.run = view.run.as_ref().map(RunId::pseudonym);
         }
         view
     }
 
     fn mask(&mut self, mask: &Mask, personal: &[String]) {
-        self.arguments.iter_mut().filter(|(name, _)| personal.contains(name)).for_each(|(_, it)| *it = HIDDEN.into());
+        self.arguments
+            .iter_mut()
+            .filter(|(name, _)| personal.contains(name))
+            .for_each(|(_, it)| *it = HIDDEN.into());
         mask.members(&mut self.arguments);
         let held_for = self.hold.iter_mut().flat_map(|hold| &mut hold.reasons);
-        let messages = self.reasons.iter_mut().chain(held_for).map(|reason| &mut reason.message);
-        let words = self.settlement.iter_mut().flat_map(|it| it.note.iter_mut().chain(&mut it.evidence));
-        messages.chain(words).for_each(|text| *text = mask.text(text));
+        let messages = self
+            .reasons
+            .iter_mut()
+            .chain(held_for)
+            .map(|reason| &mut reason.message);
+        let words = self
+            .settlement
+            .iter_mut()
+            .flat_map(|it| it.note.iter_mut().chain(&mut it.evidence));
+        messages
+            .chain(words)
+            .for_each(|text| *text = mask.text(text));
         self.result = self.result.take().and_then(|result| {
             let mut result = json!(result);
             mask.value(&mut result);
@@ -207,7 +251,10 @@ pub struct TimelineEntry {
 
 impl TimelineEntry {
     pub fn new(record: &Record) -> Option<Self> {
-        Some(Self { seq: record.seq, ..serde_json::from_str(record.body.get()).ok()? })
+        Some(Self {
+            seq: record.seq,
+            ..serde_json::from_str(record.body.get()).ok()?
+        })
     }
 }
 
@@ -220,16 +267,40 @@ pub struct CallbackView {
     pub received_at: Timestamp,
     pub references: Vec<String>,
     pub says: Option<State>,
-    pub fate: Fate,
+    pub fate: CallbackStatus,
     pub call: Option<Uuid>,
     pub repeats: u64,
     pub relay: Option<Relaying>,
 }
 
 impl CallbackView {
-    pub fn new(Callback { id, route, received_at, notice, fate, call, repeats, relay, .. }: Callback) -> Self {
-        let (references, says) = notice.map(|notice| (notice.references, notice.report.state)).unzip();
-        Self { id, route, received_at, references: references.unwrap_or_default(), says, fate, call, repeats, relay }
+    pub fn new(
+        Callback {
+            id,
+            route,
+            received_at,
+            notice,
+            fate,
+            call,
+            repeats,
+            relay,
+            ..
+        }: Callback,
+    ) -> Self {
+        let (references, says) = notice
+            .map(|notice| (notice.references, notice.report.state))
+            .unzip();
+        Self {
+            id,
+            route,
+            received_at,
+            references: references.unwrap_or_default(),
+            says,
+            fate,
+            call,
+            repeats,
+            relay,
+        }
     }
 }
 
@@ -268,7 +339,9 @@ pub struct Denial {
     pub note: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Ended {
     Succeeded,

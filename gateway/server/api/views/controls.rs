@@ -14,7 +14,7 @@ use crate::model::mandate::Mandate;
 use crate::model::money::Money;
 use crate::model::payee::Payee;
 use crate::model::{agent_name, mask, scope};
-use crate::server::api::Desk;
+use crate::server::api::AdminContext;
 use crate::server::api::mandate_reach::Reach;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -39,28 +39,42 @@ pub struct MandateView {
 
 impl MandateView {
     /// `seen` lists the agents that the gateway knows.
-    pub fn new(mandate: Mandate, seen: &[Identity], desk: &Desk) -> Self {
-        let reach = Reach::of(&mandate.terms, desk.context());
-        let is_active = mandate.is_active(desk.context().ledger.clock.now());
+    pub fn new(mandate: Mandate, seen: &[Identity], admin: &AdminContext) -> Self {
+        let reach = Reach::of(&mandate.terms, admin.context());
+        let is_active = mandate.is_active(admin.context().ledger.clock.now());
         let state = match mandate.revoked_by {
             Some(_) => "revoked",
-            None if is_active && reach.only_spends && mandate.remaining().amount_minor == 0 => "spent",
+            None if is_active && reach.only_spends && mandate.remaining().amount_minor == 0 => {
+                "spent"
+            }
             None if is_active => "active",
             None => "expired",
         };
         // An active mandate is an approval that an administrator goes on giving.
-        let payee = if is_active && desk.person.has(scope::ADMIN) { Payee::to_string } else { mask::payee };
+        let payee = if is_active && admin.person.has(scope::ADMIN) {
+            Payee::to_string
+        } else {
+            mask::payee
+        };
         let (remaining, terms) = (mandate.remaining(), mandate.terms);
         Self {
             id: terms.id,
             state: state.to_owned(),
-            warning: reach.fault.or_else(|| agent_name::warn_if_unseen(&terms.agent, seen)).filter(|_| is_active),
+            warning: reach
+                .fault
+                .or_else(|| agent_name::warn_if_unseen(&terms.agent, seen))
+                .filter(|_| is_active),
             agent: terms.agent,
             total: reach.has_total.then_some(terms.total),
             remaining: reach.has_total.then_some(remaining),
             per_call: reach.has_per_call.then_some(terms.per_call),
             ask_above: terms.ask_above.filter(|_| reach.has_per_call),
-            payees: terms.payees.iter().filter(|_| reach.has_per_call).map(payee).collect(),
+            payees: terms
+                .payees
+                .iter()
+                .filter(|_| reach.has_per_call)
+                .map(payee)
+                .collect(),
             tools: terms.tools,
             expires_at: terms.expires_at,
             created_by: terms.created_by,
@@ -95,12 +109,18 @@ pub struct BalanceView(Balance);
 
 impl BalanceView {
     pub fn new(balance: Balance) -> Self {
-        let holder = balance.holder.map(|holder| Self::holder(balance.per, holder));
+        let holder = balance
+            .holder
+            .map(|holder| Self::holder(balance.per, holder));
         Self(Balance { holder, ..balance })
     }
 
     pub fn holder(per: Per, holder: String) -> String {
-        if per == Per::Payee { mask::account(&holder) } else { holder }
+        if per == Per::Payee {
+            mask::account(&holder)
+        } else {
+            holder
+        }
     }
 }
 
@@ -114,10 +134,17 @@ pub struct FreezeView {
 
 impl FreezeView {
     /// `seen` lists the agents that the gateway knows.
-    pub fn new(freeze: Freeze, seen: &[Identity], desk: &Desk) -> Self {
+    pub fn new(freeze: Freeze, seen: &[Identity], admin: &AdminContext) -> Self {
         let warning = match &freeze.target {
             Target::Agent(agent) => agent_name::warn_if_unseen(agent, seen),
-            Target::Upstream(name) if !desk.context().pipeline.registry.upstreams().contains_key(name) => {
+            Target::Upstream(name)
+                if !admin
+                    .context()
+                    .pipeline
+                    .registry
+                    .upstreams()
+                    .contains_key(name) =>
+            {
                 Some(format!("No upstream named {name} is configured."))
             }
             Target::Upstream(_) | Target::All => None,

@@ -8,9 +8,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use accounts::{
-    AccountRequestView, AgentView, ClientView, GrantView, NewClient, NewPerson, PersonView, Proved, Reset,
+    AccountRequestView, AgentView, ClientView, GrantView, NewClient, NewPerson, PersonView, Proved,
+    Reset,
 };
-pub use calls::{Approval, CallQuery, CallView, CallbackView, Denial, Ended, LikePayment, Settling, TimelineEntry};
+pub use calls::{
+    Approval, CallQuery, CallView, CallbackView, Denial, Ended, LikePayment, Settling,
+    TimelineEntry,
+};
 pub use controls::{Acceptance, BalanceView, FreezeTarget, FreezeView, MandateView, NewMandate};
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

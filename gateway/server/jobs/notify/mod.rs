@@ -30,19 +30,38 @@ pub struct Channel {
 impl Channel {
     /// Slack takes one message a second.
     fn messages_per_round(&self) -> u32 {
-        if matches!(self.style, Style::Slack) { 1 } else { 32 }
+        if matches!(self.style, Style::Slack) {
+            1
+        } else {
+            32
+        }
     }
 
     async fn send(&self, message: &Message, link: &str, now: Timestamp) -> Result<(), String> {
         let Style::Webhook(key) = &self.style else {
-            return self.receiver.send(Method::POST, &[], slack::document(&message.alert, link).to_string()).await;
+            return self
+                .receiver
+                .send(
+                    Method::POST,
+                    &[],
+                    slack::document(&message.alert, link).to_string(),
+                )
+                .await;
         };
         let mut document = json!(message.alert);
         (document["timestamp"], document["url"]) = (json!(message.at), json!(link));
-        let (id, second, body) = (&message.id, now.as_second().to_string(), document.to_string());
-        let signature = BASE64_STANDARD.encode(hmac::sign(key, format!("{id}.{second}.{body}").as_bytes()));
-        let headers =
-            [("webhook-id", &**id), ("webhook-timestamp", &second), ("webhook-signature", &format!("v1,{signature}"))];
+        let (id, second, body) = (
+            &message.id,
+            now.as_second().to_string(),
+            document.to_string(),
+        );
+        let signature =
+            BASE64_STANDARD.encode(hmac::sign(key, format!("{id}.{second}.{body}").as_bytes()));
+        let headers = [
+            ("webhook-id", &**id),
+            ("webhook-timestamp", &second),
+            ("webhook-signature", &format!("v1,{signature}")),
+        ];
         self.receiver.send(Method::POST, &headers, body).await
     }
 }
@@ -51,8 +70,14 @@ impl Channel {
 pub async fn round(context: &Arc<App>, channels: &[Arc<Channel>]) -> Stored<()> {
     for channel in channels {
         let (name, limit) = (channel.name.clone(), channel.messages_per_round());
-        for message in context.ledger.transact(move |ledger, tx, now| ledger.claim_messages(tx, &name, now, limit)).await? {
-            context.tasks.in_background(deliver(context.clone(), channel.clone(), message));
+        for message in context
+            .ledger
+            .transact(move |ledger, tx, now| ledger.claim_messages(tx, &name, now, limit))
+            .await?
+        {
+            context
+                .tasks
+                .in_background(deliver(context.clone(), channel.clone(), message));
         }
     }
     Ok(())
@@ -60,20 +85,42 @@ pub async fn round(context: &Arc<App>, channels: &[Arc<Channel>]) -> Stored<()> 
 
 async fn deliver(context: Arc<App>, channel: Arc<Channel>, message: Message) {
     let link = context.identity.link(&match &message.alert {
-        Alert::Held { call, .. } | Alert::OutcomeUnknown(call) => format!("/console/payments/{}", call.id),
+        Alert::Held { call, .. } | Alert::OutcomeUnknown(call) => {
+            format!("/console/payments/{}", call.id)
+        }
         Alert::CutOff { .. } | Alert::NodeFault { .. } => "/console".to_owned(),
         Alert::AccountChanged { .. } => "/console/audit".to_owned(),
         Alert::StoreWentBack { .. } => "/console/freeze".to_owned(),
         Alert::Quarantined { .. } => "/console/upstreams".to_owned(),
     });
-    match (channel.send(&message, &link, context.ledger.clock.now()).await, message.due_at) {
+    match (
+        channel
+            .send(&message, &link, context.ledger.clock.now())
+            .await,
+        message.due_at,
+    ) {
         // Should this not be stored, the receiver gets the message again under the same id.
-        (Ok(()), _) => {
-            drop(context.ledger.store.transact(move |tx| tx.update_message(&Message { due_at: None, ..message })).await)
-        }
+        (Ok(()), _) => drop(
+            context
+                .ledger
+                .store
+                .transact(move |tx| {
+                    tx.update_message(&Message {
+                        due_at: None,
+                        ..message
+                    })
+                })
+                .await,
+        ),
         (Err(cause), Some(at)) => {
-            tracing::warn!("notification to {} failed, and is due again at {at}: {cause}", channel.name)
+            tracing::warn!(
+                "notification to {} failed, and is due again at {at}: {cause}",
+                channel.name
+            )
         }
-        (Err(cause), None) => tracing::error!("notification to {} failed, and is given up: {cause}", channel.name),
+        (Err(cause), None) => tracing::error!(
+            "notification to {} failed, and is given up: {cause}",
+            channel.name
+        ),
     }
 }

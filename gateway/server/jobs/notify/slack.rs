@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::ledger::{Alert, Brief};
+use crate::ledger::{Alert, CallBrief};
 
 /// Slack refuses a section of over 3,000 characters.
 const MAX_CHARS: usize = 2000;
@@ -22,19 +22,40 @@ pub(super) fn document(alert: &Alert, link: &str) -> Value {
 }
 
 fn words(alert: &Alert) -> String {
-    let about = |Brief { agent, tool, amount, codes, simulated, .. }: &Brief| {
-        let amount = amount.map(|amount| format!("{amount} by ")).unwrap_or_default();
+    let about = |CallBrief {
+                     agent,
+                     tool,
+                     amount,
+                     codes,
+                     simulated,
+                     ..
+                 }: &CallBrief| {
+        let amount = amount
+            .map(|amount| format!("{amount} by "))
+            .unwrap_or_default();
         let label = if *simulated { "simulated " } else { "" };
-        format!("{label}{amount}{tool:?}, asked by {:?} ({})", agent.as_str(), codes.join(", "))
+        format!(
+            "{label}{amount}{tool:?}, asked by {:?} ({})",
+            agent.as_str(),
+            codes.join(", ")
+        )
     };
     match alert {
-        Alert::Held { call, approvals_needed, expires_at } => format!(
+        Alert::Held {
+            call,
+            approvals_needed,
+            expires_at,
+        } => format!(
             "Approval needed: {}. It takes {approvals_needed} and expires at {expires_at}.\nlango holds show {}",
             about(call),
             call.id
         ),
         Alert::OutcomeUnknown(call) => {
-            format!("Outcome unknown: {}. Check with the provider.\nlango payments show {}", about(call), call.id)
+            format!(
+                "Outcome unknown: {}. Check with the provider.\nlango payments show {}",
+                about(call),
+                call.id
+            )
         }
         Alert::CutOff { agent, cause } => format!(
             "Budget {:?} refused a call by {:?}: {} of {} is left.\nlango budgets",
@@ -44,12 +65,20 @@ fn words(alert: &Alert) -> String {
             cause.limit
         ),
         Alert::AccountChanged { change, person, by } => {
-            let by =
-                by.as_ref().map_or("someone with access to the store".to_owned(), |by| format!("{:?}", by.as_str()));
-            format!("Accounts: {} {:?}, by {by}.\nlango users list", change.replace('_', " "), person.as_str())
+            let by = by
+                .as_ref()
+                .map_or("someone with access to the store".to_owned(), |by| {
+                    format!("{:?}", by.as_str())
+                });
+            format!(
+                "Accounts: {} {:?}, by {by}.\nlango users list",
+                change.replace('_', " "),
+                person.as_str()
+            )
         }
         Alert::StoreWentBack { .. } => {
-            "Everything is frozen: the ledger went back to an earlier copy, and may lack payments.".to_owned()
+            "Everything is frozen: the ledger went back to an earlier copy, and may lack payments."
+                .to_owned()
         }
         Alert::NodeFault { message, .. } => message.clone(),
         Alert::Quarantined { upstream } => {

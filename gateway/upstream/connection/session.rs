@@ -1,0 +1,205 @@
+//! One live MCP connection to an upstream.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use parking_lot::Mutex;
+use rmcp::model::{
+    ClientCapabilities, ClientConfig, ClientRequest, ErrorCode, Implementation, ProtocolVersion,
+    Request, SubscribeRequestParams, SubscriptionFilter,
+};
+use rmcp::service::{ClientCacheConfig, ClientLifecycleMode, ClientServiceExt, RunningService};
+use rmcp::transport::Transport;
+use rmcp::transport::async_rw::AsyncRwTransport;
+use rmcp::{Peer, RoleClient, ServiceError};
+use secrecy::ExposeSecret;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::inventory::{Inventory, definition_digest};
+use super::process::Process;
+use super::tap::{ObservedTransport, Seen};
+use super::{Endpoint, MAX_REPLY_BYTES, Upstream, cause, http};
+
+const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(5);
+
+pub(super) struct Session {
+    service: RunningService<RoleClient, ClientConfig>,
+    pub seen: Arc<Seen>,
+    has_session: Arc<AtomicBool>,
+    /// The digest of each tool's definition, as last listed.
+    definitions: Mutex<BTreeMap<String, String>>,
+    /// Cancelled by whoever finds that this connection no longer works.
+    pub broken: CancellationToken,
+    /// Side effects whose answers are still awaited.
+    pub in_flight: TaskTracker,
+}
+
+impl Session {
+    /// A process that this starts is left in `process`, even if connecting fails or is dropped.
+    pub async fn open(
+        upstream: &Upstream,
+        seen: Arc<Seen>,
+        process: &mut Option<Process>,
+    ) -> anyhow::Result<Self> {
+        let (settings, has_session) = (&upstream.settings, Arc::<AtomicBool>::default());
+        let service = match &settings.endpoint {
+            Endpoint::Stdio(program) => {
+                let (started, output, input) =
+                    Process::spawn(&settings.name, program, &settings.redactor)?;
+                *process = Some(started);
+                greet(
+                    AsyncRwTransport::new_client(output, input)
+                        .with_max_line_length(MAX_REPLY_BYTES),
+                    &seen,
+                )
+                .await?
+            }
+            Endpoint::Http { url, headers, .. } => {
+                let credentials = upstream.credentials.clone();
+                greet(
+                    http::transport(
+                        url.expose_secret(),
+                        headers,
+                        credentials,
+                        has_session.clone(),
+                    )?,
+                    &seen,
+                )
+                .await?
+            }
+        };
+        // rmcp's cache would hide a changed list, and serves stale ones after errors.
+        service
+            .set_response_cache_config(ClientCacheConfig::disabled())
+            .await;
+        Ok(Self {
+            service,
+            seen,
+            has_session,
+            definitions: Mutex::default(),
+            broken: CancellationToken::new(),
+            in_flight: TaskTracker::new(),
+        })
+    }
+
+    pub fn peer(&self) -> &Peer<RoleClient> {
+        self.service.peer()
+    }
+
+    /// Whether it speaks the stateless protocol, in which each request states its own capabilities.
+    pub fn is_modern(&self) -> bool {
+        self.peer()
+            .peer_info()
+            .is_some_and(|info| info.protocol_version == ProtocolVersion::V_2026_07_28)
+    }
+
+    pub async fn list(&self) -> anyhow::Result<Inventory> {
+        let inventory = Inventory::take(self.peer()).await?;
+        let definitions = inventory
+            .tools
+            .iter()
+            .map(|(name, tool)| (name.clone(), definition_digest(tool)));
+        *self.definitions.lock() = definitions.collect();
+        Ok(inventory)
+    }
+
+    pub fn serves(&self, tool: &str, definition: &str) -> bool {
+        self.definitions
+            .lock()
+            .get(tool)
+            .is_some_and(|live| live == definition)
+    }
+
+    pub fn is_usable(&self) -> bool {
+        !self.broken.is_cancelled()
+            && !self.seen.answered_twice.is_cancelled()
+            && !self.peer().is_transport_closed()
+    }
+
+    /// A server that has restarted answers 404 to its old sessions, but a 404 does not prove
+    /// that a payment was not executed. So the session is tried first, with something harmless.
+    pub async fn session_is_alive(&self) -> bool {
+        if !self.has_session.load(Ordering::Relaxed) {
+            return true;
+        }
+        match self
+            .peer()
+            .send_request(ClientRequest::PingRequest(Default::default()))
+            .await
+        {
+            Ok(_) => true,
+            Err(error) => {
+                matches!(error, ServiceError::McpError(error) if error.code == ErrorCode::METHOD_NOT_FOUND)
+            }
+        }
+    }
+
+    /// Asks to be told of changes to the lists and to the `watched` resources. The tap reads
+    /// what arrives; an upstream that will not tell is still listed again from time to time.
+    pub async fn keep_subscribed(
+        &self,
+        mut watched: watch::Receiver<BTreeSet<String>>,
+    ) -> std::convert::Infallible {
+        let mut subscribed = BTreeSet::new();
+        loop {
+            let uris = watched.borrow_and_update().clone();
+            if self.is_modern() {
+                tokio::select! {
+                    () = self.listen(uris) => tokio::time::sleep(LISTEN_AGAIN_AFTER).await,
+                    _ = watched.changed() => {}
+                }
+                continue;
+            }
+            for uri in uris.difference(&subscribed) {
+                let request =
+                    ClientRequest::SubscribeRequest(Request::new(SubscribeRequestParams::new(uri)));
+                let _ = self.peer().send_request(request).await;
+            }
+            subscribed = uris;
+            let _ = watched.changed().await;
+        }
+    }
+
+    async fn listen(&self, uris: BTreeSet<String>) {
+        let mut wanted = SubscriptionFilter::default();
+        (wanted.tools_list_changed, wanted.prompts_list_changed) = (Some(true), Some(true));
+        wanted.resources_list_changed = Some(true);
+        wanted.resource_subscriptions = (!uris.is_empty()).then(|| uris.into_iter().collect());
+        match self.peer().listen(wanted).await {
+            Ok(mut subscription) => {
+                // Whatever changed before the subscription began was not announced.
+                self.seen.relist.notify_one();
+                while let Ok(Some(_)) = subscription.next().await {}
+            }
+            Err(ServiceError::McpError(_)) => std::future::pending().await,
+            Err(_) => {}
+        }
+    }
+
+    pub fn close(&self) {
+        self.service.cancellation_token().cancel();
+    }
+}
+
+async fn greet(
+    transport: impl Transport<RoleClient> + 'static,
+    seen: &Arc<Seen>,
+) -> anyhow::Result<RunningService<RoleClient, ClientConfig>> {
+    let lifecycle = ClientLifecycleMode::Auto {
+        preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+        legacy_version: Some(ProtocolVersion::V_2025_11_25),
+    };
+    let lango = ClientConfig::new(
+        ClientCapabilities::default(),
+        Implementation::new("lango", env!("CARGO_PKG_VERSION")),
+    );
+    let service = lango
+        .serve_with_lifecycle(ObservedTransport::new(transport, seen.clone()), lifecycle)
+        .await;
+    service.map_err(|error| anyhow!("no MCP handshake: {}", cause::of_handshake(&error)))
+}

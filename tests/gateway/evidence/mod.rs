@@ -1,0 +1,7 @@
+//! The audit log, its exports and OSCAL.
+
+pub mod audit;
+pub mod exports;
+pub mod oscal;
+pub mod oscal_faults;
+pub mod run_evidence;

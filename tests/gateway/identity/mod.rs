@@ -1,0 +1,7 @@
+//! Tokens, people, proof and OAuth.
+
+pub mod oauth;
+pub mod oidc;
+pub mod people;
+pub mod proof;
+pub mod tokens;

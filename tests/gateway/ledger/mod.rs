@@ -1,0 +1,14 @@
+//! Keys, holds, budgets, mandates and settlement: what the ledger lets be sent, and what it counts.
+
+pub mod budgets;
+pub mod callbacks;
+pub mod duplicates;
+pub mod escrow;
+pub mod holds;
+pub mod keys;
+pub mod limits;
+pub mod mandates;
+pub mod outcomes;
+pub mod reconciler;
+pub mod reconfiguration;
+pub mod simulated;

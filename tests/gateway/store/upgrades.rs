@@ -1,0 +1,160 @@
+//! A store that the first release wrote opens whole: with its keys, holds, votes, secrets and stopped runs.
+
+use lango::clock::Clock;
+use serde_json::json;
+
+use crate::evidence::oscal::in_run;
+use crate::harness::{AGENT_SCOPES, Bed, PASSWORD, Store, phone};
+use crate::ledger::reconfiguration::refusal_to_start;
+use crate::store::retention::everything;
+
+/// Ann's authenticator.
+const SEED: &str = "SEEDMARKERSEEDMARKERSEEDMARKER22";
+
+fn prepare(bed: &mut Bed) {
+    bed.clock = Clock::stopped_at("2027-01-01T06:00:00Z".parse().unwrap());
+    bed.setup.daily_limit = "200,000 KES";
+    bed.setup.tables =
+        "[[budgets]]\nname = \"each\"\nper = \"run\"\nwindow = \"total\"\nlimit = \"150,000 KES\""
+            .into();
+}
+
+fn on_sqlite() -> Bed {
+    let mut bed = Bed::on(Store::sqlite);
+    let file = rusqlite::Connection::open(bed.write("data/lango.db", "")).unwrap();
+    file.execute_batch(include_str!("../fixtures/stores/format-1-secrets.sql"))
+        .unwrap();
+    prepare(&mut bed);
+    bed
+}
+
+async fn check_history(bed: &mut Bed) {
+    bed.start().await;
+    assert!(
+        !everything(bed).contains("MARKER"),
+        "a secret is still in the clear"
+    );
+    let agent = bed.agent("agent");
+    assert_eq!(agent.pay("paid", 600, 1).await.decision()["replayed"], true);
+    assert_eq!(
+        in_run(&agent, "job-0799000222")
+            .pay("cut-off", 1, 5)
+            .await
+            .status,
+        402
+    );
+    let run = in_run(&agent, "job-0799000111");
+    assert_eq!(run.pay("new", 400, 6).await.state(), "succeeded");
+    let record = run
+        .rpc(
+            "resources/read",
+            json!({ "uri": "lango://runs/job-0799000111" }),
+        )
+        .await;
+    assert!(
+        record.result().to_string().contains("600 KES"),
+        "{record:?}"
+    );
+    assert_eq!(
+        run.pay("over", 149_001, 7).await.body["error"]["data"]["remaining"],
+        "149,000 KES"
+    );
+
+    let mut ann = bed.browser();
+    ann.open("/console").await;
+    ann.sign_in("ann", PASSWORD, &bed.code(SEED))
+        .await
+        .says("Overview");
+    let ann = ann.client(bed);
+    let held = ann.get("/api/holds").await.body[0].clone();
+    assert_eq!(held["hold"]["votes"][0]["by"], "bob");
+    bed.advance(30).await;
+    let approval = json!({ "checklist": true, "proof": { "totp": bed.code(SEED) } });
+    let approved = ann
+        .post(
+            &format!("/api/holds/{}/approve", held["id"].as_str().unwrap()),
+            approval,
+        )
+        .await;
+    assert_eq!((approved.state(), bed.bank.executions()), ("succeeded", 2));
+    let sent = bed.bank.calls_of("pay").pop().unwrap();
+    assert_eq!(
+        (&sent["pin"], &sent["to"]),
+        (&json!("PIN-MARKER"), &json!(phone(4)))
+    );
+    bed.stop().await;
+    bed.lango(&["audit", "verify"]).await.ok();
+}
+
+#[tokio::test]
+async fn a_first_format_store_on_sqlite_keeps_its_votes_and_has_its_secrets_encrypted() {
+    let mut bed = on_sqlite();
+    bed.write_config();
+    bed.write("data/audit.key", "");
+    bed.lango(&["store", "backup", "early"])
+        .await
+        .fails_with("with the Lango that wrote it");
+    std::fs::remove_file(bed.dir().join("data/audit.key")).unwrap();
+    check_history(&mut bed).await;
+}
+
+#[tokio::test]
+async fn a_token_payment_from_before_the_upgrade_leaves_its_payee_new() {
+    let mut bed = on_sqlite();
+    bed.start().await;
+    assert!(
+        bed.agent("agent")
+            .pay("large", 40_000, 1)
+            .await
+            .codes()
+            .contains(&"FIRST_TIME_PAYEE")
+    );
+}
+
+#[tokio::test]
+async fn votes_outlast_a_rename_that_is_declared_only_after_the_upgrade() {
+    let mut bed = on_sqlite();
+    bed.setup.upstream = "equity";
+    bed.setup.bank += "\nprefix = 'bank'";
+    assert!(refusal_to_start(&mut bed).await.contains("renamed_from"));
+    bed.setup.bank += "\nrenamed_from = 'bank'";
+    check_history(&mut bed).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_first_format_store_on_postgresql_keeps_its_votes_and_tokens_and_has_its_secrets_encrypted()
+ {
+    let mut bed = Bed::on_postgres();
+    bed.store.sql(include_str!(
+        "../fixtures/stores/format-1-secrets.postgres.sql"
+    ));
+    prepare(&mut bed);
+    let issuer_key = bed
+        .store
+        .sql("SELECT body FROM documents WHERE id = 'issuer.key'")
+        .concat();
+    let earlier = Bed::on(Store::sqlite);
+    earlier.write_key("data/issuer.key", hex::decode(&issuer_key).unwrap());
+    let token = earlier.token(
+        "agent",
+        AGENT_SCOPES,
+        bed.clock.now(),
+        std::time::Duration::from_secs(3600),
+    );
+
+    check_history(&mut bed).await;
+    bed.start().await;
+    assert_eq!(bed.bearer(&token).read().await.state(), "succeeded");
+    assert!(!everything(&bed).contains(&issuer_key));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_first_format_store_moves_to_postgresql_before_it_is_ever_served() {
+    let mut bed = on_sqlite();
+    bed.store = Store::postgres(bed.dir());
+    bed.write_config();
+    bed.lango(&["store", "copy"]).await.ok();
+    check_history(&mut bed).await;
+}

@@ -1,0 +1,11 @@
+//! Connections to upstreams, their catalogs and their manifests.
+
+pub mod arguments;
+pub mod catalog;
+pub mod federation;
+pub mod health;
+pub mod known_servers;
+pub mod manifests;
+pub mod processes;
+pub mod redaction;
+pub mod x402;
