@@ -46,7 +46,8 @@ pub struct Hold {
     pub twin: Option<Uuid>,
     /// Whether they were told that it had been sent.
     pub twin_was_sent: bool,
-    /// How many times its votes were cleared, because something came up that the voters had not been shown.
+    /// How many times its votes were cleared, because something came up that the voters had not
+    /// been shown.
     #[serde(default)]
     pub round: u32,
     /// The store had lately gone back when the call came, so its key may have been paid before.
@@ -94,7 +95,8 @@ impl Hold {
 pub enum Substate {
     /// Unknown, because the provider contradicted the call or itself. Only a person can settle it.
     StatusMismatch,
-    /// Unknown, because an unsigned callback says that it was not paid. A late answer does not settle it.
+    /// Unknown, because an unsigned callback says that it was not paid. A late answer does not
+    /// settle it.
     ReportedUnpaid,
     /// Failed with an x402 challenge. The same call with a payment attached can take its key.
     PaymentRequired,
@@ -133,7 +135,8 @@ pub struct Call {
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
     pub hold: Option<Hold>,
-    /// The mandate whose total it uses up. With a hold as well, it went on people's word.
+    /// The mandate whose total the call draws on. If the call also has a hold, people authorised
+    /// it, not the mandate.
     pub mandate: Option<Uuid>,
     /// The time whose budget windows its money and cost count in.
     pub counted_at: Timestamp,
@@ -177,7 +180,8 @@ impl Call {
         self.substate == Some(substate)
     }
 
-    /// Names what an approver is asked about, so that a page from before a warning approves nothing after it.
+    /// The digest that an approver's page carries. It changes when votes are cleared, so a page
+    /// from before a warning cannot approve the call.
     pub fn digest_as_shown(&self) -> String {
         match &self.hold {
             Some(hold) if self.state == State::Held && hold.round > 0 => {
@@ -187,7 +191,8 @@ impl Call {
         }
     }
 
-    /// Whether the ledger had lately gone back when this call came, so that its key may have been paid before.
+    /// Whether the ledger had lately gone back when this call came, so that its key may have been
+    /// paid before.
     pub fn key_may_be_lost(&self) -> bool {
         self.hold.as_ref().is_some_and(|hold| hold.key_may_be_lost)
     }
@@ -214,7 +219,7 @@ impl Call {
             .payment
             .as_ref()
             .filter(|_| self.state.keeps_money())
-            .map(|it| it.amount.amount_minor);
+            .map(|payment| payment.amount.amount_minor);
         amount.map_or(0, |amount| {
             amount
                 - self
@@ -224,7 +229,8 @@ impl Call {
         })
     }
 
-    /// The names by which others may refer to it. A name that it once had stays its own.
+    /// The identifiers by which providers and later calls refer to this call. They are indexed, and
+    /// never removed.
     pub(super) fn external_references(&self) -> Vec<String> {
         let upstream = &self.intent.upstream;
         let references = self
@@ -244,7 +250,12 @@ impl Call {
         references
             .chain(escrow)
             .chain(disputes)
-            .chain(self.intent.x402.iter().map(|it| it.nonce.clone()))
+            .chain(
+                self.intent
+                    .x402
+                    .iter()
+                    .map(|attached| attached.nonce.clone()),
+            )
             .collect()
     }
 
@@ -257,8 +268,8 @@ impl Call {
         }
     }
 
-    /// The entries that should stand for this call in its present state.
-    pub(super) fn standing_entries(&self) -> Vec<Entry> {
+    /// The budget entries that the call's present state requires.
+    pub(super) fn required_entries(&self) -> Vec<Entry> {
         let mut entries = self.intent.entries(self.counted_at);
         entries
             .iter_mut()

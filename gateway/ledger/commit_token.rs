@@ -1,4 +1,14 @@
-//! Tells whether a commit that was reported as failed took effect all the same.
+//! Detects a commit that was reported as failed, but took effect.
+//!
+//! A connection can break after the database has committed and before its acknowledgement arrives.
+//! The caller then sees the same error as for a transaction that was rolled back. Retrying blindly
+//! could apply the work twice, and giving up could lose it.
+//!
+//! Every change of the ledger appends an audit record, and every record has a random salt, so its
+//! hash is unique to one attempt of one transaction. Before the commit, a [`CommitToken`] captures
+//! that record's sequence number and hash in memory. A later transaction looks the number up. If
+//! the hash is there, the attempt committed. If another hash or none is there, it did not, and it
+//! never will: transactions run one at a time, so the earlier one has ended.
 
 use std::sync::Arc;
 
@@ -9,8 +19,7 @@ use uuid::Uuid;
 use super::audit::Head;
 use super::{Call, Ledger, Outcome, Stored, Tx};
 
-/// An acknowledgement can be lost with its connection. Every audit record is salted, so finding a
-/// transaction's record in the chain later proves that this very transaction committed.
+/// Shared by every attempt at one piece of work.
 #[derive(Clone, Default)]
 pub struct CommitToken(Arc<Mutex<Option<Head>>>);
 
@@ -20,7 +29,7 @@ impl CommitToken {
         tx.audit_head().map(|head| *self.0.lock() = Some(head))
     }
 
-    /// Whether the transaction that last took this receipt has committed.
+    /// Whether the transaction that last captured this token committed.
     pub fn was_committed(&self, tx: &mut dyn Tx) -> Stored<bool> {
         let Some(head) = self.0.lock().clone() else {
             return Ok(false);
@@ -30,8 +39,8 @@ impl CommitToken {
 }
 
 impl Ledger {
-    /// [`Ledger::record`], safe to repeat under one receipt. Recording "not sent" twice could
-    /// queue a hold that another node has sent in between. `None` if it had been recorded.
+    /// [`Ledger::record`], safe to repeat with one token. Recording "not sent" twice could queue a
+    /// hold that another node has sent in between. Returns `None` if an earlier attempt committed.
     pub fn record_once(
         &self,
         tx: &mut dyn Tx,

@@ -13,7 +13,8 @@ use crate::model::mandate::{Mandate, Terms};
 use crate::model::proof::Proof;
 use crate::model::reason::Code;
 
-/// Who froze an upstream that misbehaved. No token's subject can hold a blank and no issuer.
+/// The actor of a quarantine's freeze. It cannot be taken for a person: a subject of the embedded
+/// issuer has no blanks, and any other starts with its issuer.
 const QUARANTINE: &str = "Lango's quarantine";
 
 impl Ledger {
@@ -109,7 +110,8 @@ impl Ledger {
         Ok(Ok(mandate))
     }
 
-    /// Revokes those that `name` gave or was given, since the name may go to someone else.
+    /// Revokes the mandates that `name` granted or was granted, since the name may be given to
+    /// someone else.
     pub fn revoke_mandates_of(
         &self,
         tx: &mut dyn Tx,
@@ -183,7 +185,7 @@ impl Ledger {
         let (lifted, remaining): (Vec<Freeze>, _) = tx
             .freezes()?
             .into_iter()
-            .partition(|it| it.target == *target);
+            .partition(|freeze| freeze.target == *target);
         if lifted.is_empty() {
             let frozen: Vec<String> = remaining
                 .iter()
@@ -230,7 +232,7 @@ pub(super) fn put_freeze(
             .by(by)
             .with(json!({ "target": target })),
     )?;
-    // Much hangs on why that one is there, so no later freeze takes its place.
+    // Do not overwrite a rollback freeze: `lost_history` recognises it by its `by` field.
     if target == Target::All && lost_history(tx)?.is_some() {
         return Ok(());
     }

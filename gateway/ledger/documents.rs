@@ -12,7 +12,8 @@ pub const PERSON: &str = "person";
 pub const SIGN_IN: &str = "sign_in";
 pub const LINK: &str = "link";
 pub const GRANT: &str = "grant";
-/// Those that let their holder in, and whose end a store that went back may have forgotten.
+/// The kinds of document that authenticate their holder. A rollback may have undone their
+/// revocation, so it deletes them all.
 pub const SESSION_KINDS: [&str; 3] = [SIGN_IN, LINK, GRANT];
 
 pub trait Document: Serialize + DeserializeOwned {
@@ -20,7 +21,7 @@ pub trait Document: Serialize + DeserializeOwned {
 
     fn id(&self) -> String;
 
-    /// From then on it is not found, and soon deleted.
+    /// After this time the document is not returned, and housekeeping deletes it.
     fn expires_at(&self) -> Option<Timestamp> {
         None
     }

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::documents::Document;
 use crate::model::caller::Identity;
 
-/// People who sign in at an outside provider have none: no administrator here can take their credential.
+/// People who sign in at an outside provider have none: no administrator here can take their
+/// credential.
 #[derive(Serialize, Deserialize)]
 pub struct Enrolment {
     pub person: Identity,

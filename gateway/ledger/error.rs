@@ -20,7 +20,8 @@ pub enum StoreError {
     TimedOut,
     #[error("the store failed: {}: {cause}", path.display())]
     File { path: PathBuf, cause: String },
-    /// Using this store as it is set up could lose or repeat payments. The message says how to mend that.
+    /// Using this store as it is set up could lose or repeat payments. The message says how to mend
+    /// that.
     #[error("the store cannot be used: {0}")]
     Unusable(String),
     #[error(

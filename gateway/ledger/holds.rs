@@ -26,7 +26,8 @@ pub struct Consent {
 }
 
 impl Call {
-    /// Whether `person` is someone other than its requester and its approvers so far, and was so when it was held.
+    /// Whether `person` is someone other than its requester and its approvers so far, and was so
+    /// when it was held.
     pub fn may_be_approved_by(
         &self,
         tx: &mut dyn Tx,
@@ -46,7 +47,8 @@ impl Call {
         if let Some(enrolment) = tx.get::<Enrolment>(person.as_str(), now)?
             && self.created_at < enrolment.at
         {
-            // The first person may clear what waited for them, unless it has a vote that may be their own token's.
+            // The first person may clear what waited for them, unless it has a vote that may be
+            // their own token's.
             if !enrolment.is_first || votes.iter().any(|vote| vote.at < enrolment.at) {
                 return Ok(Err(Code::SelfApproval.because(
                     "Your password was set after this call was held, so you cannot approve it. \

@@ -23,7 +23,8 @@ use crate::model::run::RunId;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Intent {
     pub id: Uuid,
-    /// Goes when the call is erased, so that nobody can confirm a guess at its payee against its digest.
+    /// Salts the digest, and is erased with the call, so that the digest cannot confirm a guess at
+    /// the payee.
     pub salt: Uuid,
     pub caller: Arc<Caller>,
     /// Reads have none.
@@ -60,7 +61,8 @@ pub struct Intent {
     /// Digest of the upstream's endpoint and settings.
     #[serde(default)]
     pub endpoint: String,
-    /// If the upstream has been renamed since: its name at the time, which the digest goes on using.
+    /// If the upstream has been renamed since: its name at the time, which the digest goes on
+    /// using.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub former_upstream: Option<String>,
 }
@@ -74,8 +76,8 @@ impl Intent {
     pub fn amount(&self) -> Option<Money> {
         self.payment
             .as_ref()
-            .map(|it| it.amount)
-            .or(self.escrow.as_ref().map(|it| it.amount))
+            .map(|payment| payment.amount)
+            .or(self.escrow.as_ref().map(|link| link.amount))
     }
 
     pub fn currency(&self) -> Option<Currency> {
@@ -91,7 +93,8 @@ impl Intent {
         self.x402.as_ref().is_some_and(|terms| !terms.is_keyless)
     }
 
-    /// Whether a repeated key is being used for the same call. A new signature does not make another.
+    /// Whether a repeated key is being used for the same call. A new signature does not make
+    /// another.
     pub fn asks_the_same_as(&self, other: &Self) -> bool {
         match (&self.x402, &other.x402) {
             (None, None) if self.is_neutral && other.is_neutral => self.payment == other.payment,
@@ -131,7 +134,8 @@ impl Intent {
         fingerprint
     }
 
-    /// Equal for payments of the same money to the same payee, whichever agent asks and by whichever tool.
+    /// Equal for payments of the same money to the same payee, whichever agent asks and by
+    /// whichever tool.
     pub fn payment_fingerprint(&self) -> Option<String> {
         self.payment
             .as_ref()
@@ -156,11 +160,12 @@ impl Intent {
         parts
     }
 
-    /// Names this exact call: who asks, of which tool as it was defined, and with what arguments and money.
+    /// Names this exact call: who asks, of which tool as it was defined, and with what arguments
+    /// and money.
     pub fn digest(&self) -> String {
         let (asset, escrow) = (
-            self.x402.as_ref().map(|it| &it.asset),
-            self.escrow.as_ref().map(|it| it.call),
+            self.x402.as_ref().map(|attached| &attached.asset),
+            self.escrow.as_ref().map(|link| link.call),
         );
         let tool = (
             self.former_upstream.as_ref().unwrap_or(&self.upstream),

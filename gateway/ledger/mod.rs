@@ -112,18 +112,19 @@ impl Ledger {
     /// A call as it stands at `now`.
     pub fn call(&self, tx: &mut dyn Tx, id: Uuid, now: Timestamp) -> Stored<Option<Call>> {
         tx.call(id)?
-            .map(|call| self.catch_up(tx, call, now))
+            .map(|call| self.apply_deadlines(tx, call, now))
             .transpose()
     }
 
-    /// Expires holds and gives up on dispatches whose time has passed. Returns whether more are due.
+    /// Expires holds and gives up on dispatches whose time has passed. Returns whether more are
+    /// due.
     pub fn sweep(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<bool> {
         self.keep_meters(tx)?;
         self.invalidate_after_rollback(tx, now)?;
         let due = tx.calls_due(now, SWEEP_BATCH)?;
         let more = due.len() == SWEEP_BATCH as usize;
         for call in due {
-            self.catch_up(tx, call, now)?;
+            self.apply_deadlines(tx, call, now)?;
         }
         Ok(more)
     }
@@ -138,7 +139,7 @@ impl Ledger {
             state: Some(State::Dispatched),
             ..CallFilter::default()
         })? {
-            self.abandon(tx, &call, now)?;
+            self.mark_abandoned(tx, &call, now)?;
         }
         Ok(())
     }
@@ -147,13 +148,13 @@ impl Ledger {
         Ok(self.call(tx, id, now)?.ok_or_else(|| not_found(id)))
     }
 
-    fn catch_up(&self, tx: &mut dyn Tx, call: Call, now: Timestamp) -> Stored<Call> {
+    fn apply_deadlines(&self, tx: &mut dyn Tx, call: Call, now: Timestamp) -> Stored<Call> {
         let call = self.mark_unknown_if_rolled_back(tx, call, now)?;
         if call.due_at().is_none_or(|due_at| now < due_at) {
             return Ok(call);
         }
         if call.state == State::Dispatched {
-            return self.abandon(tx, &call, now);
+            return self.mark_abandoned(tx, &call, now);
         }
         let reason = Code::HoldExpired.because("The hold expired before it could be sent.");
         let expired = call.moved_to(State::Expired, vec![reason], now);
@@ -161,7 +162,7 @@ impl Ledger {
         self.commit(tx, Some(&call), expired, &event)
     }
 
-    fn abandon(&self, tx: &mut dyn Tx, call: &Call, now: Timestamp) -> Stored<Call> {
+    fn mark_abandoned(&self, tx: &mut dyn Tx, call: &Call, now: Timestamp) -> Stored<Call> {
         let reason = Code::OutcomeUnknown
             .because("The gateway stopped or lost its store before recording an answer.");
         let unknown = call.moved_to(State::Unknown, vec![reason], now);
@@ -193,9 +194,12 @@ impl Ledger {
 
     /// Stores a call, and brings everything that is derived from it in line.
     fn write(&self, tx: &mut dyn Tx, before: Option<&Call>, after: &Call) -> Stored<()> {
-        let stood = before.map(Call::standing_entries).unwrap_or_default();
-        let stands = after.standing_entries();
-        for entry in stood.iter().filter(|entry| !stands.contains(entry)) {
+        let old_entries = before.map(Call::required_entries).unwrap_or_default();
+        let new_entries = after.required_entries();
+        for entry in old_entries
+            .iter()
+            .filter(|entry| !new_entries.contains(entry))
+        {
             self.post(
                 tx,
                 &Entry {
@@ -204,7 +208,10 @@ impl Ledger {
                 },
             )?;
         }
-        for entry in stands.iter().filter(|entry| !stood.contains(entry)) {
+        for entry in new_entries
+            .iter()
+            .filter(|entry| !old_entries.contains(entry))
+        {
             self.post(tx, entry)?;
         }
 

@@ -1,4 +1,4 @@
-//! What people should be told, written in the same transaction as what happened.
+//! The transactional outbox: notifications, written in the same transaction as their cause.
 
 use std::time::Duration;
 
@@ -19,7 +19,8 @@ const TIMEOUT: Duration = Duration::from_secs(3 * 24 * 3600);
 /// Longer than one attempt may take.
 const LEAST_WAIT: Duration = Duration::from_secs(15);
 
-/// It leaves the gateway, so it holds no payee, argument or free text.
+/// A call as a notification describes it. Notifications leave the gateway, so this has no payee,
+/// argument or free text.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", content = "data", rename_all = "snake_case")]
 pub enum Alert {
@@ -29,7 +30,7 @@ pub enum Alert {
         approvals_needed: u8,
         expires_at: Timestamp,
     },
-    /// Nothing more will settle it but a person.
+    /// Only a person can now settle the call.
     OutcomeUnknown(CallBrief),
     CutOff {
         agent: Option<Identity>,
@@ -106,7 +107,8 @@ impl Ledger {
         };
         let alert = match &call.hold {
             Some(hold)
-                if call.state == State::Held && before.is_none_or(|it| it.state != State::Held) =>
+                if call.state == State::Held
+                    && before.is_none_or(|before| before.state != State::Held) =>
             {
                 Alert::Held {
                     call: brief(),

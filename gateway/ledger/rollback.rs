@@ -1,6 +1,19 @@
-//! A store that has gone back in time: a restored copy, or a standby that was behind.
+//! Rollback detection: noticing that the store has gone back to an earlier state, and what follows.
 //!
-//! It lacks what happened since, so whatever could have been used or withdrawn meanwhile is not trusted again.
+//! A restored backup, or a failover to a standby that was behind, has lost the keys, spending and
+//! revocations that came later. Served as it is, it would pay repeated keys again. A store cannot
+//! notice this alone, so the evidence is kept outside it, as the head of the audit chain:
+//!
+//! - **While running,** the writer remembers the head after each commit, and checks at the start of
+//!   the next batch that the store still has that record (`store::batch`).
+//! - **Across restarts,** each node keeps the head in a file in its data folder, and checks it at
+//!   start. The file also shows whether the folder itself is a copy (`store::rollback_detection`).
+//! - **Backups** that Lango makes are frozen before they are ever served ([`freeze_copy`]).
+//!
+//! Each case freezes everything and ends every session. Mandates are revoked, since they may have
+//! been spent or revoked since. Waiting calls become `unknown`, since they may have been sent
+//! since. A person then checks with the provider and lifts the freeze. `admission::lost_keys`
+//! covers the days after that.
 
 use std::sync::Arc;
 
@@ -17,11 +30,11 @@ use crate::model::freeze::{Freeze, Target};
 use crate::model::reason::Code;
 use crate::model::state::State;
 
-// No token's subject can hold a blank and no issuer.
+// The actors of the two freezes that mean a rollback. No token can have either as its subject.
 const ROLLBACK_CHECK: &str = "Lango's rollback check";
 const RESTORE: &str = "Lango's restore";
 
-/// Whether a freeze by this actor says that the ledger went back.
+/// Whether a freeze by this actor means that the store was rolled back.
 pub fn is_for_lost_history(by: &Identity) -> bool {
     [ROLLBACK_CHECK, RESTORE].contains(&by.as_str())
 }
@@ -46,7 +59,7 @@ impl Document for Noticed {
     }
 }
 
-/// A ledger that has lost a record which it once had may have lost keys and spending too, and would pay them again.
+/// Freezes everything unless the store still has the audit record `once_had`.
 pub fn freeze_if_rolled_back(tx: &mut dyn Tx, once_had: &Head, now: Timestamp) -> Stored<()> {
     if tx.audit_hash(once_had.seq)?.unwrap_or_default() == once_had.hash {
         return Ok(());
@@ -60,7 +73,8 @@ pub fn freeze_if_rolled_back(tx: &mut dyn Tx, once_had: &Head, now: Timestamp) -
     put_freeze(tx, Target::All, &Identity::new(ROLLBACK_CHECK), now)
 }
 
-/// The same for what a node saw before it stopped. A loss that another node has noticed since is dealt with.
+/// The same check at start, for the head that this node saw before it stopped. It is skipped if
+/// another node has detected a rollback since.
 pub fn freeze_if_short_of(
     tx: &mut dyn Tx,
     seen: &Head,
@@ -76,7 +90,8 @@ pub fn freeze_if_short_of(
     freeze_if_rolled_back(tx, seen, now)
 }
 
-/// Readies a copy that is out of date, or will be when it is served. Until then its audit log is the original's.
+/// Freezes a copy of the store. It writes no audit record, so that the copy's log stays equal to
+/// the original's until it is served.
 pub fn freeze_copy(tx: &mut dyn Tx, now: Timestamp) -> Stored<()> {
     end_sessions(tx)?;
     tx.delete_documents(Noticed::KIND)?;
@@ -94,7 +109,8 @@ fn end_sessions(tx: &mut dyn Tx) -> Stored<()> {
 }
 
 impl Ledger {
-    /// While a ledger that went back is frozen, ends its mandates and its waiting calls, and tells people.
+    /// While a ledger that went back is frozen, ends its mandates and its waiting calls, and tells
+    /// people.
     pub(super) fn invalidate_after_rollback(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<()> {
         let Some(Freeze { by, at, .. }) = lost_history(tx)? else {
             return Ok(());
@@ -122,7 +138,7 @@ impl Ledger {
         Ok(())
     }
 
-    /// Takes back in a call that this node sent, if the ledger went back to before its admission.
+    /// Stores again a call that this node sent, if a rollback lost its admission.
     pub fn reinstate(&self, tx: &mut dyn Tx, sent: &Call, now: Timestamp) -> Stored<()> {
         if tx.call(sent.id())?.is_some() {
             return Ok(());

@@ -6,8 +6,8 @@
 //! as its aliases, and two names are one person if they share any alias.
 //!
 //! A false match only asks for someone else, while a miss lets one person approve twice. So the
-//! issuer and letter case tell nobody apart. Aliases are not transitive: a person who can edit their
-//! own email address can pass for another, but cannot make two others pass for each other.
+//! issuer and letter case tell nobody apart. Aliases are not transitive: a person who can edit
+//! their own email address can pass for another, but cannot make two others pass for each other.
 
 use std::collections::BTreeSet;
 
@@ -117,7 +117,8 @@ impl Caller {
             .filter(|name| !name.trim().is_empty())
     }
 
-    /// Keeps its aliases, so that a vote or a mandate under this subject is known as its person's later.
+    /// Keeps its aliases, so that a vote or a mandate under this subject is known as its person's
+    /// later.
     pub fn record_aliases(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<()> {
         let mut known = Aliases::of(tx, &self.id, now)?;
         let count = known.names.len();

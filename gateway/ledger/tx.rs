@@ -40,7 +40,8 @@ pub trait Tx {
     fn calls(&mut self, filter: &CallFilter) -> Stored<Vec<Call>>;
     /// Counting stops at `limit`.
     fn count_calls(&mut self, state: State, limit: u32) -> Stored<i64>;
-    /// Calls of this likeness whose `remembered_until` is after `now`, the longest remembered first.
+    /// Calls with this fingerprint whose `remembered_until` is after `now`, the latest such time
+    /// first.
     fn calls_with_fingerprint(
         &mut self,
         fingerprint: &str,
@@ -51,12 +52,12 @@ pub trait Tx {
     fn calls_due(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Call>>;
     /// Calls whose next check has come, the longest due first.
     fn calls_to_check(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Call>>;
-    /// The newest two calls that have had this name, newest first.
+    /// The newest two calls with this external reference, newest first.
     fn calls_by_reference(&mut self, name: &str) -> Stored<Vec<Call>>;
     /// Every agent that has a call in the ledger, in order.
     fn agents(&mut self) -> Stored<Vec<Identity>>;
 
-    /// Entries in order with their places, starting after place `after`.
+    /// Entries with their sequence numbers, in order, starting after number `after`.
     fn entries(&mut self, after: i64, limit: u32) -> Stored<Vec<(i64, Entry)>>;
     fn balance(&mut self, bucket: &Bucket) -> Stored<i64>;
     /// The holders of a meter in one window, largest balance first.
@@ -89,7 +90,8 @@ pub trait Tx {
     fn cut_off(&mut self, run: &str) -> Stored<Option<Exhausted>>;
 
     fn mandate(&mut self, id: Uuid) -> Stored<Option<Mandate>>;
-    /// An agent's mandates, in any letter case, that expire after `now`, the soonest to expire first.
+    /// An agent's mandates, in any letter case, that expire after `now`, the soonest to expire
+    /// first.
     fn mandates_of(&mut self, agent: &Identity, now: Timestamp) -> Stored<Vec<Mandate>>;
     /// Newest first.
     fn mandates(&mut self, limit: u32) -> Stored<Vec<Mandate>>;
@@ -119,11 +121,11 @@ pub trait Tx {
 
     fn audit_head(&mut self) -> Stored<Head>;
     fn audit_hash(&mut self, seq: i64) -> Stored<Option<String>>;
-    /// The places and bodies of a run's records, newest first.
+    /// The sequence numbers and bodies of a run's records, newest first.
     fn audit_of_run(&mut self, run: &str, limit: u32) -> Stored<Vec<(i64, String)>>;
     /// The newest records of a call that the ledger keeps, newest first.
     fn audit_of_call(&mut self, call: Uuid, limit: u32) -> Stored<Vec<Record>>;
-    /// The records before place `seq`, newest first.
+    /// The records before number `seq`, newest first.
     fn audit_before(&mut self, seq: i64, limit: u32) -> Stored<Vec<Record>>;
     fn insert_audit(
         &mut self,
@@ -160,7 +162,8 @@ pub trait LedgerWrites: Maintenance {
     fn delete_freeze(&mut self, target: &Target) -> Stored<()>;
 }
 
-/// Only the ledger can construct this, so no other module can reach a transaction's [`LedgerWrites`].
+/// Only the ledger can construct this, so no other module can reach a transaction's
+/// [`LedgerWrites`].
 pub struct LedgerOnly(());
 
 impl dyn Tx + '_ {

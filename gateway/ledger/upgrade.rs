@@ -16,8 +16,8 @@ const CALLS_PER_PAGE: u32 = 1000;
 const LOOKED_BACK: Duration = Duration::from_secs(31 * 24 * 3600);
 
 impl Ledger {
-    /// Runs at start, in the caller's transaction, so a process that is killed midway changes nothing.
-    /// `test_assets` names the x402 assets that are worth nothing.
+    /// Runs at start, in the caller's transaction, so a process that is killed midway changes
+    /// nothing. `test_assets` names the x402 assets that are worth nothing.
     pub fn upgrade(
         &self,
         tx: &mut dyn Tx,
@@ -72,7 +72,8 @@ impl Ledger {
             Some(terms) => test_assets.contains(&terms.asset),
             None => upstream.is_some_and(|known| known.is_simulated),
         };
-        // Format 1 recorded no endpoint. The votes are taken to be for the one that is configured at the upgrade.
+        // Format 1 recorded no endpoint. The votes are taken to be for the one that is configured
+        // at the upgrade.
         intent.endpoint = upstream
             .map(|known| known.endpoint.clone())
             .unwrap_or_default();
@@ -100,7 +101,8 @@ impl Ledger {
     }
 }
 
-/// Replaces the secret arguments of every call that still has some, so that the store can encrypt them.
+/// Replaces the secret arguments of every call that still has some, so that the store can encrypt
+/// them.
 pub fn rewrite_secrets(
     tx: &mut dyn Tx,
     rewrite: impl Fn(&SecretArguments) -> SecretArguments,

@@ -1,8 +1,9 @@
 //! Keeps an upstream's calls, spending, freezes and pins with it when its name changes.
 //!
-//! All of those are stored under the upstream's name, so a rename that went unnoticed would lift its
-//! freeze, empty its budget and pin whatever it lists next. The ledger therefore remembers each name.
-//! When one has gone and a new one has come, the operator must say which happened: a rename or a retirement.
+//! All of those are stored under the upstream's name, so a rename that went unnoticed would lift
+//! its freeze, empty its budget and pin whatever it lists next. The ledger therefore remembers each
+//! name. When one has gone and a new one has come, the operator must say which happened: a rename
+//! or a retirement.
 
 use std::sync::Arc;
 
@@ -28,7 +29,8 @@ pub struct KnownUpstream {
     /// Mandates name tools with this before them.
     pub prefix: String,
     pub is_simulated: bool,
-    /// Empty for one that had already left the configuration when the store was upgraded from format 1.
+    /// Empty for one that had already left the configuration when the store was upgraded from
+    /// format 1.
     pub endpoint: String,
     pub is_retired: bool,
     #[serde(skip)]
@@ -50,7 +52,8 @@ impl KnownUpstream {
 }
 
 impl Ledger {
-    /// At start: carries out the renames that `configured` declares, and refuses what may be an undeclared one.
+    /// At start: carries out the renames that `configured` declares, and refuses what may be an
+    /// undeclared one.
     pub fn open_upstreams(
         &self,
         tx: &mut dyn Tx,
@@ -113,7 +116,7 @@ impl Ledger {
         for callback in tx
             .callbacks_to_match(Timestamp::MAX, u32::MAX)?
             .into_iter()
-            .filter(|it| it.upstream == *from)
+            .filter(|callback| callback.upstream == *from)
         {
             tx.put_callback(&Callback {
                 upstream: to.clone(),
@@ -143,7 +146,8 @@ impl Ledger {
     }
 }
 
-/// Records that an upstream is gone for good. Its calls stay, and its freeze and pins bind again should its name return.
+/// Records that an upstream is gone for good. Its calls stay, and its freeze and pins bind again
+/// should its name return.
 pub fn retire_upstream(tx: &mut dyn Tx, name: &str, now: Timestamp) -> CommandResult<()> {
     let known = tx.all::<KnownUpstream>(now)?;
     let Some(upstream) = known.iter().find(|upstream| upstream.name == name) else {
@@ -206,7 +210,8 @@ fn rename_in_entries(tx: &mut dyn Tx, from: &str, to: &str) -> Stored<()> {
     }
 }
 
-/// A mandate names tools as agents see them. Under a new prefix it would miss them, or meet another upstream's.
+/// A mandate names tools as agents see them. Under a new prefix it would miss them, or meet another
+/// upstream's.
 fn rename_tools_in_mandates(
     tx: &mut dyn Tx,
     old: &KnownUpstream,

@@ -1,4 +1,5 @@
-//! Runs the draft's checks and commits the result: takes the key, reserves the money and writes the evidence.
+//! Runs the draft's checks and commits the result: takes the key, reserves the money and writes the
+//! evidence.
 
 use std::sync::Arc;
 

@@ -42,7 +42,8 @@ fn gap(context: &PipelineContext, intent: &Intent) -> Option<Reason> {
             Code::ImplicitAmount.because("This call pays an amount that it does not state."),
         );
     };
-    // Not sooner: a repeat with an expired signature must still hear what became of its call.
+    // Checked after the key's look-up, so that a repeat with an expired signature still gets its
+    // call's state.
     if intent.x402.as_ref().is_some_and(|terms| {
         i128::from(terms.valid_before) <= context.ledger.clock.now().as_second().into()
     }) {
@@ -59,7 +60,7 @@ fn gap(context: &PipelineContext, intent: &Intent) -> Option<Reason> {
         .ledger
         .rules
         .budgets()
-        .filter(|it| it.bounds_payments());
+        .filter(|budget| budget.bounds_payments());
     // Each budget bounds simulated money too, in balances of its own.
     let mut entries = intent.entries(context.ledger.clock.now());
     entries

@@ -34,7 +34,7 @@ impl PipelineContext {
     /// Audits an outright refusal, and returns it as the caller should hear it. If `key` already
     /// names a call, that is added: "nothing was sent" must not be taken to cover that call too.
     pub async fn refuse(&self, subject: Subject, key: Option<String>, refusal: Refusal) -> Refusal {
-        let (mut told, zone) = (refusal.clone(), self.profile.time_zone.clone());
+        let (mut answer, zone) = (refusal.clone(), self.profile.time_zone.clone());
         let agent = subject.agent.clone();
         let recorded = self.ledger.transact(move |ledger, tx, now| {
             let earlier = match (&subject.agent, &key) {
@@ -46,7 +46,7 @@ impl PipelineContext {
             stopped
                 .iter()
                 .filter(|_| was_recorded)
-                .try_for_each(|it| note_stop(tx, it, &zone, now))?;
+                .try_for_each(|subject| note_stop(tx, subject, &zone, now))?;
             // A ledger that went back cannot say that a key was never used.
             let is_free =
                 key.is_some() && earlier.is_none() && !ledger.may_have_lost_keys(tx, now)?;
@@ -56,20 +56,20 @@ impl PipelineContext {
         let recorded = recorded.await.inspect_err(|_| {
             self.ledger
                 .tally
-                .count_refusal(&told.reasons, agent.as_ref())
+                .count_refusal(&answer.reasons, agent.as_ref())
         });
         let earlier;
-        (earlier, told.key_is_free) = recorded
+        (earlier, answer.key_is_free) = recorded
             .ok()
-            .filter(|_| told.missing_scope.is_none())
+            .filter(|_| answer.missing_scope.is_none())
             .unwrap_or_default();
         if let Some((id, state)) = earlier
-            && !told.has(Code::IdempotencyConflict)
+            && !answer.has(Code::IdempotencyConflict)
         {
-            told.reasons.push(Code::KeyAlreadyUsed.because(format!(
+            answer.reasons.push(Code::KeyAlreadyUsed.because(format!(
                 "This idempotency_key already belongs to call {id}, which is {state}. Ask lango_status about that call."
             )));
         }
-        told
+        answer
     }
 }

@@ -82,7 +82,7 @@ async fn requested(
         Method::CallTool => {
             context.registry.settled().await;
             let (tool, arguments) = routing::choose(context, &request)
-                .map_err(|it| unless_unauthorized(scope::EXECUTE, it))?;
+                .map_err(|reason| unless_unauthorized(scope::EXECUTE, reason))?;
             request.arguments = arguments;
             tool
         }
@@ -155,7 +155,8 @@ fn new(
         attach(context, &tool, attached, &mut intent)?;
     }
     if intent.effect.is_side_effect() {
-        // A second round would be a second send, and an answer from the agent's client approves nothing.
+        // A second round would be a second send, and an answer from the agent's client approves
+        // nothing.
         relay = Relay {
             meta: relay.meta,
             progress: relay.progress,
@@ -265,7 +266,7 @@ fn approved(context: &PipelineContext, call: Call) -> Result<Described, Reason> 
     let changed =
         || Code::CallChanged.because("The tool or its manifest changed after this call was held.");
     let mut again = again.ok_or_else(changed)?;
-    // The votes name its digest.
+    // Keep what goes into the digest, since the votes are for that digest.
     let intent = Arc::make_mut(&mut again.intent);
     (intent.salt, intent.former_upstream) = (held.salt, held.former_upstream.clone());
     Ok(again)

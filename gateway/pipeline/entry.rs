@@ -1,4 +1,4 @@
-//! The way in to the stack, for new calls and for approved holds.
+//! The pipeline's entry points: new calls, approved holds, and requests that Lango answers itself.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -70,7 +70,8 @@ impl Pipeline {
         })
     }
 
-    /// Serves a request that Lango answers itself, under the limits of any other call and with the same evidence.
+    /// Serves a request that Lango answers itself, under the limits of any other call and with the
+    /// same evidence.
     pub async fn serve_own<T>(
         &self,
         agent: &Identity,
@@ -90,7 +91,8 @@ impl Pipeline {
         }
     }
 
-    /// The limits that apply before any work is done. Their refusals are counted, since recording each would be work.
+    /// The limits that apply before any work is done. Their refusals are counted, since recording
+    /// each would be work.
     fn enter(&self, agent: &Identity) -> Result<AgentPermit, Reason> {
         let ledger = &self.context.ledger;
         let count = |code: Code| ledger.tally.count(code.as_str(), Some(agent));
@@ -147,9 +149,9 @@ impl Pipeline {
         let mut resuming = self.resuming.lock();
         let started = resuming.entry(id).or_insert_with(|| {
             let task = self.context.tasks.spawn(async move {
-                let stands = calls.recheck_and_send(call).await;
+                let latest = calls.recheck_and_send(call).await;
                 calls.resuming.lock().remove(&id);
-                stands
+                latest
             });
             task.map(|joined| joined.ok().flatten()).boxed().shared()
         });
@@ -180,7 +182,7 @@ impl Pipeline {
         {
             refusal = attempt().await;
         }
-        // Whatever was found by a wrong clock may not hold by the right one.
+        // A refusal that was reached under a wrong clock must not end the hold.
         let refusal = refusal.filter(|refusal| {
             !refusal.has(Code::ClockWrong) && self.context.ledger.clock_check.check().is_ok()
         });
@@ -188,13 +190,13 @@ impl Pipeline {
             !refusal.has(Code::LedgerUnavailable) && !refusal.has(Code::ToolWithheld)
         });
         let id = call.id();
-        let stands = self
+        let latest = self
             .context
             .ledger
             .transact(move |ledger, tx, now| match lasting {
                 Some(refusal) => ledger.block(tx, id, refusal, now),
                 None => ledger.call(tx, id, now),
             });
-        stands.await.ok().flatten()
+        latest.await.ok().flatten()
     }
 }

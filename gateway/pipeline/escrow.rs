@@ -15,7 +15,7 @@ pub(super) async fn link(context: &PipelineContext, call: &mut Described) -> Res
         .spec
         .escrow
         .as_ref()
-        .and_then(|it| Some((it, it.argument.as_ref()?)))
+        .and_then(|spec| Some((spec, spec.argument.as_ref()?)))
     else {
         return Ok(());
     };
@@ -32,7 +32,7 @@ pub(super) async fn link(context: &PipelineContext, call: &mut Described) -> Res
     let opening = opening.await?.filter(|opening| is_party(call, opening));
     let Some((opening, payment)) = opening
         .as_ref()
-        .and_then(|it| Some((it, it.intent.payment.as_ref()?)))
+        .and_then(|opening| Some((opening, opening.intent.payment.as_ref()?)))
     else {
         let message = format!(
             "`{argument}` names no escrow that you opened through this gateway, or are the payee of."
@@ -46,21 +46,20 @@ pub(super) async fn link(context: &PipelineContext, call: &mut Described) -> Res
         && spec
             .amount
             .as_ref()
-            .is_some_and(|it| it.is_zero(&intent.arguments));
-    let stated = spec
-        .amount
-        .as_ref()
-        .filter(|it| step == EscrowStep::Capture || intent.arguments.contains_key(&it.argument));
+            .is_some_and(|amount| amount.is_zero(&intent.arguments));
+    let stated = spec.amount.as_ref().filter(|amount| {
+        step == EscrowStep::Capture || intent.arguments.contains_key(&amount.argument)
+    });
     let amount = match stated.filter(|_| !releases_only) {
         Some(stated) => stated
             .read(&mut intent.arguments, payment.amount.currency)
-            .map_err(|it| call.refuse(it))?,
+            .map_err(|reason| call.refuse(reason))?,
         None => {
             let escrow = opening
                 .escrow
                 .as_ref()
                 .filter(|_| step == EscrowStep::Release || releases_only);
-            let captured = escrow.map_or(0, |it| it.captured_minor);
+            let captured = escrow.map_or(0, |escrow| escrow.captured_minor);
             Money {
                 amount_minor: (opening.standing_minor() - captured).max(0),
                 ..payment.amount
@@ -90,7 +89,7 @@ fn is_party(call: &Described, opening: &Call) -> bool {
             "{kind}:{}",
             call.tool.upstream.settings.actor_for(agent)
         ))
-        .is_ok_and(|it| it == *payee)
+        .is_ok_and(|account| account == *payee)
     };
     opening.intent.agent() == agent
         || opening

@@ -100,7 +100,7 @@ fn request(call: &Described) -> Result<ClientRequest, serde_json::Error> {
             relay
                 .input_responses
                 .as_ref()
-                .map(|it| ("inputResponses".to_owned(), serde_json::json!(it))),
+                .map(|responses| ("inputResponses".to_owned(), serde_json::json!(responses))),
         );
         params.extend([("_meta".to_owned(), meta.clone().into())]);
         params.into()

@@ -13,7 +13,7 @@ use super::{PipelineContext, Stop};
 #[derive(Clone)]
 pub(super) struct StageLayer<F, Rest = ()> {
     context: Arc<PipelineContext>,
-    /// Of its span.
+    /// The name of the layer's tracing span.
     name: &'static str,
     function: F,
     rest: Arc<Rest>,

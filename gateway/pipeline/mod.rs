@@ -1,7 +1,8 @@
-//! The call stack, which every tool call crosses.
+//! The pipeline: the tower stack that every call crosses. [`stack`] is the one place that gives its
+//! order.
 //!
-//! Each layer hands the next a type that only it can construct, so code that forwards a call
-//! cannot compile without a policy verdict and a reservation.
+//! Each layer hands the next a type that only it can construct. Sending a side effect also takes a
+//! permit, which only a committed admission makes.
 
 mod admit;
 mod agent_limits;

@@ -41,7 +41,7 @@ impl Pipeline {
         self.metrics.count(
             &summary,
             started.elapsed(),
-            ended.as_ref().ok().map(|it| it.upstream_took),
+            ended.as_ref().ok().map(|delivered| delivered.upstream_took),
         );
         span.end(&summary);
         ended

@@ -35,7 +35,7 @@ impl Judged {
         });
         let unpaid = unpaid
             .as_ref()
-            .map(|it| Input::new(it, &call.tool.for_policy, None, &no_facts, profile, now));
+            .map(|intent| Input::new(intent, &call.tool.for_policy, None, &no_facts, profile, now));
         let (verdict, evidence) = context.policy.current().decide(&input, unpaid.as_ref());
         if verdict.blocks.is_empty() {
             return Ok(Self {

@@ -1,4 +1,4 @@
-//! Reads what the upstream did, and writes it down.
+//! Classifies the upstream's response, and records it in the ledger.
 
 use std::sync::Arc;
 
@@ -71,11 +71,11 @@ pub(super) async fn record(
         && call.tool.is_presumed_read()
         && is_unanswered
     {
-        let doubt =
+        let caveat =
             "Only the server itself calls this tool a read, so the call may have taken effect.";
         (state, *reason) = (
             State::Unknown,
-            Code::OutcomeUnknown.because(format!("{} {doubt}", reason.message)),
+            Code::OutcomeUnknown.because(format!("{} {caveat}", reason.message)),
         );
     }
     let event = Event::new(Kind::Read, now).about(call.intent.subject(), state);
@@ -126,7 +126,8 @@ async fn record_side_effect(
             }
         });
     }
-    // An outcome that is not on disk is not acknowledged: the caller hears that the call is in flight.
+    // An outcome that is not on disk is not acknowledged: the caller hears that the call is in
+    // flight.
     recorded.call.unwrap_or(record)
 }
 
@@ -148,7 +149,7 @@ fn outcome_of(call: &Described, delivery: Delivery) -> Outcome {
     let status = spec
         .status
         .as_ref()
-        .filter(|it| intent.x402.is_none() && !answer.iter().any(|said| it.doubts(said)));
+        .filter(|status| intent.x402.is_none() && !answer.iter().any(|said| status.doubts(said)));
     let exact = answer
         .as_ref()
         .filter(|_| intent.x402.is_none())
@@ -189,7 +190,7 @@ fn outcome_of(call: &Described, delivery: Delivery) -> Outcome {
     }
     let has_status_tool = status
         .zip(reference.as_ref())
-        .is_some_and(|(status, it)| status.question(&intent.arguments, it).is_some());
+        .is_some_and(|(status, reference)| status.question(&intent.arguments, reference).is_some());
     let reply = Box::new(Reply {
         result,
         reference,

@@ -1,10 +1,12 @@
-//! Starts the checks that depend on the ledger: a repeated key is answered, and a new one gets its facts.
+//! Starts the checks that depend on the ledger: a repeated key is answered, and a new one gets its
+//! facts.
 //!
 //! Policy, approval and budget judge a side effect by facts that any other payment can change: the
 //! day's totals, likely duplicates, what is left of a mandate. A verdict reached ahead of the
-//! commit could be out of date by then. So these layers do not run their checks. Each adds its check
-//! to a [`Draft`], and `admit` runs them all, in the layers' order, inside the transaction that
-//! reserves the money. That transaction looks the key up first, and runs no check for a repeat.
+//! commit could be out of date by then. So these layers do not run their checks. Each adds its
+//! check to a [`Draft`], and `admit` runs them all, in the layers' order, inside the transaction
+//! that reserves the money. That transaction looks the key up first, and runs no check for a
+//! repeat.
 
 use std::sync::Arc;
 

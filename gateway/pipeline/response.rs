@@ -48,35 +48,35 @@ impl UpstreamResponse {
             )])
         };
         let redacted = match (call.tool.method, result) {
-            (Method::CallTool, ServerResult::CallToolResult(it)) => Some(
-                ServerResult::CallToolResult(redactor.within(it).unwrap_or_else(withheld)),
+            (Method::CallTool, ServerResult::CallToolResult(result)) => Some(
+                ServerResult::CallToolResult(redactor.within(result).unwrap_or_else(withheld)),
             ),
-            (Method::ReadResource, ServerResult::ReadResourceResult(it)) => {
-                redactor.within(it).map(ServerResult::ReadResourceResult)
+            (Method::ReadResource, ServerResult::ReadResourceResult(result)) => redactor
+                .within(result)
+                .map(ServerResult::ReadResourceResult),
+            (Method::GetPrompt, ServerResult::GetPromptResult(result)) => {
+                redactor.within(result).map(ServerResult::GetPromptResult)
             }
-            (Method::GetPrompt, ServerResult::GetPromptResult(it)) => {
-                redactor.within(it).map(ServerResult::GetPromptResult)
-            }
-            (Method::Complete, ServerResult::CompleteResult(it)) => {
-                redactor.within(it).map(ServerResult::CompleteResult)
+            (Method::Complete, ServerResult::CompleteResult(result)) => {
+                redactor.within(result).map(ServerResult::CompleteResult)
             }
             (_, ServerResult::InputRequiredResult(_)) if call.relay.capabilities.is_none() => {
                 return failed(
                     "it asked for more input, which is relayed only for reads by clients of 2026-07-28",
                 );
             }
-            (_, ServerResult::InputRequiredResult(it)) => {
-                redactor.within(it).map(ServerResult::InputRequiredResult)
-            }
+            (_, ServerResult::InputRequiredResult(result)) => redactor
+                .within(result)
+                .map(ServerResult::InputRequiredResult),
             _ => None,
         };
         redacted.map_or_else(
             || failed("its answer is not the kind of result asked for"),
-            |it| Self::Result(Box::new(it)),
+            |result| Self::Result(Box::new(result)),
         )
     }
 
-    /// Why the call did not work, as far as Lango can put it.
+    /// Why the call failed, in Lango's own words.
     pub(super) fn reason(&self, call: &Described) -> Option<Reason> {
         match self {
             Self::Result(_) => None,
@@ -92,7 +92,7 @@ impl UpstreamResponse {
     }
 
     pub(super) fn is_success(&self) -> bool {
-        matches!(self, Self::Result(result) if tool_result(result).is_none_or(|it| it.is_error != Some(true)))
+        matches!(self, Self::Result(result) if tool_result(result).is_none_or(|result| result.is_error != Some(true)))
     }
 }
 

@@ -47,7 +47,8 @@ pub(super) fn choose(
         .filter(|tool| tool.pay_rank().is_some())
         .collect();
     tools.retain(|tool| !request.passed_over.contains(&tool.for_policy.upstream));
-    // A real payment must not be "made" by a sandbox, even while every real upstream is down or withheld.
+    // A real payment must not be "made" by a sandbox, even while every real upstream is down or
+    // withheld.
     let mut upstreams = context
         .registry
         .upstreams()
@@ -75,10 +76,9 @@ pub(super) fn choose(
                 Err(reason) if reason.is(Code::InvalidIdempotencyKey) => return Err(reason),
                 Err(reason) => reason.message,
                 Ok(checked)
-                    if checked
-                        .payment
-                        .as_ref()
-                        .is_none_or(|it| (it.amount, &it.payee) != (amount, &payee)) =>
+                    if checked.payment.as_ref().is_none_or(|payment| {
+                        (payment.amount, &payment.payee) != (amount, &payee)
+                    }) =>
                 {
                     continue;
                 }

@@ -42,19 +42,20 @@ pub(super) type Deferred = (Event, Option<OwnedSemaphorePermit>);
 type Outcomes = Stored<Vec<Stored<()>>>;
 
 pub(super) fn finish(jobs: Vec<Box<dyn Job>>, outcomes: &Outcomes) {
-    for (place, job) in jobs.into_iter().enumerate() {
+    for (index, job) in jobs.into_iter().enumerate() {
         job.finish(
             outcomes
                 .as_ref()
                 .map_err(StoreError::clone)
-                .and_then(|each| each[place].clone()),
+                .and_then(|each| each[index].clone()),
         );
     }
 }
 
 #[derive(Default)]
 pub(super) struct Committer {
-    /// How many of the first events were in a commit that failed, and may have been written all the same.
+    /// How many of the first events were in a commit that failed, and may have been written all the
+    /// same.
     in_doubt: Option<(usize, CommitToken)>,
     /// The end of the audit log after this node's last commit, whichever node wrote it.
     seen: Head,
@@ -75,13 +76,15 @@ impl Committer {
         };
         let mut attempt = || {
             batch.database.control(Control::Begin)?;
-            // A restore or a failover can put another copy of the data here between any two turns.
+            // A restore or a failover can replace the data between any two batches. See
+            // `ledger::rollback`.
             batch.head = Some(batch.audit_head()?);
             if batch.head.as_ref() != Some(&self.seen) {
                 freeze_if_rolled_back(&mut batch, &self.seen, Timestamp::now())?;
             }
             if self.has_failed {
-                // A full disk takes a commit that writes nothing, which would pass for its recovery.
+                // Force a write: an empty commit succeeds on a full disk, and would look like
+                // recovery.
                 batch.put_document("recovery", "", None, &format!("\"{}\"", Timestamp::now()))?;
             }
             self.write_events(&mut batch, events)?;
@@ -121,7 +124,8 @@ impl Committer {
     }
 }
 
-/// An open transaction. Nobody else writes meanwhile, so it asks for the end of the audit log only once.
+/// An open transaction. Nobody else writes meanwhile, so it asks for the end of the audit log only
+/// once.
 struct Batch<'a, D> {
     database: &'a mut D,
     head: Option<Head>,

@@ -1,8 +1,9 @@
-//! Checks this node's clock against the store's, because budgets, duplicates and leases are all measured in time.
+//! Checks this node's clock against the store's, because budgets, duplicates and leases are all
+//! measured in time.
 //!
 //! PostgreSQL has a clock, which every node is compared with. SQLite has none, so there the time is
-//! compared with the machine's uptime, which nobody can set: that shows a jump while the gateway runs.
-//! On both, the time must not be earlier than the latest that the store has recorded.
+//! compared with the machine's uptime, which nobody can set: that shows a jump while the gateway
+//! runs. On both, the time must not be earlier than the latest that the store has recorded.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +21,7 @@ use crate::ledger::{Stored, Tx};
 use crate::model::audit::{Event, Kind};
 use crate::model::reason::{Code, Reason};
 
-/// As much as a lease allows for.
+/// The largest tolerated difference, which equals a lease's margin.
 const TOLERANCE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
@@ -73,7 +74,8 @@ struct Reference {
 struct Known {
     reference: Option<Reference>,
     latest: Timestamp,
-    /// The end of the audit log when `latest` was last written, so that an idle node writes nothing.
+    /// The end of the audit log when `latest` was last written, so that an idle node writes
+    /// nothing.
     noted_seq: i64,
 }
 
@@ -94,7 +96,8 @@ impl ClockCheck {
         self.read().1
     }
 
-    /// The time for the ledger. Of two that disagree it is the earlier, so that a wrong clock ends no hold or lease.
+    /// The time for the ledger. Of two that disagree it is the earlier, so that a wrong clock ends
+    /// no hold or lease.
     pub fn now(&self) -> Timestamp {
         self.read().0
     }
@@ -131,7 +134,8 @@ impl ClockCheck {
         (own, Ok(()))
     }
 
-    /// Learns the store's time, and notes how far time has come. It runs at start and then every second.
+    /// Learns the store's time, and notes how far time has come. It runs at start and then every
+    /// second.
     pub async fn refresh_from(self: &Arc<Self>, store: &Store) -> Stored<()> {
         let check = self.clone();
         store.transact(move |tx| check.refresh(tx)).await
@@ -143,7 +147,7 @@ impl ClockCheck {
             Some(Latest(time)) => *time,
             None => time_of_newest_record(tx)?,
         };
-        // A stopped clock tells a time of its own, which no real one agrees with.
+        // A test's stopped clock cannot be compared with the database's.
         let database_time = if self.clock.is_stopped() {
             None
         } else {

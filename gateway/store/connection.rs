@@ -1,4 +1,4 @@
-//! The little that a database must do for the statements to run on it.
+//! What a database must implement for the shared SQL to run on it.
 
 use std::borrow::Cow;
 
@@ -106,7 +106,9 @@ pub trait Connection {
         read: impl Fn(&dyn Row) -> Stored<T>,
     ) -> Stored<Vec<T>> {
         let mut rows = Vec::new();
-        self.query(sql, params, &mut |row| read(row).map(|it| rows.push(it)))?;
+        self.query(sql, params, &mut |row| {
+            read(row).map(|value| rows.push(value))
+        })?;
         Ok(rows)
     }
 

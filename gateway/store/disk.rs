@@ -1,4 +1,5 @@
-//! Keeps the disk from filling: bounds what reads add to the log, warns early, and saves the last space for people.
+//! Keeps the disk from filling: bounds what reads add to the log, warns early, and saves the last
+//! space for people.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -19,7 +20,8 @@ const MB: u64 = 1 << 20;
 const KEEP_FREE_BYTES: u64 = 64 * MB;
 /// The warning comes while this many times as much is still free.
 const WARNING_FACTOR: u64 = 16;
-/// An empty file that is deleted when another program has filled the disk, to make space for a freeze.
+/// An empty file that is deleted when another program has filled the disk, to make space for a
+/// freeze.
 const RESERVE_FILE: &str = "reserve";
 const RESERVE_BYTES: u64 = 4 * MB;
 
@@ -107,7 +109,8 @@ impl Disk {
         };
         *self.measured.lock() = (space, free);
 
-        // Both are tried again at the next look, and a file system that cannot reserve space goes without.
+        // Both are tried again at the next look, and a file system that cannot reserve space goes
+        // without.
         let reserve = self.data_dir.join(RESERVE_FILE);
         if space == Space::Full && free < RESERVE_BYTES / 4 {
             let _ = fs::remove_file(reserve);
@@ -131,7 +134,8 @@ impl Disk {
         ))
     }
 
-    /// Agents may not use the last of the space. It is for outcomes that are on their way, and for people.
+    /// Agents may not use the last of the space. It is for outcomes that are on their way, and for
+    /// people.
     pub fn check(&self) -> Result<(), Reason> {
         if self.holds_ledger && self.space() == Space::Full {
             let message = "The gateway's disk is nearly full. Repeat the identical call once an operator has made space.";
@@ -140,7 +144,8 @@ impl Disk {
         Ok(())
     }
 
-    /// Records a read, or only counts it once its agent's reads have filled their part of today's log.
+    /// Records a read, or only counts it once its agent's reads have filled their part of today's
+    /// log.
     pub fn record_read(&self, slot: AuditSlot, event: Event, tally: &Tally) {
         let event = event.abridged();
         let (mut reads, day) = (self.reads.lock(), event.at().as_second() / 86_400);

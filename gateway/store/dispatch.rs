@@ -1,7 +1,7 @@
 //! The two commits around a send: the admission before it, and the outcome after it.
 //!
-//! Either can be reported as failed and have taken effect all the same. [`CommitToken`] explains how
-//! that is told apart. This module decides what follows:
+//! Either can be reported as failed and have taken effect all the same. [`CommitToken`] explains
+//! how that is told apart. This module decides what follows:
 //!
 //! - After a failed admission nothing is sent. If the admission did commit, the ledger now shows a
 //!   dispatched call, and only this node knows that it never left. The node records that as soon as
@@ -24,7 +24,8 @@ use crate::model::reason::Code;
 
 const RETRY_EVERY: Duration = Duration::from_millis(500);
 
-/// Leave to send one side effect. Only a committed admission makes one, and sending consumes it.
+/// Permission to send one side effect. Only a committed admission makes one, and sending consumes
+/// it.
 pub struct SendPermit {
     lease_ends_at: Timestamp,
 }
@@ -98,7 +99,8 @@ impl LedgerHandle {
         })
     }
 
-    /// Tries once to store the outcome of `sent`, and if that fails, goes on trying in the background.
+    /// Tries once to store the outcome of `sent`, and if that fails, goes on trying in the
+    /// background.
     pub async fn record(
         self: &Arc<Self>,
         tasks: &Tasks,

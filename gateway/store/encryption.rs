@@ -1,7 +1,8 @@
 //! The key that encrypts the store's secrets, and is never in the store itself.
 //!
-//! Those secrets are the secret arguments of holds, authenticators' seeds, and on PostgreSQL the signing keys.
-//! The store keeps the key's fingerprint, so that a node with another key does not start.
+//! Those secrets are the secret arguments of holds, authenticators' seeds, and on PostgreSQL the
+//! signing keys. The store keeps the key's fingerprint, so that a node with another key does not
+//! start.
 
 use std::path::PathBuf;
 
@@ -144,7 +145,8 @@ impl KeySource {
     }
 }
 
-/// A transaction is undone only by its outer error. The other errors all come before the first write.
+/// A transaction is undone only by its outer error. The other errors all come before the first
+/// write.
 fn undone_on_store_error<T>(outcome: Result<T, StoreKeyError>) -> Stored<Result<T, StoreKeyError>> {
     match outcome {
         Err(StoreKeyError::Store(error)) => Err(error),
@@ -197,7 +199,8 @@ impl StoreKey {
         Some(str::from_utf8(plain).ok()?.into())
     }
 
-    /// Secret arguments as the ledger keeps them. One that an approver has yet to give stays recognisable.
+    /// Secret arguments as the ledger keeps them. One that an approver has yet to give stays
+    /// recognisable.
     pub fn encrypt_arguments(&self, plain: &SecretArguments) -> SecretArguments {
         let mut secrets = plain.clone();
         for value in secrets.0.values_mut().filter(|value| *value != REDACTED) {

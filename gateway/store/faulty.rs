@@ -12,7 +12,7 @@ use crate::model::audit::Event;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     None,
-    /// The statement at this place fails, and the connection lives on.
+    /// The statement with this index fails, and the connection stays open.
     Statement(u32),
     /// The connection is lost at this statement, or else just before the commit.
     Connection(u32),
@@ -34,7 +34,7 @@ pub struct Writer {
     events: Vec<Deferred>,
 }
 
-/// What really became of a transaction, whatever its caller heard.
+/// What really became of a transaction, whatever its caller was told.
 pub enum CommitResult<T> {
     Acknowledged(T),
     CommittedUnheard,
@@ -71,8 +71,8 @@ impl Faulty {
     fn pass(&mut self) -> Stored<()> {
         self.statements += 1;
         match self.fault {
-            Fault::Statement(place) if place + 1 == self.statements => Err(injected()),
-            Fault::Connection(place) if place < self.statements => Err(injected()),
+            Fault::Statement(index) if index + 1 == self.statements => Err(injected()),
+            Fault::Connection(index) if index < self.statements => Err(injected()),
             _ => Ok(()),
         }
     }

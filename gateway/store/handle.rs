@@ -1,4 +1,5 @@
-//! The ledger of a running node: its rules, the store that they run on, and the clock that they run by.
+//! The ledger of a running node: its rules, the store that they run on, and the clock that they run
+//! by.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -27,8 +28,8 @@ pub struct LedgerHandle {
 }
 
 impl LedgerHandle {
-    /// Runs ledger work in a transaction. The time is read once the work's turn has come, so
-    /// that nothing expires while it queues.
+    /// Runs ledger work in a transaction. The time is read when the work starts, not when it is
+    /// queued, so that expiry is judged at the moment of the commit.
     pub async fn transact<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T> + Send + 'static,

@@ -1,12 +1,14 @@
 //! Tells whether SQLite's write-ahead log continues the database file that lies beside it.
 //!
-//! SQLite does not check this. If a backup is copied over a store that crashed, SQLite applies the old
-//! log's pages to the backup. The mixture can end in the newest audit record and still lack payments.
+//! SQLite does not check this. If a backup is copied over a store that crashed, SQLite applies the
+//! old log's pages to the backup. The mixture can end in the newest audit record and still lack
+//! payments.
 //!
-//! So every commit adds one to a stamp in the database's header, its `application_id`. The log holds a
-//! copy of the header for each commit, and the file holds that of the last commit moved into it. They
-//! belong together if the log has the file's stamp or the next. Both files are read as SQLite's
-//! documentation of its format describes them, since opening them with SQLite would already mix them.
+//! So every commit adds one to a stamp in the database's header, its `application_id`. The log
+//! holds a copy of the header for each commit, and the file holds that of the last commit moved
+//! into it. They belong together if the log has the file's stamp or the next. Both files are read
+//! as SQLite's documentation of its format describes them, since opening them with SQLite would
+//! already mix them.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, ErrorKind, Read};
@@ -41,7 +43,8 @@ pub(super) fn log_path(data_dir: &Path) -> PathBuf {
     data_dir.join(format!("{STORE_FILE}-wal"))
 }
 
-/// This process must not have the store open: closing the file here would drop SQLite's locks on it.
+/// This process must not have the store open: closing the file here would drop SQLite's locks on
+/// it.
 pub(super) fn is_foreign(data_dir: &Path) -> io::Result<bool> {
     let logged = committed_stamps(&log_path(data_dir))?;
     if logged.is_empty() {
@@ -55,7 +58,8 @@ pub(super) fn is_foreign(data_dir: &Path) -> io::Result<bool> {
     Ok(!logged.contains(&filed) && !logged.contains(&filed.wrapping_add(1)))
 }
 
-/// Renames the log, which is the only record of the last payments before the crash. Returns its new path.
+/// Renames the log, which is the only record of the last payments before the crash. Returns its new
+/// path.
 pub(super) fn set_aside(data_dir: &Path, now: Timestamp) -> io::Result<PathBuf> {
     let kept = data_dir.join(format!("replaced-{}.wal", now.as_second()));
     fs::rename(log_path(data_dir), &kept)?;

@@ -1,4 +1,5 @@
-//! Signing keys, made on first use: in the data folder, readable by their owner only, or encrypted in a shared store.
+//! Signing keys, made on first use: in the data folder, readable by their owner only, or encrypted
+//! in a shared store.
 
 use std::io;
 use std::path::Path;
@@ -19,7 +20,8 @@ pub const CHECKPOINT_FILE: &str = "checkpoint.json";
 pub const ISSUER_KEY: &str = "issuer.key";
 /// Seals `requestState`.
 pub const RELAY_KEY: &str = "relay.key";
-/// What every node must have alike. The audit key is no such key: it vouches for the store, so it stays out of it.
+/// What every node must have alike. The audit key is no such key: it vouches for the store, so it
+/// stays out of it.
 pub const SHARED_KEYS: [&str; 2] = [ISSUER_KEY, RELAY_KEY];
 /// The kind of document that holds a key: in hexadecimal, and then encrypted.
 pub const STORED_KEY: &str = "signing_key";

@@ -130,7 +130,7 @@ fn write_call(
     let (state, body, check_at) = (
         <&str>::from(call.state),
         json(call)?,
-        call.check.as_ref().map(|it| it.next_at),
+        call.check.as_ref().map(|check| check.next_at),
     );
     let changing = params![
         call.id(),

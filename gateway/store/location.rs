@@ -41,7 +41,8 @@ impl Location {
         }
     }
 
-    /// Readies a store that was put back to be opened. Returns where a journal of the replaced store now is.
+    /// Readies a store that was put back to be opened. Returns where a journal of the replaced
+    /// store now is.
     pub fn set_aside_foreign_journal(&self, now: Timestamp) -> Stored<Option<PathBuf>> {
         match self {
             Self::Sqlite(data_dir) => Sqlite::set_aside_foreign_journal(data_dir, now),

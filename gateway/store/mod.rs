@@ -53,7 +53,7 @@ pub struct Store {
     is_shared: bool,
 }
 
-/// Room for one audit record that will commit just behind its reply.
+/// Capacity in the audit queue for one record, which commits shortly after its reply.
 pub struct AuditSlot {
     queue: Arc<Queue>,
     permit: OwnedSemaphorePermit,
@@ -86,8 +86,10 @@ impl Store {
     }
 
     /// Runs `work` atomically, and returns once what it wrote and what it read are on disk.
+    ///
     /// The work goes ahead even if this future is dropped. After an error it may still have been
-    /// committed: whoever repeats it needs a [`CommitToken`](crate::ledger::Receipt), or work that is safe to repeat.
+    /// committed, so repeating it needs a [`CommitToken`](crate::ledger::CommitToken), or work that
+    /// is idempotent.
     pub async fn transact<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
@@ -95,7 +97,7 @@ impl Store {
         self.run(Control::ReleaseSavepoint, work).await
     }
 
-    /// Runs `work` to see what it gives, and undoes whatever it wrote.
+    /// Runs `work` for its result, and rolls back whatever it wrote.
     pub async fn dry_run<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
@@ -118,13 +120,14 @@ impl Store {
         answer.await.unwrap_or(Err(StoreError::Closed))
     }
 
-    /// Waits for room in the audit queue. Fails while the store cannot be written, so that
+    /// Waits for capacity in the audit queue. Fails while the store cannot be written, so that
     /// nothing is forwarded that could not be recorded.
     pub async fn audit_slot(&self) -> Stored<AuditSlot> {
         let mut waiting = pin!(self.read_slots.clone().acquire_owned());
         loop {
             self.queue.check_health()?;
-            // No room is made while the store is down, so a long wait must look again.
+            // The queue does not drain while the store is down, so a long wait must check its
+            // health again.
             if let Ok(permit) = tokio::time::timeout(RECHECK_HEALTH, &mut waiting).await {
                 let permit = permit.map_err(|error| StoreError::Database(error.to_string()))?;
                 return Ok(AuditSlot {

@@ -1,9 +1,10 @@
-//! Rollback detection at start: a note of what the node last saw of its ledger, kept outside the ledger.
+//! Rollback detection at start: a note of what the node last saw of its ledger, kept outside the
+//! ledger.
 //!
-//! A store that lacks the noted audit record has gone back. If the whole data folder was put back, the
-//! note went back with it, so the note also says which file it was written to. Each note is a new file,
-//! and no copy has that file's time of creation. A restart, a remount, `chown` and `mv` within one file
-//! system all keep it.
+//! A store that lacks the noted audit record has gone back. If the whole data folder was put back,
+//! the note went back with it, so the note also says which file it was written to. Each note is a
+//! new file, and no copy has that file's time of creation. A restart, a remount, `chown` and `mv`
+//! within one file system all keep it.
 
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind};
@@ -67,7 +68,8 @@ impl FileId {
         }
     }
 
-    /// Inodes are reused, and some file systems number them anew at each mount, so the time decides where there is one.
+    /// Inodes are reused, and some file systems number them anew at each mount, so the time decides
+    /// where there is one.
     fn is_same_as(&self, other: &Self) -> bool {
         match (self.created_ms, other.created_ms) {
             (Some(ours), Some(theirs)) => ours == theirs,
@@ -76,7 +78,8 @@ impl FileId {
     }
 }
 
-/// The note, and the file that it is in now. Both come from one handle, since another node may share the folder.
+/// The note, and the file that it is in now. Both come from one handle, since another node may
+/// share the folder.
 fn read(data_dir: &Path) -> anyhow::Result<Option<(Seen, FileId)>> {
     let path = data_dir.join(SEEN_FILE);
     let read = || -> io::Result<_> {
@@ -117,7 +120,8 @@ pub fn check_folder(data_dir: &Path) -> anyhow::Result<()> {
     }
 }
 
-/// Takes a copy for the folder that is served from now on. The note still shows whether the store is behind it.
+/// Takes a copy for the folder that is served from now on. The note still shows whether the store
+/// is behind it.
 pub async fn adopt(store: &Store, data_dir: &Path, now: Timestamp) -> anyhow::Result<()> {
     match read(data_dir)? {
         Some((seen, _)) => Ok(write(data_dir, seen)?),
@@ -126,7 +130,8 @@ pub async fn adopt(store: &Store, data_dir: &Path, now: Timestamp) -> anyhow::Re
     }
 }
 
-/// Before anything is written: refuses a copy and another deployment's store, and freezes a store that went back.
+/// Before anything is written: refuses a copy and another deployment's store, and freezes a store
+/// that went back.
 pub async fn check(store: &Store, data_dir: &Path, now: Timestamp) -> anyhow::Result<()> {
     check_folder(data_dir)?;
     let folder = data_dir.display().to_string();

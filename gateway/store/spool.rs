@@ -1,4 +1,5 @@
-//! Keeps counts of refusals in the data folder while the store is down, so that they outlast a restart.
+//! Keeps counts of refusals in the data folder while the store is down, so that they outlast a
+//! restart.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};

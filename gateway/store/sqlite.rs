@@ -53,7 +53,7 @@ impl Sqlite {
         Self::open_alone(data_dir)
     }
 
-    /// One moment of the store, beside a running gateway.
+    /// A read-only snapshot, which can be taken beside a running gateway.
     pub(super) fn snapshot(data_dir: &Path) -> Stored<Self> {
         let path = data_dir.join(STORE_FILE);
         let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)
@@ -166,7 +166,8 @@ impl Sqlite {
     }
 }
 
-/// Makes the store's file if there is none, and takes the lock that keeps other processes from serving it.
+/// Makes the store's file if there is none, and takes the lock that keeps other processes from
+/// serving it.
 fn lock(data_dir: &Path) -> Stored<File> {
     let path = data_dir.join(STORE_FILE);
     let failed = |error| file_error(&path, error);

@@ -1,4 +1,5 @@
-//! A transaction's reads, and its writes that move no money, as SQL, written once for every database.
+//! A transaction's reads, and its writes that move no money, as SQL, written once for every
+//! database.
 
 use jiff::Timestamp;
 use serde_json::to_string as json;

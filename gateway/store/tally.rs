@@ -1,5 +1,5 @@
-//! Counts refusals that anyone can cause at will, so that a flood makes one record a minute, not millions.
-//! It also counts what could not be recorded, such as refusals while the store is down.
+//! Counts refusals that anyone can cause at will, so that a flood makes one record a minute, not
+//! millions. It also counts what could not be recorded, such as refusals while the store is down.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -60,7 +60,8 @@ impl Tally {
         self.totals.lock().clone()
     }
 
-    /// Takes, as events, the counts that are due by `due_by`: a new one at once, and then a minute after its last record.
+    /// Takes, as events, the counts that are due by `due_by`: a new one at once, and then a minute
+    /// after its last record.
     pub fn drain(&self, due_by: Timestamp, now: Timestamp) -> Vec<Event> {
         let mut events = Vec::new();
         self.counts.lock().retain(|(cause, agent), count| {
@@ -100,7 +101,7 @@ mod tests {
                 tally
                     .drain(now, now)
                     .iter()
-                    .map(|it| (second, it.detail()["count"].as_u64().unwrap())),
+                    .map(|event| (second, event.detail()["count"].as_u64().unwrap())),
             );
         }
         assert_eq!(records, [(0, 1), (60, 12), (120, 8), (290, 1)]);

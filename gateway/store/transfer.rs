@@ -65,7 +65,7 @@ impl Location {
         })
     }
 
-    /// Writes one moment of the store, with its keys, as a new data folder.
+    /// Writes a snapshot of the store, with its keys, as a new data folder.
     pub fn back_up(
         &self,
         keys: &KeySource,

@@ -12,7 +12,7 @@ use super::batch::{Committer, Database, Deferred, Job, finish};
 use crate::ledger::{StoreError, Stored};
 use crate::model::audit::Event;
 
-/// How long a read's audit record waits for company before it is committed alone.
+/// How long a read's audit record waits for other work to share its commit.
 const LINGER: Duration = Duration::from_millis(20);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 
@@ -65,9 +65,9 @@ impl Queue {
     /// The flag says that it is the last batch.
     fn next_batch(&self, max_jobs: usize) -> (Vec<Box<dyn Job>>, Vec<Deferred>, bool) {
         let mut waiting = self.waiting.lock();
-        let is_idle = |it: &mut Waiting| it.jobs.is_empty() && !it.closing;
-        self.wake.wait_while(&mut waiting, |it| {
-            is_idle(it) && it.events.is_empty() && it.failure.is_none()
+        let is_idle = |state: &mut Waiting| state.jobs.is_empty() && !state.closing;
+        self.wake.wait_while(&mut waiting, |state| {
+            is_idle(state) && state.events.is_empty() && state.failure.is_none()
         });
         let until = Instant::now()
             + if waiting.failure.is_some() {
@@ -77,10 +77,10 @@ impl Queue {
             };
         self.wake.wait_while_until(
             &mut waiting,
-            |it| is_idle(it) || it.failure.is_some(),
+            |state| is_idle(state) || state.failure.is_some(),
             until,
         );
-        // If callers are waiting for this core, they go first and join the batch. Otherwise it costs nothing.
+        // Yield once, so that callers who are runnable on this core can join the batch.
         MutexGuard::unlocked(&mut waiting, std::thread::yield_now);
         let count = waiting.jobs.len().min(max_jobs);
         let jobs = waiting.jobs.drain(..count).collect();
@@ -91,7 +91,8 @@ impl Queue {
         )
     }
 
-    /// Records that could not be written go back to the front of the queue, and new work is refused.
+    /// Records that could not be written go back to the front of the queue, and new work is
+    /// refused.
     fn note(&self, committed: &Stored<()>, mut unwritten: Vec<Deferred>) {
         let mut waiting = self.waiting.lock();
         match (

@@ -62,8 +62,9 @@ impl Coverage {
         }
     }
 
-    /// The mandate whose total the call uses up. A payment within a mandate's terms does so even if a person
-    /// is asked about it, or else every escalation would add to what the mandate lets the agent spend.
+    /// The mandate whose total the call uses up. A payment within a mandate's terms does so even if
+    /// a person is asked about it, or else every escalation would add to what the mandate lets the
+    /// agent spend.
     pub fn draws_on(&self) -> Option<Uuid> {
         match self {
             Self::Covered(terms) => Some(terms.id),

@@ -1,17 +1,19 @@
 //! The duplicate rule: which earlier call a new key may be repeating.
 //!
-//! An idempotency key stops a retry, but an agent that has lost track of a payment asks again under a new key,
-//! and two agents may be handed the same invoice. The earlier call is then the new one's *twin*, and policy
-//! holds the new one for a person. There are two kinds.
+//! An idempotency key stops a retry, but an agent that has lost track of a payment asks again under
+//! a new key, and two agents may be handed the same invoice. The earlier call is then the new one's
+//! *twin*, and policy holds the new one for a person. There are two kinds.
 //!
-//! - **The agent's own.** The same direction, payee and amount, by any tool; or where no money is metered, the
-//!   same tool and arguments. [`Call::twin_until`] says for how long, by the earlier call's state.
-//! - **Another agent's.** The same direction, payee and amount, together with a sign that it is the same debt:
-//!   the same key, or an account reference. Equal sums to one phone are too common to be such a sign alone.
-//!   The second agent learns only that there is a twin.
+//! - **The agent's own.** The same direction, payee and amount, by any tool; or where no money is
+//!   metered, the same tool and arguments. [`Call::twin_until`] says for how long, by the earlier
+//!   call's state.
+//! - **Another agent's.** The same direction, payee and amount, together with a sign that it is the
+//!   same debt: the same key, or an account reference. Equal sums to one phone are too common to be
+//!   such a sign alone. The second agent learns only that there is a twin.
 //!
-//! An approved hold is checked again before it is sent. It is no duplicate of calls that came after it, unless
-//! one of those has been sent; and it must hear of any twin that was paid while it waited, however long ago.
+//! An approved hold is checked again before it is sent. It is no duplicate of calls that came after
+//! it, unless one of those has been sent; and it must hear of any twin that was paid while it
+//! waited, however long ago.
 
 use std::time::Duration;
 
@@ -120,7 +122,8 @@ pub(in crate::ledger) fn find(
     })
 }
 
-/// The newest payments of the same money to the same payee, by any agent, in the past 30 days or still open.
+/// The newest payments of the same money to the same payee, by any agent, in the past 30 days or
+/// still open.
 pub fn like_payments(tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<Vec<Call>> {
     let mut like = with_fingerprint(tx, intent, None)?;
     like.retain(|call| call.state.is_open() || now < after(call.created_at, LIKE_PAYMENTS_WITHIN));

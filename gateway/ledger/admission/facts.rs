@@ -19,7 +19,8 @@ pub struct History {
     /// A call that this one likely duplicates.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub twin: Option<Twin>,
-    /// Another agent has asked for what looks like the same payment. Nothing more of that call is told.
+    /// Another agent has asked for what looks like the same payment. Nothing more of that call is
+    /// told.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub twin_by_another_agent: bool,
     /// How many calls like this one were taken in during the past hour.
@@ -37,7 +38,8 @@ pub struct Facts {
     pub coverage: Coverage,
     /// The call is an approved hold, and so goes on its votes.
     pub is_recheck: bool,
-    /// The ledger went back lately, so finding no call under this key does not show that there was none.
+    /// The ledger went back lately, so finding no call under this key does not show that there was
+    /// none.
     pub key_may_be_lost: bool,
 }
 
@@ -71,7 +73,7 @@ impl Ledger {
         now: Timestamp,
     ) -> Stored<Option<Call>> {
         tx.call_by_key(agent, key)?
-            .map(|call| self.catch_up(tx, call, now))
+            .map(|call| self.apply_deadlines(tx, call, now))
             .transpose()
     }
 
@@ -89,15 +91,16 @@ impl Ledger {
                     .because("This x402 payment was already attached to another call.");
                 return Ok(Lookup::Conflict(reason.into()));
             }
-            Some(call) => Some(self.catch_up(tx, call, now)?),
+            Some(call) => Some(self.apply_deadlines(tx, call, now)?),
             None => self.repeated_by(tx, intent, now)?,
         };
         let (approved, supersedes) = match earlier {
             None => (None, None),
             Some(call) if call.is_sent_by(intent) => (Some(Box::new(call)), None),
-            // Another task already sent or closed this hold; no agent is asking.
+            // This is the recheck of a hold that another task has sent or closed. No agent repeated
+            // it, so nothing is audited.
             Some(call) if call.id() == intent.id => return Ok(Lookup::Replay(Box::new(call))),
-            Some(call) if call.gives_way_to(intent) => (None, Some(call.id())),
+            Some(call) if call.yields_key_to(intent) => (None, Some(call.id())),
             Some(call) if call.intent.asks_the_same_as(intent) => {
                 self.audit_or_count(tx, &call.event(audit::Kind::Replayed, now), now)?;
                 return Ok(Lookup::Replay(Box::new(call)));
@@ -176,7 +179,7 @@ impl Call {
 
     /// Two failures leave their key to the attempt that follows from them: a rail that could not
     /// be reached, and an x402 challenge.
-    fn gives_way_to(&self, intent: &Intent) -> bool {
+    fn yields_key_to(&self, intent: &Intent) -> bool {
         let was_challenged = self.is(Substate::PaymentRequired) && intent.x402.is_some();
         (was_challenged && self.intent.calls_the_same_as(intent))
             || (self.may_fail_over() && intent.is_neutral && self.intent.asks_the_same_as(intent))

@@ -1,8 +1,9 @@
 //! After a restore, the ledger cannot tell a new idempotency key from one that it has lost.
 //!
-//! The freeze that follows a restore ends when a person lifts it, but an agent may repeat a lost call later than
-//! that. So for a while longer every call under a key that the ledger does not know is held with a warning,
-//! whatever mandates and waivers say, and no agent is told that such a key has moved no money.
+//! The freeze that follows a restore ends when a person lifts it, but an agent may repeat a lost
+//! call later than that. So for a while longer every call under a key that the ledger does not know
+//! is held with a warning, whatever mandates and waivers say, and no agent is told that such a key
+//! has moved no money.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

@@ -53,7 +53,7 @@ pub struct Refusal {
     pub evidence: Option<Box<Evidence>>,
     /// The ledger has no call under this one's key, so no earlier attempt moved money either.
     pub key_is_free: bool,
-    /// Only a freeze stands in its way.
+    /// A freeze is the only cause, so an approved hold waits and is not blocked.
     pub is_frozen: bool,
 }
 
@@ -183,7 +183,8 @@ impl Ledger {
             Lookup::Replay(call) => return Ok(Admission::Replay(*call)),
             Lookup::Conflict(refusal) => return Ok(Admission::Refused(refusal)),
         };
-        // A fresh signature comes in a request of its own, and what it sends is still the hold.
+        // An approved x402 hold is sent by a new request that brings a fresh signature. What is
+        // sent is still the held intent.
         let intent = &match approved
             .as_ref()
             .map(|hold| &hold.intent)
@@ -200,7 +201,7 @@ impl Ledger {
             Ok(plan) => plan,
             Err(refusal) => return Ok(Admission::Refused(refusal)),
         };
-        if let Some(refusal) = self.obstacle(tx, intent, approved.as_deref(), now)? {
+        if let Some(refusal) = self.freeze_or_shortfall(tx, intent, approved.as_deref(), now)? {
             return Ok(Admission::Refused(refusal.on(&plan.evidence)));
         }
 
@@ -309,7 +310,8 @@ impl Ledger {
         })
     }
 
-    /// Audits an outright refusal. It leaves no call behind, so its key stays free. Returns false if it was only counted.
+    /// Audits an outright refusal. It leaves no call behind, so its key stays free. Returns false
+    /// if it was only counted.
     pub fn refuse(
         &self,
         tx: &mut dyn Tx,
@@ -328,7 +330,8 @@ impl Ledger {
         self.audit_or_count(tx, &event.with(json!(refusal.exhausted)), now)
     }
 
-    /// Ends an approved hold that failed its recheck, unless it has moved on meanwhile. A freeze only makes it wait.
+    /// Ends an approved hold that failed its recheck, unless it has moved on meanwhile. A freeze
+    /// only makes it wait.
     pub fn block(
         &self,
         tx: &mut dyn Tx,
@@ -345,20 +348,20 @@ impl Ledger {
                 tx.writes().update_call(&waiting).map(|()| Some(waiting))
             }
             Some(call) if call.state == State::Queued => {
-                refusal.exhausted.iter().try_for_each(|it| {
-                    self.notify_of_cut_off(tx, &call.intent.subject(), it, now)
+                refusal.exhausted.iter().try_for_each(|cause| {
+                    self.notify_of_cut_off(tx, &call.intent.subject(), cause, now)
                 })?;
                 let blocked = call.moved_to(State::Blocked, refusal.reasons, now);
                 let event = blocked
                     .event(audit::Kind::Closed, now)
-                    .on(refusal.evidence.map(|it| *it));
+                    .on(refusal.evidence.map(|evidence| *evidence));
                 self.commit(tx, Some(&call), blocked, &event).map(Some)
             }
             other => Ok(other),
         }
     }
 
-    fn obstacle(
+    fn freeze_or_shortfall(
         &self,
         tx: &mut dyn Tx,
         intent: &Intent,
@@ -370,9 +373,10 @@ impl Ledger {
         }
         let exhausted = match approved {
             None => self.exhausted(tx, intent, now)?,
-            // A hold's own reservation makes way for it, and it outlives its run's cut-off.
+            // A hold has already reserved its money, so that reservation is left out. A cut-off of
+            // its run does not stop it.
             Some(hold) => self
-                .shortfall(tx, &intent.entries(now), &hold.standing_entries())?
+                .shortfall(tx, &intent.entries(now), &hold.required_entries())?
                 .map(|(_, cause)| cause),
         };
         Ok(exhausted.map(Refusal::from))

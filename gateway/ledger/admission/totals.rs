@@ -25,7 +25,8 @@ pub struct Totals {
     payee_today_minor: i64,
     /// No provider has accepted a payment to this payee.
     payee_is_new: bool,
-    /// None was accepted before today, and no person has approved one. A token payment does not end this.
+    /// None was accepted before today, and no person has approved one. A token payment does not end
+    /// this.
     payee_is_new_today: bool,
     /// The part of `payee_today_minor` that two people have not been asked about.
     payee_unreviewed_minor: i64,

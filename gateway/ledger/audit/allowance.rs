@@ -17,7 +17,8 @@ use crate::model::audit::{Event, Kind};
 use crate::model::budget::Window;
 use crate::model::caller::Identity;
 
-/// For each caller and kind of event, so that polling a hold does not cost an agent the record of its refusals.
+/// For each caller and kind of event, so that polling a hold does not cost an agent the record of
+/// its refusals.
 const DAILY_BYTES: i64 = 16 << 20;
 /// Its hashes, its indexes, and any row that goes with it.
 const RECORD_OVERHEAD_BYTES: usize = 512;
@@ -40,7 +41,8 @@ impl Document for Unrecorded {
 }
 
 impl Ledger {
-    /// Records the event, or counts it if its caller's allowance is spent. Returns whether it was recorded.
+    /// Records the event, or counts it if its caller's allowance is spent. Returns whether it was
+    /// recorded.
     pub fn audit_or_count(&self, tx: &mut dyn Tx, event: &Event, now: Timestamp) -> Stored<bool> {
         let was_recorded = self.audit_if_allowed(tx, event, now)?;
         if let Some(agent) = event.caller().filter(|_| !was_recorded) {
@@ -98,7 +100,7 @@ impl Ledger {
         for counted in tx
             .all::<Unrecorded>(now)?
             .iter()
-            .filter(|it| after(it.since, COUNT_FOR) <= now)
+            .filter(|counted| after(counted.since, COUNT_FOR) <= now)
         {
             tx.audit(&Event::turned_away(
                 &counted.cause,
@@ -112,7 +114,8 @@ impl Ledger {
     }
 }
 
-/// Of repeats in a row only the first joins its call's timeline, or polling would push the rest off it.
+/// Of repeats in a row only the first joins its call's timeline, or polling would push the rest off
+/// it.
 fn timeline_for(tx: &mut dyn Tx, event: &Event) -> Stored<Option<Uuid>> {
     let Some(call) = event.kept_call().filter(|_| event.kind() == Kind::Replayed) else {
         return Ok(event.kept_call());

@@ -46,10 +46,11 @@ impl Body {
     }
 
     pub fn has(&self, code: &str) -> bool {
-        self.codes.iter().any(|it| it == code)
+        self.codes.iter().any(|own| own == code)
     }
 
-    /// `None` if the policy was not asked, or the record's personal part was erased, or its input was too long to keep.
+    /// `None` if the policy was not asked, or the record's personal part was erased, or its input
+    /// was too long to keep.
     pub fn inputs(&self, record: &Record) -> anyhow::Result<Option<Inputs>> {
         #[derive(Deserialize)]
         struct Kept {

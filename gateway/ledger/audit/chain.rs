@@ -6,7 +6,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use crate::base::digest::digest;
 use crate::model::audit::Event;
 
-/// The newest record's place and hash. An empty log has place 0 and an empty hash.
+/// The newest record's sequence number and hash. An empty log has number 0 and an empty hash.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
     pub seq: i64,

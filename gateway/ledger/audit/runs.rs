@@ -23,7 +23,8 @@ pub struct RunRecord {
     version: u32,
     run: RunId,
     agent: Identity,
-    /// `open`, `waiting` (for a person or an upstream) or `cut_off`. Lango is not told when a run ends.
+    /// `open`, `waiting` (for a person or an upstream) or `cut_off`. Lango is not told when a run
+    /// ends.
     status: &'static str,
     stop_reason: Option<Exhausted>,
     /// A decimal, as text.
@@ -98,7 +99,7 @@ impl Ledger {
             .budgets
             .iter()
             .find(|budget| budget.name == RUN_COST)
-            .and_then(|it| it.bucket_of(&spender, now));
+            .and_then(|budget| budget.bucket_of(&spender, now));
         let micro_usd = cost
             .map(|bucket| tx.balance(&bucket))
             .transpose()?
@@ -126,7 +127,8 @@ impl Ledger {
     }
 }
 
-/// Format 1 kept runs under their ids as written. Their budgets and cut-offs are now looked for under pseudonyms.
+/// Format 1 kept runs under their ids as written. Their budgets and cut-offs are now looked for
+/// under pseudonyms.
 pub(in crate::ledger) fn give_runs_their_pseudonyms(tx: &mut dyn Tx) -> Stored<()> {
     let per_run = every_budget(tx)?
         .into_iter()

@@ -1,4 +1,5 @@
-//! Notes, in a refusal's own transaction, that a budget has stopped a run and that its evidence is due.
+//! Notes, in a refusal's own transaction, that a budget has stopped a run and that its evidence is
+//! due.
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -10,7 +11,8 @@ use crate::model::budget::Window;
 use crate::model::caller::Identity;
 use crate::model::run::RunId;
 
-/// The kinds of document that say which runs have had their stop noted, and which are yet to be written.
+/// The kinds of document that say which runs have had their stop noted, and which are yet to be
+/// written.
 const NOTED: &str = "run-evidence";
 pub const DUE: &str = "run-evidence-due";
 const MAX_RUNS_PER_AGENT_AND_DAY: i64 = 20;
@@ -21,13 +23,13 @@ pub struct Stop {
     pub run: Option<RunId>,
     pub day: jiff::civil::Date,
     pub day_starts_at: Timestamp,
-    /// The refusal's place in the log.
+    /// The sequence number of the refusal's audit record.
     pub seq: i64,
     pub due_at: Timestamp,
 }
 
 impl Stop {
-    /// Names the run among every agent's. Calls without a run id make up one run a day.
+    /// Identifies a run across all agents. An agent's calls without a run id make up one run a day.
     pub fn name(&self) -> String {
         self.run.as_ref().map_or_else(
             || format!("{} @{}", self.agent, self.day),
@@ -40,7 +42,7 @@ impl Stop {
     }
 }
 
-/// For the transaction that has just recorded a refusal for want of budget.
+/// Call this in the transaction that recorded a `BUDGET_EXHAUSTED` refusal.
 pub fn note_stop(tx: &mut dyn Tx, call: &Subject, zone: &TimeZone, now: Timestamp) -> Stored<()> {
     let Some(agent) = call.agent.clone() else {
         return Ok(());

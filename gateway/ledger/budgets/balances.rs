@@ -17,7 +17,7 @@ use crate::model::state::State;
 
 const MAX_HOLDERS_SHOWN: u32 = 100;
 
-/// Whose each balance is, and how much of it is spent.
+/// Each holder's name, and the amount that it has spent.
 pub(in crate::ledger) type Holders = Vec<(String, i64)>;
 
 /// How much of a budget one holder has used in the current window.
@@ -78,7 +78,8 @@ impl Ledger {
         Ok(balances)
     }
 
-    /// Each budget with its largest spenders: for real money, for simulated money, or for both, as they were spent.
+    /// Each budget with its largest spenders: for real money, for simulated money, or for both, as
+    /// they were spent.
     pub(in crate::ledger) fn budgets_in_use(
         &self,
         tx: &mut dyn Tx,
@@ -157,7 +158,8 @@ impl Ledger {
         ))
     }
 
-    /// What stops a new call for want of budget. Running out of a per-run budget cuts the run off.
+    /// The exhausted budget that stops a new call, if any. Exhausting a per-run budget also cuts
+    /// the run off.
     pub(in crate::ledger) fn exhausted(
         &self,
         tx: &mut dyn Tx,
@@ -186,7 +188,8 @@ impl Ledger {
         let event = Event::new(audit::Kind::RunCutOff, now)
             .about(intent.subject(), State::Blocked)
             .with(json!(cut_off));
-        // Run ids cost nothing to invent, and one that has spent nothing is no different from the next.
+        // An agent can invent any number of run ids. So the cut-off of a run that has spent nothing
+        // counts against the agent's audit allowance.
         let is_unused = intent.run.is_some() && cause.remaining == cause.limit;
         if !is_unused {
             tx.audit(&event)?;

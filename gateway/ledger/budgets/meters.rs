@@ -18,7 +18,8 @@ use crate::model::money::{Currency, Money};
 const REBUILD_PAGE: u32 = 10_000;
 /// The kind of document that holds a [`Definition`].
 const METER: &str = "meter";
-/// A meter that a starting node removes may be another's. Erasure spares what it counts for this long.
+/// A meter that a starting node removes may belong to another node. For this long, erasure keeps
+/// the entries that the other node needs to rebuild it.
 const RECLAIM_WITHIN: Duration = Duration::from_secs(24 * 3600);
 
 /// What a meter counts, for the nodes that have no such budget.
@@ -47,7 +48,8 @@ impl Ledger {
             .try_for_each(|budget| self.define(tx, budget))
     }
 
-    /// Comes before balances are read or changed. Returns the meters that only other nodes have.
+    /// Must run before balances are read or changed, since another node may have removed a meter.
+    /// Returns the meters that only other nodes have.
     pub(in crate::ledger) fn keep_meters(&self, tx: &mut dyn Tx) -> Stored<BTreeSet<String>> {
         if self.is_shared {
             self.build_missing_meters(tx)
@@ -68,7 +70,7 @@ impl Ledger {
             .budgets
             .iter()
             .chain(&others)
-            .filter_map(|it| it.bucket(entry))
+            .filter_map(|budget| budget.bucket(entry))
             .collect();
         buckets
             .iter()
@@ -78,8 +80,11 @@ impl Ledger {
     /// Returns the meters in the store that are not this node's.
     fn build_missing_meters(&self, tx: &mut dyn Tx) -> Stored<BTreeSet<String>> {
         let mut others: BTreeSet<String> = tx.meters()?.into_iter().collect();
-        let mut missing: BTreeMap<&String, &Budget> =
-            self.budgets.iter().map(|it| (&it.meter, it)).collect();
+        let mut missing: BTreeMap<&String, &Budget> = self
+            .budgets
+            .iter()
+            .map(|budget| (&budget.meter, budget))
+            .collect();
         missing.retain(|meter, _| !others.remove(*meter));
         if missing.is_empty() {
             return Ok(others);
@@ -88,13 +93,13 @@ impl Ledger {
             tx.writes().insert_meter(&budget.meter)?;
             self.define(tx, budget)?;
         }
-        let mut place = 0;
+        let mut last_seq = 0;
         loop {
-            let page = tx.entries(place, REBUILD_PAGE)?;
+            let page = tx.entries(last_seq, REBUILD_PAGE)?;
             let Some((last, _)) = page.last() else {
                 return Ok(others);
             };
-            place = *last;
+            last_seq = *last;
             let mut sums = BTreeMap::<Bucket, i64>::new();
             for (_, entry) in &page {
                 for bucket in missing.values().filter_map(|budget| budget.bucket(entry)) {
@@ -130,7 +135,8 @@ pub(in crate::ledger) fn every_budget(tx: &mut dyn Tx) -> Stored<Vec<Budget>> {
         .collect()
 }
 
-/// A budget that counts as another node's meter does. Without one, spending here would be hidden from that node.
+/// A budget that counts as another node's meter does. Without one, spending here would be hidden
+/// from that node.
 fn budget_of(tx: &mut dyn Tx, meter: &str) -> Stored<Budget> {
     let budget = tx
         .document(METER, meter)?

@@ -62,7 +62,7 @@ impl Ledger {
     pub fn shares(&self, tx: &mut dyn Tx, call: &Call, now: Timestamp) -> Stored<Vec<Share>> {
         let (wanted, reserved, mut shares) = (
             call.intent.entries(now),
-            call.standing_entries(),
+            call.required_entries(),
             Vec::new(),
         );
         for budget in &self.budgets {
@@ -72,8 +72,9 @@ impl Ledger {
             {
                 let own = reserved
                     .iter()
-                    .filter(|it| budget.bucket(it).as_ref() == Some(&bucket));
-                let others_minor = tx.balance(&bucket)? - own.map(|it| it.amount).sum::<i64>();
+                    .filter(|entry| budget.bucket(entry).as_ref() == Some(&bucket));
+                let others_minor =
+                    tx.balance(&bucket)? - own.map(|entry| entry.amount).sum::<i64>();
                 shares.push(Share {
                     budget: budget.clone(),
                     others_minor,

@@ -1,5 +1,5 @@
-//! Erases personal data, and keeps whatever a promise rests on: digests of keys, amounts, references, and
-//! the payee of any payment that a budget or a daily total still counts by payee.
+//! Erases personal data, and keeps whatever a promise rests on: digests of keys, amounts,
+//! references, and the payee of any payment that a budget or a daily total still counts by payee.
 
 use std::sync::{Arc, LazyLock};
 
@@ -22,9 +22,9 @@ use crate::model::payee::Payee;
 use crate::model::run::RunId;
 
 const ERASED_TEXT: &str = "[erased]";
-/// The only argument of an erased call.
+/// An erased call has this name as its only argument.
 const ERASED_ARGUMENT: &str = "lango/erased";
-/// No agent's key holds a control character.
+/// Marks an erased key. It cannot collide with a real key, which has no control characters.
 const ERASED_KEY_PREFIX: &str = "erased\t";
 static NOBODY: LazyLock<Payee> =
     LazyLock::new(|| Payee::account("erased:-").expect("it is a valid account"));
@@ -64,7 +64,8 @@ impl Erasure {
 enum ErasureDecision {
     Erased,
     Kept,
-    /// It is too new, and so are the rows after it, unless a clock that ran ahead gave it this time.
+    /// The row is too new to erase. So are the rows after it, unless its time came from a clock
+    /// that ran ahead.
     TooNew(Timestamp),
 }
 
@@ -108,7 +109,8 @@ impl Ledger {
                 ErasureDecision::TooNew(_) | ErasureDecision::Kept => {}
             }
         }
-        // With the first change, so that no crash can leave an erasure unrecorded.
+        // Audit the erasure in the transaction of its first change, so that a crash cannot leave it
+        // unrecorded.
         if was_untouched && *erased != Erased::default() {
             let event = Event::new(Kind::Erased, now).with(json!({ "before": before }));
             tx.audit(&erasure.by.iter().fold(event, Event::by))?;
@@ -220,7 +222,7 @@ fn erase_callback(
             ..callback
         },
     );
-    // One that was made from the body would confirm a guess at it.
+    // A fingerprint that was computed from the body would confirm a guess at the body.
     let fingerprint = if fingerprint == erased.fingerprint() {
         fingerprint
     } else {
@@ -239,7 +241,7 @@ fn erase_mandate(
     if before <= mandate.terms.expires_at || mandate.terms.payees.is_empty() {
         return Ok(ErasureDecision::Kept);
     }
-    // An empty list would mean anyone.
+    // A mandate with no payees covers every payee, so the list must not become empty.
     mandate.terms.payees = vec![NOBODY.clone()];
     tx.writes()
         .put_mandate(&mandate)
@@ -270,7 +272,8 @@ fn erase_record(
         .map(|()| ErasureDecision::Erased)
 }
 
-/// What is left of an idempotency key, which an agent may have made of a phone. The key still finds its call by it.
+/// The digest that replaces an erased call's idempotency key, since an agent may have built the key
+/// from a phone number. A repeat under the original key still finds the call.
 pub fn erased_key(key: &str) -> String {
     if key.starts_with(ERASED_KEY_PREFIX) {
         key.to_owned()
@@ -330,7 +333,7 @@ impl Call {
             .escrow
             .iter_mut()
             .for_each(|link| link.payee = NOBODY.clone());
-        // Who acted for the requester still may not reverse its call.
+        // Keep the claims that identify the requester, who still must not reverse this call.
         let claims = &mut Arc::make_mut(&mut intent.caller).claims;
         let actor = claims
             .get("act")
@@ -345,7 +348,8 @@ impl Call {
         call.settlement
             .iter_mut()
             .for_each(|settlement| (settlement.note, settlement.evidence) = (None, None));
-        // A status tool may need the arguments, so a late callback is taken on its own proof.
+        // The status tool may need the erased arguments, so from now on a callback is judged by its
+        // own proof alone.
         Self {
             result: None,
             has_status_tool: false,

@@ -1,4 +1,4 @@
-//! Walks through whole tables, a short step to a transaction, and prunes what is merely stale.
+//! Retention: pages through whole tables, one short transaction at a time, and prunes stale rows.
 
 pub mod erasure;
 
@@ -11,7 +11,7 @@ use super::{Alert, Call, Callback, Ledger, Message, Stored, Tx};
 use crate::base::clock::after;
 use crate::model::budget::Entry;
 
-/// Longer than any total looks back, and than any alert is held to be a repeat.
+/// Longer than any running total looks back, and than any window for de-duplicating alerts.
 const STALE_AFTER: Duration = Duration::from_secs(2 * 24 * 3600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub enum Table {
     Outbox,
 }
 
-/// A row's key.
+/// A row's primary key, which is also the position from which paging continues.
 #[derive(Clone, Debug)]
 pub enum Cursor {
     Seq(i64),
@@ -33,15 +33,16 @@ pub enum Cursor {
 }
 
 pub struct Page {
-    /// With their bodies.
+    /// Each row's key and JSON body.
     pub rows: Vec<(Cursor, String)>,
     /// Where to go on from, unless the table has ended.
     pub next: Option<Cursor>,
 }
 
-/// The part of a [`Tx`] that forgets. Each method but `rename_runs` does a bounded amount of work.
+/// The writes of pruning and erasure. Each method but `rename_runs` does a bounded amount of work.
 pub trait Maintenance {
-    /// The next rows that are not wholly erased, or for the outbox, the next that are no longer due.
+    /// The next rows that are not wholly erased, or for the outbox, the next that are no longer
+    /// due.
     fn page(&mut self, table: Table, after: Option<&Cursor>) -> Stored<Page>;
     fn put_erased_entry(&mut self, cursor: &Cursor, entry: &Entry) -> Stored<()>;
     fn put_erased_callback(
@@ -54,12 +55,13 @@ pub trait Maintenance {
     fn put_erased_call(&mut self, call: &Call, is_whole: bool) -> Stored<()>;
     fn erase_personal_part(&mut self, record: &Cursor) -> Stored<()>;
     fn delete_message(&mut self, cursor: &Cursor) -> Stored<()>;
-    /// Deletes some counts that are zero or from before `second`, but for those at second 0, which last.
-    /// Returns where to go on from.
+    /// Deletes one page of counters that are zero or older than `second`. Rows at second 0 hold
+    /// lifetime counts, and are kept. Returns the cursor of the next page.
     fn delete_counts(&mut self, after: Option<&Cursor>, second: i64) -> Stored<Option<Cursor>>;
     /// Deletes some balances of windows that start before then. Returns whether there may be more.
     fn delete_balances(&mut self, meter: &str, starts_before: Timestamp) -> Stored<bool>;
-    /// Renames runs wherever one is a key: in cut-offs, in the log's index, and in the balances of `meters`.
+    /// Renames runs wherever one is a key: in cut-offs, in the log's index, and in the balances of
+    /// `meters`.
     fn rename_runs(&mut self, meters: &[String], rename: &dyn Fn(&str) -> String) -> Stored<()>;
 }
 

@@ -1,4 +1,5 @@
-//! Providers' callbacks once they are authenticated: kept, de-duplicated, and matched to their calls.
+//! Providers' callbacks once they are authenticated: kept, de-duplicated, and matched to their
+//! calls.
 
 use std::time::Duration;
 
@@ -70,19 +71,20 @@ pub struct Callback {
 }
 
 impl Callback {
-    /// Equal for callbacks that say the same, however a retry words it.
+    /// Equal for callbacks with the same meaning, even if a provider's retry has another body.
     pub fn fingerprint(&self) -> String {
-        // What settles nothing may still differ in ways that matter to the team's own receiver.
+        // Callbacks that settle nothing are compared by body, since the team's own receiver may
+        // care about the difference.
         let said = match self
             .notice
             .as_ref()
-            .filter(|it| it.report.state.is_reported_end())
+            .filter(|notice| notice.report.state.is_reported_end())
         {
-            Some(it) => &json!([
-                it.references,
-                it.direction,
-                it.report.state,
-                it.report.figures
+            Some(notice) => &json!([
+                notice.references,
+                notice.direction,
+                notice.report.state,
+                notice.report.figures
             ])
             .to_string(),
             None => &self.body,
@@ -153,9 +155,9 @@ impl Ledger {
         limit: u32,
     ) -> Stored<Vec<Callback>> {
         let mut due = tx.callbacks_to_relay(now, limit)?;
-        due.retain(|it| {
-            routes.contains(&it.route)
-                || !it
+        due.retain(|callback| {
+            routes.contains(&callback.route)
+                || !callback
                     .relay_at()
                     .is_some_and(|at| self.is_left_to_other_nodes(at, now))
         });
@@ -213,7 +215,7 @@ impl Ledger {
         // Some status tools give no amount, so the callback's is the only one to compare.
         let contradicts_the_call =
             !report.figures.is_unreadable && report.is_success_of_other_money(&call);
-        // A success that cannot be read casts no doubt on one that is already known.
+        // A success whose amount cannot be read does not reopen a call that has already succeeded.
         let adds_nothing = report.figures.is_unreadable && report.state == call.state;
         if call.has_status_tool && !contradicts_the_call {
             tx.writes().update_call(&Call {

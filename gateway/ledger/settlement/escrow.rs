@@ -1,4 +1,5 @@
-//! Money in escrow: counted once when it goes in, and given back only as far as it is shown to return.
+//! Money in escrow: counted once when it goes in, and given back only as far as it is shown to
+//! return.
 
 use std::collections::BTreeMap;
 
@@ -43,7 +44,8 @@ pub struct Escrow {
     pub returned_minor: i64,
 }
 
-/// Ties a later step to its escrow, with what the call itself leaves unsaid.
+/// Links a later step to its escrow, with the amount and payee that the step's arguments do not
+/// state.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EscrowLink {
     pub step: EscrowStep,
@@ -71,7 +73,8 @@ pub(in crate::ledger) fn dispute_reference(upstream: &str, id: &str) -> String {
 }
 
 impl Ledger {
-    /// The call that opened the escrow which `step` names by `id`. Should a server use an id again, the newest.
+    /// The call that opened the escrow which `step` names by `id`. Should a server use an id again,
+    /// the newest.
     pub fn escrow_for(
         &self,
         tx: &mut dyn Tx,
@@ -135,7 +138,8 @@ impl Ledger {
         escrow.captures.extend(
             (link.step == EscrowStep::Capture).then(|| (step.id(), link.amount.amount_minor)),
         );
-        // The most ever seen: a server that takes refunds off this figure must not free them.
+        // Keep the maximum: some servers subtract refunds from the captured figure, and that must
+        // not free budget.
         let captured_here = escrow.captures.values().sum();
         escrow.captured_minor = escrow
             .captured_minor
@@ -147,7 +151,7 @@ impl Ledger {
             let returned = payment.amount.amount_minor - held - escrow.captured_minor;
             escrow.returned_minor = escrow.returned_minor.max(returned);
         }
-        // Answers can cross, and a capture that is heard of late takes its money back out.
+        // Answers can arrive out of order. A capture that is reported late is charged again.
         let uncaptured = (payment.amount.amount_minor - escrow.captured_minor).max(0);
         escrow.returned_minor = escrow.returned_minor.min(uncaptured);
         self.keep_escrow(tx, &opening, escrow, step, now)

@@ -1,4 +1,5 @@
-//! How a call ends after its upstream has answered: by a provider's report, or by a person's word.
+//! Settlement: how a call ends after its upstream has answered, by a provider's report or by a
+//! person.
 
 pub mod callbacks;
 pub mod escrow;
@@ -60,7 +61,8 @@ pub struct ManualSettlement {
 }
 
 impl ManualSettlement {
-    /// An ending that frees budget could be used to overspend, so it takes the same proof as an approval.
+    /// An ending that frees budget could be used to overspend, so it takes the same proof as an
+    /// approval.
     pub fn needs_proof(ending: State) -> bool {
         !ending.keeps_money()
     }
@@ -110,7 +112,8 @@ impl Transition {
 }
 
 impl Call {
-    /// The endings that a person can give it. A person's settlement can be corrected until the provider confirms it.
+    /// The endings that a person can give it. A person's settlement can be corrected until the
+    /// provider confirms it.
     pub fn settleable_as(&self) -> Vec<State> {
         use State::{Failed, Pending, Reversed, Succeeded, Unknown};
         let is_a_persons = self.rests_on_a_person();
@@ -126,9 +129,9 @@ impl Call {
     }
 
     pub(super) fn rests_on_a_person(&self) -> bool {
-        self.settlement
-            .as_ref()
-            .is_some_and(|it| it.source == Source::Person && !it.is_confirmed)
+        self.settlement.as_ref().is_some_and(|settlement| {
+            settlement.source == Source::Person && !settlement.is_confirmed
+        })
     }
 
     /// The call, after its provider has proved that it is in `state`.
@@ -286,7 +289,7 @@ impl Ledger {
 }
 
 impl ProviderReport {
-    /// Whether it claims a success of other money than the call's.
+    /// Whether the report claims success for another amount or currency than the call's.
     pub(super) fn is_success_of_other_money(&self, call: &Call) -> bool {
         self.state == State::Succeeded && self.mismatch(call).is_some()
     }
@@ -296,7 +299,7 @@ impl ProviderReport {
             .intent
             .payment
             .as_ref()
-            .map(|it| it.amount)
+            .map(|payment| payment.amount)
             .filter(|asked| !self.figures.agree_with(*asked))?;
         let (state, figures) = (self.state, self.figures.beside(asked));
         Some(Transition::disputed(
@@ -318,7 +321,7 @@ fn consequence(call: &Call, report: &ProviderReport) -> Option<Transition> {
     let by_a_person = call
         .settlement
         .as_ref()
-        .is_some_and(|it| it.source == Source::Person);
+        .is_some_and(|settlement| settlement.source == Source::Person);
     if !is_open_to_it
         || call.is(Substate::StatusMismatch)
         || (by_a_person && call.state == reported)

@@ -1,4 +1,17 @@
-//! What an upstream's answer, or the want of one, makes of a dispatched call.
+//! Records the outcome of a dispatch, on time or late.
+//!
+//! An outcome is late when its call is no longer `dispatched`. That happens when the upstream
+//! answers after its timeout, or when a node was paused past its lease and another node marked the
+//! call unknown. By then a callback, a status tool or a person may have settled the call. A late
+//! outcome is always audited, and changes the call's state in two cases only:
+//!
+//! - The call is `unknown`, and no callback has disputed it. The outcome is the first evidence.
+//! - The call was settled as `failed`, but the outcome shows that the money left. It is charged
+//!   again, even past a budget, since the ledger must count what was spent. An acceptance
+//!   (`pending`) overrides a person, but not the provider's own proof of failure, which is newer.
+//!
+//! A late outcome never gives back money that a settlement kept. One that agrees with a person's
+//! settlement confirms it, so that it can no longer be corrected.
 
 use jiff::Timestamp;
 use rmcp::model::CallToolResult;
@@ -59,8 +72,7 @@ impl Outcome {
 }
 
 impl Ledger {
-    /// Records what became of a dispatch. It may arrive late: after the call was given up as
-    /// unknown, or after a person settled it.
+    /// Records a dispatch's outcome. The module's comment has the rules for a late one.
     pub fn record(
         &self,
         tx: &mut dyn Tx,
@@ -76,12 +88,11 @@ impl Ledger {
         let reported = outcome.state();
         let changes_state = match call.state {
             State::Dispatched => true,
-            // What a callback put before a person stays there.
+            // A disputed call waits for a person.
             State::Unknown => {
                 !call.is(Substate::StatusMismatch) && !call.is(Substate::ReportedUnpaid)
             }
-            // Money that was given back on someone's word turns out to have left: charge it again.
-            // A provider's own proof of failure is newer than its acceptance.
+            // The budget was given back, but the money did leave.
             State::Failed => {
                 (reported == State::Succeeded && call.settlement.is_some())
                     || (reported == State::Pending && call.rests_on_a_person())

@@ -1,4 +1,4 @@
-//! When to ask a provider how a call ended, and when to stop asking.
+//! The schedule of status checks: exponential backoff for two days, and then a person takes over.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,16 +16,16 @@ use crate::model::state::State;
 const FIRST_WAIT: Duration = Duration::from_secs(5);
 const LONGEST_WAIT: Duration = Duration::from_secs(30 * 60);
 const WAIT_FOR_UPSTREAM: Duration = Duration::from_secs(30);
-const OTHER_NODES_TURN: Duration = Duration::from_secs(5);
+const LEFT_TO_OTHER_NODES: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_secs(48 * 3600);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Check {
     pub next_at: Timestamp,
     pub asked: u32,
-    /// `None` once the last question has been asked.
+    /// The deadline. `None` once the last check has been made.
     until: Option<Timestamp>,
-    /// How a callback said that it ended. A status tool can lag, so it is asked until it agrees.
+    /// The ending that a callback reported. A status tool can lag, so it is polled until it agrees.
     heard: Option<State>,
 }
 
@@ -39,7 +39,8 @@ impl Check {
         }
     }
 
-    /// Ahead of any backlog. A reversal is the last word, in whatever order callbacks come.
+    /// A check that a callback prompted, which goes ahead of any backlog. A reversal outranks other
+    /// reports, in whatever order callbacks arrive.
     pub(in crate::ledger) fn prompted(call: &Call, heard: State, now: Timestamp) -> Self {
         let before = call.check.as_ref().and_then(|check| check.heard);
         let heard = if before == Some(State::Reversed) || !heard.is_reported_end() {
@@ -68,7 +69,8 @@ impl Check {
         })
     }
 
-    /// A prompted check is due since its prompt, which began its patience.
+    /// A prompted check has `next_at` at the epoch, so the time of its prompt is derived from its
+    /// deadline.
     fn due_since(&self) -> Timestamp {
         self.until
             .and_then(|until| until.checked_sub(TIMEOUT).ok())
@@ -76,7 +78,7 @@ impl Check {
             .max(self.next_at)
     }
 
-    fn is_at_odds_with(&self, call: &Call) -> bool {
+    fn contradicts(&self, call: &Call) -> bool {
         let is_decided = call.state == State::Reversed || call.is(Substate::StatusMismatch);
         !is_decided
             && self
@@ -86,8 +88,9 @@ impl Check {
 }
 
 impl Ledger {
-    /// The calls to ask about now. Each is first put off until its next turn, so an answer that
-    /// settles nothing, or a crash, needs no further write. `is_up` tells of each of this node's upstreams.
+    /// Claims the calls whose status check is due. Each is rescheduled before it is returned, so a
+    /// crash or an inconclusive answer needs no further write. `is_up` has an entry for each of
+    /// this node's upstreams.
     pub fn claim_checks(
         &self,
         tx: &mut dyn Tx,
@@ -104,7 +107,7 @@ impl Ledger {
             if is_up != Some(true) && self.is_left_to_other_nodes(check.due_since(), now) {
                 continue;
             }
-            // A question that cannot be sent uses up no turn.
+            // While the upstream is down, the check is postponed without counting as an attempt.
             if is_up == Some(false) {
                 tx.writes().update_call(&Call {
                     check: Some(Check {
@@ -123,7 +126,7 @@ impl Ledger {
                     Code::OutcomeUnknown,
                     "For two days the provider has not said how this call ended.",
                 )),
-                _ => check.is_at_odds_with(&call).then(|| {
+                _ => check.contradicts(&call).then(|| {
                     Transition::disputed(
                         Substate::StatusMismatch,
                         "For two days the status tool has not confirmed what a callback said.",
@@ -153,16 +156,17 @@ impl Ledger {
         Ok(claimed)
     }
 
-    /// Work that this node cannot do is theirs for a moment, before it is put off for all.
+    /// Whether to leave overdue work that this node cannot do to the other nodes. After a short
+    /// time, this node postpones it for all.
     pub(in crate::ledger) fn is_left_to_other_nodes(
         &self,
         due_at: Timestamp,
         now: Timestamp,
     ) -> bool {
-        self.is_shared && now < after(due_at, OTHER_NODES_TURN)
+        self.is_shared && now < after(due_at, LEFT_TO_OTHER_NODES)
     }
 
-    /// Takes in a status tool's last word on a call that `claim_checks` gave out.
+    /// Applies a status tool's final answer about a call that `claim_checks` returned.
     pub fn checked(
         &self,
         tx: &mut dyn Tx,
@@ -177,8 +181,8 @@ impl Ledger {
         let check = call.check.clone();
         let mut call = self.report(tx, call, report, now)?;
         // A callback that came meanwhile may be about something newer than this answer.
-        call.check = check
-            .filter(|check| Some(check) != claimed.check.as_ref() || check.is_at_odds_with(&call));
+        call.check =
+            check.filter(|check| Some(check) != claimed.check.as_ref() || check.contradicts(&call));
         tx.writes().update_call(&call)?;
         self.follow_escrow(tx, &call, update, now)
     }

@@ -170,7 +170,8 @@ pub fn intent(id: Uuid, agent: &str, key: u8, amount: i64) -> Arc<Intent> {
     })
 }
 
-/// Admits a call under a policy that asks for so many `people`, or else for a mandate or one person.
+/// Admits a call under a policy that asks for so many `people`, or else for a mandate or one
+/// person.
 pub fn admit(
     ledger: &Ledger,
     tx: &mut dyn Tx,

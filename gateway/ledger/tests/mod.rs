@@ -1,4 +1,5 @@
-//! A seeded simulation: several nodes, random histories and a fault at any step, against a model of the promises.
+//! A seeded simulation: several nodes, random histories and a fault at any step, against a model of
+//! the promises.
 
 mod cast;
 mod evidence;
@@ -80,7 +81,7 @@ enum Answer {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Turn {
+struct SimulationStep {
     node: usize,
     action: Action,
     fault: Fault,
@@ -115,7 +116,7 @@ fn actions() -> impl Strategy<Value = Action> {
     ]
 }
 
-fn steps() -> impl Strategy<Value = Vec<Turn>> {
+fn steps() -> impl Strategy<Value = Vec<SimulationStep>> {
     // Most transactions are short, and the longest has about forty statements.
     let place = || prop_oneof![0..10_u32, 0..40_u32];
     let fault = prop_oneof![
@@ -124,7 +125,7 @@ fn steps() -> impl Strategy<Value = Vec<Turn>> {
         1 => place().prop_map(Fault::Connection),
         3 => Just(Fault::Acknowledgement),
     ];
-    let step = (0..3_usize, actions(), fault).prop_map(|(node, action, fault)| Turn {
+    let step = (0..3_usize, actions(), fault).prop_map(|(node, action, fault)| SimulationStep {
         node,
         action,
         fault,

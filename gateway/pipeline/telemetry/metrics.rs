@@ -1,4 +1,5 @@
-//! Prometheus metrics. A label's value comes from the configuration or from a fixed list, never from a caller.
+//! Prometheus metrics. A label's value comes from the configuration or from a fixed list, never
+//! from a caller.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

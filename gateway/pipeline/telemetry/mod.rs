@@ -15,7 +15,8 @@ use crate::model::state::State;
 /// How one pass through the call stack ended.
 pub struct CallSummary<'a> {
     pub id: Uuid,
-    /// `None` if it was refused before its tool was known. Until then every name is the caller's own text.
+    /// `None` if the call was refused before its tool was resolved. An unresolved name is the
+    /// caller's text, and must not become a label.
     pub tool: Option<ToolUsed<'a>>,
     pub state: State,
     pub replayed: bool,

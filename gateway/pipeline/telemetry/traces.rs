@@ -1,4 +1,5 @@
-//! OpenTelemetry spans, sent over OTLP/HTTP. While no collector is set, each function here only reads one flag.
+//! OpenTelemetry spans, sent over OTLP/HTTP. While no collector is set, each function here only
+//! reads one flag.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -23,7 +24,7 @@ use crate::model::state::State;
 /// W3C trace context, as headers and as keys of `_meta`.
 pub const CONTEXT_KEYS: [&str; 2] = ["traceparent", "tracestate"];
 
-/// The form of each, in the same order.
+/// The pattern that each key's value must match, in the same order.
 static CONTEXT_FORMS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
     let member = r"[a-z0-9][a-z0-9_*/@-]*=[!-+\--<>-~]+";
     [
@@ -36,7 +37,8 @@ const MAX_CONTEXT_BYTES: usize = 512;
 
 static TRACER: OnceLock<SdkTracer> = OnceLock::new();
 
-/// A caller's trace context, as far as it is one. A state counts only with its parent.
+/// The well-formed part of a caller's trace context. `tracestate` is kept only with a valid
+/// `traceparent`.
 pub fn well_formed<'a>(given: impl Fn(&str) -> Option<&'a str>) -> JsonObject {
     let member = |(place, key): (usize, &str)| {
         let text = given(key).filter(|text| {
@@ -66,16 +68,16 @@ pub fn start() -> Option<Tracing> {
     let setting = |name: &str| {
         std::env::var(name)
             .ok()
-            .map(|it| it.trim().to_lowercase())
-            .filter(|it| !it.is_empty())
+            .map(|value| value.trim().to_lowercase())
+            .filter(|value| !value.is_empty())
     };
     let otlp = |name| {
         setting(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
             .or(setting(&format!("OTEL_EXPORTER_OTLP_{name}")))
     };
     let is_wanted = setting("OTEL_TRACES_EXPORTER")
-        .map_or(otlp("ENDPOINT").is_some(), |it| it.contains("otlp"));
-    if !is_wanted || setting("OTEL_SDK_DISABLED").is_some_and(|it| it == "true") {
+        .map_or(otlp("ENDPOINT").is_some(), |value| value.contains("otlp"));
+    if !is_wanted || setting("OTEL_SDK_DISABLED").is_some_and(|value| value == "true") {
         return None;
     }
     let exporter = match otlp("PROTOCOL").as_deref() {
@@ -95,7 +97,7 @@ pub fn start() -> Option<Tracing> {
     let mut resource = Resource::builder()
         .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
     let is_named =
-        setting("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|it| it.contains("service.name"));
+        setting("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|value| value.contains("service.name"));
     if !is_named && setting("OTEL_SERVICE_NAME").is_none() {
         resource = resource.with_service_name("lango");
     }
@@ -182,14 +184,15 @@ impl CallSpan {
                 .collect();
             span.set_attribute(KeyValue::new("lango.codes", codes.join(" ")));
         }
-        // A refusal is the gateway doing its job.
+        // A refusal is not an error of the gateway, so it does not mark the span as failed.
         if matches!(state, State::Failed | State::Unknown) {
             span.set_status(Status::error(state.to_string()));
         }
     }
 }
 
-/// Gives `work` a span of its own, if it is part of a call that has one. The span ends when the future is dropped.
+/// Gives `work` a span of its own, if it is part of a call that has one. The span ends when the
+/// future is dropped.
 pub fn layer<F: Future>(name: &'static str, work: F) -> impl Future<Output = F::Output> {
     let traced = TRACER
         .get()
@@ -218,7 +221,8 @@ fn within<F: Future>(context: Option<Context>, work: F) -> impl Future<Output = 
     }
 }
 
-/// Makes the present span the parent of whatever receives `meta`. With tracing off, the caller's own context stays.
+/// Makes the present span the parent of whatever receives `meta`. With tracing off, the caller's
+/// own context stays.
 pub fn carry_on(meta: &mut JsonObject) {
     if TRACER.get().is_some() {
         let mut carrier = HashMap::new();

@@ -1,4 +1,4 @@
-//! The store that several nodes share. They take turns: each transaction holds one advisory lock.
+//! The store that several nodes share. One advisory lock serialises their transactions.
 
 mod cell;
 mod server;
@@ -26,20 +26,23 @@ const MIGRATIONS: [&str; 2] = [
 
 /// Only under READ COMMITTED does a transaction see what was committed while it waited for the
 /// lock. The lock's number spells "lango".
-const TAKE_TURN: &str =
+const LOCK_LEDGER: &str =
     "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(465491093359)";
 
-/// Commits are durable whatever the server's default. A plan made while a table was small must not scan it later.
+/// Commits are durable whatever the server's default. A plan made while a table was small must not
+/// scan it later.
 const SETTINGS: &str = "SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') <> 'remote_apply'; SET jit = off;";
 
-/// How long one side may keep the other waiting.
+/// Timeouts: how long this node waits for the server, and the settings that bound the server's
+/// waits.
 struct Limits {
     for_server: Duration,
     settings: &'static str,
 }
 
-/// A node that freezes in its turn is cut off before the others give up waiting for the lock.
+/// If a node hangs while holding the ledger lock, PostgreSQL ends its session before the other
+/// nodes time out waiting for the lock.
 const SERVING: Limits = Limits {
     for_server: Duration::from_secs(6),
     settings: "SET idle_in_transaction_session_timeout = '4s'; SET tcp_user_timeout = '4s';
@@ -65,17 +68,17 @@ pub struct Postgres {
 impl Postgres {
     /// Makes the tables if there are none. Any number of nodes may do so at once.
     pub fn open(server: &Arc<Server>) -> Stored<Self> {
-        let mut database = Self::in_turn(server, &SERVING)?;
+        let mut database = Self::locked(server, &SERVING)?;
         database.control(Control::Commit)?;
         Ok(database)
     }
 
     /// Opens a transaction that may take long.
     pub(super) fn for_loading(server: &Arc<Server>) -> Stored<Self> {
-        Self::in_turn(server, &IN_BULK)
+        Self::locked(server, &IN_BULK)
     }
 
-    /// One moment of the store, which holds up no node.
+    /// A read-only snapshot, which blocks no node.
     pub(super) fn snapshot(server: &Server) -> Stored<impl Connection + use<>> {
         let mut session = connect(server, &IN_BULK)?;
         session.script("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
@@ -104,10 +107,10 @@ impl Postgres {
     }
 
     /// Opens a transaction on tables that are up to date.
-    fn in_turn(server: &Arc<Server>, limits: &Limits) -> Stored<Self> {
+    fn locked(server: &Arc<Server>, limits: &Limits) -> Stored<Self> {
         let mut session = connect(server, limits)?;
-        check_fitness(&mut session, server)?;
-        session.script(TAKE_TURN);
+        check_server(&mut session, server)?;
+        session.script(LOCK_LEDGER);
         for (done, migration) in MIGRATIONS.iter().enumerate().skip(format_of(&mut session)?) {
             session.script(*migration);
             session.run(
@@ -126,14 +129,14 @@ impl Postgres {
     fn begin(&mut self) -> Stored<()> {
         self.failure = None;
         if let Some(mut session) = self.session.take() {
-            match take_turn(&mut session, &self.server) {
-                // It died while idle, which should cost no caller its call.
+            match lock_ledger(&mut session, &self.server) {
+                // The connection closed while idle. Reconnect instead of failing the batch.
                 Err(_) if session.is_closed() => {}
                 outcome => return outcome.map(|()| self.session = Some(session)),
             }
         }
         let mut session = connect(&self.server, &SERVING)?;
-        take_turn(&mut session, &self.server).map(|()| self.session = Some(session))
+        lock_ledger(&mut session, &self.server).map(|()| self.session = Some(session))
     }
 
     fn on_session(&mut self, work: impl FnOnce(&mut Session) -> Stored<()>) -> Stored<()> {
@@ -150,10 +153,10 @@ fn connect(server: &Server, limits: &Limits) -> Stored<Session> {
 }
 
 /// The server, and the store's format, can both change under a running node.
-fn take_turn(session: &mut Session, server: &Server) -> Stored<()> {
-    session.script(TAKE_TURN);
-    let sql = format!("SELECT {UNFITNESS}, version FROM store_format");
-    let read = |row: &dyn Row| refuse_unfit(row, server).and_then(|()| row.integer(1));
+fn lock_ledger(session: &mut Session, server: &Server) -> Stored<()> {
+    session.script(LOCK_LEDGER);
+    let sql = format!("SELECT {UNUSABLE_BECAUSE}, version FROM store_format");
+    let read = |row: &dyn Row| refuse_if_unusable(row, server).and_then(|()| row.integer(1));
     match session.rows(&sql, &[], read)?[..] {
         [version] if version == MIGRATIONS.len() as i64 => Ok(()),
         [version] if version > MIGRATIONS.len() as i64 => Err(StoreError::NewerFormat(version)),
@@ -164,20 +167,20 @@ fn take_turn(session: &mut Session, server: &Server) -> Stored<()> {
 }
 
 /// Why a server cannot keep a ledger, or NULL.
-const UNFITNESS: &str = "CASE
+const UNUSABLE_BECAUSE: &str = "CASE
     WHEN pg_is_in_recovery() THEN 'is a read-only standby; name the primary in `store`'
     WHEN current_setting('transaction_read_only') = 'on' THEN 'is read-only'
     WHEN current_setting('fsync') = 'off' THEN 'runs with fsync = off, so a power cut could make it forget a payment'
     WHEN current_setting('server_encoding') NOT IN ('UTF8', 'SQL_ASCII') THEN 'must have the encoding UTF8'
     END";
 
-fn check_fitness(session: &mut Session, server: &Server) -> Stored<()> {
-    session.query(&format!("SELECT {UNFITNESS}"), &[], &mut |row| {
-        refuse_unfit(row, server)
+fn check_server(session: &mut Session, server: &Server) -> Stored<()> {
+    session.query(&format!("SELECT {UNUSABLE_BECAUSE}"), &[], &mut |row| {
+        refuse_if_unusable(row, server)
     })
 }
 
-fn refuse_unfit(row: &dyn Row, server: &Server) -> Stored<()> {
+fn refuse_if_unusable(row: &dyn Row, server: &Server) -> Stored<()> {
     row.optional_text(0)?.map_or(Ok(()), |why| {
         Err(StoreError::Unusable(format!("{server} {why}")))
     })
@@ -206,7 +209,8 @@ impl Database for Postgres {
         let sql = match step {
             Control::Begin => return self.begin(),
             Control::Rollback => {
-                // Hanging up undoes the transaction, and needs no answer.
+                // Closing the connection rolls the transaction back, without waiting for a server
+                // that may hang.
                 self.session = None;
                 return Ok(());
             }
@@ -220,7 +224,8 @@ impl Database for Postgres {
         };
         self.on_session(|session| {
             session.script(sql);
-            // A job's writes are known to have worked before another's begin, so that it fails alone.
+            // A job's writes are known to have worked before another's begin, so that it fails
+            // alone.
             let can_wait = matches!(step, Control::Savepoint | Control::ReleaseSavepoint)
                 && !session.has_unanswered_writes();
             if can_wait { Ok(()) } else { session.flush() }

@@ -24,11 +24,12 @@ pub struct Server {
 }
 
 impl Server {
-    /// `base` is where a relative `sslrootcert` starts. No error repeats what may be part of a password.
+    /// `base` is where a relative `sslrootcert` starts. No error repeats what may be part of a
+    /// password.
     pub fn parse(url: &str, base: &Path) -> Result<Self, String> {
         let rest = ["postgres://", "postgresql://"]
             .iter()
-            .find_map(|it| url.trim().strip_prefix(it))
+            .find_map(|scheme| url.trim().strip_prefix(scheme))
             .ok_or(SHAPE)?;
         // Passwords come from the environment unescaped, so the last `@` is the one that ends them.
         let (credentials, rest) = rest.rsplit_once('@').unwrap_or(("", rest));

@@ -29,7 +29,7 @@ pub struct Session {
     has_written: bool,
     time_limit: Duration,
     /// The server let `time_limit` run out, and is not waited for again.
-    is_silent: bool,
+    has_timed_out: bool,
     runtime: Runtime,
 }
 
@@ -55,7 +55,7 @@ impl Session {
                     unanswered,
                     has_written: false,
                     time_limit,
-                    is_silent: false,
+                    has_timed_out: false,
                     runtime,
                 })
             }
@@ -114,12 +114,12 @@ impl Session {
     }
 
     fn wait<T>(&mut self, work: impl Future<Output = T>) -> Stored<T> {
-        let done = if self.is_silent {
+        let done = if self.has_timed_out {
             None
         } else {
             within(&self.runtime, self.time_limit, work)
         };
-        self.is_silent = done.is_none();
+        self.has_timed_out = done.is_none();
         done.ok_or(StoreError::TimedOut)
     }
 

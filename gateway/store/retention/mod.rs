@@ -1,4 +1,5 @@
-//! Prunes what is stale and erases personal data, in steps short enough for payments to pass between them.
+//! Prunes what is stale and erases personal data, in steps short enough for payments to pass
+//! between them.
 
 mod statements;
 
@@ -17,7 +18,7 @@ use crate::model::caller::Identity;
 
 const EVERY: Duration = Duration::from_secs(24 * 3600);
 const RETRY_AFTER: Duration = Duration::from_secs(60);
-/// Nobody waits for pruning, so after each step it rests this many times as long.
+/// Pruning is not urgent, so after each step it sleeps this many times as long as the step took.
 const REST_FACTOR: u32 = 20;
 const JOURNAL_ATTEMPTS: u32 = 5;
 const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(1);

@@ -19,7 +19,8 @@ const DELETED: usize = 500;
 /// Payments wait while the journal is cleared, so it waits only this long for a reader.
 const READER_TIMEOUT: Duration = Duration::from_millis(100);
 
-/// A table's name, its key, a place before its first row, and which rows a page holds.
+/// A table's name, its key column, a cursor before its first row, and the condition for rows to
+/// page through.
 fn layout(table: Table) -> (&'static str, &'static str, Cursor, &'static str) {
     let (seq, id) = (Cursor::Seq(0), Cursor::Id(uuid::Uuid::nil()));
     match table {
@@ -91,7 +92,7 @@ impl<C: Connection> Maintenance for C {
     }
 
     fn put_erased_call(&mut self, call: &Call, is_whole: bool) -> Stored<()> {
-        // A likeness is a digest of the payee and the amount, and would confirm a guess at them.
+        // A fingerprint is a digest of the payee and the amount, and would confirm a guess at them.
         let sql = "UPDATE calls SET payee = NULL, likeness = '', payment_fingerprint = NULL, remembered_until = ?2,
             body = ?3 WHERE id = ?1";
         let remembered_until = if is_whole {
@@ -224,7 +225,8 @@ impl<'a> From<&'a Cursor> for Param<'a> {
 }
 
 impl Location {
-    /// Rewrites SQLite's file. Rows that once moved between pages leave copies behind, which erasing does not reach.
+    /// Rewrites SQLite's file. Rows that once moved between pages leave copies behind, which
+    /// erasing does not reach.
     pub fn compact(&self) -> Stored<()> {
         let Self::Sqlite(data_dir) = self else {
             return Err(StoreError::Unusable(

@@ -5,7 +5,7 @@ use uuid::Uuid;
 use super::{Flight, Node, World};
 use crate::ledger::tests::cast::{self, PROOF, at, id};
 use crate::ledger::tests::model::{Known, Model, Reply};
-use crate::ledger::tests::{Action, Answer, Turn};
+use crate::ledger::tests::{Action, Answer, SimulationStep};
 use crate::ledger::{
     Admission, Consent, Ledger, ManualSettlement, Outcome, ProviderReport, SecretArguments, Source,
     Tx,
@@ -38,7 +38,8 @@ fn reply(admission: &Admission) -> Reply {
 }
 
 impl World {
-    /// Mostly a call for which the action is apt, and now and then any. `None` if there are no calls.
+    /// Mostly a call for which the action is apt, and now and then any. `None` if there are no
+    /// calls.
     fn pick(&self, number: usize, is_apt: impl Fn(&Known) -> bool) -> Option<usize> {
         let all = 0..self.model.calls.len();
         let apt: Vec<usize> = all
@@ -55,7 +56,7 @@ impl World {
             .map(|place| among[place])
     }
 
-    pub(super) fn act(&mut self, step: Turn) -> Option<()> {
+    pub(super) fn act(&mut self, step: SimulationStep) -> Option<()> {
         let (budgets, was_sent) = (self.nodes[step.node].budgets, |it: &Known| {
             !it.state.is_waiting()
         });
@@ -221,7 +222,7 @@ impl World {
     }
 
     /// A node keeps trying to record an answer until it hears that it has.
-    fn answer(&mut self, flight: usize, answer: Answer, step: Turn) -> bool {
+    fn answer(&mut self, flight: usize, answer: Answer, step: SimulationStep) -> bool {
         let mut flight = self.flights.swap_remove(flight);
         if flight.answer.is_none() {
             // What is late is the upstream's own answer.
@@ -244,7 +245,7 @@ impl World {
             },
         };
         let is_acknowledged = self.perform(
-            Turn {
+            SimulationStep {
                 node: flight.node,
                 ..step
             },
@@ -265,7 +266,7 @@ impl World {
         is_acknowledged
     }
 
-    fn freeze(&mut self, wanted: bool, step: Turn) -> bool {
+    fn freeze(&mut self, wanted: bool, step: SimulationStep) -> bool {
         let work = move |ledger: &Ledger, tx: &mut dyn Tx, now| match wanted {
             true => ledger
                 .freeze(tx, Target::All, &Identity::new("ann"), now)
@@ -281,13 +282,13 @@ impl World {
     }
 
     /// A start that fails is tried again, as a supervisor would.
-    fn crash(&mut self, budgets: usize, step: Turn) -> bool {
+    fn crash(&mut self, budgets: usize, step: SimulationStep) -> bool {
         let is_shared = self.nodes.len() > 1;
         self.flights.retain(|flight| flight.node != step.node);
         [step.fault, Fault::None].into_iter().any(|fault| {
             self.nodes[step.node] = Node::new(budgets, is_shared);
             self.perform(
-                Turn { fault, ..step },
+                SimulationStep { fault, ..step },
                 |ledger, tx, now| {
                     ledger
                         .open_meters(tx, now)

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::cast::{self, AGENTS, BUDGETS, Budgets, HOLD_SECONDS, at};
 use super::evidence::Auditor;
 use super::model::{Model, Reply};
-use super::{Action, Answer, Turn};
+use super::{Action, Answer, SimulationStep};
 use crate::ledger::{CommitToken, Ledger, Stored, Tx};
 use crate::store::faulty::{CommitResult, Fault, Faulty, Writer};
 
@@ -98,10 +98,11 @@ impl World {
         }
     }
 
-    /// Ends the faults and lets time pass. No call may be left waiting. Returns every change of state so far.
+    /// Ends the faults and lets time pass. No call may be left waiting. Returns every change of
+    /// state so far.
     pub fn recover(mut self) -> Vec<String> {
         for node in 0..self.nodes.len() {
-            self.take(Turn {
+            self.take(SimulationStep {
                 node,
                 action: Action::Wait {
                     seconds: HOLD_SECONDS,
@@ -120,8 +121,8 @@ impl World {
         self.model.moves
     }
 
-    pub fn take(&mut self, step: Turn) {
-        let step = Turn {
+    pub fn take(&mut self, step: SimulationStep) {
+        let step = SimulationStep {
             node: step.node % self.nodes.len(),
             ..step
         };
@@ -133,7 +134,7 @@ impl World {
     /// the node heard that it was.
     fn attempt(
         &mut self,
-        Turn { node, fault, .. }: Turn,
+        SimulationStep { node, fault, .. }: SimulationStep,
         work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<Reply> + Send + 'static,
         expect: impl FnOnce(&mut Model, i64) -> Reply,
     ) -> bool {
@@ -184,7 +185,7 @@ impl World {
     /// The same, for work that has no reply.
     fn perform<T>(
         &mut self,
-        step: Turn,
+        step: SimulationStep,
         work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T> + Send + 'static,
         expect: impl FnOnce(&mut Model, i64),
     ) -> bool {
