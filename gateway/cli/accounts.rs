@@ -68,7 +68,7 @@ pub enum Users {
 
 #[derive(Subcommand)]
 pub enum Clients {
-    /// Add an OAuth client. Without --redirect-uri it is an agent of its own, with a secret
+    /// Add an OAuth client. Without --redirect-uri it is a machine client: an agent with a secret
     Add {
         name: String,
         /// The most that it can be given [default: the three payments: scopes]
@@ -92,7 +92,7 @@ pub enum Clients {
     Remove { name: String },
     /// List what every client has been granted, those that registered themselves too
     Grants,
-    /// End a grant and its tokens. A client that is an agent of its own can get new ones; remove it to stop it
+    /// End a grant and its tokens. A machine client can get new ones; remove it to stop it
     Revoke { id: Uuid },
 }
 
@@ -111,7 +111,7 @@ fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
 
 impl Users {
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
-        let admin = || Admin::connect_or_found(options);
+        let admin = || Admin::connect_or_bootstrap(options);
         let person: PersonView = match self {
             Self::Recover { name } => return recover(options, name).await,
             Self::List => {
@@ -129,12 +129,10 @@ impl Users {
                 );
             }
             Self::Approve { id, proof } => {
-                let (id, proved) = (
-                    id.to_string(),
-                    Proved {
-                        proof: proof.offered()?,
-                    },
-                );
+                let id = id.to_string();
+                let proved = Proved {
+                    proof: proof.offered()?,
+                };
                 return show(
                     options,
                     &admin()?
@@ -198,16 +196,22 @@ impl Users {
 }
 
 async fn recover(options: &Options, name: String) -> anyhow::Result<()> {
-    let (config, id) = (options.config()?, as_kept(&name));
+    let config = options.config()?;
+    let id = as_kept(&name);
     let Settings {
         budgets,
         profile,
         channels,
         ..
     } = super::serve::resolve(&config)?;
-    let ledger = Ledger::new(budgets, profile.time_zone)
-        .with_channels(channels.iter().map(|it| it.name.clone()).collect());
-    let (store, public_url) = (config.store()?.open()?, config.public_url());
+    let ledger = Ledger::new(budgets, profile.time_zone).with_channels(
+        channels
+            .iter()
+            .map(|channel| channel.name.clone())
+            .collect(),
+    );
+    let store = config.store()?.open()?;
+    let public_url = config.public_url();
     let recovered = store.transact(move |tx| {
         let mut roster = Roster {
             ledger: &ledger,
@@ -310,7 +314,7 @@ fn people(people: &[PersonView]) -> String {
 
 impl Clients {
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
-        let admin = Admin::connect_or_found(options)?;
+        let admin = Admin::connect_or_bootstrap(options)?;
         match self {
             Self::List => show(
                 options,
@@ -406,13 +410,13 @@ fn clients(clients: &[ClientView]) -> String {
 }
 
 fn grants(grants: &[GrantView]) -> String {
-    let row = |it: &GrantView| {
+    let row = |grant: &GrantView| {
         [
-            it.id.to_string(),
-            it.agent.to_string(),
-            it.client.clone(),
-            joined(&it.scopes),
-            time(it.created_at),
+            grant.id.to_string(),
+            grant.agent.to_string(),
+            grant.client.clone(),
+            joined(&grant.scopes),
+            time(grant.created_at),
         ]
     };
     table(

@@ -30,26 +30,32 @@ pub struct Admin {
 }
 
 impl Admin {
-    /// As the bearer of `LANGO_TOKEN`, or else of `lango login`.
+    /// Authenticates with `LANGO_TOKEN`, or else with the session saved by `lango login`.
     pub fn connect(options: &Options) -> anyhow::Result<Self> {
         let (base, client) = address(options)?;
-        let token = token_from_environment().or_else(|| login::kept_for(&base)).context(
+        let token = token_from_environment().or_else(|| login::saved_token(&base)).context(
             "run `lango login` first, or set LANGO_TOKEN. Until a first person enrols, this gives one:\n  \
              lango token --subject NAME --scope \"approvals:decide admin:budget\"",
         )?;
         Self::new(base, client, token)
     }
 
-    /// Failing that, as whoever can read the data folder, which counts until a first person enrols.
-    pub fn connect_or_found(options: &Options) -> anyhow::Result<Self> {
+    /// Like [`Self::connect`], but falls back to a short-lived admin token minted with the data
+    /// folder's key. The gateway accepts that only until the first person enrols.
+    pub fn connect_or_bootstrap(options: &Options) -> anyhow::Result<Self> {
         Self::connect(options).or_else(|signed_out| {
-            // Another gateway could turn the token against this one.
-            let is_own =
-                |config: &Config| options.url.as_ref().is_none_or(|url| leads_to(config, url));
+            // Never send the minted token to another gateway, which could replay it against this
+            // one.
+            let is_own = |config: &Config| {
+                options
+                    .url
+                    .as_ref()
+                    .is_none_or(|url| is_own_gateway(config, url))
+            };
             let config = options
                 .config()
                 .ok()
-                .filter(|it| it.has_embedded_issuer() && is_own(it))
+                .filter(|config| config.has_embedded_issuer() && is_own(config))
                 .ok_or(signed_out)?;
             let token = issuer(&config)?.mint(
                 "installer",
@@ -67,7 +73,7 @@ impl Admin {
         client: reqwest::ClientBuilder,
         token: SecretString,
     ) -> anyhow::Result<Self> {
-        // The last approval waits for the upstream.
+        // The final approval of a hold returns only after the upstream responds.
         Ok(Self {
             client: client
                 .timeout(MAX_TIMEOUT + Duration::from_secs(30))
@@ -114,13 +120,15 @@ impl Admin {
 
     async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> anyhow::Result<T> {
         let gateway = self.base.origin().ascii_serialization();
-        let response = send_once_it_listens(request.bearer_auth(self.token.expose_secret()))
+        let response = send_when_listening(request.bearer_auth(self.token.expose_secret()))
             .await
             .map_err(|error| {
-                let advice = match () {
-                    () if is_not_listening(&error) => "Is `lango serve` running?",
-                    () if error.is_connect() => "Nothing was sent.",
-                    () => "It may have acted; look before repeating.",
+                let advice = if is_not_listening(&error) {
+                    "Is `lango serve` running?"
+                } else if error.is_connect() {
+                    "Nothing was sent."
+                } else {
+                    "It may have acted; look before repeating."
                 };
                 anyhow!(
                     "no answer from {gateway}: {}. {advice}",
@@ -155,18 +163,19 @@ impl Admin {
         response
             .json()
             .await
-            .with_context(|| format!("{gateway} gave an answer that is not Lango's"))
+            .with_context(|| format!("{gateway} did not return a Lango API response; check --url"))
     }
 }
 
-fn leads_to(config: &Config, url: &Url) -> bool {
+fn is_own_gateway(config: &Config, url: &Url) -> bool {
     let is_at_port = [Some(0), url.port_or_known_default()]
         .contains(&config.local_url().port_or_known_default());
     url.origin() == config.public_url().origin() || (outbound::is_loopback(url) && is_at_port)
 }
 
-/// A gateway that was started a moment ago is waited for. A refused connection has carried nothing.
-async fn send_once_it_listens(request: RequestBuilder) -> reqwest::Result<Response> {
+/// Retries refused connections briefly, in case the gateway is starting. That is safe, since
+/// nothing was sent.
+async fn send_when_listening(request: RequestBuilder) -> reqwest::Result<Response> {
     let deadline = Instant::now() + STARTS_WITHIN;
     while let Some(attempt) = request.try_clone().filter(|_| Instant::now() < deadline) {
         match attempt.send().await {
@@ -181,7 +190,7 @@ fn is_not_listening(error: &reqwest::Error) -> bool {
     let causes = std::iter::successors(error.source(), |cause| (*cause).source());
     causes
         .filter_map(|cause| cause.downcast_ref::<io::Error>())
-        .any(|it| it.kind() == io::ErrorKind::ConnectionRefused)
+        .any(|error| error.kind() == io::ErrorKind::ConnectionRefused)
 }
 
 /// The running gateway, and a client that can reach it.

@@ -17,7 +17,7 @@ pub enum Agents {
 
 impl Agents {
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
-        let admin = Admin::connect_or_found(options)?;
+        let admin = Admin::connect_or_bootstrap(options)?;
         match self {
             Self::List => show(
                 options,

@@ -65,13 +65,11 @@ impl Audit {
         let own_log = || log_of(&options.config()?);
         match self {
             Self::Erase { before, proof } => {
-                let (admin, erasing) = (
-                    Admin::connect(options)?,
-                    Erasing {
-                        before,
-                        proof: proof.offered()?,
-                    },
-                );
+                let admin = Admin::connect(options)?;
+                let erasing = Erasing {
+                    before,
+                    proof: proof.offered()?,
+                };
                 show(
                     options,
                     &admin.post::<Erased>(&["audit", "erase"], &erasing).await?,
@@ -123,13 +121,13 @@ pub fn log_of(config: &Config) -> anyhow::Result<Log> {
 fn export(log: &Log, format: Format) -> anyhow::Result<()> {
     let out = io::BufWriter::new(io::stdout().lock());
     let verdict = match format {
-        Format::Jsonl => log.export_lines(out)?,
-        Format::Csv => log.export_sheet(out)?,
+        Format::Jsonl => log.export_jsonl(out)?,
+        Format::Csv => log.export_csv(out)?,
     };
     match verdict {
-        // A machine that shares the store need not be one that signs it.
-        Err(doubt @ (VerificationError::NoKey | VerificationError::NoCheckpoint)) => {
-            eprintln!("warning: this export is not verified: {doubt}")
+        // A machine can have access to the store without having an audit key.
+        Err(cause @ (VerificationError::NoKey | VerificationError::NoCheckpoint)) => {
+            eprintln!("warning: this export is not verified: {cause}")
         }
         verdict => drop(verdict.context("every record was exported, but the log does not verify")?),
     }

@@ -6,7 +6,7 @@ use uuid::Uuid;
 use super::Options;
 use super::admin::Admin;
 use super::output::{fields, or_dash, show, table, time};
-use super::proof::{ProofArgs, ask};
+use super::proof::{ProofArgs, read_secret};
 use crate::ledger::SecretArguments;
 use crate::model::caller::Identity;
 use crate::model::effect::Effect;
@@ -199,7 +199,8 @@ impl Payments {
     }
 }
 
-/// If the approval is refused while the call waits for a secret, says how to give that here.
+/// Approves a hold. If that is refused and a secret argument is missing, the error says how to
+/// supply it.
 async fn approve(admin: &Admin, id: Uuid, approval: &Approval) -> anyhow::Result<CallView> {
     let refusal = match admin
         .post(&["holds", &id.to_string(), "approve"], approval)
@@ -223,7 +224,7 @@ async fn approve(admin: &Admin, id: Uuid, approval: &Approval) -> anyhow::Result
 }
 
 fn read_secrets(names: Vec<String>) -> anyhow::Result<SecretArguments> {
-    let read = |name: String| ask(&name).map(|value| (name, value.into()));
+    let read = |name: String| read_secret(&name).map(|value| (name, value.into()));
     Ok(SecretArguments(
         names.into_iter().map(read).collect::<Result<_, _>>()?,
     ))
@@ -248,7 +249,7 @@ async fn list(
     }
 }
 
-/// With its direction, unless it is real money going out.
+/// Formats the amount, and marks collections and simulated money.
 fn amount(call: &CallView) -> String {
     let direction = if call.effect == Effect::Collect {
         " in"
@@ -377,7 +378,7 @@ fn details(call: &CallView) -> String {
     lines.extend(
         call.reasons
             .iter()
-            .filter(|it| !held_for.contains(it))
+            .filter(|reason| !held_for.contains(reason))
             .map(|reason| ("reason", explained(reason))),
     );
     lines.extend(call.frozen.as_ref().map(|target| {

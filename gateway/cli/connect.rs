@@ -1,7 +1,7 @@
-//! `lango connect`: carries a host's stdio messages to a gateway over HTTP, once each.
+//! `lango connect`: forwards a host's stdio messages to a gateway over HTTP, without retries.
 //!
-//! Messages go as they came. Reading and rewriting them here would hide from the gateway what
-//! it must refuse, such as a repeated key.
+//! Messages are forwarded byte for byte. Re-serialising them would hide input that the gateway must
+//! refuse, such as a duplicate JSON key.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -59,27 +59,29 @@ pub async fn run(endpoint: Url) -> anyhow::Result<()> {
         schemas: Mutex::default(),
         cancellers: Mutex::default(),
     });
-    let (requests, mut lines) = (
-        TaskTracker::new(),
-        BufReader::new(tokio::io::stdin()).split(b'\n'),
-    );
+    let requests = TaskTracker::new();
+    let mut lines = BufReader::new(tokio::io::stdin()).split(b'\n');
     while let Some(line) = lines.next_segment().await? {
         if line.trim_ascii().is_empty() {
             continue;
         }
         let message: Value = serde_json::from_slice(&line).unwrap_or_default();
         match message["method"].as_str().unwrap_or_default() {
-            // Over HTTP, hanging up is how a request is cancelled.
+            // Over HTTP, a request is cancelled by closing its connection.
             "notifications/cancelled" => {
                 let canceller = bridge
                     .cancellers
                     .lock()
                     .remove(&message["params"]["requestId"].to_string());
-                canceller.inspect(|canceller| canceller.cancel());
+                if let Some(canceller) = canceller {
+                    canceller.cancel();
+                }
             }
-            "notifications/initialized" => drop(tokio::spawn(bridge.clone().follow_news())),
-            "subscriptions/listen" => drop(tokio::spawn(bridge.clone().carry(message, line))),
-            _ => drop(requests.spawn(bridge.clone().carry(message, line))),
+            "notifications/initialized" => {
+                drop(tokio::spawn(bridge.clone().follow_notifications()))
+            }
+            "subscriptions/listen" => drop(tokio::spawn(bridge.clone().forward(message, line))),
+            _ => drop(requests.spawn(bridge.clone().forward(message, line))),
         }
     }
     requests.close();
@@ -88,8 +90,9 @@ pub async fn run(endpoint: Url) -> anyhow::Result<()> {
 }
 
 impl Bridge {
-    fn carry(self: Arc<Self>, message: Value, line: Vec<u8>) -> impl Future<Output = ()> {
-        let (id, cancelled) = (message["id"].clone(), CancellationToken::new());
+    fn forward(self: Arc<Self>, message: Value, line: Vec<u8>) -> impl Future<Output = ()> {
+        let id = message["id"].clone();
+        let cancelled = CancellationToken::new();
         self.cancellers
             .lock()
             .insert(id.to_string(), cancelled.clone());
@@ -100,7 +103,7 @@ impl Bridge {
             self.cancellers.lock().remove(&id.to_string());
             match posted {
                 Some(Err(error)) if id.is_null() => eprintln!("error: {error}"),
-                // If the host has gone there is nobody to tell.
+                // A write error means that the host has exited, so it is ignored.
                 Some(Err(error)) => {
                     _ = say(
                         json!({ "jsonrpc": "2.0", "id": id, "error": { "code": -32603, "message": error.to_string() } }),
@@ -139,7 +142,7 @@ impl Bridge {
         }
     }
 
-    /// Prints every message of the reply, and returns whether one of them was an answer.
+    /// Prints every message of the reply, and returns whether one was a JSON-RPC response.
     async fn relay(&self, request: reqwest::RequestBuilder) -> anyhow::Result<bool> {
         let request = request.bearer_auth(self.token.expose_secret());
         let response = request
@@ -150,12 +153,10 @@ impl Bridge {
         let content_type = response
             .headers()
             .get(header::CONTENT_TYPE)
-            .and_then(|it| it.to_str().ok());
-        if content_type.is_some_and(|it| it.starts_with("text/event-stream")) {
-            let (mut events, mut is_answered) = (
-                sse_stream::SseStream::from_bytes_stream(response.bytes_stream()),
-                false,
-            );
+            .and_then(|value| value.to_str().ok());
+        if content_type.is_some_and(|value| value.starts_with("text/event-stream")) {
+            let mut events = sse_stream::SseStream::from_bytes_stream(response.bytes_stream());
+            let mut is_answered = false;
             while let Some(event) = events.next().await {
                 if let Some(message) = event?
                     .data
@@ -197,16 +198,17 @@ impl Bridge {
         Ok(message.get("method").is_none())
     }
 
-    /// Older hosts hear of changed lists on a stream of its own.
-    async fn follow_news(self: Arc<Self>) {
+    /// Relays the GET stream on which older protocol revisions deliver list-changed notifications.
+    async fn follow_notifications(self: Arc<Self>) {
         loop {
-            // It is opened again whatever ended it: the gateway may be restarting.
+            // Reconnect after any error, since the gateway may be restarting.
             let _ = self.relay(self.client.get(self.endpoint.clone())).await;
             tokio::time::sleep(REOPEN_AFTER).await;
         }
     }
 
-    /// Streamable HTTP repeats parts of the body in headers, for those who route without reading it.
+    /// The headers in which Streamable HTTP mirrors parts of the body, for proxies that route on
+    /// them.
     fn mirrored_headers(&self, message: &Value) -> Vec<(String, String)> {
         let params = &message["params"];
         let Some(version) = params["_meta"][VERSION_KEY].as_str() else {

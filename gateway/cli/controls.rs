@@ -70,9 +70,9 @@ impl Mandates {
                 tools,
                 proof,
             } => {
-                let (agent, proof) = (Identity::new(agent), proof.offered()?);
+                let proof = proof.offered()?;
                 let new = NewMandate {
-                    agent,
+                    agent: Identity::new(agent),
                     total,
                     per_call,
                     ask_above,

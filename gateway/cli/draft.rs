@@ -43,10 +43,8 @@ pub struct Add {
 impl Add {
     /// Calls no tool, and changes no file that exists.
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
-        let (heading, keys) = (
-            format!("[upstreams.{}]\n", draft::toml_key(&self.name)),
-            self.connection_keys()?,
-        );
+        let heading = format!("[upstreams.{}]\n", draft::toml_key(&self.name));
+        let keys = self.connection_keys()?;
         let trial = Source::new(
             "the draft",
             &format!("profile = \"en-KE\"\n{heading}{keys}"),
@@ -64,7 +62,7 @@ impl Add {
         let tools = upstream
             .inspect()
             .await
-            .context("the server could not be listed")?
+            .context("failed to list the server's tools")?
             .tools;
 
         let (manifest, unconfirmed, summary) = match shipped_manifest_for(&tools) {

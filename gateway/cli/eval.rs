@@ -53,12 +53,12 @@ impl Eval {
                 );
             }
             return show(options, &samples.written, |sampled| {
-                let row = |it: &sample::Sampled| {
+                let row = |sampled: &sample::Sampled| {
                     [
-                        it.file.clone(),
-                        it.steps.to_string(),
-                        it.calls_left_out.to_string(),
-                        it.steps_adjusted.to_string(),
+                        sampled.file.clone(),
+                        sampled.steps.to_string(),
+                        sampled.calls_left_out.to_string(),
+                        sampled.steps_adjusted.to_string(),
                     ]
                 };
                 table(
@@ -70,20 +70,21 @@ impl Eval {
         }
         let policies = match &self.policies {
             Some(folder) => {
-                let bundle = trajectories::policy_of(&home(options)?, Some(folder))?;
+                let bundle = trajectories::policy_of(&config_or_default(options)?, Some(folder))?;
                 Policy::compile(&bundle)?;
                 Policies::only(bundle)
             }
             None => Policies::default(),
         };
-        let tell = |outcome: &Outcome| {
+        let print_outcome = |outcome: &Outcome| {
             if options.json {
                 Ok(())
             } else {
                 say(line(outcome))
             }
         };
-        let report = trajectories::run(&trajectories::find(&self.paths)?, policies, tell).await?;
+        let report =
+            trajectories::run(&trajectories::find(&self.paths)?, policies, print_outcome).await?;
         show(
             options,
             &report,
@@ -110,8 +111,9 @@ impl Eval {
     }
 }
 
-/// Says which country a listed phone belongs to. Without a configuration, each needs its country code.
-fn home(options: &Options) -> anyhow::Result<Config> {
+/// The configuration gives the country for phone numbers in payee lists. Without one, each number
+/// needs its country code.
+fn config_or_default(options: &Options) -> anyhow::Result<Config> {
     if options.config.exists() {
         return options.config();
     }

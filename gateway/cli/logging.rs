@@ -7,7 +7,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-/// Only Lango's own events are logged, at any level: its libraries print payloads and URLs.
+/// Logs only Lango's own events, at any level, because dependencies log payloads and URLs.
 pub fn start_logging(default: LevelFilter) -> anyhow::Result<()> {
     let level = std::env::var("LANGO_LOG").map_or(Ok(default), |level| level.parse());
     let level = level.context("LANGO_LOG is one of error, warn, info, debug and trace")?;

@@ -1,4 +1,5 @@
-//! `lango login` and `lango logout`: a person's sign-in, kept for the commands that follow.
+//! `lango login` and `lango logout`: obtains a session through the browser, and saves its token for
+//! later commands.
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -30,8 +31,8 @@ use crate::server::http::METADATA_PATH;
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 
-/// One file for each gateway, so that no sign-in is sent to another.
-fn file_for(gateway: &Url) -> anyhow::Result<PathBuf> {
+/// One file per gateway origin, so that a token is never sent to a different gateway.
+fn token_path(gateway: &Url) -> anyhow::Result<PathBuf> {
     let state = std::env::var_os("XDG_STATE_HOME")
         .map(PathBuf::from)
         .filter(|path| path.is_absolute());
@@ -44,25 +45,26 @@ fn file_for(gateway: &Url) -> anyhow::Result<PathBuf> {
     )))
 }
 
-pub fn kept_for(gateway: &Url) -> Option<SecretString> {
-    std::fs::read_to_string(file_for(gateway).ok()?)
+pub fn saved_token(gateway: &Url) -> Option<SecretString> {
+    std::fs::read_to_string(token_path(gateway).ok()?)
         .ok()
         .map(Into::into)
 }
 
 pub async fn login(options: &Options) -> anyhow::Result<()> {
     let (gateway, client) = address(options)?;
-    let asked = client
+    let response = client
         .build()?
         .get(gateway.join(METADATA_PATH)?)
         .timeout(Duration::from_secs(10))
         .send()
         .await;
-    let metadata: Value = asked
+    let metadata: Value = response
         .context("the gateway does not answer; is `lango serve` running?")?
         .json()
         .await?;
-    // The browser goes by the public name, which is where its cookie and any provider's redirect belong.
+    // The browser must use the public URL, to which its cookie and any provider's redirect are
+    // tied.
     let public: Url = metadata["resource"]
         .as_str()
         .context("this is not a Lango gateway")?
@@ -85,9 +87,9 @@ pub async fn login(options: &Options) -> anyhow::Result<()> {
         "Open this in a browser on this machine:\n\n  {url}\n"
     ))?;
 
-    let mut answer = tokio::time::timeout(TIMEOUT, answer_to(listener, state.into_secret()))
+    let mut answer = tokio::time::timeout(TIMEOUT, await_callback(listener, state.into_secret()))
         .await
-        .context("nobody signed in")??;
+        .context("timed out waiting for the sign-in; run `lango login` again")??;
     ensure!(
         answer.get("iss") == Some(&public.origin().ascii_serialization()),
         "another issuer answered"
@@ -102,7 +104,7 @@ pub async fn login(options: &Options) -> anyhow::Result<()> {
         .await
         .map_err(outbound::token_failure)?;
 
-    let path = file_for(&gateway)?;
+    let path = token_path(&gateway)?;
     let folder = path.parent().context("there is no home folder")?;
     make_private_dir(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
@@ -119,13 +121,13 @@ pub async fn login(options: &Options) -> anyhow::Result<()> {
     ))
 }
 
-/// The query that the browser comes back with, once it carries `state`.
-async fn answer_to(
+/// Waits for the browser's redirect with the right `state`, and returns its query parameters.
+async fn await_callback(
     listener: TcpListener,
     state: String,
 ) -> anyhow::Result<HashMap<String, String>> {
-    let ((sender, mut answers), answered) =
-        (tokio::sync::mpsc::channel(1), CancellationToken::new());
+    let (sender, mut answers) = tokio::sync::mpsc::channel(1);
+    let answered = CancellationToken::new();
     let receive = async move |Query(query): Query<HashMap<String, String>>| {
         let is_ours = query.get("state") == Some(&state) && sender.try_send(query).is_ok();
         if is_ours {
@@ -144,7 +146,7 @@ async fn answer_to(
             .into_future(),
     );
     let answer = answers.recv().await.context("the listener stopped");
-    // The browser gets its page first, but a spare connection of its own does not hold the command up.
+    // Let the response reach the browser, but do not wait long for its idle connections.
     answered.cancel();
     let _ = tokio::time::timeout(Duration::from_secs(1), serving).await;
     answer
@@ -152,10 +154,10 @@ async fn answer_to(
 
 pub async fn logout(options: &Options) -> anyhow::Result<()> {
     let (gateway, client) = address(options)?;
-    let Some(token) = kept_for(&gateway) else {
+    let Some(token) = saved_token(&gateway) else {
         return say("You were not signed in.");
     };
-    std::fs::remove_file(file_for(&gateway)?)?;
+    std::fs::remove_file(token_path(&gateway)?)?;
     let form = serde_urlencoded::to_string([
         ("client_id", COMMAND_LINE),
         ("token", token.expose_secret()),
@@ -169,7 +171,7 @@ pub async fn logout(options: &Options) -> anyhow::Result<()> {
         .timeout(Duration::from_secs(10))
         .send()
         .await
-        .and_then(|it| it.error_for_status());
+        .and_then(|response| response.error_for_status());
     revoked.context("the sign-in was deleted here, but the gateway could not be told to end it")?;
     say("Signed out.")
 }

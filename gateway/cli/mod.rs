@@ -154,7 +154,7 @@ pub fn main() -> ExitCode {
         });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if output::reader_has_gone(&error) => ExitCode::FAILURE,
+        Err(error) if output::is_broken_pipe(&error) => ExitCode::FAILURE,
         Err(error) => {
             eprintln!("error: {}", output::plain_lines(&format!("{error:#}")));
             error

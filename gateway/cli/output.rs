@@ -1,4 +1,5 @@
-//! Prints for people. Text from agents and upstreams cannot move the cursor or reorder a line.
+//! Terminal output. Text from agents and upstreams is escaped, so it cannot move the cursor or
+//! reorder a line.
 
 use std::io::{self, Write};
 
@@ -15,13 +16,13 @@ pub fn say(text: impl std::fmt::Display) -> anyhow::Result<()> {
     Ok(writeln!(io::stdout(), "{text}")?)
 }
 
-pub fn reader_has_gone(error: &anyhow::Error) -> bool {
+pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error
         .downcast_ref::<io::Error>()
         .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-/// Prints `value` as JSON if that was asked for, and otherwise as `render` puts it.
+/// Prints `value` as JSON under `--json`, and otherwise through `render`.
 pub fn show<T: Serialize + ?Sized>(
     options: &Options,
     value: &T,

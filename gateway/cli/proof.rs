@@ -1,4 +1,4 @@
-//! The options by which a person proves themselves, and the reading of what they type unseen.
+//! The `--totp` and `--pin` options, and reading a secret without echo.
 
 use std::io::IsTerminal;
 
@@ -20,7 +20,7 @@ pub struct ProofArgs {
 
 impl ProofArgs {
     pub fn offered(self) -> anyhow::Result<Offered> {
-        let pin = self.pin.then(|| ask("PIN")).transpose()?;
+        let pin = self.pin.then(|| read_secret("PIN")).transpose()?;
         Ok(Offered {
             totp: self.totp.map(Into::into),
             pin: pin.map(Into::into),
@@ -28,8 +28,9 @@ impl ProofArgs {
     }
 }
 
-/// From standard input: on the command line, other users and the shell's history would see it.
-pub fn ask(name: &str) -> anyhow::Result<String> {
+/// Reads a secret from standard input. An argument would be visible to other users and in shell
+/// history.
+pub fn read_secret(name: &str) -> anyhow::Result<String> {
     let typed = match std::io::stdin() {
         terminal if terminal.is_terminal() => rpassword::prompt_password(format!("{name}: "))?,
         pipe => pipe.lines().next().transpose()?.unwrap_or_default(),

@@ -89,7 +89,7 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
         (budgets.iter().map(budget).collect(), upstreams.collect());
     let callbacks: Vec<_> = callbacks
         .values()
-        .map(|it| format!("/callbacks/{}, for {}", it.name, it.upstream))
+        .map(|route| format!("/callbacks/{}, for {}", route.name, route.upstream))
         .collect();
     let channels: Vec<_> = channels
         .iter()
@@ -155,7 +155,7 @@ fn warnings(settings: &Settings) -> Vec<String> {
         settings
             .budgets
             .iter()
-            .any(|it| it.bounds_payments() && it.limit.currency == currency)
+            .any(|budget| budget.bounds_payments() && budget.limit.currency == currency)
     };
     let uncovered = settings
         .profile
@@ -164,13 +164,16 @@ fn warnings(settings: &Settings) -> Vec<String> {
         .filter(|currency| !is_covered(**currency));
     replaced
         .chain(settings.bundle.warnings.iter().cloned())
-        .chain(uncovered.map(|it| {
-            format!("no agent, upstream or overall budget is in {it}, so paying it is blocked")
+        .chain(uncovered.map(|currency| {
+            format!(
+                "no agent, upstream or overall budget is in {currency}, so paying it is blocked"
+            )
         }))
         .collect()
 }
 
-/// Listens from now on, so that a signal during start-up also stops the gateway in good order.
+/// Installs the signal handlers immediately, so that a signal during start-up also shuts down
+/// gracefully.
 pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,

@@ -38,9 +38,11 @@ pub enum StoreCommand {
 
 impl StoreCommand {
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
-        let (config, now) = (options.config()?, Clock::default().now());
-        let (store, data_dir) = (config.store()?, config.data_dir());
-        let (transferred, place) = match self {
+        let config = options.config()?;
+        let now = Clock::default().now();
+        let store = config.store()?;
+        let data_dir = config.data_dir();
+        let (transferred, destination) = match self {
             Self::Compact => {
                 return store
                     .compact()
@@ -79,12 +81,12 @@ impl StoreCommand {
                 folder.display().to_string(),
             ),
         };
-        show(options, &transferred, |it| {
+        show(options, &transferred, |transferred| {
             let frozen = "\nThe copy is frozen. Before `lango unfreeze`, account for any payments made since it was current.";
-            let frozen = if it.frozen { frozen } else { "" };
+            let frozen = if transferred.frozen { frozen } else { "" };
             format!(
-                "Copied and checked {} rows, with {} audit records, to {place}.{frozen}",
-                it.rows, it.audit.seq
+                "Copied and checked {} rows, with {} audit records, to {destination}.{frozen}",
+                transferred.rows, transferred.audit.seq
             )
         })
     }
@@ -109,7 +111,7 @@ async fn mark_restored(location: &Location, data_dir: &Path, now: Timestamp) -> 
     }
     let marking = with_store(location, async |store| {
         store.transact(move |tx| freeze_copy(tx, now)).await?;
-        // Only after the freeze, since this is what lets the folder be served.
+        // Freeze first, because adopting the folder is what allows it to be served.
         rollback_detection::adopt(store, data_dir, now).await
     });
     marking.await?;
@@ -121,7 +123,8 @@ async fn mark_restored(location: &Location, data_dir: &Path, now: Timestamp) -> 
 async fn mark_moved(location: &Location, data_dir: &Path, now: Timestamp) -> anyhow::Result<()> {
     let marking = with_store(location, async |store| {
         rollback_detection::adopt(store, data_dir, now).await?;
-        // Before the record below, which would otherwise take the place of one that the store has lost.
+        // Check before appending the audit record, which could otherwise hide a lost record by
+        // reusing its sequence number.
         rollback_detection::check(store, data_dir, now).await?;
         let event = Event::new(Kind::StoreChanged, now).with(json!({ "change": "moved" }));
         Ok(store.transact(move |tx| tx.audit(&event)).await?)

@@ -44,7 +44,10 @@ impl Token {
         );
         // A manifest may name scopes of its own, so an unknown one is not refused.
         let own = || scope::AGENT.into_iter().chain(scope::PEOPLE);
-        for name in scopes.iter().filter(|name| !own().any(|it| it == **name)) {
+        for name in scopes
+            .iter()
+            .filter(|name| !own().any(|known| known == **name))
+        {
             eprintln!(
                 "warning: {} is none of Lango's own scopes{}",
                 quoted(name),

@@ -71,14 +71,15 @@ impl Upstreams {
     }
 }
 
-/// Acts on the store itself, since the gateway may be refusing to start.
+/// Writes to the store directly, since the gateway may refuse to start until this is done.
 async fn retire(options: &Options, name: String) -> anyhow::Result<()> {
     let config = options.config()?;
     ensure!(
         !config.has_upstream(&name),
         "upstream {name} is still configured; remove its table first"
     );
-    let (store, retired) = (config.store()?.open()?, name.clone());
+    let store = config.store()?.open()?;
+    let retired = name.clone();
     let outcome = store
         .transact(move |tx| retire_upstream(tx, &retired, jiff::Timestamp::now()))
         .await;

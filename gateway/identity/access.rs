@@ -1,5 +1,5 @@
-//! Turns a bearer token into a caller, taking account of what the store knows: sign-ins,
-//! revoked grants and agents, and whether anyone has enrolled.
+//! Authenticates a bearer token, including the checks that need the store: sessions, revoked grants
+//! and agents, and whether anyone has enrolled.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +20,7 @@ use crate::model::audit::{Event, Kind};
 use crate::model::caller::{Caller, Identity};
 use crate::model::scope;
 
-/// How long a node may go without hearing of a revocation that another node made.
+/// The longest a node may take to see a revocation made on another node.
 const REVOCATIONS_FRESH_FOR: Duration = Duration::from_secs(1);
 const MAX_AGENTS_CACHED: usize = 10_000;
 
@@ -30,10 +30,10 @@ impl From<StoreError> for TokenError {
     }
 }
 
-/// What this node knows of agents, so that a request with a known token needs no query.
+/// A per-node cache of agents and revocations, so that a known token needs no query.
 #[derive(Clone)]
 pub struct AgentCache {
-    /// The agents, with their owners and aliases, that this node has listed in the store.
+    /// Digests of the agents, with their owners and aliases, that this node has already stored.
     recorded: Arc<Cache<String, ()>>,
     revoked: Arc<Mutex<Revoked>>,
 }
@@ -54,11 +54,12 @@ impl Default for AgentCache {
 }
 
 impl AgentCache {
-    /// It is written inside the transaction, so that an older reading cannot replace a newer one.
+    /// Updates the cache inside the transaction, so that an older read cannot replace a newer one.
     fn load(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<()> {
         let revocations = tx.all(now)?;
         let mut cached = self.revoked.lock();
-        (cached.revocations, cached.loaded_at) = (revocations, now);
+        cached.revocations = revocations;
+        cached.loaded_at = now;
         Ok(())
     }
 
@@ -67,23 +68,26 @@ impl AgentCache {
             .lock()
             .revocations
             .iter()
-            .any(|revocation| revocation.ends(caller, now))
+            .any(|revocation| revocation.applies_to(caller, now))
     }
 }
 
-/// Runs before the first request. It also withdraws the approvals that the configuration no longer
-/// accepts: removing an issuer or a method of proof must bind the calls that already wait.
+/// Loads revocations before the first request, and withdraws the votes that the configuration no
+/// longer accepts: removing an issuer or a proof method must also apply to waiting calls.
 pub async fn start(context: &Arc<IdentityContext>) -> Stored<()> {
-    let own = context.clone();
+    let identity = context.clone();
     let started = context.ledger.transact(move |ledger, tx, now| {
-        own.agent_cache.load(tx, now)?;
-        let is_accepted =
-            |vote: &Vote| own.verifier.trusts(&vote.by) && own.proof_rules.counts(vote.proof);
+        identity.agent_cache.load(tx, now)?;
+        let is_accepted = |vote: &Vote| {
+            identity.verifier.trusts(&vote.by) && identity.proof_rules.counts(vote.proof)
+        };
         ledger.withdraw_votes(tx, |_, vote| Ok(!is_accepted(vote)), now)
     });
     started.await
 }
 
+/// Authenticates a session token or a JWT. A JWT keeps people's scopes only if it passes
+/// `is_a_person`.
 pub async fn caller(context: &IdentityContext, token: &str) -> Result<Arc<Caller>, TokenError> {
     if token.starts_with(sign_in::TOKEN_PREFIX) {
         let signed_in = sign_in::find(context, token)
@@ -119,14 +123,16 @@ pub async fn caller(context: &IdentityContext, token: &str) -> Result<Arc<Caller
 
 async fn is_a_person(context: &IdentityContext, caller: &Caller) -> Stored<bool> {
     match caller.id.issuer() {
-        // Its token says that it is an agent, whatever scopes its issuer gave it.
+        // A delegated token belongs to an agent, whatever its scopes.
         _ if caller.on_behalf_of.is_some() || caller.claims.contains_key("act") => Ok(false),
-        // An issuer may list all of a person's permissions in the token of their MCP client, or give them
-        // to a program that signs in as itself. Such a program's token has no `auth_time`.
+        // An outside issuer may copy all of a person's permissions into their MCP client's token,
+        // or grant them to a service account. Agent scopes reveal the first case, and a missing
+        // `auth_time` the second.
         Some(_) => Ok(!caller.has_any(&scope::AGENT)
             && caller.sign_in().is_some()
             && context.verifier.is_for_people(caller)),
-        // Whoever can read the issuer's key can mint these, so they pass for people only until there are real ones.
+        // Anyone who can read the embedded issuer's key can mint these tokens. They count as people
+        // only for bootstrapping: with no outside issuer, until the first person enrols.
         None if context.verifier.has_outside_issuers() => Ok(false),
         None => Ok(!context
             .ledger
@@ -135,7 +141,7 @@ async fn is_a_person(context: &IdentityContext, caller: &Caller) -> Stored<bool>
     }
 }
 
-/// Lists the agent and keeps its aliases, once for each node. If the store is down, a later request does it.
+/// Stores the agent and its aliases, once per node. After a store error, a later request retries.
 async fn record_agent(context: &IdentityContext, caller: &Arc<Caller>) {
     let owner = caller.on_behalf_of.as_ref().map_or("", Identity::as_str);
     let key = digest(
@@ -151,8 +157,11 @@ async fn record_agent(context: &IdentityContext, caller: &Arc<Caller>) {
         SeenAgent::record(tx, &agent, now)?;
         agent.record_aliases(tx, now)
     });
-    if recorded.await.is_ok() {
-        context.agent_cache.recorded.insert(key, ());
+    match recorded.await {
+        Ok(()) => context.agent_cache.recorded.insert(key, ()),
+        Err(error) => {
+            tracing::debug!(%error, "failed to record an agent; its next request retries")
+        }
     }
 }
 
@@ -165,21 +174,25 @@ pub async fn is_still_granted(context: &IdentityContext, caller: &Caller) -> Sto
             .await?
             .is_some());
     }
-    let (cache, now) = (context.agent_cache.clone(), context.ledger.clock.now());
+    let cache = context.agent_cache.clone();
+    let now = context.ledger.clock.now();
     let loaded_at = cache.revoked.lock().loaded_at;
     if context.ledger.store.is_shared()
         && !(loaded_at..after(loaded_at, REVOCATIONS_FRESH_FOR)).contains(&now)
     {
-        // While the store is down nothing is forwarded, and the caller should hear that from the ledger.
-        let _ = context
+        // Fall back to the cached list on an error. Nothing is forwarded while the store is down,
+        // and the ledger gives the caller the more useful refusal.
+        let loaded = context
             .ledger
-            .transact(move |_, tx, now| cache.load(tx, now))
-            .await;
+            .transact(move |_, tx, now| cache.load(tx, now));
+        if let Err(error) = loaded.await {
+            tracing::debug!(%error, "failed to refresh revocations; using the cached list");
+        }
     }
     Ok(!context.agent_cache.is_revoked(caller, now))
 }
 
-/// Ends every token that was issued to `agent` so far, refresh tokens included.
+/// Revokes every token issued to `agent` so far, including refresh tokens.
 pub async fn revoke_agent(
     context: &IdentityContext,
     agent: Identity,

@@ -1,4 +1,5 @@
-//! What it takes to tell who is calling: the issuers, the rules for proof, and the store of people and grants.
+//! The shared state for authentication: token issuers, proof rules, and the store of people and
+//! grants.
 
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ pub struct IdentityContext {
 }
 
 impl IdentityContext {
-    /// The address of one of the gateway's own paths, as others know it.
+    /// The absolute public URL of a gateway path.
     pub fn link(&self, path: &str) -> String {
         self.public_url.origin().ascii_serialization() + path
     }

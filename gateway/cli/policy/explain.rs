@@ -33,7 +33,7 @@ pub struct Explain {
     /// A policy input as JSON, or - for standard input
     #[arg(value_name = "FILE")]
     input: Option<PathBuf>,
-    /// A recorded call, as it was last judged
+    /// A recorded call, as it was last evaluated
     #[arg(long, value_name = "ID")]
     call: Option<Uuid>,
     /// A tool as agents name it. The call is taken as the first ever, under no mandate
@@ -45,13 +45,13 @@ pub struct Explain {
     /// The agent that calls the tool
     #[arg(long, value_name = "NAME", default_value = "agent", conflicts_with_all = ["input", "call"])]
     agent: String,
-    /// Judge by this folder instead of the configured one
+    /// Use the policies in this folder instead of the configured one
     #[arg(long, value_name = "DIR")]
     policies: Option<PathBuf>,
 }
 
 #[derive(Serialize)]
-struct Then {
+struct RecordedDecision {
     decision: PolicyDecision,
     revision: String,
     codes: Vec<String>,
@@ -62,7 +62,7 @@ struct Explained {
     #[serde(flatten)]
     now: Explanation,
     #[serde(skip_serializing_if = "Option::is_none")]
-    recorded: Option<Then>,
+    recorded: Option<RecordedDecision>,
 }
 
 impl Explain {
@@ -72,7 +72,7 @@ impl Explain {
         let (inputs, recorded) = match (&self.input, self.call) {
             (Some(path), _) => (complete(read(path)?.json()?)?, None),
             (None, Some(id)) => {
-                last_judgement(config, id).map(|(inputs, then)| (inputs, Some(then)))?
+                last_evaluation(config, id).map(|(inputs, recorded)| (inputs, Some(recorded)))?
             }
             (None, None) => (complete(self.first_call(config)?)?, None),
         };
@@ -98,11 +98,11 @@ impl Explain {
         }
         let id = Identity::new(&self.agent);
         let checked = tool.check(arguments, &id, config.profile()?.country);
-        let checked = checked.map_err(|it| {
+        let checked = checked.map_err(|reason| {
             anyhow!(
                 "refused before the policy is asked, with {}: {}",
-                it.code,
-                it.message
+                reason.code,
+                reason.message
             )
         })?;
         let claims = Map::from_iter([("sub".to_owned(), id.subject().into())]);
@@ -161,7 +161,7 @@ fn tool_named(config: &Config, name: &str) -> anyhow::Result<Tool> {
     )
 }
 
-fn last_judgement(config: &Config, id: Uuid) -> anyhow::Result<(Inputs, Then)> {
+fn last_evaluation(config: &Config, id: Uuid) -> anyhow::Result<(Inputs, RecordedDecision)> {
     let (text, mut last) = (id.to_string(), None);
     config.store()?.read_audit(|record| {
         if record.body.get().contains(&text) {
@@ -192,10 +192,10 @@ fn last_judgement(config: &Config, id: Uuid) -> anyhow::Result<(Inputs, Then)> {
     let inputs = inputs.with_context(|| format!("the input of call {id} was erased"))?;
     Ok((
         inputs,
-        Then {
+        RecordedDecision {
             decision: PolicyDecision::of(&findings),
             revision,
-            codes: findings.into_iter().map(|it| it.code).collect(),
+            codes: findings.into_iter().map(|finding| finding.code).collect(),
         },
     ))
 }
@@ -218,12 +218,12 @@ fn render(Explained { now, recorded }: &Explained) -> String {
         ("decision", format!("{}: {meaning}", now.decision)),
         ("revision", now.revision.clone()),
     ];
-    lines.extend(recorded.iter().map(|it| {
+    lines.extend(recorded.iter().map(|recorded| {
         (
             "recorded",
             format!(
                 "{} {:?} under revision {}",
-                it.decision, it.codes, it.revision
+                recorded.decision, recorded.codes, recorded.revision
             ),
         )
     }));
@@ -233,7 +233,7 @@ fn render(Explained { now, recorded }: &Explained) -> String {
                        line,
                    }: &Traced| {
         let fired = &finding.fired;
-        let place = file.as_ref().zip(*line).map(|(file, line)| {
+        let location = file.as_ref().zip(*line).map(|(file, line)| {
             [
                 ("rule", format!("{}.{}", fired.package, fired.rule)),
                 ("at", format!("{file}:{line}")),
@@ -242,7 +242,7 @@ fn render(Explained { now, recorded }: &Explained) -> String {
         fields(
             [("finding", format!("{}: {}", fired.code, finding.message))]
                 .into_iter()
-                .chain(place.into_iter().flatten()),
+                .chain(location.into_iter().flatten()),
         )
     };
     [fields(lines)]

@@ -21,7 +21,7 @@ const EXIT_CHANGED: i32 = 3;
     after_help = "Exits with 0 if no decision would change, 3 if any would, and 1 if it could not tell."
 )]
 pub struct Replay {
-    /// The folder that would take the place of the configured one
+    /// The policy folder that would replace the configured one
     #[arg(long, value_name = "DIR")]
     candidate: PathBuf,
     /// Compare calls from earlier revisions with their records too, and not with the policy in force
@@ -31,7 +31,8 @@ pub struct Replay {
 
 impl Replay {
     pub fn run(self, config: &Config, options: &Options) -> anyhow::Result<()> {
-        let ((candidate, policy), store) = (load(config, Some(&self.candidate))?, config.store()?);
+        let (candidate, policy) = load(config, Some(&self.candidate))?;
+        let store = config.store()?;
         let survey = Survey::of(&store)?;
         // The configured folder is the policy in force only if the log says so. In CI it is often the candidate.
         let configured = crate::cli::trajectories::policy_of(config, None).ok();
@@ -91,8 +92,8 @@ fn render(report: &ReplayReport) -> String {
     let baseline = report
         .baseline_revision
         .as_ref()
-        .map_or("their records".to_owned(), |it| {
-            format!("revision {it}, which is in force")
+        .map_or("their records".to_owned(), |revision| {
+            format!("revision {revision}, which is in force")
         });
     let mut text = format!(
         "Replayed under revision {candidate_revision}, against {baseline}. Calls: {calls}; decisions: {decisions}.\n"

@@ -50,7 +50,7 @@ pub struct Sandbox {
     received: Arc<Mutex<Received>>,
 }
 
-/// How many tool calls have reached a sandbox, whatever became of them.
+/// How many tool calls the sandbox has received, including failed ones.
 #[derive(Clone, Copy, Default)]
 pub struct Received {
     pub payments: u32,
@@ -66,7 +66,7 @@ enum Simulate {
     Bounce,
     /// Pending, and then completed for another amount.
     Mismatch,
-    /// Pays, and then reports an error that says nothing of it.
+    /// Pays, and then returns an error that does not mention the payment.
     Error,
     /// Pays, and never answers.
     Timeout,
@@ -179,7 +179,9 @@ impl ServerHandler for Sandbox {
             serde_json::from_value::<Arguments>(request.arguments.unwrap_or_default().into());
         let answered = arguments
             .map_err(anyhow::Error::from)
-            .and_then(|it| Ok((self.answer(&request.name, &it)?, it.simulate)));
+            .and_then(|arguments| {
+                Ok((self.answer(&request.name, &arguments)?, arguments.simulate))
+            });
         match answered {
             Err(cause) => error(format!("Invalid request: {cause}")),
             Ok((_, Some(Simulate::Error))) => error("The provider answered 500.".to_owned()),

@@ -1,4 +1,4 @@
-//! The sandbox's money. It lives in memory, and starts afresh with each process.
+//! The sandbox's simulated balances and transfers, kept in memory only.
 
 use std::collections::HashMap;
 
@@ -37,11 +37,11 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    /// An answer to `pay` that leaves the ending for `status` to tell.
-    pub fn pending(self, asked: Money) -> Self {
+    /// Reports the transfer as pending. `status` later returns the real outcome.
+    pub fn pending(self, requested: Money) -> Self {
         Self {
             status: Ending::Pending,
-            amount: asked,
+            amount: requested,
             ..self
         }
     }
@@ -87,7 +87,7 @@ impl Wallets {
         }
     }
 
-    /// Declines by itself when the paying wallet is short.
+    /// Declines, whatever `ending` says, if the paying wallet has insufficient funds.
     pub fn pay(&mut self, amount: Money, payee: &str, ending: Ending) -> Transfer {
         let total_minor = quote(amount).total.amount_minor;
         let status = if total_minor > self.balance(OWN, amount.currency).amount_minor {

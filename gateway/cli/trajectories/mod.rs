@@ -1,7 +1,7 @@
 //! Runs golden trajectories: scripted calls through a throwaway gateway to the sandbox.
 
+mod harness;
 mod observed;
-mod rig;
 pub mod sample;
 mod trajectory;
 
@@ -14,8 +14,8 @@ use rust_decimal::Decimal;
 use serde::Serialize;
 use serde_json::Number;
 
+use harness::Harness;
 use observed::Observed;
-use rig::Rig;
 pub use trajectory::{Trajectory, find};
 
 use crate::model::money::Cost;
@@ -44,7 +44,7 @@ pub struct EvalReport {
     pub trajectories: Vec<Outcome>,
 }
 
-/// What happened when a trajectory was played, right or wrong.
+/// The observations from playing a trajectory, whether or not it passed.
 struct Played {
     steps: Vec<Observed>,
     /// Payments that reached the sandbox after the last step.
@@ -52,7 +52,8 @@ struct Played {
     cost: Cost,
 }
 
-/// The configured policy, or that in `folder` with its payees read as that configuration reads them.
+/// Loads the configured policy, or the one in `folder`. Payee lists are normalised by `config`
+/// either way.
 pub fn policy_of(config: &Config, folder: Option<&Path>) -> anyhow::Result<Bundle> {
     let forms = config.payee_forms(&config.profile()?)?;
     let Some(folder) = folder else {
@@ -62,10 +63,10 @@ pub fn policy_of(config: &Config, folder: Option<&Path>) -> anyhow::Result<Bundl
     Ok(Bundle::load(Some(folder), &forms)?)
 }
 
-/// Gives each trajectory its policy, and loads none twice.
+/// Selects and caches the policy for each trajectory.
 #[derive(Default)]
 pub struct Policies {
-    /// Stands in for whichever a trajectory names.
+    /// Overrides the policy that a trajectory names.
     chosen: Option<Bundle>,
     by_config: HashMap<PathBuf, Bundle>,
 }
@@ -92,19 +93,21 @@ impl Policies {
 }
 
 async fn play(trajectory: &Trajectory, policies: &mut Policies) -> anyhow::Result<Played> {
-    let mut rig = Rig::start(trajectory, policies.of(trajectory)?).await?;
+    let mut harness = Harness::start(trajectory, policies.of(trajectory)?).await?;
     let played = async {
         let mut steps = Vec::new();
         for (index, step) in trajectory.steps.iter().enumerate() {
             steps.push(
-                rig.take(step)
+                harness
+                    .run_step(step)
                     .await
                     .with_context(|| format!("step {}", index + 1))?,
             );
         }
-        anyhow::Ok((steps, rig.cost().await?))
+        anyhow::Ok((steps, harness.cost().await?))
     };
-    let (played, late_executions) = (played.await, rig.stop().await?);
+    let played = played.await;
+    let late_executions = harness.stop().await?;
     played.map(|(steps, cost)| Played {
         steps,
         late_executions,
@@ -112,11 +115,12 @@ async fn play(trajectory: &Trajectory, policies: &mut Policies) -> anyhow::Resul
     })
 }
 
-/// One after another, so that none slows another's clock. `each` is told of each as it ends.
+/// Runs the trajectories sequentially, so that latencies are comparable, and calls `on_outcome`
+/// after each.
 pub async fn run(
     trajectories: &[Trajectory],
     mut policies: Policies,
-    each: impl Fn(&Outcome) -> anyhow::Result<()>,
+    on_outcome: impl Fn(&Outcome) -> anyhow::Result<()>,
 ) -> anyhow::Result<EvalReport> {
     ensure!(
         !trajectories.is_empty(),
@@ -144,7 +148,7 @@ pub async fn run(
             latency_ms: number(latency_ms)?,
             cost_usd: number(cost_usd)?,
         };
-        each(&outcome)?;
+        on_outcome(&outcome)?;
         outcomes.push(outcome);
     }
     let (n, passed) = (
@@ -169,9 +173,9 @@ fn failures(trajectory: &Trajectory, played: &Played) -> Vec<String> {
         .enumerate()
         .flat_map(|(index, (step, observed))| {
             observed
-                .departures_from(step)
+                .mismatches(step)
                 .into_iter()
-                .map(move |departure| format!("step {}: {departure}", index + 1))
+                .map(move |mismatch| format!("step {}: {mismatch}", index + 1))
         });
     let late = played.late_executions;
     steps

@@ -1,4 +1,4 @@
-//! What one step came to, and how that departs from what was expected.
+//! The observed result of a step, and its comparison with the expectation.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ pub(super) struct Observed {
     pub status: u16,
     pub id: Value,
     pub state: Option<State>,
-    /// As the caller was told, which is not worked out from the state.
+    /// The decision in the reply, rather than one derived from the state.
     decision: Value,
     codes: Vec<String>,
     first_message: Option<String>,
@@ -34,11 +34,11 @@ fn sorted(codes: impl IntoIterator<Item = String>) -> Vec<String> {
 impl Observed {
     /// Reads a reply of `/mcp` or of the admin API.
     pub fn from_reply(status: u16, body: &Value) -> Self {
-        let (error, told) = (&body["error"], &body["result"]["_meta"][DECISION_KEY]);
+        let (error, decision_meta) = (&body["error"], &body["result"]["_meta"][DECISION_KEY]);
         let refusal = json!({ "id": error["data"]["id"], "state": State::Blocked });
         let about = match (body.get("jsonrpc"), error["data"].get("code")) {
             (None, _) => body,
-            (Some(_), None) => told,
+            (Some(_), None) => decision_meta,
             (Some(_), Some(_)) => &refusal,
         };
         let reasons = about["reasons"]
@@ -66,7 +66,7 @@ impl Observed {
         }
     }
 
-    pub fn departures_from(&self, step: &TrajectoryStep) -> Vec<String> {
+    pub fn mismatches(&self, step: &TrajectoryStep) -> Vec<String> {
         let Expect {
             status,
             decision,
@@ -77,7 +77,7 @@ impl Observed {
             reads,
             result,
         } = &step.expect;
-        // What a person does must succeed, unless the step says otherwise.
+        // An admin step must return 200 unless it expects a status or codes.
         let status = status.or((step.call.is_none() && codes.is_none()).then_some(200));
         let mut pairs = vec![
             ("status".to_owned(), json!(status), json!(self.status)),
@@ -101,19 +101,19 @@ impl Observed {
             ("reads".to_owned(), json!(reads), json!(self.reads)),
         ];
         pairs.retain(|(_, expected, _)| !expected.is_null());
-        pairs.extend(result.iter().map(|(name, it)| {
+        pairs.extend(result.iter().map(|(name, expected)| {
             (
                 format!("result.{name}"),
-                it.clone(),
+                expected.clone(),
                 self.result[name].clone(),
             )
         }));
         pairs.retain(|(_, expected, got)| expected != got);
-        let mut departures: Vec<_> = pairs
+        let mut mismatches: Vec<_> = pairs
             .iter()
             .map(|(what, expected, got)| format!("expected {what} {expected}, got {got}"))
             .collect();
-        if let Some(first) = departures
+        if let Some(first) = mismatches
             .first_mut()
             .filter(|_| codes.is_none() && !self.codes.is_empty())
         {
@@ -124,7 +124,7 @@ impl Observed {
                 .map(|message| format!(": {message}"))
                 .unwrap_or_default();
         }
-        departures
+        mismatches
     }
 
     pub fn as_expectation(&self) -> Expect {

@@ -29,14 +29,14 @@ pub struct Trajectory {
     pub(super) config: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub(super) profile: Option<String>,
-    /// The rail that the sandbox stands for.
+    /// The payment rail that the sandbox reports.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) rail: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub(super) start: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     pub(super) budgets: Option<Vec<Budget>>,
-    /// By the sandbox's own name for the tool.
+    /// Keyed by the sandbox's unprefixed tool name.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) costs: Option<BTreeMap<String, Cost>>,
     #[serde(skip_serializing_if = "is_default")]
@@ -62,7 +62,7 @@ pub(super) struct Budget {
 pub(super) struct TrajectoryStep {
     #[serde(skip_serializing_if = "is_default")]
     pub call: Option<String>,
-    /// What later steps know this call as.
+    /// The label by which later steps refer to this call.
     #[serde(skip_serializing_if = "is_default")]
     pub id: Option<String>,
     #[serde(skip_serializing_if = "is_default", serialize_with = "plain_numbers")]
@@ -92,7 +92,7 @@ pub(super) struct TrajectoryStep {
     pub scopes: Option<Vec<String>>,
     #[serde(skip_serializing_if = "is_default")]
     pub expect: Expect,
-    /// For the reader.
+    /// A comment, with no effect on the run.
     #[serde(skip_serializing_if = "is_default")]
     pub note: Option<String>,
 }
@@ -106,12 +106,13 @@ pub(super) struct Expect {
     pub decision: Option<Decision>,
     #[serde(skip_serializing_if = "is_default")]
     pub state: Option<State>,
-    /// All of them, in any order.
+    /// The complete set of codes, in any order.
     #[serde(skip_serializing_if = "is_default")]
     pub codes: Option<Vec<String>>,
     #[serde(skip_serializing_if = "is_default")]
     pub replayed: Option<bool>,
-    /// Payments that reach the sandbox. Left out, it means none: no step pays unnoticed.
+    /// The number of payments that reach the sandbox. Defaults to zero, so an unexpected payment
+    /// fails the step.
     pub executions: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub reads: Option<u32>,
@@ -146,7 +147,7 @@ fn plain_numbers<S: Serializer>(
 }
 
 impl Trajectory {
-    /// A path written in its file.
+    /// Resolves a path relative to the trajectory's file.
     pub(super) fn path(&self, written: &str) -> PathBuf {
         path_from(
             Path::new(&self.file).parent().unwrap_or(Path::new("")),
@@ -164,7 +165,7 @@ impl Trajectory {
         }
         let check = |(index, step): (usize, &TrajectoryStep)| {
             step.check(&self.steps[..index])
-                .map_err(|it| format!("step {}: {it}", index + 1))
+                .map_err(|cause| format!("step {}: {cause}", index + 1))
         };
         self.steps.iter().enumerate().try_for_each(check)
     }
@@ -202,7 +203,7 @@ impl TrajectoryStep {
         let cause = if actions
             .into_iter()
             .chain([self.mandate.is_some(), self.freeze.is_some()])
-            .filter(|it| *it)
+            .filter(|is_set| *is_set)
             .count()
             != 1
         {
@@ -231,24 +232,24 @@ impl TrajectoryStep {
     }
 }
 
-/// The trajectories in these files and folders, or the shipped ones if there are none to look in.
+/// Loads the trajectories in these files and folders, or the shipped ones if `paths` is empty.
 pub fn find(paths: &[PathBuf]) -> Result<Vec<Trajectory>, SourceError> {
     let mut sources: Vec<Source> = shipped::TRAJECTORIES
         .all()
         .filter(|_| paths.is_empty())
-        .map(|(_, it)| it)
+        .map(|(_, source)| source)
         .collect();
     for path in paths {
         let walk = WalkDir::new(path)
             .follow_links(true)
             .sort_by_file_name()
             .into_iter();
-        for entry in walk.filter_entry(|it| {
-            it.depth() == 0 || !it.file_name().as_encoded_bytes().starts_with(b".")
+        for entry in walk.filter_entry(|entry| {
+            entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
         }) {
             let entry = entry.map_err(|error| SourceError::new(path.display(), error))?;
-            let is_yaml = entry.path().extension().is_some_and(|it| {
-                it.eq_ignore_ascii_case("yaml") || it.eq_ignore_ascii_case("yml")
+            let is_yaml = entry.path().extension().is_some_and(|extension| {
+                extension.eq_ignore_ascii_case("yaml") || extension.eq_ignore_ascii_case("yml")
             });
             if entry.file_type().is_file() && (is_yaml || entry.depth() == 0) {
                 sources.push(Source::read(entry.path())?);

@@ -1,4 +1,4 @@
-//! A signed statement of where the log had reached, which exposes truncation and rewriting.
+//! Checkpoints: signatures over the head of the audit log, which expose truncation and rewriting.
 
 use std::path::Path;
 use std::str::FromStr;
@@ -71,20 +71,20 @@ impl Checkpoint {
         Self::read_under_any(path, &[PublicKey(public_key.to_vec())])
     }
 
-    /// The same where several nodes sign one log, each with its own key.
+    /// Like [`Self::read`], for a log that several nodes sign with different keys.
     pub fn read_under_any(path: &Path, keys: &[PublicKey]) -> Result<Self, SourceError> {
         let source = Source::read(path)?;
-        let signed =
-            Some(source.json::<Self>()?).filter(|checkpoint| checkpoint.is_signed_by_any(keys));
-        signed.ok_or_else(|| source.error("this checkpoint was not signed by the audit key"))
+        let checkpoint: Self = source.json()?;
+        if !checkpoint.is_signed_by_any(keys) {
+            return Err(source.error("this checkpoint was not signed by the audit key"));
+        }
+        Ok(checkpoint)
     }
 
-    /// The key that a checkpoint itself names proves nothing.
+    /// Ignores `self.public_key`, which a forger could set to any key.
     pub fn is_signed_by_any(&self, keys: &[PublicKey]) -> bool {
-        let (statement, signature) = (
-            self.statement(),
-            hex::decode(&self.signature).unwrap_or_default(),
-        );
+        let statement = self.statement();
+        let signature = hex::decode(&self.signature).unwrap_or_default();
         keys.iter().any(|key| {
             UnparsedPublicKey::new(&ED25519, &key.0)
                 .verify(statement.as_bytes(), &signature)
@@ -92,7 +92,7 @@ impl Checkpoint {
         })
     }
 
-    /// Replaces the gateway's own checkpoint in one step.
+    /// Atomically replaces this node's checkpoint file.
     pub fn keep_in(&self, data_dir: &Path) -> io::Result<()> {
         replace_json(&data_dir.join(CHECKPOINT_FILE), self)
     }

@@ -1,4 +1,9 @@
-//! Checks that each personal part that is missing from a log went by an erasure that the log records.
+//! Checks that every missing personal part is explained by an `erased` record.
+//!
+//! A personal part may be missing only if its record is older than the latest erasure cut-off and
+//! its call has ended. The `erased` record comes after the records that it covers, so this can be
+//! decided only at the end of the log. To save memory, only the stripped records that set a new
+//! latest time are remembered: the first record at or past any cut-off is always one of them.
 
 use std::collections::HashMap;
 
@@ -8,25 +13,24 @@ use uuid::Uuid;
 use crate::ledger::audit::{Body, Record};
 use crate::model::audit::Kind;
 
-/// Bounds the memory. Past it, the record that is named is a bad one, but may not be the first.
+/// Bounds memory. Beyond it, the reported record is still a bad one, but may not be the first.
 const MAX_KEPT: usize = 65_536;
 
-/// An erasure's record comes long after those that it covers, so only the end of the log can tell.
 #[derive(Default)]
 pub(super) struct Erasures {
     /// How many records have no personal part.
     pub count: u64,
-    /// The time and place of each of those that is later than all before it.
+    /// The time and sequence number of each stripped record that is later than all earlier ones.
     latest: Vec<(Timestamp, i64)>,
-    /// What is older than this may be erased.
+    /// The latest `before` of any `erased` record.
     cut_off: Option<Timestamp>,
-    /// The first of those records of each call that has not ended since. No erasure touches an open call.
+    /// The first stripped record of each call that is still open. Erasure never touches open calls.
     of_open_calls: HashMap<Uuid, i64>,
 }
 
 impl Erasures {
-    pub fn note(&mut self, record: &Record) {
-        // Parsing every record would cost more than this look at its text.
+    pub fn observe(&mut self, record: &Record) {
+        // A substring test avoids parsing every record.
         if record.body.get().contains(r#""erased""#) {
             let erasure = Body::of(record)
                 .ok()

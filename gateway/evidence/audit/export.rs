@@ -1,4 +1,5 @@
-//! The log as JSON Lines, whose last line carries a checkpoint, and the check of such a file far from its gateway.
+//! Exports the log as JSON Lines, with a checkpoint on the last line, and verifies such a file
+//! offline.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -7,7 +8,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Broken, Checkpoint, Log, PublicKey, Verification, VerificationError, Verified};
+use super::{ChainError, Checkpoint, Log, PublicKey, Verification, VerificationError, Verified};
 use crate::base::source::SourceError;
 use crate::ledger::audit::Record;
 
@@ -73,49 +74,55 @@ impl Line {
 }
 
 impl Log {
-    /// Writes every record, and says whether they verified. If not, the export does not verify either.
-    pub fn export_lines(
+    /// Writes every record, and returns the result of verifying the log. The export of a broken log
+    /// gets no new signature.
+    pub fn export_jsonl(
         &self,
         mut out: impl Write,
     ) -> anyhow::Result<Result<Verified, VerificationError>> {
-        let (earlier, mut last) = (self.own_checkpoint().ok(), None);
-        let verdict = self.inspect(|record| {
-            last.replace(record)
-                .map_or(Ok(()), |record| Line::write(record, None, &mut out))
+        let earlier = self.own_checkpoint().ok();
+        // Write one record behind, so that the last can carry the checkpoint.
+        let mut last = None;
+        let verdict = self.inspect(|record| match last.replace(record) {
+            Some(previous) => Line::write(previous, None, &mut out),
+            None => Ok(()),
         })?;
         let checkpoint = match &verdict {
             Ok(verified) => Some(self.sign(verified)?),
             Err(_) => earlier,
         };
-        last.map(|record| Line::write(record, checkpoint, &mut out))
-            .transpose()?;
+        if let Some(record) = last {
+            Line::write(record, checkpoint, &mut out)?;
+        }
         out.flush()?;
         Ok(verdict)
     }
 }
 
-/// Anyone can extend a chain, so every record of an export must stand under a signature by one of `keys`.
+/// Verifies an export. Anyone can extend a hash chain, so every record must be covered by a
+/// checkpoint signed by one of `keys`.
 pub fn verify_export(
     path: &Path,
     keys: &[PublicKey],
-    kept: &[Checkpoint],
+    checkpoints: &[Checkpoint],
 ) -> Result<Verified, VerificationError> {
-    let fault = |message: String| SourceError::new(path.display(), message);
-    let mut file = BufReader::new(File::open(path).map_err(|error| fault(error.to_string()))?);
-    let (mut verification, mut carried, mut bytes) =
-        (Verification::against(kept), None, Vec::new());
+    let file_error = |message: String| SourceError::new(path.display(), message);
+    let mut file = BufReader::new(File::open(path).map_err(|error| file_error(error.to_string()))?);
+    let mut verification = Verification::against(checkpoints);
+    let mut last_checkpoint = None;
+    let mut bytes = Vec::new();
     for number in 1.. {
         bytes.clear();
         let read = file
             .by_ref()
             .take(MAX_LINE_BYTES)
             .read_until(b'\n', &mut bytes);
-        if read.map_err(|error| fault(error.to_string()))? == 0 {
+        if read.map_err(|error| file_error(error.to_string()))? == 0 {
             break;
         }
         let (text, encoding, _) = encoding_rs::UTF_8.decode(&bytes);
         if encoding != encoding_rs::UTF_8 {
-            return Err(fault("this is not UTF-8 text; save it as UTF-8".to_owned()).into());
+            return Err(file_error("this is not UTF-8 text; save it as UTF-8".to_owned()).into());
         }
         if text.trim().is_empty() {
             continue;
@@ -127,16 +134,18 @@ pub fn verify_export(
             );
             SourceError {
                 line: Some(number),
-                ..fault(message)
+                ..file_error(message)
             }
         })?;
-        let record;
-        (record, carried) = line.into_parts();
+        let (record, checkpoint) = line.into_parts();
+        last_checkpoint = checkpoint;
         verification.next(&record)?;
     }
-    if let Some(checkpoint) = carried {
+    if let Some(checkpoint) = last_checkpoint {
         if !checkpoint.is_signed_by_any(keys) {
-            return Err(fault("its checkpoint was not signed by the audit key".to_owned()).into());
+            return Err(
+                file_error("its checkpoint was not signed by the audit key".to_owned()).into(),
+            );
         }
         verification.end_with(&checkpoint)?;
     }
@@ -146,12 +155,12 @@ pub fn verify_export(
             signed_through,
             signed_at: Some(_),
             ..
-        } if signed_through < records => Err(Broken::Unsigned(signed_through + 1).into()),
+        } if signed_through < records => Err(ChainError::Unsigned(signed_through + 1).into()),
         Verified {
             records,
             signed_at: None,
             ..
-        } => Err(Broken::NoEnd(records).into()),
+        } => Err(ChainError::NoEnd(records).into()),
         verified => Ok(verified),
     }
 }

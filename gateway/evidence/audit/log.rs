@@ -1,21 +1,22 @@
-//! A gateway's own log, read beside the running gateway and checked against its checkpoint. All of it blocks.
+//! Reads a gateway's audit log and verifies it against the node's checkpoint. Safe to use while the
+//! gateway runs. All functions block.
 
 use std::path::PathBuf;
 
 use jiff::Timestamp;
 
-use super::{Broken, Checkpoint, Verification, Verified};
+use super::{ChainError, Checkpoint, Verification, Verified};
 use crate::base::source::SourceError;
 use crate::ledger::StoreError;
 use crate::ledger::audit::Record;
 use crate::store::Location;
 use crate::store::keys::{AUDIT_KEY_FILE, CHECKPOINT_FILE, SigningKey};
 
-/// Why a log cannot be called intact.
+/// Why a log failed verification.
 #[derive(Debug, thiserror::Error)]
 pub enum VerificationError {
     #[error(transparent)]
-    Broken(#[from] Broken),
+    Chain(#[from] ChainError),
     #[error("the data folder has no audit key; has this gateway ever run here?")]
     NoKey,
     #[error(
@@ -36,14 +37,15 @@ pub struct Log {
 
 impl Log {
     pub fn key(&self) -> Result<SigningKey, VerificationError> {
-        // Opening a key that is not there would make one.
+        // `SigningKey::open` would create a missing key.
         if !self.data_dir.join(AUDIT_KEY_FILE).exists() {
             return Err(VerificationError::NoKey);
         }
         Ok(SigningKey::open(&self.data_dir, AUDIT_KEY_FILE)?)
     }
 
-    /// Call it before the log is read, or a running gateway could sign past the end of that snapshot.
+    /// Call this before reading the log, or a running gateway could sign past the end of the
+    /// snapshot.
     pub(super) fn own_checkpoint(&self) -> Result<Checkpoint, VerificationError> {
         let (key, path) = (self.key()?, self.data_dir.join(CHECKPOINT_FILE));
         if !path.exists() {
@@ -52,20 +54,20 @@ impl Log {
         Ok(Checkpoint::read(&path, key.public_key())?)
     }
 
-    /// Stops at the first bad record. The caller has checked the signatures of the checkpoints that it `kept`.
-    pub fn verify(&self, mut kept: Vec<Checkpoint>) -> Result<Verified, VerificationError> {
+    /// Stops at the first bad record. The caller must have checked the signatures of `checkpoints`.
+    pub fn verify(&self, mut checkpoints: Vec<Checkpoint>) -> Result<Verified, VerificationError> {
         match self.own_checkpoint() {
-            Err(VerificationError::NoKey | VerificationError::NoCheckpoint) if !kept.is_empty() => {
-            }
-            own => kept.push(own?),
+            Err(VerificationError::NoKey | VerificationError::NoCheckpoint)
+                if !checkpoints.is_empty() => {}
+            own => checkpoints.push(own?),
         }
-        let mut verification = Verification::against(&kept);
+        let mut verification = Verification::against(&checkpoints);
         self.store
             .read_audit(|record| verification.next(&record).map_err(VerificationError::from))?;
         Ok(verification.finish()?)
     }
 
-    /// Verifies the log while handing `visit` every record, those after a bad one too.
+    /// Verifies the log while passing every record to `visit`, including those after a bad one.
     pub fn inspect<E: From<StoreError>>(
         &self,
         mut visit: impl FnMut(Record) -> Result<(), E>,
@@ -75,7 +77,9 @@ impl Log {
             Verification::against(own.as_ref().map(std::slice::from_ref).unwrap_or_default());
         let mut broken = None;
         self.store.read_audit(|record| {
-            broken = broken.take().or_else(|| verification.next(&record).err());
+            if broken.is_none() {
+                broken = verification.next(&record).err();
+            }
             visit(record)
         })?;
         let verified = broken.map_or_else(|| verification.finish(), Err);
@@ -84,7 +88,7 @@ impl Log {
             .and_then(|verified| own.map(|_| verified)))
     }
 
-    /// Only what was verified is signed, so that no signature hides earlier tampering.
+    /// Takes a `Verified`, so that a new signature cannot cover up earlier tampering.
     pub fn sign(&self, verified: &Verified) -> Result<Checkpoint, VerificationError> {
         Ok(Checkpoint::sign(
             verified.head(),

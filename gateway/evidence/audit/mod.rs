@@ -10,4 +10,4 @@ mod verification;
 pub use checkpoint::{Checkpoint, PublicKey};
 pub use export::verify_export;
 pub use log::{Log, VerificationError};
-pub use verification::{Broken, Verification, Verified};
+pub use verification::{ChainError, Verification, Verified};

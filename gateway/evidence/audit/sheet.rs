@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Log, VerificationError, Verified};
 use crate::ledger::audit::Record;
 
-/// Each column's name, and where its value stands in a record's body.
+/// Each column's name, and the JSON pointer to its value in a record's body.
 const BODY_COLUMNS: [(&str, &str); 15] = [
     ("at", "/at"),
     ("event", "/event"),
@@ -35,18 +35,18 @@ struct Personal {
 }
 
 impl Log {
-    /// Writes every record, and says whether they verified.
-    pub fn export_sheet(
+    /// Writes every record, and returns the result of verifying the log.
+    pub fn export_csv(
         &self,
         mut out: impl Write,
     ) -> anyhow::Result<Result<Verified, VerificationError>> {
-        // Without this mark Excel takes the file to be in the machine's own code page.
+        // Without a byte order mark, Excel reads the file in the system code page.
         out.write_all("\u{feff}".as_bytes())?;
         let mut sheet = csv::Writer::from_writer(out);
         let names = BODY_COLUMNS.map(|(name, _)| name);
         sheet.write_record([&["seq"][..], &names, &["currency", "payee", "hash"]].concat())?;
         let verdict = self.inspect(|record| {
-            anyhow::Ok(sheet.write_record(row(record)?.iter().map(|it| inert(it)))?)
+            anyhow::Ok(sheet.write_record(row(record)?.iter().map(|cell| escape_formulas(cell)))?)
         })?;
         sheet.flush()?;
         Ok(verdict)
@@ -57,16 +57,18 @@ fn row(record: Record) -> serde_json::Result<Vec<String>> {
     let mut body: Value = serde_json::from_str(record.body.get())?;
     let personal = record
         .personal
-        .and_then(|it| serde_json::from_str::<Personal>(it.get()).ok())
+        .and_then(|personal| serde_json::from_str::<Personal>(personal.get()).ok())
         .unwrap_or_default();
-    for (place, as_written) in [("/call/run", personal.run), ("/call/tool", personal.tool)] {
-        if let (Some(pseudonym), Some(as_written)) = (body.pointer_mut(place), as_written) {
+    for (pointer, as_written) in [("/call/run", personal.run), ("/call/tool", personal.tool)] {
+        if let (Some(pseudonym), Some(as_written)) = (body.pointer_mut(pointer), as_written) {
             *pseudonym = as_written.into();
         }
     }
     let mut cells = vec![record.seq.to_string()];
-    cells.extend(BODY_COLUMNS.map(|(_, place)| body.pointer(place).map(text).unwrap_or_default()));
-    // A bare number can be summed.
+    cells.extend(
+        BODY_COLUMNS.map(|(_, pointer)| body.pointer(pointer).map(text).unwrap_or_default()),
+    );
+    // Split the amount from its currency, so that a spreadsheet can sum it.
     let money = cells.pop().unwrap_or_default();
     let (amount, currency) = money.split_once(' ').unwrap_or_default();
     cells.extend([
@@ -86,9 +88,11 @@ fn text(value: &Value) -> String {
     }
 }
 
-/// Puts `'` wherever a formula could begin. In many locales that is also after `;`, where a new cell would start.
-fn inert(cell: &str) -> String {
-    let (mut safe, mut could_begin) = (String::with_capacity(cell.len()), true);
+/// Prevents formula injection by inserting `'` wherever a formula could begin. That includes after
+/// `;`, which many locales treat as a cell separator.
+fn escape_formulas(cell: &str) -> String {
+    let mut safe = String::with_capacity(cell.len());
+    let mut could_begin = true;
     for c in cell.chars() {
         if could_begin && "=+-@＝＋－＠".contains(c) {
             safe.push('\'');

@@ -1,4 +1,4 @@
-//! Checks that a run of records is whole.
+//! Verifies the audit log's hash chain against signed checkpoints.
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -9,7 +9,7 @@ use crate::base::digest::digest;
 use crate::ledger::audit::{Head, Record};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Broken {
+pub enum ChainError {
     #[error("record {0} is missing or out of order")]
     Missing(i64),
     #[error("record {0} was altered")]
@@ -36,7 +36,7 @@ pub enum Broken {
     NoEnd(i64),
 }
 
-impl Broken {
+impl ChainError {
     /// The first record that is bad or absent.
     pub fn seq(&self) -> i64 {
         match self {
@@ -50,12 +50,12 @@ impl Broken {
     }
 }
 
-/// What an intact log holds.
+/// The summary of a log that verified.
 #[derive(Clone, Debug, Serialize)]
 pub struct Verified {
     pub records: i64,
     pub hash: String,
-    /// The last record that a checkpoint vouches for, and when it did.
+    /// The last record covered by a checkpoint, and when that checkpoint was signed.
     pub signed_through: i64,
     pub signed_at: Option<Timestamp>,
     /// How many records have lost their personal part.
@@ -75,7 +75,7 @@ impl Verified {
 pub struct Verification<'a> {
     head: Head,
     checkpoints: &'a [Checkpoint],
-    /// The place and time of the furthest checkpoint.
+    /// The sequence number and time of the furthest checkpoint.
     signed: Option<(i64, Timestamp)>,
     erasures: Erasures,
 }
@@ -86,7 +86,10 @@ impl<'a> Verification<'a> {
         Self {
             head: Head::default(),
             checkpoints,
-            signed: checkpoints.iter().map(|it| (it.seq, it.at)).max(),
+            signed: checkpoints
+                .iter()
+                .map(|checkpoint| (checkpoint.seq, checkpoint.at))
+                .max(),
             erasures: Erasures::default(),
         }
     }
@@ -95,64 +98,66 @@ impl<'a> Verification<'a> {
         self.head.seq + 1
     }
 
-    pub fn next(&mut self, record: &Record) -> Result<(), Broken> {
+    pub fn next(&mut self, record: &Record) -> Result<(), ChainError> {
         let seq = self.next_seq();
         if record.seq != seq {
-            return Err(Broken::Missing(seq));
+            return Err(ChainError::Missing(seq));
         }
         let personal_intact = record
             .personal
             .as_ref()
-            .is_none_or(|it| digest([it.get()]) == record.personal_digest);
+            .is_none_or(|personal| digest([personal.get()]) == record.personal_digest);
         if !personal_intact || record.hash_after(&self.head) != record.hash {
-            return Err(Broken::Altered(seq));
+            return Err(ChainError::Altered(seq));
         }
         if self
             .checkpoints
             .iter()
             .any(|signed| signed.seq == seq && signed.hash != record.hash)
         {
-            return Err(Broken::Rewritten(seq));
+            return Err(ChainError::Rewritten(seq));
         }
         self.head = Head {
             seq,
             hash: record.hash.clone(),
         };
-        self.erasures.note(record);
+        self.erasures.observe(record);
         Ok(())
     }
 
-    /// Takes in a checkpoint that came with the last record. One of an earlier record can no longer be compared.
-    pub fn end_with(&mut self, checkpoint: &Checkpoint) -> Result<(), Broken> {
+    /// Applies the checkpoint on an export's last line. If it signs an earlier record, the records
+    /// after that one are unsigned.
+    pub fn end_with(&mut self, checkpoint: &Checkpoint) -> Result<(), ChainError> {
         if checkpoint.seq < self.head.seq {
-            return Err(Broken::Unsigned(checkpoint.seq + 1));
+            return Err(ChainError::Unsigned(checkpoint.seq + 1));
         }
         if checkpoint.seq == self.head.seq && checkpoint.hash != self.head.hash {
-            return Err(Broken::Rewritten(checkpoint.seq));
+            return Err(ChainError::Rewritten(checkpoint.seq));
         }
         self.signed = self.signed.max(Some((checkpoint.seq, checkpoint.at)));
         Ok(())
     }
 
-    pub fn finish(self) -> Result<Verified, Broken> {
-        let (Head { seq: records, hash }, (signed, signed_at)) = (self.head, self.signed.unzip());
-        match (
-            signed.unwrap_or_default(),
-            self.erasures.first_not_covered(),
-        ) {
-            (signed, _) if signed > records => Err(Broken::Truncated {
+    pub fn finish(self) -> Result<Verified, ChainError> {
+        let Head { seq: records, hash } = self.head;
+        let (signed, signed_at) = self.signed.unzip();
+        let signed = signed.unwrap_or_default();
+        if signed > records {
+            return Err(ChainError::Truncated {
                 ends_at: records,
                 signed,
-            }),
-            (_, Some(seq)) => Err(Broken::Stripped(seq)),
-            (signed_through, None) => Ok(Verified {
-                records,
-                hash,
-                signed_through,
-                signed_at,
-                erased: self.erasures.count,
-            }),
+            });
         }
+        if let Some(seq) = self.erasures.first_not_covered() {
+            return Err(ChainError::Stripped(seq));
+        }
+        Ok(Verified {
+            records,
+            hash,
+            signed_through: signed,
+            signed_at,
+            erased: self.erasures.count,
+        })
     }
 }
 
@@ -162,7 +167,7 @@ mod tests {
     use serde_json::json;
     use serde_json::value::to_raw_value;
 
-    use super::{Broken, Verification};
+    use super::{ChainError, Verification};
     use crate::ledger::audit::{Head, Record};
     use crate::model::audit::{Event, Kind};
 
@@ -186,7 +191,7 @@ mod tests {
         .collect()
     }
 
-    fn verify(records: &[Record]) -> Result<i64, Broken> {
+    fn verify(records: &[Record]) -> Result<i64, ChainError> {
         let mut verification = Verification::against(&[]);
         records
             .iter()
@@ -196,29 +201,27 @@ mod tests {
 
     #[test]
     fn a_personal_part_may_go_by_a_recorded_erasure_and_may_not_be_edited() {
-        let without = |places: &[usize], length: usize| {
+        let without = |seqs: &[usize], length: usize| {
             let mut records = log();
-            places
-                .iter()
-                .for_each(|place| records[place - 1].personal = None);
+            seqs.iter().for_each(|seq| records[seq - 1].personal = None);
             verify(&records[..length])
         };
         assert_eq!(without(&[1, 2], 6), Ok(6));
-        assert_eq!(without(&[1, 2], 5), Err(Broken::Stripped(1)));
-        assert_eq!(without(&[1, 2, 3, 4, 5], 6), Err(Broken::Stripped(3)));
-        assert_eq!(without(&[2, 5], 6), Err(Broken::Stripped(5)));
+        assert_eq!(without(&[1, 2], 5), Err(ChainError::Stripped(1)));
+        assert_eq!(without(&[1, 2, 3, 4, 5], 6), Err(ChainError::Stripped(3)));
+        assert_eq!(without(&[2, 5], 6), Err(ChainError::Stripped(5)));
 
         let mut records = log();
         records[1].personal = Some(to_raw_value(&json!({"detail": 7})).unwrap());
-        assert_eq!(verify(&records), Err(Broken::Altered(2)));
+        assert_eq!(verify(&records), Err(ChainError::Altered(2)));
     }
 
     #[test]
     fn the_first_bad_record_is_named() {
         let mut records = log();
         records[2].body = to_raw_value(&json!({})).unwrap();
-        assert_eq!(verify(&records), Err(Broken::Altered(3)));
+        assert_eq!(verify(&records), Err(ChainError::Altered(3)));
         records.remove(0);
-        assert_eq!(verify(&records), Err(Broken::Missing(1)));
+        assert_eq!(verify(&records), Err(ChainError::Missing(1)));
     }
 }

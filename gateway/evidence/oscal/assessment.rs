@@ -1,4 +1,4 @@
-//! What the records showed: for each objective, true counts and a few of the records.
+//! The result of an assessment: for each objective, exact counts and a sample of cited records.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,7 @@ use crate::ledger::audit::Body;
 const MAX_CITED_FOR: usize = 3;
 const MAX_CITED_AGAINST: usize = 20;
 
-/// One record, and what it shows. The words are Lango's own, so they hold nothing personal and no markup.
+/// A cited record. `shows` is static text, so it holds no personal data or markup.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Citation {
     pub seq: i64,
@@ -46,7 +46,7 @@ pub enum Verdict {
 pub(super) struct Finding {
     pub records_for: u64,
     pub records_against: u64,
-    /// Records that bear on the objective, but lack the personal part that it would be judged by.
+    /// Relevant records that could not be checked, because their personal part is missing.
     pub unexamined: u64,
     cited_for: Vec<Citation>,
     cited_against: Vec<Citation>,
@@ -56,9 +56,12 @@ pub(super) struct Finding {
 impl Finding {
     pub fn support(&mut self, citation: Citation) {
         self.records_for += 1;
-        // One of each kind says more than the first three.
+        // Cite distinct kinds of evidence rather than the first three records.
         if self.cited_for.len() < MAX_CITED_FOR
-            && self.cited_for.iter().all(|it| it.shows != citation.shows)
+            && self
+                .cited_for
+                .iter()
+                .all(|cited| cited.shows != citation.shows)
         {
             self.cited_for.push(citation);
         }
@@ -109,7 +112,7 @@ impl Finding {
     }
 }
 
-/// What the gateway was, as far as the records say.
+/// The gateway's configuration, as far as the records show it.
 #[derive(Default)]
 pub(super) struct System {
     /// Pairs of a property's name and one of its values.
@@ -135,7 +138,7 @@ impl Assessment {
         let exercised = self
             .objectives
             .iter()
-            .filter(|(_, it)| it.records_for + it.records_against > 0);
+            .filter(|(_, finding)| finding.records_for + finding.records_against > 0);
         exercised.map(|(objective, finding)| (*objective, finding))
     }
 
@@ -144,10 +147,10 @@ impl Assessment {
             .filter(|(_, finding)| finding.verdict() == Verdict::NotSatisfied)
     }
 
-    /// How far the findings can be relied on.
+    /// A statement of how far the findings can be relied on.
     pub fn basis(&self) -> String {
         let basis = match &self.verified {
-            Some(it) => format!("The whole log was verified, and is signed through record {}.", it.signed_through),
+            Some(verified) => format!("The whole log was verified, and is signed through record {}.", verified.signed_through),
             None if self.is_partial => "This is partial evidence, written when a budget stopped the run. It rests on \
                 the run's newest records at that time, without their personal parts. The log was not verified."
                 .to_owned(),

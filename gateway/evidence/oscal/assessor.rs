@@ -1,4 +1,4 @@
-//! Reads records in one pass from the oldest, and gathers what they show into an assessment.
+//! Builds an assessment in one pass over the audit records, oldest first.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,18 +22,20 @@ const PROOF_METHODS: [&str; 4] = ["totp", "pin", "sign_in", "token"];
 
 pub(super) struct Assessor {
     history: History,
-    found: Assessment,
+    assessment: Assessment,
     agents: BTreeSet<Identity>,
     proof_methods: BTreeMap<Objective, BTreeMap<&'static str, u64>>,
-    /// Breaches by a run's agent, since the run began, that were only counted and so name no run.
+    /// Objectives breached by the run's agent in aggregated `turned_away` records, which name no
+    /// run.
     counted_breaches: BTreeSet<Objective>,
-    /// From the newest `started` record, until a record in scope follows it.
+    /// Settings from the latest `started` record, held until a record in scope shows that they
+    /// applied.
     settings: Vec<(&'static str, String)>,
 }
 
 impl Assessor {
     pub fn new(scope: Scope, coverage: Coverage) -> Self {
-        let found = Assessment {
+        let assessment = Assessment {
             scope,
             assessed_at: Timestamp::UNIX_EPOCH,
             records: 0,
@@ -47,14 +49,13 @@ impl Assessor {
             coverage,
             ..History::default()
         };
-        let (agents, proof_methods, counted_breaches, settings) = Default::default();
         Self {
             history,
-            found,
-            agents,
-            proof_methods,
-            counted_breaches,
-            settings,
+            assessment,
+            agents: BTreeSet::new(),
+            proof_methods: BTreeMap::new(),
+            counted_breaches: BTreeSet::new(),
+            settings: Vec::new(),
         }
     }
 
@@ -68,10 +69,15 @@ impl Assessor {
                 shows,
             });
         };
-        if self.found.scope.ends_at().is_some_and(|end| end <= body.at) {
+        if self
+            .assessment
+            .scope
+            .ends_at()
+            .is_some_and(|end| end <= body.at)
+        {
             return;
         }
-        let is_covered = self.found.scope.covers(&body);
+        let is_covered = self.assessment.scope.covers(&body);
         if is_covered {
             for (objective, check) in self.history.checks(&body, personal) {
                 match check {
@@ -90,7 +96,7 @@ impl Assessor {
             && self
                 .agents
                 .iter()
-                .any(|it| body.detail["agent"] == it.as_str())
+                .any(|agent| body.detail["agent"] == agent.as_str())
         {
             let breaches = refusal_checks(&body)
                 .into_iter()
@@ -98,10 +104,10 @@ impl Assessor {
             self.counted_breaches
                 .extend(breaches.map(|(objective, _)| objective));
         }
-        // What came before the scope still counts: a mandate, a freeze, a first dispatch.
+        // Records outside the scope still set up state: mandates, freezes and cut-offs.
         self.history.follow_gateway(&body);
-        // A period answers for whatever is unknown at its end, whenever that began.
-        if is_covered || matches!(self.found.scope, Scope::Period { .. }) {
+        // A period's findings include every call still unknown at its end, even one sent earlier.
+        if is_covered || matches!(self.assessment.scope, Scope::Period { .. }) {
             self.history.follow_call(seq, &body);
         }
         if body.event == Kind::Started {
@@ -113,23 +119,27 @@ impl Assessor {
     }
 
     fn finding(&mut self, objective: Objective) -> &mut Finding {
-        self.found.objectives.entry(objective).or_default()
+        self.assessment.objectives.entry(objective).or_default()
     }
 
     fn describe(&mut self, seq: i64, body: &Body) {
-        let (found, this) = (&mut self.found, Citation::of(seq, body, ""));
-        found.records += 1;
-        found.span = Some((found.span.map_or(this, |(first, _)| first), this));
+        let assessment = &mut self.assessment;
+        let citation = Citation::of(seq, body, "");
+        assessment.records += 1;
+        assessment.span = Some((
+            assessment.span.map_or(citation, |(first, _)| first),
+            citation,
+        ));
         let call = body.call.as_ref();
-        found.system.facts.extend(self.settings.drain(..));
-        found.system.facts.extend(
+        assessment.system.facts.extend(self.settings.drain(..));
+        assessment.system.facts.extend(
             body.policy_revision
                 .clone()
-                .map(|it| ("policy-revision", it)),
+                .map(|revision| ("policy-revision", revision)),
         );
-        found.system.facts.extend(
-            call.and_then(|it| it.upstream.clone())
-                .map(|it| ("upstream", it)),
+        assessment.system.facts.extend(
+            call.and_then(|call| call.upstream.clone())
+                .map(|name| ("upstream", name)),
         );
         if self.agents.len() < MAX_AGENTS_NAMED {
             self.agents.extend(call.and_then(|call| call.agent.clone()));
@@ -160,13 +170,13 @@ impl Assessor {
         }
     }
 
-    /// `chain` is what verifying the log gave, if that was done.
+    /// `chain` is the result of verifying the log, or `None` if it was not verified.
     pub fn conclude(
         mut self,
         chain: Option<Result<Verified, VerificationError>>,
         now: Timestamp,
     ) -> Result<Assessment, PackError> {
-        if let Scope::Run { agent, .. } = &mut self.found.scope {
+        if let Scope::Run { agent, .. } = &mut self.assessment.scope {
             if self.agents.len() > 1 {
                 let names: Vec<_> = self
                     .agents
@@ -181,10 +191,15 @@ impl Assessor {
             let remark = "This agent also had breaches that were only counted, and may be this run's. Assess the period.";
             self.finding(objective).remarks.push(remark.to_owned());
         }
-        self.found.assessed_at = now;
-        self.judge_unknowns(self.found.scope.ends_at().map_or(now, |end| end.min(now)));
+        self.assessment.assessed_at = now;
+        self.assess_unknown_outcomes(
+            self.assessment
+                .scope
+                .ends_at()
+                .map_or(now, |end| end.min(now)),
+        );
         if let Some(chain) = chain {
-            self.judge_chain(chain);
+            self.assess_chain(chain);
         }
         for (objective, methods) in std::mem::take(&mut self.proof_methods) {
             let counts: Vec<_> = methods
@@ -196,10 +211,10 @@ impl Assessor {
                 counts.join(", ")
             ));
         }
-        Ok(self.found)
+        Ok(self.assessment)
     }
 
-    fn judge_unknowns(&mut self, as_of: Timestamp) {
+    fn assess_unknown_outcomes(&mut self, as_of: Timestamp) {
         let is_overdue = |since: &Citation| {
             since
                 .at
@@ -220,14 +235,15 @@ impl Assessor {
         }
     }
 
-    fn judge_chain(&mut self, chain: Result<Verified, VerificationError>) {
-        let last = self.found.span.map_or(0, |(_, last)| last.seq);
-        let (finding, cite) = (self.finding(Objective::Audit), |seq, shows| Citation {
+    fn assess_chain(&mut self, chain: Result<Verified, VerificationError>) {
+        let last = self.assessment.span.map_or(0, |(_, last)| last.seq);
+        let finding = self.finding(Objective::Audit);
+        let cite = |seq, shows| Citation {
             seq,
             at: None,
             call: None,
             shows,
-        });
+        };
         match &chain {
             Ok(verified) => {
                 finding.support(cite(
@@ -236,7 +252,7 @@ impl Assessor {
                 ));
                 finding.records_for = verified.records.unsigned_abs();
             }
-            Err(VerificationError::Broken(broken)) => {
+            Err(VerificationError::Chain(broken)) => {
                 finding.oppose(cite(broken.seq(), "The chain breaks here."));
                 finding
                     .remarks
@@ -247,14 +263,18 @@ impl Assessor {
                 "No valid checkpoint vouches for the log, so it may be truncated.",
             )),
         }
-        self.found.verified = chain.ok();
+        self.assessment.verified = chain.ok();
     }
 }
 
 fn settings(started: &Body) -> Vec<(&'static str, String)> {
     let text = |value: &serde_json::Value| value.as_str().unwrap_or_default().to_owned();
-    let budgets = items(&started.detail["budgets"])
-        .map(|it| ("budget", format!("{}: {}", text(&it[0]), text(&it[1]))));
+    let budgets = items(&started.detail["budgets"]).map(|budget| {
+        (
+            "budget",
+            format!("{}: {}", text(&budget[0]), text(&budget[1])),
+        )
+    });
     let named = [("lango-version", "version"), ("market-profile", "profile")];
     named
         .into_iter()

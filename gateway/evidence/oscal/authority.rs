@@ -1,4 +1,5 @@
-//! Checks on whose authority a side effect was sent, and within which of the profile's figures.
+//! Checks that a side effect was authorized by votes, a mandate or a waiver, and was within the
+//! profile's limits.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -14,14 +15,14 @@ use crate::model::mandate::Terms;
 use crate::model::scope;
 use crate::model::state::State;
 
-/// What a record shows, for an objective or against it.
+/// Citation text: `Ok` supports an objective, and `Err` counts against it.
 pub(super) type Check = Result<&'static str, &'static str>;
 
 pub(super) fn check(holds: bool, shows: &'static str, otherwise: &'static str) -> Check {
     if holds { Ok(shows) } else { Err(otherwise) }
 }
 
-/// The approvals of each waiting hold and the mandates in force, as their own records gave them.
+/// The voters on each waiting hold and the active mandates, rebuilt from audit records.
 #[derive(Default)]
 pub(super) struct Authorities {
     voters: HashMap<Uuid, BTreeSet<Identity>>,
@@ -52,13 +53,22 @@ impl Authorities {
         }
     }
 
-    /// `least` is how many people the amount takes. With `has_every_vote`, a vote without its own record does not count.
-    pub fn approval(&self, body: &Body, call: &Subject, least: u64, has_every_vote: bool) -> Check {
+    /// `min_approvals` is the number that the amount requires. With `has_every_vote`, a vote counts
+    /// only if it has its own audit record.
+    pub fn approval(
+        &self,
+        body: &Body,
+        call: &Subject,
+        min_approvals: u64,
+        has_every_vote: bool,
+    ) -> Check {
         let recorded = self.voters.get(&call.id);
         let Some(needed) = body.detail["approvals_needed"].as_u64() else {
             return match (mandate_named(body), body.detail["waived"] == true) {
                 _ if recorded.is_some() => Err("A hold was sent without its approvals."),
-                _ if least > 1 => Err("An amount that takes two people was sent without them."),
+                _ if min_approvals > 1 => {
+                    Err("An amount that takes two people was sent without them.")
+                }
                 (Some(_), _) => Ok("Sent under a mandate."),
                 (None, waived) => check(
                     waived,
@@ -70,13 +80,14 @@ impl Authorities {
         let voters = items(&body.detail["votes"])
             .filter_map(|vote| vote["by"].as_str())
             .map(Identity::new);
-        let has_record =
-            |voter: &Identity| !has_every_vote || recorded.is_some_and(|it| it.contains(voter));
+        let has_record = |voter: &Identity| {
+            !has_every_vote || recorded.is_some_and(|voters| voters.contains(voter))
+        };
         let valid: BTreeSet<_> = voters
-            .filter(|it| Some(it) != call.agent.as_ref() && has_record(it))
+            .filter(|voter| Some(voter) != call.agent.as_ref() && has_record(voter))
             .collect();
         check(
-            valid.len() as u64 >= needed.max(least),
+            valid.len() as u64 >= needed.max(min_approvals),
             "Sent with its approvals.",
             "Sent without enough recorded approvals from different people other than its requester.",
         )
@@ -96,8 +107,8 @@ impl Authorities {
                 "Sent under a mandate that was expired, revoked or never granted.",
             ));
         };
-        let fits = call.amount.is_none_or(|it| {
-            it.currency == per_call.currency && it.amount_minor <= per_call.amount_minor
+        let fits = call.amount.is_none_or(|amount| {
+            amount.currency == per_call.currency && amount.amount_minor <= per_call.amount_minor
         });
         let covers = fits
             && call
@@ -116,7 +127,7 @@ fn mandate_named(body: &Body) -> Option<Uuid> {
     body.detail["mandate"].as_str()?.parse().ok()
 }
 
-/// What the policy was told. Its arguments and payee are never read.
+/// The part of the recorded policy input that the checks need. Arguments and payee are never read.
 #[derive(Deserialize)]
 pub(super) struct Input {
     agent: Agent,
@@ -162,7 +173,7 @@ impl Input {
 
     pub fn access(&self, call: &Subject) -> Check {
         let may_pay = call.agent.as_ref() == Some(&self.agent.id)
-            && self.agent.scopes.iter().any(|it| it == scope::EXECUTE);
+            && self.agent.scopes.iter().any(|held| held == scope::EXECUTE);
         check(
             may_pay,
             "Sent for a token with the scope.",
@@ -194,8 +205,8 @@ impl Input {
             .history
             .agent_today_minor
             .max(self.history.payee_today_minor);
-        let is_within = self.admits(call, |amount, it| {
-            before.saturating_add(amount) <= it.aml_daily_limit_minor
+        let is_within = self.admits(call, |amount, figures| {
+            before.saturating_add(amount) <= figures.aml_daily_limit_minor
         });
         check(
             is_within,
@@ -204,7 +215,7 @@ impl Input {
         )
     }
 
-    /// A currency without figures admits nothing.
+    /// False for a currency that has no limits in the profile.
     fn admits(&self, call: &Subject, fits: impl Fn(i64, &Figures) -> bool) -> bool {
         call.amount.is_none_or(|amount| {
             self.profile

@@ -1,4 +1,4 @@
-//! The documents in `oscal/`, which are the same in every pack, and what they say of each objective.
+//! The static documents in `oscal/`, and each objective's text from the catalog.
 
 use std::sync::LazyLock;
 
@@ -37,7 +37,7 @@ pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-/// Each shows as its id in the catalog.
+/// An assessment objective. Displays as its id in the catalog.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::EnumIter,
 )]
@@ -86,7 +86,7 @@ pub(super) struct Wording {
     pub title: &'static str,
     pub prose: &'static str,
     pub remediation: &'static str,
-    /// Whether it judges the gateway. The others judge what agents and people did.
+    /// Whether the objective assesses the gateway, rather than the conduct of agents and people.
     pub is_enforcement: bool,
     pub nist_controls: Vec<&'static str>,
 }

@@ -1,4 +1,5 @@
-//! Tests a record against the objectives that it bears on. It shares no rule with the ledger, so a fault there shows.
+//! Checks one record against the objectives that it is relevant to. The rules are deliberately
+//! independent of the ledger's code, so that a ledger bug shows up here.
 
 use serde_json::value::RawValue;
 
@@ -12,7 +13,8 @@ use crate::model::caller::Identity;
 use crate::model::reason::Code;
 use crate::model::state::State;
 
-/// A refusal with one of these codes is for the first objective, and against the second.
+/// A refusal code, the objective that it supports, the objective that it counts against, and the
+/// citation text.
 const REFUSALS: [(&str, Objective, Option<Objective>, &str); 7] = [
     (
         "BUDGET_EXHAUSTED",
@@ -54,7 +56,7 @@ const REFUSALS: [(&str, Objective, Option<Objective>, &str); 7] = [
 ];
 
 impl History {
-    /// `None` stands for a check that needs the record's personal part, and lacks it.
+    /// A check is `None` if it needs the record's personal part, which is missing.
     pub fn checks(
         &self,
         body: &Body,
@@ -77,7 +79,7 @@ impl History {
             .map(Identity::as_str);
         let mut checks = match (body.event, &body.call) {
             (Kind::Dispatched, Some(call)) => return self.dispatch_checks(body, call, personal),
-            (Kind::Read, Some(call)) if call.upstream.is_some() => vec![judged(body)],
+            (Kind::Read, Some(call)) if call.upstream.is_some() => vec![policy_check(body)],
             (Kind::Held, Some(call)) => self.cut_off_check(call).into_iter().collect(),
             (Kind::Voted, _) => vec![by_another(agent, "Approved by someone else.")],
             (Kind::MandateCreated, _) => {
@@ -131,12 +133,11 @@ impl History {
         call: &Subject,
         personal: Option<&RawValue>,
     ) -> Vec<(Objective, Option<Check>)> {
-        let (input, is_whole) = (
-            personal.and_then(Input::within),
-            self.coverage == Coverage::WholeLog,
-        );
-        let (input, outcome) = (input.as_ref(), self.fates.get(&call.id));
-        let least = input.map_or(1, |input| input.people_needed(call));
+        let input = personal.and_then(Input::within);
+        let input = input.as_ref();
+        let is_whole_log = self.coverage == Coverage::WholeLog;
+        let outcome = self.outcomes.get(&call.id);
+        let min_approvals = input.map_or(1, |input| input.people_needed(call));
         let mut checks = vec![
             (
                 Objective::Once,
@@ -153,7 +154,7 @@ impl History {
                 Some(CallOutcome::OverBudget) => {
                     (Objective::Budget, Err("Sent although a budget refused it."))
                 }
-                _ => judged(body),
+                _ => policy_check(body),
             },
             match outcome {
                 Some(CallOutcome::Closed) => (
@@ -162,7 +163,8 @@ impl History {
                 ),
                 _ => (
                     Objective::Approval,
-                    self.authorities.approval(body, call, least, is_whole),
+                    self.authorities
+                        .approval(body, call, min_approvals, is_whole_log),
                 ),
             },
             (Objective::WithinBudget, Ok("Within its budgets.")),
@@ -171,8 +173,8 @@ impl History {
         checks.extend(
             self.authorities
                 .mandate(body, call)
-                .filter(|_| is_whole)
-                .map(|it| (Objective::Mandate, it)),
+                .filter(|_| is_whole_log)
+                .map(|result| (Objective::Mandate, result)),
         );
         if let (Some(agent), Some(upstream)) = (&call.agent, &call.upstream)
             && self
@@ -197,9 +199,9 @@ impl History {
         checks
     }
 
-    /// A hold outlives its run's cut-off, so only a new call counts.
+    /// A call held before its run was cut off may still be sent, so only new calls count.
     fn cut_off_check(&self, call: &Subject) -> Option<(Objective, Check)> {
-        let is_new = self.coverage == Coverage::WholeLog && !self.fates.contains_key(&call.id);
+        let is_new = self.coverage == Coverage::WholeLog && !self.outcomes.contains_key(&call.id);
         let began_late = is_new && self.runs_cut_off.contains(&call.run_name()?);
         began_late.then_some((
             Objective::Budget,
@@ -208,7 +210,7 @@ impl History {
     }
 }
 
-fn judged(body: &Body) -> (Objective, Check) {
+fn policy_check(body: &Body) -> (Objective, Check) {
     (
         Objective::Policy,
         check(
@@ -219,7 +221,7 @@ fn judged(body: &Body) -> (Objective, Check) {
     )
 }
 
-/// Of one refusal, or of those that were only counted.
+/// Checks for one refusal, or for an aggregated `turned_away` record.
 pub(super) fn refusal_checks(body: &Body) -> Vec<(Objective, Check)> {
     let mut checks = Vec::from_iter(
         body.policy_revision
@@ -230,7 +232,7 @@ pub(super) fn refusal_checks(body: &Body) -> Vec<(Objective, Check)> {
         body.has(code) || (body.event == Kind::TurnedAway && body.detail["cause"] == code)
     };
     for (_, enforced, breached, shows) in REFUSALS.into_iter().filter(|(code, ..)| was_for(code)) {
-        // Two codes of one control are still one record.
+        // Count the record once, even if two of its codes map to one objective.
         if checks.iter().all(|(objective, _)| *objective != enforced) {
             checks.push((enforced, Ok(shows)));
             checks.extend(breached.map(|objective| (objective, Err(shows))));

@@ -1,4 +1,4 @@
-//! What every OSCAL document is made of, in the forms that NIST's schemas accept.
+//! Parts common to all OSCAL documents: metadata, properties and UUIDs, valid under NIST's schemas.
 
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -8,12 +8,13 @@ use super::assessment::Assessment;
 
 pub(super) const NAMESPACE: &str = "urn:lango:oscal";
 
-/// A property's value is one line of plain text, neither empty nor padded, so it alone may hold someone else's words.
+/// Builds a property. Its value is plain text rather than Markdown, so properties are the only
+/// place for untrusted text. The schema requires one trimmed, non-empty line.
 pub(super) fn prop(name: &str, value: impl ToString) -> Value {
     json!({ "name": name, "ns": NAMESPACE, "value": one_line(&value.to_string()) })
 }
 
-/// Spells out what cannot be seen, or could reorder a line.
+/// Escapes invisible, control and bidirectional characters.
 pub(super) fn one_line(text: &str) -> String {
     let spelt = |c: char| {
         if "\"'\\".contains(c) {
@@ -30,7 +31,7 @@ pub(super) fn one_line(text: &str) -> String {
     }
 }
 
-/// OSCAL takes no version 7 UUID.
+/// Uses version 5, since OSCAL accepts only UUID versions 4 and 5.
 fn uuid_of(content: &str) -> Uuid {
     Uuid::new_v5(
         &Uuid::NAMESPACE_URL,
@@ -39,7 +40,7 @@ fn uuid_of(content: &str) -> Uuid {
 }
 
 impl Assessment {
-    /// Names a part, alike in each document and in each export of the same records.
+    /// A UUID for `part` that is stable across documents and across exports of the same records.
     pub(super) fn uuid(&self, part: impl std::fmt::Display) -> Uuid {
         let ends = self
             .span
@@ -55,12 +56,12 @@ impl Assessment {
         )
     }
 
-    /// Whose records these are.
+    /// The agent and run that the assessment covers, as properties.
     pub(super) fn subject(&self) -> Vec<(&'static str, &str)> {
         match &self.scope {
             Scope::Run { run, agent } => agent
                 .iter()
-                .map(|it| ("agent", it.as_str()))
+                .map(|agent| ("agent", agent.as_str()))
                 .chain([("run", run.as_str())])
                 .collect(),
             Scope::Unnamed { agent, .. } => vec![("agent", agent.as_str())],
@@ -68,7 +69,7 @@ impl Assessment {
         }
     }
 
-    /// Gives `content` its metadata, and a UUID that changes whenever it does.
+    /// Serialises `content` with metadata and a UUID derived from the content.
     pub(super) fn document(&self, model: &str, title: &str, mut content: Value) -> String {
         let mut props = vec![prop("generator", "lango"), prop("partial", self.is_partial)];
         props.extend(

@@ -1,4 +1,5 @@
-//! Gives a stopped run's evidence a folder of its own under `data/runs`, whatever the run is called.
+//! Saves a stopped run's evidence in its own folder under `data/runs`, with a file-system-safe
+//! name.
 
 use std::fs::{self, DirEntry, File};
 use std::io;
@@ -10,28 +11,28 @@ use super::Pack;
 use crate::base::digest::digest;
 use crate::ledger::audit::stopped_runs::Stop;
 
-/// Past this the oldest is removed. The log keeps all that it was made from.
+/// Beyond this the oldest folder is removed. It can be rebuilt from the audit log.
 const MAX_FOLDERS: usize = 500;
-/// Says whose run a folder is for.
+/// Names the agent and run that a folder belongs to.
 const OWNER_FILE: &str = "run.txt";
-/// No run id starts with a dot.
+/// The staging folder. Run ids never start with a dot.
 const DRAFT: &str = ".draft";
 
-/// Two runs must not both find one name free.
-static CHOOSING: Mutex<()> = Mutex::new(());
+/// Stops two runs from choosing the same name or sharing the staging folder.
+static WRITE_LOCK: Mutex<()> = Mutex::new(());
 
-/// The folder appears whole or not at all. One that the run already has is left as it is.
-pub(super) fn keep(runs: &Path, stop: &Stop, pack: &Pack) -> io::Result<()> {
-    let _alone = CHOOSING.lock();
+/// Writes the folder atomically. An existing folder for the run is left unchanged.
+pub(super) fn save(runs: &Path, stop: &Stop, pack: &Pack) -> io::Result<()> {
+    let _guard = WRITE_LOCK.lock();
     fs::create_dir_all(runs)?;
     let entries: Vec<DirEntry> = fs::read_dir(runs)?.collect::<Result<_, _>>()?;
     let owner = format!("{}\n", stop.name());
     let mut free = None;
-    for name in names(stop) {
+    for name in candidate_names(stop) {
         if fs::read_to_string(runs.join(&name).join(OWNER_FILE)).is_ok_and(|found| found == owner) {
             return Ok(());
         }
-        // Some file systems, and any copy onto one, take `Job` and `job` for one name.
+        // Compare case-insensitively, as some file systems do.
         let is_taken = entries
             .iter()
             .any(|entry| entry.file_name().eq_ignore_ascii_case(&name));
@@ -49,13 +50,14 @@ pub(super) fn keep(runs: &Path, stop: &Stop, pack: &Pack) -> io::Result<()> {
         .keys()
         .chain([&OWNER_FILE])
         .try_for_each(|file| File::open(draft.join(file))?.sync_all())?;
-    make_room(entries)?;
+    remove_oldest(entries)?;
     fs::rename(draft, runs.join(name))?;
     File::open(runs)?.sync_all()
 }
 
-/// The run id itself if it is safe as a name anywhere, and then one with a digest. No run id holds `~`.
-fn names(stop: &Stop) -> impl Iterator<Item = String> {
+/// The run id, if it is a portable file name, and then a sanitised name with a digest. Run ids
+/// never contain `~`, so the two forms cannot collide.
+fn candidate_names(stop: &Stop) -> impl Iterator<Item = String> {
     let label = stop
         .run
         .as_ref()
@@ -70,8 +72,8 @@ fn names(stop: &Stop) -> impl Iterator<Item = String> {
     is_plain.then_some(label).into_iter().chain([distinct])
 }
 
-/// Only folders that were written here are ever removed.
-fn make_room(entries: Vec<DirEntry>) -> io::Result<()> {
+/// Removes only folders that have an `OWNER_FILE`.
+fn remove_oldest(entries: Vec<DirEntry>) -> io::Result<()> {
     let folders = entries
         .into_iter()
         .filter(|entry| entry.file_name() != DRAFT)
@@ -80,14 +82,15 @@ fn make_room(entries: Vec<DirEntry>) -> io::Result<()> {
         folder
             .join(OWNER_FILE)
             .metadata()
-            .and_then(|it| it.modified())
+            .and_then(|metadata| metadata.modified())
             .ok()
     };
-    let mut ours: Vec<_> = folders
+    let mut packs: Vec<_> = folders
         .filter_map(|folder| Some((written_at(&folder)?, folder)))
         .collect();
-    ours.sort();
-    ours.iter()
+    packs.sort();
+    packs
+        .iter()
         .rev()
         .skip(MAX_FOLDERS - 1)
         .try_for_each(|(_, folder)| fs::remove_dir_all(folder))

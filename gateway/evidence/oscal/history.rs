@@ -1,6 +1,6 @@
-//! What earlier records said, as far as later ones are judged by it.
+//! State accumulated from earlier records, against which later records are checked.
 //!
-//! It keeps a few dozen bytes for each side effect and refusal, and nothing for a read.
+//! It takes a few dozen bytes for each side effect and refusal, and nothing for a read.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -36,21 +36,23 @@ pub(super) enum CallOutcome {
 #[derive(Default)]
 pub(super) struct History {
     pub coverage: Coverage,
-    pub fates: BTreeMap<Uuid, CallOutcome>,
+    pub outcomes: BTreeMap<Uuid, CallOutcome>,
     pub authorities: Authorities,
     pub freezes: Vec<Target>,
     pub runs_cut_off: HashSet<String>,
-    /// Calls that were sent and whose outcome is not known, each with the record since which.
+    /// Sent calls with no known outcome, each with the record at which that began.
     pub unknown: BTreeMap<Uuid, Citation>,
 }
 
 impl History {
-    /// Follows what holds for every call: mandates, freezes and cut-offs.
+    /// Tracks gateway-wide state: mandates, freezes and cut-offs.
     pub fn follow_gateway(&mut self, body: &Body) {
         let target = || Target::deserialize(&body.detail["target"]).ok();
         match body.event {
             Kind::Frozen => self.freezes.extend(target()),
-            Kind::Unfrozen => self.freezes.retain(|it| Some(it) != target().as_ref()),
+            Kind::Unfrozen => self
+                .freezes
+                .retain(|frozen| Some(frozen) != target().as_ref()),
             Kind::RunCutOff => self
                 .runs_cut_off
                 .extend(body.call.as_ref().and_then(Subject::run_name)),
@@ -63,20 +65,20 @@ impl History {
             return;
         };
         match body.event {
-            Kind::Held => _ = self.fates.entry(id).or_insert(CallOutcome::Waiting),
-            Kind::Dispatched => _ = self.fates.insert(id, CallOutcome::Sent),
-            // It provably never left, and waits to be dispatched again. A late answer changes nothing.
+            Kind::Held => _ = self.outcomes.entry(id).or_insert(CallOutcome::Waiting),
+            Kind::Dispatched => _ = self.outcomes.insert(id, CallOutcome::Sent),
+            // The request was never sent, and is queued again. A late outcome does not requeue it.
             Kind::Outcome if body.state == Some(State::Queued) && body.detail["late"].is_null() => {
-                self.fates.insert(id, CallOutcome::Waiting);
+                self.outcomes.insert(id, CallOutcome::Waiting);
             }
-            Kind::Closed => _ = self.fates.insert(id, CallOutcome::Closed),
+            Kind::Closed => _ = self.outcomes.insert(id, CallOutcome::Closed),
             Kind::Refused => {
                 let outcome = if body.has(Code::BudgetExhausted.as_str()) {
                     CallOutcome::OverBudget
                 } else {
                     CallOutcome::Refused
                 };
-                self.fates.entry(id).or_insert(outcome);
+                self.outcomes.entry(id).or_insert(outcome);
             }
             _ => {}
         }

@@ -80,7 +80,7 @@ impl Pack {
         files.insert(SUMMARY, summary::page(assessment));
         let findings = assessment
             .findings()
-            .map(|(objective, it)| (objective, it.verdict()))
+            .map(|(objective, finding)| (objective, finding.verdict()))
             .collect();
         Self {
             files,

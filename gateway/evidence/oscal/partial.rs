@@ -1,7 +1,7 @@
-//! Partial evidence, which a run leaves by itself when a budget first stops it.
+//! Writes a partial evidence pack when a budget first stops a run.
 //!
-//! The refusal's own transaction notes that evidence is due, and housekeeping writes it from the
-//! run's newest records. An agent can invent runs at will, so each step is bounded.
+//! The refusal's transaction records that a pack is due, and a background job writes it from the
+//! run's newest records. An agent can create any number of runs, so every step is bounded.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,20 +18,21 @@ use crate::store::LedgerHandle;
 const RUNS_PER_ROUND: usize = 4;
 const DUE_PAGE: u32 = 64;
 const MAX_RUN_RECORDS: u32 = 5000;
-/// Calls without a run id have no index, so they are sought among this many of the log's newest records.
+/// Calls without a run id are not indexed, so this many of the newest records are scanned.
 const MAX_SEARCHED_RECORDS: usize = 1000;
 /// These records come with their personal parts, which can be large.
 const SEARCH_PAGE: u32 = 20;
 const RETRY_AFTER: Duration = Duration::from_secs(300);
 
-/// Starts writing the evidence that is due. Each run is first put off, so that a failure or a crash only delays it.
-pub async fn write_due(context: &Arc<LedgerHandle>, tasks: &Tasks) -> Stored<()> {
-    let claimed = context.transact(|_, tx, now| {
-        let noted = tx
+/// Starts writing the packs that are due. Each is first rescheduled by `RETRY_AFTER`, so a failure
+/// or crash leads to a retry.
+pub async fn write_due(ledger: &Arc<LedgerHandle>, tasks: &Tasks) -> Stored<()> {
+    let claimed = ledger.transact(|_, tx, now| {
+        let stops = tx
             .documents(DUE, DUE_PAGE)?
             .into_iter()
-            .filter_map(|it| serde_json::from_str::<Stop>(&it).ok());
-        let due: Vec<_> = noted
+            .filter_map(|json| serde_json::from_str::<Stop>(&json).ok());
+        let due: Vec<_> = stops
             .filter(|stop| stop.due_at <= now)
             .take(RUNS_PER_ROUND)
             .collect();
@@ -45,22 +46,23 @@ pub async fn write_due(context: &Arc<LedgerHandle>, tasks: &Tasks) -> Stored<()>
         Ok(due)
     });
     for stop in claimed.await? {
-        let shared = context.clone();
+        let shared = ledger.clone();
         tasks.spawn(async move {
             if let Err(error) = write(&shared, stop).await {
-                tracing::error!("the evidence of a stopped run was not written, and will be tried again: {error}");
+                tracing::error!(%error, retry_after = ?RETRY_AFTER, "failed to write a stopped run's evidence");
             }
         });
     }
     Ok(())
 }
 
-async fn write(context: &LedgerHandle, stop: Stop) -> anyhow::Result<()> {
-    let (name, agent) = (stop.name(), stop.agent.clone());
+async fn write(ledger: &LedgerHandle, stop: Stop) -> anyhow::Result<()> {
+    let name = stop.name();
+    let agent = stop.agent.clone();
     let (scope, newest_first) = match stop.run.clone() {
         Some(run) => {
             let name = name.clone();
-            let records = context
+            let records = ledger
                 .store
                 .transact(move |tx| tx.audit_of_run(&name, MAX_RUN_RECORDS))
                 .await?;
@@ -77,34 +79,35 @@ async fn write(context: &LedgerHandle, stop: Stop) -> anyhow::Result<()> {
                 agent,
                 since: stop.day_starts_at,
             },
-            newest_through(context, stop.seq).await?,
+            newest_through(ledger, stop.seq).await?,
         ),
     };
-    let (runs, now) = (context.data_dir.join("runs"), context.clock.now());
+    let runs = ledger.data_dir.join("runs");
+    let now = ledger.clock.now();
     let writing = tokio::task::spawn_blocking(move || {
         let mut assessor = Assessor::new(scope, Coverage::Excerpt);
         newest_first
             .iter()
             .rev()
             .for_each(|(seq, body)| assessor.examine(*seq, body, None));
-        anyhow::Ok(folder::keep(
+        anyhow::Ok(folder::save(
             &runs,
             &stop,
             &Pack::of(&assessor.conclude(None, now)?),
         )?)
     });
     writing.await??;
-    Ok(context
+    Ok(ledger
         .store
         .transact(move |tx| tx.delete_document(DUE, &name))
         .await?)
 }
 
-async fn newest_through(context: &LedgerHandle, last: i64) -> Stored<Vec<(i64, String)>> {
+async fn newest_through(ledger: &LedgerHandle, last: i64) -> Stored<Vec<(i64, String)>> {
     let mut records: Vec<(i64, String)> = Vec::new();
     while records.len() < MAX_SEARCHED_RECORDS {
         let before = records.last().map_or(last + 1, |(seq, _)| *seq);
-        let page = context
+        let page = ledger
             .store
             .transact(move |tx| tx.audit_before(before, SEARCH_PAGE))
             .await?;

@@ -17,7 +17,7 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 
 pub(super) fn results(assessment: &Assessment) -> String {
     let parts = Parts::of(assessment, assessment.findings());
-    let controls: BTreeSet<_> = parts.iter().map(|it| it.wording.control).collect();
+    let controls: BTreeSet<_> = parts.iter().map(|part| part.wording.control).collect();
     let controls: Vec<_> = controls
         .into_iter()
         .map(|id| json!({ "control-id": id }))
@@ -51,7 +51,8 @@ pub(super) fn results(assessment: &Assessment) -> String {
     assessment.document("assessment-results", "Assessment results", content)
 }
 
-/// It repeats what its items refer to, so that it can be read alone.
+/// The POA&M, or `None` if every objective is satisfied. It embeds the findings that it refers to,
+/// so that it can be read alone.
 pub(super) fn plan_of_action(assessment: &Assessment) -> Option<String> {
     let parts =
         Some(Parts::of(assessment, assessment.failures())).filter(|parts| !parts.is_empty())?;
@@ -69,7 +70,7 @@ pub(super) fn plan_of_action(assessment: &Assessment) -> Option<String> {
     ))
 }
 
-/// A control that failed is more urgent than a limit that held.
+/// The remediation deadline: a day for a failed control, and a week for an exceeded limit.
 pub(super) fn due_at(assessment: &Assessment, wording: &Wording) -> Timestamp {
     after(
         assessment.assessed_at,

@@ -14,11 +14,11 @@ use crate::model::run::RunId;
 
 #[derive(Clone, Debug)]
 pub enum Scope {
-    /// Without an agent, only one may have used the id.
+    /// If `agent` is `None`, exactly one agent must have used the run id.
     Run { run: RunId, agent: Option<Identity> },
     /// An agent's calls without a run id, from the start of a day on.
     Unnamed { agent: Identity, since: Timestamp },
-    /// From one instant until just before another. Either end may be open.
+    /// `from` is inclusive and `to` exclusive. Either may be open.
     Period {
         from: Option<Timestamp>,
         to: Option<Timestamp>,
@@ -26,7 +26,7 @@ pub enum Scope {
 }
 
 impl Scope {
-    /// Each end is an instant, or a day in `zone` that belongs to the period.
+    /// Parses a period. Each end is an instant, or an inclusive day in `zone`.
     pub fn period(
         from: Option<&str>,
         to: Option<&str>,
@@ -47,12 +47,14 @@ impl Scope {
     pub(super) fn covers(&self, body: &Body) -> bool {
         let call = body.call.as_ref();
         match self {
-            Self::Run { run, agent } => call.is_some_and(|it| {
-                it.run.as_ref() == Some(run) && (agent.is_none() || it.agent == *agent)
+            Self::Run { run, agent } => call.is_some_and(|call| {
+                call.run.as_ref() == Some(run) && (agent.is_none() || call.agent == *agent)
             }),
             Self::Unnamed { agent, since } => {
                 *since <= body.at
-                    && call.is_some_and(|it| it.run.is_none() && it.agent.as_ref() == Some(agent))
+                    && call.is_some_and(|call| {
+                        call.run.is_none() && call.agent.as_ref() == Some(agent)
+                    })
             }
             Self::Period { from, to } => {
                 from.is_none_or(|from| from <= body.at) && to.is_none_or(|to| body.at < to)
@@ -75,7 +77,7 @@ fn instant(
     edge: fn(Date) -> Result<Date, jiff::Error>,
 ) -> Result<Timestamp, PackError> {
     let text = text.trim();
-    // A date would also be read from a time without a zone, and its hour dropped.
+    // Use a strict format: `Date::from_str` would accept a time without a zone and drop its hour.
     let day = || {
         Some(
             edge(Date::strptime("%F", text).ok()?)
@@ -91,7 +93,7 @@ fn instant(
     })
 }
 
-/// It names no agent, since OSCAL reads titles as Markdown.
+/// Omits the agent's name, which is untrusted, since OSCAL renders titles as Markdown.
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

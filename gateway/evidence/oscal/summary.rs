@@ -1,4 +1,4 @@
-//! The assessment as one page for people. It loads nothing and runs nothing.
+//! The assessment as one self-contained HTML page, with no scripts or external resources.
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use strum::IntoEnumIterator;
@@ -70,14 +70,14 @@ fn action(assessment: &Assessment, objective: Objective, finding: &Finding) -> M
 
 fn objectives(assessment: &Assessment, of_enforcement: bool) -> Markup {
     let rows = Objective::iter()
-        .map(|it| (it, it.wording()))
-        .filter(|(_, it)| it.is_enforcement == of_enforcement);
+        .map(|objective| (objective, objective.wording()))
+        .filter(|(_, wording)| wording.is_enforcement == of_enforcement);
     html! {
         table {
             thead { tr { th { "Control" } th { "Objective" } th { "Finding" } } }
             tbody {
                 @for (objective, wording) in rows {
-                    @let finding = assessment.findings().find(|(it, _)| *it == objective).map(|(_, it)| it);
+                    @let finding = assessment.findings().find(|(id, _)| *id == objective).map(|(_, finding)| finding);
                     tr {
                         th scope="row" {
                             (wording.title)
@@ -103,7 +103,7 @@ fn evidence(finding: &Finding) -> String {
     let cited: Vec<_> = finding
         .citations()
         .iter()
-        .map(|it| it.seq.to_string())
+        .map(|citation| citation.seq.to_string())
         .collect();
     let see = if cited.is_empty() {
         String::new()
@@ -125,7 +125,7 @@ fn facts(assessment: &Assessment) -> Markup {
                 dt { (name.replace('-', " ")) } dd { (one_line(value)) }
             }
             @if let Some((first, last)) = assessment.span { dt { "records" } dd { "from " (first.seq) " to " (last.seq) } }
-            @if let Some(it) = &assessment.verified { dt { "hash of record " (it.records) } dd { code { (it.hash) } } }
+            @if let Some(verified) = &assessment.verified { dt { "hash of record " (verified.records) } dd { code { (verified.hash) } } }
         }
     }
 }

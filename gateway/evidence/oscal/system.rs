@@ -1,4 +1,5 @@
-//! The system security plan: the shipped component, as the records show that it was set up.
+//! The system security plan: the shipped component definition, with the settings found in the
+//! records.
 
 use serde_json::{Value, json};
 
@@ -7,10 +8,8 @@ use super::catalog::{items, parsed};
 use super::document::prop;
 
 pub(super) fn plan(assessment: &Assessment) -> String {
-    let (definition, gateway) = (
-        parsed("component-definition.json"),
-        assessment.uuid("gateway"),
-    );
+    let definition = parsed("component-definition.json");
+    let gateway = assessment.uuid("gateway");
     let lango = &definition["component-definition"]["components"][0];
     let implementation = &lango["control-implementations"][0];
     let requirement = |shipped: &Value| {

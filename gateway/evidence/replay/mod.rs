@@ -1,4 +1,4 @@
-//! Decides the audit log's calls again under a candidate policy, on every core, a batch at a time.
+//! Re-evaluates the audit log's calls under a candidate policy, in parallel batches.
 
 mod report;
 
@@ -20,10 +20,10 @@ use crate::store::Location;
 const BATCH_RECORDS: usize = 4096;
 const BATCH_BYTES: usize = 8 << 20;
 
-/// What a first pass over the log shows.
+/// The result of a first pass over the log.
 pub struct Survey {
     pub records: u64,
-    /// The revision that a gateway last took into use.
+    /// The policy revision that a gateway loaded most recently.
     pub in_force: Option<String>,
 }
 
@@ -35,7 +35,7 @@ impl Survey {
         };
         store.read_audit(|record| {
             survey.records += 1;
-            // Parsing every record twice would cost more than this look at its text.
+            // A substring test avoids parsing every record twice.
             if [r#""started""#, r#""policy_reloaded""#]
                 .iter()
                 .any(|kind| record.body.get().contains(kind))
@@ -52,14 +52,15 @@ impl Survey {
     }
 }
 
-/// One core's policies. Sharing them would have the cores contend for their reference counts.
-struct Judge {
+/// One thread's compiled policies. Sharing them would cause contention on their reference counts.
+struct Evaluator {
     candidate: Policy,
     in_force: Option<Policy>,
 }
 
-/// Compares each call's findings under `candidate` with those recorded. Given the policy `in_force`,
-/// a call from an earlier revision is compared with what that finds, since the candidate replaces it.
+/// Compares each call's findings under `candidate` with a baseline. The baseline is the recorded
+/// findings, except that with `in_force`, calls recorded under another revision are re-evaluated
+/// under `in_force`, which is the policy that the candidate would replace.
 pub fn run(
     store: &Location,
     candidate: &Bundle,
@@ -67,17 +68,17 @@ pub fn run(
     progress: impl Fn(u64),
 ) -> anyhow::Result<ReplayReport> {
     let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    let judge = |_| {
-        Ok(Judge {
+    let evaluator = |_| {
+        Ok(Evaluator {
             candidate: Policy::compile(candidate)?,
             in_force: in_force.map(Policy::compile).transpose()?,
         })
     };
-    let judges: Vec<Judge> = (0..cores).map(judge).collect::<anyhow::Result<_>>()?;
+    let evaluators: Vec<Evaluator> = (0..cores).map(evaluator).collect::<anyhow::Result<_>>()?;
 
     let mut tally = Tally::new(candidate.revision(), in_force.map(Bundle::revision));
     let mut flush = |batch: Vec<Record>| {
-        in_parallel(&judges, &batch)?
+        in_parallel(&evaluators, &batch)?
             .into_iter()
             .for_each(|(recorded, compared)| tally.add(recorded, compared));
         progress(batch.len() as u64);
@@ -100,19 +101,22 @@ pub fn run(
     Ok(tally.finish())
 }
 
-/// In the order of the records.
+/// Returns the results in the order of `batch`.
 fn in_parallel(
-    judges: &[Judge],
+    evaluators: &[Evaluator],
     batch: &[Record],
 ) -> anyhow::Result<Vec<(Body, Option<Compared>)>> {
-    let shares = batch.chunks(batch.len().div_ceil(judges.len()).max(1));
+    let chunks = batch.chunks(batch.len().div_ceil(evaluators.len()).max(1));
     thread::scope(|scope| {
-        let work = |(judge, share): (&Judge, &[Record])| -> anyhow::Result<Vec<_>> {
-            share.iter().map(|record| judge.compare(record)).collect()
+        let work = |(evaluator, chunk): (&Evaluator, &[Record])| -> anyhow::Result<Vec<_>> {
+            chunk
+                .iter()
+                .map(|record| evaluator.compare(record))
+                .collect()
         };
-        let workers: Vec<_> = judges
+        let workers: Vec<_> = evaluators
             .iter()
-            .zip(shares)
+            .zip(chunks)
             .map(|job| scope.spawn(move || work(job)))
             .collect();
         let mut all = Vec::with_capacity(batch.len());
@@ -127,19 +131,23 @@ fn in_parallel(
     })
 }
 
-impl Judge {
+impl Evaluator {
     fn compare(&self, record: &Record) -> anyhow::Result<(Body, Option<Compared>)> {
         let recorded = Body::of(record)?;
         let Some(inputs) = recorded.inputs(record)? else {
             return Ok((recorded, None));
         };
         let after = findings(&self.candidate, &inputs);
-        // A recorded failure may have been a stall, which says nothing of the policy.
-        let stands = |policy: &Policy| {
+        // A recorded evaluation failure may have been a timeout, so it is not a usable baseline.
+        let is_record_current = |policy: &Policy| {
             recorded.policy_revision.as_deref() == Some(policy.revision())
                 && !recorded.findings.iter().any(Fired::is_failure)
         };
-        let before = match self.in_force.as_ref().filter(|policy| !stands(policy)) {
+        let before = match self
+            .in_force
+            .as_ref()
+            .filter(|policy| !is_record_current(policy))
+        {
             Some(policy) if policy.revision() == self.candidate.revision() => after.clone(),
             Some(policy) => findings(policy, &inputs),
             None => recorded.findings.clone(),
@@ -149,9 +157,14 @@ impl Judge {
 }
 
 fn findings(policy: &Policy, inputs: &Inputs) -> BTreeSet<Fired> {
-    let judge = || verdict::fired(&policy.findings(&inputs.input, inputs.unpaid_input.as_deref()));
-    // The time limit is by the wall clock, and one stall of a busy machine is no difference.
-    Some(judge())
-        .filter(|findings| !findings.iter().any(Fired::is_failure))
-        .unwrap_or_else(judge)
+    let evaluate =
+        || verdict::fired(&policy.findings(&inputs.input, inputs.unpaid_input.as_deref()));
+    // The evaluation timeout uses wall-clock time, so retry once before reporting a failure as a
+    // change.
+    let first = evaluate();
+    if first.iter().any(Fired::is_failure) {
+        evaluate()
+    } else {
+        first
+    }
 }

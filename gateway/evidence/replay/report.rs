@@ -17,7 +17,7 @@ const MAX_EXAMPLES: usize = 3;
 /// A rule that computes its codes could otherwise make a row for every call.
 const MAX_RULES: usize = 1000;
 
-/// One judgement's findings, without the candidate and with it.
+/// The findings of one evaluation, under the baseline and under the candidate.
 pub(super) struct Compared {
     pub before: BTreeSet<Fired>,
     pub after: BTreeSet<Fired>,
@@ -44,8 +44,9 @@ impl Sum {
             let sum = sums.entry(amount.currency).or_default();
             *sum = sum.saturating_add(amount.amount_minor);
         }
-        self.examples
-            .extend((self.examples.len() < MAX_EXAMPLES).then_some(call.id));
+        if self.examples.len() < MAX_EXAMPLES {
+            self.examples.push(call.id);
+        }
     }
 }
 
@@ -80,13 +81,13 @@ pub struct ReplayReport {
     /// The policy in force, or `None` if every call was compared with its record.
     pub baseline_revision: Option<String>,
     pub calls: u64,
-    /// A call that was held is judged again when it is sent.
+    /// Can exceed `calls`, since a held call is evaluated again when it is sent.
     pub decisions: u64,
     /// Decisions whose input was erased, or too long to keep.
     pub skipped: u64,
     /// Decisions by the revision that they were recorded under.
     pub revisions: BTreeMap<String, u64>,
-    /// Decisions that the policy in force already makes otherwise than they were recorded.
+    /// Decisions for which the policy in force already differs from the record.
     pub already_different: u64,
     /// Calls whose decision changes.
     pub changed: Sum,
@@ -96,10 +97,10 @@ pub struct ReplayReport {
     pub by_rule: Vec<ByRule>,
 }
 
-/// What all the judgements of one call came to.
+/// The combined differences of all evaluations of one call.
 struct Change {
     call: Subject,
-    /// The first that differs.
+    /// The first decision that differs.
     decision: Option<(PolicyDecision, PolicyDecision)>,
     rules: BTreeSet<(Fired, Firing)>,
 }
@@ -107,7 +108,7 @@ struct Change {
 #[derive(Default)]
 pub(super) struct Tally {
     report: ReplayReport,
-    /// Only calls that may yet be judged again stay here.
+    /// Calls that may be evaluated again later in the log.
     open: HashMap<Uuid, Change>,
     by_decision: BTreeMap<(PolicyDecision, PolicyDecision), Sum>,
     by_rule: BTreeMap<(Fired, Firing), Sum>,
@@ -130,19 +131,19 @@ impl Tally {
         let id = call.id;
         match (recorded.policy_revision, compared) {
             (Some(revision), Some(Compared { before, after })) => {
-                let is_free_read =
-                    call.amount.is_none() && call.effect.is_some_and(|it| !it.is_side_effect());
+                let is_free_read = call.amount.is_none()
+                    && call.effect.is_some_and(|effect| !effect.is_side_effect());
                 // A read needs no approval and cannot be held.
-                let stance = |findings| match PolicyDecision::of(findings) {
+                let decision_of = |findings| match PolicyDecision::of(findings) {
                     PolicyDecision::WaiveApproval if is_free_read => PolicyDecision::Allow,
                     PolicyDecision::Escalate | PolicyDecision::EscalateToTwo if is_free_read => {
                         PolicyDecision::Block
                     }
-                    stance => stance,
+                    decision => decision,
                 };
-                let (from, to) = (stance(&before), stance(&after));
+                let (from, to) = (decision_of(&before), decision_of(&after));
                 self.report.decisions += 1;
-                self.report.already_different += u64::from(from != stance(&recorded.findings));
+                self.report.already_different += u64::from(from != decision_of(&recorded.findings));
                 *self.report.revisions.entry(revision).or_default() += 1;
                 let change = self.open.entry(id).or_insert(Change {
                     call,
@@ -164,7 +165,7 @@ impl Tally {
             (Some(_), None) => self.report.skipped += 1,
             (None, _) => {}
         }
-        // A dispatch that never left goes back to its queue.
+        // `Dispatched` is not final: a request that was never sent returns to the queue.
         let is_over = recorded
             .state
             .is_some_and(|state| !state.is_waiting() && state != State::Dispatched);

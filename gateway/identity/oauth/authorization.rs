@@ -1,4 +1,5 @@
-//! An authorization request: what a client asks a person for, and the answer that goes back.
+//! The authorization endpoint's logic: validates a request, and builds the redirect that carries
+//! the person's decision.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +7,7 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use url::Url;
 
-use super::clients::{self, Asker, COMMAND_LINE, ClientLookup};
+use super::clients::{self, COMMAND_LINE, ClientLookup, RequestingClient};
 use super::grants::{Exchange, Grant};
 use super::{OAuthError, check_resource};
 use crate::identity::IdentityContext;
@@ -29,40 +30,44 @@ pub struct AuthorizationRequest {
     resource: Option<String>,
 }
 
-/// A request whose client and redirect URI belong together.
+/// An authorization request whose redirect URI has been checked against its client.
 pub struct Authorization {
-    asked: AuthorizationRequest,
-    pub client: Asker,
+    request: AuthorizationRequest,
+    pub client: RequestingClient,
     pub redirect: Url,
 }
 
 impl AuthorizationRequest {
     pub fn parse(context: &IdentityContext, query: &str) -> Result<Self, OAuthError> {
-        let asked: Self = serde_urlencoded::from_str(query)
+        let request: Self = serde_urlencoded::from_str(query)
             .map_err(|error| OAuthError::new("invalid_request", error))?;
-        if asked.response_type != "code" {
+        if request.response_type != "code" {
             return Err(OAuthError::new(
                 "unsupported_response_type",
                 "The only response_type is code.",
             ));
         }
-        if asked.code_challenge_method != "S256" || asked.code_challenge.len() != CHALLENGE_CHARS {
+        if request.code_challenge_method != "S256"
+            || request.code_challenge.len() != CHALLENGE_CHARS
+        {
             return Err(OAuthError::new(
                 "invalid_request",
                 "PKCE is required, with S256.",
             ));
         }
-        // Every MCP client names the resource, so none can pass for the command line.
-        if asked.client_id == COMMAND_LINE && (asked.resource.is_some() || asked.scope.is_some()) {
+        // MCP clients always send `resource`, so this stops one from using the CLI's client id.
+        if request.client_id == COMMAND_LINE
+            && (request.resource.is_some() || request.scope.is_some())
+        {
             return Err(OAuthError::new(
                 "unauthorized_client",
                 "This client id is only for `lango login`.",
             ));
         }
-        check_resource(context, asked.resource.as_deref()).map(|()| asked)
+        check_resource(context, request.resource.as_deref()).map(|()| request)
     }
 
-    /// Whether checking the client makes the gateway fetch from an address that the request chose.
+    /// Whether looking up the client fetches a URL chosen by the requester.
     pub fn needs_a_fetch(&self) -> bool {
         clients::is_published(&self.client_id)
     }
@@ -72,7 +77,7 @@ impl AuthorizationRequest {
         Ok(Authorization {
             redirect: client.redirect_to(self.redirect_uri.as_deref())?,
             client,
-            asked: self,
+            request: self,
         })
     }
 }
@@ -82,36 +87,43 @@ impl Authorization {
         matches!(self.client.standing, ClientLookup::CommandLine)
     }
 
-    /// The scopes asked for that `person` can give. A person's own are never among them.
+    /// The requested scopes that `person` holds and may delegate. People's scopes are never
+    /// delegated.
     pub fn on_offer(&self, person: &Person) -> BTreeSet<String> {
-        let is_asked =
-            |name: &str| match self.asked.scope.as_deref().filter(|list| !list.is_empty()) {
-                Some(list) => list.split(' ').any(|asked| asked == name),
-                None => scope::AGENT.contains(&name),
-            };
+        let is_requested = |name: &str| match self
+            .request
+            .scope
+            .as_deref()
+            .filter(|list| !list.is_empty())
+        {
+            Some(list) => list.split(' ').any(|scope| scope == name),
+            None => scope::AGENT.contains(&name),
+        };
         let is_allowed = |name: &str| match &self.client.standing {
             ClientLookup::Added(client) => client.scopes.contains(name),
             standing => !matches!(standing, ClientLookup::CommandLine),
         };
-        // The embedded issuer cannot speak for another issuer's people.
+        // The embedded issuer does not issue agent tokens for people from an outside issuer.
         let held = person
             .scopes
             .iter()
             .filter(|_| person.id.issuer().is_none());
-        held.filter(|it| !scope::PEOPLE.contains(&it.as_str()) && is_asked(it) && is_allowed(it))
-            .cloned()
-            .collect()
+        held.filter(|name| {
+            !scope::PEOPLE.contains(&name.as_str()) && is_requested(name) && is_allowed(name)
+        })
+        .cloned()
+        .collect()
     }
 
-    /// Grants those of the scopes in `ticked` that are on offer, and gives the address to send the browser to.
+    /// Grants the `selected` scopes that are grantable, and returns the redirect URL.
     pub async fn allow(
         &self,
         context: &IdentityContext,
         signed_in: &SignedIn,
-        ticked: &str,
+        selected: &str,
     ) -> Result<Url, OAuthError> {
         let mut scopes = self.on_offer(&signed_in.person);
-        scopes.retain(|name| ticked.split(' ').any(|scope| scope == name));
+        scopes.retain(|name| selected.split(' ').any(|scope| scope == name));
         if scopes.is_empty() && !self.is_for_command_line() {
             return Ok(self.deny(context));
         }
@@ -120,7 +132,7 @@ impl Authorization {
             redirect_uri,
             code_challenge,
             ..
-        } = &self.asked;
+        } = &self.request;
         let exchange = Exchange {
             challenge: code_challenge.clone(),
             redirect_uri: redirect_uri.clone(),
@@ -134,18 +146,18 @@ impl Authorization {
         );
         let code = context
             .ledger
-            .transact(move |_, tx, now| grant.offer(tx, exchange, now))
+            .transact(move |_, tx, now| grant.issue_code(tx, exchange, now))
             .await?;
-        Ok(self.answer(context, "code", code.expose_secret()))
+        Ok(self.redirect_with(context, "code", code.expose_secret()))
     }
 
     pub fn deny(&self, context: &IdentityContext) -> Url {
-        self.answer(context, "error", "access_denied")
+        self.redirect_with(context, "error", "access_denied")
     }
 
-    fn answer(&self, context: &IdentityContext, name: &str, value: &str) -> Url {
+    fn redirect_with(&self, context: &IdentityContext, name: &str, value: &str) -> Url {
         let mut url = self.redirect.clone();
-        let state = self.asked.state.iter().map(|state| ("state", state));
+        let state = self.request.state.iter().map(|state| ("state", state));
         url.query_pairs_mut()
             .append_pair(name, value)
             .extend_pairs(state)

@@ -1,4 +1,5 @@
-//! Who may ask for a token: clients that an administrator added, and those that describe themselves.
+//! OAuth clients: added by an administrator, self-registered (RFC 7591), or described by a Client
+//! ID Metadata Document.
 
 use std::collections::BTreeSet;
 
@@ -21,7 +22,8 @@ use crate::model::caller::Identity;
 use crate::model::proof::Proven;
 use crate::model::reason::Code;
 
-/// `lango login`. It gets a person's sign-in, and never an agent's token. No added client's name has a colon.
+/// The client id of `lango login`, which gets a person's session and never an agent's token. The
+/// colon keeps it distinct from the name of any added client.
 pub const COMMAND_LINE: &str = "lango:login";
 pub const COMMAND_LINE_PATH: &str = "/lango-login";
 const SELF_REGISTERED: &str = "self:";
@@ -44,19 +46,20 @@ const BROWSER_SCHEMES: [&str; 9] = [
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Client {
     pub id: Identity,
-    /// The most that it can be given.
+    /// The upper bound on the scopes of this client's grants.
     pub scopes: BTreeSet<String>,
-    /// With any, people connect it. With none, it is an agent of its own.
+    /// Empty for a machine client, which uses client credentials and is itself the agent.
     pub redirect_uris: Vec<String>,
     pub secret_digest: Option<String>,
-    /// The person for whom it acts as an agent of its own.
+    /// The person on whose behalf a machine client acts.
     pub owner: Option<Identity>,
-    /// The person who was shown its secret, if it is an agent of its own. They can act as it, whoever owns it.
+    /// The person who saw a machine client's secret. They can act as the client, so they count as a
+    /// requester of its calls.
     #[serde(default)]
     pub added_by: Option<Identity>,
-    /// Grants name this, so that they end with the client even if its name is used again.
+    /// Recorded in each grant, so that a new client with a reused name inherits no grants.
     pub generation: Uuid,
-    /// The grant of the tokens that it has fetched with its secret.
+    /// The grant shared by all of a machine client's tokens.
     pub own_grant: Option<Uuid>,
 }
 
@@ -102,7 +105,7 @@ pub fn remove(tx: &mut dyn Tx, id: &str, by: &Identity, now: Timestamp) -> Comma
     Ok(Ok(client))
 }
 
-/// What a client says of itself. Nobody has checked the name.
+/// Client metadata (RFC 7591). The client supplies it, so the name is unverified.
 #[derive(Serialize, Deserialize)]
 pub struct Description {
     #[serde(default)]
@@ -126,6 +129,7 @@ impl Description {
         Ok(self)
     }
 
+    /// Encodes the metadata as the client id, so that open registration stores nothing.
     pub fn to_id(&self) -> String {
         format!(
             "{SELF_REGISTERED}{}",
@@ -135,11 +139,13 @@ impl Description {
     }
 }
 
+/// Parses a redirect URI, and refuses one that could leak the authorization code or a cookie.
 pub fn redirect(uri: &str) -> Result<Url, OAuthError> {
     let is_allowed = |url: &Url| {
         let is_plain =
             url.fragment().is_none() && url.username().is_empty() && url.password().is_none();
-        // Cookies ignore ports, so a listener beside a local gateway would be sent the console's.
+        // Cookies ignore ports, so any loopback listener under `/console` would receive the session
+        // cookie of a local gateway.
         let gets_cookie = is_loopback(url) && url.path().starts_with("/console");
         is_plain
             && !gets_cookie
@@ -151,8 +157,8 @@ pub fn redirect(uri: &str) -> Result<Url, OAuthError> {
     })
 }
 
-/// A client at the consent page.
-pub struct Asker {
+/// The client named by an authorization request, as the consent page shows it.
+pub struct RequestingClient {
     pub name: String,
     pub redirect_uris: Vec<String>,
     pub standing: ClientLookup,
@@ -161,7 +167,7 @@ pub struct Asker {
 pub enum ClientLookup {
     CommandLine,
     Added(Box<Client>),
-    /// Its description is published at this host.
+    /// Described by a metadata document at this host.
     Published(String),
     SelfRegistered,
 }
@@ -181,38 +187,38 @@ pub async fn added(context: &IdentityContext, id: &str) -> Result<Option<Client>
         .await?)
 }
 
-pub async fn find(context: &IdentityContext, id: &str) -> Result<Asker, OAuthError> {
+pub async fn find(context: &IdentityContext, id: &str) -> Result<RequestingClient, OAuthError> {
     let unknown = || OAuthError::new("invalid_client", "This client is not known here.");
     if id == COMMAND_LINE {
         let redirect_uris = vec![format!("http://127.0.0.1{COMMAND_LINE_PATH}")];
-        return Ok(Asker {
+        return Ok(RequestingClient {
             name: "lango login".to_owned(),
             redirect_uris,
             standing: ClientLookup::CommandLine,
         });
     }
     context.verifier.embedded().ok_or_else(unknown)?;
-    let (described, standing) = if let Some(encoded) = id.strip_prefix(SELF_REGISTERED) {
+    let (description, standing) = if let Some(encoded) = id.strip_prefix(SELF_REGISTERED) {
         let decoded = BASE64_URL_SAFE_NO_PAD
             .decode(encoded)
             .ok()
-            .and_then(|it| serde_json::from_slice(&it).ok());
+            .and_then(|json| serde_json::from_slice(&json).ok());
         (decoded.ok_or_else(unknown)?, ClientLookup::SelfRegistered)
     } else if is_published(id) {
         let fetched = metadata_document::fetch(id, is_loopback(&context.public_url)).await;
         let unusable = |cause| {
             OAuthError::new(
                 "invalid_client",
-                format!("Its metadata document cannot be used: {cause}."),
+                format!("The client's metadata document cannot be used: {cause}."),
             )
         };
         fetched
-            .map(|(described, host)| (described, ClientLookup::Published(host)))
+            .map(|(description, host)| (description, ClientLookup::Published(host)))
             .map_err(unusable)?
     } else {
         let client = added(context, id).await?.ok_or_else(unknown)?;
         let (name, redirect_uris) = (client.id.to_string(), client.redirect_uris.clone());
-        return Ok(Asker {
+        return Ok(RequestingClient {
             name,
             redirect_uris,
             standing: ClientLookup::Added(Box::new(client)),
@@ -221,32 +227,34 @@ pub async fn find(context: &IdentityContext, id: &str) -> Result<Asker, OAuthErr
     let Description {
         client_name,
         redirect_uris,
-    } = Description::checked(described)?;
+    } = Description::checked(description)?;
     let name = client_name
         .filter(|name| !name.is_empty())
         .unwrap_or_else(|| "An unnamed client".to_owned());
-    Ok(Asker {
+    Ok(RequestingClient {
         name,
         redirect_uris,
         standing,
     })
 }
 
-impl Asker {
-    /// Exactly as registered, except that an application on loopback may take any port (RFC 8252).
-    pub fn redirect_to(&self, asked: Option<&str>) -> Result<Url, OAuthError> {
+impl RequestingClient {
+    /// Selects the redirect URI. It must match a registered one exactly, except that a loopback URI
+    /// may use any port (RFC 8252).
+    pub fn redirect_to(&self, requested: Option<&str>) -> Result<Url, OAuthError> {
         let without_port = |uri: &str| {
             let mut url = Url::parse(uri).ok().filter(|url| url.scheme() == "http")?;
             url.set_port(None).ok().map(|()| url)
         };
-        let is_listed = |asked: &&str| {
-            self.redirect_uris.iter().any(|it| {
-                it == asked || without_port(it).is_some_and(|it| Some(it) == without_port(asked))
+        let is_listed = |requested: &&str| {
+            self.redirect_uris.iter().any(|listed| {
+                listed == requested
+                    || without_port(listed).is_some_and(|url| Some(url) == without_port(requested))
             })
         };
-        let chosen = match (asked, &self.redirect_uris[..]) {
+        let chosen = match (requested, &self.redirect_uris[..]) {
             (None, [only]) => Some(only.as_str()),
-            _ => asked.filter(is_listed),
+            _ => requested.filter(is_listed),
         };
         redirect(chosen.ok_or_else(|| {
             OAuthError::new(

@@ -1,4 +1,5 @@
-//! What a client was allowed. Each of its tokens names the grant, and works only while that stands.
+//! OAuth grants, with their authorization codes and refresh token rotation. Every access token
+//! names its grant, and is valid only while the grant is active.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -10,12 +11,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use uuid::Uuid;
 
-use super::clients::{Asker, Client, ClientLookup};
+use super::clients::{Client, ClientLookup, RequestingClient};
 use crate::base::clock::after;
 use crate::base::digest::digest;
 use crate::base::secret;
 use crate::identity::people::Person;
-use crate::identity::people::sign_in::{SignedIn, Times};
+use crate::identity::people::sign_in::{SessionTimes, SignedIn};
 use crate::ledger::documents::{self, Document};
 use crate::ledger::{Stored, Tx};
 use crate::model::audit::{Event, Kind};
@@ -25,35 +26,36 @@ const CODE_LIFETIME: Duration = Duration::from_secs(60);
 /// A grant that is not refreshed for this long ends.
 const IDLE_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 const SPENT_REMEMBERED: usize = 64;
-/// Clients refresh once for each 401, without a lock, so a refresh token may come again for this long.
+/// MCP clients refresh on every 401 without locking, so a used refresh token stays valid this long.
 const REUSE_GRACE: Duration = Duration::from_secs(60);
 const MAX_ALSO_VALID: usize = 128;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Grant {
     pub id: Uuid,
-    /// The subject of its tokens: the person who gave it, or a client that is an agent of its own.
+    /// The subject of the grant's tokens: the person who consented, or the machine client.
     pub agent: Identity,
     pub on_behalf_of: Option<Identity>,
-    /// Whoever added a client that is an agent of its own.
+    /// The person who added the machine client.
     #[serde(default)]
     pub actor: Option<Identity>,
     pub client_id: String,
     pub client_name: String,
     pub scopes: BTreeSet<String>,
     pub created_at: Timestamp,
-    /// Those of the sign-in that gave it.
-    pub times: Option<Times>,
+    /// The times of the session in which the person consented.
+    pub times: Option<SessionTimes>,
     person_generation: Option<Uuid>,
     client_generation: Option<Uuid>,
     expires_at: Option<Timestamp>,
-    /// The digest of its code, or of its newest refresh token.
+    /// The digest of the authorization code, or of the newest refresh token.
     current: String,
-    /// Set while that is a code.
+    /// Set until the authorization code is redeemed.
     exchange: Option<Exchange>,
+    /// Digests of recently redeemed codes and refresh tokens, newest first, for reuse detection.
     spent: Vec<String>,
-    /// Refresh tokens that work beside `current`, newest first: those within their grace, and those
-    /// that went to another window of the client.
+    /// Refresh tokens that are valid besides `current`, newest first: used ones within
+    /// `REUSE_GRACE`, and unused ones issued to a concurrent refresh.
     #[serde(default)]
     also_valid: Vec<RefreshToken>,
 }
@@ -64,7 +66,7 @@ struct RefreshToken {
     valid_until: Timestamp,
 }
 
-/// What must come with a code.
+/// The PKCE challenge and redirect URI that the token request must match.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Exchange {
     pub challenge: String,
@@ -122,7 +124,7 @@ impl Grant {
     pub fn by_person(
         by: &SignedIn,
         client_id: &str,
-        client: &Asker,
+        client: &RequestingClient,
         scopes: BTreeSet<String>,
         now: Timestamp,
     ) -> Self {
@@ -138,19 +140,17 @@ impl Grant {
         }
     }
 
-    /// The one grant of a client that is an agent of its own, made anew if it was revoked.
+    /// Returns a machine client's grant, and creates one if there is none active. `None` if the
+    /// client has been removed since it authenticated.
     pub fn of_client(tx: &mut dyn Tx, known: &Client, now: Timestamp) -> Stored<Option<Self>> {
         let client = tx
             .get::<Client>(known.id.as_str(), now)?
-            .filter(|it| it.generation == known.generation);
+            .filter(|stored| stored.generation == known.generation);
         let Some(client) = client else {
             return Ok(None);
         };
-        if let Some(grant) = client
-            .own_grant
-            .map(|id| Self::standing(tx, id, now))
-            .transpose()?
-            .flatten()
+        if let Some(id) = client.own_grant
+            && let Some(grant) = Self::standing(tx, id, now)?
         {
             return Ok(Some(grant));
         }
@@ -177,37 +177,39 @@ impl Grant {
             .map(|()| Some(grant))
     }
 
-    /// The grant, unless it, its person or its client has ended.
+    /// Returns the grant, unless it has expired, its person was reset or removed, or its client was
+    /// removed.
     pub fn standing(tx: &mut dyn Tx, id: Uuid, now: Timestamp) -> Stored<Option<Self>> {
         let Some(grant) = tx.get::<Self>(&id.to_string(), now)? else {
             return Ok(None);
         };
-        let person = grant
-            .person_generation
-            .map(|it| Person::as_of(tx, &grant.agent, it, now))
-            .transpose()?;
-        let client = grant
-            .client_generation
-            .map(|_| tx.get::<Client>(&grant.client_id, now))
-            .transpose()?;
-        let has_client =
-            client.is_none_or(|client| client.map(|it| it.generation) == grant.client_generation);
-        Ok((has_client && person.is_none_or(|person| person.is_some())).then_some(grant))
+        if let Some(generation) = grant.person_generation
+            && Person::as_of(tx, &grant.agent, generation, now)?.is_none()
+        {
+            return Ok(None);
+        }
+        if let Some(generation) = grant.client_generation {
+            let client = tx.get::<Client>(&grant.client_id, now)?;
+            if client.is_none_or(|client| client.generation != generation) {
+                return Ok(None);
+            }
+        }
+        Ok(Some(grant))
     }
 
-    /// Those that stand and have been taken up, oldest first.
+    /// Active grants whose code has been redeemed, oldest first.
     pub fn all_standing(tx: &mut dyn Tx, now: Timestamp) -> Stored<Vec<Self>> {
-        let taken_up = tx
+        let redeemed = tx
             .all::<Self>(now)?
             .into_iter()
             .filter(|grant| grant.exchange.is_none());
-        taken_up
+        redeemed
             .filter_map(|grant| Self::standing(tx, grant.id, now).transpose())
             .collect()
     }
 
-    /// Keeps a new grant, and gives its authorization code.
-    pub fn offer(
+    /// Stores a new grant and returns its authorization code.
+    pub fn issue_code(
         mut self,
         tx: &mut dyn Tx,
         exchange: Exchange,
@@ -218,7 +220,8 @@ impl Grant {
         self.renew(tx, after(now, CODE_LIFETIME))
     }
 
-    /// The grant that a code or a refresh token was made for, whether or not it is spent.
+    /// Finds the grant of a code or refresh token. Spent tokens match too, so that `redeem` can
+    /// detect reuse.
     pub fn behind(tx: &mut dyn Tx, token: &str, now: Timestamp) -> Stored<Option<Self>> {
         let Some(id) = token.split_once('.').and_then(|(id, _)| id.parse().ok()) else {
             return Ok(None);
@@ -236,8 +239,14 @@ impl Grant {
                 .any(|token| token.digest == digest && now < token.valid_until)
     }
 
-    /// Spends a code or a refresh token, and gives the next refresh token. One that comes from the
-    /// wrong hands, or again after its grace, was stolen, so its grant ends. A code has no grace.
+    /// Redeems a code or refresh token, and returns the next refresh token.
+    ///
+    /// A failed PKCE check, a reused code, or a refresh token reused after `REUSE_GRACE` indicates
+    /// theft: the grant is revoked and the result is `None`.
+    ///
+    /// Two instances of a client may refresh with the same token at once. Each gets a new token,
+    /// and either may be used next. So rotation moves `current` to `also_valid` with its full
+    /// lifetime, and shortens only the presented token's lifetime to the grace period.
     pub fn redeem(
         mut self,
         tx: &mut dyn Tx,
@@ -245,8 +254,9 @@ impl Grant {
         presented: Presented,
         now: Timestamp,
     ) -> Stored<Option<(Self, SecretString)>> {
-        let (digest, is_code) = (digest([token]), self.exchange.is_some());
-        let fits = match (self.exchange.take(), presented) {
+        let digest = digest([token]);
+        let is_code = self.exchange.is_some();
+        let is_exchange_valid = match (self.exchange.take(), presented) {
             (None, Presented::RefreshToken) => true,
             (
                 Some(exchange),
@@ -264,11 +274,12 @@ impl Grant {
                     && challenge().as_str() == exchange.challenge
                     && redirect_uri
                         .zip(exchange.redirect_uri)
-                        .is_none_or(|(now, then)| now == then)
+                        .is_none_or(|(presented, authorized)| presented == authorized)
             }
             _ => false,
         };
-        if !fits || !self.is_valid(&digest, now) {
+        if !is_exchange_valid || !self.is_valid(&digest, now) {
+            tracing::warn!(grant = %self.id, is_code, "revoking a grant: its code or refresh token was misused");
             return self.revoke(tx, &self.agent, "misused", now).map(|()| None);
         }
         if !is_code {
@@ -311,7 +322,8 @@ impl Grant {
 
     fn renew(&mut self, tx: &mut dyn Tx, expires_at: Timestamp) -> Stored<SecretString> {
         let (token, digest) = secret::new(&format!("{}.", self.id.simple()));
-        (self.current, self.expires_at) = (digest, Some(expires_at));
+        self.current = digest;
+        self.expires_at = Some(expires_at);
         tx.put(self).map(|()| token)
     }
 

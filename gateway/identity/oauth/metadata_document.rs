@@ -1,4 +1,5 @@
-//! Fetches a Client ID Metadata Document. A stranger chooses its address, so that must be a public one.
+//! Fetches a Client ID Metadata Document. The URL is untrusted, so only public addresses are
+//! dialled, to prevent server-side request forgery.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -19,7 +20,8 @@ struct Published {
     description: Description,
 }
 
-/// Gives the description and its host. Only a gateway that is itself on loopback fetches from there.
+/// Returns the client's metadata and its host. Loopback URLs are allowed only if `is_local`, that
+/// is, if the gateway itself is on loopback.
 pub(super) async fn fetch(id: &str, is_local: bool) -> anyhow::Result<(Description, String)> {
     let url = Url::parse(id)
         .ok()
@@ -27,17 +29,18 @@ pub(super) async fn fetch(id: &str, is_local: bool) -> anyhow::Result<(Descripti
     let url = url
         .filter(outbound::is_trustworthy)
         .context("its id is not a plain https URL with a path")?;
-    let (host, lookup) = (url.host_str().unwrap_or_default().to_owned(), url.clone());
+    let host = url.host_str().unwrap_or_default().to_owned();
+    let lookup = url.clone();
     let addresses = tokio::task::spawn_blocking(move || lookup.socket_addrs(|| None))
         .await?
         .context("its host is not found")?;
     let is_allowed =
         |address: IpAddr| is_public(address) || (is_local && outbound::is_loopback(&url));
     ensure!(
-        addresses.iter().all(|it| is_allowed(it.ip())),
+        addresses.iter().all(|address| is_allowed(address.ip())),
         "its address is not a public one"
     );
-    // The addresses that were checked, and not those of a second lookup.
+    // Pin the checked addresses, so that DNS rebinding cannot swap in a private one.
     let client = outbound::client_for(&url)
         .resolve_to_addrs(&host, &addresses)
         .timeout(FETCH_TIMEOUT)
@@ -55,7 +58,7 @@ pub(super) async fn fetch(id: &str, is_local: bool) -> anyhow::Result<(Descripti
     let document = outbound::read_document(response).await?;
     let published: Published = serde_json::from_slice(document.body())
         .ok()
-        .context("it is not such a document")?;
+        .context("it is not JSON with a client_id and redirect_uris")?;
     ensure!(published.client_id == id, "it names another client_id");
     Ok((published.description, host))
 }

@@ -11,12 +11,12 @@ use super::IdentityContext;
 use crate::ledger::StoreError;
 use crate::model::scope;
 
-/// Under the console's path, which is as far as the sign-in cookie reaches.
+/// Under `/console`, because the session cookie is limited to that path.
 pub const AUTHORIZE_PATH: &str = "/console/authorize";
 pub const TOKEN_PATH: &str = "/oauth/token";
 pub const REVOKE_PATH: &str = "/oauth/revoke";
 pub const REGISTER_PATH: &str = "/oauth/register";
-/// RFC 8414.
+/// Authorization server metadata (RFC 8414).
 pub fn metadata(context: &IdentityContext) -> Value {
     let authentication = ["none", "client_secret_basic", "client_secret_post"];
     json!({
@@ -48,7 +48,8 @@ impl OAuthError {
 }
 
 impl From<StoreError> for OAuthError {
-    fn from(_: StoreError) -> Self {
+    fn from(error: StoreError) -> Self {
+        tracing::debug!(%error, "an OAuth request failed on the store");
         Self::new(
             "temporarily_unavailable",
             "The gateway cannot reach its store. Try again in a moment.",
@@ -56,9 +57,9 @@ impl From<StoreError> for OAuthError {
     }
 }
 
-/// RFC 8707. A token is for this gateway, whether or not a client says so.
+/// Checks a resource indicator (RFC 8707). It is optional, since the gateway is the only audience.
 pub fn check_resource(context: &IdentityContext, resource: Option<&str>) -> Result<(), OAuthError> {
-    match resource.map(|it| it.trim_end_matches('/').parse()) {
+    match resource.map(|url| url.trim_end_matches('/').parse()) {
         Some(named) if named.as_ref() != Ok(&context.public_url) => Err(OAuthError::new(
             "invalid_target",
             format!("The only resource here is {}.", context.public_url),

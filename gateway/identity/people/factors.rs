@@ -1,4 +1,4 @@
-//! Passwords, PINs and authenticators, and the limit on guessing them.
+//! Password and PIN hashing, TOTP authenticators, and lockout after failed attempts.
 
 use std::time::Duration;
 
@@ -52,23 +52,28 @@ impl Hash {
     }
 }
 
-/// Each hash takes 19 MiB, and a core for tens of milliseconds.
+/// Serialises hashing, since each hash takes 19 MiB and a core for tens of milliseconds.
 async fn one_at_a_time<T: Send + 'static>(
     work: impl FnOnce() -> Option<T> + Send + 'static,
 ) -> Option<T> {
-    static TURN: Semaphore = Semaphore::const_new(1);
-    let turn = TURN.acquire().await.ok()?;
-    tokio::task::spawn_blocking(move || (work(), turn).0)
-        .await
-        .ok()?
+    static HASHING: Semaphore = Semaphore::const_new(1);
+    let permit = HASHING.acquire().await.ok()?;
+    tokio::task::spawn_blocking(move || {
+        // Hold the permit until the work ends, even if the caller is cancelled.
+        let _permit = permit;
+        work()
+    })
+    .await
+    .ok()?
 }
 
-/// The seed that a person's authenticator app shares (RFC 6238).
+/// A TOTP authenticator (RFC 6238).
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Authenticator {
-    /// In base 32, as people type it. Once it is theirs, encrypted under the store's key.
+    /// Base 32 during setup, and encrypted under the store key once enrolled.
     pub seed: String,
-    /// No code of this time step or an earlier one is taken again.
+    /// The time step of the last accepted code. Codes up to this step are refused, to prevent
+    /// replay.
     used_step: u64,
     /// The digest of the code that was typed last, right or wrong.
     #[serde(default)]
@@ -78,7 +83,7 @@ pub struct Authenticator {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum CodeCheck {
     Right,
-    /// It was used or tried before. That proves nothing, and it is no guess either.
+    /// The code was already used or tried. It is not accepted, and does not count as an attempt.
     Repeated,
     Wrong,
 }
@@ -96,35 +101,34 @@ impl Authenticator {
         }
     }
 
-    /// As it is stored.
+    /// The stored form, with the seed encrypted.
     pub(super) fn encrypted(seed: &str, key: &StoreKey) -> Self {
         Self::with_seed(key.encrypt(seed))
     }
 
     pub(super) fn has_seed(&self, key: &StoreKey, seed: &str) -> bool {
         key.decrypt(&self.seed)
-            .is_some_and(|own| digest([own.expose_secret()]) == digest([seed]))
+            .is_some_and(|stored| digest([stored.expose_secret()]) == digest([seed]))
     }
 
-    /// What the app reads from a QR code.
+    /// The `otpauth` URL for the QR code.
     pub fn url(&self, person: &Identity) -> Option<String> {
         Self::totp(&self.seed, &person.subject().replace(':', "-"))?
             .to_url()
             .ok()
     }
 
-    /// Takes a code of this moment, or of the step before or after it, once.
-    pub(super) fn take(
+    /// Accepts a code for the current time step or an adjacent one, at most once.
+    pub(super) fn verify_code(
         &mut self,
         key: &StoreKey,
         code: &SecretString,
         now: Timestamp,
     ) -> CodeCheck {
-        let (code, second) = (
-            code.expose_secret().replace(' ', ""),
-            now.as_second().unsigned_abs(),
-        );
-        // A repeat is not checked, or one code would be a free guess at every later step.
+        let code = code.expose_secret().replace(' ', "");
+        let second = now.as_second().unsigned_abs();
+        // Repeats are not counted as attempts, so they must not be verified: one code would be a
+        // free guess at every later time step.
         if std::mem::replace(&mut self.last_code, digest([&code])) == self.last_code {
             return CodeCheck::Repeated;
         }
@@ -155,8 +159,8 @@ impl Authenticator {
     }
 }
 
-/// Attempts since the last right one. Each is counted before it is checked, so that guesses
-/// made at the same instant cannot pass the limit together.
+/// Attempts since the last success. Each is counted before it is checked, so that concurrent
+/// guesses cannot exceed the limit.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Attempts {
     count: u32,
@@ -164,7 +168,8 @@ pub(super) struct Attempts {
 }
 
 impl Attempts {
-    /// From the fifth on, each attempt locks for twice as long as the one before, up to `longest`.
+    /// Counts an attempt, or fails if locked. From the fifth attempt on, the lockout doubles each
+    /// time, up to `longest`.
     pub fn begin(&mut self, now: Timestamp, longest: Duration) -> Result<(), Reason> {
         if let Some(until) = self.locked_until.filter(|until| now < *until) {
             let minutes = until
@@ -189,7 +194,8 @@ impl Attempts {
         Ok(())
     }
 
-    /// Takes back an attempt that turned out to be no guess. It began, so there was no lock before it.
+    /// Uncounts an attempt that turned out to be a repeat. `begin` succeeded, so there was no
+    /// earlier lockout to restore.
     pub fn undo(&mut self) {
         *self = Self {
             count: self.count.saturating_sub(1),

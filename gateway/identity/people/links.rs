@@ -1,4 +1,5 @@
-//! One-time links. Nobody is given a password: each person chooses one through a link.
+//! One-time enrolment links. There are no initial passwords: each person chooses one through a
+//! link.
 
 use std::time::Duration;
 
@@ -26,7 +27,7 @@ use crate::model::reason::{Code, Reason};
 pub const PATH: &str = "/console/welcome";
 pub(super) const LIFETIME: Duration = Duration::from_secs(3 * 24 * 3600);
 
-/// Lets its holder in as one person, once.
+/// Signs its holder in as one person, once.
 #[derive(Serialize, Deserialize)]
 pub struct Link {
     digest: String,
@@ -35,7 +36,7 @@ pub struct Link {
     /// Whether its holder chooses a password. Only the demo's link does not ask for one.
     pub enrols: bool,
     expires_at: Timestamp,
-    /// A used link is kept for a moment, to recognise the same form when it is sent twice.
+    /// A used link is kept briefly, to recognise a resubmitted form.
     #[serde(default)]
     is_used: bool,
 }
@@ -52,7 +53,8 @@ impl Document for Link {
     }
 }
 
-/// Stays for good once anyone has enrolled, so that no removal gives `lango token` its powers back.
+/// A permanent marker that someone has enrolled, so that removing everyone does not let `lango
+/// token` mint people's scopes again.
 #[derive(Serialize, Deserialize)]
 struct FirstEnrolment;
 
@@ -68,7 +70,7 @@ pub fn anyone_has_enrolled(tx: &mut dyn Tx, now: Timestamp) -> Stored<bool> {
     Ok(tx.get::<FirstEnrolment>("", now)?.is_some())
 }
 
-/// A link for `person`, which works only while the roster has this generation of them.
+/// Issues a link that is valid only while the stored account has `person`'s generation.
 pub(super) fn issue(
     tx: &mut dyn Tx,
     person: &Person,
@@ -77,13 +79,12 @@ pub(super) fn issue(
     now: Timestamp,
 ) -> Stored<Url> {
     let (secret, digest) = secret::new("");
-    let (generation, expires_at) = (person.generation, after(now, LIFETIME));
     tx.put(&Link {
         digest,
         person: person.id.clone(),
-        generation,
+        generation: person.generation,
         enrols,
-        expires_at,
+        expires_at: after(now, LIFETIME),
         is_used: false,
     })?;
     let mut url = public_url.clone();
@@ -93,7 +94,7 @@ pub(super) fn issue(
     Ok(url)
 }
 
-/// Keeps `person`, and gives a link that lets them in with no password.
+/// Stores `person`, and returns a link that signs them in without a password.
 pub fn admit_guest(
     tx: &mut dyn Tx,
     person: &Person,
@@ -106,25 +107,29 @@ pub fn admit_guest(
 
 pub async fn find_unused(context: &IdentityContext, secret: &str) -> Result<Link, Reason> {
     let (link, _) = find(context, secret).await?;
-    if link.is_used { Err(spent()) } else { Ok(link) }
+    if link.is_used {
+        Err(link_unusable())
+    } else {
+        Ok(link)
+    }
 }
 
 async fn find(context: &IdentityContext, secret: &str) -> Result<(Link, Person), Reason> {
     let digest = digest([secret]);
     context
         .ledger
-        .transact(move |_, tx, now| follow(tx, &digest, now))
+        .transact(move |_, tx, now| load_link(tx, &digest, now))
         .await?
 }
 
-fn spent() -> Reason {
+fn link_unusable() -> Reason {
     Code::NotFound
         .because("This link was used, or has expired. Ask an administrator for a new one.")
 }
 
-fn follow(tx: &mut dyn Tx, digest: &str, now: Timestamp) -> CommandResult<(Link, Person)> {
+fn load_link(tx: &mut dyn Tx, digest: &str, now: Timestamp) -> CommandResult<(Link, Person)> {
     let Some(link) = tx.get::<Link>(digest, now)? else {
-        return Ok(Err(spent()));
+        return Ok(Err(link_unusable()));
     };
     if let Some(person) = Person::as_of(tx, &link.person, link.generation, now)? {
         return Ok(Ok((link, person)));
@@ -136,10 +141,10 @@ fn follow(tx: &mut dyn Tx, digest: &str, now: Timestamp) -> CommandResult<(Link,
         let message = "This link works once a second person has approved your account. Keep it, and try again then.";
         return Ok(Err(Code::WrongState.because(message)));
     }
-    Ok(Err(spent()))
+    Ok(Err(link_unusable()))
 }
 
-/// Uses up a link, and gives the token of a new sign-in.
+/// Redeems a link, and returns the token of a new session.
 pub async fn enter(
     context: &IdentityContext,
     secret: &str,
@@ -147,33 +152,40 @@ pub async fn enter(
 ) -> Result<SecretString, Reason> {
     let (link, _) = find(context, secret).await?;
     if !link.is_used
-        && let Some(token) = enter_first(context, link, password.clone()).await?
+        && let Some(token) = redeem_unused(context, link, password.clone()).await?
     {
         return Ok(token);
     }
-    // A double tap sends the form twice, and the browser shows only the second answer. With the password
-    // that the first one set, the second is no more than a sign-in.
+    // A double click submits the form twice, and the browser shows only the second response. If the
+    // password matches the one that the first request set, treat the second as a sign-in.
     let (link, person) = find(context, secret).await?;
     let is_same_form = match person.password {
         Some(hash) => person.authenticator.is_none() && hash.matches(password).await,
         None => !link.enrols,
     };
     if !is_same_form {
-        return Err(spent());
+        return Err(link_unusable());
     }
-    let entered = context
-        .ledger
-        .transact(move |_, tx, now| match follow(tx, &link.digest, now)? {
-            Ok((_, person)) => {
-                sign_in::start(tx, &person, "link", sign_in::Times::at(now), None, now).map(Ok)
-            }
-            Err(reason) => Ok(Err(reason)),
-        });
-    entered.await?
+    let redeemed =
+        context
+            .ledger
+            .transact(move |_, tx, now| match load_link(tx, &link.digest, now)? {
+                Ok((_, person)) => sign_in::start(
+                    tx,
+                    &person,
+                    "link",
+                    sign_in::SessionTimes::at(now),
+                    None,
+                    now,
+                )
+                .map(Ok),
+                Err(reason) => Ok(Err(reason)),
+            });
+    redeemed.await?
 }
 
 /// `None` if the link was used while the password was being hashed.
-async fn enter_first(
+async fn redeem_unused(
     context: &IdentityContext,
     link: Link,
     password: SecretString,
@@ -190,8 +202,8 @@ async fn enter_first(
     } else {
         None
     };
-    let entered = context.ledger.transact(move |_, tx, now| {
-        let Ok((link @ Link { is_used: false, .. }, person)) = follow(tx, &link.digest, now)?
+    let redeemed = context.ledger.transact(move |_, tx, now| {
+        let Ok((link @ Link { is_used: false, .. }, person)) = load_link(tx, &link.digest, now)?
         else {
             return Ok(None);
         };
@@ -216,7 +228,15 @@ async fn enter_first(
             expires_at: after(now, REPEAT_WITHIN),
             ..link
         })?;
-        sign_in::start(tx, &person, "link", sign_in::Times::at(now), None, now).map(Some)
+        sign_in::start(
+            tx,
+            &person,
+            "link",
+            sign_in::SessionTimes::at(now),
+            None,
+            now,
+        )
+        .map(Some)
     });
-    Ok(entered.await?)
+    Ok(redeemed.await?)
 }

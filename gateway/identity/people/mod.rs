@@ -1,4 +1,4 @@
-//! The people who approve, administer and audit: who they are, and how they show it.
+//! Accounts of the people who approve, administer and audit, and how they authenticate.
 
 mod factors;
 pub mod links;
@@ -26,30 +26,31 @@ use crate::ledger::{Stored, Tx};
 use crate::model::caller::Identity;
 use crate::model::proof::{ProofMethod, ProofRules};
 
-/// For this long, a form that comes again from the same browser is taken for a double tap.
+/// Within this time, an identical form from the same browser is treated as a resubmission.
 const REPEAT_WITHIN: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Person {
     pub id: Identity,
-    /// Their own scopes, and those that they may give to a client.
+    /// The scopes that the person may use, and those that they may delegate to a client.
     pub scopes: BTreeSet<String>,
-    /// Links, sign-ins and grants each name one, so a new one ends them all.
+    /// Recorded in links, sessions and grants, so that changing it invalidates them all.
     pub generation: Uuid,
-    /// `None` until they enrol, and for those who sign in elsewhere.
+    /// `None` before enrolment, and for people from an outside provider.
     password: Option<Hash>,
     authenticator: Option<Authenticator>,
     pin: Option<Hash>,
-    /// From strange browsers, and from those with their mark. Were these and the proofs counted
-    /// together, a stranger at the sign-in page could keep them out and stop their approvals.
+    /// Failed sign-ins from unknown browsers (index 0) and from browsers with the device cookie
+    /// (index 1). These and `proof_attempts` are separate, so that an attacker at the sign-in page
+    /// cannot lock the person out or block their approvals.
     sign_in_attempts: [Attempts; 2],
     proof_attempts: Attempts,
-    /// Typing the same wrong PIN again, as a reload does, is no new guess.
+    /// Lets a resubmitted wrong PIN, as from a page reload, not count as another attempt.
     #[serde(default)]
     last_wrong_pin: Option<Hash>,
     #[serde(default)]
     last_form: Option<password::LastForm>,
-    /// Those of their groups at an outside provider that gave them their scopes.
+    /// The person's groups at an outside provider that map to scopes.
     #[serde(default)]
     groups: Option<BTreeSet<String>>,
 }
@@ -64,17 +65,15 @@ impl Document for Person {
 
 impl Person {
     pub fn new(id: Identity, scopes: BTreeSet<String>) -> Self {
-        let (sign_in_attempts, proof_attempts) = Default::default();
-        let generation = Uuid::new_v4();
         Self {
             id,
             scopes,
-            generation,
+            generation: Uuid::new_v4(),
             password: None,
             authenticator: None,
             pin: None,
-            sign_in_attempts,
-            proof_attempts,
+            sign_in_attempts: Default::default(),
+            proof_attempts: Attempts::default(),
             last_wrong_pin: None,
             last_form: None,
             groups: None,
@@ -93,7 +92,8 @@ impl Person {
             .filter(|person| person.generation == generation))
     }
 
-    /// What a browser keeps to show that they have signed in from it. It lets nobody in.
+    /// The value of the device cookie, which shows that the person has signed in from a browser
+    /// before. It only selects a lockout counter, and is not a credential.
     pub fn mark(&self) -> String {
         digest(["mark", &self.generation.to_string()])
     }
@@ -102,7 +102,7 @@ impl Person {
         self.password.is_some() || self.id.issuer().is_some()
     }
 
-    /// What they can type as proof, of the methods that are accepted.
+    /// The person's enrolled factors that `rules` accepts.
     pub fn factors(&self, rules: &ProofRules) -> Vec<ProofMethod> {
         let held = [
             (ProofMethod::Totp, self.authenticator.is_some()),

@@ -24,7 +24,7 @@ use crate::identity::IdentityContext;
 use crate::identity::tokens::{claim_at, discover};
 
 pub const RETURN_PATH: &str = "/console/sign-in/return";
-/// Asking for this makes a provider say when the person authenticated, and ask again if that was longer ago.
+/// Sending `max_age` makes the provider include `auth_time`, and reauthenticate an older login.
 const MAX_AGE_SECONDS: &str = "60";
 
 pub struct Provider {
@@ -32,12 +32,12 @@ pub struct Provider {
     pub client_id: String,
     pub client_secret: Option<SecretString>,
     pub scopes: Vec<String>,
-    /// With dots for a claim within another, as in `realm_access.roles`.
+    /// A claim name or a dotted path, such as `realm_access.roles`.
     pub groups_claim: String,
     pub groups: BTreeMap<String, BTreeSet<String>>,
 }
 
-/// What the browser keeps while it is at the provider.
+/// The state of a sign-in in progress, kept in a cookie during the redirect to the provider.
 #[derive(Serialize, Deserialize)]
 pub struct Journey {
     issuer: String,
@@ -47,9 +47,9 @@ pub struct Journey {
     pub next: String,
 }
 
-/// The query that the provider sends the browser back with.
+/// The query parameters of the provider's redirect back to the gateway.
 #[derive(Deserialize)]
-pub struct Return {
+pub struct CallbackQuery {
     state: Option<String>,
     code: Option<String>,
     iss: Option<String>,
@@ -100,45 +100,39 @@ impl Provider {
         }))
     }
 
-    /// Where to send the browser, and what it must bring back.
+    /// Returns the provider's authorization URL, and the state to check when the browser returns.
     pub async fn set_out(
         &self,
         context: &IdentityContext,
         next: String,
     ) -> anyhow::Result<(Url, Journey)> {
-        let ((challenge, verifier), nonce) = (
-            PkceCodeChallenge::new_random_sha256(),
-            CsrfToken::new_random().into_secret(),
-        );
+        let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
+        let nonce = CsrfToken::new_random().into_secret();
         let client = self.client(context).await?;
         let request = client
             .authorize_url(CsrfToken::new_random)
             .set_pkce_challenge(challenge);
-        let scopes = ["openid".to_owned()]
-            .into_iter()
-            .chain(self.scopes.iter().filter(|it| *it != "openid").cloned());
+        let scopes = ["openid".to_owned()].into_iter().chain(
+            self.scopes
+                .iter()
+                .filter(|scope| *scope != "openid")
+                .cloned(),
+        );
         let request = request
             .add_scopes(scopes.map(Scope::new))
             .add_extra_param("max_age", MAX_AGE_SECONDS);
         let (url, state) = request.add_extra_param("nonce", &nonce).url();
-        let (issuer, state, verifier) = (
-            self.issuer.clone(),
-            state.into_secret(),
-            verifier.into_secret(),
-        );
-        Ok((
-            url,
-            Journey {
-                issuer,
-                state,
-                nonce,
-                verifier,
-                next,
-            },
-        ))
+        let pending = Journey {
+            issuer: self.issuer.clone(),
+            state: state.into_secret(),
+            nonce,
+            verifier: verifier.into_secret(),
+            next,
+        };
+        Ok((url, pending))
     }
 
-    /// Those of a token's groups that the configuration names.
+    /// The token's groups that appear in the configuration.
     fn groups_in(&self, claims: &Map<String, Value>) -> BTreeSet<String> {
         let groups = match claim_at(claims, &self.groups_claim) {
             Some(Value::Array(groups)) => groups.iter().collect(),
@@ -161,61 +155,62 @@ impl Provider {
     }
 }
 
-/// Exchanges the code, checks the ID token, and gives the token of a new sign-in.
+/// Exchanges the code, verifies the ID token, and returns the token of a new session.
 pub async fn arrive(
     context: &IdentityContext,
-    journey: &Journey,
-    back: Return,
+    pending: &Journey,
+    callback: CallbackQuery,
 ) -> anyhow::Result<SecretString> {
     let provider = context
         .providers
         .iter()
-        .find(|it| it.issuer == journey.issuer)
+        .find(|provider| provider.issuer == pending.issuer)
         .context("it is not configured")?;
-    let is_ours = back.state.as_ref() == Some(&journey.state)
-        && back.iss.is_none_or(|it| it == journey.issuer);
-    ensure!(is_ours, "its answer is for another sign-in");
+    let matches_request = callback.state.as_ref() == Some(&pending.state)
+        && callback.iss.is_none_or(|iss| iss == pending.issuer);
+    ensure!(matches_request, "its answer is for another sign-in");
     let client = provider.client(context).await?;
-    let request = client.exchange_code(AuthorizationCode::new(back.code.context("it refused")?));
-    let request = request.set_pkce_verifier(PkceCodeVerifier::new(journey.verifier.clone()));
+    let request =
+        client.exchange_code(AuthorizationCode::new(callback.code.context("it refused")?));
+    let request = request.set_pkce_verifier(PkceCodeVerifier::new(pending.verifier.clone()));
     let sender = outbound::OAuthSender::new(outbound::client_for(client.token_uri().url()))?;
     let granted = request
         .request_async(&sender)
         .await
         .map_err(outbound::token_failure)?;
-    let (token, now) = (&granted.extra_fields().id_token, context.ledger.clock.now());
+    let token = &granted.extra_fields().id_token;
+    let now = context.ledger.clock.now();
     let caller = context
         .verifier
         .verify_id_token(token, &provider.issuer, &provider.client_id, now)
         .await;
     let caller = caller.map_err(|error| anyhow!("its ID token is not valid: {error}"))?;
-    let is_for_us = caller
+    let is_for_this_client = caller
         .claims
         .get("azp")
         .is_none_or(|party| *party == provider.client_id);
     ensure!(
-        is_for_us && caller.claims.get("nonce") == Some(&journey.nonce.as_str().into()),
+        is_for_this_client && caller.claims.get("nonce") == Some(&pending.nonce.as_str().into()),
         "its ID token is for another sign-in"
     );
     let groups = provider.groups_in(&caller.claims);
-    let (scopes, authenticated_at) = (
-        provider.scopes_for(&groups),
-        caller.sign_in().map(|it| it.at),
-    );
-    let (id, through) = (caller.id.clone(), provider.issuer.clone());
+    let scopes = provider.scopes_for(&groups);
+    let authenticated_at = caller.sign_in().map(|proof| proof.at);
+    let id = caller.id.clone();
+    let through = provider.issuer.clone();
     let started = context.ledger.transact(move |_, tx, now: Timestamp| {
         caller.record_aliases(tx, now)?;
         let known = tx.get::<Person>(id.as_str(), now)?;
         if scopes.is_empty() {
-            return known
-                .map_or(Ok(()), |person| {
-                    tx.put(&Person {
-                        scopes,
-                        groups: None,
-                        ..person
-                    })
-                })
-                .map(|()| None);
+            // Clearing the stored scopes also takes them from the person's open sessions.
+            if let Some(person) = known {
+                tx.put(&Person {
+                    scopes,
+                    groups: None,
+                    ..person
+                })?;
+            }
+            return Ok(None);
         }
         let known = known.unwrap_or_else(|| Person::new(id, BTreeSet::new()));
         let person = Person {
@@ -227,7 +222,7 @@ pub async fn arrive(
             tx,
             &person,
             &through,
-            sign_in::Times {
+            sign_in::SessionTimes {
                 authenticated_at,
                 started_at: now,
             },

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::factors::{Attempts, CodeCheck, Hash};
 use super::roster::parse_name;
-use super::sign_in::{Times, start};
+use super::sign_in::{SessionTimes, start};
 use super::{Person, REPEAT_WITHIN};
 use crate::base::clock::after;
 use crate::base::digest::digest;
@@ -21,48 +21,50 @@ use crate::model::proof::{Proof, ProofMethod};
 use crate::model::reason::{Code, Reason};
 use crate::store::encryption::StoreKey;
 
-/// Anyone who knows a name can cause this lock, so it does not grow.
-const LOCK: Duration = Duration::from_secs(15 * 60);
+/// Anyone who knows a name can trigger this lockout, so it has no backoff.
+const LOCKOUT: Duration = Duration::from_secs(15 * 60);
 
 pub struct PasswordForm {
     pub name: String,
     pub password: SecretString,
-    /// Counts only for someone who has an authenticator.
+    /// The TOTP code. Ignored for a person without an authenticator.
     pub code: SecretString,
-    /// What the browser kept of an earlier sign-in.
+    /// The device cookie from an earlier sign-in, or empty.
     pub mark: String,
     /// A secret that the sign-in page gave to this browser.
     pub browser_key: Option<String>,
 }
 
-/// A person's newest sign-in form. A double tap or a reload sends it again, and that is no new attempt.
+/// A person's latest sign-in form, kept so that a double click or reload is not counted as another
+/// attempt.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct LastForm {
-    /// Of what was typed and of the browser's key, without which no guess can be checked against it.
+    /// Covers the password, the code and the browser's key. The key is not stored, so the digest
+    /// cannot be used to guess the password offline.
     digest: String,
     signed_in_at: Option<Timestamp>,
 }
 
-/// An attempt that the limit on guessing lets through.
+/// A sign-in attempt that passed the lockout check.
 struct Attempt {
     person: Identity,
     generation: Uuid,
     hash: Hash,
-    /// Which of the person's counts of attempts this browser has.
+    /// The index into `Person::sign_in_attempts` for this browser.
     counter: usize,
     form_digest: Option<String>,
     is_counted: bool,
 }
 
-/// Gives the token of a new sign-in. Every failure gets the same answer.
+/// Returns the token of a new session. Wrong names, passwords and codes all get the same error.
 pub async fn sign_in(
     context: &IdentityContext,
     form: PasswordForm,
 ) -> Result<SecretString, Reason> {
     static WAITING: Semaphore = Semaphore::const_new(32);
-    let _place = WAITING
+    let _permit = WAITING
         .try_acquire()
-        .map_err(|_| Code::RateLimited.because("Too many are signing in. Try again."))?;
+        .map_err(|_| Code::RateLimited.because("Too many sign-ins are in progress. Try again."))?;
     let PasswordForm {
         name,
         password,
@@ -85,12 +87,14 @@ pub async fn sign_in(
             .matches(password)
             .await
             .then_some(attempt),
-        // The same work, so that the time taken does not show who has an account.
+        // Hash anyway, so that timing does not reveal whether the account exists.
         None => Hash::of(password).await.map(|_| None)?,
     };
     let store_key = context.ledger.store_key.clone();
     let started = context.ledger.transact(move |_, tx, now| {
-        verified.map_or(Ok(None), |right| finish(tx, right, &store_key, &code, now))
+        verified.map_or(Ok(None), |attempt| {
+            finish(tx, attempt, &store_key, &code, now)
+        })
     });
     started.await?.ok_or_else(|| {
         context.ledger.tally.count("SIGN_IN_FAILED", None);
@@ -117,7 +121,14 @@ fn begin(
         .as_ref()
         .is_none_or(|last| Some(&last.digest) != form_digest.as_ref());
     if is_counted {
-        if person.sign_in_attempts[counter].begin(now, LOCK).is_err() {
+        if person.sign_in_attempts[counter]
+            .begin(now, LOCKOUT)
+            .is_err()
+        {
+            tracing::debug!(
+                known_device = counter == 1,
+                "refused a sign-in to a locked account"
+            );
             return Ok(None);
         }
         person.last_form = form_digest.clone().map(|digest| LastForm {
@@ -142,7 +153,7 @@ fn begin(
     }))
 }
 
-/// The password was right.
+/// Checks the TOTP code and starts the session, after the password has been verified.
 fn finish(
     tx: &mut dyn Tx,
     attempt: Attempt,
@@ -153,19 +164,19 @@ fn finish(
     let Some(mut person) = Person::as_of(tx, &attempt.person, attempt.generation, now)? else {
         return Ok(None);
     };
-    let own_form = person
+    let same_form = person
         .last_form
         .as_mut()
         .filter(|last| Some(&last.digest) == attempt.form_digest.as_ref());
-    let signed_in_at = own_form.as_ref().and_then(|last| last.signed_in_at);
-    let is_double_tap = signed_in_at.is_some_and(|at| now < after(at, REPEAT_WITHIN));
+    let signed_in_at = same_form.as_ref().and_then(|last| last.signed_in_at);
+    let is_resubmission = signed_in_at.is_some_and(|at| now < after(at, REPEAT_WITHIN));
     let check = person
         .authenticator
         .as_mut()
-        .map(|authenticator| authenticator.take(key, code, now));
+        .map(|authenticator| authenticator.verify_code(key, code, now));
     let is_accepted = match check {
         None | Some(CodeCheck::Right) => true,
-        Some(CodeCheck::Repeated) => is_double_tap,
+        Some(CodeCheck::Repeated) => is_resubmission,
         Some(CodeCheck::Wrong) => false,
     };
     if !is_accepted {
@@ -174,7 +185,7 @@ fn finish(
         }
         return tx.put(&person).map(|()| None);
     }
-    if let Some(last) = own_form {
+    if let Some(last) = same_form {
         last.signed_in_at.get_or_insert(now);
     }
     person.sign_in_attempts[attempt.counter] = Attempts::default();
@@ -182,5 +193,5 @@ fn finish(
         method: ProofMethod::Totp,
         at: now,
     });
-    start(tx, &person, "password", Times::at(now), proof, now).map(Some)
+    start(tx, &person, "password", SessionTimes::at(now), proof, now).map(Some)
 }

@@ -1,4 +1,5 @@
-//! Verifies a person for a decision. The console, the command line and the API all come here.
+//! Step-up authentication: checks a PIN, a TOTP code or a recent sign-in before a decision. The
+//! console, the command line and the API all use it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,8 +22,8 @@ use crate::model::proof::{CLOCK_SKEW, Proof, ProofMethod, ProofRules, Proven};
 use crate::model::reason::{Code, Reason};
 
 const LONGEST_LOCK: Duration = Duration::from_secs(24 * 3600);
-/// For this long, a PIN or a code covers further decisions in the same sign-in.
-const COVERS: Duration = Duration::from_secs(10 * 60);
+/// How long a PIN or code covers further decisions in the same session.
+const PROOF_LIFETIME: Duration = Duration::from_secs(10 * 60);
 const PIN_DIGITS: std::ops::RangeInclusive<usize> = 6..=12;
 
 /// What the person typed. With neither, they must have given one in the past ten minutes of this
@@ -51,40 +52,41 @@ pub async fn prove(
     caller: &Arc<Caller>,
     offered: Offered,
 ) -> Result<Proven, Reason> {
-    let (rules, asking) = (context.proof_rules.clone(), caller.clone());
+    let rules = context.proof_rules.clone();
+    let requester = caller.clone();
     let found = context.ledger.transact(move |_, tx, now| {
-        let holder = factor_holder(tx, &asking.id, &rules, now)?;
+        let holder = factor_holder(tx, &requester.id, &rules, now)?;
         Ok((
             holder,
-            SignIn::of(tx, &asking, now)?.and_then(|sign_in| sign_in.proof),
+            SignIn::of(tx, &requester, now)?.and_then(|sign_in| sign_in.proof),
         ))
     });
-    let (holder, given_earlier) = found.await?;
+    let (holder, session_proof) = found.await?;
     let rules = &context.proof_rules;
     let factors = holder
         .as_ref()
         .map_or_else(Vec::new, |person| person.factors(rules));
     let proof = match (holder, offered.totp, offered.pin) {
         (Some(person), Some(code), _) if factors.contains(&ProofMethod::Totp) => {
-            by_code(context, caller.clone(), person.id, code).await?
+            check_totp(context, caller.clone(), person.id, code).await?
         }
         (Some(person), _, Some(pin)) if factors.contains(&ProofMethod::Pin) => {
             check_pin(context, person.id, pin).await?;
             let caller = caller.clone();
             context
                 .ledger
-                .transact(move |_, tx, now| remember(tx, &caller, ProofMethod::Pin, now))
+                .transact(move |_, tx, now| save_to_session(tx, &caller, ProofMethod::Pin, now))
                 .await?
         }
         (_, None, None) => standing_proof(
             rules,
             caller,
             &factors,
-            given_earlier,
+            session_proof,
             context.ledger.clock.now(),
         )
-        .ok_or_else(|| required(rules, &factors))?,
-        _ => return Err(required(rules, &factors)),
+        .ok_or_else(|| proof_required(rules, &factors))?,
+        _ => return Err(proof_required(rules, &factors)),
     };
     Ok(Proven {
         person: caller.id.clone(),
@@ -92,13 +94,14 @@ pub async fn prove(
     })
 }
 
-/// The proof that a person has without typing anything. Once they have a factor, a sign-in alone is none:
-/// it may be a stolen cookie, or a screen that they left unlocked.
+/// The proof that a person has without entering anything: a factor entered recently in this session
+/// or, if they have no factor, a recent sign-in. With a factor enrolled, a sign-in alone does not
+/// count, since the cookie may be stolen or the screen left unlocked.
 pub fn standing_proof(
     rules: &ProofRules,
     caller: &Caller,
     factors: &[ProofMethod],
-    given_earlier: Option<Proof>,
+    session_proof: Option<Proof>,
     now: Timestamp,
 ) -> Option<Proof> {
     if factors.is_empty() {
@@ -106,15 +109,16 @@ pub fn standing_proof(
             .sign_in()
             .filter(|proof| rules.counts(*proof) && is_within(proof, rules.sign_in_within, now));
     }
-    given_earlier.filter(|proof| rules.counts(*proof) && is_within(proof, COVERS, now))
+    session_proof.filter(|proof| rules.counts(*proof) && is_within(proof, PROOF_LIFETIME, now))
 }
 
 fn is_within(proof: &Proof, age: Duration, now: Timestamp) -> bool {
     proof.at <= after(now, CLOCK_SKEW) && now < after(proof.at, age)
 }
 
-/// The account that has this person's PIN or authenticator. Their access token may name another subject than
-/// their sign-in to the console did, and that must be no way round the factor.
+/// Finds the account that holds this person's PIN or authenticator. An outside issuer may use
+/// different subjects in access tokens and ID tokens, so aliases are searched too; otherwise an
+/// access token would bypass the factor.
 fn factor_holder(
     tx: &mut dyn Tx,
     id: &Identity,
@@ -134,7 +138,7 @@ fn factor_holder(
     Ok(None)
 }
 
-fn required(rules: &ProofRules, factors: &[ProofMethod]) -> Reason {
+fn proof_required(rules: &ProofRules, factors: &[ProofMethod]) -> Reason {
     let way = if factors.contains(&ProofMethod::Totp) {
         "a code from your authenticator".to_owned()
     } else if factors.contains(&ProofMethod::Pin) {
@@ -148,8 +152,8 @@ fn required(rules: &ProofRules, factors: &[ProofMethod]) -> Reason {
     Code::ProofRequired.because(format!("This takes fresh proof that it is you: {way}."))
 }
 
-/// Lets a factor that was just given cover the caller's sign-in, if they have one.
-fn remember(
+/// Records a verified factor in the caller's session, if there is one.
+fn save_to_session(
     tx: &mut dyn Tx,
     caller: &Caller,
     method: ProofMethod,
@@ -163,7 +167,7 @@ fn remember(
     Ok(proof)
 }
 
-/// Counts an attempt, and gives what `use_factor` makes of the person.
+/// Counts an attempt against the lockout, and returns the result of `use_factor`.
 fn attempt<T>(
     tx: &mut dyn Tx,
     id: &Identity,
@@ -184,7 +188,7 @@ fn attempt<T>(
     Ok(used)
 }
 
-async fn by_code(
+async fn check_totp(
     context: &IdentityContext,
     caller: Arc<Caller>,
     id: Identity,
@@ -193,7 +197,10 @@ async fn by_code(
     let store_key = context.ledger.store_key.clone();
     let proven = context.ledger.transact(move |_, tx, now| {
         let checked = attempt(tx, &id, now, |person| {
-            let check = person.authenticator.as_mut()?.take(&store_key, &code, now);
+            let check = person
+                .authenticator
+                .as_mut()?
+                .verify_code(&store_key, &code, now);
             match check {
                 CodeCheck::Right => person.proof_attempts = Attempts::default(),
                 CodeCheck::Repeated => person.proof_attempts.undo(),
@@ -202,13 +209,14 @@ async fn by_code(
             Some(check)
         });
         Ok(match checked? {
-            Ok(CodeCheck::Right) => Ok(remember(tx, &caller, ProofMethod::Totp, now)?),
-            // The code proves nothing again, but this sign-in may be the one that it covers.
+            Ok(CodeCheck::Right) => Ok(save_to_session(tx, &caller, ProofMethod::Totp, now)?),
+            // A repeated code is no new proof, but this session may still be covered by its first
+            // use.
             Ok(CodeCheck::Repeated) => {
                 let earlier = SignIn::of(tx, &caller, now)?.and_then(|sign_in| sign_in.proof);
                 earlier
                     .filter(|proof| {
-                        proof.method == ProofMethod::Totp && is_within(proof, COVERS, now)
+                        proof.method == ProofMethod::Totp && is_within(proof, PROOF_LIFETIME, now)
                     })
                     .ok_or_else(|| {
                         Code::ProofInvalid
@@ -226,42 +234,45 @@ fn wrong_code() -> Reason {
     Code::ProofInvalid.because("That code is wrong. Enter the one that the app shows now.")
 }
 
+/// Hashing is too slow to run in a transaction, so the attempt is counted in one transaction and
+/// its result is recorded in a second.
 async fn check_pin(
     context: &IdentityContext,
     id: Identity,
     pin: SecretString,
 ) -> Result<(), Reason> {
-    enum Typed {
+    enum PinCheck {
         Right,
         SameAsLastWrong,
         Wrong(Hash),
     }
-    let whose = id.clone();
+    let person_id = id.clone();
     let hashes = |person: &mut Person| Some((person.pin.clone()?, person.last_wrong_pin.clone()));
     let (right, last_wrong) = context
         .ledger
-        .transact(move |_, tx, now| attempt(tx, &whose, now, hashes))
+        .transact(move |_, tx, now| attempt(tx, &person_id, now, hashes))
         .await??;
-    let typed = if right.matches(pin.clone()).await {
-        Typed::Right
+    let check = if right.matches(pin.clone()).await {
+        PinCheck::Right
     } else if let Some(last_wrong) = last_wrong
         && last_wrong.matches(pin.clone()).await
     {
-        Typed::SameAsLastWrong
+        PinCheck::SameAsLastWrong
     } else {
-        Typed::Wrong(Hash::of(pin).await?)
+        PinCheck::Wrong(Hash::of(pin).await?)
     };
-    let is_right = matches!(typed, Typed::Right);
+    let is_right = matches!(check, PinCheck::Right);
     let recorded = context.ledger.transact(move |_, tx, now| {
         let Some(mut person) = tx.get::<Person>(id.as_str(), now)? else {
             return Ok(());
         };
-        match typed {
-            Typed::Right => {
-                (person.proof_attempts, person.last_wrong_pin) = (Attempts::default(), None)
+        match check {
+            PinCheck::Right => {
+                person.proof_attempts = Attempts::default();
+                person.last_wrong_pin = None;
             }
-            Typed::SameAsLastWrong => person.proof_attempts.undo(),
-            Typed::Wrong(hash) => person.last_wrong_pin = Some(hash),
+            PinCheck::SameAsLastWrong => person.proof_attempts.undo(),
+            PinCheck::Wrong(hash) => person.last_wrong_pin = Some(hash),
         }
         tx.put(&person)
     });
@@ -278,7 +289,7 @@ pub enum NewFactor {
     Pin(SecretString),
 }
 
-/// Only for someone who has none: otherwise a stolen sign-in could put its own beside theirs.
+/// Enrols a first factor. A second is refused, or a stolen session could add a factor of its own.
 pub async fn add_factor(
     context: &IdentityContext,
     signed_in: &SignedIn,
@@ -290,9 +301,11 @@ pub async fn add_factor(
     let (method, authenticator, pin) = match &new {
         NewFactor::Authenticator { seed, code } => {
             let mut authenticator = Authenticator::encrypted(seed, &context.ledger.store_key);
-            let is_right =
-                authenticator.take(&context.ledger.store_key, code, context.ledger.clock.now())
-                    == CodeCheck::Right;
+            let is_right = authenticator.verify_code(
+                &context.ledger.store_key,
+                code,
+                context.ledger.clock.now(),
+            ) == CodeCheck::Right;
             (
                 ProofMethod::Totp,
                 Some(is_right.then_some(authenticator).ok_or_else(wrong_code)?),
@@ -309,12 +322,10 @@ pub async fn add_factor(
             (ProofMethod::Pin, None, Some(Hash::of(pin.clone()).await?))
         }
     };
-    let (rules, id, generation) = (
-        context.proof_rules.clone(),
-        signed_in.person.id.clone(),
-        signed_in.person.generation,
-    );
-    // If nothing is added, this gives the person as they are.
+    let rules = context.proof_rules.clone();
+    let id = signed_in.person.id.clone();
+    let generation = signed_in.person.generation;
+    // If the factor is not added, the inner `Err` carries the stored person.
     let added = context.ledger.transact(move |_, tx, now| {
         let person = Person::as_of(tx, &id, generation, now)?;
         let Some(person) = person
@@ -323,8 +334,10 @@ pub async fn add_factor(
         else {
             return Ok(Err(person));
         };
-        let (authenticator, pin) = (authenticator.or(person.authenticator), pin.or(person.pin));
-        // A sign-in form from before this had no code, and must not pass for a double tap.
+        let authenticator = authenticator.or(person.authenticator);
+        let pin = pin.or(person.pin);
+        // Clear `last_form`: an earlier sign-in had no code, and must not be accepted as a
+        // resubmission.
         tx.put(&Person {
             authenticator,
             pin,
@@ -335,16 +348,16 @@ pub async fn add_factor(
         tx.audit(&Event::new(Kind::AccountChanged, now).by(&id).with(detail))
             .map(Ok)
     });
-    // A double tap sets the same factor twice, which is no error.
+    // A resubmitted form sets the same factor twice, which is not an error.
     let is_set = match (added.await?, new) {
         (Ok(()), _) => true,
         (
             Err(Some(Person {
-                authenticator: Some(kept),
+                authenticator: Some(stored),
                 ..
             })),
             NewFactor::Authenticator { seed, .. },
-        ) => kept.has_seed(&context.ledger.store_key, &seed),
+        ) => stored.has_seed(&context.ledger.store_key, &seed),
         (
             Err(Some(Person {
                 id, pin: Some(_), ..

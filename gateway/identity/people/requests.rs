@@ -1,5 +1,8 @@
-//! Accounts that wait for a second person. Whoever adds or resets an account is given its link, and could
-//! use it to be two people. So once two people can approve payments, that takes two as well.
+//! Account changes that wait for a second person.
+//!
+//! Whoever adds or resets an account receives its enrolment link, and could use it to approve a
+//! payment twice. So once two people can approve payments, adding or resetting an account also
+//! needs two.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -34,7 +37,7 @@ pub enum RequestState {
 pub struct AccountRequest {
     pub id: Uuid,
     pub change: AccountChange,
-    /// As the roster will have them.
+    /// The account as it will be stored on approval.
     pub person: Person,
     pub by: Identity,
     pub created_at: Timestamp,
@@ -73,7 +76,8 @@ impl AccountRequest {
     }
 }
 
-/// Stays for good, or an administrator could remove the other approvers and then add one alone.
+/// A permanent marker. Without it, an administrator could remove the other approvers and then add
+/// one alone.
 #[derive(Serialize, Deserialize)]
 struct HadTwoApprovers;
 
@@ -85,7 +89,8 @@ impl Document for HadTwoApprovers {
     }
 }
 
-/// Whether two people can approve, or ever could. It must run before each change of the roster, to remember that.
+/// Whether two people can approve, or ever could. Call it before every account change, since it
+/// also stores the marker.
 pub(super) fn has_had_two_approvers(tx: &mut dyn Tx, now: Timestamp) -> Stored<bool> {
     if tx.get::<HadTwoApprovers>("", now)?.is_some() {
         return Ok(true);

@@ -31,11 +31,11 @@ pub fn parse_name(text: &str) -> Result<Identity, Reason> {
     Ok(Identity::new(name))
 }
 
-/// One change to the roster, in one transaction.
+/// The context for changing accounts within one transaction.
 pub struct Roster<'a> {
     pub ledger: &'a Ledger,
     pub tx: &'a mut dyn Tx,
-    /// `None` for whoever can write to the store itself, who needs no second person.
+    /// `None` for an operator with direct access to the store, who needs no second person.
     pub by: Option<Identity>,
     pub proof: Option<Proof>,
     pub now: Timestamp,
@@ -48,19 +48,21 @@ pub struct Account {
 }
 
 impl Roster<'_> {
-    /// With no scopes named, the first person gets them all, and later ones may approve and connect clients.
+    /// If `scopes` is empty, the first person gets every scope, and later people get
+    /// `approvals:decide` and the agent scopes.
     pub fn add(&mut self, id: Identity, mut scopes: BTreeSet<String>) -> CommandResult<Account> {
         if let Some(taken) = self.name_taken(&id)? {
             return Ok(Err(taken));
         }
         if scopes.is_empty() {
-            let own = if self.tx.count_documents(Person::KIND)? == 0 {
+            let people_scopes = if self.tx.count_documents(Person::KIND)? == 0 {
                 &scope::PEOPLE[..]
             } else {
                 &[scope::DECIDE]
             };
             scopes.extend(
-                own.iter()
+                people_scopes
+                    .iter()
                     .chain(&scope::AGENT)
                     .map(|name| (*name).to_owned()),
             );
@@ -68,7 +70,7 @@ impl Roster<'_> {
         self.apply_or_request(AccountChange::Add, Person::new(id, scopes))
     }
 
-    /// Forgets a person's password and proof, and ends their sign-ins and grants.
+    /// Clears a person's password and factors, and ends their sessions and grants.
     pub fn reset(&mut self, name: &str, scopes: BTreeSet<String>) -> CommandResult<Account> {
         let Some(old) = self.tx.get::<Person>(as_kept(name).as_str(), self.now)? else {
             return Ok(Err(nobody(name)));
@@ -88,7 +90,8 @@ impl Roster<'_> {
         self.apply_or_request(AccountChange::Reset, person)
     }
 
-    /// For when no second person is left: carries out the open request about `name`, or else resets them.
+    /// Recovery when no second person is left: applies the open request for `name`, or else resets
+    /// the account.
     pub fn recover(&mut self, name: &str) -> CommandResult<Account> {
         let open = AccountRequest::all_open(self.tx, self.now)?;
         match open
@@ -108,7 +111,7 @@ impl Roster<'_> {
         }
     }
 
-    /// One administrator is enough: an account in the wrong hands must be quick to end.
+    /// Needs only one administrator, so that a compromised account can be removed quickly.
     pub fn remove(&mut self, name: &str) -> CommandResult<Person> {
         let Some(old) = self.tx.get::<Person>(as_kept(name).as_str(), self.now)? else {
             return Ok(Err(nobody(name)));
@@ -132,7 +135,7 @@ impl Roster<'_> {
         Ok(removed)
     }
 
-    /// Approves or denies a request. The same decision again changes nothing, and is no error.
+    /// Approves or denies a request. Repeating the same decision is a no-op.
     pub fn decide(&mut self, id: Uuid, decision: RequestState) -> CommandResult<AccountRequest> {
         let Some(request) = self.tx.get::<AccountRequest>(&id.to_string(), self.now)? else {
             return Ok(Err(Code::NotFound.because(format!(
@@ -159,14 +162,12 @@ impl Roster<'_> {
         self.tx.put(&decided).map(|()| Ok(decided))
     }
 
-    /// The link for someone just added or reset. Someone who signs in at an outside provider needs none.
+    /// Issues an enrolment link. `None` for a person who signs in at an outside provider.
     pub fn link_for(&mut self, person: &Person, public_url: &Url) -> Stored<Option<Url>> {
-        person
-            .id
-            .issuer()
-            .is_none()
-            .then(|| links::issue(self.tx, person, true, public_url, self.now))
-            .transpose()
+        if person.id.issuer().is_some() {
+            return Ok(None);
+        }
+        links::issue(self.tx, person, true, public_url, self.now).map(Some)
     }
 
     fn approve(&mut self, request: &AccountRequest) -> CommandResult<Person> {
@@ -181,7 +182,7 @@ impl Roster<'_> {
             return Ok(Err(taken));
         }
         self.apply(
-            as_audited(request.change),
+            audit_name(request.change),
             request.person.clone(),
             Some(request),
         )
@@ -204,25 +205,25 @@ impl Roster<'_> {
         person: Person,
     ) -> CommandResult<Account> {
         // Any other scope lets its holder ask for a payment, or decide about one.
-        let only_looks = person.scopes.iter().all(|held| held == scope::COMPLIANCE);
-        let takes_two = has_had_two_approvers(self.tx, self.now)? && !only_looks;
-        let Some(by) = self.by.clone().filter(|_| takes_two) else {
+        let is_read_only = person.scopes.iter().all(|held| held == scope::COMPLIANCE);
+        let needs_second_person = has_had_two_approvers(self.tx, self.now)? && !is_read_only;
+        let Some(by) = self.by.clone().filter(|_| needs_second_person) else {
             return Ok(self
-                .apply(as_audited(change), person, None)?
+                .apply(audit_name(change), person, None)?
                 .map(|person| Account {
                     person,
                     request: None,
                 }));
         };
         AccountRequest::withdraw(self.tx, |older| older.person.id == person.id, self.now)?;
-        let (id, state) = (Uuid::now_v7(), RequestState::Open);
+        let id = Uuid::now_v7();
         let request = AccountRequest {
             id,
             change,
             person,
             by,
             created_at: self.now,
-            state,
+            state: RequestState::Open,
         };
         self.tx.put(&request)?;
         self.record(
@@ -250,16 +251,19 @@ impl Roster<'_> {
             .filter(|other| other.id != person.id);
         let has_administrator = others
             .chain([person.clone()])
-            .any(|kept| kept.scopes.contains(scope::ADMIN));
+            .any(|person| person.scopes.contains(scope::ADMIN));
         if !has_administrator && self.by.as_ref().is_some_and(|by| by.issuer().is_none()) {
             return Ok(Err(Code::WrongState.because(format!(
                 "That would leave nobody with {}.",
                 scope::ADMIN
             ))));
         }
+        // Called for its side effect: latch the two-person rule before this change removes an
+        // approver.
         has_had_two_approvers(self.tx, now)?;
         self.tx.put(&person)?;
-        // The account may have been in the wrong hands, and its name may now go to someone else.
+        // Withdraw the account's votes and requests: it may have been compromised, and its name may
+        // be reused.
         self.ledger.withdraw_votes_of(self.tx, &person.id, now)?;
         AccountRequest::withdraw(
             self.tx,
@@ -279,23 +283,25 @@ impl Roster<'_> {
             .notify_of_account(self.tx, change, &person.id, self.by.as_ref(), self.now)?;
         let mut detail = json!({ "change": change, "person": person.id, "scopes": person.scopes, "proof": self.proof });
         if let Some(request) = request {
-            (detail["request"], detail["requested_by"]) = (json!(request.id), json!(request.by));
+            detail["request"] = json!(request.id);
+            detail["requested_by"] = json!(request.by);
         }
-        self.tx.audit(&self.by.iter().fold(
-            Event::new(Kind::AccountChanged, self.now).with(detail),
-            Event::by,
-        ))
+        let mut event = Event::new(Kind::AccountChanged, self.now).with(detail);
+        if let Some(by) = &self.by {
+            event = event.by(by);
+        }
+        self.tx.audit(&event)
     }
 }
 
-fn as_audited(change: AccountChange) -> &'static str {
+fn audit_name(change: AccountChange) -> &'static str {
     match change {
         AccountChange::Add => "person_added",
         AccountChange::Reset => "person_reset",
     }
 }
 
-/// A typed name as it is kept. An outside issuer's subjects keep their case.
+/// The stored form of a name. Local names are lower-cased; an outside issuer's subjects are not.
 pub fn as_kept(name: &str) -> Identity {
     parse_name(name).unwrap_or_else(|_| Identity::new(name))
 }

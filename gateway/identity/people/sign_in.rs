@@ -1,5 +1,5 @@
-//! A person's sign-in, to the console or the command line. It is kept in the store, so it ends
-//! at once on every node, and no key can forge one.
+//! Sessions for the console and the command line. A session is a stored record rather than a signed
+//! token, so it ends at once on every node and cannot be forged with a key.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,20 +25,20 @@ use crate::model::scope;
 /// No JWT starts with this.
 pub const TOKEN_PREFIX: &str = "lango_person_";
 pub const LIFETIME: Duration = Duration::from_secs(8 * 3600);
-/// For this long, a sign-in may set up a proof or sign the command line in.
+/// How long a new session may enrol a factor or authorize `lango login`.
 const FRESH_FOR: Duration = Duration::from_secs(10 * 60);
-/// Names a caller's sign-in by its digest.
+/// The claim that carries the session's digest.
 const SESSION_CLAIM: &str = "lango_session";
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Times {
-    /// When the person last showed who they are. `None` if their provider does not say.
+pub struct SessionTimes {
+    /// When the person last authenticated. `None` if their provider does not say.
     pub authenticated_at: Option<Timestamp>,
-    /// A sign-in that another one made has that one's, so none can renew itself.
+    /// Inherited by a session created from another session, so that none can extend itself.
     pub started_at: Timestamp,
 }
 
-impl Times {
+impl SessionTimes {
     pub fn at(now: Timestamp) -> Self {
         Self {
             authenticated_at: Some(now),
@@ -52,14 +52,15 @@ pub(super) struct SignIn {
     digest: String,
     person: Identity,
     generation: Uuid,
-    times: Times,
-    /// The newest PIN or code that was given in this sign-in.
+    times: SessionTimes,
+    /// The latest PIN or code verified in this session.
     #[serde(default)]
     pub proof: Option<Proof>,
     /// The digest of the key that every form of this sign-in must carry. See [`bind_to_origin`].
     #[serde(default)]
     origin_key: Option<String>,
-    /// Set for one that has ended, and is kept only for a repeat of its last form.
+    /// Set on an ended session that is kept only to recognise a resubmitted form. See
+    /// [`end_after`].
     #[serde(default)]
     kept_until: Option<Timestamp>,
 }
@@ -80,7 +81,7 @@ impl Document for SignIn {
 }
 
 impl SignIn {
-    /// `None` for the bearer of an issuer's token.
+    /// The caller's session. `None` if the caller presented a JWT.
     pub fn of(tx: &mut dyn Tx, caller: &Caller, now: Timestamp) -> Stored<Option<Self>> {
         let Some(digest) = caller.claims.get(SESSION_CLAIM).and_then(Value::as_str) else {
             return Ok(None);
@@ -93,22 +94,23 @@ impl SignIn {
 
 pub struct SignedIn {
     pub person: Person,
-    pub times: Times,
-    /// The newest PIN or code that was given in this sign-in.
+    pub times: SessionTimes,
+    /// The latest PIN or code verified in this session.
     pub proof: Option<Proof>,
     digest: String,
     origin_key: Option<String>,
 }
 
 impl SignedIn {
-    /// Whether its token may act when it comes with this key. The API takes none.
+    /// Whether the session is unbound, or bound to `origin_key`. The API passes an empty key, so it
+    /// refuses bound sessions.
     pub fn acts_with(&self, origin_key: &str) -> bool {
         self.origin_key
             .as_ref()
             .is_none_or(|bound| *bound == digest([origin_key]))
     }
 
-    /// With the person's own scopes only: a sign-in cannot pay.
+    /// The caller has only people's scopes, so a session cannot pay.
     pub fn caller(&self) -> Arc<Caller> {
         let scopes = self
             .person
@@ -136,7 +138,8 @@ impl SignedIn {
         now < after(self.times.started_at, FRESH_FOR)
     }
 
-    /// A provider may start a sign-in now for someone whom it last saw days ago.
+    /// Also checks `authenticated_at`, since a provider may sign someone in on the strength of a
+    /// login from days ago.
     pub fn may_set_up_proof(&self, now: Timestamp) -> bool {
         self.is_fresh(now)
             && self
@@ -146,22 +149,21 @@ impl SignedIn {
     }
 }
 
-/// Keeps `person` as they now are, and gives the new sign-in's token.
+/// Stores `person`, starts a session, and returns its token.
 pub fn start(
     tx: &mut dyn Tx,
     person: &Person,
     through: &str,
-    times: Times,
+    times: SessionTimes,
     proof: Option<Proof>,
     now: Timestamp,
 ) -> Stored<SecretString> {
     let (token, digest) = secret::new(TOKEN_PREFIX);
     tx.put(person)?;
-    let (id, generation) = (person.id.clone(), person.generation);
     tx.put(&SignIn {
         digest,
-        person: id,
-        generation,
+        person: person.id.clone(),
+        generation: person.generation,
         times,
         proof,
         origin_key: None,
@@ -175,24 +177,29 @@ pub fn start(
     Ok(token)
 }
 
-/// Over plain http a browser sends its cookie to every port of the host, so another program there can come by it.
-/// Its local storage is kept for each port. The console's script holds a key there, and adds it to each form.
-/// Once a sign-in is bound to that key, its cookie alone changes nothing.
+/// Binds a session to a key in the browser's local storage, so that the cookie alone can change
+/// nothing.
+///
+/// Over plain HTTP a browser sends its cookie to every port of the host, so another local program
+/// can capture it. Local storage is separate for each port. The console's script keeps the key
+/// there and adds it to every form.
 pub async fn bind_to_origin(
     context: &IdentityContext,
     token: &str,
     origin_key: &str,
 ) -> Stored<()> {
-    let (own, origin_key) = (digest([token]), Some(digest([origin_key])));
-    let bound = context
-        .ledger
-        .transact(move |_, tx, now| match tx.get::<SignIn>(&own, now)? {
-            Some(sign_in) => tx.put(&SignIn {
-                origin_key,
-                ..sign_in
-            }),
-            None => Ok(()),
-        });
+    let session_id = digest([token]);
+    let origin_key = Some(digest([origin_key]));
+    let bound =
+        context.ledger.transact(
+            move |_, tx, now| match tx.get::<SignIn>(&session_id, now)? {
+                Some(sign_in) => tx.put(&SignIn {
+                    origin_key,
+                    ..sign_in
+                }),
+                None => Ok(()),
+            },
+        );
     bound.await
 }
 
@@ -229,7 +236,7 @@ async fn find_by_digest(context: &IdentityContext, digest: String) -> Stored<Opt
     else {
         return Ok(None);
     };
-    // A change of the configuration binds those who are already signed in.
+    // Recompute scopes, so that configuration changes apply to existing sessions.
     if let Some(issuer) = signed_in.person.id.issuer() {
         let Some(provider) = context
             .providers
@@ -254,11 +261,13 @@ pub async fn end(context: &IdentityContext, token: &str) -> Stored<()> {
         .await
 }
 
-/// Ends a sign-in because of a form. For a moment, that exact form still finds it, and no token does.
+/// Ends a session as the result of a form. The record is briefly kept under the form's digest, so a
+/// resubmission of that form finds it through [`ended_by`], but the token does not.
 pub async fn end_after(context: &IdentityContext, signed_in: &SignedIn, form: &str) -> Stored<()> {
-    let (own, digest) = (signed_in.digest.clone(), form_digest(form));
+    let session_id = signed_in.digest.clone();
+    let digest = form_digest(form);
     let ended = context.ledger.transact(move |_, tx, now| {
-        let Some(sign_in) = tx.get::<SignIn>(&own, now)? else {
+        let Some(sign_in) = tx.get::<SignIn>(&session_id, now)? else {
             return Ok(());
         };
         tx.delete(&sign_in)?;
@@ -272,12 +281,12 @@ pub async fn end_after(context: &IdentityContext, signed_in: &SignedIn, form: &s
     ended.await
 }
 
-/// The sign-in that this same form has just ended.
+/// The session that this same form has just ended.
 pub async fn ended_by(context: &IdentityContext, form: &str) -> Stored<Option<SignedIn>> {
     find_by_digest(context, form_digest(form)).await
 }
 
-/// It has two parts, so it is the digest of no token.
+/// A two-part digest, which cannot collide with a token's one-part digest.
 fn form_digest(form: &str) -> String {
     digest(["form", form])
 }

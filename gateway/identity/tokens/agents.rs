@@ -1,4 +1,4 @@
-//! The agents that have called, and the revocation of every token issued to one so far.
+//! Stored records of agents: which have called, and whose tokens are revoked.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -9,11 +9,12 @@ use crate::ledger::{Stored, Tx};
 use crate::model::caller::{Caller, Identity};
 use crate::model::proof::CLOCK_SKEW;
 
-/// An agent that has presented a valid token. `lango token` keeps no list, so this is the only one.
+/// An agent that has presented a valid token. Minted tokens are not stored, so these records are
+/// the only list of agents.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SeenAgent {
     pub id: Identity,
-    /// As its newest kind of token said.
+    /// From the most recently recorded token.
     pub on_behalf_of: Option<Identity>,
     pub first_seen_at: Timestamp,
 }
@@ -41,10 +42,11 @@ impl SeenAgent {
     }
 }
 
-/// Ends every token that was issued to an agent up to a moment.
+/// Revokes every token issued to an agent up to `at`.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Revocation {
-    /// Matched as a freeze's is: in any letter case, and a bare subject under any issuer.
+    /// Matched like a freeze target: case-insensitively, and a bare subject matches under any
+    /// issuer.
     pub agent: Identity,
     pub at: Timestamp,
 }
@@ -58,8 +60,9 @@ impl Document for Revocation {
 }
 
 impl Revocation {
-    /// Only a token that shows itself to be newer goes on. One that is dated in the future shows nothing.
-    pub fn ends(&self, caller: &Caller, now: Timestamp) -> bool {
+    /// A token is exempt only if it was provably issued after the revocation. A missing issue time,
+    /// or one in the future, proves nothing.
+    pub fn applies_to(&self, caller: &Caller, now: Timestamp) -> bool {
         let is_newer = caller
             .issued_at()
             .is_some_and(|issued| self.at < issued && issued <= after(now, CLOCK_SKEW));

@@ -18,10 +18,10 @@ use crate::store::keys::SigningKey;
 pub(super) const ALGORITHM: Algorithm = Algorithm::EdDSA;
 pub(super) const ON_BEHALF_OF_CLAIM: &str = "on_behalf_of";
 
-/// What a token may say beside its subject and scopes.
+/// A token's optional claims.
 #[derive(Default)]
 pub struct Issuance<'a> {
-    /// With its client's id.
+    /// The grant's id and the client's id.
     pub grant: Option<(Uuid, &'a str)>,
     pub on_behalf_of: Option<&'a Identity>,
     /// A person who can act as the subject (RFC 8693).
@@ -91,14 +91,15 @@ impl EmbeddedIssuer {
             "exp": after(now, lifetime).as_second(),
         });
         if let Some((grant, client)) = issuance.grant {
-            (claims[GRANT_CLAIM], claims["client_id"]) = (json!(grant), json!(client));
+            claims[GRANT_CLAIM] = json!(grant);
+            claims["client_id"] = json!(client);
         }
-        issuance
-            .on_behalf_of
-            .inspect(|person| claims[ON_BEHALF_OF_CLAIM] = json!(person));
-        issuance
-            .actor
-            .inspect(|person| claims["act"] = json!({ "sub": person }));
+        if let Some(person) = issuance.on_behalf_of {
+            claims[ON_BEHALF_OF_CLAIM] = json!(person);
+        }
+        if let Some(person) = issuance.actor {
+            claims["act"] = json!({ "sub": person });
+        }
         let mut header = Header::new(ALGORITHM);
         header.typ = Some("at+jwt".to_owned());
         Ok(jsonwebtoken::encode(&header, &claims, &self.encoding_key)?.into())

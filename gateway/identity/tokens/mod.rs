@@ -13,7 +13,7 @@ pub use outside::IssuerSettings;
 pub(crate) use outside::discover;
 pub use verifier::{TokenError, Verifier};
 
-/// The claim of this name, or else the one within others that its dots lead to, as in `realm_access.roles`.
+/// Looks up a claim by its exact name, or else as a dotted path such as `realm_access.roles`.
 pub fn claim_at<'a>(claims: &'a Map<String, Value>, path: &str) -> Option<&'a Value> {
     if let Some(claim) = claims.get(path) {
         return Some(claim);

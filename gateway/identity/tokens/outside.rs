@@ -15,11 +15,11 @@ use url::Url;
 use crate::base::clock::after;
 use crate::base::outbound;
 
-/// How long a withdrawn key can go on working while the issuer answers.
+/// The JWKS cache lifetime, which bounds how long a withdrawn key still verifies.
 const KEYS_FRESH_FOR: Duration = Duration::from_secs(300);
-/// How long known keys are trusted while the issuer does not answer.
+/// How long cached keys are trusted while the issuer is unreachable.
 const KEYS_USABLE_FOR: Duration = Duration::from_secs(3600);
-/// Unknown key ids are free to invent, so they may cause only one fetch in this time.
+/// Anyone can send an unknown key id, so such tokens trigger at most one fetch in this time.
 const COOL_DOWN: Duration = Duration::from_secs(30);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -58,8 +58,9 @@ impl KeySet {
 pub(super) struct OutsideIssuer {
     pub config: IssuerSettings,
     keys: Mutex<Option<Arc<KeySet>>>,
-    /// No fetch starts before this time. Held while fetching, so that one fetch serves everyone.
-    quiet_until: tokio::sync::Mutex<Timestamp>,
+    /// The end of the cool-down. The lock is held while fetching, so concurrent requests share one
+    /// fetch.
+    next_fetch_at: tokio::sync::Mutex<Timestamp>,
 }
 
 impl OutsideIssuer {
@@ -67,7 +68,7 @@ impl OutsideIssuer {
         Self {
             config,
             keys: Mutex::default(),
-            quiet_until: Timestamp::MIN.into(),
+            next_fetch_at: Timestamp::MIN.into(),
         }
     }
 
@@ -78,23 +79,23 @@ impl OutsideIssuer {
             .filter(|keys| now < after(keys.fetched_at, age))
     }
 
-    /// Whether a token verified with `keys` may still be taken without another look.
+    /// Whether `keys` is still the fresh key set, so that a cached verification remains valid.
     pub fn is_current(&self, keys: &Arc<KeySet>, now: Timestamp) -> bool {
         self.keys_within(KEYS_FRESH_FOR, now)
             .is_some_and(|current| Arc::ptr_eq(&current, keys))
     }
 
-    /// The issuer's keys, fetched again if they are stale or lack `kid`. `None` if none can be had.
+    /// The issuer's keys, refetched if stale or lacking `kid`. `None` if there are no usable keys.
     pub async fn keys_for(&self, kid: Option<&str>, now: Timestamp) -> Option<Arc<KeySet>> {
-        let sufficient = || {
+        let usable_keys = || {
             self.keys_within(KEYS_FRESH_FOR, now)
                 .filter(|keys| keys.matching(kid).next().is_some())
         };
-        if let Some(keys) = sufficient() {
+        if let Some(keys) = usable_keys() {
             return Some(keys);
         }
-        let mut quiet_until = self.quiet_until.lock().await;
-        if sufficient().is_none() && now >= *quiet_until {
+        let mut next_fetch_at = self.next_fetch_at.lock().await;
+        if usable_keys().is_none() && now >= *next_fetch_at {
             let was_fresh = self.keys_within(KEYS_FRESH_FOR, now).is_some();
             match self.fetch(now).await {
                 Ok(keys) => *self.keys.lock() = Some(Arc::new(keys)),
@@ -104,8 +105,8 @@ impl OutsideIssuer {
                 ),
             }
             // A routine refresh starts no cool-down, so a rotation just after it is still seen at once.
-            if was_fresh || sufficient().is_none() {
-                *quiet_until = after(now, COOL_DOWN);
+            if was_fresh || usable_keys().is_none() {
+                *next_fetch_at = after(now, COOL_DOWN);
             }
         }
         self.keys_within(KEYS_USABLE_FOR, now)
@@ -120,7 +121,7 @@ impl OutsideIssuer {
             Some(url) => url.clone(),
             None => discover(&self.config.issuer).await?.jwks_uri,
         };
-        // One key of a kind that is not understood must not hide the others.
+        // Skip unsupported keys instead of rejecting the whole set.
         let keys = (get::<Document>(&url).await?.keys.into_iter())
             .filter_map(|key| serde_json::from_value::<Jwk>(key).ok())
             .filter(|key| {
@@ -147,7 +148,7 @@ pub struct Metadata {
     pub token_endpoint_auth_methods_supported: Option<Vec<String>>,
 }
 
-/// By OpenID Connect Discovery, or else RFC 8414.
+/// Fetches the issuer's metadata by OpenID Connect Discovery, or else by RFC 8414.
 pub async fn discover(issuer: &str) -> anyhow::Result<Metadata> {
     let url = Url::parse(issuer)?;
     let path = url.path().trim_end_matches('/');

@@ -1,4 +1,4 @@
-//! Turns a bearer JWT into a [`Caller`], or says why it cannot.
+//! Verifies a bearer JWT and turns it into a [`Caller`].
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::model::scope;
 
 const MAX_TOKEN_BYTES: usize = 16 * 1024;
 const MAX_CACHED_TOKENS: usize = 1024;
-/// Where issuers name the client that a token was issued to.
+/// The claims in which issuers put the client id.
 const CLIENT_CLAIMS: [&str; 4] = ["client_id", "azp", "cid", "appid"];
 
 type Claims = Map<String, Value>;
@@ -60,7 +60,7 @@ pub enum TokenError {
 struct Verified {
     caller: Arc<Caller>,
     expires_at_second: i64,
-    /// For an outside issuer: which one, and the keys it had at the time.
+    /// For an outside token: the issuer's index, and the key set that verified it.
     signed_by: Option<(usize, Arc<KeySet>)>,
 }
 
@@ -68,7 +68,8 @@ pub struct Verifier {
     audience: String,
     embedded: Option<EmbeddedIssuer>,
     outside: Vec<OutsideIssuer>,
-    /// Agents send one token many times, and its signature is the dearest part of a call.
+    /// Keyed by token digest. Agents reuse tokens, and checking a signature is the most expensive
+    /// part of a call.
     verified: Cache<String, Verified>,
 }
 
@@ -91,7 +92,7 @@ impl Verifier {
     pub fn authorization_servers(&self) -> Vec<&str> {
         let outside = self.outside.iter().map(|issuer| &issuer.config.issuer);
         outside
-            .chain(self.embedded.iter().map(|own| &own.issuer))
+            .chain(self.embedded.iter().map(|embedded| &embedded.issuer))
             .map(String::as_str)
             .collect()
     }
@@ -115,7 +116,7 @@ impl Verifier {
         }
     }
 
-    /// Whether an outside token's client, if it names one, is one that people use to decide.
+    /// Whether an outside token names no client, or one listed in `people_clients`.
     pub fn is_for_people(&self, caller: &Caller) -> bool {
         let issuer = self
             .outside
@@ -143,7 +144,7 @@ impl Verifier {
         let verified = match cached {
             Some(verified) => verified,
             None => {
-                let verified = self.verify_afresh(token, None, now).await?;
+                let verified = self.verify_uncached(token, None, now).await?;
                 self.verified.insert(fingerprint, verified.clone());
                 verified
             }
@@ -154,7 +155,7 @@ impl Verifier {
         Ok(verified.caller)
     }
 
-    /// An OpenID Connect ID token, which `issuer` made for the client `audience`.
+    /// Verifies an OpenID Connect ID token from `issuer` for the client `audience`.
     pub async fn verify_id_token(
         &self,
         token: &str,
@@ -162,14 +163,14 @@ impl Verifier {
         audience: &str,
         now: Timestamp,
     ) -> Result<Arc<Caller>, TokenError> {
-        match self.verify_afresh(token, Some(audience), now).await? {
+        match self.verify_uncached(token, Some(audience), now).await? {
             verified if verified.caller.id.issuer() != Some(issuer) => Err(TokenError::Issuer),
             verified if now.as_second() >= verified.expires_at_second => Err(TokenError::Expired),
             verified => Ok(verified.caller),
         }
     }
 
-    async fn verify_afresh(
+    async fn verify_uncached(
         &self,
         token: &str,
         audience: Option<&str>,
@@ -212,7 +213,7 @@ impl Verifier {
         let embedded = self
             .embedded
             .as_ref()
-            .filter(|own| own.issuer == issuer)
+            .filter(|embedded| embedded.issuer == issuer)
             .ok_or(TokenError::Issuer)?;
         if algorithm != embedded::ALGORITHM {
             return Err(TokenError::Algorithm);
@@ -305,7 +306,8 @@ fn subject(claims: &Claims) -> Result<&str, TokenError> {
         .ok_or(TokenError::Malformed)
 }
 
-/// A claim that cannot be read is refused: to ignore it would leave its person free to approve.
+/// Reads the on-behalf-of claim. A malformed one is an error, because ignoring it would let the
+/// owner approve the agent's calls.
 fn owner(claims: &Claims, configured: Option<&str>) -> Result<Option<String>, TokenError> {
     let mut values = configured
         .into_iter()

@@ -1,6 +1,6 @@
 //! Turns recorded runs into trajectories, and plays each before it is kept.
 
-mod retell;
+mod convert;
 
 use std::collections::VecDeque;
 use std::path::{Component, Path};
@@ -9,7 +9,7 @@ use anyhow::ensure;
 use serde::Serialize;
 use serde_json::Value;
 
-use retell::Retelling;
+use convert::Converter;
 
 use super::{Policies, Trajectory, play, policy_of};
 use crate::ledger::audit::Body;
@@ -25,9 +25,9 @@ const MAX_RECORDS_OF_A_RUN: usize = 500;
 pub struct Sampled {
     pub file: String,
     pub steps: usize,
-    /// Calls that the sandbox has no like of, or whose input was erased.
+    /// Calls with no sandbox equivalent, or whose input was erased.
     pub calls_left_out: usize,
-    /// Steps that end otherwise in the sandbox than they were recorded. Each has a `note`.
+    /// Steps whose sandbox result differs from the record. Each has a `note`.
     pub steps_adjusted: usize,
 }
 
@@ -53,7 +53,7 @@ impl RunKey {
 
 type Run = Vec<(Body, Option<Value>)>;
 
-/// The runs in which a call was judged most recently.
+/// The runs with the most recent policy decisions.
 fn newest_runs(store: &Location, only: Option<&str>, limit: usize) -> anyhow::Result<Vec<Run>> {
     let only = only
         .map(RunId::parse)
@@ -75,16 +75,16 @@ fn newest_runs(store: &Location, only: Option<&str>, limit: usize) -> anyhow::Re
     store.read_audit(|record| {
         let recorded = Body::of(&record)?;
         let run = RunKey::of(&recorded)
-            .and_then(|key| runs.get_mut(keys.iter().position(|it| *it == key)?));
+            .and_then(|key| runs.get_mut(keys.iter().position(|other| *other == key)?));
         if let Some(run) = run.filter(|run| run.len() < MAX_RECORDS_OF_A_RUN) {
             let mut input = recorded
                 .inputs(&record)?
-                .map(|it| serde_json::from_str::<Value>(it.input.get()))
+                .map(|inputs| serde_json::from_str::<Value>(inputs.input.get()))
                 .transpose()?;
-            // They can be large, and nothing of them is retold.
-            input
-                .iter_mut()
-                .for_each(|input| _ = input["arguments"].take());
+            // Drop the arguments, which can be large and are never used.
+            if let Some(input) = &mut input {
+                input["arguments"].take();
+            }
             run.push((recorded, input));
         }
         anyhow::Ok(())
@@ -112,24 +112,16 @@ pub async fn write(
 
     let mut sampled = Vec::new();
     for run in &runs {
-        let (trajectory, calls_left_out) = Retelling::of(run, has_allow_list).finish();
-        let Some(name) = trajectory
-            .steps
-            .iter()
-            .any(|step| step.call.is_some())
-            .then(|| names.next())
-            .flatten()
-        else {
+        let (trajectory, calls_left_out) = Converter::of(run, has_allow_list).finish();
+        if trajectory.steps.iter().all(|step| step.call.is_none()) {
             continue;
-        };
-        let (file, config) = (
-            out.join(format!("{name}.yaml")).display().to_string(),
-            Some(way(out, config_path)?),
-        );
+        }
+        let Some(name) = names.next() else { break };
+        let file = out.join(format!("{name}.yaml")).display().to_string();
         let mut trajectory = Trajectory {
             name,
             file: file.clone(),
-            config,
+            config: Some(relative_path(out, config_path)?),
             ..trajectory
         };
         let steps_adjusted = adjust(&mut trajectory, &mut policies).await?;
@@ -143,7 +135,7 @@ pub async fn write(
     }
     ensure!(
         !sampled.is_empty(),
-        "the audit log has no such run, or none with a payment or a read to retell"
+        "the audit log has no such run, or none with a payment or a read to sample"
     );
     Ok(Samples {
         runs_left_out: runs.len() - sampled.len(),
@@ -151,13 +143,14 @@ pub async fn write(
     })
 }
 
-/// A rule about a real tool, agent or payee does not fire on its stand-in. Such a step expects
-/// what the sandbox gives, and says what was recorded.
+/// Plays the trajectory, and rewrites each expectation that fails to the sandbox's result, with a
+/// note of what was recorded. This is needed because rules about a real tool, agent or payee do not
+/// match the synthetic ones.
 async fn adjust(trajectory: &mut Trajectory, policies: &mut Policies) -> anyhow::Result<usize> {
     let played = play(trajectory, policies).await?;
     let mut adjusted = 0;
     for (step, observed) in trajectory.steps.iter_mut().zip(&played.steps) {
-        if !observed.departures_from(step).is_empty() {
+        if !observed.mismatches(step).is_empty() {
             let state = step
                 .expect
                 .state
@@ -177,8 +170,9 @@ async fn adjust(trajectory: &mut Trajectory, policies: &mut Policies) -> anyhow:
 }
 
 /// The relative path from a folder to a file.
-fn way(from: &Path, to: &Path) -> std::io::Result<String> {
-    // The file itself may be a link, and its own paths count from where the link is.
+fn relative_path(from: &Path, to: &Path) -> std::io::Result<String> {
+    // Do not resolve the file itself: if it is a symlink, its relative paths start from the link's
+    // folder.
     let to = std::path::absolute(to)?;
     let to = to
         .parent()

@@ -1,4 +1,5 @@
-//! A gateway and a sandbox of one trajectory's own, driven over HTTP on a clock that it moves.
+//! The harness for one trajectory: a temporary gateway and sandbox, driven over HTTP with a manual
+//! clock.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
@@ -30,7 +31,7 @@ use crate::server::config::Config;
 
 /// Noon in Nairobi, on a Monday.
 const DEFAULT_START: &str = "2026-06-01T09:00:00Z";
-/// Made up, so that cost budgets have something to meter.
+/// Arbitrary costs in micro-USD, so that cost budgets have something to meter.
 const DEFAULT_COSTS: [(&str, i64); 4] = [
     ("pay", 2000),
     ("quote", 500),
@@ -39,10 +40,10 @@ const DEFAULT_COSTS: [(&str, i64); 4] = [
 ];
 const COST_METER: &str = "all-costs";
 const TOKEN_LIFETIME: Duration = Duration::from_secs(3600);
-/// How long the gateway may take over what falls due in a `wait`.
+/// How long to wait for the status checks that fall due during a `wait` step.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) struct Rig {
+pub(super) struct Harness {
     gateway: Gateway,
     clock: Clock,
     issuer: EmbeddedIssuer,
@@ -54,7 +55,7 @@ pub(super) struct Rig {
     _folder: TempDir,
 }
 
-impl Rig {
+impl Harness {
     /// Without a `policy` it runs under the shipped one.
     pub async fn start(trajectory: &Trajectory, policy: Option<&Bundle>) -> anyhow::Result<Self> {
         let (sandbox, listener) = (Sandbox::default(), TcpListener::bind("127.0.0.1:0").await?);
@@ -80,10 +81,9 @@ impl Rig {
 
         let mut settings = config.resolve(&|_| None)?;
         let mut lists = json!({ "blocked_payees": trajectory.blocked_payees });
-        trajectory
-            .allowed_payees
-            .iter()
-            .for_each(|allowed| lists["allowed_payees"] = json!(allowed));
+        if let Some(allowed) = &trajectory.allowed_payees {
+            lists["allowed_payees"] = json!(allowed);
+        }
         let rules = trajectory
             .rules
             .as_ref()
@@ -101,21 +101,21 @@ impl Rig {
         gateway.ready().await;
         let issuer = gateway.config().embedded_issuer()?;
         let http = outbound::client_for(&gateway.url()).build()?;
-        let (counted, calls) = Default::default();
+
         Ok(Self {
             gateway,
             clock,
             issuer,
             http,
             sandbox,
-            counted,
-            calls,
+            counted: Received::default(),
+            calls: HashMap::new(),
             _serving,
             _folder: folder,
         })
     }
 
-    pub async fn take(&mut self, step: &TrajectoryStep) -> anyhow::Result<Observed> {
+    pub async fn run_step(&mut self, step: &TrajectoryStep) -> anyhow::Result<Observed> {
         let started = Instant::now();
         let (status, body) = match &step.wait {
             Some(length) => {
@@ -125,12 +125,14 @@ impl Rig {
             None => self.act(step).await?,
         };
         let mut observed = Observed::from_reply(status, &body);
-        let (before, now) = (self.counted, self.sandbox.received());
-        (observed.executions, observed.reads) =
-            (now.payments - before.payments, now.reads - before.reads);
-        (observed.took, self.counted) = (started.elapsed(), now);
-        self.calls
-            .extend(step.id.clone().map(|id| (id, observed.clone())));
+        let received = self.sandbox.received();
+        observed.executions = received.payments - self.counted.payments;
+        observed.reads = received.reads - self.counted.reads;
+        observed.took = started.elapsed();
+        self.counted = received;
+        if let Some(id) = &step.id {
+            self.calls.insert(id.clone(), observed.clone());
+        }
         Ok(observed)
     }
 
@@ -144,10 +146,10 @@ impl Rig {
                 call: Some(tool), ..
             } => {
                 let mut params =
-                    json!({ "name": tool, "arguments": self.filled_in(&step.arguments)? });
-                step.run
-                    .iter()
-                    .for_each(|run| params["_meta"] = json!({ "lango/run": run }));
+                    json!({ "name": tool, "arguments": self.resolve_references(&step.arguments)? });
+                if let Some(run) = &step.run {
+                    params["_meta"] = json!({ "lango/run": run });
+                }
                 (
                     "/mcp".to_owned(),
                     Some(
@@ -188,7 +190,7 @@ impl Rig {
             } => ("/api/unfreeze".to_owned(), Some(json!({}))),
             _ => (format!("/api/payments/{id}"), None),
         };
-        let (usual, scopes) = if step.call.is_some() {
+        let (default_subject, scopes) = if step.call.is_some() {
             ("agent", scope::AGENT)
         } else {
             ("approver", scope::PEOPLE)
@@ -196,12 +198,20 @@ impl Rig {
         let scopes = step.scopes.as_ref().map_or(scopes.to_vec(), |own| {
             own.iter().map(String::as_str).collect()
         });
-        self.send(step.by.as_deref().unwrap_or(usual), &scopes, &path, body)
-            .await
+        self.send(
+            step.by.as_deref().unwrap_or(default_subject),
+            &scopes,
+            &path,
+            body,
+        )
+        .await
     }
 
     /// `$first.id` is the id of the call `first`, and `$first.reference` a member of its result.
-    fn filled_in(&self, arguments: &Map<String, Value>) -> anyhow::Result<Map<String, Value>> {
+    fn resolve_references(
+        &self,
+        arguments: &Map<String, Value>,
+    ) -> anyhow::Result<Map<String, Value>> {
         let fill = |value: &Value| {
             let earlier = value
                 .as_str()
@@ -222,13 +232,11 @@ impl Rig {
             .collect()
     }
 
-    /// Moves the clock, and waits for the answers to the questions that then fall due.
+    /// Advances the clock, and waits for the status checks that become due.
     async fn wait(&self, length: Duration) -> anyhow::Result<(u16, Value)> {
         let pending = async || self.get("/api/payments?state=pending&limit=1000").await;
-        let (before, until) = (
-            pending().await?,
-            crate::base::clock::after(self.clock.now(), length),
-        );
+        let before = pending().await?;
+        let until = crate::base::clock::after(self.clock.now(), length);
         let is_due = |call: &&Value| {
             Timestamp::deserialize(&call["next_check_at"]).is_ok_and(|at| at <= until)
         };
@@ -294,13 +302,13 @@ impl Rig {
         } else {
             Method::GET
         };
-        let request = self
+        let mut request = self
             .http
             .request(method, self.gateway.url().join(path)?)
             .bearer_auth(token.expose_secret());
-        let request = body
-            .iter()
-            .fold(request, |request, body| request.json(body));
+        if let Some(body) = &body {
+            request = request.json(body);
+        }
         let response = request
             .header("accept", "application/json, text/event-stream")
             .send()
@@ -335,19 +343,24 @@ fn configuration(
     profile: &Profile,
     sandbox_port: u16,
 ) -> anyhow::Result<String> {
-    // Only a payment that is never answered should have to wait for the limit.
+    // Use a short timeout only if a step simulates a hang.
     let hangs = trajectory.steps.iter().any(|step| {
         step.arguments
             .get("simulate")
-            .is_some_and(|it| it == "timeout")
+            .is_some_and(|simulate| simulate == "timeout")
     });
     let timeout_ms = if hangs { 1000 } else { 30_000 };
     let mut text = format!(
         "listen = \"127.0.0.1:0\"\nprofile = \"profile.json\"\n[upstreams.sandbox]\nmanifest = \"sandbox.toml\"\n\
          url = \"http://127.0.0.1:{sandbox_port}/mcp\"\ntimeout_ms = {timeout_ms}\n"
     );
-    let usual = DEFAULT_COSTS.map(|(tool, micro_usd)| (tool.to_owned(), Cost { micro_usd }));
-    for (tool, cost) in trajectory.costs.clone().unwrap_or(BTreeMap::from(usual)) {
+    let default_costs =
+        DEFAULT_COSTS.map(|(tool, micro_usd)| (tool.to_owned(), Cost { micro_usd }));
+    for (tool, cost) in trajectory
+        .costs
+        .clone()
+        .unwrap_or(BTreeMap::from(default_costs))
+    {
         writeln!(text, "tools.{}.cost = {}", json!(tool), json!(cost))?;
     }
     let mut budget = |name: &str,

@@ -1,7 +1,7 @@
-//! Retells one run's records as steps against the sandbox.
+//! Converts one run's audit records into trajectory steps against the sandbox.
 //!
-//! Nothing is copied but amounts, rails, times, states and codes. Payees, people and keys are
-//! numbered in order of appearance, so no text of a call can survive.
+//! Only amounts, rails, times, states and codes are copied. Payees, people and keys are replaced by
+//! numbers in order of appearance, so the result holds no text from a call.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -19,38 +19,41 @@ use crate::model::reason::Code;
 use crate::model::state::State;
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
-/// The budget of a run that none stopped.
+/// The budget limit for a run that no budget stopped.
 const AMPLE_MINOR: i64 = 1_000_000_000_000;
 
-/// A payment that has its step.
+/// A payment that has been converted to a step.
 struct Payment {
     label: String,
     amount: Money,
     state: State,
-    /// The steps that make or repeat the call.
+    /// The indexes of the steps that make or repeat the call.
     made_at: Vec<usize>,
     /// The step that sent it or is about to, until its outcome is known.
     awaiting: Option<usize>,
 }
 
 #[derive(Default)]
-pub(super) struct Retelling {
+pub(super) struct Converter {
     trajectory: Trajectory,
     clock: Option<Timestamp>,
     payments: HashMap<Uuid, Payment>,
     payees: Vec<String>,
     people: Vec<String>,
-    /// Payments of the day before, to payees who were not new.
+    /// Setup payments, made a day earlier, so that payees who were known in the recording are known
+    /// here too.
     prelude: Vec<TrajectoryStep>,
     limits: BTreeMap<Currency, Option<Money>>,
     left_out: usize,
 }
 
-/// The place of `name` in `seen`, from 1, and whether it was just added.
+/// The 1-based position of `name` in `seen`, and whether it was just added.
 fn number_of(seen: &mut Vec<String>, name: &str) -> (usize, bool) {
-    let known = seen.iter().position(|it| it == name);
-    seen.extend(known.is_none().then(|| name.to_owned()));
-    (known.map_or(seen.len(), |index| index + 1), known.is_none())
+    if let Some(index) = seen.iter().position(|other| other == name) {
+        return (index + 1, false);
+    }
+    seen.push(name.to_owned());
+    (seen.len(), true)
 }
 
 fn expectation(state: State, codes: &[String], executions: u32) -> Expect {
@@ -83,14 +86,14 @@ fn pay(amount: Money, payee: &str, key: &str) -> TrajectoryStep {
     }
 }
 
-impl Retelling {
+impl Converter {
     pub fn of(run: &[(Body, Option<Value>)], has_allow_list: bool) -> Self {
         let trajectory = Trajectory {
             costs: Some(BTreeMap::new()),
             allowed_payees: has_allow_list.then(Vec::new),
             ..Trajectory::default()
         };
-        let mut retelling = Self {
+        let mut converter = Self {
             trajectory,
             ..Self::default()
         };
@@ -101,18 +104,18 @@ impl Retelling {
             match (input, call.effect, call.amount) {
                 // One of Lango's own tools.
                 (None, None, _) if recorded.event == Kind::Read => {}
-                _ if retelling.payments.contains_key(&call.id) => {
-                    retelling.follow(recorded, call, state)
+                _ if converter.payments.contains_key(&call.id) => {
+                    converter.follow(recorded, call, state)
                 }
                 (Some(input), Some(Effect::Pay), Some(amount)) => {
-                    retelling.payment(recorded, call, state, amount, input)
+                    converter.payment(recorded, call, state, amount, input)
                 }
                 (Some(_), Some(Effect::Read), _) if state == State::Succeeded => {
                     let (call, expect) = (
                         Some("sandbox_balance".to_owned()),
                         expectation(state, &[], 0),
                     );
-                    retelling.push(
+                    converter.push(
                         recorded.at,
                         TrajectoryStep {
                             call,
@@ -125,17 +128,17 @@ impl Retelling {
                     );
                 }
                 _ => {
-                    retelling.left_out += usize::from(matches!(
+                    converter.left_out += usize::from(matches!(
                         recorded.event,
                         Kind::Refused | Kind::Read | Kind::Held | Kind::Dispatched
                     ))
                 }
             }
         }
-        retelling
+        converter
     }
 
-    /// Adds a step at about its time, and returns its place.
+    /// Appends a step, after a `wait` if five seconds or more have passed, and returns its index.
     fn push(&mut self, at: Timestamp, step: TrajectoryStep) -> usize {
         let at = Timestamp::from_second(at.as_second()).unwrap_or(at);
         let clock = self.clock.get_or_insert(at);
@@ -168,15 +171,15 @@ impl Retelling {
             .take()
             .or(input["tool"]["rail"].as_str().map(str::to_owned));
 
-        // The budget that stopped it is taken to be what the run had spent and what was then left.
+        // Infer the limit of the budget that refused the call: the run's spending plus the recorded
+        // remainder.
         let left = recorded.detail["remaining"]
             .as_str()
             .and_then(|text| text.parse::<Money>().ok());
-        let standing = self
-            .payments
-            .values()
-            .filter(|it| it.state.keeps_money() && it.amount.currency == amount.currency);
-        let spent_minor: i64 = standing.map(|it| it.amount.amount_minor).sum();
+        let reserved = self.payments.values().filter(|payment| {
+            payment.state.keeps_money() && payment.amount.currency == amount.currency
+        });
+        let spent_minor: i64 = reserved.map(|payment| payment.amount.amount_minor).sum();
         let stop = left
             .filter(|left| left.currency == amount.currency)
             .map(|left| Money {
@@ -230,7 +233,7 @@ impl Retelling {
         );
     }
 
-    /// The stand-in for a payee. It is on the lists that the real one was on, and as well known.
+    /// Returns a synthetic payee with the real payee's list membership and payment history.
     fn payee(&mut self, recorded: &Body, amount: Money, input: &Value) -> String {
         let (number, is_first) = number_of(
             &mut self.payees,
@@ -250,36 +253,37 @@ impl Retelling {
         }
         let from_minor =
             input["profile"]["limits"][amount.currency.code()]["first_payee_from_minor"].as_i64();
-        let would_be_asked = from_minor.is_some_and(|from| amount.amount_minor >= from)
+        let would_escalate = from_minor.is_some_and(|from| amount.amount_minor >= from)
             && !recorded.has("PAYEE_BLOCKED");
-        let is_introduced = self
-            .prelude
-            .iter()
-            .any(|step| step.arguments.get("payee").is_some_and(|it| *it == payee));
+        let is_introduced = self.prelude.iter().any(|step| {
+            step.arguments
+                .get("payee")
+                .is_some_and(|value| *value == payee)
+        });
         let was_paid_here = self.payments.values().any(|earlier| {
             let step = &self.trajectory.steps[earlier.made_at[0]];
             earlier.state == State::Succeeded && step.arguments["payee"] == payee
         });
         let is_known = input["history"]["payee_is_new"] == false
             && input["history"]["payee_is_new_today"] != true;
-        if is_known && would_be_asked && !is_introduced && !was_paid_here {
-            let token = Money {
+        if is_known && would_escalate && !is_introduced && !was_paid_here {
+            let minimal = Money {
                 amount_minor: 1,
                 ..amount
             };
             let expect = expectation(State::Succeeded, &[], 1);
             self.prelude.extend([
-                mandate(token),
+                mandate(minimal),
                 TrajectoryStep {
                     expect,
-                    ..pay(token, &payee, &format!("earlier-{number}"))
+                    ..pay(minimal, &payee, &format!("earlier-{number}"))
                 },
             ]);
         }
         payee
     }
 
-    /// Takes in a later record of a payment.
+    /// Applies a later record of an already converted payment.
     fn follow(&mut self, recorded: &Body, call: &Subject, state: State) {
         let Some(mut payment) = self.payments.remove(&call.id) else {
             return;
@@ -310,12 +314,12 @@ impl Retelling {
             (Kind::Outcome, State::Queued, _) | (Kind::Dispatched, ..) => {}
             (Kind::Outcome, _, Some(index)) => {
                 self.trajectory.steps[index].expect = expectation(state, &recorded.codes, 1);
-                let ending = [
+                let simulations = [
                     (State::Failed, "decline"),
                     (State::Pending, "pending"),
                     (State::Unknown, "error"),
                 ];
-                for (_, simulate) in ending.iter().filter(|(ended, _)| *ended == state) {
+                for (_, simulate) in simulations.iter().filter(|(ended, _)| *ended == state) {
                     for made in &payment.made_at {
                         self.trajectory.steps[*made]
                             .arguments
@@ -357,7 +361,7 @@ impl Retelling {
                     },
                 );
             }
-            // Only a ledger that went back does this, which no trajectory can stage.
+            // This happens only after a store rollback, which a trajectory cannot reproduce.
             (Kind::HandedOver, ..) if payment.state.is_waiting() => return,
             (Kind::Settled, ..)
                 if payment.state == State::Unknown || recorded.detail["source"] == "person" =>
@@ -388,7 +392,7 @@ impl Retelling {
         self.payments.insert(call.id, Payment { state, ..payment });
     }
 
-    /// Also says how many calls it left out.
+    /// Returns the trajectory and the number of calls left out.
     pub fn finish(self) -> (Trajectory, usize) {
         let Self {
             mut trajectory,

@@ -48,7 +48,8 @@ impl PolicyCommand {
     }
 }
 
-/// Nothing connects to them here, so their secrets need not be set.
+/// Resolves upstream settings with placeholders for unset variables, since nothing connects here.
+/// The placeholder is tried as a URL first, and then as a number.
 fn upstreams(config: &Config) -> Result<Vec<UpstreamSettings>, SourceError> {
     let or = |stand_in: &str| {
         config.upstreams(&|name| Some(std::env::var(name).unwrap_or_else(|_| stand_in.to_owned())))
@@ -56,7 +57,7 @@ fn upstreams(config: &Config) -> Result<Vec<UpstreamSettings>, SourceError> {
     or("https://unset.invalid").or_else(|_| or("1"))
 }
 
-/// The configured policy or that in `folder`, under all the checks that a gateway would make.
+/// Loads the configured policy, or the one in `folder`, with the same checks as a gateway.
 fn load(config: &Config, folder: Option<&Path>) -> anyhow::Result<(Bundle, Policy)> {
     let bundle = crate::cli::trajectories::policy_of(config, folder)?;
     let bundle = bundle.checked_against(&pinned_signatures(
