@@ -14,7 +14,7 @@ use super::admin::Admin;
 use super::output::{fields, or_dash, plain, show, table, time};
 use super::proof::ProofArgs;
 use super::token::scopes_in;
-use crate::identity::people::roster::{Roster, as_kept};
+use crate::identity::people::roster::{Roster, normalize_name};
 use crate::ledger::Ledger;
 use crate::model::caller::Identity;
 use crate::server::api::views::{
@@ -197,7 +197,7 @@ impl Users {
 
 async fn recover(options: &Options, name: String) -> anyhow::Result<()> {
     let config = options.config()?;
-    let id = as_kept(&name);
+    let id = normalize_name(&name);
     let Settings {
         budgets,
         profile,

@@ -170,7 +170,7 @@ pub async fn is_still_granted(context: &IdentityContext, caller: &Caller) -> Sto
     if let Some(id) = caller.grant() {
         return Ok(context
             .ledger
-            .transact(move |_, tx, now| Grant::standing(tx, id, now))
+            .transact(move |_, tx, now| Grant::find_active(tx, id, now))
             .await?
             .is_some());
     }

@@ -93,7 +93,7 @@ impl Checkpoint {
     }
 
     /// Atomically replaces this node's checkpoint file.
-    pub fn keep_in(&self, data_dir: &Path) -> io::Result<()> {
+    pub fn save_in(&self, data_dir: &Path) -> io::Result<()> {
         replace_json(&data_dir.join(CHECKPOINT_FILE), self)
     }
 

@@ -7,7 +7,7 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use url::Url;
 
-use super::clients::{self, COMMAND_LINE, ClientLookup, RequestingClient};
+use super::clients::{self, COMMAND_LINE, ClientKind, RequestingClient};
 use super::grants::{Exchange, Grant};
 use super::{OAuthError, check_resource};
 use crate::identity::IdentityContext;
@@ -84,12 +84,12 @@ impl AuthorizationRequest {
 
 impl Authorization {
     pub fn is_for_command_line(&self) -> bool {
-        matches!(self.client.standing, ClientLookup::CommandLine)
+        matches!(self.client.kind, ClientKind::CommandLine)
     }
 
     /// The requested scopes that `person` holds and may delegate. People's scopes are never
     /// delegated.
-    pub fn on_offer(&self, person: &Person) -> BTreeSet<String> {
+    pub fn grantable_scopes(&self, person: &Person) -> BTreeSet<String> {
         let is_requested = |name: &str| match self
             .request
             .scope
@@ -99,9 +99,9 @@ impl Authorization {
             Some(list) => list.split(' ').any(|scope| scope == name),
             None => scope::AGENT.contains(&name),
         };
-        let is_allowed = |name: &str| match &self.client.standing {
-            ClientLookup::Added(client) => client.scopes.contains(name),
-            standing => !matches!(standing, ClientLookup::CommandLine),
+        let is_allowed = |name: &str| match &self.client.kind {
+            ClientKind::Added(client) => client.scopes.contains(name),
+            kind => !matches!(kind, ClientKind::CommandLine),
         };
         // The embedded issuer does not issue agent tokens for people from an outside issuer.
         let held = person
@@ -122,7 +122,7 @@ impl Authorization {
         signed_in: &SignedIn,
         selected: &str,
     ) -> Result<Url, OAuthError> {
-        let mut scopes = self.on_offer(&signed_in.person);
+        let mut scopes = self.grantable_scopes(&signed_in.person);
         scopes.retain(|name| selected.split(' ').any(|scope| scope == name));
         if scopes.is_empty() && !self.is_for_command_line() {
             return Ok(self.deny(context));

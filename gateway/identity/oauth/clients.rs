@@ -161,10 +161,10 @@ pub fn redirect(uri: &str) -> Result<Url, OAuthError> {
 pub struct RequestingClient {
     pub name: String,
     pub redirect_uris: Vec<String>,
-    pub standing: ClientLookup,
+    pub kind: ClientKind,
 }
 
-pub enum ClientLookup {
+pub enum ClientKind {
     CommandLine,
     Added(Box<Client>),
     /// Described by a metadata document at this host.
@@ -177,7 +177,7 @@ pub fn is_published(id: &str) -> bool {
     id.starts_with("https://") || id.starts_with("http://")
 }
 
-pub async fn added(context: &IdentityContext, id: &str) -> Result<Option<Client>, OAuthError> {
+pub async fn find_added(context: &IdentityContext, id: &str) -> Result<Option<Client>, OAuthError> {
     let Some(id) = parse_name(id).ok().filter(|name| name.as_str() == id) else {
         return Ok(None);
     };
@@ -194,16 +194,16 @@ pub async fn find(context: &IdentityContext, id: &str) -> Result<RequestingClien
         return Ok(RequestingClient {
             name: "lango login".to_owned(),
             redirect_uris,
-            standing: ClientLookup::CommandLine,
+            kind: ClientKind::CommandLine,
         });
     }
     context.verifier.embedded().ok_or_else(unknown)?;
-    let (description, standing) = if let Some(encoded) = id.strip_prefix(SELF_REGISTERED) {
+    let (description, kind) = if let Some(encoded) = id.strip_prefix(SELF_REGISTERED) {
         let decoded = BASE64_URL_SAFE_NO_PAD
             .decode(encoded)
             .ok()
             .and_then(|json| serde_json::from_slice(&json).ok());
-        (decoded.ok_or_else(unknown)?, ClientLookup::SelfRegistered)
+        (decoded.ok_or_else(unknown)?, ClientKind::SelfRegistered)
     } else if is_published(id) {
         let fetched = metadata_document::fetch(id, is_loopback(&context.public_url)).await;
         let unusable = |cause| {
@@ -213,15 +213,15 @@ pub async fn find(context: &IdentityContext, id: &str) -> Result<RequestingClien
             )
         };
         fetched
-            .map(|(description, host)| (description, ClientLookup::Published(host)))
+            .map(|(description, host)| (description, ClientKind::Published(host)))
             .map_err(unusable)?
     } else {
-        let client = added(context, id).await?.ok_or_else(unknown)?;
+        let client = find_added(context, id).await?.ok_or_else(unknown)?;
         let (name, redirect_uris) = (client.id.to_string(), client.redirect_uris.clone());
         return Ok(RequestingClient {
             name,
             redirect_uris,
-            standing: ClientLookup::Added(Box::new(client)),
+            kind: ClientKind::Added(Box::new(client)),
         });
     };
     let Description {
@@ -234,7 +234,7 @@ pub async fn find(context: &IdentityContext, id: &str) -> Result<RequestingClien
     Ok(RequestingClient {
         name,
         redirect_uris,
-        standing,
+        kind,
     })
 }
 

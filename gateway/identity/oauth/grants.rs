@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use uuid::Uuid;
 
-use super::clients::{Client, ClientLookup, RequestingClient};
+use super::clients::{Client, ClientKind, RequestingClient};
 use crate::base::clock::after;
 use crate::base::digest::digest;
 use crate::base::secret;
@@ -131,7 +131,7 @@ impl Grant {
         Self {
             times: Some(by.times),
             person_generation: Some(by.person.generation),
-            client_generation: if let ClientLookup::Added(added) = &client.standing {
+            client_generation: if let ClientKind::Added(added) = &client.kind {
                 Some(added.generation)
             } else {
                 None
@@ -150,7 +150,7 @@ impl Grant {
             return Ok(None);
         };
         if let Some(id) = client.own_grant
-            && let Some(grant) = Self::standing(tx, id, now)?
+            && let Some(grant) = Self::find_active(tx, id, now)?
         {
             return Ok(Some(grant));
         }
@@ -179,7 +179,7 @@ impl Grant {
 
     /// Returns the grant, unless it has expired, its person was reset or removed, or its client was
     /// removed.
-    pub fn standing(tx: &mut dyn Tx, id: Uuid, now: Timestamp) -> Stored<Option<Self>> {
+    pub fn find_active(tx: &mut dyn Tx, id: Uuid, now: Timestamp) -> Stored<Option<Self>> {
         let Some(grant) = tx.get::<Self>(&id.to_string(), now)? else {
             return Ok(None);
         };
@@ -198,13 +198,13 @@ impl Grant {
     }
 
     /// Active grants whose code has been redeemed, oldest first.
-    pub fn all_standing(tx: &mut dyn Tx, now: Timestamp) -> Stored<Vec<Self>> {
+    pub fn all_active(tx: &mut dyn Tx, now: Timestamp) -> Stored<Vec<Self>> {
         let redeemed = tx
             .all::<Self>(now)?
             .into_iter()
             .filter(|grant| grant.exchange.is_none());
         redeemed
-            .filter_map(|grant| Self::standing(tx, grant.id, now).transpose())
+            .filter_map(|grant| Self::find_active(tx, grant.id, now).transpose())
             .collect()
     }
 
@@ -222,12 +222,12 @@ impl Grant {
 
     /// Finds the grant of a code or refresh token. Spent tokens match too, so that `redeem` can
     /// detect reuse.
-    pub fn behind(tx: &mut dyn Tx, token: &str, now: Timestamp) -> Stored<Option<Self>> {
+    pub fn find_by_token(tx: &mut dyn Tx, token: &str, now: Timestamp) -> Stored<Option<Self>> {
         let Some(id) = token.split_once('.').and_then(|(id, _)| id.parse().ok()) else {
             return Ok(None);
         };
         let digest = digest([token]);
-        Ok(Self::standing(tx, id, now)?
+        Ok(Self::find_active(tx, id, now)?
             .filter(|grant| grant.spent.contains(&digest) || grant.is_valid(&digest, now)))
     }
 

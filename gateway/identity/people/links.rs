@@ -145,7 +145,7 @@ fn load_link(tx: &mut dyn Tx, digest: &str, now: Timestamp) -> CommandResult<(Li
 }
 
 /// Redeems a link, and returns the token of a new session.
-pub async fn enter(
+pub async fn redeem(
     context: &IdentityContext,
     secret: &str,
     password: SecretString,

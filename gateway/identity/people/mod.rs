@@ -18,7 +18,7 @@ use uuid::Uuid;
 
 use factors::{Attempts, Hash};
 pub use factors::{Authenticator, MIN_PASSWORD_CHARS};
-pub use proof::{NewFactor, Offered, add_factor, prove, standing_proof};
+pub use proof::{NewFactor, Offered, add_factor, prove, recent_proof};
 
 use crate::base::digest::digest;
 use crate::ledger::documents::Document;
@@ -94,7 +94,7 @@ impl Person {
 
     /// The value of the device cookie, which shows that the person has signed in from a browser
     /// before. It only selects a lockout counter, and is not a credential.
-    pub fn mark(&self) -> String {
+    pub fn device_cookie(&self) -> String {
         digest(["mark", &self.generation.to_string()])
     }
 

@@ -39,7 +39,7 @@ pub struct Provider {
 
 /// The state of a sign-in in progress, kept in a cookie during the redirect to the provider.
 #[derive(Serialize, Deserialize)]
-pub struct Journey {
+pub struct PendingSignIn {
     issuer: String,
     state: String,
     nonce: String,
@@ -101,11 +101,11 @@ impl Provider {
     }
 
     /// Returns the provider's authorization URL, and the state to check when the browser returns.
-    pub async fn set_out(
+    pub async fn begin_sign_in(
         &self,
         context: &IdentityContext,
         next: String,
-    ) -> anyhow::Result<(Url, Journey)> {
+    ) -> anyhow::Result<(Url, PendingSignIn)> {
         let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
         let nonce = CsrfToken::new_random().into_secret();
         let client = self.client(context).await?;
@@ -122,7 +122,7 @@ impl Provider {
             .add_scopes(scopes.map(Scope::new))
             .add_extra_param("max_age", MAX_AGE_SECONDS);
         let (url, state) = request.add_extra_param("nonce", &nonce).url();
-        let pending = Journey {
+        let pending = PendingSignIn {
             issuer: self.issuer.clone(),
             state: state.into_secret(),
             nonce,
@@ -156,9 +156,9 @@ impl Provider {
 }
 
 /// Exchanges the code, verifies the ID token, and returns the token of a new session.
-pub async fn arrive(
+pub async fn complete_sign_in(
     context: &IdentityContext,
-    pending: &Journey,
+    pending: &PendingSignIn,
     callback: CallbackQuery,
 ) -> anyhow::Result<SecretString> {
     let provider = context

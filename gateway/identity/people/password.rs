@@ -30,7 +30,7 @@ pub struct PasswordForm {
     /// The TOTP code. Ignored for a person without an authenticator.
     pub code: SecretString,
     /// The device cookie from an earlier sign-in, or empty.
-    pub mark: String,
+    pub device_cookie: String,
     /// A secret that the sign-in page gave to this browser.
     pub browser_key: Option<String>,
 }
@@ -69,7 +69,7 @@ pub async fn sign_in(
         name,
         password,
         code,
-        mark,
+        device_cookie,
         browser_key,
     } = form;
     let form_digest =
@@ -78,7 +78,9 @@ pub async fn sign_in(
         .ok()
         .filter(|id| context.verifier.trusts(id));
     let begun = context.ledger.transact(move |_, tx, now| {
-        id.map_or(Ok(None), |id| begin(tx, &id, &mark, form_digest, now))
+        id.map_or(Ok(None), |id| {
+            begin(tx, &id, &device_cookie, form_digest, now)
+        })
     });
     let verified = match begun.await? {
         Some(attempt) => attempt
@@ -108,14 +110,14 @@ pub async fn sign_in(
 fn begin(
     tx: &mut dyn Tx,
     id: &Identity,
-    mark: &str,
+    device_cookie: &str,
     form_digest: Option<String>,
     now: Timestamp,
 ) -> Stored<Option<Attempt>> {
     let Some(mut person) = tx.get::<Person>(id.as_str(), now)? else {
         return Ok(None);
     };
-    let counter = usize::from(digest([mark]) == digest([person.mark()]));
+    let counter = usize::from(digest([device_cookie]) == digest([person.device_cookie()]));
     let is_counted = person
         .last_form
         .as_ref()

@@ -78,7 +78,7 @@ pub async fn prove(
                 .transact(move |_, tx, now| save_to_session(tx, &caller, ProofMethod::Pin, now))
                 .await?
         }
-        (_, None, None) => standing_proof(
+        (_, None, None) => recent_proof(
             rules,
             caller,
             &factors,
@@ -97,7 +97,7 @@ pub async fn prove(
 /// The proof that a person has without entering anything: a factor entered recently in this session
 /// or, if they have no factor, a recent sign-in. With a factor enrolled, a sign-in alone does not
 /// count, since the cookie may be stolen or the screen left unlocked.
-pub fn standing_proof(
+pub fn recent_proof(
     rules: &ProofRules,
     caller: &Caller,
     factors: &[ProofMethod],

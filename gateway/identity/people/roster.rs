@@ -72,8 +72,11 @@ impl Roster<'_> {
 
     /// Clears a person's password and factors, and ends their sessions and grants.
     pub fn reset(&mut self, name: &str, scopes: BTreeSet<String>) -> CommandResult<Account> {
-        let Some(old) = self.tx.get::<Person>(as_kept(name).as_str(), self.now)? else {
-            return Ok(Err(nobody(name)));
+        let Some(old) = self
+            .tx
+            .get::<Person>(normalize_name(name).as_str(), self.now)?
+        else {
+            return Ok(Err(no_such_person(name)));
         };
         if old.id.issuer().is_some() && !scopes.is_empty() {
             let message = "Their groups give their scopes at each sign-in. Change those at the provider, or `groups` in the configuration.";
@@ -96,7 +99,7 @@ impl Roster<'_> {
         let open = AccountRequest::all_open(self.tx, self.now)?;
         match open
             .into_iter()
-            .find(|request| request.person.id == as_kept(name))
+            .find(|request| request.person.id == normalize_name(name))
         {
             Some(AccountRequest {
                 change: AccountChange::Add,
@@ -113,8 +116,11 @@ impl Roster<'_> {
 
     /// Needs only one administrator, so that a compromised account can be removed quickly.
     pub fn remove(&mut self, name: &str) -> CommandResult<Person> {
-        let Some(old) = self.tx.get::<Person>(as_kept(name).as_str(), self.now)? else {
-            return Ok(Err(nobody(name)));
+        let Some(old) = self
+            .tx
+            .get::<Person>(normalize_name(name).as_str(), self.now)?
+        else {
+            return Ok(Err(no_such_person(name)));
         };
         let removed = self.apply("person_removed", Person::new(old.id, BTreeSet::new()), None)?;
         if let (Ok(person), Some(by)) = (&removed, &self.by) {
@@ -302,10 +308,10 @@ fn audit_name(change: AccountChange) -> &'static str {
 }
 
 /// The stored form of a name. Local names are lower-cased; an outside issuer's subjects are not.
-pub fn as_kept(name: &str) -> Identity {
+pub fn normalize_name(name: &str) -> Identity {
     parse_name(name).unwrap_or_else(|_| Identity::new(name))
 }
 
-pub fn nobody(id: &str) -> Reason {
+pub fn no_such_person(id: &str) -> Reason {
     Code::NotFound.because(format!("There is no person {}.", quoted(id)))
 }

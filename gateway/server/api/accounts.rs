@@ -18,7 +18,7 @@ use crate::base::text::quoted;
 use crate::identity::oauth::clients::{self, Client};
 use crate::identity::oauth::grants::Grant;
 use crate::identity::people::requests::{AccountRequest, RequestState};
-use crate::identity::people::roster::{self, Account, Roster, as_kept, parse_name};
+use crate::identity::people::roster::{self, Account, Roster, normalize_name, parse_name};
 use crate::identity::people::{Person, prove};
 use crate::ledger::{CommandResult, Ledger, Tx};
 use crate::model::caller::Identity;
@@ -231,7 +231,7 @@ pub(super) async fn add_client(admin: &AdminContext, _: &str, new: NewClient) ->
     let (secret, secret_digest) = (is_own_agent || new.confidential)
         .then(|| secret::new("lango_client_"))
         .unzip();
-    let owner = new.owner.map(|name| as_kept(&name));
+    let owner = new.owner.map(|name| normalize_name(&name));
     let (redirect_uris, generation) = (new.redirect_uris, Uuid::new_v4());
     let added_by = is_own_agent.then(|| admin.person.id.clone());
     let client = Client {
@@ -255,7 +255,7 @@ pub(super) async fn add_client(admin: &AdminContext, _: &str, new: NewClient) ->
         if let Some(owner) = &client.owner
             && tx.get::<Person>(owner.as_str(), now)?.is_none()
         {
-            return Ok(Err(roster::nobody(owner.as_str())));
+            return Ok(Err(roster::no_such_person(owner.as_str())));
         }
         clients::add(tx, client, &by, now)
     });
@@ -270,7 +270,7 @@ pub(super) async fn remove_client(
     name: &str,
     _: Nothing,
 ) -> Reply<ClientView> {
-    let (name, by) = (as_kept(name), admin.person.id.clone());
+    let (name, by) = (normalize_name(name), admin.person.id.clone());
     admin
         .context()
         .ledger
@@ -297,7 +297,7 @@ pub(super) async fn grants(admin: &AdminContext, _: &str, _: Nothing) -> Reply<V
     Ok(admin
         .context()
         .ledger
-        .transact(|_, tx, now| Grant::all_standing(tx, now))
+        .transact(|_, tx, now| Grant::all_active(tx, now))
         .await?
         .into_iter()
         .map(GrantView::new)
@@ -311,7 +311,7 @@ pub(super) async fn revoke_grant(
 ) -> Reply<GrantView> {
     let (id, by) = (id_in(target)?, admin.person.id.clone());
     let revoked = admin.context().ledger.transact(move |_, tx, now| {
-        Grant::standing(tx, id, now)?
+        Grant::find_active(tx, id, now)?
             .map(|grant| {
                 grant
                     .revoke(tx, &by, "by an administrator", now)

@@ -20,7 +20,7 @@ async fn own_grants(request: &AuthenticatedRequest) -> Reply<Vec<Grant>> {
     let mut grants = request
         .context()
         .ledger
-        .transact(|_, tx, now| Grant::all_standing(tx, now))
+        .transact(|_, tx, now| Grant::all_active(tx, now))
         .await?;
     grants.retain(|grant| grant.agent == request.admin.person.id);
     Ok(grants)

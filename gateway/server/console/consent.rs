@@ -12,7 +12,7 @@ use super::{CONTENT_POLICY, sign_in};
 use crate::base::outbound::is_loopback;
 use crate::identity::oauth::OAuthError;
 use crate::identity::oauth::authorization::{Authorization, AuthorizationRequest};
-use crate::identity::oauth::clients::ClientLookup;
+use crate::identity::oauth::clients::ClientKind;
 use crate::identity::people::sign_in::{SignedIn, end_after, ended_by};
 use crate::ledger::StoreError;
 use crate::model::reason::Code;
@@ -94,7 +94,7 @@ fn for_client(request: &AuthenticatedRequest, authorization: &Authorization) -> 
     let (client, redirect, offer) = (
         &authorization.client,
         &authorization.redirect,
-        authorization.on_offer(&request.signed_in.person),
+        authorization.grantable_scopes(&request.signed_in.person),
     );
     let meaning = |name: &str| match name {
         scope::STATUS => "See balances and the status of payments",
@@ -105,10 +105,10 @@ fn for_client(request: &AuthenticatedRequest, authorization: &Authorization) -> 
     html! {
         p { strong { (text(&client.name)) } " asks to act as " strong { (text(&request.admin.person.id)) } "." }
         p.hint {
-            @match &client.standing {
-                ClientLookup::Added(_) => "An administrator added this client.",
-                ClientLookup::Published(host) => { "It is published by " strong { (text(host)) } "." },
-                ClientLookup::SelfRegistered | ClientLookup::CommandLine => "It chose that name itself, and nobody has checked it.",
+            @match &client.kind {
+                ClientKind::Added(_) => "An administrator added this client.",
+                ClientKind::Published(host) => { "It is published by " strong { (text(host)) } "." },
+                ClientKind::SelfRegistered | ClientKind::CommandLine => "It chose that name itself, and nobody has checked it.",
             }
             " Its access goes to "
             strong {

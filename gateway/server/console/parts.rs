@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use super::request::{AnonymousRequest, AuthenticatedRequest};
 use super::{amounts, sign_in};
 use crate::base::text::plain;
-use crate::identity::people::standing_proof;
+use crate::identity::people::recent_proof;
 use crate::model::proof::ProofMethod;
 use crate::model::reason::Reason;
 use crate::model::state::State;
@@ -198,7 +198,7 @@ pub fn proof(request: &AuthenticatedRequest, is_required: bool) -> Markup {
             .factors(&context.identity.proof_rules),
     );
     html! {
-        @if let Some(proof) = standing_proof(rules, &request.admin.person, &factors, request.signed_in.proof, context.ledger.clock.now()) {
+        @if let Some(proof) = recent_proof(rules, &request.admin.person, &factors, request.signed_in.proof, context.ledger.clock.now()) {
             p.hint {
                 "Your " @if factors.is_empty() { "sign-in" } @else { (proof.method) } " of " (time(request, proof.at))
                 " is your proof."

@@ -10,7 +10,7 @@ use super::layout::{Page, card};
 use super::parts::{code_input, text};
 use super::request::{AnonymousRequest, AuthenticatedRequest, SIGN_IN_COOKIE};
 use crate::base::secret;
-use crate::identity::people::oidc::{self, Journey};
+use crate::identity::people::oidc::{self, PendingSignIn};
 use crate::identity::people::password::{self, PasswordForm};
 use crate::identity::people::{MIN_PASSWORD_CHARS, links, sign_in};
 use crate::model::proof::ProofMethod;
@@ -59,7 +59,7 @@ async fn let_in(anonymous: &AnonymousRequest, token: &SecretString, next: &str) 
     }
     let mark = sign_in::find(&anonymous.context().identity, token.expose_secret())
         .await?
-        .map(|it| it.person.mark())
+        .map(|it| it.person.device_cookie())
         .unwrap_or_default();
     let cookies = [
         anonymous.set_cookie(SIGN_IN_COOKIE, token.expose_secret()),
@@ -116,7 +116,7 @@ pub async fn with_password(mut anonymous: AnonymousRequest) -> Page {
         name: anonymous.field("name").to_owned(),
         password: anonymous.secret("password"),
         code: anonymous.secret("totp"),
-        mark: anonymous.cookie(MARK_COOKIE).unwrap_or_default(),
+        device_cookie: anonymous.cookie(MARK_COOKIE).unwrap_or_default(),
         browser_key: anonymous
             .cookie(BROWSER_COOKIE)
             .filter(|key| !key.is_empty()),
@@ -144,7 +144,7 @@ pub async fn to_provider(anonymous: AnonymousRequest) -> Page {
     let provider = provider.ok_or_else(|| Code::NotFound.because("There is no such provider."))?;
     let next = within_console(anonymous.parameter("next")).to_owned();
     let (url, journey) = provider
-        .set_out(&anonymous.context().identity, next)
+        .begin_sign_in(&anonymous.context().identity, next)
         .await
         .map_err(provider_failed)?;
     let kept = BASE64_URL_SAFE_NO_PAD.encode(serde_json::json!(journey).to_string());
@@ -159,12 +159,12 @@ pub async fn from_provider(anonymous: AnonymousRequest) -> Page {
     let kept = anonymous
         .cookie(JOURNEY_COOKIE)
         .and_then(|kept| BASE64_URL_SAFE_NO_PAD.decode(kept).ok());
-    let journey = kept.and_then(|kept| serde_json::from_slice::<Journey>(&kept).ok());
+    let journey = kept.and_then(|kept| serde_json::from_slice::<PendingSignIn>(&kept).ok());
     let back = serde_urlencoded::from_str(anonymous.uri.query().unwrap_or_default()).ok();
     let (journey, back) = journey
         .zip(back)
         .ok_or_else(|| Code::ProofInvalid.because("This browser started no sign-in."))?;
-    let token = oidc::arrive(&anonymous.context().identity, &journey, back)
+    let token = oidc::complete_sign_in(&anonymous.context().identity, &journey, back)
         .await
         .map_err(provider_failed)?;
     let_in(&anonymous, &token, &journey.next).await
@@ -200,7 +200,7 @@ pub async fn enter(mut anonymous: AnonymousRequest) -> Page {
             Err(Code::InvalidRequest.because("The two passwords differ."))
         }
         password => {
-            links::enter(
+            links::redeem(
                 &anonymous.context().identity,
                 anonymous.parameter("link"),
                 password,

@@ -280,6 +280,6 @@ impl Housekeeper {
             Checkpoint::sign(head, context.ledger.clock.now(), &self.audit_key),
             context.ledger.data_dir.clone(),
         );
-        Ok(tokio::task::spawn_blocking(move || checkpoint.keep_in(&data_dir)).await??)
+        Ok(tokio::task::spawn_blocking(move || checkpoint.save_in(&data_dir)).await??)
     }
 }

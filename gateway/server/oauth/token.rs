@@ -62,7 +62,7 @@ async fn authenticated(
     if let Some(basic) = basic {
         (form.client_id, form.client_secret) = (basic.client_id, basic.client_secret);
     }
-    let client = clients::added(context, &form.client_id).await?;
+    let client = clients::find_added(context, &form.client_id).await?;
     let expected = client
         .as_ref()
         .and_then(|client| client.secret_digest.as_ref());
@@ -151,7 +151,7 @@ pub(super) async fn issue(
     let asked = scope.clone();
     let redeemed = context.ledger.transact(move |_, tx, now| {
         let Some(grant) =
-            Grant::behind(tx, &token, now)?.filter(|grant| grant.client_id == client_id)
+            Grant::find_by_token(tx, &token, now)?.filter(|grant| grant.client_id == client_id)
         else {
             return Ok(Err(invalid_grant()));
         };
@@ -205,7 +205,7 @@ async fn command_line_sign_in(
     grant: Grant,
 ) -> Result<Json<Value>, OAuthError> {
     let started = context.ledger.transact(move |_, tx, now| {
-        let stands = Grant::standing(tx, grant.id, now)?.is_some();
+        let stands = Grant::find_active(tx, grant.id, now)?.is_some();
         let person = tx
             .get::<Person>(grant.agent.as_str(), now)?
             .filter(|_| stands);
@@ -247,8 +247,8 @@ pub(super) async fn revoke(
         .and_then(|caller| caller.grant());
     let revoked = context.ledger.transact(move |_, tx, now| {
         let grant = match named {
-            Some(id) => Grant::standing(tx, id, now)?,
-            None => Grant::behind(tx, &token, now)?,
+            Some(id) => Grant::find_active(tx, id, now)?,
+            None => Grant::find_by_token(tx, &token, now)?,
         };
         let own = grant.filter(|grant| grant.client_id == client_id);
         own.map_or(Ok(()), |grant| {
