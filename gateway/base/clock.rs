@@ -41,7 +41,7 @@ impl Clock {
             .unwrap_or(now)
     }
 
-    /// Grows as time passes, also while the machine sleeps. Setting the time does not change it.
+    /// Monotonic time, which also advances while the machine is suspended.
     pub fn uptime(&self) -> Duration {
         match &self.0.stopped_at {
             Some(at) => at.lock().as_duration().unsigned_abs(),
@@ -59,7 +59,7 @@ impl Clock {
         }
     }
 
-    /// Makes it tell a time that is wrong by this much, with no time passing.
+    /// Skews the reported time by `error`, without advancing `uptime`.
     pub fn set_error(&self, error: SignedDuration) {
         self.0.error_ms.store(
             error.as_millis().try_into().unwrap_or_default(),
@@ -73,7 +73,8 @@ pub fn after(start: Timestamp, duration: Duration) -> Timestamp {
     start.checked_add(duration).unwrap_or(Timestamp::MAX)
 }
 
-/// When to try again something first tried at `since`: the older, the later. `None` once `time_limit` has run out.
+/// The next retry time for work first attempted at `since`. The backoff is half the work's age,
+/// between `least` and an hour. `None` once `time_limit` has passed.
 pub fn retry_at(
     since: Timestamp,
     now: Timestamp,

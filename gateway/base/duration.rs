@@ -1,4 +1,4 @@
-//! Lengths of time as people write them.
+//! Parses durations in configuration files and command-line flags.
 
 use std::time::Duration;
 

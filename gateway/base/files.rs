@@ -1,4 +1,4 @@
-//! The gateway's own folders and files, which only their owner can read.
+//! Creates the gateway's data folders and files, readable only by their owner.
 
 use std::fs::{self, Metadata};
 use std::io::{self, Write};
@@ -20,12 +20,12 @@ pub fn make_private_dir(path: &Path) -> io::Result<()> {
     fs::write(path.join(".gitignore"), "*\n")
 }
 
-/// A reader sees the old content or the new, whole.
+/// Replaces a file atomically: a reader sees either the old content or the new.
 pub fn replace_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
     replace_json_with(path, |_| value)
 }
 
-/// The same, for content that says something of the new file.
+/// Like [`replace_json`], for content that depends on the new file's metadata.
 pub fn replace_json_with<T: Serialize>(
     path: &Path,
     content: impl FnOnce(&Metadata) -> T,
@@ -46,7 +46,7 @@ pub fn read_secret(path: &Path) -> io::Result<SecretSlice<u8>> {
     fs::read(path).map(SecretSlice::from)
 }
 
-/// Several processes may be first at once: the file appears whole, and the losers read it.
+/// Creates a secret file atomically. If several processes race, the first file is kept.
 pub fn write_secret_unless_present(folder: &Path, name: &str, secret: &[u8]) -> io::Result<()> {
     make_private_dir(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
@@ -54,7 +54,8 @@ pub fn write_secret_unless_present(folder: &Path, name: &str, secret: &[u8]) -> 
     file.as_file().sync_all()?;
     match file.persist_noclobber(folder.join(name)) {
         Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => Err(failure.error),
-        // What the key encrypts must not reach the disk before the key's name does.
+        // Sync the directory entry, so that data encrypted with the key cannot survive a crash that
+        // loses the key.
         _ => fs::File::open(folder)?.sync_all(),
     }
 }

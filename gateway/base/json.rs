@@ -19,22 +19,25 @@ const NUMBER_KEY: &str = "$serde_json::private::Number";
 /// Checks syntax, depth and repeated keys without building the document.
 pub fn check(bytes: &[u8]) -> Result<(), serde_json::Error> {
     let mut deserializer = serde_json::Deserializer::from_slice(bytes);
-    Level(0).deserialize(&mut deserializer)?;
+    DepthCheck(0).deserialize(&mut deserializer)?;
     deserializer.end()
 }
 
 #[derive(Clone, Copy)]
-struct Level(usize);
+struct DepthCheck(usize);
 
 #[derive(Deserialize)]
 #[serde(transparent)]
 struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
-/// What stands under [`NUMBER_KEY`]. serde_json hands over a real number's text, and only lends
-/// that of a string, which it would read as a number where others see an object.
-struct Digits;
+/// Validates the value under [`NUMBER_KEY`].
+///
+/// serde_json passes a real number's text as an owned `String` (`visit_string`), and a string from
+/// the document as a `&str` (`visit_str`). The second case is a forged number: serde_json would
+/// read it as a number, while every other parser sees an object.
+struct NumberText;
 
-impl<'de> DeserializeSeed<'de> for Digits {
+impl<'de> DeserializeSeed<'de> for NumberText {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -43,7 +46,7 @@ impl<'de> DeserializeSeed<'de> for Digits {
     }
 }
 
-impl Visitor<'_> for Digits {
+impl Visitor<'_> for NumberText {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -59,7 +62,7 @@ impl Visitor<'_> for Digits {
     }
 }
 
-impl Level {
+impl DepthCheck {
     fn deeper<E: Error>(self) -> Result<Self, E> {
         if self.0 == MAX_DEPTH {
             return Err(E::custom(format!(
@@ -70,7 +73,7 @@ impl Level {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Level {
+impl<'de> DeserializeSeed<'de> for DepthCheck {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -78,7 +81,7 @@ impl<'de> DeserializeSeed<'de> for Level {
     }
 }
 
-impl<'de> Visitor<'de> for Level {
+impl<'de> Visitor<'de> for DepthCheck {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -125,7 +128,7 @@ impl<'de> Visitor<'de> for Level {
                 )));
             }
             if key == NUMBER_KEY {
-                members.next_value_seed(Digits)?;
+                members.next_value_seed(NumberText)?;
             } else {
                 members.next_value_seed(self.deeper()?)?;
             }

@@ -33,9 +33,9 @@ pub fn client_for(url: &Url) -> reqwest::ClientBuilder {
     }
 }
 
-/// A team's own endpoint, to which Lango sends JSON.
+/// An operator's webhook endpoint, to which Lango sends JSON.
 pub struct Receiver {
-    /// It may hold a secret.
+    /// May contain a secret, so never log it.
     url: Url,
     client: reqwest::Client,
 }
@@ -48,7 +48,7 @@ impl Receiver {
         })
     }
 
-    /// Fails with the cause, which names no URL.
+    /// The error text never includes the URL.
     pub async fn send(
         &self,
         method: http::Method,
@@ -68,14 +68,14 @@ impl Receiver {
             .await
             .map_err(|error| root_cause(&error.without_url()))?
             .status();
-        status
-            .is_success()
-            .then_some(())
-            .ok_or_else(|| format!("the receiver answered {status}"))
+        if !status.is_success() {
+            return Err(format!("the receiver answered {status}"));
+        }
+        Ok(())
     }
 }
 
-/// Carries the requests of the `oauth2` crate.
+/// The HTTP client for the `oauth2` crate.
 pub struct OAuthSender(reqwest::Client);
 
 impl OAuthSender {
@@ -99,7 +99,8 @@ impl<'a> oauth2::AsyncHttpClient<'a> for OAuthSender {
     }
 }
 
-/// Why a token request failed, without the body that could not be read: that may hold a token.
+/// Describes a failed token request. An unparsable response body is left out, because it may
+/// contain a token.
 pub fn token_failure(
     error: RequestTokenError<std::io::Error, BasicErrorResponse>,
 ) -> anyhow::Error {

@@ -1,4 +1,4 @@
-//! Keeps known secret values out of whatever an upstream says.
+//! Redacts known secret values from upstream messages.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -18,13 +18,14 @@ const ESCAPED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC
 
 #[derive(Clone, Debug, Default)]
 pub struct Redactor {
-    /// Longest first, so that a secret which contains another goes whole.
+    /// Longest first, so that a secret containing another is redacted in full.
     secrets: Vec<SecretString>,
 }
 
 impl Redactor {
     pub fn add(&mut self, secret: &str) {
-        // Results often hold JSON as text, and errors often quote a URL. A secret stands escaped in both.
+        // Results often embed JSON as text, and errors often quote a URL, so also match the escaped
+        // forms.
         let escaped = Value::from(secret).to_string();
         let in_url = utf8_percent_encode(secret, ESCAPED_IN_URLS).to_string();
         for form in [secret, &escaped[1..escaped.len() - 1], &in_url] {
@@ -58,21 +59,21 @@ impl Redactor {
         })
     }
 
-    /// A provider's reference as it may be shown. A short secret, such as a PIN, stands within
-    /// many references by chance, and taking it out would only tell what it is.
+    /// Redacts a provider's reference. A short secret, such as a PIN, occurs inside many references
+    /// by chance, and redacting it there would reveal its value.
     pub fn reference(&self, reference: &str) -> String {
-        let is_no_accident = |secret: &str| secret.len() >= MIN_SECRET_CHARS || secret == reference;
+        let is_distinctive = |secret: &str| secret.len() >= MIN_SECRET_CHARS || secret == reference;
         let secrets = self
             .secrets
             .iter()
-            .filter(|secret| is_no_accident(secret.expose_secret()));
+            .filter(|secret| is_distinctive(secret.expose_secret()));
         Self {
             secrets: secrets.cloned().collect(),
         }
         .text(reference)
     }
 
-    /// `None` if the secrets cannot be taken out and leave a valid message.
+    /// Redacts a whole message. `None` if the redacted message is no longer a valid `T`.
     pub fn within<T: serde::Serialize + serde::de::DeserializeOwned>(
         &self,
         message: T,

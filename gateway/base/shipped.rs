@@ -66,7 +66,8 @@ impl EmbeddedFolder {
         })
     }
 
-    /// A shipped name, or a path from `base`. Only a path holds a dot or a slash.
+    /// Loads a shipped file by name, or a file by its path from `base`. A reference with a dot or a
+    /// slash is a path.
     pub fn name_or_path(&self, reference: &str, base: &Path) -> Result<Source, SourceError> {
         if reference.contains(['.', '/', '\\']) {
             return Source::read(&crate::base::source::path_from(base, reference));

@@ -1,4 +1,4 @@
-//! Reads the files that people edit, and reports their faults by file, line and cause.
+//! Reads configuration, policy and data files, and reports errors by file, line and cause.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -68,7 +68,7 @@ impl Source {
         toml::from_str(&self.text).map_err(|error| {
             self.error_at(
                 error.span().map_or(0, |span| span.start),
-                explained(error.message()),
+                explain_serde_error(error.message()),
             )
         })
     }
@@ -78,11 +78,9 @@ impl Source {
             .and_then(|()| serde_json::from_str(&self.text))
             .map_err(|error| {
                 let message = error.to_string();
-                let cause = message
-                    .rsplit_once(" at line ")
-                    .map_or(message.as_str(), |(cause, _)| cause);
+                let cause = without_position(&message);
                 let cause = if error.is_data() {
-                    explained(cause)
+                    explain_serde_error(cause)
                 } else {
                     format!("this is not JSON: {cause}")
                 };
@@ -97,16 +95,12 @@ impl Source {
     pub fn yaml<T: DeserializeOwned>(&self) -> Result<Vec<T>, SourceError> {
         let mut options = serde_saphyr::Options::default();
         // Or `0712345678` would be a number, and `NO` false.
-        (
-            options.leading_zero_numbers_as_strings,
-            options.strict_booleans,
-            options.with_snippet,
-        ) = (true, true, false);
+        options.leading_zero_numbers_as_strings = true;
+        options.strict_booleans = true;
+        options.with_snippet = false;
         serde_saphyr::from_multiple_with_options(&self.text, options).map_err(|error| {
             let message = error.to_string();
-            let cause = message
-                .rsplit_once(" at line ")
-                .map_or(message.as_str(), |(cause, _)| cause);
+            let cause = without_position(&message);
             let line = error.location().map(|at| at.line() as usize);
             let written = line
                 .and_then(|line| self.text.lines().nth(line.checked_sub(1)?))
@@ -121,7 +115,7 @@ impl Source {
                 _ if cause.contains("time component") => {
                     "write a time like 2026-06-01T09:00:00Z".to_owned()
                 }
-                _ => explained(cause),
+                _ => explain_serde_error(cause),
             };
             SourceError {
                 line,
@@ -152,7 +146,7 @@ impl Source {
         }
     }
 
-    /// An error on the line where `needle` first stands.
+    /// An error on the line of the first occurrence of `needle`.
     pub fn error_near(&self, needle: &str, message: impl fmt::Display) -> SourceError {
         match self.text.find(needle) {
             Some(offset) => self.error_at(offset, message),
@@ -161,7 +155,7 @@ impl Source {
     }
 }
 
-/// Resolves a path written in a file that lies in `base`. Either kind of slash separates.
+/// Resolves a configured path against `base`. Accepts both `/` and `\` as separators.
 pub fn path_from(base: &Path, written: &str) -> PathBuf {
     base.join(written.replace('\\', "/"))
 }
@@ -177,19 +171,27 @@ pub fn did_you_mean<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a st
                 candidate,
             )
         })
-        .filter(|(likeness, candidate)| {
-            *likeness > 0.8 || (*likeness > 0.6 && strsim::osa_distance(&typed, candidate) <= 2)
+        .filter(|(similarity, candidate)| {
+            *similarity > 0.8 || (*similarity > 0.6 && strsim::osa_distance(&typed, candidate) <= 2)
         })
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, candidate)| format!("; did you mean `{candidate}`?"))
         .unwrap_or_default()
 }
 
-/// serde says "unknown field `x`, expected one of `a`, `b`", or "invalid type: string "x", expected a map".
-fn explained(message: &str) -> String {
+/// Strips the trailing position from a parser's message, since [`SourceError`] shows the line.
+fn without_position(message: &str) -> &str {
+    message
+        .rsplit_once(" at line ")
+        .map_or(message, |(cause, _)| cause)
+}
+
+/// Rewrites two serde messages. "unknown field `x`, expected one of `a`, `b`" gains a suggestion,
+/// and "invalid type: string "x", expected a map" loses the quoted value.
+fn explain_serde_error(message: &str) -> String {
     if let Some((_, expected)) = message
         .strip_prefix("invalid type: string")
-        .and_then(|it| it.rsplit_once(", expected "))
+        .and_then(|rest| rest.rsplit_once(", expected "))
     {
         // Text in the wrong place is often a secret.
         return format!("expected {expected}, not text");

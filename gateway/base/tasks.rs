@@ -20,7 +20,7 @@ impl Tasks {
         self.tracker.spawn(work)
     }
 
-    /// Runs work that the ledger will hand out again, so shutdown may drop it.
+    /// Runs work that shutdown may cancel, because the ledger schedules it again after a restart.
     pub fn in_background(&self, work: impl Future<Output = ()> + Send + 'static) {
         self.tracker
             .spawn(self.stopping.clone().run_until_cancelled_owned(work));

@@ -1,6 +1,7 @@
-//! Keeps text from agents and upstreams from moving a cursor, reordering a line or hiding in it.
+//! Escapes untrusted text, so that it cannot inject terminal controls, reorder a line or hide
+//! content.
 
-/// Spells out control characters, and those that change the direction of text or cannot be seen.
+/// Escapes control, bidirectional and invisible characters.
 pub fn plain(text: &str) -> String {
     let is_unsafe = |c: char| {
         c.is_control()

@@ -1,4 +1,4 @@
-//! TLS clients that trust the certificates in one file: an authority's, or the server's own.
+//! TLS client configuration that trusts one PEM file: a CA's certificates, or the server's.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
-/// With nothing `trusted`, it encrypts and checks no certificate.
+/// If `trusted` is `None`, the connection is encrypted but the certificate is not verified.
 pub fn client_config(trusted: Option<Trusted>, checks_name: bool) -> Result<ClientConfig, Error> {
     let provider = aws_lc_rs::default_provider();
     let verifier = Verifier {
@@ -52,7 +52,8 @@ impl Trusted {
     }
 }
 
-/// rustls checks all or nothing, and cannot trust one certificate alone.
+/// A custom verifier, because rustls's default cannot skip only the name check or pin a single
+/// certificate.
 #[derive(Debug)]
 struct Verifier {
     trusted: Option<Trusted>,

@@ -1,4 +1,5 @@
-//! Checks the agent that a mandate, a budget or a freeze names. One that names nobody would bind nothing.
+//! Validates the agent name in a mandate, a budget or a freeze. A name that matches no agent would
+//! limit nothing.
 
 use super::caller::Identity;
 use crate::base::text::quoted;
@@ -33,7 +34,8 @@ pub fn parse(text: &str) -> Result<Identity, AgentNameError> {
     }
 }
 
-/// A warning for a name that none of the agents `seen` has. It may be a new agent's, but is more often misspelt.
+/// Warns if `name` matches none of the agents in `seen`. The agent may be new, but a misspelling is
+/// more likely.
 pub fn warn_if_unseen(name: &Identity, seen: &[Identity]) -> Option<String> {
     if seen.iter().any(|agent| name.names(agent)) {
         return None;

@@ -2,15 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
-/// What the ledger keeps of an attached payment. The signature is money, and is never kept.
+/// The ledger's record of an attached payment. The signature is never stored, because anyone who
+/// has it can spend it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AttachedPayment {
     /// As in CAIP-19: `eip155:8453/erc20:0x…`.
     pub asset: String,
-    /// With the asset and the payer, which together can spend it only once.
+    /// The asset, payer and nonce together, which identify a single-use authorization.
     pub nonce: String,
     /// Unix seconds.
     pub valid_before: u64,
-    /// It came with a read, which has no idempotency key.
+    /// The payment was attached to a read, which has no idempotency key.
     pub is_keyless: bool,
 }

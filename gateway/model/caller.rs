@@ -1,4 +1,4 @@
-//! Who is calling, and what their token says of them.
+//! Identities, and the claims of a verified token.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -11,7 +11,8 @@ use uuid::Uuid;
 use super::proof::{Proof, ProofMethod};
 
 pub const GRANT_CLAIM: &str = "grant";
-/// `iat` is in seconds, and a token made just after a revocation must be told from one made just before.
+/// The issue time in milliseconds. `iat` has whole seconds, which cannot order a token against a
+/// revocation in the same second.
 pub const ISSUED_AT_MS_CLAIM: &str = "iat_ms";
 
 /// An agent or a person: `issuer#subject`, or the bare subject for the embedded issuer.
@@ -47,8 +48,8 @@ impl Identity {
         ))
     }
 
-    /// Whether a freeze or a budget on `self` applies to `agent`. A limit must not miss for want
-    /// of the issuer or of a capital, so a bare subject matches under any, and letter case is ignored.
+    /// Whether a freeze or a budget on `self` applies to `agent`. Matching is loose so that a limit
+    /// cannot miss: a bare subject matches under any issuer, and letter case is ignored.
     pub fn names(&self, agent: &Self) -> bool {
         [agent.as_str(), agent.subject()]
             .iter()
@@ -80,7 +81,8 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// When its bearer last signed in. An outside token's `iat` shows only that it was refreshed.
+    /// When the bearer last signed in. An outside token's `iat` shows only that the token was
+    /// refreshed.
     pub fn sign_in(&self) -> Option<Proof> {
         let time = |claim, method| {
             let at = Timestamp::from_second(self.claims.get(claim)?.as_f64()? as i64).ok()?;
@@ -90,7 +92,7 @@ impl Caller {
             .or_else(|| time("iat", ProofMethod::Token).filter(|_| self.id.issuer().is_none()))
     }
 
-    /// When its token was issued, as exactly as the token says.
+    /// When the token was issued, at the best precision that its claims give.
     pub fn issued_at(&self) -> Option<Timestamp> {
         match self
             .claims

@@ -1,4 +1,4 @@
-//! What a tool does to the world, which decides its scope, approval and budgets.
+//! A tool's effect, which decides its scope, approval and budgets.
 
 use serde::{Deserialize, Serialize};
 

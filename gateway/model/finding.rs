@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::reason::Code;
 
-/// The package of the finding that stands for a policy which could not decide. Rules are in packages below it.
+/// The package of the finding that reports a policy evaluation error. Rules are in packages below
+/// it.
 pub const GATEWAY_PACKAGE: &str = "lango";
 
 /// The sets of findings that a package may define.
@@ -30,7 +31,7 @@ pub enum Rule {
     WaiveApproval,
 }
 
-/// A finding without its message, which may name a customer. The audit log keeps these for good.
+/// A finding without its message, which may name a customer. The audit log keeps these permanently.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Fired {
     pub package: String,

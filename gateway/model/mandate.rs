@@ -27,7 +27,7 @@ pub struct Terms {
 }
 
 impl Terms {
-    /// Whether both are one person's grant of the same, whenever it was made.
+    /// Whether both are the same grant by the same person, ignoring the id and the creation time.
     pub fn are_like(&self, other: &Self) -> bool {
         let lasts = |terms: &Self| terms.expires_at.duration_since(terms.created_at);
         let Self {
@@ -66,7 +66,8 @@ impl Mandate {
         }
     }
 
-    /// Whether this mandate stands in for a person on a call of `tool`, and if not, the term that the call breaks.
+    /// Checks that the mandate covers a call of `tool`. The error names the term that the call
+    /// violates.
     pub fn check(&self, tool: &str, movement: Movement<'_>, now: Timestamp) -> Result<(), Miss> {
         let terms = &self.terms;
         let is_spend = matches!(movement, Movement::Out(..));
@@ -106,7 +107,7 @@ impl Mandate {
 #[derive(Clone, Copy)]
 pub enum Movement<'a> {
     None,
-    /// It uses up the mandate's total.
+    /// Money out, which counts against the mandate's total.
     Out(Money, &'a Payee),
     /// Money in, or within an escrow. Every cap but the total applies.
     Uncounted(Money, &'a Payee),
@@ -131,13 +132,13 @@ pub enum Miss {
     PerCall(Money),
     #[error("The agent's mandate has only {0} left.")]
     Total(Money),
-    /// The call is within the mandate's terms, one of which is to ask.
+    /// The call is within the mandate's limits, but above its `ask_above` threshold.
     #[error("The agent's mandate asks for a person above {0}.")]
     AskAbove(Money),
 }
 
 impl Miss {
-    /// Of several mandates' misses, the one that ranks highest tells a person the most.
+    /// Orders misses by usefulness. When several mandates miss, the approver sees the highest rank.
     pub fn rank(self) -> u8 {
         match self {
             Self::Revoked | Self::Expired => 0,

@@ -1,4 +1,4 @@
-//! Hides personal data from those who do not need it, leaving enough to tell two payees apart.
+//! Masks personal data, leaving enough to distinguish two payees.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -12,15 +12,16 @@ use crate::base::digest::digest;
 const DOTS: &str = "•••";
 const UUID: &str = "[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}";
 
-/// A UUID is taken whole, so that no part of one passes for a number. Then digits in groups, then any word.
-static PIECES: LazyLock<Regex> = LazyLock::new(|| {
+/// The tokenizer. Alternatives in order: a whole UUID (so that no part is mistaken for a number),
+/// grouped digits, any word.
+static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = format!(
         r"(?<id>{UUID})|(?<long>\+?[0-9](?:[ ().-]{{0,2}}[0-9]){{8,}})|[[:alnum:]]+(?:-[[:alnum:]]+)*"
     );
     Regex::new(&pattern).expect("the pattern is valid")
 });
 
-/// Knows phones, account numbers, chain addresses, and the profile's `id_formats`.
+/// Masks phone numbers, account numbers, chain addresses, and the profile's `id_formats`.
 #[derive(Debug)]
 pub struct Mask {
     pub id_formats: RegexSet,
@@ -29,36 +30,37 @@ pub struct Mask {
 impl Mask {
     pub fn text(&self, text: &str) -> String {
         if self.id_formats.is_match(text) && text.len() <= 32 {
-            return ending(text);
+            return masked_suffix(text);
         }
-        let piece = |found: &Captures<'_>| {
-            let piece = &found[0];
-            let digits = piece
+        let token = |found: &Captures<'_>| {
+            let token = &found[0];
+            let digits = token
                 .split(|c: char| !c.is_ascii_digit())
                 .map(str::len)
                 .max()
                 .unwrap_or(0);
             let is_personal = found.name("long").is_some()
                 || digits >= 7
-                || (piece.starts_with("0x") && piece.len() == 42)
-                || std::iter::once(piece)
-                    .chain(piece.split('-'))
-                    .any(|it| self.id_formats.is_match(it));
+                || (token.starts_with("0x") && token.len() == 42)
+                || std::iter::once(token)
+                    .chain(token.split('-'))
+                    .any(|part| self.id_formats.is_match(part));
             if is_personal && found.name("id").is_none() {
-                ending(piece)
+                masked_suffix(token)
             } else {
-                piece.to_owned()
+                token.to_owned()
             }
         };
-        PIECES.replace_all(text, piece).into_owned()
+        TOKENS.replace_all(text, token).into_owned()
     }
 
-    /// A Rego module. A comment is free text, which may name someone in ways that no pattern finds.
+    /// Masks a Rego module. Comments are dropped unless `shows_comments`, because free text can
+    /// name someone in ways that no pattern finds.
     pub fn rego(&self, source: &str, shows_comments: bool) -> String {
         static STRINGS_AND_COMMENTS: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r#""(?:[^"\\\n]|\\.)*"|`[^`]*`|#.*"#).expect("the pattern is valid")
         });
-        // Outside of these, a number is an amount.
+        // Outside strings and comments, a number is an amount and stays visible.
         let mask = |found: &Captures<'_>| match found[0].split_at(1) {
             ("#", _) if !shows_comments => String::new(),
             ("#", _) => self.text(&found[0]),
@@ -82,7 +84,8 @@ impl Mask {
         }
     }
 
-    /// Names too, since a batch may be keyed by phone. Two that then read alike are still kept apart.
+    /// Masks keys as well as values, since a batch may be keyed by phone. Keys that collide after
+    /// masking get a numeric suffix.
     pub fn members(&self, members: &mut Map<String, Value>) {
         let mut seen = HashMap::<String, usize>::new();
         for (name, mut value) in std::mem::take(members) {
@@ -104,11 +107,11 @@ impl Mask {
     }
 }
 
-/// Stands for a label that an agent chose, in records that are kept for good.
+/// The pseudonym of an agent-chosen label, for permanent records.
 ///
-/// A label without a long number stands for itself. Any other is cut at its first digit, and ends in a
-/// digest. The digest is written in letters, so that a pseudonym is its own pseudonym. Stored balances
-/// are found by it, so it must never change.
+/// A label without a long number is returned unchanged. Any other is cut at its first digit, and a
+/// digest is appended. The digest is encoded in letters, which makes the function idempotent.
+/// Stored balances are keyed by the result, so the algorithm must never change.
 pub fn pseudonym(label: &str) -> String {
     static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
         let pattern =
@@ -144,11 +147,11 @@ pub fn account(account: &str) -> String {
     let (kept, number) = account
         .split_at_checked(account.find(':').map_or(4, |colon| colon + 1))
         .unwrap_or(("", account));
-    format!("{kept}{}", ending(number))
+    format!("{kept}{}", masked_suffix(number))
 }
 
 /// At most the last three characters, and never more than half.
-fn ending(text: &str) -> String {
+fn masked_suffix(text: &str) -> String {
     let count = text.chars().count();
     DOTS.chars()
         .chain(text.chars().skip(count - (count / 2).min(3)))

@@ -1,4 +1,5 @@
-//! One spelling for each payee, so that rules, mandates, budgets and duplicates agree on who is paid.
+//! Canonicalises payees, so that rules, mandates, budgets and duplicate checks agree on who is
+//! paid.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -53,10 +54,10 @@ pub enum PayeeError {
     NotOneAccount(String),
 }
 
-/// The payees that a gateway can meet, for reading those that people type.
+/// The context for parsing a payee that a person typed.
 #[derive(Clone, Debug, Default)]
 pub struct PayeeForms {
-    /// Where phones without a country code belong.
+    /// The default country for phone numbers without a country code.
     pub home: Option<Country>,
     /// The kinds of account that manifests pay.
     pub kinds: BTreeSet<String>,
@@ -203,7 +204,7 @@ impl Payee {
         Ok(Self(format!("{kind}:{id}")))
     }
 
-    /// Whether naming `self` in a list also names `other`: an account covers its subaccounts.
+    /// Whether a list entry `self` matches `other`. An account covers its subaccounts.
     pub fn covers(&self, other: &Self) -> bool {
         self == other || other.account_only() == self.0
     }
@@ -248,17 +249,19 @@ fn parse_phone(text: &str, home: Option<Country>) -> Result<PhoneNumber, PayeeEr
     // The library would also read letters as keypad digits and drop extensions.
     let compact = without_grouping(text);
     let digits = compact.strip_prefix('+').unwrap_or(&compact);
-    Some(&compact)
-        .filter(|_| digits.len() <= 20 && digits.bytes().all(|byte| byte.is_ascii_digit()))
-        .and_then(|compact| match compact.starts_with('+') {
-            // Given a home, the library strips its trunk prefix from foreign numbers too.
-            true => phonenumber::parse(None, compact).ok(),
-            false => phonenumber::parse(home, compact)
-                .ok()
-                .filter(|number| number.country().id() == home),
-        })
-        .filter(phonenumber::is_valid)
-        .ok_or_else(|| PayeeError::NotAPhone(quoted(text)))
+    let invalid = || PayeeError::NotAPhone(quoted(text));
+    if digits.len() > 20 || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Err(invalid());
+    }
+    let number = if compact.starts_with('+') {
+        // Given a default country, the library strips its trunk prefix from foreign numbers too.
+        phonenumber::parse(None, &compact).ok()
+    } else {
+        phonenumber::parse(home, &compact)
+            .ok()
+            .filter(|number| number.country().id() == home)
+    };
+    number.filter(phonenumber::is_valid).ok_or_else(invalid)
 }
 
 impl fmt::Display for Payee {

@@ -22,7 +22,7 @@ pub struct Payment {
     pub direction: Direction,
 }
 
-/// The money that a provider says a call moved, as far as it says.
+/// The amount and currency in a provider's report. Either may be missing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Figures {
     pub amount: Option<(String, Unit)>,
@@ -53,7 +53,7 @@ impl Figures {
             })
     }
 
-    /// In words, taking the currency to be that of `asked` where none is stated.
+    /// Describes the reported money for a message. A missing currency defaults to that of `asked`.
     pub fn beside(&self, asked: Money) -> String {
         if self.is_unreadable {
             return "money whose amount or currency cannot be read".to_owned();

@@ -1,4 +1,4 @@
-//! A market's figures and conventions: currencies and their limits, rails, time zone.
+//! A market profile: currencies and their limits, payment rails, time zone.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -75,11 +75,11 @@ impl Profile {
         file.payment_rails
             .iter_mut()
             .for_each(|rail| *rail = rail.to_lowercase());
-        let fault = |key: &str, cause: String| {
+        let invalid = |key: &str, cause: String| {
             source.error_near(&format!("\"{key}\""), format!("{key}: {cause}"))
         };
         let cost = |key, usd: &Number| {
-            Cost::from_usd(&usd.to_string()).map_err(|error| fault(key, error.to_string()))
+            Cost::from_usd(&usd.to_string()).map_err(|error| invalid(key, error.to_string()))
         };
         for (currency, limits) in &file.limits {
             let figures = [
@@ -89,15 +89,15 @@ impl Profile {
                 limits.first_payee_from,
                 limits.split_from,
             ];
-            if let Some(stray) = figures.iter().find(|figure| figure.currency != *currency) {
-                return Err(fault(
+            if let Some(mismatch) = figures.iter().find(|figure| figure.currency != *currency) {
+                return Err(invalid(
                     "limits",
-                    format!("{stray} stands among the limits for {currency}"),
+                    format!("{mismatch} is in the limits for {currency}; state it in {currency}"),
                 ));
             }
         }
         if !file.limits.contains_key(&file.currency) {
-            return Err(fault(
+            return Err(invalid(
                 "limits",
                 format!(
                     "there are none for {}, the profile's currency",
@@ -106,13 +106,13 @@ impl Profile {
             ));
         }
         for (name, pattern) in &file.id_formats {
-            regex::Regex::new(pattern).map_err(|error| fault(name, error.to_string()))?;
+            regex::Regex::new(pattern).map_err(|error| invalid(name, error.to_string()))?;
         }
         let id_formats = regex::RegexSet::new(file.id_formats.values());
         let country = match file.locale.rsplit_once(['-', '_']) {
             None => None,
             Some((_, region)) => Some(region.to_ascii_uppercase().parse().map_err(|_| {
-                fault(
+                invalid(
                     "locale",
                     format!("`{region}` is not a country code; write it like en-KE, or just en"),
                 )
@@ -121,10 +121,10 @@ impl Profile {
         Ok(Self {
             country,
             mask: Mask {
-                id_formats: id_formats.map_err(|error| fault("id_formats", error.to_string()))?,
+                id_formats: id_formats.map_err(|error| invalid("id_formats", error.to_string()))?,
             },
             time_zone: TimeZone::get(&file.time_zone).map_err(|_| {
-                fault(
+                invalid(
                     "time_zone",
                     "not an IANA name such as Africa/Nairobi".to_owned(),
                 )

@@ -1,4 +1,4 @@
-//! What shows that a person was there for a decision, and not only their token.
+//! Proof of presence: evidence that a person made a decision, beyond possession of a token.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ pub enum ProofMethod {
     Pin,
     #[strum(to_string = "recent sign-in")]
     SignIn,
-    /// A token from `lango token`, which stands for a sign-in until a first person enrols.
+    /// A token from `lango token`, accepted as a sign-in until the first person enrols.
     #[strum(to_string = "token")]
     Token,
 }

@@ -1,4 +1,4 @@
-//! The label that an agent gives to the calls of one piece of work.
+//! Run ids: the label that an agent gives to the calls of one task.
 
 use serde::{Deserialize, Serialize};
 
@@ -31,12 +31,13 @@ impl RunId {
         ))
     }
 
-    /// Names this run among every agent's. A run id holds no blank, so no two pairs give one name.
+    /// The run's key across all agents. A run id contains no space, so the key is unambiguous.
     pub fn of(&self, agent: &Identity) -> String {
         format!("{agent} {}", self.pseudonym().0)
     }
 
-    /// The id for whatever outlasts erasure. It differs only if the id holds a number that could be a phone.
+    /// The id to use in records that survive erasure. It differs only if the id contains a number
+    /// that could be a phone.
     pub fn pseudonym(&self) -> Self {
         Self(mask::pseudonym(&self.0))
     }

@@ -1,4 +1,4 @@
-//! Where a call stands, and what that means for its money.
+//! The states of a call, the legal transitions, and which states reserve money.
 
 use serde::{Deserialize, Serialize};
 
@@ -57,9 +57,9 @@ impl State {
             Reversed, Succeeded, Unknown,
         };
         let legal: &[Self] = match before {
-            // Unknown: the call was in flight when the store went back to a copy without it.
+            // Unknown: the call was in flight when the store was rolled back to a copy without it.
             None => &[Held, Dispatched, Unknown],
-            // Unknown: the store went back, and the call may have been sent since.
+            // Unknown: the store was rolled back, and the call may have been sent since.
             Some(Held) => &[Queued, Denied, Expired, Cancelled, Unknown],
             Some(Queued) => &[
                 Dispatched, Held, Blocked, Denied, Expired, Cancelled, Unknown,
@@ -101,7 +101,7 @@ impl State {
         self.is_waiting() || matches!(self, Self::Dispatched | Self::Pending | Self::Unknown)
     }
 
-    /// Whether a provider that reports this has said how a call ended.
+    /// Whether this is a final outcome that a provider can report.
     pub fn is_reported_end(self) -> bool {
         matches!(self, Self::Succeeded | Self::Failed | Self::Reversed)
     }

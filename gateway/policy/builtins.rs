@@ -1,7 +1,7 @@
-//! Built-in functions that regorus and OPA answer differently for text outside ASCII, as OPA answers them.
+//! Overrides the regorus built-ins that differ from OPA's on non-ASCII text.
 //!
-//! Agents choose that text. With regorus's own `regex.match`, Arabic digits would pass a rule that blocks
-//! whatever does not match `^\d+$`.
+//! Agents choose that text. With the default `regex.match`, Arabic digits would pass a rule that
+//! blocks whatever does not match `^\d+$`.
 
 use anyhow::bail;
 use regex::RegexBuilder;

@@ -1,4 +1,4 @@
-//! Gathers the shipped rules and the operator's own into one set, and checks its shape.
+//! Combines the shipped rules and the operator's custom rules into one bundle, and lints it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use regorus::Engine;
 
 use super::data::Data;
 use super::folder::{FileKind, Stamp, visible_files};
-use super::lint::{self, Signatures, Warnings};
+use super::lint::{self, Signatures, ToolReads};
 use super::module::{Module, syntax_error};
 use super::{builtins, guards};
 use crate::base::digest::digest;
@@ -20,14 +20,14 @@ use crate::model::payee::PayeeForms;
 pub struct Bundle {
     pub(super) modules: Vec<Module>,
     pub(super) shipped_tests: Vec<Module>,
-    pub(super) own_tests: Vec<Module>,
+    pub(super) custom_tests: Vec<Module>,
     pub(super) data: Data,
-    /// Shipped packages that the operator's own have replaced.
+    /// Shipped packages that a custom package replaces.
     pub replaced: BTreeSet<String>,
     /// Rules that cannot fire with these tools and data, though they might with others.
     pub warnings: Vec<String>,
-    pub(super) doubts: Warnings,
-    /// Where it came from, as that was just before it was read.
+    pub(super) tool_reads: ToolReads,
+    /// The source folder, and its file metadata from just before it was read.
     pub(super) folder: Option<(PathBuf, Stamp)>,
 }
 
@@ -36,7 +36,7 @@ impl Bundle {
     pub fn load(folder: Option<&Path>, payees: &PayeeForms) -> Result<Self, SourceError> {
         let stamped = folder.map(|folder| (folder.to_owned(), Stamp::of(folder)));
         let mut data = Data::default();
-        let mut own = Vec::new();
+        let mut custom = Vec::new();
         for path in folder.into_iter().flat_map(visible_files) {
             let path = path?;
             let within = folder
@@ -48,7 +48,7 @@ impl Bundle {
                 .map(|part| part.to_string_lossy().into_owned())
                 .collect();
             match FileKind::of(&path)? {
-                FileKind::Rules => own.push(Module::parse(Source::read(&path)?)?),
+                FileKind::Rules => custom.push(Module::parse(Source::read(&path)?)?),
                 FileKind::Data => data.add(&Source::read(&path)?, &within, payees)?,
                 FileKind::Sheet(stem) => data.add_sheet(&stem, &Source::read(&path)?, payees)?,
                 FileKind::Ignored => {}
@@ -56,7 +56,7 @@ impl Bundle {
         }
         Ok(Self {
             folder: stamped,
-            ..Self::with(own, data, payees)?
+            ..Self::with(custom, data, payees)?
         })
     }
 
@@ -70,7 +70,7 @@ impl Bundle {
         let mut data = self.data.clone();
         data.add(lists, &[], payees)?;
         Self::with(
-            self.own_modules()
+            self.custom_modules()
                 .cloned()
                 .chain(rules.map(Module::parse).transpose()?)
                 .collect(),
@@ -82,67 +82,70 @@ impl Bundle {
     /// Refuses a rule that reads an argument which its tools do not take.
     pub fn checked_against(self, tools: &Signatures) -> Result<Self, SourceError> {
         Ok(Self {
-            warnings: self.doubts.warnings(tools)?,
+            warnings: self.tool_reads.check(tools)?,
             ..self
         })
     }
 
-    fn with(own: Vec<Module>, data: Data, payees: &PayeeForms) -> Result<Self, SourceError> {
+    fn with(custom: Vec<Module>, data: Data, payees: &PayeeForms) -> Result<Self, SourceError> {
         let rego = shipped::POLICIES
             .tree()
             .filter(|(_, source)| source.name.ends_with(".rego"));
         let shipped: Vec<Module> = rego
             .map(|(_, source)| Module::shipped(source))
             .collect::<Result<_, _>>()?;
-        let (own_tests, own): (Vec<_>, Vec<_>) = own.into_iter().partition(Module::is_test);
+        let (custom_tests, custom): (Vec<_>, Vec<_>) =
+            custom.into_iter().partition(Module::is_test);
         let (mut shipped_tests, shipped): (Vec<_>, Vec<_>) =
             shipped.into_iter().partition(Module::is_test);
         let (replaced, mut modules): (Vec<_>, Vec<_>) = shipped
             .into_iter()
-            .partition(|module| own.iter().any(|own| own.package == module.package));
+            .partition(|module| custom.iter().any(|custom| custom.package == module.package));
         shipped_tests.retain(|test| {
             !replaced
                 .iter()
                 .any(|module| test.package == format!("{}_test", module.package))
-                && !own_tests.iter().any(|own| own.package == test.package)
+                && !custom_tests
+                    .iter()
+                    .any(|custom| custom.package == test.package)
         });
         replaced
             .iter()
-            .try_for_each(|shipped| shipped.check_replacement(&own))?;
-        modules.extend(own);
+            .try_for_each(|shipped| shipped.check_replacement(&custom))?;
+        modules.extend(custom);
         for module in &modules {
-            let decides = modules
-                .iter()
-                .any(|it| it.package == module.package && it.decision_rules().next().is_some());
-            // A word in a shipped file is no use of an operator's rule.
+            let decides = modules.iter().any(|other| {
+                other.package == module.package && other.decision_rules().next().is_some()
+            });
+            // An identifier in a shipped file does not count as a use of a custom rule.
             let users = modules
                 .iter()
                 .filter(|user| user.is_shipped == module.is_shipped);
             module.check_shape(decides, |name| users.clone().any(|user| user.names(name)))?;
-            module.check_place(&modules)?;
+            module.check_package_path(&modules)?;
         }
-        let doubts = lint::check(&modules, &own_tests, &data, payees)?;
+        let tool_reads = lint::check(&modules, &custom_tests, &data, payees)?;
         guards::add(&mut modules)?;
         let replaced = replaced.into_iter().map(|module| module.package).collect();
         Ok(Self {
             modules,
             shipped_tests,
-            own_tests,
+            custom_tests,
             data,
             replaced,
             warnings: Vec::new(),
-            doubts,
+            tool_reads,
             folder: None,
         })
     }
 
-    pub(super) fn own_modules(&self) -> impl Iterator<Item = &Module> {
+    pub(super) fn custom_modules(&self) -> impl Iterator<Item = &Module> {
         self.modules.iter().filter(|module| !module.is_shipped)
     }
 
     /// Whether the operator's folder adds any rule or datum to the shipped policy.
-    pub(super) fn has_own(&self) -> bool {
-        self.own_modules().next().is_some() || !self.data.is_empty()
+    pub(super) fn has_custom(&self) -> bool {
+        self.custom_modules().next().is_some() || !self.data.is_empty()
     }
 
     /// An engine with the rules and data, without the tests.
@@ -192,7 +195,8 @@ impl Bundle {
         digest(texts.into_iter().chain([data.as_str()]))[..16].to_owned()
     }
 
-    /// Places a compiler's message: where it says, or else at a call of the function that it ends with.
+    /// Locates a compiler error: at the position that the message gives, or else at the first call
+    /// of the function that the message names last.
     pub(super) fn locate(&self, message: &str) -> SourceError {
         let mut sources = self.modules.iter().map(|module| &module.source);
         if let Some(source) = sources

@@ -22,7 +22,8 @@ pub(super) struct Data {
     documents: Map<String, Value>,
     /// Rego sets, so that a lookup does not grow with the list, and the engines share this one copy.
     payee_lists: BTreeMap<&'static str, regorus::Value>,
-    /// The path of each member of a file, with the complaint to make if no rule reads it.
+    /// The path of each top-level member of a data file, with the error to report if no rule reads
+    /// it.
     origins: BTreeMap<Vec<String>, SourceError>,
 }
 
@@ -82,7 +83,8 @@ impl Data {
         Ok(())
     }
 
-    /// A sheet holds one list, which its name says: `blocked_payees.csv`, or as typed, `Blocked payees.csv`.
+    /// Adds a spreadsheet. Its file name selects the list: `blocked_payees.csv`, or loosely,
+    /// `Blocked payees.csv`.
     pub fn add_sheet(
         &mut self,
         stem: &str,
@@ -100,7 +102,7 @@ impl Data {
         Ok(())
     }
 
-    /// A list that nothing reads blocks nobody, though its author believes that it does.
+    /// Rejects data that no rule reads: an unread block list would look effective and block nobody.
     pub fn check_all_read(&self, is_read: impl Fn(&str) -> bool) -> Result<(), SourceError> {
         match self.origins.iter().find(|(path, _)| !is_read(&path[0])) {
             Some((_, unread)) => Err(unread.clone()),
@@ -136,7 +138,7 @@ impl Data {
             .map(|(_, origin)| origin.file.as_str())
     }
 
-    /// The names at a path. The payee lists may be absent, and their members are not told.
+    /// The keys at a path. `None` within a payee list, whose members the linter does not check.
     pub fn members(&self, path: &[String]) -> Option<Vec<String>> {
         let Some((root, within)) = path.split_first() else {
             return Some(
@@ -150,7 +152,7 @@ impl Data {
         let found = self
             .documents
             .get(root)
-            .and_then(|root| within.iter().try_fold(root, |it, key| it.get(key)));
+            .and_then(|root| within.iter().try_fold(root, |parent, key| parent.get(key)));
         let names = found
             .and_then(Value::as_object)
             .into_iter()
@@ -197,7 +199,7 @@ impl Data {
 
     fn add_to_set(&mut self, name: &'static str, added: impl Iterator<Item = regorus::Value>) {
         let earlier = self.payee_lists.get(name).and_then(|set| set.as_set().ok());
-        // Built in one go, the set's nodes are full.
+        // Bulk construction packs the B-tree's nodes, which uses less memory than inserting.
         let set: BTreeSet<_> = earlier
             .into_iter()
             .flat_map(|set| set.iter())

@@ -1,9 +1,9 @@
-//! The two ways that rules are run.
+//! Runs rules in either regorus engine: the bytecode VM or the interpreter.
 //!
-//! regorus's bytecode VM is several times faster than its interpreter, but there a rule that errors
-//! silently does not fire, and assigning an undefined value does not end a rule. So it runs only the
-//! shipped rules, which rest on neither, and a test holds it to the interpreter's results. An
-//! operator's are interpreted.
+//! The VM is several times faster, but differs in two ways: a rule that errors silently does not
+//! fire, and assigning an undefined value does not end a rule. So the VM runs only the shipped
+//! rules, which depend on neither behaviour, and a test compares its results with the
+//! interpreter's. Custom rules are always interpreted.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -27,19 +27,19 @@ pub(super) const ENTRY_PACKAGE: &str = "lango.entry";
 const ENTRY_RULE: &str = "data.lango.entry.findings";
 pub(super) const UNREAD_BY_SHIPPED: [&str; 5] =
     ["agent", "arguments", "input_responses", "mandate", "now"];
-/// These parts of `input` are most of it, and the same from call to call.
-const RECURRING: [&str; 2] = ["profile", "tool"];
-const MAX_RECURRING_TEXTS: usize = 256;
+/// These members make up most of `input` and rarely change, so their parsed values are cached.
+const CACHED_MEMBERS: [&str; 2] = ["profile", "tool"];
+const CACHE_CAPACITY: usize = 256;
 
 /// Some decision rules, compiled for both engines.
 pub(super) struct Rules {
-    /// What each element of the entry rule's array is.
+    /// The package and rule of each element of the entry rule's array.
     names: Vec<(String, Rule)>,
     interpreted: CompiledPolicy,
     pub bytecode: Arc<Program>,
     data: Value,
     idle_machines: Mutex<Vec<RegoVM>>,
-    recurring: Cache<String, Value>,
+    cache: Cache<String, Value>,
 }
 
 impl Rules {
@@ -69,7 +69,7 @@ impl Rules {
             bytecode,
             data,
             idle_machines: Mutex::default(),
-            recurring: Cache::new(MAX_RECURRING_TEXTS),
+            cache: Cache::new(CACHE_CAPACITY),
         })
     }
 
@@ -80,7 +80,7 @@ impl Rules {
         let started = Instant::now();
         let result = self
             .interpreted
-            .eval_with_input(self.converted(input, &[])?);
+            .eval_with_input(self.parse_input(input, &[])?);
         // The timer cannot interrupt a single builtin, so an overrun is also checked afterwards.
         ensure!(
             started.elapsed() < TIME_LIMIT,
@@ -93,7 +93,7 @@ impl Rules {
     pub fn run_bytecode(&self, input: &RawValue) -> anyhow::Result<Vec<Finding>> {
         let idle = self.idle_machines.lock().pop();
         let mut machine = idle.map_or_else(|| self.machine(), Ok)?;
-        machine.set_input(self.converted(input, &UNREAD_BY_SHIPPED)?);
+        machine.set_input(self.parse_input(input, &UNREAD_BY_SHIPPED)?);
         let result = machine.execute_entry_point_by_index(0)?;
         self.idle_machines.lock().push(machine);
         self.findings(&result)
@@ -102,7 +102,8 @@ impl Rules {
     fn machine(&self) -> anyhow::Result<RegoVM> {
         let mut machine = RegoVM::new();
         machine.load_program(self.bytecode.clone());
-        // Its limit on instructions bounds it, so a stalled machine need not block a call.
+        // The VM's instruction limit bounds evaluation. A wall-clock limit would also block calls
+        // whenever the host stalls.
         machine.set_execution_timer_config(Some(ExecutionTimerConfig {
             limit: Duration::MAX,
             check_interval: NonZeroU32::MAX,
@@ -111,12 +112,12 @@ impl Rules {
         Ok(machine)
     }
 
-    fn converted(&self, input: &RawValue, without: &[&str]) -> anyhow::Result<Value> {
+    fn parse_input(&self, input: &RawValue, without: &[&str]) -> anyhow::Result<Value> {
         let members: BTreeMap<&str, &RawValue> = serde_json::from_str(input.get())?;
         let member = |(name, text): (&str, &RawValue)| {
-            let recurs = RECURRING.contains(&name);
-            let value = if recurs {
-                self.remembered(text.get())?
+            let is_cached = CACHED_MEMBERS.contains(&name);
+            let value = if is_cached {
+                self.parse_cached(text.get())?
             } else {
                 Value::from_json_str(text.get())?
             };
@@ -131,8 +132,8 @@ impl Rules {
             .into())
     }
 
-    fn remembered(&self, text: &str) -> anyhow::Result<Value> {
-        self.recurring
+    fn parse_cached(&self, text: &str) -> anyhow::Result<Value> {
+        self.cache
             .get_or_insert_with(text, || Value::from_json_str(text))
     }
 

@@ -31,7 +31,8 @@ pub struct Explanation {
     pub inputs: Inputs,
 }
 
-/// Checks a document that someone wrote. It may leave fields out; profile and time are then filled in.
+/// Validates a user-supplied input document. Fields may be omitted; a missing `profile` or `now` is
+/// filled in.
 pub fn completed(mut input: Value, profile: &Profile, now: Timestamp) -> anyhow::Result<Inputs> {
     let validator = jsonschema::validator_for(&lint::input_schema()?)?;
     let is_omission = |fault: &jsonschema::ValidationError<'_>| {
@@ -41,14 +42,14 @@ pub fn completed(mut input: Value, profile: &Profile, now: Timestamp) -> anyhow:
         .iter_errors(&input)
         .find(|fault| !is_omission(fault))
     {
-        let place = fault.instance_path().to_string().replace('/', ".");
-        let advice = match (place.rsplit('.').next(), input.get("input")) {
+        let path = fault.instance_path().to_string().replace('/', ".");
+        let advice = match (path.rsplit('.').next(), input.get("input")) {
             (Some("payee"), _) => "; rules see a payee like +254712345678 or shortcode:400200",
             (Some("currency"), _) => "; rules see a currency like KES",
             (Some(""), Some(_)) => "; give only what stands under `input`",
             _ => "",
         };
-        bail!("no call has this input: at input{place}, {fault}{advice}");
+        bail!("no call has this input: at input{path}, {fault}{advice}");
     }
     if let Some(members) = input.as_object_mut() {
         members
@@ -77,8 +78,8 @@ pub fn explain(bundle: &Bundle, policy: &Policy, inputs: Inputs) -> anyhow::Resu
     let traced = |finding: Finding| {
         let origin = origins.iter().find(|origin| origin.finding == finding);
         Traced {
-            file: origin.and_then(|it| it.file.clone()),
-            line: origin.and_then(|it| it.line),
+            file: origin.and_then(|origin| origin.file.clone()),
+            line: origin.and_then(|origin| origin.line),
             finding,
         }
     };
@@ -115,7 +116,7 @@ fn rule_by_rule(bundle: &Bundle, input: &RawValue) -> anyhow::Result<Vec<Traced>
             let findings = set.as_set().into_iter().flat_map(|set| set.iter());
             traced.extend(
                 findings
-                    .filter_map(|it| Finding::read(&module.package, rule, it))
+                    .filter_map(|element| Finding::read(&module.package, rule, element))
                     .map(|finding| Traced {
                         finding,
                         file: Some(module.source.name.clone()),

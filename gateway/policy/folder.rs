@@ -1,4 +1,4 @@
-//! The files of the operator's policy folder, what each is read as, and a cheap way to tell that they changed.
+//! Lists and classifies the files of the policy folder, and detects changes from their metadata.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
@@ -22,7 +22,7 @@ pub(super) enum FileKind {
 }
 
 impl FileKind {
-    /// A file of no known kind is refused: whoever put it here may believe that it binds.
+    /// Rejects a file of an unknown kind, because its author may believe that it is enforced.
     pub fn of(path: &Path) -> Result<Self, SourceError> {
         let name = lower_case_name(path);
         let refused = |cause: &str| Err(SourceError::new(path.display(), cause));
@@ -58,7 +58,8 @@ fn lower_case_name(path: &Path) -> String {
         .to_lowercase()
 }
 
-/// Refuses rules and lists that lie beside the configuration file, in `base`, where nothing reads them.
+/// Rejects rules and lists placed beside the configuration file, in `base`, where they would be
+/// ignored.
 pub fn refuse_misplaced(base: &Path, policy_folder: Option<&Path>) -> Result<(), SourceError> {
     let usual = base.join("policies");
     if policy_folder.is_none() && usual.is_dir() && visible_files(&usual).next().is_some() {
@@ -86,7 +87,7 @@ pub fn refuse_misplaced(base: &Path, policy_folder: Option<&Path>) -> Result<(),
     Ok(())
 }
 
-/// Files in name order. Hidden ones are editors' and Kubernetes' own copies.
+/// Lists files in name order. Hidden entries are skipped: editors and Kubernetes keep copies there.
 pub(super) fn visible_files(root: &Path) -> impl Iterator<Item = Result<PathBuf, SourceError>> {
     let is_hidden = |path: &Path| {
         path.file_name()
@@ -99,13 +100,14 @@ pub(super) fn visible_files(root: &Path) -> impl Iterator<Item = Result<PathBuf,
     walk.filter_entry(move |entry| entry.depth() == 0 || !is_hidden(entry.path()))
         .filter_map(move |entry| match entry {
             Ok(entry) => (!entry.file_type().is_dir()).then(|| Ok(entry.into_path())),
-            // An editor's lock is a hidden link to nowhere.
+            // An editor's lock file is a hidden dangling symlink.
             Err(error) if error.depth() > 0 && error.path().is_some_and(is_hidden) => None,
             Err(error) => Some(Err(SourceError::new(root.display(), error))),
         })
 }
 
-/// What the file system says of each file. It differs after any write, rename or change of a link.
+/// The inode, length, mtime and ctime of each file. Any write, rename or symlink change alters the
+/// snapshot.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stamp {
     files: BTreeMap<PathBuf, (u64, u64, [i64; 4])>,
@@ -120,9 +122,14 @@ impl Stamp {
                 .ok()
                 .and_then(|path| Some((path.metadata().ok()?, path)))
             {
-                Some((it, path)) => {
-                    let times = [it.mtime(), it.mtime_nsec(), it.ctime(), it.ctime_nsec()];
-                    stamp.files.insert(path, (it.ino(), it.len(), times));
+                Some((file, path)) => {
+                    let times = [
+                        file.mtime(),
+                        file.mtime_nsec(),
+                        file.ctime(),
+                        file.ctime_nsec(),
+                    ];
+                    stamp.files.insert(path, (file.ino(), file.len(), times));
                 }
                 None => stamp.unreadable += 1,
             }
@@ -130,8 +137,9 @@ impl Stamp {
         stamp
     }
 
-    /// Whether a file is gone or shorter. Half of a sheet, or of a file of rules, may still load.
-    pub(super) fn lacks_part_of(&self, earlier: &Self) -> bool {
+    /// Whether a file was deleted or truncated since `earlier`. A half-written sheet or module may
+    /// still load.
+    pub(super) fn has_shrunk_since(&self, earlier: &Self) -> bool {
         earlier.files.iter().any(|(path, (_, length, _))| {
             self.files.get(path).is_none_or(|(_, now, _)| now < length)
         })

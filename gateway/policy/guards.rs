@@ -31,7 +31,7 @@ use crate::model::finding::Rule;
 
 /// Gives each of the operator's modules its guarded text.
 pub(super) fn add(modules: &mut [Module]) -> Result<(), SourceError> {
-    let objections = objections(modules);
+    let restrictive_rules = restrictive_rules(modules);
     for module in modules.iter_mut().filter(|module| !module.is_shipped) {
         let mut guards = Guards {
             text: &module.source.text,
@@ -39,7 +39,7 @@ pub(super) fn add(modules: &mut [Module]) -> Result<(), SourceError> {
             negated_wildcard: None,
         };
         for (head, definition) in module.heads.iter().zip(&module.tree.policy) {
-            guards.rule(definition, objections.contains(head.name()));
+            guards.rule(definition, restrictive_rules.contains(head.name()));
         }
         if let Some(line) = guards.negated_wildcard {
             let cause = "`not` with `[_]` holds if any one element fails, and OPA refuses it; \
@@ -52,13 +52,16 @@ pub(super) fn add(modules: &mut [Module]) -> Result<(), SourceError> {
     Ok(())
 }
 
-/// The names of the rules that, by holding more often, can only refuse or hold more calls. Those are
-/// `block` and `escalate`, and each true-or-undefined helper that is used only as a whole statement of
-/// such a rule. Names are compared without their packages, which can only leave a rule out.
-fn objections(modules: &[Module]) -> BTreeSet<String> {
-    let own = || modules.iter().filter(|module| !module.is_shipped);
-    let rules = || own().flat_map(|module| module.heads.iter().zip(&module.tree.policy));
-    let uses_of = |name: &str| own().map(|module| module.uses_of(name)).sum::<usize>();
+/// The rules that can only make a decision stricter by holding more often.
+///
+/// Starts from `block` and `escalate`, and repeatedly adds each true-or-undefined helper that is
+/// used only as a whole statement of a rule already in the set. Names are compared without their
+/// packages. A clash can only keep a rule out of the set, and that rule then gets guards, as in
+/// OPA.
+fn restrictive_rules(modules: &[Module]) -> BTreeSet<String> {
+    let custom = || modules.iter().filter(|module| !module.is_shipped);
+    let rules = || custom().flat_map(|module| module.heads.iter().zip(&module.tree.policy));
+    let uses_of = |name: &str| custom().map(|module| module.uses_of(name)).sum::<usize>();
     let decisions = [Rule::Block, Rule::Escalate].map(|rule| rule.to_string());
     let mut names: BTreeSet<String> = decisions
         .into_iter()
@@ -138,7 +141,7 @@ struct Guards<'a> {
 }
 
 impl Guards<'_> {
-    fn rule(&mut self, rule: &Definition, is_objection: bool) {
+    fn rule(&mut self, rule: &Definition, is_restrictive: bool) {
         let (name, value) = match rule {
             Definition::Spec {
                 head: RuleHead::Set { refr, key, .. },
@@ -158,7 +161,7 @@ impl Guards<'_> {
             body.assign
                 .iter()
                 .for_each(|assign| self.expr(&assign.value));
-            let mut is_guarded = self.query(&body.query, is_objection);
+            let mut is_guarded = self.query(&body.query, is_restrictive);
             let (Some(first), Some(last)) = (body.query.stmts.first(), body.query.stmts.last())
             else {
                 continue;
@@ -189,8 +192,8 @@ impl Guards<'_> {
         }
     }
 
-    /// Says whether a statement of this very query got a guard.
-    fn query(&mut self, query: &Query, is_objection: bool) -> bool {
+    /// Returns whether a statement directly in this query got a guard.
+    fn query(&mut self, query: &Query, is_restrictive: bool) -> bool {
         let mut is_guarded = false;
         // Only tests may have `with`.
         for statement in query
@@ -205,7 +208,7 @@ impl Guards<'_> {
                 } => self.expr(expr),
                 Literal::Every { domain, query, .. } => {
                     self.expr(domain);
-                    self.query(query, is_objection);
+                    self.query(query, is_restrictive);
                 }
                 Literal::NotExpr { expr, .. } => {
                     self.expr(expr);
@@ -214,7 +217,7 @@ impl Guards<'_> {
                     }
                     if let Some(guard) = self
                         .guard_of(evaluated_first(expr))
-                        .filter(|_| !is_objection)
+                        .filter(|_| !is_restrictive)
                     {
                         self.insertions
                             .push((range(&statement.span).start, format!("{guard}; ")));

@@ -19,7 +19,7 @@ use crate::model::profile::Profile;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct ToolInput {
-    /// The upstream's own name for it.
+    /// The upstream's name for the tool, without the prefix.
     pub name: String,
     pub upstream: String,
     pub effect: Effect,
@@ -128,7 +128,7 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// The document for a call that a gateway with an empty ledger would see, but for its profile and time.
+    /// The input that a gateway with an empty ledger would build, without `profile` and `now`.
     pub fn of_first_call(
         agent: &Caller,
         tool: &ToolInput,

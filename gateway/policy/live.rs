@@ -1,4 +1,4 @@
-//! The policy that a running gateway decides by, and when an edit of its folder is ready to load.
+//! Holds the active policy, and debounces changes to its folder for hot reload.
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -13,16 +13,17 @@ use serde_json::{Value, json};
 use tokio::sync::OwnedMutexGuard;
 
 use super::data::{ALLOWED, BLOCKED};
-use super::lint::Warnings;
+use super::lint::ToolReads;
 use super::{Bundle, Policy, Signatures, Stamp};
 use crate::base::clock::after;
 use crate::base::source::SourceError;
 use crate::model::payee::PayeeForms;
 
-/// An edit of several files is taken whole, once none has changed for this long.
-const QUIET: Duration = Duration::from_secs(1);
+/// A reload waits until no file has changed for this long, so that a multi-file edit loads as a
+/// whole.
+const DEBOUNCE: Duration = Duration::from_secs(1);
 /// A deployment may delete files well before it writes them anew.
-const QUIET_AFTER_DELETION: Duration = Duration::from_secs(5);
+const DEBOUNCE_AFTER_DELETION: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -95,26 +96,27 @@ pub struct LivePolicy {
 
 impl LivePolicy {
     pub fn new(bundle: Bundle, policy: Policy, now: Timestamp) -> Self {
-        let (status, has_own) = (Status::of(&bundle, &policy, now), bundle.has_own());
+        let status = Status::of(&bundle, &policy, now);
+        let has_custom = bundle.has_custom();
         let payee_lists = bundle.payee_list_sizes();
         let watch = bundle.folder.map(|(folder, stamp)| Watch {
             folder,
             seen: (stamp.clone(), now),
             tried: Some(stamp.clone()),
             in_force: stamp,
-            has_own,
+            has_custom,
             payee_lists,
-            doubts: bundle.doubts,
+            tool_reads: bundle.tool_reads,
             catalog: Weak::<()>::new(),
         });
         Self {
             current: RwLock::new(Arc::new(policy)),
             status: Mutex::new(status),
-            watch: watch.map(|it| Arc::new(it.into())),
+            watch: watch.map(|watch| Arc::new(watch.into())),
         }
     }
 
-    /// A reload does not reach whoever already holds this.
+    /// The active policy. A caller keeps this revision even if a reload follows.
     pub fn current(&self) -> Arc<Policy> {
         self.current.read().clone()
     }
@@ -123,13 +125,14 @@ impl LivePolicy {
         self.status.lock().clone()
     }
 
-    /// What a probe without a token may know.
+    /// The summary for unauthenticated health probes.
     pub fn health(&self) -> Value {
         let status = self.status.lock();
         json!({ "revision": status.revision, "folder": if status.rejection.is_some() { "rejected" } else { "loaded" } })
     }
 
-    /// `None` if there is no folder, or someone is looking at it already.
+    /// Locks the folder's watch state. `None` if there is no folder, or a reload check is already
+    /// running.
     pub fn watch(&self) -> Option<OwnedMutexGuard<Watch>> {
         self.watch.clone()?.try_lock_owned().ok()
     }
@@ -146,56 +149,57 @@ impl LivePolicy {
     }
 }
 
-/// What is known of the folder from one look to the next.
+/// The state of the policy folder between polls.
 #[derive(Clone)]
 pub struct Watch {
     pub folder: PathBuf,
-    /// The folder at the last look, and since when it has been so.
+    /// The snapshot from the last poll, and when that snapshot was first seen.
     seen: (Stamp, Timestamp),
     /// The folder when it was last loaded or rejected.
     tried: Option<Stamp>,
     in_force: Stamp,
-    has_own: bool,
+    has_custom: bool,
     payee_lists: BTreeMap<&'static str, usize>,
-    doubts: Warnings,
+    tool_reads: ToolReads,
     /// The catalog that the rules were last checked against. Only its identity matters here.
     catalog: Weak<dyn Any + Send + Sync>,
 }
 
 impl Watch {
-    /// Whether the folder holds an edit that was not tried yet, and has come to rest.
+    /// Whether the folder has a change that was not tried yet and has outlasted the debounce delay.
     pub fn is_due(&mut self, stamp: Stamp, now: Timestamp) -> bool {
         if stamp != self.seen.0 {
             self.seen = (stamp, now);
         }
         let (stamp, since) = &self.seen;
-        let quiet = if stamp.lacks_part_of(&self.in_force) {
-            QUIET_AFTER_DELETION
+        let debounce = if stamp.has_shrunk_since(&self.in_force) {
+            DEBOUNCE_AFTER_DELETION
         } else {
-            QUIET
+            DEBOUNCE
         };
-        self.tried.as_ref() != Some(stamp) && now >= after(*since, quiet)
+        self.tried.as_ref() != Some(stamp) && now >= after(*since, debounce)
     }
 
-    /// Whether the tools may have changed since this was last asked.
+    /// Whether the catalog was replaced since the previous call.
     pub fn has_missed(&mut self, catalog: Arc<dyn Any + Send + Sync>) -> bool {
         !std::mem::replace(&mut self.catalog, Arc::downgrade(&catalog))
             .ptr_eq(&Arc::downgrade(&catalog))
     }
 
-    /// The warnings that the rules in force deserve beside these tools, unless they would not load at all.
+    /// Lints the active rules against `tools`. `None` if the rules would now be rejected.
     pub fn recheck(&self, tools: &Signatures) -> Option<Vec<String>> {
-        self.doubts.warnings(tools).ok()
+        self.tool_reads.check(tools).ok()
     }
 
     pub fn try_again(&mut self) {
         self.tried = None;
     }
 
-    /// What `bundle` lacks that a failed copy is likelier to have removed than a person.
-    fn loss_in(&self, bundle: &Bundle) -> Option<&'static str> {
+    /// Detects a loss of rules or lists that more likely comes from a failed deployment than from a
+    /// deliberate edit.
+    fn suspicious_loss(&self, bundle: &Bundle) -> Option<&'static str> {
         let lists = bundle.payee_list_sizes();
-        if self.has_own && !bundle.has_own() {
+        if self.has_custom && !bundle.has_custom() {
             Some("all of your rules and lists are gone; to run on the shipped rules alone, restart")
         } else if self.payee_lists.contains_key(ALLOWED) && !lists.contains_key(ALLOWED) {
             Some(
@@ -210,23 +214,28 @@ impl Watch {
         }
     }
 
-    /// Loads the folder and notes that it did, unless it changed meanwhile. It blocks its thread.
+    /// Loads the folder and records the attempt. `None` if the folder changed during the load.
+    /// Blocks the thread.
     pub fn load(
         &mut self,
         payees: &PayeeForms,
         tools: &Signatures,
     ) -> Option<Result<(Bundle, Policy), SourceError>> {
         let loaded = Bundle::load(Some(&self.folder), payees).and_then(|bundle| {
-            if let Some(cause) = self.loss_in(&bundle) {
+            if let Some(cause) = self.suspicious_loss(&bundle) {
                 return Err(SourceError::new(self.folder.display(), cause));
             }
             let bundle = bundle.checked_against(tools)?;
             Policy::compile(&bundle).map(|policy| (bundle, policy))
         });
-        let stamp = Some(Stamp::of(&self.folder)).filter(|stamp| *stamp == self.seen.0)?;
+        let stamp = Stamp::of(&self.folder);
+        if stamp != self.seen.0 {
+            return None;
+        }
         if let Ok((bundle, _)) = &loaded {
-            (self.in_force, self.has_own, self.doubts) =
-                (stamp.clone(), bundle.has_own(), bundle.doubts.clone());
+            self.in_force = stamp.clone();
+            self.has_custom = bundle.has_custom();
+            self.tool_reads = bundle.tool_reads.clone();
             self.payee_lists = bundle.payee_list_sizes();
         }
         self.tried = Some(stamp);

@@ -36,7 +36,7 @@ const FORBIDDEN_BUILTINS: [&str; 4] = ["time.now_ns", "rand.intn", "print", "tra
 
 pub struct Policy {
     shipped: Rules,
-    own: Rules,
+    custom: Rules,
     revision: String,
 }
 
@@ -46,9 +46,9 @@ impl Policy {
             bundle
                 .modules
                 .iter()
-                .all(|it| it.package != *package || it.is_shipped)
+                .all(|module| module.package != *package || module.is_shipped)
         };
-        let (shipped, own) = bundle
+        let (shipped, custom) = bundle
             .rules()
             .into_iter()
             .partition(|(package, _)| is_shipped(package));
@@ -57,8 +57,8 @@ impl Policy {
             Rules::compile(engine.clone(), names).map_err(|error| bundle.locate(&error.to_string()))
         };
         // For the operator's rules the bytecode is only a lint: compiling it finds unknown functions before any call does.
-        let (own, shipped) = (compile(own)?, compile(shipped)?);
-        let mut builtins = own
+        let (custom, shipped) = (compile(custom)?, compile(shipped)?);
+        let mut builtins = custom
             .bytecode
             .builtin_info_table
             .iter()
@@ -70,7 +70,7 @@ impl Policy {
         }
         Ok(Self {
             shipped,
-            own,
+            custom,
             revision: bundle.revision(),
         })
     }
@@ -79,13 +79,18 @@ impl Policy {
         &self.revision
     }
 
-    /// Never fails: whatever goes wrong is a block. `unpaid` is the same call without its x402 payment.
+    /// Never fails: an evaluation error becomes a block. `unpaid` is the same call without its x402
+    /// payment.
     pub fn decide(&self, input: &Input<'_>, unpaid: Option<&Input<'_>>) -> (Verdict, Evidence) {
         let text = |input| to_raw_value(input).unwrap_or_default();
         let (input, unpaid_input) = (text(input), unpaid.map(text));
         let findings = self.findings(&input, unpaid_input.as_deref());
         if let Some(failure) = findings.iter().find(|finding| finding.fired.is_failure()) {
-            tracing::error!("a call is blocked: {}", failure.message.escape_debug());
+            tracing::error!(
+                revision = self.revision,
+                "a call is blocked: {}",
+                failure.message.escape_debug()
+            );
         }
         let evidence = Evidence {
             revision: self.revision.clone(),
@@ -96,46 +101,47 @@ impl Policy {
         (findings.into(), evidence)
     }
 
-    /// Judges the very texts that the audit log keeps.
+    /// Evaluates the serialised inputs that the audit log stores, so that a replay gives the same
+    /// result.
     pub fn findings(&self, input: &RawValue, unpaid: Option<&RawValue>) -> Vec<Finding> {
-        let judge = |input: &RawValue| {
+        let evaluate_or_block = |input: &RawValue| {
             self.evaluate(input)
-                .unwrap_or_else(|error| vec![Finding::failure(&place_of(&error))])
+                .unwrap_or_else(|error| vec![Finding::failure(&location_of(&error))])
         };
-        let mut findings = judge(input);
+        let mut findings = evaluate_or_block(input);
         // Anyone can attach a worthless payment. It must not hide the call from rules about its tool.
         if let Some(unpaid) = unpaid {
             let is_waiver = |finding: &Finding| finding.fired.rule == Rule::WaiveApproval;
-            let (waivers, mut objections): (Vec<_>, Vec<_>) =
-                judge(unpaid).into_iter().partition(is_waiver);
+            let (waivers, mut restrictions): (Vec<_>, Vec<_>) =
+                evaluate_or_block(unpaid).into_iter().partition(is_waiver);
             let is_read = Value::from_json_str(unpaid.get())
-                .is_ok_and(|it| it["tool"]["effect"] == "read".into());
+                .is_ok_and(|input| input["tool"]["effect"] == "read".into());
             // Waiving the price of a write does not waive what the write does.
             if !is_read && waivers.is_empty() {
                 findings.retain(|finding| !is_waiver(finding));
             }
-            objections.retain(|objection| !findings.contains(objection));
-            findings.extend(objections);
+            restrictions.retain(|restriction| !findings.contains(restriction));
+            findings.extend(restrictions);
         }
         findings
     }
 
     fn evaluate(&self, input: &RawValue) -> anyhow::Result<Vec<Finding>> {
         let mut findings = self.shipped.run_bytecode(input)?;
-        findings.extend(self.own.interpret(input)?);
+        findings.extend(self.custom.interpret(input)?);
         findings.sort_by(|a, b| a.fired.package.cmp(&b.fired.package));
         Ok(findings)
     }
 }
 
 /// The file and line of a regorus error. The rest quotes the rule and the values it was given.
-fn place_of(error: &anyhow::Error) -> String {
+fn location_of(error: &anyhow::Error) -> String {
     let text = error.to_string();
-    let place = text
+    let location = text
         .lines()
         .find_map(|line| line.trim().strip_prefix("--> "));
-    match place.and_then(|place| place.rsplit('/').next()) {
-        Some(place) => format!("error at {place}"),
+    match location.and_then(|location| location.rsplit('/').next()) {
+        Some(location) => format!("error at {location}"),
         None => text.lines().next().unwrap_or_default().to_owned(),
     }
 }

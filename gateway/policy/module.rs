@@ -1,4 +1,4 @@
-//! One Rego file, and whether its rules could ever take part in a decision.
+//! Parses one Rego file, and checks that its rules can take part in a decision.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -47,7 +47,8 @@ pub(super) struct Module {
     pub tree: ast::Ref<ast::Module>,
     /// One for each rule of the tree, in its order.
     pub heads: Vec<Head>,
-    /// How often each identifier, or string that may be a key, stands in the code, outside the heads of rules.
+    /// Occurrence counts of each identifier, and of each string that may be a key, outside rule
+    /// heads.
     names: HashMap<String, usize>,
     /// Its other strings.
     strings: HashSet<String>,
@@ -88,7 +89,8 @@ impl Module {
         let text = regorus::Source::from_contents(source.name.clone(), source.text.clone())
             .map_err(unreadable)?;
         let (mut names, mut strings) = (HashMap::<String, usize>::new(), HashSet::new());
-        let (mut lexer, mut is_key) = (Lexer::new(&text), false);
+        let mut lexer = Lexer::new(&text);
+        let mut is_key = false;
         loop {
             let Token(kind, span) = lexer.next_token().map_err(unreadable)?;
             match kind {
@@ -102,11 +104,11 @@ impl Module {
             }
             is_key = matches!(span.text(), "[" | ",");
         }
-        heads.iter().for_each(|head| {
-            _ = names
-                .entry(head.name().to_owned())
-                .and_modify(|count| *count = count.saturating_sub(1))
-        });
+        for head in &heads {
+            if let Some(count) = names.get_mut(head.name()) {
+                *count = count.saturating_sub(1);
+            }
+        }
         Ok(Self {
             source,
             guarded_text: None,
@@ -169,9 +171,10 @@ impl Module {
         })
     }
 
-    /// Refuses a package of `own` that has this shipped one's name by chance, and would switch off its rules.
-    /// One that is meant to replace it is empty, or keeps some code of its findings.
-    pub fn check_replacement(&self, own: &[Self]) -> Result<(), SourceError> {
+    /// Rejects a custom package that shares this shipped package's name by accident, and so would
+    /// disable its rules. A deliberate replacement is empty, or keeps at least one of the shipped
+    /// finding codes.
+    pub fn check_replacement(&self, custom: &[Self]) -> Result<(), SourceError> {
         let is_code = |text: &&String| text.contains('_') && !text.contains(char::is_lowercase);
         let codes: BTreeSet<&str> = self
             .strings
@@ -179,14 +182,16 @@ impl Module {
             .filter(is_code)
             .map(String::as_str)
             .collect();
-        let mut namesakes = own.iter().filter(|module| module.package == self.package);
-        if namesakes
+        let mut same_package = custom
+            .iter()
+            .filter(|module| module.package == self.package);
+        if same_package
             .clone()
             .any(|module| codes.iter().any(|code| module.mentions(code)))
         {
             return Ok(());
         }
-        let Some(module) = namesakes.find(|module| !module.heads.is_empty()) else {
+        let Some(module) = same_package.find(|module| !module.heads.is_empty()) else {
             return Ok(());
         };
         let cause = format!(
@@ -202,8 +207,9 @@ impl Module {
             .error_on(self.tree.package.span.line as usize, cause)
     }
 
-    /// A package must not reach, from above or below, into what others define or read.
-    pub fn check_place(&self, others: &[Self]) -> Result<(), SourceError> {
+    /// Rejects a package whose path overlaps reserved data, a shipped rule or the `lango.rules`
+    /// namespace itself.
+    pub fn check_package_path(&self, others: &[Self]) -> Result<(), SourceError> {
         let is_within = |path: &str| format!("{}.", self.package).starts_with(&format!("{path}."));
         let rules_of = |module: &Self| -> Vec<_> {
             module
@@ -231,8 +237,8 @@ impl Module {
         Err(self.error_at_package(cause))
     }
 
-    /// A rule that Lango would never consult must not load as if it protected something.
-    /// `decides` says whether any file of this package has a decision rule.
+    /// Rejects a rule that looks like a decision but would never be consulted. `decides` says
+    /// whether any file of this package has a decision rule.
     pub fn check_shape(
         &self,
         decides: bool,
@@ -288,10 +294,10 @@ impl Module {
 
 /// regorus writes `--> file:line:column`, the source line, then `error: cause`.
 pub(super) fn syntax_error(source: &Source, text: &str) -> SourceError {
-    let place = text
+    let location = text
         .lines()
         .find_map(|line| line.trim().strip_prefix("--> "));
-    let line = place.and_then(|place| place.rsplit(':').nth(1)?.parse().ok());
+    let line = location.and_then(|location| location.rsplit(':').nth(1)?.parse().ok());
     let cause = text
         .lines()
         .find_map(|line| line.strip_prefix("error: "))

@@ -28,7 +28,8 @@ static USUAL_HEADING: LazyLock<Regex> = LazyLock::new(|| {
         r"(?i)^((blocked|allowed)[\s_-]*)?(({PAYEE_WORDS}|number|no)s?[\s_./#:-]*)+$"
     ))
 });
-/// A heading such as `Other phone`, which does not choose a column but may stand over more payees.
+/// A heading such as `Other phone`, which does not select a column but may have more payees under
+/// it.
 static RELATED_HEADING: LazyLock<Regex> =
     LazyLock::new(|| pattern(&format!(r"(?i)(^|[^a-z])({PAYEE_WORDS})s?($|[^a-z])")));
 /// Most likely a payee, valid or not: a long number in any grouping, or `kind:number`. A date is neither.
@@ -198,7 +199,8 @@ fn as_typed(cell: &str) -> &str {
     cell.trim_start_matches(['\'', '=']).trim_matches('"')
 }
 
-/// A record's own position counts the empty lines before it as its own.
+/// The line of a row. The csv crate's position points at any empty lines before the row, so skip
+/// those.
 fn line_of(row: &StringRecord, source: &Source) -> Option<usize> {
     let at = row.position()?;
     let rest = source.text.get(at.byte() as usize..)?;

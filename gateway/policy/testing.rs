@@ -24,7 +24,7 @@ pub struct TestResult {
 pub struct Coverage {
     pub file: String,
     pub shipped: bool,
-    /// Those that hold an expression.
+    /// The number of lines that hold an expression.
     pub lines: usize,
     /// Rounded down, so that 100 means every line.
     pub covered_pct: usize,
@@ -47,14 +47,17 @@ pub fn run(bundle: &Bundle) -> Result<TestReport, SourceError> {
     let mut without_data = bundle.engine()?;
     without_data.clear_data();
     let (mut tests, mut reached) = (Vec::new(), Vec::new());
-    let own: Vec<&Module> = bundle.own_modules().chain(&bundle.own_tests).collect();
+    let custom: Vec<&Module> = bundle
+        .custom_modules()
+        .chain(&bundle.custom_tests)
+        .collect();
     for (mut engine, to_add, to_run) in [
         (
             without_data,
             &bundle.shipped_tests,
             &bundle.shipped_tests.iter().collect(),
         ),
-        (bundle.engine()?, &bundle.own_tests, &own),
+        (bundle.engine()?, &bundle.custom_tests, &custom),
     ] {
         to_add
             .iter()
@@ -64,7 +67,7 @@ pub fn run(bundle: &Bundle) -> Result<TestReport, SourceError> {
         reached.extend(lines_of(&engine)?);
     }
     let failed = tests.iter().filter(|test| test.failure.is_some()).count();
-    let untested = !own.is_empty() && tests.iter().all(|test| test.shipped);
+    let untested = !custom.is_empty() && tests.iter().all(|test| test.shipped);
     Ok(TestReport {
         passed: tests.len() - failed,
         failed,
@@ -129,17 +132,17 @@ fn coverage(bundle: &Bundle, reached: &[File]) -> Result<Vec<Coverage>, SourceEr
     let listed = lines_of(&engine)?;
 
     let of_module = |module: &Module| {
-        let is_it = |file: &&File| file.path == module.source.name;
+        let is_this_module = |file: &&File| file.path == module.source.name;
         let lines = listed
             .iter()
-            .filter(is_it)
+            .filter(is_this_module)
             .flat_map(|file| file.covered.union(&file.not_covered));
         let mut lines: BTreeSet<u32> = lines.copied().collect();
         lines.pop_last();
         let is_covered = |line: &u32| {
             reached
                 .iter()
-                .filter(is_it)
+                .filter(is_this_module)
                 .any(|file| file.covered.contains(line))
         };
         let uncovered_lines: Vec<u32> = lines

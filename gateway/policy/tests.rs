@@ -22,7 +22,7 @@ fn the_shipped_policy_passes_its_tests_and_they_reach_every_line() {
     let failures: Vec<_> = report
         .tests
         .iter()
-        .filter_map(|it| Some((&it.name, it.failure.as_ref()?)))
+        .filter_map(|test| Some((&test.name, test.failure.as_ref()?)))
         .collect();
     assert!(failures.is_empty(), "{failures:#?}");
     for file in report.coverage {

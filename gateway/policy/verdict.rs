@@ -1,4 +1,4 @@
-//! What the rules found about a call, and what that comes to.
+//! The findings of the rules, and the decision that they add up to.
 
 use std::collections::BTreeSet;
 
@@ -29,8 +29,10 @@ impl Finding {
             message,
             approvals,
         } = serde_json::from_str(&element.to_json_str().ok()?).ok()?;
-        let approvals = Some(approvals.unwrap_or(1))
-            .filter(|count| (1..=2).contains(count) && !code.is_empty())?;
+        let approvals = approvals.unwrap_or(1);
+        if !(1..=2).contains(&approvals) || code.is_empty() {
+            return None;
+        }
         let approvals = (rule == Rule::Escalate).then_some(approvals);
         Some(Self {
             fired: Fired {
@@ -43,8 +45,8 @@ impl Finding {
         })
     }
 
-    /// The block that stands for a policy which could not decide.
-    pub(super) fn failure(place: &str) -> Self {
+    /// The block that reports a policy evaluation error.
+    pub(super) fn failure(location: &str) -> Self {
         let code = Code::PolicyError.as_str().to_owned();
         Self {
             fired: Fired {
@@ -53,12 +55,12 @@ impl Finding {
                 code,
                 approvals: None,
             },
-            message: format!("The policy could not decide ({place}). An operator must fix it."),
+            message: format!("The policy could not decide ({location}). An operator must fix it."),
         }
     }
 }
 
-/// What the policy alone makes of a call. Mandates, budgets and freezes come after it.
+/// The policy's decision alone. Mandates, budgets and freezes are applied later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -73,7 +75,7 @@ pub enum PolicyDecision {
 impl PolicyDecision {
     /// Block beats escalate, and escalate beats a waiver.
     pub fn of<'a>(findings: impl IntoIterator<Item = &'a Fired>) -> Self {
-        let stance = |fired: &Fired| match (fired.rule, fired.approvals) {
+        let decision_of = |fired: &Fired| match (fired.rule, fired.approvals) {
             (Rule::Block, _) => Self::Block,
             (Rule::Escalate, Some(2)) => Self::EscalateToTwo,
             (Rule::Escalate, _) => Self::Escalate,
@@ -81,7 +83,7 @@ impl PolicyDecision {
         };
         findings
             .into_iter()
-            .map(stance)
+            .map(decision_of)
             .max()
             .unwrap_or(Self::Allow)
     }
@@ -94,7 +96,7 @@ pub fn fired(findings: &[Finding]) -> BTreeSet<Fired> {
         .collect()
 }
 
-/// The findings as the call stack uses them.
+/// The findings, grouped for the pipeline.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Verdict {
     pub blocks: Vec<Reason>,

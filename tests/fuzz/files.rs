@@ -1,4 +1,5 @@
-//! The files that people edit, and exports that they are handed.
+//! Fuzzes the file parsers: manifests, callback formats, sheets, rules, trajectories and audit
+//! exports.
 
 use std::fs;
 
@@ -17,12 +18,12 @@ use crate::policy::{Bundle, sheet};
 use crate::store::keys::{AUDIT_KEY_FILE, SigningKey};
 use crate::upstream::manifest::Manifest;
 
-fn texts(shelf: &EmbeddedFolder) -> Vec<String> {
-    shelf.all().map(|(_, source)| source.text).collect()
+fn texts(folder: &EmbeddedFolder) -> Vec<String> {
+    folder.all().map(|(_, source)| source.text).collect()
 }
 
 /// A refusal must give a cause, and no line that the file does not have.
-fn taken<T>(outcome: Result<T, SourceError>, text: &[u8]) -> Option<T> {
+fn accepted<T>(outcome: Result<T, SourceError>, text: &[u8]) -> Option<T> {
     let lines = text.iter().filter(|byte| b"\r\n".contains(byte)).count() + 2;
     let is_sound = |error: &SourceError| {
         !error.message.is_empty() && error.line.is_none_or(|line| line <= lines)
@@ -36,7 +37,7 @@ fn taken<T>(outcome: Result<T, SourceError>, text: &[u8]) -> Option<T> {
 fn a_manifest_that_loads_can_read_and_write_payments() {
     let payee = payee_forms().parse("shortcode:400200/A").unwrap();
     fuzz(60, &texts(&shipped::MANIFESTS), |text| {
-        let Some(manifest) = taken(Manifest::load(&Source::new("it", text)), text.as_bytes())
+        let Some(manifest) = accepted(Manifest::load(&Source::new("it", text)), text.as_bytes())
         else {
             return false;
         };
@@ -85,7 +86,7 @@ fn a_sheet_that_loads_leaves_out_no_row_that_is_just_a_payee() {
     ];
     fuzz(300, &sheets, |text| {
         let source = Source::new("it", text);
-        let Some(payees) = taken(sheet::payees(&source, &forms), text.as_bytes()) else {
+        let Some(payees) = accepted(sheet::payees(&source, &forms), text.as_bytes()) else {
             return false;
         };
         let plain_rows = source
@@ -108,15 +109,15 @@ fn any_rule_is_linted_or_refused_by_its_line() {
         |source: &Source| source.name.ends_with(".rego") && !source.name.ends_with("_test.rego");
     let rules: Vec<_> = shipped::POLICIES
         .tree()
-        .map(|(_, it)| it)
+        .map(|(_, source)| source)
         .filter(is_rule)
-        .map(|it| it.text)
+        .map(|source| source.text)
         .collect();
     fuzz_bytes(40, &rules, |bytes| {
         fs::write(folder.path().join("own.rego"), bytes).unwrap();
         match Bundle::load(Some(folder.path()), &forms) {
             Err(error) if error.file.starts_with("(shipped)") => false,
-            loaded => taken(loaded, bytes).is_some(),
+            loaded => accepted(loaded, bytes).is_some(),
         }
     });
 }
@@ -126,7 +127,7 @@ fn any_trajectory_is_read_or_refused_by_its_line() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fuzz_bytes(300, &texts(&shipped::TRAJECTORIES), |bytes| {
         fs::write(&file, bytes).unwrap();
-        taken(
+        accepted(
             crate::cli::trajectories::find(&[file.path().to_owned()]),
             bytes,
         )
@@ -159,11 +160,11 @@ fn an_export_that_verifies_still_says_what_was_signed() {
         "{},\"checkpoint\":{checkpoint}}}\n",
         lines.join("\n").strip_suffix('}').unwrap()
     );
-    let said = |text: &str, part: &str| -> Vec<serde_json::Value> {
+    let parts_of = |text: &str, part: &str| -> Vec<serde_json::Value> {
         let lines = text
             .lines()
             .map(|line| line.trim_start_matches('\u{feff}'))
-            .filter(|it| !it.trim().is_empty());
+            .filter(|line| !line.trim().is_empty());
         lines
             .map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()[part].take())
             .collect()
@@ -175,11 +176,11 @@ fn an_export_that_verifies_still_says_what_was_signed() {
         };
         let text = String::from_utf8_lossy(bytes);
         assert_eq!(
-            (verified.head(), said(&text, "body")),
-            (head.clone(), said(&export, "body"))
+            (verified.head(), parts_of(&text, "body")),
+            (head.clone(), parts_of(&export, "body"))
         );
         assert!(
-            said(&text, "personal")
+            parts_of(&text, "personal")
                 .iter()
                 .all(|part| part.is_null() || part["detail"] == "Wanjiku")
         );

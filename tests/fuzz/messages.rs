@@ -1,4 +1,4 @@
-//! What agents, upstreams and providers send.
+//! Fuzzes the parsers of messages from agents, upstreams and providers.
 
 use std::collections::BTreeMap;
 
@@ -58,12 +58,12 @@ fn json_that_passes_the_check_loses_nothing_when_it_is_parsed() {
         let shapes = parsed.map(|value| (shape_of(bytes), shape_of(value.to_string().as_bytes())));
         let is_faithful =
             shapes.is_ok_and(|(written, read)| written == read && written.0 <= MAX_DEPTH);
-        let is_taken = check(bytes).is_ok();
+        let is_accepted = check(bytes).is_ok();
         assert!(
-            is_taken == is_faithful
-                || (!is_taken && String::from_utf8_lossy(bytes).contains("::private::"))
+            is_accepted == is_faithful
+                || (!is_accepted && String::from_utf8_lossy(bytes).contains("::private::"))
         );
-        is_taken
+        is_accepted
     });
 }
 

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-/// What parsers tend to trip on, separated by blanks.
-const SPLINTERS: &str = "\" ' \\ { } [ ] ( ) , ; : . / - + = @ % ? & # * _ \n \r \t \0 0 1 9 00 e E+ e-28 e28 1e400 -0 0x \
+/// The mutation dictionary: tokens that often break parsers, separated by spaces.
+const DICTIONARY: &str = "\" ' \\ { } [ ] ( ) , ; : . / - + = @ % ? & # * _ \n \r \t \0 0 1 9 00 e E+ e-28 e28 1e400 -0 0x \
     9223372036854775807 18446744073709551616 79228162514264337593543950335 null true {} [] \"\" \\u0000 \\ud800 \\u0061 \
     é İ ß ４ ٤ \u{a0} \u{feff} \u{202e} \u{2028} 📊 • \"$serde_json::private::Number\": \"$serde_json::private::RawValue\":";
 const MAX_INPUT_BYTES: usize = 64 * 1024;
@@ -22,8 +22,8 @@ fn setting(name: &str) -> Option<u64> {
     })
 }
 
-/// Feeds `check` the samples, and then `rounds` mutants of them. It panics on a fault, and
-/// otherwise says whether the parser took the input.
+/// Runs `check` on the samples, and then on `rounds` mutants of them. `check` panics on a bug, and
+/// otherwise returns whether the parser accepted the input.
 fn fuzz_bytes(rounds: u32, samples: &[impl AsRef<[u8]>], check: impl Fn(&[u8]) -> bool) {
     let samples: Vec<&[u8]> = samples.iter().map(AsRef::as_ref).collect();
     let (seed, seconds) = (
@@ -49,16 +49,16 @@ fn fuzz_bytes(rounds: u32, samples: &[impl AsRef<[u8]>], check: impl Fn(&[u8]) -
         Rng::with_seed(seed),
         Instant::now() + Duration::from_secs(seconds.unwrap_or(0)),
     );
-    let (mut tried, mut taken) = (0, 0);
+    let (mut tried, mut accepted) = (0, 0);
     while tried < rounds || Instant::now() < until {
         let mut input = samples[random.usize(..samples.len())].to_vec();
         for _ in 0..1 << random.usize(..3) {
             let other = samples[random.usize(..samples.len())];
             mutate(&mut input, other, &mut random);
         }
-        (tried, taken) = (tried + 1, taken + u32::from(run(&input)));
+        (tried, accepted) = (tried + 1, accepted + u32::from(run(&input)));
     }
-    println!("{tried} mutants, of which {taken} were taken");
+    println!("{tried} mutants, of which {accepted} were taken");
 }
 
 fn fuzz(rounds: u32, samples: &[impl AsRef<[u8]>], check: impl Fn(&str) -> bool) {
@@ -69,15 +69,15 @@ fn fuzz(rounds: u32, samples: &[impl AsRef<[u8]>], check: impl Fn(&str) -> bool)
 
 fn mutate(input: &mut Vec<u8>, other: &[u8], random: &mut Rng) {
     let (span, borrowed) = (span_of(input, random), &other[span_of(other, random)]);
-    let splinter = random
-        .choice(SPLINTERS.split(' ').chain([" "]).collect::<Vec<_>>())
+    let token = random
+        .choice(DICTIONARY.split(' ').chain([" "]).collect::<Vec<_>>())
         .unwrap_or_default()
         .as_bytes();
     let here = span.start..span.start;
     let (replaced, with) = match random.u8(..8) {
         0 => (span, Vec::new()),
-        1 => (span, splinter.to_vec()),
-        2 => (here, splinter.to_vec()),
+        1 => (span, token.to_vec()),
+        2 => (here, token.to_vec()),
         3 => (span, borrowed.to_vec()),
         4 => (here, borrowed.to_vec()),
         5 => (here, input[span].repeat(1 << random.usize(..8))),

@@ -1,4 +1,5 @@
-//! Bounds the record of a read, whose arguments cost its caller nothing and can be a megabyte long.
+//! Limits the size of a read's audit record. Reads are free to the caller, and their arguments can
+//! be a megabyte long.
 
 use serde_json::json;
 

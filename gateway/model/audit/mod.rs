@@ -24,7 +24,7 @@ use super::state::{Decision, State};
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Started,
-    /// A count of requests that were too cheap to send to deserve a record each.
+    /// An aggregate count of rejected requests, which are too cheap to send to get a record each.
     TurnedAway,
     Refused,
     Read,
@@ -67,18 +67,19 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Reads and outright refusals leave no call in the ledger.
+    /// Whether the event refers to a call that the ledger stores. Reads and outright refusals are
+    /// not stored.
     pub fn is_of_a_kept_call(self) -> bool {
         !matches!(self, Self::Read | Self::Refused | Self::RunCutOff)
     }
 }
 
-/// What the policy was asked, and which policy it was: enough to decide the call again.
+/// The policy's input, revision and findings: enough to replay the decision.
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
     pub revision: String,
     pub input: Box<RawValue>,
-    /// The same call without its x402 payment, which is judged too.
+    /// The same call without its x402 payment, which the policy also evaluates.
     pub unpaid_input: Option<Box<RawValue>>,
     pub findings: BTreeSet<Fired>,
 }
@@ -99,7 +100,7 @@ pub struct Subject {
     pub effect: Option<Effect>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub amount: Option<Money>,
-    /// Its upstream, or its network, moves no real money.
+    /// The upstream, or the x402 network, moves no real money.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub simulated: bool,
     #[serde(skip)]
@@ -107,13 +108,14 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// The named run that it is part of, if any.
+    /// The run that the call belongs to, if the agent named one.
     pub fn run_name(&self) -> Option<String> {
         Some(self.run.as_ref()?.of(self.agent.as_ref()?))
     }
 }
 
-/// A record before it is sealed. What serialises is kept for good; [`Personal`] can be erased.
+/// An audit record before it is hashed into the chain. The serialised fields are permanent;
+/// [`Personal`] can be erased.
 #[derive(Clone, Debug, Serialize)]
 pub struct Event {
     at: Timestamp,
@@ -130,7 +132,7 @@ pub struct Event {
     codes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     policy_revision: Option<String>,
-    /// What the policy itself found, whatever then became of the call.
+    /// The policy's findings, regardless of the call's final decision.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     findings: BTreeSet<Fired>,
     #[serde(skip_serializing_if = "Value::is_null")]
@@ -142,14 +144,14 @@ pub struct Event {
 /// Everything that may name a customer: free text, payees and arguments.
 #[derive(Clone, Debug, Default, Serialize)]
 struct Personal {
-    /// Stops anyone from confirming a guess at an erased part against its digest.
+    /// Salts the digest, so that erased data cannot be recovered by guessing.
     salt: Uuid,
     #[serde(skip_serializing_if = "Option::is_none")]
     payee: Option<Payee>,
-    /// As the agent wrote it, where the body has its pseudonym.
+    /// The original run id, when the permanent record has a pseudonym instead.
     #[serde(skip_serializing_if = "Option::is_none")]
     run: Option<String>,
-    /// The same, for a name that the agent called and no upstream was found for.
+    /// The original name of an unknown tool, when the permanent record has a pseudonym instead.
     #[serde(skip_serializing_if = "Option::is_none")]
     tool: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -182,12 +184,12 @@ impl Event {
         }
     }
 
-    /// The named run that this is part of, if any.
+    /// The run that the event's call belongs to, if the agent named one.
     pub fn run(&self) -> Option<String> {
         self.call.as_ref()?.run_name()
     }
 
-    /// The call in the ledger that this is about.
+    /// The id of the stored call that the event refers to.
     pub fn kept_call(&self) -> Option<Uuid> {
         self.call
             .as_ref()
@@ -234,8 +236,10 @@ impl Event {
             findings,
         }) = evidence
         {
-            (self.policy_revision, self.findings) = (Some(revision), findings);
-            (self.personal.input, self.personal.unpaid_input) = (Some(input), unpaid_input);
+            self.policy_revision = Some(revision);
+            self.findings = findings;
+            self.personal.input = Some(input);
+            self.personal.unpaid_input = unpaid_input;
         }
         self
     }
@@ -251,7 +255,7 @@ impl Event {
     }
 }
 
-/// What it takes to count an event instead of recording it.
+/// Support for aggregating events into counts instead of recording each one.
 impl Event {
     pub fn turned_away(cause: &str, agent: Option<&Identity>, count: u64, now: Timestamp) -> Self {
         Self::new(Kind::TurnedAway, now)
@@ -274,7 +278,7 @@ impl Event {
         self.event
     }
 
-    /// Whose request caused it.
+    /// The identity whose request caused the event.
     pub fn caller(&self) -> Option<&Identity> {
         self.actor
             .as_ref()

@@ -1,4 +1,4 @@
-//! Budgets, and which balance of each one an entry of the ledger counts in.
+//! Budgets, and the mapping from a ledger entry to the balance that it counts in.
 
 mod window;
 
@@ -44,7 +44,7 @@ pub enum Kind {
     Cost,
 }
 
-/// Whose amount it is, in every way that a budget can be divided.
+/// The dimensions by which a budget can be partitioned.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spender {
     pub agent: Identity,
@@ -53,11 +53,11 @@ pub struct Spender {
     pub run: Option<RunId>,
 }
 
-/// One line of the ledger. Entries are only ever added: giving money back adds a negative one.
+/// One ledger entry. Entries are append-only: releasing money adds a negative entry.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub call: Uuid,
-    /// Decides the window. An entry that undoes another repeats its time.
+    /// Selects the window. A reversing entry has the time of the entry that it reverses.
     pub counted_at: Timestamp,
     pub kind: Kind,
     /// Minor units; millionths of a dollar for a cost.
@@ -68,7 +68,7 @@ pub struct Entry {
     pub is_simulated: bool,
 }
 
-/// What a budget counts. Its name and limit are no part of this, so editing them loses no history.
+/// What a budget counts. The name and limit are excluded, so that editing them keeps the balances.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Measure {
     pub per: Per,
@@ -77,7 +77,7 @@ pub struct Measure {
     pub only_agent: Option<Identity>,
     pub only_upstream: Option<String>,
     pub only_payee: Option<Payee>,
-    /// It counts simulated money, and no real money.
+    /// Counts simulated money instead of real money.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub is_simulated: bool,
 }
@@ -106,7 +106,7 @@ pub struct Budget {
     zone: TimeZone,
 }
 
-/// One balance: a meter, whose it is, and the start of its window.
+/// The key of one balance: the meter, the holder and the start of the window.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Bucket {
     pub meter: String,

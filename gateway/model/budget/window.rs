@@ -1,4 +1,4 @@
-//! The stretch of local time that a budget counts over.
+//! The calendar window, in local time, that a budget counts over.
 
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan, ZonedDateTime};
@@ -21,7 +21,8 @@ pub enum Window {
 impl Window {
     /// The start of the window that holds `at`, and when the next begins.
     pub fn around(self, at: Timestamp, zone: &TimeZone) -> (Timestamp, Option<Timestamp>) {
-        // Arithmetic fails only in the year 9999; one endless window is the strict reading.
+        // Date arithmetic fails only in the year 9999. Falling back to one endless window never
+        // loosens a budget.
         self.bounds(&at.to_zoned_datetime(zone.clone()))
             .unwrap_or((Timestamp::UNIX_EPOCH, None))
     }

@@ -1,4 +1,4 @@
-//! The constants that a term stands for or holds, whether a rule writes them out or a data file does.
+//! Resolves a term to the constants that it may equal or contain, from rule literals or data files.
 
 use regorus::unstable::{Expr, ExprRef};
 use serde_json::Value;
@@ -11,7 +11,7 @@ use crate::policy::data::Data;
 #[derive(Clone)]
 pub(super) struct Constants {
     pub values: Vec<Value>,
-    /// Where they stand, if that is in a data file.
+    /// A description of their location, if they come from a data file.
     pub origin: Option<String>,
     pub are_keys: bool,
 }
@@ -23,7 +23,7 @@ impl Constants {
             Term::Written(expr) => Self::written([expr], false),
             Term::OneOf(constants) => Some(Self::clone(constants)),
             Term::Data(path) => {
-                Self::filed(data.values_at(path).into_iter().cloned(), path, data, false)
+                Self::from_data(data.values_at(path).into_iter().cloned(), path, data, false)
             }
             _ => None,
         }
@@ -46,7 +46,7 @@ impl Constants {
         }
     }
 
-    /// What can stand in brackets after a collection. For an array, that is a position.
+    /// The valid keys of a collection. For an array, that is an index.
     pub fn keys(collection: &Term, data: &Data) -> Option<Self> {
         match collection {
             Term::Written(expr) => match &**expr {
@@ -72,7 +72,7 @@ impl Constants {
                         Value::Array(_) => vec![0.into()],
                         _ => Vec::new(),
                     });
-                Self::filed(keys, path, data, true)
+                Self::from_data(keys, path, data, true)
             }
             _ => None,
         }
@@ -90,7 +90,7 @@ impl Constants {
         })
     }
 
-    fn filed(
+    fn from_data(
         values: impl Iterator<Item = Value>,
         path: &[PathSegment],
         data: &Data,

@@ -1,4 +1,4 @@
-//! Checks a finding as far as it is written out.
+//! Validates the literal parts of a finding: its keys, and the types of their values.
 
 use regorus::Value;
 use regorus::unstable::Expr;
@@ -33,13 +33,15 @@ pub(super) fn check(finding: &Expr) -> Result<(), SourceError> {
             Expr::Array { .. } | Expr::Set { .. } | Expr::Object { .. }
         );
         let (fits, wanted) = match (name.as_ref(), literal(value)) {
-            ("code", it) => (
-                it.is_none_or(|it| it.as_string().is_ok_and(|it| !it.is_empty())),
+            ("code", code) => (
+                code.is_none_or(|code| code.as_string().is_ok_and(|text| !text.is_empty())),
                 "text that is not empty",
             ),
-            ("message", it) => (it.is_none_or(|it| it.as_string().is_ok()), "text"),
-            ("approvals", it) => (
-                it.is_none_or(|it| matches!(it.as_u64(), Ok(1 | 2)) || *it == Value::Null),
+            ("message", message) => (message.is_none_or(|text| text.as_string().is_ok()), "text"),
+            ("approvals", count) => (
+                count.is_none_or(|count| {
+                    matches!(count.as_u64(), Ok(1 | 2)) || *count == Value::Null
+                }),
                 "1 or 2",
             ),
             (other, _) => {

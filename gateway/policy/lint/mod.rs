@@ -1,5 +1,9 @@
-//! Finds, at load, the rules that could never work. What cannot be known for certain passes:
-//! a false refusal would keep a gateway from starting.
+//! Static checks that reject, at load, rules that could never work.
+//!
+//! `walk` collects every place where a module reads `input` or `data`. `schema` checks the reads of
+//! `input` against `input.schema.json`, `references` checks the paths under `data`, and
+//! `signatures` checks tool names and arguments against the upstreams' schemas. Anything uncertain
+//! passes, because a false positive would keep a gateway from starting.
 
 mod constants;
 mod finding;
@@ -48,33 +52,33 @@ fn written(root: &str, path: &[PathSegment]) -> String {
     format!("{root}{}", path.iter().map(step).collect::<String>())
 }
 
-/// A condition that holds a rule to some tools.
+/// A condition that restricts a rule to some tools.
 #[derive(Clone, Debug)]
-enum Tie {
+enum ToolFilter {
     Names(Vec<Value>),
     Upstreams(Vec<Value>),
 }
 
 /// One place where a rule reads `input`.
 #[derive(Clone, Debug)]
-pub struct Read {
+pub struct InputRead {
     file: String,
     line: usize,
     path: Vec<PathSegment>,
     /// The constants that it is compared with there.
     compared: Vec<Value>,
-    /// Where those stand, if that is in a data file.
+    /// The location of those constants, if they come from a data file.
     compared_origin: Option<String>,
     /// Whether they are the keys of a table in which it is looked up.
     is_lookup: bool,
     /// Whether this is one of a function's several definitions, which may be meant for other arguments.
     is_alternative: bool,
-    /// Whether that is by `<` or its like.
+    /// Whether the comparison is an ordering, such as `<`.
     is_ordered: bool,
-    ties: Vec<Tie>,
+    tool_filters: Vec<ToolFilter>,
 }
 
-impl Read {
+impl InputRead {
     fn is_within(&self, keys: &[&str]) -> bool {
         keys.len() <= self.path.len()
             && keys
@@ -100,7 +104,7 @@ impl Read {
         }
     }
 
-    /// The schemas of what it reads must allow the path, and each constant.
+    /// Checks that the input schema allows the path, and each constant that it is compared with.
     fn check(&self, input: &Value, payees: &PayeeForms) -> Result<(), SourceError> {
         for schema in schema::descend(vec![input], self, 0)
             .map_err(|missing| self.fault(missing.to_string()))?
@@ -122,7 +126,9 @@ impl Read {
         Ok(())
     }
 
-    /// Whether `other` shows that the same code or data has a use, though it has none here.
+    /// Whether a valid `other` read makes this invalid one a false positive. That is so when one of
+    /// a function's several definitions is walked with arguments meant for another, or when one
+    /// data table is compared with several fields.
     fn is_excused_by(&self, other: &Self) -> bool {
         let has_same_end = self.path.last() == other.path.last();
         let is_same_code =
@@ -137,27 +143,28 @@ pub(super) fn input_schema() -> Result<Value, SourceError> {
     Source::new("(shipped) input.schema.json", shipped::INPUT_SCHEMA).json()
 }
 
-/// What is left to say of rules that load.
+/// The reads of tool names and arguments, which can only be checked once the tools' schemas are
+/// known.
 #[derive(Clone, Default)]
-pub(super) struct Warnings {
-    /// What they read that only the tools' own schemas can vouch for.
-    tool_reads: Vec<Read>,
+pub(super) struct ToolReads {
+    reads: Vec<InputRead>,
 }
 
-impl Warnings {
-    /// Fails if the tools prove a rule wrong.
-    pub fn warnings(&self, tools: &Signatures) -> Result<Vec<String>, SourceError> {
-        tools.check(&self.tool_reads)
+impl ToolReads {
+    /// Checks the reads against `tools`. A definite mistake is an error, and a possible one is a
+    /// warning.
+    pub fn check(&self, tools: &Signatures) -> Result<Vec<String>, SourceError> {
+        tools.check(&self.reads)
     }
 }
 
-/// Checks what is the same on every gateway.
+/// Runs the checks that do not depend on the upstreams' tools.
 pub(super) fn check(
     modules: &[Module],
     tests: &[Module],
     data: &Data,
     payees: &PayeeForms,
-) -> Result<Warnings, SourceError> {
+) -> Result<ToolReads, SourceError> {
     let mut uses: Vec<Uses> = modules
         .iter()
         .map(|module| walk::module(modules, module, data))
@@ -177,7 +184,8 @@ pub(super) fn check(
             .retain(|key| key.as_str().is_none_or(|key| !named_keys.contains(key)));
     }
 
-    let (input, mut doubts) = (input_schema()?, Warnings::default());
+    let input = input_schema()?;
+    let mut tool_reads = ToolReads::default();
     let all_reads = || uses.iter().flat_map(|uses| &uses.reads);
     for (
         module,
@@ -207,10 +215,10 @@ pub(super) fn check(
                 && !read.is_alternative
                 && (names_a_tool || read.is_within(&["arguments"]))
             {
-                doubts.tool_reads.push(read.clone());
+                tool_reads.reads.push(read.clone());
             }
         }
     }
     references::check_all_reached(modules, &uses, tests, data)?;
-    Ok(doubts)
+    Ok(tool_reads)
 }

@@ -1,4 +1,5 @@
-//! Checks that each path under `data` leads to something, and that each package and data file has a path to it.
+//! Checks that each reference under `data` resolves, and that each package and data file is
+//! referenced.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +10,7 @@ use crate::base::source::SourceError;
 use crate::policy::data::{Data, PAYEE_LISTS};
 use crate::policy::module::Module;
 
-/// One step of such a path, where a rule takes it.
+/// One step of a path under `data`, with its source position.
 pub(super) struct Reference {
     pub file: String,
     pub line: usize,

@@ -5,19 +5,19 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::{PathSegment, Read};
+use super::{InputRead, PathSegment};
 use crate::base::source::{SourceError, did_you_mean};
 use crate::model::money::Currency;
 use crate::model::payee::Payee;
 
-/// With any of these, `properties` is not the whole truth.
-const BEYOND_US: [&str; 4] = ["$ref", "$dynamicRef", "patternProperties", "prefixItems"];
+/// Keywords that the linter does not resolve. With any of them, `properties` may be incomplete.
+const UNSUPPORTED_KEYWORDS: [&str; 4] = ["$ref", "$dynamicRef", "patternProperties", "prefixItems"];
 
 /// A member that no document can have.
 pub(super) struct Missing {
     pub parent: String,
     pub key: String,
-    /// The members that there are.
+    /// The members that the schema does allow.
     pub others: BTreeSet<String>,
 }
 
@@ -46,11 +46,11 @@ enum Member<'a> {
 
 fn member<'a>(schema: &'a Value, step: &PathSegment) -> Member<'a> {
     let (kind, rest) = (schema["type"].as_str(), &schema["additionalProperties"]);
-    let is_choice_of_words = schema["enum"]
+    let is_string_enum = schema["enum"]
         .as_array()
         .is_some_and(|all| all.iter().all(Value::is_string));
     match step {
-        _ if BEYOND_US
+        _ if UNSUPPORTED_KEYWORDS
             .iter()
             .any(|keyword| schema.get(keyword).is_some()) =>
         {
@@ -64,8 +64,8 @@ fn member<'a>(schema: &'a Value, step: &PathSegment) -> Member<'a> {
         PathSegment::Key(key) => match schema["properties"].get(key) {
             Some(described) => Member::Described(described),
             None if rest == false
-                || is_choice_of_words
-                || kind.is_some_and(|it| it != "object") =>
+                || is_string_enum
+                || kind.is_some_and(|kind| kind != "object") =>
             {
                 Member::Impossible
             }
@@ -79,7 +79,7 @@ fn member<'a>(schema: &'a Value, step: &PathSegment) -> Member<'a> {
 /// the schemas of its end, which are none if it leaves what they describe.
 pub(super) fn descend<'a>(
     mut schemas: Vec<&'a Value>,
-    read: &Read,
+    read: &InputRead,
     from: usize,
 ) -> Result<Vec<&'a Value>, Missing> {
     for (at, step) in read.path.iter().enumerate().skip(from) {
@@ -94,8 +94,8 @@ pub(super) fn descend<'a>(
         if let (PathSegment::Key(key), [], [_, ..]) = (step, &inner[..], &schemas[..]) {
             let others = schemas
                 .iter()
-                .filter_map(|it| it["properties"].as_object())
-                .flat_map(|it| it.keys().cloned());
+                .filter_map(|schema| schema["properties"].as_object())
+                .flat_map(|properties| properties.keys().cloned());
             return Err(Missing {
                 parent: read.written(at),
                 key: key.clone(),
@@ -108,21 +108,24 @@ pub(super) fn descend<'a>(
 }
 
 /// Refuses a comparison that must always come out the same.
-pub(super) fn check_comparison(schema: &Value, read: &Read) -> Result<(), SourceError> {
+pub(super) fn check_comparison(schema: &Value, read: &InputRead) -> Result<(), SourceError> {
     // Comparing with these is a common way to ask whether a field is there.
     let values: Vec<&Value> = read
         .compared
         .iter()
-        .filter(|it| !(it.is_null() || **it == "" || **it == false))
+        .filter(|value| !(value.is_null() || **value == "" || **value == false))
         .collect();
     let field = read.written(read.path.len());
     if let Some(choices) = schema["enum"].as_array().filter(|_| !read.is_ordered)
-        && let Some(stray) = values.iter().find(|value| !choices.contains(value))
+        && let Some(invalid) = values.iter().find(|value| !choices.contains(value))
     {
         let choices: Vec<&str> = choices.iter().filter_map(Value::as_str).collect();
-        let suggestion = did_you_mean(stray.as_str().unwrap_or_default(), choices.iter().copied());
+        let suggestion = did_you_mean(
+            invalid.as_str().unwrap_or_default(),
+            choices.iter().copied(),
+        );
         return Err(read.fault(format!(
-            "`{field}` is never {stray}, only {}{suggestion}",
+            "`{field}` is never {invalid}, only {}{suggestion}",
             choices.join(", ")
         )));
     }
@@ -134,18 +137,18 @@ pub(super) fn check_comparison(schema: &Value, read: &Read) -> Result<(), Source
         Value::Number(_) => matches!(kind, "integer" | "number"),
         _ => kind == "boolean",
     };
-    if let Some(stray) = values.iter().find(|value| !is_of_kind(value)) {
+    if let Some(invalid) = values.iter().find(|value| !is_of_kind(value)) {
         return Err(read.fault(format!(
-            "`{field}` is of type {kind}, so comparing it with {stray} decides nothing"
+            "`{field}` is of type {kind}, so comparing it with {invalid} decides nothing"
         )));
     }
     let mut texts = values
         .iter()
         .filter_map(|value| value.as_str())
         .filter(|_| !read.is_ordered);
-    if let Some(stray) = texts.find(|text| !has_format(schema, text)) {
+    if let Some(invalid) = texts.find(|text| !has_format(schema, text)) {
         let form = schema["description"].as_str().unwrap_or_default();
-        return Err(read.fault(format!("`{field}` is never \"{stray}\". {form}")));
+        return Err(read.fault(format!("`{field}` is never \"{invalid}\". {form}")));
     }
     Ok(())
 }

@@ -1,10 +1,10 @@
-//! What is known of the tools' arguments, and the rules that read others.
+//! Checks the tool names and arguments that rules read against the upstreams' tool schemas.
 
 use rmcp::model::Tool;
 use serde_json::{Value, json};
 
 use super::schema::{check_comparison, descend};
-use super::{Read, Tie};
+use super::{InputRead, ToolFilter};
 use crate::base::source::{SourceError, did_you_mean};
 
 /// What `input.arguments` holds for a resource read, a prompt or a completion.
@@ -63,8 +63,9 @@ impl Signatures {
         }
     }
 
-    /// Fails on what is surely a mistake. Returns warnings of what may be meant for a tool that is not here.
-    pub(in crate::policy) fn check(&self, reads: &[Read]) -> Result<Vec<String>, SourceError> {
+    /// Fails on a definite mistake. Returns a warning for each read that may be meant for a tool
+    /// not yet listed.
+    pub(in crate::policy) fn check(&self, reads: &[InputRead]) -> Result<Vec<String>, SourceError> {
         let mut warnings = Vec::new();
         for read in reads.iter().filter(|_| !self.0.is_empty()) {
             let warning = if read.is_within(&["arguments"]) {
@@ -74,38 +75,46 @@ impl Signatures {
             };
             warnings.extend(
                 warning
-                    .map(|it| read.fault(it).to_string())
-                    .filter(|it| !warnings.contains(it)),
+                    .map(|cause| read.fault(cause).to_string())
+                    .filter(|warning| !warnings.contains(warning)),
             );
         }
         Ok(warnings)
     }
 
-    fn check_argument(&self, read: &Read) -> Result<Option<String>, SourceError> {
+    fn check_argument(&self, read: &InputRead) -> Result<Option<String>, SourceError> {
         let is_named = |signature: &Signature, name: &Value| {
-            signature.name.as_ref().is_none_or(|own| name == own)
+            signature
+                .name
+                .as_ref()
+                .is_none_or(|unprefixed| name == unprefixed)
         };
         let admits = |signature: &&Signature| {
-            read.ties.iter().all(|tie| match tie {
-                Tie::Names(names) => names.iter().any(|name| is_named(signature, name)),
-                Tie::Upstreams(upstreams) => upstreams.iter().any(|it| *it == signature.upstream),
+            read.tool_filters.iter().all(|filter| match filter {
+                ToolFilter::Names(names) => names.iter().any(|name| is_named(signature, name)),
+                ToolFilter::Upstreams(upstreams) => {
+                    upstreams.iter().any(|name| *name == signature.upstream)
+                }
             })
         };
         let tools: Vec<&Signature> = self.0.iter().filter(admits).collect();
-        let is_tied_by_name = read.ties.iter().any(|tie| matches!(tie, Tie::Names(_)));
-        let names_another = read.ties.iter().any(|tie| match tie {
-            Tie::Names(names) => names
+        let is_filtered_by_name = read
+            .tool_filters
+            .iter()
+            .any(|filter| matches!(filter, ToolFilter::Names(_)));
+        let names_another = read.tool_filters.iter().any(|filter| match filter {
+            ToolFilter::Names(names) => names
                 .iter()
                 .any(|name| !tools.iter().any(|tool| is_named(tool, name))),
-            Tie::Upstreams(names) => names
+            ToolFilter::Upstreams(names) => names
                 .iter()
                 .any(|name| !self.0.iter().any(|tool| *name == tool.upstream)),
         });
         if names_another
-            || (!is_tied_by_name
+            || (!is_filtered_by_name
                 && METHOD_PARAMETERS
                     .iter()
-                    .any(|it| read.is_within(&["arguments", it])))
+                    .any(|name| read.is_within(&["arguments", name])))
         {
             return Ok(None);
         }
@@ -114,10 +123,10 @@ impl Signatures {
                 // The comparison is dead only if it is so for each tool that has the argument.
                 let faults: Option<Vec<_>> = schemas
                     .iter()
-                    .map(|it| check_comparison(it, read).err())
+                    .map(|schema| check_comparison(schema, read).err())
                     .collect();
                 return match faults.and_then(|mut faults| faults.pop()) {
-                    Some(fault) if !read.ties.is_empty() => Err(fault),
+                    Some(fault) if !read.tool_filters.is_empty() => Err(fault),
                     fault => {
                         Ok(fault.map(|fault| format!("for every tool here, {}", fault.message)))
                     }
@@ -126,20 +135,20 @@ impl Signatures {
             Err(missing) => missing,
         };
         match tools.first().and_then(|tool| tool.name.as_ref()) {
-            Some(name) if is_tied_by_name => {
+            Some(name) if is_filtered_by_name => {
                 Err(read.fault(format!("for the tool {name}, {missing}")))
             }
-            _ if !read.ties.is_empty() => {
+            _ if !read.tool_filters.is_empty() => {
                 Err(read.fault(format!("for that upstream's tools, {missing}")))
             }
-            _ if is_slip(&missing.key, missing.others.iter().map(String::as_str)) => {
+            _ if is_typo(&missing.key, missing.others.iter().map(String::as_str)) => {
                 Err(read.fault(format!("for every tool here, {missing}")))
             }
             _ => Ok(Some(format!("for every tool here, {missing}"))),
         }
     }
 
-    fn check_name(&self, read: &Read) -> Result<Option<String>, SourceError> {
+    fn check_name(&self, read: &InputRead) -> Result<Option<String>, SourceError> {
         let (kind, known): (_, Option<Vec<&str>>) = match (
             read.is_within(&["tool", "name"]),
             read.is_within(&["tool", "upstream"]),
@@ -162,7 +171,7 @@ impl Signatures {
             .iter()
             .filter_map(Value::as_str)
             .filter(|name| !name.is_empty() && !name.contains('/'));
-        let Some(stray) = names.find(|name| !known.contains(name)) else {
+        let Some(invalid) = names.find(|name| !known.contains(name)) else {
             return Ok(None);
         };
         let unnamed = known
@@ -170,19 +179,19 @@ impl Signatures {
             .copied()
             .filter(|name| !read.compared.iter().any(|also| also == name));
         // The configuration names every upstream, whereas an upstream may list another tool tomorrow.
-        let is_mistake = kind == "upstream" || is_slip(stray, unnamed);
+        let is_mistake = kind == "upstream" || is_typo(invalid, unnamed);
         let unknown = format!(
-            "there is no {kind} `{stray}` here{}",
-            did_you_mean(stray, known)
+            "there is no {kind} `{invalid}` here{}",
+            did_you_mean(invalid, known)
         );
-        let own = self.0.iter().find_map(|it| {
-            stray
-                .strip_prefix(&it.prefix)
-                .filter(|own| Some(*own) == it.name.as_deref())
+        let unprefixed = self.0.iter().find_map(|signature| {
+            invalid
+                .strip_prefix(&signature.prefix)
+                .filter(|unprefixed| Some(*unprefixed) == signature.name.as_deref())
         });
-        match own.filter(|own| kind == "tool" && !read.compared.iter().any(|also| also == own)) {
-            Some(own) => Err(read.fault(format!(
-                "`input.tool.name` has no prefix, so it is never \"{stray}\"; did you mean `{own}`?"
+        match unprefixed.filter(|unprefixed| kind == "tool" && !read.compared.iter().any(|also| also == unprefixed)) {
+            Some(unprefixed) => Err(read.fault(format!(
+                "`input.tool.name` has no prefix, so it is never \"{invalid}\"; did you mean `{unprefixed}`?"
             ))),
             None if is_mistake => Err(read.fault(unknown)),
             None => Ok(Some(unknown)),
@@ -191,7 +200,7 @@ impl Signatures {
 }
 
 /// Whether `typed` is one keystroke from a name that exists, or differs from it only in case.
-fn is_slip<'a>(typed: &str, mut names: impl Iterator<Item = &'a str>) -> bool {
+fn is_typo<'a>(typed: &str, mut names: impl Iterator<Item = &'a str>) -> bool {
     let keystrokes = usize::from(typed.len() > 3);
     names
         .any(|name| strsim::osa_distance(&typed.to_lowercase(), &name.to_lowercase()) <= keystrokes)

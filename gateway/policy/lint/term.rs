@@ -1,4 +1,4 @@
-//! What is known of an expression without running it.
+//! The abstract value of an expression: what is known without evaluating it.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -17,7 +17,7 @@ pub(super) enum Term {
         path: Vec<PathSegment>,
         default: Option<serde_json::Value>,
     },
-    /// A path under `data` that has met no rule: to a package, or into the data files.
+    /// A path under `data` that does not pass through a rule: to a package, or into the data files.
     Data(Vec<PathSegment>),
     /// A literal, a collection that is written out, or formatted text.
     Written(ExprRef),
@@ -45,7 +45,7 @@ impl Term {
             return PathSegment::Any;
         };
         literal(expr)
-            .and_then(|it| it.as_string().ok())
+            .and_then(|value| value.as_string().ok())
             .map_or(PathSegment::Any, |key| PathSegment::Key(key.to_string()))
     }
 

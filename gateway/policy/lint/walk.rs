@@ -1,4 +1,8 @@
-//! Follows a module's syntax tree to every place that reads `input` or `data`, under whatever name.
+//! Walks a module's syntax tree to find every read of `input` or `data`.
+//!
+//! This is a small abstract interpreter. Each expression evaluates to a [`Term`], and a [`Scope`]
+//! binds variables and imports to terms, so a path is still recognised through an alias or a
+//! function parameter. Whatever cannot be followed becomes `Term::Unknown`, and is not checked.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +14,7 @@ use strum::IntoEnumIterator;
 use super::constants::Constants;
 use super::references::Reference;
 use super::term::{Scope, Term, declare, literal};
-use super::{PathSegment, Read, Tie};
+use super::{InputRead, PathSegment, ToolFilter};
 use crate::model::finding::Rule;
 use crate::policy::data::Data;
 use crate::policy::module::Module;
@@ -18,10 +22,10 @@ use crate::policy::module::Module;
 /// How many rules deep one alias or call is followed.
 const MAX_DEPTH: u8 = 5;
 
-/// What a module reads and gives.
+/// The reads, references and findings collected from one module.
 #[derive(Default)]
 pub(super) struct Uses {
-    pub reads: Vec<Read>,
+    pub reads: Vec<InputRead>,
     /// The steps under `data` that must lead to something.
     pub references: Vec<Reference>,
     /// Every path that it takes under `data`.
@@ -60,7 +64,7 @@ pub(super) fn module(modules: &[Module], module: &Module, data: &Data) -> Uses {
     {
         let is_decision = Rule::iter().any(|rule| head.text == <&str>::from(rule));
         for value in walk.rule(definition, &[], imports.clone()) {
-            if let (Term::Written(finding), true) = (value, is_decision) {
+            if is_decision && let Term::Written(finding) = value {
                 walk.uses.findings.push(finding);
             }
         }
@@ -147,7 +151,9 @@ impl<'a> Walk<'a> {
         results: impl IntoIterator<Item = &'e ExprRef>,
         mut scope: Scope,
     ) -> Term {
-        let (first_read, mut ties, scope) = (self.uses.reads.len(), Vec::new(), &mut scope);
+        let first_read = self.uses.reads.len();
+        let mut tool_filters = Vec::new();
+        let scope = &mut scope;
         // Under `with`, `input` is something else.
         for statement in query
             .stmts
@@ -155,11 +161,12 @@ impl<'a> Walk<'a> {
             .filter(|statement| statement.with_mods.is_empty())
         {
             match &statement.literal {
-                Literal::Expr { expr, .. } => ties.extend(self.condition(expr, scope)),
+                Literal::Expr { expr, .. } => tool_filters.extend(self.condition(expr, scope)),
                 Literal::NotExpr { expr, .. } => _ = self.condition(expr, &mut scope.clone()),
-                Literal::SomeVars { vars, .. } => {
-                    scope.extend(vars.iter().map(|it| (it.text().to_owned(), Term::Unknown)))
-                }
+                Literal::SomeVars { vars, .. } => scope.extend(
+                    vars.iter()
+                        .map(|var| (var.text().to_owned(), Term::Unknown)),
+                ),
                 Literal::SomeIn {
                     key,
                     value,
@@ -178,8 +185,8 @@ impl<'a> Walk<'a> {
                     query,
                     ..
                 } => {
-                    let ((any_key, element), mut inner) =
-                        (self.entry(domain, scope), scope.clone());
+                    let (any_key, element) = self.entry(domain, scope);
+                    let mut inner = scope.clone();
                     inner.extend(
                         key.iter()
                             .map(|key| (key.text().to_owned(), any_key.clone())),
@@ -194,12 +201,12 @@ impl<'a> Walk<'a> {
             .fold(Term::Unknown, |_, result| self.expr(result, scope));
         self.uses.reads[first_read..]
             .iter_mut()
-            .for_each(|read| read.ties.extend(ties.clone()));
+            .for_each(|read| read.tool_filters.extend(tool_filters.clone()));
         result
     }
 
-    /// Walks an expression that must hold, and says which tools that leaves.
-    fn condition(&mut self, expr: &ExprRef, scope: &mut Scope) -> Option<Tie> {
+    /// Walks a condition, and returns the tool filter that it implies, if any.
+    fn condition(&mut self, expr: &ExprRef, scope: &mut Scope) -> Option<ToolFilter> {
         match &**expr {
             Expr::AssignExpr {
                 op: AssignOp::ColEq,
@@ -254,7 +261,7 @@ impl<'a> Walk<'a> {
         left: Term,
         right: Term,
         is_ordered: bool,
-    ) -> Option<Tie> {
+    ) -> Option<ToolFilter> {
         let (field, other) = if matches!(left, Term::Input { .. }) {
             (left, right)
         } else {
@@ -269,7 +276,7 @@ impl<'a> Walk<'a> {
         field: &Term,
         constants: Constants,
         is_ordered: bool,
-    ) -> Option<Tie> {
+    ) -> Option<ToolFilter> {
         let Term::Input { path, default } = field else {
             return None;
         };
@@ -286,24 +293,24 @@ impl<'a> Walk<'a> {
         if self.is_alternative && (is_lookup || compared_origin.is_some()) && !is_ordered {
             compared.retain(serde_json::Value::is_string);
         }
-        let place = self.read(at.span().line, path.clone());
-        let read = Read {
+        let base = self.read(at.span().line, path.clone());
+        let read = InputRead {
             compared: compared.clone(),
             compared_origin,
             is_lookup,
             is_ordered,
-            ..place
+            ..base
         };
-        let tie = match (
+        let filter = match (
             read.is_within(&["tool", "name"]),
             read.is_within(&["tool", "upstream"]),
         ) {
-            (true, _) => Some(Tie::Names(compared)),
-            (_, true) => Some(Tie::Upstreams(compared)),
+            (true, _) => Some(ToolFilter::Names(compared)),
+            (_, true) => Some(ToolFilter::Upstreams(compared)),
             _ => None,
         };
         self.uses.reads.push(read);
-        tie.filter(|_| !may_be_default)
+        filter.filter(|_| !may_be_default)
     }
 
     fn expr(&mut self, expr: &ExprRef, scope: &mut Scope) -> Term {
@@ -467,7 +474,7 @@ impl<'a> Walk<'a> {
         self.uses.references.truncate(references);
         // A computed key may be a whole path, and a default may have members of its own.
         let is_plain = keys.iter().all(|key| key.step() != PathSegment::Any)
-            && matches!(default, Term::Written(it) if literal(it).is_some() || matches!(it.span().text(), "{}" | "[]"));
+            && matches!(default, Term::Written(expr) if literal(expr).is_some() || matches!(expr.span().text(), "{}" | "[]"));
         match found {
             Term::Input { path, .. } if is_plain => Term::Input {
                 path,
@@ -586,8 +593,8 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn read(&self, line: u32, path: Vec<PathSegment>) -> Read {
-        Read {
+    fn read(&self, line: u32, path: Vec<PathSegment>) -> InputRead {
+        InputRead {
             file: self.module.source.name.clone(),
             line: line as usize,
             path,
@@ -596,7 +603,7 @@ impl<'a> Walk<'a> {
             is_lookup: false,
             is_alternative: self.is_alternative,
             is_ordered: false,
-            ties: Vec::new(),
+            tool_filters: Vec::new(),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The routes on which providers call back, and how each one's callbacks are read.
+//! Callback routes, and the formats that parse each provider's callbacks.
 
 mod proof;
 
@@ -62,10 +62,10 @@ impl Format {
                 "the `header` of its proof, {header:?}, is no name of an HTTP header"
             )));
         }
-        for (place, event) in format.events.iter().enumerate() {
+        for (index, event) in format.events.iter().enumerate() {
             event
                 .check()
-                .map_err(|cause| source.error(format!("event {}: {cause}", place + 1)))?;
+                .map_err(|cause| source.error(format!("event {}: {cause}", index + 1)))?;
         }
         Ok(format)
     }
@@ -83,8 +83,8 @@ impl EventSpec {
                 "`when` allows no value for `{field}`; list the values that it may have"
             ));
         }
-        for (place, rule) in self.outcomes.iter().enumerate() {
-            let fault = |cause: &str| format!("rule {} of its `outcomes` {cause}", place + 1);
+        for (index, rule) in self.outcomes.iter().enumerate() {
+            let fault = |cause: &str| format!("rule {} of its `outcomes` {cause}", index + 1);
             if rule.is_for_tools_only() {
                 return Err(fault(
                     "has `is_error`, `rpc_error` or `text`, which no callback has; name a field instead",
@@ -113,10 +113,11 @@ pub struct Route {
 }
 
 impl Route {
-    /// What to keep of a callback whose proof has been checked.
+    /// Parses an authenticated callback into the record to store.
     pub fn read(&self, method: &Method, body: String, now: Timestamp) -> Callback {
         let id = Uuid::now_v7();
-        // A body with a key twice could mean one thing here and another to the team's receiver.
+        // A body with a duplicate key could be parsed one way here and another way by the relay's
+        // receiver.
         let document =
             crate::base::json::check(body.as_bytes()).and_then(|()| serde_json::from_str(&body));
         let notice = document
@@ -142,7 +143,7 @@ impl Route {
         }
     }
 
-    /// Passes a callback on to the team's own receiver, as the provider sent it.
+    /// Forwards a callback, unchanged, to the operator's `relay` endpoint.
     pub async fn pass_on(&self, callback: &Callback) -> Result<(), String> {
         let relay = self
             .relay
@@ -184,7 +185,7 @@ impl Route {
                     .iter()
                     .filter_map(|path| body.field_text(path));
                 let references: Vec<String> = references
-                    .filter(|it| !it.is_empty())
+                    .filter(|reference| !reference.is_empty())
                     .map(str::to_owned)
                     .collect();
                 let state = classify(&event.outcomes, body);

@@ -1,4 +1,4 @@
-//! The ways in which a provider shows that a callback is its own.
+//! Authenticates callbacks: by a secret in the path or in a header, or by an HMAC of the body.
 
 use aws_lc_rs::{constant_time, hmac};
 use base64::Engine;
@@ -39,7 +39,8 @@ pub enum Encoding {
 }
 
 impl Proof {
-    /// A bare secret is shown to every proxy and log on the way, and says nothing of the body.
+    /// Whether the proof authenticates the body. A bare secret does not, and is visible to every
+    /// proxy and log on the way.
     pub fn covers_the_body(&self) -> bool {
         matches!(self, Self::Hmac { .. })
     }
@@ -63,15 +64,15 @@ impl Proof {
                 value,
                 headers
                     .get(name)
-                    .map(|it| it.as_bytes())
+                    .map(|header| header.as_bytes())
                     .filter(|_| in_path.is_none()),
             ),
             None => (secret.clone(), in_path.map(str::as_bytes)),
         };
-        // Digests, so that not even the secret's length shows in the time taken.
+        // Compare digests, so that timing does not reveal the secret's length either.
         let expected = digest([expected.expose_secret()]);
-        shown.is_some_and(|it| {
-            constant_time::verify_slices_are_equal(digest([it]).as_bytes(), expected.as_bytes())
+        shown.is_some_and(|shown| {
+            constant_time::verify_slices_are_equal(digest([shown]).as_bytes(), expected.as_bytes())
                 .is_ok()
         })
     }

@@ -1,4 +1,5 @@
-//! Checks a call's arguments and puts them in the one form that policy, people and the upstream all see.
+//! Validates a call's arguments and canonicalises them, so that policy, approvers and the upstream
+//! all see the same values.
 
 use rmcp::model::JsonObject;
 use serde_json::Value;
@@ -53,7 +54,8 @@ impl Tool {
         {
             return Err(invalid(format!("`{missing}` must be given")));
         }
-        // The server would fill this in unseen. An amount or a payee has to be stated.
+        // Apply the schema's default currency here, or the server would apply it after policy has
+        // run. An amount or a payee gets no default.
         if let Some(name) = &spec.currency_argument
             && !spec.set.contains_key(name)
             && let Some(default) =
@@ -72,7 +74,8 @@ impl Tool {
             arguments.entry(name).or_insert(REDACTED.into());
         }
         if let (Some(name), Some(key)) = (&self.own_key_argument, &key) {
-            // The upstream sees one client, so two agents' equal keys must not meet there.
+            // The upstream sees Lango as one client, so hash in the agent to keep two agents' keys
+            // from colliding.
             arguments.insert(name.clone(), digest([agent.as_str(), key])[..32].into());
         }
         let (payment, route) = spec.read_payment(&mut arguments, home)?;
@@ -185,11 +188,11 @@ impl Tool {
             .keys()
             .find(|name| self.spec.refuses_as_result_url(name));
         // What the manifest sets replaces the agent's value whole.
-        let agents_own = arguments
+        let from_agent = arguments
             .iter()
             .filter(|(name, _)| !self.spec.set.contains_key(*name));
         top.or_else(|| {
-            agents_own
+            from_agent
                 .map(|(_, value)| value)
                 .find_map(nested_result_url)
         })
@@ -219,7 +222,11 @@ impl Tool {
 
     fn check_schema(&self, arguments: JsonObject) -> Result<JsonObject, Reason> {
         let document = Value::Object(arguments);
-        if let Some(validator) = self.validator.as_ref().filter(|it| !it.is_valid(&document)) {
+        if let Some(validator) = self
+            .validator
+            .as_ref()
+            .filter(|validator| !validator.is_valid(&document))
+        {
             // Masked, because a value may be a secret.
             let describe = |fault: jsonschema::ValidationError<'_>| {
                 let path = fault.instance_path().to_string();

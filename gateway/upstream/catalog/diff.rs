@@ -7,7 +7,8 @@ use serde_json::Value;
 use super::Difference;
 
 impl Difference {
-    /// Each member that differs, as `/path: value`, and whether that is its live value or its pinned one.
+    /// Each member that differs, as `/path: value`, with `true` for the live value and `false` for
+    /// the pinned one.
     pub fn lines(&self) -> Vec<(bool, String)> {
         let mut lines = Vec::new();
         compare("", &self.pinned, &self.live, &mut lines);
@@ -20,7 +21,7 @@ fn compare(path: &str, pinned: &Value, live: &Value, lines: &mut Vec<(bool, Stri
     let keys: BTreeSet<&String> = [pinned, live]
         .into_iter()
         .filter_map(Value::as_object)
-        .flat_map(|it| it.keys())
+        .flat_map(|members| members.keys())
         .collect();
     if is_container(pinned) && is_container(live) && !keys.is_empty() {
         keys.into_iter()

@@ -2,7 +2,7 @@
 
 mod arguments;
 mod diff;
-mod neutral;
+mod lango_pay;
 mod pins;
 mod registry;
 mod resource_catalog;
@@ -32,14 +32,17 @@ const OWN_PREFIX: &str = "lango_";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Withheld {
     pub upstream: String,
-    /// The upstream's own name for it.
+    /// The upstream's name for the tool, without the prefix.
     pub tool: String,
     /// The name that agents would call it by.
     pub name: String,
     pub reason: String,
+    /// The tool was pinned, and has changed or gone since. No other upstream may take its name.
+    #[serde(skip)]
+    reserves_name: bool,
 }
 
-/// What one upstream contributes.
+/// One upstream's part of the catalog.
 #[derive(Default)]
 struct Offer {
     tools: Vec<Arc<Tool>>,
@@ -56,7 +59,8 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    /// Where two tools want one name, neither gets it, so the order of start-up cannot matter.
+    /// Merges all upstreams' tools. Tools whose names collide are all withheld, so start-up order
+    /// cannot decide which is served.
     fn merge<'a>(offers: impl Iterator<Item = &'a Offer> + Clone) -> Self {
         let resource_catalog = ResourceCatalog::new(
             offers
@@ -85,7 +89,7 @@ impl Catalog {
             let paused = catalog
                 .withheld
                 .iter()
-                .filter(|withheld| withheld.name == name && withheld.keeps_its_name());
+                .filter(|withheld| withheld.name == name && withheld.reserves_name);
             sides.extend(
                 paused.map(|withheld| format!("{} of {}", withheld.tool, withheld.upstream)),
             );
@@ -108,12 +112,13 @@ impl Catalog {
                     tool: tool.own_name().to_owned(),
                     name: name.to_owned(),
                     reason: reason.clone(),
+                    reserves_name: false,
                 }));
         }
         catalog
     }
 
-    fn news_since(&self, before: &Self) -> impl Iterator<Item = ChangeNotification> {
+    fn changes_since(&self, before: &Self) -> impl Iterator<Item = ChangeNotification> {
         let (now, then) = (&self.resource_catalog, &before.resource_catalog);
         let changes = [
             (
@@ -145,23 +150,23 @@ impl Catalog {
     pub fn named(&self, name: &str) -> Result<&Arc<Tool>, Reason> {
         self.tools
             .get(name)
-            .ok_or_else(|| self.absence(name, |withheld| withheld.name == name))
+            .ok_or_else(|| self.unavailable_reason(name, |withheld| withheld.name == name))
     }
 
-    /// Finds a tool by what it is, whatever prefix its upstream has today.
+    /// Finds a tool by upstream and unprefixed name, which stay the same when the prefix changes.
     pub fn of_upstream(&self, upstream: &str, own_name: &str) -> Result<&Arc<Tool>, Reason> {
         (self
             .tools()
             .find(|tool| tool.for_policy.upstream == upstream && tool.own_name() == own_name))
         .ok_or_else(|| {
-            self.absence(own_name, |withheld| {
+            self.unavailable_reason(own_name, |withheld| {
                 withheld.upstream == upstream && withheld.tool == own_name
             })
         })
     }
 
-    fn absence(&self, name: &str, is_it: impl Fn(&&Withheld) -> bool) -> Reason {
-        match self.withheld.iter().find(is_it) {
+    fn unavailable_reason(&self, name: &str, is_wanted: impl Fn(&&Withheld) -> bool) -> Reason {
+        match self.withheld.iter().find(is_wanted) {
             Some(withheld) => Code::ToolWithheld.because(format!(
                 "{} is withheld: {}.",
                 quoted(name),
@@ -172,13 +177,5 @@ impl Catalog {
                 quoted(name)
             )),
         }
-    }
-}
-
-impl Withheld {
-    fn keeps_its_name(&self) -> bool {
-        [Change::Changed, Change::Removed]
-            .iter()
-            .any(|change| self.reason == change.reason())
     }
 }

@@ -80,8 +80,8 @@ pub(super) fn load(tx: &mut dyn Tx, upstream: &Upstream) -> Stored<Option<Listin
     ))
 }
 
-/// Replaces the pins that were `expected`, and returns those that now stand. If another node has
-/// changed them meanwhile, its pins stay. `by` is `None` for pinning on first sight.
+/// Compare-and-swap of an upstream's pins. Returns the pins now stored, which are another node's if
+/// they no longer equal `expected`. `by` is `None` for pinning on first use.
 pub(super) fn replace(
     tx: &mut dyn Tx,
     upstream: &Upstream,

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::pins::{self, Difference};
-use super::{Catalog, Offer, Tool, UpstreamListing, Withheld};
+use super::{Catalog, Change, Offer, Tool, UpstreamListing, Withheld};
 use crate::base::clock::Clock;
 use crate::base::digest::digest;
 use crate::base::text::quoted;
@@ -29,7 +29,7 @@ const READY_WITHIN: Duration = Duration::from_secs(10);
 const STRAGGLER_WAIT: Duration = Duration::from_secs(3);
 /// How soon pins that were accepted on another node take effect on this one.
 const FOLLOW_PINS_EVERY: Duration = Duration::from_secs(1);
-const NEWS_QUEUE: usize = 64;
+const CHANGE_QUEUE_CAPACITY: usize = 64;
 
 #[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct UpstreamReport {
@@ -38,18 +38,18 @@ pub struct UpstreamReport {
     pub tools_served: usize,
     pub withheld: Vec<Withheld>,
     pub differences: Vec<Difference>,
-    /// Names exactly these differences, so that accepting cannot take in a later one unseen.
+    /// Identifies these differences, so that `accept` cannot pin a later, unreviewed change.
     pub digest: String,
 }
 
 #[derive(Default)]
-struct Seen {
+struct UpstreamState {
     pinned: Option<Listing>,
     live: Option<Inventory>,
     offer: Offer,
 }
 
-impl Seen {
+impl UpstreamState {
     fn differences(&self, upstream: &str) -> Vec<Difference> {
         match (&self.pinned, &self.live) {
             (Some(pinned), Some(live)) => pins::differences(upstream, pinned, &live.tools),
@@ -60,7 +60,7 @@ impl Seen {
 
 pub struct Registry {
     upstreams: BTreeMap<String, Arc<Upstream>>,
-    seen: Mutex<BTreeMap<String, Seen>>,
+    states: Mutex<BTreeMap<String, UpstreamState>>,
     catalog: watch::Sender<Arc<Catalog>>,
     changes: broadcast::Sender<ChangeNotification>,
     store: Store,
@@ -80,16 +80,17 @@ impl Registry {
         ledger: Arc<Ledger>,
         clock: Clock,
     ) -> Stored<Arc<Self>> {
-        let (changes, ready) = (broadcast::Sender::new(NEWS_QUEUE), CancellationToken::new());
-        let upstreams = settings.into_iter().map(|it| {
+        let changes = broadcast::Sender::new(CHANGE_QUEUE_CAPACITY);
+        let ready = CancellationToken::new();
+        let upstreams = settings.into_iter().map(|settings| {
             (
-                it.name.clone(),
-                Arc::new(Upstream::new(it, changes.clone(), clock.clone())),
+                settings.name.clone(),
+                Arc::new(Upstream::new(settings, changes.clone(), clock.clone())),
             )
         });
         let registry = Arc::new(Self {
             upstreams: upstreams.collect(),
-            seen: Mutex::default(),
+            states: Mutex::default(),
             catalog: watch::Sender::default(),
             changes,
             store,
@@ -121,7 +122,7 @@ impl Registry {
     }
 
     async fn load_pins(&self) -> Stored<()> {
-        let mut all = self.seen.lock().await;
+        let mut all = self.states.lock().await;
         let upstreams: Vec<_> = self.upstreams.values().cloned().collect();
         let stored = self.store.transact(move |tx| {
             upstreams
@@ -131,7 +132,7 @@ impl Registry {
         });
         let stored: Vec<_> = stored.await?;
         for ((name, upstream), pinned) in self.upstreams.iter().zip(stored) {
-            if all.get(name).is_none_or(|seen| seen.pinned != pinned) {
+            if all.get(name).is_none_or(|state| state.pinned != pinned) {
                 all.entry(name.clone()).or_default().pinned = pinned;
                 self.publish(&mut all, upstream);
             }
@@ -152,7 +153,7 @@ impl Registry {
         let settle = async {
             let mut catalog = self.catalog.subscribe();
             let _ = catalog
-                .wait_for(|catalog| catalog.resource_catalog.has_a_shelf())
+                .wait_for(|catalog| catalog.resource_catalog.has_any_listing())
                 .await;
             tokio::time::sleep(STRAGGLER_WAIT).await;
             self.settled.cancel();
@@ -165,7 +166,8 @@ impl Registry {
         self.ready.cancel();
     }
 
-    /// Waits, at start-up, until a list is worth giving. One that hangs does not hold it up for long.
+    /// Waits at start-up until lists can be served: every upstream has been tried, `STRAGGLER_WAIT`
+    /// has passed since the first listing, or `READY_WITHIN` has passed.
     pub async fn settled(&self) {
         self.settled.cancelled().await;
     }
@@ -174,7 +176,7 @@ impl Registry {
         self.changes.subscribe()
     }
 
-    /// The upstreams whose lists are not to be had.
+    /// The names of the upstreams that currently have a problem, and whose lists may be incomplete.
     pub async fn unlisted(&self) -> Vec<String> {
         self.report()
             .await
@@ -205,19 +207,20 @@ impl Registry {
     pub async fn tool(&self, name: &str) -> Result<Arc<Tool>, crate::model::reason::Reason> {
         if !self.is_ready() {
             let mut catalog = self.catalog.subscribe();
-            // With an empty prefix, a slower upstream may yet turn out to want the same name.
-            let rivals = self
+            // With an empty prefix, an upstream that connects later may still offer the same name.
+            let candidates = self
                 .upstreams
                 .values()
                 .filter(|upstream| name.starts_with(&upstream.settings.prefix));
-            let rivals_count = rivals.clone().count();
+            let candidate_count = candidates.clone().count();
             let tried = async {
-                if catalog.borrow_and_update().named(name).is_err() || rivals_count > 1 {
-                    join_all(rivals.map(|upstream| upstream.tried())).await;
+                if catalog.borrow_and_update().named(name).is_err() || candidate_count > 1 {
+                    join_all(candidates.map(|upstream| upstream.tried())).await;
                 }
             };
-            // The sole candidate is worth the whole wait; a rival that hangs is not.
-            let limit = if rivals_count > 1 {
+            // Wait the full start-up time for a single candidate. Among several, one that hangs
+            // must not delay the rest.
+            let limit = if candidate_count > 1 {
                 &self.settled
             } else {
                 &self.ready
@@ -228,17 +231,18 @@ impl Registry {
     }
 
     pub async fn report(&self) -> Vec<UpstreamReport> {
-        let (seen, catalog) = (self.seen.lock().await, self.catalog());
+        let all = self.states.lock().await;
+        let catalog = self.catalog();
         let report = |(name, upstream): (&String, &Arc<Upstream>)| {
-            let differences = seen
+            let differences = all
                 .get(name)
-                .map(|seen| seen.differences(name))
+                .map(|state| state.differences(name))
                 .unwrap_or_default();
             UpstreamReport {
                 name: name.clone(),
                 problem: upstream
                     .problem()
-                    .or_else(|| seen.get(name)?.live.as_ref()?.fault.clone()),
+                    .or_else(|| all.get(name)?.live.as_ref()?.fault.clone()),
                 tools_served: catalog
                     .tools()
                     .filter(|tool| tool.for_policy.upstream == *name)
@@ -263,40 +267,41 @@ impl Registry {
         reviewed: &str,
         person: &Identity,
     ) -> CommandResult<Vec<Difference>> {
-        let mut all = self.seen.lock().await;
-        let (Some(upstream), Some(seen)) = (self.upstreams.get(name), all.get_mut(name)) else {
+        let mut all = self.states.lock().await;
+        let (Some(upstream), Some(state)) = (self.upstreams.get(name), all.get_mut(name)) else {
             return Ok(Err(
                 Code::NotFound.because(format!("There is no upstream {}.", quoted(name)))
             ));
         };
-        let differences = seen.differences(name);
-        let Some(live) = seen
-            .live
-            .as_ref()
-            .map(|live| live.tools.clone())
-            .filter(|_| !differences.is_empty())
-        else {
-            return Ok(Ok(differences));
+        let differences = state.differences(name);
+        let live = match &state.live {
+            Some(live) if !differences.is_empty() => live.tools.clone(),
+            _ => return Ok(Ok(differences)),
         };
         let changed_again = Code::WrongState
-            .because("The tools changed again since that review. Look at the diff anew.");
+            .because("The tools changed again since that review. Review the diff again.");
         if differences_digest(&differences) != reviewed {
             return Ok(Err(changed_again));
         }
         let pinned = self
             .pin(
                 upstream,
-                seen.pinned.clone(),
+                state.pinned.clone(),
                 live.clone(),
                 Some(person.clone()),
             )
             .await?;
         let outcome = if pinned == live {
+            tracing::info!(
+                upstream = name,
+                tools = differences.len(),
+                "changed tool definitions accepted"
+            );
             Ok(differences)
         } else {
             Err(changed_again)
         };
-        seen.pinned = Some(pinned);
+        state.pinned = Some(pinned);
         self.publish(&mut all, upstream);
         Ok(outcome)
     }
@@ -321,15 +326,15 @@ impl Registry {
             .await
     }
 
-    fn publish(&self, all: &mut BTreeMap<String, Seen>, upstream: &Arc<Upstream>) {
-        if let Some(seen) = all.get_mut(&upstream.settings.name) {
-            seen.offer = offer(upstream, seen);
+    fn publish(&self, all: &mut BTreeMap<String, UpstreamState>, upstream: &Arc<Upstream>) {
+        if let Some(state) = all.get_mut(&upstream.settings.name) {
+            state.offer = offer(upstream, state);
         }
-        let catalog = Arc::new(Catalog::merge(all.values().map(|seen| &seen.offer)));
+        let catalog = Arc::new(Catalog::merge(all.values().map(|state| &state.offer)));
         let before = self.catalog.send_replace(catalog.clone());
         // There may be no listener.
         catalog
-            .news_since(&before)
+            .changes_since(&before)
             .for_each(|changes| drop(self.changes.send(changes)));
         for Withheld {
             upstream,
@@ -339,7 +344,7 @@ impl Registry {
         } in catalog
             .withheld
             .iter()
-            .filter(|it| !before.withheld.contains(it))
+            .filter(|withheld| !before.withheld.contains(withheld))
         {
             tracing::warn!(
                 upstream,
@@ -354,10 +359,10 @@ impl Registry {
 impl Watcher for Registry {
     async fn listed(&self, upstream: &Arc<Upstream>, inventory: Inventory) -> anyhow::Result<()> {
         let name = &upstream.settings.name;
-        let mut all = self.seen.lock().await;
-        let seen = all.entry(name.clone()).or_default();
-        if seen.pinned.is_none() && !inventory.tools.is_empty() {
-            seen.pinned = Some(
+        let mut all = self.states.lock().await;
+        let state = all.entry(name.clone()).or_default();
+        if state.pinned.is_none() && !inventory.tools.is_empty() {
+            state.pinned = Some(
                 self.pin(upstream, None, inventory.tools.clone(), None)
                     .await?,
             );
@@ -365,27 +370,26 @@ impl Watcher for Registry {
         if let Some(fault) = &inventory.fault {
             tracing::warn!(upstream = name, "{fault:?}");
         }
-        seen.live = Some(inventory);
+        state.live = Some(inventory);
         self.publish(&mut all, upstream);
         Ok(())
     }
 
     /// A freeze survives restarts, and only a person lifts it.
-    async fn misbehaved(&self, upstream: &Upstream, was_taking_calls: bool) {
+    async fn answered_twice(&self, upstream: &Upstream, was_taking_calls: bool) {
         let name = &upstream.settings.name;
         if was_taking_calls {
             tracing::error!(
-                "upstream {name} answered one request twice and is frozen; check its payments with the provider"
+                upstream = name,
+                "answered one request twice and is frozen; check its payments with the provider"
             );
         }
         let frozen = CommitToken::default();
         let record = || {
-            let (ledger, name, frozen, now) = (
-                self.ledger.clone(),
-                name.clone(),
-                frozen.clone(),
-                self.clock.now(),
-            );
+            let ledger = self.ledger.clone();
+            let name = name.clone();
+            let frozen = frozen.clone();
+            let now = self.clock.now();
             self.store.transact(move |tx| {
                 if frozen.was_committed(tx)? {
                     return Ok(());
@@ -408,9 +412,9 @@ fn differences_digest(differences: &[Difference]) -> String {
     digest([serde_json::json!(differences).to_string()])[..12].to_owned()
 }
 
-fn offer(upstream: &Arc<Upstream>, seen: &Seen) -> Offer {
+fn offer(upstream: &Arc<Upstream>, state: &UpstreamState) -> Offer {
     let settings = &upstream.settings;
-    let listing = seen
+    let listing = state
         .live
         .as_ref()
         .map(|live| Arc::new(UpstreamListing::new(upstream, live)));
@@ -418,20 +422,21 @@ fn offer(upstream: &Arc<Upstream>, seen: &Seen) -> Offer {
         listing,
         ..Offer::default()
     };
-    let mut withhold = |tool: &str, reason: String| {
+    let mut withhold = |tool: &str, reason: String, reserves_name: bool| {
         let name = format!("{}{tool}", settings.prefix);
         offer.withheld.push(Withheld {
             upstream: settings.name.clone(),
             tool: tool.to_owned(),
             name,
             reason,
+            reserves_name,
         });
     };
-    let differences = seen.differences(&settings.name);
-    differences
-        .iter()
-        .for_each(|difference| withhold(&difference.tool, difference.change.reason().to_owned()));
-    for (name, pinned) in seen.pinned.iter().flatten() {
+    let differences = state.differences(&settings.name);
+    for Difference { tool, change, .. } in &differences {
+        withhold(tool, change.reason().to_owned(), *change != Change::New);
+    }
+    for (name, pinned) in state.pinned.iter().flatten() {
         if !differences
             .iter()
             .any(|difference| difference.tool == *name)
@@ -439,11 +444,11 @@ fn offer(upstream: &Arc<Upstream>, seen: &Seen) -> Offer {
             match Tool::new(upstream, pinned) {
                 Ok(tool) => {
                     for (route, reason) in tool.spec.withheld_routes() {
-                        withhold(&format!("{name} with {route}"), reason.clone());
+                        withhold(&format!("{name} with {route}"), reason.clone(), false);
                     }
                     offer.tools.push(Arc::new(tool));
                 }
-                Err(reason) => withhold(name, reason),
+                Err(reason) => withhold(name, reason, false),
             }
         }
     }

@@ -16,7 +16,7 @@ use crate::upstream::connection::{Inventory, Upstream};
 /// upstreams would both answer to one, this prefix and the upstream's name tell them apart.
 const QUALIFIED: &str = "lango://upstreams/";
 
-/// One upstream's share.
+/// One upstream's prompts, resources and templates.
 pub struct UpstreamListing {
     pub upstream: Arc<Upstream>,
     prompts: Vec<Prompt>,
@@ -25,7 +25,8 @@ pub struct UpstreamListing {
     has_fault: bool,
     /// Matches the URIs that its templates expand to.
     patterns: Vec<Regex>,
-    /// What carries each kind of request through the call stack.
+    /// One pseudo-tool for each MCP method, so that these requests cross the pipeline like tool
+    /// calls.
     methods: Vec<Arc<Tool>>,
 }
 
@@ -40,7 +41,7 @@ impl UpstreamListing {
             inventory
                 .resources
                 .iter()
-                .map(|it| &it.uri)
+                .map(|resource| &resource.uri)
                 .filter(|uri| uri.contains('{')),
         );
         let methods = [Method::ReadResource, Method::GetPrompt, Method::Complete];
@@ -64,8 +65,11 @@ impl UpstreamListing {
 
     /// 2 for a URI or template that it lists, 1 for an expansion of a template, else 0.
     fn claim_on(&self, uri: &str) -> u8 {
-        let listed = self.resources.iter().any(|it| it.uri == uri)
-            || self.templates.iter().any(|it| it.uri_template == uri);
+        let listed = self.resources.iter().any(|resource| resource.uri == uri)
+            || self
+                .templates
+                .iter()
+                .any(|template| template.uri_template == uri);
         if listed {
             2
         } else {
@@ -113,8 +117,13 @@ impl ResourceCatalog {
             let uris = listing
                 .resources
                 .iter()
-                .map(|it| &it.uri)
-                .chain(listing.templates.iter().map(|it| &it.uri_template));
+                .map(|resource| &resource.uri)
+                .chain(
+                    listing
+                        .templates
+                        .iter()
+                        .map(|template| &template.uri_template),
+                );
             let prompts = listing
                 .prompts
                 .iter()
@@ -151,9 +160,9 @@ impl ResourceCatalog {
             }
             for mut prompt in listing.prompts.iter().cloned() {
                 prompt.name.insert_str(0, &listing.upstream.settings.prefix);
-                resource_catalog
-                    .prompts
-                    .extend((!is_shared(&prompt.name)).then_some(prompt));
+                if !is_shared(&prompt.name) {
+                    resource_catalog.prompts.push(prompt);
+                }
             }
         }
         Self {
@@ -164,7 +173,7 @@ impl ResourceCatalog {
     }
 
     /// Whether any upstream has been listed since the gateway started.
-    pub(super) fn has_a_shelf(&self) -> bool {
+    pub(super) fn has_any_listing(&self) -> bool {
         !self.listings.is_empty()
     }
 
@@ -201,7 +210,7 @@ impl ResourceCatalog {
     pub fn resource<'a>(&self, uri: &'a str) -> Result<(&UpstreamListing, &'a str), Reason> {
         let (owners, own): (Vec<&Arc<UpstreamListing>>, _) = match uri
             .strip_prefix(QUALIFIED)
-            .and_then(|it| it.split_once('/'))
+            .and_then(|rest| rest.split_once('/'))
         {
             Some((upstream, own)) => (
                 self.listings
@@ -211,17 +220,18 @@ impl ResourceCatalog {
                 own,
             ),
             None => {
-                // A link in a tool's result need not be listed. It can only be the sole library's.
-                let stocked = || {
-                    self.listings
-                        .iter()
-                        .filter(|it| !(it.resources.is_empty() && it.templates.is_empty()))
+                // A link in a tool's result need not be listed. An unlisted URI is routed only if
+                // exactly one upstream has resources.
+                let with_resources = || {
+                    self.listings.iter().filter(|listing| {
+                        !(listing.resources.is_empty() && listing.templates.is_empty())
+                    })
                 };
-                let strongest = stocked()
+                let strongest = with_resources()
                     .map(|listing| listing.claim_on(uri))
                     .max()
                     .unwrap_or_default();
-                let owners: Vec<_> = stocked()
+                let owners: Vec<_> = with_resources()
                     .filter(|listing| listing.claim_on(uri) == strongest)
                     .collect();
                 (

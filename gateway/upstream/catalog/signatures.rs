@@ -1,4 +1,5 @@
-//! Tells the policy's lint what is known of the tools, so that it can check the rules that read their arguments.
+//! Supplies the tools' schemas to the policy linter, which checks the rules that read their
+//! arguments.
 
 use rmcp::model::Tool;
 
@@ -10,14 +11,14 @@ use crate::upstream::connection::{Endpoint, Listing, UpstreamSettings};
 pub fn pinned_tools(store: &Location, upstream: &UpstreamSettings) -> Option<Vec<Tool>> {
     let pins = store.read_pins(&upstream.name).ok().flatten();
     let listing = pins.and_then(|text| serde_json::from_str::<Listing>(&text).ok());
-    let is_sandbox = matches!(&upstream.endpoint, Endpoint::Stdio(it) if std::env::current_exe().is_ok_and(|own| own == it.path))
+    let is_sandbox = matches!(&upstream.endpoint, Endpoint::Stdio(program) if std::env::current_exe().is_ok_and(|own| own == program.path))
         && upstream.manifest.is_some();
     listing
         .map(|listing| listing.into_values().collect())
         .or_else(|| is_sandbox.then(super::sandbox::tools))
 }
 
-/// What can be known without a running gateway. A store that cannot be read tells nothing.
+/// The schemas available without a running gateway. An unreadable store counts as having no pins.
 pub fn pinned_signatures(store: &Location, upstreams: &[UpstreamSettings]) -> Signatures {
     let mut signatures = Signatures::default();
     for upstream in upstreams {

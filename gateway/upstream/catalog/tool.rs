@@ -18,7 +18,7 @@ pub const KEY_CHARS: std::ops::RangeInclusive<usize> = 8..=255;
 /// The protocol allows 128, but common model APIs refuse a whole tool list over one name above 64.
 const MAX_NAME_CHARS: usize = 64;
 
-/// The MCP requests that cross the call stack. All but the first are reads.
+/// The MCP requests that cross the pipeline. All but the first are reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum Method {
     #[strum(serialize = "tools/call")]
@@ -73,7 +73,7 @@ impl Tool {
         if let Some(reason) = settings
             .manifest
             .as_ref()
-            .and_then(|it| it.reason_to_withhold(&spec, &settings.attested))
+            .and_then(|manifest| manifest.reason_to_withhold(&spec, &settings.attested))
         {
             return Err(reason);
         }
@@ -96,7 +96,7 @@ impl Tool {
         let fitted = Arc::make_mut(&mut spec);
         fitted.fit_to_schema(&pinned.input_schema, settings.manifest.is_some())?;
         if settings.callback_url(fitted).is_none() {
-            fitted.withhold_for_want_of_callback(&settings.name)?;
+            fitted.withhold_without_callback_route(&settings.name)?;
         }
         let validator = jsonschema::validator_for(&Value::Object((*pinned.input_schema).clone()))
             .map_err(|error| format!("its input schema cannot be used: {error}"))?;
@@ -111,7 +111,8 @@ impl Tool {
         })
     }
 
-    /// Stands for one of an upstream's other methods, so that it meets scope, policy and audit as a read does.
+    /// A pseudo-tool for a non-tool method, so that scope, policy and audit apply to it as to a
+    /// read.
     pub(super) fn for_method(upstream: &Arc<Upstream>, method: Method) -> Self {
         let name = <&str>::from(method);
         let definition = rmcp::model::Tool::new(name, "", JsonObject::new());
@@ -176,21 +177,21 @@ impl Tool {
         &self.listed.name
     }
 
-    /// Knows the upstream's credentials, and the secret fields of `answer`.
+    /// A redactor for the upstream's credentials and the secret fields of `answer`.
     pub fn redactor(&self, answer: Option<&Answer<'_>>) -> Cow<'_, Redactor> {
         let mut redactor = self.upstream.redactor();
-        let secrets = answer.into_iter().flat_map(|it| {
+        let secrets = answer.into_iter().flat_map(|answer| {
             self.spec
                 .secret_fields
                 .iter()
-                .flat_map(|name| it.members_named(name))
+                .flat_map(|name| answer.members_named(name))
         });
         secrets.for_each(|secret| redactor.to_mut().add_value(secret));
         redactor
     }
 
-    /// A read on the server's word alone. Servers mark paying tools read-only too, so such a call is
-    /// never repeated, and a freeze stops it.
+    /// Whether only the server's `readOnlyHint` says that this is a read. Some servers mark paying
+    /// tools read-only, so such a call is never retried, and a freeze stops it.
     pub fn is_presumed_read(&self) -> bool {
         self.method == Method::CallTool && !self.has_manifest && self.spec.effect == Effect::Read
     }
@@ -245,8 +246,8 @@ fn listed_schema(
             required.push(name.as_str().into());
         }
         let choices = spec.choices_for(name);
-        if let (Some(Value::Object(property)), false) =
-            (properties.get_mut(name), choices.is_empty())
+        if !choices.is_empty()
+            && let Some(Value::Object(property)) = properties.get_mut(name)
         {
             property.insert("enum".to_owned(), json!(choices));
         }

@@ -1,4 +1,4 @@
-//! A circuit breaker, so that callers of a sick upstream hear at once instead of waiting.
+//! A circuit breaker, so that calls to an unhealthy upstream fail fast.
 
 use std::time::Duration;
 
@@ -6,14 +6,14 @@ use jiff::Timestamp;
 
 use crate::base::clock::after;
 
-const FAULTS_TO_OPEN: u32 = 3;
+const FAILURE_THRESHOLD: u32 = 3;
 const PROBE_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Circuit {
     Closed,
     Open,
-    /// One call may go, to see whether the upstream is back.
+    /// Half-open: one call is allowed, to probe whether the upstream has recovered.
     Probing,
 }
 
@@ -23,27 +23,34 @@ pub(super) struct Breakers {
     pub side_effects: Breaker,
 }
 
-/// Counts calls in a row that got no answer. A decline is an answer.
+impl Breakers {
+    /// Whether the breakers for reads and for side effects have tripped, in that order.
+    pub fn tripped(&self) -> (bool, bool) {
+        (self.reads.has_tripped(), self.side_effects.has_tripped())
+    }
+}
+
+/// Counts consecutive calls that got no response. A declined payment is a response.
 #[derive(Default)]
 pub(super) struct Breaker {
-    faults: u32,
+    failures: u32,
     next_probe_at: Timestamp,
 }
 
 impl Breaker {
     pub fn circuit(&self, now: Timestamp) -> Circuit {
-        match self.faults {
-            ..FAULTS_TO_OPEN => Circuit::Closed,
+        match self.failures {
+            ..FAILURE_THRESHOLD => Circuit::Closed,
             _ if now < self.next_probe_at => Circuit::Open,
             _ => Circuit::Probing,
         }
     }
 
     pub fn has_tripped(&self) -> bool {
-        self.faults >= FAULTS_TO_OPEN
+        self.failures >= FAILURE_THRESHOLD
     }
 
-    pub fn lets_through(&mut self, now: Timestamp) -> bool {
+    pub fn allows_call(&mut self, now: Timestamp) -> bool {
         let circuit = self.circuit(now);
         if circuit == Circuit::Probing {
             self.next_probe_at = after(now, PROBE_AFTER);
@@ -51,8 +58,8 @@ impl Breaker {
         circuit != Circuit::Open
     }
 
-    pub fn fault(&mut self, now: Timestamp) {
-        self.faults = self.faults.saturating_add(1);
+    pub fn record_failure(&mut self, now: Timestamp) {
+        self.failures = self.failures.saturating_add(1);
         self.next_probe_at = after(now, PROBE_AFTER);
     }
 }

@@ -1,7 +1,7 @@
-//! Says in plain words why a request to an upstream failed.
+//! Describes why a request to an upstream failed, for operators and agents.
 //!
-//! The libraries' own messages name Rust types, and some quote the URL or the response body,
-//! either of which may hold a secret. So each kind of failure is put into words here.
+//! The libraries' messages name Rust types, and some quote the URL or the response body, either of
+//! which may contain a secret. So each kind of failure gets its message here.
 
 use std::error::Error;
 use std::io;

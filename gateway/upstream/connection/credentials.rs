@@ -1,4 +1,4 @@
-//! Lango's own access token for an upstream, by OAuth client credentials.
+//! Fetches and caches Lango's access token for an upstream, by the OAuth client credentials grant.
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
@@ -38,7 +38,8 @@ pub(super) struct NoToken(String);
 pub(super) struct Credentials {
     settings: OAuthSettings,
     clock: Clock,
-    /// With the time to renew it. Held while fetching, so that one fetch serves every caller.
+    /// The token and its renewal time. The lock is held while fetching, so that one fetch serves
+    /// every caller.
     current: tokio::sync::Mutex<Option<(SecretString, Timestamp)>>,
     recent: Mutex<VecDeque<SecretString>>,
 }
@@ -61,13 +62,13 @@ impl Credentials {
         {
             return Ok(token.clone());
         }
-        let asked_at = self.clock.now();
+        let requested_at = self.clock.now();
         let (token, lifetime) = self
             .fetch()
             .await
             .map_err(|error| NoToken(error.to_string()))?;
-        // Early, because a payment refused for a stale token would end as `unknown`.
-        *current = Some((token.clone(), after(asked_at, lifetime / 4 * 3)));
+        // Renew early, because a payment rejected for an expired token would end as `unknown`.
+        *current = Some((token.clone(), after(requested_at, lifetime / 4 * 3)));
         let mut recent = self.recent.lock();
         recent.push_front(token.clone());
         recent.truncate(TOKENS_REDACTED);

@@ -18,7 +18,7 @@ use super::{CONNECTION_WAIT, ProgressSink, Upstream, cause, http};
 use crate::model::freeze::Target;
 use crate::store::SendPermit;
 
-/// How long after its timeout a side effect's answer is still listened for.
+/// How long Lango keeps waiting for a side effect's response after its timeout.
 pub const LATE_ANSWER_WAIT: Duration = Duration::from_secs(600);
 const READ_ATTEMPTS: u32 = 2;
 
@@ -32,7 +32,7 @@ pub struct Outgoing {
     pub progress: Option<ProgressSink>,
 }
 
-/// What became of one attempt to call an upstream.
+/// The result of one attempt to call an upstream.
 pub enum Delivery {
     /// Provably, the upstream did not receive it.
     NotSent(NotSent),
@@ -48,7 +48,7 @@ pub enum Delivery {
 /// Why a request provably did not reach its upstream.
 #[derive(Debug, thiserror::Error)]
 pub enum NotSent {
-    #[error("its last calls got no answer, so it is being left to recover")]
+    #[error("its last calls got no answer, so its circuit breaker is open")]
     CircuitOpen,
     #[error("it is not connected")]
     NotConnected,
@@ -56,7 +56,7 @@ pub enum NotSent {
     ConnectionClosed,
     #[error("the tool is no longer the one that was pinned")]
     ToolChanged,
-    #[error("the gateway was held up until it was too late to send it")]
+    #[error("the gateway was delayed, and too little of the call's lease was left to send it")]
     LeaseTooShort,
     #[error("{0} was frozen before it connected")]
     Frozen(Target),
@@ -85,20 +85,22 @@ impl Delivery {
 }
 
 impl Upstream {
-    /// Sends a side effect, at most once. If it first has to wait for a connection, `objection`
-    /// is then asked whether there is now a reason not to send it. The permit is checked last of all:
-    /// a process that was paused may find that its call has been given up and settled meanwhile.
+    /// Sends a side effect, at most once.
+    ///
+    /// If the call had to wait for a connection, `recheck` is awaited and may cancel it, for
+    /// example because of a freeze during the wait. The permit's lease is checked last: while this
+    /// process was paused, the lease may have expired and the call may have been settled elsewhere.
     pub async fn execute(
         self: &Arc<Self>,
         outgoing: Outgoing,
         permit: SendPermit,
-        objection: impl Future<Output = Option<NotSent>>,
+        recheck: impl Future<Output = Option<NotSent>>,
     ) -> Delivery {
         if !self
             .breakers
             .lock()
             .side_effects
-            .lets_through(self.clock.now())
+            .allows_call(self.clock.now())
         {
             return Delivery::NotSent(NotSent::CircuitOpen);
         }
@@ -109,9 +111,9 @@ impl Upstream {
             Some(session) => session,
             None => connecting.await,
         }) else {
-            return self.counted(Delivery::NotSent(NotSent::NotConnected), true);
+            return self.update_breakers(Delivery::NotSent(NotSent::NotConnected), true);
         };
-        if has_waited && let Some(cause) = objection.await {
+        if has_waited && let Some(cause) = recheck.await {
             return Delivery::NotSent(cause);
         }
         if !permit.covers(self.clock.now(), self.settings.timeout) {
@@ -124,30 +126,32 @@ impl Upstream {
         );
         let mut answer = Box::pin(session.in_flight.track_future(sending));
         let delivery = timeout(self.settings.timeout, &mut answer).await;
-        self.counted(delivery.unwrap_or(Delivery::Overdue(answer)), true)
+        self.update_breakers(delivery.unwrap_or(Delivery::Overdue(answer)), true)
     }
 
-    /// Sends a read within `deadline`; if it `may_repeat`, again when its connection dies under it.
+    /// Sends a read within `deadline`. If `may_repeat`, the read is retried when its connection
+    /// fails.
     pub async fn read(
         self: &Arc<Self>,
         outgoing: Outgoing,
         deadline: Duration,
         may_repeat: bool,
     ) -> Delivery {
-        if !self.breakers.lock().reads.lets_through(self.clock.now()) {
+        if !self.breakers.lock().reads.allows_call(self.clock.now()) {
             return Delivery::NotSent(NotSent::CircuitOpen);
         }
         let delivery = self.send_read(outgoing, deadline, may_repeat).await;
         // Any reader can ask for something slow or too large. That must not stop others' payments.
         let is_unreachable = matches!(delivery, Delivery::NotSent(_));
-        self.counted(delivery, is_unreachable)
+        self.update_breakers(delivery, is_unreachable)
     }
 
-    /// A read of the gateway's own. It neither waits for agents' reads to recover, nor stops them by being slow.
+    /// Sends a read that the gateway itself needs, such as a status check. It ignores an open
+    /// circuit, and a lost response does not count as a failure.
     pub async fn ask(self: &Arc<Self>, outgoing: Outgoing, deadline: Duration) -> Delivery {
         match self.send_read(outgoing, deadline, true).await {
             lost @ Delivery::Lost(_) => lost,
-            delivery => self.counted(delivery, true),
+            delivery => self.update_breakers(delivery, true),
         }
     }
 
@@ -173,13 +177,27 @@ impl Upstream {
         delivery
     }
 
-    fn counted(&self, delivery: Delivery, concerns_side_effects: bool) -> Delivery {
-        let (mut breakers, now) = (self.breakers.lock(), self.clock.now());
+    fn update_breakers(&self, delivery: Delivery, concerns_side_effects: bool) -> Delivery {
+        let now = self.clock.now();
+        let mut breakers = self.breakers.lock();
+        let before = breakers.tripped();
         if delivery.is_answer() {
             *breakers = Default::default();
         } else {
-            breakers.reads.fault(now);
-            concerns_side_effects.then(|| breakers.side_effects.fault(now));
+            breakers.reads.record_failure(now);
+            if concerns_side_effects {
+                breakers.side_effects.record_failure(now);
+            }
+        }
+        let (reads, side_effects) = breakers.tripped();
+        drop(breakers);
+        if (reads, side_effects) != before {
+            let upstream = &self.settings.name;
+            if reads || side_effects {
+                tracing::warn!(upstream, reads, side_effects, "circuit breaker opened");
+            } else {
+                tracing::info!(upstream, "circuit breaker closed");
+            }
         }
         delivery
     }
@@ -223,7 +241,9 @@ impl Upstream {
                 .insert(RequestMetaObject::new())
                 .set_client_capabilities(capabilities);
         }
-        progress.map(|sink| request.extensions_mut().insert(sink));
+        if let Some(sink) = progress {
+            request.extensions_mut().insert(sink);
+        }
         // rmcp's `call_tool` would send again when asked for input. This sends once.
         let Ok(pending) = session
             .peer()
@@ -244,7 +264,7 @@ impl Upstream {
                     session.broken.cancel();
                 }
                 let cause = self.redactor().text(&cause::of_request(&error));
-                if http::never_left(&error) {
+                if http::was_never_sent(&error) {
                     Delivery::NotSent(NotSent::Transport(cause))
                 } else {
                     Delivery::Lost(Lost::Transport(cause))

@@ -57,7 +57,7 @@ pub(super) fn transport(
 }
 
 /// Whether the error proves that nothing was sent: there was no connection, or no token.
-pub(super) fn never_left(error: &ServiceError) -> bool {
+pub(super) fn was_never_sent(error: &ServiceError) -> bool {
     let ServiceError::TransportSend(failure) = error else {
         return false;
     };

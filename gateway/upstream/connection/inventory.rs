@@ -26,7 +26,7 @@ pub struct Inventory {
     pub prompts: Vec<Prompt>,
     pub resources: Vec<Resource>,
     pub templates: Vec<ResourceTemplate>,
-    /// Why its prompts or resources could not be listed. Its tools are served all the same.
+    /// Why the prompts or resources could not be listed. The tools are still served.
     pub fault: Option<String>,
 }
 

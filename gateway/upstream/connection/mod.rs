@@ -6,11 +6,11 @@ mod credentials;
 mod delivery;
 mod http;
 mod inventory;
+mod observed_transport;
 mod process;
 mod session;
 mod settings;
 mod supervisor;
-mod tap;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -27,10 +27,10 @@ use credentials::Credentials;
 pub use credentials::OAuthSettings;
 pub use delivery::{Delivery, LATE_ANSWER_WAIT, Lost, NotSent, Outgoing};
 pub use inventory::{Inventory, Listing, definition_digest};
+pub use observed_transport::{Progress, ProgressSink};
 use session::Session;
 pub use settings::{Endpoint, Program, UpstreamSettings};
 pub use supervisor::Watcher;
-pub use tap::{Progress, ProgressSink};
 
 use crate::base::clock::Clock;
 use crate::base::redact::Redactor;
@@ -41,7 +41,7 @@ pub const CONNECTION_WAIT: Duration = Duration::from_secs(10);
 pub const MAX_REPLY_BYTES: usize = 4 * 1024 * 1024;
 const MAX_WATCHED_RESOURCES: usize = 1024;
 
-/// Something that listening clients should be told.
+/// A change to announce to subscribed clients.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum ChangeNotification {
     Tools,
@@ -63,7 +63,7 @@ pub struct Upstream {
     status: watch::Sender<Status>,
     last_failure: Mutex<Option<String>>,
     breakers: Mutex<breaker::Breakers>,
-    /// An attempt to connect has failed since the last that worked.
+    /// Whether a connection attempt has failed since the last successful one.
     was_unreachable: AtomicBool,
     /// Cancelled once the first attempt to connect has ended, either way.
     tried: CancellationToken,
@@ -127,12 +127,12 @@ impl Upstream {
             .then(|| "its last calls got no answer, and none has been answered since".to_owned())
     }
 
-    /// Knows every credential that this upstream was given.
+    /// A redactor for every credential that this upstream was given.
     pub fn redactor(&self) -> Cow<'_, Redactor> {
         credentials::with_tokens(&self.settings.redactor, self.credentials.as_deref())
     }
 
-    /// Asks for news of a resource from now on. False if too many are watched already.
+    /// Subscribes to updates of a resource. Returns false if the subscription limit is reached.
     pub fn watch(&self, uri: &str) -> bool {
         self.watched.send_if_modified(|uris| {
             uris.len() < MAX_WATCHED_RESOURCES && uris.insert(uri.to_owned())
@@ -140,20 +140,21 @@ impl Upstream {
         self.watched.borrow().contains(uri)
     }
 
-    /// The working connection, if there is one or one attempt makes one.
+    /// The current session. If there is none, triggers one connection attempt and waits for its
+    /// result.
     async fn session(&self) -> Option<Arc<Session>> {
         let mut status = self.status.subscribe();
-        let mut asked = false;
+        let mut requested_connect = false;
         loop {
             let current = status.borrow_and_update().clone();
             match current {
                 Status::Up(session) if session.is_usable() => return Some(session),
                 Status::Up(session) => session.broken.cancel(),
                 Status::Connecting => {}
-                Status::Down if asked => return None,
+                Status::Down if requested_connect => return None,
                 // Cuts the supervisor's backoff short.
                 Status::Down => {
-                    asked = true;
+                    requested_connect = true;
                     self.status.send_if_modified(|status| {
                         let is_down = matches!(status, Status::Down);
                         if is_down {

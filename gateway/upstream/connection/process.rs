@@ -17,9 +17,10 @@ const EXIT_GRACE: Duration = Duration::from_secs(2);
 
 pub(super) struct Process {
     server: Child,
-    /// Leads the server's process group, and kills the group when its own input closes. That
-    /// happens however the gateway ends, `kill -9` included, and it reaches grandchildren too.
-    keeper: Child,
+    /// A shell that leads the server's process group, and kills the group when its stdin closes.
+    /// The pipe closes however the gateway ends, `kill -9` included, and the signal reaches
+    /// grandchildren too.
+    watchdog: Child,
     last_log_line: JoinHandle<String>,
 }
 
@@ -29,17 +30,17 @@ impl Process {
         program: &Program,
         redactor: &Redactor,
     ) -> io::Result<(Self, ChildStdout, ChildStdin)> {
-        let mut keeper = Command::new("/bin/sh");
-        keeper
+        let mut watchdog = Command::new("/bin/sh");
+        watchdog
             .args(["-c", "read _; kill -s KILL 0"])
             .env_clear()
             .process_group(0);
-        let keeper = keeper
+        let watchdog = watchdog
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        let group = keeper
+        let group = watchdog
             .id()
             .and_then(|id| i32::try_from(id).ok())
             .ok_or(io::ErrorKind::NotFound)?;
@@ -75,7 +76,7 @@ impl Process {
         Ok((
             Self {
                 server,
-                keeper,
+                watchdog,
                 last_log_line,
             },
             output,
@@ -84,27 +85,28 @@ impl Process {
     }
 
     pub async fn exited(&mut self) {
-        // An error means that there is no child to wait for, which is the same news.
+        // An error means that there is no child to wait for, so it has exited too.
         let _ = self.server.wait().await;
     }
 
-    /// Gives the server a moment to leave by itself, then ends its group. Says how it ended.
+    /// Waits `EXIT_GRACE` for the server to exit, then kills its process group. Returns a
+    /// description of the exit.
     pub async fn stop(mut self) -> String {
         let status = tokio::time::timeout(EXIT_GRACE, self.server.wait()).await;
-        // Waiting closes the keeper's input first.
-        let _ = self.keeper.wait().await;
+        // `wait` closes the watchdog's stdin first, which triggers the kill.
+        let _ = self.watchdog.wait().await;
         let _ = self.server.kill().await;
-        let said = tokio::time::timeout(EXIT_GRACE, self.last_log_line)
+        let last_line = tokio::time::timeout(EXIT_GRACE, self.last_log_line)
             .await
             .ok()
             .and_then(Result::ok);
-        let said = said
+        let last_line = last_line
             .filter(|line| !line.is_empty())
             .map(|line| format!("; its last log line was {line:?}"));
         match status {
             Ok(Ok(status)) => format!(
                 "its process ended with {status}{}",
-                said.unwrap_or_default()
+                last_line.unwrap_or_default()
             ),
             _ => "its process was stopped".to_owned(),
         }

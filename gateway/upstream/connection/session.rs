@@ -21,15 +21,15 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::inventory::{Inventory, definition_digest};
+use super::observed_transport::{ConnectionEvents, ObservedTransport};
 use super::process::Process;
-use super::tap::{ObservedTransport, Seen};
 use super::{Endpoint, MAX_REPLY_BYTES, Upstream, cause, http};
 
 const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 pub(super) struct Session {
     service: RunningService<RoleClient, ClientConfig>,
-    pub seen: Arc<Seen>,
+    pub events: Arc<ConnectionEvents>,
     has_session: Arc<AtomicBool>,
     /// The digest of each tool's definition, as last listed.
     definitions: Mutex<BTreeMap<String, String>>,
@@ -43,32 +43,33 @@ impl Session {
     /// A process that this starts is left in `process`, even if connecting fails or is dropped.
     pub async fn open(
         upstream: &Upstream,
-        seen: Arc<Seen>,
+        events: Arc<ConnectionEvents>,
         process: &mut Option<Process>,
     ) -> anyhow::Result<Self> {
-        let (settings, has_session) = (&upstream.settings, Arc::<AtomicBool>::default());
+        let settings = &upstream.settings;
+        let has_session = Arc::<AtomicBool>::default();
         let service = match &settings.endpoint {
             Endpoint::Stdio(program) => {
                 let (started, output, input) =
                     Process::spawn(&settings.name, program, &settings.redactor)?;
                 *process = Some(started);
-                greet(
+                handshake(
                     AsyncRwTransport::new_client(output, input)
                         .with_max_line_length(MAX_REPLY_BYTES),
-                    &seen,
+                    &events,
                 )
                 .await?
             }
             Endpoint::Http { url, headers, .. } => {
                 let credentials = upstream.credentials.clone();
-                greet(
+                handshake(
                     http::transport(
                         url.expose_secret(),
                         headers,
                         credentials,
                         has_session.clone(),
                     )?,
-                    &seen,
+                    &events,
                 )
                 .await?
             }
@@ -79,7 +80,7 @@ impl Session {
             .await;
         Ok(Self {
             service,
-            seen,
+            events,
             has_session,
             definitions: Mutex::default(),
             broken: CancellationToken::new(),
@@ -117,12 +118,13 @@ impl Session {
 
     pub fn is_usable(&self) -> bool {
         !self.broken.is_cancelled()
-            && !self.seen.answered_twice.is_cancelled()
+            && !self.events.answered_twice.is_cancelled()
             && !self.peer().is_transport_closed()
     }
 
-    /// A server that has restarted answers 404 to its old sessions, but a 404 does not prove
-    /// that a payment was not executed. So the session is tried first, with something harmless.
+    /// Pings a stateful HTTP session before a payment is sent on it. A restarted server answers 404
+    /// to its old sessions, but a 404 on the payment itself would not prove that the payment was
+    /// not executed.
     pub async fn session_is_alive(&self) -> bool {
         if !self.has_session.load(Ordering::Relaxed) {
             return true;
@@ -139,8 +141,8 @@ impl Session {
         }
     }
 
-    /// Asks to be told of changes to the lists and to the `watched` resources. The tap reads
-    /// what arrives; an upstream that will not tell is still listed again from time to time.
+    /// Subscribes to list changes and to the `watched` resources. [`ObservedTransport`] handles the
+    /// notifications. The supervisor also polls, for upstreams that send none.
     pub async fn keep_subscribed(
         &self,
         mut watched: watch::Receiver<BTreeSet<String>>,
@@ -167,13 +169,14 @@ impl Session {
 
     async fn listen(&self, uris: BTreeSet<String>) {
         let mut wanted = SubscriptionFilter::default();
-        (wanted.tools_list_changed, wanted.prompts_list_changed) = (Some(true), Some(true));
+        wanted.tools_list_changed = Some(true);
+        wanted.prompts_list_changed = Some(true);
         wanted.resources_list_changed = Some(true);
         wanted.resource_subscriptions = (!uris.is_empty()).then(|| uris.into_iter().collect());
         match self.peer().listen(wanted).await {
             Ok(mut subscription) => {
                 // Whatever changed before the subscription began was not announced.
-                self.seen.relist.notify_one();
+                self.events.relist.notify_one();
                 while let Ok(Some(_)) = subscription.next().await {}
             }
             Err(ServiceError::McpError(_)) => std::future::pending().await,
@@ -186,9 +189,9 @@ impl Session {
     }
 }
 
-async fn greet(
+async fn handshake(
     transport: impl Transport<RoleClient> + 'static,
-    seen: &Arc<Seen>,
+    events: &Arc<ConnectionEvents>,
 ) -> anyhow::Result<RunningService<RoleClient, ClientConfig>> {
     let lifecycle = ClientLifecycleMode::Auto {
         preferred_versions: vec![ProtocolVersion::V_2026_07_28],
@@ -199,7 +202,7 @@ async fn greet(
         Implementation::new("lango", env!("CARGO_PKG_VERSION")),
     );
     let service = lango
-        .serve_with_lifecycle(ObservedTransport::new(transport, seen.clone()), lifecycle)
+        .serve_with_lifecycle(ObservedTransport::new(transport, events.clone()), lifecycle)
         .await;
     service.map_err(|error| anyhow!("no MCP handshake: {}", cause::of_handshake(&error)))
 }

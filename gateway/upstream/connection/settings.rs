@@ -42,16 +42,16 @@ pub struct UpstreamSettings {
     pub manifest: Option<Arc<Manifest>>,
     /// The preconditions of its manifest that the operator says are met.
     pub attested: Vec<String>,
-    /// What the upstream knows agents as, where that is not their own name.
+    /// The upstream's account name for each agent, where it differs from the agent's name.
     pub actors: BTreeMap<Identity, String>,
     /// `lango_pay` tries the lowest first, and never one that has none.
     pub pay_rank: Option<usize>,
     pub endpoint: Endpoint,
     /// Changes with the endpoint and with any setting but a credential. An approval is for one such digest.
     pub endpoint_digest: String,
-    /// The name that it had before, whose calls, spending, freezes and pins it takes over.
+    /// The upstream's previous name, whose calls, spending, freezes and pins it takes over.
     pub renamed_from: Option<String>,
-    /// How long a caller waits for a side effect's answer before hearing `unknown`.
+    /// How long a caller waits for a side effect's response before getting `unknown`.
     pub timeout: Duration,
     pub default_cost: Option<Cost>,
     pub costs: BTreeMap<String, Cost>,

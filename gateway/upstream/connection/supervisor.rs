@@ -8,22 +8,23 @@ use anyhow::{anyhow, ensure};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::observed_transport::ConnectionEvents;
 use super::process::Process;
 use super::session::Session;
-use super::tap::Seen;
 use super::{CONNECTION_WAIT, Inventory, Status, Upstream};
 
 /// Long enough for a server that is fetched on first start. Readiness does not wait this long.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
-/// Listing again notices a changed tool, and a dead server, that no call has met yet.
+/// Polling detects a changed tool or a dead server before a call does.
 const RELIST_EVERY: Duration = Duration::from_secs(30);
-/// An upstream that announces changes without end cannot keep the gateway listing.
+/// Rate-limits listing, for an upstream that announces changes continuously.
 const RELIST_AT_MOST_EVERY: Duration = Duration::from_millis(100);
 const MIN_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
 const QUARANTINED: &str = "quarantined: it answered one request twice, so it may also pay twice";
 
-/// Whoever needs to know of an upstream before calls reach it.
+/// Receives an upstream's lifecycle events. The supervisor awaits each one before calls can reach
+/// the upstream.
 pub trait Watcher: Send + Sync {
     fn listed(
         &self,
@@ -31,8 +32,9 @@ pub trait Watcher: Send + Sync {
         inventory: Inventory,
     ) -> impl Future<Output = anyhow::Result<()>> + Send;
 
-    /// It answered twice. If it was taking calls, a new connection might not show the fault again.
-    fn misbehaved(
+    /// The upstream answered one request twice. If it was taking calls, a new connection might not
+    /// show the fault again.
+    fn answered_twice(
         &self,
         upstream: &Upstream,
         was_taking_calls: bool,
@@ -44,21 +46,26 @@ impl Upstream {
     pub async fn supervise(self: Arc<Self>, watcher: Arc<impl Watcher>, stop: CancellationToken) {
         let mut backoff = MIN_BACKOFF;
         while !stop.is_cancelled() {
-            let (started, seen, mut process) = (Instant::now(), Seen::new(&self), None);
+            let started = Instant::now();
+            let events = ConnectionEvents::new(&self);
+            let mut process = None;
             self.status.send_replace(Status::Connecting);
             let cause = stop
-                .run_until_cancelled(self.connect_and_watch(&*watcher, &seen, &mut process))
+                .run_until_cancelled(self.connect_and_watch(&*watcher, &events, &mut process))
                 .await;
             let session = match self.status.send_replace(Status::Connecting) {
                 Status::Up(session) => Some(session),
                 Status::Connecting | Status::Down => None,
             };
-            let (was_up, is_quarantined) = (session.is_some(), seen.answered_twice.is_cancelled());
+            let was_up = session.is_some();
+            let is_quarantined = events.answered_twice.is_cancelled();
             self.was_unreachable.fetch_or(!was_up, Ordering::Relaxed);
             if is_quarantined {
-                watcher.misbehaved(&self, was_up).await;
+                watcher.answered_twice(&self, was_up).await;
             }
-            let cause = self.wind_up(cause, is_quarantined, session, process).await;
+            let cause = self
+                .shut_down(cause, is_quarantined, session, process)
+                .await;
             if !stop.is_cancelled() {
                 tracing::warn!(upstream = self.settings.name, "unavailable: {cause:?}");
             }
@@ -69,7 +76,7 @@ impl Upstream {
             }
             // A connection that worked is replaced at once, and callers wait for it.
             if !was_up || is_quarantined || started.elapsed() < MIN_BACKOFF {
-                stop.run_until_cancelled(self.rest(backoff, is_quarantined))
+                stop.run_until_cancelled(self.wait_before_reconnect(backoff, is_quarantined))
                     .await;
                 backoff = (backoff * 2).min(MAX_BACKOFF);
             }
@@ -79,12 +86,15 @@ impl Upstream {
 
     /// Connects once, only to see what the upstream offers.
     pub async fn inspect(&self) -> anyhow::Result<Inventory> {
-        let (seen, mut process) = (Seen::new(self), None);
-        let listed = async { self.open(&seen, &mut process).await?.list().await }.await;
-        let is_quarantined = seen.answered_twice.is_cancelled();
-        let (inventory, failure) =
-            listed.map_or_else(|error| (None, Some(error)), |it| (Some(it), None));
-        let cause = self.wind_up(failure, is_quarantined, None, process).await;
+        let events = ConnectionEvents::new(self);
+        let mut process = None;
+        let listed = async { self.open(&events, &mut process).await?.list().await }.await;
+        let is_quarantined = events.answered_twice.is_cancelled();
+        let (inventory, failure) = match listed {
+            Ok(inventory) => (Some(inventory), None),
+            Err(error) => (None, Some(error)),
+        };
+        let cause = self.shut_down(failure, is_quarantined, None, process).await;
         inventory
             .filter(|_| !is_quarantined)
             .ok_or_else(|| anyhow!(cause))
@@ -92,10 +102,14 @@ impl Upstream {
 
     async fn open(
         &self,
-        seen: &Arc<Seen>,
+        events: &Arc<ConnectionEvents>,
         process: &mut Option<Process>,
     ) -> anyhow::Result<Session> {
-        let opened = timeout(CONNECT_TIMEOUT, Session::open(self, seen.clone(), process)).await;
+        let opened = timeout(
+            CONNECT_TIMEOUT,
+            Session::open(self, events.clone(), process),
+        )
+        .await;
         opened.unwrap_or_else(|_| Err(anyhow!("no MCP handshake within {CONNECT_TIMEOUT:?}")))
     }
 
@@ -103,10 +117,10 @@ impl Upstream {
     async fn connect_and_watch(
         self: &Arc<Self>,
         watcher: &impl Watcher,
-        seen: &Arc<Seen>,
+        events: &Arc<ConnectionEvents>,
         process: &mut Option<Process>,
     ) -> anyhow::Error {
-        let session = match self.open(seen, process).await {
+        let session = match self.open(events, process).await {
             Ok(session) => Arc::new(session),
             Err(error) => return error,
         };
@@ -121,7 +135,7 @@ impl Upstream {
         tokio::select! {
             Err(error) = self.keep_listing(&session, watcher) => return error,
             never = session.keep_subscribed(self.watched.subscribe()) => match never {},
-            () = seen.answered_twice.cancelled() => {}
+            () = events.answered_twice.cancelled() => {}
             () = session.broken.cancelled() => {}
             () = exited => {}
         }
@@ -135,12 +149,12 @@ impl Upstream {
     ) -> anyhow::Result<()> {
         let mut known = None;
         loop {
-            let announced = std::mem::take(&mut *session.seen.stale_lists.lock());
+            let announced = std::mem::take(&mut *session.events.stale_lists.lock());
             // A server that handles one request at a time may be busy with a slow payment.
             let listed = timeout(CONNECT_TIMEOUT + self.settings.timeout, session.list()).await;
             let mut inventory = listed.map_err(|_| anyhow!("it does not answer tools/list"))??;
             inventory.fault = inventory.fault.map(|fault| self.redactor().text(&fault));
-            ensure!(!session.seen.answered_twice.is_cancelled(), QUARANTINED);
+            ensure!(!session.events.answered_twice.is_cancelled(), QUARANTINED);
             if known.as_ref() != Some(&inventory) {
                 watcher.listed(self, inventory.clone()).await?;
             }
@@ -150,8 +164,8 @@ impl Upstream {
                 .for_each(|changes| drop(self.changes.send(changes)));
             if known.replace(inventory).is_none() {
                 tracing::info!(upstream = self.settings.name, "connected");
-                // Coming back from an outage is a probe that passed. Merely reconnecting is not:
-                // a server can shake hands and still fail every call.
+                // Recovery from an outage counts as a successful probe. A plain reconnect does not:
+                // a server can complete the handshake and still fail every call.
                 if self.was_unreachable.swap(false, Ordering::Relaxed) {
                     *self.breakers.lock() = Default::default();
                 }
@@ -159,13 +173,13 @@ impl Upstream {
                 self.tried.cancel();
             }
             sleep(RELIST_AT_MOST_EVERY).await;
-            let _ = timeout(RELIST_EVERY, session.seen.relist.notified()).await;
+            let _ = timeout(RELIST_EVERY, session.events.relist.notified()).await;
         }
     }
 
     /// Ends the process, if there is one, and says why the connection ended. Calls still waiting
     /// on an HTTP connection keep it until they are answered.
-    async fn wind_up(
+    async fn shut_down(
         &self,
         cause: Option<anyhow::Error>,
         is_quarantined: bool,
@@ -195,9 +209,9 @@ impl Upstream {
         self.redactor().text(&cause)
     }
 
-    /// A caller can cut the backoff short, but not a quarantine: that outlasts every call that
-    /// was already waiting for a connection.
-    async fn rest(&self, backoff: Duration, is_quarantined: bool) {
+    /// Waits out the backoff. A caller that needs a connection ends the wait early, except in a
+    /// quarantine, which lasts until every call that was already waiting has timed out.
+    async fn wait_before_reconnect(&self, backoff: Duration, is_quarantined: bool) {
         self.status.send_replace(Status::Down);
         self.tried.cancel();
         let mut status = self.status.subscribe();
@@ -211,14 +225,11 @@ impl Upstream {
                 self.status.send_replace(Status::Down);
             }
         };
-        let _ = timeout(
-            if is_quarantined {
-                CONNECTION_WAIT + MIN_BACKOFF
-            } else {
-                backoff
-            },
-            until_wanted,
-        )
-        .await;
+        let delay = if is_quarantined {
+            CONNECTION_WAIT + MIN_BACKOFF
+        } else {
+            backoff
+        };
+        let _ = timeout(delay, until_wanted).await;
     }
 }

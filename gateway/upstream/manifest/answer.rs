@@ -1,4 +1,4 @@
-//! Reads the fields of what an upstream or a provider said.
+//! Extracts fields from a tool result, a JSON-RPC error or a callback body.
 
 use std::borrow::Cow;
 
@@ -52,7 +52,7 @@ impl<'a> Answer<'a> {
         }
     }
 
-    /// The start of what was said, to keep as evidence.
+    /// The first `chars` characters of the response, to keep as evidence.
     pub fn excerpt(&self, chars: usize) -> String {
         let whole = if self.text.is_empty() {
             &self.fields.to_string()
@@ -78,7 +78,8 @@ impl<'a> Answer<'a> {
         found
     }
 
-    /// Within a list, a step of the path is a place such as `0`, or a test such as `Name=Amount`.
+    /// The value at a dotted path. Within a list, a step is an index such as `0`, or a filter such
+    /// as `Name=Amount`.
     pub fn field(&self, path: &str) -> Option<&Value> {
         let found = path.split('.').try_fold(&*self.fields, |value, step| {
             match (value.as_array(), step.split_once('=')) {
@@ -103,9 +104,9 @@ impl<'a> Answer<'a> {
     }
 }
 
-/// Reads lines such as `📊 Status: failed`. A label that stands twice may have been forged by
-/// text echoed from the caller, so it counts as absent. So does `undefined`, which a server written
-/// in JavaScript prints for a value that it does not have.
+/// Parses lines such as `📊 Status: failed`. A repeated label may have been forged by text echoed
+/// from the caller, so it counts as absent. So does `undefined`, which a JavaScript server prints
+/// for a missing value.
 fn labelled_lines(text: &str) -> Value {
     let mut fields = serde_json::Map::new();
     for (label, value) in text.lines().filter_map(|line| line.split_once(": ")) {

@@ -1,4 +1,5 @@
-//! Checks that what a manifest's entry says about arguments can hold: within itself, and against the tool's schema.
+//! Validates a manifest entry's argument settings, against each other and against the tool's
+//! schema.
 
 use serde_json::{Map, Value};
 
@@ -66,8 +67,8 @@ impl ToolSpec {
 
     pub(super) fn check_arguments(&self) -> Result<(), String> {
         let filled: Vec<&String> = self.filled_arguments().collect();
-        for (place, name) in filled.iter().enumerate() {
-            if filled[..place].contains(name) {
+        for (index, name) in filled.iter().enumerate() {
+            if filled[..index].contains(name) {
                 return Err(format!("`{name}` is filled in two ways; keep one"));
             }
         }
@@ -127,7 +128,7 @@ impl ToolSpec {
         if let Some(name) = self
             .deny
             .iter()
-            .find(|name| required.iter().any(|it| it == *name) && !is_filled(name))
+            .find(|name| required.iter().any(|needed| needed == *name) && !is_filled(name))
         {
             return Err(format!(
                 "it needs `{name}`, which agents may not give; fill it in a manifest, with `callback` or `set`"

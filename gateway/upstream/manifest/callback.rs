@@ -48,7 +48,7 @@ impl CallbackSpec {
 impl ToolSpec {
     /// Withholds the routes that need a callback URL, when there is none to give. Fails with the
     /// reason to withhold the whole tool.
-    pub fn withhold_for_want_of_callback(&mut self, upstream: &str) -> Result<(), String> {
+    pub fn withhold_without_callback_route(&mut self, upstream: &str) -> Result<(), String> {
         let Some(callback) = &self.callback else {
             return Ok(());
         };

@@ -31,7 +31,7 @@ const READING_WORDS: [&str; 8] = [
     "get", "list", "query", "status", "verify", "balance", "quote", "preview",
 ];
 /// Whatever follows one of these is only looked at, as in `get_transfer`.
-const LOOKING_VERBS: [&str; 3] = ["get", "list", "search"];
+const READ_VERBS: [&str; 3] = ["get", "list", "search"];
 const ACTING_WORDS: [&str; 24] = [
     "pay", "payout", "send", "transfer", "wire", "refund", "reverse", "capture", "release",
     "withdraw", "disburse", "charge", "buy", "order", "topup", "swap", "settle", "execute",
@@ -59,7 +59,9 @@ pub fn manifest(tools: &BTreeMap<String, Tool>) -> (String, Vec<String>) {
     for (name, tool) in tools {
         let (lines, is_guess) = entry(tool);
         text.push_str(&format!("\n{}\n", lines.join("\n")));
-        unconfirmed.extend(is_guess.then(|| name.clone()));
+        if is_guess {
+            unconfirmed.push(name.clone());
+        }
     }
     (text + OUTCOMES, unconfirmed)
 }
@@ -84,13 +86,13 @@ fn entry(tool: &Tool) -> (Vec<String>, bool) {
         .annotations
         .as_ref()
         .is_some_and(|hints| hints.read_only_hint == Some(true));
-    let only_looks = words(&tool.name)
+    let starts_with_read_verb = words(&tool.name)
         .first()
-        .is_some_and(|verb| LOOKING_VERBS.contains(&verb.as_str()));
-    let may_act = !only_looks && has_word(&tool.name, &ACTING_WORDS);
+        .is_some_and(|verb| READ_VERBS.contains(&verb.as_str()));
+    let may_act = !starts_with_read_verb && has_word(&tool.name, &ACTING_WORDS);
     let is_quote = has_word(&tool.name, &["quote", "preview"]);
     let effect = match amount {
-        _ if !may_act && (declared_read || only_looks || is_quote) => Effect::Read,
+        _ if !may_act && (declared_read || starts_with_read_verb || is_quote) => Effect::Read,
         None if !may_act && has_word(&tool.name, &READING_WORDS) => Effect::Read,
         Some(_)
             if has_word(&tool.name, &COLLECTING_WORDS)
@@ -121,7 +123,9 @@ fn entry(tool: &Tool) -> (Vec<String>, bool) {
         }
     )));
     lines.push(format!("[tools.{}]", toml_key(&tool.name)));
-    lines.extend(is_guess.then(|| "unconfirmed = true".to_owned()));
+    if is_guess {
+        lines.push("unconfirmed = true".to_owned());
+    }
     lines.push(format!("effect = \"{effect}\""));
     if let (Effect::Pay | Effect::Collect, Some(amount)) = (effect, amount) {
         let unit = if has_word(amount, &["cents", "minor", "kobo"]) {
@@ -163,7 +167,7 @@ fn entry(tool: &Tool) -> (Vec<String>, bool) {
     let result_urls: Vec<String> = arguments
         .iter()
         .filter(|name| is_result_url(name))
-        .map(|it| toml_text(it))
+        .map(|name| toml_text(name))
         .collect();
     if !result_urls.is_empty() {
         let key = format!(
@@ -177,7 +181,7 @@ fn entry(tool: &Tool) -> (Vec<String>, bool) {
     (lines, is_guess)
 }
 
-/// The server's words, on one line, where they cannot become keys.
+/// Formats server-supplied text as a one-line TOML comment, so that it cannot inject keys.
 fn comment(text: &str) -> String {
     let line: String = text
         .chars()

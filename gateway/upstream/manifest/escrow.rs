@@ -65,7 +65,7 @@ impl ToolSpec {
         let Some((fields, currency)) = self
             .escrow
             .as_ref()
-            .and_then(|it| it.fields.as_ref())
+            .and_then(|escrow| escrow.fields.as_ref())
             .zip(currency)
         else {
             return EscrowUpdate::default();

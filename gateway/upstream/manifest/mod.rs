@@ -50,7 +50,7 @@ impl Pattern {
             .and_then(|rest| rest.split_once(')'));
         let body = flags
             .filter(|(flags, _)| flags.chars().all(char::is_alphabetic))
-            .map_or(self.as_str(), |it| it.1);
+            .map_or(self.as_str(), |(_, body)| body);
         body.starts_with('^') || body.starts_with("\\A")
     }
 
@@ -152,8 +152,9 @@ struct ManifestFile {
 }
 
 impl ManifestFile {
-    /// With `at_stake`, money hangs on these rules, so each must be one that can be believed.
-    fn rules(&self, names: &[String], at_stake: bool) -> Result<Vec<OutcomeRule>, String> {
+    /// Resolves the named outcome rules. If `may_move_money`, each rule must also rest on evidence
+    /// in the response.
+    fn rules(&self, names: &[String], may_move_money: bool) -> Result<Vec<OutcomeRule>, String> {
         let mut rules = Vec::new();
         for name in names {
             let known = || did_you_mean(name, self.outcomes.keys().map(String::as_str));
@@ -161,9 +162,9 @@ impl ManifestFile {
                 .outcomes
                 .get(name)
                 .ok_or_else(|| format!("there is no [[outcomes.{name}]]{}", known()))?;
-            for (place, rule) in list.iter().enumerate() {
+            for (index, rule) in list.iter().enumerate() {
                 let fault =
-                    |cause: &str| format!("rule {} of [[outcomes.{name}]] {cause}", place + 1);
+                    |cause: &str| format!("rule {} of [[outcomes.{name}]] {cause}", index + 1);
                 if rules.last().is_some_and(OutcomeRule::matches_every_result)
                     && !rule.is_for_rpc_errors()
                 {
@@ -171,7 +172,7 @@ impl ManifestFile {
                         "is never reached; move it above the rule that has no condition",
                     ));
                 }
-                if at_stake {
+                if may_move_money {
                     rule.check_evidence().map_err(fault)?;
                 }
                 rules.push(rule.clone());
@@ -273,12 +274,12 @@ impl ToolSpec {
         }
         self.check_money()?;
         spec.complete_escrow(file.escrow.as_ref())?;
-        let can_say_so = match self.effect {
+        let allows_moves_money = match self.effect {
             Effect::Read => self.moves_money == Some(false),
             Effect::Write => self.escrow.is_none() && !self.implicit_amount,
             Effect::Collect | Effect::Pay => false,
         };
-        if self.moves_money.is_some() && !can_say_so {
+        if self.moves_money.is_some() && !allows_moves_money {
             let cause = "`moves_money = false` is for a `read`, or a `write` with no `escrow` and no `implicit_amount`";
             return Err(cause.to_owned());
         }

@@ -1,4 +1,4 @@
-//! What the name of a tool or an argument suggests. A name is only ever a reason to be more careful.
+//! Heuristics on tool and argument names. A match only ever makes Lango stricter.
 
 const RESULT_WORDS: [&str; 9] = [
     "callback",

@@ -10,7 +10,7 @@ use crate::model::state::State;
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Ending {
+enum OutcomeState {
     Succeeded,
     Pending,
     Failed,
@@ -22,7 +22,7 @@ enum Ending {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct OutcomeRule {
-    state: Ending,
+    state: OutcomeState,
     is_error: Option<bool>,
     /// The code of a JSON-RPC error. Only a rule that names one can match such an error.
     rpc_error: Option<i32>,
@@ -37,8 +37,8 @@ pub struct OutcomeRule {
 }
 
 impl OutcomeRule {
-    /// Whether it looks at what an answer says, and not only at its being an error or lacking a field.
-    fn reads_the_answer(&self) -> bool {
+    /// Whether the rule tests the response's content, beyond the error flag or a missing field.
+    fn tests_content(&self) -> bool {
         let is_selective = |pattern: &Pattern| !pattern.is_match("");
         self.rpc_error.is_some()
             || !self.equals.is_empty()
@@ -71,18 +71,19 @@ impl OutcomeRule {
 
     /// Whether it reports that money moved, or came back.
     pub fn reports_movement(&self) -> bool {
-        matches!(self.state, Ending::Succeeded | Ending::Reversed)
+        matches!(self.state, OutcomeState::Succeeded | OutcomeState::Reversed)
     }
 
-    /// Refuses a rule that would end a call on no evidence. The cause reads on from the rule's name.
+    /// Rejects a rule that would end a call without evidence. The error text continues a sentence
+    /// that starts with the rule's name.
     pub fn check_evidence(&self) -> Result<(), &'static str> {
         match self.state {
-            Ending::Failed | Ending::Reversed if !self.reads_the_answer() => Err(
+            OutcomeState::Failed | OutcomeState::Reversed if !self.tests_content() => Err(
                 "gives the money back without proof, since an error or an empty answer can follow a payment; \
                  name the refusal with `equals`, `matches` or `text`",
             ),
-            Ending::Succeeded
-                if !self.reads_the_answer()
+            OutcomeState::Succeeded
+                if !self.tests_content()
                     && self.is_error != Some(false)
                     && self.matches.is_empty() =>
             {
@@ -110,7 +111,7 @@ impl OutcomeRule {
             && self.matches.iter().all(|(path, pattern)| {
                 answer
                     .field_text(path)
-                    .is_some_and(|it| pattern.is_match(it))
+                    .is_some_and(|text| pattern.is_match(text))
             })
             && self.absent.iter().all(|path| answer.field(path).is_none())
     }
@@ -122,11 +123,11 @@ pub fn classify(rules: &[OutcomeRule], answer: &Answer<'_>) -> State {
         .find(|rule| rule.matches(answer))
         .map(|rule| rule.state)
     {
-        Some(Ending::Succeeded) => State::Succeeded,
-        Some(Ending::Pending) => State::Pending,
-        Some(Ending::Failed) => State::Failed,
-        Some(Ending::Reversed) => State::Reversed,
-        Some(Ending::Unknown) | None => State::Unknown,
+        Some(OutcomeState::Succeeded) => State::Succeeded,
+        Some(OutcomeState::Pending) => State::Pending,
+        Some(OutcomeState::Failed) => State::Failed,
+        Some(OutcomeState::Reversed) => State::Reversed,
+        Some(OutcomeState::Unknown) | None => State::Unknown,
     }
 }
 
@@ -145,9 +146,10 @@ impl ToolSpec {
             };
         }
         // Only what has once succeeded can be reversed.
-        Some(classify(&self.rules, answer))
-            .filter(|state| *state != State::Reversed)
-            .unwrap_or(State::Unknown)
+        match classify(&self.rules, answer) {
+            State::Reversed => State::Unknown,
+            state => state,
+        }
     }
 
     pub fn reference_in(&self, answer: &Answer<'_>) -> Option<String> {

@@ -192,7 +192,7 @@ impl ToolSpec {
         Err(cause.to_owned())
     }
 
-    /// The payment in `arguments`, which are left holding the one spelling of it, and the route they take.
+    /// Extracts the payment and the matching route, and rewrites `arguments` in canonical form.
     pub fn read_payment(
         &self,
         arguments: &mut Arguments,

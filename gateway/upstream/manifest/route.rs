@@ -37,7 +37,7 @@ impl ToolSpec {
         if taken.is_none() && !self.allowed_routes.is_empty() {
             let routes: Vec<String> = self
                 .served_routes()
-                .map(|it| Value::from(it.arguments.clone()).to_string())
+                .map(|route| Value::from(route.arguments.clone()).to_string())
                 .collect();
             return Err(Code::InvalidArguments.because(format!(
                 "This tool works only with {}.",
@@ -71,7 +71,7 @@ impl ToolSpec {
             .filter_map(|route| Some((route.arguments.clone().into(), route.withhold.as_ref()?)))
     }
 
-    /// `arguments` as each route that agrees with them completes them.
+    /// `arguments` merged with each route that does not contradict them.
     pub fn on_each_route(&self, arguments: Map<String, Value>) -> Vec<Map<String, Value>> {
         if self.allowed_routes.is_empty() {
             return vec![arguments];
@@ -80,7 +80,7 @@ impl ToolSpec {
             route
                 .arguments
                 .iter()
-                .all(|(name, it)| arguments.get(name).is_none_or(|ours| ours == it))
+                .all(|(name, value)| arguments.get(name).is_none_or(|ours| ours == value))
         };
         let routes = self.allowed_routes.iter().filter(agrees);
         routes
@@ -101,7 +101,9 @@ impl ToolSpec {
             let Some(choice) = route.arguments.get(argument) else {
                 return Vec::new();
             };
-            choices.extend((!choices.contains(&choice)).then_some(choice));
+            if !choices.contains(&choice) {
+                choices.push(choice);
+            }
         }
         choices
     }

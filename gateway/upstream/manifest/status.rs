@@ -1,4 +1,4 @@
-//! How to ask an upstream what became of a call, and how to read the money in what it says.
+//! Status tools: how to query a call's outcome, and how to read the amount in a report.
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -15,7 +15,7 @@ pub struct StatusSpec {
     pub tool: String,
     /// The argument that takes the call's reference.
     pub argument: String,
-    /// It is believed only about calls with these arguments, and is given them too.
+    /// The tool is trusted only for calls with these arguments, and is also sent them.
     #[serde(default)]
     pub(super) when: Map<String, Value>,
     /// Fields of a call's answer which show that its reference may be another call's.
@@ -29,7 +29,7 @@ pub struct StatusSpec {
 }
 
 impl StatusSpec {
-    /// The arguments that ask about a call, unless this tool cannot be believed about it.
+    /// The arguments of the status query, or `None` if `when` excludes the call.
     pub fn question(
         &self,
         call_arguments: &Map<String, Value>,

@@ -52,7 +52,7 @@ pub fn unmeterable(cause: &str) -> Reason {
     Code::UnmeterablePayment.because(format!("The x402 payment cannot be metered: {cause}."))
 }
 
-/// The payment that `attached` can make, whatever its unsigned parts claim.
+/// Verifies `attached`, and returns the payment that its signature authorises.
 pub fn meter(
     attached: &Value,
     assets: &[Asset],
@@ -91,7 +91,8 @@ pub fn meter(
     named.peek().ok_or_else(|| {
         unmeterable("its network and asset are not among the gateway's x402 assets")
     })?;
-    // Token and chain stand only in the signing domain, so the signature is what names them.
+    // The token and the chain appear only in the signing domain, so only the signature can identify
+    // them.
     let asset = named.find(|asset| authorization.is_signed(&signature, asset));
     let asset = asset.ok_or_else(|| {
         invalid("its signature is not the payer's own, over these terms and this asset")
@@ -167,6 +168,6 @@ pub fn outcome(result: Option<&CallToolResult>) -> (State, Option<String>) {
     };
     let transaction = response
         .and_then(|response| response["transaction"].as_str())
-        .filter(|it| !it.is_empty());
+        .filter(|hash| !hash.is_empty());
     (state, transaction.map(str::to_owned))
 }

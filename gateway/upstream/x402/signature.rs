@@ -87,7 +87,8 @@ pub(super) struct Authorization {
 }
 
 impl Authorization {
-    /// A contract wallet's signature means nothing without its chain, so it does not pass.
+    /// Whether the payer's key signed this transfer of `asset`. A contract wallet's signature needs
+    /// the chain to verify, so it is rejected.
     pub fn is_signed(&self, signature: &str, asset: &Asset) -> bool {
         let signer = || {
             let Bytes::<65>(bytes) = signature.to_owned().try_into().ok()?;
@@ -116,7 +117,7 @@ impl Authorization {
             ],
         );
         let [value, after, before] =
-            [self.value, self.valid_after, self.valid_before].map(|it| it.0.to_be_bytes());
+            [self.value, self.valid_after, self.valid_before].map(|number| number.0.to_be_bytes());
         let transfer = hash_struct(
             TRANSFER_TYPE,
             &[

@@ -8,7 +8,7 @@ use crate::model::money::Money;
 use crate::model::payee::Payee;
 
 impl Tool {
-    /// Where its upstream stands in the configuration, if `lango_pay` may use this tool.
+    /// The upstream's routing priority, if `lango_pay` may use this tool.
     pub fn pay_rank(&self) -> Option<usize> {
         self.upstream
             .settings
@@ -21,7 +21,7 @@ impl Tool {
         let spec = &self.spec;
         let (Some(amount), Some(mut arguments)) = (
             &spec.amount,
-            spec.payee.as_ref().and_then(|it| it.write(payee)),
+            spec.payee.as_ref().and_then(|spec| spec.write(payee)),
         ) else {
             return Vec::new();
         };
@@ -34,7 +34,7 @@ impl Tool {
         let text = money.to_argument(amount.unit);
         let takes_text = properties(&self.schema)
             .and_then(|all| all.get(&amount.argument))
-            .is_some_and(|it| it["type"] == "string");
+            .is_some_and(|schema| schema["type"] == "string");
         let number = text.parse().ok().filter(|_| !takes_text).map(Value::Number);
         arguments.insert(amount.argument.clone(), number.unwrap_or(text.into()));
         arguments.extend(

@@ -1,10 +1,10 @@
-//! Watches the messages of one connection, in order, before rmcp acts on them.
+//! A transport wrapper that sees each message of a connection, in order, before rmcp does. It
+//! detects duplicate responses, routes notifications and redacts credentials.
 //!
-//! Everything that an upstream says passes here, so this is where its credentials are redacted:
-//! in lists, prompts, resources, notifications and errors alike. Two answers pass unredacted.
-//! The outcome and the reference of a tool call must be read from the exact text, so whoever sent the
-//! call redacts its answer afterwards. The result of the handshake is shown to nobody, and its protocol
-//! version must survive a setting that has the same value.
+//! Every upstream message passes through here, so lists, prompts, resources, notifications and
+//! errors are all redacted. Two responses are exempt. A tool call's outcome and reference must be
+//! parsed from the exact text, so the caller redacts that response afterwards. The handshake result
+//! is never shown, and its protocol version must survive a secret that has the same value.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -24,7 +24,7 @@ use super::credentials::{Credentials, with_tokens};
 use super::{ChangeNotification, Upstream};
 use crate::base::redact::Redactor;
 
-const ANSWERS_REMEMBERED: usize = 4096;
+const MAX_FINISHED_IDS: usize = 4096;
 
 pub type Progress = mpsc::Sender<ProgressNotificationParam>;
 
@@ -32,12 +32,12 @@ pub type Progress = mpsc::Sender<ProgressNotificationParam>;
 #[derive(Clone)]
 pub struct ProgressSink {
     pub sender: Progress,
-    /// Knows the secrets of this one request.
+    /// Redacts the secrets of this one request.
     pub redactor: Redactor,
 }
 
-/// What the tap has seen.
-pub(super) struct Seen {
+/// The state that [`ObservedTransport`] shares with the session and the supervisor.
+pub(super) struct ConnectionEvents {
     upstream: String,
     changes: broadcast::Sender<ChangeNotification>,
     redactor: Redactor,
@@ -49,7 +49,7 @@ pub(super) struct Seen {
     pub answered_twice: CancellationToken,
 }
 
-impl Seen {
+impl ConnectionEvents {
     pub fn new(upstream: &Upstream) -> Arc<Self> {
         Arc::new(Self {
             upstream: upstream.settings.name.clone(),
@@ -65,22 +65,23 @@ impl Seen {
 
 pub(super) struct ObservedTransport<T> {
     transport: T,
-    seen: Arc<Seen>,
+    events: Arc<ConnectionEvents>,
     progress: HashMap<ProgressToken, (RequestId, ProgressSink)>,
     /// The open requests whose answers pass unredacted.
-    read_exactly: HashSet<RequestId>,
-    /// Ids that may not be answered again, each with whether it was cancelled; oldest first in `order`.
+    unredacted: HashSet<RequestId>,
+    /// Finished request ids, each with whether it was cancelled. `order` lists them oldest first,
+    /// for eviction.
     ended: HashMap<RequestId, bool>,
     order: VecDeque<RequestId>,
 }
 
 impl<T> ObservedTransport<T> {
-    pub fn new(transport: T, seen: Arc<Seen>) -> Self {
+    pub fn new(transport: T, events: Arc<ConnectionEvents>) -> Self {
         Self {
             transport,
-            seen,
+            events,
             progress: HashMap::new(),
-            read_exactly: HashSet::new(),
+            unredacted: HashSet::new(),
             ended: HashMap::new(),
             order: VecDeque::new(),
         }
@@ -89,18 +90,18 @@ impl<T> ObservedTransport<T> {
     fn end(&mut self, id: &RequestId, is_cancellation: bool) {
         self.progress
             .retain(|_, (request, sink)| request != id && !sink.sender.is_closed());
-        self.read_exactly.remove(id);
+        self.unredacted.remove(id);
         match self.ended.get_mut(id) {
             // Some servers acknowledge a cancellation with an error, even after the result.
             Some(was_cancelled) if is_cancellation || *was_cancelled => *was_cancelled = true,
-            Some(_) => self.seen.answered_twice.cancel(),
+            Some(_) => self.events.answered_twice.cancel(),
             None => {
                 self.ended.insert(id.clone(), is_cancellation);
                 self.order.push_back(id.clone());
-                if self.order.len() > ANSWERS_REMEMBERED {
-                    self.order
-                        .pop_front()
-                        .map(|oldest| self.ended.remove(&oldest));
+                if self.order.len() > MAX_FINISHED_IDS
+                    && let Some(oldest) = self.order.pop_front()
+                {
+                    self.ended.remove(&oldest);
                 }
             }
         }
@@ -115,31 +116,35 @@ impl<T> ObservedTransport<T> {
         };
         if answered
             .as_ref()
-            .is_some_and(|id| self.read_exactly.contains(id))
+            .is_some_and(|id| self.unredacted.contains(id))
         {
             return Some(message);
         }
-        let redactor = with_tokens(&self.seen.redactor, self.seen.credentials.as_deref());
+        let redactor = with_tokens(&self.events.redactor, self.events.credentials.as_deref());
         redactor.within(message).or_else(|| {
+            tracing::warn!(
+                upstream = self.events.upstream,
+                "dropped a message that could not be redacted"
+            );
             let withheld =
                 ErrorData::internal_error("The answer held a secret and is withheld.", None);
             answered.map(|id| JsonRpcMessage::error(withheld, Some(id)))
         })
     }
 
-    fn notice(&self, notification: &ServerNotification) {
+    fn handle_notification(&self, notification: &ServerNotification) {
         let list = match notification {
             ServerNotification::ToolListChangedNotification(_) => ChangeNotification::Tools,
             ServerNotification::PromptListChangedNotification(_) => ChangeNotification::Prompts,
             ServerNotification::ResourceListChangedNotification(_) => ChangeNotification::Resources,
             ServerNotification::ResourceUpdatedNotification(update) => {
-                let (upstream, uri) = (self.seen.upstream.clone(), update.params.uri.clone());
+                let (upstream, uri) = (self.events.upstream.clone(), update.params.uri.clone());
                 // There may be no listener.
-                return drop(
-                    self.seen
-                        .changes
-                        .send(ChangeNotification::Updated { upstream, uri }),
-                );
+                let _ = self
+                    .events
+                    .changes
+                    .send(ChangeNotification::Updated { upstream, uri });
+                return;
             }
             ServerNotification::ProgressNotification(progress) => {
                 // A slow reader loses progress rather than holding up the connection.
@@ -152,8 +157,8 @@ impl<T> ObservedTransport<T> {
             }
             _ => return,
         };
-        self.seen.stale_lists.lock().insert(list);
-        self.seen.relist.notify_one();
+        self.events.stale_lists.lock().insert(list);
+        self.events.relist.notify_one();
     }
 }
 
@@ -171,7 +176,7 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for ObservedTransport<T> {
                     request.request,
                     CallToolRequest(_) | DiscoverRequest(_) | InitializeRequest(_)
                 ) {
-                    self.read_exactly.insert(request.id.clone());
+                    self.unredacted.insert(request.id.clone());
                 }
                 if let Some(sink) = request.request.extensions().get::<ProgressSink>()
                     && let Some(token) = request.request.get_meta().get_progress_token()
@@ -206,7 +211,9 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for ObservedTransport<T> {
         match &message {
             JsonRpcMessage::Response(response) => self.end(&response.id, false),
             JsonRpcMessage::Error(error) => error.id.iter().for_each(|id| self.end(id, false)),
-            JsonRpcMessage::Notification(notification) => self.notice(&notification.notification),
+            JsonRpcMessage::Notification(notification) => {
+                self.handle_notification(&notification.notification)
+            }
             JsonRpcMessage::Request(_) => {}
         }
         Some(message)
