@@ -1,4 +1,5 @@
-//! `/callbacks/…`, where providers say how payments ended. They bring their own proof, and no token.
+//! `/callbacks/…`, where providers report payment outcomes. A signature or a secret in the path
+//! authenticates each callback, instead of a bearer token.
 
 use std::sync::Arc;
 
@@ -21,25 +22,25 @@ struct Address {
     secret: Option<String>,
 }
 
-pub fn routes(context: Arc<App>) -> Router {
+pub fn routes(app: Arc<App>) -> Router {
     let handler = post(receive).put(receive);
     Router::new()
         .route("/callbacks/{route}", handler.clone())
         .route("/callbacks/{route}/{secret}", handler)
-        .with_state(context)
+        .with_state(app)
 }
 
 async fn receive(
-    State(context): State<Arc<App>>,
+    State(app): State<Arc<App>>,
     Path(address): Path<Address>,
     request: Request,
 ) -> Response {
-    let turn_away = |status, cause: &'static str, description: &str| {
-        context.ledger.tally.count(cause, None);
+    let reject = |status, cause: &'static str, description: &str| {
+        app.ledger.tally.count(cause, None);
         problem(status, cause, description)
     };
-    let Some(route) = context.callbacks.get(&address.route) else {
-        return turn_away(
+    let Some(route) = app.callbacks.get(&address.route) else {
+        return reject(
             StatusCode::NOT_FOUND,
             "callback_unknown_route",
             "No such callback route is configured.",
@@ -49,9 +50,9 @@ async fn receive(
     let body = match read_body_up_to(MAX_CALLBACK_BYTES, body).await {
         Ok(body) => body,
         Err((status @ StatusCode::PAYLOAD_TOO_LARGE, cause)) => {
-            return turn_away(status, "callback_oversized", &cause);
+            return reject(status, "callback_oversized", &cause);
         }
-        Err((status, cause)) => return turn_away(status, "callback_malformed", &cause),
+        Err((status, cause)) => return reject(status, "callback_malformed", &cause),
     };
     if !route.format.proof.holds(
         &route.secret,
@@ -59,21 +60,21 @@ async fn receive(
         &parts.headers,
         &body,
     ) {
-        return turn_away(
+        return reject(
             StatusCode::UNAUTHORIZED,
             "callback_forged",
             "The callback's proof is missing or wrong.",
         );
     }
     let Ok(body) = String::from_utf8(body.into()) else {
-        return turn_away(
+        return reject(
             StatusCode::BAD_REQUEST,
             "callback_malformed",
             "The body is not UTF-8.",
         );
     };
-    let callback = route.read(&parts.method, body, context.ledger.clock.now());
-    match context
+    let callback = route.read(&parts.method, body, app.ledger.clock.now());
+    match app
         .ledger
         .transact(move |ledger, tx, _| ledger.receive(tx, &callback))
         .await

@@ -1,5 +1,5 @@
-//! The documents that tell a client about the gateway before it has a token. They name no tool
-//! and no upstream.
+//! Public discovery documents: OAuth metadata, the server card and the OpenAPI document. None of
+//! them names a tool or an upstream.
 
 use axum::Router;
 use axum::response::IntoResponse;
@@ -18,12 +18,12 @@ use crate::model::scope;
 
 const CARD_TYPE: &str = "application/mcp-server-card+json";
 
-pub(super) fn routes(context: &App) -> Router {
-    let public_url = &context.identity.public_url;
+pub(super) fn routes(app: &App) -> Router {
+    let public_url = &app.identity.public_url;
     let metadata = json!({
         "resource": public_url,
         "resource_name": "Lango",
-        "authorization_servers": context.identity.verifier.authorization_servers(),
+        "authorization_servers": app.identity.verifier.authorization_servers(),
         "bearer_methods_supported": ["header"],
         "scopes_supported": scope::AGENT,
     });
@@ -48,8 +48,8 @@ pub(super) fn routes(context: &App) -> Router {
         }],
     });
     let mut router = Router::new().without_v07_checks();
-    if context.identity.verifier.embedded().is_some() {
-        let metadata = document(&oauth::metadata(&context.identity), "application/json");
+    if app.identity.verifier.embedded().is_some() {
+        let metadata = document(&oauth::metadata(&app.identity), "application/json");
         router = router.route("/.well-known/oauth-authorization-server", metadata);
     }
     router
@@ -63,7 +63,7 @@ pub(super) fn routes(context: &App) -> Router {
             document(&metadata, "application/json"),
         )
         .route("/mcp/server-card", document(&card, CARD_TYPE))
-        // Earlier drafts' places, where crawlers still look.
+        // Paths from earlier drafts of the server card, which crawlers still request.
         .route("/.well-known/mcp.json", document(&card, "application/json"))
         .route(
             "/.well-known/mcp/server-card.json",
@@ -75,7 +75,7 @@ pub(super) fn routes(context: &App) -> Router {
         )
 }
 
-/// Cacheable, and readable from any site.
+/// Serves a static JSON document with an ETag, and with CORS open to any origin.
 fn document(document: &Value, content_type: &'static str) -> MethodRouter {
     let body = Bytes::from(format!("{document:#}\n"));
     let tag = format!("\"{}\"", &digest([&body])[..16]);

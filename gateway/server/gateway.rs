@@ -35,7 +35,7 @@ use crate::upstream::connection::UpstreamSettings;
 
 pub struct Gateway {
     config: Config,
-    context: Arc<App>,
+    app: Arc<App>,
     housekeeper: Arc<Housekeeper>,
     housekeeping: JoinHandle<()>,
     serving: JoinHandle<()>,
@@ -63,7 +63,7 @@ impl Gateway {
         let data_dir = config.data_dir();
         let tls = http::tls(&config)?;
         let store_location = config.store()?;
-        // Opening a copy would migrate it.
+        // Check for a copied data folder first, because opening the store would migrate the copy.
         rollback_detection::check_folder(&data_dir)?;
         let store = store_location.open()?;
         let clock_check = Arc::new(ClockCheck::new(clock.clone()));
@@ -91,13 +91,18 @@ impl Gateway {
             Ledger::new(budgets, profile.time_zone.clone())
                 .shared(store.is_shared())
                 .holding_after_restore(config.file.hold_after_restore)
-                .with_channels(channels.iter().map(|it| it.name.clone()).collect()),
+                .with_channels(
+                    channels
+                        .iter()
+                        .map(|channel| channel.name.clone())
+                        .collect(),
+                ),
         );
         let started = json!({
             "version": env!("CARGO_PKG_VERSION"),
             "profile": profile.name,
             "policy_revision": policy.revision(),
-            "budgets": ledger.budgets().map(|it| (&it.name, it.limit)).collect::<Vec<_>>(),
+            "budgets": ledger.budgets().map(|budget| (&budget.name, budget.limit)).collect::<Vec<_>>(),
         });
         let started = Event::new(Kind::Started, clock.now()).with(started);
         open_ledger(
@@ -112,10 +117,8 @@ impl Gateway {
         let state_seal = StateSeal::new(&store_location.shared_key(&key_source, RELAY_KEY)?);
         let registry =
             Registry::start(upstreams, store.clone(), ledger.clone(), clock.clone()).await?;
-        let (policy, tasks) = (
-            LivePolicy::new(bundle, policy, clock.now()),
-            Tasks::default(),
-        );
+        let policy = LivePolicy::new(bundle, policy, clock.now());
+        let tasks = Tasks::default();
         let ledger = Arc::new(LedgerHandle {
             disk: Disk::new(data_dir.clone(), config.file.disk, !store.is_shared()),
             rules: ledger,
@@ -149,7 +152,7 @@ impl Gateway {
             tasks: tasks.clone(),
         });
         let calls = Pipeline::new(pipeline.clone(), config.file.agent_limits);
-        let context = Arc::new(App {
+        let app = Arc::new(App {
             ledger,
             identity,
             pipeline,
@@ -159,25 +162,26 @@ impl Gateway {
         });
 
         let retention = Schedule::new(config.file.keep_personal_data);
-        let housekeeper = Arc::new(Housekeeper::new(context.clone(), retention, channels)?);
-        // So that a log is never seen without a checkpoint. The housekeeper's first round logs any fault.
+        let housekeeper = Arc::new(Housekeeper::new(app.clone(), retention, channels)?);
+        // Sign a checkpoint before serving, so that the audit log always has one. If this fails,
+        // the housekeeper's first round retries and logs the error.
         let _ = housekeeper.checkpoint().await;
         let keeper = housekeeper.clone();
         Ok(Self {
             serving: tokio::spawn(http::serve(
                 listener,
                 tls,
-                router::stack(context.clone(), &config),
-                context.tasks.stopping.clone(),
+                router::stack(app.clone(), &config),
+                app.tasks.stopping.clone(),
             )),
             housekeeping: tokio::spawn(async move { keeper.run_until_stopped().await }),
             housekeeper,
-            context,
+            app,
             config,
         })
     }
 
-    /// The configuration, with the port that was really bound.
+    /// The configuration, with `listen` set to the address that was bound.
     pub fn config(&self) -> &Config {
         &self.config
     }
@@ -193,11 +197,9 @@ impl Gateway {
             .chain(scope::AGENT)
             .map(str::to_owned)
             .collect();
-        let (person, public_url) = (
-            Person::new(Identity::new(name), scopes),
-            self.context.identity.public_url.clone(),
-        );
-        self.context
+        let person = Person::new(Identity::new(name), scopes);
+        let public_url = self.app.identity.public_url.clone();
+        self.app
             .ledger
             .transact(move |_, tx, now| links::admit_guest(tx, &person, &public_url, now))
             .await
@@ -205,23 +207,26 @@ impl Gateway {
 
     /// Waits until every upstream has been tried once.
     pub async fn ready(&self) {
-        self.context.pipeline.registry.ready().await;
+        self.app.pipeline.registry.ready().await;
     }
 
-    /// Does now what would be done within a second: expires holds, follows sent calls and resumes queued ones.
+    /// Runs one housekeeping round now: expires holds, reconciles sent calls and resumes queued
+    /// ones.
     pub async fn sweep(&self) -> Stored<()> {
         self.housekeeper.sweep().await
     }
 
-    /// Takes no new calls, lets those in flight finish and be recorded, then stops the upstreams.
+    /// Shuts down gracefully: stops accepting calls, waits for those in flight to be recorded, then
+    /// stops the upstreams.
     pub async fn stop(self) -> anyhow::Result<()> {
-        self.context.tasks.stopping.cancel();
+        tracing::info!("shutting down; waiting for calls in flight");
+        self.app.tasks.stopping.cancel();
         self.serving.await?;
         self.housekeeping.await?;
-        self.context.tasks.wait().await;
+        self.app.tasks.wait().await;
         let checkpointed = self.housekeeper.checkpoint().await;
-        self.context.pipeline.registry.stop().await;
-        self.context.ledger.store.close().await;
+        self.app.pipeline.registry.stop().await;
+        self.app.ledger.store.close().await;
         checkpointed.context("no final audit checkpoint was made")
     }
 }
@@ -261,7 +266,9 @@ async fn open_ledger(
                 .only_agent
                 .iter()
                 .filter_map(|agent| agent_name::warn_if_unseen(agent, &seen));
-            unseen.for_each(|warning| tracing::warn!("budget {}: {warning}", budget.name));
+            for warning in unseen {
+                tracing::warn!("budget {}: {warning}", budget.name);
+            }
         }
         tx.freezes().map(Ok)
     });

@@ -22,85 +22,87 @@ const OPEN_STATES: [state::State; 5] = {
     [Held, Queued, Dispatched, Pending, Unknown]
 };
 const STORE_TIMEOUT: Duration = Duration::from_secs(3);
-/// Anyone can scrape, so a count is reused for this many times as long as it kept the store busy.
-const REST_FACTOR: u32 = 20;
+/// `/metrics` is unauthenticated, so a count is cached for this multiple of its query time. Scrapes
+/// can then use only about 5% of the store's time.
+const CACHE_FACTOR: u32 = 20;
 
 type OpenCalls = Vec<(state::State, i64)>;
 
-struct Scraped {
+struct MetricsState {
     app: Arc<App>,
-    /// The last count, and until when it serves.
-    counted: Mutex<Option<(OpenCalls, Instant)>>,
+    /// The latest counts, and when they expire.
+    cached: Mutex<Option<(OpenCalls, Instant)>>,
 }
 
-struct Probed {
-    context: Arc<App>,
-    /// When the store was last asked, and whether it answered.
-    asked: Mutex<Option<(Instant, bool)>>,
+struct ReadinessState {
+    app: Arc<App>,
+    /// When the latest store check started, and whether it succeeded.
+    last_check: Mutex<Option<(Instant, bool)>>,
 }
 
-/// These are never refused for want of room: a flood must not get a node taken out of service.
-pub(super) fn routes(context: Arc<App>) -> Router {
+/// The probes bypass the load shedder, so that a flood cannot make a load balancer remove the node.
+pub(super) fn routes(app: Arc<App>) -> Router {
     Router::new()
         .route("/healthz", get(Json(json!({ "status": "ok" }))))
         .route("/readyz", get(ready))
-        .with_state(Arc::new(Probed {
-            context,
-            asked: Mutex::default(),
+        .with_state(Arc::new(ReadinessState {
+            app,
+            last_check: Mutex::default(),
         }))
 }
 
 pub(super) fn metrics_route(app: Arc<App>) -> Router {
     Router::new()
         .route("/metrics", get(metrics))
-        .with_state(Arc::new(Scraped {
+        .with_state(Arc::new(MetricsState {
             app,
-            counted: Mutex::default(),
+            cached: Mutex::default(),
         }))
 }
 
-impl Probed {
-    /// The store gets one question at a time, whose answer serves every probe that came before it.
-    async fn store_answers(&self) -> bool {
-        let came_at = Instant::now();
-        let mut asked = self.asked.lock().await;
-        if let Some((_, answered)) = asked.filter(|(asked_at, _)| came_at < *asked_at) {
-            return answered;
+impl ReadinessState {
+    /// Coalesces concurrent probes: one query runs at a time, and its result answers every probe
+    /// that arrived before the query started.
+    async fn store_is_up(&self) -> bool {
+        let arrived_at = Instant::now();
+        let mut last_check = self.last_check.lock().await;
+        if let Some((_, is_up)) = last_check.filter(|(checked_at, _)| arrived_at < *checked_at) {
+            return is_up;
         }
-        asked
-            .insert((
-                Instant::now(),
-                self.context
-                    .ledger
-                    .store
-                    .transact(|tx| tx.audit_head())
-                    .await
-                    .is_ok(),
-            ))
-            .1
+        let started_at = Instant::now();
+        let is_up = self
+            .app
+            .ledger
+            .store
+            .transact(|tx| tx.audit_head())
+            .await
+            .is_ok();
+        *last_check = Some((started_at, is_up));
+        is_up
     }
 }
 
-/// A sick upstream is named but does not fail the probe: the others are still served.
-async fn ready(State(probed): State<Arc<Probed>>) -> impl IntoResponse {
-    let (context, store_answers) = (&probed.context, probed.store_answers().await);
-    let clock_is_right = context.ledger.clock_check.check().is_ok();
+/// An unhealthy upstream is reported but does not fail the probe, because the others still work.
+async fn ready(State(readiness): State<Arc<ReadinessState>>) -> impl IntoResponse {
+    let app = &readiness.app;
+    let store_is_up = readiness.store_is_up().await;
+    let clock_is_right = app.ledger.clock_check.check().is_ok();
     // A full disk does not fail the probe, or people could not reach the gateway to freeze it.
-    let is_ready = store_answers
+    let is_ready = store_is_up
         && clock_is_right
-        && context.pipeline.registry.is_ready()
-        && !context.tasks.stopping.is_cancelled();
-    let word = |is_up: bool| if is_up { "up" } else { "down" };
-    let upstreams = context
+        && app.pipeline.registry.is_ready()
+        && !app.tasks.stopping.is_cancelled();
+    let label = |is_up: bool| if is_up { "up" } else { "down" };
+    let upstreams = app
         .pipeline
         .registry
         .upstreams()
         .iter()
-        .map(|(name, upstream)| (name, word(upstream.problem().is_none())));
-    let mut report = json!({ "ready": is_ready, "store": word(store_answers), "upstreams": upstreams.collect::<BTreeMap<_, _>>() });
+        .map(|(name, upstream)| (name, label(upstream.problem().is_none())));
+    let mut report = json!({ "ready": is_ready, "store": label(store_is_up), "upstreams": upstreams.collect::<BTreeMap<_, _>>() });
     report["clock"] = if clock_is_right { "right" } else { "wrong" }.into();
-    report["disk"] = <&str>::from(context.ledger.disk.space()).into();
-    report["policy"] = context.pipeline.policy.health();
+    report["disk"] = <&str>::from(app.ledger.disk.space()).into();
+    report["policy"] = app.pipeline.policy.health();
     (
         if is_ready {
             StatusCode::OK
@@ -111,31 +113,31 @@ async fn ready(State(probed): State<Arc<Probed>>) -> impl IntoResponse {
     )
 }
 
-async fn metrics(State(scraped): State<Arc<Scraped>>) -> impl IntoResponse {
-    let context = &scraped.app;
-    let upstreams = context.pipeline.registry.upstreams().iter();
-    let standing = Gauges {
-        open_calls: tokio::time::timeout(STORE_TIMEOUT, scraped.open_calls())
+async fn metrics(State(scrape): State<Arc<MetricsState>>) -> impl IntoResponse {
+    let app = &scrape.app;
+    let upstreams = app.pipeline.registry.upstreams().iter();
+    let gauges = Gauges {
+        open_calls: tokio::time::timeout(STORE_TIMEOUT, scrape.open_calls())
             .await
             .ok()
             .flatten(),
         upstreams_up: upstreams
             .map(|(name, upstream)| (name.clone(), upstream.problem().is_none()))
             .collect(),
-        withheld_tools: context.pipeline.registry.catalog().withheld().len(),
-        disk_free_bytes: context.ledger.disk.free_bytes(),
-        clock_is_right: context.ledger.clock_check.check().is_ok(),
-        turned_away: context.ledger.tally.totals(),
+        withheld_tools: app.pipeline.registry.catalog().withheld().len(),
+        disk_free_bytes: app.ledger.disk.free_bytes(),
+        clock_is_right: app.ledger.clock_check.check().is_ok(),
+        turned_away: app.ledger.tally.totals(),
     };
-    let page = scraped.app.calls.metrics.render(standing);
+    let page = app.calls.metrics.render(gauges);
     page.map(|page| ([(CONTENT_TYPE, Metrics::CONTENT_TYPE)], page))
         .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }
 
-impl Scraped {
+impl MetricsState {
     async fn open_calls(&self) -> Option<OpenCalls> {
-        let mut counted = self.counted.lock().await;
-        if counted
+        let mut cached = self.cached.lock().await;
+        if cached
             .as_ref()
             .is_none_or(|(_, until)| *until <= Instant::now())
         {
@@ -146,11 +148,11 @@ impl Scraped {
                     .map(|state| tx.count_calls(state, u32::MAX).map(|count| (state, count)));
                 Ok((
                     counts.collect::<Result<_, _>>()?,
-                    started + started.elapsed() * REST_FACTOR,
+                    started + started.elapsed() * CACHE_FACTOR,
                 ))
             });
-            *counted = counting.await.ok();
+            *cached = counting.await.ok();
         }
-        counted.as_ref().map(|(counts, _)| counts.clone())
+        cached.as_ref().map(|(counts, _)| counts.clone())
     }
 }

@@ -1,4 +1,4 @@
-//! Assembles the HTTP stack, which every request crosses before it is read.
+//! Assembles the routes and their HTTP middleware.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,29 +23,30 @@ use crate::upstream::connection::MAX_TIMEOUT;
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 pub fn stack(app: Arc<App>, config: &Config) -> Router {
-    let context = app.clone();
     let challenger = Challenger::new(&config.public_url());
-    let (shedder, sessions) = (
-        LoadShedder::new(context.clone(), config.file.agent_limits),
-        Arc::new(SessionCache::default()),
-    );
+    let shedder = LoadShedder::new(app.clone(), config.file.agent_limits);
+    let sessions = Arc::new(SessionCache::default());
     let route_class = |route_class: RouteClass| {
         from_fn_with_state((shedder.clone(), route_class), unauthenticated::admit)
     };
-    let gate = bearer::Gate {
+    let authenticator = bearer::Authenticator {
         shedder: shedder.clone(),
         sessions: sessions.clone(),
         challenger: challenger.clone(),
     };
-    let guarded = Router::new()
+    let authenticated = Router::new()
         .merge(mcp::routes(
             app.clone(),
             challenger.clone(),
             config.file.http_402.clone(),
         ))
         .merge(api::routes(app.clone(), challenger))
-        // Before any body is read, so that only known callers can make the gateway buffer, each within its share.
-        .route_layer(from_fn_with_state(Arc::new(gate), bearer::authenticate));
+        // Authenticate before reading any body, so that only known callers can make the gateway
+        // buffer data, each within its quota.
+        .route_layer(from_fn_with_state(
+            Arc::new(authenticator),
+            bearer::authenticate,
+        ));
     let outer = ServiceBuilder::new()
         .layer(SetRequestIdLayer::new(REQUEST_ID, MakeRequestUuid))
         .layer(PropagateRequestIdLayer::new(REQUEST_ID))
@@ -56,31 +57,31 @@ pub fn stack(app: Arc<App>, config: &Config) -> Router {
                 .on_response(log_status)
                 .on_failure(()),
         )
-        // Longer than any upstream may take: calls end by their own deadlines, and say why.
+        // A backstop above the longest upstream timeout. A call normally hits its own timeout
+        // first, which gives a more useful error.
         .layer(TimeoutLayer::with_status_code(
             StatusCode::GATEWAY_TIMEOUT,
             MAX_TIMEOUT + Duration::from_secs(60),
         ));
-    let oauth_routes = match oauth::routes(context.identity.clone()) {
-        routes if routes.has_routes() => routes.route_layer(route_class(RouteClass::OAuth)),
-        none => none,
-    };
+    let oauth_routes =
+        oauth::routes(app.identity.clone()).route_layer(route_class(RouteClass::OAuth));
     let to_console = from_fn_with_state(
         (shedder.clone(), sessions),
         unauthenticated::admit_to_console,
     );
-    guarded
+    authenticated
         .merge(console::routes(app.clone()).route_layer(to_console))
         .route_layer(from_fn_with_state(
             Arc::new(origin::Allowed::new(config)),
             origin::check,
         ))
-        // Outside that check: any site may read these, providers bring their own proof, and probes use a node's IP.
-        .merge(discovery::routes(&context))
+        // These skip the Host and Origin check: discovery and OAuth are open to any origin,
+        // callbacks are authenticated by their route's secret, and probes address a node by IP.
+        .merge(discovery::routes(&app))
         .merge(oauth_routes)
-        .merge(callbacks::routes(context.clone()).route_layer(route_class(RouteClass::Callbacks)))
-        .merge(probes::metrics_route(app).route_layer(route_class(RouteClass::Metrics)))
-        .merge(probes::routes(context))
+        .merge(callbacks::routes(app.clone()).route_layer(route_class(RouteClass::Callbacks)))
+        .merge(probes::metrics_route(app.clone()).route_layer(route_class(RouteClass::Metrics)))
+        .merge(probes::routes(app))
         .layer(outer)
 }
 
@@ -89,7 +90,8 @@ fn span(request: &Request<Body>) -> tracing::Span {
         .headers()
         .get(REQUEST_ID)
         .and_then(|id| id.to_str().ok());
-    // The path alone: a careless client may have put its token in the query. A callback's path is its secret.
+    // Log no query, where a client may have put its token, and no callback path, which may contain
+    // the route's secret.
     let path = Some(request.uri().path())
         .filter(|path| !path.contains(callbacks::PREFIX))
         .unwrap_or(callbacks::PREFIX);

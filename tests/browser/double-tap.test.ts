@@ -7,8 +7,8 @@ import { Application, connect2 } from "./agents.js";
 import { Gateway } from "./gateway.js";
 import { launch, PASSWORD, PHONE, totp } from "./people.js";
 
-/** The gateway acts on the first tap's form, but the browser has dropped that request by the time it is answered. */
-async function doubleTap(page: Page, name: string): Promise<void> {
+/** Clicks once, and sends a copy of the form ahead of the browser's request. The resulting page must have no alert. */
+async function submitTwice(page: Page, name: string): Promise<void> {
   const button = page.getByRole("button", { name });
   const form = page.url();
   const isForm = (url: URL) => url.href === form;
@@ -34,13 +34,13 @@ test("a double tap enrols, sets up an authenticator, signs in and connects a cli
   await first.goto((await gateway.json("users", "add", "ann")).link);
   await first.getByLabel("Password", { exact: true }).fill(PASSWORD);
   await first.getByLabel("Password again").fill(PASSWORD);
-  await doubleTap(first, "Continue");
+  await submitTwice(first, "Continue");
   await first.getByRole("heading", { name: "Overview" }).waitFor();
 
   await first.goto(`${gateway.origin}/console/account`);
   const seed = await first.locator("#seed").innerText();
   await first.getByLabel("The code that the app then shows").fill(totp(seed));
-  await doubleTap(first, "Use this app");
+  await submitTwice(first, "Use this app");
   await first.getByText("is set up").waitFor();
 
   // The client runs beside the gateway, so the first tap on Allow also ends the sign-in.
@@ -49,8 +49,8 @@ test("a double tap enrols, sets up an authenticator, signs in and connects a cli
     await ann.getByLabel("Name").fill("ann");
     await ann.getByLabel("Password").fill(PASSWORD);
     await ann.getByLabel("Authenticator code").fill(totp(seed, 1));
-    await doubleTap(ann, "Sign in");
-    await doubleTap(ann, "Allow");
+    await submitTwice(ann, "Sign in");
+    await submitTwice(ann, "Allow");
     assert.match(ann.url(), /\/back\?code=/);
   });
   assert.equal((await agent("sandbox_balance", { wallet: "+254722000111" })).data.balance, "0 KES");

@@ -28,7 +28,7 @@ use crate::model::scope;
 
 pub(super) async fn people(admin: &AdminContext, _: &str, _: Nothing) -> Reply<Vec<PersonView>> {
     let people = admin
-        .context()
+        .app()
         .ledger
         .transact(|_, tx, now| tx.all::<Person>(now))
         .await?;
@@ -39,21 +39,20 @@ pub(super) async fn people(admin: &AdminContext, _: &str, _: Nothing) -> Reply<V
 }
 
 pub(super) async fn add_person(admin: &AdminContext, _: &str, new: NewPerson) -> Reply<PersonView> {
-    let (id, scopes) = (
-        own_name(admin, &new.name)?,
-        known_scopes(admin, new.scopes)?,
-    );
+    let id = new_account_name(admin, &new.name)?;
+    let scopes = known_scopes(admin, new.scopes)?;
     let by = match admin
         .person
         .sign_in()
         .filter(|proof| proof.method == ProofMethod::Token)
     {
-        // Nobody has enrolled, so nobody could have the PIN or authenticator that the rules may ask for.
+        // A bootstrap token counts as proof: nobody has enrolled yet, so nobody has a PIN or an
+        // authenticator.
         Some(proof) => Proven {
             person: admin.person.id.clone(),
             proof,
         },
-        None => prove(&admin.context().identity, &admin.person, new.proof).await?,
+        None => prove(&admin.app().identity, &admin.person, new.proof).await?,
     };
     with_link(admin, by, move |roster| roster.add(id, scopes)).await
 }
@@ -66,7 +65,7 @@ pub(super) async fn reset_person(
     let (name, scopes) = (name.to_owned(), known_scopes(admin, reset.scopes)?);
     with_link(
         admin,
-        prove(&admin.context().identity, &admin.person, reset.proof).await?,
+        prove(&admin.app().identity, &admin.person, reset.proof).await?,
         move |roster| roster.reset(&name, scopes),
     )
     .await
@@ -77,16 +76,14 @@ pub(super) async fn remove_person(
     name: &str,
     Proved { proof }: Proved,
 ) -> Reply<PersonView> {
-    let (name, proof) = (
-        name.to_owned(),
-        Some(
-            prove(&admin.context().identity, &admin.person, proof)
-                .await?
-                .proof,
-        ),
+    let name = name.to_owned();
+    let proof = Some(
+        prove(&admin.app().identity, &admin.person, proof)
+            .await?
+            .proof,
     );
     let remover = admin.person.id.clone();
-    let removed = admin.context().ledger.transact(move |ledger, tx, now| {
+    let removed = admin.app().ledger.transact(move |ledger, tx, now| {
         let removed = Roster {
             ledger,
             tx,
@@ -95,15 +92,13 @@ pub(super) async fn remove_person(
             now,
         }
         .remove(&name)?;
-        let mut owned = tx.all::<Client>(now)?;
-        owned.retain(|client| {
-            removed
-                .as_ref()
-                .is_ok_and(|person| client.owner.as_ref() == Some(&person.id))
-        });
-        owned
-            .iter()
-            .try_for_each(|client| end_client(ledger, tx, &client.id, &remover, now).map(drop))?;
+        if let Ok(person) = &removed {
+            for client in tx.all::<Client>(now)? {
+                if client.owner.as_ref() == Some(&person.id) {
+                    end_client(ledger, tx, &client.id, &remover, now).map(drop)?;
+                }
+            }
+        }
         Ok(removed)
     });
     Ok(PersonView::new(&removed.await??, admin))
@@ -114,8 +109,8 @@ async fn with_link(
     by: Proven,
     change: impl FnOnce(&mut Roster<'_>) -> CommandResult<Account> + Send + 'static,
 ) -> Reply<PersonView> {
-    let public_url = admin.context().identity.public_url.clone();
-    let changed = admin.context().ledger.transact(move |ledger, tx, now| {
+    let public_url = admin.app().identity.public_url.clone();
+    let changed = admin.app().ledger.transact(move |ledger, tx, now| {
         let mut roster = Roster {
             ledger,
             tx,
@@ -145,7 +140,7 @@ pub(super) async fn requests(
     _: Nothing,
 ) -> Reply<Vec<AccountRequestView>> {
     let open = admin
-        .context()
+        .app()
         .ledger
         .transact(|_, tx, now| AccountRequest::all_open(tx, now))
         .await?;
@@ -158,7 +153,7 @@ pub(super) async fn approve_request(
     Proved { proof }: Proved,
 ) -> Reply<AccountRequestView> {
     let id = id_in(target)?;
-    let proof = prove(&admin.context().identity, &admin.person, proof)
+    let proof = prove(&admin.app().identity, &admin.person, proof)
         .await?
         .proof;
     decide(admin, id, RequestState::Approved, Some(proof)).await
@@ -179,7 +174,7 @@ async fn decide(
     proof: Option<Proof>,
 ) -> Reply<AccountRequestView> {
     let by = Some(admin.person.id.clone());
-    let decided = admin.context().ledger.transact(move |ledger, tx, now| {
+    let decided = admin.app().ledger.transact(move |ledger, tx, now| {
         Roster {
             ledger,
             tx,
@@ -194,7 +189,7 @@ async fn decide(
 
 pub(super) async fn clients(admin: &AdminContext, _: &str, _: Nothing) -> Reply<Vec<ClientView>> {
     Ok(admin
-        .context()
+        .app()
         .ledger
         .transact(|_, tx, now| tx.all::<Client>(now))
         .await?
@@ -204,10 +199,8 @@ pub(super) async fn clients(admin: &AdminContext, _: &str, _: Nothing) -> Reply<
 }
 
 pub(super) async fn add_client(admin: &AdminContext, _: &str, new: NewClient) -> Reply<ClientView> {
-    let (id, mut scopes) = (
-        own_name(admin, &new.name)?,
-        known_scopes(admin, new.scopes)?,
-    );
+    let id = new_account_name(admin, &new.name)?;
+    let mut scopes = known_scopes(admin, new.scopes)?;
     if let Some(name) = scope::PEOPLE
         .into_iter()
         .find(|name| scopes.contains(*name))
@@ -244,8 +237,8 @@ pub(super) async fn add_client(admin: &AdminContext, _: &str, new: NewClient) ->
         generation,
         own_grant: None,
     };
-    let by = prove(&admin.context().identity, &admin.person, new.proof).await?;
-    let added = admin.context().ledger.transact(move |_, tx, now| {
+    let by = prove(&admin.app().identity, &admin.person, new.proof).await?;
+    let added = admin.app().ledger.transact(move |_, tx, now| {
         if tx.get::<Person>(client.id.as_str(), now)?.is_some() {
             return Ok(Err(
                 Code::WrongState.because(format!("{} is the name of a person.", client.id))
@@ -260,7 +253,7 @@ pub(super) async fn add_client(admin: &AdminContext, _: &str, new: NewClient) ->
         clients::add(tx, client, &by, now)
     });
     Ok(ClientView {
-        secret: secret.map(|it| it.expose_secret().to_owned()),
+        secret: secret.map(|secret| secret.expose_secret().to_owned()),
         ..ClientView::new(added.await??)
     })
 }
@@ -272,7 +265,7 @@ pub(super) async fn remove_client(
 ) -> Reply<ClientView> {
     let (name, by) = (normalize_name(name), admin.person.id.clone());
     admin
-        .context()
+        .app()
         .ledger
         .transact(move |ledger, tx, now| end_client(ledger, tx, &name, &by, now))
         .await?
@@ -287,15 +280,15 @@ fn end_client(
     now: Timestamp,
 ) -> CommandResult<Client> {
     let removed = clients::remove(tx, name.as_str(), by, now)?;
-    removed
-        .iter()
-        .try_for_each(|client| ledger.revoke_mandates_of(tx, &client.id, by, now))?;
+    if let Ok(client) = &removed {
+        ledger.revoke_mandates_of(tx, &client.id, by, now)?;
+    }
     Ok(removed)
 }
 
 pub(super) async fn grants(admin: &AdminContext, _: &str, _: Nothing) -> Reply<Vec<GrantView>> {
     Ok(admin
-        .context()
+        .app()
         .ledger
         .transact(|_, tx, now| Grant::all_active(tx, now))
         .await?
@@ -310,7 +303,7 @@ pub(super) async fn revoke_grant(
     _: Nothing,
 ) -> Reply<GrantView> {
     let (id, by) = (id_in(target)?, admin.person.id.clone());
-    let revoked = admin.context().ledger.transact(move |_, tx, now| {
+    let revoked = admin.app().ledger.transact(move |_, tx, now| {
         Grant::find_active(tx, id, now)?
             .map(|grant| {
                 grant
@@ -325,30 +318,27 @@ pub(super) async fn revoke_grant(
         .ok_or_else(|| Code::NotFound.because(format!("There is no grant {id}.")))
 }
 
-/// A new name of the embedded issuer's.
-fn own_name(admin: &AdminContext, text: &str) -> Reply<Identity> {
-    let off = || {
-        Code::WrongState
-            .because("The embedded issuer is off. Add people and clients at your own issuer.")
-    };
-    admin
-        .context()
-        .identity
-        .verifier
-        .embedded()
-        .ok_or_else(off)
-        .and_then(|_| parse_name(text))
+/// Parses the name of a new person or client. Fails if the embedded issuer is off.
+fn new_account_name(admin: &AdminContext, text: &str) -> Reply<Identity> {
+    if admin.app().identity.verifier.embedded().is_none() {
+        return Err(Code::WrongState
+            .because("The embedded issuer is off. Add people and clients at your own issuer."));
+    }
+    parse_name(text)
 }
 
 fn known_scopes(admin: &AdminContext, scopes: BTreeSet<String>) -> Reply<BTreeSet<String>> {
-    let catalog = admin.context().pipeline.registry.catalog();
+    let catalog = admin.app().pipeline.registry.catalog();
     let known = || {
         scope::AGENT
             .into_iter()
             .chain(scope::PEOPLE)
             .chain(catalog.tools().map(|tool| tool.spec.scope()))
     };
-    match scopes.iter().find(|name| !known().any(|it| it == *name)) {
+    match scopes
+        .iter()
+        .find(|name| !known().any(|scope| scope == *name))
+    {
         Some(name) => Err(Code::InvalidRequest.because(format!(
             "There is no scope {}{}",
             quoted(name),

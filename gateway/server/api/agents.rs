@@ -10,7 +10,7 @@ const MAX_NAME_BYTES: usize = 1024;
 
 pub(super) async fn agents(admin: &AdminContext, _: &str, _: Nothing) -> Reply<Vec<AgentView>> {
     let known = admin
-        .context()
+        .app()
         .ledger
         .transact(|_, tx, now| Ok((tx.all::<SeenAgent>(now)?, tx.all::<Revocation>(now)?)));
     let (seen, revocations) = known.await?;
@@ -49,7 +49,7 @@ pub(super) async fn revoke(admin: &AdminContext, name: &str, _: Nothing) -> Repl
         ));
     }
     access::revoke_agent(
-        &admin.context().identity,
+        &admin.app().identity,
         agent.clone(),
         admin.person.id.clone(),
     )

@@ -41,7 +41,7 @@ pub(super) async fn payments(
     _: &str,
     query: CallQuery,
 ) -> Reply<Vec<CallView>> {
-    let (context, limit) = (admin.context(), query.limit.unwrap_or(DEFAULT_PAGE));
+    let (app, limit) = (admin.app(), query.limit.unwrap_or(DEFAULT_PAGE));
     if !(1..=MAX_PAGE).contains(&limit) {
         return Err(invalid(format!(
             "the limit is 1 to {MAX_PAGE}; page with `before`"
@@ -49,7 +49,7 @@ pub(super) async fn payments(
     }
     let day_after = |day: jiff::civil::Date| {
         day.tomorrow()?
-            .to_zoned_datetime(context.pipeline.profile.time_zone.clone())
+            .to_zoned_datetime(app.pipeline.profile.time_zone.clone())
     };
     let until = query
         .until
@@ -72,22 +72,16 @@ pub(super) async fn payments(
     let payee = text
         .as_ref()
         .filter(|_| admin.acts_on_payments())
-        .and_then(|text| context.pipeline.payee_forms.parse(text).ok());
-    let upstreams: Vec<String> = context
-        .pipeline
-        .registry
-        .upstreams()
-        .keys()
-        .cloned()
-        .collect();
-    let page = context.ledger.transact(move |ledger, tx, now| {
+        .and_then(|text| app.pipeline.payee_forms.parse(text).ok());
+    let upstreams: Vec<String> = app.pipeline.registry.upstreams().keys().cloned().collect();
+    let page = app.ledger.transact(move |ledger, tx, now| {
         ledger.sweep(tx, now)?;
         match text {
             Some(text) => search(
                 tx,
                 filter,
                 &text,
-                payee.map(|it| it.account_only().to_owned()),
+                payee.map(|payee| payee.account_only().to_owned()),
                 &upstreams,
             ),
             None => tx.calls(&filter),
@@ -105,7 +99,8 @@ fn first_id_at(at: Timestamp) -> Uuid {
     Uuid::from_u128(u128::try_from(at.as_millisecond()).unwrap_or(0) << 80)
 }
 
-/// Looks `text` up as each thing that it may be. Every one of them has an index.
+/// Looks `text` up as a call id, a provider's reference, an idempotency key and a payee. Each
+/// lookup uses an index.
 fn search(
     tx: &mut dyn Tx,
     filter: CallFilter,
@@ -150,27 +145,25 @@ fn search(
 pub(super) async fn show(admin: &AdminContext, target: &str, _: Nothing) -> Reply<CallView> {
     let id = id_in(target)?;
     let call = admin
-        .context()
+        .app()
         .ledger
         .transact(move |ledger, tx, now| ledger.call(tx, id, now))
         .await?;
     view_for_approver(admin, call.ok_or_else(|| not_found(id))?).await
 }
 
-/// A call, and if it is waiting, what else bears on the decision.
+/// The view of a call. For a waiting call, adds any freeze on it and recent similar payments.
 async fn view_for_approver(admin: &AdminContext, call: Call) -> Reply<CallView> {
     if !call.state.is_waiting() {
         return Ok(CallView::new(call, admin));
     }
     let intent = call.intent.clone();
-    let found = admin.context().ledger.transact(move |_, tx, now| {
+    let found = admin.app().ledger.transact(move |_, tx, now| {
         Ok((freeze_on(tx, &intent)?, like_payments(tx, &intent, now)?))
     });
     let (freeze, like) = found.await?;
-    let (frozen, like) = (
-        freeze.map(|freeze| freeze.target),
-        like.into_iter().map(Into::into).collect(),
-    );
+    let frozen = freeze.map(|freeze| freeze.target);
+    let like = like.into_iter().map(Into::into).collect();
     Ok(CallView {
         frozen,
         like,
@@ -185,7 +178,7 @@ pub(super) async fn timeline(
 ) -> Reply<Vec<TimelineEntry>> {
     let id = id_in(target)?;
     let records = admin
-        .context()
+        .app()
         .ledger
         .store
         .transact(move |tx| tx.audit_of_call(id, MAX_TIMELINE))
@@ -207,28 +200,26 @@ pub(super) async fn approve(
     target: &str,
     approval: Approval,
 ) -> Reply<CallView> {
-    let (
-        id,
-        Approval {
-            proof,
-            digest,
-            checklist,
-            secrets,
-        },
-    ) = (id_in(target)?, approval);
-    let secrets = admin.context().ledger.store_key.encrypt_arguments(&secrets);
+    let id = id_in(target)?;
+    let Approval {
+        proof,
+        digest,
+        checklist,
+        secrets,
+    } = approval;
+    let secrets = admin.app().ledger.store_key.encrypt_arguments(&secrets);
     let consent = Consent {
-        by: prove(&admin.context().identity, &admin.person, proof).await?,
+        by: prove(&admin.app().identity, &admin.person, proof).await?,
         seen: digest,
         checklist,
         secrets,
     };
     let mut call = admin
-        .context()
+        .app()
         .ledger
         .transact(move |ledger, tx, now| ledger.approve(tx, id, consent, now))
         .await??;
-    // Should this fail, the vote is safe and housekeeping sends the call.
+    // If sending fails, the vote is already committed, and the housekeeper resumes the call.
     if call.is_ready_to_send()
         && let Some(sent) = admin.app.calls.resume(call.clone()).await
     {
@@ -245,7 +236,7 @@ pub(super) async fn deny(
     let (id, by) = (id_in(target)?, admin.person.id.clone());
     check_note(&note, 0)?;
     let call = admin
-        .context()
+        .app()
         .ledger
         .transact(move |ledger, tx, now| ledger.deny(tx, id, &by, &note, now))
         .await??;
@@ -257,23 +248,21 @@ pub(super) async fn settle(
     target: &str,
     settling: Settling,
 ) -> Reply<CallView> {
-    let (
-        id,
-        Settling {
-            ended,
-            note,
-            evidence,
-            answer_may_come,
-            proof,
-        },
-    ) = (id_in(target)?, settling);
+    let id = id_in(target)?;
+    let Settling {
+        ended,
+        note,
+        evidence,
+        answer_may_come,
+        proof,
+    } = settling;
     evidence
         .iter()
         .chain([&note])
         .try_for_each(|text| check_note(text, 1))?;
     let proof = if ManualSettlement::needs_proof(ended.into()) {
         Some(
-            prove(&admin.context().identity, &admin.person, proof)
+            prove(&admin.app().identity, &admin.person, proof)
                 .await?
                 .proof,
         )
@@ -289,7 +278,7 @@ pub(super) async fn settle(
         answer_may_come,
     };
     let settled = admin
-        .context()
+        .app()
         .ledger
         .transact(move |ledger, tx, now| ledger.settle(tx, id, manual, now));
     Ok(CallView::new(settled.await??, admin))
@@ -301,7 +290,7 @@ pub(super) async fn callbacks(
     _: Nothing,
 ) -> Reply<Vec<CallbackView>> {
     let newest = admin
-        .context()
+        .app()
         .ledger
         .store
         .transact(|tx| tx.callbacks(MAX_PAGE))

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::mandate_reach::Reach;
+use super::mandate_coverage::Coverage;
 use super::operation::id_in;
 use super::views::{
     Acceptance, BalanceView, FreezeTarget, FreezeView, MandateView, NewMandate, Nothing,
@@ -27,7 +27,7 @@ const MAX_MANDATES_SHOWN: u32 = 10_000;
 
 pub(super) async fn mandates(admin: &AdminContext, _: &str, _: Nothing) -> Reply<Vec<MandateView>> {
     let found = admin
-        .context()
+        .app()
         .ledger
         .transact(|_, tx, now| Ok((tx.mandates(MAX_MANDATES_SHOWN)?, known_agents(tx, now)?)));
     let (mandates, seen) = found.await?;
@@ -47,7 +47,7 @@ async fn mandate_view(admin: &AdminContext, mandate: Mandate) -> Reply<MandateVi
     Ok(MandateView::new(
         mandate,
         &admin
-            .context()
+            .app()
             .ledger
             .transact(|_, tx, now| known_agents(tx, now))
             .await?,
@@ -61,7 +61,7 @@ async fn freeze_views(admin: &AdminContext, freezes: Vec<Freeze>) -> Reply<Vec<F
         .any(|freeze| matches!(freeze.target, Target::Agent(_)));
     let seen = if names_an_agent {
         admin
-            .context()
+            .app()
             .ledger
             .transact(|_, tx, now| known_agents(tx, now))
             .await?
@@ -79,22 +79,22 @@ pub(super) async fn create_mandate(
     _: &str,
     new: NewMandate,
 ) -> Reply<MandateView> {
-    let context = admin.context();
+    let app = admin.app();
     let agent = agent_name::parse(new.agent.as_str()).map_err(invalid)?;
-    if !context.identity.verifier.trusts(&agent) {
+    if !app.identity.verifier.trusts(&agent) {
         return Err(invalid(
             "no trusted issuer has such an agent; one from an outside issuer is written ISSUER#SUBJECT",
         ));
     }
     for name in &new.tools {
-        if context
+        if app
             .pipeline
             .registry
             .tool(name)
             .await
             .is_err_and(|reason| reason.is(Code::UnknownTool))
         {
-            let catalog = context.pipeline.registry.catalog();
+            let catalog = app.pipeline.registry.catalog();
             let same_tool = catalog
                 .tools()
                 .find(|tool| tool.own_name() == name)
@@ -108,8 +108,8 @@ pub(super) async fn create_mandate(
     let payees = new
         .payees
         .iter()
-        .map(|payee| context.pipeline.payee_forms.parse(payee));
-    let now = context.ledger.clock.now();
+        .map(|payee| app.pipeline.payee_forms.parse(payee));
+    let now = app.ledger.clock.now();
     let terms = Terms {
         id: Uuid::now_v7(),
         payees: payees.collect::<Result<_, _>>().map_err(invalid)?,
@@ -122,13 +122,11 @@ pub(super) async fn create_mandate(
         created_by: admin.person.id.clone(),
         created_at: now,
     };
-    if let Some(fault) = Reach::of(&terms, context).fault {
+    if let Some(fault) = Coverage::of(&terms, app).fault {
         return Err(Code::InvalidRequest.because(fault));
     }
-    let proof = prove(&context.identity, &admin.person, new.proof)
-        .await?
-        .proof;
-    let created = context.ledger.transact(move |ledger, tx, now| {
+    let proof = prove(&app.identity, &admin.person, new.proof).await?.proof;
+    let created = app.ledger.transact(move |ledger, tx, now| {
         let client = terms
             .agent
             .issuer()
@@ -140,8 +138,9 @@ pub(super) async fn create_mandate(
             .into_iter()
             .flat_map(|client| client.owner.into_iter().chain(client.added_by))
             .collect();
-        let is_repeated = |it: &Mandate| {
-            new.newest_seen.is_some_and(|seen| seen < it.terms.id) && it.terms.are_like(&terms)
+        let is_repeated = |mandate: &Mandate| {
+            new.newest_seen.is_some_and(|seen| seen < mandate.terms.id)
+                && mandate.terms.are_like(&terms)
         };
         if let Some(earlier) = tx
             .mandates_of(&terms.agent, now)?
@@ -162,14 +161,14 @@ pub(super) async fn revoke_mandate(
 ) -> Reply<MandateView> {
     let (id, by) = (id_in(target)?, admin.person.id.clone());
     let revoked = admin
-        .context()
+        .app()
         .ledger
         .transact(move |ledger, tx, now| ledger.revoke_mandate(tx, id, &by, now));
     mandate_view(admin, revoked.await??).await
 }
 
 pub(super) async fn budgets(admin: &AdminContext, _: &str, _: Nothing) -> Reply<Vec<BalanceView>> {
-    let balances = admin.context().ledger.transact(|ledger, tx, now| {
+    let balances = admin.app().ledger.transact(|ledger, tx, now| {
         ledger.sweep(tx, now)?;
         ledger.balances(tx, now)
     });
@@ -179,12 +178,7 @@ pub(super) async fn budgets(admin: &AdminContext, _: &str, _: Nothing) -> Reply<
 pub(super) async fn freezes(admin: &AdminContext, _: &str, _: Nothing) -> Reply<Vec<FreezeView>> {
     freeze_views(
         admin,
-        admin
-            .context()
-            .ledger
-            .store
-            .transact(|tx| tx.freezes())
-            .await?,
+        admin.app().ledger.store.transact(|tx| tx.freezes()).await?,
     )
     .await
 }
@@ -194,8 +188,10 @@ pub(super) async fn freeze(
     _: &str,
     which: FreezeTarget,
 ) -> Reply<Vec<FreezeView>> {
-    let (context, target, by) = (admin.context(), target(which)?, admin.person.id.clone());
-    let upstreams = context.pipeline.registry.upstreams();
+    let app = admin.app();
+    let target = target(which)?;
+    let by = admin.person.id.clone();
+    let upstreams = app.pipeline.registry.upstreams();
     if let Target::Upstream(name) = &target
         && !upstreams.contains_key(name)
     {
@@ -205,10 +201,10 @@ pub(super) async fn freeze(
             quoted(name)
         )));
     }
-    // Whatever an agent is called, it can be frozen once it has been seen.
+    // An agent that has been seen can be frozen even if its name is not valid in configuration.
     if let Target::Agent(agent) = &target
         && let Err(error) = agent_name::parse(agent.as_str())
-        && !context
+        && !app
             .ledger
             .transact(|_, tx, now| known_agents(tx, now))
             .await?
@@ -219,8 +215,7 @@ pub(super) async fn freeze(
     }
     freeze_views(
         admin,
-        context
-            .ledger
+        app.ledger
             .transact(move |ledger, tx, now| ledger.freeze(tx, target, &by, now))
             .await?,
     )
@@ -234,7 +229,7 @@ pub(super) async fn unfreeze(
 ) -> Reply<Vec<FreezeView>> {
     let (target, by) = (target(which)?, admin.person.id.clone());
     let remaining = admin
-        .context()
+        .app()
         .ledger
         .transact(move |ledger, tx, now| ledger.unfreeze(tx, &target, &by, now));
     freeze_views(admin, remaining.await??).await
@@ -256,14 +251,14 @@ pub(super) async fn upstreams(
     _: &str,
     _: Nothing,
 ) -> Reply<Vec<UpstreamReport>> {
-    let mut reports = admin.context().pipeline.registry.report().await;
-    // An upstream's own words may name a customer.
+    let mut reports = admin.app().pipeline.registry.report().await;
+    // An upstream's error text may name a customer.
     for problem in reports
         .iter_mut()
         .filter_map(|report| report.problem.as_mut())
     {
         *problem = if admin.acts_on_payments() {
-            admin.context().pipeline.profile.mask.text(problem)
+            admin.app().pipeline.profile.mask.text(problem)
         } else {
             "It failed.".into()
         };
@@ -277,7 +272,7 @@ pub(super) async fn accept(
     Acceptance { digest }: Acceptance,
 ) -> Reply<Vec<Difference>> {
     admin
-        .context()
+        .app()
         .pipeline
         .registry
         .accept(name, &digest, &admin.person.id)

@@ -1,4 +1,4 @@
-//! Erasing personal data on a person's word.
+//! Erases personal data at an administrator's request.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -24,26 +24,23 @@ pub(super) async fn erase(
     _: &str,
     Erasing { before, proof }: Erasing,
 ) -> Reply<Erased> {
-    let (context, by) = (admin.context().clone(), admin.person.id.clone());
-    let before = match Scope::period(Some(&before), None, &context.pipeline.profile.time_zone)
+    let (app, by) = (admin.app().clone(), admin.person.id.clone());
+    let before = match Scope::period(Some(&before), None, &app.pipeline.profile.time_zone)
         .map_err(invalid)?
     {
         Scope::Period {
             from: Some(before), ..
-        } if before <= context.ledger.clock.now() => before,
+        } if before <= app.ledger.clock.now() => before,
         _ => return Err(invalid("`before` is in the future")),
     };
-    prove(&context.identity, &admin.person, proof).await?;
-    // Detached, so that it goes on if the person stops waiting.
-    let work = async move { retention::erase(&context.ledger, before, Some(by)).await };
-    let erasing = admin.context().tasks.spawn(
-        admin
-            .context()
-            .tasks
-            .stopping
-            .clone()
-            .run_until_cancelled_owned(work),
-    );
+    prove(&app.identity, &admin.person, proof).await?;
+    // Spawned, so that erasure continues if the client disconnects.
+    let stopping = app.tasks.stopping.clone();
+    let work = async move { retention::erase(&app.ledger, before, Some(by)).await };
+    let erasing = admin
+        .app()
+        .tasks
+        .spawn(stopping.run_until_cancelled_owned(work));
     Ok(erasing
         .await
         .ok()

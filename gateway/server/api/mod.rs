@@ -1,12 +1,12 @@
-//! What people can ask of the gateway. Each operation is listed once, here: its route, its scope
-//! check, its part of the OpenAPI document and the console all come from this table.
+//! The admin API. Each operation is declared once, in the table below, which drives its route, its
+//! scope check, its OpenAPI entry and its use by the console.
 
 mod accounts;
 mod agents;
 mod calls;
 mod controls;
 mod erasure;
-mod mandate_reach;
+mod mandate_coverage;
 mod openapi;
 mod operation;
 pub mod views;
@@ -51,8 +51,8 @@ macro_rules! operations {
             };
         )*
 
-        fn each_operation(catalogue: &mut impl OperationTable) {
-            $(catalogue.add($name);)*
+        fn each_operation(table: &mut impl OperationTable) {
+            $(table.add($name);)*
         }
     };
 }

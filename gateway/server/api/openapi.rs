@@ -51,7 +51,7 @@ impl OperationTable for Paths {
 
 pub fn openapi() -> Value {
     let settings = SchemaSettings::draft2020_12()
-        .with(|it| it.definitions_path = "/components/schemas".into());
+        .with(|settings| settings.definitions_path = "/components/schemas".into());
     let mut listed = Paths {
         paths: json!({}),
         schemas: settings.into_generator(),

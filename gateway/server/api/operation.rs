@@ -32,7 +32,7 @@ pub struct Operation<Input, Output> {
     pub(super) run: fn(AdminContext, String, Input) -> BoxFuture<'static, Reply<Output>>,
 }
 
-/// Something that is made from every operation.
+/// A visitor over every operation. The router and the OpenAPI document are built this way.
 pub(super) trait OperationTable {
     fn add<Input, Output>(&mut self, operation: Operation<Input, Output>)
     where
@@ -40,7 +40,7 @@ pub(super) trait OperationTable {
         Output: Serialize + JsonSchema + Send + 'static;
 }
 
-/// The gateway, as one person has it before them.
+/// The context of an admin request: the gateway and the authenticated user.
 #[derive(Clone)]
 pub struct AdminContext {
     pub app: Arc<App>,
@@ -48,7 +48,7 @@ pub struct AdminContext {
 }
 
 impl AdminContext {
-    pub fn context(&self) -> &Arc<App> {
+    pub fn app(&self) -> &Arc<App> {
         &self.app
     }
 
@@ -66,7 +66,8 @@ impl AdminContext {
             .await
     }
 
-    /// `input` is awaited only for someone who has the scope.
+    /// `input` is awaited only after the scope check, so an unauthorized request's body is never
+    /// read.
     async fn perform_with<I, O>(
         &self,
         operation: &Operation<I, O>,
@@ -92,30 +93,30 @@ impl AdminContext {
         };
         let reason = match reply.await {
             Ok(output) => return Ok(output),
-            // A commit can take effect and lose its acknowledgement, and people's acts have no key.
+            // A commit can succeed and lose its acknowledgement. Admin operations have no
+            // idempotency key, so warn against a blind retry.
             Err(reason) if reason.is(Code::LedgerUnavailable) && operation.method != Method::GET => {
                 Code::LedgerUnavailable
                     .because("The store did not confirm this, but it may have taken effect. Look before you repeat it.")
             }
             Err(reason) => reason,
         };
-        let context = self.context();
-        let event = Event::new(Kind::AdminRefused, context.ledger.clock.now())
+        let app = self.app();
+        let event = Event::new(Kind::AdminRefused, app.ledger.clock.now())
             .by(&self.person.id)
             .because(std::slice::from_ref(&reason));
         let target: String = target.chars().take(128).collect();
         let event = event
             .with(json!({ "path": operation.path }))
             .with_personal(json!({ "target": target }));
-        // The refusal stands even if the store is down, and is counted for when it returns.
-        if context
+        // If the store is down, count the refusal in memory; the count is audited later.
+        if app
             .ledger
             .transact(move |ledger, tx, now| ledger.audit_or_count(tx, &event, now))
             .await
             .is_err()
         {
-            context
-                .ledger
+            app.ledger
                 .tally
                 .count_refusal(std::slice::from_ref(&reason), Some(&self.person.id));
         }
@@ -136,11 +137,9 @@ impl OperationTable for Routes {
         Output: Serialize + Send + 'static,
     {
         let (path, is_get) = (operation.path, operation.method == Method::GET);
-        let (app, challenger, operation) = (
-            self.app.clone(),
-            self.challenger.clone(),
-            Arc::new(operation),
-        );
+        let app = self.app.clone();
+        let challenger = self.challenger.clone();
+        let operation = Arc::new(operation);
         let handler = async move |Extension(person): Extension<Arc<Caller>>,
                                   mut request: Request| {
             let parameters = request.extract_parts::<RawPathParams>().await.ok();

@@ -47,7 +47,7 @@ impl Config {
             };
             let limit = limit.map_err(|error| self.error_at(&config.limit, error))?;
             if measure.counts != [Kind::Cost] {
-                check_it_can_count(limit, &measure, profile, upstreams).map_err(fault)?;
+                check_enforceable(limit, &measure, profile, upstreams).map_err(fault)?;
             }
             budgets.push(Budget::new(
                 &config.name,
@@ -101,8 +101,9 @@ impl Config {
     }
 }
 
-/// A budget that no payment could ever count in would only look like a limit.
-fn check_it_can_count(
+/// Rejects a budget that no payment could be charged to, since it would appear to be a limit and
+/// enforce nothing.
+fn check_enforceable(
     limit: Money,
     measure: &Measure,
     profile: &Profile,

@@ -6,8 +6,8 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use url::Url;
 
-use super::secrets::{Hidden, Secrets};
-use super::{Config, is_word};
+use super::secrets::{SecretExpander, SecretText};
+use super::{Config, is_identifier};
 use crate::base::outbound::is_trustworthy;
 use crate::base::redact::MIN_SECRET_CHARS;
 use crate::base::shipped;
@@ -22,8 +22,8 @@ const MIN_PATH_SECRET_CHARS: usize = 16;
 pub(super) struct CallbackConfig {
     format: String,
     upstream: String,
-    secret: Hidden,
-    relay: Option<Hidden>,
+    secret: SecretText,
+    relay: Option<SecretText>,
     /// Where providers reach the gateway, if not at the host of `public_url`.
     origin: Option<Url>,
 }
@@ -38,8 +38,8 @@ impl Config {
             let fault = |cause: String| self.error_at(name, format!("callback {name}: {cause}"));
             let source = shipped::CALLBACKS
                 .name_or_path(&config.format, &self.base)
-                .map_err(|it| fault(it.to_string()))?;
-            let secrets = Secrets::new(environment);
+                .map_err(|error| fault(error.to_string()))?;
+            let secrets = SecretExpander::new(environment);
             let route = self
                 .route(name.get_ref(), config, Format::load(&source)?, secrets)
                 .map_err(fault)?;
@@ -48,9 +48,9 @@ impl Config {
         Ok(routes)
     }
 
-    /// Tells an upstream's settings of the routes that speak for it: their secrets, which it may
-    /// echo, and their URLs, which fill its tools' callback arguments.
-    pub(super) fn introduce_callbacks(&self, routes: &Routes, upstream: &mut UpstreamSettings) {
+    /// Adds an upstream's callback routes to its settings: their secrets, to be redacted if the
+    /// upstream echoes them, and their URLs, which fill its tools' callback arguments.
+    pub(super) fn attach_callbacks(&self, routes: &Routes, upstream: &mut UpstreamSettings) {
         for (name, config) in self
             .file
             .callbacks
@@ -64,7 +64,7 @@ impl Config {
             if secret.len() >= MIN_SECRET_CHARS {
                 upstream.redactor.add(secret);
             }
-            // The address that the gateway listens on is no address for a provider.
+            // Do not fall back to `listen`: a provider is unlikely to reach that address.
             let origin = config.origin.as_ref().or(self
                 .file
                 .public_url
@@ -91,14 +91,18 @@ impl Config {
         name: &str,
         config: &CallbackConfig,
         format: Format,
-        mut secrets: Secrets<'_>,
+        mut secrets: SecretExpander<'_>,
     ) -> Result<Route, String> {
-        if name.is_empty() || !is_word(name) {
+        if name.is_empty() || !is_identifier(name) {
             return Err("a name holds only letters, digits, `_` and `-`".to_owned());
         }
-        let (upstream, known) = (&config.upstream, || {
-            self.file.upstreams.keys().map(|it| it.get_ref().as_str())
-        });
+        let upstream = &config.upstream;
+        let known = || {
+            self.file
+                .upstreams
+                .keys()
+                .map(|name| name.get_ref().as_str())
+        };
         if !known().any(|name| name == upstream) {
             return Err(format!(
                 "there is no upstream `{upstream}`{}",
@@ -118,7 +122,7 @@ impl Config {
             return Err("`secret` is empty, so anyone could call back".to_owned());
         }
         if matches!(format.proof, Proof::Path {})
-            && (text.len() < MIN_PATH_SECRET_CHARS || !is_word(text))
+            && (text.len() < MIN_PATH_SECRET_CHARS || !is_identifier(text))
         {
             return Err(format!(
                 "`secret` goes in the URL: use {MIN_PATH_SECRET_CHARS} or more letters, digits, `_` or `-`"

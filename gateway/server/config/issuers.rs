@@ -1,4 +1,4 @@
-//! The `[[issuers]]` of the configuration: whose tokens count, and where people sign in.
+//! The `[[issuers]]` of the configuration: trusted token issuers and OIDC sign-in providers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,7 +7,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::Config;
-use super::secrets::{Hidden, Secrets};
+use super::secrets::{SecretExpander, SecretText};
 use crate::base::outbound;
 use crate::base::source::{SourceError, did_you_mean};
 use crate::identity::people::oidc::Provider;
@@ -35,7 +35,7 @@ pub(super) struct IssuerConfig {
 #[serde(deny_unknown_fields)]
 struct SignInConfig {
     client_id: String,
-    client_secret: Option<Hidden>,
+    client_secret: Option<SecretText>,
     #[serde(default)]
     scopes: Vec<String>,
     groups_claim: Option<String>,
@@ -168,7 +168,7 @@ impl Config {
         Ok(())
     }
 
-    /// Beside an outside issuer, only if it is asked for.
+    /// On by default, unless an external issuer is configured.
     pub fn has_embedded_issuer(&self) -> bool {
         self.file
             .embedded_issuer
@@ -216,7 +216,7 @@ impl Config {
             let secret = sign_in
                 .client_secret
                 .as_ref()
-                .map(|secret| Secrets::new(environment).expand("", secret));
+                .map(|secret| SecretExpander::new(environment).expand("", secret));
             providers.push(Provider {
                 issuer: issuer.clone(),
                 client_id: sign_in.client_id.clone(),

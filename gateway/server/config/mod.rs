@@ -33,11 +33,11 @@ use crate::upstream::catalog::signatures::pinned_signatures;
 use crate::upstream::connection::UpstreamSettings;
 use crate::upstream::x402::Asset;
 
-/// Whether an exhausted budget is told by HTTP status or inside a tool result.
+/// Whether an exhausted budget is reported as HTTP 402 or inside a tool result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Use402 {
-    /// By status, except to clients known to die on it.
+    /// HTTP 402, except to clients known to lose their session on an HTTP error.
     #[default]
     Auto,
     Always,
@@ -68,8 +68,8 @@ pub struct ConfigFile {
     profile: Spanned<String>,
     policies: Option<Spanned<String>>,
     data: Option<String>,
-    store: Option<Spanned<secrets::Hidden>>,
-    store_key: Option<Spanned<secrets::Hidden>>,
+    store: Option<Spanned<secrets::SecretText>>,
+    store_key: Option<Spanned<secrets::SecretText>>,
     #[serde(default)]
     pub(crate) disk: crate::store::disk::DiskLimits,
     #[serde(
@@ -124,7 +124,7 @@ fn enabled() -> bool {
     true
 }
 
-fn is_word(text: &str) -> bool {
+fn is_identifier(text: &str) -> bool {
     text.bytes()
         .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
@@ -133,7 +133,7 @@ fn retention_period<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Option<Duration>, D::Error> {
     match duration::deserialize(deserializer)? {
-        // `18m` is eighteen minutes, and nothing brings erased data back.
+        // Catch `18m` (minutes) written for `18months`, because erasure cannot be undone.
         period if period < Duration::from_secs(24 * 3600) => Err(serde::de::Error::custom(
             "keep_personal_data must be a day or more, such as 400d or 18months",
         )),
@@ -141,8 +141,8 @@ fn retention_period<'de, D: Deserializer<'de>>(
     }
 }
 
-/// The file as read. Commands that only need the gateway's address or keys stop here, and so
-/// run without the upstreams' secrets in their environment.
+/// The parsed file, with its references unresolved. Commands that need only the gateway's address
+/// or keys use this, and so run without the upstreams' secrets in their environment.
 pub struct Config {
     pub file: ConfigFile,
     source: Source,
@@ -265,7 +265,8 @@ impl Config {
         Bundle::load(Some(&folder), payees)
     }
 
-    /// `environment` answers for `${NAME}` in the upstreams' settings.
+    /// Loads and validates everything that the file refers to. `environment` looks up each
+    /// `${NAME}`.
     pub fn resolve(
         &self,
         environment: &dyn Fn(&str) -> Option<String>,
@@ -273,11 +274,11 @@ impl Config {
         let profile = self.profile()?;
         let payee_forms = self.payee_forms(&profile)?;
         let bundle = self.bundle(&payee_forms)?;
-        let (mut upstreams, callbacks) =
-            (self.upstreams(environment)?, self.callbacks(environment)?);
+        let mut upstreams = self.upstreams(environment)?;
+        let callbacks = self.callbacks(environment)?;
         let bundle = bundle.checked_against(&pinned_signatures(&self.store()?, &upstreams))?;
         for upstream in &mut upstreams {
-            self.introduce_callbacks(&callbacks, upstream);
+            self.attach_callbacks(&callbacks, upstream);
         }
         Ok(Settings {
             policy: Policy::compile(&bundle)?,
@@ -303,7 +304,7 @@ impl Config {
             .collect())
     }
 
-    fn error_at<T>(&self, place: &Spanned<T>, message: impl std::fmt::Display) -> SourceError {
-        self.source.error_at(place.span().start, message)
+    fn error_at<T>(&self, position: &Spanned<T>, message: impl std::fmt::Display) -> SourceError {
+        self.source.error_at(position.span().start, message)
     }
 }

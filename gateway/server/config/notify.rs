@@ -9,7 +9,7 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 
 use super::Config;
-use super::secrets::{Hidden, Secrets};
+use super::secrets::{SecretExpander, SecretText};
 use crate::base::source::SourceError;
 use crate::server::jobs::notify::{Channel, Style};
 
@@ -18,9 +18,9 @@ const MIN_KEY_BYTES: usize = 24;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ChannelConfig {
-    webhook: Option<Hidden>,
-    secret: Option<Hidden>,
-    slack: Option<Hidden>,
+    webhook: Option<SecretText>,
+    secret: Option<SecretText>,
+    slack: Option<SecretText>,
 }
 
 impl Config {
@@ -30,7 +30,7 @@ impl Config {
     ) -> Result<Vec<Arc<Channel>>, SourceError> {
         let mut channels = Vec::new();
         for (name, config) in &self.file.notify {
-            let channel = config.channel(name.get_ref(), Secrets::new(environment));
+            let channel = config.channel(name.get_ref(), SecretExpander::new(environment));
             channels.push(Arc::new(channel.map_err(|cause| {
                 self.error_at(name, format!("notify {name}: {cause}"))
             })?));
@@ -40,7 +40,7 @@ impl Config {
 }
 
 impl ChannelConfig {
-    fn channel(&self, name: &str, mut secrets: Secrets<'_>) -> Result<Channel, String> {
+    fn channel(&self, name: &str, mut secrets: SecretExpander<'_>) -> Result<Channel, String> {
         let (receiver, style) = match (&self.webhook, &self.secret, &self.slack) {
             (None, None, Some(url)) => (secrets.receiver("slack", url)?, Style::Slack),
             (Some(url), Some(secret), None) => {
@@ -48,7 +48,7 @@ impl ChannelConfig {
                 let key = secret
                     .expose_secret()
                     .strip_prefix("whsec_")
-                    .and_then(|it| BASE64_STANDARD.decode(it).ok());
+                    .and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
                 let key = key.filter(|key| key.len() >= MIN_KEY_BYTES);
                 let key = key.ok_or(
                     "`secret` is whsec_ and then a key, such as `openssl rand -base64 32` prints",

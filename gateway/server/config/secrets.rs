@@ -8,10 +8,11 @@ use crate::base::redact::{MIN_SECRET_CHARS, Redactor};
 
 const CREDENTIAL_WORDS: [&str; 6] = ["KEY", "SECRET", "TOKEN", "PASS", "CREDENTIAL", "AUTH"];
 
-/// A value that must be text, and is not repeated in the error when it is something else.
-pub(super) struct Hidden(pub SecretString);
+/// A string that may be a credential. If the TOML value has another type, the error does not quote
+/// it.
+pub(super) struct SecretText(pub SecretString);
 
-impl<'de> Deserialize<'de> for Hidden {
+impl<'de> Deserialize<'de> for SecretText {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = SecretString::deserialize(deserializer);
         text.map(Self)
@@ -19,16 +20,17 @@ impl<'de> Deserialize<'de> for Hidden {
     }
 }
 
-/// Fills in `${NAME}`, and remembers which values must never be shown: those that came from
-/// the environment, and those whose name says that they are credentials.
-pub(super) struct Secrets<'a> {
+/// Expands `${NAME}`, and collects the values to redact: those that came from the environment, and
+/// those whose name suggests a credential.
+pub(super) struct SecretExpander<'a> {
     environment: &'a dyn Fn(&str) -> Option<String>,
     pub redactor: Redactor,
-    /// Each value that was expanded, with its credentials left out.
+    /// Each expanded setting without its credentials. The endpoint digest is computed from these,
+    /// so rotating a credential does not change the digest.
     pub settings: Vec<String>,
 }
 
-impl<'a> Secrets<'a> {
+impl<'a> SecretExpander<'a> {
     pub fn new(environment: &'a dyn Fn(&str) -> Option<String>) -> Self {
         Self {
             environment,
@@ -37,7 +39,7 @@ impl<'a> Secrets<'a> {
         }
     }
 
-    pub fn expand(&mut self, label: &str, template: &Hidden) -> Result<SecretString, String> {
+    pub fn expand(&mut self, label: &str, template: &SecretText) -> Result<SecretString, String> {
         let mut parts = template.0.expose_secret().split("${");
         let mut text = parts.next().unwrap_or_default().to_owned();
         let mut setting = text.clone();
@@ -46,7 +48,7 @@ impl<'a> Secrets<'a> {
             let value = (self.environment)(variable);
             let value =
                 value.ok_or_else(|| format!("the environment variable {variable} is not set"))?;
-            self.keep(&value);
+            self.add_secret(&value);
             text.extend([value.as_str(), rest]);
             setting.extend([
                 if names_a_credential(variable) {
@@ -59,15 +61,15 @@ impl<'a> Secrets<'a> {
         }
         if names_a_credential(label) {
             setting = mode_of(&text).to_owned();
-            self.keep(&text);
-            self.keep(text.rsplit([' ', '=']).next().unwrap_or_default());
+            self.add_secret(&text);
+            self.add_secret(text.rsplit([' ', '=']).next().unwrap_or_default());
         }
         self.settings
             .push(format!("{label}={}", without_url_credentials(setting)));
         Ok(text.into())
     }
 
-    pub fn receiver(&mut self, key: &str, url: &Hidden) -> Result<Receiver, String> {
+    pub fn receiver(&mut self, key: &str, url: &SecretText) -> Result<Receiver, String> {
         let url = self
             .expand("", url)?
             .expose_secret()
@@ -79,7 +81,7 @@ impl<'a> Secrets<'a> {
         Receiver::new(url).map_err(|error| error.to_string())
     }
 
-    pub fn keep(&mut self, value: &str) {
+    pub fn add_secret(&mut self, value: &str) {
         if value.len() >= MIN_SECRET_CHARS {
             self.redactor.add(value);
         }
@@ -92,8 +94,10 @@ fn names_a_credential(name: &str) -> bool {
         .any(|word| name.to_uppercase().contains(word))
 }
 
-/// At some providers the key alone chooses between test and live money, and says so: `sk_test_…`.
-/// Replacing one kind of key with the other changes the endpoint, and is no mere rotation.
+/// The mode that a credential is marked with, as in `sk_test_…`, or else an empty string.
+///
+/// At some providers the key alone selects test or live money. The mode therefore goes into the
+/// endpoint digest, so that swapping a test key for a live one counts as a change of endpoint.
 fn mode_of(credential: &str) -> &'static str {
     let is_marked = |mode: &&str| {
         credential
@@ -116,7 +120,7 @@ fn without_url_credentials(setting: String) -> String {
         .filter(|(name, _)| !names_a_credential(name))
         .collect();
     url.query_pairs_mut().clear().extend_pairs(query);
-    // It fails only for a URL that cannot have a password.
+    // `set_password` fails only for a URL that cannot have a password.
     let _ = url.set_password(None);
     url.into()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use secrecy::ExposeSecret;
 
 use super::Config;
-use super::secrets::Secrets;
+use super::secrets::SecretExpander;
 use crate::base::source::SourceError;
 use crate::identity::tokens::EmbeddedIssuer;
 use crate::store::encryption::KeySource;
@@ -18,7 +18,8 @@ impl Config {
         let Some(written) = &self.file.store else {
             return Ok(Location::Sqlite(data_dir));
         };
-        let url = Secrets::new(&|name| std::env::var(name).ok()).expand("store", written.get_ref());
+        let url = SecretExpander::new(&|name| std::env::var(name).ok())
+            .expand("store", written.get_ref());
         let server = url.and_then(|url| Server::parse(url.expose_secret(), &self.base));
         Ok(Location::Postgres {
             server: Arc::new(server.map_err(|cause| self.error_at(written, cause))?),
@@ -28,7 +29,7 @@ impl Config {
 
     pub(crate) fn key_source(&self) -> Result<KeySource, SourceError> {
         let expand = |written: &toml::Spanned<_>| {
-            let key = Secrets::new(&|name| std::env::var(name).ok())
+            let key = SecretExpander::new(&|name| std::env::var(name).ok())
                 .expand("store_key", written.get_ref());
             key.map_err(|cause| self.error_at(written, cause))
         };
@@ -38,7 +39,7 @@ impl Config {
         })
     }
 
-    /// The embedded issuer, with the key that every node has.
+    /// The embedded issuer, with the signing key that all nodes share.
     pub fn embedded_issuer(&self) -> anyhow::Result<EmbeddedIssuer> {
         Ok(EmbeddedIssuer::new(
             &self.store()?.shared_key(&self.key_source()?, ISSUER_KEY)?,

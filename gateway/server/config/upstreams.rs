@@ -12,8 +12,8 @@ use serde::Deserialize;
 use toml::Spanned;
 use url::Url;
 
-use super::secrets::{Hidden, Secrets};
-use super::{Config, is_word};
+use super::secrets::{SecretExpander, SecretText};
+use super::{Config, is_identifier};
 use crate::base::digest::digest;
 use crate::base::source::{SourceError, did_you_mean};
 use crate::base::{outbound, shipped};
@@ -26,7 +26,7 @@ use crate::upstream::connection::{
 };
 use crate::upstream::manifest::Manifest;
 
-/// With the wait for a connection, this ends before the 60 s after which common clients give up.
+/// Together with the connection timeout, this stays under the 60 s timeout of common MCP clients.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(45);
 
 #[derive(Deserialize)]
@@ -39,8 +39,8 @@ struct ToolConfig {
 #[serde(deny_unknown_fields)]
 struct OAuthConfig {
     token_url: Url,
-    client_id: Hidden,
-    client_secret: Hidden,
+    client_id: SecretText,
+    client_secret: SecretText,
     scope: Option<String>,
     resource: Option<String>,
 }
@@ -51,12 +51,12 @@ pub(super) struct UpstreamConfig {
     manifest: Option<String>,
     prefix: Option<String>,
     renamed_from: Option<String>,
-    command: Option<Vec<Hidden>>,
+    command: Option<Vec<SecretText>>,
     #[serde(default)]
-    env: BTreeMap<String, Hidden>,
-    url: Option<Hidden>,
+    env: BTreeMap<String, SecretText>,
+    url: Option<SecretText>,
     #[serde(default)]
-    headers: BTreeMap<String, Hidden>,
+    headers: BTreeMap<String, SecretText>,
     oauth: Option<OAuthConfig>,
     #[serde(default)]
     attest: Vec<String>,
@@ -79,7 +79,7 @@ impl Config {
         for (name, config) in &self.file.upstreams {
             let fault = |cause: String| self.error_at(name, format!("upstream {name}: {cause}"));
             let manifest = self.manifest(name, config)?.map(Arc::new);
-            let secrets = Secrets::new(environment);
+            let secrets = SecretExpander::new(environment);
             upstreams.push(
                 self.upstream(name, config, manifest, secrets)
                     .map_err(fault)?,
@@ -107,7 +107,8 @@ impl Config {
         .map(Some)
     }
 
-    /// The shipped manifests count too, so that a list can be ready before its upstream is.
+    /// Includes the account kinds of all shipped manifests, so that a payee list can be written
+    /// before its upstream is configured.
     pub fn payee_forms(&self, profile: &Profile) -> Result<PayeeForms, SourceError> {
         let mut forms = PayeeForms {
             home: profile.country,
@@ -138,15 +139,15 @@ impl Config {
         name: &Spanned<String>,
         config: &UpstreamConfig,
         manifest: Option<Arc<Manifest>>,
-        mut secrets: Secrets<'_>,
+        mut secrets: SecretExpander<'_>,
     ) -> Result<UpstreamSettings, String> {
-        let (place, name) = (name.span().start, name.get_ref().as_str());
+        let (position, name) = (name.span().start, name.get_ref().as_str());
         let prefix = config
             .prefix
             .as_deref()
             .unwrap_or(name)
             .trim_end_matches('_');
-        if name.is_empty() || name == "lango" || !is_word(name) || !is_word(prefix) {
+        if name.is_empty() || name == "lango" || !is_identifier(name) || !is_identifier(prefix) {
             return Err(
                 "a name or prefix holds only letters, digits, `_` and `-`, and `lango` is taken"
                     .to_owned(),
@@ -170,17 +171,17 @@ impl Config {
         let preconditions = || {
             manifest
                 .iter()
-                .flat_map(|it| it.preconditions.keys())
+                .flat_map(|manifest| manifest.preconditions.keys())
                 .map(String::as_str)
         };
-        if let Some(stray) = config
+        if let Some(unknown) = config
             .attest
             .iter()
             .find(|name| !preconditions().any(|known| known == *name))
         {
             return Err(format!(
-                "its manifest has no precondition `{stray}`{}",
-                did_you_mean(stray, preconditions())
+                "its manifest has no precondition `{unknown}`{}",
+                did_you_mean(unknown, preconditions())
             ));
         }
         if let Some(old) = &config.renamed_from {
@@ -217,7 +218,7 @@ impl Config {
             manifest,
             attested: config.attest.clone(),
             actors: config.actors.clone(),
-            pay_rank: config.lango_pay.then_some(place),
+            pay_rank: config.lango_pay.then_some(position),
             endpoint,
             endpoint_digest: digest(&secrets.settings)[..16].to_owned(),
             renamed_from: config.renamed_from.clone(),
@@ -235,13 +236,13 @@ impl Config {
 
     fn program(
         &self,
-        command: &[Hidden],
-        env: &BTreeMap<String, Hidden>,
-        secrets: &mut Secrets<'_>,
+        command: &[SecretText],
+        env: &BTreeMap<String, SecretText>,
+        secrets: &mut SecretExpander<'_>,
     ) -> Result<Endpoint, String> {
         let (program, arguments) = command.split_first().ok_or("`command` is empty")?;
         let path = match secrets.expand("", program)?.expose_secret() {
-            // The sandbox must start however this binary was installed or built.
+            // Run this executable, so that the sandbox starts even when `lango` is not on PATH.
             "lango" => std::env::current_exe().map_err(|error| error.to_string())?,
             path if path.contains(['/', '\\']) => self.path(path),
             name => PathBuf::from(name),
@@ -249,7 +250,8 @@ impl Config {
         let mut previous = "";
         let mut expanded = Vec::new();
         for argument in arguments {
-            // `--api-key VALUE` and `--api-key=VALUE` name their value as a variable would.
+            // In `--api-key VALUE` and `--api-key=VALUE`, the flag's name decides whether the value
+            // is a credential.
             let text = argument.0.expose_secret();
             let label = text.split_once('=').map_or(previous, |(flag, _)| flag);
             expanded
@@ -270,20 +272,21 @@ impl Config {
 }
 
 fn http_endpoint(
-    url: &Hidden,
+    url: &SecretText,
     config: &UpstreamConfig,
-    secrets: &mut Secrets<'_>,
+    secrets: &mut SecretExpander<'_>,
 ) -> Result<Endpoint, String> {
     let text = secrets.expand("", url)?;
     let url = Url::parse(text.expose_secret())
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or("`url` is not an http or https URL")?;
-    url.password()
-        .into_iter()
-        .for_each(|password| secrets.keep(password));
-    url.query_pairs()
-        .for_each(|(_, value)| secrets.keep(&value));
+    if let Some(password) = url.password() {
+        secrets.add_secret(password);
+    }
+    for (_, value) in url.query_pairs() {
+        secrets.add_secret(&value);
+    }
     let mut checked = HashMap::new();
     for (name, value) in &config.headers {
         let invalid =
@@ -311,7 +314,11 @@ fn http_endpoint(
 }
 
 impl OAuthConfig {
-    fn settings(&self, upstream: &Url, secrets: &mut Secrets<'_>) -> Result<OAuthSettings, String> {
+    fn settings(
+        &self,
+        upstream: &Url,
+        secrets: &mut SecretExpander<'_>,
+    ) -> Result<OAuthSettings, String> {
         if !outbound::is_trustworthy(&self.token_url) {
             return Err("`token_url` needs https (http on loopback only)".to_owned());
         }

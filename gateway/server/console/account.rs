@@ -1,4 +1,5 @@
-//! A person's own page: their proof for approvals, the accounts that wait for their word, and their clients.
+//! The account page: second-factor setup, account requests awaiting approval, and connected
+//! clients.
 
 use maud::{Markup, PreEscaped, html};
 use qrcode::QrCode;
@@ -18,7 +19,7 @@ use crate::server::api::{ACCOUNT_REQUESTS, APPROVE_ACCOUNT, DENY_ACCOUNT, Reply}
 
 async fn own_grants(request: &AuthenticatedRequest) -> Reply<Vec<Grant>> {
     let mut grants = request
-        .context()
+        .app()
         .ledger
         .transact(|_, tx, now| Grant::all_active(tx, now))
         .await?;
@@ -27,11 +28,11 @@ async fn own_grants(request: &AuthenticatedRequest) -> Reply<Vec<Grant>> {
 }
 
 pub async fn show(request: AuthenticatedRequest) -> Page {
-    let (person, context) = (&request.signed_in.person, request.context());
-    let words = |scopes: Vec<&str>| text(scopes.join(" "));
+    let (person, app) = (&request.signed_in.person, request.app());
+    let wording = |scopes: Vec<&str>| text(scopes.join(" "));
     let row = |grant: Grant| {
         let disconnect = html! { input type="hidden" name="id" value=(grant.id); button.danger { "Disconnect" } };
-        let scopes = words(grant.scopes.iter().map(String::as_str).collect());
+        let scopes = wording(grant.scopes.iter().map(String::as_str).collect());
         [
             text(&grant.client_name),
             scopes,
@@ -41,7 +42,7 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
     };
     let content = html! {
         section {
-            @let scopes = words(person.scopes.iter().map(String::as_str).collect());
+            @let scopes = wording(person.scopes.iter().map(String::as_str).collect());
             (facts([("Name", Some(text(&person.id))), ("Scopes", Some(scopes))]))
             form method="post" action="/console/sign-out" { (request.form_token()) button { "Sign out" } }
         }
@@ -53,7 +54,7 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
         @if request.admin.acts_on_payments() { h2 { "Proof for approvals" } (proof(&request)) }
         @if person.id.issuer().is_none() {
             h2 { "Your clients" }
-            p.hint { "To connect an MCP client, give it this URL: " code { (context.identity.public_url) } }
+            p.hint { "To connect an MCP client, give it this URL: " code { (app.identity.public_url) } }
             @let rows = own_grants(&request).await?.into_iter().map(row);
             (table(["Client", "Scopes", "Since", "Access"], rows, "You have connected none."))
         }
@@ -84,17 +85,15 @@ fn account_request(request: &AuthenticatedRequest, change: &AccountRequestView) 
 }
 
 fn proof(request: &AuthenticatedRequest) -> Markup {
-    let (rules, now) = (
-        &request.context().identity.proof_rules,
-        request.context().ledger.clock.now(),
-    );
+    let rules = &request.app().identity.proof_rules;
+    let now = request.app().ledger.clock.now();
     html! {
         @if let Some(factor) = request.signed_in.person.factors(rules).first() {
             p.alert.good { "Your " (factor) " is set up. To change it, ask an administrator for a reset." }
         } @else if rules.proof == [ProofMethod::SignIn] {
             p.hint { "Approving takes a recent sign-in, and nothing else." }
         } @else if !request.signed_in.may_set_up_proof(now) {
-            p { a href=(sign_in::then_to(request.here())) { "Sign in again" } " to set up your proof." }
+            p { a href=(sign_in::url_returning_to(request.current_url())) { "Sign in again" } " to set up your proof." }
         } @else {
             p.hint {
                 @if rules.takes(ProofMethod::SignIn) { "Once this is set up, approving asks for it instead of a recent sign-in." }
@@ -124,7 +123,7 @@ fn authenticator(request: &AuthenticatedRequest) -> Markup {
     let authenticator = request
         .filled("seed")
         .filter(|_| request.refusal.is_some())
-        .map(|it| Authenticator::with_seed(it.to_owned()));
+        .map(|seed| Authenticator::with_seed(seed.to_owned()));
     let authenticator = authenticator.unwrap_or_else(Authenticator::generate);
     let url = authenticator
         .url(&request.admin.person.id)
@@ -183,14 +182,14 @@ async fn change(request: &AuthenticatedRequest) -> Reply<()> {
                 .await?
                 .into_iter()
                 .find(|grant| grant.id.to_string() == request.field("id"));
-            // After a double tap it is already gone, and the page lists those that remain.
+            // After a double submission the grant is already revoked, which is not an error.
             let Some(grant) = grant else { return Ok(()) };
             return Ok(request
-                .context()
+                .app()
                 .ledger
                 .transact(move |_, tx, now| grant.revoke(tx, &grant.agent, "by its person", now))
                 .await?);
         }
     };
-    add_factor(&request.context().identity, &request.signed_in, factor).await
+    add_factor(&request.app().identity, &request.signed_in, factor).await
 }

@@ -1,4 +1,4 @@
-//! Amounts, each with which way its money goes and whether that money is real.
+//! Renders amounts with their direction, and with a label if they are simulated.
 
 use maud::{Markup, html};
 
@@ -8,7 +8,7 @@ use crate::model::budget::{Kind, Measure};
 use crate::model::effect::Effect;
 use crate::server::api::views::CallView;
 
-/// Which way an amount goes, as the gateway's owner sees it.
+/// The direction of an amount, from the operator's point of view.
 #[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
 pub enum Flow {
     #[strum(to_string = "going out")]
@@ -41,15 +41,15 @@ impl Flow {
         })
     }
 
-    /// It names a direction only: the call's state says whether any money moved.
+    /// The label gives only a direction: the call's state says whether any money moved.
     pub fn label(self) -> Markup {
-        let (class, words) = match self {
+        let (class, wording) = match self {
             Self::Out => ("out", "outgoing"),
             Self::In => ("in", "incoming"),
             Self::InEscrow => ("", "in escrow"),
             Self::Back => ("in", "returning"),
         };
-        html! { span class={ "flow " (class) } { (words) } }
+        html! { span class={ "flow " (class) } { (wording) } }
     }
 }
 
@@ -63,7 +63,7 @@ pub fn headline(call: &CallView) -> String {
         .map_or_else(|| call.tool.clone(), |amount| amount.to_string())
 }
 
-/// What goes beside a headline.
+/// The direction and "simulated" labels that follow a headline.
 pub fn labels(call: &CallView) -> Markup {
     html! { @if let Some(flow) = Flow::of(call) { " " (flow.label()) } (simulated(call.simulated)) }
 }
@@ -94,11 +94,11 @@ pub fn party_label(call: &CallView) -> &'static str {
     }
 }
 
-/// What a budget's totals add up.
+/// Labels for the kinds of money that a budget counts.
 pub fn counted(measure: &Measure) -> Markup {
     html! {
-        @for (place, kind) in measure.counts.iter().enumerate() {
-            (if place == 0 { " " } else { " + " })
+        @for (index, kind) in measure.counts.iter().enumerate() {
+            (if index == 0 { " " } else { " + " })
             @match kind {
                 Kind::Pay => (Flow::Out.label()),
                 Kind::Collect => (Flow::In.label()),

@@ -26,7 +26,7 @@ use crate::server::api::views::TimelineEntry;
 use crate::server::api::{Reply, invalid};
 
 const PAGE: u32 = 30;
-const PARTICULARS: [&str; 10] = [
+const SUMMARY_FIELDS: [&str; 10] = [
     "/change",
     "/person",
     "/agent",
@@ -47,7 +47,7 @@ async fn with_result(request: AuthenticatedRequest, verification: Markup) -> Pag
     request.needs(&[scope::COMPLIANCE])?;
     let before = request.parameter("before").parse().unwrap_or(i64::MAX);
     let records = request
-        .context()
+        .app()
         .ledger
         .store
         .transact(move |tx| tx.audit_before(before, PAGE))
@@ -79,7 +79,7 @@ async fn with_result(request: AuthenticatedRequest, verification: Markup) -> Pag
                 } @else if !entry.call.is_null() {
                     (about)
                 } @else {
-                    (text(particulars(&entry)))
+                    (text(summary(&entry)))
                 }
             },
             html! {
@@ -125,9 +125,9 @@ async fn with_result(request: AuthenticatedRequest, verification: Markup) -> Pag
     page(&request, "Audit", content).await
 }
 
-/// What a record that is about no call concerns.
-fn particulars(entry: &TimelineEntry) -> String {
-    // An edit that does not load has no revision. The one in the record is that of the rules that stayed.
+/// A summary of an audit record that does not concern a call.
+fn summary(entry: &TimelineEntry) -> String {
+    // A rejected edit has no revision. The record holds the revision that stayed in force.
     if entry.event == "policy_rejected" {
         let [file, revision] =
             ["file", "policy_revision"].map(|name| entry.detail[name].as_str().unwrap_or_default());
@@ -140,7 +140,7 @@ fn particulars(entry: &TimelineEntry) -> String {
     let target = Target::deserialize(&entry.detail["target"])
         .ok()
         .map(|target| target.to_string());
-    let named = PARTICULARS
+    let named = SUMMARY_FIELDS
         .iter()
         .filter_map(|path| entry.detail.pointer(path)?.as_str().map(str::to_owned));
     target
@@ -153,12 +153,12 @@ fn particulars(entry: &TimelineEntry) -> String {
 pub async fn act(request: AuthenticatedRequest) -> Page {
     request.needs(&[scope::COMPLIANCE])?;
     if request.field("action") == "verify" {
-        let result = match reading(&request, |log| log.verify(Vec::new())).await? {
+        let result = match with_log(&request, |log| log.verify(Vec::new())).await? {
             Ok(verified) => {
                 html! { p.alert.good role="status" { "The log is intact: " (verified.head().seq) " records." } }
             }
-            Err(doubt) => {
-                html! { p.alert.bad role="alert" { "The log cannot be trusted: " (text(doubt)) "." } }
+            Err(error) => {
+                html! { p.alert.bad role="alert" { "The log cannot be trusted: " (text(error)) "." } }
             }
         };
         return with_result(request, result).await;
@@ -177,10 +177,8 @@ pub async fn act(request: AuthenticatedRequest) -> Page {
 }
 
 async fn archive(request: &AuthenticatedRequest) -> Reply<Vec<u8>> {
-    let (zone, now) = (
-        &request.context().pipeline.profile.time_zone,
-        request.context().ledger.clock.now(),
-    );
+    let zone = &request.app().pipeline.profile.time_zone;
+    let now = request.app().ledger.clock.now();
     let scope = match (
         request.filled("run"),
         request.filled("from"),
@@ -199,7 +197,7 @@ async fn archive(request: &AuthenticatedRequest) -> Reply<Vec<u8>> {
             ));
         }
     };
-    let zipped = reading(request, move |log| {
+    let zipped = with_log(request, move |log| {
         let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
         for (name, text) in Pack::build(log, scope, now)?.files {
             archive.start_file(name, SimpleFileOptions::default())?;
@@ -210,20 +208,24 @@ async fn archive(request: &AuthenticatedRequest) -> Reply<Vec<u8>> {
     zipped.await?.map_err(invalid)
 }
 
-/// Reading the whole log takes a core, so only one person does it at a time.
-async fn reading<T: Send + 'static>(
+/// Runs `work` on a blocking thread. Reading the whole log occupies a core, so only one runs at a
+/// time.
+async fn with_log<T: Send + 'static>(
     request: &AuthenticatedRequest,
     work: impl FnOnce(&Log) -> T + Send + 'static,
 ) -> Reply<T> {
-    static TURN: Semaphore = Semaphore::const_new(1);
+    static READERS: Semaphore = Semaphore::const_new(1);
     let busy =
         || Code::RateLimited.because("The log could not be read just now. Try again shortly.");
-    let turn = TURN.acquire().await.map_err(|_| busy())?;
+    let permit = READERS.acquire().await.map_err(|_| busy())?;
     let log = Log {
-        store: request.context().ledger.store_location.clone(),
-        data_dir: request.context().ledger.data_dir.clone(),
+        store: request.app().ledger.store_location.clone(),
+        data_dir: request.app().ledger.data_dir.clone(),
     };
-    tokio::task::spawn_blocking(move || (work(&log), turn).0)
-        .await
-        .map_err(|_| busy())
+    tokio::task::spawn_blocking(move || {
+        let _permit = permit;
+        work(&log)
+    })
+    .await
+    .map_err(|_| busy())
 }

@@ -1,4 +1,4 @@
-//! One call: all that an approver needs to know, and all that has happened to it.
+//! The page of one call: its details, decision forms and timeline.
 
 use axum::extract::Path;
 use maud::{Markup, html};
@@ -18,7 +18,8 @@ const HISTORY_SHOWN: u32 = 5;
 
 pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page {
     let call = request.admin.perform(&PAYMENT, &id, Nothing {}).await?;
-    // A log that was tampered with may have lost them all, and the audit page says so.
+    // A tampered log may have lost this call's records. Show the call anyway; verifying the log
+    // reports the tampering.
     let timeline = request
         .admin
         .perform(&TIMELINE, &id, Nothing {})
@@ -45,7 +46,7 @@ pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page
         .filter(|_| call.state == State::Held)
         .map_or(&call.reasons, |hold| &hold.reasons)
         .clone();
-    // The alerts have these.
+    // Omit the reasons that are already shown as alerts.
     let is_prominent = |reason: &Reason| warnings::PROMINENT.iter().any(|code| reason.is(*code));
     why.retain(|reason| hold.is_none() || !(is_prominent(reason) || reason.is(Code::Frozen)));
     let forms = decision::forms(&request, &call, &repeats::marker(&request, &timeline)).await?;
@@ -69,8 +70,8 @@ pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page
                         ("Approvals", call.hold.as_ref().map(votes)),
                         ("Time left", hold.map(|hold| text(time_left(&request, hold.expires_at)))),
                         ("Next check", call.next_check_at.map(|at| time(&request, at))),
-                        ("Note", call.settlement.as_ref().and_then(|it| it.note.as_ref()).map(text)),
-                        ("Evidence", call.settlement.as_ref().and_then(|it| it.evidence.as_ref()).map(text)),
+                        ("Note", call.settlement.as_ref().and_then(|settlement| settlement.note.as_ref()).map(text)),
+                        ("Evidence", call.settlement.as_ref().and_then(|settlement| settlement.evidence.as_ref()).map(text)),
                     ]))
                     @if call.state == State::Held { h3 { "Why it is held" } }
                     (reasons(&why))
@@ -87,7 +88,7 @@ pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page
             }
             div.stack {
                 div.stack #decision data-live { (forms) }
-                div.stack #story data-live { (story(&request, &call, &timeline)) }
+                div.stack #history data-live { (history(&request, &call, &timeline)) }
             }
         }
     };
@@ -113,7 +114,7 @@ fn votes(hold: &Hold) -> Markup {
 /// The payee's history, and the call's effect on budgets.
 async fn background(request: &AuthenticatedRequest, call: &CallView) -> Reply<Markup> {
     let id = call.id;
-    let found = request.context().ledger.transact(move |ledger, tx, now| {
+    let found = request.app().ledger.transact(move |ledger, tx, now| {
         let Some(call) = tx.call(id)? else {
             return Ok((None, Vec::new()));
         };
@@ -188,7 +189,7 @@ async fn background(request: &AuthenticatedRequest, call: &CallView) -> Reply<Ma
     })
 }
 
-fn story(request: &AuthenticatedRequest, call: &CallView, timeline: &[TimelineEntry]) -> Markup {
+fn history(request: &AuthenticatedRequest, call: &CallView, timeline: &[TimelineEntry]) -> Markup {
     let answer = call
         .result
         .iter()

@@ -18,8 +18,9 @@ use crate::ledger::StoreError;
 use crate::model::reason::Code;
 use crate::model::scope;
 
-/// Errors are shown here and never sent on, or anyone could use this page to redirect people.
-fn shown(OAuthError(code, description): OAuthError) -> Response {
+/// Shows an OAuth error as a page. Redirecting errors to the client would make this an open
+/// redirector.
+fn error_page(OAuthError(code, description): OAuthError) -> Response {
     Problem::from(Code::InvalidRequest.because(format!(
         "The client's request is not valid ({code}). {description}"
     )))
@@ -29,24 +30,31 @@ fn shown(OAuthError(code, description): OAuthError) -> Response {
 async fn checked(
     anonymous: AnonymousRequest,
 ) -> Result<(AuthenticatedRequest, Authorization), Response> {
-    let context = anonymous.context().clone();
-    let asked =
-        AuthorizationRequest::parse(&context.identity, anonymous.uri.query().unwrap_or_default())
-            .map_err(shown)?;
-    // Only someone who is signed in can make the gateway fetch.
-    let (request, authorization) = if asked.needs_a_fetch() {
+    let app = anonymous.app().clone();
+    let parsed =
+        AuthorizationRequest::parse(&app.identity, anonymous.uri.query().unwrap_or_default())
+            .map_err(error_page)?;
+    // Require a session before fetching a client's metadata, so that anonymous requests cannot
+    // cause outbound requests.
+    let (request, authorization) = if parsed.needs_a_fetch() {
         (
             anonymous.signed_in().await?,
-            asked.with_client(&context.identity).await.map_err(shown)?,
+            parsed
+                .with_client(&app.identity)
+                .await
+                .map_err(error_page)?,
         )
     } else {
-        let authorization = asked.with_client(&context.identity).await.map_err(shown)?;
+        let authorization = parsed
+            .with_client(&app.identity)
+            .await
+            .map_err(error_page)?;
         (anonymous.signed_in().await?, authorization)
     };
-    if authorization.is_for_command_line()
-        && !request.signed_in.is_fresh(context.ledger.clock.now())
-    {
-        return Err(Redirect::to(&sign_in::then_to(request.here())).into_response());
+    if authorization.is_for_command_line() && !request.signed_in.is_fresh(app.ledger.clock.now()) {
+        return Err(
+            Redirect::to(&sign_in::url_returning_to(request.current_url())).into_response(),
+        );
     }
     Ok((request, authorization))
 }
@@ -65,7 +73,8 @@ pub async fn show(anonymous: AnonymousRequest) -> Result<Response, Response> {
             request.form("consent", for_client(&request, &authorization)),
         ),
     };
-    // Browsers apply `form-action` to where a form's answer redirects.
+    // Browsers also apply `form-action` to the redirect that follows a form, so allow the client's
+    // scheme.
     let policy = HeaderValue::try_from(format!(
         "{CONTENT_POLICY} {}:",
         authorization.redirect.scheme()
@@ -91,11 +100,9 @@ fn for_command_line(request: &AuthenticatedRequest) -> Markup {
 }
 
 fn for_client(request: &AuthenticatedRequest, authorization: &Authorization) -> Markup {
-    let (client, redirect, offer) = (
-        &authorization.client,
-        &authorization.redirect,
-        authorization.grantable_scopes(&request.signed_in.person),
-    );
+    let client = &authorization.client;
+    let redirect = &authorization.redirect;
+    let offer = authorization.grantable_scopes(&request.signed_in.person);
     let meaning = |name: &str| match name {
         scope::STATUS => "See balances and the status of payments",
         scope::QUOTE => "Ask for quotes",
@@ -132,7 +139,7 @@ fn for_client(request: &AuthenticatedRequest, authorization: &Authorization) -> 
                 "Its calls count as yours, so someone else approves them. You can disconnect it under your account."
             }
         }
-        @if would_get_the_cookie(request, authorization) {
+        @if client_could_read_cookie(request, authorization) {
             p.hint { "It runs beside the gateway, so answering also signs you out of the console." }
         }
         (buttons("Allow", !offer.is_empty()))
@@ -148,20 +155,22 @@ fn buttons(label: &str, can_allow: bool) -> Markup {
     }
 }
 
-/// Cookies ignore ports, so a client on the gateway's own host could have the browser bring it the
-/// sign-in. The demo's guest, who could not sign in again, has only simulated money to lose.
-fn would_get_the_cookie(request: &AuthenticatedRequest, authorization: &Authorization) -> bool {
-    let own = &request.context().identity.public_url;
-    let is_beside = authorization.redirect.host() == own.host()
+/// Whether the client could receive the session cookie, in which case consent ends the session.
+///
+/// Cookies ignore ports, so the browser would send the cookie to a client on the gateway's host.
+/// The demo's guest is exempt: a guest cannot sign in again, and has only simulated money.
+fn client_could_read_cookie(request: &AuthenticatedRequest, authorization: &Authorization) -> bool {
+    let own = &request.app().identity.public_url;
+    let is_same_host = authorization.redirect.host() == own.host()
         || (is_loopback(own) && is_loopback(&authorization.redirect));
-    is_beside && !authorization.is_for_command_line() && request.signed_in.person.has_enrolled()
+    is_same_host && !authorization.is_for_command_line() && request.signed_in.person.has_enrolled()
 }
 
 pub async fn act(anonymous: AnonymousRequest) -> Result<Response, Response> {
-    let (context, uri) = (anonymous.context().clone(), anonymous.uri.clone());
+    let (app, uri) = (anonymous.app().clone(), anonymous.uri.clone());
     let ticked = (anonymous.field("answer") == "allow").then(|| anonymous.all("grant").join(" "));
     let form = json!([
-        anonymous.here(),
+        anonymous.current_url(),
         anonymous.field("form_token"),
         anonymous.field(sign_in::ORIGIN_KEY_FIELD),
         ticked
@@ -171,35 +180,37 @@ pub async fn act(anonymous: AnonymousRequest) -> Result<Response, Response> {
     let answer = async |authorization: &Authorization, signed_in: &SignedIn| {
         let next = match &ticked {
             Some(ticked) => authorization
-                .allow(&context.identity, signed_in, ticked)
+                .allow(&app.identity, signed_in, ticked)
                 .await
-                .map_err(shown)?,
-            None => authorization.deny(&context.identity),
+                .map_err(error_page)?,
+            None => authorization.deny(&app.identity),
         };
         Ok::<_, Response>(Redirect::to(next.as_str()))
     };
     let (request, authorization) = match checked(anonymous).await {
         Ok(checked) => checked,
-        // The first of two taps may have ended the sign-in, and the browser shows only the second answer.
+        // On a double submission, the first request may have ended the session. The browser shows
+        // only the second response, so answer again using the session that this same form ended.
         Err(refusal) => {
-            let Some(signed_in) = ended_by(&context.identity, &form)
-                .await
-                .map_err(store_failed)?
+            let Some(signed_in) = ended_by(&app.identity, &form).await.map_err(store_failed)?
             else {
                 return Err(refusal);
             };
-            let asked =
-                AuthorizationRequest::parse(&context.identity, uri.query().unwrap_or_default())
-                    .map_err(shown)?;
-            let authorization = asked.with_client(&context.identity).await.map_err(shown)?;
+            let parsed =
+                AuthorizationRequest::parse(&app.identity, uri.query().unwrap_or_default())
+                    .map_err(error_page)?;
+            let authorization = parsed
+                .with_client(&app.identity)
+                .await
+                .map_err(error_page)?;
             return Ok((cookie_removal, answer(&authorization, &signed_in).await?).into_response());
         }
     };
     let redirect = answer(&authorization, &request.signed_in).await?;
-    if !would_get_the_cookie(&request, &authorization) {
+    if !client_could_read_cookie(&request, &authorization) {
         return Ok(redirect.into_response());
     }
-    end_after(&context.identity, &request.signed_in, &form)
+    end_after(&app.identity, &request.signed_in, &form)
         .await
         .map_err(store_failed)?;
     Ok((cookie_removal, redirect).into_response())

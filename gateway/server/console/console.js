@@ -1,19 +1,20 @@
-// Keeps each element marked `data-live` as the server would now draw it. Every page works without this.
+// Polls the page, and replaces each `data-live` element that has changed. Every page works without
+// this script.
 
-const EVERY_MS = 3000;
-const PATIENCE_MS = 20000;
+const POLL_INTERVAL_MS = 3000;
+const TIMEOUT_MS = 20000;
 const PAUSE_MS = 2000;
 
-/** What the server last drew, by id. An element is replaced only when that changes, so typing survives. */
-const drawn = new Map(Array.from(document.querySelectorAll("[data-live]"), (it) => [it.id, it.outerHTML]));
-let tag = "";
-let submittedAt = -PATIENCE_MS;
+/** The server's last HTML for each live element, by id. An element is replaced only when its HTML changes. */
+const rendered = new Map(Array.from(document.querySelectorAll("[data-live]"), (live) => [live.id, live.outerHTML]));
+let etag = "";
+let submittedAt = -TIMEOUT_MS;
 document.addEventListener("submit", () => {
   submittedAt = performance.now();
 });
 
-// Over plain http the cookie goes to every port of this host, but local storage does not. A sign-in whose form
-// carried this key takes no later form without it.
+// Over plain http the session cookie goes to every port of this host, but local storage is per
+// origin. A session whose sign-in form carried this key rejects any later form without it.
 document.addEventListener("formdata", (event) => {
   if (location.protocol !== "http:" || !(event.target instanceof HTMLFormElement) || event.target.method !== "post")
     return;
@@ -22,22 +23,22 @@ document.addEventListener("formdata", (event) => {
   event.formData.set("origin_key", key);
 });
 
-/** What a form would do: its hidden fields name the act and its object. @param {HTMLFormElement | null} form */
-function purpose(form) {
-  return Array.from(form?.querySelectorAll("input[type=hidden]") ?? [], (it) => it.getAttribute("value")).join();
+/** Identifies a form by its hidden fields: its action and target. @param {HTMLFormElement | null} form */
+function formKey(form) {
+  return Array.from(form?.querySelectorAll("input[type=hidden]") ?? [], (input) => input.getAttribute("value")).join();
 }
 
-/** The same for an element and its successor. @param {Element | null} it */
-function identity(it) {
-  if (!(it instanceof HTMLInputElement)) return it?.getAttribute("href");
-  return [purpose(it.form), it.name, it.type === "checkbox" || it.type === "radio" ? it.value : ""].join();
+/** A key that matches a link or input across refreshes. @param {Element | null} element */
+function elementKey(element) {
+  if (!(element instanceof HTMLInputElement)) return element?.getAttribute("href");
+  return [formKey(element.form), element.name, element.type === "checkbox" || element.type === "radio" ? element.value : ""].join();
 }
 
-/** A button that is about to be pressed must not come to mean something else. @param {Element} old @param {Element} fresh */
-function guard(old, fresh) {
-  const before = Array.from(old.querySelectorAll("form"), purpose);
+/** Briefly disables a form whose action changed under the pointer. @param {Element} old @param {Element} fresh */
+function pauseChangedForms(old, fresh) {
+  const before = Array.from(old.querySelectorAll("form"), formKey);
   const forms = Array.from(fresh.querySelectorAll("form"));
-  const changed = forms.filter((form, place) => place < before.length && before[place] !== purpose(form));
+  const changed = forms.filter((form, index) => index < before.length && before[index] !== formKey(form));
   const notice = { className: "alert warn", role: "alert", textContent: "This has just changed. Check it again." };
   changed[0]?.before(Object.assign(document.createElement("p"), notice));
   for (const form of changed) {
@@ -48,44 +49,44 @@ function guard(old, fresh) {
 
 /** @param {Element} old @param {Element} fresh */
 function replace(old, fresh) {
-  const focused = old.contains(document.activeElement) && identity(document.activeElement);
-  const typed = new Map(Array.from(old.querySelectorAll("input"), (it) => [identity(it), it]));
+  const focused = old.contains(document.activeElement) && elementKey(document.activeElement);
+  const typed = new Map(Array.from(old.querySelectorAll("input"), (input) => [elementKey(input), input]));
   for (const input of fresh.querySelectorAll("input")) {
-    const twin = typed.get(identity(input));
-    if (twin) Object.assign(input, { value: twin.value, checked: twin.checked });
+    const previous = typed.get(elementKey(input));
+    if (previous) Object.assign(input, { value: previous.value, checked: previous.checked });
   }
-  const opened = Array.from(old.querySelectorAll("details[open] > summary"), (it) => it.textContent);
+  const opened = Array.from(old.querySelectorAll("details[open] > summary"), (summary) => summary.textContent);
   for (const summary of fresh.querySelectorAll("summary")) {
     if (opened.includes(summary.textContent)) summary.parentElement?.setAttribute("open", "");
   }
-  guard(old, fresh);
+  pauseChangedForms(old, fresh);
   old.replaceWith(fresh);
-  // Never onto a button: it may now mean something else.
-  const same = Array.from(fresh.querySelectorAll("a, input")).find((it) => identity(it) === focused);
+  // Restore focus to a link or an input, but never to a button, whose action may have changed.
+  const same = Array.from(fresh.querySelectorAll("a, input")).find((element) => elementKey(element) === focused);
   if (same instanceof HTMLElement) same.focus({ preventScroll: true });
 }
 
 async function refresh() {
   const response = await fetch(location.href, {
-    headers: { "If-None-Match": tag },
-    signal: AbortSignal.timeout(PATIENCE_MS),
+    headers: { "If-None-Match": etag },
+    signal: AbortSignal.timeout(TIMEOUT_MS),
   });
   if (response.status === 304) return;
-  // Leaving the page would cancel a form that is on its way, along with the reply that says what became of it.
-  if (response.redirected && performance.now() - submittedAt < PATIENCE_MS) return;
+  // Navigating to the sign-in page would cancel a form submission in flight, and lose its response.
+  if (response.redirected && performance.now() - submittedAt < TIMEOUT_MS) return;
   if (response.redirected) return location.assign(response.url);
   if (!response.ok) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  tag = response.headers.get("ETag") ?? "";
-  for (const [id, html] of drawn) {
-    const [old, fresh] = [document, page].map((it) => it.getElementById(id));
+  etag = response.headers.get("ETag") ?? "";
+  for (const [id, html] of rendered) {
+    const [old, fresh] = [document, page].map((root) => root.getElementById(id));
     if (!old || !fresh || fresh.outerHTML === html) continue;
-    drawn.set(id, fresh.outerHTML);
+    rendered.set(id, fresh.outerHTML);
     replace(old, fresh);
   }
 }
 
-async function follow() {
+async function poll() {
   if (!document.hidden) {
     const isCurrent = await refresh().then(
       () => true,
@@ -93,7 +94,7 @@ async function follow() {
     );
     document.getElementById("offline")?.toggleAttribute("hidden", isCurrent);
   }
-  setTimeout(follow, EVERY_MS);
+  setTimeout(poll, POLL_INTERVAL_MS);
 }
 
-if (drawn.size > 0) setTimeout(follow, EVERY_MS);
+if (rendered.size > 0) setTimeout(poll, POLL_INTERVAL_MS);

@@ -21,16 +21,20 @@ const CHECKLIST: [&str; 5] = [
     "Nobody has pressed me to hurry or to keep it quiet, and I gain nothing by it.",
 ];
 
-/// Whether this person, under any of their names, is the call's requester, whether they have approved it,
-/// and whatever keeps them from approving it.
-async fn own_part(
-    request: &AuthenticatedRequest,
-    call: &CallView,
-) -> Reply<(bool, bool, Option<Reason>)> {
+/// How the signed-in person, under any of their identities, relates to a call.
+#[derive(Default)]
+struct Involvement {
+    is_requester: bool,
+    has_voted: bool,
+    /// Why the person may not approve the call.
+    obstacle: Option<Reason>,
+}
+
+async fn involvement(request: &AuthenticatedRequest, call: &CallView) -> Reply<Involvement> {
     let (id, me) = (call.id, request.admin.person.id.clone());
-    let found = request.context().ledger.transact(move |_, tx, now| {
+    let found = request.app().ledger.transact(move |_, tx, now| {
         let Some(call) = tx.call(id)? else {
-            return Ok((false, false, None));
+            return Ok(Involvement::default());
         };
         let voters = call
             .hold
@@ -38,11 +42,11 @@ async fn own_part(
             .flat_map(|hold| &hold.votes)
             .map(|vote| &vote.by);
         let obstacle = call.may_be_approved_by(tx, &me, now)?.err();
-        Ok((
-            call.intent.caller.stands_for(tx, &me, now)?,
-            me.is_among(tx, voters, now)?,
+        Ok(Involvement {
+            is_requester: call.intent.caller.stands_for(tx, &me, now)?,
+            has_voted: me.is_among(tx, voters, now)?,
             obstacle,
-        ))
+        })
     });
     Ok(found.await?)
 }
@@ -53,12 +57,16 @@ pub async fn forms(
     call: &CallView,
     marker: &Markup,
 ) -> Reply<Markup> {
-    let (is_mine, has_voted, obstacle) = own_part(request, call).await?;
+    let Involvement {
+        is_requester,
+        has_voted,
+        obstacle,
+    } = involvement(request, call).await?;
     Ok(html! {
         @if let Some(hold) = call.hold.as_ref().filter(|_| call.state.is_waiting() && request.admin.may(&APPROVE)) {
             section {
                 h2 { "Your decision" }
-                @if is_mine {
+                @if is_requester {
                     p { "This was asked for on your behalf, so someone else must approve it." }
                 } @else if has_voted {
                     p.alert.good {
@@ -81,7 +89,7 @@ pub async fn forms(
             }
         }
         @if request.admin.may(&SETTLE) {
-            @if !is_mine {
+            @if !is_requester {
                 (settlement::section(request, call, marker))
             } @else if matches!(call.state, State::Pending | State::Unknown) {
                 section { p { "This was asked for on your behalf, so someone else must settle it." } }
@@ -98,11 +106,11 @@ fn approval(request: &AuthenticatedRequest, call: &CallView, hold: &Hold) -> Mar
         @if hold.has_checklist() {
             fieldset {
                 legend { "Enhanced review" }
-                @for (point, words) in CHECKLIST.iter().enumerate() {
+                @for (point, wording) in CHECKLIST.iter().enumerate() {
                     label.choice {
                         @let is_ticked = request.all("point").contains(&&*point.to_string());
                         input type="checkbox" name="point" value=(point) required checked[is_ticked];
-                        (words)
+                        (wording)
                     }
                 }
             }
@@ -110,8 +118,8 @@ fn approval(request: &AuthenticatedRequest, call: &CallView, hold: &Hold) -> Mar
         @for name in &call.missing_secrets {
             label { (text(name)) input type="password" name={ "secret." (name) } autocomplete="off" required[is_last]; }
         }
-        @if let Some(words) = &confirmation {
-            label.choice.alert.bad { input type="checkbox" name="despite_warning" value="yes" required; (words) }
+        @if let Some(wording) = &confirmation {
+            label.choice.alert.bad { input type="checkbox" name="despite_warning" value="yes" required; (wording) }
         }
         (proof(request, true))
         @if confirmation.is_some() {
@@ -126,10 +134,10 @@ fn approval(request: &AuthenticatedRequest, call: &CallView, hold: &Hold) -> Mar
     }
 }
 
-/// What the last approval leads to, as things stand.
+/// What would happen after the last approval, given current freezes and upstream health.
 fn what_follows(request: &AuthenticatedRequest, call: &CallView) -> &'static str {
     let upstream = request
-        .context()
+        .app()
         .pipeline
         .registry
         .upstreams()
@@ -146,11 +154,12 @@ fn what_follows(request: &AuthenticatedRequest, call: &CallView) -> &'static str
 }
 
 pub async fn act(Path(id): Path<String>, request: AuthenticatedRequest) -> Page {
-    // Looking first keeps a repeat from using up a proof. Looking again finds a first request that was still running.
+    // Check for a resubmission before acting, so that a repeat does not consume a one-time code.
+    // Check again after a failure, because the first submission may have committed in between.
     let mut outcome = Ok(());
-    if !repeats::was_taken(&request, &id).await
+    if !repeats::was_applied(&request, &id).await
         && let Err(reason) = decide(&request, &id).await
-        && !repeats::was_taken(&request, &id).await
+        && !repeats::was_applied(&request, &id).await
     {
         outcome = Err(reason);
     }
@@ -166,7 +175,8 @@ async fn decide(request: &AuthenticatedRequest, id: &str) -> Reply<CallView> {
             let call = admin.perform(&PAYMENT, id, Nothing {}).await?;
             let checklist = (0..CHECKLIST.len())
                 .all(|point| request.all("point").contains(&&*point.to_string()));
-            // For a page that is out of date, the refusal of the approval itself says more.
+            // If the page is stale, skip the warning check, so that the approval fails with the
+            // more useful error.
             let is_current = call.state == State::Held && call.digest == request.field("digest");
             if let Some(hold) = &call.hold {
                 hold.check_review(

@@ -1,4 +1,5 @@
-//! Forms that arrive after their sign-in has ended. They cannot be carried out, and the person must not think so.
+//! Handles a form submitted after its session ended, making clear that the action was not
+//! performed.
 
 use axum::response::Response;
 use maud::{Markup, html};
@@ -25,16 +26,17 @@ fn consequence(action: &str) -> &'static str {
     }
 }
 
-/// The reply to such a form. The browser may have signed in anew since, in another window.
-pub fn page(anonymous: &AnonymousRequest, is_signed_in_anew: bool) -> Response {
+/// The response to such a form. `has_new_session` means that the browser now has a different
+/// session, as after signing in from another window.
+pub fn page(anonymous: &AnonymousRequest, has_new_session: bool) -> Response {
     let action = anonymous.field("action");
     let query = serde_urlencoded::to_string([(PARAMETER, action)]).unwrap_or_default();
     let back = match anonymous.uri.path() {
-        AUTHORIZE_PATH => anonymous.here().to_owned(),
+        AUTHORIZE_PATH => anonymous.current_url().to_owned(),
         SIGN_OUT_PATH => "/console/account".to_owned(),
         path => format!("{path}?{query}"),
     };
-    let (cause, link, words) = if is_signed_in_anew {
+    let (cause, link, wording) = if has_new_session {
         (
             Code::ProofInvalid.because("That form is not from this sign-in."),
             back,
@@ -43,13 +45,13 @@ pub fn page(anonymous: &AnonymousRequest, is_signed_in_anew: bool) -> Response {
     } else {
         (
             Code::ProofRequired.because("Your sign-in had ended."),
-            sign_in::then_to(&back),
+            sign_in::url_returning_to(&back),
             "Sign in again",
         )
     };
     let content = html! {
         p { strong { (consequence(action)) } }
-        p { a.button.primary href=(link) { (words) } }
+        p { a.button.primary href=(link) { (wording) } }
         p.hint { "Then press the button once more." }
     };
     card(
@@ -63,7 +65,7 @@ pub fn page(anonymous: &AnonymousRequest, is_signed_in_anew: bool) -> Response {
     )
 }
 
-/// Says it again on the page that the person comes back to.
+/// Repeats the warning on the page that the person returns to after signing in.
 pub fn reminder(anonymous: &AnonymousRequest) -> Markup {
     let action = anonymous.parameter(PARAMETER);
     html! {

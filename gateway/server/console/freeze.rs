@@ -1,4 +1,4 @@
-//! The emergency stop.
+//! The freeze page: stops and resumes payments.
 
 use maud::{Markup, html};
 
@@ -14,7 +14,7 @@ use crate::model::scope;
 use crate::server::api::views::{FreezeTarget, FreezeView, Nothing};
 use crate::server::api::{FREEZE, FREEZES, Reply, UNFREEZE};
 
-/// Who could lift a freeze, as one person sees it. Nobody can lift the freeze of their own agent.
+/// Who can lift a freeze, relative to the signed-in person. Nobody can lift a freeze on themselves.
 #[derive(Clone, Copy, PartialEq)]
 enum Lifter {
     ThisPerson,
@@ -27,7 +27,7 @@ async fn lifter(request: &AuthenticatedRequest, target: &Target) -> Reply<Lifter
         return Ok(Lifter::ThisPerson);
     };
     let me = request.admin.person.id.clone();
-    let found = request.context().ledger.transact(move |_, tx, now| {
+    let found = request.app().ledger.transact(move |_, tx, now| {
         if !agent.is_same_person(tx, &me, now)? {
             return Ok(Lifter::ThisPerson);
         }
@@ -120,7 +120,7 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
                     (request.form("freeze", html! {
                         label {
                             "Upstream" select name="upstream" required {
-                                @for name in request.context().pipeline.registry.upstreams().keys() { option { (name) } }
+                                @for name in request.app().pipeline.registry.upstreams().keys() { option { (name) } }
                             }
                         }
                         button.danger { "Freeze this upstream" }
@@ -134,8 +134,8 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
 
 pub async fn act(request: AuthenticatedRequest) -> Page {
     // A field that was left empty must not widen the target to everything.
-    let [agent, upstream] =
-        ["agent", "upstream"].map(|name| request.all(name).first().map(|it| (*it).to_owned()));
+    let [agent, upstream] = ["agent", "upstream"]
+        .map(|name| request.all(name).first().map(|value| (*value).to_owned()));
     let which = FreezeTarget { agent, upstream };
     let outcome = if request.field("action") == "unfreeze" {
         unfreeze(&request, which).await
@@ -179,7 +179,7 @@ async fn unfreeze(request: &AuthenticatedRequest, which: FreezeTarget) -> Reply<
         )));
     }
     match request.admin.perform(&UNFREEZE, "", which).await {
-        // It is lifted already, as after a double tap, and the page shows what is still frozen.
+        // The freeze is already lifted, as after a double submission, which is not an error.
         Err(reason) if reason.is(Code::NotFound) => Ok(()),
         outcome => outcome.map(drop),
     }

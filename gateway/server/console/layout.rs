@@ -1,4 +1,4 @@
-//! The frames around pages.
+//! Page layouts: the console with its navigation, and the standalone card.
 
 use std::sync::LazyLock;
 
@@ -56,10 +56,10 @@ const SECTIONS: [(&str, &str, &[&str]); 9] = [
     ("/console/audit", "Audit", &[scope::COMPLIANCE]),
 ];
 
-/// A page of the console proper. The script keeps each element marked `data-live` up to date.
+/// A page with the console's navigation. console.js refreshes each element marked `data-live`.
 pub async fn page(request: &AuthenticatedRequest, title: &str, content: Markup) -> Page {
     let held = request
-        .context()
+        .app()
         .ledger
         .store
         .transact(|tx| tx.count_calls(State::Held, MAX_COUNTED))
@@ -105,7 +105,7 @@ pub async fn page(request: &AuthenticatedRequest, title: &str, content: Markup) 
     Ok(document(title, request.refusal.as_ref(), "console", body))
 }
 
-/// A freeze that may stop nothing is kept apart from those that are known to bind.
+/// The freeze banners. A freeze that may have no effect gets a separate warning.
 fn frozen(freezes: &[FreezeView]) -> Markup {
     let binding = freezes.iter().filter(|view| view.warning.is_none());
     let binding: Vec<String> = binding.map(|view| view.freeze.target.to_string()).collect();

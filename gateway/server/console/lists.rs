@@ -17,7 +17,7 @@ use crate::server::api::{CALLBACKS, PAYMENTS, Reply, invalid};
 const PAGE: u32 = 30;
 const FILTERS: [&str; 4] = ["search", "state", "agent", "until"];
 
-/// One page of what `query` finds, and the address of the next. `next_path` must repeat the query.
+/// One page of results, and the URL of the next page. `next_path` must repeat the query's filters.
 async fn found(
     request: &AuthenticatedRequest,
     query: CallQuery,
@@ -43,8 +43,8 @@ async fn found(
     Ok((calls, older))
 }
 
-/// Those of these parameters that the page's address fills in, as a query string.
-fn given(request: &AuthenticatedRequest, names: &[&str]) -> Reply<String> {
+/// The non-empty query parameters among `names`, encoded as a query string.
+fn query_string(request: &AuthenticatedRequest, names: &[&str]) -> Reply<String> {
     let pairs = names
         .iter()
         .map(|name| (name, request.parameter(name)))
@@ -52,25 +52,31 @@ fn given(request: &AuthenticatedRequest, names: &[&str]) -> Reply<String> {
     serde_urlencoded::to_string(pairs.collect::<Vec<_>>()).map_err(invalid)
 }
 
-/// The page of a list that the address asks for. It takes only the filters that the page shows.
-async fn asked_for(
+/// The page of calls that the URL selects, with its paging links. Only `filters` are read from the
+/// URL.
+async fn requested_page(
     request: &AuthenticatedRequest,
     state: Option<State>,
     filters: &[&str],
 ) -> Reply<(Vec<CallView>, Markup)> {
     let query: CallQuery =
-        serde_urlencoded::from_str(&given(request, &[filters, &["before"]].concat())?)
+        serde_urlencoded::from_str(&query_string(request, &[filters, &["before"]].concat())?)
             .map_err(invalid)?;
     let query = CallQuery {
         state: state.or(query.state),
         ..query
     };
-    let (calls, older) = found(request, query, &format!("?{}&", given(request, filters)?)).await?;
+    let (calls, older) = found(
+        request,
+        query,
+        &format!("?{}&", query_string(request, filters)?),
+    )
+    .await?;
     Ok((calls, paging(request, older)))
 }
 
 pub async fn approvals(request: AuthenticatedRequest) -> Page {
-    let (calls, more) = asked_for(&request, Some(State::Held), &[]).await?;
+    let (calls, more) = requested_page(&request, Some(State::Held), &[]).await?;
     let content = html! {
         div #queue data-live {
             @if calls.is_empty() { p.empty { (if_empty(&request, "Nothing is waiting for approval.")) } }
@@ -99,7 +105,7 @@ pub async fn approvals(request: AuthenticatedRequest) -> Page {
 }
 
 pub async fn payments(request: AuthenticatedRequest) -> Page {
-    let (calls, more) = asked_for(&request, None, &FILTERS).await?;
+    let (calls, more) = requested_page(&request, None, &FILTERS).await?;
     let searchable = if request.admin.acts_on_payments() {
         "Payee, reference, key or id"
     } else {
@@ -164,31 +170,31 @@ pub async fn reconciliation(request: AuthenticatedRequest) -> Page {
         });
     }
     let callbacks = request.admin.perform(&CALLBACKS, "", Nothing {}).await?;
-    let stray = callbacks
+    let unmatched = callbacks
         .iter()
-        .filter(|it| {
+        .filter(|callback| {
             matches!(
-                it.fate,
+                callback.fate,
                 CallbackStatus::Unmatched | CallbackStatus::Unreadable
             )
         })
         .take(PAGE as usize);
-    let row = |it: &CallbackView| {
-        let says = it.says.map(parts::state).unwrap_or_default();
+    let row = |callback: &CallbackView| {
+        let says = callback.says.map(parts::state).unwrap_or_default();
         [
-            time(&request, it.received_at),
-            text(&it.route),
-            text(it.references.join(", ")),
+            time(&request, callback.received_at),
+            text(&callback.route),
+            text(callback.references.join(", ")),
             says,
-            text(it.fate),
+            text(callback.fate),
         ]
     };
     let content = html! {
         div #reconciliation data-live {
             @for section in sections { (section) }
-            h2 { "Stray callbacks" }
+            h2 { "Unmatched callbacks" }
             p.hint { "Of the latest 1,000 from providers, the newest " (PAGE) " that name no call or could not be read." }
-            (table(["Received", "Route", "Reference", "Says", "Fate"], stray.map(row), "None."))
+            (table(["Received", "Route", "Reference", "Reports", "Status"], unmatched.map(row), "None."))
         }
     };
     page(&request, "Reconciliation", content).await

@@ -1,4 +1,4 @@
-//! Standing approvals: those that exist, and the form for a new one.
+//! The mandates page: the list, and the form for a new mandate.
 
 use maud::html;
 
@@ -11,17 +11,18 @@ use crate::model::money::Money;
 use crate::server::api::views::{MandateView, NewMandate, Nothing};
 use crate::server::api::{CREATE_MANDATE, MANDATES, REVOKE_MANDATE, Reply, invalid};
 
-/// Every active one is shown.
+/// How many expired or revoked mandates are listed. Active mandates are all listed.
 const ENDED_SHOWN: usize = 20;
 
 /// A spent mandate has money again if one of its payments fails, so it is still worth revoking.
-fn stands(mandate: &MandateView) -> bool {
+fn is_revocable(mandate: &MandateView) -> bool {
     matches!(mandate.state.as_str(), "active" | "spent")
 }
 
 pub async fn show(request: AuthenticatedRequest) -> Page {
     let mandates = request.admin.perform(&MANDATES, "", Nothing {}).await?;
-    let (active, ended): (Vec<_>, Vec<_>) = mandates.iter().partition(|mandate| stands(mandate));
+    let (active, ended): (Vec<_>, Vec<_>) =
+        mandates.iter().partition(|mandate| is_revocable(mandate));
     let list = |names: &[String], otherwise| {
         text(if names.is_empty() {
             otherwise
@@ -57,7 +58,7 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
             html! {
                 div.buttons.row {
                     (badge(if mandate.state == "active" { "good" } else { "" }, &mandate.state))
-                    @if stands(mandate) && request.admin.may(&REVOKE_MANDATE) { (request.form("revoke", revoke)) }
+                    @if is_revocable(mandate) && request.admin.may(&REVOKE_MANDATE) { (request.form("revoke", revoke)) }
                 }
             },
         ]
@@ -66,7 +67,7 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
         .into_iter()
         .chain(ended.into_iter().take(ENDED_SHOWN))
         .map(row);
-    let currency = request.context().pipeline.profile.currency;
+    let currency = request.app().pipeline.profile.currency;
     let content = html! {
         p.hint {
             "A mandate lets one agent pay without a person being asked each time. Budgets and policy still apply."
@@ -78,7 +79,7 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
             h2 { "Grant a mandate" }
             section {
                 (request.form("create", html! {
-                    input type="hidden" name="newest_seen" value=(mandates.first().map(|it| it.id).unwrap_or_default());
+                    input type="hidden" name="newest_seen" value=(mandates.first().map(|newest| newest.id).unwrap_or_default());
                     div.fields {
                         (input(&request, "Agent", "agent", "", true))
                         (input(&request, "Total to pay out", "total", &format!("9,000 {currency}"), true))
@@ -105,15 +106,10 @@ pub async fn act(request: AuthenticatedRequest) -> Page {
                 .perform(&REVOKE_MANDATE, request.field("id"), Nothing {})
                 .await
         }
-        _ => {
-            async {
-                request
-                    .admin
-                    .perform(&CREATE_MANDATE, "", terms(&request)?)
-                    .await
-            }
-            .await
-        }
+        _ => match terms(&request) {
+            Ok(terms) => request.admin.perform(&CREATE_MANDATE, "", terms).await,
+            Err(reason) => Err(reason),
+        },
     };
     request.then(outcome, show).await
 }
@@ -124,8 +120,8 @@ fn terms(request: &AuthenticatedRequest) -> Reply<NewMandate> {
         request
             .field(name)
             .split([',', ';'])
-            .map(|it| it.trim().to_owned())
-            .filter(|it| !it.is_empty())
+            .map(|item| item.trim().to_owned())
+            .filter(|item| !item.is_empty())
             .collect()
     };
     Ok(NewMandate {

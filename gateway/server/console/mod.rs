@@ -1,4 +1,5 @@
-//! The console under `/console`: pages made on the server, which work without script and update with it.
+//! The web console under `/console`. Pages are rendered on the server; JavaScript only adds live
+//! updates.
 
 mod account;
 mod amounts;
@@ -41,12 +42,12 @@ const SIGN_OUT_PATH: &str = "/console/sign-out";
 const STYLE: &str = include_str!("console.css");
 const SCRIPT: &str = include_str!("console.js");
 const ICON: &str = include_str!("icon.svg");
-/// It ends with `form-action`, which the consent page extends.
+/// `form-action` must stay last, because the consent page appends to it.
 const CONTENT_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; \
     img-src 'self'; base-uri 'none'; frame-ancestors 'none'; form-action 'self'";
 
 pub fn routes(app: Arc<App>) -> Router {
-    // Their addresses change with their content.
+    // Asset URLs carry a content hash, so assets can be cached indefinitely.
     let asset = |content_type: &'static str, text: &'static str| {
         get((
             [
@@ -98,7 +99,7 @@ pub fn routes(app: Arc<App>) -> Router {
         .with_state(app)
 }
 
-/// Refuses other sites' forms, answers an unchanged page with 304, and sets the headers that every page needs.
+/// Rejects cross-site POSTs, answers 304 for an unchanged page, and sets the security headers.
 async fn harden(request: Request, next: Next) -> Response {
     let is_foreign = request
         .headers()

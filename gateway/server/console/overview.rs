@@ -29,31 +29,31 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
         )
         .await?;
     let upstreams = request.admin.perform(&UPSTREAMS, "", Nothing {}).await?;
-    let standing = request.context().ledger.transact(|ledger, tx, now| {
+    let totals = request.app().ledger.transact(|ledger, tx, now| {
         let [held, queued, unknown, pending] =
             [State::Held, State::Queued, State::Unknown, State::Pending]
-                .map(|it| tx.count_calls(it, MAX_COUNTED));
+                .map(|state| tx.count_calls(state, MAX_COUNTED));
         Ok((held?, queued?, unknown?, pending?, ledger.usage(tx, now)?))
     });
-    let (held, queued, unknown, pending, mut usage) = standing.await?;
-    // The profile's cost budgets are of no interest until a tool has a cost.
-    usage.retain(|it| it.budget.measure.counts != [Kind::Cost] || !it.holders.is_empty());
-    let ailing = upstreams
+    let (held, queued, unknown, pending, mut usage) = totals.await?;
+    // Hide cost budgets until something has been charged to them.
+    usage.retain(|usage| usage.budget.measure.counts != [Kind::Cost] || !usage.holders.is_empty());
+    let unhealthy = upstreams
         .iter()
-        .filter(|it| it.problem.is_some() || !it.differences.is_empty())
+        .filter(|upstream| upstream.problem.is_some() || !upstream.differences.is_empty())
         .count() as i64;
     let tiles = [
         (held, "waiting for approval", "approvals", "warn"),
         (queued, "approved, not yet sent", "reconciliation", "warn"),
         (unknown, "with an unknown outcome", "reconciliation", "bad"),
         (pending, "pending at a provider", "reconciliation", ""),
-        (ailing, "upstreams down or changed", "upstreams", "bad"),
+        (unhealthy, "upstreams down or changed", "upstreams", "bad"),
     ];
     let content = html! {
         div #overview data-live {
-            (super::policy::complaint(&request))
-            @if let Err(fault) = request.context().ledger.clock_check.check() { p.alert.bad { "Nothing is being sent. " (text(fault)) } }
-            @if let Some(warning) = request.context().ledger.disk.warning() { p.alert.warn { (text(warning)) } }
+            (super::policy::rejection_alert(&request))
+            @if let Err(fault) = request.app().ledger.clock_check.check() { p.alert.bad { "Nothing is being sent. " (text(fault)) } }
+            @if let Some(warning) = request.app().ledger.disk.warning() { p.alert.warn { (text(warning)) } }
             div.tiles {
                 @for (number, label, section, tone) in tiles {
                     a class={ "tile " @if number > 0 { (tone) } } href={ "/console/" (section) } {
@@ -95,7 +95,7 @@ fn budget(
                 (budget.limit)
                 @if per != Per::All { " per " (per) }
                 @if window == Window::Total { ", in all" } @else { ", each " (window) }
-                @if let Some(at) = budget.resets_at(request.context().ledger.clock.now()) { ". Resets " (time(request, at)) }
+                @if let Some(at) = budget.resets_at(request.app().ledger.clock.now()) { ". Resets " (time(request, at)) }
             }
             @if holders.is_empty() { p { "Nothing is used." } (charts::bar(budget, 0, 0)) }
             @for (holder, spent) in holders {

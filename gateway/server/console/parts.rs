@@ -1,4 +1,4 @@
-//! The small pieces that several pages share.
+//! HTML components that several pages share.
 
 use jiff::Timestamp;
 use maud::{Markup, html};
@@ -14,7 +14,8 @@ use crate::server::api::views::CallView;
 
 pub const MAX_COUNTED: u32 = 1000;
 
-/// Anything that someone else wrote. maud escapes it; this also keeps it from disguising itself.
+/// Renders untrusted text. maud escapes the HTML; this also makes control and bidirectional
+/// characters visible, so that the text cannot spoof its surroundings.
 pub fn text(value: impl ToString) -> Markup {
     html! { bdi { (plain(&value.to_string())) } }
 }
@@ -29,12 +30,12 @@ pub fn count(counted: i64) -> String {
 
 /// In the profile's time zone.
 pub fn time(anonymous: &AnonymousRequest, at: Timestamp) -> Markup {
-    let local = at.to_zoned_datetime(anonymous.context().pipeline.profile.time_zone.clone());
+    let local = at.to_zoned_datetime(anonymous.app().pipeline.profile.time_zone.clone());
     html! { time datetime=(at) title=(local.strftime("%Y-%m-%d %H:%M:%S %Z")) { (local.strftime("%-d %b %Y, %H:%M")) } }
 }
 
 pub fn time_left(anonymous: &AnonymousRequest, until: Timestamp) -> String {
-    match (until.as_second() - anonymous.context().ledger.clock.now().as_second()) / 60 {
+    match (until.as_second() - anonymous.app().ledger.clock.now().as_second()) / 60 {
         ..1 => "under a minute".to_owned(),
         minutes @ 1..120 => format!("{minutes} min"),
         minutes @ 120..2880 => format!("{} h", minutes / 60),
@@ -85,7 +86,7 @@ pub fn table<const N: usize>(
     }
 }
 
-/// Labels and values, less those that have no value.
+/// A definition list that omits labels with no value.
 pub fn facts<'a>(pairs: impl IntoIterator<Item = (&'a str, Option<Markup>)>) -> Markup {
     html! { dl { @for (label, value) in pairs { @if let Some(value) = value { dt { (label) } dd { (value) } } } } }
 }
@@ -110,7 +111,14 @@ pub fn calls(anonymous: &AnonymousRequest, calls: &[CallView], if_empty: &str) -
         ]
     };
     table(
-        ["Amount", "State", "To or from", "Agent", "Tool", "Asked"],
+        [
+            "Amount",
+            "State",
+            "To or from",
+            "Agent",
+            "Tool",
+            "Requested",
+        ],
         calls.iter().map(row),
         if_empty,
     )
@@ -134,7 +142,7 @@ fn is_later_page(anonymous: &AnonymousRequest) -> bool {
     !anonymous.parameter("before").is_empty()
 }
 
-/// What an empty page of a list says. A later page that has emptied says nothing of the pages before it.
+/// The message for an empty page. An empty later page does not mean that the whole list is empty.
 pub fn if_empty<'a>(anonymous: &AnonymousRequest, of_whole_list: &'a str) -> &'a str {
     if is_later_page(anonymous) {
         "This page of older ones is empty. There may be newer ones."
@@ -187,18 +195,13 @@ pub fn pin_input(label: &str, name: &str, is_required: bool) -> Markup {
     }
 }
 
-/// Whatever this person must add to a form that takes fresh proof.
+/// The input or notice for a form that needs fresh proof of identity.
 pub fn proof(request: &AuthenticatedRequest, is_required: bool) -> Markup {
-    let context = request.context();
-    let (rules, factors) = (
-        &context.identity.proof_rules,
-        request
-            .signed_in
-            .person
-            .factors(&context.identity.proof_rules),
-    );
+    let app = request.app();
+    let rules = &app.identity.proof_rules;
+    let factors = request.signed_in.person.factors(&app.identity.proof_rules);
     html! {
-        @if let Some(proof) = recent_proof(rules, &request.admin.person, &factors, request.signed_in.proof, context.ledger.clock.now()) {
+        @if let Some(proof) = recent_proof(rules, &request.admin.person, &factors, request.signed_in.proof, app.ledger.clock.now()) {
             p.hint {
                 "Your " @if factors.is_empty() { "sign-in" } @else { (proof.method) } " of " (time(request, proof.at))
                 " is your proof."
@@ -209,7 +212,7 @@ pub fn proof(request: &AuthenticatedRequest, is_required: bool) -> Markup {
             (pin_input("Your PIN", "pin", is_required))
         } @else if rules.takes(ProofMethod::SignIn) {
             p.alert.warn {
-                "This takes a recent sign-in. " a href=(sign_in::then_to(request.here())) { "Sign in again" } " first."
+                "This takes a recent sign-in. " a href=(sign_in::url_returning_to(request.current_url())) { "Sign in again" } " first."
             }
         } @else {
             p.alert.warn { "This takes proof that it is you. " a href="/console/account" { "Set that up" } " first." }

@@ -7,17 +7,17 @@ use super::parts::{badge, facts, text, time};
 use super::request::AuthenticatedRequest;
 use crate::model::scope;
 
-/// Nothing, while the folder loads.
-pub fn complaint(request: &AuthenticatedRequest) -> Markup {
-    let context = request.context();
+/// A warning if the latest policy edit was rejected, and otherwise nothing.
+pub fn rejection_alert(request: &AuthenticatedRequest) -> Markup {
+    let app = request.app();
     html! {
-        @if let Some(rejection) = context.pipeline.policy.status().rejection {
+        @if let Some(rejection) = app.pipeline.policy.status().rejection {
             p.alert.bad {
                 "An edit of the policy was rejected on " (time(request, rejection.at))
                 ", so the files on disk are not the rules in force. The last good revision still is. "
                 // The cause can quote a line of the file, with its comment.
                 @if request.admin.acts_on_payments() {
-                    (text(context.pipeline.profile.mask.text(&rejection.error.to_string())))
+                    (text(app.pipeline.profile.mask.text(&rejection.error.to_string())))
                 } @else {
                     "The fault is in " (text(&rejection.error.file)) "."
                 }
@@ -28,17 +28,15 @@ pub fn complaint(request: &AuthenticatedRequest) -> Markup {
 
 pub async fn show(request: AuthenticatedRequest) -> Page {
     request.needs(&scope::PEOPLE)?;
-    let (status, profile) = (
-        request.context().pipeline.policy.status(),
-        &request.context().pipeline.profile,
-    );
+    let status = request.app().pipeline.policy.status();
+    let profile = &request.app().pipeline.profile;
     let lists = status
         .payee_lists
         .iter()
         .map(|(list, size)| html! { div { (list.replace('_', " ")) ": " (size) } });
     let content = html! {
         div #policy data-live {
-            (complaint(&request))
+            (rejection_alert(&request))
             @for warning in &status.warnings { p.alert.warn { (text(warning)) } }
             div.cards {
                 section {

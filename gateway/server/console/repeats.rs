@@ -1,9 +1,9 @@
-//! Forms that are sent twice, as by a double tap. The browser shows only the second reply, so that reply must not
-//! report a failure for what the first request did.
+//! Detects a form that is submitted twice, as by a double tap. The browser shows only the second
+//! response, so that response must not report a failure when the first request succeeded.
 //!
-//! A repeat is recognised by the call's own history, and not by anything that this node remembers. Each form carries
-//! the number of the person's latest record about the call when the page was drawn. If they have since done what the
-//! form asks for, the form was taken already.
+//! Detection uses the call's audit records, so it works across nodes. Each form carries the
+//! sequence number of the person's latest record about the call at the time of rendering. A later
+//! record of the same action by that person means that the form was already applied.
 
 use maud::{Markup, html};
 
@@ -30,18 +30,19 @@ pub fn marker(request: &AuthenticatedRequest, timeline: &[TimelineEntry]) -> Mar
     html! { input type="hidden" name=(FIELD) value=(latest); }
 }
 
-/// Whether the person has done what this form asks for since its page was drawn.
-pub async fn was_taken(request: &AuthenticatedRequest, call_id: &str) -> bool {
+/// Whether the person has performed this form's action since the page was rendered.
+pub async fn was_applied(request: &AuthenticatedRequest, call_id: &str) -> bool {
     let Ok(seen) = request.field(FIELD).parse::<i64>() else {
         return false;
     };
-    // With no timeline to go by, the ledger refuses a repeat in its own words.
+    // If the timeline cannot be read, treat the form as new: the ledger still refuses a real
+    // repeat.
     let timeline = request
         .admin
         .perform(&TIMELINE, call_id, Nothing {})
         .await
         .unwrap_or_default();
-    let is_this_act = |entry: &TimelineEntry| {
+    let is_same_action = |entry: &TimelineEntry| {
         let state = entry.state.map_or("", Into::into);
         match request.field("action") {
             "approve" => entry.event == "voted",
@@ -49,5 +50,5 @@ pub async fn was_taken(request: &AuthenticatedRequest, call_id: &str) -> bool {
             _ => entry.event == "settled" && state == request.field("as"),
         }
     };
-    own(request, &timeline).any(|entry| entry.seq > seen && is_this_act(entry))
+    own(request, &timeline).any(|entry| entry.seq > seen && is_same_action(entry))
 }

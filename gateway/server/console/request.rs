@@ -1,4 +1,4 @@
-//! One request from a browser: its cookies, its fields, and whom it is signed in as.
+//! Extractors for console requests: cookies, form fields, the session and the CSRF check.
 
 use std::sync::Arc;
 
@@ -23,15 +23,15 @@ use crate::server::http::read_body_up_to;
 pub const SIGN_IN_COOKIE: &str = "lango";
 const MAX_FORM_BYTES: usize = 32 * 1024;
 
-/// From anyone.
+/// A console request whose session has not been checked.
 pub struct AnonymousRequest {
     pub app: Arc<App>,
     pub uri: Uri,
-    /// Why the form that came with it was refused, for the page that is shown again.
+    /// Why the submitted form was refused, to show when the page is rendered again.
     pub refusal: Option<Reason>,
     headers: HeaderMap,
     is_post: bool,
-    /// Anyone can write a link, so its query never fills in a form or adds to one.
+    /// Kept apart from `query`, so that a crafted link cannot fill in or add a form field.
     form: Vec<(String, String)>,
     query: Vec<(String, String)>,
 }
@@ -60,7 +60,7 @@ impl FromRequest<Arc<App>> for AnonymousRequest {
 }
 
 impl AnonymousRequest {
-    pub fn context(&self) -> &Arc<App> {
+    pub fn app(&self) -> &Arc<App> {
         &self.app
     }
 
@@ -80,7 +80,7 @@ impl AnonymousRequest {
             .collect()
     }
 
-    /// Exactly as it was typed.
+    /// A secret field, without trimming.
     pub fn secret(&self, name: &str) -> SecretString {
         self.all(name).first().copied().unwrap_or_default().into()
     }
@@ -93,9 +93,9 @@ impl AnonymousRequest {
         Some(self.field(name)).filter(|value| !value.is_empty())
     }
 
-    /// Its own path and query.
-    pub fn here(&self) -> &str {
-        self.uri.path_and_query().map_or(HOME, |it| it.as_str())
+    /// The request's path and query.
+    pub fn current_url(&self) -> &str {
+        self.uri.path_and_query().map_or(HOME, |path| path.as_str())
     }
 
     pub fn cookie(&self, name: &str) -> Option<String> {
@@ -108,13 +108,14 @@ impl AnonymousRequest {
         lines
             .flat_map(Cookie::split_parse)
             .flatten()
-            .find(|it| it.name() == name)
-            .map(|it| it.value().to_owned())
+            .find(|cookie| cookie.name() == name)
+            .map(|cookie| cookie.value().to_owned())
     }
 
-    /// Over https no other host can set it. Over http it goes to every port of the host, so it is kept to one path.
+    /// Over https, the `__Host-` prefix stops other hosts from setting the cookie. Over http, the
+    /// browser sends it to every port of the host, so it is limited to the console's path.
     fn new_cookie(&self, name: &str, value: &str) -> Cookie<'static> {
-        let cookie = match self.context().identity.public_url.scheme() {
+        let cookie = match self.app().identity.public_url.scheme() {
             "https" => Cookie::build((format!("__Host-{name}"), value.to_owned()))
                 .path("/")
                 .secure(true),
@@ -126,7 +127,9 @@ impl AnonymousRequest {
     /// An empty value removes the cookie.
     pub fn set_cookie(&self, name: &str, value: &str) -> (header::HeaderName, String) {
         let mut cookie = self.new_cookie(name, value);
-        value.is_empty().then(|| cookie.make_removal());
+        if value.is_empty() {
+            cookie.make_removal();
+        }
         (header::SET_COOKIE, cookie.to_string())
     }
 
@@ -136,20 +139,24 @@ impl AnonymousRequest {
         (header::SET_COOKIE, cookie.to_string())
     }
 
-    /// Gives the sign-in that it carries. A form must also carry the token that only this site's pages know.
+    /// Authenticates the request by its session cookie. A POST must also carry the session's CSRF
+    /// token.
     pub async fn signed_in(self) -> Result<AuthenticatedRequest, Response> {
         let token = self.cookie(SIGN_IN_COOKIE).unwrap_or_default();
         let found = if token.is_empty() {
             Ok(None)
         } else {
-            find(&self.context().identity, &token).await
+            find(&self.app().identity, &token).await
         };
         let Some(signed_in) = found.map_err(|error| Problem::from(error).into_response())? else {
-            // Signing in leads back to a request for consent, and a second sign-out has nothing left to do.
+            // Two forms need no warning: signing in returns to the consent page anyway, and
+            // sign-out, which has no `action`, has nothing left to do.
             if self.filled("action").is_some() && self.uri.path() != AUTHORIZE_PATH {
                 return Err(dropped::page(&self, false));
             }
-            return Err(Redirect::to(&sign_in::then_to(self.here())).into_response());
+            return Err(
+                Redirect::to(&sign_in::url_returning_to(self.current_url())).into_response()
+            );
         };
         let form_token = digest(["form", &token]);
         let is_own_form = digest([self.field("form_token")]) == digest([&form_token])
@@ -169,7 +176,7 @@ impl AnonymousRequest {
     }
 }
 
-/// From someone who is signed in.
+/// A console request with a valid session.
 pub struct AuthenticatedRequest {
     pub admin: AdminContext,
     pub signed_in: SignedIn,
@@ -198,19 +205,13 @@ impl std::ops::Deref for AuthenticatedRequest {
 }
 
 impl AuthenticatedRequest {
-    /// For the pages that show what no operation of the API does.
+    /// The scope check for pages that are not backed by an API operation.
     pub fn needs(&self, any_of: &[&str]) -> Reply<()> {
-        let refusal = || {
-            Code::InsufficientScope.because(format!(
-                "This page needs the scope {}.",
-                any_of.join(" or ")
-            ))
-        };
-        self.admin
-            .person
-            .has_any(any_of)
-            .then_some(())
-            .ok_or_else(refusal)
+        if self.admin.person.has_any(any_of) {
+            return Ok(());
+        }
+        let scopes = any_of.join(" or ");
+        Err(Code::InsufficientScope.because(format!("This page needs the scope {scopes}.")))
     }
 
     pub fn form_token(&self) -> Markup {
@@ -229,7 +230,8 @@ impl AuthenticatedRequest {
         }
     }
 
-    /// After a form: the page anew if it was taken, and otherwise with the reason and what was typed.
+    /// Responds to a form: redirects to the page on success, and otherwise renders it again with
+    /// the error and the submitted values.
     pub async fn then<T, Showing: Future<Output = Page>>(
         mut self,
         outcome: Reply<T>,

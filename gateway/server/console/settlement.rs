@@ -1,4 +1,4 @@
-//! The form that says how a call ended, or corrects what a person said before.
+//! The form for settling a call manually, or correcting an earlier manual settlement.
 
 use maud::{Markup, html};
 
@@ -16,9 +16,9 @@ pub fn section(request: &AuthenticatedRequest, call: &CallView, marker: &Markup)
         .settlement
         .as_ref()
         .is_some_and(|settlement| settlement.source == Source::Person);
-    let is_of_use = !call.state.is_reported_end() || is_correction || call.amount.is_some();
+    let is_relevant = !call.state.is_reported_end() || is_correction || call.amount.is_some();
     html! {
-        @if is_of_use && !call.settleable_as.is_empty() {
+        @if is_relevant && !call.settleable_as.is_empty() {
             section {
                 @if call.state.is_reported_end() {
                     details open[request.field("action") == "settle"] {
@@ -34,7 +34,8 @@ pub fn section(request: &AuthenticatedRequest, call: &CallView, marker: &Markup)
     }
 }
 
-/// The ending that a settlement would replace. Without it, a page that is out of date could undo someone else's.
+/// The final state that a settlement would replace. The form carries it, so that a stale page
+/// cannot overwrite another person's settlement.
 fn ending(call: &CallView) -> &'static str {
     if call.state.is_reported_end() {
         call.state.into()

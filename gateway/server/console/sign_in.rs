@@ -1,4 +1,4 @@
-//! The ways in and out: a password, an outside provider, or a one-time link.
+//! Signing in by password, OIDC provider or one-time link, and signing out.
 
 use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
@@ -17,12 +17,12 @@ use crate::model::proof::ProofMethod;
 use crate::model::reason::{Code, Reason};
 
 pub const PATH: &str = "/console/sign-in";
-/// Added to each form by the script, over plain http.
+/// A field that console.js adds to each form over plain http, to bind the session to this origin.
 pub const ORIGIN_KEY_FIELD: &str = "origin_key";
-const MARK_COOKIE: &str = "lango-mark";
-/// Tells a browser that sends its sign-in form twice from another that replays it.
+const DEVICE_COOKIE: &str = "lango-mark";
+/// Distinguishes a double submission of the sign-in form from a replay by another browser.
 const BROWSER_COOKIE: &str = "lango-browser";
-const JOURNEY_COOKIE: &str = "lango-journey";
+const PENDING_COOKIE: &str = "lango-journey";
 
 fn with_query(path: &str, pairs: &[(&str, &str)]) -> String {
     format!(
@@ -33,13 +33,14 @@ fn with_query(path: &str, pairs: &[(&str, &str)]) -> String {
     )
 }
 
-/// The sign-in page, leading on to `next`.
-pub fn then_to(next: &str) -> String {
+/// The URL of the sign-in page, which then redirects to `next`.
+pub fn url_returning_to(next: &str) -> String {
     with_query(PATH, &[("next", next)])
 }
 
-/// Only ever a page of the console.
-fn within_console(next: &str) -> &str {
+/// Returns `next` if it is a console page, and otherwise the home page. This prevents open
+/// redirects.
+fn safe_redirect(next: &str) -> &str {
     let is_plain =
         next.bytes().all(|byte| byte.is_ascii_graphic()) && !next.starts_with("/console/sign-");
     if is_plain && next.starts_with("/console/") {
@@ -49,24 +50,25 @@ fn within_console(next: &str) -> &str {
     }
 }
 
-/// Ends any sign-in that the browser had, which would otherwise outlive its cookie.
-async fn let_in(anonymous: &AnonymousRequest, token: &SecretString, next: &str) -> Page {
+/// Sets the session cookie and redirects to `next`. Ends the browser's previous session, which
+/// would otherwise stay valid after its cookie is replaced.
+async fn start_session(anonymous: &AnonymousRequest, token: &SecretString, next: &str) -> Page {
     if let Some(old) = anonymous.cookie(SIGN_IN_COOKIE) {
-        sign_in::end(&anonymous.context().identity, &old).await?;
+        sign_in::end(&anonymous.app().identity, &old).await?;
     }
     if let Some(key) = anonymous.filled(ORIGIN_KEY_FIELD) {
-        sign_in::bind_to_origin(&anonymous.context().identity, token.expose_secret(), key).await?;
+        sign_in::bind_to_origin(&anonymous.app().identity, token.expose_secret(), key).await?;
     }
-    let mark = sign_in::find(&anonymous.context().identity, token.expose_secret())
+    let device_cookie = sign_in::find(&anonymous.app().identity, token.expose_secret())
         .await?
-        .map(|it| it.person.device_cookie())
+        .map(|session| session.person.device_cookie())
         .unwrap_or_default();
     let cookies = [
         anonymous.set_cookie(SIGN_IN_COOKIE, token.expose_secret()),
-        anonymous.set_lasting_cookie(MARK_COOKIE, &mark),
-        anonymous.set_cookie(JOURNEY_COOKIE, ""),
+        anonymous.set_lasting_cookie(DEVICE_COOKIE, &device_cookie),
+        anonymous.set_cookie(PENDING_COOKIE, ""),
     ];
-    Ok((AppendHeaders(cookies), Redirect::to(within_console(next))).into_response())
+    Ok((AppendHeaders(cookies), Redirect::to(safe_redirect(next))).into_response())
 }
 
 pub async fn show(anonymous: AnonymousRequest) -> Response {
@@ -81,9 +83,9 @@ pub async fn show(anonymous: AnonymousRequest) -> Response {
 }
 
 fn form(anonymous: &AnonymousRequest) -> Response {
-    let context = anonymous.context();
+    let app = anonymous.app();
     let content = html! {
-        @for provider in &context.identity.providers {
+        @for provider in &app.identity.providers {
             @let query = [("issuer", provider.issuer.as_str()), ("next", anonymous.parameter("next"))];
             @let start = with_query("/console/sign-in/provider", &query);
             p {
@@ -92,7 +94,7 @@ fn form(anonymous: &AnonymousRequest) -> Response {
                 }
             }
         }
-        @if context.identity.verifier.embedded().is_some() {
+        @if app.identity.verifier.embedded().is_some() {
             form method="post" {
                 label {
                     "Name"
@@ -104,7 +106,7 @@ fn form(anonymous: &AnonymousRequest) -> Response {
                 button.primary { "Sign in" }
             }
             p.hint { "No account yet? Ask an administrator for a link." }
-        } @else if context.identity.providers.is_empty() {
+        } @else if app.identity.providers.is_empty() {
             p { "Nobody can sign in here yet: no issuer in the configuration has a " code { "sign_in" } " table." }
         }
     };
@@ -116,13 +118,13 @@ pub async fn with_password(mut anonymous: AnonymousRequest) -> Page {
         name: anonymous.field("name").to_owned(),
         password: anonymous.secret("password"),
         code: anonymous.secret("totp"),
-        device_cookie: anonymous.cookie(MARK_COOKIE).unwrap_or_default(),
+        device_cookie: anonymous.cookie(DEVICE_COOKIE).unwrap_or_default(),
         browser_key: anonymous
             .cookie(BROWSER_COOKIE)
             .filter(|key| !key.is_empty()),
     };
-    match password::sign_in(&anonymous.context().identity, sent).await {
-        Ok(token) => let_in(&anonymous, &token, anonymous.parameter("next")).await,
+    match password::sign_in(&anonymous.app().identity, sent).await {
+        Ok(token) => start_session(&anonymous, &token, anonymous.parameter("next")).await,
         Err(reason) => {
             anonymous.refusal = Some(reason);
             Ok(form(&anonymous))
@@ -136,44 +138,44 @@ fn provider_failed(error: anyhow::Error) -> Reason {
 
 pub async fn to_provider(anonymous: AnonymousRequest) -> Page {
     let provider = anonymous
-        .context()
+        .app()
         .identity
         .providers
         .iter()
         .find(|provider| provider.issuer == anonymous.parameter("issuer"));
     let provider = provider.ok_or_else(|| Code::NotFound.because("There is no such provider."))?;
-    let next = within_console(anonymous.parameter("next")).to_owned();
-    let (url, journey) = provider
-        .begin_sign_in(&anonymous.context().identity, next)
+    let next = safe_redirect(anonymous.parameter("next")).to_owned();
+    let (url, pending) = provider
+        .begin_sign_in(&anonymous.app().identity, next)
         .await
         .map_err(provider_failed)?;
-    let kept = BASE64_URL_SAFE_NO_PAD.encode(serde_json::json!(journey).to_string());
+    let encoded = BASE64_URL_SAFE_NO_PAD.encode(serde_json::json!(pending).to_string());
     Ok((
-        [anonymous.set_cookie(JOURNEY_COOKIE, &kept)],
+        [anonymous.set_cookie(PENDING_COOKIE, &encoded)],
         Redirect::to(url.as_str()),
     )
         .into_response())
 }
 
 pub async fn from_provider(anonymous: AnonymousRequest) -> Page {
-    let kept = anonymous
-        .cookie(JOURNEY_COOKIE)
-        .and_then(|kept| BASE64_URL_SAFE_NO_PAD.decode(kept).ok());
-    let journey = kept.and_then(|kept| serde_json::from_slice::<PendingSignIn>(&kept).ok());
-    let back = serde_urlencoded::from_str(anonymous.uri.query().unwrap_or_default()).ok();
-    let (journey, back) = journey
-        .zip(back)
+    let encoded = anonymous
+        .cookie(PENDING_COOKIE)
+        .and_then(|encoded| BASE64_URL_SAFE_NO_PAD.decode(encoded).ok());
+    let pending =
+        encoded.and_then(|encoded| serde_json::from_slice::<PendingSignIn>(&encoded).ok());
+    let response = serde_urlencoded::from_str(anonymous.uri.query().unwrap_or_default()).ok();
+    let (pending, response) = pending
+        .zip(response)
         .ok_or_else(|| Code::ProofInvalid.because("This browser started no sign-in."))?;
-    let token = oidc::complete_sign_in(&anonymous.context().identity, &journey, back)
+    let token = oidc::complete_sign_in(&anonymous.app().identity, &pending, response)
         .await
         .map_err(provider_failed)?;
-    let_in(&anonymous, &token, &journey.next).await
+    start_session(&anonymous, &token, &pending.next).await
 }
 
-/// Looking does not use the link up, so a chat program's preview cannot.
+/// A GET does not consume the link, so a chat program's link preview cannot.
 pub async fn welcome(anonymous: AnonymousRequest) -> Page {
-    let link =
-        links::find_unused(&anonymous.context().identity, anonymous.parameter("link")).await?;
+    let link = links::find_unused(&anonymous.app().identity, anonymous.parameter("link")).await?;
     let content = html! {
         form method="post" {
             @if link.enrols {
@@ -201,7 +203,7 @@ pub async fn enter(mut anonymous: AnonymousRequest) -> Page {
         }
         password => {
             links::redeem(
-                &anonymous.context().identity,
+                &anonymous.app().identity,
                 anonymous.parameter("link"),
                 password,
             )
@@ -211,11 +213,11 @@ pub async fn enter(mut anonymous: AnonymousRequest) -> Page {
     match entered {
         Ok(token) => {
             let needs_a_factor = !anonymous
-                .context()
+                .app()
                 .identity
                 .proof_rules
                 .takes(ProofMethod::SignIn);
-            let_in(
+            start_session(
                 &anonymous,
                 &token,
                 if needs_a_factor {
@@ -235,7 +237,7 @@ pub async fn enter(mut anonymous: AnonymousRequest) -> Page {
 
 pub async fn sign_out(request: AuthenticatedRequest) -> Page {
     sign_in::end(
-        &request.context().identity,
+        &request.app().identity,
         &request.cookie(SIGN_IN_COOKIE).unwrap_or_default(),
     )
     .await?;

@@ -1,4 +1,4 @@
-//! What has happened to a call, told from its audit records.
+//! Renders a call's timeline from its audit records.
 
 use maud::{Markup, html};
 
@@ -11,9 +11,9 @@ use crate::server::api::views::TimelineEntry;
 pub fn list(anonymous: &AnonymousRequest, timeline: &[TimelineEntry]) -> Markup {
     html! {
         ol.timeline {
-            @for (place, entry) in timeline.iter().enumerate() {
+            @for (index, entry) in timeline.iter().enumerate() {
                 li {
-                    (happening(entry, &timeline[..place], &timeline[place + 1..]))
+                    (describe(entry, &timeline[..index], &timeline[index + 1..]))
                     @if let Some(actor) = &entry.actor { " by " (text(actor)) }
                     div.hint {
                         (time(anonymous, entry.at))
@@ -27,7 +27,7 @@ pub fn list(anonymous: &AnonymousRequest, timeline: &[TimelineEntry]) -> Markup 
     }
 }
 
-fn happening(entry: &TimelineEntry, earlier: &[TimelineEntry], later: &[TimelineEntry]) -> String {
+fn describe(entry: &TimelineEntry, earlier: &[TimelineEntry], later: &[TimelineEntry]) -> String {
     let state = entry.state.map_or("", Into::into);
     match entry.event.as_str() {
         "held" if earlier.iter().any(|before| before.event == "held") => {
@@ -39,10 +39,10 @@ fn happening(entry: &TimelineEntry, earlier: &[TimelineEntry], later: &[Timeline
             format!("{} under a mandate", dispatch(later))
         }
         "dispatched" => dispatch(later).to_owned(),
-        "outcome" if never_left(entry) && entry.state == Some(State::Queued) => {
+        "outcome" if was_not_sent(entry) && entry.state == Some(State::Queued) => {
             "Not sent: it waits".to_owned()
         }
-        "outcome" if never_left(entry) => format!("Not sent: it {state}"),
+        "outcome" if was_not_sent(entry) => format!("Not sent: it {state}"),
         "outcome" => match entry.detail["reported"].as_str() {
             Some(reported) => format!("A late answer said {reported}; the call stays {state}"),
             None => format!("Outcome: {state}"),
@@ -61,7 +61,7 @@ fn happening(entry: &TimelineEntry, earlier: &[TimelineEntry], later: &[Timeline
 fn dispatch(later: &[TimelineEntry]) -> &'static str {
     let attempt = later.iter().take_while(|entry| entry.event != "dispatched");
     match attempt.filter(|entry| entry.event == "outcome").last() {
-        Some(outcome) if never_left(outcome) => "Cleared to send",
+        Some(outcome) if was_not_sent(outcome) => "Cleared to send",
         Some(outcome) if outcome.state == Some(State::Unknown) => "May have been sent",
         Some(_) => "Sent",
         None if later
@@ -74,8 +74,8 @@ fn dispatch(later: &[TimelineEntry]) -> &'static str {
     }
 }
 
-/// The codes of an outcome for which no byte left the gateway.
-fn never_left(outcome: &TimelineEntry) -> bool {
+/// Whether the outcome's codes show that nothing was sent to the upstream.
+fn was_not_sent(outcome: &TimelineEntry) -> bool {
     let unsent = [
         Code::UpstreamUnavailable,
         Code::LedgerUnavailable,

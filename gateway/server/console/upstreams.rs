@@ -30,7 +30,7 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
 
 fn upstream(request: &AuthenticatedRequest, report: &UpstreamReport, is_frozen: bool) -> Markup {
     let upstream = request
-        .context()
+        .app()
         .pipeline
         .registry
         .upstreams()
@@ -45,7 +45,7 @@ fn upstream(request: &AuthenticatedRequest, report: &UpstreamReport, is_frozen: 
                 }
             }
             @if let Some(problem) = &report.problem { p.alert.bad { (text(problem)) } }
-            @let catalog = request.context().pipeline.registry.catalog();
+            @let catalog = request.app().pipeline.registry.catalog();
             details {
                 summary { "Tools served: " (report.tools_served) }
                 ul.reasons {

@@ -1,4 +1,4 @@
-//! What an approver must not miss about a waiting call.
+//! The prominent warnings on a waiting call's page.
 
 use maud::{Markup, html};
 
@@ -50,7 +50,8 @@ pub fn alerts(
     }
 }
 
-/// What an approver must confirm before approving a call that may pay twice, or that was approved once in vain.
+/// The statement that an approver must confirm if the call may pay twice, or if its earlier
+/// approvals were cleared.
 pub fn confirmation(hold: &Hold) -> Option<String> {
     let statements = [
         (
@@ -69,7 +70,7 @@ pub fn confirmation(hold: &Hold) -> Option<String> {
     let due: Vec<&str> = statements
         .into_iter()
         .filter(|(is_due, _)| *is_due)
-        .map(|(_, words)| words)
+        .map(|(_, wording)| wording)
         .collect();
     if due.is_empty() {
         return hold.has_warning().then(|| {

@@ -80,43 +80,43 @@ impl Challenger {
     }
 }
 
-pub struct Gate {
+pub struct Authenticator {
     pub shedder: Arc<LoadShedder>,
     pub sessions: Arc<SessionCache>,
     pub challenger: Challenger,
 }
 
-impl Gate {
+impl Authenticator {
     async fn verify(&self, token: &str) -> Result<Result<Arc<Caller>, TokenError>, Overloaded> {
-        let context = &self.shedder.context;
+        let app = &self.shedder.app;
         if !token.starts_with(sign_in::TOKEN_PREFIX) {
-            return Ok(access::caller(&context.identity, token).await);
+            return Ok(access::caller(&app.identity, token).await);
         }
-        // Only the store can tell a sign-in from a made-up one, so asking it takes room.
-        let now = context.ledger.clock.now();
-        let known = self.sessions.recognise(token, now);
+        // Checking a session token needs a query, so take a concurrency permit first.
+        let now = app.ledger.clock.now();
+        let known = self.sessions.holder(token, now);
         let _permit = self.shedder.permit(
             known
                 .clone()
-                .unwrap_or(Holder::Unauthenticated(RouteClass::SignIns)),
+                .unwrap_or(Holder::Unauthenticated(RouteClass::SessionLookups)),
         )?;
-        let verified = access::caller(&context.identity, token).await;
+        let verified = access::caller(&app.identity, token).await;
         if let (Ok(person), None) = (&verified, known) {
-            self.sessions.remember(token, &person.id, now);
+            self.sessions.insert(token, &person.id, now);
         }
         Ok(verified)
     }
 }
 
-/// Puts an `Arc<Caller>` in the request's extensions, takes the token out of its headers, and
-/// serves it from that caller's share of the room.
+/// Verifies the bearer token, replaces it with an `Arc<Caller>` in the request's extensions, and
+/// charges the request to that caller's quota.
 pub async fn authenticate(
-    State(gate): State<Arc<Gate>>,
+    State(authenticator): State<Arc<Authenticator>>,
     mut request: Request,
     next: Next,
 ) -> Response {
     let verified = match bearer_token(request.headers()) {
-        Some(token) => match gate.verify(token).await {
+        Some(token) => match authenticator.verify(token).await {
             Ok(verified) => verified.map_err(Some),
             Err(overloaded) => return overloaded.response(),
         },
@@ -127,11 +127,11 @@ pub async fn authenticate(
             let holder = Holder::Caller(caller.id.clone());
             request.headers_mut().remove(header::AUTHORIZATION);
             request.extensions_mut().insert(caller);
-            gate.shedder.serve(holder, request, next).await
+            authenticator.shedder.serve(holder, request, next).await
         }
         Err(error) => {
             let is_outage = matches!(error, Some(TokenError::StoreUnavailable));
-            gate.shedder.context.ledger.tally.count(
+            authenticator.shedder.app.ledger.tally.count(
                 if is_outage {
                     "LEDGER_UNAVAILABLE"
                 } else {
@@ -147,7 +147,7 @@ pub async fn authenticate(
                         &error.to_string(),
                     )
                 }
-                error => gate.challenger.unauthorized(error),
+                error => authenticator.challenger.unauthorized(error),
             }
         }
     }

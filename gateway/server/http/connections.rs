@@ -1,4 +1,5 @@
-//! Keeps count of open connections, and closes idle ones: when their time is up, or to make way for a new one.
+//! Limits the number of open connections. An idle connection is closed when it times out, or
+//! evicted when a new connection needs its slot.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,11 +11,12 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 const MAX_CONNECTIONS: u64 = 8192;
 /// For the TLS handshake and the headers of the first request.
-const FIRST_REQUEST_WITHIN: Duration = Duration::from_secs(10);
-/// For taking a reply, and sending the headers of the next request.
-const NEXT_REQUEST_WITHIN: Duration = Duration::from_secs(75);
-/// The connection that was asked to make way may have become busy.
-const ASK_ANOTHER_AFTER: Duration = Duration::from_millis(20);
+const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// For reading a response, and sending the headers of the next request.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
+/// How long to wait for an eviction before choosing again, since the chosen connection may have
+/// become busy.
+const EVICTION_RETRY: Duration = Duration::from_millis(20);
 
 pub struct Connections {
     limit: usize,
@@ -22,44 +24,50 @@ pub struct Connections {
     one_closed: Notify,
 }
 
-/// What one connection is doing. Each of its requests carries this.
+/// The state of one connection. Each of its requests carries this as an extension.
 pub struct Activity {
     state: Mutex<State>,
-    make_way: Notify,
+    evict: Notify,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Doing {
-    Waiting,
+enum Phase {
+    Idle,
     Serving,
-    /// Its time runs from the last piece that it took. Every stream has a keep-alive.
+    /// Sending an event stream. The timeout runs from the last frame sent; keep-alives stop a
+    /// healthy stream from timing out.
     Streaming,
 }
 
 struct State {
-    doing: Doing,
+    phase: Phase,
     idle_since: Instant,
-    time_limit: Duration,
+    idle_timeout: Duration,
 }
 
-/// A connection's place among the open ones.
+/// A connection's entry in [`Connections`], removed on drop.
 pub struct ConnectionSlot {
     pub activity: Arc<Activity>,
     connections: Arc<Connections>,
     number: u64,
 }
 
-/// While this lives, the connection is not closed.
+/// Marks a connection as serving a request, which exempts it from timeouts and eviction.
 pub struct Busy(Arc<Activity>);
 
 impl Connections {
-    /// Takes half of the files that the process may open. The rest are for upstreams and the store.
+    /// Allows connections half of the file descriptor limit. The rest is for upstreams and the
+    /// store.
     pub fn new() -> Arc<Self> {
-        // No higher than is needed, because the upstreams' processes inherit it.
+        // Raise the limit no higher than needed, because upstream processes inherit it.
         let files = rlimit::increase_nofile_limit(2 * MAX_CONNECTIONS).unwrap_or(1024);
         let limit = (files / 2).min(MAX_CONNECTIONS);
         if limit < MAX_CONNECTIONS {
-            tracing::info!("the limit of {files} open files leaves room for {limit} connections");
+            tracing::info!(
+                open_files = files,
+                max_connections = limit,
+                "the open file limit lowers the connection limit"
+            );
         }
         Arc::new(Self {
             limit: limit as usize,
@@ -68,24 +76,25 @@ impl Connections {
         })
     }
 
-    /// Closes another connection if there is no room. `None` if none can be spared.
+    /// Takes a slot, evicting another connection if all slots are in use. `None` if no connection
+    /// can be evicted.
     pub async fn admit(self: &Arc<Self>, number: u64) -> Option<ConnectionSlot> {
         loop {
             let one_closed = self.one_closed.notified();
             if self.open.lock().len() < self.limit {
                 break;
             }
-            self.most_dispensable()?.make_way.notify_one();
-            let _ = timeout(ASK_ANOTHER_AFTER, one_closed).await;
+            self.eviction_candidate()?.evict.notify_one();
+            let _ = timeout(EVICTION_RETRY, one_closed).await;
         }
         let state = State {
-            doing: Doing::Waiting,
+            phase: Phase::Idle,
             idle_since: Instant::now(),
-            time_limit: FIRST_REQUEST_WITHIN,
+            idle_timeout: FIRST_REQUEST_TIMEOUT,
         };
         let activity = Arc::new(Activity {
             state: Mutex::new(state),
-            make_way: Notify::new(),
+            evict: Notify::new(),
         });
         self.open.lock().insert(number, activity.clone());
         Some(ConnectionSlot {
@@ -95,12 +104,13 @@ impl Connections {
         })
     }
 
-    /// The longest idle, or the oldest stream while streams have more than half of the places.
-    fn most_dispensable(&self) -> Option<Arc<Activity>> {
+    /// The connection that has been idle longest, or the oldest stream if streams hold more than
+    /// half of the slots.
+    fn eviction_candidate(&self) -> Option<Arc<Activity>> {
         let open = self.open.lock();
         let streams = open
             .iter()
-            .filter(|(_, activity)| activity.state.lock().doing == Doing::Streaming);
+            .filter(|(_, activity)| activity.state.lock().phase == Phase::Streaming);
         if streams.clone().count() > self.limit / 2 {
             return streams
                 .min_by_key(|(number, _)| **number)
@@ -108,7 +118,7 @@ impl Connections {
         }
         let idle = open.values().filter_map(|activity| {
             let state = activity.state.lock();
-            (state.doing == Doing::Waiting).then_some((state.idle_since, activity))
+            (state.phase == Phase::Idle).then_some((state.idle_since, activity))
         });
         idle.min_by_key(|(since, _)| *since)
             .map(|(_, activity)| activity.clone())
@@ -116,35 +126,37 @@ impl Connections {
 }
 
 impl Activity {
-    /// Starts the wait for the next request anew.
+    /// Marks the connection idle, and restarts its timeout.
     pub fn touch(&self) {
-        self.begin(Doing::Waiting);
+        self.begin(Phase::Idle);
     }
 
-    fn begin(&self, doing: Doing) {
+    fn begin(&self, phase: Phase) {
         *self.state.lock() = State {
-            doing,
+            phase,
             idle_since: Instant::now(),
-            time_limit: NEXT_REQUEST_WITHIN,
+            idle_timeout: IDLE_TIMEOUT,
         };
     }
 
     pub fn busy(self: Arc<Self>) -> Busy {
-        self.begin(Doing::Serving);
+        self.begin(Phase::Serving);
         Busy(self)
     }
 
-    /// Ends when the connection should be closed. Only the task that serves it makes it busy, so
-    /// if that task awaits this too, no request can slip in between.
-    pub async fn outstayed(&self) {
+    /// Resolves when the connection has timed out or been evicted.
+    ///
+    /// Await this in the task that serves the connection. Only that task can mark the connection
+    /// busy, so no request can start between this check and the close.
+    pub async fn should_close(&self) {
         let closes_at = || {
             let state = self.state.lock();
-            (state.doing != Doing::Serving).then(|| state.idle_since + state.time_limit)
+            (state.phase != Phase::Serving).then(|| state.idle_since + state.idle_timeout)
         };
         loop {
-            let look_at = closes_at().unwrap_or_else(|| Instant::now() + NEXT_REQUEST_WITHIN);
-            let is_in_the_way = timeout_at(look_at, self.make_way.notified()).await.is_ok();
-            if closes_at().is_some_and(|at| is_in_the_way || at <= Instant::now()) {
+            let wake_at = closes_at().unwrap_or_else(|| Instant::now() + IDLE_TIMEOUT);
+            let is_evicted = timeout_at(wake_at, self.evict.notified()).await.is_ok();
+            if closes_at().is_some_and(|at| is_evicted || at <= Instant::now()) {
                 return;
             }
         }
@@ -152,9 +164,10 @@ impl Activity {
 }
 
 impl Busy {
-    /// From now on the connection may be closed: if it stops reading, or if streams crowd out requests.
-    pub fn took_a_piece_of_its_stream(&self) {
-        self.0.begin(Doing::Streaming);
+    /// Marks the connection as streaming. It can now time out if the client stops reading, or be
+    /// evicted if streams hold too many slots.
+    pub fn frame_sent(&self) {
+        self.0.begin(Phase::Streaming);
     }
 }
 

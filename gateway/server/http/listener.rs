@@ -23,7 +23,8 @@ use super::connections::{Activity, Connections};
 use crate::server::config::Config;
 
 const MAX_HEADER_BYTES: usize = 32 * 1024;
-/// After this, shutdown stops waiting for callers. Their calls are still finished and recorded.
+/// How long shutdown waits for open connections. Calls that outlast this are still completed and
+/// recorded.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// `None` when the configuration has no `[tls]`.
@@ -55,7 +56,9 @@ pub async fn serve(
     router: Router,
     stop: CancellationToken,
 ) {
-    let (shutdown, connections, mut count) = (GracefulShutdown::new(), Connections::new(), 0);
+    let shutdown = GracefulShutdown::new();
+    let connections = Connections::new();
+    let mut count = 0;
     // Builds the routes now rather than for each request.
     let router = router.with_state(());
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
@@ -66,52 +69,63 @@ pub async fn serve(
             continue;
         };
         count += 1;
-        let Some(place) = connections.admit(count).await else {
+        let Some(slot) = connections.admit(count).await else {
             continue;
         };
-        let (tls, router, watcher, stop) = (
-            tls.clone(),
-            router.clone(),
-            shutdown.watcher(),
-            stop.clone(),
-        );
+        let tls = tls.clone();
+        let router = router.clone();
+        let watcher = shutdown.watcher();
+        let stop = stop.clone();
         tokio::spawn(async move {
             let serving = async {
-                // Buffers come with the first byte, so a silent connection costs little more than its socket.
+                // Allocate buffers only after the first byte, so that a silent connection costs
+                // little more than its socket.
                 if let Some(Ok(1)) = stop.run_until_cancelled(stream.peek(&mut [0])).await {
-                    Box::pin(greet(stream, tls, router, watcher, place.activity.clone())).await;
+                    Box::pin(handshake(
+                        stream,
+                        tls,
+                        router,
+                        watcher,
+                        slot.activity.clone(),
+                    ))
+                    .await;
                 }
             };
             tokio::select! {
                 biased;
                 () = serving => {}
-                () = place.activity.outstayed() => {}
+                () = slot.activity.should_close() => {}
             }
-            drop(place);
+            drop(slot);
         });
     }
     drop(listener);
-    let _ = tokio::time::timeout(DRAIN_TIMEOUT, shutdown.shutdown()).await;
+    if tokio::time::timeout(DRAIN_TIMEOUT, shutdown.shutdown())
+        .await
+        .is_err()
+    {
+        tracing::warn!(timeout = ?DRAIN_TIMEOUT, "stopped waiting for open connections to close");
+    }
 }
 
-async fn greet(
+async fn handshake(
     stream: TcpStream,
     tls: Option<TlsAcceptor>,
     router: Router,
     watcher: Watcher,
     activity: Arc<Activity>,
 ) {
-    // Only latency depends on this.
+    // A failure here affects only latency.
     let _ = stream.set_nodelay(true);
     let Some(tls) = tls else {
-        return converse(stream, router, watcher, activity).await;
+        return serve_http(stream, router, watcher, activity).await;
     };
     if let Ok(stream) = Box::pin(tls.accept(stream)).await {
-        Box::pin(converse(stream, router, watcher, activity)).await;
+        Box::pin(serve_http(stream, router, watcher, activity)).await;
     }
 }
 
-async fn converse(
+async fn serve_http(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     router: Router,
     watcher: Watcher,
@@ -123,11 +137,12 @@ async fn converse(
         request
     });
     let connection = http1::Builder::new()
-        // `Activity` keeps the time, and also sees a caller who never takes its reply.
+        // `Activity` enforces the timeouts instead, and also covers a client that never reads its
+        // response.
         .header_read_timeout(None)
         .max_buf_size(MAX_HEADER_BYTES)
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
     if let Err(error) = watcher.watch(connection).await {
-        tracing::debug!("a connection ended badly: {error}");
+        tracing::debug!(%error, "connection error");
     }
 }

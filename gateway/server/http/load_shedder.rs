@@ -1,4 +1,9 @@
-//! Shares out the room for requests in progress, their bodies and their unread replies, before any body is read.
+//! Load shedding: bounds the requests in progress, and the memory held by their bodies and unread
+//! responses.
+//!
+//! Each request is charged to a [`Holder`], which has a quota, and to the node's total capacity.
+//! The check runs before the body is read, and nothing queues: a request over its quota gets 429,
+//! and one over the total capacity gets 503.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,7 +18,7 @@ use http::{HeaderValue, StatusCode, header};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 
-use super::connections::{Activity, Busy};
+use super::connections::Activity;
 use super::{MAX_BODY_BYTES, problem};
 use crate::model::caller::Identity;
 use crate::pipeline::AgentLimits;
@@ -27,30 +32,32 @@ const CAPACITY: Load = Load {
     requests: 4096,
     bytes: 64 << 20,
 };
-const BYTES_EACH: usize = 8 << 20;
-/// Beyond `calls_at_once`, so that an agent hears of that limit in band before it meets this one.
-const SPARE_REQUESTS_EACH: usize = 256;
-/// The last quarter of the room is kept for those who have fewer requests than this.
-const MODEST_REQUESTS: usize = 64;
+const BYTES_PER_HOLDER: usize = 8 << 20;
+/// Added to `calls_at_once`, so that an agent reaches that limit, which is reported as a tool
+/// result, before this one, which is an HTTP error.
+const SPARE_REQUESTS_PER_CALLER: usize = 256;
+/// The last quarter of the capacity is reserved for holders with at most this many requests.
+const LIGHT_LOAD_REQUESTS: usize = 64;
 const CAUSE: &str = "TOO_MANY_AT_ONCE";
 
-/// What can be reached without a token. Each has its own share, so that a flood at one spares the others.
+/// A group of routes that need no token. Each has a separate quota, so that a flood on one does not
+/// affect the others.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum RouteClass {
     Console,
     OAuth,
     Callbacks,
     Metrics,
-    /// Looking up a sign-in that this node has not seen.
-    SignIns,
+    /// Store lookups of session tokens that are not in this node's cache.
+    SessionLookups,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Holder {
     Caller(Identity),
-    /// Those whose whole request has arrived.
+    /// Unauthenticated requests whose whole body has arrived.
     Unauthenticated(RouteClass),
-    /// Those who have a long body to send, and may take their time.
+    /// Unauthenticated requests with a large or chunked body, which may arrive slowly.
     SlowUnauthenticated(RouteClass),
 }
 
@@ -67,24 +74,25 @@ struct Loads {
 }
 
 pub struct LoadShedder {
-    pub context: Arc<App>,
-    requests_each: usize,
+    pub app: Arc<App>,
+    requests_per_caller: usize,
     loads: Mutex<Loads>,
 }
 
-/// A part of one holder's share, which is given back when this is dropped.
+/// Load charged to a holder. Dropping the permit releases the load.
 pub struct Permit {
     shedder: Arc<LoadShedder>,
     holder: Holder,
     load: Load,
 }
 
-struct Unread {
+/// A response body that holds its permit until hyper has written and dropped the bytes.
+struct ChargedBody {
     reply: Bytes,
     _permit: Permit,
 }
 
-impl AsRef<[u8]> for Unread {
+impl AsRef<[u8]> for ChargedBody {
     fn as_ref(&self) -> &[u8] {
         &self.reply
     }
@@ -93,22 +101,22 @@ impl AsRef<[u8]> for Unread {
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub enum Overloaded {
     #[error("You have too many requests in progress. This one did nothing; repeat it in a moment.")]
-    Share,
+    Quota,
     #[error("Too many requests are in progress. This one did nothing; repeat it in a moment.")]
     Total,
 }
 
 impl LoadShedder {
-    pub fn new(context: Arc<App>, limits: AgentLimits) -> Arc<Self> {
-        let requests_each = limits.calls_at_once.get() as usize + SPARE_REQUESTS_EACH;
+    pub fn new(app: Arc<App>, limits: AgentLimits) -> Arc<Self> {
+        let requests_per_caller = limits.calls_at_once.get() as usize + SPARE_REQUESTS_PER_CALLER;
         Arc::new(Self {
-            context,
-            requests_each,
+            app,
+            requests_per_caller,
             loads: Mutex::default(),
         })
     }
 
-    /// For one request whose body is not read.
+    /// Takes a permit for one request, with no body bytes.
     pub fn permit(self: &Arc<Self>, holder: Holder) -> Result<Permit, Overloaded> {
         self.take(
             holder,
@@ -119,7 +127,7 @@ impl LoadShedder {
         )
     }
 
-    /// Answers the request if `holder` has room for it, and refuses it at once if not.
+    /// Runs the request if `holder` is within its quota, and otherwise rejects it immediately.
     pub async fn serve(
         self: &Arc<Self>,
         holder: Holder,
@@ -128,7 +136,7 @@ impl LoadShedder {
     ) -> Response {
         let length = request.body().size_hint().exact();
         let bytes = length.map_or(0, |length| {
-            counted(usize::try_from(length).unwrap_or(usize::MAX))
+            charged_bytes(usize::try_from(length).unwrap_or(usize::MAX))
         });
         let permit = match self.take(holder, Load { requests: 1, bytes }) {
             Ok(permit) => permit,
@@ -156,14 +164,16 @@ impl LoadShedder {
             }
             None => response.map(|stream| {
                 Body::new(stream.map_frame(move |frame| {
-                    busy.iter().for_each(Busy::took_a_piece_of_its_stream);
-                    frame.map_data(|piece| shedder.charge(&holder, piece))
+                    if let Some(busy) = &busy {
+                        busy.frame_sent();
+                    }
+                    frame.map_data(|data| shedder.charge(&holder, data))
                 }))
             }),
         }
     }
 
-    /// A large reply counts against its holder's share until the last of it has been written.
+    /// Charges a large response to its holder until its last byte has been written.
     fn charge(self: &Arc<Self>, holder: &Holder, reply: Bytes) -> Bytes {
         if reply.len() <= SMALL_REPLY_BYTES {
             return reply;
@@ -176,7 +186,7 @@ impl LoadShedder {
                 bytes: reply.len(),
             },
         );
-        Bytes::from_owner(Unread {
+        Bytes::from_owner(ChargedBody {
             reply,
             _permit: permit,
         })
@@ -184,8 +194,8 @@ impl LoadShedder {
 
     fn occupy(self: &Arc<Self>, loads: &mut Loads, holder: Holder, load: Load) -> Permit {
         loads.total = loads.total.plus(load);
-        let own = loads.by_holder.entry(holder.clone()).or_default();
-        *own = own.plus(load);
+        let held = loads.by_holder.entry(holder.clone()).or_default();
+        *held = held.plus(load);
         Permit {
             shedder: self.clone(),
             holder,
@@ -194,35 +204,35 @@ impl LoadShedder {
     }
 
     fn take(self: &Arc<Self>, holder: Holder, load: Load) -> Result<Permit, Overloaded> {
-        let most_requests = match holder {
-            Holder::Caller(_) => self.requests_each,
+        let max_requests = match holder {
+            Holder::Caller(_) => self.requests_per_caller,
             Holder::Unauthenticated(RouteClass::Callbacks)
             | Holder::SlowUnauthenticated(RouteClass::Callbacks) => 256,
-            Holder::Unauthenticated(_) | Holder::SlowUnauthenticated(_) => MODEST_REQUESTS,
+            Holder::Unauthenticated(_) | Holder::SlowUnauthenticated(_) => LIGHT_LOAD_REQUESTS,
         };
         let mut loads = self.loads.lock();
-        let own = loads
+        let held = loads
             .by_holder
             .get(&holder)
             .copied()
             .unwrap_or_default()
             .plus(load);
         let total = loads.total.plus(load);
-        let kept_back = if own.requests > MODEST_REQUESTS {
+        let reserved = if held.requests > LIGHT_LOAD_REQUESTS {
             CAPACITY.requests / 4
         } else {
             0
         };
-        let overloaded = if own.requests > most_requests || own.bytes > BYTES_EACH {
-            Overloaded::Share
-        } else if total.requests + kept_back > CAPACITY.requests
+        let overloaded = if held.requests > max_requests || held.bytes > BYTES_PER_HOLDER {
+            Overloaded::Quota
+        } else if total.requests + reserved > CAPACITY.requests
             || (load.bytes > 0 && total.bytes > CAPACITY.bytes)
         {
             Overloaded::Total
         } else {
             return Ok(self.occupy(&mut loads, holder, load));
         };
-        self.context.ledger.tally.count(
+        self.app.ledger.tally.count(
             CAUSE,
             if let Holder::Caller(id) = &holder {
                 Some(id)
@@ -234,8 +244,8 @@ impl LoadShedder {
     }
 }
 
-/// How much of a body of this length counts. No more than the largest body is ever read.
-fn counted(length: usize) -> usize {
+/// The bytes charged for a body of this length. No more than `MAX_BODY_BYTES` is ever read.
+fn charged_bytes(length: usize) -> usize {
     if length <= SMALL_BODY_BYTES {
         0
     } else {
@@ -243,22 +253,22 @@ fn counted(length: usize) -> usize {
     }
 }
 
-/// A body of no stated length takes its room as it arrives, and keeps it until it is answered.
+/// Serves a request with no Content-Length. Its body is charged as the chunks arrive, and released
+/// when the handler returns. If a chunk exceeds the quota, the body stream fails, and the overload
+/// response replaces the handler's.
 async fn serve_chunked(permit: &Permit, request: Request, next: Next) -> Response {
     let growth = Arc::new(Mutex::new(Vec::new()));
-    let (shedder, holder, grown) = (
-        permit.shedder.clone(),
-        permit.holder.clone(),
-        growth.clone(),
-    );
+    let shedder = permit.shedder.clone();
+    let holder = permit.holder.clone();
+    let grown = growth.clone();
     let (mut arrived, mut taken) = (0, 0);
     let request = request.map(|body| {
         Body::from_stream(body.into_data_stream().map(move |chunk| {
             arrived += chunk.as_ref().map_or(0, |chunk| chunk.len());
-            if counted(arrived) <= taken {
+            if charged_bytes(arrived) <= taken {
                 return chunk;
             }
-            let bytes = (counted(arrived) - taken).next_multiple_of(SMALL_BODY_BYTES);
+            let bytes = (charged_bytes(arrived) - taken).next_multiple_of(SMALL_BODY_BYTES);
             taken += bytes;
             let more = shedder.take(holder.clone(), Load { requests: 0, bytes });
             let overloaded = more.as_ref().err().copied();
@@ -294,9 +304,9 @@ impl Drop for Permit {
     fn drop(&mut self) {
         let loads = &mut *self.shedder.loads.lock();
         loads.total = loads.total.minus(self.load);
-        if let Some(own) = loads.by_holder.get_mut(&self.holder) {
-            *own = own.minus(self.load);
-            if (own.requests, own.bytes) == (0, 0) {
+        if let Some(held) = loads.by_holder.get_mut(&self.holder) {
+            *held = held.minus(self.load);
+            if (held.requests, held.bytes) == (0, 0) {
                 loads.by_holder.remove(&self.holder);
             }
         }
@@ -306,7 +316,7 @@ impl Drop for Permit {
 impl Overloaded {
     pub fn response(self) -> Response {
         let mut response = match self {
-            Self::Share => problem(
+            Self::Quota => problem(
                 StatusCode::TOO_MANY_REQUESTS,
                 "too_many_requests",
                 &self.to_string(),

@@ -1,4 +1,4 @@
-//! The parts of the HTTP stack: the listener, its middleware, and what every handler uses.
+//! The HTTP listener, its middleware, and helpers for error responses and request bodies.
 
 pub mod bearer;
 mod connections;
@@ -33,7 +33,7 @@ pub fn problem(status: StatusCode, error: &str, description: &str) -> Response {
         .into_response()
 }
 
-/// Reads a whole body within the limits of size and time, or says which it broke.
+/// Reads a whole body, subject to a size limit and a timeout.
 pub async fn read_body(body: Body) -> Result<Bytes, (StatusCode, String)> {
     read_body_up_to(MAX_BODY_BYTES, body).await
 }

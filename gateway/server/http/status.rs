@@ -10,9 +10,10 @@ pub const BUDGET_EXHAUSTED: ErrorCode = ErrorCode(-31402);
 pub const INSUFFICIENT_SCOPE: ErrorCode = ErrorCode(-31403);
 const BLOCKED: ErrorCode = ErrorCode(-31400);
 
-/// The status is for the admin API and the console. The error code is for MCP requests whose refusal cannot be a tool result.
+/// The status is for the admin API and the console. The error code is for MCP requests whose
+/// refusal cannot be a tool result.
 pub fn of(reason: Option<&Reason>) -> (StatusCode, ErrorCode) {
-    // Whatever a policy rule calls its finding, the call is simply blocked.
+    // A code chosen by a policy rule never affects the status: the call is reported as blocked.
     let Some(code) = reason.and_then(Reason::gateway_code) else {
         return (StatusCode::BAD_REQUEST, BLOCKED);
     };

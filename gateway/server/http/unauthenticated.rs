@@ -1,4 +1,5 @@
-//! Gives requests that carry no token a small share of the room, and people who are signed in their own.
+//! Load shedding for routes that need no bearer token. Anonymous requests share a small quota for
+//! each route class, and a signed-in console user has a personal quota.
 
 use std::sync::Arc;
 
@@ -20,8 +21,8 @@ use crate::model::caller::Identity;
 
 const MAX_CACHED_SESSIONS: usize = 4096;
 
-/// The sign-ins that this node has seen work, by digest. Knowing one decides whose share pays for
-/// looking it up, and nothing else: every request is still checked against the store.
+/// Session tokens that this node has seen to be valid, by digest. The cache only selects the quota
+/// that a request is charged to: every request is still authenticated against the store.
 pub struct SessionCache(Cache<String, (Identity, Timestamp)>);
 
 impl Default for SessionCache {
@@ -31,14 +32,14 @@ impl Default for SessionCache {
 }
 
 impl SessionCache {
-    pub fn recognise(&self, token: &str, now: Timestamp) -> Option<Holder> {
+    pub fn holder(&self, token: &str, now: Timestamp) -> Option<Holder> {
         let known = self.0.get(&digest([token]));
         known
             .filter(|(_, until)| now < *until)
             .map(|(person, _)| Holder::Caller(person))
     }
 
-    pub fn remember(&self, token: &str, person: &Identity, now: Timestamp) {
+    pub fn insert(&self, token: &str, person: &Identity, now: Timestamp) {
         self.0.insert(
             digest([token]),
             (person.clone(), after(now, sign_in::LIFETIME)),
@@ -61,7 +62,8 @@ pub async fn admit(
             .serve(Holder::SlowUnauthenticated(route_class), request, next)
             .await;
     }
-    // Until its body is here a request takes no room, and its connection counts as idle.
+    // Read a small body before taking a permit, so that slow senders cannot use up the quota.
+    // Meanwhile the connection counts as idle, and can be evicted.
     let (parts, body) = request.into_parts();
     match read_body_up_to(SMALL_BODY_BYTES, body).await {
         Ok(body) => {
@@ -82,8 +84,8 @@ pub async fn admit_to_console(
     request: Request,
     next: Next,
 ) -> Response {
-    let person = match sign_in_token(request.headers()) {
-        Some(token) => signed_in(&shedder, &sessions, &token).await,
+    let person = match session_token(request.headers()) {
+        Some(token) => session_holder(&shedder, &sessions, &token).await,
         None => None,
     };
     match person {
@@ -92,28 +94,28 @@ pub async fn admit_to_console(
     }
 }
 
-async fn signed_in(
+async fn session_holder(
     shedder: &Arc<LoadShedder>,
     sessions: &SessionCache,
     token: &str,
 ) -> Option<Holder> {
-    let now = shedder.context.ledger.clock.now();
-    if let Some(person) = sessions.recognise(token, now) {
+    let now = shedder.app.ledger.clock.now();
+    if let Some(person) = sessions.holder(token, now) {
         return Some(person);
     }
     let _permit = shedder
-        .permit(Holder::Unauthenticated(RouteClass::SignIns))
+        .permit(Holder::Unauthenticated(RouteClass::SessionLookups))
         .ok()?;
-    let person = sign_in::find(&shedder.context.identity, token)
+    let person = sign_in::find(&shedder.app.identity, token)
         .await
         .ok()??
         .person
         .id;
-    sessions.remember(token, &person, now);
+    sessions.insert(token, &person, now);
     Some(Holder::Caller(person))
 }
 
-fn sign_in_token(headers: &HeaderMap) -> Option<String> {
+fn session_token(headers: &HeaderMap) -> Option<String> {
     let lines = headers
         .get_all(header::COOKIE)
         .into_iter()

@@ -1,4 +1,5 @@
-//! What time alone sets off: expiry, reconciliation, notifications, sending queued calls, retention, and audit checkpoints.
+//! Periodic background jobs: hold expiry, reconciliation, notifications, resuming queued calls,
+//! retention and audit checkpoints.
 
 pub mod notify;
 pub mod policy_reload;
@@ -26,7 +27,8 @@ use crate::upstream::connection::Circuit;
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 const SWEEPS_PER_CHECKPOINT: u32 = 5;
 const QUEUE_PAGE: u32 = 256;
-/// A recovering upstream is not met with its whole backlog at once.
+/// The most queued calls resumed at once, so that a recovering upstream does not get its whole
+/// backlog.
 const MAX_RESUMING: usize = 32;
 
 pub struct Housekeeper {
@@ -45,7 +47,8 @@ impl Housekeeper {
         channels: Vec<Arc<notify::Channel>>,
     ) -> anyhow::Result<Self> {
         let audit_key = SigningKey::open(&app.ledger.data_dir, AUDIT_KEY_FILE)?;
-        // The start may have encrypted secrets, which SQLite's file holds in the clear until its next checkpoint.
+        // Startup may have encrypted existing secrets. Their plaintext stays in SQLite's file until
+        // the next WAL checkpoint, so force one.
         app.ledger.store_location.clear_journal()?;
         Ok(Self {
             app,
@@ -58,18 +61,17 @@ impl Housekeeper {
 
     pub async fn run_until_stopped(&self) {
         let stopping = &self.app.tasks.stopping;
-        let mut last_complaint = None;
+        let mut last_error = None;
         for round in 0_u32.. {
-            // The store logs its own faults, and the next round tries again.
+            // The store logs its errors, and the next round retries.
             let _ = self.sweep().await;
             if round.is_multiple_of(SWEEPS_PER_CHECKPOINT) {
                 self.record_tally(self.app.ledger.clock_check.now());
-                let complaint = self.sign_log().await.err().map(|error| error.to_string());
-                if let Some(complaint) = complaint.as_ref().filter(|_| complaint != last_complaint)
-                {
-                    tracing::error!("no audit checkpoint was made: {complaint}");
+                let failure = self.sign_log().await.err().map(|error| error.to_string());
+                if let Some(failure) = failure.as_ref().filter(|_| failure != last_error) {
+                    tracing::error!("no audit checkpoint was made: {failure}");
                 }
-                last_complaint = complaint;
+                last_error = failure;
             }
             if stopping
                 .run_until_cancelled(tokio::time::sleep(SWEEP_EVERY))
@@ -81,27 +83,34 @@ impl Housekeeper {
         }
     }
 
-    /// Expires what is due, follows what was sent, and starts sending the approved calls whose upstream is back.
+    /// Runs each periodic job once.
     pub async fn sweep(&self) -> Stored<()> {
-        let context = &self.app;
-        policy_reload::round(context);
-        self.watch_node().await?;
-        while context
+        let app = &self.app;
+        policy_reload::round(app);
+        self.check_node_health().await?;
+        while app
             .ledger
             .transact(|ledger, tx, now| ledger.sweep(tx, now))
             .await?
         {}
-        let tidied = context.ledger.transact(|ledger, tx, now| {
+        let cleanup = app.ledger.transact(|ledger, tx, now| {
             tx.delete_expired_documents(now)?;
             ledger.audit_counts(tx, now)
         });
-        tidied.await?;
-        self.retention.tick(&context.ledger, &context.tasks);
-        reconciler::round(context).await?;
-        notify::round(context, &self.channels).await?;
-        oscal::write_due(&context.ledger, &context.tasks).await?;
+        cleanup.await?;
+        self.retention.tick(&app.ledger, &app.tasks);
+        reconciler::round(app).await?;
+        notify::round(app, &self.channels).await?;
+        oscal::write_due(&app.ledger, &app.tasks).await?;
+        self.resume_queued().await
+    }
 
-        if context.ledger.clock_check.check().is_err() || context.ledger.disk.check().is_err() {
+    /// Starts sending the approved calls that are no longer frozen, withheld or waiting for their
+    /// upstream. An upstream whose circuit breaker is probing gets one call a round.
+    async fn resume_queued(&self) -> Stored<()> {
+        let app = &self.app;
+
+        if app.ledger.clock_check.check().is_err() || app.ledger.disk.check().is_err() {
             return Ok(());
         }
         let mut probed = Vec::new();
@@ -112,7 +121,7 @@ impl Housekeeper {
         };
         loop {
             let page_filter = filter.clone();
-            let (page, freezes) = context
+            let (page, freezes) = app
                 .ledger
                 .store
                 .transact(move |tx| Ok((tx.calls(&page_filter)?, tx.freezes()?)))
@@ -122,29 +131,27 @@ impl Housekeeper {
             };
             filter.before = Some(last.id());
             for call in page.into_iter().filter(Call::is_ready_to_send) {
-                if self.app.calls.resuming() >= MAX_RESUMING
-                    || context.tasks.stopping.is_cancelled()
-                {
+                if self.app.calls.resuming() >= MAX_RESUMING || app.tasks.stopping.is_cancelled() {
                     return Ok(());
                 }
-                // A call whose upstream is no longer configured goes through the stack to be blocked.
+                // A call whose upstream is no longer configured is resumed, so that the pipeline
+                // blocks it.
                 let upstream = &call.intent.upstream;
-                let circuit = context
+                let circuit = app
                     .pipeline
                     .registry
                     .upstreams()
                     .get(upstream)
-                    .map_or(Circuit::Closed, |it| it.circuit());
-                let withheld =
-                    context
-                        .pipeline
-                        .registry
-                        .catalog()
-                        .withheld()
-                        .iter()
-                        .any(|withheld| {
-                            (&withheld.upstream, &withheld.tool) == (upstream, &call.intent.tool)
-                        });
+                    .map_or(Circuit::Closed, |upstream| upstream.circuit());
+                let withheld = app
+                    .pipeline
+                    .registry
+                    .catalog()
+                    .withheld()
+                    .iter()
+                    .any(|withheld| {
+                        (&withheld.upstream, &withheld.tool) == (upstream, &call.intent.tool)
+                    });
                 let is_frozen = freezes
                     .iter()
                     .any(|freeze| freeze.target.stops(call.intent.agent(), upstream));
@@ -159,27 +166,24 @@ impl Housekeeper {
         }
     }
 
-    /// Looks at the disk and the clock, and tells people what is wrong with either.
-    async fn watch_node(&self) -> Stored<()> {
-        let context = &self.app;
-        // First, since the store may be failing for want of the space that this frees.
-        context.ledger.disk.measure();
-        let refreshed = context
-            .ledger
-            .clock_check
-            .refresh_from(&context.ledger.store)
-            .await;
-        let disk_cause = if context.ledger.disk.space() == Space::Full {
+    /// Checks free disk space and clock skew, and logs and notifies any fault.
+    async fn check_node_health(&self) -> Stored<()> {
+        let app = &self.app;
+        // Measure the disk first: this can delete the reserve file, and the store may need that
+        // space.
+        app.ledger.disk.measure();
+        let refreshed = app.ledger.clock_check.refresh_from(&app.ledger.store).await;
+        let disk_cause = if app.ledger.disk.space() == Space::Full {
             "disk_full"
         } else {
             "disk_filling"
         };
-        let disk = context
+        let disk = app
             .ledger
             .disk
             .warning()
             .map(|message| (disk_cause, message));
-        let clock = context
+        let clock = app
             .ledger
             .clock_check
             .check()
@@ -195,8 +199,7 @@ impl Housekeeper {
         }
         refreshed?;
         for (cause, message) in faults {
-            context
-                .ledger
+            app.ledger
                 .transact(move |ledger, tx, now| ledger.notify_of_node(tx, cause, message, now))
                 .await?;
         }
@@ -210,48 +213,44 @@ impl Housekeeper {
             .transpose()
     }
 
-    /// Writes out the whole tally, and signs the end of the audit log.
+    /// Flushes all refusal counts to the audit log, and signs a checkpoint of its head.
     pub async fn checkpoint(&self) -> anyhow::Result<()> {
-        let context = &self.app;
+        let app = &self.app;
         self.record_tally(Timestamp::MAX);
-        context
-            .ledger
+        app.ledger
             .clock_check
-            .refresh_from(&context.ledger.store)
+            .refresh_from(&app.ledger.store)
             .await?;
         self.sign_log().await
     }
 
     fn record_tally(&self, due_by: Timestamp) {
-        let context = &self.app;
-        let counts = context
-            .ledger
-            .tally
-            .drain(due_by, context.ledger.clock_check.now());
-        if !counts.is_empty()
-            && context.ledger.store.is_down()
-            && spool::keep(&context.ledger.data_dir, &counts).is_ok()
-        {
-            return;
+        let app = &self.app;
+        let counts = app.ledger.tally.drain(due_by, app.ledger.clock_check.now());
+        if !counts.is_empty() && app.ledger.store.is_down() {
+            match spool::keep(&app.ledger.data_dir, &counts) {
+                Ok(()) => return,
+                Err(error) => tracing::warn!(%error, "cannot spool refusal counts to disk"),
+            }
         }
-        counts
-            .into_iter()
-            .for_each(|event| context.ledger.store.audit_later(event));
+        for event in counts {
+            app.ledger.store.audit_later(event);
+        }
     }
 
     async fn sign_log(&self) -> anyhow::Result<()> {
-        let context = &self.app;
-        if !context.ledger.store.is_down()
-            && let Err(error) = spool::record(&context.ledger.data_dir, &context.ledger.store).await
+        let app = &self.app;
+        if !app.ledger.store.is_down()
+            && let Err(error) = spool::record(&app.ledger.data_dir, &app.ledger.store).await
         {
             tracing::error!(
                 "the counts of what was refused during an outage are not yet in the log: {error}"
             );
         }
         rollback_detection::remember(
-            &context.ledger.store,
-            context.ledger.data_dir.clone(),
-            context.ledger.clock_check.now(),
+            &app.ledger.store,
+            app.ledger.data_dir.clone(),
+            app.ledger.clock_check.now(),
         )
         .await?;
         let previous = self.last_checkpoint();
@@ -260,7 +259,7 @@ impl Housekeeper {
             .ok()
             .and_then(Option::as_ref)
             .map_or(0, |previous| previous.seq);
-        let (head, hash_then) = context
+        let (head, hash_then) = app
             .ledger
             .store
             .transact(move |tx| Ok((tx.audit_head()?, tx.audit_hash(signed_seq)?)))
@@ -276,10 +275,8 @@ impl Housekeeper {
                 return Ok(());
             }
         }
-        let (checkpoint, data_dir) = (
-            Checkpoint::sign(head, context.ledger.clock.now(), &self.audit_key),
-            context.ledger.data_dir.clone(),
-        );
+        let checkpoint = Checkpoint::sign(head, app.ledger.clock.now(), &self.audit_key);
+        let data_dir = app.ledger.data_dir.clone();
         Ok(tokio::task::spawn_blocking(move || checkpoint.save_in(&data_dir)).await??)
     }
 }

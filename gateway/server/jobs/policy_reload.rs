@@ -1,4 +1,5 @@
-//! Takes edits of the policy folder into use while serving, or says loudly why not.
+//! Reloads the policy folder when it changes. An edit that does not load is logged and audited, and
+//! the previous revision stays in force.
 
 use std::sync::Arc;
 
@@ -13,31 +14,32 @@ use crate::server::App;
 use crate::upstream::catalog::signatures::known_tools;
 use crate::upstream::connection::Listing;
 
-/// Starts a look at the folder, and waits for nothing: a long list can take seconds to read.
-pub fn round(context: &Arc<App>) {
-    if let Some(mut watch) = context.pipeline.policy.watch() {
-        let looking = context.clone();
-        context.tasks.in_background(async move {
-            // The store logs its own faults. What could not be audited was not done, and is tried anew.
-            if let Ok(after) = look(&looking, watch.clone()).await {
+/// Checks the folder in the background, because a long payee list can take seconds to load.
+pub fn round(app: &Arc<App>) {
+    if let Some(mut watch) = app.pipeline.policy.watch() {
+        let task_app = app.clone();
+        app.tasks.in_background(async move {
+            // After a failure, keep the old watch state, so that the next round retries. A reload
+            // that could not be audited has not taken effect. The store logs its errors.
+            if let Ok(after) = reload_if_changed(&task_app, watch.clone()).await {
                 *watch = after;
             }
         });
     }
 }
 
-async fn look(context: &Arc<App>, mut watch: Watch) -> anyhow::Result<Watch> {
-    if watch.has_missed(context.pipeline.registry.catalog()) {
-        let status = context.pipeline.policy.status();
-        // A rule that loaded before its tool was known may prove wrong, and a rejected one right.
+async fn reload_if_changed(app: &Arc<App>, mut watch: Watch) -> anyhow::Result<Watch> {
+    if watch.has_missed(app.pipeline.registry.catalog()) {
+        let status = app.pipeline.policy.status();
+        // The catalog has changed, so check the rules against it again: a loaded rule may now be
+        // invalid, and a rejected one valid.
         match watch
-            .recheck(&signatures(context).await?)
+            .recheck(&signatures(app).await?)
             .filter(|_| status.rejection.is_none())
         {
             Some(warnings) => {
                 log_new(&warnings, &status);
-                context
-                    .pipeline
+                app.pipeline
                     .policy
                     .amend(|status| status.warnings = warnings);
             }
@@ -47,12 +49,12 @@ async fn look(context: &Arc<App>, mut watch: Watch) -> anyhow::Result<Watch> {
     let folder = watch.folder.clone();
     if !watch.is_due(
         spawn_blocking(move || Stamp::of(&folder)).await?,
-        context.ledger.clock.now(),
+        app.ledger.clock.now(),
     ) {
         return Ok(watch);
     }
 
-    let (tools, loading) = (signatures(context).await?, context.clone());
+    let (tools, loading) = (signatures(app).await?, app.clone());
     let (loaded, watch) = spawn_blocking(move || {
         let loaded = watch.load(&loading.pipeline.payee_forms, &tools);
         let described = |(bundle, policy)| {
@@ -65,21 +67,22 @@ async fn look(context: &Arc<App>, mut watch: Watch) -> anyhow::Result<Watch> {
     })
     .await?;
     match loaded {
-        Some(Ok((status, policy))) => adopt(context, policy, status).await?,
-        Some(Err(error)) => reject(context, error).await?,
+        Some(Ok((status, policy))) => adopt(app, policy, status).await?,
+        Some(Err(error)) => reject(app, error).await?,
         None => {}
     }
     Ok(watch)
 }
 
-/// The tools as pinned and as now listed, so that a rule can be ready before a change is accepted.
-async fn signatures(context: &App) -> Stored<Signatures> {
+/// The signatures of both the pinned and the live tools, so that a rule can be written for a tool
+/// change before the change is accepted.
+async fn signatures(app: &App) -> Stored<Signatures> {
     let mut signatures = Signatures::default();
-    for report in context.pipeline.registry.report().await {
-        let Some(upstream) = context.pipeline.registry.upstreams().get(&report.name) else {
+    for report in app.pipeline.registry.report().await {
+        let Some(upstream) = app.pipeline.registry.upstreams().get(&report.name) else {
             continue;
         };
-        let pins = context
+        let pins = app
             .ledger
             .store
             .transact(move |tx| tx.pins(&report.name))
@@ -91,7 +94,7 @@ async fn signatures(context: &App) -> Stored<Signatures> {
         let live = report
             .differences
             .into_iter()
-            .filter_map(|it| serde_json::from_value(it.live).ok());
+            .filter_map(|difference| serde_json::from_value(difference.live).ok());
         signatures.add(&known_tools(
             &upstream.settings,
             &pinned.into_values().chain(live).collect::<Vec<_>>(),
@@ -100,8 +103,8 @@ async fn signatures(context: &App) -> Stored<Signatures> {
     Ok(signatures)
 }
 
-async fn adopt(context: &App, policy: Policy, mut status: Status) -> Stored<()> {
-    let before = context.pipeline.policy.status();
+async fn adopt(app: &App, policy: Policy, mut status: Status) -> Stored<()> {
+    let before = app.pipeline.policy.status();
     if status.revision == before.revision && before.rejection.is_none() {
         status.loaded_at = before.loaded_at;
     } else {
@@ -120,23 +123,23 @@ async fn adopt(context: &App, policy: Policy, mut status: Status) -> Stored<()> 
             .filter(|list| !status.payee_lists.contains_key(*list))
             .copied();
         let removed: Vec<&str> = packages.chain(lists).collect();
-        let event = Event::new(Kind::PolicyReloaded, context.ledger.clock.now()).with(json!({
+        let event = Event::new(Kind::PolicyReloaded, app.ledger.clock.now()).with(json!({
             "policy_revision": status.revision,
             "previous_revision": before.revision,
             "packages": status.packages,
             "payee_lists": status.payee_lists,
             "removed": removed,
         }));
-        // First, so that no decision cites a revision which the log has not introduced.
-        context
-            .ledger
+        // Audit the reload before applying it, so that no decision cites a revision that the log
+        // has not yet recorded.
+        app.ledger
             .store
             .transact(move |tx| tx.audit(&event))
             .await?;
         tracing::info!("policy revision {} is in force", status.revision);
-        removed
-            .iter()
-            .for_each(|name| tracing::warn!("the policy no longer has {name}"));
+        for name in &removed {
+            tracing::warn!("the policy no longer has {name}");
+        }
         for (list, size) in &status.payee_lists {
             if let Some(was) = before.payee_lists.get(list).filter(|was| *was > size) {
                 tracing::warn!("{list} went from {was} payees to {size}");
@@ -144,14 +147,14 @@ async fn adopt(context: &App, policy: Policy, mut status: Status) -> Stored<()> 
         }
     }
     log_new(&status.warnings, &before);
-    let replaced = context.pipeline.policy.replace(policy, status);
-    // Freeing a long list takes milliseconds.
+    let replaced = app.pipeline.policy.replace(policy, status);
+    // Dropping a long payee list takes milliseconds, so do it off the async runtime.
     spawn_blocking(move || drop(replaced));
     Ok(())
 }
 
-async fn reject(context: &App, error: SourceError) -> Stored<()> {
-    let (status, at) = (context.pipeline.policy.status(), context.ledger.clock.now());
+async fn reject(app: &App, error: SourceError) -> Stored<()> {
+    let (status, at) = (app.pipeline.policy.status(), app.ledger.clock.now());
     if status
         .rejection
         .is_some_and(|rejection| rejection.error == error)
@@ -163,17 +166,15 @@ async fn reject(context: &App, error: SourceError) -> Stored<()> {
         status.revision,
         error.to_string()
     );
-    // The cause may quote a payee.
+    // The error may quote a payee, so it goes in the record's erasable part.
     let event = Event::new(Kind::PolicyRejected, at)
         .with(json!({ "policy_revision": status.revision, "file": error.file, "line": error.line }))
         .with_personal(json!({ "cause": error.message }));
-    context
-        .ledger
+    app.ledger
         .store
         .transact(move |tx| tx.audit(&event))
         .await?;
-    context
-        .pipeline
+    app.pipeline
         .policy
         .amend(|status| status.rejection = Some(Rejection { at, error }));
     Ok(())
@@ -182,6 +183,6 @@ async fn reject(context: &App, error: SourceError) -> Stored<()> {
 fn log_new(warnings: &[String], before: &Status) {
     warnings
         .iter()
-        .filter(|it| !before.warnings.contains(it))
+        .filter(|warning| !before.warnings.contains(warning))
         .for_each(|warning| tracing::warn!("{warning:?}"));
 }

@@ -1,4 +1,4 @@
-//! Follows sent calls to their end: matches callbacks, asks status tools, and relays.
+//! Reconciles sent calls: matches callbacks to them, polls status tools, and relays callbacks.
 
 use std::sync::Arc;
 
@@ -10,32 +10,33 @@ use crate::server::App;
 use crate::upstream::connection::{Circuit, Delivery, Outgoing};
 use crate::upstream::manifest::Answer;
 
-/// Per round. However many calls are pending, following them takes only this much from new ones.
+/// Bounds status polling, so that a backlog of pending calls cannot starve new ones.
 const CHECKS_PER_ROUND: u32 = 32;
 const RELAYS_PER_ROUND: u32 = 64;
 const MATCH_BATCH: u32 = 128;
 const MAX_EVIDENCE_CHARS: usize = 1000;
 
-/// Starts what is due, and waits for no upstream or receiver.
-pub async fn round(context: &Arc<App>) -> Stored<()> {
-    while context
+/// Matches new callbacks, then starts the status checks and relays that are due in the background.
+pub async fn round(app: &Arc<App>) -> Stored<()> {
+    while app
         .ledger
         .transact(|ledger, tx, now| ledger.match_callbacks(tx, now, MATCH_BATCH))
         .await?
         == MATCH_BATCH as usize
     {}
-    // Until each upstream has been tried, all of them look down.
-    let checks = if context.pipeline.registry.ready().now_or_never().is_some() {
+    // Poll nothing during startup, when upstreams that have not yet connected would appear to be
+    // down.
+    let checks = if app.pipeline.registry.ready().now_or_never().is_some() {
         CHECKS_PER_ROUND
     } else {
         0
     };
-    let upstreams = context.pipeline.registry.upstreams().iter();
+    let upstreams = app.pipeline.registry.upstreams().iter();
     let is_up = upstreams
         .map(|(name, upstream)| (name.clone(), upstream.circuit() != Circuit::Open))
         .collect();
-    let routes: Vec<String> = context.callbacks.keys().cloned().collect();
-    let due = context.ledger.transact(move |ledger, tx, now| {
+    let routes: Vec<String> = app.callbacks.keys().cloned().collect();
+    let due = app.ledger.transact(move |ledger, tx, now| {
         Ok((
             ledger.claim_checks(tx, &is_up, now, checks)?,
             ledger.claim_relays(tx, &routes, now, RELAYS_PER_ROUND)?,
@@ -43,34 +44,28 @@ pub async fn round(context: &Arc<App>) -> Stored<()> {
     });
     let (calls, callbacks) = due.await?;
     for call in calls {
-        context.tasks.in_background(check(context.clone(), call));
+        app.tasks.in_background(check(app.clone(), call));
     }
     for callback in callbacks {
-        context
-            .tasks
-            .in_background(relay(context.clone(), callback));
+        app.tasks.in_background(relay(app.clone(), callback));
     }
     Ok(())
 }
 
-async fn check(context: Arc<App>, call: Call) {
-    if let Some((report, update)) = ask(&context, &call).await {
-        // The store logs its own faults, and the call's next turn is already set.
-        let _ = context
+async fn check(app: Arc<App>, call: Call) {
+    if let Some((report, update)) = poll_status(&app, &call).await {
+        // The store logs its errors, and the call's next check is already scheduled.
+        let _ = app
             .ledger
             .transact(move |ledger, tx, now| ledger.checked(tx, &call, &report, update, now))
             .await;
     }
 }
 
-/// `None` for anything short of an ending.
-async fn ask(context: &App, call: &Call) -> Option<(ProviderReport, EscrowUpdate)> {
-    let (intent, catalog) = (&call.intent, context.pipeline.registry.catalog());
-    let upstream = context
-        .pipeline
-        .registry
-        .upstreams()
-        .get(&intent.upstream)?;
+/// Calls the upstream's status tool. `None` unless the tool reports a final state.
+async fn poll_status(app: &App, call: &Call) -> Option<(ProviderReport, EscrowUpdate)> {
+    let (intent, catalog) = (&call.intent, app.pipeline.registry.catalog());
+    let upstream = app.pipeline.registry.upstreams().get(&intent.upstream)?;
     let spec = upstream
         .settings
         .manifest
@@ -82,7 +77,7 @@ async fn ask(context: &App, call: &Call) -> Option<(ProviderReport, EscrowUpdate
     let tool = catalog.of_upstream(&intent.upstream, &status.tool).ok()?;
     let question = status.question(&intent.arguments, call.exact_reference()?)?;
     let arguments = tool
-        .check(question, intent.agent(), context.pipeline.profile.country)
+        .check(question, intent.agent(), app.pipeline.profile.country)
         .ok()?
         .arguments;
 
@@ -96,7 +91,7 @@ async fn ask(context: &App, call: &Call) -> Option<(ProviderReport, EscrowUpdate
         progress: None,
     };
     let Delivery::Answered(result) =
-        Box::pin(upstream.ask(outgoing, context.pipeline.profile.read_deadline)).await
+        Box::pin(upstream.ask(outgoing, app.pipeline.profile.read_deadline)).await
     else {
         return None;
     };
@@ -105,39 +100,42 @@ async fn ask(context: &App, call: &Call) -> Option<(ProviderReport, EscrowUpdate
     };
     let answer = Answer::of_result(&result);
     let state = Some(status.classify(&answer)).filter(|state| state.is_reported_end())?;
-    // Another endpoint or account never had this payment, so its "failed" proves nothing.
+    // If the endpoint or account has changed, the new one never saw this payment, so its "failed"
+    // must not release the money.
     if !state.keeps_money() && intent.endpoint != upstream.settings.endpoint_digest {
+        tracing::warn!(call = %call.id(), upstream = intent.upstream, "ignored a failure status from a changed endpoint");
         return None;
     }
-    // Whatever is quoted to people comes from this copy.
+    // Take the figures and evidence, which people will see, from a redacted copy.
     let redacted = tool.redactor(Some(&answer)).within(result.clone())?;
-    let quotable = Answer::of_result(&redacted);
+    let redacted_answer = Answer::of_result(&redacted);
     let report = ProviderReport {
         source: Source::Status,
         state,
-        figures: status.figures.read(&quotable, state),
+        figures: status.figures.read(&redacted_answer, state),
         is_proof: true,
-        evidence: format!("{}: {}", status.tool, quotable.excerpt(MAX_EVIDENCE_CHARS)),
+        evidence: format!(
+            "{}: {}",
+            status.tool,
+            redacted_answer.excerpt(MAX_EVIDENCE_CHARS)
+        ),
     };
     Some((report, spec.escrow_update(&answer, intent.currency())))
 }
 
-async fn relay(context: Arc<App>, callback: Callback) {
-    let Some(route) = context.callbacks.get(&callback.route) else {
+async fn relay(app: Arc<App>, callback: Callback) {
+    let Some(route) = app.callbacks.get(&callback.route) else {
         return;
     };
     match route.pass_on(&callback).await {
-        // Should this not be stored, the receiver gets the callback again under the same id.
+        // If this write fails, the callback is relayed again under the same id.
         Ok(()) => drop(
-            context
-                .ledger
+            app.ledger
                 .transact(move |ledger, tx, _| ledger.relayed(tx, &callback))
                 .await,
         ),
         Err(cause) => tracing::warn!(
-            "callback {} on route {} was not relayed: {cause}",
-            callback.id,
-            route.name
+            callback = %callback.id, route = route.name, %cause, "callback relay failed"
         ),
     }
 }

@@ -1,4 +1,5 @@
-//! One MCP request with its caller: what goes into the call stack, and how a refusal comes out.
+//! The context of one authenticated MCP request: builds its pipeline request, and maps a refusal to
+//! a JSON-RPC error and an HTTP status.
 
 use std::sync::Arc;
 
@@ -58,7 +59,7 @@ impl<'a> Exchange<'a> {
         Ok(exchange)
     }
 
-    pub fn context(&self) -> &'a Arc<App> {
+    pub fn app(&self) -> &'a Arc<App> {
         &self.handler.app
     }
 
@@ -72,12 +73,13 @@ impl<'a> Exchange<'a> {
         self.request.protocol_version() == Some(ProtocolVersion::V_2026_07_28)
     }
 
-    /// The catalog, unless it `is_empty` while an upstream is failing: that would pass for the truth.
+    /// The catalog. If `is_empty` holds while an upstream is failing, returns an error instead,
+    /// because a client would take an empty list as accurate.
     pub async fn catalog(
         &self,
         is_empty: impl Fn(&Catalog) -> bool,
     ) -> Result<Arc<Catalog>, ErrorData> {
-        let registry = &self.context().pipeline.registry;
+        let registry = &self.app().pipeline.registry;
         registry.settled().await;
         let catalog = registry.catalog();
         let failing = if is_empty(&catalog) {
@@ -130,10 +132,12 @@ impl<'a> Exchange<'a> {
         in_meta.or(in_header).map(RunId::parse).transpose()
     }
 
-    /// The only `_meta` that reaches an upstream unchecked. Policy never sees it, so it must carry no meaning.
+    /// The W3C trace context, from `_meta` or else the headers. This is the only `_meta` forwarded
+    /// without a policy check, so only well-formed values pass.
     fn trace_context(&self) -> JsonObject {
         let (meta, headers) = (&self.request.meta, &self.parts.headers);
-        // One trace's state must not be joined to another's parent.
+        // Read both keys from one source, so that `tracestate` is never paired with another trace's
+        // `traceparent`.
         let is_in_meta = meta.contains_key(traces::CONTEXT_KEYS[0]);
         let given = |key: &str| {
             if is_in_meta {
@@ -145,8 +149,8 @@ impl<'a> Exchange<'a> {
         traces::well_formed(given)
     }
 
-    /// Takes a request through the call stack, passing on the upstream's progress meanwhile.
-    pub async fn ask(
+    /// Sends a request through the pipeline, relaying the upstream's progress notifications.
+    pub async fn call_pipeline(
         &self,
         method: Method,
         name: String,
@@ -164,7 +168,7 @@ impl<'a> Exchange<'a> {
         relay.meta = self.trace_context();
         relay.meta.extend(
             meta.get(x402::PAYMENT_KEY)
-                .map(|it| (x402::PAYMENT_KEY.to_owned(), it.clone())),
+                .map(|payment| (x402::PAYMENT_KEY.to_owned(), payment.clone())),
         );
         relay.capabilities = self.capabilities().map(only_input_capabilities);
         let mut request =
@@ -173,7 +177,8 @@ impl<'a> Exchange<'a> {
         let Some(token) = meta.get_progress_token() else {
             return self.handler.app.calls.call(request).await;
         };
-        // Progress can come only after admission, so the 200 that it commits to hides no 402 or 403.
+        // The first progress notification commits the response to HTTP 200. That is safe, because
+        // progress starts only after admission, when a 402 or 403 is no longer possible.
         let (sink, mut progress) = mpsc::channel(PROGRESS_QUEUE);
         request.relay.progress = Some(sink);
         let mut answer = Box::pin(self.handler.app.calls.call(request));
@@ -182,7 +187,7 @@ impl<'a> Exchange<'a> {
                 biased;
                 Some(mut step) = progress.recv() => {
                     step.progress_token = token.clone();
-                    // A caller that has gone still has its call finished.
+                    // If the client has disconnected, the call must still complete.
                     let _ = self.request.peer.notify_progress(step).await;
                 }
                 answer = &mut answer => return answer,
@@ -190,12 +195,10 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    /// Who asked for what, for the audit record of something that Lango answers itself.
+    /// The audit subject for a request that Lango answers without an upstream.
     pub fn subject(&self, name: &str) -> Subject {
-        let (agent, tool) = (
-            Some(self.caller.id.clone()),
-            Some(name.chars().take(128).collect()),
-        );
+        let agent = Some(self.caller.id.clone());
+        let tool = Some(name.chars().take(128).collect());
         Subject {
             id: Uuid::now_v7(),
             agent,
@@ -205,12 +208,12 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    /// Audits a refusal that the call stack did not make.
+    /// Audits a refusal made before the request reached the pipeline.
     async fn refuse(&self, name: &str, refusal: Refusal) -> (Uuid, Refusal) {
         let subject = self.subject(name);
         (
             subject.id,
-            self.context().pipeline.refuse(subject, None, refusal).await,
+            self.app().pipeline.refuse(subject, None, refusal).await,
         )
     }
 
@@ -223,18 +226,18 @@ impl<'a> Exchange<'a> {
         let subject = self.subject(name);
         let id = subject.id;
         let served = self
-            .context()
+            .app()
             .calls
             .serve_own(&self.caller.id, subject, work)
             .await;
         served.map_err(|refusal| self.error(id, &refusal))
     }
 
-    /// The JSON-RPC error for a refusal that has an HTTP status of its own, which this sets.
+    /// If the refusal calls for HTTP 402 or 403, sets that status and returns the JSON-RPC error.
     pub fn error_with_status(&self, id: Uuid, refusal: &Refusal) -> Option<ErrorData> {
         let (status, code) = match (&refusal.missing_scope, &refusal.exhausted) {
             (Some(needed), _) => (Status::MissingScope(needed.clone()), INSUFFICIENT_SCOPE),
-            (_, Some(_)) if self.takes_402() => (Status::PaymentRequired, BUDGET_EXHAUSTED),
+            (_, Some(_)) if self.accepts_402() => (Status::PaymentRequired, BUDGET_EXHAUSTED),
             _ => return None,
         };
         self.slot.set(status);
@@ -248,8 +251,9 @@ impl<'a> Exchange<'a> {
             .unwrap_or_else(|| reply::error(code, id, refusal))
     }
 
-    /// Version 1 of the Python SDK loses its whole session, and the reason, on any HTTP error.
-    fn takes_402(&self) -> bool {
+    /// Whether to send this client HTTP 402. `Auto` excludes version 1 of the Python SDK, which
+    /// drops its session and the error's body on any HTTP error.
+    fn accepts_402(&self) -> bool {
         let settings = &self.handler.http_402;
         let mut names = self
             .caller
@@ -266,14 +270,17 @@ impl<'a> Exchange<'a> {
             Use402::Auto => {
                 let user_agent = self.parts.headers.get(USER_AGENT);
                 self.is_modern()
-                    || !user_agent.is_some_and(|it| it.as_bytes().starts_with(b"python-httpx/"))
+                    || !user_agent
+                        .is_some_and(|agent| agent.as_bytes().starts_with(b"python-httpx/"))
             }
         }
     }
 }
 
-/// An upstream may ask this client for input through Lango. It may not answer with a task.
+/// Removes extensions from the forwarded capabilities: an upstream may request input from the
+/// client, but may not answer with a task.
 fn only_input_capabilities(mut capabilities: ClientCapabilities) -> ClientCapabilities {
-    (capabilities.extensions, capabilities.experimental) = (None, None);
+    capabilities.extensions = None;
+    capabilities.experimental = None;
     capabilities
 }

@@ -1,4 +1,4 @@
-//! Lango as an MCP server. Each method hands over to the module whose job it is.
+//! Implements rmcp's `ServerHandler`, delegating each method to a sibling module.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -45,7 +45,7 @@ impl Handler {
     }
 }
 
-/// Lists depend on the token, and any of them may change at any time.
+/// Marks a list as private and uncacheable: it depends on the token, and may change at any time.
 macro_rules! private {
     ($list:expr) => {
         Ok($list.with_ttl_ms(0).with_cache_scope(CacheScope::Private))
@@ -105,7 +105,7 @@ impl ServerHandler for Handler {
     ) -> Result<ListPromptsResult, ErrorData> {
         private!(ListPromptsResult::with_all_items(
             self.exchange(&context)?
-                .listed(|it| &it.prompts, [])
+                .listed(|catalog| &catalog.prompts, [])
                 .await?
         ))
     }
@@ -117,7 +117,7 @@ impl ServerHandler for Handler {
     ) -> Result<ListResourcesResult, ErrorData> {
         let resources = self
             .exchange(&context)?
-            .listed(|it| &it.resources, own_resources::listed())
+            .listed(|catalog| &catalog.resources, own_resources::listed())
             .await?;
         private!(ListResourcesResult::with_all_items(resources))
     }
@@ -129,7 +129,7 @@ impl ServerHandler for Handler {
     ) -> Result<ListResourceTemplatesResult, ErrorData> {
         let exchange = self.exchange(&context)?;
         let mut templates = exchange
-            .listed(|it| &it.templates, own_resources::templates())
+            .listed(|catalog| &catalog.templates, own_resources::templates())
             .await?;
         templates.extend(own_resources::evidence_templates(exchange.caller));
         private!(ListResourceTemplatesResult::with_all_items(templates))
@@ -175,7 +175,8 @@ impl ServerHandler for Handler {
         self.exchange(&context)?.get_task(&request.task_id).await
     }
 
-    /// A hold asks the client for nothing, and no answer from the agent's own client can approve it.
+    /// Ignores the update: a hold requests no input, and the agent's client must never be able to
+    /// approve it.
     async fn update_task(
         &self,
         request: UpdateTaskParams,

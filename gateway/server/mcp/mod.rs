@@ -37,8 +37,9 @@ use crate::model::audit::Subject;
 use crate::model::caller::Caller;
 use crate::model::reason::Code;
 
-/// How the handler wants its reply sent. rmcp gives handlers no say in the status,
-/// so this travels in the request's extensions and is read when the response comes back.
+/// The HTTP status that the handler chose. rmcp does not let a handler set one, so this slot
+/// travels in the request's extensions and is read when rmcp returns the response. A slot that is
+/// still empty means that rmcp rejected the request before any handler ran.
 #[derive(Clone, Default)]
 struct StatusSlot(Arc<Mutex<Option<Status>>>);
 
@@ -69,10 +70,10 @@ pub fn routes(app: Arc<App>, challenger: Challenger, http_402: Http402) -> Route
     });
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
-        // The response head then waits for the handler, which is what lets it become a 402.
+        // With JSON responses the headers wait for the handler, so the status can still become 402.
         .with_json_response(true)
         .with_max_request_body_bytes(MAX_BODY_BYTES)
-        // The HTTP stack has checked Host and Origin, for every route alike.
+        // `http::origin` has already checked Host and Origin.
         .disable_allowed_hosts();
     let shared = handler.clone();
     let service = StreamableHttpService::new(move || Ok(shared.clone()), Arc::default(), config);
@@ -90,7 +91,7 @@ async fn serve(
     Extension(caller): Extension<Arc<Caller>>,
     request: Request,
 ) -> Response {
-    if request.method() == Method::GET && notifications::is_asked_for(request.headers()) {
+    if request.method() == Method::GET && notifications::is_stream_request(request.headers()) {
         return notifications::stream(endpoint.handler.clone(), caller);
     }
     if request.method() != Method::POST {
@@ -145,7 +146,7 @@ async fn serve(
 }
 
 impl Endpoint {
-    /// Audits a request that never reached the call stack.
+    /// Audits a request that was rejected before it reached the pipeline.
     async fn record(&self, caller: &Caller, tool: Option<String>, message: &str) -> Uuid {
         let id = Uuid::now_v7();
         let subject = Subject {

@@ -1,4 +1,5 @@
-//! Tells listening clients that a list or a resource has changed, in either protocol era.
+//! List-changed and resource-updated notifications: over `subscriptions/listen`, or over the GET
+//! stream for clients older than 2026-07-28.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -35,8 +36,8 @@ const MAX_SUBSCRIPTIONS_PER_AGENT: usize = 128;
 /// Also how soon a client that has silently gone is noticed.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
-/// Older clients subscribe in one request and listen on another. With no sessions to tie the
-/// two together, the agent's identity does.
+/// The resource subscriptions of older clients, which subscribe in one request and listen on
+/// another. Lango keeps no MCP sessions, so subscriptions are keyed by agent.
 pub(super) struct Subscribers {
     uris: Mutex<HashMap<Identity, BTreeSet<String>>>,
     streams: Arc<Limiter>,
@@ -65,9 +66,10 @@ impl Subscribers {
     }
 }
 
-/// One client's place in the news. It ends when its token expires or is revoked, or when the gateway stops.
+/// One client's subscription to catalog changes. It ends when the token expires or is revoked, or
+/// when the gateway stops.
 struct Listener {
-    context: Arc<App>,
+    app: Arc<App>,
     caller: Caller,
     changes: broadcast::Receiver<ChangeNotification>,
     ends_at: Instant,
@@ -76,8 +78,8 @@ struct Listener {
 
 impl Listener {
     fn new(handler: &super::handler::Handler, caller: &Caller) -> Result<Self, Reason> {
-        let context = handler.app.clone();
-        let now = context.ledger.clock.now();
+        let app = handler.app.clone();
+        let now = app.ledger.clock.now();
         let expiry = caller
             .claims
             .get("exp")
@@ -90,19 +92,20 @@ impl Listener {
         Ok(Self {
             _permit: handler.subscribers.streams.enter(&caller.id)?,
             caller: caller.clone(),
-            changes: context.pipeline.registry.changes(),
+            changes: app.pipeline.registry.changes(),
             ends_at: Instant::now() + Duration::from_secs(seconds_left),
-            context,
+            app,
         })
     }
 
-    /// What to send for the next piece of news, to a client that has subscribed to `uris`.
+    /// Waits for the next change, and returns the notifications for a client subscribed to `uris`.
+    /// `None` ends the stream.
     async fn next(
         &mut self,
         uris: impl FnOnce() -> Vec<String>,
     ) -> Option<Vec<ServerNotification>> {
         let received = self
-            .context
+            .app
             .tasks
             .stopping
             .run_until_cancelled(timeout_at(self.ends_at, self.changes.recv()));
@@ -115,7 +118,7 @@ impl Listener {
             ))
         };
         let changes = received.await?.ok()?;
-        if !access::is_still_granted(&self.context.identity, &self.caller)
+        if !access::is_still_granted(&self.app.identity, &self.caller)
             .await
             .ok()?
         {
@@ -126,16 +129,16 @@ impl Listener {
             Ok(ChangeNotification::Prompts) => vec![prompts()],
             Ok(ChangeNotification::Resources) => vec![resources()],
             Ok(ChangeNotification::Updated { upstream, uri }) => {
-                let catalog = self.context.pipeline.registry.catalog();
-                let is_it = |subscribed: &String| {
+                let catalog = self.app.pipeline.registry.catalog();
+                let is_updated = |subscribed: &String| {
                     let found = catalog.resource_catalog.resource(subscribed);
-                    found.is_ok_and(|(listing, own)| {
-                        listing.upstream.settings.name == upstream && own == uri
+                    found.is_ok_and(|(listing, upstream_uri)| {
+                        listing.upstream.settings.name == upstream && upstream_uri == uri
                     })
                 };
-                uris().into_iter().filter(is_it).map(updated).collect()
+                uris().into_iter().filter(is_updated).map(updated).collect()
             }
-            // Some news was missed, so anything may have changed.
+            // The receiver missed some changes, so report everything as changed.
             Err(RecvError::Lagged(_)) => [tools(), prompts(), resources()]
                 .into_iter()
                 .chain(uris().into_iter().map(updated))
@@ -198,13 +201,15 @@ impl Exchange<'_> {
     async fn watch(&self, uris: &[String], already: usize) -> Result<(), Refusal> {
         let too_many = || Code::RateLimited.because("Too many resources are subscribed to.");
         for uri in uris {
-            missing_scope(self.caller, scope::STATUS).map_or(Ok(()), Err)?;
-            self.context().pipeline.registry.settled().await;
-            let catalog = self.context().pipeline.registry.catalog();
-            let (listing, own) = catalog.resource_catalog.resource(uri)?;
+            if let Some(refusal) = missing_scope(self.caller, scope::STATUS) {
+                return Err(refusal);
+            }
+            self.app().pipeline.registry.settled().await;
+            let catalog = self.app().pipeline.registry.catalog();
+            let (listing, upstream_uri) = catalog.resource_catalog.resource(uri)?;
             if already + uris.len() > MAX_SUBSCRIPTIONS_PER_AGENT
                 || uri.len() > 2048
-                || !listing.upstream.watch(own)
+                || !listing.upstream.watch(upstream_uri)
             {
                 return Err(too_many().into());
             }
@@ -214,7 +219,7 @@ impl Exchange<'_> {
 }
 
 /// Whether a GET with these headers is an older client's request for the event stream.
-pub(super) fn is_asked_for(headers: &HeaderMap) -> bool {
+pub(super) fn is_stream_request(headers: &HeaderMap) -> bool {
     let header = |name| {
         headers
             .get(name)
@@ -227,7 +232,7 @@ pub(super) fn is_asked_for(headers: &HeaderMap) -> bool {
 
 /// The event stream that older clients open with GET.
 pub(super) fn stream(handler: Shared, caller: Arc<Caller>) -> Response {
-    // 405 tells a client to do without.
+    // In MCP, 405 tells a client to continue without a stream.
     let Ok(listener) = Listener::new(&handler, &caller) else {
         return StatusCode::METHOD_NOT_ALLOWED.into_response();
     };

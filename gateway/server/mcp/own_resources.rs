@@ -1,4 +1,4 @@
-//! The resources that Lango itself offers: the profile, the caller's budgets and runs, and any run's OSCAL pack.
+//! Built-in resources: the profile, the caller's budgets and runs, and any run's OSCAL pack.
 
 use percent_encoding::percent_decode_str;
 use rmcp::model::{ReadResourceResult, Resource, ResourceContents, ResourceTemplate};
@@ -20,8 +20,8 @@ const RUNS: &str = "lango://runs/";
 const OSCAL: &str = "lango://oscal/";
 const JSON: &str = "application/json";
 
-/// Each pack reads the whole log, so they take turns.
-static ASSESSING: Semaphore = Semaphore::const_new(1);
+/// Building a pack reads the whole audit log, so only one is built at a time.
+static PACK_BUILDS: Semaphore = Semaphore::const_new(1);
 
 pub(super) enum OwnResource<'a> {
     Profile,
@@ -124,18 +124,18 @@ impl Exchange<'_> {
         } else {
             scope::STATUS
         };
-        missing_scope(self.caller, needed).map_or(Ok(()), Err)?;
-        let context = self.context();
+        if let Some(refusal) = missing_scope(self.caller, needed) {
+            return Err(refusal);
+        }
+        let app = self.app();
         let document = match resource {
-            OwnResource::Profile => context.pipeline.profile.for_policy.to_string(),
+            OwnResource::Profile => app.pipeline.profile.for_policy.to_string(),
             OwnResource::Evidence(path) => self.evidence(path).await?,
             OwnResource::Budgets => self.budget_report().await?.to_string(),
             OwnResource::Run(run) => {
-                let (agent, run) = (
-                    self.caller.id.clone(),
-                    RunId::parse(&percent_decode_str(run).decode_utf8_lossy())?,
-                );
-                let record = context
+                let agent = self.caller.id.clone();
+                let run = RunId::parse(&percent_decode_str(run).decode_utf8_lossy())?;
+                let record = app
                     .ledger
                     .transact(move |ledger, tx, now| ledger.run_record(tx, &agent, &run, now))
                     .await?;
@@ -162,15 +162,16 @@ impl Exchange<'_> {
                 .ok_or_else(no_such_document)?
                 .to_owned());
         }
-        let (context, turn) = (self.context(), ASSESSING.acquire().await);
-        // Commits the records of reads that are still queued behind their replies.
-        let now = context.ledger.transact(|_, _, now| Ok(now)).await?;
+        let (app, permit) = (self.app(), PACK_BUILDS.acquire().await);
+        // An empty transaction flushes the queued audit records of reads, so that the pack includes
+        // them.
+        let now = app.ledger.transact(|_, _, now| Ok(now)).await?;
         let log = Log {
-            store: context.ledger.store_location.clone(),
-            data_dir: context.ledger.data_dir.clone(),
+            store: app.ledger.store_location.clone(),
+            data_dir: app.ledger.data_dir.clone(),
         };
         let building = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
+            let _permit = permit;
             Pack::build(&log, scope, now)
         });
         let mut pack = building

@@ -1,4 +1,4 @@
-//! The tools that Lango itself offers. Each shows an agent only what is its own.
+//! Built-in tools. Each shows an agent only that agent's calls, budgets and mandates.
 
 use rmcp::model::{CallToolResult, ContentBlock, JsonObject, Tool, ToolAnnotations};
 use serde::Deserialize;
@@ -31,13 +31,14 @@ pub(super) enum OwnTool {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct WhichCall {
+pub(super) struct CallSelector {
     pub id: Option<Uuid>,
     pub idempotency_key: Option<String>,
 }
 
 impl OwnTool {
-    /// Whoever may pay may also follow the payment.
+    /// The execute scope is enough for every built-in tool, so that an agent can track its
+    /// payments.
     fn missing_scope(self, caller: &Caller) -> Option<Refusal> {
         let needed = if self == Self::LangoCancel {
             scope::EXECUTE
@@ -48,18 +49,18 @@ impl OwnTool {
     }
 
     fn definition(self) -> Tool {
-        let which_call = json!({
+        let selector_schema = json!({
             "id": { "type": "string", "description": "The call's id, from the reply that it got." },
             "idempotency_key": { "type": "string", "description": "The key that the call was made with, instead of id." },
         });
         let (description, properties) = match self {
             Self::LangoStatus => (
                 "Shows where one of your calls stands, with its result once it has one. Sends nothing.",
-                which_call,
+                selector_schema,
             ),
             Self::LangoCancel => (
                 "Withdraws one of your calls that is still held or queued. A call that was sent cannot be cancelled.",
-                which_call,
+                selector_schema,
             ),
             Self::LangoBudget => (
                 "Shows what is left of each budget that you draw on, and of your mandates.",
@@ -98,7 +99,7 @@ pub(super) fn listed_for(caller: &Caller, catalog: &Catalog) -> impl Iterator<It
     answered_here.chain(can_pay.then(pay_definition))
 }
 
-/// Unlike the others, this one crosses the call stack.
+/// Unlike the other built-in tools, `lango_pay` goes through the pipeline to an upstream.
 fn pay_definition() -> Tool {
     let schema = rmcp::model::object(json!({
         "type": "object",
@@ -127,7 +128,9 @@ impl Exchange<'_> {
         tool: OwnTool,
         arguments: JsonObject,
     ) -> Result<CallToolResult, Refusal> {
-        tool.missing_scope(self.caller).map_or(Ok(()), Err)?;
+        if let Some(refusal) = tool.missing_scope(self.caller) {
+            return Err(refusal);
+        }
         let which = |arguments: JsonObject| {
             let invalid = |_| {
                 Code::InvalidArguments.because("Give either `id` (a UUID) or `idempotency_key`.")
@@ -156,9 +159,9 @@ impl Exchange<'_> {
     }
 
     /// Another agent's call gets the same answer as one that does not exist.
-    pub async fn own_call(&self, which: WhichCall) -> Result<Call, Refusal> {
+    pub async fn own_call(&self, which: CallSelector) -> Result<Call, Refusal> {
         let agent = self.caller.id.clone();
-        let found = self.context().ledger.transact(move |ledger, tx, now| {
+        let found = self.app().ledger.transact(move |ledger, tx, now| {
             let call = match (which.id, &which.idempotency_key) {
                 (Some(id), _) => ledger.call(tx, id, now)?,
                 (None, Some(key)) => ledger.call_by_key(tx, &agent, key, now)?,
@@ -177,19 +180,19 @@ impl Exchange<'_> {
     pub async fn cancel(&self, call: &Call) -> Result<Call, Refusal> {
         let (id, agent) = (call.id(), self.caller.id.clone());
         Ok(self
-            .context()
+            .app()
             .ledger
             .transact(move |ledger, tx, now| ledger.cancel(tx, id, &agent, now))
             .await??)
     }
 
     pub async fn budget_report(&self) -> Result<Value, Refusal> {
-        let upstreams = self.context().pipeline.registry.upstreams().iter();
+        let upstreams = self.app().pipeline.registry.upstreams().iter();
         let upstreams: Vec<_> = upstreams
-            .map(|(name, it)| (name.clone(), it.settings.is_simulated()))
+            .map(|(name, upstream)| (name.clone(), upstream.settings.is_simulated()))
             .collect();
         let (agent, run) = (self.caller.id.clone(), self.run()?);
-        let report = self.context().ledger.transact(move |ledger, tx, now| {
+        let report = self.app().ledger.transact(move |ledger, tx, now| {
             let (budgets, cut_off) = ledger.balances_of(tx, &agent, run.as_ref(), &upstreams, now)?;
             let mandates = tx.mandates_of(&agent, now)?.into_iter().filter(|mandate| mandate.is_active(now));
             let mandates = mandates.map(|mandate| {

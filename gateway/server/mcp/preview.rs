@@ -1,4 +1,4 @@
-//! Puts into words what would happen to a call.
+//! `lango_preview`: a dry run of a tool call.
 
 use rmcp::model::JsonObject;
 use serde::Deserialize;
@@ -14,22 +14,22 @@ use crate::upstream::catalog::{KEY_ARGUMENT, Method};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Question {
+struct PreviewRequest {
     tool: String,
     #[serde(default)]
     arguments: JsonObject,
 }
 
 impl Exchange<'_> {
-    /// A sentence, and the same as data.
-    pub async fn preview(&self, question: JsonObject) -> Result<(String, Value), Refusal> {
-        let Question {
+    /// Returns a one-sentence summary, and the decision as structured data.
+    pub async fn preview(&self, input: JsonObject) -> Result<(String, Value), Refusal> {
+        let PreviewRequest {
             tool,
             mut arguments,
-        } = serde_json::from_value(question.into()).map_err(|_| {
+        } = serde_json::from_value(input.into()).map_err(|_| {
             Code::InvalidArguments.because("Give `tool`, and its `arguments` as an object.")
         })?;
-        let found = self.context().pipeline.registry.tool(&tool).await;
+        let found = self.app().pipeline.registry.tool(&tool).await;
         if tool == PAY_TOOL || found.is_ok_and(|tool| tool.spec.effect.is_side_effect()) {
             arguments
                 .entry(KEY_ARGUMENT)

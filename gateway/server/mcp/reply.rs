@@ -1,4 +1,5 @@
-//! What the caller hears: the upstream's result intact, or words that say whether money moved.
+//! Builds tool results: the upstream's result unchanged, or a message that says whether money
+//! moved.
 
 use rmcp::ErrorData;
 use rmcp::model::{CallToolResult, ContentBlock, ErrorCode};
@@ -10,7 +11,7 @@ use crate::model::reason::{Code, Reason};
 use crate::model::state::State;
 
 pub const DECISION_KEY: &str = "lango/decision";
-/// In the text too, since hosts do not show `_meta` to a model.
+/// Added to the result's text, because hosts do not show `_meta` to a model.
 const SIMULATED: &str = "SIMULATED. This call moves no real money, and nobody is really paid.";
 
 pub(super) fn read(id: Uuid, result: Result<CallToolResult, Reason>) -> CallToolResult {
@@ -29,7 +30,7 @@ pub(super) fn read(id: Uuid, result: Result<CallToolResult, Reason>) -> CallTool
                 reason.message
             );
             with_decision(
-                own_words(text),
+                gateway_message(text),
                 decision(id, State::Unknown, false, &[reason]),
             )
         }
@@ -39,7 +40,7 @@ pub(super) fn read(id: Uuid, result: Result<CallToolResult, Reason>) -> CallTool
                 reason.message
             );
             with_decision(
-                own_words(text),
+                gateway_message(text),
                 decision(id, State::Failed, false, &[reason]),
             )
         }
@@ -48,7 +49,7 @@ pub(super) fn read(id: Uuid, result: Result<CallToolResult, Reason>) -> CallTool
 
 pub(super) fn refused(id: Uuid, refusal: &Refusal) -> CallToolResult {
     with_decision(
-        own_words(refusal_text(refusal)),
+        gateway_message(refusal_text(refusal)),
         refusal_decision(id, refusal),
     )
 }
@@ -63,7 +64,7 @@ pub(super) fn call(call: &Call, replayed: bool) -> CallToolResult {
             );
             result
         }
-        None => own_words(call_text(call)),
+        None => gateway_message(call_text(call)),
     };
     with_decision(result, call_decision(call, replayed))
 }
@@ -103,7 +104,8 @@ pub(super) fn call_decision(call: &Call, replayed: bool) -> Value {
         decision["simulated"] = true.into();
     }
     if call.intent.is_neutral {
-        (decision["tool"], decision["rail"]) = (json!(call.intent.name), json!(call.intent.rail));
+        decision["tool"] = json!(call.intent.name);
+        decision["rail"] = json!(call.intent.rail);
     }
     decision
 }
@@ -121,7 +123,7 @@ fn refusal_decision(id: Uuid, refusal: &Refusal) -> Value {
     decision
 }
 
-/// The upstream's own answer, where it still tells the truth about the call.
+/// The upstream's stored result, unless it contradicts the call's current state.
 pub(super) fn upstream_result(call: &Call) -> Option<&CallToolResult> {
     call.result
         .as_ref()
@@ -136,9 +138,10 @@ pub(super) fn upstream_result(call: &Call) -> Option<&CallToolResult> {
         })
 }
 
-/// Always an error without structured content: clients check anything else against the tool's
-/// output schema, and would hide these words behind the mismatch.
-fn own_words(text: String) -> CallToolResult {
+/// A message from the gateway as a tool result. It is always an error with no structured content:
+/// clients validate any other result against the tool's output schema, and would show the
+/// validation failure instead of the message.
+fn gateway_message(text: String) -> CallToolResult {
     CallToolResult::error(vec![ContentBlock::text(text)])
 }
 
@@ -175,7 +178,7 @@ pub(super) fn call_text(call: &Call) -> String {
         "To learn the outcome, repeat this exact call with the same idempotency_key, or call lango_status with id {id}. \
          Do not send it again under a new key."
     );
-    let anew = "This key stays with this call; a new attempt needs a new idempotency_key.";
+    let new_key_hint = "This key stays with this call; a new attempt needs a new idempotency_key.";
     let headline = match (call.state, &call.hold) {
         (state, _) if call.key_may_be_lost() && !call.sent => format!(
             "{}. This request has not been sent, but the gateway has lost some of its records, so an earlier one under \
@@ -183,7 +186,7 @@ pub(super) fn call_text(call: &Call) -> String {
             state.to_string().to_uppercase()
         ),
         (State::Failed | State::Reversed, _) if call.answer_awaited_until.is_some() => format!(
-            "{}, by a person's word. The upstream never answered, and may yet have paid. Ask the user before paying again.",
+            "{}, as settled by a person. The upstream never answered, and may yet have paid. Ask the user before paying again.",
             call.state.to_string().to_uppercase()
         ),
         (State::Held, Some(hold)) => format!(
@@ -219,18 +222,18 @@ pub(super) fn call_text(call: &Call) -> String {
             "FAILED. This attempt moved no money, but a later one under its key may have. Keep the idempotency_key."
                 .to_owned()
         }
-        (State::Failed, _) => format!("FAILED. No money moved. {anew}"),
+        (State::Failed, _) => format!("FAILED. No money moved. {new_key_hint}"),
         (State::Reversed, _) => "REVERSED. The provider returned the money, so the payee does not have it.".to_owned(),
         (State::Denied, _) => {
             "DENIED by a person. Nothing was sent and no money moved. Do not try it again; tell the user.".to_owned()
         }
-        (State::Expired, _) => format!("EXPIRED. Nothing was sent and no money moved. {anew}"),
-        (State::Cancelled, _) => format!("CANCELLED. Nothing was sent and no money moved. {anew}"),
+        (State::Expired, _) => format!("EXPIRED. Nothing was sent and no money moved. {new_key_hint}"),
+        (State::Cancelled, _) => format!("CANCELLED. Nothing was sent and no money moved. {new_key_hint}"),
         (State::Blocked, _) => {
-            format!("BLOCKED when checked again after approval. Nothing was sent and no money moved. {anew}")
+            format!("BLOCKED when checked again after approval. Nothing was sent and no money moved. {new_key_hint}")
         }
     };
-    let said = call
+    let upstream_text = call
         .result
         .as_ref()
         .filter(|_| call.state == State::Unknown)
@@ -254,6 +257,6 @@ pub(super) fn call_text(call: &Call) -> String {
     format!(
         "{headline}{}{}{label}",
         listed(&call.reasons),
-        said.unwrap_or_default()
+        upstream_text.unwrap_or_default()
     )
 }

@@ -1,4 +1,4 @@
-//! The requests that cross the call stack: tool calls, resource reads, prompts and completions.
+//! The requests that go through the pipeline: tool calls, resource reads, prompts and completions.
 
 use rmcp::ErrorData;
 use rmcp::model::{
@@ -33,7 +33,7 @@ impl Exchange<'_> {
                 let id = subject.id;
                 let work = Box::pin(self.call_own(id, tool, arguments));
                 match self
-                    .context()
+                    .app()
                     .calls
                     .serve_own(&self.caller.id, subject, work)
                     .await
@@ -48,7 +48,7 @@ impl Exchange<'_> {
                     request_state,
                     ..Relay::default()
                 };
-                self.ask(Method::CallTool, name.into_owned(), arguments, relay)
+                self.call_pipeline(Method::CallTool, name.into_owned(), arguments, relay)
                     .await
             }
         };
@@ -73,16 +73,21 @@ impl Exchange<'_> {
             } => reply::read(id, Err(reason)),
             Answer::Refused { id, refusal } => match self.error_with_status(id, &refusal) {
                 Some(error) => return Err(error),
-                // The request itself is at fault, and not what it asks of the tool.
+                // A malformed request is a protocol error, not a tool error.
                 None if refusal.has(Code::InvalidRequest) => {
                     return Err(self.error(id, &refusal));
                 }
                 None => reply::refused(id, &refusal),
             },
             Answer::Call { call, replayed } => {
-                // A task would wait for ever on a payment that only its client can sign again.
+                // An x402 call is never a task: the client must sign the payment again, so polling
+                // alone would never finish.
                 let can_be_task = tasks::is_working(&call) && call.intent.x402.is_none();
-                if can_be_task && self.capabilities().is_some_and(|it| it.supports_tasks()) {
+                if can_be_task
+                    && self
+                        .capabilities()
+                        .is_some_and(|client| client.supports_tasks())
+                {
                     return Ok(CallToolResponse::Task(tasks::created(&call, replayed)));
                 }
                 reply::call(&call, replayed)
@@ -194,7 +199,7 @@ impl Exchange<'_> {
         relay: Relay,
     ) -> Result<ServerResult, ErrorData> {
         match self
-            .ask(
+            .call_pipeline(
                 method,
                 <&str>::from(method).to_owned(),
                 object(params),
@@ -223,7 +228,8 @@ impl Exchange<'_> {
     }
 }
 
-/// Some codes are about the connection to the upstream, and would make a client blame its own.
+/// Replaces error codes that describe the gateway's connection to the upstream, because a client
+/// would take them to describe its connection to the gateway.
 fn relayed(mut error: ErrorData) -> ErrorData {
     if [
         ErrorCode::METHOD_NOT_FOUND,

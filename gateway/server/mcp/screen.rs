@@ -1,4 +1,5 @@
-//! Refuses messages that could be read in more than one way, before anything reads them.
+//! Rejects malformed or ambiguous JSON-RPC messages, such as batches or duplicate keys, before rmcp
+//! parses them.
 
 use http::StatusCode;
 use rmcp::model::ErrorCode;

@@ -1,4 +1,5 @@
-//! Holds as MCP tasks. A task is only a view of the ledger's call, so it lasts as long as that does.
+//! Presents held, queued and in-flight calls as MCP tasks. A task is a view of the ledger's call,
+//! with no state of its own.
 
 use rmcp::ErrorData;
 use rmcp::model::{
@@ -8,7 +9,7 @@ use rmcp::model::{
 use serde_json::json;
 
 use super::exchange::Exchange;
-use super::own_tools::WhichCall;
+use super::own_tools::CallSelector;
 use super::{DECISION_KEY, reply};
 use crate::ledger::{Call, Refusal};
 use crate::model::reason::Code;
@@ -68,8 +69,10 @@ impl Exchange<'_> {
     }
 
     async fn task_call(&self, id: &str) -> Result<Call, Refusal> {
-        missing_scope(self.caller, scope::EXECUTE).map_or(Ok(()), Err)?;
-        self.own_call(WhichCall {
+        if let Some(refusal) = missing_scope(self.caller, scope::EXECUTE) {
+            return Err(refusal);
+        }
+        self.own_call(CallSelector {
             id: id.parse().ok(),
             idempotency_key: None,
         })

@@ -20,8 +20,9 @@ use crate::identity::oauth::{OAuthError, REGISTER_PATH, REVOKE_PATH, TOKEN_PATH,
 
 const MAX_REQUEST_BYTES: usize = 16 * 1024;
 
-/// Any site may call these: they read no cookie. `lango login` uses two of them under any issuer.
-pub fn routes(context: Arc<IdentityContext>) -> Router {
+/// CORS is open to any origin, because these routes read no cookie. The token and revocation routes
+/// exist even without the embedded issuer, since `lango login` needs them.
+pub fn routes(identity: Arc<IdentityContext>) -> Router {
     let any_site = CorsLayer::new()
         .allow_origin(Any)
         .allow_methods(Method::POST)
@@ -30,7 +31,7 @@ pub fn routes(context: Arc<IdentityContext>) -> Router {
     let mut router = Router::new()
         .route(TOKEN_PATH, open(post(token::issue)))
         .route(REVOKE_PATH, open(post(token::revoke)));
-    if context.verifier.embedded().is_some() {
+    if identity.verifier.embedded().is_some() {
         router = router.route(REGISTER_PATH, open(post(register)));
     }
     let with_headers = async |mut response: Response| {
@@ -41,7 +42,7 @@ pub fn routes(context: Arc<IdentityContext>) -> Router {
     };
     router
         .route_layer(map_response(with_headers))
-        .with_state(context)
+        .with_state(identity)
 }
 
 impl IntoResponse for OAuthError {
@@ -64,7 +65,8 @@ async fn body(request: Request) -> Result<Bytes, OAuthError> {
     read.map_err(|(_, cause)| OAuthError::new("invalid_request", cause))
 }
 
-/// RFC 7591. Nothing is stored and nothing is granted: the id holds what was registered.
+/// Dynamic client registration (RFC 7591). It is stateless and grants nothing: the client id
+/// encodes the registered metadata.
 async fn register(request: Request) -> Result<impl IntoResponse, OAuthError> {
     let described = serde_json::from_slice::<clients::Description>(&body(request).await?);
     let described = described

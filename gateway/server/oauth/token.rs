@@ -40,7 +40,7 @@ struct Form {
 
 /// Reads the request, and checks the secret of a client that has one.
 async fn authenticated(
-    context: &IdentityContext,
+    identity: &IdentityContext,
     request: Request,
 ) -> Result<(Form, Option<Client>), OAuthError> {
     let basic = request
@@ -51,7 +51,7 @@ async fn authenticated(
                 .to_str()
                 .ok()?
                 .split_once(' ')
-                .filter(|(it, _)| it.eq_ignore_ascii_case("basic"))?;
+                .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
             let decoded = String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?;
             let (id, secret) = decoded.rsplit_once(':')?;
             serde_urlencoded::from_str::<Form>(&format!("client_id={id}&client_secret={secret}"))
@@ -62,18 +62,18 @@ async fn authenticated(
     if let Some(basic) = basic {
         (form.client_id, form.client_secret) = (basic.client_id, basic.client_secret);
     }
-    let client = clients::find_added(context, &form.client_id).await?;
+    let client = clients::find_added(identity, &form.client_id).await?;
     let expected = client
         .as_ref()
         .and_then(|client| client.secret_digest.as_ref());
     if expected.is_some_and(|expected| *expected != digest([&form.client_secret])) {
-        return Err(wrong_client(context));
+        return Err(wrong_client(identity));
     }
     Ok((form, client))
 }
 
-fn wrong_client(context: &IdentityContext) -> OAuthError {
-    context.ledger.tally.count("CLIENT_UNAUTHENTICATED", None);
+fn wrong_client(identity: &IdentityContext) -> OAuthError {
+    identity.ledger.tally.count("CLIENT_UNAUTHENTICATED", None);
     OAuthError::new(
         "invalid_client",
         "The client is not known, or its secret is wrong.",
@@ -87,23 +87,27 @@ fn invalid_grant() -> OAuthError {
     )
 }
 
-/// A client may ask for less than it was given, and never for more.
-fn narrowed(granted: &BTreeSet<String>, asked: &str) -> Result<Vec<String>, OAuthError> {
+/// The granted scopes that were also requested. An empty request means all granted scopes.
+fn narrowed(granted: &BTreeSet<String>, requested: &str) -> Result<Vec<String>, OAuthError> {
     let scopes = granted
         .iter()
-        .filter(|name| asked.is_empty() || asked.split(' ').any(|it| it == *name));
-    let none = || OAuthError::new("invalid_scope", "None of those scopes was granted.");
-    Some(scopes.cloned().collect::<Vec<_>>())
-        .filter(|scopes| !scopes.is_empty())
-        .ok_or_else(none)
+        .filter(|name| requested.is_empty() || requested.split(' ').any(|wanted| wanted == *name));
+    let scopes: Vec<String> = scopes.cloned().collect();
+    if scopes.is_empty() {
+        return Err(OAuthError::new(
+            "invalid_scope",
+            "None of those scopes was granted.",
+        ));
+    }
+    Ok(scopes)
 }
 
 pub(super) async fn issue(
-    State(context): State<Arc<IdentityContext>>,
+    State(identity): State<Arc<IdentityContext>>,
     request: Request,
 ) -> Result<Json<Value>, OAuthError> {
-    let (form, client) = authenticated(&context, request).await?;
-    check_resource(&context, form.resource.as_deref())?;
+    let (form, client) = authenticated(&identity, request).await?;
+    check_resource(&identity, form.resource.as_deref())?;
     let Form {
         client_id,
         scope,
@@ -122,21 +126,21 @@ pub(super) async fn issue(
         "refresh_token" => (form.refresh_token, Presented::RefreshToken),
         "client_credentials" => {
             let client = client
-                .filter(|it| it.secret_digest.is_some())
-                .ok_or_else(|| wrong_client(&context))?;
+                .filter(|client| client.secret_digest.is_some())
+                .ok_or_else(|| wrong_client(&identity))?;
             if !client.redirect_uris.is_empty() {
                 return Err(OAuthError::new(
                     "unauthorized_client",
                     "This client acts only for people who connect it.",
                 ));
             }
-            let grant = context
+            let grant = identity
                 .ledger
                 .transact(move |_, tx, now| Grant::of_client(tx, &client, now))
                 .await?;
             return access_token(
-                &context,
-                &grant.ok_or_else(|| wrong_client(&context))?,
+                &identity,
+                &grant.ok_or_else(|| wrong_client(&identity))?,
                 &scope,
                 None,
             );
@@ -148,15 +152,18 @@ pub(super) async fn issue(
             ));
         }
     };
-    let asked = scope.clone();
-    let redeemed = context.ledger.transact(move |_, tx, now| {
+    let requested = scope.clone();
+    let redeemed = identity.ledger.transact(move |_, tx, now| {
         let Some(grant) =
             Grant::find_by_token(tx, &token, now)?.filter(|grant| grant.client_id == client_id)
         else {
             return Ok(Err(invalid_grant()));
         };
-        // Before the token is spent, or a slip in `scope` would cost the client its grant.
-        if let (Err(error), false) = (narrowed(&grant.scopes, &asked), client_id == COMMAND_LINE) {
+        // Check `scope` before redeeming the single-use token, or a typo would cost the client its
+        // grant.
+        if client_id != COMMAND_LINE
+            && let Err(error) = narrowed(&grant.scopes, &requested)
+        {
             return Ok(Err(error));
         }
         Ok(grant
@@ -165,50 +172,53 @@ pub(super) async fn issue(
     });
     match redeemed.await?? {
         (grant, _) if grant.client_id == COMMAND_LINE => {
-            command_line_sign_in(&context, grant).await
+            command_line_sign_in(&identity, grant).await
         }
-        (grant, refresh_token) => access_token(&context, &grant, &scope, Some(refresh_token)),
+        (grant, refresh_token) => access_token(&identity, &grant, &scope, Some(refresh_token)),
     }
 }
 
 fn access_token(
-    context: &IdentityContext,
+    identity: &IdentityContext,
     grant: &Grant,
-    asked: &str,
+    requested: &str,
     refresh: Option<SecretString>,
 ) -> Result<Json<Value>, OAuthError> {
-    let scopes = narrowed(&grant.scopes, asked)?;
+    let scopes = narrowed(&grant.scopes, requested)?;
     let issuance = Issuance {
         grant: Some((grant.id, &grant.client_id)),
         on_behalf_of: grant.on_behalf_of.as_ref(),
         actor: grant.actor.as_ref(),
     };
     let names: Vec<&str> = scopes.iter().map(String::as_str).collect();
-    let minted = (context.verifier.embedded()).and_then(|it| {
-        it.mint_with(
-            grant.agent.as_str(),
-            &names,
-            context.ledger.clock.now(),
-            ACCESS_LIFETIME,
-            issuance,
-        )
-        .ok()
+    let minted = (identity.verifier.embedded()).and_then(|issuer| {
+        issuer
+            .mint_with(
+                grant.agent.as_str(),
+                &names,
+                identity.ledger.clock.now(),
+                ACCESS_LIFETIME,
+                issuance,
+            )
+            .ok()
     });
     let mut answer = bearer(&minted.ok_or_else(invalid_grant)?, ACCESS_LIFETIME);
     answer["scope"] = scopes.join(" ").into();
-    refresh.inspect(|token| answer["refresh_token"] = token.expose_secret().into());
+    if let Some(token) = refresh {
+        answer["refresh_token"] = token.expose_secret().into();
+    }
     Ok(Json(answer))
 }
 
 async fn command_line_sign_in(
-    context: &IdentityContext,
+    identity: &IdentityContext,
     grant: Grant,
 ) -> Result<Json<Value>, OAuthError> {
-    let started = context.ledger.transact(move |_, tx, now| {
-        let stands = Grant::find_active(tx, grant.id, now)?.is_some();
+    let started = identity.ledger.transact(move |_, tx, now| {
+        let is_active = Grant::find_active(tx, grant.id, now)?.is_some();
         let person = tx
             .get::<Person>(grant.agent.as_str(), now)?
-            .filter(|_| stands);
+            .filter(|_| is_active);
         tx.delete(&grant)?;
         person
             .zip(grant.times)
@@ -227,7 +237,7 @@ fn bearer(token: &SecretString, lifetime: Duration) -> Value {
 
 /// RFC 7009. Revoking any token of a grant ends the grant, and a token that is not known is no error.
 pub(super) async fn revoke(
-    State(context): State<Arc<IdentityContext>>,
+    State(identity): State<Arc<IdentityContext>>,
     request: Request,
 ) -> Result<(), OAuthError> {
     let (
@@ -235,17 +245,17 @@ pub(super) async fn revoke(
             token, client_id, ..
         },
         _,
-    ) = authenticated(&context, request).await?;
+    ) = authenticated(&identity, request).await?;
     if token.starts_with(sign_in::TOKEN_PREFIX) {
-        return Ok(sign_in::end(&context, &token).await?);
+        return Ok(sign_in::end(&identity, &token).await?);
     }
-    let named = context
+    let named = identity
         .verifier
-        .verify(&token, context.ledger.clock.now())
+        .verify(&token, identity.ledger.clock.now())
         .await
         .ok()
         .and_then(|caller| caller.grant());
-    let revoked = context.ledger.transact(move |_, tx, now| {
+    let revoked = identity.ledger.transact(move |_, tx, now| {
         let grant = match named {
             Some(id) => Grant::find_active(tx, id, now)?,
             None => Grant::find_by_token(tx, &token, now)?,

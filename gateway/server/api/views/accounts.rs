@@ -1,4 +1,4 @@
-//! People, agents, clients and grants as administrators see and set them.
+//! API request and response types for people, agents, clients and grants.
 
 use std::collections::BTreeSet;
 
@@ -22,7 +22,7 @@ pub struct PersonView {
     pub scopes: BTreeSet<String>,
     pub enrolled: bool,
     pub factors: Vec<ProofMethod>,
-    /// Their one-time link, in the reply that made it.
+    /// The one-time sign-in link. Only the response that created it has it.
     pub link: Option<Url>,
     /// Set if nothing changes, and the link does not work, until a second person approves this request.
     pub request: Option<Uuid>,
@@ -30,11 +30,9 @@ pub struct PersonView {
 
 impl PersonView {
     pub fn new(person: &Person, admin: &AdminContext) -> Self {
-        let (name, scopes, factors) = (
-            person.id.clone(),
-            person.scopes.clone(),
-            person.factors(&admin.context().identity.proof_rules),
-        );
+        let name = person.id.clone();
+        let scopes = person.scopes.clone();
+        let factors = person.factors(&admin.app().identity.proof_rules);
         Self {
             name,
             scopes,
@@ -52,7 +50,7 @@ pub struct AccountRequestView {
     pub change: AccountChange,
     pub name: Identity,
     pub scopes: BTreeSet<String>,
-    /// Who asked, and has the link.
+    /// Who made the request, and holds the link.
     pub by: Identity,
     pub state: RequestState,
     #[schemars(with = "String")]
@@ -98,7 +96,7 @@ pub struct AgentView {
 #[serde(deny_unknown_fields)]
 pub struct NewPerson {
     pub name: String,
-    /// With none, the first person gets every scope, and later ones may approve and connect clients.
+    /// If empty, the first person gets every scope, and later ones may approve and connect clients.
     #[serde(default)]
     pub scopes: BTreeSet<String>,
     #[serde(default)]
@@ -108,7 +106,7 @@ pub struct NewPerson {
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Reset {
-    /// With none, they keep those that they have.
+    /// If empty, the person keeps their current scopes.
     pub scopes: BTreeSet<String>,
     pub proof: Offered,
 }
@@ -127,7 +125,7 @@ pub struct ClientView {
     pub owner: Option<Identity>,
     /// Who was shown its secret. Like its owner, they cannot approve its calls.
     pub added_by: Option<Identity>,
-    /// In the reply that made it.
+    /// Only the response that created the client has this.
     #[serde(rename = "client_secret")]
     pub secret: Option<String>,
 }
@@ -161,7 +159,7 @@ pub struct NewClient {
     /// The three `payments:` scopes by default.
     #[serde(default)]
     pub scopes: BTreeSet<String>,
-    /// With none, the client is an agent of its own, and gets a secret.
+    /// If empty, the client is itself an agent, and gets a secret.
     #[serde(default)]
     pub redirect_uris: Vec<String>,
     /// Give it a secret although it has redirect URIs.
@@ -177,7 +175,7 @@ pub struct NewClient {
 pub struct GrantView {
     pub id: Uuid,
     pub agent: Identity,
-    /// What the client calls itself.
+    /// The name that the client declared.
     pub client: String,
     pub scopes: BTreeSet<String>,
     #[schemars(with = "String")]

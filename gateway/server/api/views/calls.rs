@@ -1,4 +1,4 @@
-//! Calls as people see them, and what people say of them.
+//! API request and response types for calls, including the masking of personal data.
 
 use jiff::Timestamp;
 use rmcp::model::CallToolResult;
@@ -28,7 +28,7 @@ const HIDDEN: &str = "[personal]";
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CallView {
     pub id: Uuid,
-    /// Names this exact call, and while it is held, any warning that a twin was sent.
+    /// Identifies this exact call and, while it is held, any warning that a duplicate was sent.
     pub digest: String,
     pub state: State,
     pub agent: Identity,
@@ -39,13 +39,14 @@ pub struct CallView {
     pub upstream: String,
     pub effect: Effect,
     pub rail: Option<String>,
-    /// It moves no real money.
+    /// The call moves no real money.
     pub simulated: bool,
     pub amount: Option<Money>,
     pub amount_minor: Option<i64>,
     pub currency: Option<String>,
     pub payee: Option<String>,
-    /// For a later step of an escrow: which, and of which call. Amount and payee are then the implied ones.
+    /// For a later step of an escrow: the step, and the call that opened the escrow. Amount and
+    /// payee are then those that the step implies.
     pub escrow_step: Option<(EscrowStep, Uuid)>,
     /// For a call that opened an escrow: what has come back from it.
     pub returned: Option<Money>,
@@ -58,13 +59,13 @@ pub struct CallView {
     pub hold: Option<Hold>,
     pub mandate: Option<Uuid>,
     pub reference: Option<String>,
-    /// When the provider is next asked about it.
+    /// When the provider's status tool is next polled.
     #[schemars(with = "Option<String>")]
     pub next_check_at: Option<Timestamp>,
     pub settlement: Option<Settlement>,
-    /// The endings that a person can give it now.
+    /// The states that a manual settlement can give the call now.
     pub settleable_as: Vec<State>,
-    /// After a timeout: until when the upstream's answer is still listened for.
+    /// After a timeout: until when a late response from the upstream is still accepted.
     #[schemars(with = "Option<String>")]
     pub answer_awaited_until: Option<Timestamp>,
     /// For one waiting call: the freeze that it would wait for once approved.
@@ -100,13 +101,13 @@ impl From<Call> for LikePayment {
 }
 
 impl AdminContext {
-    /// Approvers and administrators do. Auditors only look.
+    /// True for approvers and administrators, and false for auditors.
     pub fn acts_on_payments(&self) -> bool {
         self.person.has_any(&[scope::DECIDE, scope::ADMIN])
     }
 
     /// Personal data is shown only to someone who has this call to approve, or to check with its provider.
-    fn must_see(&self, state: State) -> bool {
+    fn may_see_personal_data(&self, state: State) -> bool {
         match state {
             State::Held => self.person.has(scope::DECIDE),
             State::Pending | State::Unknown => self.person.has(scope::ADMIN),
@@ -117,7 +118,7 @@ impl AdminContext {
 
 impl CallView {
     pub fn new(call: Call, admin: &AdminContext) -> Self {
-        let (intent, is_open) = (&call.intent, admin.must_see(call.state));
+        let (intent, is_unmasked) = (&call.intent, admin.may_see_personal_data(call.state));
         let implied = intent
             .escrow
             .as_ref()
@@ -125,7 +126,7 @@ impl CallView {
         let (amount, payee) = intent
             .payment
             .as_ref()
-            .map(|it| (it.amount, &it.payee))
+            .map(|payment| (payment.amount, &payment.payee))
             .or(implied)
             .unzip();
         let mut view = Self {
@@ -142,7 +143,7 @@ impl CallView {
             amount_minor: amount.map(|amount| amount.amount_minor),
             currency: amount.map(|amount| amount.currency.to_string()),
             payee: payee.map(|payee| {
-                if is_open {
+                if is_unmasked {
                     payee.to_string()
                 } else {
                     mask::payee(payee)
@@ -151,12 +152,12 @@ impl CallView {
             rail: intent.rail.clone(),
             simulated: intent.is_simulated,
             settleable_as: call.settleable_as(),
-            answer_awaited_until: call.answer_awaited(admin.context().ledger.clock.now()),
+            answer_awaited_until: call.answer_awaited(admin.app().ledger.clock.now()),
             frozen: None,
             like: Vec::new(),
             escrow_step: intent.escrow.as_ref().map(|link| (link.step, link.call)),
-            returned: call.escrow.as_ref().zip(amount).map(|(it, all)| Money {
-                amount_minor: it.returned_minor,
+            returned: call.escrow.as_ref().zip(amount).map(|(escrow, all)| Money {
+                amount_minor: escrow.returned_minor,
                 ..all
             }),
             asset: intent.x402.as_ref().map(|terms| terms.asset.clone()),
@@ -172,32 +173,30 @@ impl CallView {
             created_at: call.created_at,
             updated_at: call.updated_at,
         };
-        if !is_open {
-            // Whoever settles must be able to read back what they, or a colleague, gave as evidence.
+        if !is_unmasked {
+            // Administrators must be able to read the note and evidence of a manual settlement.
             let as_written = view
                 .settlement
                 .clone()
-                .filter(|it| it.by.is_some() && admin.person.has(scope::ADMIN));
-            view.mask(&admin.context().pipeline.profile.mask, &intent.personal);
+                .filter(|settlement| settlement.by.is_some() && admin.person.has(scope::ADMIN));
+            view.mask(&admin.app().pipeline.profile.mask, &intent.personal);
             view.settlement = as_written.or(view.settlement);
         }
-        // A provider's or a person's own words may name a customer in ways that no pattern finds.
+        // Free text may name a customer in ways that masking cannot detect, so auditors see none of
+        // it.
         if !admin.acts_on_payments() {
             view.result = None;
-            let errors = view
-                .reasons
-                .iter_mut()
-                .filter(|reason| reason.is(Code::UpstreamError));
-            errors
-                .for_each(|reason| reason.message = format!("Upstream {} failed.", view.upstream));
-            let denials = view
-                .reasons
-                .iter_mut()
-                .filter(|reason| reason.is(Code::Denied));
-            denials.for_each(|reason| "A person denied this call.".clone_into(&mut reason.message));
-            view.settlement
-                .iter_mut()
-                .for_each(|settlement| (settlement.note, settlement.evidence) = (None, None));
+            for reason in &mut view.reasons {
+                if reason.is(Code::UpstreamError) {
+                    reason.message = format!("Upstream {} failed.", view.upstream);
+                } else if reason.is(Code::Denied) {
+                    "A person denied this call.".clone_into(&mut reason.message);
+                }
+            }
+            if let Some(settlement) = &mut view.settlement {
+                settlement.note = None;
+                settlement.evidence = None;
+            }
             view.run = view.run.as_ref().map(RunId::pseudonym);
         }
         view
@@ -207,7 +206,7 @@ impl CallView {
         self.arguments
             .iter_mut()
             .filter(|(name, _)| personal.contains(name))
-            .for_each(|(_, it)| *it = HIDDEN.into());
+            .for_each(|(_, value)| *value = HIDDEN.into());
         mask.members(&mut self.arguments);
         let held_for = self.hold.iter_mut().flat_map(|hold| &mut hold.reasons);
         let messages = self
@@ -215,12 +214,12 @@ impl CallView {
             .iter_mut()
             .chain(held_for)
             .map(|reason| &mut reason.message);
-        let words = self
+        let notes = self
             .settlement
             .iter_mut()
-            .flat_map(|it| it.note.iter_mut().chain(&mut it.evidence));
+            .flat_map(|settlement| settlement.note.iter_mut().chain(&mut settlement.evidence));
         messages
-            .chain(words)
+            .chain(notes)
             .for_each(|text| *text = mask.text(text));
         self.result = self.result.take().and_then(|result| {
             let mut result = json!(result);
@@ -258,7 +257,7 @@ impl TimelineEntry {
     }
 }
 
-/// Without its body, which can hold a customer's name or a card's token.
+/// A callback without its body, which can hold a customer's name or a card's token.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CallbackView {
     pub id: Uuid,

@@ -1,4 +1,4 @@
-//! Mandates, budgets, freezes and pins as people see and set them.
+//! API request and response types for mandates, budgets, freezes and pins.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -15,7 +15,7 @@ use crate::model::money::Money;
 use crate::model::payee::Payee;
 use crate::model::{agent_name, mask, scope};
 use crate::server::api::AdminContext;
-use crate::server::api::mandate_reach::Reach;
+use crate::server::api::mandate_coverage::Coverage;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct MandateView {
@@ -23,7 +23,7 @@ pub struct MandateView {
     /// `active`, `spent`, `expired` or `revoked`.
     pub state: String,
     pub agent: Identity,
-    /// This and the other caps are null where none of its tools has money that they would bound.
+    /// This and the other caps are null if they apply to none of the mandate's tools.
     pub total: Option<Money>,
     pub remaining: Option<Money>,
     pub per_call: Option<Money>,
@@ -33,24 +33,24 @@ pub struct MandateView {
     #[schemars(with = "String")]
     pub expires_at: Timestamp,
     pub created_by: Identity,
-    /// Why it may not do what it seems to.
+    /// Why the mandate may not cover what it names.
     pub warning: Option<String>,
 }
 
 impl MandateView {
     /// `seen` lists the agents that the gateway knows.
     pub fn new(mandate: Mandate, seen: &[Identity], admin: &AdminContext) -> Self {
-        let reach = Reach::of(&mandate.terms, admin.context());
-        let is_active = mandate.is_active(admin.context().ledger.clock.now());
+        let coverage = Coverage::of(&mandate.terms, admin.app());
+        let is_active = mandate.is_active(admin.app().ledger.clock.now());
         let state = match mandate.revoked_by {
             Some(_) => "revoked",
-            None if is_active && reach.only_spends && mandate.remaining().amount_minor == 0 => {
+            None if is_active && coverage.only_spends && mandate.remaining().amount_minor == 0 => {
                 "spent"
             }
             None if is_active => "active",
             None => "expired",
         };
-        // An active mandate is an approval that an administrator goes on giving.
+        // An active mandate is a continuing approval, so administrators see its payees unmasked.
         let payee = if is_active && admin.person.has(scope::ADMIN) {
             Payee::to_string
         } else {
@@ -60,19 +60,19 @@ impl MandateView {
         Self {
             id: terms.id,
             state: state.to_owned(),
-            warning: reach
+            warning: coverage
                 .fault
                 .or_else(|| agent_name::warn_if_unseen(&terms.agent, seen))
                 .filter(|_| is_active),
             agent: terms.agent,
-            total: reach.has_total.then_some(terms.total),
-            remaining: reach.has_total.then_some(remaining),
-            per_call: reach.has_per_call.then_some(terms.per_call),
-            ask_above: terms.ask_above.filter(|_| reach.has_per_call),
+            total: coverage.has_total.then_some(terms.total),
+            remaining: coverage.has_total.then_some(remaining),
+            per_call: coverage.has_per_call.then_some(terms.per_call),
+            ask_above: terms.ask_above.filter(|_| coverage.has_per_call),
             payees: terms
                 .payees
                 .iter()
-                .filter(|_| reach.has_per_call)
+                .filter(|_| coverage.has_per_call)
                 .map(payee)
                 .collect(),
             tools: terms.tools,
@@ -95,8 +95,9 @@ pub struct NewMandate {
     pub payees: Vec<String>,
     #[serde(default)]
     pub tools: Vec<String>,
-    /// The id of the newest mandate when you last looked, or the nil UUID. If you have granted the same since, that
-    /// mandate is the answer, so the request is safe to repeat.
+    /// The id of the newest mandate that you have listed, or the nil UUID. If you have since
+    /// granted a mandate with the same terms, that one is returned, so the request is safe to
+    /// retry.
     pub newest_seen: Option<Uuid>,
     #[serde(default)]
     pub proof: Offered,
@@ -128,7 +129,7 @@ impl BalanceView {
 pub struct FreezeView {
     #[serde(flatten)]
     pub freeze: Freeze,
-    /// Why it may stop nothing.
+    /// Why the freeze may have no effect.
     pub warning: Option<String>,
 }
 
@@ -138,12 +139,7 @@ impl FreezeView {
         let warning = match &freeze.target {
             Target::Agent(agent) => agent_name::warn_if_unseen(agent, seen),
             Target::Upstream(name)
-                if !admin
-                    .context()
-                    .pipeline
-                    .registry
-                    .upstreams()
-                    .contains_key(name) =>
+                if !admin.app().pipeline.registry.upstreams().contains_key(name) =>
             {
                 Some(format!("No upstream named {name} is configured."))
             }

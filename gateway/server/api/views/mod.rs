@@ -1,4 +1,4 @@
-//! The documents that the admin API takes and gives. The console and the command line use the same types.
+//! The admin API's request and response types, which the console and the command line share.
 
 mod accounts;
 mod calls;

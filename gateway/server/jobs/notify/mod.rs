@@ -28,7 +28,7 @@ pub struct Channel {
 }
 
 impl Channel {
-    /// Slack takes one message a second.
+    /// Slack's rate limit is one message a second, which is one a round.
     fn messages_per_round(&self) -> u32 {
         if matches!(self.style, Style::Slack) {
             1
@@ -49,12 +49,11 @@ impl Channel {
                 .await;
         };
         let mut document = json!(message.alert);
-        (document["timestamp"], document["url"]) = (json!(message.at), json!(link));
-        let (id, second, body) = (
-            &message.id,
-            now.as_second().to_string(),
-            document.to_string(),
-        );
+        document["timestamp"] = json!(message.at);
+        document["url"] = json!(link);
+        let id = &message.id;
+        let second = now.as_second().to_string();
+        let body = document.to_string();
         let signature =
             BASE64_STANDARD.encode(hmac::sign(key, format!("{id}.{second}.{body}").as_bytes()));
         let headers = [
@@ -66,25 +65,24 @@ impl Channel {
     }
 }
 
-/// Starts what is due, and waits for no receiver.
-pub async fn round(context: &Arc<App>, channels: &[Arc<Channel>]) -> Stored<()> {
+/// Claims the messages that are due, and delivers them in the background.
+pub async fn round(app: &Arc<App>, channels: &[Arc<Channel>]) -> Stored<()> {
     for channel in channels {
         let (name, limit) = (channel.name.clone(), channel.messages_per_round());
-        for message in context
+        for message in app
             .ledger
             .transact(move |ledger, tx, now| ledger.claim_messages(tx, &name, now, limit))
             .await?
         {
-            context
-                .tasks
-                .in_background(deliver(context.clone(), channel.clone(), message));
+            app.tasks
+                .in_background(deliver(app.clone(), channel.clone(), message));
         }
     }
     Ok(())
 }
 
-async fn deliver(context: Arc<App>, channel: Arc<Channel>, message: Message) {
-    let link = context.identity.link(&match &message.alert {
+async fn deliver(app: Arc<App>, channel: Arc<Channel>, message: Message) {
+    let link = app.identity.link(&match &message.alert {
         Alert::Held { call, .. } | Alert::OutcomeUnknown(call) => {
             format!("/console/payments/{}", call.id)
         }
@@ -93,16 +91,11 @@ async fn deliver(context: Arc<App>, channel: Arc<Channel>, message: Message) {
         Alert::StoreWentBack { .. } => "/console/freeze".to_owned(),
         Alert::Quarantined { .. } => "/console/upstreams".to_owned(),
     });
-    match (
-        channel
-            .send(&message, &link, context.ledger.clock.now())
-            .await,
-        message.due_at,
-    ) {
-        // Should this not be stored, the receiver gets the message again under the same id.
+    let sent = channel.send(&message, &link, app.ledger.clock.now()).await;
+    match (sent, message.due_at) {
+        // If this write fails, the message is delivered again under the same id.
         (Ok(()), _) => drop(
-            context
-                .ledger
+            app.ledger
                 .store
                 .transact(move |tx| {
                     tx.update_message(&Message {
@@ -114,13 +107,13 @@ async fn deliver(context: Arc<App>, channel: Arc<Channel>, message: Message) {
         ),
         (Err(cause), Some(at)) => {
             tracing::warn!(
-                "notification to {} failed, and is due again at {at}: {cause}",
-                channel.name
+                channel = channel.name, retry_at = %at, cause, "notification failed"
             )
         }
         (Err(cause), None) => tracing::error!(
-            "notification to {} failed, and is given up: {cause}",
-            channel.name
+            channel = channel.name,
+            cause,
+            "notification failed; giving up"
         ),
     }
 }

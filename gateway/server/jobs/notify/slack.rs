@@ -8,9 +8,10 @@ use crate::ledger::{Alert, CallBrief};
 const MAX_CHARS: usize = 2000;
 
 pub(super) fn document(alert: &Alert, link: &str) -> Value {
-    let text: String = words(alert).chars().take(MAX_CHARS).collect();
+    let text: String = message_text(alert).chars().take(MAX_CHARS).collect();
     json!({
-        // Shown in a phone's notification. Unlike the block, it is read for `<…>`.
+        // Shown in push notifications. Slack parses `<…>` in this field, unlike in a `plain_text`
+        // block, so escape it.
         "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
         "mrkdwn": false,
         "unfurl_links": false,
@@ -21,15 +22,15 @@ pub(super) fn document(alert: &Alert, link: &str) -> Value {
     })
 }
 
-fn words(alert: &Alert) -> String {
-    let about = |CallBrief {
-                     agent,
-                     tool,
-                     amount,
-                     codes,
-                     simulated,
-                     ..
-                 }: &CallBrief| {
+fn message_text(alert: &Alert) -> String {
+    let describe = |CallBrief {
+                        agent,
+                        tool,
+                        amount,
+                        codes,
+                        simulated,
+                        ..
+                    }: &CallBrief| {
         let amount = amount
             .map(|amount| format!("{amount} by "))
             .unwrap_or_default();
@@ -47,13 +48,13 @@ fn words(alert: &Alert) -> String {
             expires_at,
         } => format!(
             "Approval needed: {}. It takes {approvals_needed} and expires at {expires_at}.\nlango holds show {}",
-            about(call),
+            describe(call),
             call.id
         ),
         Alert::OutcomeUnknown(call) => {
             format!(
                 "Outcome unknown: {}. Check with the provider.\nlango payments show {}",
-                about(call),
+                describe(call),
                 call.id
             )
         }

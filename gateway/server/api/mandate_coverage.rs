@@ -1,4 +1,4 @@
-//! What a mandate's terms can bind, given the profile and the tools as they now are.
+//! Works out which of a mandate's limits apply, given the current profile and tools.
 
 use crate::base::text::quoted;
 use crate::model::effect::Effect;
@@ -8,32 +8,32 @@ use crate::server::App;
 use crate::upstream::catalog::Tool;
 use crate::upstream::x402;
 
-pub(super) struct Reach {
-    /// Some tool of it pays, and so uses up its total.
+pub(super) struct Coverage {
+    /// At least one of the mandate's tools pays out, and so draws on its total.
     pub has_total: bool,
-    /// Some tool of it has an amount and a payee.
+    /// At least one of the mandate's tools has an amount and a payee.
     pub has_per_call: bool,
-    /// Every tool of it pays, so it covers nothing once its total is used up.
+    /// All of the mandate's tools pay out, so it covers nothing once its total is spent.
     pub only_spends: bool,
-    /// Why it cannot cover what it names.
+    /// Why the mandate cannot cover a tool or currency that it names.
     pub fault: Option<String>,
 }
 
-impl Reach {
-    pub fn of(terms: &Terms, context: &App) -> Self {
-        let (catalog, currency) = (context.pipeline.registry.catalog(), terms.total.currency);
-        let can_attach = context
+impl Coverage {
+    pub fn of(terms: &Terms, app: &App) -> Self {
+        let (catalog, currency) = (app.pipeline.registry.catalog(), terms.total.currency);
+        let can_attach = app
             .pipeline
             .profile
             .rails
             .iter()
             .any(|rail| rail == x402::RAIL)
-            && context
+            && app
                 .pipeline
                 .x402_assets
                 .iter()
                 .any(|asset| asset.currency == currency);
-        // A withheld tool may come back as anything, so it is taken to pay.
+        // A withheld tool's definition may change, so assume that it pays.
         let tools: Vec<Option<&Tool>> = terms
             .tools
             .iter()
@@ -56,11 +56,9 @@ impl Reach {
                 quoted(tool.name())
             ))
         });
-        if has_per_call && !context.pipeline.profile.limits.contains_key(&currency) {
-            let (profile, usual) = (
-                &context.pipeline.profile.name,
-                context.pipeline.profile.currency,
-            );
+        if has_per_call && !app.pipeline.profile.limits.contains_key(&currency) {
+            let profile = &app.pipeline.profile.name;
+            let usual = app.pipeline.profile.currency;
             fault = Some(format!(
                 "Profile {profile} allows no payment in {currency}. State the mandate in {usual}."
             ));
