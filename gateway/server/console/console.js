@@ -31,7 +31,11 @@ function formKey(form) {
 /** A key that matches a link or input across refreshes. @param {Element | null} element */
 function elementKey(element) {
   if (!(element instanceof HTMLInputElement)) return element?.getAttribute("href");
-  return [formKey(element.form), element.name, element.type === "checkbox" || element.type === "radio" ? element.value : ""].join();
+  return [
+    formKey(element.form),
+    element.name,
+    element.type === "checkbox" || element.type === "radio" ? element.value : "",
+  ].join();
 }
 
 /** Briefly disables a form whose action changed under the pointer. @param {Element} old @param {Element} fresh */
