@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from . import BenchError
 from .client import connect
 from .lango import Lango
-from .nginx import polls_answered
+from .nginx import counts
 from .processes import Server
 
 SIZE = 10_000
@@ -22,7 +22,7 @@ def build(gateway: Lango, upstream: Server) -> None:
     with ThreadPoolExecutor(CONNECTIONS) as pool:
         list(pool.map(lambda numbers: _pay(gateway, numbers), shares))
     deadline = time.monotonic() + POLLED_WITHIN_S
-    while not polls_answered(upstream, gateway.server.name):
+    while not counts(upstream, gateway.server.name).polls:
         if time.monotonic() > deadline:
             raise BenchError(f"{gateway.server.name} polled no pending payment in {POLLED_WITHIN_S} s")
         time.sleep(0.1)
@@ -31,9 +31,9 @@ def build(gateway: Lango, upstream: Server) -> None:
 @contextmanager
 def counting_polls(gateway: Server, upstream: Server, polls_per_s: list[float]) -> Iterator[None]:
     """Appends the rate during the block. A gateway that stopped polling under load would look fast for nothing."""
-    before, began = polls_answered(upstream, gateway.name), time.monotonic()
+    before, began = counts(upstream, gateway.name).polls, time.monotonic()
     yield
-    polls = polls_answered(upstream, gateway.name) - before
+    polls = counts(upstream, gateway.name).polls - before
     if not polls:
         raise BenchError(f"{gateway.name} polled no pending payment during a run")
     polls_per_s.append(polls / (time.monotonic() - began))

@@ -14,20 +14,35 @@ class Catalog:
     name: str
     upstreams: int
     tools_each: int
+    # One of the tools is `payout`, which is `pay` without a status tool, so that only a callback settles it.
+    has_payout: bool = False
 
     def tools(self) -> list[Json]:
-        return [STATUS, PAY, *map(_report, self._report_names())]
+        payout = [PAY | {"name": "payout"}] if self.has_payout else []
+        return [STATUS, PAY, *payout, *map(_report, self._report_names())]
 
     def manifest(self) -> str:
         reports = "".join(f'\n[tools.{name}]\neffect = "read"\n' for name in self._report_names())
-        return (HERE / "manifest.toml").read_text() + reports
+        return (HERE / "manifest.toml").read_text() + reports + (PAYOUT_ENTRY if self.has_payout else "")
 
     def _report_names(self) -> list[str]:
-        return [f"report_{number}" for number in range(self.tools_each - 2)]
+        return [f"report_{number}" for number in range(self.tools_each - 2 - self.has_payout)]
 
 
 SMALL = Catalog("small", upstreams=1, tools_each=2)
 LARGE = Catalog("large", upstreams=10, tools_each=100)
+WORKING = Catalog("working", upstreams=1, tools_each=3, has_payout=True)
+
+PAYOUT_ENTRY = """
+[tools.payout]
+effect = "pay"
+amount = { argument = "amount", unit = "major" }
+currency_argument = "currency"
+payee = { phone = "payee" }
+personal = ["note"]
+outcomes = ["pay"]
+reference = "reference"
+"""
 
 
 def _tool(name: str, description: str, properties: Json, required: list[str], *, read_only: bool) -> Json:

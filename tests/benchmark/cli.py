@@ -9,17 +9,18 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from . import ROOT, BenchError, comparison, postgres, programs, rig, soak, stored
-from .comparison import NGINX
+from . import ROOT, BenchError, comparison, peaks, postgres, programs, rig, soak, stored
+from .cases import CASES, NGINX, NGINX_WORKING, SELECTIONS
 from .load import MANY, Case
 from .peers import FASTMCP, PEER, Peer
 from .processes import Process, free_port
 from .report import Report
 
-PARTS = {**comparison.SELECTIONS, "stored": stored.CASES, "postgres": postgres.CASES}
+PARTS = {**SELECTIONS, "stored": stored.CASES, "postgres": postgres.CASES}
 # Many short runs, because a shared machine's speed drifts within seconds.
 SECONDS, ROUNDS = 1, 15
-SECONDS_OF, ROUNDS_OF = {"soak": 5, "postgres": 2}, {"postgres": 5}
+SECONDS_OF, ROUNDS_OF = {"soak": 5, "postgres": 2}, {"headline": 3, "postgres": 5}
+PAYEES, PEAK_PAYEES = 100_000, 1_000_000
 PEER_UPSTREAM_PORT = 8403
 
 
@@ -54,18 +55,24 @@ def _measure(ready: rig.Rig, options: argparse.Namespace) -> Report:
     match options.only:
         case "soak":
             return soak.measure(ready, options.calls, options.payment_every)
+        case "peaks":
+            return peaks.measure(ready, options.payees or PEAK_PAYEES)
         case "postgres":
             return postgres.measure(ready, _cases(options))
         case "stored":
-            return stored.measure(ready, _cases(options), stored.Sizes(options.calls, options.records, options.payees))
+            sizes = stored.Sizes(options.calls, options.records, options.payees or PAYEES)
+            return stored.measure(ready, _cases(options), sizes)
         case _:
             peer = Peer(options.peer, os.environ.get("BENCH_PEER_TOKEN", ""), options.peer_pid, options.peer_prefix)
-            return comparison.measure(ready, _cases(options), peer if options.peer else None)
+            return comparison.measure(
+                ready, _cases(options), peer if options.peer else None, times_settlement=options.only != "headline"
+            )
 
 
 def _cases(options: argparse.Namespace) -> list[Case]:
-    is_left_out = {NGINX: options.no_nginx, FASTMCP: options.no_fastmcp, PEER: not options.peer}
-    cases = [case for case in PARTS.get(options.only, comparison.CASES) if not is_left_out.get(case.contender)]
+    is_left_out = {FASTMCP: options.no_fastmcp, PEER: not options.peer}
+    is_left_out |= dict.fromkeys([NGINX, NGINX_WORKING], options.no_nginx)
+    cases = [case for case in PARTS.get(options.only, CASES) if not is_left_out.get(case.contender)]
     return [case for case in cases if options.connections in (None, case.connections)]
 
 
@@ -77,10 +84,10 @@ def _options() -> argparse.Namespace:
         epilog="LANGO_BIN names the binary to measure; without it, a release build is made.",
     )
     add, positive, default = parser.add_argument, _from(1), "(default: %(default)s)"
-    add("--only", choices=[*PARTS, "soak"], help="run one part; from pending on, they run only so")
+    add("--only", choices=[*PARTS, "soak", "peaks"], help="run one part; from pending on, they run only so")
     add("--seconds", type=positive, help=f"length of a run (default: {SECONDS}; more for soak and postgres)")
-    add("--rounds", type=positive, help=f"runs of each case (default: {ROUNDS}; fewer for postgres)")
-    add("--connections", type=int, choices=(1, MANY), help="run at one number of connections")
+    add("--rounds", type=positive, help=f"runs of each case (default: {ROUNDS}; fewer for headline and postgres)")
+    add("--connections", type=int, choices=(1, MANY, postgres.IN_FLIGHT), help="run at one number of connections")
     add("--no-nginx", action="store_true", help="leave out the plain proxy, as when profiling")
     add("--no-fastmcp", action="store_true", help="leave out the FastMCP proxy")
     add("--json", action="store_true", help="print JSON, with every run's figures")
@@ -88,7 +95,7 @@ def _options() -> argparse.Namespace:
     add = parser.add_argument_group("sizes").add_argument
     add("--calls", type=_from(2000), default=1_000_000, help=f"calls to store, or to soak with {default}")
     add("--records", type=positive, default=1_000_000, help=f"stored records to verify, export and replay {default}")
-    add("--payees", type=positive, default=100_000, help=f"payees that the stored gateway lists {default}")
+    add("--payees", type=positive, help=f"payees to list (default: {PAYEES}; {PEAK_PAYEES} for peaks)")
     add("--payment-every", type=positive, default=20, metavar="N", help=f"one soak call in N pays {default}")
 
     how = f"Start it first, with http://127.0.0.1:PORT/mcp/{PEER}/small as its upstream. BENCH_PEER_TOKEN is its token."
@@ -101,6 +108,8 @@ def _options() -> argparse.Namespace:
     options = parser.parse_args()
     if not options.peer and (options.peer_pid or options.peer_prefix):
         parser.error("--peer-pid and --peer-prefix need --peer")
+    if options.connections and not _cases(options):
+        parser.error(f"this part has no case with {options.connections} connection(s)")
     if options.peer and options.only not in (None, "read", "pay"):
         parser.error(f"--only {options.only} measures no peer")
     return options

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPMessage, HTTPSConnection
 from urllib.parse import urlsplit
 
@@ -19,6 +20,12 @@ class Reply:
     status: int
     headers: HTTPMessage
     text: str
+
+    def json(self) -> Json:
+        if not HTTPStatus.OK <= self.status < HTTPStatus.MULTIPLE_CHOICES:
+            raise BenchError(f"a request was refused: {self}")
+        document: Json = json.loads(self.text)
+        return document
 
     def __str__(self) -> str:
         return f"HTTP {self.status} {self.text[:1000]!r}"
@@ -36,6 +43,10 @@ class Client:
             return Reply(response.status, response.headers, response.read().decode(errors="replace"))
         except (OSError, HTTPException) as error:
             raise BenchError(f"{self.url} did not answer a {method}: {error}") from error
+
+    def api(self, token: str, path: str, body: Json) -> Json:
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        return self.send("POST", path, headers, json.dumps(body)).json()
 
     def mcp(self, token: str, method: str, params: Json, session: str | None = None) -> Reply:
         message: Json = {"jsonrpc": "2.0", "method": method, "params": params}

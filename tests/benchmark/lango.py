@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from . import ROOT, BenchError, nginx
 from .catalog import SMALL, Catalog
-from .load import Contender
+from .load import Contender, Tally
 from .processes import LOOPBACK, Server, free_port, output, pinned, serving
 from .rig import Rig
 
@@ -19,7 +20,8 @@ AGENT = "bench-agent"
 AGENT_SCOPES = "payments:status payments:execute"
 PLENTY = "1,000,000,000,000 KES"
 PAGE = 1000
-DRAIN_WITHIN_S = 10
+DRAIN_WITHIN_S = 30
+VERIFY_WITHIN_S = 600
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,17 @@ class Installation:
     @property
     def folder(self) -> Path:
         return self.rig.folder / self.name
+
+    @property
+    def database(self) -> Path:
+        return self.folder / "data" / "lango.db"
+
+    def block_payees(self, count: int) -> str:
+        """Writes a policy folder that blocks so many payees, none of whom the load pays, and returns the last."""
+        blocked = [f"+25471{4_000_000 + number}" for number in range(count)]
+        (self.folder / "policies").mkdir()
+        (self.folder / "policies" / "payees.json").write_text(json.dumps({"blocked_payees": blocked}))
+        return blocked[-1]
 
     def command(self, *arguments: str | Path) -> list[str | Path]:
         return [self.rig.programs.lango, "--config", self.folder / "lango.toml", *arguments]
@@ -76,7 +89,31 @@ class Lango:
         return page
 
     def executed(self) -> int:
-        return nginx.payments_executed(self.installation.rig.upstream, self.server.name)
+        return nginx.counts(self.installation.rig.upstream, self.server.name).payments
+
+    def metric(self, name: str) -> dict[str, int]:
+        """Each sample's value, by its labels."""
+        samples = re.findall(rf"^{name}{{(.*)}} (\d+)", self.server.get("/metrics").decode(), re.MULTILINE)
+        return {labels: int(value) for labels, value in samples}
+
+    def drain(self) -> None:
+        """Waits for the payments that wrk hung up on, which would otherwise burden the next run."""
+        deadline, executed = time.monotonic() + DRAIN_WITHIN_S, -1
+        while executed != (executed := self.executed()) or self.payments("state=dispatched&limit=1"):
+            if time.monotonic() > deadline:
+                raise BenchError(f"{self.server.name} still has payments in flight after {DRAIN_WITHIN_S} s")
+            time.sleep(0.1)
+
+    def check_recorded(self, tally: Tally, records_before: int = 0) -> int:
+        """Returns the length of the audit log, which must verify. Counting a read is cheaper than recording it."""
+        if any((turned_away := self.metric("lango_turned_away_total")).values()):
+            raise BenchError(f"{self.server.name} only counted some calls: {turned_away}")
+        verified = json.loads(self.installation.run("--json", "audit", "verify", timeout_s=VERIFY_WITHIN_S))
+        records: int = verified["records"]
+        # A read leaves one record, and a payment at least two.
+        if records - records_before < tally.calls + tally.payments:
+            raise BenchError(f"{self.server.name} has only {records - records_before} audit records for {tally}")
+        return records
 
     def reconcile(self, acknowledged: int, *, pending: int = 0, after_id: str = "", executed_before: int = 0) -> int:
         """Returns the number of payments, on which the ledger and the upstream must agree."""
@@ -102,9 +139,15 @@ class Lango:
 
 
 def install(
-    rig: Rig, name: str, catalog: Catalog = SMALL, *, beside: Installation | None = None, **settings: str
+    rig: Rig,
+    name: str,
+    catalog: Catalog = SMALL,
+    *,
+    beside: Installation | None = None,
+    tables: str = "",
+    **settings: str,
 ) -> Installation:
-    """`settings` go in lango.toml. A node `beside` another shares its public URL, and its count at the upstream."""
+    """`settings` and `tables` go in lango.toml. A node `beside` another shares its public URL and upstream counts."""
     installation = Installation(rig, name, free_port(), catalog)
     first, folder = beside or installation, installation.folder
     folder.mkdir()
@@ -113,7 +156,8 @@ def install(
     settings |= {"listen": f"{LOOPBACK}:{installation.port}", "public_url": f"http://{LOOPBACK}:{first.port}/mcp"}
     if "store" in settings:
         settings["store_key"] = "the key that every node of the benchmark has"
-    (folder / "lango.toml").write_text(_config(settings, nginx.url(rig.upstream, first.name, catalog), catalog))
+    config = _config(settings, nginx.url(rig.upstream, first.name, catalog), catalog)
+    (folder / "lango.toml").write_text(f"{config}\n{tables}")
     return installation
 
 

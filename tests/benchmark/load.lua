@@ -2,10 +2,12 @@
 -- Its settings are the BENCH_ variables that load.py sets.
 
 local PAYEES = 100000
+-- A prime, so that stepping by it visits every payee once before any comes again.
+local PAYEE_STEP = 7919
 local READ = '{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":"%sstatus",'
-  .. '"arguments":{"reference":"REF-%d"}}}'
-local PAY = '{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":"%spay","arguments":'
-  .. '{"payee":"+2547120%05d","amount":"%d","currency":"KES","note":"Invoice %d","idempotency_key":"bench-%012d"}}}'
+  .. '"arguments":{"reference":"%s-%d"}}}'
+local PAY = '{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":"%s","arguments":'
+  .. '{"payee":"+2547120%05d","amount":"%d","currency":"KES","note":"Invoice %d","idempotency_key":"%s"}}}'
 local LIST = '{"jsonrpc":"2.0","id":%d,"method":"tools/list"}'
 local SUMMARY = '{"right":%d,"paid":%d,"wrong":%d,"first_wrong":"%s","lost":%d,"last_id":%d,'
   .. '"duration_us":%d,"p50_us":%d,"p99_us":%d}'
@@ -30,22 +32,59 @@ local tools_listed, id_step = tonumber(setting("TOOLS")), tonumber(setting("ID_S
 local payment_every, prefix = tonumber(setting("PAYMENT_EVERY")), setting("PREFIX")
 local is_decided, is_peer = setting("KIND") == "lango", setting("KIND") == "peer"
 
-local function succeeded(body)
-  return has(body, '"status":"completed"')
+local status_every, is_working = tonumber(setting("STATUS_EVERY")), setting("WORKING_TOKENS") ~= ""
+local least_bytes = is_working and 1000 or 0
+
+-- The upstream's own answer came through whole, and Lango neither refused, held nor replayed the call.
+local function is_answered(body, status, state)
+  return has(body, '"status":"' .. status .. '"')
+    and #body >= least_bytes
     and (has(body, '"isError":false') or is_peer and not has(body, '"isError":true'))
-    and (not is_decided or has(body, '"state":"succeeded"') and has(body, '"replayed":false'))
+    and (not is_decided
+      or has(body, '"decision":"allow"') and has(body, '"state":"' .. state .. '"') and has(body, '"replayed":false'))
 end
 
+local function read_of(kind, bytes)
+  return {
+    body = function(id) return READ:format(id, prefix, kind, id) end,
+    is_right = function(body, id)
+      return is_answered(body, "completed", "succeeded")
+        and #body >= bytes
+        and has(body, '"reference":"' .. kind .. "-" .. id .. '"')
+    end,
+  }
+end
+
+-- In both loads no payee is paid the same amount twice, so no call is held as a likely duplicate.
+local plain_payment = {
+  body = function(id)
+    local amount = 10 + math.floor(id / PAYEES)
+    return PAY:format(id, prefix .. "pay", id % PAYEES, amount, id, ("bench-%012d"):format(id))
+  end,
+  is_right = function(body) return is_answered(body, "completed", "succeeded") and has(body, '"reference":"PAY-') end,
+}
+
+-- Shaped like a random UUID, so keys land all over an index. The id at its end makes it unique.
+local function scattered_key(id)
+  local random = math.random
+  return ("%08x-%04x-4%03x-8%03x-%012x"):format(random(0x7fffffff), random(0xffff), random(0xfff), random(0xfff), id)
+end
+
+local working_payment = {
+  body = function(id)
+    local tool, payee = id % status_every == 0 and "pay" or "payout", id * PAYEE_STEP % PAYEES
+    return PAY:format(id, tool, payee, 100 + payee % 900 + math.floor(id / PAYEES), id, scattered_key(id))
+  end,
+  is_right = function(body, id)
+    return is_answered(body, "pending", "pending")
+      and has(body, id % status_every == 0 and '"reference":"SOON-' or '"reference":"OUT-')
+  end,
+}
+
 local workloads = {
-  read = {
-    body = function(id) return READ:format(id, prefix, id) end,
-    is_right = function(body, id) return succeeded(body) and has(body, '"reference":"REF-' .. id .. '"') end,
-  },
-  pay = {
-    -- No payee is paid the same amount twice, so no call is held as a likely duplicate.
-    body = function(id) return PAY:format(id, prefix, id % PAYEES, 10 + math.floor(id / PAYEES), id, id) end,
-    is_right = function(body) return succeeded(body) and has(body, '"reference":"PAY-') end,
-  },
+  read = read_of("REF", 0),
+  large = read_of("LONG", 64000),
+  pay = is_working and working_payment or plain_payment,
   list = {
     body = function(id) return LIST:format(id) end,
     is_right = function(body)
@@ -55,7 +94,7 @@ local workloads = {
 }
 
 local only_workload = workloads[setting("WORKLOAD")]
-local awaited, sessions = {}, {}
+local awaited, sessions, authorizations = {}, {}, {}
 
 local function workload_of(id)
   return only_workload or id % payment_every == 0 and workloads.pay or workloads.read
@@ -67,6 +106,12 @@ last_id, right, paid, wrong, first_wrong = tonumber(setting("LAST_ID")), 0, 0, 0
 function init()
   for session in setting("SESSIONS"):gmatch("%S+") do
     table.insert(sessions, session)
+  end
+  if is_working then
+    math.randomseed(last_id)
+    for token in io.lines(setting("WORKING_TOKENS")) do
+      table.insert(authorizations, "Bearer " .. token)
+    end
   end
   wrk.method = "POST"
   if setting("TOKEN") ~= "" then
@@ -82,6 +127,9 @@ function request()
   awaited[last_id] = true
   if #sessions > 0 then
     wrk.headers["Mcp-Session-Id"] = sessions[last_id % #sessions + 1]
+  end
+  if is_working then
+    wrk.headers["Authorization"] = authorizations[math.random(#authorizations)]
   end
   return wrk.format(nil, nil, nil, workload_of(last_id).body(last_id))
 end
@@ -99,7 +147,7 @@ function response(status, _, body)
   else
     wrong = wrong + 1
     if wrong == 1 then
-      first_wrong = "HTTP " .. status .. " " .. body:sub(1, 1000)
+      first_wrong = "HTTP " .. status .. " " .. body:sub(1, 2000)
     end
   end
 end

@@ -5,6 +5,7 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from . import HERE, BenchError
@@ -20,7 +21,7 @@ SETTLE_S = 0.25
 @dataclass(frozen=True)
 class Case:
     contender: str
-    workload: Literal["read", "pay", "list", "mixed"]
+    workload: Literal["read", "large", "pay", "list", "mixed"]
     connections: int
 
     def __str__(self) -> str:
@@ -36,6 +37,7 @@ class Figures:
     p99_ms: float
     cpu_us_per_call: float | None
     resident_mb: float | None
+    resident_without_binary_mb: float | None
     database_cpu_us_per_call: float | None
 
 
@@ -45,6 +47,7 @@ class Tally:
 
     # Ids go on from run to run, because idempotency keys, payees and amounts derive from them.
     last_id: int = 0
+    # Calls of tools. Listing the tools is not one.
     calls: int = 0
     payments: int = 0
 
@@ -63,6 +66,10 @@ class Contender:
     tool_prefix: str = ""
     # In the mixed workload, one call in so many is a payment.
     payment_every: int = 1
+    # A file with a token on each line. A contender that has one gets the working load.
+    working_tokens: Path | None = None
+    # In the working load, one payment in so many is settled by the status tool, and the rest by callback.
+    status_every: int = 10
     tally: Tally = field(default_factory=Tally)
 
 
@@ -103,6 +110,7 @@ def run(contender: Contender, case: Case, seconds: int, core: int) -> Figures:
         p99_ms=max(summary.p99_us for summary in summaries) / 1000,
         cpu_us_per_call=(sum(node.cpu_s() for node in nodes) - nodes_before_s) * us_per_call if nodes else None,
         resident_mb=max((node.resident_mb() for node in nodes), default=None),
+        resident_without_binary_mb=max((node.resident_mb() - node.binary_mb() for node in nodes), default=None),
         database_cpu_us_per_call=(database.cpu_s() - database_before_s) * us_per_call if database else None,
     )
 
@@ -113,7 +121,8 @@ def _drive(contender: Contender, case: Case, seconds: int, core: int) -> list[Su
         summaries = list(pool.map(lambda node: _wrk(contender, node, case, seconds, core), nodes))
     time.sleep(SETTLE_S)
     contender.tally.last_id = max(summary.last_id for summary in summaries)
-    contender.tally.calls += sum(summary.right for summary in summaries)
+    if case.workload != "list":
+        contender.tally.calls += sum(summary.right for summary in summaries)
     contender.tally.payments += sum(summary.paid for summary in summaries)
     return summaries
 
@@ -128,6 +137,8 @@ def _wrk(contender: Contender, node: int, case: Case, seconds: int, core: int) -
         "PREFIX": contender.tool_prefix,
         "TOOLS": contender.catalog.upstreams * contender.catalog.tools_each,
         "PAYMENT_EVERY": contender.payment_every,
+        "WORKING_TOKENS": contender.working_tokens or "",
+        "STATUS_EVERY": contender.status_every,
         # The nodes' ids interleave.
         "LAST_ID": contender.tally.last_id + node,
         "ID_STEP": nodes,

@@ -2,10 +2,11 @@
 
 import json
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 
 from . import HERE
-from .catalog import LARGE, SMALL, Catalog
+from .catalog import LARGE, SMALL, WORKING, Catalog
 from .processes import LOOPBACK, Server, free_port, pinned, serving
 from .programs import NGINX_MODULES
 
@@ -37,10 +38,20 @@ http {{
 """
 
 
+@dataclass(frozen=True)
+class Counts:
+    """What the upstream has had from one caller."""
+
+    reads: int
+    payments: int
+    polls: int
+    callbacks_owed: int
+
+
 def upstream(program: Path, core: int, folder: Path, port: int) -> AbstractContextManager[Server]:
     folder.mkdir()
     loads = []
-    for catalog in (SMALL, LARGE):
+    for catalog in (SMALL, LARGE, WORKING):
         path = folder / f"{catalog.name}.json"
         path.write_text(json.dumps({"tools": catalog.tools()}))
         loads.append(f'upstream.load_catalog("{catalog.name}", [[{path}]])')
@@ -48,8 +59,8 @@ def upstream(program: Path, core: int, folder: Path, port: int) -> AbstractConte
     http = f"init_by_lua_block {{ upstream = dofile([[{HERE / 'upstream.lua'}]]) {' '.join(loads)} }}"
     locations = """
         location ~ ^/mcp/([^/]+)/([^/]+)$ { content_by_lua_block { upstream.mcp(ngx.var[1], ngx.var[2]) } }
-        location ~ ^/payments/([^/]+)$ { content_by_lua_block { upstream.payments(ngx.var[1]) } }
-        location ~ ^/polls/([^/]+)$ { content_by_lua_block { upstream.polls(ngx.var[1]) } }
+        location ~ ^/counts/([^/]+)$ { content_by_lua_block { upstream.counts(ngx.var[1]) } }
+        location ~ ^/callbacks/([^/]+)$ { content_by_lua_block { upstream.take_callbacks(ngx.var[1]) } }
     """
     return _run("upstream", program, core, folder, port, modules=modules, http=http, locations=locations)
 
@@ -63,23 +74,24 @@ def url(upstream: Server, caller: str, catalog: Catalog = SMALL) -> str:
     return f"http://{LOOPBACK}:{upstream.port}{endpoint(caller, catalog)}"
 
 
-def payments_executed(upstream: Server, caller: str) -> int:
-    return int(upstream.get(f"/payments/{caller}"))
+def counts(upstream: Server, caller: str) -> Counts:
+    return Counts(**json.loads(upstream.get(f"/counts/{caller}")))
 
 
-def polls_answered(upstream: Server, caller: str) -> int:
-    return int(upstream.get(f"/polls/{caller}"))
+def take_callbacks(upstream: Server, caller: str) -> dict[str, int]:
+    """The amount of each payout that has had no callback yet, by its reference. Each is returned once."""
+    owed: dict[str, int] = json.loads(upstream.get(f"/callbacks/{caller}"))
+    return owed
 
 
 def proxy(program: Path, core: int, folder: Path, upstream: Server) -> AbstractContextManager[Server]:
     folder.mkdir()
     http = f"upstream shared {{ server {LOOPBACK}:{upstream.port}; keepalive 64; keepalive_requests 1000000000; }}"
     locations = f"""
-        location = /mcp {{
-            proxy_pass http://shared{endpoint("nginx", SMALL)};
-            proxy_http_version 1.1;
-            proxy_set_header Connection "";
-        }}
+        proxy_http_version 1.1;
+        proxy_set_header Connection "";
+        location = /mcp {{ proxy_pass http://shared{endpoint("nginx", SMALL)}; }}
+        location = /mcp/working {{ proxy_pass http://shared{endpoint("nginx-working", WORKING)}; }}
     """
     return _run("nginx", program, core, folder, free_port(), modules="", http=http, locations=locations)
 

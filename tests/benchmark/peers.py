@@ -52,9 +52,9 @@ def meet(rig: Rig, peer: Peer) -> Contender:
 
 def check_forwarded(rig: Rig, name: str, contender: Contender) -> None:
     """A gateway with a cache, or with some other upstream, would look fast for nothing."""
-    executed, acknowledged = nginx.payments_executed(rig.upstream, name), contender.tally.payments
-    if executed < acknowledged:
-        raise BenchError(f"{name} answered {acknowledged} payments, but {nginx.url(rig.upstream, name)} had {executed}")
+    counts, acknowledged = nginx.counts(rig.upstream, name), contender.tally
+    if counts.payments < acknowledged.payments or counts.reads < acknowledged.calls - acknowledged.payments:
+        raise BenchError(f"{name} answered {acknowledged}, but {nginx.url(rig.upstream, name)} had {counts}")
 
 
 def _contender(peer: Peer) -> Contender:

@@ -35,6 +35,10 @@ class Process:
     def resident_mb(self) -> float:
         return sum(_memory_mb(int(stat[0]), "VmRSS") for stat in self._family())
 
+    def binary_mb(self) -> float:
+        """The part of the resident memory that is unchanged pages of the executable, which the system can drop."""
+        return sum(_binary_mb(int(stat[0])) for stat in self._family())
+
     def peak_resident_mb(self) -> float:
         return sum(_memory_mb(int(stat[0]), "VmHWM") for stat in self._family())
 
@@ -58,6 +62,22 @@ def _memory_mb(pid: int, field: str) -> float:
         if found := re.search(rf"^{field}:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text(), re.MULTILINE):
             return int(found[1]) * 1024 / 1e6
     return 0
+
+
+def _binary_mb(pid: int) -> float:
+    """RssFile would also count libraries, and a database that is mapped into memory."""
+    kibibytes, is_binary = 0, False
+    with suppress(OSError):
+        executable = os.readlink(f"/proc/{pid}/exe")
+        for line in Path(f"/proc/{pid}/smaps").read_text().splitlines():
+            name, value, *_ = [*line.split(), ""]
+            if not name.endswith(":"):
+                is_binary = line.endswith(f" {executable}")
+            elif is_binary and name == "Rss:":
+                kibibytes += int(value)
+            elif is_binary and name == "Anonymous:":
+                kibibytes -= int(value)
+    return kibibytes * 1024 / 1e6
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from dataclasses import asdict, astuple, dataclass, field
 from .load import Case, Figures
 from .rig import Rig, Runs
 
-MEMORY_MB = 50
-CALLS = {"read": "Read", "pay": "Payment", "list": "`tools/list`"}
+MEMORY_MB = 25
+CALLS = {"read": "Read", "large": "Read, 64 KB", "pay": "Payment", "list": "`tools/list`"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,10 @@ class Report:
     def judge(self, figure: str, target: str, measured: str, met: bool) -> None:
         self.targets.append(Target(figure, target, measured, met))
 
+    def judge_memory(self, figure: str, without_binary_mb: float, whole_mb: float, limit_mb: int = MEMORY_MB) -> None:
+        measured = f"{without_binary_mb:.1f} MB ({whole_mb:.1f} MB with them)"
+        self.judge(figure, f"under {limit_mb} MB without the binary's pages", measured, without_binary_mb < limit_mb)
+
     def add_runs(self, runs: Runs) -> dict[Case, Figures]:
         """Returns each case's medians."""
         medians = {case: _median(figures) for case, figures in runs.items()}
@@ -39,7 +43,7 @@ class Report:
             {**asdict(case), **asdict(medians[case]), "runs": [asdict(run) for run in runs[case]]} for case in runs
         ]
         headings = ["Call", "Through", "Connections", "Calls/s", "p50 ms", "p99 ms"]
-        headings += ["CPU µs per call (range)", "Memory MB"]
+        headings += ["CPU µs per call (range)", "Memory MB", "Without the binary"]
         if any(median.database_cpu_us_per_call is not None for median in medians.values()):
             headings.append("Database CPU µs per call")
         self.blocks.append(f"Medians of {self.rig.rounds} alternating run(s) of {self.rig.seconds} s:")
@@ -86,6 +90,7 @@ def _row(case: Case, median: Figures, runs: list[Figures]) -> list[str]:
         f"{median.p99_ms:.2f}",
         _whole(median.cpu_us_per_call) + (f" ({min(cpu_us):,.0f} to {max(cpu_us):,.0f})" if cpu_us else ""),
         _whole(median.resident_mb),
+        _whole(median.resident_without_binary_mb),
         _whole(median.database_cpu_us_per_call),
     ]
 

@@ -41,7 +41,8 @@ class Rig:
             say(f"{name}: pid {', '.join(str(process.pid) for process in contender.processes) or 'unknown'}")
         say("warming up")
         for case in cases:
-            load.warm_up(contenders[case.contender], case, self.seconds, self.machine.load_core)
+            with conditions(case):
+                load.warm_up(contenders[case.contender], case, self.seconds * stretch(case), self.machine.load_core)
         runs: Runs = {case: [] for case in cases}
         for number in range(self.rounds):
             for case in (case for case in cases if number % stretch(case) == 0):

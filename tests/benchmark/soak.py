@@ -1,25 +1,24 @@
 """`--only soak`: one gateway's resident memory over a long stream of reads and payments."""
 
-import json
 import statistics
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass, replace
 
-from . import BenchError, lango, load, say
+from . import lango, load, say
 from .load import MANY, Case
-from .report import MEMORY_MB, Report, table
+from .report import Report, table
 from .rig import Rig
 
 SAMPLE_EVERY_S = 0.5
 PARTS = 5
 FLAT_WITHIN = 0.05
-VERIFY_WITHIN_S = 600
 
 
 @dataclass(frozen=True)
 class Sample:
     calls: int
     resident_mb: float
+    resident_without_binary_mb: float
 
 
 def measure(rig: Rig, calls: int, payment_every: int) -> Report:
@@ -34,27 +33,25 @@ def measure(rig: Rig, calls: int, payment_every: int) -> Report:
             while wait([run], SAMPLE_EVERY_S).not_done:
                 sizes.append(gateway.server.resident_mb())
             run.result()
-            samples.append(Sample(tally.calls, max(sizes)))
+            samples.append(Sample(tally.calls, max(sizes), max(sizes) - gateway.server.binary_mb()))
             say(f"{tally.calls:,} of {calls:,} calls: {max(sizes):.1f} MB")
     peak_mb = gateway.server.peak_resident_mb()
+    peak_without_binary_mb = peak_mb - gateway.server.binary_mb()
 
     payments = gateway.reconcile(tally.payments)
-    records = json.loads(gateway.installation.run("--json", "audit", "verify", timeout_s=VERIFY_WITHIN_S))["records"]
-    # A read leaves one record, and a payment two.
-    if records < tally.calls + tally.payments:
-        raise BenchError(f"{tally.calls} calls, {tally.payments} of them payments, left only {records} audit records")
+    records = gateway.check_recorded(tally)
 
     parts = [samples[len(samples) * part // PARTS : len(samples) * (part + 1) // PARTS] for part in range(PARTS)]
-    medians_mb = [statistics.median(sample.resident_mb for sample in part) for part in parts]
+    medians_mb = [statistics.median(sample.resident_without_binary_mb for sample in part) for part in parts]
     # Caches fill during the first part.
     growth = medians_mb[-1] / medians_mb[1] - 1
     report = Report(rig, {"calls": tally.calls, "audit_records": records, "peak_resident_mb": peak_mb})
     report.figures |= {"memory_growth": growth, "samples": [asdict(sample) for sample in samples]}
+    report.figures["peak_resident_without_binary_mb"] = peak_without_binary_mb
     headings = ["Up to call", *(f"{part[-1].calls:,}" for part in parts)]
-    report.blocks.append(table(headings, [["Memory MB", *(f"{size:.1f}" for size in medians_mb)]]))
+    report.blocks.append(table(headings, [["Memory MB, without the binary", *(f"{size:.1f}" for size in medians_mb)]]))
     report.add_reconciled(payments)
-    figure = f"Peak memory over {tally.calls:,} calls"
-    report.judge(figure, f"under {MEMORY_MB} MB", f"{peak_mb:.1f} MB", peak_mb < MEMORY_MB)
+    report.judge_memory(f"Peak memory over {tally.calls:,} calls", peak_without_binary_mb, peak_mb)
     figure = "Growth from the second fifth to the last"
     report.judge(figure, f"flat: under {FLAT_WITHIN:.0%}", f"{growth:+.1%}", growth < FLAT_WITHIN)
     return report

@@ -58,11 +58,12 @@ def measure(rig: Rig, cases: list[Case], sizes: Sizes) -> Report:
         empty.reconcile(contenders[EMPTY].tally.payments)
         + stored.reconcile(contenders[STORED].tally.payments, after_id=newest_id, executed_before=executed_before)
     )
+    say("verifying the whole log")
+    empty.check_recorded(contenders[EMPTY].tally)
+    stored.check_recorded(contenders[STORED].tally, records_before=copier.records)
     # Last, because a person's enrolment ends what the admin token may do.
     pages.add_to(report, stored, copier.middle())
     evidence.add_to(report, commands)
-    say("verifying the whole log")
-    installation.run("audit", "verify", timeout_s=evidence.GIVE_UP_S)
     return report
 
 

@@ -77,7 +77,7 @@ class Copier:
     """Grows a store that is not being served. The copies are spread over 100 days that ended two days ago."""
 
     def __init__(self, installation: Installation, wanted_calls: int) -> None:
-        self.installation, self.path = installation, installation.folder / "data" / "lango.db"
+        self.installation, self.path = installation, installation.database
         with closing(sqlite3.connect(self.path)) as store:
             store.row_factory = sqlite3.Row
             ended = store.execute("SELECT * FROM calls WHERE state IN ('succeeded', 'failed', 'denied') ORDER BY id")
@@ -116,7 +116,8 @@ class Copier:
             original, (at_ms, own) = self.originals[number % len(self.originals)], self._particulars(number)
             call, agent = bytes.fromhex(own.id.replace("-", "")), original.agent
             likeness, body = _digest(agent, "out", own.payee, original.amount)[:32], original.body.fill(own)
-            calls.append((call, agent, own.key, own.payee, original.state, likeness, at_ms + HOUR_MS, body))
+            payment = _digest("out", own.payee, original.amount)[:32]
+            calls.append((call, agent, own.key, own.payee, original.state, likeness, payment, at_ms + HOUR_MS, body))
             names += [(name.fill(own), call) for name in original.names]
             entries += [(entry.fill(own),) for entry in original.entries]
             if original.spent_minor:
@@ -127,8 +128,8 @@ class Copier:
                 head = _digest(head, str(self.records), body, personal_digest)
                 records.append((self.records, head, personal_digest, body, personal, call))
         with store:
-            columns = "id, agent, key, payee, state, likeness, remembered_until, body"
-            store.executemany(f"INSERT INTO calls ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", calls)
+            columns = "id, agent, key, payee, state, likeness, payment_fingerprint, remembered_until, body"
+            store.executemany(f"INSERT INTO calls ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", calls)
             store.executemany("INSERT INTO names (name, call) VALUES (?, ?)", names)
             store.executemany("INSERT INTO entries (body) VALUES (?)", entries)
             columns = "seq, hash, personal_digest, body, personal, call"

@@ -1,7 +1,5 @@
 """Makes real payments of several agents and in several states, which the rest of the store is copied from."""
 
-import json
-
 from .. import BenchError
 from ..client import connect
 from ..lango import AGENT, AGENT_SCOPES, Installation
@@ -18,15 +16,13 @@ ABOVE_THE_MANDATE = 60_000
 
 
 def make(installation: Installation, listed_payees: int) -> None:
-    blocked = [f"+25471{4_000_000 + number}" for number in range(listed_payees)]
-    (installation.folder / "policies").mkdir()
-    (installation.folder / "policies" / "payees.json").write_text(json.dumps({"blocked_payees": blocked}))
+    blocked = installation.block_payees(listed_payees)
     with installation.serving() as gateway:
         tokens = [installation.token(agent, AGENT_SCOPES) for agent in AGENTS]
         for agent in AGENTS:
             installation.grant_mandate(agent)
         with connect(gateway.server.mcp_url) as client:
-            client.pay(tokens[0], blocked[-1], 10, "to-a-listed-payee", note="Invoice", expect="PAYEE_BLOCKED")
+            client.pay(tokens[0], blocked, 10, "to-a-listed-payee", note="Invoice", expect="PAYEE_BLOCKED")
             for number, state in enumerate([ENDINGS[number % len(ENDINGS)] for number in range(ENDED)] + OPEN):
                 is_held = state in ("held", "denied")
                 amount, key = number + (ABOVE_THE_MANDATE if is_held else 1000), f"original-{number:012}"
