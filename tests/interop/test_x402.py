@@ -105,9 +105,11 @@ def test_a_paid_read_is_metered_exactly(
     payment = sign(buyer.call("forecast", NAIROBI).result["structuredContent"])
     reply = buy(buyer, payment)
 
-    assert (reply.decision["state"], reply.text) == ("succeeded", GOODS)
+    is_simulated = chain == BASE_SEPOLIA
+    assert (reply.decision["state"], reply.text.splitlines()[0]) == ("succeeded", GOODS)
+    assert ("SIMULATED" in reply.text, spent(buyer)) == (is_simulated, 0 if is_simulated else PRICE)
     assert reply.result["_meta"]["x402/payment-response"]["transaction"] == TRANSACTION
-    assert (seller.payments, spent(buyer)) == ([payment], PRICE)
+    assert (seller.payments, buyer.budget(simulated=is_simulated)["spent"]) == ([payment], "1.234567 USDC")
     call = gateway.payment(reply.decision["id"])
     assert (call["effect"], call["amount"], call["payee"]) == (
         "pay",

@@ -55,9 +55,9 @@ class Agent(ABC):
         assert held.decision["state"] == "held", held.text
         return self.gateway.approve(held.decision["id"])
 
-    def budget(self) -> Json:
+    def budget(self, *, simulated: bool = False) -> Json:
         balances: list[Json] = self.call("lango_budget", {}).result["structuredContent"]["budgets"]
-        [balance] = [balance for balance in balances if balance["budget"] == BUDGET]
+        [balance] = [each for each in balances if (each["budget"], each.get("simulated", False)) == (BUDGET, simulated)]
         return balance
 
     def remaining(self) -> str:

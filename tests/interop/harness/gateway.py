@@ -32,8 +32,8 @@ window = "month"
 counts = ["pay", "collect"]
 limit = "{limit} KES"
 """
-# Of `holds approve`: paid or pending, failed, unknown, and waiting to be sent.
-APPROVAL_EXITS = (0, 3, 4, 7)
+# Of `holds approve`: paid or pending, failed, unknown, still held, and waiting to be sent.
+APPROVAL_EXITS = (0, 3, 4, 6, 7)
 
 
 def kes(amount: int) -> str:
@@ -47,11 +47,11 @@ class Gateway:
         self._person = ""
         self._person = self.token("wanjiru", "approvals:decide admin:budget compliance:read")
 
-    def run(self, *arguments: str, exits: Container[int] = (0,)) -> str:
+    def run(self, *arguments: str, exits: Container[int] = (0,), person: str = "") -> str:
         done = subprocess.run(
             [LANGO, *arguments],
             cwd=self.folder,
-            env=environment({"LANGO_TOKEN": self._person}),
+            env=environment({"LANGO_TOKEN": person or self._person}),
             capture_output=True,
             text=True,
             timeout=PATIENCE_S,
@@ -67,8 +67,11 @@ class Gateway:
         return self.run("token", "--subject", subject, "--scope", scopes).strip()
 
     def approve(self, call_id: str) -> Json:
-        """Returns the call as it stands once its dispatch has ended."""
-        call: Json = json.loads(self.run("holds", "approve", call_id, "--json", exits=APPROVAL_EXITS))
+        """Returns the call as it stands once its dispatch has ended. A payee's sum for the day can take two people."""
+        command = ("holds", "approve", call_id, "--json")
+        call: Json = json.loads(self.run(*command, exits=APPROVAL_EXITS))
+        if call["state"] == "held":
+            call = json.loads(self.run(*command, exits=APPROVAL_EXITS, person=self.token("otieno", "approvals:decide")))
         return call
 
     def payment(self, call_id: str) -> Json:

@@ -17,6 +17,7 @@ effect = "read"
 
 [tools.subscribe]
 effect = "write"
+moves_money = false
 """
 TOOLS = [
     {"name": name, "inputSchema": {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}}
@@ -42,7 +43,7 @@ BASE = Chain("base", "eip155:8453", "0x833589fCD6eDb6E08f4c7C32D4f71b54bdA02913"
 BASE_SEPOLIA = Chain("base-sepolia", "eip155:84532", "0x036CbD53842c5426634e7929541eC2318f3dCF7e", "USDC")
 
 
-def challenge(version: int, millionths: int, chain: Chain = BASE_SEPOLIA, **changes: object) -> Json:
+def challenge(version: int, millionths: int, chain: Chain = BASE, **changes: object) -> Json:
     resource = "mcp://tool/forecast"
     offer = {
         "scheme": "exact",
