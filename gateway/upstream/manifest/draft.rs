@@ -15,6 +15,8 @@ use crate::model::effect::Effect;
 const HEADER: &str = "\
 # A draft. Each entry with `unconfirmed = true` is a guess from names, and its tool is withheld.
 # Check it against the server's source or manual, correct it, and then delete that line.
+
+# rail = \"bank\"  # every `pay` and `collect` needs one, from the profile's `payment_rails`
 ";
 const OUTCOMES: &str = "
 # How results read. Until rules say otherwise, every payment ends as `unknown` and keeps its

@@ -368,18 +368,15 @@ impl ToolSpec {
             }
         }
         spec.rules = file.rules(&self.outcomes, self.may_move_money())?;
-        if self.amount.is_some() {
-            spec.rail = self
-                .rail
-                .as_ref()
-                .or(file.rail.as_ref())
-                .map(|rail| rail.to_lowercase());
-            if spec.rules.is_empty() {
-                return Err(
-                    "a tool that moves money needs `outcomes`, or every result is unknown"
-                        .to_owned(),
-                );
-            }
+        if self.amount.is_some() && spec.rules.is_empty() {
+            return Err(
+                "a tool that moves money needs `outcomes`, or every result is unknown".to_owned(),
+            );
+        }
+        if matches!(self.effect, Effect::Pay | Effect::Collect) {
+            let rail = self.rail.as_ref().or(file.rail.as_ref());
+            spec.rail = rail.map(|rail| rail.to_lowercase());
+            spec.check_rail()?;
         }
         Ok(spec)
     }
