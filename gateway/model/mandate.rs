@@ -28,7 +28,7 @@ pub struct Terms {
 
 impl Terms {
     /// Whether both are the same grant by the same person, ignoring the id and the creation time.
-    pub fn are_like(&self, other: &Self) -> bool {
+    pub fn is_same_grant(&self, other: &Self) -> bool {
         let lasts = |terms: &Self| terms.expires_at.duration_since(terms.created_at);
         let Self {
             id,

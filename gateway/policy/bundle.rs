@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use regorus::Engine;
 
 use super::data::Data;
-use super::folder::{FileKind, Stamp, visible_files};
+use super::folder::{FileKind, FolderSnapshot, visible_files};
 use super::lint::{self, Signatures, ToolReads};
 use super::module::{Module, syntax_error};
 use super::{builtins, guards};
@@ -28,13 +28,13 @@ pub struct Bundle {
     pub warnings: Vec<String>,
     pub(super) tool_reads: ToolReads,
     /// The source folder, and its file metadata from just before it was read.
-    pub(super) folder: Option<(PathBuf, Stamp)>,
+    pub(super) folder: Option<(PathBuf, FolderSnapshot)>,
 }
 
 impl Bundle {
     /// The shipped policy, plus whatever is in `folder`.
     pub fn load(folder: Option<&Path>, payees: &PayeeForms) -> Result<Self, SourceError> {
-        let stamped = folder.map(|folder| (folder.to_owned(), Stamp::of(folder)));
+        let snapshot = folder.map(|folder| (folder.to_owned(), FolderSnapshot::of(folder)));
         let mut data = Data::default();
         let mut custom = Vec::new();
         for path in folder.into_iter().flat_map(visible_files) {
@@ -55,7 +55,7 @@ impl Bundle {
             }
         }
         Ok(Self {
-            folder: stamped,
+            folder: snapshot,
             ..Self::with(custom, data, payees)?
         })
     }

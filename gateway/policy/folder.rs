@@ -109,14 +109,14 @@ pub(super) fn visible_files(root: &Path) -> impl Iterator<Item = Result<PathBuf,
 /// The inode, length, mtime and ctime of each file. Any write, rename or symlink change alters the
 /// snapshot.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Stamp {
+pub struct FolderSnapshot {
     files: BTreeMap<PathBuf, (u64, u64, [i64; 4])>,
     unreadable: usize,
 }
 
-impl Stamp {
+impl FolderSnapshot {
     pub fn of(folder: &Path) -> Self {
-        let mut stamp = Self::default();
+        let mut snapshot = Self::default();
         for path in visible_files(folder) {
             match path
                 .ok()
@@ -129,12 +129,12 @@ impl Stamp {
                         file.ctime(),
                         file.ctime_nsec(),
                     ];
-                    stamp.files.insert(path, (file.ino(), file.len(), times));
+                    snapshot.files.insert(path, (file.ino(), file.len(), times));
                 }
-                None => stamp.unreadable += 1,
+                None => snapshot.unreadable += 1,
             }
         }
-        stamp
+        snapshot
     }
 
     /// Whether a file was deleted or truncated since `earlier`. A half-written sheet or module may

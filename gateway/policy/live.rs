@@ -14,7 +14,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::data::{ALLOWED, BLOCKED};
 use super::lint::ToolReads;
-use super::{Bundle, Policy, Signatures, Stamp};
+use super::{Bundle, FolderSnapshot, Policy, Signatures};
 use crate::base::clock::after;
 use crate::base::source::SourceError;
 use crate::model::payee::PayeeForms;
@@ -99,11 +99,11 @@ impl LivePolicy {
         let status = Status::of(&bundle, &policy, now);
         let has_custom = bundle.has_custom();
         let payee_lists = bundle.payee_list_sizes();
-        let watch = bundle.folder.map(|(folder, stamp)| Watch {
+        let watch = bundle.folder.map(|(folder, snapshot)| Watch {
             folder,
-            seen: (stamp.clone(), now),
-            tried: Some(stamp.clone()),
-            in_force: stamp,
+            seen: (snapshot.clone(), now),
+            tried: Some(snapshot.clone()),
+            in_force: snapshot,
             has_custom,
             payee_lists,
             tool_reads: bundle.tool_reads,
@@ -154,10 +154,10 @@ impl LivePolicy {
 pub struct Watch {
     pub folder: PathBuf,
     /// The snapshot from the last poll, and when that snapshot was first seen.
-    seen: (Stamp, Timestamp),
+    seen: (FolderSnapshot, Timestamp),
     /// The folder when it was last loaded or rejected.
-    tried: Option<Stamp>,
-    in_force: Stamp,
+    tried: Option<FolderSnapshot>,
+    in_force: FolderSnapshot,
     has_custom: bool,
     payee_lists: BTreeMap<&'static str, usize>,
     tool_reads: ToolReads,
@@ -167,21 +167,21 @@ pub struct Watch {
 
 impl Watch {
     /// Whether the folder has a change that was not tried yet and has outlasted the debounce delay.
-    pub fn is_due(&mut self, stamp: Stamp, now: Timestamp) -> bool {
-        if stamp != self.seen.0 {
-            self.seen = (stamp, now);
+    pub fn is_due(&mut self, snapshot: FolderSnapshot, now: Timestamp) -> bool {
+        if snapshot != self.seen.0 {
+            self.seen = (snapshot, now);
         }
-        let (stamp, since) = &self.seen;
-        let debounce = if stamp.has_shrunk_since(&self.in_force) {
+        let (snapshot, since) = &self.seen;
+        let debounce = if snapshot.has_shrunk_since(&self.in_force) {
             DEBOUNCE_AFTER_DELETION
         } else {
             DEBOUNCE
         };
-        self.tried.as_ref() != Some(stamp) && now >= after(*since, debounce)
+        self.tried.as_ref() != Some(snapshot) && now >= after(*since, debounce)
     }
 
     /// Whether the catalog was replaced since the previous call.
-    pub fn has_missed(&mut self, catalog: Arc<dyn Any + Send + Sync>) -> bool {
+    pub fn catalog_changed(&mut self, catalog: Arc<dyn Any + Send + Sync>) -> bool {
         !std::mem::replace(&mut self.catalog, Arc::downgrade(&catalog))
             .ptr_eq(&Arc::downgrade(&catalog))
     }
@@ -228,17 +228,17 @@ impl Watch {
             let bundle = bundle.checked_against(tools)?;
             Policy::compile(&bundle).map(|policy| (bundle, policy))
         });
-        let stamp = Stamp::of(&self.folder);
-        if stamp != self.seen.0 {
+        let snapshot = FolderSnapshot::of(&self.folder);
+        if snapshot != self.seen.0 {
             return None;
         }
         if let Ok((bundle, _)) = &loaded {
-            self.in_force = stamp.clone();
+            self.in_force = snapshot.clone();
             self.has_custom = bundle.has_custom();
             self.tool_reads = bundle.tool_reads.clone();
             self.payee_lists = bundle.payee_list_sizes();
         }
-        self.tried = Some(stamp);
+        self.tried = Some(snapshot);
         Some(loaded)
     }
 }

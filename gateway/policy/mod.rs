@@ -20,7 +20,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 pub use bundle::Bundle;
 use engines::Rules;
-pub use folder::{Stamp, refuse_misplaced};
+pub use folder::{FolderSnapshot, refuse_misplaced};
 pub use input::{Input, ToolInput};
 pub use lint::{KnownTools, Signatures};
 pub use live::{LivePolicy, Origin, Rejection, Status, Watch};

@@ -140,7 +140,7 @@ pub(super) async fn create_mandate(
             .collect();
         let is_repeated = |mandate: &Mandate| {
             new.newest_seen.is_some_and(|seen| seen < mandate.terms.id)
-                && mandate.terms.are_like(&terms)
+                && mandate.terms.is_same_grant(&terms)
         };
         if let Some(earlier) = tx
             .mandates_of(&terms.agent, now)?

@@ -9,7 +9,7 @@ use tokio::task::spawn_blocking;
 use crate::base::source::SourceError;
 use crate::ledger::Stored;
 use crate::model::audit::{Event, Kind};
-use crate::policy::{Origin, Policy, Rejection, Signatures, Stamp, Status, Watch};
+use crate::policy::{FolderSnapshot, Origin, Policy, Rejection, Signatures, Status, Watch};
 use crate::server::App;
 use crate::upstream::catalog::signatures::known_tools;
 use crate::upstream::connection::Listing;
@@ -29,7 +29,7 @@ pub fn round(app: &Arc<App>) {
 }
 
 async fn reload_if_changed(app: &Arc<App>, mut watch: Watch) -> anyhow::Result<Watch> {
-    if watch.has_missed(app.pipeline.registry.catalog()) {
+    if watch.catalog_changed(app.pipeline.registry.catalog()) {
         let status = app.pipeline.policy.status();
         // The catalog has changed, so check the rules against it again: a loaded rule may now be
         // invalid, and a rejected one valid.
@@ -48,7 +48,7 @@ async fn reload_if_changed(app: &Arc<App>, mut watch: Watch) -> anyhow::Result<W
     }
     let folder = watch.folder.clone();
     if !watch.is_due(
-        spawn_blocking(move || Stamp::of(&folder)).await?,
+        spawn_blocking(move || FolderSnapshot::of(&folder)).await?,
         app.ledger.clock.now(),
     ) {
         return Ok(watch);

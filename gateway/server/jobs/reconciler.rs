@@ -91,7 +91,7 @@ async fn poll_status(app: &App, call: &Call) -> Option<(ProviderReport, EscrowUp
         progress: None,
     };
     let Delivery::Answered(result) =
-        Box::pin(upstream.ask(outgoing, app.pipeline.profile.read_deadline)).await
+        Box::pin(upstream.read_internal(outgoing, app.pipeline.profile.read_deadline)).await
     else {
         return None;
     };
@@ -127,7 +127,7 @@ async fn relay(app: Arc<App>, callback: Callback) {
     let Some(route) = app.callbacks.get(&callback.route) else {
         return;
     };
-    match route.pass_on(&callback).await {
+    match route.forward(&callback).await {
         // If this write fails, the callback is relayed again under the same id.
         Ok(()) => drop(
             app.ledger

@@ -144,7 +144,7 @@ impl Route {
     }
 
     /// Forwards a callback, unchanged, to the operator's `relay` endpoint.
-    pub async fn pass_on(&self, callback: &Callback) -> Result<(), String> {
+    pub async fn forward(&self, callback: &Callback) -> Result<(), String> {
         let relay = self
             .relay
             .as_ref()

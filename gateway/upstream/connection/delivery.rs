@@ -148,7 +148,11 @@ impl Upstream {
 
     /// Sends a read that the gateway itself needs, such as a status check. It ignores an open
     /// circuit, and a lost response does not count as a failure.
-    pub async fn ask(self: &Arc<Self>, outgoing: Outgoing, deadline: Duration) -> Delivery {
+    pub async fn read_internal(
+        self: &Arc<Self>,
+        outgoing: Outgoing,
+        deadline: Duration,
+    ) -> Delivery {
         match self.send_read(outgoing, deadline, true).await {
             lost @ Delivery::Lost(_) => lost,
             delivery => self.update_breakers(delivery, true),
