@@ -74,7 +74,8 @@ def measure(rig: Rig, cases: list[Case], peer: peers.Peer | None, *, times_settl
     for name, gateway in gateways.items():
         tally = contenders[name].tally
         payments += gateway.reconcile(tally.payments, pending=backlog.SIZE if name == LANGO_PENDING else 0)
-        gateway.check_recorded(tally)
+        # A payment is recorded as it is sent and as it is answered, and a pending one as it is settled too.
+        gateway.check_recorded(tally, records_per_payment=3 if name == LANGO_WORKING else 2)
     report.add_reconciled(payments)
     for name in wanted.intersection([*OTHERS, NGINX_WORKING]):
         peers.check_forwarded(rig, name, contenders[name])

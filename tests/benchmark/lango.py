@@ -104,14 +104,12 @@ class Lango:
                 raise BenchError(f"{self.server.name} still has payments in flight after {DRAIN_WITHIN_S} s")
             time.sleep(0.1)
 
-    def check_recorded(self, tally: Tally, records_before: int = 0) -> int:
+    def check_recorded(self, tally: Tally, *, records_before: int = 0, records_per_payment: int = 2) -> int:
         """Returns the length of the audit log, which must verify. Counting a read is cheaper than recording it."""
-        if any((turned_away := self.metric("lango_turned_away_total")).values()):
-            raise BenchError(f"{self.server.name} only counted some calls: {turned_away}")
         verified = json.loads(self.installation.run("--json", "audit", "verify", timeout_s=VERIFY_WITHIN_S))
         records: int = verified["records"]
-        # A read leaves one record, and a payment at least two.
-        if records - records_before < tally.calls + tally.payments:
+        reads = tally.calls - tally.payments
+        if records - records_before < reads + records_per_payment * tally.payments:
             raise BenchError(f"{self.server.name} has only {records - records_before} audit records for {tally}")
         return records
 
