@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use serde_json::json;
+use uuid::Uuid;
 
 use super::IdentityContext;
 use super::oauth::grants::Grant;
@@ -15,6 +16,7 @@ use super::people::{links, sign_in};
 use super::tokens::{Revocation, SeenAgent, TokenError};
 use crate::base::clock::after;
 use crate::base::digest::digest;
+use crate::ledger::documents::Document;
 use crate::ledger::{StoreError, Stored, Tx, Vote};
 use crate::model::audit::{Event, Kind};
 use crate::model::caller::{Caller, Identity};
@@ -36,6 +38,14 @@ pub struct AgentCache {
     /// Digests of the agents, with their owners and aliases, that this node has already stored.
     recorded: Arc<Cache<String, ()>>,
     revoked: Arc<Mutex<Revoked>>,
+    active_grants: Arc<Cache<Uuid, ActiveGrant>>,
+}
+
+/// A grant that was found to be in force, and for how long that finding holds.
+#[derive(Clone)]
+struct ActiveGrant {
+    access_version: Option<u64>,
+    expires_at: Option<Timestamp>,
 }
 
 #[derive(Default)]
@@ -49,6 +59,7 @@ impl Default for AgentCache {
         Self {
             recorded: Arc::new(Cache::new(MAX_AGENTS_CACHED)),
             revoked: Arc::default(),
+            active_grants: Arc::new(Cache::new(MAX_AGENTS_CACHED)),
         }
     }
 }
@@ -168,11 +179,7 @@ async fn record_agent(context: &IdentityContext, caller: &Arc<Caller>) {
 /// Whether neither the token's grant nor its agent's tokens have been revoked.
 pub async fn is_still_granted(context: &IdentityContext, caller: &Caller) -> Stored<bool> {
     if let Some(id) = caller.grant() {
-        return Ok(context
-            .ledger
-            .transact(move |_, tx, now| Grant::find_active(tx, id, now))
-            .await?
-            .is_some());
+        return is_grant_active(context, id).await;
     }
     let cache = context.agent_cache.clone();
     let now = context.ledger.clock.now();
@@ -216,4 +223,35 @@ pub async fn revoke_agent(
         cache.load(tx, now).map(|()| now)
     });
     revoked.await
+}
+
+/// A revocation ends a cached grant at once, because any change to a grant, a person or a client
+/// raises the store's access version before it commits. A shared store has no such version, so there
+/// every request reads its grant.
+async fn is_grant_active(context: &IdentityContext, id: Uuid) -> Stored<bool> {
+    let (store, cache) = (
+        context.ledger.store.clone(),
+        &context.agent_cache.active_grants,
+    );
+    if let (Some(cached), Some(version)) = (cache.get(&id), store.access_version())
+        && cached.access_version == Some(version)
+        && cached
+            .expires_at
+            .is_none_or(|at| context.ledger.clock.now() < at)
+    {
+        return Ok(true);
+    }
+    // The version is read in the transaction, so that no change can come between it and the grant.
+    let found = context.ledger.transact(move |_, tx, now| {
+        let active = |grant: Grant| ActiveGrant {
+            access_version: store.access_version(),
+            expires_at: grant.expires_at(),
+        };
+        Ok(Grant::find_active(tx, id, now)?.map(active))
+    });
+    let Some(active) = found.await? else {
+        return Ok(false);
+    };
+    cache.insert(id, active);
+    Ok(true)
 }

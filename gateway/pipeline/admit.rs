@@ -99,7 +99,7 @@ async fn admit_read(
     let (is_presumed, mut charged_at) = (call.tool.is_presumed_read(), None);
     if is_presumed || !call.intent.cost.is_free() {
         let intent = call.intent.clone();
-        let admitted = (context.ledger).transact(move |ledger, tx, now| {
+        let admitted = (context.ledger).transact_for_agent(move |ledger, tx, now| {
             Ok(ledger
                 .admit_read(tx, &intent, is_presumed, now)?
                 .map(|()| now))

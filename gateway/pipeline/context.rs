@@ -36,7 +36,7 @@ impl PipelineContext {
     pub async fn refuse(&self, subject: Subject, key: Option<String>, refusal: Refusal) -> Refusal {
         let (mut answer, zone) = (refusal.clone(), self.profile.time_zone.clone());
         let agent = subject.agent.clone();
-        let recorded = self.ledger.transact(move |ledger, tx, now| {
+        let recorded = self.ledger.transact_for_agent(move |ledger, tx, now| {
             let earlier = match (&subject.agent, &key) {
                 (Some(agent), Some(key)) => ledger.call_by_key(tx, agent, key, now)?,
                 _ => None,

@@ -158,11 +158,6 @@ impl Pipeline {
         started.clone()
     }
 
-    /// How many approved holds are on their way through the stack.
-    pub fn resuming(&self) -> usize {
-        self.resuming.lock().len()
-    }
-
     async fn recheck_and_send(&self, call: Call) -> Option<Call> {
         let attempt = async || {
             let span = CallSpan::start("approved hold", &JsonObject::new());

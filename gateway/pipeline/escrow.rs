@@ -25,7 +25,7 @@ pub(super) async fn link(context: &PipelineContext, call: &mut Described) -> Res
         .get(argument)
         .map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned));
     let (upstream, step) = (call.intent.upstream.clone(), spec.step);
-    let opening = context.ledger.transact(move |ledger, tx, _| {
+    let opening = context.ledger.transact_for_agent(move |ledger, tx, _| {
         ledger.escrow_for(tx, &upstream, step, &id.unwrap_or_default())
     });
     // Someone else's escrow gets the same answer as one that does not exist.

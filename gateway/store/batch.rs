@@ -1,6 +1,8 @@
 //! Commits one batch: the audit records that waited, then each job under a savepoint of its own.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use jiff::Timestamp;
 use tokio::sync::OwnedSemaphorePermit;
@@ -24,8 +26,8 @@ pub enum Control {
 pub trait Database: Connection {
     /// Whether other nodes may be using it too.
     const IS_SHARED: bool = false;
-    /// How many jobs share one commit.
-    const MAX_BATCH: usize = usize::MAX;
+    /// The most jobs that share one commit.
+    const MAX_BATCH: usize = 256;
 
     fn control(&mut self, step: Control) -> Stored<()>;
 }
@@ -60,21 +62,33 @@ pub(super) struct Committer {
     /// The end of the audit log after this node's last commit, whichever node wrote it.
     seen: Head,
     has_failed: bool,
+    /// See [`Store::access_version`](super::Store::access_version).
+    access_version: Arc<AtomicU64>,
 }
 
 impl Committer {
-    /// Leaves in `events` those that must be tried again.
+    pub fn new(access_version: Arc<AtomicU64>) -> Self {
+        Self {
+            access_version,
+            ..Self::default()
+        }
+    }
+
+    /// Takes jobs from `waiting` one at a time, and returns those that it took. If the transaction
+    /// cannot begin, it takes none. It leaves in `events` those that must be tried again.
     pub fn commit(
         &mut self,
         database: &mut impl Database,
-        jobs: &mut [Box<dyn Job>],
+        waiting: impl Iterator<Item = Box<dyn Job>>,
         events: &mut Vec<Deferred>,
-    ) -> Outcomes {
+    ) -> (Vec<Box<dyn Job>>, Outcomes) {
         let mut batch = Batch {
             database,
             head: None,
+            access_version: self.access_version.clone(),
         };
-        let mut attempt = || {
+        let mut jobs = Vec::new();
+        let attempt = || {
             batch.database.control(Control::Begin)?;
             // A restore or a failover can replace the data between any two batches. See
             // `ledger::rollback`.
@@ -88,10 +102,12 @@ impl Committer {
                 batch.put_document("recovery", "", None, &format!("\"{}\"", Timestamp::now()))?;
             }
             self.write_events(&mut batch, events)?;
-            let outcomes = jobs
-                .iter_mut()
-                .map(|job| batch.run_alone(job.as_mut()))
-                .collect::<Stored<_>>()?;
+            let mut outcomes = Vec::new();
+            for mut job in waiting {
+                let outcome = batch.run_alone(job.as_mut());
+                jobs.push(job);
+                outcomes.push(outcome?);
+            }
             batch.database.control(Control::Commit).map(|()| outcomes)
         };
         let outcomes = attempt();
@@ -103,7 +119,7 @@ impl Committer {
             // Nothing more can be done about a rollback that fails; the next `Begin` reports it.
             let _ = batch.database.control(Control::Rollback);
         }
-        outcomes
+        (jobs, outcomes)
     }
 
     fn write_events(&mut self, tx: &mut dyn Tx, events: &mut Vec<Deferred>) -> Stored<()> {
@@ -129,6 +145,7 @@ impl Committer {
 struct Batch<'a, D> {
     database: &'a mut D,
     head: Option<Head>,
+    access_version: Arc<AtomicU64>,
 }
 
 impl<D: Database> Batch<'_, D> {
@@ -168,6 +185,10 @@ impl<D: Database> Connection for Batch<'_, D> {
 
     fn known_head(&mut self) -> Option<&mut Option<Head>> {
         Some(&mut self.head)
+    }
+
+    fn note_access_change(&mut self) {
+        self.access_version.fetch_add(1, Ordering::SeqCst);
     }
 
     fn server_time(&mut self) -> Stored<Option<Timestamp>> {

@@ -94,6 +94,9 @@ pub trait Connection {
         None
     }
 
+    /// Called before a document that decides who has access is written or deleted.
+    fn note_access_change(&mut self) {}
+
     /// The time by the database's own clock, if it has one.
     fn server_time(&mut self) -> Stored<Option<Timestamp>> {
         Ok(None)

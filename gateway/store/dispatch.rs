@@ -63,7 +63,7 @@ impl LedgerHandle {
         admission: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<Admission> + Send + 'static,
     ) -> Stored<CommittedAdmission> {
         let (note_dispatch, mut dispatched) = oneshot::channel();
-        let committed = self.transact(move |ledger, tx, now| {
+        let committed = self.transact_for_agent(move |ledger, tx, now| {
             let admission = admission(ledger, tx, now)?;
             if let Admission::Dispatched(call) = &admission {
                 let token = CommitToken::default();

@@ -101,8 +101,9 @@ impl Writer {
             value: None,
             reply,
         };
-        let mut jobs: Vec<Box<dyn Job>> = vec![Box::new(job)];
-        let outcomes = self.committer.commit(store, &mut jobs, &mut self.events);
+        let mut waiting = std::iter::once(Box::new(job) as Box<dyn Job>);
+        let (mut jobs, outcomes) = self.committer.commit(store, &mut waiting, &mut self.events);
+        jobs.extend(waiting);
         finish(jobs, &outcomes);
         match answer.try_recv().unwrap() {
             Ok(value) => CommitResult::Acknowledged(value),

@@ -10,7 +10,7 @@ use super::clock_check::ClockCheck;
 use super::disk::Disk;
 use super::encryption::StoreKey;
 use super::tally::Tally;
-use super::{Location, Store};
+use super::{Lane, Location, Store};
 use crate::base::clock::Clock;
 use crate::ledger::{Ledger, Stored, Tx};
 
@@ -34,13 +34,29 @@ impl LedgerHandle {
         &self,
         work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T> + Send + 'static,
     ) -> Stored<T> {
+        self.transact_in(Lane::Others, work).await
+    }
+
+    /// The same, for new work that an agent asks for. It cannot hold up people or outcomes.
+    pub async fn transact_for_agent<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T> + Send + 'static,
+    ) -> Stored<T> {
+        self.transact_in(Lane::Agents, work).await
+    }
+
+    async fn transact_in<T: Send + 'static>(
+        &self,
+        lane: Lane,
+        work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T> + Send + 'static,
+    ) -> Stored<T> {
         let (ledger, clock) = (self.rules.clone(), self.clock_check.clone());
         self.store
-            .transact(move |tx| work(&ledger, tx, clock.now()))
+            .transact_in(lane, move |tx| work(&ledger, tx, clock.now()))
             .await
     }
 
-    /// The same, but whatever the work wrote is undone.
+    /// Runs ledger work for an agent, and rolls back whatever it wrote.
     pub async fn dry_run<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T> + Send + 'static,

@@ -26,6 +26,7 @@ mod writer;
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
@@ -35,7 +36,7 @@ pub use dispatch::{CommittedAdmission, SendPermit};
 pub use handle::LedgerHandle;
 pub use location::Location;
 pub use postgres::Server;
-use writer::Queue;
+use writer::{Lane, Queue};
 
 use crate::ledger::{StoreError, Stored, Tx};
 use crate::model::audit::Event;
@@ -80,6 +81,13 @@ impl Store {
         self.is_shared
     }
 
+    /// A number that grows whenever a grant, a person or a client is about to change. What was read
+    /// at one version is still true while the version is the same. `None` for a shared store, since
+    /// this node does not see the changes that others make.
+    pub fn access_version(&self) -> Option<u64> {
+        (!self.is_shared).then(|| self.queue.access_version.load(Ordering::SeqCst))
+    }
+
     /// Whether its last commit failed.
     pub fn is_down(&self) -> bool {
         self.queue.check_health().is_err()
@@ -94,7 +102,15 @@ impl Store {
         &self,
         work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
     ) -> Stored<T> {
-        self.run(Control::ReleaseSavepoint, work).await
+        self.transact_in(Lane::Others, work).await
+    }
+
+    async fn transact_in<T: Send + 'static>(
+        &self,
+        lane: Lane,
+        work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
+    ) -> Stored<T> {
+        self.run(lane, Control::ReleaseSavepoint, work).await
     }
 
     /// Runs `work` for its result, and rolls back whatever it wrote.
@@ -102,21 +118,26 @@ impl Store {
         &self,
         work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
     ) -> Stored<T> {
-        self.run(Control::RollbackToSavepoint, work).await
+        self.run(Lane::Agents, Control::RollbackToSavepoint, work)
+            .await
     }
 
     async fn run<T: Send + 'static>(
         &self,
+        lane: Lane,
         ending: Control,
         work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
     ) -> Stored<T> {
         let (reply, answer) = oneshot::channel();
-        self.queue.submit(Box::new(Transaction {
-            work: Some(work),
-            ending,
-            value: None,
-            reply,
-        }));
+        self.queue.submit(
+            lane,
+            Box::new(Transaction {
+                work: Some(work),
+                ending,
+                value: None,
+                reply,
+            }),
+        );
         answer.await.unwrap_or(Err(StoreError::Closed))
     }
 

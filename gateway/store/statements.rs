@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::connection::{Connection, Param, Row, params};
 use crate::ledger::audit::{Head, Record};
+use crate::ledger::documents::ACCESS_KINDS;
 use crate::ledger::{Call, CallFilter, Callback, LedgerOnly, LedgerWrites, Message, Stored, Tx};
 use crate::model::budget::{Bucket, Entry, Exhausted};
 use crate::model::caller::Identity;
@@ -318,6 +319,7 @@ impl<C: Connection> Tx for C {
         expires_at: Option<Timestamp>,
         body: &str,
     ) -> Stored<()> {
+        note_change(self, kind);
         self.run(
             "INSERT INTO documents VALUES (?1, ?2, ?3, ?4) ON CONFLICT (kind, id) DO UPDATE SET expires_at = ?3, body = ?4",
             params![kind, id, expires_at, body],
@@ -325,6 +327,7 @@ impl<C: Connection> Tx for C {
     }
 
     fn delete_document(&mut self, kind: &str, id: &str) -> Stored<()> {
+        note_change(self, kind);
         self.run(
             "DELETE FROM documents WHERE kind = ?1 AND id = ?2",
             params![kind, id],
@@ -332,6 +335,7 @@ impl<C: Connection> Tx for C {
     }
 
     fn delete_documents(&mut self, kind: &str) -> Stored<()> {
+        note_change(self, kind);
         self.run("DELETE FROM documents WHERE kind = ?1", params![kind])
     }
 
@@ -416,5 +420,11 @@ impl<C: Connection> Tx for C {
             });
         }
         Ok(())
+    }
+}
+
+fn note_change(connection: &mut impl Connection, kind: &str) {
+    if ACCESS_KINDS.contains(&kind) {
+        connection.note_access_change();
     }
 }

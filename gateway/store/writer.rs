@@ -1,6 +1,14 @@
-//! Group commit: one thread runs whatever is queued and syncs the disk once for all of it.
+//! Group commit: one thread runs the queued transactions, and syncs the disk once for each batch.
+//!
+//! A batch is bounded in count and in time. Admissions run the operator's policy, which may be slow,
+//! and on PostgreSQL every other node waits while a batch holds the lock.
+//!
+//! Work waits in two lanes, which the writer takes from in turn. So however many calls agents have
+//! queued, a freeze or an outcome waits behind few of them, and neither lane can starve the other.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -15,10 +23,47 @@ use crate::model::audit::Event;
 /// How long a read's audit record waits for other work to share its commit.
 const LINGER: Duration = Duration::from_millis(20);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
+/// A batch starts no further job once it has run for this long.
+const MAX_BATCH_TIME: Duration = Duration::from_millis(25);
+
+#[derive(Clone, Copy)]
+pub enum Lane {
+    /// New work that agents ask for: admissions, previews and the records of refusals.
+    Agents,
+    /// People's requests, outcomes, callbacks and housekeeping.
+    Others,
+}
+
+#[derive(Default)]
+struct Jobs {
+    lanes: [VecDeque<Box<dyn Job>>; 2],
+    next_lane: usize,
+}
+
+impl Jobs {
+    fn len(&self) -> usize {
+        self.lanes.iter().map(VecDeque::len).sum()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    fn pop(&mut self) -> Option<Box<dyn Job>> {
+        let (first, second) = (self.next_lane, 1 - self.next_lane);
+        let lane = if self.lanes[first].is_empty() {
+            second
+        } else {
+            first
+        };
+        self.next_lane = 1 - lane;
+        self.lanes[lane].pop_front()
+    }
+}
 
 #[derive(Default)]
 struct Waiting {
-    jobs: Vec<Box<dyn Job>>,
+    jobs: Jobs,
     events: Vec<Deferred>,
     /// Why the last batch failed. Until one commits, nobody is kept waiting for the store.
     failure: Option<StoreError>,
@@ -30,15 +75,16 @@ pub(super) struct Queue {
     waiting: Mutex<Waiting>,
     wake: Condvar,
     closed: CancellationToken,
+    pub access_version: Arc<AtomicU64>,
 }
 
 impl Queue {
-    pub fn submit(&self, job: Box<dyn Job>) {
+    pub fn submit(&self, lane: Lane, job: Box<dyn Job>) {
         let mut waiting = self.waiting.lock();
         if let Some(failure) = waiting.failure.clone() {
             job.finish(Err(failure));
         } else if !waiting.closing {
-            waiting.jobs.push(job);
+            waiting.jobs.lanes[lane as usize].push_back(job);
             self.wake.notify_one();
         }
     }
@@ -62,8 +108,8 @@ impl Queue {
     }
 
     /// Blocks until there is something to commit, or it is time to try a failed store again.
-    /// The flag says that it is the last batch.
-    fn next_batch(&self, max_jobs: usize) -> (Vec<Box<dyn Job>>, Vec<Deferred>, bool) {
+    /// Returns how many jobs are waiting, and the audit records.
+    fn wait_for_work(&self) -> (usize, Vec<Deferred>) {
         let mut waiting = self.waiting.lock();
         let is_idle = |state: &mut Waiting| state.jobs.is_empty() && !state.closing;
         self.wake.wait_while(&mut waiting, |state| {
@@ -82,13 +128,28 @@ impl Queue {
         );
         // Yield once, so that callers who are runnable on this core can join the batch.
         MutexGuard::unlocked(&mut waiting, std::thread::yield_now);
-        let count = waiting.jobs.len().min(max_jobs);
-        let jobs = waiting.jobs.drain(..count).collect();
-        (
-            jobs,
-            std::mem::take(&mut waiting.events),
-            waiting.closing && waiting.jobs.is_empty(),
-        )
+        (waiting.jobs.len(), std::mem::take(&mut waiting.events))
+    }
+
+    /// Up to `count` jobs, for as long as a batch may run.
+    fn batch(&self, count: usize) -> impl Iterator<Item = Box<dyn Job>> {
+        let mut started = None;
+        let next = move || {
+            let has_time = started.is_none_or(|at: Instant| at.elapsed() < MAX_BATCH_TIME);
+            started.get_or_insert_with(Instant::now);
+            if has_time {
+                self.waiting.lock().jobs.pop()
+            } else {
+                None
+            }
+        };
+        std::iter::from_fn(next).take(count)
+    }
+
+    /// Whether the store is closing and has no job left, and if so how many audit records are left.
+    fn left_at_close(&self) -> Option<usize> {
+        let waiting = self.waiting.lock();
+        (waiting.closing && waiting.jobs.is_empty()).then(|| waiting.events.len())
     }
 
     /// Records that could not be written go back to the front of the queue, and new work is
@@ -111,7 +172,9 @@ impl Queue {
         let refused = std::mem::take(&mut waiting.jobs);
         drop(waiting);
         refused
+            .lanes
             .into_iter()
+            .flatten()
             .for_each(|job| job.finish(committed.clone()));
     }
 }
@@ -120,25 +183,28 @@ pub(super) fn start<D: Database + Send + 'static>(mut database: D) -> Stored<Arc
     let queue = Arc::new(Queue::default());
     let shared = queue.clone();
     let serve = move || {
-        let (mut committer, mut gives_up_at) = (Committer::default(), None);
+        let mut committer = Committer::new(shared.access_version.clone());
+        let mut gives_up_at = None;
         loop {
-            let (mut jobs, mut events, is_last) = shared.next_batch(D::MAX_BATCH);
-            let outcomes = committer.commit(&mut database, &mut jobs, &mut events);
-            let unwritten = events.len();
+            let (count, mut events) = shared.wait_for_work();
+            let waiting = shared.batch(count.min(D::MAX_BATCH));
+            let (jobs, outcomes) = committer.commit(&mut database, waiting, &mut events);
             shared.note(
                 &outcomes.as_ref().map(drop).map_err(StoreError::clone),
                 events,
             );
             finish(jobs, &outcomes);
-            if is_last && unwritten == 0 {
+            let Some(unwritten) = shared.left_at_close() else {
+                continue;
+            };
+            if unwritten == 0 {
                 break;
             }
-            if is_last
-                && *gives_up_at.get_or_insert(Instant::now() + SHUTDOWN_TIMEOUT) <= Instant::now()
-            {
-                break tracing::error!(
+            if *gives_up_at.get_or_insert(Instant::now() + SHUTDOWN_TIMEOUT) <= Instant::now() {
+                tracing::error!(
                     "stopping with {unwritten} audit records that could not be written"
                 );
+                break;
             }
         }
         drop(database);
@@ -149,4 +215,74 @@ pub(super) fn start<D: Database + Send + 'static>(mut database: D) -> Stored<Arc
         .spawn(serve)
         .map_err(|error| StoreError::Database(error.to_string()))?;
     Ok(queue)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, mpsc};
+
+    use futures_util::FutureExt;
+    use futures_util::future::join_all;
+    use parking_lot::Mutex;
+
+    use super::{Lane, MAX_BATCH_TIME};
+    use crate::store::{Location, Store};
+
+    /// A store whose writer is busy until the sender is dropped.
+    fn busy_store(folder: &tempfile::TempDir) -> (Store, mpsc::Sender<()>) {
+        let store = Location::Sqlite(folder.path().to_owned()).open().unwrap();
+        let ((release, released), (start, started)) = (mpsc::channel(), mpsc::channel());
+        let blocking = store.transact(move |_| Ok((start.send(()), released.recv())));
+        assert!(blocking.now_or_never().is_none());
+        started.recv().unwrap();
+        (store, release)
+    }
+
+    #[tokio::test]
+    async fn other_work_does_not_wait_behind_a_backlog_of_agents_calls() {
+        let folder = tempfile::tempdir().unwrap();
+        let (store, release) = busy_store(&folder);
+        let order = Arc::new(Mutex::new(Vec::new()));
+        for index in 0..1000 {
+            let (lane, order) = (
+                if index < 999 {
+                    Lane::Agents
+                } else {
+                    Lane::Others
+                },
+                order.clone(),
+            );
+            let job = store.transact_in(lane, move |_| {
+                order.lock().push(index);
+                Ok(())
+            });
+            assert!(job.now_or_never().is_none());
+        }
+        drop(release);
+        store.close().await;
+        let order = order.lock();
+        assert!(
+            order.len() == 1000 && order[..2].contains(&999),
+            "{order:?}"
+        );
+    }
+
+    #[tokio::test]
+    async fn a_slow_job_is_committed_without_those_behind_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let (store, release) = busy_store(&folder);
+        let (acknowledge, acknowledged) = mpsc::channel();
+        let slow = store.transact(|_| {
+            std::thread::sleep(MAX_BATCH_TIME);
+            Ok(())
+        });
+        let slow = slow.map(move |result| result.map(|()| acknowledge.send(()).is_ok()));
+        // In one batch with the slow job, this would wait for an acknowledgement that waits for it.
+        let next =
+            store.transact(move |_| Ok(acknowledged.recv_timeout(MAX_BATCH_TIME * 1000).is_ok()));
+        let mut both = Box::pin(join_all([slow.boxed(), next.boxed()]));
+        assert!(both.as_mut().now_or_never().is_none());
+        drop(release);
+        assert_eq!(both.await, [Ok(true), Ok(true)]);
+    }
 }

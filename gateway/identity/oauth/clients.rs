@@ -64,7 +64,7 @@ pub struct Client {
 }
 
 impl Document for Client {
-    const KIND: &str = "client";
+    const KIND: &str = crate::ledger::documents::CLIENT;
 
     fn id(&self) -> String {
         self.id.to_string()

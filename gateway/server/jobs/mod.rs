@@ -1,8 +1,10 @@
 //! Periodic background jobs: hold expiry, reconciliation, notifications, resuming queued calls,
 //! retention and audit checkpoints.
 
+mod backlog;
 pub mod notify;
 pub mod policy_reload;
+mod queued;
 pub mod reconciler;
 
 use std::sync::Arc;
@@ -12,30 +14,28 @@ use anyhow::ensure;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
+use backlog::Backlog;
+
 use super::App;
 use crate::base::source::SourceError;
 use crate::evidence::audit::Checkpoint;
 use crate::evidence::oscal;
-use crate::ledger::{Call, CallFilter, Stored};
+use crate::ledger::Stored;
 use crate::model::reason::Reason;
-use crate::model::state::State;
 use crate::store::disk::Space;
 use crate::store::keys::{AUDIT_KEY_FILE, CHECKPOINT_FILE, SigningKey};
 use crate::store::{retention, rollback_detection, spool};
-use crate::upstream::connection::Circuit;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 const SWEEPS_PER_CHECKPOINT: u32 = 5;
-const QUEUE_PAGE: u32 = 256;
-/// The most queued calls resumed at once, so that a recovering upstream does not get its whole
-/// backlog.
-const MAX_RESUMING: usize = 32;
 
 pub struct Housekeeper {
     app: Arc<App>,
     audit_key: SigningKey,
     retention: retention::Schedule,
     channels: Vec<Arc<notify::Channel>>,
+    status_checks: Backlog,
+    queued_calls: Backlog,
     /// The causes of the node's faults at the last sweep, so that each is logged once.
     faults: Mutex<Vec<&'static str>>,
 }
@@ -55,6 +55,8 @@ impl Housekeeper {
             audit_key,
             retention,
             channels,
+            status_checks: Backlog::default(),
+            queued_calls: Backlog::default(),
             faults: Mutex::default(),
         })
     }
@@ -99,71 +101,10 @@ impl Housekeeper {
         });
         cleanup.await?;
         self.retention.tick(&app.ledger, &app.tasks);
-        reconciler::round(app).await?;
+        reconciler::round(app, &self.status_checks).await?;
         notify::round(app, &self.channels).await?;
         oscal::write_due(&app.ledger, &app.tasks).await?;
-        self.resume_queued().await
-    }
-
-    /// Starts sending the approved calls that are no longer frozen, withheld or waiting for their
-    /// upstream. An upstream whose circuit breaker is probing gets one call a round.
-    async fn resume_queued(&self) -> Stored<()> {
-        let app = &self.app;
-
-        if app.ledger.clock_check.check().is_err() || app.ledger.disk.check().is_err() {
-            return Ok(());
-        }
-        let mut probed = Vec::new();
-        let mut filter = CallFilter {
-            state: Some(State::Queued),
-            limit: Some(QUEUE_PAGE),
-            ..CallFilter::default()
-        };
-        loop {
-            let page_filter = filter.clone();
-            let (page, freezes) = app
-                .ledger
-                .store
-                .transact(move |tx| Ok((tx.calls(&page_filter)?, tx.freezes()?)))
-                .await?;
-            let Some(last) = page.last() else {
-                return Ok(());
-            };
-            filter.before = Some(last.id());
-            for call in page.into_iter().filter(Call::is_ready_to_send) {
-                if self.app.calls.resuming() >= MAX_RESUMING || app.tasks.stopping.is_cancelled() {
-                    return Ok(());
-                }
-                // A call whose upstream is no longer configured is resumed, so that the pipeline
-                // blocks it.
-                let upstream = &call.intent.upstream;
-                let circuit = app
-                    .pipeline
-                    .registry
-                    .upstreams()
-                    .get(upstream)
-                    .map_or(Circuit::Closed, |upstream| upstream.circuit());
-                let withheld = app
-                    .pipeline
-                    .registry
-                    .catalog()
-                    .withheld()
-                    .iter()
-                    .any(|withheld| {
-                        (&withheld.upstream, &withheld.tool) == (upstream, &call.intent.tool)
-                    });
-                let is_frozen = freezes
-                    .iter()
-                    .any(|freeze| freeze.target.stops(call.intent.agent(), upstream));
-                if circuit == Circuit::Open || withheld || is_frozen || probed.contains(upstream) {
-                    continue;
-                }
-                if circuit == Circuit::Probing {
-                    probed.push(upstream.clone());
-                }
-                drop(self.app.calls.resume(call));
-            }
-        }
+        queued::round(app, &self.queued_calls).await
     }
 
     /// Checks free disk space and clock skew, and logs and notifies any fault.

@@ -5,51 +5,70 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use rmcp::model::{CallToolRequestParams, ClientRequest, Request, ServerResult};
 
+use super::backlog::Backlog;
 use crate::ledger::{Call, Callback, EscrowUpdate, ProviderReport, Source, Stored};
 use crate::server::App;
 use crate::upstream::connection::{Circuit, Delivery, Outgoing};
 use crate::upstream::manifest::Answer;
 
-/// Bounds status polling, so that a backlog of pending calls cannot starve new ones.
-const CHECKS_PER_ROUND: u32 = 32;
+const CHECK_BATCH: u32 = 64;
 const RELAYS_PER_ROUND: u32 = 64;
 const MATCH_BATCH: u32 = 128;
 const MAX_EVIDENCE_CHARS: usize = 1000;
 
 /// Matches new callbacks, then starts the status checks and relays that are due in the background.
-pub async fn round(app: &Arc<App>) -> Stored<()> {
+pub async fn round(app: &Arc<App>, backlog: &Backlog) -> Stored<()> {
     while app
         .ledger
         .transact(|ledger, tx, now| ledger.match_callbacks(tx, now, MATCH_BATCH))
         .await?
         == MATCH_BATCH as usize
     {}
-    // Poll nothing during startup, when upstreams that have not yet connected would appear to be
-    // down.
-    let checks = if app.pipeline.registry.ready().now_or_never().is_some() {
-        CHECKS_PER_ROUND
-    } else {
-        0
-    };
-    let upstreams = app.pipeline.registry.upstreams().iter();
-    let is_up = upstreams
-        .map(|(name, upstream)| (name.clone(), upstream.circuit() != Circuit::Open))
-        .collect();
-    let routes: Vec<String> = app.callbacks.keys().cloned().collect();
-    let due = app.ledger.transact(move |ledger, tx, now| {
-        Ok((
-            ledger.claim_checks(tx, &is_up, now, checks)?,
-            ledger.claim_relays(tx, &routes, now, RELAYS_PER_ROUND)?,
-        ))
-    });
-    let (calls, callbacks) = due.await?;
-    for call in calls {
-        app.tasks.in_background(check(app.clone(), call));
+    // During startup, upstreams that have not yet connected would appear to be down.
+    if app.pipeline.registry.ready().now_or_never().is_some() {
+        start_checks(app, backlog).await?;
     }
-    for callback in callbacks {
+    let routes: Vec<String> = app.callbacks.keys().cloned().collect();
+    let due = app
+        .ledger
+        .transact(move |ledger, tx, now| ledger.claim_relays(tx, &routes, now, RELAYS_PER_ROUND));
+    for callback in due.await? {
         app.tasks.in_background(relay(app.clone(), callback));
     }
     Ok(())
+}
+
+/// Claims checks until a batch comes back short: no more are due, or some were postponed because
+/// their upstream is down or has a full backlog. A round thus postpones one batch at most.
+async fn start_checks(app: &Arc<App>, backlog: &Backlog) -> Stored<()> {
+    backlog.start_round();
+    loop {
+        let upstreams = app.pipeline.registry.upstreams().iter();
+        let is_available = upstreams
+            .map(|(name, upstream)| {
+                (
+                    name.clone(),
+                    upstream.circuit() != Circuit::Open && !backlog.is_full(name),
+                )
+            })
+            .collect();
+        let due = app.ledger.transact(move |ledger, tx, now| {
+            ledger.claim_checks(tx, &is_available, now, CHECK_BATCH)
+        });
+        let calls = due.await?;
+        let is_last = calls.len() < CHECK_BATCH as usize;
+        for call in calls {
+            backlog.push(
+                &app.tasks,
+                call.intent.upstream.clone(),
+                call.id(),
+                check(app.clone(), call),
+            );
+        }
+        if is_last {
+            return Ok(());
+        }
+    }
 }
 
 async fn check(app: Arc<App>, call: Call) {

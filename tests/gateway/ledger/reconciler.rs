@@ -1,5 +1,6 @@
 //! Pending and unknown calls are followed through their status tool, or settled by a person.
 
+use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
@@ -321,4 +322,50 @@ async fn a_slow_status_tool_does_not_stop_agents_reads() {
         "failed"
     );
     assert_eq!(agent.read().await.state(), "succeeded");
+}
+
+#[tokio::test]
+async fn one_round_settles_every_call_that_is_due() {
+    let (bed, first) = sent("pending").await;
+    let mut ids = vec![first];
+    for batch in 0..3 {
+        let agent = bed.mandated(&format!("agent-{batch}")).await;
+        let pay = async |n: usize| {
+            agent
+                .pay_noting(&n.to_string(), 1, batch * 50 + n, "pending")
+                .await
+        };
+        ids.extend(
+            join_all((0..50).map(pay))
+                .await
+                .iter()
+                .map(|reply| reply.id().to_owned()),
+        );
+    }
+    bed.bank
+        .script("status", structured(json!({ "status": "paid" })));
+    bed.advance(5).await;
+    let listed = async |query: &str| {
+        let reply = bed
+            .person("ann")
+            .get(&format!("/api/payments?limit=1000{query}"))
+            .await;
+        reply.body.as_array().unwrap().clone()
+    };
+    let now = json!(bed.clock.now());
+    assert!(
+        listed("")
+            .await
+            .iter()
+            .all(|call| call["next_check_at"] != now),
+        "a due call was left for later"
+    );
+    eventually("every settlement", async || {
+        listed("&state=succeeded").await.len() == ids.len()
+    })
+    .await;
+    assert_eq!(
+        (bed.bank.calls_of("status").len(), bed.bank.executions()),
+        (ids.len(), ids.len())
+    );
 }

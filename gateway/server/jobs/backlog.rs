@@ -1,0 +1,95 @@
+//! Works off background calls as fast as each upstream takes them, within a limit for each.
+//!
+//! A round hands in what is due, and at most [`CONCURRENCY`] calls run for one upstream at a time.
+//! The rest wait in memory. An upstream may have twice as many waiting as it finished in the last
+//! round. So a fast upstream soon gets all that is due, and a slow or hung one holds little memory
+//! and delays no other.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use uuid::Uuid;
+
+use crate::base::tasks::Tasks;
+
+const CONCURRENCY: usize = 32;
+const MIN_WAITING: usize = 256;
+const MAX_WAITING: usize = 8192;
+
+#[derive(Clone, Default)]
+pub struct Backlog(Arc<Mutex<HashMap<String, UpstreamBacklog>>>);
+
+struct UpstreamBacklog {
+    permits: Arc<Semaphore>,
+    /// The calls that are waiting or running.
+    calls: HashSet<Uuid>,
+    capacity: usize,
+    finished_this_round: usize,
+}
+
+impl Backlog {
+    pub fn start_round(&self) {
+        for backlog in self.0.lock().values_mut() {
+            let finished = std::mem::take(&mut backlog.finished_this_round);
+            backlog.capacity = (2 * finished).clamp(MIN_WAITING, MAX_WAITING);
+        }
+    }
+
+    pub fn is_full(&self, upstream: &str) -> bool {
+        self.0
+            .lock()
+            .get(upstream)
+            .is_some_and(|backlog| backlog.calls.len() >= backlog.capacity)
+    }
+
+    /// Runs `work` when `upstream` has a free permit, unless work for `call` is already here.
+    pub fn push(
+        &self,
+        tasks: &Tasks,
+        upstream: String,
+        call: Uuid,
+        work: impl Future<Output = ()> + Send + 'static,
+    ) {
+        let mut by_upstream = self.0.lock();
+        let backlog = by_upstream
+            .entry(upstream.clone())
+            .or_insert_with(|| UpstreamBacklog {
+                permits: Arc::new(Semaphore::new(CONCURRENCY)),
+                calls: HashSet::new(),
+                capacity: MIN_WAITING,
+                finished_this_round: 0,
+            });
+        if !backlog.calls.insert(call) {
+            return;
+        }
+        let permits = backlog.permits.clone();
+        drop(by_upstream);
+        let entry = Entry {
+            backlog: self.clone(),
+            upstream,
+            call,
+        };
+        tasks.in_background(async move {
+            let (_entry, _permit) = (entry, permits.acquire().await);
+            work.await;
+        });
+    }
+}
+
+/// Takes its call out of the backlog however its work ends.
+struct Entry {
+    backlog: Backlog,
+    upstream: String,
+    call: Uuid,
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        if let Some(backlog) = self.backlog.0.lock().get_mut(&self.upstream) {
+            backlog.calls.remove(&self.call);
+            backlog.finished_this_round += 1;
+        }
+    }
+}

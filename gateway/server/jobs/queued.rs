@@ -1,0 +1,75 @@
+//! Sends the approved calls that are no longer frozen, withheld or waiting for their upstream.
+
+use std::sync::Arc;
+
+use super::backlog::Backlog;
+use crate::ledger::{Call, CallFilter, Stored};
+use crate::model::freeze::Freeze;
+use crate::model::state::State;
+use crate::server::App;
+use crate::upstream::connection::Circuit;
+
+const PAGE: u32 = 256;
+
+pub async fn round(app: &Arc<App>, backlog: &Backlog) -> Stored<()> {
+    backlog.start_round();
+    if app.ledger.clock_check.check().is_err() || app.ledger.disk.check().is_err() {
+        return Ok(());
+    }
+    // An upstream whose circuit breaker is probing gets one call a round.
+    let mut probed = Vec::new();
+    let mut filter = CallFilter {
+        state: Some(State::Queued),
+        limit: Some(PAGE),
+        ..CallFilter::default()
+    };
+    loop {
+        let page_filter = filter.clone();
+        let read = app
+            .ledger
+            .store
+            .transact(move |tx| Ok((tx.calls(&page_filter)?, tx.freezes()?)));
+        let (page, freezes) = read.await?;
+        let Some(last) = page.last() else {
+            return Ok(());
+        };
+        filter.before = Some(last.id());
+        for call in page
+            .into_iter()
+            .filter(|call| can_be_sent(app, call, &freezes))
+        {
+            let upstream = call.intent.upstream.clone();
+            if backlog.is_full(&upstream) || probed.contains(&upstream) {
+                continue;
+            }
+            if circuit(app, &upstream) == Circuit::Probing {
+                probed.push(upstream.clone());
+            }
+            backlog.push(&app.tasks, upstream, call.id(), send(app.clone(), call));
+        }
+    }
+}
+
+fn can_be_sent(app: &App, call: &Call, freezes: &[Freeze]) -> bool {
+    let (intent, catalog) = (&call.intent, app.pipeline.registry.catalog());
+    let mut withheld = catalog.withheld().iter();
+    call.is_ready_to_send()
+        && circuit(app, &intent.upstream) != Circuit::Open
+        && !withheld.any(|tool| tool.upstream == intent.upstream && tool.tool == intent.tool)
+        && !freezes
+            .iter()
+            .any(|freeze| freeze.target.stops(intent.agent(), &intent.upstream))
+}
+
+/// A call whose upstream is no longer configured is resumed, so that the pipeline blocks it.
+fn circuit(app: &App, upstream: &str) -> Circuit {
+    let configured = app.pipeline.registry.upstreams().get(upstream);
+    configured.map_or(Circuit::Closed, |upstream| upstream.circuit())
+}
+
+async fn send(app: Arc<App>, call: Call) {
+    // The upstream may have failed while this call waited for a permit.
+    if circuit(&app, &call.intent.upstream) != Circuit::Open && !app.tasks.stopping.is_cancelled() {
+        app.calls.resume(call).await;
+    }
+}
