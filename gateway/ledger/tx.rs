@@ -137,7 +137,7 @@ pub trait Tx {
     /// Seals an event onto the end of the audit chain.
     fn audit(&mut self, event: &Event) -> Stored<()> {
         let record = Record::seal(event, &self.audit_head()?)?;
-        self.insert_audit(&record, event.run().as_deref(), event.kept_call())
+        self.insert_audit(&record, event.run().as_deref(), event.stored_call())
     }
 }
 

@@ -68,37 +68,42 @@ impl Mandate {
 
     /// Checks that the mandate covers a call of `tool`. The error names the term that the call
     /// violates.
-    pub fn check(&self, tool: &str, movement: Movement<'_>, now: Timestamp) -> Result<(), Miss> {
+    pub fn check(
+        &self,
+        tool: &str,
+        movement: Movement<'_>,
+        now: Timestamp,
+    ) -> Result<(), MandateMiss> {
         let terms = &self.terms;
         let is_spend = matches!(movement, Movement::Out(..));
         if !(terms.tools.iter().any(|name| name == tool) || (is_spend && terms.tools.is_empty())) {
-            return Err(Miss::Tool);
+            return Err(MandateMiss::Tool);
         }
         if self.revoked_by.is_some() {
-            return Err(Miss::Revoked);
+            return Err(MandateMiss::Revoked);
         }
         if now >= terms.expires_at {
-            return Err(Miss::Expired);
+            return Err(MandateMiss::Expired);
         }
         let (Movement::Out(amount, payee) | Movement::Uncounted(amount, payee)) = movement else {
             return Ok(());
         };
         let exceeds = |cap: &Money| amount.amount_minor > cap.amount_minor;
         if amount.currency != terms.total.currency {
-            Err(Miss::Currency(terms.total.currency))
+            Err(MandateMiss::Currency(terms.total.currency))
         } else if !terms.payees.is_empty()
             && !terms.payees.iter().any(|listed| listed.covers(payee))
         {
-            Err(Miss::Payee)
+            Err(MandateMiss::Payee)
         } else if exceeds(&terms.per_call) {
-            Err(Miss::PerCall(terms.per_call))
+            Err(MandateMiss::PerCall(terms.per_call))
         } else if is_spend && exceeds(&self.remaining()) {
-            Err(Miss::Total(self.remaining()))
+            Err(MandateMiss::Total(self.remaining()))
         } else {
             terms
                 .ask_above
                 .filter(exceeds)
-                .map_or(Ok(()), |cap| Err(Miss::AskAbove(cap)))
+                .map_or(Ok(()), |cap| Err(MandateMiss::AskAbove(cap)))
         }
     }
 }
@@ -115,7 +120,7 @@ pub enum Movement<'a> {
 
 /// Why a mandate does not cover a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Miss {
+pub enum MandateMiss {
     #[error("The agent's mandate is not for this tool.")]
     Tool,
     #[error("The agent's mandate was revoked.")]
@@ -137,7 +142,7 @@ pub enum Miss {
     AskAbove(Money),
 }
 
-impl Miss {
+impl MandateMiss {
     /// Orders misses by usefulness. When several mandates miss, the approver sees the highest rank.
     pub fn rank(self) -> u8 {
         match self {

@@ -133,7 +133,7 @@ fn new(
         run,
         name: tool.name().to_owned(),
         upstream: tool.for_policy.upstream.clone(),
-        tool: tool.own_name().to_owned(),
+        tool: tool.unprefixed_name().to_owned(),
         definition: tool.definition.clone(),
         has_manifest: tool.has_manifest,
         effect: tool.spec.effect,

@@ -146,10 +146,12 @@ fn outcome_of(call: &Described, delivery: Delivery) -> Outcome {
         .as_ref()
         .map(|answer| spec.escrow_update(answer, intent.currency()))
         .unwrap_or_default();
-    let status = spec
-        .status
-        .as_ref()
-        .filter(|status| intent.x402.is_none() && !answer.iter().any(|said| status.doubts(said)));
+    let status = spec.status.as_ref().filter(|status| {
+        intent.x402.is_none()
+            && !answer
+                .iter()
+                .any(|said| status.is_reference_unreliable(said))
+    });
     let exact = answer
         .as_ref()
         .filter(|_| intent.x402.is_none())
@@ -190,7 +192,11 @@ fn outcome_of(call: &Described, delivery: Delivery) -> Outcome {
     }
     let has_status_tool = status
         .zip(reference.as_ref())
-        .is_some_and(|(status, reference)| status.question(&intent.arguments, reference).is_some());
+        .is_some_and(|(status, reference)| {
+            status
+                .query_arguments(&intent.arguments, reference)
+                .is_some()
+        });
     let reply = Box::new(Reply {
         result,
         reference,

@@ -139,8 +139,11 @@ fn tool_named(config: &Config, name: &str) -> anyhow::Result<Tool> {
     let mut known = Vec::new();
     for settings in upstreams(config)? {
         let tools = pinned_tools(&config.store()?, &settings).unwrap_or_default();
-        let own_name = name.strip_prefix(&settings.prefix);
-        if let Some(pinned) = tools.iter().find(|tool| Some(&*tool.name) == own_name) {
+        let unprefixed_name = name.strip_prefix(&settings.prefix);
+        if let Some(pinned) = tools
+            .iter()
+            .find(|tool| Some(&*tool.name) == unprefixed_name)
+        {
             let upstream = Arc::new(Upstream::new(
                 settings,
                 broadcast::Sender::new(1),

@@ -53,7 +53,7 @@ impl Erasures {
             if !state.is_open() {
                 self.of_open_calls.remove(&call.id);
             } else if record.personal.is_none()
-                && event.is_of_a_kept_call()
+                && event.is_of_a_stored_call()
                 && self.of_open_calls.len() < MAX_KEPT
             {
                 self.of_open_calls.entry(call.id).or_insert(record.seq);

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use crate::ledger::{Intent, Stored, Tx};
-use crate::model::mandate::{Mandate, Miss, Movement, Terms};
+use crate::model::mandate::{Mandate, MandateMiss, Movement, Terms};
 use crate::model::payment::Direction;
 
 /// For this long after its expiry, a mandate is still given as the reason for a hold.
@@ -20,7 +20,7 @@ pub enum Coverage {
     Covered(Terms),
     Missed {
         mandate: Uuid,
-        miss: Miss,
+        miss: MandateMiss,
     },
 }
 
@@ -29,7 +29,7 @@ impl Coverage {
         if intent.is_unmetered {
             return Ok(Self::None);
         }
-        let mut nearest: Option<(Uuid, Miss)> = None;
+        let mut nearest: Option<(Uuid, MandateMiss)> = None;
         for mandate in tx.mandates_of(
             intent.agent(),
             now.checked_sub(EXPIRY_IS_EXPLAINED_FOR).unwrap_or(now),
@@ -40,7 +40,7 @@ impl Coverage {
                     .caller
                     .stands_for(tx, &mandate.terms.created_by, now)?
             {
-                checked = Err(Miss::OwnGrant);
+                checked = Err(MandateMiss::OwnGrant);
             }
             match checked {
                 Ok(()) => return Ok(Self::Covered(mandate.terms)),
@@ -70,14 +70,14 @@ impl Coverage {
             Self::Covered(terms) => Some(terms.id),
             Self::Missed {
                 mandate,
-                miss: Miss::AskAbove(_),
+                miss: MandateMiss::AskAbove(_),
             } => Some(*mandate),
             Self::Missed { .. } | Self::None => None,
         }
     }
 }
 
-fn check(mandate: &Mandate, intent: &Intent, now: Timestamp) -> Result<(), Miss> {
+fn check(mandate: &Mandate, intent: &Intent, now: Timestamp) -> Result<(), MandateMiss> {
     if intent.is_paid_write() {
         mandate.check(&intent.name, Movement::None, now)?;
     }

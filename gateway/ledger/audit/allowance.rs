@@ -117,8 +117,11 @@ impl Ledger {
 /// Of repeats in a row only the first joins its call's timeline, or polling would push the rest off
 /// it.
 fn timeline_for(tx: &mut dyn Tx, event: &Event) -> Stored<Option<Uuid>> {
-    let Some(call) = event.kept_call().filter(|_| event.kind() == Kind::Replayed) else {
-        return Ok(event.kept_call());
+    let Some(call) = event
+        .stored_call()
+        .filter(|_| event.kind() == Kind::Replayed)
+    else {
+        return Ok(event.stored_call());
     };
     let last = tx
         .audit_of_call(call, 1)?

@@ -69,7 +69,7 @@ pub enum Kind {
 impl Kind {
     /// Whether the event refers to a call that the ledger stores. Reads and outright refusals are
     /// not stored.
-    pub fn is_of_a_kept_call(self) -> bool {
+    pub fn is_of_a_stored_call(self) -> bool {
         !matches!(self, Self::Read | Self::Refused | Self::RunCutOff)
     }
 }
@@ -190,10 +190,10 @@ impl Event {
     }
 
     /// The id of the stored call that the event refers to.
-    pub fn kept_call(&self) -> Option<Uuid> {
+    pub fn stored_call(&self) -> Option<Uuid> {
         self.call
             .as_ref()
-            .filter(|_| self.event.is_of_a_kept_call())
+            .filter(|_| self.event.is_of_a_stored_call())
             .map(|call| call.id)
     }
 

@@ -97,7 +97,7 @@ pub(super) async fn create_mandate(
             let catalog = app.pipeline.registry.catalog();
             let same_tool = catalog
                 .tools()
-                .find(|tool| tool.own_name() == name)
+                .find(|tool| tool.unprefixed_name() == name)
                 .map_or(&**name, |tool| tool.name());
             let suggestion = did_you_mean(same_tool, catalog.tools().map(|tool| tool.name()));
             return Err(

@@ -94,9 +94,13 @@ async fn poll_status(app: &App, call: &Call) -> Option<(ProviderReport, EscrowUp
     let status = spec.status.as_ref()?;
     // A status tool that is withheld, or has changed since it was pinned, is not in the catalog.
     let tool = catalog.of_upstream(&intent.upstream, &status.tool).ok()?;
-    let question = status.question(&intent.arguments, call.exact_reference()?)?;
+    let query_arguments = status.query_arguments(&intent.arguments, call.exact_reference()?)?;
     let arguments = tool
-        .check(question, intent.agent(), app.pipeline.profile.country)
+        .check(
+            query_arguments,
+            intent.agent(),
+            app.pipeline.profile.country,
+        )
         .ok()?
         .arguments;
 

@@ -102,7 +102,7 @@ impl Tool {
         // again here, and put back only as the call is sent.
         self.upstream
             .settings
-            .fill_callback(self.own_name(), &mut arguments);
+            .fill_callback(self.unprefixed_name(), &mut arguments);
         let mut arguments = self.check_schema(arguments)?;
         arguments.retain(|name, _| !spec.callback_arguments().any(|callback| callback == name));
 

@@ -83,7 +83,7 @@ impl Catalog {
         for (name, claimants) in claims {
             let mut sides: Vec<String> = claimants
                 .iter()
-                .map(|tool| format!("{} of {}", tool.own_name(), tool.for_policy.upstream))
+                .map(|tool| format!("{} of {}", tool.unprefixed_name(), tool.for_policy.upstream))
                 .collect();
             // A withheld tool keeps its name, or calls meant for it would reach another upstream.
             let paused = catalog
@@ -109,7 +109,7 @@ impl Catalog {
                 .withheld
                 .extend(claimants.iter().map(|tool| Withheld {
                     upstream: tool.for_policy.upstream.clone(),
-                    tool: tool.own_name().to_owned(),
+                    tool: tool.unprefixed_name().to_owned(),
                     name: name.to_owned(),
                     reason: reason.clone(),
                     reserves_name: false,
@@ -154,13 +154,13 @@ impl Catalog {
     }
 
     /// Finds a tool by upstream and unprefixed name, which stay the same when the prefix changes.
-    pub fn of_upstream(&self, upstream: &str, own_name: &str) -> Result<&Arc<Tool>, Reason> {
-        (self
-            .tools()
-            .find(|tool| tool.for_policy.upstream == upstream && tool.own_name() == own_name))
+    pub fn of_upstream(&self, upstream: &str, unprefixed_name: &str) -> Result<&Arc<Tool>, Reason> {
+        (self.tools().find(|tool| {
+            tool.for_policy.upstream == upstream && tool.unprefixed_name() == unprefixed_name
+        }))
         .ok_or_else(|| {
-            self.unavailable_reason(own_name, |withheld| {
-                withheld.upstream == upstream && withheld.tool == own_name
+            self.unavailable_reason(unprefixed_name, |withheld| {
+                withheld.upstream == upstream && withheld.tool == unprefixed_name
             })
         })
     }

@@ -254,7 +254,7 @@ impl ResourceCatalog {
     }
 
     fn prompt<'a>(&self, name: &'a str) -> Result<(&UpstreamListing, &'a str), Reason> {
-        let own_name = |listing: &UpstreamListing| {
+        let unprefixed_name = |listing: &UpstreamListing| {
             name.strip_prefix(&listing.upstream.settings.prefix)
                 .unwrap_or_default()
         };
@@ -262,14 +262,14 @@ impl ResourceCatalog {
             listing
                 .prompts
                 .iter()
-                .any(|prompt| prompt.name == own_name(listing))
+                .any(|prompt| prompt.name == unprefixed_name(listing))
         };
         let listing = only(
             &self.listings.iter().filter(has_it).collect::<Vec<_>>(),
             "prompt",
             name,
         )?;
-        Ok((listing, own_name(listing)))
+        Ok((listing, unprefixed_name(listing)))
     }
 }
 

@@ -196,7 +196,7 @@ impl Tool {
         self.method == Method::CallTool && !self.has_manifest && self.spec.effect == Effect::Read
     }
 
-    pub fn own_name(&self) -> &str {
+    pub fn unprefixed_name(&self) -> &str {
         &self.for_policy.name
     }
 }

@@ -16,7 +16,7 @@ const HEADER: &str = "\
 # A draft. Each entry with `unconfirmed = true` is a guess from names, and its tool is withheld.
 # Check it against the server's source or manual, correct it, and then delete that line.
 
-# rail = \"bank\"  # every `pay` and `collect` needs one, from the profile's `payment_rails`
+# rail = \"bank\"  # how its payments travel, which the profile's `payment_rails` must list
 ";
 const OUTCOMES: &str = "
 # How results read. Until rules say otherwise, every payment ends as `unknown` and keeps its

@@ -267,7 +267,7 @@ impl ToolSpec {
         }
     }
 
-    fn completed_from(&self, own_name: &str, file: &ManifestFile) -> Result<Self, String> {
+    fn completed_from(&self, unprefixed_name: &str, file: &ManifestFile) -> Result<Self, String> {
         let mut spec = self.clone();
         if self.withhold.is_some() || self.unconfirmed {
             return Ok(spec);
@@ -331,7 +331,7 @@ impl ToolSpec {
             callback.check(&spec.allowed_routes)?;
         }
         let statuses = file.tools.values().filter_map(|tool| tool.status.as_ref());
-        for status in statuses.filter(|status| status.tool == own_name) {
+        for status in statuses.filter(|status| status.tool == unprefixed_name) {
             spec.status_arguments
                 .extend(status.when.keys().chain([&status.argument]).cloned());
         }
@@ -376,7 +376,6 @@ impl ToolSpec {
         if matches!(self.effect, Effect::Pay | Effect::Collect) {
             let rail = self.rail.as_ref().or(file.rail.as_ref());
             spec.rail = rail.map(|rail| rail.to_lowercase());
-            spec.check_rail()?;
         }
         Ok(spec)
     }

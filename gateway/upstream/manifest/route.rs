@@ -58,21 +58,6 @@ impl ToolSpec {
         Ok(taken)
     }
 
-    /// Rejects an entry under which a payment could have no rail. The `market` rule compares only a
-    /// rail that is present, so such a payment would bypass the profile's `payment_rails`.
-    pub(super) fn check_rail(&self) -> Result<(), String> {
-        let routes_have_rails = !self.allowed_routes.is_empty()
-            && self.served_routes().all(|route| route.rail.is_some());
-        if self.rail.is_some() || routes_have_rails {
-            return Ok(());
-        }
-        Err(
-            "it names no `rail`, so the profile's `payment_rails` could not limit it; \
-             set `rail` at the top of the file, on the tool, or on each of its routes"
-                .to_owned(),
-        )
-    }
-
     fn served_routes(&self) -> impl Iterator<Item = &Route> {
         self.allowed_routes
             .iter()

@@ -30,7 +30,7 @@ pub struct StatusSpec {
 
 impl StatusSpec {
     /// The arguments of the status query, or `None` if `when` excludes the call.
-    pub fn question(
+    pub fn query_arguments(
         &self,
         call_arguments: &Map<String, Value>,
         reference: &str,
@@ -48,7 +48,7 @@ impl StatusSpec {
         })
     }
 
-    pub fn doubts(&self, answer: &Answer<'_>) -> bool {
+    pub fn is_reference_unreliable(&self, answer: &Answer<'_>) -> bool {
         self.unless
             .iter()
             .any(|(path, value)| answer.field(path) == Some(value))

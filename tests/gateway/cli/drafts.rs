@@ -49,9 +49,7 @@ async fn a_guess_about_money_counts_only_once_it_is_confirmed() {
     );
     bed.write(
         "upstreams/bank.toml",
-        draft
-            .replace("# rail =", "rail =")
-            .replace("[tools.pay]\nunconfirmed = true", "[tools.pay]"),
+        draft.replace("[tools.pay]\nunconfirmed = true", "[tools.pay]"),
     );
     bed.start().await;
     let paid = bed
@@ -131,8 +129,7 @@ async fn a_draft_takes_whatever_may_move_money_for_a_payment() {
         4,
         "{draft}"
     );
-    let confirmed = draft.replace("\nunconfirmed = true", "");
-    bed.write("bank.toml", confirmed.replace("# rail =", "rail ="));
+    bed.write("bank.toml", draft.replace("\nunconfirmed = true", ""));
     bed.start().await;
     let agent = bed.mandated("agent").await;
     for tool in [

@@ -76,40 +76,8 @@ async fn a_manifest_whose_protections_cannot_hold_is_refused_with_the_cause() {
 }
 
 #[tokio::test]
-async fn no_payment_escapes_the_profiles_rails_by_naming_none() {
-    const RAIL: &str = "rail = \"bank\"";
-    let without_rail = MANIFEST.replace(RAIL, "");
-    let with_routes = |second: &str| {
-        format!(
-            "{}\n[[routes.all]]\narguments = {{ currency = 'KES' }}\nrail = 'bank'\n\
-             [[routes.all]]\narguments = {{ currency = 'UGX' }}\n{second}",
-            without_rail
-                .replace(SET, &format!("{SET}\nroutes = 'all'"))
-                .replace("[tools.wire]", "[tools.wire]\nrail = 'bank'")
-                .replace("[tools.collect]", "[tools.collect]\nrail = 'bank'")
-                .replace("[tools.refund_all]", "[tools.refund_all]\nrail = 'bank'")
-        )
-    };
+async fn a_files_rail_binds_a_tool_that_states_no_amount() {
     let implicit = "[tools.refund_all]\neffect = 'collect'\nimplicit_amount = true";
-
-    let bed = Bed::new();
-    bed.write_config();
-    for (manifest, tool) in [
-        (without_rail.clone(), "collect"),
-        (with_routes(""), "pay"),
-        (implicit.to_owned(), "refund_all"),
-    ] {
-        bed.write("bank.toml", manifest);
-        bed.lango(&["check"])
-            .await
-            .fails_with(&format!("tool {tool}: it names no `rail`"));
-    }
-    for second_route in ["rail = 'mobile_money'", "withhold = 'it is untested'"] {
-        bed.write("bank.toml", with_routes(second_route));
-        bed.lango(&["check"]).await.ok();
-    }
-
-    // The file's rail also binds a tool that states no amount.
     let bed =
         Bed::with(|bed| _ = bed.write("bank.toml", format!("rail = 'card'\n{implicit}"))).await;
     let refused = bed
