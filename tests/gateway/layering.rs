@@ -48,6 +48,10 @@ fn no_folder_imports_from_a_later_one() {
         if !path.ends_with(".rs") || ["build.rs", "lib.rs", "main.rs"].contains(&path) {
             continue;
         }
+        // The simulation is test code, and runs the ledger on the real store.
+        if path.starts_with("ledger/tests/") {
+            continue;
+        }
         let modules: Vec<&str> = path.trim_end_matches("/mod.rs").split('/').collect();
         let source = std::fs::read_to_string(entry.path()).unwrap();
         let names = forbidden_names(modules[0], &source, modules.len());
