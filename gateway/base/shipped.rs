@@ -1,4 +1,5 @@
-//! The policies, profiles, manifests, callback formats and trajectories that are built into the binary.
+//! The policies, profiles, manifests, callback formats and trajectories that are built into the
+//! binary.
 
 use std::path::Path;
 

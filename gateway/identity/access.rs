@@ -225,24 +225,43 @@ pub async fn revoke_agent(
     revoked.await
 }
 
+/// The same as [`is_still_granted`], inside the transaction that admits a side effect. A request
+/// can wait for its body or in the store's queue, and must not pay after its access has been
+/// revoked.
+pub fn is_granted_in(
+    context: &IdentityContext,
+    tx: &mut dyn Tx,
+    caller: &Caller,
+    now: Timestamp,
+) -> Stored<bool> {
+    match caller.grant() {
+        Some(id) => {
+            Ok(is_cached_as_active(context, id, now) || Grant::find_active(tx, id, now)?.is_some())
+        }
+        None => Ok(!context.agent_cache.is_revoked(caller, now)),
+    }
+}
+
 /// A revocation ends a cached grant at once, because any change to a grant, a person or a client
-/// raises the store's access version before it commits. A shared store has no such version, so there
-/// every request reads its grant.
+/// raises the store's access version before it commits. A shared store has no such version, so
+/// there every request reads its grant.
+fn is_cached_as_active(context: &IdentityContext, id: Uuid, now: Timestamp) -> bool {
+    let version = context.ledger.store.access_version();
+    let cached = context.agent_cache.active_grants.get(&id);
+    cached.is_some_and(|cached| {
+        version.is_some()
+            && cached.access_version == version
+            && cached.expires_at.is_none_or(|at| now < at)
+    })
+}
+
 async fn is_grant_active(context: &IdentityContext, id: Uuid) -> Stored<bool> {
-    let (store, cache) = (
-        context.ledger.store.clone(),
-        &context.agent_cache.active_grants,
-    );
-    if let (Some(cached), Some(version)) = (cache.get(&id), store.access_version())
-        && cached.access_version == Some(version)
-        && cached
-            .expires_at
-            .is_none_or(|at| context.ledger.clock.now() < at)
-    {
+    if is_cached_as_active(context, id, context.ledger.clock.now()) {
         return Ok(true);
     }
     // The version is read in the transaction, so that no change can come between it and the grant.
-    let found = context.ledger.transact(move |_, tx, now| {
+    let store = context.ledger.store.clone();
+    let found = context.ledger.transact_for_agent(move |_, tx, now| {
         let active = |grant: Grant| ActiveGrant {
             access_version: store.access_version(),
             expires_at: grant.expires_at(),
@@ -252,6 +271,6 @@ async fn is_grant_active(context: &IdentityContext, id: Uuid) -> Stored<bool> {
     let Some(active) = found.await? else {
         return Ok(false);
     };
-    cache.insert(id, active);
+    context.agent_cache.active_grants.insert(id, active);
     Ok(true)
 }

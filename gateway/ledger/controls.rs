@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::admission::lost_keys::Resumed;
+use super::admission::lost_keys::UnfrozenAfterRollback;
 use super::{CommandResult, Ledger, Stored, Tx, is_for_lost_history, lost_history, or_refuse};
 use crate::model::audit::{self, Event};
 use crate::model::caller::Identity;
@@ -209,7 +209,7 @@ impl Ledger {
         }
         self.invalidate_after_rollback(tx, now)?;
         if lifted.iter().any(|freeze| is_for_lost_history(&freeze.by)) {
-            tx.put(&Resumed(now))?;
+            tx.put(&UnfrozenAfterRollback(now))?;
         }
         tx.writes().delete_freeze(target)?;
         tx.audit(

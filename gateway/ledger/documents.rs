@@ -6,8 +6,6 @@ use serde::de::DeserializeOwned;
 
 use super::{Stored, Tx};
 
-const MAX_LISTED: u32 = 10_000;
-
 pub const PERSON: &str = "person";
 pub const SIGN_IN: &str = "sign_in";
 pub const LINK: &str = "link";
@@ -36,7 +34,7 @@ impl dyn Tx + '_ {
     }
 
     pub fn all<D: Document>(&mut self, now: Timestamp) -> Stored<Vec<D>> {
-        unexpired(self.documents(D::KIND, MAX_LISTED)?, now)
+        unexpired(self.documents(D::KIND, u32::MAX)?, now)
     }
 
     pub fn put<D: Document>(&mut self, document: &D) -> Stored<()> {

@@ -1,4 +1,5 @@
-//! The domain's values: money, payees, states, identities, limits and audit events. Nothing here does I/O.
+//! The domain's values: money, payees, states, identities, limits and audit events. Nothing here
+//! does I/O.
 
 pub mod agent_name;
 pub mod attached_payment;

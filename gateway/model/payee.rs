@@ -15,10 +15,12 @@ pub use phonenumber::country::Id as Country;
 use crate::base::text::quoted;
 
 const MAX_PAYEE_BYTES: usize = 200;
-/// A bare number of these lengths is too short for a mobile phone, and usual for a merchant's account.
+/// A bare number of these lengths is too short for a mobile phone, and usual for a merchant's
+/// account.
 const SHORT_NUMBER_DIGITS: std::ops::RangeInclusive<usize> = 4..=8;
 
-/// A wildcard, a second payee or a name after an account. Any of them would become part of its number.
+/// A wildcard, a second payee or a name after an account. Any of them would become part of its
+/// number.
 static MORE_THAN_AN_ACCOUNT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\*|^[^/]*[,;()]|[,; ]\s*[a-z_]+:|^[^:]*:\s*\d+\s[\s-]*\p{L}")
         .expect("the pattern is valid")
@@ -97,8 +99,8 @@ impl PayeeForms {
         })
     }
 
-    /// Landline ranges are so wide that a merchant's number, an identity number or a date often falls
-    /// in one. So without a country code, only a mobile number is taken for a phone.
+    /// Landline ranges are so wide that a merchant's number, an identity number or a date often
+    /// falls in one. So without a country code, only a mobile number is taken for a phone.
     fn read_phone(&self, text: &str) -> Result<TypedPayee, PayeeError> {
         let digits = without_grouping(text);
         let is_short = SHORT_NUMBER_DIGITS.contains(&digits.len())
@@ -217,7 +219,8 @@ impl Payee {
     }
 
     /// An account with only its letters and digits, and the marks that end its kind and its number.
-    /// Only block lists compare this form, and the shipped rule `payees` derives it in the same way.
+    /// Only block lists compare this form, and the shipped rule `payees` derives it in the same
+    /// way.
     pub fn without_punctuation(&self) -> Option<String> {
         if !is_account(&self.0) {
             return None;

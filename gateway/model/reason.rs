@@ -70,11 +70,11 @@ impl Code {
     }
 }
 
-/// A rule may name its finding anything, `FROZEN` included. Keeping the two kinds apart means that the
-/// gateway never takes a rule's finding for one of its own.
+/// A rule may name its finding anything, `FROZEN` included. Keeping the two kinds apart means that
+/// the gateway never takes a rule's finding for one of its own.
 ///
-/// Both are stored as bare text, so a stored reason is only for display. What the ledger acts on later
-/// is a field of the call.
+/// Both are stored as bare text, so a stored reason is only for display. What the ledger acts on
+/// later is a field of the call.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub enum ReasonCode {

@@ -8,7 +8,9 @@ use jiff::Timestamp;
 use super::budget::Covered;
 use super::describe::Described;
 use super::replay::Draft;
+use super::scope::access_revoked;
 use super::{Answer, PipelineContext, Stop};
+use crate::identity::access;
 use crate::ledger::{Admission, Call, Facts, Ledger, Refusal, Stored, Tx};
 use crate::model::audit::Evidence;
 use crate::model::reason::Reason;
@@ -16,10 +18,16 @@ use crate::store::{AuditSlot, CommittedAdmission, SendPermit};
 
 /// A call that may be sent, once.
 pub(super) struct Admitted {
-    pub call: Arc<Described>,
-    pub reservation: Reservation,
+    call: Arc<Described>,
+    reservation: Reservation,
     /// `None` for a read.
-    pub permit: Option<SendPermit>,
+    permit: Option<SendPermit>,
+}
+
+impl Admitted {
+    pub fn into_parts(self) -> (Arc<Described>, Reservation, Option<SendPermit>) {
+        (self.call, self.reservation, self.permit)
+    }
 }
 
 /// What admission set aside, which the outcome is recorded against.
@@ -56,7 +64,10 @@ pub(super) async fn admit(
             permit: Some(permit),
         }),
         CommittedAdmission::Answer { call, replayed } => {
-            Err(Stop::Answered(Box::new(Answer::Call { call, replayed })))
+            Err(Stop::HeldOrRepeated(Box::new(Answer::Call {
+                call,
+                replayed,
+            })))
         }
         CommittedAdmission::Refuse(refusal) => Err(call.refuse(refusal)),
     }
@@ -69,6 +80,9 @@ pub(super) fn admission(
 ) -> impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<Admission> {
     move |ledger, tx, now| {
         let call = draft.call().clone();
+        if !access::is_granted_in(&context.identity, tx, &call.intent.caller, now)? {
+            return Ok(Admission::Refused(access_revoked().into()));
+        }
         let secrets = context.ledger.store_key.encrypt_arguments(&call.secrets);
         ledger.admit(tx, &call.intent, &secrets, now, |facts| {
             context.ledger.clock_check.check().map_err(Reason::from)?;

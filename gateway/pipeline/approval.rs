@@ -21,7 +21,7 @@ pub(super) struct Cleared {
 
 impl Cleared {
     fn new(context: &PipelineContext, judged: Judged) -> Result<Self, Refusal> {
-        if judged.fresh().call().intent.effect.is_side_effect() {
+        if judged.new_call().call().intent.effect.is_side_effect() {
             return Ok(Self {
                 plan: Some(plan(context, &judged)),
                 judged,
@@ -63,8 +63,8 @@ pub(super) async fn clear(
 
 fn plan(context: &PipelineContext, judged: &Judged) -> Plan {
     let (call, facts, verdict) = (
-        judged.fresh().call(),
-        judged.fresh().facts(),
+        judged.new_call().call(),
+        judged.new_call().facts(),
         judged.verdict(),
     );
     // Kept here as well as in Rego, so that replacing a shipped package cannot lower it.

@@ -15,7 +15,7 @@ pub(super) struct Covered(Cleared);
 impl Covered {
     fn new(context: &PipelineContext, cleared: Cleared) -> Result<Self, Refusal> {
         let judged = cleared.judged();
-        match gap(context, &judged.fresh().call().intent) {
+        match gap(context, &judged.new_call().call().intent) {
             Some(reason) => Err(Refusal::from(reason).on(judged.evidence())),
             None => Ok(Self(cleared)),
         }

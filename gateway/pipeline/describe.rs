@@ -42,9 +42,7 @@ pub(super) async fn describe(
         Entry::Approved(call) => {
             // A hold outlives its token, but not the revocation of its grant.
             if !access::is_still_granted(&context.identity, &call.intent.caller).await? {
-                return Err(Code::InsufficientScope
-                    .because("The agent's access was revoked.")
-                    .into());
+                return Err(super::scope::access_revoked().into());
             }
             approved_escrow = call.intent.escrow.as_ref().map(|link| link.call);
             approved(&context, *call)?

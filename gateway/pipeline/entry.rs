@@ -1,6 +1,7 @@
 //! The pipeline's entry points: new calls, approved holds, and requests that Lango answers itself.
 
 use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -128,7 +129,7 @@ impl Pipeline {
             .await
         {
             Ok(delivered) => delivered.answer,
-            Err(Stop::Answered(answer)) => *answer,
+            Err(Stop::HeldOrRepeated(answer)) => *answer,
             Err(Stop::Refused(refused)) => {
                 let (refusal, described) = *refused;
                 Answer::Refused {
@@ -149,7 +150,12 @@ impl Pipeline {
         let mut resuming = self.resuming.lock();
         let started = resuming.entry(id).or_insert_with(|| {
             let task = self.context.tasks.spawn(async move {
-                let latest = calls.recheck_and_send(call).await;
+                // Even after a panic the entry must go, or this node could never resume the hold.
+                let latest = AssertUnwindSafe(calls.recheck_and_send(call))
+                    .catch_unwind()
+                    .await
+                    .ok()
+                    .flatten();
                 calls.resuming.lock().remove(&id);
                 latest
             });
@@ -166,7 +172,7 @@ impl Pipeline {
                 .await
             {
                 Err(Stop::Refused(refused)) => Some(refused.0),
-                Ok(_) | Err(Stop::Answered(_)) => None,
+                Ok(_) | Err(Stop::HeldOrRepeated(_)) => None,
             }
         };
         let mut refusal = attempt().await;

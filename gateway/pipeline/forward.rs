@@ -29,11 +29,7 @@ pub(super) async fn forward(
     context: Arc<PipelineContext>,
     admitted: Admitted,
 ) -> Result<Forwarded, Stop> {
-    let Admitted {
-        call,
-        reservation,
-        permit,
-    } = admitted;
+    let (call, reservation, permit) = admitted.into_parts();
     let outgoing = request(&call).map(|request| Outgoing {
         request,
         definition: call.tool.definition.clone(),

@@ -182,7 +182,7 @@ struct Delivered {
 
 /// Why a call left the stack before its end.
 enum Stop {
-    Answered(Box<Answer>),
+    HeldOrRepeated(Box<Answer>),
     /// With what was known of the call by then, if it had been described.
     Refused(Box<(Refusal, Option<Subject>)>),
 }

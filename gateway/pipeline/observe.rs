@@ -25,7 +25,7 @@ impl Pipeline {
                 tool: Some(tool_of(intent)),
                 ..summary(answer)
             },
-            Err(Stop::Answered(answer)) => summary(answer),
+            Err(Stop::HeldOrRepeated(answer)) => summary(answer),
             Err(Stop::Refused(refused)) => {
                 let (refusal, call) = &**refused;
                 let tool = call.as_ref().and_then(ToolUsed::by);

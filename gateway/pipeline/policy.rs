@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::replay::{Draft, Fresh};
+use super::replay::{Draft, NewCall};
 use super::{PipelineContext, Stop};
 use crate::ledger::{Facts, Intent, Refusal};
 use crate::model::audit::Evidence;
@@ -10,21 +10,21 @@ use crate::policy::{Input, Verdict};
 
 /// A call that no rule blocks.
 pub(super) struct Judged {
-    fresh: Fresh,
+    new_call: NewCall,
     verdict: Verdict,
     evidence: Evidence,
 }
 
 impl Judged {
-    fn new(context: &PipelineContext, fresh: Fresh) -> Result<Self, Refusal> {
-        let call = fresh.call();
+    fn new(context: &PipelineContext, new_call: NewCall) -> Result<Self, Refusal> {
+        let call = new_call.call();
         let responses = call.relay.input_responses.as_ref();
         let (profile, now) = (&context.profile, context.ledger.clock.now());
         let input = Input::new(
             &call.intent,
             &call.for_policy,
             responses,
-            fresh.facts(),
+            new_call.facts(),
             profile,
             now,
         );
@@ -39,7 +39,7 @@ impl Judged {
         let (verdict, evidence) = context.policy.current().decide(&input, unpaid.as_ref());
         if verdict.blocks.is_empty() {
             return Ok(Self {
-                fresh,
+                new_call,
                 verdict,
                 evidence,
             });
@@ -52,8 +52,8 @@ impl Judged {
         .on(&evidence))
     }
 
-    pub fn fresh(&self) -> &Fresh {
-        &self.fresh
+    pub fn new_call(&self) -> &NewCall {
+        &self.new_call
     }
 
     pub fn verdict(&self) -> &Verdict {
@@ -71,7 +71,7 @@ impl Judged {
 
 pub(super) async fn judge(
     context: Arc<PipelineContext>,
-    draft: Draft<Fresh>,
+    draft: Draft<NewCall>,
 ) -> Result<Draft<Judged>, Stop> {
-    Ok(draft.then(move |fresh| Judged::new(&context, fresh)))
+    Ok(draft.then(move |new_call| Judged::new(&context, new_call)))
 }

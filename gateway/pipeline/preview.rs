@@ -35,7 +35,7 @@ impl Pipeline {
         {
             Ok(preview) => preview,
             Err(Stop::Refused(refused)) => Preview::Refused(refused.0),
-            Err(Stop::Answered(answer)) => match *answer {
+            Err(Stop::HeldOrRepeated(answer)) => match *answer {
                 Answer::Call { call, replayed } => Preview::Call { call, replayed },
                 Answer::Refused { refusal, .. } => Preview::Refused(refusal),
                 Answer::Read { .. } => Preview::Read,

@@ -16,12 +16,12 @@ use super::{PipelineContext, Stop};
 use crate::ledger::{Facts, Refusal};
 
 /// A call that has not been answered before.
-pub(super) struct Fresh {
+pub(super) struct NewCall {
     call: Arc<Described>,
     facts: Facts,
 }
 
-impl Fresh {
+impl NewCall {
     pub fn call(&self) -> &Arc<Described> {
         &self.call
     }
@@ -62,10 +62,10 @@ impl<Stage: 'static> Draft<Stage> {
 pub(super) async fn replay(
     _: Arc<PipelineContext>,
     authorized: Authorized,
-) -> Result<Draft<Fresh>, Stop> {
+) -> Result<Draft<NewCall>, Stop> {
     let call = authorized.call().clone();
     Ok(Draft {
         call: call.clone(),
-        checks: Box::new(|facts| Ok(Fresh { call, facts })),
+        checks: Box::new(|facts| Ok(NewCall { call, facts })),
     })
 }

@@ -6,7 +6,7 @@ use super::describe::Described;
 use super::{PipelineContext, Stop};
 use crate::ledger::Refusal;
 use crate::model::caller::Caller;
-use crate::model::reason::Code;
+use crate::model::reason::{Code, Reason};
 use crate::model::scope;
 
 pub(super) struct Authorized(Arc<Described>);
@@ -42,4 +42,8 @@ pub fn missing_scope(caller: &Caller, needed: &str) -> Option<Refusal> {
             .because(format!("This needs a token with the scope {needed}."))
             .into()
     })
+}
+
+pub(super) fn access_revoked() -> Reason {
+    Code::InsufficientScope.because("The agent's access was revoked.")
 }

@@ -190,7 +190,8 @@ impl Gateway {
         self.config.local_url()
     }
 
-    /// A one-time link that signs its holder in to the console as `name`, with every scope and no password.
+    /// A one-time link that signs its holder in to the console as `name`, with every scope and no
+    /// password.
     pub(crate) async fn guest_link(&self, name: &str) -> Stored<Url> {
         let scopes = scope::PEOPLE
             .into_iter()

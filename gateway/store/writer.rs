@@ -1,7 +1,7 @@
 //! Group commit: one thread runs the queued transactions, and syncs the disk once for each batch.
 //!
-//! A batch is bounded in count and in time. Admissions run the operator's policy, which may be slow,
-//! and on PostgreSQL every other node waits while a batch holds the lock.
+//! A batch is bounded in count and in time. Admissions run the operator's policy, which may be
+//! slow, and on PostgreSQL every other node waits while a batch holds the lock.
 //!
 //! Work waits in two lanes, which the writer takes from in turn. So however many calls agents have
 //! queued, a freeze or an outcome waits behind few of them, and neither lane can starve the other.
@@ -179,10 +179,26 @@ impl Queue {
     }
 }
 
-pub(super) fn start<D: Database + Send + 'static>(mut database: D) -> Stored<Arc<Queue>> {
+/// Closes the queue however the writer's thread ends, so that even after a panic nobody waits for
+/// it.
+struct CloseOnExit(Arc<Queue>);
+
+impl Drop for CloseOnExit {
+    fn drop(&mut self) {
+        let mut waiting = self.0.waiting.lock();
+        waiting.failure = Some(StoreError::Closed);
+        waiting.jobs = Jobs::default();
+        self.0.closed.cancel();
+    }
+}
+
+pub(super) fn start<D: Database + Send + 'static>(database: D) -> Stored<Arc<Queue>> {
     let queue = Arc::new(Queue::default());
     let shared = queue.clone();
     let serve = move || {
+        let _close = CloseOnExit(shared.clone());
+        // Declared after the guard, so that the database is released before `close` returns.
+        let mut database = database;
         let mut committer = Committer::new(shared.access_version.clone());
         let mut gives_up_at = None;
         loop {
@@ -207,8 +223,6 @@ pub(super) fn start<D: Database + Send + 'static>(mut database: D) -> Stored<Arc
                 break;
             }
         }
-        drop(database);
-        shared.closed.cancel();
     };
     std::thread::Builder::new()
         .name("store".to_owned())

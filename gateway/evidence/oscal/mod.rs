@@ -1,6 +1,8 @@
-//! The audit log as evidence for auditors: a linked pack of OSCAL documents, with a summary for people.
+//! The audit log as evidence for auditors: a linked pack of OSCAL documents, with a summary for
+//! people.
 //!
-//! `assessor` turns records into findings by the `checks`, which `results`, `system` and `summary` put into documents.
+//! `assessor` turns records into findings by the `checks`, which `results`, `system` and `summary`
+//! put into documents.
 
 mod assessment;
 mod assessor;
@@ -89,7 +91,8 @@ impl Pack {
         }
     }
 
-    /// Replaces an earlier pack, so that none of its files stays behind, and overwrites nothing else.
+    /// Replaces an earlier pack, so that none of its files stays behind, and overwrites nothing
+    /// else.
     pub fn write_to(&self, folder: &Path) -> io::Result<()> {
         fs::create_dir_all(folder)?;
         let names = self.files.keys().copied().chain([POAM]);

@@ -104,7 +104,8 @@ impl OutsideIssuer {
                     "cannot fetch signing keys: {error:#}"
                 ),
             }
-            // A routine refresh starts no cool-down, so a rotation just after it is still seen at once.
+            // A routine refresh starts no cool-down, so a rotation just after it is still seen at
+            // once.
             if was_fresh || usable_keys().is_none() {
                 *next_fetch_at = after(now, COOL_DOWN);
             }

@@ -38,8 +38,8 @@ pub struct Facts {
     pub coverage: Coverage,
     /// The call is an approved hold, and so goes on its votes.
     pub is_recheck: bool,
-    /// The ledger went back lately, so finding no call under this key does not show that there was
-    /// none.
+    /// The store was recently rolled back, so finding no call under this key does not show that
+    /// there was none.
     pub key_may_be_lost: bool,
 }
 
@@ -96,7 +96,7 @@ impl Ledger {
         };
         let (approved, supersedes) = match earlier {
             None => (None, None),
-            Some(call) if call.is_sent_by(intent) => (Some(Box::new(call)), None),
+            Some(call) if call.is_approved_hold_for(intent) => (Some(Box::new(call)), None),
             // This is the recheck of a hold that another task has sent or closed. No agent repeated
             // it, so nothing is audited.
             Some(call) if call.id() == intent.id => return Ok(Lookup::Replay(Box::new(call))),
@@ -136,7 +136,7 @@ impl Ledger {
                 _ => Coverage::of(tx, intent, now)?,
             },
             is_recheck: hold.is_some(),
-            key_may_be_lost: self.was_lately_resumed(tx, now)?,
+            key_may_be_lost: self.was_recently_rolled_back(tx, now)?,
         };
         Ok(Lookup::Open {
             facts: Box::new(facts),
@@ -172,7 +172,7 @@ impl Ledger {
 
 impl Call {
     /// Whether this is an approved hold, and `intent` is its recheck or brings its signature.
-    fn is_sent_by(&self, intent: &Intent) -> bool {
+    fn is_approved_hold_for(&self, intent: &Intent) -> bool {
         let brings_signature = intent.x402.is_some() && self.intent.asks_the_same_as(intent);
         self.state == State::Queued && (self.id() == intent.id || brings_signature)
     }

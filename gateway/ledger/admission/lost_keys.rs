@@ -14,9 +14,9 @@ use crate::ledger::{Ledger, Stored, Tx, lost_history};
 
 /// When the freeze of a ledger that went back was last lifted.
 #[derive(Serialize, Deserialize)]
-pub(in crate::ledger) struct Resumed(pub Timestamp);
+pub(in crate::ledger) struct UnfrozenAfterRollback(pub Timestamp);
 
-impl Document for Resumed {
+impl Document for UnfrozenAfterRollback {
     const KIND: &str = "resumed";
 
     fn id(&self) -> String {
@@ -26,16 +26,16 @@ impl Document for Resumed {
 
 impl Ledger {
     pub fn may_have_lost_keys(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<bool> {
-        Ok(self.was_lately_resumed(tx, now)? || lost_history(tx)?.is_some())
+        Ok(self.was_recently_rolled_back(tx, now)? || lost_history(tx)?.is_some())
     }
 
-    pub(in crate::ledger) fn was_lately_resumed(
+    pub(in crate::ledger) fn was_recently_rolled_back(
         &self,
         tx: &mut dyn Tx,
         now: Timestamp,
     ) -> Stored<bool> {
         Ok(tx
             .get("", now)?
-            .is_some_and(|Resumed(at)| now < after(at, self.hold_after_restore)))
+            .is_some_and(|UnfrozenAfterRollback(at)| now < after(at, self.hold_after_restore)))
     }
 }

@@ -100,17 +100,7 @@ impl Ledger {
             _ => false,
         };
         if !changes_state {
-            let event = call
-                .event(audit::Kind::Outcome, now)
-                .with(json!({ "late": true, "reported": reported }));
-            let answer_awaited_until = call
-                .answer_awaited_until
-                .filter(|_| reported == State::Unknown);
-            let answered = Call {
-                answer_awaited_until,
-                ..call.clone().confirmed_if(reported)
-            };
-            return self.commit(tx, Some(&call), answered, &event);
+            return self.record_without_state_change(tx, &call, outcome, now);
         }
 
         let mut update = EscrowUpdate::default();
@@ -162,6 +152,39 @@ impl Ledger {
         }
         let next = self.commit(tx, Some(&call), next, &event)?;
         self.follow_escrow(tx, &next, update, now)?;
+        Ok(next)
+    }
+
+    /// Keeps what the settlement lacked: callbacks find a call by its reference, and the later
+    /// steps of an escrow by the escrow's id.
+    fn record_without_state_change(
+        &self,
+        tx: &mut dyn Tx,
+        call: &Call,
+        outcome: Outcome,
+        now: Timestamp,
+    ) -> Stored<Call> {
+        let reported = outcome.state();
+        let mut next = call.clone().confirmed_if(reported);
+        if reported != State::Unknown {
+            next.answer_awaited_until = None;
+        }
+        let mut update = None;
+        if let Outcome::Sent { reply, .. } = outcome {
+            if next.reference.is_none() {
+                next.reference = reply.reference;
+                next.unredacted_reference = reply.unredacted_reference;
+            }
+            update = reported.keeps_money().then_some(reply.escrow);
+        }
+        let event = next
+            .event(audit::Kind::Outcome, now)
+            .with(json!({ "late": true, "reported": reported }));
+        let event = event.with_personal(json!({ "reference": next.reference }));
+        let next = self.commit(tx, Some(call), next, &event)?;
+        if let Some(update) = update {
+            self.follow_escrow(tx, &next, update, now)?;
+        }
         Ok(next)
     }
 }

@@ -39,7 +39,8 @@ pub(super) async fn agents(admin: &AdminContext, _: &str, _: Nothing) -> Reply<V
     Ok(called.chain(unseen).collect())
 }
 
-/// A name that has never called is revoked all the same, since a token can leak before its first use.
+/// A name that has never called is revoked all the same, since a token can leak before its first
+/// use.
 pub(super) async fn revoke(admin: &AdminContext, name: &str, _: Nothing) -> Reply<Vec<AgentView>> {
     let agent = Identity::new(name.trim());
     if agent.subject().is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control)

@@ -13,7 +13,8 @@ use crate::store::retention;
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Erasing {
-    /// The first day to keep, in the profile's time zone, or an instant such as 2026-06-01T09:00:00Z.
+    /// The first day to keep, in the profile's time zone, or an instant such as
+    /// 2026-06-01T09:00:00Z.
     pub before: String,
     #[serde(default)]
     pub proof: Offered,

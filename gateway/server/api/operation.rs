@@ -160,7 +160,8 @@ impl OperationTable for Routes {
     }
 }
 
-/// The query of a GET, or else a JSON body under the same limits as `/mcp`. An empty body reads as `{}`.
+/// The query of a GET, or else a JSON body under the same limits as `/mcp`. An empty body reads as
+/// `{}`.
 async fn input<T: DeserializeOwned>(request: Request) -> Reply<T> {
     if request.method() != Method::POST {
         return serde_urlencoded::from_str(request.uri().query().unwrap_or_default())

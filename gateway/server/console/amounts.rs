@@ -23,7 +23,8 @@ pub enum Flow {
 }
 
 impl Flow {
-    /// For a call that has an amount of its own. A tool that is paid for by x402 pays out, whatever else it does.
+    /// For a call that has an amount of its own. A tool that is paid for by x402 pays out, whatever
+    /// else it does.
     pub fn of_effect(effect: Effect) -> Self {
         if effect == Effect::Collect {
             Self::In

@@ -168,7 +168,8 @@ async fn unfreeze(request: &AuthenticatedRequest, which: FreezeTarget) -> Reply<
         Target::Agent(agent) => which.agent.as_deref() == Some(agent.as_str()),
         Target::Upstream(name) => which.upstream.as_ref() == Some(name),
     };
-    // A repeated form, or an old page, must not lift a freeze that was made after the one that it showed.
+    // A repeated form, or an old page, must not lift a freeze that was made after the one that it
+    // showed.
     if let Some(Freeze { target, by, at }) = freezes.iter().map(|view| &view.freeze).find(is_named)
         && request
             .filled("since")

@@ -57,7 +57,8 @@ fn describe(entry: &TimelineEntry, earlier: &[TimelineEntry], later: &[TimelineE
     }
 }
 
-/// A dispatch is recorded before anything is sent, so only the outcomes that follow it say whether the call left.
+/// A dispatch is recorded before anything is sent, so only the outcomes that follow it say whether
+/// the call left.
 fn dispatch(later: &[TimelineEntry]) -> &'static str {
     let attempt = later.iter().take_while(|entry| entry.event != "dispatched");
     match attempt.filter(|entry| entry.event == "outcome").last() {

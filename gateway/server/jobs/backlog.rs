@@ -3,7 +3,7 @@
 //! A round hands in what is due, and at most [`CONCURRENCY`] calls run for one upstream at a time.
 //! The rest wait in memory. An upstream may have twice as many waiting as it finished in the last
 //! round. So a fast upstream soon gets all that is due, and a slow or hung one holds little memory
-//! and delays no other.
+//! and none of the others' permits.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

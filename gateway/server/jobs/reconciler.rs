@@ -6,12 +6,13 @@ use futures_util::FutureExt;
 use rmcp::model::{CallToolRequestParams, ClientRequest, Request, ServerResult};
 
 use super::backlog::Backlog;
-use crate::ledger::{Call, Callback, EscrowUpdate, ProviderReport, Source, Stored};
+use crate::ledger::{Call, Callback, EscrowUpdate, ProviderReport, Source, Stored, Tx};
 use crate::server::App;
 use crate::upstream::connection::{Circuit, Delivery, Outgoing};
 use crate::upstream::manifest::Answer;
 
 const CHECK_BATCH: u32 = 64;
+const MAX_CHECK_BATCHES: u32 = 128;
 const RELAYS_PER_ROUND: u32 = 64;
 const MATCH_BATCH: u32 = 128;
 const MAX_EVIDENCE_CHARS: usize = 1000;
@@ -38,13 +39,13 @@ pub async fn round(app: &Arc<App>, backlog: &Backlog) -> Stored<()> {
     Ok(())
 }
 
-/// Claims checks until a batch comes back short: no more are due, or some were postponed because
-/// their upstream is down or has a full backlog. A round thus postpones one batch at most.
+/// Claims the checks that are due, oldest first. Those of an upstream that is down are postponed.
+/// Once an upstream's backlog is full, the rest wait for the next round.
 async fn start_checks(app: &Arc<App>, backlog: &Backlog) -> Stored<()> {
     backlog.start_round();
-    loop {
-        let upstreams = app.pipeline.registry.upstreams().iter();
-        let is_available = upstreams
+    let upstreams = app.pipeline.registry.upstreams();
+    for _ in 0..MAX_CHECK_BATCHES {
+        let is_available = (upstreams.iter())
             .map(|(name, upstream)| {
                 (
                     name.clone(),
@@ -52,11 +53,19 @@ async fn start_checks(app: &Arc<App>, backlog: &Backlog) -> Stored<()> {
                 )
             })
             .collect();
-        let due = app.ledger.transact(move |ledger, tx, now| {
-            ledger.claim_checks(tx, &is_available, now, CHECK_BATCH)
+        let claimed = app.ledger.transact(move |ledger, tx, now| {
+            let oldest_due = |tx: &mut dyn Tx| {
+                Stored::Ok(tx.calls_to_check(now, 1)?.pop().map(|call| call.id()))
+            };
+            let before = oldest_due(tx)?;
+            let calls = ledger.claim_checks(tx, &is_available, now, CHECK_BATCH)?;
+            // If the oldest is still due, it is being left to another node.
+            Ok((
+                calls,
+                oldest_due(tx)?.is_some_and(|after| Some(after) != before),
+            ))
         });
-        let calls = due.await?;
-        let is_last = calls.len() < CHECK_BATCH as usize;
+        let (calls, has_more) = claimed.await?;
         for call in calls {
             backlog.push(
                 &app.tasks,
@@ -65,10 +74,11 @@ async fn start_checks(app: &Arc<App>, backlog: &Backlog) -> Stored<()> {
                 check(app.clone(), call),
             );
         }
-        if is_last {
-            return Ok(());
+        if !has_more || upstreams.keys().any(|name| backlog.is_full(name)) {
+            break;
         }
     }
+    Ok(())
 }
 
 async fn check(app: Arc<App>, call: Call) {

@@ -137,7 +137,9 @@ impl Exchange<'_> {
                 let run = RunId::parse(&percent_decode_str(run).decode_utf8_lossy())?;
                 let record = app
                     .ledger
-                    .transact(move |ledger, tx, now| ledger.run_record(tx, &agent, &run, now))
+                    .transact_for_agent(move |ledger, tx, now| {
+                        ledger.run_record(tx, &agent, &run, now)
+                    })
                     .await?;
                 serde_json::json!(
                     record.ok_or_else(|| Code::NotFound.because("You have no run of that name."))?
@@ -165,7 +167,7 @@ impl Exchange<'_> {
         let (app, permit) = (self.app(), PACK_BUILDS.acquire().await);
         // An empty transaction flushes the queued audit records of reads, so that the pack includes
         // them.
-        let now = app.ledger.transact(|_, _, now| Ok(now)).await?;
+        let now = app.ledger.transact_for_agent(|_, _, now| Ok(now)).await?;
         let log = Log {
             store: app.ledger.store_location.clone(),
             data_dir: app.ledger.data_dir.clone(),

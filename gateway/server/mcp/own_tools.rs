@@ -161,7 +161,7 @@ impl Exchange<'_> {
     /// Another agent's call gets the same answer as one that does not exist.
     pub async fn own_call(&self, which: CallSelector) -> Result<Call, Refusal> {
         let agent = self.caller.id.clone();
-        let found = self.app().ledger.transact(move |ledger, tx, now| {
+        let found = self.app().ledger.transact_for_agent(move |ledger, tx, now| {
             let call = match (which.id, &which.idempotency_key) {
                 (Some(id), _) => ledger.call(tx, id, now)?,
                 (None, Some(key)) => ledger.call_by_key(tx, &agent, key, now)?,
@@ -182,7 +182,7 @@ impl Exchange<'_> {
         Ok(self
             .app()
             .ledger
-            .transact(move |ledger, tx, now| ledger.cancel(tx, id, &agent, now))
+            .transact_for_agent(move |ledger, tx, now| ledger.cancel(tx, id, &agent, now))
             .await??)
     }
 
@@ -192,7 +192,7 @@ impl Exchange<'_> {
             .map(|(name, upstream)| (name.clone(), upstream.settings.is_simulated()))
             .collect();
         let (agent, run) = (self.caller.id.clone(), self.run()?);
-        let report = self.app().ledger.transact(move |ledger, tx, now| {
+        let report = self.app().ledger.transact_for_agent(move |ledger, tx, now| {
             let (budgets, cut_off) = ledger.balances_of(tx, &agent, run.as_ref(), &upstreams, now)?;
             let mandates = tx.mandates_of(&agent, now)?.into_iter().filter(|mandate| mandate.is_active(now));
             let mandates = mandates.map(|mandate| {

@@ -132,7 +132,8 @@ pub(super) fn upstream_result(call: &Call) -> Option<&CallToolResult> {
                 settlement.was == State::Pending && state == State::Succeeded
             }
             (None, State::Succeeded | State::Pending | State::Failed) => true,
-            // Without a manifest Lango cannot tell a decline from a fault, so errors pass as they are.
+            // Without a manifest Lango cannot tell a decline from a fault, so errors pass as they
+            // are.
             (None, State::Unknown) => !call.intent.has_manifest && result.is_error == Some(true),
             (None, _) => false,
         })

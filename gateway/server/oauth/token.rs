@@ -235,7 +235,8 @@ fn bearer(token: &SecretString, lifetime: Duration) -> Value {
     json!({ "access_token": token.expose_secret(), "token_type": "Bearer", "expires_in": lifetime.as_secs() })
 }
 
-/// RFC 7009. Revoking any token of a grant ends the grant, and a token that is not known is no error.
+/// RFC 7009. Revoking any token of a grant ends the grant, and a token that is not known is no
+/// error.
 pub(super) async fn revoke(
     State(identity): State<Arc<IdentityContext>>,
     request: Request,

@@ -155,7 +155,8 @@ impl Tool {
         Ok(())
     }
 
-    /// Paying the manifest's amount or payee in place of the one that the agent gave would mislead the agent.
+    /// Paying the manifest's amount or payee in place of the one that the agent gave would mislead
+    /// the agent.
     fn check_fixed_payment(
         &self,
         arguments: &JsonObject,

@@ -73,7 +73,8 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// Pinned tools are served at once, so that a repeat finds its first call while an upstream is down.
+    /// Pinned tools are served at once, so that a repeat finds its first call while an upstream is
+    /// down.
     pub async fn start(
         settings: Vec<UpstreamSettings>,
         store: Store,

@@ -177,7 +177,8 @@ impl ResourceCatalog {
         !self.listings.is_empty()
     }
 
-    /// Finds the upstream that a request is for, and rewrites its parameters in that upstream's names.
+    /// Finds the upstream that a request is for, and rewrites its parameters in that upstream's
+    /// names.
     pub fn route(&self, method: Method, params: &mut JsonObject) -> Result<Arc<Tool>, Reason> {
         let names = if method == Method::Complete {
             params.get_mut("ref").and_then(Value::as_object_mut)

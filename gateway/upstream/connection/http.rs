@@ -24,7 +24,8 @@ type Headers = HashMap<HeaderName, HeaderValue>;
 pub(super) type HttpError = StreamableHttpError<reqwest::Error>;
 type Events = BoxStream<'static, Result<Sse, sse_stream::Error>>;
 
-/// Passes everything to reqwest, with Lango's own token, and notes whether the server keeps a session.
+/// Passes everything to reqwest, with Lango's own token, and notes whether the server keeps a
+/// session.
 #[derive(Clone)]
 pub(super) struct Client {
     inner: reqwest::Client,

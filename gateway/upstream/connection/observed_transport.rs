@@ -107,7 +107,8 @@ impl<T> ObservedTransport<T> {
         }
     }
 
-    /// `None` drops a message that cannot be redacted. A request that awaits it gets an error instead.
+    /// `None` drops a message that cannot be redacted. A request that awaits it gets an error
+    /// instead.
     fn redacted(&self, message: ServerJsonRpcMessage) -> Option<ServerJsonRpcMessage> {
         let answered = match &message {
             JsonRpcMessage::Response(response) => Some(response.id.clone()),

@@ -47,7 +47,8 @@ pub struct UpstreamSettings {
     /// `lango_pay` tries the lowest first, and never one that has none.
     pub pay_rank: Option<usize>,
     pub endpoint: Endpoint,
-    /// Changes with the endpoint and with any setting but a credential. An approval is for one such digest.
+    /// Changes with the endpoint and with any setting but a credential. An approval is for one such
+    /// digest.
     pub endpoint_digest: String,
     /// The upstream's previous name, whose calls, spending, freezes and pins it takes over.
     pub renamed_from: Option<String>,

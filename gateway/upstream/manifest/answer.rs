@@ -14,7 +14,8 @@ pub struct Answer<'a> {
 }
 
 impl<'a> Answer<'a> {
-    /// Fields come from the structured content, or else from the first text block: JSON, or labelled lines.
+    /// Fields come from the structured content, or else from the first text block: JSON, or
+    /// labelled lines.
     pub fn of_result(result: &'a CallToolResult) -> Self {
         let text = result
             .content

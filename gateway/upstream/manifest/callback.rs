@@ -30,7 +30,8 @@ impl CallbackSpec {
         if self.arguments.is_empty() {
             return Err("`callback` needs the `arguments` that take the URL".to_owned());
         }
-        // Otherwise a call could leave `when` out, and the server would post to an address of its own.
+        // Otherwise a call could leave `when` out, and the server would post to an address of its
+        // own.
         let decides = |route: &Route| {
             self.when
                 .keys()

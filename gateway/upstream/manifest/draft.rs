@@ -1,8 +1,9 @@
 //! Guesses a manifest from tool definitions, for a person to correct.
 //!
 //! Names mislead: `hold` may pay, and `evaluate_spend` may not. So every entry is marked
-//! `unconfirmed`, which withholds its tool, unless the server declares a read and nothing in it hints at
-//! money. A person may confirm a guess without thinking, so a guess in doubt is `pay`, and never `write`.
+//! `unconfirmed`, which withholds its tool, unless the server declares a read and nothing in it
+//! hints at money. A person may confirm a guess without thinking, so a guess in doubt is `pay`, and
+//! never `write`.
 
 use std::collections::BTreeMap;
 

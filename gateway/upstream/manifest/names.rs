@@ -36,7 +36,8 @@ pub(super) fn has_word(name: &str, wanted: &[&str]) -> bool {
         .any(|word| wanted.contains(&word.as_str()))
 }
 
-/// Whether an argument says where a provider is to post a result, as `callback_url` and `QueueTimeOutURL` do.
+/// Whether an argument says where a provider is to post a result, as `callback_url` and
+/// `QueueTimeOutURL` do.
 pub fn is_result_url(argument: &str) -> bool {
     let joined = words(argument).concat();
     let singular = joined.trim_end_matches('s');

@@ -158,7 +158,8 @@ pub fn is_challenge(result: &CallToolResult) -> bool {
         && answer.field("accepts.0").is_some()
 }
 
-/// How a paid call ended, and its transaction. It never fails: whoever has the signature can spend it.
+/// How a paid call ended, and its transaction. It never fails: whoever has the signature can spend
+/// it.
 pub fn outcome(result: Option<&CallToolResult>) -> (State, Option<String>) {
     let response = result.and_then(|result| result.meta.as_ref()?.get(RESPONSE_KEY));
     let state = match (response, result) {

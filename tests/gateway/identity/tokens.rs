@@ -622,3 +622,32 @@ async fn settings_of_issuers_and_proof_that_would_bind_nothing_are_refused() {
         bed.lango(&["check"]).await.fails_with(cause);
     }
 }
+
+#[tokio::test]
+async fn a_payment_whose_body_arrives_after_a_revocation_is_not_sent() {
+    let bed = Bed::started().await;
+    let (agent, ann) = (bed.mandated("bot").await, bed.person("ann"));
+    let arguments =
+        json!({ "amount": 10, "to": crate::harness::phone(1), "idempotency_key": "test-key-late" });
+    let params = json!({ "name": "bank_pay", "arguments": arguments });
+    let body = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params });
+    let (send_body, late_body) = tokio::sync::oneshot::channel::<String>();
+    let late_body = reqwest::Body::wrap_stream(futures_util::stream::once(late_body));
+    let (reply, ()) = tokio::join!(
+        agent.send(agent.mcp(String::new()).body(late_body)),
+        async {
+            let has_authenticated = async || {
+                ann.get("/api/agents")
+                    .await
+                    .body
+                    .to_string()
+                    .contains("\"bot\"")
+            };
+            crate::harness::eventually("the request's headers", has_authenticated).await;
+            ann.post("/api/agents/bot/revoke", json!({})).await;
+            send_body.send(body.to_string()).unwrap();
+        }
+    );
+    assert!(reply.body.to_string().contains("revoked"), "{reply:?}");
+    assert_eq!(bed.bank.executions(), 0);
+}

@@ -206,6 +206,7 @@ async fn a_settlement_as_succeeded_does_not_end_the_wait_and_is_final_once_the_a
         bed.payment(call.id()).await["settlement"]["is_confirmed"] == true
     })
     .await;
+    assert_eq!(bed.payment(call.id()).await["reference"], "R1");
     assert_eq!(
         ann.settle(call.id(), "failed").await.codes(),
         ["WRONG_STATE"]

@@ -169,7 +169,7 @@ async fn a_bare_till_is_refused_wherever_a_payee_is_typed() {
     let payment = json!({ "amount": 5, "currency": "KES", "payee": "5123456", "idempotency_key": "to-a-till" });
     let paid = agent.call("lango_pay", payment).await;
     assert!(
-        paid.codes() == ["INVALID_PAYEE"] && is_explained(&paid.text()),
+        paid.codes() == ["INVALID_PAYEE"] && is_explained(paid.text()),
         "{}",
         paid.body
     );

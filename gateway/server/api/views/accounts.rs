@@ -24,7 +24,8 @@ pub struct PersonView {
     pub factors: Vec<ProofMethod>,
     /// The one-time sign-in link. Only the response that created it has it.
     pub link: Option<Url>,
-    /// Set if nothing changes, and the link does not work, until a second person approves this request.
+    /// Set if nothing changes, and the link does not work, until a second person approves this
+    /// request.
     pub request: Option<Uuid>,
 }
 

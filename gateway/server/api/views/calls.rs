@@ -70,7 +70,8 @@ pub struct CallView {
     pub answer_awaited_until: Option<Timestamp>,
     /// For one waiting call: the freeze that it would wait for once approved.
     pub frozen: Option<Target>,
-    /// For one waiting call: payments of the same money to the same payee in the past 30 days, by any agent.
+    /// For one waiting call: payments of the same money to the same payee in the past 30 days, by
+    /// any agent.
     pub like: Vec<LikePayment>,
     #[schemars(with = "Option<Map<String, Value>>")]
     pub result: Option<CallToolResult>,
@@ -106,7 +107,8 @@ impl AdminContext {
         self.person.has_any(&[scope::DECIDE, scope::ADMIN])
     }
 
-    /// Personal data is shown only to someone who has this call to approve, or to check with its provider.
+    /// Personal data is shown only to someone who has this call to approve, or to check with its
+    /// provider.
     fn may_see_personal_data(&self, state: State) -> bool {
         match state {
             State::Held => self.person.has(scope::DECIDE),

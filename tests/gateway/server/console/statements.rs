@@ -207,6 +207,7 @@ async fn every_amount_says_which_way_it_goes() {
     let incoming = bed.agent("agent").call("bank_collect", arguments).await;
     let outgoing = bed.agent("agent").pay("a", 90, 1).await;
 
+    let tags = regex::Regex::new("<[^>]*>").unwrap();
     for page in [
         "",
         "/approvals",
@@ -215,7 +216,7 @@ async fn every_amount_says_which_way_it_goes() {
         &format!("/payments/{}", incoming.id()),
     ] {
         let html = &ann.open(&format!("/console{page}")).await.html;
-        let words = regex::Regex::new("<[^>]*>").unwrap().replace_all(html, "");
+        let words = tags.replace_all(html, "");
         assert!(
             words.contains("70 KES incoming") && words.contains("90 KES outgoing"),
             "{page}: {words}"
