@@ -3,36 +3,47 @@
 //! Agents choose that text. With the default `regex.match`, Arabic digits would pass a rule that
 //! blocks whatever does not match `^\d+$`.
 
+use std::sync::{Arc, LazyLock};
+
 use anyhow::bail;
-use regex::RegexBuilder;
+use quick_cache::sync::Cache;
+use regex::{Regex, RegexBuilder};
 use regorus::{Engine, Value};
 
 /// Bounds the time that a pattern takes to compile and to match.
 const MAX_REGEX_BYTES: usize = 100 * 1024;
 
+/// Compiling a pattern costs far more than matching it.
+static REGEXES: LazyLock<Cache<String, Arc<Regex>>> = LazyLock::new(|| Cache::new(64));
+
+pub(super) type Override = fn(Vec<Value>) -> anyhow::Result<Value>;
+
+/// Each with its name and its number of arguments.
+pub(super) const OVERRIDES: [(&str, u8, Override); 3] = [
+    ("regex.match", 2, regex_match),
+    ("lower", 1, |arguments| recased(&arguments, lower)),
+    ("upper", 1, |arguments| recased(&arguments, upper)),
+];
+
 pub(super) fn replace(engine: &mut Engine) -> anyhow::Result<()> {
-    engine.add_extension("regex.match".to_owned(), 2, Box::new(regex_match))?;
-    engine.add_extension(
-        "lower".to_owned(),
-        1,
-        Box::new(|arguments: Vec<Value>| recased(&arguments, lower)),
-    )?;
-    engine.add_extension(
-        "upper".to_owned(),
-        1,
-        Box::new(|arguments: Vec<Value>| recased(&arguments, upper)),
-    )
+    for (name, arguments, function) in OVERRIDES {
+        engine.add_extension(name.to_owned(), arguments, Box::new(function))?;
+    }
+    Ok(())
 }
 
 fn regex_match(arguments: Vec<Value>) -> anyhow::Result<Value> {
     let [Value::String(pattern), Value::String(text)] = &arguments[..] else {
         bail!("regex.match takes two texts")
     };
+    let compile = || {
+        RegexBuilder::new(&with_ascii_classes(pattern))
+            .size_limit(MAX_REGEX_BYTES)
+            .build()
+            .map(Arc::new)
+    };
     // The library's message would quote the pattern, which may come from the call.
-    let Ok(regex) = RegexBuilder::new(&with_ascii_classes(pattern))
-        .size_limit(MAX_REGEX_BYTES)
-        .build()
-    else {
+    let Ok(regex) = REGEXES.get_or_insert_with(&**pattern, compile) else {
         bail!("the pattern of regex.match is not valid, or too large")
     };
     Ok(regex.is_match(text).into())

@@ -3,21 +3,19 @@
 //! The VM is several times faster, but differs in two ways: a rule that errors silently does not
 //! fire, and assigning an undefined value does not end a rule. So the VM runs only the shipped
 //! rules, which depend on neither behaviour, and a test compares its results with the
-//! interpreter's. Custom rules are always interpreted.
+//! interpreter's. Custom rules are interpreted, unless [`super::prefilter`] proves that they cannot
+//! fire.
 
-use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
-use quick_cache::sync::Cache;
 use regorus::languages::rego::compiler::Compiler;
 use regorus::rvm::{Program, RegoVM};
 use regorus::utils::limits::{ExecutionTimerConfig, set_fallback_execution_timer_config};
 use regorus::{CompiledPolicy, Engine, Value};
-use serde_json::value::RawValue;
 
 use super::verdict::Finding;
 use crate::model::finding::Rule;
@@ -25,11 +23,6 @@ use crate::model::finding::Rule;
 pub const TIME_LIMIT: Duration = Duration::from_millis(250);
 pub(super) const ENTRY_PACKAGE: &str = "lango.entry";
 const ENTRY_RULE: &str = "data.lango.entry.findings";
-pub(super) const UNREAD_BY_SHIPPED: [&str; 5] =
-    ["agent", "arguments", "input_responses", "mandate", "now"];
-/// These members make up most of `input` and rarely change, so their parsed values are cached.
-const CACHED_MEMBERS: [&str; 2] = ["profile", "tool"];
-const CACHE_CAPACITY: usize = 256;
 
 /// Some decision rules, compiled for both engines.
 pub(super) struct Rules {
@@ -39,7 +32,6 @@ pub(super) struct Rules {
     pub bytecode: Arc<Program>,
     data: Value,
     idle_machines: Mutex<Vec<RegoVM>>,
-    cache: Cache<String, Value>,
 }
 
 impl Rules {
@@ -69,18 +61,15 @@ impl Rules {
             bytecode,
             data,
             idle_machines: Mutex::default(),
-            cache: Cache::new(CACHE_CAPACITY),
         })
     }
 
-    pub fn interpret(&self, input: &RawValue) -> anyhow::Result<Vec<Finding>> {
+    pub fn interpret(&self, input: &Value) -> anyhow::Result<Vec<Finding>> {
         if self.names.is_empty() {
             return Ok(Vec::new());
         }
         let started = Instant::now();
-        let result = self
-            .interpreted
-            .eval_with_input(self.parse_input(input, &[])?);
+        let result = self.interpreted.eval_with_input(input.clone());
         // The timer cannot interrupt a single builtin, so an overrun is also checked afterwards.
         ensure!(
             started.elapsed() < TIME_LIMIT,
@@ -90,10 +79,10 @@ impl Rules {
     }
 
     /// For the shipped rules only.
-    pub fn run_bytecode(&self, input: &RawValue) -> anyhow::Result<Vec<Finding>> {
+    pub fn run_bytecode(&self, input: &Value) -> anyhow::Result<Vec<Finding>> {
         let idle = self.idle_machines.lock().pop();
         let mut machine = idle.map_or_else(|| self.machine(), Ok)?;
-        machine.set_input(self.parse_input(input, &UNREAD_BY_SHIPPED)?);
+        machine.set_input(input.clone());
         let result = machine.execute_entry_point_by_index(0)?;
         self.idle_machines.lock().push(machine);
         self.findings(&result)
@@ -110,31 +99,6 @@ impl Rules {
         }));
         machine.set_data(self.data.clone())?;
         Ok(machine)
-    }
-
-    fn parse_input(&self, input: &RawValue, without: &[&str]) -> anyhow::Result<Value> {
-        let members: BTreeMap<&str, &RawValue> = serde_json::from_str(input.get())?;
-        let member = |(name, text): (&str, &RawValue)| {
-            let is_cached = CACHED_MEMBERS.contains(&name);
-            let value = if is_cached {
-                self.parse_cached(text.get())?
-            } else {
-                Value::from_json_str(text.get())?
-            };
-            anyhow::Ok((Value::from(name), value))
-        };
-        let read = members
-            .into_iter()
-            .filter(|(name, _)| !without.contains(name));
-        Ok(read
-            .map(member)
-            .collect::<Result<BTreeMap<_, _>, _>>()?
-            .into())
-    }
-
-    fn parse_cached(&self, text: &str) -> anyhow::Result<Value> {
-        self.cache
-            .get_or_insert_with(text, || Value::from_json_str(text))
     }
 
     fn findings(&self, result: &Value) -> anyhow::Result<Vec<Finding>> {

@@ -11,6 +11,8 @@ mod input;
 mod lint;
 mod live;
 mod module;
+mod parser;
+mod prefilter;
 pub mod sheet;
 pub mod testing;
 pub mod verdict;
@@ -24,6 +26,8 @@ pub use folder::{FolderSnapshot, refuse_misplaced};
 pub use input::{Input, ToolInput};
 pub use lint::{KnownTools, Signatures};
 pub use live::{LivePolicy, Origin, Rejection, Status, Watch};
+use parser::InputParser;
+use prefilter::Prefilter;
 use verdict::Finding;
 pub use verdict::{PolicyDecision, Verdict};
 
@@ -37,6 +41,8 @@ const FORBIDDEN_BUILTINS: [&str; 4] = ["time.now_ns", "rand.intn", "print", "tra
 pub struct Policy {
     shipped: Rules,
     custom: Rules,
+    prefilter: Option<Prefilter>,
+    parser: InputParser,
     revision: String,
 }
 
@@ -48,7 +54,7 @@ impl Policy {
                 .iter()
                 .all(|module| module.package != *package || module.is_shipped)
         };
-        let (shipped, custom) = bundle
+        let (shipped, custom_names): (Vec<_>, Vec<_>) = bundle
             .rules()
             .into_iter()
             .partition(|(package, _)| is_shipped(package));
@@ -57,7 +63,7 @@ impl Policy {
             Rules::compile(engine.clone(), names).map_err(|error| bundle.locate(&error.to_string()))
         };
         // For the operator's rules the bytecode is only a lint: compiling it finds unknown functions before any call does.
-        let (custom, shipped) = (compile(custom)?, compile(shipped)?);
+        let (custom, shipped) = (compile(custom_names.clone())?, compile(shipped)?);
         let mut builtins = custom
             .bytecode
             .builtin_info_table
@@ -68,9 +74,13 @@ impl Policy {
                 "a decision must replay exactly, so policies cannot call {name}"
             )));
         }
+        let prefilter = Prefilter::compile(engine, &bundle.modules, &custom_names)
+            .map_err(|error| bundle.locate(&error.to_string()))?;
         Ok(Self {
             shipped,
             custom,
+            prefilter,
+            parser: InputParser::new(!custom_names.is_empty()),
             revision: bundle.revision(),
         })
     }
@@ -104,18 +114,21 @@ impl Policy {
     /// Evaluates the serialised inputs that the audit log stores, so that a replay gives the same
     /// result.
     pub fn findings(&self, input: &RawValue, unpaid: Option<&RawValue>) -> Vec<Finding> {
-        let evaluate_or_block = |input: &RawValue| {
-            self.evaluate(input)
+        let evaluate_or_block = |input: anyhow::Result<Value>| {
+            input
+                .and_then(|input| self.evaluate(&input))
                 .unwrap_or_else(|error| vec![Finding::failure(&location_of(&error))])
         };
-        let mut findings = evaluate_or_block(input);
+        let mut findings = evaluate_or_block(self.parser.parse(input));
         // Anyone can attach a worthless payment. It must not hide the call from rules about its tool.
         if let Some(unpaid) = unpaid {
+            let unpaid = self.parser.parse(unpaid);
+            let is_read = unpaid
+                .as_ref()
+                .is_ok_and(|input| input["tool"]["effect"] == "read".into());
             let is_waiver = |finding: &Finding| finding.fired.rule == Rule::WaiveApproval;
             let (waivers, mut restrictions): (Vec<_>, Vec<_>) =
                 evaluate_or_block(unpaid).into_iter().partition(is_waiver);
-            let is_read = Value::from_json_str(unpaid.get())
-                .is_ok_and(|input| input["tool"]["effect"] == "read".into());
             // Waiving the price of a write does not waive what the write does.
             if !is_read && waivers.is_empty() {
                 findings.retain(|finding| !is_waiver(finding));
@@ -126,9 +139,16 @@ impl Policy {
         findings
     }
 
-    fn evaluate(&self, input: &RawValue) -> anyhow::Result<Vec<Finding>> {
+    fn evaluate(&self, input: &Value) -> anyhow::Result<Vec<Finding>> {
         let mut findings = self.shipped.run_bytecode(input)?;
-        findings.extend(self.custom.interpret(input)?);
+        let filtered = self
+            .prefilter
+            .as_ref()
+            .and_then(|prefilter| prefilter.findings(input));
+        findings.extend(match filtered {
+            Some(custom) => custom,
+            None => self.custom.interpret(input)?,
+        });
         findings.sort_by(|a, b| a.fired.package.cmp(&b.fired.package));
         Ok(findings)
     }

@@ -9,7 +9,7 @@ use proptest::test_runner::TestRunner;
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
-use super::engines::UNREAD_BY_SHIPPED;
+use super::parser::UNREAD_BY_SHIPPED;
 use super::{Bundle, Policy, testing};
 use crate::base::shipped;
 use crate::model::money::MAX_AMOUNT_MINOR;
@@ -132,9 +132,11 @@ fn the_shipped_rules_never_error_and_find_the_same_in_both_engines() {
         let policy = Policy::compile(&Bundle::load(Some(folder.path()), &forms).unwrap()).unwrap();
         for _ in 0..1000 {
             let input = to_raw_value(&inputs.new_tree(&mut runner).unwrap().current()).unwrap();
-            let interpreted = policy.shipped.interpret(&input).unwrap();
+            let whole = regorus::Value::from_json_str(input.get()).unwrap();
+            let trimmed = policy.parser.parse(&input).unwrap();
+            let interpreted = policy.shipped.interpret(&whole).unwrap();
             assert_eq!(
-                policy.shipped.run_bytecode(&input).unwrap(),
+                policy.shipped.run_bytecode(&trimmed).unwrap(),
                 interpreted,
                 "{input}"
             );

@@ -28,7 +28,7 @@ impl Finding {
             code,
             message,
             approvals,
-        } = serde_json::from_str(&element.to_json_str().ok()?).ok()?;
+        } = serde_json::from_value(serde_json::to_value(element).ok()?).ok()?;
         let approvals = approvals.unwrap_or(1);
         if !(1..=2).contains(&approvals) || code.is_empty() {
             return None;
