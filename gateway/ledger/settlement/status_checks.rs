@@ -121,6 +121,8 @@ impl Ledger {
             call.check = check.next(now);
             let unresolved = match call.state {
                 _ if call.check.is_some() => None,
+                // A disputed call is waiting for a person already, and must stay disputed.
+                State::Unknown if call.substate.is_some() => None,
                 State::Pending | State::Unknown => Some(Transition::to(
                     State::Unknown,
                     Code::OutcomeUnknown,
