@@ -37,7 +37,7 @@ pub struct Writer {
 /// What really became of a transaction, whatever its caller was told.
 pub enum CommitResult<T> {
     Acknowledged(T),
-    CommittedUnheard,
+    Unacknowledged,
     Undone,
 }
 
@@ -56,14 +56,7 @@ impl Faulty {
         &mut self.database
     }
 
-    /// The state of every call, by id. Far quicker than reading the calls.
-    pub fn states(&mut self) -> Vec<String> {
-        self.database
-            .texts("SELECT state FROM calls ORDER BY id", &[])
-            .unwrap()
-    }
-
-    /// Whether the last batch was committed, even if its job was undone.
+    /// Whether the last batch was committed, even if its jobs were undone.
     pub fn has_committed(&self) -> bool {
         self.has_committed
     }
@@ -87,30 +80,41 @@ impl Writer {
         self.events.push((event, None));
     }
 
-    pub fn transact<T: Send + 'static>(
+    /// Runs the transactions in order, as one batch with one commit.
+    pub fn commit<T: Send + 'static>(
         &mut self,
         store: &mut Faulty,
         fault: Fault,
-        work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
-    ) -> CommitResult<T> {
-        (store.fault, store.statements, store.has_committed) = (fault, 0, false);
-        let (reply, mut answer) = oneshot::channel();
-        let job = Transaction {
-            work: Some(work),
-            ending: Control::ReleaseSavepoint,
-            value: None,
-            reply,
-        };
-        let mut waiting = std::iter::once(Box::new(job) as Box<dyn Job>);
+        transactions: impl Iterator<Item = impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static>,
+    ) -> Vec<CommitResult<T>> {
+        store.fault = fault;
+        store.statements = 0;
+        store.has_committed = false;
+        let mut waiting: Vec<Box<dyn Job>> = Vec::new();
+        let mut answers = Vec::new();
+        for work in transactions {
+            let (reply, answer) = oneshot::channel();
+            answers.push(answer);
+            waiting.push(Box::new(Transaction {
+                work: Some(work),
+                ending: Control::ReleaseSavepoint,
+                value: None,
+                reply,
+            }));
+        }
+        let mut waiting = waiting.into_iter();
         let (mut jobs, outcomes) = self.committer.commit(store, &mut waiting, &mut self.events);
         jobs.extend(waiting);
         finish(jobs, &outcomes);
-        match answer.try_recv().unwrap() {
-            Ok(value) => CommitResult::Acknowledged(value),
-            Err(error) if error != injected() => panic!("{error}"),
-            Err(_) if fault == Fault::Acknowledgement => CommitResult::CommittedUnheard,
-            Err(_) => CommitResult::Undone,
-        }
+        let results = answers
+            .iter_mut()
+            .map(|answer| match answer.try_recv().unwrap() {
+                Ok(value) => CommitResult::Acknowledged(value),
+                Err(error) if error != injected() => panic!("{error}"),
+                Err(_) if fault == Fault::Acknowledgement => CommitResult::Unacknowledged,
+                Err(_) => CommitResult::Undone,
+            });
+        results.collect()
     }
 }
 

@@ -1,17 +1,22 @@
-//! Nodes on one faulty store, a bank that counts its executions, and the model beside them.
+//! Nodes on one faulty store, an upstream that counts its executions, and the model beside them.
 
-mod actions;
+mod checks;
+mod commands;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::cast::{self, AGENTS, BUDGETS, Budgets, HOLD_SECONDS, at};
-use super::evidence::Auditor;
-use super::model::{Model, Reply};
-use super::{Action, Answer, SimulationStep};
-use crate::ledger::{CommitToken, Ledger, Stored, Tx};
+use super::auditor::Auditor;
+use super::command::{Answer, Claim, Command, Flight, Reply, Response};
+use super::driver;
+use super::history::Step;
+use super::model::{self, Model};
+use super::setup::{self, BUDGETS, Budgets, HOLD_SECONDS, at, number};
+use crate::ledger::{CommitToken, Ledger, Tx};
+use crate::model::reason::Code;
 use crate::store::faulty::{CommitResult, Fault, Faulty, Writer};
 
 /// Ten minutes before a midnight in UTC.
@@ -26,25 +31,20 @@ struct Node {
     reads: Vec<Uuid>,
 }
 
-/// A dispatch that its node has yet to write the end of.
-struct Flight {
-    node: usize,
-    call: usize,
-    /// What the node is trying to record, once there is something.
-    answer: Option<Answer>,
-    token: CommitToken,
-    is_recorded: bool,
-    is_late: bool,
-}
-
 pub struct World {
     store: Faulty,
     nodes: Vec<Node>,
     flights: Vec<Flight>,
-    /// For each call, how often the bank may have executed it.
-    executions: Vec<u32>,
+    /// Status checks that are waiting for their answers.
+    claims: Vec<Claim>,
+    /// The calls that the upstream may have executed.
+    executed: BTreeSet<usize>,
     model: Model,
+    /// Each of the model's calls, as it was when it was last compared with the store's.
+    compared: BTreeMap<usize, model::Call>,
     auditor: Auditor,
+    reached: Vec<String>,
+    next_number: usize,
     second: i64,
 }
 
@@ -60,203 +60,197 @@ impl Node {
     }
 }
 
-impl Flight {
-    fn new(node: usize, call: usize, answer: Option<Answer>) -> Self {
-        Self {
-            node,
-            call,
-            answer,
-            token: CommitToken::default(),
-            is_recorded: false,
-            is_late: false,
-        }
-    }
-}
-
 impl World {
     pub fn new(count: usize) -> Self {
         let nodes: Vec<Node> = (0..count)
             .map(|node| Node::new(node % 2 * 2, count > 1))
             .collect();
-        let (mut store, mut model) = (Faulty::new(), Model::default());
-        nodes.iter().for_each(|node| {
+        let mut store = Faulty::new();
+        for node in &nodes {
             node.ledger
                 .open_meters(store.directly(), Timestamp::UNIX_EPOCH)
-                .unwrap()
-        });
-        cast::grant_mandate(&nodes[0].ledger, store.directly());
+                .unwrap();
+        }
+        setup::grant_mandate(&nodes[0].ledger, store.directly());
+        let mut model = Model::default();
         model.records += 1;
-        let (flights, executions, auditor) = (Vec::new(), Vec::new(), Auditor::default());
         Self {
             store,
             nodes,
-            flights,
-            executions,
+            flights: Vec::new(),
+            claims: Vec::new(),
+            executed: BTreeSet::new(),
             model,
-            auditor,
+            compared: BTreeMap::new(),
+            auditor: Auditor::default(),
+            reached: Vec::new(),
+            next_number: 0,
             second: START_SECOND,
         }
     }
 
-    /// Ends the faults and lets time pass. No call may be left waiting. Returns every change of
-    /// state so far.
-    pub fn recover(mut self) -> Vec<String> {
-        for node in 0..self.nodes.len() {
-            self.take(SimulationStep {
+    pub fn take(&mut self, step: &Step) {
+        let count = self.nodes.len();
+        match *step {
+            Step::Batch {
                 node,
-                action: Action::Wait {
-                    seconds: HOLD_SECONDS,
-                    sweeps: true,
-                },
-                fault: Fault::None,
-            });
-        }
-        assert!(
-            !self
-                .store
-                .states()
-                .iter()
-                .any(|state| ["held", "queued", "dispatched"].contains(&state.as_str()))
-        );
-        self.model.moves
-    }
-
-    pub fn take(&mut self, step: SimulationStep) {
-        let step = SimulationStep {
-            node: step.node % self.nodes.len(),
-            ..step
-        };
-        self.act(step);
-        self.check(step.node);
-    }
-
-    /// Runs `work` on a node, and `expect` on the model if the work was committed. Returns whether
-    /// the node heard that it was.
-    fn attempt(
-        &mut self,
-        SimulationStep { node, fault, .. }: SimulationStep,
-        work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<Reply> + Send + 'static,
-        expect: impl FnOnce(&mut Model, i64) -> Reply,
-    ) -> bool {
-        let (
-            now,
-            Node {
-                ledger,
-                writer,
-                reads,
-                ..
-            },
-        ) = (
-            self.second + CLOCK_ERRORS_SECONDS[node],
-            &mut self.nodes[node],
-        );
-        let ledger = ledger.clone();
-        let result = writer.transact(&mut self.store, fault, move |tx| work(&ledger, tx, at(now)));
-        let expected =
-            (!matches!(result, CommitResult::Undone)).then(|| expect(&mut self.model, now));
-        self.executions.resize(self.model.calls.len(), 0);
-        match (&result, expected) {
-            (CommitResult::Acknowledged(Reply::Send(call)), _) if *call < self.executions.len() => {
-                self.executions[*call] += 1;
-                assert_eq!(self.executions[*call], 1, "one key was sent twice");
-                self.flights.push(Flight::new(node, *call, None));
+                ref actions,
+                fault,
+            } => {
+                let commands = self.commands_for(node % count, actions);
+                if !commands.is_empty() {
+                    self.commit(node % count, commands, fault);
+                }
             }
-            (CommitResult::CommittedUnheard, Some(Reply::Send(call))) => {
-                self.flights
-                    .push(Flight::new(node, call, Some(Answer::NotSent)));
+            Step::Wait { seconds } => self.second += seconds,
+            // The first check after the two days is the last, and the next claim gives up.
+            Step::StatusOutage { node } => {
+                for seconds in [180_000, 2000] {
+                    self.second += seconds;
+                    self.commit(node % count, vec![Command::ClaimChecks], Fault::None);
+                }
+            }
+            Step::Crash {
+                node,
+                budgets,
+                fault,
+            } => self.crash(node % count, budgets, fault),
+        }
+    }
+
+    /// Ends the faults and lets time pass. No call may be left waiting. Returns the situations that
+    /// the history reached.
+    pub fn finish(mut self) -> Vec<String> {
+        self.second += 2 * HOLD_SECONDS;
+        for node in 0..self.nodes.len() {
+            self.commit(node, vec![Command::Sweep], Fault::None);
+        }
+        self.check_at_end();
+        self.reached
+    }
+
+    fn clock(&self, node: usize) -> i64 {
+        self.second + CLOCK_ERRORS_SECONDS[node]
+    }
+
+    /// A start that fails is tried again, as a supervisor would.
+    fn crash(&mut self, node: usize, budgets: usize, fault: Fault) {
+        let is_alone = self.nodes.len() == 1;
+        self.flights.retain(|flight| flight.node != node);
+        for fault in [fault, Fault::None] {
+            self.nodes[node] = Node::new(budgets, !is_alone);
+            if self.commit(node, vec![Command::Start { is_alone }], fault) {
+                return;
+            }
+        }
+    }
+
+    /// Runs one batch on a node, and on the model those of its commands that were committed.
+    /// Returns whether the node was told that all were.
+    fn commit(&mut self, node: usize, commands: Vec<Command>, fault: Fault) -> bool {
+        let now = self.clock(node);
+        let Node { ledger, writer, .. } = &mut self.nodes[node];
+        let transactions = commands.iter().cloned().map(|command| {
+            let ledger = ledger.clone();
+            move |tx: &mut dyn Tx| driver::run(&ledger, tx, command, at(now))
+        });
+        let results = writer.commit(&mut self.store, fault, transactions);
+        let acknowledged = results
+            .iter()
+            .filter(|result| matches!(result, CommitResult::Acknowledged(_)))
+            .count();
+        let size = commands.len();
+        if 0 < acknowledged && acknowledged < size {
+            self.model
+                .note("batch: one command fails and others commit");
+        } else if size > 1 && fault == Fault::Acknowledgement {
+            self.model
+                .note("batch: several commands lose their acknowledgement");
+        }
+
+        let newest_before = self.model.calls.keys().next_back().copied();
+        for (command, result) in commands.into_iter().zip(results) {
+            let is_committed = !matches!(result, CommitResult::Undone);
+            let is_acknowledged = matches!(result, CommitResult::Acknowledged(_));
+            if is_committed {
+                let expected = self.model.apply(&command, self.nodes[node].budgets, now);
+                if let CommitResult::Acknowledged((response, claimed)) = result {
+                    assert_eq!(response, expected, "the response is not the model's");
+                    self.note_dependency(&response, newest_before);
+                    self.claims.extend(claimed.into_iter().map(|stored| Claim {
+                        schedule: self.model.calls[&number(stored.id())].schedule,
+                        stored: Box::new(stored),
+                    }));
+                }
+                if let Reply::Send(call) = expected.reply {
+                    self.dispatch(node, call, is_acknowledged);
+                }
+            }
+            if let Command::Record(mut flight, answer) = command {
+                if !is_acknowledged {
+                    // A node keeps trying to record an answer until it is told that it has.
+                    flight.is_recorded |= is_committed;
+                    self.flights.push(flight);
+                } else if answer == Answer::TimedOut {
+                    let late = Flight {
+                        is_late: true,
+                        ..self.flight(flight.node, flight.call)
+                    };
+                    self.flights.push(late);
+                }
+            }
+        }
+        self.reached.append(&mut self.model.reached);
+        self.check(node);
+        acknowledged == size
+    }
+
+    /// A node sends only what it knows to be committed, and records the rest as not sent.
+    fn dispatch(&mut self, node: usize, call: usize, is_acknowledged: bool) {
+        let mut flight = self.flight(node, call);
+        if is_acknowledged {
+            assert!(self.executed.insert(call), "one key was sent twice");
+        } else {
+            flight.answer = Some(Answer::NotSent);
+        }
+        self.flights.push(flight);
+    }
+
+    fn flight(&self, node: usize, call: usize) -> Flight {
+        Flight {
+            node,
+            call,
+            request: self.model.calls[&call].request,
+            answer: None,
+            token: CommitToken::default(),
+            is_recorded: false,
+            is_late: false,
+        }
+    }
+
+    /// Notes a response that depends on a call which its own batch made.
+    fn note_dependency(&mut self, response: &Response, newest_before: Option<usize>) {
+        let is_new = |call: usize| Some(call) > newest_before;
+        match response.reply {
+            Reply::Replay(call, _) if is_new(call) => {
+                self.model.note("batch: repeats a call of the same batch")
+            }
+            Reply::Refused(Code::BudgetExhausted)
+                if self
+                    .model
+                    .calls
+                    .values()
+                    .any(|call| is_new(call.number) && call.spent() > 0) =>
+            {
+                self.model
+                    .note("batch: over budget after a call of the same batch");
             }
             _ => {}
         }
-        if let CommitResult::Acknowledged(reply) = result {
-            assert_eq!(Some(reply), expected, "the reply is not the model's");
-        }
-        self.auditor.follow(self.store.directly(), &self.model);
-        if self.store.has_committed() {
-            assert!(
-                reads
-                    .drain(..)
-                    .all(|read| self.auditor.reads.contains(&read)),
-                "a read's record was lost"
-            );
-        }
-        matches!(result, CommitResult::Acknowledged(_))
-    }
-
-    /// The same, for work that has no reply.
-    fn perform<T>(
-        &mut self,
-        step: SimulationStep,
-        work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T> + Send + 'static,
-        expect: impl FnOnce(&mut Model, i64),
-    ) -> bool {
-        let work =
-            move |ledger: &Ledger, tx: &mut dyn Tx, now| work(ledger, tx, now).map(|_| Reply::Yes);
-        self.attempt(step, work, |model, now| {
-            expect(model, now);
-            Reply::Yes
-        })
-    }
-
-    /// The store must hold just what the model does, by every meter that `node` would believe.
-    fn check(&mut self, node: usize) {
-        let expected: Vec<&str> = self
-            .model
-            .calls
-            .iter()
-            .map(|known| known.state.into())
-            .collect();
-        assert_eq!(
-            self.store.states(),
-            expected,
-            "the calls are not in the model's states"
-        );
-        let (
-            tx,
-            now,
-            Node {
-                budgets, ledger, ..
-            },
-        ) = (self.store.directly(), self.second, &self.nodes[node]);
-        let mandate = tx.mandate(Uuid::nil()).unwrap().unwrap();
-        assert_eq!(
-            mandate.spent_minor,
-            self.model.drawn_on_mandate(),
-            "the mandate differs from the calls"
-        );
-
-        let meters = tx.meters().unwrap();
-        let intent = cast::intent(Uuid::nil(), AGENTS[expected.len() % 2], 0, 0);
-        let spent = |limit| {
-            self.model.spent(
-                intent.agent().as_str(),
-                limit,
-                budgets.utc_offset_seconds,
-                now,
-            )
-        };
-        for (budget, limit) in ledger
-            .budgets()
-            .zip(&budgets.limits)
-            .filter(|(it, _)| meters.contains(&it.meter))
+        if let Some((twin, _)) = response.input.as_ref().and_then(|input| input.shown_twin)
+            && is_new(twin)
         {
-            let balance = tx
-                .balance(&budget.bucket_of(&intent.spender(), at(now)).unwrap())
-                .unwrap();
-            assert_eq!(balance, spent(limit), "a balance differs from the calls");
+            self.model.note("batch: twin of a call of the same batch");
         }
-        // Every node's first budget is per agent and day, as this total is.
-        let totals = serde_json::json!(ledger.totals(tx, &intent, None, at(now)).unwrap());
-        // A clock that is ahead can have counted calls in tomorrow.
-        let tomorrow = self.model.spent(
-            intent.agent().as_str(),
-            &budgets.limits[0],
-            budgets.utc_offset_seconds,
-            now + 86_400,
-        );
-        assert_eq!(
-            totals["agent_today_minor"],
-            spent(&budgets.limits[0]) + tomorrow,
-            "the totals differ from the calls"
-        );
     }
 }

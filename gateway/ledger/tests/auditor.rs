@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 use uuid::Uuid;
 
-use super::cast::id;
 use super::model::Model;
+use super::setup::id;
 use crate::base::digest::digest;
 use crate::ledger::Tx;
 use crate::model::state::State;
@@ -14,12 +14,12 @@ use crate::model::state::State;
 #[derive(Deserialize)]
 struct Body {
     event: String,
-    call: Option<About>,
+    call: Option<Subject>,
     state: Option<State>,
 }
 
 #[derive(Deserialize)]
-struct About {
+struct Subject {
     id: Uuid,
 }
 
@@ -32,7 +32,7 @@ pub struct Auditor {
 }
 
 impl Auditor {
-    /// Reads the records since the last time. The log must tell just what the model says happened.
+    /// Reads the records since the last time. The log must show exactly what the model says happened.
     pub fn follow(&mut self, tx: &mut dyn Tx, model: &Model) {
         let new = usize::try_from(tx.audit_head().unwrap().seq).unwrap() - self.count;
         for record in tx
@@ -64,11 +64,11 @@ impl Auditor {
             model.records,
             "a decision has no record, or has two"
         );
-        for (call, known) in model.calls.iter().enumerate() {
+        for (call, expected) in &model.calls {
             assert_eq!(
-                self.states.get(&id(call)),
-                Some(&known.state),
-                "the log does not tell a call's state"
+                self.states.get(&id(*call)),
+                Some(&expected.state),
+                "the log has the wrong state for a call"
             );
         }
     }

@@ -1,16 +1,14 @@
-//! The simulation's agents, budgets and mandate, in the ledger's terms.
+//! The simulation's agents, payees, budgets, mandate and requests, in the ledger's terms.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use uuid::Uuid;
 
-use crate::ledger::{
-    Admission, Clearance, Facts, Intent, Ledger, Plan, SecretArguments, Stored, Tx,
-};
-use crate::model::audit::Evidence;
+use super::command::{Request, Tool};
+use crate::ledger::{EscrowLink, Intent, Ledger, Tx};
+use crate::model::attached_payment::AttachedPayment;
 use crate::model::budget::{Budget, Kind, Measure, Per, Window};
 use crate::model::caller::{Caller, Identity};
 use crate::model::effect::Effect;
@@ -21,10 +19,22 @@ use crate::model::payment::{Direction, Payment};
 use crate::model::proof::{Proof, ProofMethod};
 
 pub const AGENTS: [&str; 2] = ["a", "b"];
+/// The last two are one account with two references.
+pub const PAYEES: [&str; 6] = [
+    "account:p",
+    "account:q",
+    "account:r",
+    "account:s",
+    "account:t/1",
+    "account:t/2",
+];
+pub const UPSTREAM: &str = "bank";
 /// The first agent's.
 pub const MANDATE_TOTAL: i64 = 1_500;
 pub const HOLD_SECONDS: i64 = 40_000;
 pub const LEASE_SECONDS: i64 = 60;
+/// For how long after a timeout the upstream's answer is listened for.
+pub const LISTEN_SECONDS: i64 = 120;
 pub const PROOF: Proof = Proof {
     method: ProofMethod::Pin,
     at: Timestamp::UNIX_EPOCH,
@@ -57,7 +67,7 @@ pub static BUDGETS: [Budgets; 3] = [
         utc_offset_seconds: 0,
         limits: [
             limit(Per::Agent, Window::Day, 1_500),
-            limit(Per::All, Window::Total, 5_000),
+            limit(Per::All, Window::Total, 7_000),
         ],
     },
     Budgets {
@@ -73,7 +83,7 @@ pub static BUDGETS: [Budgets; 3] = [
         utc_offset_seconds: 3 * 3600,
         limits: [
             limit(Per::Agent, Window::Day, 1_500),
-            limit(Per::Agent, Window::Total, 3_000),
+            limit(Per::Agent, Window::Total, 4_000),
         ],
     },
 ];
@@ -81,11 +91,11 @@ pub static BUDGETS: [Budgets; 3] = [
 impl Budgets {
     pub fn ledger(&self, is_shared: bool) -> Arc<Ledger> {
         let zone = TimeZone::get(self.zone).unwrap();
-        let budget = |it: &Limit| {
+        let budget = |limit: &Limit| {
             Budget::new(
                 "",
-                kes(it.amount),
-                Measure::new(it.per, it.window, Kind::Pay),
+                kes(limit.amount),
+                Measure::new(limit.per, limit.window, Kind::Pay),
                 &zone,
             )
         };
@@ -97,16 +107,19 @@ pub fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
 }
 
-fn kes(amount_minor: i64) -> Money {
+pub fn kes(amount_minor: i64) -> Money {
     Money {
         amount_minor,
         currency: "KES".parse().unwrap(),
     }
 }
 
-/// Calls are numbered from 0, in the order of their admission.
 pub fn id(call: usize) -> Uuid {
     Uuid::from_u128(call as u128 + 1)
+}
+
+pub fn number(id: Uuid) -> usize {
+    usize::try_from(id.as_u128()).unwrap() - 1
 }
 
 pub fn grant_mandate(ledger: &Ledger, tx: &mut dyn Tx) {
@@ -128,78 +141,64 @@ pub fn grant_mandate(ledger: &Ledger, tx: &mut dyn Tx) {
         .unwrap();
 }
 
-/// Each agent and key have their own payee, so that no call is another's twin.
-pub fn intent(id: Uuid, agent: &str, key: u8, amount: i64) -> Arc<Intent> {
+pub fn intent(call: usize, request: &Request) -> Arc<Intent> {
     let caller = Caller {
-        id: Identity::new(agent),
+        id: Identity::new(request.agent),
         client: None,
         on_behalf_of: None,
         scopes: [].into(),
         claims: Default::default(),
     };
-    let payee = Payee::account(&format!("account:{agent}{key}")).unwrap();
+    let payee = Payee::account(request.payee).unwrap();
+    let amount = kes(request.amount);
+    let escrow = match request.tool {
+        Tool::EscrowStep { opening, step } => Some(EscrowLink {
+            step,
+            call: id(opening),
+            amount,
+            payee: payee.clone(),
+        }),
+        _ => None,
+    };
+    let x402 = request.nonce.map(|nonce| AttachedPayment {
+        asset: "token".to_owned(),
+        nonce: format!("nonce {nonce}"),
+        valid_before: 0,
+        is_keyless: request.tool == Tool::PaidRead,
+    });
+    let tool = format!("{:?}", request.tool);
+    let arguments = [
+        ("amount".to_owned(), request.amount.into()),
+        ("payee".to_owned(), request.payee.into()),
+    ];
     Arc::new(Intent {
-        id,
-        salt: id,
+        id: id(call),
+        salt: id(call),
         caller: Arc::new(caller),
-        key: Some(key.to_string()),
+        key: Some(request.key.to_string()),
         run: None,
-        name: "pay".to_owned(),
-        upstream: "bank".to_owned(),
-        tool: "pay".to_owned(),
+        name: tool.clone(),
+        upstream: UPSTREAM.to_owned(),
+        tool,
         definition: String::new(),
         has_manifest: true,
         effect: Effect::Pay,
-        arguments: [("amount".to_owned(), amount.into())].into_iter().collect(),
+        arguments: arguments.into_iter().collect(),
         personal: Vec::new(),
-        payment: Some(Payment {
-            amount: kes(amount),
+        payment: request.is_payment().then_some(Payment {
+            amount,
             payee,
             direction: Direction::Out,
         }),
         rail: None,
         cost: Cost::default(),
         is_neutral: false,
-        upstream_key: None,
-        escrow: None,
-        x402: None,
+        upstream_key: Some(id(call).to_string()),
+        escrow,
+        x402,
         is_unmetered: false,
         is_simulated: false,
         endpoint: String::new(),
         former_upstream: None,
     })
-}
-
-/// Admits a call under a policy that asks for so many `people`, or else for a mandate or one
-/// person.
-pub fn admit(
-    ledger: &Ledger,
-    tx: &mut dyn Tx,
-    intent: &Arc<Intent>,
-    people: u8,
-    now: Timestamp,
-) -> Stored<Admission> {
-    let seconds = |count: i64| Duration::from_secs(count.unsigned_abs());
-    ledger.admit(
-        tx,
-        intent,
-        &SecretArguments::default(),
-        now,
-        |facts: &Facts| {
-            let clearance = match (people, facts.mandate()) {
-                (0, Some(mandate)) => Clearance::Mandate(mandate.id),
-                _ => Clearance::People {
-                    approvals_needed: people.max(1),
-                    hold_for: seconds(HOLD_SECONDS),
-                },
-            };
-            let evidence = Evidence::default();
-            Ok(Plan {
-                clearance,
-                reasons: Vec::new(),
-                evidence,
-                lease: seconds(LEASE_SECONDS),
-            })
-        },
-    )
 }
