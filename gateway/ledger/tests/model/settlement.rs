@@ -30,6 +30,10 @@ impl Model {
                     call.awaited_until = None;
                 }
                 self.records += 1;
+                // The answer comes too late to change the state, but may still describe an escrow.
+                if let Answer::Said(Succeeded | Pending | Unknown, figures) = answer {
+                    self.update_escrow(number, figures);
+                }
                 return;
             }
         };
