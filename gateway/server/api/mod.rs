@@ -62,8 +62,7 @@ operations! {
     HOLDS: GET "/holds", ANYONE, calls::holds, CallQuery => Vec<CallView>;
     /// Shows exactly what a held call would send.
     HOLD: GET "/holds/{id}", ANYONE, calls::show, Nothing => CallView;
-    /// Approves a call, with fresh proof. The last approval sends it, and the reply says how that
-    /// went.
+    /// Approves a call, with fresh proof. The last approval sends it, and the reply says how that went.
     APPROVE: POST "/holds/{id}/approve", DECIDE, calls::approve, Approval => CallView;
     /// Denies a call, which frees its money.
     DENY: POST "/holds/{id}/deny", DECIDE, calls::deny, Denial => CallView;
@@ -101,11 +100,9 @@ operations! {
 
     /// Lists people.
     USERS: GET "/users", ADMIN, accounts::people, Nothing => Vec<PersonView>;
-    /// Adds a person, with fresh proof. The reply has their link, and names any request that must
-    /// be approved first.
+    /// Adds a person, with fresh proof. The reply has their link, and names any request that must be approved first.
     ADD_USER: POST "/users", ADMIN, accounts::add_person, NewPerson => PersonView;
-    /// Ends a person's password, proof, sign-ins and grants, with fresh proof. The reply has their
-    /// new link.
+    /// Ends a person's password, proof, sign-ins and grants, with fresh proof. The reply has their new link.
     RESET_USER: POST "/users/{name}/reset", ADMIN, accounts::reset_person, Reset => PersonView;
     /// Removes a person and the clients that they own, with fresh proof.
     REMOVE_USER: POST "/users/{name}/remove", ADMIN, accounts::remove_person, Proved => PersonView;
