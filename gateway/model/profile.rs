@@ -92,7 +92,9 @@ impl Profile {
             if let Some(mismatch) = figures.iter().find(|figure| figure.currency != *currency) {
                 return Err(invalid(
                     "limits",
-                    format!("{mismatch} is in the limits for {currency}; state it in {currency}"),
+                    format!(
+                        "{mismatch} is among the limits for {currency}; state it in {currency}"
+                    ),
                 ));
             }
         }
