@@ -52,6 +52,16 @@ pub struct Store {
     queue: Arc<Queue>,
     read_slots: Arc<Semaphore>,
     is_shared: bool,
+    _closer: Arc<CloseOnDrop>,
+}
+
+/// Ends the writer's thread with the last handle, for a store that was never closed.
+struct CloseOnDrop(Arc<Queue>);
+
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        self.0.start_closing();
+    }
 }
 
 /// Capacity in the audit queue for one record, which commits shortly after its reply.
@@ -69,8 +79,10 @@ impl AuditSlot {
 impl Store {
     fn start<D: Database + Send + 'static>(database: D) -> Stored<Self> {
         let read_slots = Arc::new(Semaphore::new(MAX_UNCOMMITTED_READS));
+        let queue = writer::start(database)?;
         Ok(Self {
-            queue: writer::start(database)?,
+            _closer: Arc::new(CloseOnDrop(queue.clone())),
+            queue,
             read_slots,
             is_shared: D::IS_SHARED,
         })

@@ -101,9 +101,13 @@ impl Queue {
         self.waiting.lock().failure.clone().map_or(Ok(()), Err)
     }
 
-    pub async fn close(&self) {
+    pub fn start_closing(&self) {
         self.waiting.lock().closing = true;
         self.wake.notify_one();
+    }
+
+    pub async fn close(&self) {
+        self.start_closing();
         self.closed.cancelled().await;
     }
 
@@ -187,7 +191,9 @@ impl Drop for CloseOnExit {
     fn drop(&mut self) {
         let mut waiting = self.0.waiting.lock();
         waiting.failure = Some(StoreError::Closed);
-        waiting.jobs = Jobs::default();
+        // A job may hold the store's last handle, whose drop takes this lock.
+        let unrun = std::mem::take(&mut waiting.jobs);
+        drop((waiting, unrun));
         self.0.closed.cancel();
     }
 }
