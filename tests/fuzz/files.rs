@@ -8,7 +8,6 @@ use serde_json::json;
 
 use super::messages::{callback_bodies, check_callback, route};
 use super::values::payee_forms;
-use super::{fuzz, fuzz_bytes};
 use crate::base::shipped::{self, EmbeddedFolder};
 use crate::base::source::{Source, SourceError};
 use crate::evidence::audit::{Checkpoint, PublicKey, verify_export};
@@ -36,7 +35,7 @@ fn accepted<T>(outcome: Result<T, SourceError>, text: &[u8]) -> Option<T> {
 #[test]
 fn a_manifest_that_loads_can_read_and_write_payments() {
     let payee = payee_forms().parse("shortcode:400200/A").unwrap();
-    fuzz(60, &texts(&shipped::MANIFESTS), |text| {
+    fuzz!(60, &texts(&shipped::MANIFESTS), |text| {
         let Some(manifest) = accepted(Manifest::load(&Source::new("it", text)), text.as_bytes())
         else {
             return false;
@@ -65,7 +64,7 @@ fn a_manifest_that_loads_can_read_and_write_payments() {
 
 #[test]
 fn a_callback_format_that_loads_can_read_callbacks() {
-    fuzz(200, &texts(&shipped::CALLBACKS), |text| {
+    fuzz!(200, &texts(&shipped::CALLBACKS), |text| {
         let Some(route) = route(&Source::new("it", text)) else {
             return false;
         };
@@ -84,7 +83,7 @@ fn a_sheet_that_loads_leaves_out_no_row_that_is_just_a_payee() {
         "Blocked, June\n\nname;Payee\n\"Doe; J\";0712 345 678\nAl;'+254733111222\n",
         "0712345678\tfraud\n0733111222\t\"two\nlines\"\n",
     ];
-    fuzz(300, &sheets, |text| {
+    fuzz!(300, &sheets, |text| {
         let source = Source::new("it", text);
         let Some(payees) = accepted(sheet::payees(&source, &forms), text.as_bytes()) else {
             return false;
@@ -113,7 +112,7 @@ fn any_rule_is_linted_or_refused_by_its_line() {
         .filter(is_rule)
         .map(|source| source.text)
         .collect();
-    fuzz_bytes(40, &rules, |bytes| {
+    fuzz_bytes!(40, &rules, |bytes| {
         fs::write(folder.path().join("own.rego"), bytes).unwrap();
         match Bundle::load(Some(folder.path()), &forms) {
             Err(error) if error.file.starts_with("(shipped)") => false,
@@ -125,7 +124,7 @@ fn any_rule_is_linted_or_refused_by_its_line() {
 #[test]
 fn any_trajectory_is_read_or_refused_by_its_line() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    fuzz_bytes(300, &texts(&shipped::TRAJECTORIES), |bytes| {
+    fuzz_bytes!(300, &texts(&shipped::TRAJECTORIES), |bytes| {
         fs::write(&file, bytes).unwrap();
         accepted(
             crate::cli::trajectories::find(&[file.path().to_owned()]),
@@ -169,7 +168,7 @@ fn an_export_that_verifies_still_says_what_was_signed() {
             .map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()[part].take())
             .collect()
     };
-    fuzz_bytes(1000, &[&export], |bytes| {
+    fuzz_bytes!(1000, &[&export], |bytes| {
         fs::write(&path, bytes).unwrap();
         let Ok(verified) = verify_export(&path, &[PublicKey::of(&key)], &[]) else {
             return false;

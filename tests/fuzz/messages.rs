@@ -7,7 +7,6 @@ use jiff::Timestamp;
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde_json::{Value, json};
 
-use super::{fuzz, fuzz_bytes};
 use crate::base::json::{MAX_DEPTH, check};
 use crate::base::shipped;
 use crate::base::source::Source;
@@ -53,7 +52,7 @@ fn shape_of(text: &[u8]) -> (usize, usize) {
 #[test]
 fn json_that_passes_the_check_loses_nothing_when_it_is_parsed() {
     let disguised = r#"{"amount":{"$serde_json::private::Numbe":"900"}}"#;
-    fuzz_bytes(5000, &[&MESSAGES[..], &[disguised]].concat(), |bytes| {
+    fuzz_bytes!(5000, &[&MESSAGES[..], &[disguised]].concat(), |bytes| {
         let parsed = serde_json::from_slice::<Value>(bytes);
         let shapes = parsed.map(|value| (shape_of(bytes), shape_of(value.to_string().as_bytes())));
         let is_faithful =
@@ -69,7 +68,7 @@ fn json_that_passes_the_check_loses_nothing_when_it_is_parsed() {
 
 #[test]
 fn the_screen_names_the_tool_that_a_parser_would_call() {
-    fuzz_bytes(5000, &MESSAGES, |bytes| {
+    fuzz_bytes!(5000, &MESSAGES, |bytes| {
         let Ok(tool) = screen(bytes) else {
             return false;
         };
@@ -95,7 +94,7 @@ fn a_changed_x402_payment_is_refused_or_meters_the_same() {
     let meter = |text: &str| x402::meter(&serde_json::from_str(text).ok()?, &assets, true).ok();
     let signed = meter(PAYMENT);
     let first_version = PAYMENT.replace(":2,", r#":1,"scheme":"exact","network":"base-sepolia","#);
-    fuzz(200, &[PAYMENT, &first_version], |text| {
+    fuzz!(200, &[PAYMENT, &first_version], |text| {
         meter(text)
             .inspect(|metered| assert_eq!(Some(metered), signed.as_ref()))
             .is_some()
@@ -113,7 +112,7 @@ fn every_shipped_manifest_classifies_any_answer_as_an_outcome() {
         r#"{"ok":true,"operationId":"op","hold":{"id":"h1","held":"20000000","captured":"30000000"}}"#,
         "✅ Money sent\n📊 Status: pending\n🆔 Provider ID: tx_1\n💰 Amount: KES 100",
     ];
-    fuzz(500, &answers, |text| {
+    fuzz!(500, &answers, |text| {
         let mut is_understood = false;
         for result in [CallToolResult::success, CallToolResult::error]
             .map(|of| of(vec![ContentBlock::text(text)]))
@@ -152,7 +151,7 @@ fn arguments_that_were_read_as_a_payment_read_as_that_payment_again() {
         r#"{"amount":1.50e2,"currency":"kes","to":"0712 345 678"}"#,
         r#"{"amount":"7","currency":"UGX","to":"+256772123456"}"#,
     ];
-    fuzz(2000, &samples, |text| {
+    fuzz!(2000, &samples, |text| {
         let Ok(mut arguments) = serde_json::from_str(text) else {
             return false;
         };
@@ -218,7 +217,7 @@ fn any_callback_can_be_stored_and_read_back() {
         .all()
         .map(|(_, format)| route(&format).unwrap())
         .collect();
-    fuzz(1000, &callback_bodies(), |body| {
+    fuzz!(1000, &callback_bodies(), |body| {
         routes
             .iter()
             .filter(|route| check_callback(route, body))

@@ -4,7 +4,6 @@ use std::path::{Component, Path};
 
 use regex::RegexSet;
 
-use super::fuzz;
 use crate::model::mask::{self, Mask};
 use crate::model::money::{MAX_AMOUNT_MINOR, Money, Unit};
 use crate::model::payee::{Country, PayeeForms};
@@ -20,7 +19,7 @@ pub(super) fn payee_forms() -> PayeeForms {
 
 #[test]
 fn written_money_keeps_its_digits_and_reads_back_as_it_is_shown() {
-    fuzz(
+    fuzz!(
         5000,
         &[
             "1,500.50 KES",
@@ -48,7 +47,7 @@ fn written_money_keeps_its_digits_and_reads_back_as_it_is_shown() {
 #[test]
 fn an_amount_argument_is_the_number_that_an_upstream_would_read() {
     let currency = "KES".parse().unwrap();
-    fuzz(
+    fuzz!(
         5000,
         &["1500.50", "1e3", "15.005E+2", "100e-2", "9999999999999.99"],
         |text| {
@@ -78,7 +77,7 @@ fn a_payees_one_spelling_names_that_payee_again() {
         "address:9xQ",
     ];
     let forms = payee_forms();
-    fuzz(2000, &samples, |text| {
+    fuzz!(2000, &samples, |text| {
         let Ok(payee) = forms.parse(text) else {
             return false;
         };
@@ -92,7 +91,7 @@ fn a_payees_one_spelling_names_that_payee_again() {
 
 #[test]
 fn a_run_id_is_one_plain_word() {
-    fuzz(2000, &["run-7", "2026-06-01T09:00:00.a_b"], |text| {
+    fuzz!(2000, &["run-7", "2026-06-01T09:00:00.a_b"], |text| {
         let Ok(run) = RunId::parse(text) else {
             return false;
         };
@@ -120,7 +119,7 @@ fn a_phone_is_masked_whatever_stands_around_it() {
         "A123456789Z",
         "01234567-1234-7123-8123-123456789012 é",
     ];
-    fuzz(2000, &samples, |text| {
+    fuzz!(2000, &samples, |text| {
         let (before, after) = text.split_at(text.floor_char_boundary(text.len() / 2));
         for glue in [" ", ""] {
             assert!(
@@ -140,7 +139,7 @@ fn a_phone_is_masked_whatever_stands_around_it() {
 
 #[test]
 fn no_password_is_repeated_from_the_stores_url() {
-    fuzz(1000, &["p@ss/w?rd=1#:x", "hunter%32&a=b"], |password| {
+    fuzz!(1000, &["p@ss/w?rd=1#:x", "hunter%32&a=b"], |password| {
         let url = format!("postgres://me:MARK{password}MARK@localhost:5432/pay?sslmode=disable");
         let parsed = Server::parse(&url, Path::new("."));
         assert!(
@@ -151,11 +150,15 @@ fn no_password_is_repeated_from_the_stores_url() {
         );
         parsed.is_ok()
     });
+}
+
+#[test]
+fn any_store_url_is_read_or_refused() {
     let urls = [
         "postgresql://me@127.0.0.1,[::1]:5433/pay?connect_timeout=2&sslmode=disable",
         "postgres:///a?host=/run",
     ];
-    fuzz(300, &urls, |url| {
+    fuzz!(300, &urls, |url| {
         Server::parse(url, Path::new(".")).is_ok_and(|server| !server.to_string().is_empty())
     });
 }
