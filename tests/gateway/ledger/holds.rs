@@ -438,3 +438,27 @@ async fn a_hold_is_told_of_each_twin_that_was_paid_however_long_it_then_waited()
         ("held", &json!(a.id()), 2)
     );
 }
+
+#[tokio::test]
+async fn more_queued_calls_than_run_at_once_are_each_sent_once_after_a_freeze() {
+    let bed = Bed::started().await;
+    let (agent, ann) = (bed.agent("agent"), bed.person("ann"));
+    let mut holds = Vec::new();
+    for n in 0..40 {
+        holds.push(agent.pay(&n.to_string(), 1, n).await);
+    }
+    ann.post("/api/freeze", json!({})).await;
+    for held in &holds {
+        assert_eq!(ann.approve(held.id()).await.state(), "queued");
+    }
+    assert_eq!(bed.bank.executions(), 0);
+
+    ann.post("/api/unfreeze", json!({})).await;
+    // Both rounds find the same calls queued.
+    bed.advance(0).await;
+    bed.advance(0).await;
+    for held in &holds {
+        bed.until_state(held.id(), "succeeded").await;
+    }
+    assert_eq!(bed.bank.executions(), 40);
+}

@@ -284,3 +284,22 @@ async fn one_agents_flood_is_refused_and_others_go_on() {
         ("succeeded", 3)
     );
 }
+
+#[tokio::test]
+async fn the_gateways_own_tools_count_towards_an_agents_limits() {
+    let bed =
+        Bed::with(|bed| bed.setup.tables = "[agent_limits]\ncalls_per_minute = 2".to_owned()).await;
+    let agent = bed.mandated("agent").await;
+    for _ in 0..2 {
+        assert_eq!(
+            agent.call("lango_budget", json!({})).await.state(),
+            "succeeded"
+        );
+    }
+    assert_eq!(
+        agent.call("lango_budget", json!({})).await.codes(),
+        ["RATE_LIMITED"]
+    );
+    assert_eq!(agent.pay("a", 10, 1).await.codes(), ["RATE_LIMITED"]);
+    assert_eq!(bed.bank.executions(), 0);
+}
