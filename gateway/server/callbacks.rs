@@ -19,14 +19,17 @@ const MAX_CALLBACK_BYTES: usize = 64 * 1024;
 #[derive(Deserialize)]
 struct Address {
     route: String,
-    secret: Option<String>,
+    /// What follows the route's name: its secret, if that goes in the path, and then any suffix.
+    /// Some payment servers append a path of their own to the URL that they are given.
+    rest: Option<String>,
 }
 
 pub fn routes(app: Arc<App>) -> Router {
     let handler = post(receive).put(receive);
     Router::new()
         .route("/callbacks/{route}", handler.clone())
-        .route("/callbacks/{route}/{secret}", handler)
+        .route("/callbacks/{route}/", handler.clone())
+        .route("/callbacks/{route}/{*rest}", handler)
         .with_state(app)
 }
 
@@ -54,12 +57,15 @@ async fn receive(
         }
         Err((status, cause)) => return reject(status, "callback_malformed", &cause),
     };
-    if !route.format.proof.holds(
-        &route.secret,
-        address.secret.as_deref(),
-        &parts.headers,
-        &body,
-    ) {
+    let first_segment = address
+        .rest
+        .as_deref()
+        .and_then(|rest| rest.split('/').next());
+    if !route
+        .format
+        .proof
+        .holds(&route.secret, first_segment, &parts.headers, &body)
+    {
         return reject(
             StatusCode::UNAUTHORIZED,
             "callback_forged",

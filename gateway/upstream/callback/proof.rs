@@ -12,7 +12,7 @@ use crate::base::digest::digest;
 #[derive(Deserialize)]
 #[serde(tag = "by", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Proof {
-    /// The secret is the last part of the URL.
+    /// The secret follows the route's name in the URL.
     Path {},
     /// A header holds the secret itself.
     Secret { header: String },
@@ -60,13 +60,7 @@ impl Proof {
         body: &[u8],
     ) -> bool {
         let (expected, shown) = match self.header(secret, body) {
-            Some((name, value)) => (
-                value,
-                headers
-                    .get(name)
-                    .map(|header| header.as_bytes())
-                    .filter(|_| in_path.is_none()),
-            ),
+            Some((name, value)) => (value, headers.get(name).map(|header| header.as_bytes())),
             None => (secret.clone(), in_path.map(str::as_bytes)),
         };
         // Compare digests, so that timing does not reveal the secret's length either.

@@ -393,6 +393,35 @@ async fn forged_oversized_repeated_and_unmatched_callbacks_change_nothing_and_ar
 }
 
 #[tokio::test]
+async fn a_route_takes_any_suffix_after_its_proof() {
+    let (bed, id) = pending(|_| {}).await;
+    let anyone = bed.bearer("");
+    let with_secret = anyone.with_header("verif-hash", "test-secret");
+    let paid = payout("R1", json!(0), 100);
+    for (provider, path, status) in [
+        (&anyone, "daraja/mpesa/b2c/result".to_owned(), 401),
+        (&anyone, format!("daraja/mpesa/{IN_PATH}"), 401),
+        (&anyone, format!("daraja/{IN_PATH}x/result"), 401),
+        (&anyone, "flutterwave/test-secret/events".to_owned(), 401),
+        (&with_secret, "flutterwave/".to_owned(), 200),
+        (&with_secret, "flutterwave/v3/events".to_owned(), 200),
+    ] {
+        let reply = post(provider.clone(), &path, &paid).await;
+        assert_eq!(reply.status, status, "{path}");
+    }
+    bed.advance(0).await;
+    assert_eq!(bed.state_of(&id).await, "pending");
+
+    for suffix in ["/mpesa/b2c/result", "/", "//result?attempt=2"] {
+        let reply = post(anyone.clone(), &format!("daraja/{IN_PATH}{suffix}"), &paid).await;
+        assert_eq!(reply.status, 200, "{suffix}");
+    }
+    bed.advance(0).await;
+    assert_eq!(bed.state_of(&id).await, "succeeded");
+    assert_eq!(bed.bank.executions(), 1);
+}
+
+#[tokio::test]
 async fn a_callback_that_overtakes_the_reply_waits_for_its_call_across_a_restart() {
     let (mut bed, _) = pending(|_| {}).await;
     call_back(&bed, "daraja", payout("R2", json!(0), 200)).await;
