@@ -37,7 +37,7 @@ use crate::upstream::x402::Asset;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Use402 {
-    /// HTTP 402, except to clients known to lose their session on an HTTP error.
+    /// HTTP 402, except to hosts known to lose its reason.
     #[default]
     Auto,
     Always,

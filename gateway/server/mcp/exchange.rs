@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use uuid::Uuid;
 
 use super::handler::Handler;
-use super::{Status, StatusSlot, reply};
+use super::{Status, StatusSlot, hosts, reply};
 use crate::ledger::Refusal;
 use crate::model::audit::Subject;
 use crate::model::caller::Caller;
@@ -251,8 +251,7 @@ impl<'a> Exchange<'a> {
             .unwrap_or_else(|| reply::error(code, id, refusal))
     }
 
-    /// Whether to send this client HTTP 402. `Auto` excludes version 1 of the Python SDK, which
-    /// drops its session and the error's body on any HTTP error.
+    /// Whether to send this client HTTP 402. `Auto` excludes the hosts that would lose the reason.
     fn accepts_402(&self) -> bool {
         let settings = &self.handler.http_402;
         let mut names = self
@@ -269,9 +268,12 @@ impl<'a> Exchange<'a> {
             Use402::Never => false,
             Use402::Auto => {
                 let user_agent = self.parts.headers.get(USER_AGENT);
-                self.is_modern()
-                    || !user_agent
-                        .is_some_and(|agent| agent.as_bytes().starts_with(b"python-httpx/"))
+                let user_agent = user_agent.and_then(|value| value.to_str().ok());
+                !hosts::loses_402(
+                    user_agent.unwrap_or_default(),
+                    self.is_modern(),
+                    self.request.meta.client_info().as_ref(),
+                )
             }
         }
     }

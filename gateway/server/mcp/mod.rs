@@ -2,6 +2,7 @@
 
 mod exchange;
 mod handler;
+mod hosts;
 mod notifications;
 mod own_resources;
 mod own_tools;

@@ -57,11 +57,14 @@ pub(super) fn refused(id: Uuid, refusal: &Refusal) -> CallToolResult {
 pub(super) fn call(call: &Call, replayed: bool) -> CallToolResult {
     let result = match upstream_result(call).cloned() {
         Some(mut result) => {
-            result.content.extend(
-                call.intent
-                    .is_simulated
-                    .then(|| ContentBlock::text(SIMULATED)),
-            );
+            // The upstream's answer to a pending call can read like a success, and is out of date
+            // once the call is settled. Hosts do not show `_meta` to a model, so the state is added
+            // as text, after the upstream's own blocks.
+            if call.state == State::Pending || call.settlement.is_some() {
+                result.content.push(ContentBlock::text(call_text(call)));
+            } else if call.intent.is_simulated {
+                result.content.push(ContentBlock::text(SIMULATED));
+            }
             result
         }
         None => gateway_message(call_text(call)),

@@ -310,6 +310,8 @@ async fn clients_that_die_on_402_hear_it_in_band() {
     };
     assert_eq!(status_for("agent", "python-httpx/0.28").await, 200);
     assert_eq!(status_for("agent", "python-httpx2/1.0").await, 402);
+    assert_eq!(status_for("agent", "Visual Studio Code/1.120").await, 200);
+    assert_eq!(status_for("agent", "node").await, 402);
     assert_eq!(status_for("fragile", "node").await, 200);
     assert_eq!(status_for("sturdy", "python-httpx/0.28").await, 402);
 
@@ -322,6 +324,32 @@ async fn clients_that_die_on_402_hear_it_in_band() {
         )
         .await;
     assert_eq!((modern.status.as_u16(), bed.bank.executions()), (402, 0));
+}
+
+#[tokio::test]
+async fn hosts_that_hide_an_error_from_their_model_hear_of_a_spent_budget_in_band() {
+    let bed = Bed::started().await;
+    for (user_agent, name, version, status) in [
+        ("python-httpx2/2.18", "mcp", "0.1.0", 200),
+        ("python-httpx2/2.18", "payroll", "0.1.0", 402),
+        ("node", "Payments", "1.0.0", 200),
+        ("node", "Payments", "2.3.0", 402),
+        ("", "stdio: lango", "1.0.0", 200),
+        ("Go-http-client/1.1", "Payments", "1.0.0", 402),
+        ("Visual Studio Code - Insiders/1.121", "code", "1.121", 200),
+    ] {
+        let params = json!({
+            "name": "bank_pay",
+            "arguments": { "amount": 1001, "to": phone(1), "idempotency_key": "modern-key" },
+            "_meta": { "io.modelcontextprotocol/clientInfo": { "name": name, "version": version } },
+        });
+        let agent = bed.agent("agent").with_header("user-agent", user_agent);
+        let reply = agent.modern("tools/call", params).await;
+        assert_eq!(reply.status, status, "{user_agent} {name} {version}");
+        assert_eq!(reply.codes(), ["BUDGET_EXHAUSTED"]);
+        assert!(reply.text().contains("2026-06-01T21:00:00Z"));
+    }
+    assert_eq!(bed.bank.executions(), 0);
 }
 
 #[tokio::test]

@@ -156,6 +156,29 @@ async fn results_and_declines_arrive_intact() {
 }
 
 #[tokio::test]
+async fn a_pending_result_says_so_after_the_upstreams_own_content_and_later_says_how_it_ended() {
+    let bed = Bed::started().await;
+    let agent = bed.mandated("agent").await;
+    let answer = json!({ "status": "accepted", "reference": "R1" });
+    let call_expecting = async |headline: &str| {
+        let reply = agent.pay_noting("a", 100, 1, "pending").await;
+        let result = reply.result();
+        assert_eq!(reply.text(), answer.to_string());
+        assert_eq!(result["structuredContent"], answer);
+        assert_eq!(result["isError"], false);
+        assert_eq!(result["content"].as_array().unwrap().len(), 2);
+        let added = result["content"][1]["text"].as_str().unwrap();
+        assert!(added.starts_with(headline), "{added}");
+        reply
+    };
+    call_expecting("PENDING.").await;
+    let repeat = call_expecting("PENDING.").await;
+    bed.person("ann").settle(repeat.id(), "succeeded").await;
+    call_expecting("SUCCEEDED.").await;
+    assert_eq!(bed.bank.executions(), 1);
+}
+
+#[tokio::test]
 async fn a_person_settles_what_is_unknown_or_pending_once() {
     let bed = Bed::started().await;
     let (agent, ann) = (bed.mandated("agent").await, bed.person("ann"));

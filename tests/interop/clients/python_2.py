@@ -8,7 +8,10 @@ import sys
 import httpx2
 from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
+from mcp.types import Implementation
 from pydantic import BaseModel
+
+CLIENT_INFO = Implementation(name="lango-interop", version="1")
 
 
 def wire(model: BaseModel) -> object:
@@ -23,7 +26,7 @@ async def main(url: str, mode: str) -> None:
     headers = {"Authorization": f"Bearer {os.environ['LANGO_TOKEN']}"}
     async with (
         httpx2.AsyncClient(headers=headers, timeout=None) as http,
-        Client(streamable_http_client(url, http_client=http), mode=mode) as client,
+        Client(streamable_http_client(url, http_client=http), mode=mode, client_info=CLIENT_INFO) as client,
     ):
         listing = await client.list_tools()
         say(protocol=client.protocol_version, tools=[wire(tool) for tool in listing.tools])
