@@ -10,6 +10,7 @@ use super::proof::{ProofArgs, read_secret};
 use crate::ledger::SecretArguments;
 use crate::model::caller::Identity;
 use crate::model::effect::Effect;
+use crate::model::money::Money;
 use crate::model::reason::Reason;
 use crate::model::state::State;
 use crate::server::api::views::{
@@ -67,6 +68,10 @@ pub enum Payments {
         /// `failed` and `reversed` give the money back to its budgets
         #[arg(long = "as")]
         ended: Ended,
+        /// For an escrow or an `upto` payment: what the payee took, such as "30 USDC". The rest is
+        /// given back
+        #[arg(long)]
+        paid: Option<Money>,
         /// What you checked
         #[arg(long)]
         note: String,
@@ -178,6 +183,7 @@ impl Payments {
             Self::Settle {
                 id,
                 ended,
+                paid,
                 note,
                 evidence,
                 answer_may_come,
@@ -185,6 +191,7 @@ impl Payments {
             } => {
                 let settling = Settling {
                     ended,
+                    paid,
                     note,
                     evidence,
                     answer_may_come,

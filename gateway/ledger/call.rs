@@ -98,7 +98,7 @@ pub enum Substate {
     /// Unknown, because an unsigned callback says that it was not paid. A late answer does not
     /// settle it.
     ReportedUnpaid,
-    /// Failed with an x402 challenge. The same call with a payment attached can take its key.
+    /// Failed with a challenge for payment. The same call with a payment attached can take its key.
     PaymentRequired,
 }
 
@@ -220,13 +220,7 @@ impl Call {
             .as_ref()
             .filter(|_| self.state.keeps_money())
             .map(|payment| payment.amount.amount_minor);
-        amount.map_or(0, |amount| {
-            amount
-                - self
-                    .escrow
-                    .as_ref()
-                    .map_or(0, |escrow| escrow.returned_minor)
-        })
+        amount.map_or(0, |amount| self.less_returns(amount))
     }
 
     /// The identifiers by which providers and later calls refer to this call. They are indexed, and

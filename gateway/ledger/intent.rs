@@ -51,6 +51,7 @@ pub struct Intent {
     /// The idempotency key that the upstream is given, which a provider's callback may repeat.
     pub upstream_key: Option<String>,
     pub escrow: Option<EscrowLink>,
+    /// The attached payment, whether it came by x402 or by MPP.
     pub x402: Option<AttachedPayment>,
     /// It may move money that Lango cannot count.
     #[serde(default, skip_serializing_if = "Not::not")]

@@ -47,6 +47,7 @@ pub use rollback::{
 };
 pub use settlement::callbacks::{Callback, CallbackStatus, Notice, Relaying};
 pub use settlement::escrow::{Escrow, EscrowLink, EscrowStep, EscrowUpdate};
+pub use settlement::escrow_polls::{Poll, PolledEscrow};
 pub use settlement::outcome::{Outcome, Reply};
 pub use settlement::{ManualSettlement, ProviderReport, Settlement, Source};
 pub use tx::{CallFilter, LedgerOnly, LedgerWrites, Tx};

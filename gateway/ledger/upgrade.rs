@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::settlement::escrow_polls::schedule_poll;
 use super::{Call, CallFilter, KnownUpstream, Ledger, SecretArguments, Stored, Substate, Tx};
 use crate::base::clock::after;
 use crate::model::state::State;
@@ -68,9 +69,12 @@ impl Ledger {
             .iter()
             .find(|known| known.is_or_was(&intent.upstream));
         intent.is_unmetered = !intent.has_manifest;
+        let is_sandbox = upstream.is_some_and(|known| known.is_simulated);
         intent.is_simulated = match &intent.x402 {
-            Some(terms) => test_assets.contains(&terms.asset),
-            None => upstream.is_some_and(|known| known.is_simulated),
+            // No manifest could then say that a write moves no money, so whatever paid for one, the
+            // write itself may have moved real money.
+            Some(terms) => test_assets.contains(&terms.asset) && (terms.is_keyless || is_sandbox),
+            None => is_sandbox,
         };
         // Format 1 recorded no endpoint. The votes are taken to be for the one that is configured
         // at the upgrade.
@@ -88,7 +92,9 @@ impl Ledger {
             old.sent && old.reasons.iter().any(|reason| reason.is(substate.code()))
         };
         call.substate = substates.into_iter().find(has);
+        let next_poll_at = call.next_poll(now);
         if is_simulated
+            || next_poll_at.is_some()
             || call.substate.is_some()
             || old.state.is_open()
             || now < after(old.created_at, LOOKED_BACK)
@@ -96,6 +102,7 @@ impl Ledger {
             super::admission::totals::count_in_new_counters(tx, old)?;
             self.write(tx, Some(old), &call)?;
             tx.writes().update_fingerprints(&call)?;
+            schedule_poll(tx, &call, next_poll_at)?;
         }
         Ok(())
     }

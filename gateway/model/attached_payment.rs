@@ -14,4 +14,7 @@ pub struct AttachedPayment {
     pub valid_before: u64,
     /// The payment was attached to a read, which has no idempotency key.
     pub is_keyless: bool,
+    /// The amount is the most that the seller may take, as in x402's `upto`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_maximum: bool,
 }

@@ -47,7 +47,9 @@ fn gap(context: &PipelineContext, intent: &Intent) -> Option<Reason> {
     if intent.x402.as_ref().is_some_and(|terms| {
         i128::from(terms.valid_before) <= context.ledger.clock.now().as_second().into()
     }) {
-        return Some(Code::InvalidPayment.because("The x402 payment has expired. Sign it afresh."));
+        return Some(
+            Code::InvalidPayment.because("The attached payment has expired. Sign it afresh."),
+        );
     }
     let currency = payment.amount.currency;
     if !context.profile.limits.contains_key(&currency) {

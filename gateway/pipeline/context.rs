@@ -14,8 +14,8 @@ use crate::model::profile::Profile;
 use crate::model::reason::Code;
 use crate::policy::LivePolicy;
 use crate::store::LedgerHandle;
+use crate::upstream::attached::Asset;
 use crate::upstream::catalog::Registry;
-use crate::upstream::x402::Asset;
 
 pub struct PipelineContext {
     pub ledger: Arc<LedgerHandle>,

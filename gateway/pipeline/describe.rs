@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use rmcp::model::JsonObject;
 use uuid::Uuid;
 
 use super::{CallRequest, Entry, PipelineContext, Relay, Stop, escrow, missing_scope, routing};
@@ -13,8 +13,8 @@ use crate::model::effect::Effect;
 use crate::model::reason::{Code, Reason};
 use crate::model::scope;
 use crate::policy::ToolInput;
+use crate::upstream::attached;
 use crate::upstream::catalog::{Checked, KEY_ARGUMENT, Method, Tool};
-use crate::upstream::x402;
 
 pub(super) struct Described {
     pub tool: Arc<Tool>,
@@ -149,8 +149,8 @@ fn new(
         endpoint: tool.upstream.settings.endpoint_digest.clone(),
         former_upstream: None,
     };
-    if let Some(attached) = relay.meta.get(x402::PAYMENT_KEY) {
-        attach(context, &tool, attached, &mut intent)?;
+    if attached::payments_in(&relay.meta).next().is_some() {
+        attach(context, &tool, &relay.meta, &mut intent)?;
     }
     if intent.effect.is_side_effect() {
         // A second round would be a second send, and an answer from the agent's client approves
@@ -187,30 +187,30 @@ fn new(
     })
 }
 
-/// An x402 payment makes a `pay` of whatever call it comes with.
+/// An attached payment makes a `pay` of whatever call it comes with.
 fn attach(
     context: &PipelineContext,
     tool: &Tool,
-    attached: &Value,
+    meta: &JsonObject,
     intent: &mut Intent,
 ) -> Result<(), Reason> {
     if tool.method != Method::CallTool {
-        return Err(x402::unmeterable("only a tool call can carry one"));
+        return Err(attached::unmeterable("only a tool call can carry one"));
     }
     if matches!(intent.effect, Effect::Pay | Effect::Collect) || tool.spec.escrow.is_some() {
-        return Err(x402::unmeterable(
+        return Err(attached::unmeterable(
             "this tool moves money of its own, and one call is one payment",
         ));
     }
-    let (payment, terms) = x402::meter(attached, &context.x402_assets, intent.key.is_none())?;
+    let (payment, terms) = attached::meter(meta, &context.x402_assets, intent.key.is_none())?;
     intent
         .key
         .get_or_insert_with(|| format!("x402-{}", &digest([&terms.nonce])[..32]));
-    (intent.effect, intent.rail) = (Effect::Pay, Some(x402::RAIL.to_owned()));
+    (intent.effect, intent.rail) = (Effect::Pay, Some(attached::RAIL.to_owned()));
     // The signature is what pays, wherever it is sent.
-    let is_test_asset = x402::test_assets(&context.x402_assets).contains(&terms.asset);
+    let is_test_asset = attached::test_assets(&context.x402_assets).contains(&terms.asset);
     if is_test_asset && intent.is_unmetered && !intent.is_simulated {
-        return Err(x402::unmeterable(
+        return Err(attached::unmeterable(
             "it is in a test asset, and this tool may move real money",
         ));
     }

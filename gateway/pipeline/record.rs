@@ -15,7 +15,7 @@ use crate::model::audit::{Event, Kind};
 use crate::model::reason::Code;
 use crate::model::state::State;
 use crate::upstream::connection::{Delivery, LATE_ANSWER_WAIT};
-use crate::upstream::{manifest, x402};
+use crate::upstream::{attached, manifest};
 
 pub(super) async fn record(
     context: Arc<PipelineContext>,
@@ -164,15 +164,19 @@ fn outcome_of(call: &Described, delivery: Delivery) -> Outcome {
     let mut reasons = Vec::from_iter(response.reason(call));
     let result = match response {
         UpstreamResponse::Result(result) => tool_result(&result).cloned(),
+        UpstreamResponse::Error(error) if intent.currency().is_none() => {
+            attached::challenge::as_result(&error)
+        }
         UpstreamResponse::Error(_) | UpstreamResponse::Nothing(_) => None,
     };
     let mut substate = None;
     let (state, reference) = match &result {
-        result if intent.x402.is_some() => x402::outcome(result.as_ref()),
-        Some(result) if intent.currency().is_none() && x402::is_challenge(result) => {
+        result if intent.x402.is_some() => attached::outcome(result.as_ref()),
+        Some(result) if intent.currency().is_none() && attached::challenge::is_in(result) => {
+            reasons.clear();
             reasons.push(
                 Code::PaymentRequired
-                    .because("Repeat this call, under the same key, with an x402 payment."),
+                    .because("Repeat this call, under the same key, with a payment attached."),
             );
             substate = Some(Substate::PaymentRequired);
             (State::Failed, None)

@@ -10,7 +10,7 @@ use crate::base::redact::Redactor;
 use crate::model::reason::{Code, Reason};
 use crate::upstream::catalog::Method;
 use crate::upstream::connection::{Delivery, Lost, NotSent};
-use crate::upstream::{manifest, x402};
+use crate::upstream::{attached, manifest};
 
 pub enum UpstreamResponse {
     /// Of the kind that was asked for, or for a read, a request for more input.
@@ -118,21 +118,16 @@ fn failure(call: &Described, cause: &str) -> Reason {
     ))
 }
 
-/// Knows what the tool's redactor does, and this call's secret arguments and x402 signature.
+/// Knows what the tool's redactor does, and this call's secret arguments and payment signatures.
 pub(super) fn redactor<'a>(
     call: &'a Described,
     answer: Option<&manifest::Answer<'_>>,
 ) -> Cow<'a, Redactor> {
     let mut redactor = call.tool.redactor(answer);
-    let signature = call
-        .relay
-        .meta
-        .get(x402::PAYMENT_KEY)
-        .map(|attached| &attached["payload"]["signature"]);
     call.secrets
         .0
         .values()
-        .chain(signature)
+        .chain(attached::signatures(&call.relay.meta))
         .for_each(|secret| redactor.to_mut().add_value(secret));
     redactor
 }

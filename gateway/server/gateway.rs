@@ -109,7 +109,7 @@ impl Gateway {
             &store,
             ledger.clone(),
             upstreams.iter().map(known_upstream).collect(),
-            crate::upstream::x402::test_assets(&x402_assets),
+            crate::upstream::attached::test_assets(&x402_assets),
             started,
             &clock,
         )

@@ -13,9 +13,9 @@ use crate::base::source::Source;
 use crate::ledger::Callback;
 use crate::model::state::State;
 use crate::server::mcp::screen::screen;
+use crate::upstream::attached;
 use crate::upstream::callback::{Format, Route};
 use crate::upstream::manifest::{Answer, Manifest};
-use crate::upstream::x402;
 
 const MESSAGES: [&str; 3] = [
     r#"{"jsonrpc":"2.0","id":7,"method":"tools/call","params":{"name":"pay","arguments":{"amount":10.50,"to":"\u002b254"}}}"#,
@@ -88,10 +88,13 @@ fn the_screen_names_the_tool_that_a_parser_would_call() {
 
 #[test]
 fn a_changed_x402_payment_is_refused_or_meters_the_same() {
-    let assets: BTreeMap<String, Vec<x402::Asset>> =
+    let assets: BTreeMap<String, Vec<attached::Asset>> =
         Source::new("assets", shipped::X402_ASSETS).toml().unwrap();
     let assets: Vec<_> = assets.into_values().flatten().collect();
-    let meter = |text: &str| x402::meter(&serde_json::from_str(text).ok()?, &assets, true).ok();
+    let meter = |text: &str| {
+        let meta = [("x402/payment".to_owned(), serde_json::from_str(text).ok()?)];
+        attached::meter(&meta.into_iter().collect(), &assets, true).ok()
+    };
     let signed = meter(PAYMENT);
     let first_version = PAYMENT.replace(":2,", r#":1,"scheme":"exact","network":"base-sepolia","#);
     fuzz!(200, &[PAYMENT, &first_version], |text| {

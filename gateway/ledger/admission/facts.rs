@@ -88,7 +88,7 @@ impl Ledger {
                     || !call.intent.asks_the_same_as(intent) =>
             {
                 let reason = Code::PaymentReused
-                    .because("This x402 payment was already attached to another call.");
+                    .because("This payment was already attached to another call.");
                 return Ok(Lookup::Conflict(reason.into()));
             }
             Some(call) => Some(self.apply_deadlines(tx, call, now)?),
@@ -101,7 +101,9 @@ impl Ledger {
             // it, so nothing is audited.
             Some(call) if call.id() == intent.id => return Ok(Lookup::Replay(Box::new(call))),
             Some(call) if call.yields_key_to(intent) => (None, Some(call.id())),
-            Some(call) if call.intent.asks_the_same_as(intent) => {
+            Some(call)
+                if call.intent.asks_the_same_as(intent) || call.is_repeated_unpaid_by(intent) =>
+            {
                 self.audit_or_count(tx, &call.event(audit::Kind::Replayed, now), now)?;
                 return Ok(Lookup::Replay(Box::new(call)));
             }
@@ -116,12 +118,19 @@ impl Ledger {
             return Ok(Lookup::Conflict(reason.into()));
         }
         let hold = approved.as_deref();
+        // The hold keeps its payment while a challenge is fetched, and so its twins and mandate.
+        let unpaid_hold = hold.filter(|hold| hold.is_repeated_unpaid_by(intent));
         let Duplicates {
             own,
             anothers,
             most_serious,
             repeats,
-        } = duplicates::find(tx, intent, hold, now)?;
+        } = duplicates::find(
+            tx,
+            unpaid_hold.map_or(intent, |hold| &hold.intent),
+            hold,
+            now,
+        )?;
         let totals = self.totals(tx, intent, hold, now)?;
         let facts = Facts {
             history: History {
@@ -132,7 +141,7 @@ impl Ledger {
             },
             twin: most_serious,
             coverage: match hold {
-                Some(hold) if hold.mandate.is_some() => Coverage::None,
+                Some(hold) if hold.mandate.is_some() || unpaid_hold.is_some() => Coverage::None,
                 _ => Coverage::of(tx, intent, now)?,
             },
             is_recheck: hold.is_some(),
@@ -171,10 +180,22 @@ impl Ledger {
 }
 
 impl Call {
-    /// Whether this is an approved hold, and `intent` is its recheck or brings its signature.
+    /// Whether this is an approved hold, and `intent` is its recheck, brings its signature, or
+    /// fetches the challenge to sign.
     fn is_approved_hold_for(&self, intent: &Intent) -> bool {
         let brings_signature = intent.x402.is_some() && self.intent.asks_the_same_as(intent);
-        self.state == State::Queued && (self.id() == intent.id || brings_signature)
+        self.state == State::Queued
+            && (self.id() == intent.id || brings_signature || self.is_repeated_unpaid_by(intent))
+    }
+
+    /// Whether `intent` is this paid write without its payment. A wallet starts every attempt so,
+    /// and signs only what it is then challenged for. A challenge can expire before people have
+    /// decided, so an approved write is sent unpaid to fetch a new one, and `Ledger::record` queues
+    /// it again.
+    fn is_repeated_unpaid_by(&self, intent: &Intent) -> bool {
+        self.intent.is_paid_write()
+            && intent.x402.is_none()
+            && self.intent.calls_the_same_as(intent)
     }
 
     /// Two failures leave their key to the attempt that follows from them: a rail that could not

@@ -191,7 +191,7 @@ impl Ledger {
             .filter(|held| held.id != intent.id)
         {
             Some(held) => Arc::new(Intent {
-                x402: intent.x402.clone(),
+                x402: intent.x402.clone().or_else(|| held.x402.clone()),
                 endpoint: intent.endpoint.clone(),
                 ..(**held).clone()
             }),

@@ -310,10 +310,9 @@ impl Call {
 
     /// Whether something is yet to be sent, learnt or paid out.
     fn is_open(&self) -> bool {
-        let holds_money = self
-            .escrow
-            .as_ref()
-            .is_some_and(|escrow| escrow.captured_minor < self.standing_minor());
+        let holds_money = self.escrow.as_ref().is_some_and(|escrow| {
+            escrow.captured_minor < self.standing_minor() && !self.is_settled_in_part()
+        });
         self.state.is_open() || self.check.is_some() || holds_money
     }
 

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use uuid::Uuid;
 
+use super::escrow_polls::schedule_poll;
 use crate::ledger::{Call, Ledger, StoreError, Stored, Tx};
 use crate::model::audit;
 use crate::model::money::Money;
@@ -39,9 +40,26 @@ pub struct Escrow {
     pub id: String,
     pub disputes: Vec<String>,
     /// The captures that went through the gateway, by call.
-    captures: BTreeMap<Uuid, i64>,
+    pub(super) captures: BTreeMap<Uuid, i64>,
     pub captured_minor: i64,
     pub returned_minor: i64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_poll_at: Option<Timestamp>,
+}
+
+impl Escrow {
+    /// Takes in a balance of an escrow that was opened for `amount`. Only what is neither held nor
+    /// captured has returned, so nothing returns without `held`.
+    pub(super) fn apply_balance(&mut self, amount: i64, held: Option<i64>, captured: i64) {
+        // Keep the maximum: some servers subtract refunds from the captured figure, and that must
+        // not free budget.
+        let captured_here = self.captures.values().sum();
+        self.captured_minor = self.captured_minor.max(captured).max(captured_here);
+        let uncaptured = (amount - self.captured_minor).max(0);
+        let returned = held.map_or(0, |held| uncaptured - held);
+        // Answers can arrive out of order. A capture that is reported late is charged again.
+        self.returned_minor = self.returned_minor.max(returned).min(uncaptured);
+    }
 }
 
 /// Links a later step to its escrow, with the amount and payee that the step's arguments do not
@@ -98,6 +116,7 @@ impl Ledger {
         update: EscrowUpdate,
         now: Timestamp,
     ) -> Stored<()> {
+        let cause = json!({ "by_call": step.id() });
         let Some(link) = &step.intent.escrow else {
             let Some(id) = update
                 .id
@@ -105,16 +124,12 @@ impl Ledger {
             else {
                 return Ok(());
             };
-            return self.keep_escrow(
-                tx,
-                step,
-                Escrow {
-                    id,
-                    ..Escrow::default()
-                },
-                step,
-                now,
-            );
+            let escrow = Escrow {
+                id,
+                ..Escrow::default()
+            };
+            let opening = self.keep_escrow(tx, step, escrow, cause, now)?;
+            return schedule_poll(tx, &opening, opening.next_poll(now));
         };
         let opening = tx.call(link.call)?.ok_or(StoreError::Missing {
             kind: "call",
@@ -138,46 +153,44 @@ impl Ledger {
         escrow.captures.extend(
             (link.step == EscrowStep::Capture).then(|| (step.id(), link.amount.amount_minor)),
         );
-        // Keep the maximum: some servers subtract refunds from the captured figure, and that must
-        // not free budget.
-        let captured_here = escrow.captures.values().sum();
-        escrow.captured_minor = escrow
-            .captured_minor
-            .max(stated.map_or(0, |(_, it)| it))
-            .max(captured_here);
-        if let (Some((held, _)), EscrowStep::Capture | EscrowStep::Release | EscrowStep::Resolve) =
-            (stated, link.step)
-        {
-            let returned = payment.amount.amount_minor - held - escrow.captured_minor;
-            escrow.returned_minor = escrow.returned_minor.max(returned);
-        }
-        // Answers can arrive out of order. A capture that is reported late is charged again.
-        let uncaptured = (payment.amount.amount_minor - escrow.captured_minor).max(0);
-        escrow.returned_minor = escrow.returned_minor.min(uncaptured);
-        self.keep_escrow(tx, &opening, escrow, step, now)
+        let may_return_money = matches!(
+            link.step,
+            EscrowStep::Capture | EscrowStep::Release | EscrowStep::Resolve
+        );
+        let (held, captured) = stated.unzip();
+        escrow.apply_balance(
+            payment.amount.amount_minor,
+            held.filter(|_| may_return_money),
+            captured.unwrap_or(0),
+        );
+        let opening = self.keep_escrow(tx, &opening, escrow, cause, now)?;
+        // If the answer left out what the step did to the balance, ask at once.
+        let is_urgent = may_return_money && stated.is_none();
+        let next_poll_at = opening
+            .next_poll(now)
+            .map(|at| if is_urgent { now } else { at });
+        schedule_poll(tx, &opening, next_poll_at)
     }
 
-    fn keep_escrow(
+    /// Stores an escrow if it has changed. `cause` is an object, for the audit record.
+    pub(super) fn keep_escrow(
         &self,
         tx: &mut dyn Tx,
         opening: &Call,
         escrow: Escrow,
-        step: &Call,
+        mut cause: Value,
         now: Timestamp,
-    ) -> Stored<()> {
+    ) -> Stored<Call> {
         if opening.escrow.as_ref() == Some(&escrow) {
-            return Ok(());
+            return Ok(opening.clone());
         }
-        let detail = json!({
-            "by_call": step.id(),
-            "captured_minor": escrow.captured_minor,
-            "returned_minor": escrow.returned_minor,
-        });
+        cause["captured_minor"] = escrow.captured_minor.into();
+        cause["returned_minor"] = escrow.returned_minor.into();
         let next = Call {
             escrow: Some(escrow),
             ..opening.clone()
         };
-        let event = next.event(audit::Kind::Escrow, now).with(detail);
-        self.commit(tx, Some(opening), next, &event).map(drop)
+        let event = next.event(audit::Kind::Escrow, now).with(cause);
+        self.commit(tx, Some(opening), next, &event)
     }
 }

@@ -3,6 +3,8 @@
 
 pub mod callbacks;
 pub mod escrow;
+pub mod escrow_polls;
+mod in_part;
 pub mod outcome;
 pub mod status_checks;
 
@@ -16,6 +18,7 @@ use super::holds::wrong_state;
 use super::{Call, CommandResult, Ledger, Stored, Substate, Tx, or_refuse};
 use crate::model::audit;
 use crate::model::caller::Identity;
+use crate::model::money::Money;
 use crate::model::payment::Figures;
 use crate::model::proof::Proof;
 use crate::model::reason::{Code, Reason};
@@ -45,12 +48,17 @@ pub struct Settlement {
     /// The provider has since said the same as the person.
     #[serde(default)]
     pub is_confirmed: bool,
+    /// For a call that a person settled in part: what its payee took.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paid: Option<Money>,
 }
 
 /// What a person found when they checked with the provider.
 pub struct ManualSettlement {
     /// `Succeeded`, `Failed` or `Reversed`.
     pub state: State,
+    /// What the payee took, where that may be less than the call's amount.
+    pub paid: Option<Money>,
     pub by: Identity,
     /// Needed to give money back.
     pub proof: Option<Proof>,
@@ -63,8 +71,8 @@ pub struct ManualSettlement {
 impl ManualSettlement {
     /// An ending that frees budget could be used to overspend, so it takes the same proof as an
     /// approval.
-    pub fn needs_proof(ending: State) -> bool {
-        !ending.keeps_money()
+    pub fn needs_proof(ending: State, paid: Option<Money>) -> bool {
+        !ending.keeps_money() || paid.is_some()
     }
 }
 
@@ -158,6 +166,7 @@ impl Ledger {
     ) -> CommandResult<Call> {
         let ManualSettlement {
             state,
+            paid,
             by,
             proof,
             note,
@@ -170,7 +179,9 @@ impl Ledger {
                 Code::WrongState.because("A step of an escrow is undone only by another step.")
             ));
         }
-        if !call.settleable_as().contains(&state) {
+        if let Some(paid) = paid {
+            or_refuse!(call.check_paid(state, paid));
+        } else if !call.settleable_as().contains(&state) {
             return Ok(Err(wrong_state(&call, &format!("settled as {state}"))));
         }
         if call.intent.caller.stands_for(tx, &by, now)? {
@@ -178,13 +189,14 @@ impl Ledger {
                 "The requester cannot settle its own call. Ask someone else.",
             )));
         }
-        if proof.is_none() && ManualSettlement::needs_proof(state) {
+        let frees_money = ManualSettlement::needs_proof(state, paid);
+        if proof.is_none() && frees_money {
             return Ok(Err(Code::ProofRequired.because(
                 "Giving money back takes fresh proof that you are there.",
             )));
         }
         let awaited_until = call.answer_awaited(now);
-        if let Some(until) = awaited_until.filter(|_| !state.keeps_money() && !answer_may_come) {
+        if let Some(until) = awaited_until.filter(|_| frees_money && !answer_may_come) {
             return Ok(Err(Code::AnswerAwaited.because(format!(
                 "This call timed out, but its upstream may still be making the payment. Lango listens for the answer \
                  until {until:.0}. Wait until then: if the call is settled as {state} now, it may be paid twice."
@@ -194,10 +206,11 @@ impl Ledger {
             answer_awaited_until: awaited_until,
             ..call
         };
+        let in_part = paid.map_or(String::new(), |paid| format!(", and {paid} was paid"));
         let transition = Transition::to(
             state,
             Code::Settled,
-            format!("A person checked with the provider: this call is {state}."),
+            format!("A person checked with the provider: this call is {state}{in_part}."),
         );
         let (source, note) = (Source::Person, Some(note));
         let settlement = Settlement {
@@ -209,6 +222,7 @@ impl Ledger {
             evidence,
             was: call.state,
             is_confirmed: false,
+            paid,
         };
         self.conclude(tx, &call, transition, settlement).map(Ok)
     }
@@ -232,6 +246,7 @@ impl Ledger {
                 evidence,
                 was,
                 is_confirmed: false,
+                paid: None,
             };
             return self.conclude(tx, &call, transition, settlement);
         }
@@ -274,9 +289,10 @@ impl Ledger {
         let mut detail = json!({ "source": how.source, "was": how.was });
         if how.source != Source::Person {
             next.answer_awaited_until = None;
-        } else if next.answer_awaited_until.is_some() && !state.keeps_money() {
+        } else if next.answer_awaited_until.is_some() && how.proof.is_some() {
             detail["answer_may_come"] = true.into();
         }
+        how.paid.inspect(|paid| detail["paid"] = json!(paid));
         how.proof.inspect(|proof| detail["proof"] = json!(proof));
         let mut event = (next.event(kind, how.at).with(detail))
             .with_personal(json!({ "note": how.note, "evidence": how.evidence }));

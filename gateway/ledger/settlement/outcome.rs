@@ -113,6 +113,18 @@ impl Ledger {
                     ..call.moved_to(state, vec![reason], now)
                 }
             }
+            // An approved, paid write was sent without a signature, to fetch a challenge.
+            Outcome::Sent { reasons, reply, .. }
+                if call.state == State::Dispatched
+                    && call.intent.x402.is_some()
+                    && reply.substate == Some(Substate::PaymentRequired) =>
+            {
+                Call {
+                    sent: false,
+                    result: reply.result,
+                    ..call.moved_to(State::Queued, reasons, now)
+                }
+            }
             Outcome::Sent {
                 state,
                 reasons,
@@ -131,7 +143,8 @@ impl Ledger {
                     (has_status_tool && !state.is_reported_end()).then(|| Check::first(now));
                 update = escrow;
                 Call {
-                    substate,
+                    // A late challenge ends a paid call for good, so that its nonces stay its own.
+                    substate: substate.filter(|_| call.intent.x402.is_none()),
                     result,
                     reference,
                     unredacted_reference,

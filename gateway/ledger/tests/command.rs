@@ -115,6 +115,11 @@ pub enum Command {
     Callback(usize, Report),
     ClaimChecks,
     Checked(Claim, Request, Report, EscrowFigures),
+    ClaimPoll,
+    /// A poll lists the escrow of this call, with what it was opened for, holds and has captured.
+    Polled(usize, i64, (i64, i64)),
+    /// A person says what the payee took.
+    SettleInPart(usize, i64, &'static str),
     Freeze,
     Unfreeze,
     Sweep,

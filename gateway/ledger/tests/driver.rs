@@ -13,8 +13,8 @@ use super::setup::{
 };
 use crate::ledger::{
     self, Admission, Call, Callback, CallbackStatus, Clearance, Consent, EscrowUpdate, Facts,
-    Ledger, ManualSettlement, Notice, Outcome, Plan, ProviderReport, Refusal, SecretArguments,
-    Source, Stored, Substate, Tx,
+    Ledger, ManualSettlement, Notice, Outcome, Plan, Poll, PolledEscrow, ProviderReport, Refusal,
+    SecretArguments, Source, Stored, Substate, Tx,
 };
 use crate::model::audit::Evidence;
 use crate::model::caller::Identity;
@@ -59,15 +59,30 @@ pub fn run(
                 .map(done)?
         }
         Command::Settle(call, state, person) => {
+            yes_or_no(ledger.settle(tx, id(call), by_hand(state, person), now)?)
+        }
+        Command::SettleInPart(call, paid, person) => {
             let settlement = ManualSettlement {
-                state,
-                by: Identity::new(person),
-                proof: Some(PROOF),
-                note: "seen".to_owned(),
-                evidence: None,
-                answer_may_come: true,
+                paid: Some(kes(paid)),
+                ..by_hand(State::Succeeded, person)
             };
             yes_or_no(ledger.settle(tx, id(call), settlement, now)?)
+        }
+        Command::ClaimPoll => ledger
+            .claim_escrow_poll(tx, &[UPSTREAM.to_owned()].into(), now)
+            .map(done)?,
+        Command::Polled(call, amount, held_and_captured) => {
+            let poll = Poll {
+                upstream: UPSTREAM.to_owned(),
+                endpoint: String::new(),
+                asked_at: now,
+            };
+            let listed = PolledEscrow {
+                id: call.to_string(),
+                amount: kes(amount),
+                held_and_captured,
+            };
+            ledger.escrow_polled(tx, &poll, &listed, now).map(done)?
         }
         Command::Callback(call, report) => {
             ledger.receive(tx, &callback(call, report, now))?;
@@ -95,6 +110,18 @@ pub fn run(
         }
     };
     Ok((response, claimed))
+}
+
+fn by_hand(state: State, person: &str) -> ManualSettlement {
+    ManualSettlement {
+        state,
+        paid: None,
+        by: Identity::new(person),
+        proof: Some(PROOF),
+        note: "seen".to_owned(),
+        evidence: None,
+        answer_may_come: true,
+    }
 }
 
 fn done<T>(_: T) -> Response {

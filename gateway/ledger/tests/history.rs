@@ -58,6 +58,10 @@ pub enum Action {
     Callback(Pick, Report),
     ClaimChecks,
     AnswerCheck(Pick, Report, EscrowFigures),
+    ClaimPoll,
+    /// A poll's figures, and whether it states another amount than the escrow's.
+    AnswerPoll(Pick, (i64, i64), bool),
+    SettleInPart(Pick, i64, &'static str),
     /// A free read, whose record follows with a later commit.
     Read,
     Freeze,
@@ -109,8 +113,12 @@ fn request() -> impl Strategy<Value = Request> {
 }
 
 /// The figures need not agree with earlier ones, since answers can arrive out of order.
+fn held_and_captured() -> impl Strategy<Value = (i64, i64)> {
+    (select(&[0, 0, 50]), select(&[0, 0, 50, 100]))
+}
+
 fn escrow_figures() -> impl Strategy<Value = EscrowFigures> {
-    proptest::option::weighted(0.8, (select(&[0, 0, 50]), select(&[0, 0, 50, 100])))
+    proptest::option::weighted(0.8, held_and_captured())
 }
 
 fn answer() -> impl Strategy<Value = Answer> {
@@ -157,6 +165,11 @@ fn action() -> impl Strategy<Value = Action> {
         4 => Just(Action::ClaimChecks),
         5 => (pick(), report(), escrow_figures())
             .prop_map(|(claim, report, figures)| Action::AnswerCheck(claim, report, figures)),
+        1 => Just(Action::ClaimPoll),
+        4 => (pick(), held_and_captured(), weighted(0.15))
+            .prop_map(|(call, figures, is_other)| Action::AnswerPoll(call, figures, is_other)),
+        3 => (pick(), select(&[20, 50, 100, 300]), person())
+            .prop_map(|(call, paid, person)| Action::SettleInPart(call, paid, person)),
         3 => Just(Action::Read),
         3 => weighted(0.12).prop_map(|freezes| if freezes { Action::Freeze } else { Action::Unfreeze }),
         2 => Just(Action::Sweep),

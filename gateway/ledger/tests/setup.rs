@@ -165,6 +165,7 @@ pub fn intent(call: usize, request: &Request) -> Arc<Intent> {
         nonce: format!("nonce {nonce}"),
         valid_before: 0,
         is_keyless: request.tool == Tool::PaidRead,
+        is_maximum: request.tool == Tool::PaidRead,
     });
     let tool = format!("{:?}", request.tool);
     let arguments = [

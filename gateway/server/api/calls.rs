@@ -251,6 +251,7 @@ pub(super) async fn settle(
     let id = id_in(target)?;
     let Settling {
         ended,
+        paid,
         note,
         evidence,
         answer_may_come,
@@ -260,7 +261,7 @@ pub(super) async fn settle(
         .iter()
         .chain([&note])
         .try_for_each(|text| check_note(text, 1))?;
-    let proof = if ManualSettlement::needs_proof(ended.into()) {
+    let proof = if ManualSettlement::needs_proof(ended.into(), paid) {
         Some(
             prove(&admin.app().identity, &admin.person, proof)
                 .await?
@@ -271,6 +272,7 @@ pub(super) async fn settle(
     };
     let manual = ManualSettlement {
         state: ended.into(),
+        paid,
         by: admin.person.id.clone(),
         proof,
         note,

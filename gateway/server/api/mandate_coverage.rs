@@ -5,8 +5,8 @@ use crate::model::effect::Effect;
 use crate::model::mandate::Terms;
 use crate::model::money::Currency;
 use crate::server::App;
+use crate::upstream::attached;
 use crate::upstream::catalog::Tool;
-use crate::upstream::x402;
 
 pub(super) struct Coverage {
     /// At least one of the mandate's tools pays out, and so draws on its total.
@@ -27,7 +27,7 @@ impl Coverage {
             .profile
             .rails
             .iter()
-            .any(|rail| rail == x402::RAIL)
+            .any(|rail| rail == attached::RAIL)
             && app
                 .pipeline
                 .x402_assets

@@ -123,7 +123,7 @@ fn check_enforceable(
     let takes_attached_payments = profile
         .rails
         .iter()
-        .any(|rail| rail == crate::upstream::x402::RAIL);
+        .any(|rail| rail == crate::upstream::attached::RAIL);
     match only {
         Some(UpstreamSettings {
             name,

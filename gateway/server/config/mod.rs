@@ -28,10 +28,10 @@ use crate::model::profile::Profile;
 use crate::model::proof::ProofRules;
 use crate::pipeline::AgentLimits;
 use crate::policy::{Bundle, Policy, refuse_misplaced};
+use crate::upstream::attached::Asset;
 use crate::upstream::callback::Routes;
 use crate::upstream::catalog::signatures::pinned_signatures;
 use crate::upstream::connection::UpstreamSettings;
-use crate::upstream::x402::Asset;
 
 /// Whether an exhausted budget is reported as HTTP 402 or inside a tool result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]

@@ -22,7 +22,11 @@ pub fn section(request: &AuthenticatedRequest, call: &CallView, marker: &Markup)
             section {
                 @if call.state.is_reported_end() {
                     details open[request.field("action") == "settle"] {
-                        summary { @if is_correction { "Correct this settlement" } @else { "Record a reversal" } }
+                        summary {
+                            @if is_correction { "Correct this settlement" }
+                            @else if is_divisible(call) { "Record a reversal, or a payment in part" }
+                            @else { "Record a reversal" }
+                        }
                         (form(request, call, marker, if is_correction { "Correct it" } else { "Settle" }))
                     }
                 } @else {
@@ -42,6 +46,10 @@ fn ending(call: &CallView) -> &'static str {
     } else {
         ""
     }
+}
+
+fn is_divisible(call: &CallView) -> bool {
+    call.returned.is_some() && call.state.keeps_money()
 }
 
 fn choice(call: &CallView, ending: State) -> String {
@@ -65,18 +73,25 @@ fn choice(call: &CallView, ending: State) -> String {
 }
 
 fn form(request: &AuthenticatedRequest, call: &CallView, marker: &Markup, button: &str) -> Markup {
+    let mut endings = call.settleable_as.clone();
+    if is_divisible(call) && !endings.contains(&State::Succeeded) {
+        endings.insert(0, State::Succeeded);
+    }
     let inside = html! {
         (marker)
         input type="hidden" name="replaces" value=(ending(call));
         fieldset {
             legend { "What does the provider say?" }
-            @for ending in &call.settleable_as {
+            @for ending in &endings {
                 label.choice {
                     @let is_chosen = request.field("as") == <&str>::from(ending);
                     input type="radio" name="as" value=(ending) required checked[is_chosen];
                     (choice(call, *ending))
                 }
             }
+        }
+        @if is_divisible(call) {
+            (input(request, "If it succeeded only in part: what the payee took", "paid", "Such as 30 USDC. The rest is given back to the budgets.", false))
         }
         @if let Some(until) = call.answer_awaited_until {
             div.alert.warn {
@@ -110,6 +125,11 @@ pub async fn settle(request: &AuthenticatedRequest, id: &str) -> Reply<CallView>
     }
     let settling = Settling {
         ended,
+        paid: request
+            .filled("paid")
+            .map(str::parse)
+            .transpose()
+            .map_err(invalid)?,
         note: request.field("note").to_owned(),
         evidence: request.filled("evidence").map(str::to_owned),
         answer_may_come: request.filled("answer_may_come").is_some(),

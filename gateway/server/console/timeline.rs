@@ -50,7 +50,10 @@ fn describe(entry: &TimelineEntry, earlier: &[TimelineEntry], later: &[TimelineE
         "revoked" => "An approval was withdrawn with its account".to_owned(),
         "replayed" => "The agent asked again".to_owned(),
         "closed" => format!("Ended as {state}"),
-        "settled" => format!("Settled as {state}"),
+        "settled" => match entry.detail["paid"].as_str() {
+            Some(paid) => format!("Settled in part: {paid} was paid"),
+            None => format!("Settled as {state}"),
+        },
         "handed_over" => "Left for a person to settle".to_owned(),
         "escrow" => "Its escrow changed".to_owned(),
         other => other.replace('_', " "),

@@ -2,6 +2,7 @@
 //! retention and audit checkpoints.
 
 mod backlog;
+mod escrows;
 pub mod notify;
 pub mod policy_reload;
 mod queued;

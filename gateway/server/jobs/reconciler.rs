@@ -1,13 +1,18 @@
-//! Reconciles sent calls: matches callbacks to them, polls status tools, and relays callbacks.
+//! Reconciles sent calls: matches callbacks to them, polls status tools and open escrows, and relays
+//! callbacks.
 
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use rmcp::model::{CallToolRequestParams, ClientRequest, Request, ServerResult};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResult, ClientRequest, JsonObject, Request, ServerResult,
+};
 
 use super::backlog::Backlog;
-use crate::ledger::{Call, Callback, EscrowUpdate, ProviderReport, Source, Stored, Tx};
+use super::escrows;
+use crate::ledger::{Call, Callback, EscrowUpdate, Intent, ProviderReport, Source, Stored, Tx};
 use crate::server::App;
+use crate::upstream::catalog::Tool;
 use crate::upstream::connection::{Circuit, Delivery, Outgoing};
 use crate::upstream::manifest::Answer;
 
@@ -28,6 +33,7 @@ pub async fn round(app: &Arc<App>, backlog: &Backlog) -> Stored<()> {
     // During startup, upstreams that have not yet connected would appear to be down.
     if app.pipeline.registry.ready().now_or_never().is_some() {
         start_checks(app, backlog).await?;
+        escrows::start_poll(app, backlog).await?;
     }
     let routes: Vec<String> = app.callbacks.keys().cloned().collect();
     let due = app
@@ -91,9 +97,42 @@ async fn check(app: Arc<App>, call: Call) {
     }
 }
 
+/// Calls a read tool of the upstream that `about` went to, for the agent that made it. `None` unless
+/// the tool returns a result.
+pub(super) async fn ask(
+    app: &App,
+    about: &Intent,
+    tool: &str,
+    arguments: JsonObject,
+) -> Option<(Arc<Tool>, CallToolResult)> {
+    let (catalog, profile) = (app.pipeline.registry.catalog(), &app.pipeline.profile);
+    // A tool that is withheld, or has changed since it was pinned, is not in the catalog.
+    let served = catalog.of_upstream(&about.upstream, tool).ok()?;
+    let checked = served
+        .check(arguments, about.agent(), profile.country)
+        .ok()?;
+    let params = CallToolRequestParams::new(tool.to_owned()).with_arguments(checked.arguments);
+    let outgoing = Outgoing {
+        request: ClientRequest::CallToolRequest(Request::new(params)),
+        definition: served.definition.clone(),
+        capabilities: None,
+        progress: None,
+    };
+    let reading = served
+        .upstream
+        .read_internal(outgoing, profile.read_deadline);
+    let Delivery::Answered(result) = Box::pin(reading).await else {
+        return None;
+    };
+    let ServerResult::CallToolResult(result) = *result else {
+        return None;
+    };
+    Some((served.clone(), result))
+}
+
 /// Calls the upstream's status tool. `None` unless the tool reports a final state.
 async fn poll_status(app: &App, call: &Call) -> Option<(ProviderReport, EscrowUpdate)> {
-    let (intent, catalog) = (&call.intent, app.pipeline.registry.catalog());
+    let intent = &call.intent;
     let upstream = app.pipeline.registry.upstreams().get(&intent.upstream)?;
     let spec = upstream
         .settings
@@ -102,35 +141,8 @@ async fn poll_status(app: &App, call: &Call) -> Option<(ProviderReport, EscrowUp
         .tools
         .get(&intent.tool)?;
     let status = spec.status.as_ref()?;
-    // A status tool that is withheld, or has changed since it was pinned, is not in the catalog.
-    let tool = catalog.of_upstream(&intent.upstream, &status.tool).ok()?;
-    let query_arguments = status.query_arguments(&intent.arguments, call.exact_reference()?)?;
-    let arguments = tool
-        .check(
-            query_arguments,
-            intent.agent(),
-            app.pipeline.profile.country,
-        )
-        .ok()?
-        .arguments;
-
-    let request =
-        Request::new(CallToolRequestParams::new(status.tool.clone()).with_arguments(arguments));
-    let request = ClientRequest::CallToolRequest(request);
-    let outgoing = Outgoing {
-        request,
-        definition: tool.definition.clone(),
-        capabilities: None,
-        progress: None,
-    };
-    let Delivery::Answered(result) =
-        Box::pin(upstream.read_internal(outgoing, app.pipeline.profile.read_deadline)).await
-    else {
-        return None;
-    };
-    let ServerResult::CallToolResult(result) = *result else {
-        return None;
-    };
+    let arguments = status.query_arguments(&intent.arguments, call.exact_reference()?)?;
+    let (tool, result) = ask(app, intent, &status.tool, arguments).await?;
     let answer = Answer::of_result(&result);
     let state = Some(status.classify(&answer)).filter(|state| state.is_reported_end())?;
     // If the endpoint or account has changed, the new one never saw this payment, so its "failed"

@@ -24,8 +24,8 @@ use crate::pipeline::{Answer, CallRequest, Relay};
 use crate::server::App;
 use crate::server::config::Use402;
 use crate::server::http::status::{self, BUDGET_EXHAUSTED, INSUFFICIENT_SCOPE};
+use crate::upstream::attached;
 use crate::upstream::catalog::{Catalog, Method, ResourceCatalog};
-use crate::upstream::x402;
 
 const PROGRESS_QUEUE: usize = 64;
 
@@ -158,7 +158,7 @@ impl<'a> Exchange<'a> {
         mut relay: Relay,
     ) -> Answer {
         let meta = &self.request.meta;
-        let run = match self.run() {
+        let run = match attached::check_headers(&self.parts.headers, meta).and(self.run()) {
             Ok(run) => run,
             Err(reason) => {
                 let (id, refusal) = self.refuse(&name, reason.into()).await;
@@ -166,10 +166,8 @@ impl<'a> Exchange<'a> {
             }
         };
         relay.meta = self.trace_context();
-        relay.meta.extend(
-            meta.get(x402::PAYMENT_KEY)
-                .map(|payment| (x402::PAYMENT_KEY.to_owned(), payment.clone())),
-        );
+        let payments = attached::payments_in(meta);
+        (relay.meta).extend(payments.map(|(key, payment)| (key.clone(), payment.clone())));
         relay.capabilities = self.capabilities().map(only_input_capabilities);
         let mut request =
             CallRequest::new(self.caller.clone(), method, name, arguments, run, relay);

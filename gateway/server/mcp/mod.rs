@@ -1,5 +1,6 @@
 //! The `/mcp` endpoint: screens each message, hands it to rmcp, and sets the HTTP status.
 
+mod challenge;
 mod exchange;
 mod handler;
 mod hosts;

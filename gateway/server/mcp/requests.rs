@@ -9,7 +9,7 @@ use rmcp::model::{
 use serde_json::{Value, json};
 
 use super::exchange::Exchange;
-use super::{own_resources, own_tools, reply, tasks};
+use super::{challenge, own_resources, own_tools, reply, tasks};
 use crate::model::reason::Code;
 use crate::pipeline::{Answer, Relay, UpstreamResponse};
 use crate::upstream::catalog::Method;
@@ -80,7 +80,12 @@ impl Exchange<'_> {
                 None => reply::refused(id, &refusal),
             },
             Answer::Call { call, replayed } => {
-                // An x402 call is never a task: the client must sign the payment again, so polling
+                if let Some(answer) =
+                    challenge::answer(&call, replayed, self.app().ledger.clock.now())
+                {
+                    return answer.map(Into::into);
+                }
+                // A paid call is never a task: the client must sign the payment again, so polling
                 // alone would never finish.
                 let can_be_task = tasks::is_working(&call) && call.intent.x402.is_none();
                 if can_be_task

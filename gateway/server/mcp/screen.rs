@@ -8,6 +8,8 @@ use serde_json::Value;
 use serde_json::error::Category;
 use serde_json::value::RawValue;
 
+use crate::upstream::attached;
+
 pub struct Rejection {
     pub status: StatusCode,
     pub code: ErrorCode,
@@ -33,6 +35,9 @@ struct Envelope<'a> {
     method: Value,
     #[serde(borrow)]
     params: Option<&'a RawValue>,
+    /// MPP allows a payment here, beside `params`.
+    #[serde(rename = "_meta")]
+    meta: Value,
 }
 
 #[derive(Deserialize)]
@@ -72,6 +77,12 @@ pub fn screen(body: &[u8]) -> Result<Option<String>, Rejection> {
         return Err(reject(
             ErrorCode::INVALID_REQUEST,
             "send one JSON-RPC object; batches are not accepted",
+        ));
+    }
+    if (envelope.meta.as_object()).is_some_and(|meta| attached::payments_in(meta).count() > 0) {
+        return Err(reject(
+            ErrorCode::INVALID_REQUEST,
+            &attached::misplaced().message,
         ));
     }
     if envelope.method != "tools/call" {

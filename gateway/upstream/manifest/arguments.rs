@@ -31,6 +31,7 @@ impl ToolSpec {
                 .argument
                 .iter()
                 .chain(escrow.amount.iter().map(|amount| &amount.argument))
+                .chain(escrow.poll.iter().flat_map(|poll| &poll.arguments))
         });
         listed
             .chain(status)

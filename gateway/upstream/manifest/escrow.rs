@@ -1,9 +1,13 @@
-//! Which tools are the steps of an escrow, and where their answers state its balance.
+//! Which tools are the steps of an escrow, where their answers state its balance, and which
+//! read shows the balance at any time.
+
+use std::collections::BTreeSet;
 
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
-use super::{AmountSpec, Answer, ToolSpec};
-use crate::ledger::{EscrowStep, EscrowUpdate};
+use super::{AmountSpec, Answer, ManifestFile, ToolSpec};
+use crate::ledger::{EscrowStep, EscrowUpdate, PolledEscrow};
 use crate::model::effect::Effect;
 use crate::model::money::{Currency, Money, Unit};
 
@@ -26,12 +30,87 @@ pub struct EscrowSpec {
     /// The argument that names the escrow, or for `resolve`, the dispute.
     pub argument: Option<String>,
     pub amount: Option<AmountSpec>,
+    /// Only for `open`.
+    pub poll: Option<PollSpec>,
     #[serde(skip)]
     fields: Option<EscrowFields>,
 }
 
+/// The read that shows what has become of an escrow.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PollSpec {
+    pub tool: String,
+    /// The arguments that it is given as the opening call had them.
+    #[serde(default)]
+    pub(super) arguments: Vec<String>,
+    /// The argument that takes the escrow's id.
+    pub(super) id_argument: Option<String>,
+    /// The field of its answer that holds an escrow, or a list of them. By default, the answer.
+    escrows: Option<String>,
+    /// This and the three after it are fields of one escrow.
+    id: String,
+    /// What the escrow was opened for. It must equal the call's amount, which shows that the other
+    /// figures are read in the right unit.
+    amount: String,
+    held: String,
+    captured: String,
+}
+
+impl PollSpec {
+    pub fn query_arguments(&self, opening: &Map<String, Value>, id: &str) -> Map<String, Value> {
+        let mut arguments = opening.clone();
+        arguments.retain(|name, _| self.arguments.contains(name));
+        arguments.extend(self.id_argument.clone().map(|name| (name, id.into())));
+        arguments
+    }
+
+    fn check(&self, opening: &ToolSpec, file: &ManifestFile) -> Result<(), String> {
+        if !file.serves_as_read(&self.tool) {
+            return Err(format!(
+                "`poll` needs {} listed here as a read that is not withheld",
+                self.tool
+            ));
+        }
+        if let Some(name) = self
+            .arguments
+            .iter()
+            .find(|name| opening.secret.contains(name))
+        {
+            return Err(format!(
+                "`poll` cannot repeat `{name}`: a secret argument is not kept"
+            ));
+        }
+        if BTreeSet::from([&self.id, &self.amount, &self.held, &self.captured]).len() < 4 {
+            return Err(
+                "`id`, `amount`, `held` and `captured` of `poll` are four different fields"
+                    .to_owned(),
+            );
+        }
+        Ok(())
+    }
+}
+
+/// An amount in minor units, which here may be zero.
+fn minor_units(answer: &Answer<'_>, path: &str, unit: Unit, currency: Currency) -> Option<i64> {
+    match answer.field_text(path)? {
+        zero if zero.starts_with('0') && zero.trim_matches(['0', '.']).is_empty() => Some(0),
+        text => Some(
+            Money::from_argument(text, unit, currency)
+                .ok()?
+                .amount_minor,
+        ),
+    }
+}
+
 impl ToolSpec {
-    pub(super) fn complete_escrow(&mut self, fields: Option<&EscrowFields>) -> Result<(), String> {
+    pub fn poll(&self) -> Option<&PollSpec> {
+        self.escrow.as_ref()?.poll.as_ref()
+    }
+
+    pub(super) fn complete_escrow(&mut self, file: &ManifestFile) -> Result<(), String> {
+        self.poll().map_or(Ok(()), |poll| poll.check(self, file))?;
+        let fields = file.escrow.as_ref();
         let Some(escrow) = &mut self.escrow else {
             return Ok(());
         };
@@ -50,6 +129,7 @@ impl ToolSpec {
             (EscrowStep::Open, _) => {
                 "the step `open` is a `pay` with its own `amount`, and names no `argument`"
             }
+            _ if escrow.poll.is_some() => "`poll` belongs to the step `open`",
             (EscrowStep::Capture, _) if escrow.amount.is_none() => {
                 "the step `capture` needs an `amount`"
             }
@@ -70,12 +150,7 @@ impl ToolSpec {
         else {
             return EscrowUpdate::default();
         };
-        let minor = |path| match answer.field_text(path)? {
-            zero if zero.starts_with('0') && zero.trim_matches(['0', '.']).is_empty() => Some(0),
-            text => Money::from_argument(text, fields.unit, currency)
-                .ok()
-                .map(|money| money.amount_minor),
-        };
+        let minor = |path| minor_units(answer, path, fields.unit, currency);
         EscrowUpdate {
             id: fields
                 .id
@@ -89,5 +164,39 @@ impl ToolSpec {
                 .map(str::to_owned),
             held_and_captured: minor(&fields.held).zip(minor(&fields.captured)),
         }
+    }
+
+    /// The escrows that the answer to a poll states in full. An error states none.
+    pub fn polled_escrows(&self, answer: &Answer<'_>, currency: Currency) -> Vec<PolledEscrow> {
+        let fields = self
+            .escrow
+            .as_ref()
+            .and_then(|escrow| escrow.fields.as_ref());
+        let Some((poll, fields)) = self.poll().zip(fields).filter(|_| !answer.is_error) else {
+            return Vec::new();
+        };
+        let read = |escrow: &Answer<'_>| {
+            let minor = |path| minor_units(escrow, path, fields.unit, currency);
+            Some(PolledEscrow {
+                id: escrow.field_text(&poll.id)?.to_owned(),
+                amount: Money {
+                    amount_minor: minor(&poll.amount)?,
+                    currency,
+                },
+                held_and_captured: minor(&poll.held).zip(minor(&poll.captured))?,
+            })
+        };
+        let Some(path) = &poll.escrows else {
+            return Vec::from_iter(read(answer));
+        };
+        let listed = answer.field(path).map_or(&[][..], |field| {
+            field
+                .as_array()
+                .map_or(std::slice::from_ref(field), Vec::as_slice)
+        });
+        listed
+            .iter()
+            .filter_map(|escrow| read(&Answer::of_document(escrow)))
+            .collect()
     }
 }

@@ -127,7 +127,7 @@ pub struct ToolSpec {
     rules: Vec<OutcomeRule>,
     pub reference: Option<String>,
     pub status: Option<StatusSpec>,
-    /// The arguments that other tools' `status` entries give to this one.
+    /// The arguments that other tools' `status` and `poll` entries give to this one.
     #[serde(skip)]
     status_arguments: Vec<String>,
 }
@@ -152,6 +152,12 @@ struct ManifestFile {
 }
 
 impl ManifestFile {
+    fn serves_as_read(&self, tool: &str) -> bool {
+        self.tools.get(tool).is_some_and(|tool| {
+            tool.effect == Effect::Read && tool.withhold.is_none() && !tool.unconfirmed
+        })
+    }
+
     /// Resolves the named outcome rules. If `may_move_money`, each rule must also rest on evidence
     /// in the response.
     fn rules(&self, names: &[String], may_move_money: bool) -> Result<Vec<OutcomeRule>, String> {
@@ -273,7 +279,7 @@ impl ToolSpec {
             return Ok(spec);
         }
         self.check_money()?;
-        spec.complete_escrow(file.escrow.as_ref())?;
+        spec.complete_escrow(file)?;
         let allows_moves_money = match self.effect {
             Effect::Read => self.moves_money == Some(false),
             Effect::Write => self.escrow.is_none() && !self.implicit_amount,
@@ -335,6 +341,11 @@ impl ToolSpec {
             spec.status_arguments
                 .extend(status.when.keys().chain([&status.argument]).cloned());
         }
+        let polls = file.tools.values().filter_map(Self::poll);
+        for poll in polls.filter(|poll| poll.tool == unprefixed_name) {
+            spec.status_arguments
+                .extend(poll.arguments.iter().chain(&poll.id_argument).cloned());
+        }
         if self
             .scope
             .as_ref()
@@ -346,15 +357,7 @@ impl ToolSpec {
             );
         }
         if let Some(status) = &mut spec.status {
-            let is_served_read = |tool: &Self| {
-                tool.effect == Effect::Read && tool.withhold.is_none() && !tool.unconfirmed
-            };
-            if !file
-                .tools
-                .get(status.tool.as_str())
-                .is_some_and(is_served_read)
-                || self.reference.is_none()
-            {
+            if !file.serves_as_read(&status.tool) || self.reference.is_none() {
                 return Err(format!(
                     "`status` needs a `reference`, and {} listed here as a read that is not withheld",
                     status.tool

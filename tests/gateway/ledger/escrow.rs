@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Bed, Reply, command, look_alike, structured};
+use crate::harness::{Bed, Reply, command, eventually, look_alike, structured};
 
-const SHOP: &str = "9xQeWvG8";
+pub(super) const SHOP: &str = "9xQeWvG8";
 
 /// A bed in which `agent` has put 50 USDC into the escrow `h1` for the shop, and that call's id.
 pub async fn opened() -> (Bed, String) {
@@ -15,7 +15,8 @@ pub async fn opened() -> (Bed, String) {
     bed.grant(json!({ "total": "100 USDC", "per_call": "100 USDC" }))
         .await;
     stands_at(&bed, "hold", 50, 0);
-    let hold = step(
+    mandate_lists(&bed, &[hold("h1", 50, 0, 0)]);
+    let opening = step(
         &bed,
         "agent",
         "hold",
@@ -23,18 +24,37 @@ pub async fn opened() -> (Bed, String) {
     )
     .await;
     assert_eq!(
-        (hold.state(), bed.spent("daily").await.as_str()),
+        (opening.state(), bed.spent("daily").await.as_str()),
         ("succeeded", "50 USDC")
     );
-    (bed, hold.id().to_owned())
+    (bed, opening.id().to_owned())
 }
 
-/// What `hold`, `capture`, `release` and `refund` answer, in whole USDC. A refund leaves `captured` as it is.
-pub fn answer_with_hold(held: u64, captured: u64, refunded: u64) -> Value {
+/// The server's record of a hold of 50 USDC, with figures in whole USDC. A refund leaves `captured`
+/// as it is.
+pub(super) fn hold(id: &str, held: u64, captured: u64, refunded: u64) -> Value {
     let [held, captured, refunded] =
         [held, captured, refunded].map(|usdc| (usdc * 1_000_000).to_string());
-    let hold = json!({ "id": "h1", "payee": SHOP, "held": held, "captured": captured, "refunded": refunded });
+    json!({
+        "id": id, "mandateId": "m1", "payer": "agent", "payee": SHOP, "maximum": "50000000",
+        "held": held, "captured": captured, "refunded": refunded,
+        "txSigs": ["mock-tx-1"], "lastTxSig": "mock-tx-1",
+    })
+}
+
+/// What `hold`, `capture`, `release` and `refund` answer.
+pub fn answer_with_hold(held: u64, captured: u64, refunded: u64) -> Value {
+    let hold = hold("h1", held, captured, refunded);
     json!({ "ok": true, "operationId": "op1", "replay": false, "txSig": "mock-tx-1", "hold": hold })
+}
+
+pub(super) fn mandate_lists(bed: &Bed, holds: &[Value]) {
+    let answer = json!({ "ok": true, "mandate": { "id": "m1" }, "holds": holds });
+    bed.bank.script("get_mandate", structured(answer));
+}
+
+pub(super) async fn until_spent(bed: &Bed, amount: &str) {
+    eventually(amount, async || bed.spent("daily").await == amount).await;
 }
 
 fn stands_at(bed: &Bed, tool: &str, held: u64, captured: u64) {
@@ -84,7 +104,7 @@ async fn approve_with_token(bed: &Bed, id: &str) {
     );
 }
 
-async fn step(bed: &Bed, agent: &str, tool: &str, mut arguments: Value) -> Reply {
+pub(super) async fn step(bed: &Bed, agent: &str, tool: &str, mut arguments: Value) -> Reply {
     if arguments["idempotency_key"].is_null() {
         arguments["idempotency_key"] = format!("{tool} {arguments}").into();
     }
@@ -176,7 +196,7 @@ async fn the_budget_is_right_at_every_step_from_hold_to_disputed_refund() {
         .bank
         .asked("tools/call")
         .iter()
-        .map(|call| call["arguments"]["actor"].clone())
+        .filter_map(|call| call["arguments"].get("actor").cloned())
         .collect();
     assert_eq!(actors, ["agent", SHOP, SHOP, SHOP, "agent", "agent"]);
 }
@@ -227,20 +247,20 @@ async fn only_the_agent_or_the_payee_can_take_a_further_step() {
 }
 
 #[tokio::test]
-async fn a_ruling_may_refund_nothing_and_returns_nothing_since_its_answer_has_no_balance() {
+async fn a_ruling_has_no_balance_so_what_it_releases_returns_by_a_poll_at_once() {
     let (bed, _) = opened().await;
     disputed(&bed).await;
     let ruling = json!({ "disputeId": "d1", "outcome": "refund", "refundAmount": "0" });
     let resolve = step(&bed, "agent", "resolve_dispute", ruling).await;
     assert_eq!(bed.payment(resolve.id()).await["amount"], "50 USDC");
+    mandate_lists(&bed, &[hold("h1", 0, 10, 0)]);
     approve_with_token(&bed, resolve.id()).await;
 
     let sent = bed.bank.calls_of("resolve_dispute");
     assert_eq!((sent.len(), &sent[0]["refundAmount"]), (1, &json!("0")));
-    assert_eq!(
-        [bed.state_of(resolve.id()).await, bed.spent("daily").await],
-        ["succeeded", "50 USDC"]
-    );
+    assert_eq!(bed.state_of(resolve.id()).await, "succeeded");
+    bed.advance(0).await;
+    until_spent(&bed, "10 USDC").await;
 }
 
 #[tokio::test]

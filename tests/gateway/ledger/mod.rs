@@ -4,6 +4,7 @@ pub mod budgets;
 pub mod callbacks;
 pub mod duplicates;
 pub mod escrow;
+pub mod escrow_polls;
 pub mod holds;
 pub mod keys;
 pub mod limits;

@@ -4,7 +4,7 @@ use lango::clock::Clock;
 use serde_json::json;
 
 use crate::evidence::oscal::in_run;
-use crate::harness::{AGENT_SCOPES, Bed, PASSWORD, Store, phone};
+use crate::harness::{AGENT_SCOPES, Bed, Client, PASSWORD, Store, phone};
 use crate::ledger::reconfiguration::refusal_to_start;
 use crate::store::retention::everything;
 
@@ -26,6 +26,15 @@ fn on_sqlite() -> Bed {
         .unwrap();
     prepare(&mut bed);
     bed
+}
+
+async fn signed_in_ann(bed: &Bed) -> Client {
+    let mut ann = bed.browser();
+    ann.open("/console").await;
+    ann.sign_in("ann", PASSWORD, &bed.code(SEED))
+        .await
+        .says("Overview");
+    ann.client(bed)
 }
 
 async fn check_history(bed: &mut Bed) {
@@ -60,12 +69,7 @@ async fn check_history(bed: &mut Bed) {
         "149,000 KES"
     );
 
-    let mut ann = bed.browser();
-    ann.open("/console").await;
-    ann.sign_in("ann", PASSWORD, &bed.code(SEED))
-        .await
-        .says("Overview");
-    let ann = ann.client(bed);
+    let ann = signed_in_ann(bed).await;
     let held = ann.get("/api/holds").await.body[0].clone();
     assert_eq!(held["hold"]["votes"][0]["by"], "bob");
     bed.advance(30).await;
@@ -157,4 +161,41 @@ async fn a_first_format_store_moves_to_postgresql_before_it_is_ever_served() {
     bed.write_config();
     bed.lango(&["store", "copy"]).await.ok();
     check_history(&mut bed).await;
+}
+
+/// Starts on the first format's store, after replacing `old` in the call with the key `paid`, and
+/// returns that call.
+async fn upgraded_with(old: &str, new: &str) -> serde_json::Value {
+    let mut bed = on_sqlite();
+    let file = rusqlite::Connection::open(bed.dir().join("data/lango.db")).unwrap();
+    let change = "UPDATE calls SET body = replace(body, ?1, ?2) WHERE body LIKE '%test-key-paid%'";
+    assert_eq!(file.execute(change, [old, new]).unwrap(), 1);
+    drop(file);
+    bed.start().await;
+    let paid = signed_in_ann(&bed)
+        .await
+        .get("/api/payments?search=test-key-paid")
+        .await;
+    paid.body[0].clone()
+}
+
+#[tokio::test]
+async fn a_test_asset_makes_an_old_read_simulated_but_not_an_old_write_on_a_real_server() {
+    let asset = "eip155:84532/erc20:0x036cbd53842c5426634e7929541ec2318f3dcf7e";
+    for is_read in [true, false] {
+        let terms =
+            json!({ "asset": asset, "nonce": "n", "valid_before": 1, "is_keyless": is_read });
+        let call = upgraded_with("\"x402\":null", &format!("\"x402\":{terms}")).await;
+        assert_eq!(
+            (&call["asset"], &call["simulated"]),
+            (&json!(asset), &json!(is_read))
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_escrow_that_was_open_before_the_upgrade_is_polled() {
+    let open = r#""escrow":{"id":"h1","disputes":[],"captures":{},"captured_minor":0,"returned_minor":0}}"#;
+    let call = upgraded_with(r#""escrow":null}"#, open).await;
+    assert!(call["next_check_at"].is_string(), "{call}");
 }

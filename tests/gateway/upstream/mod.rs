@@ -6,6 +6,7 @@ pub mod federation;
 pub mod health;
 pub mod known_servers;
 pub mod manifests;
+pub mod mpp;
 pub mod processes;
 pub mod redaction;
 pub mod x402;

@@ -7,8 +7,8 @@ use sha3::{Digest, Keccak256};
 
 use crate::harness::{Bed, Client, Reply, prose};
 
-const USDC: &str = "0x036CbD53842c5426634e7929541eC2318f3dCF7e";
-const SELLER: &str = "0x209693Bc6afc0C5328bA36FaF03C514EF312287C";
+pub(super) const USDC: &str = "0x036CbD53842c5426634e7929541eC2318f3dCF7e";
+pub(super) const SELLER: &str = "0x209693Bc6afc0C5328bA36FaF03C514EF312287C";
 
 fn word(bytes: &[u8]) -> Vec<u8> {
     [&[0; 32][bytes.len()..], bytes].concat()
@@ -19,7 +19,7 @@ fn hash(parts: &[&[u8]]) -> Vec<u8> {
 }
 
 /// A version 2 payment of `value` millionths on Base Sepolia, good for a minute from the bed's now.
-fn signed(bed: &Bed, value: u64, nonce: u8) -> Value {
+pub(super) fn signed(bed: &Bed, value: u64, nonce: u8) -> Value {
     let key = SigningKey::from_slice(&[7; 32]).unwrap();
     let from = hash(&[&key.verifying_key().to_sec1_point(false).as_bytes()[1..]])[12..].to_vec();
     let (address, number) = (
@@ -81,7 +81,7 @@ fn challenge() -> Value {
     )
 }
 
-async fn seller() -> Bed {
+pub(super) async fn seller() -> Bed {
     let bed =
         Bed::with(|bed| (bed.setup.profile, bed.setup.daily_limit) = ("usdc".to_owned(), "1 USDC"))
             .await;
@@ -89,7 +89,7 @@ async fn seller() -> Bed {
     bed
 }
 
-async fn mandated(bed: &Bed) -> Client {
+pub(super) async fn mandated(bed: &Bed) -> Client {
     bed.grant(json!({ "total": "9 USDC", "per_call": "9 USDC" }))
         .await;
     bed.agent("agent")
@@ -104,7 +104,7 @@ async fn paying(agent: &Client, tool: &str, arguments: Value, payment: &Value) -
         .await
 }
 
-async fn buy(agent: &Client, note: &str, payment: &Value) -> Reply {
+pub(super) async fn buy(agent: &Client, note: &str, payment: &Value) -> Reply {
     paying(agent, "bank_balance", json!({ "note": note }), payment).await
 }
 
@@ -196,7 +196,7 @@ async fn only_what_was_signed_is_believed() {
             json!("0x833589fCD6eDb6E08f4c7C32D4f71b54bdA02913"),
         ),
     ];
-    let cases: [(&[(&str, Value)], &str); 10] = [
+    let cases: [(&[(&str, Value)], &str); 11] = [
         (&[("/accepted/amount", json!("1"))], "INVALID_PAYMENT"),
         (
             &[
@@ -208,6 +208,13 @@ async fn only_what_was_signed_is_believed() {
         (&[("/accepted/payTo", json!(USDC))], "INVALID_PAYMENT"),
         (&on_mainnet, "INVALID_PAYMENT"),
         (&[("/payload/signature", json!("0x00"))], "INVALID_PAYMENT"),
+        (
+            &[(
+                "/payload/signature",
+                format!("0x{}", "64".repeat(200)).into(),
+            )],
+            "UNMETERABLE_PAYMENT",
+        ),
         (&[("/accepted/asset", json!(SELLER))], "UNMETERABLE_PAYMENT"),
         (
             &[("/accepted/scheme", json!("upto"))],
@@ -368,6 +375,47 @@ async fn a_challenged_write_keeps_its_key_for_the_paid_attempt_and_only_for_that
     assert_eq!(
         (after_success.codes(), bed.bank.calls_of("rename").len()),
         (vec!["IDEMPOTENCY_CONFLICT"], 3)
+    );
+}
+
+#[tokio::test]
+async fn a_challenge_that_is_an_error_reaches_the_wallet_as_one_and_leaves_the_key() {
+    let bed = seller().await;
+    bed.grant(json!({ "total": "9 USDC", "per_call": "9 USDC", "tools": ["bank_rename"] }))
+        .await;
+    let (agent, write) = (
+        bed.agent("agent"),
+        json!({ "idempotency_key": "test-key-a" }),
+    );
+    let terms = json!({ "x402Version": 2, "accepts": [{ "scheme": "exact", "amount": "10000" }] });
+    let error = json!({ "code": 402, "message": "Payment required", "data": terms });
+    for tool in ["balance", "rename"] {
+        bed.bank.script(tool, json!({ "error": error }));
+    }
+    assert_eq!(agent.read().await.body["error"], error);
+    for _ in 0..2 {
+        let mut relayed = agent.call("bank_rename", write.clone()).await.body["error"].take();
+        let decision = relayed["data"]
+            .as_object_mut()
+            .unwrap()
+            .remove("lango/decision");
+        assert_eq!(
+            (&relayed, &decision.unwrap()["state"]),
+            (&error, &json!("failed"))
+        );
+    }
+    bed.bank.script("rename", settled());
+    let paid = paying(
+        &agent,
+        "bank_rename",
+        write.clone(),
+        &signed(&bed, 10_000, 1),
+    )
+    .await;
+    assert_eq!(agent.call("bank_rename", write).await.id(), paid.id());
+    assert_eq!(
+        (paid.state(), bed.bank.calls_of("rename").len()),
+        ("succeeded", 2)
     );
 }
 

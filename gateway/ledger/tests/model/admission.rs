@@ -50,6 +50,8 @@ impl Model {
         }
         let response = self.admit(number, request, budgets);
         match response.reply {
+            // The call was challenged, and a paid one has taken its key.
+            Reply::Replay(other, _) if other != number => self.records += 1,
             Reply::Refused(Code::Frozen) => self.note("freeze: an approved hold waits"),
             Reply::Refused(_) if self.calls[&number].state == Queued => {
                 self.set(number, Blocked, Basis::Upstream)
@@ -76,6 +78,9 @@ impl Model {
         let answers_challenge = call.basis == Basis::Challenge
             && request.nonce.is_some()
             && call.has_arguments_of(request);
+        let lacks_payment = call.request.nonce.is_some()
+            && request.nonce.is_none()
+            && call.has_arguments_of(request);
         let state = self.apply_deadlines(earlier);
         if answers_challenge {
             let response = self.decide(number, request, budgets);
@@ -84,10 +89,11 @@ impl Model {
                 self.call_mut(earlier).has_key = false;
             }
             response
-        } else if !is_repeat {
+        } else if !is_repeat && !lacks_payment {
             self.note("key: conflict");
             Reply::Refused(Code::IdempotencyConflict).into()
-        } else if state == Queued && (earlier == number || request.nonce.is_some()) {
+        } else if state == Queued && (earlier == number || request.nonce.is_some() || lacks_payment)
+        {
             self.decide(earlier, request, budgets)
         } else {
             self.note("key: replayed");
@@ -122,7 +128,11 @@ impl Model {
 
     /// Decides on a new call, or on the approved hold that has this number.
     fn decide(&mut self, number: usize, request: &Request, budgets: &Budgets) -> Response {
-        let input = self.policy_input(number, request, budgets);
+        // A paid hold keeps its money and its twins while it fetches a challenge.
+        let held = self.calls.get(&number).filter(|_| request.nonce.is_none());
+        let counted = held.map_or(*request, |held| held.request);
+        let mut input = self.policy_input(number, &counted, budgets);
+        input.totals.take_if(|_| !request.is_payment());
         let verdict = policy::decide(request, &input);
         let reply = if verdict == Verdict::Block {
             self.note(if input.is_recheck {
@@ -133,7 +143,7 @@ impl Model {
             Reply::Refused(policy::BLOCKED)
         } else if self.is_frozen {
             Reply::Refused(Code::Frozen)
-        } else if !self.fits_budgets(number, request, budgets) {
+        } else if !self.fits_budgets(number, &counted, budgets) {
             self.note("budget: exhausted");
             Reply::Refused(Code::BudgetExhausted)
         } else {
@@ -164,6 +174,7 @@ impl Model {
             voters: Vec::new(),
             escrow: None,
             schedule: None,
+            paid: None,
             basis: Basis::Upstream,
             has_key: true,
             nonces: Vec::new(),
@@ -173,6 +184,7 @@ impl Model {
             counted_at: now,
             awaited_until: None,
             is_sent: false,
+            is_unsigned: false,
             is_within_mandate: false,
             has_status_tool: false,
         });
@@ -195,6 +207,7 @@ impl Model {
         }
         let is_sent = call.has_enough_votes();
         call.is_sent = is_sent;
+        call.is_unsigned = request.nonce.is_none();
         call.counted_at = now;
         call.is_within_mandate |= fits_mandate;
         call.nonces.extend(request.nonce);

@@ -26,23 +26,43 @@ impl Model {
                 self.note("escrow: opened");
             }
             Tool::EscrowStep { opening, step } if call.state == State::Succeeded => {
-                self.move_escrow(opening, number, step, figures)
+                self.move_escrow(opening, Some((number, step)), figures)
             }
             _ => {}
         }
     }
 
+    pub(super) fn polled(&mut self, number: usize, amount: i64, figures: (i64, i64)) {
+        let Some(call) = self.calls.get(&number).filter(|call| call.escrow.is_some()) else {
+            return;
+        };
+        if call.state != State::Succeeded {
+            return self.note("poll: an escrow that may not be funded is left alone");
+        }
+        if call.request.amount != amount || self.now < call.updated_at {
+            return;
+        }
+        let (before, is_settled_in_part) = (call.spent(), call.paid.is_some());
+        self.move_escrow(number, None, Some(figures));
+        let after = self.calls[&number].spent();
+        if after < before {
+            self.note("poll: money returned");
+        } else if after > before && is_settled_in_part {
+            self.note("poll: a capture outweighs a person's figure");
+        }
+    }
+
+    /// `step` is the call that moved it, or `None` for a poll.
     fn move_escrow(
         &mut self,
         opening: usize,
-        number: usize,
-        step: EscrowStep,
+        step: Option<(usize, EscrowStep)>,
         figures: EscrowFigures,
     ) {
         let amount = self.calls[&opening].request.amount;
         let before = self.calls[&opening].escrow.clone().unwrap();
         let mut after = before.clone();
-        if step == EscrowStep::Capture {
+        if let Some((number, EscrowStep::Capture)) = step {
             after.captures.insert(number);
         }
         let captures = after
@@ -54,7 +74,7 @@ impl Model {
 
         let mut spent = amount - before.returned;
         if let Some((held, _)) = figures
-            && step != EscrowStep::Refund
+            && !matches!(step, Some((_, EscrowStep::Refund)))
         {
             spent = spent.min(held + after.captured);
         }

@@ -10,7 +10,7 @@ mod status_checks;
 
 use std::collections::BTreeMap;
 
-use super::command::{Command, Reply, Request, Response};
+use super::command::{Command, Reply, Request, Response, Tool};
 use super::setup::{Budgets, LEASE_SECONDS, number};
 use crate::model::state::State::{
     self, Dispatched, Expired, Held, Pending, Queued, Succeeded, Unknown,
@@ -48,6 +48,8 @@ pub struct Call {
     pub voters: Vec<&'static str>,
     pub escrow: Option<Escrow>,
     pub schedule: Option<Schedule>,
+    /// What a person said that its payee took.
+    paid: Option<i64>,
     basis: Basis,
     has_key: bool,
     /// Every nonce that it was admitted with.
@@ -59,6 +61,8 @@ pub struct Call {
     counted_at: i64,
     awaited_until: Option<i64>,
     is_sent: bool,
+    /// It is a paid write that was last sent without a signature, to fetch a challenge.
+    is_unsigned: bool,
     is_within_mandate: bool,
     has_status_tool: bool,
 }
@@ -87,7 +91,25 @@ impl Call {
         if !self.request.is_payment() || !counts_as_spent(self.state) {
             return 0;
         }
-        self.request.amount - self.escrow.as_ref().map_or(0, |escrow| escrow.returned)
+        let escrow = self.escrow.clone().unwrap_or_default();
+        let freed_by_hand = self
+            .paid
+            .map_or(0, |paid| self.request.amount - paid.max(escrow.captured));
+        // The same money returns once, whether a person or the upstream says so first.
+        self.request.amount - escrow.returned.max(freed_by_hand)
+    }
+
+    /// In the simulation, a paid read is an `upto` payment.
+    pub fn is_divisible(&self) -> bool {
+        self.escrow.is_some() || self.request.tool == Tool::PaidRead
+    }
+
+    /// The request as its upstream last received it.
+    pub fn as_sent(&self) -> Request {
+        Request {
+            nonce: self.request.nonce.filter(|_| !self.is_unsigned),
+            ..self.request
+        }
     }
 
     pub fn needs_signature(&self) -> bool {
@@ -108,6 +130,7 @@ impl Model {
             | Command::Deny(call)
             | Command::Cancel(call, _)
             | Command::Settle(call, ..)
+            | Command::SettleInPart(call, ..)
                 if !self.calls.contains_key(&call) =>
             {
                 reply = Reply::No
@@ -119,6 +142,11 @@ impl Model {
             Command::Record(ref flight, _) if flight.is_recorded => {}
             Command::Record(ref flight, answer) => self.record(flight.call, answer),
             Command::Settle(call, state, person) => reply = self.settle(call, state, person),
+            Command::SettleInPart(call, paid, person) => {
+                reply = self.settle_in_part(call, paid, person)
+            }
+            Command::ClaimPoll => {}
+            Command::Polled(call, amount, figures) => self.polled(call, amount, figures),
             Command::Callback(call, report) => self.callback(call, report),
             Command::ClaimChecks => reply = self.claim_checks(),
             Command::Checked(ref claim, _, report, figures) => {
@@ -165,6 +193,7 @@ impl Model {
         call.basis = basis;
         call.updated_at = self.now;
         call.schedule = None;
+        call.paid = None;
         self.records += 1;
     }
 

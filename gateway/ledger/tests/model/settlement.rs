@@ -16,6 +16,14 @@ impl Model {
             Answer::TimedOut => Unknown,
             Answer::Said(state, _) => state,
         };
+        let is_challenge = matches!(answer, Answer::Said(Failed, _))
+            && call.request.tool == Tool::PaidWrite
+            && call.is_unsigned;
+        if is_challenge && call.state == Dispatched && call.request.is_payment() {
+            call.is_sent = false;
+            self.note("x402: an approved hold fetches a challenge");
+            return self.set(number, Queued, Basis::Upstream);
+        }
         let state = match (said, call.state, call.basis) {
             (_, Dispatched, _) if answer == Answer::NotSent && call.approvals_needed > 0 => Queued,
             (_, Dispatched | Unknown, Basis::Upstream) => said,
@@ -48,7 +56,7 @@ impl Model {
         if call.has_status_tool && matches!(state, Pending | Unknown) {
             call.schedule = Some(Schedule::first(now));
         }
-        if state == Failed && call.request.tool == Tool::PaidWrite && call.request.nonce.is_none() {
+        if is_challenge && !call.request.is_payment() {
             call.basis = Basis::Challenge;
         }
         self.update_escrow(number, figures);
@@ -69,6 +77,25 @@ impl Model {
         }
         call.awaited_until.take_if(|until| now >= *until);
         self.set(number, state, Basis::Person);
+        Reply::Yes
+    }
+
+    pub(super) fn settle_in_part(&mut self, number: usize, paid: i64, person: &str) -> Reply {
+        let now = self.now;
+        let state = self.apply_deadlines(number);
+        let call = self.call_mut(number);
+        let escrow = call.escrow.clone().unwrap_or_default();
+        let is_allowed = call.is_divisible()
+            && matches!(state, Pending | Unknown | Succeeded)
+            && escrow.captured <= paid
+            && paid + escrow.returned <= call.request.amount;
+        if !is_allowed || person == call.request.agent {
+            return Reply::No;
+        }
+        call.awaited_until.take_if(|until| now >= *until);
+        self.set(number, Succeeded, Basis::Person);
+        self.call_mut(number).paid = Some(paid);
+        self.note("in part: settled by a person");
         Reply::Yes
     }
 

@@ -35,6 +35,18 @@ fn compare(stored: &Call, expected: &model::Call) {
             .map(|escrow| (escrow.captured, escrow.returned)),
         "an escrow is not the model's"
     );
+    let amount = expected.request.amount;
+    assert_eq!(
+        stored
+            .escrow
+            .iter()
+            .any(|escrow| escrow.next_poll_at.is_some()),
+        expected
+            .escrow
+            .iter()
+            .any(|escrow| escrow.captured + escrow.returned < amount),
+        "an escrow must be polled exactly while it is open"
+    );
     assert_eq!(
         stored.check.as_ref().map(|check| check.next_at.as_second()),
         expected.schedule.map(|schedule| schedule.due_at),
@@ -117,6 +129,17 @@ impl World {
             stored.len(),
             self.model.calls.len(),
             "the store has other calls than the model"
+        );
+        let polled = stored
+            .iter()
+            .filter_map(|call| call.escrow.as_ref()?.next_poll_at);
+        assert_eq!(
+            self.store
+                .directly()
+                .count_documents("escrow_poll")
+                .unwrap(),
+            polled.count() as i64,
+            "the queue of polls differs from the escrows"
         );
         for (stored, expected) in stored.iter().rev().zip(self.model.calls.values()) {
             compare(stored, expected);

@@ -65,7 +65,10 @@ impl World {
             }
             Action::Sign(pick) => {
                 let call = choose(model, pick, Call::needs_signature)?;
-                self.ask(call.request.signed(next), model)?
+                let mut request = call.request.signed(next);
+                // A wallet starts without a payment.
+                (request.nonce).take_if(|_| request.tool == Tool::PaidWrite && pick % 3 == 0);
+                self.ask(request, model)?
             }
             Action::MoveEscrow(pick, step, amount) => {
                 let opening = choose(model, pick, |call| call.escrow.is_some())?;
@@ -123,6 +126,16 @@ impl World {
                     figures,
                 )
             }
+            Action::ClaimPoll => Command::ClaimPoll,
+            Action::AnswerPoll(pick, figures, has_other_amount) => {
+                let call = choose(model, pick, |call| call.escrow.is_some())?;
+                let amount = call.request.amount + i64::from(has_other_amount);
+                Command::Polled(call.number, amount, figures)
+            }
+            Action::SettleInPart(pick, paid, person) => {
+                let call = choose(model, pick, Call::is_divisible)?;
+                Command::SettleInPart(call.number, paid, person)
+            }
             Action::Read => {
                 self.read(node);
                 return None;
@@ -159,7 +172,8 @@ impl World {
             answer = Answer::Said(Failed, None);
         }
         let answer = *flight.answer.get_or_insert_with(|| {
-            if answer == Answer::NotSent {
+            if answer == Answer::NotSent || (is_unpaid && matches!(answer, Answer::Said(Failed, _)))
+            {
                 self.executed.remove(&flight.call);
             }
             answer

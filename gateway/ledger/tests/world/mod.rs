@@ -220,7 +220,7 @@ impl World {
         Flight {
             node,
             call,
-            request: self.model.calls[&call].request,
+            request: self.model.calls[&call].as_sent(),
             answer: None,
             token: CommitToken::default(),
             is_recorded: false,

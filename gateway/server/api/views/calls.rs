@@ -48,9 +48,10 @@ pub struct CallView {
     /// For a later step of an escrow: the step, and the call that opened the escrow. Amount and
     /// payee are then those that the step implies.
     pub escrow_step: Option<(EscrowStep, Uuid)>,
-    /// For a call that opened an escrow: what has come back from it.
+    /// For an escrow or an `upto` payment: how much of it has come back. While the rest counts as
+    /// spent, it can be settled in part.
     pub returned: Option<Money>,
-    /// For an x402 payment: the token, and its chain.
+    /// For an attached payment: the token, and its chain.
     pub asset: Option<String>,
     pub arguments: Map<String, Value>,
     /// Secret arguments that an approver must give.
@@ -59,7 +60,7 @@ pub struct CallView {
     pub hold: Option<Hold>,
     pub mandate: Option<Uuid>,
     pub reference: Option<String>,
-    /// When the provider's status tool is next polled.
+    /// When the provider's status tool, or the call's escrow, is next polled.
     #[schemars(with = "Option<String>")]
     pub next_check_at: Option<Timestamp>,
     pub settlement: Option<Settlement>,
@@ -158,13 +159,16 @@ impl CallView {
             frozen: None,
             like: Vec::new(),
             escrow_step: intent.escrow.as_ref().map(|link| (link.step, link.call)),
-            returned: call.escrow.as_ref().zip(amount).map(|(escrow, all)| Money {
-                amount_minor: escrow.returned_minor,
-                ..all
-            }),
+            returned: amount
+                .filter(|_| call.escrow.is_some() || call.can_be_settled_in_part())
+                .map(|all| Money {
+                    amount_minor: all.amount_minor - call.standing_minor(),
+                    ..all
+                }),
             asset: intent.x402.as_ref().map(|terms| terms.asset.clone()),
             missing_secrets: call.missing_secrets(),
-            next_check_at: call.check.map(|check| check.next_at.max(call.updated_at)),
+            next_check_at: (call.check.map(|check| check.next_at.max(call.updated_at)))
+                .or(call.escrow.and_then(|escrow| escrow.next_poll_at)),
             arguments: intent.arguments.clone(),
             reasons: call.reasons,
             hold: call.hold,
@@ -365,6 +369,10 @@ impl From<Ended> for State {
 pub struct Settling {
     #[serde(rename = "as")]
     pub ended: Ended,
+    /// With `succeeded`, for an escrow or an `upto` payment: what the payee took. The rest is given
+    /// back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paid: Option<Money>,
     pub note: String,
     pub evidence: Option<String>,
     /// Give the money back although the upstream may still answer that it paid.
