@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 from decimal import Decimal
+from functools import reduce
+from operator import getitem
 
 import pytest
+from x402.mechanisms.evm.default_assets import DEFAULT_ASSETS
 
 from .harness.agent import Agent, BareAgent, Reply
 from .harness.answers import Json
@@ -20,13 +23,15 @@ from .harness.seller import (
     challenge,
     running_seller,
 )
-from .harness.wallet import sign
+from .harness.wallet import sign, sign_allowance
 
 # Amounts are in millionths of a USDC, as on the wire. The price uses all six places.
 PRICE = 1_234_567
 LIMIT = 10_000_000
 NAIROBI = {"city": "Nairobi"}
 STRANGER = "0x" + "5c" * 20
+PERMIT2: Json = {"extra": {"assetTransferMethod": "permit2"}}
+UP_TO: Json = {"scheme": "upto", "extra": {"facilitatorAddress": STRANGER}}
 
 SETTINGS = """\
 profile = "usdc"
@@ -44,6 +49,7 @@ limit = "10 USDC"
 """
 
 both_versions = pytest.mark.parametrize("version", [1, 2], ids=["v1", "v2"])
+both_permit2_schemes = pytest.mark.parametrize("terms", [PERMIT2, UP_TO], ids=["exact", "upto"])
 
 
 @pytest.fixture(scope="module")
@@ -169,16 +175,73 @@ def test_a_payment_signed_for_another_chain_than_it_names_is_refused(buyer: Bare
     assert_blocked(buyer, seller, payment, "INVALID_PAYMENT")
 
 
+def test_an_unknown_token_cannot_be_metered(buyer: BareAgent, seller: Seller) -> None:
+    assert_blocked(buyer, seller, sign(challenge(2, PRICE, asset=STRANGER)), "UNMETERABLE_PAYMENT")
+
+
+def test_usdc_is_known_on_every_network_of_the_sdk(buyer: BareAgent, seller: Seller) -> None:
+    known = [
+        (caip2, token) for caip2, tokens in DEFAULT_ASSETS.items() for token in tokens if token["symbol"] == "USDC"
+    ]
+    simulated = set()
+    for caip2, token in known:
+        extra = {"name": token["name"], "version": token["version"]}
+        terms = challenge(2, PRICE // 1000, network=caip2, asset=token["asset"], extra=extra)
+        reply = buyer.call_paying("forecast", {"city": caip2}, sign(terms))
+        assert reply.decision["state"] == "succeeded", (caip2, reply.text)
+        if reply.decision.get("simulated"):
+            simulated.add(int(caip2.removeprefix("eip155:")))
+    assert (len(seller.payments), simulated) == (len(known), {51, 1328, 10143, 84532, 421614, 5042002, 11142220})
+
+
+@both_permit2_schemes
+def test_a_permit2_payment_is_counted_in_full_and_once(buyer: BareAgent, seller: Seller, terms: Json) -> None:
+    payment = sign(challenge(2, PRICE, **terms))
+    assert [buy(buyer, payment).decision["replayed"] for _ in range(2)] == [False, True]
+    assert buyer.call_paying("forecast", {"city": "Kisumu"}, payment).codes == ["PAYMENT_REUSED"]
+    assert (seller.payments, spent(buyer)) == ([payment], PRICE)
+
+
+@both_permit2_schemes
 @pytest.mark.parametrize(
-    "terms",
+    ("path", "value", "code"),
     [
-        pytest.param({"extra": {"assetTransferMethod": "permit2"}}, id="permit2"),
-        pytest.param({"scheme": "upto", "extra": {"facilitatorAddress": STRANGER}}, id="upto"),
-        pytest.param({"asset": STRANGER}, id="unknown-token"),
+        ("permitted.amount", "1", "INVALID_PAYMENT"),
+        ("witness.to", STRANGER, "INVALID_PAYMENT"),
+        ("nonce", "1", "INVALID_PAYMENT"),
+        ("deadline", "99999999999", "INVALID_PAYMENT"),
+        ("permitted.token", STRANGER, "UNMETERABLE_PAYMENT"),
+        ("spender", STRANGER, "UNMETERABLE_PAYMENT"),
     ],
 )
-def test_what_cannot_be_metered_is_refused(buyer: BareAgent, seller: Seller, terms: Json) -> None:
-    assert_blocked(buyer, seller, sign(challenge(2, PRICE, **terms)), "UNMETERABLE_PAYMENT")
+def test_a_permit2_authorization_that_was_changed_is_refused(
+    buyer: BareAgent, seller: Seller, terms: Json, path: str, value: str, code: str
+) -> None:
+    payment = sign(challenge(2, PRICE, **terms))
+    *outer, last = path.split(".")
+    reduce(getitem, outer, payment["payload"]["permit2Authorization"])[last] = value
+    assert_blocked(buyer, seller, payment, code)
+
+
+def test_only_an_allowance_for_permit2_may_come_with_a_payment(buyer: BareAgent, seller: Seller) -> None:
+    payment, allowance = sign(challenge(2, PRICE, **PERMIT2)), sign_allowance(BASE, PRICE)
+    for extensions in (
+        {"eip2612GasSponsoring": {"info": allowance | {"amount": "1"}}},
+        {"erc20ApprovalGasSponsoring": {"info": {"signedTransaction": "0x02f8"}}},
+    ):
+        assert_blocked(buyer, seller, payment | {"extensions": extensions}, "UNMETERABLE_PAYMENT")
+    payment["extensions"] = {"eip2612GasSponsoring": {"info": allowance}}
+    assert (buy(buyer, payment).text, seller.payments) == (GOODS, [payment])
+
+
+def test_a_person_gives_back_what_the_seller_left_of_an_upto_payment(buyer: BareAgent, gateway: Gateway) -> None:
+    settle = ("--as", "succeeded", "--paid", "0.2 USDC", "--note", "Seen on the chain.")
+    gateway.run("payments", "settle", buy(buyer, sign(challenge(2, PRICE, **UP_TO))).decision["id"], *settle)
+    assert spent(buyer) == 200_000
+
+    exact = buyer.call_paying("forecast", {"city": "Kisumu"}, sign(challenge(2, PRICE, **PERMIT2)))
+    gateway.run("payments", "settle", exact.decision["id"], *settle, exits=(1,))
+    assert spent(buyer) == 200_000 + PRICE
 
 
 def test_a_payment_over_the_budget_gets_a_402_that_is_no_challenge(buyer: BareAgent, seller: Seller) -> None:
