@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import pytest
 
-from .harness import mpesa
+from .harness import loopback, mpesa
 from .harness.agent import BareAgent
 from .harness.gateway import Gateway, over_stdio
-from .harness.provider import Provider, running_provider
+from .harness.provider import Provider
 
 
 @pytest.fixture(scope="session")
 def provider(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Provider]:
-    with running_provider(tmp_path_factory.mktemp("provider")) as running:
+    with loopback.running(Provider(tmp_path_factory.mktemp("provider"))) as running:
         yield running
 
 

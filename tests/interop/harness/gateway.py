@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
@@ -98,12 +98,16 @@ class Gateway:
         return report if report["ready"] and set(report["upstreams"].values()) == {"up"} else None
 
 
+def stdio_endpoint(command: Sequence[str | Path], variables: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+    """An upstream's keys, and the gateway's environment, through which the manual advises passing variables."""
+    references = ", ".join(f'{name} = "${{UPSTREAM_{name}}}"' for name in variables)
+    endpoint = f"command = {json.dumps([str(part) for part in command])}\nenv = {{ {references} }}"
+    return endpoint, {f"UPSTREAM_{name}": value for name, value in variables.items()}
+
+
 @contextmanager
 def over_stdio(folder: Path, program: Path, variables: Mapping[str, str], tables: str = "") -> Iterator[Gateway]:
-    """Passes the upstream's variables through the gateway's environment, as the manual advises."""
-    references = ", ".join(f'{name} = "${{UPSTREAM_{name}}}"' for name in variables)
-    endpoint = f"command = [{json.dumps(str(program))}]\nenv = {{ {references} }}"
-    passed = {f"UPSTREAM_{name}": value for name, value in variables.items()}
+    endpoint, passed = stdio_endpoint([program], variables)
     with _before_mpesa(folder, endpoint, passed, tables) as gateway:
         yield gateway
 
