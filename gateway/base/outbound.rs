@@ -1,4 +1,5 @@
-//! The one way that Lango makes HTTP requests: no redirects, no proxies, no retries.
+//! The one way that Lango makes HTTP requests: no redirects, no retries, and no proxy but a
+//! configured one.
 
 use std::time::Duration;
 
@@ -8,6 +9,8 @@ use http_body_util::{BodyExt, Limited};
 use oauth2::RequestTokenError;
 use oauth2::basic::BasicErrorResponse;
 use url::{Host, Url};
+
+use super::proxy::Proxy;
 
 const MAX_DOCUMENT_BYTES: usize = 256 * 1024;
 
@@ -24,7 +27,7 @@ pub fn client() -> reqwest::ClientBuilder {
         .pool_idle_timeout(Duration::from_millis(1500))
 }
 
-/// A client for one URL. Plain HTTP needs no trust store, and loading one is slow and can fail.
+/// A client for one URL, with no proxy. Plain HTTP needs no trust store, and loading one is slow and can fail.
 pub fn client_for(url: &Url) -> reqwest::ClientBuilder {
     if url.scheme() == "http" {
         client().tls_certs_only([])
@@ -41,9 +44,12 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    pub fn new(url: Url) -> reqwest::Result<Self> {
+    pub fn new(url: Url, proxy: &Proxy) -> reqwest::Result<Self> {
         Ok(Self {
-            client: client_for(&url).timeout(Duration::from_secs(10)).build()?,
+            client: proxy
+                .client_for(&url)
+                .timeout(Duration::from_secs(10))
+                .build()?,
             url,
         })
     }
@@ -80,7 +86,14 @@ pub struct OAuthSender(reqwest::Client);
 
 impl OAuthSender {
     pub fn new(client: reqwest::ClientBuilder) -> reqwest::Result<Self> {
-        client.timeout(Duration::from_secs(5)).build().map(Self)
+        Self::with_timeout(client, Duration::from_secs(5))
+    }
+
+    pub fn with_timeout(
+        client: reqwest::ClientBuilder,
+        timeout: Duration,
+    ) -> reqwest::Result<Self> {
+        client.timeout(timeout).build().map(Self)
     }
 }
 
@@ -137,6 +150,11 @@ pub fn is_loopback(url: &Url) -> bool {
 /// Whether credentials and keys can travel to this URL unread and unaltered.
 pub fn is_trustworthy(url: &Url) -> bool {
     url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url))
+}
+
+/// Parses a URL that is sent credentials, or is trusted for keys.
+pub fn trustworthy(url: &str) -> Option<Url> {
+    url.parse().ok().filter(is_trustworthy)
 }
 
 /// The innermost cause of an error. Outer layers add little but the URL, which may hold a secret.

@@ -22,7 +22,7 @@ use crate::upstream::manifest::draft::{self, toml_text};
 pub struct Add {
     /// What to call it. Agents see its tools as NAME_tool
     name: String,
-    /// The server's Streamable HTTP endpoint
+    /// The server's Streamable HTTP or HTTP+SSE endpoint
     #[arg(
         value_name = "URL",
         required_unless_present = "command",
@@ -35,6 +35,9 @@ pub struct Add {
     /// Such as 'Authorization: Bearer ${TOKEN}'; may be repeated
     #[arg(long)]
     header: Vec<String>,
+    /// Log in through your browser to list the tools; the login is not kept
+    #[arg(long, conflicts_with = "command")]
+    login: bool,
     /// The command that starts a stdio server, after `--`
     #[arg(last = true)]
     command: Vec<String>,
@@ -49,11 +52,17 @@ impl Add {
             "the draft",
             &format!("profile = \"en-KE\"\n{heading}{keys}"),
         );
-        let config = Config::parse(trial, &options.config)?;
-        let settings = config
+        let mut config = Config::parse(trial, &options.config)?;
+        if options.config.exists() {
+            config = config.with_proxy_of(options.config()?);
+        }
+        let mut settings = config
             .upstreams(&|name| std::env::var(name).ok())?
             .pop()
             .context("no upstream was drafted")?;
+        if self.login {
+            super::upstream_login::for_this_command(&mut settings).await?;
+        }
         let upstream = Upstream::new(
             settings,
             tokio::sync::broadcast::Sender::new(1),

@@ -87,9 +87,7 @@ pub async fn login(options: &Options) -> anyhow::Result<()> {
         "Open this in a browser on this machine:\n\n  {url}\n"
     ))?;
 
-    let mut answer = tokio::time::timeout(TIMEOUT, await_callback(listener, state.into_secret()))
-        .await
-        .context("timed out waiting for the sign-in; run `lango login` again")??;
+    let mut answer = await_redirect(listener, state.into_secret()).await?;
     ensure!(
         answer.get("iss") == Some(&public.origin().ascii_serialization()),
         "another issuer answered"
@@ -122,7 +120,7 @@ pub async fn login(options: &Options) -> anyhow::Result<()> {
 }
 
 /// Waits for the browser's redirect with the right `state`, and returns its query parameters.
-async fn await_callback(
+pub(super) async fn await_redirect(
     listener: TcpListener,
     state: String,
 ) -> anyhow::Result<HashMap<String, String>> {
@@ -138,18 +136,21 @@ async fn await_callback(
     };
     let server = axum::serve(
         listener,
-        axum::Router::new().route(COMMAND_LINE_PATH, axum::routing::get(receive)),
+        axum::Router::new().fallback(axum::routing::get(receive)),
     );
     let serving = tokio::spawn(
         server
             .with_graceful_shutdown(answered.clone().cancelled_owned())
             .into_future(),
     );
-    let answer = answers.recv().await.context("the listener stopped");
+    let answer = tokio::time::timeout(TIMEOUT, answers.recv())
+        .await
+        .ok()
+        .flatten();
     // Let the response reach the browser, but do not wait long for its idle connections.
     answered.cancel();
     let _ = tokio::time::timeout(Duration::from_secs(1), serving).await;
-    answer
+    answer.context("timed out waiting for the browser; run this command again")
 }
 
 pub async fn logout(options: &Options) -> anyhow::Result<()> {

@@ -23,6 +23,7 @@ mod serve;
 mod store;
 mod token;
 pub(crate) mod trajectories;
+mod upstream_login;
 mod upstreams;
 
 use std::net::SocketAddr;

@@ -18,10 +18,10 @@ use crate::server::config::{Config, Settings};
 
 pub async fn serve(options: &Options) -> anyhow::Result<()> {
     start_logging(LevelFilter::INFO)?;
-    let _tracing = traces::start();
     let stop_signal = stop_signal()?;
     let config = options.config()?;
     let settings = resolve(&config)?;
+    let _tracing = traces::start(&settings.proxy);
     warnings(&settings)
         .iter()
         .for_each(|warning| tracing::warn!("{warning}"));

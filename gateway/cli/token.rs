@@ -38,7 +38,8 @@ impl Token {
         let config = options.config()?;
         let scopes: Vec<&str> = scopes_in(&self.scope).collect();
         ensure!(
-            config.issuers().is_empty() || !scopes.iter().any(|name| scope::PEOPLE.contains(name)),
+            !config.has_outside_issuers()
+                || !scopes.iter().any(|name| scope::PEOPLE.contains(name)),
             "with an outside issuer set, only it can grant {}",
             scope::PEOPLE.join(", ")
         );

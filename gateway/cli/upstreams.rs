@@ -7,6 +7,8 @@ use super::Options;
 use super::admin::Admin;
 use super::draft::Add;
 use super::output::{plain, say, show, table};
+use super::proof::ProofArgs;
+use super::upstream_login::{self, Login};
 use crate::ledger::retire_upstream;
 use crate::server::api::views::Acceptance;
 use crate::upstream::catalog::{Difference, UpstreamReport};
@@ -27,6 +29,14 @@ pub enum Upstreams {
         #[arg(long)]
         digest: Option<String>,
     },
+    /// Log the gateway in to a hosted upstream, through your browser
+    Login(Login),
+    /// Delete an upstream's login
+    Logout {
+        name: String,
+        #[command(flatten)]
+        proof: ProofArgs,
+    },
     /// Say that an upstream which has left the configuration is gone, and was not renamed
     Retire { name: String },
 }
@@ -40,6 +50,8 @@ impl Upstreams {
         };
         match self {
             Self::Add(add) => add.run(options).await,
+            Self::Login(login) => login.run(options).await,
+            Self::Logout { name, proof } => upstream_login::logout(options, &name, proof).await,
             Self::Retire { name } => retire(options, name).await,
             Self::List => show(options, &reports().await?[..], health),
             Self::Diff { name } => show(

@@ -92,7 +92,7 @@ pub async fn start(context: &Arc<IdentityContext>) -> Stored<()> {
         let is_accepted = |vote: &Vote| {
             identity.verifier.trusts(&vote.by) && identity.proof_rules.counts(vote.proof)
         };
-        ledger.withdraw_votes(tx, |_, vote| Ok(!is_accepted(vote)), now)
+        ledger.withdraw_votes(tx, |_, _, vote| Ok(!is_accepted(vote)), now)
     });
     started.await
 }

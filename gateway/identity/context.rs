@@ -8,6 +8,7 @@ use url::Url;
 use super::access::AgentCache;
 use super::people::oidc::Provider;
 use super::tokens::Verifier;
+use crate::base::proxy::Proxy;
 use crate::model::proof::ProofRules;
 use crate::store::LedgerHandle;
 
@@ -18,6 +19,7 @@ pub struct IdentityContext {
     pub agent_cache: AgentCache,
     pub providers: Vec<Provider>,
     pub proof_rules: ProofRules,
+    pub proxy: Proxy,
 }
 
 impl IdentityContext {

@@ -11,11 +11,12 @@ pub const SIGN_IN: &str = "sign_in";
 pub const LINK: &str = "link";
 pub const GRANT: &str = "grant";
 pub const CLIENT: &str = "client";
+pub const UPSTREAM_LOGIN: &str = "upstream_login";
 /// The kinds of document on which it depends whether an OAuth grant is in force.
 pub const ACCESS_KINDS: [&str; 3] = [GRANT, PERSON, CLIENT];
 /// The kinds of document that authenticate their holder. A rollback may have undone their
 /// revocation, so it deletes them all.
-pub const SESSION_KINDS: [&str; 3] = [SIGN_IN, LINK, GRANT];
+pub const SESSION_KINDS: [&str; 4] = [SIGN_IN, LINK, GRANT, UPSTREAM_LOGIN];
 
 pub trait Document: Serialize + DeserializeOwned {
     const KIND: &str;

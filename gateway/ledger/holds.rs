@@ -144,14 +144,18 @@ impl Ledger {
         person: &Identity,
         now: Timestamp,
     ) -> Stored<()> {
-        self.withdraw_votes(tx, |tx, vote| vote.by.is_same_person(tx, person, now), now)
+        self.withdraw_votes(
+            tx,
+            |tx, _, vote| vote.by.is_same_person(tx, person, now),
+            now,
+        )
     }
 
     /// Takes each approval that `is_void` off every call that has not been sent.
     pub fn withdraw_votes(
         &self,
         tx: &mut dyn Tx,
-        is_void: impl Fn(&mut dyn Tx, &Vote) -> Stored<bool>,
+        is_void: impl Fn(&mut dyn Tx, &Call, &Vote) -> Stored<bool>,
         now: Timestamp,
     ) -> Stored<()> {
         for state in [State::Held, State::Queued] {
@@ -163,7 +167,7 @@ impl Ledger {
                     continue;
                 };
                 for vote in hold.votes.clone() {
-                    if !is_void(tx, &vote)? {
+                    if !is_void(tx, &call, &vote)? {
                         continue;
                     }
                     hold.votes.retain(|other| *other != vote);

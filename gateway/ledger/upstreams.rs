@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::documents::Document;
+use super::documents::{Document, UPSTREAM_LOGIN};
 use super::retention::Cursor;
 use super::upgrade::each_call;
 use super::{Callback, CommandResult, Ledger, Stored, Tx};
@@ -139,6 +139,12 @@ impl Ledger {
             tx.delete_pins(from)?;
         }
         tx.delete(old)?;
+        if let Some(login) = tx.document(UPSTREAM_LOGIN, from)? {
+            let mut login: serde_json::Value = serde_json::from_str(&login)?;
+            login["upstream"] = json!(to);
+            tx.put_document(UPSTREAM_LOGIN, to, None, &login.to_string())?;
+            tx.delete_document(UPSTREAM_LOGIN, from)?;
+        }
         tx.audit(
             &Event::new(Kind::UpstreamChanged, now)
                 .with(json!({ "upstream": to, "renamed_from": from })),
@@ -160,6 +166,7 @@ pub fn retire_upstream(tx: &mut dyn Tx, name: &str, now: Timestamp) -> CommandRe
         is_retired: true,
         ..upstream.clone()
     })?;
+    tx.delete_document(UPSTREAM_LOGIN, name)?;
     tx.audit(
         &Event::new(Kind::UpstreamChanged, now).with(json!({ "upstream": name, "retired": true })),
     )

@@ -58,6 +58,7 @@ impl Gateway {
             channels,
             x402_assets,
             providers,
+            proxy,
             bundle,
         } = settings;
         let data_dir = config.data_dir();
@@ -70,7 +71,7 @@ impl Gateway {
         rollback_detection::check(&store, &data_dir, clock.now()).await?;
         clock_check.refresh_from(&store).await?;
         let key_source = config.key_source()?;
-        let store_key = key_source.open_for(&store).await?;
+        let store_key = Arc::new(key_source.open_for(&store).await?);
         let listen = config.file.listen;
         let listener = TcpListener::bind(listen)
             .await
@@ -115,8 +116,14 @@ impl Gateway {
         )
         .await?;
         let state_seal = StateSeal::new(&store_location.shared_key(&key_source, RELAY_KEY)?);
-        let registry =
-            Registry::start(upstreams, store.clone(), ledger.clone(), clock.clone()).await?;
+        let registry = Registry::start(
+            upstreams,
+            store.clone(),
+            &store_key,
+            ledger.clone(),
+            clock.clone(),
+        )
+        .await?;
         let policy = LivePolicy::new(bundle, policy, clock.now());
         let tasks = Tasks::default();
         let ledger = Arc::new(LedgerHandle {
@@ -124,7 +131,7 @@ impl Gateway {
             rules: ledger,
             store,
             store_location,
-            store_key: Arc::new(store_key),
+            store_key,
             data_dir,
             clock,
             clock_check,
@@ -132,11 +139,12 @@ impl Gateway {
         });
         let identity = Arc::new(IdentityContext {
             ledger: ledger.clone(),
-            verifier: Verifier::new(public_url.to_string(), embedded, &config.issuers()),
+            verifier: Verifier::new(public_url.to_string(), embedded, &config.issuers(&proxy)),
             public_url,
             agent_cache: AgentCache::default(),
             providers,
             proof_rules: config.file.approval.clone(),
+            proxy,
         });
         access::start(&identity).await?;
         let pipeline = Arc::new(PipelineContext {

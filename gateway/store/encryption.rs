@@ -1,8 +1,8 @@
 //! The key that encrypts the store's secrets, and is never in the store itself.
 //!
-//! Those secrets are the secret arguments of holds, authenticators' seeds, and on PostgreSQL the
-//! signing keys. The store keeps the key's fingerprint, so that a node with another key does not
-//! start.
+//! Those secrets are the secret arguments of holds, authenticators' seeds, logins to upstreams, and
+//! on PostgreSQL the signing keys. The store keeps the key's fingerprint, so that a node with
+//! another key does not start.
 
 use std::path::PathBuf;
 
@@ -11,6 +11,8 @@ use aws_lc_rs::hmac;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::Store;
@@ -197,6 +199,14 @@ impl StoreKey {
             )
             .ok()?;
         Some(str::from_utf8(plain).ok()?.into())
+    }
+
+    pub fn encrypt_json(&self, plain: &impl Serialize) -> String {
+        self.encrypt(&json!(plain).to_string())
+    }
+
+    pub fn decrypt_json<T: DeserializeOwned>(&self, encrypted: &str) -> Option<T> {
+        serde_json::from_str(self.decrypt(encrypted)?.expose_secret()).ok()
     }
 
     /// Secret arguments as the ledger keeps them. One that an approver has yet to give stays

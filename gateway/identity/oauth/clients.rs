@@ -205,7 +205,8 @@ pub async fn find(context: &IdentityContext, id: &str) -> Result<RequestingClien
             .and_then(|json| serde_json::from_slice(&json).ok());
         (decoded.ok_or_else(unknown)?, ClientKind::SelfRegistered)
     } else if is_published(id) {
-        let fetched = metadata_document::fetch(id, is_loopback(&context.public_url)).await;
+        let fetched =
+            metadata_document::fetch(id, is_loopback(&context.public_url), &context.proxy).await;
         let unusable = |cause| {
             OAuthError::new(
                 "invalid_client",

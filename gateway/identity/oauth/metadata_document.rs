@@ -4,12 +4,13 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use serde::Deserialize;
 use url::Url;
 
 use super::clients::Description;
 use crate::base::outbound;
+use crate::base::proxy::Proxy;
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -22,7 +23,11 @@ struct Published {
 
 /// Returns the client's metadata and its host. Loopback URLs are allowed only if `is_local`, that
 /// is, if the gateway itself is on loopback.
-pub(super) async fn fetch(id: &str, is_local: bool) -> anyhow::Result<(Description, String)> {
+pub(super) async fn fetch(
+    id: &str,
+    is_local: bool,
+    proxy: &Proxy,
+) -> anyhow::Result<(Description, String)> {
     let url = Url::parse(id)
         .ok()
         .filter(|url| url.as_str() == id && url.path() != "/" && url.username().is_empty());
@@ -31,9 +36,13 @@ pub(super) async fn fetch(id: &str, is_local: bool) -> anyhow::Result<(Descripti
         .context("its id is not a plain https URL with a path")?;
     let host = url.host_str().unwrap_or_default().to_owned();
     let lookup = url.clone();
-    let addresses = tokio::task::spawn_blocking(move || lookup.socket_addrs(|| None))
-        .await?
-        .context("its host is not found")?;
+    let addresses = match tokio::task::spawn_blocking(move || lookup.socket_addrs(|| None)).await? {
+        Ok(addresses) => addresses,
+        // Behind a proxy, outside names often resolve only at the proxy, which then has to refuse
+        // private addresses. With nothing pinned, no direct connection can be made.
+        Err(_) if proxy.url().is_some() => Vec::new(),
+        Err(_) => bail!("its host is not found"),
+    };
     let is_allowed =
         |address: IpAddr| is_public(address) || (is_local && outbound::is_loopback(&url));
     ensure!(
@@ -41,7 +50,8 @@ pub(super) async fn fetch(id: &str, is_local: bool) -> anyhow::Result<(Descripti
         "its address is not a public one"
     );
     // Pin the checked addresses, so that DNS rebinding cannot swap in a private one.
-    let client = outbound::client_for(&url)
+    let client = proxy
+        .client_for(&url)
         .resolve_to_addrs(&host, &addresses)
         .timeout(FETCH_TIMEOUT)
         .build()?;

@@ -9,8 +9,8 @@ use oauth2::basic::{
     BasicTokenType,
 };
 use oauth2::{
-    AuthType, AuthUrl, AuthorizationCode, ClientId, ClientSecret, CsrfToken, EndpointNotSet,
-    EndpointSet, ExtraTokenFields, PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, Scope,
+    AuthUrl, AuthorizationCode, ClientId, ClientSecret, CsrfToken, EndpointNotSet, EndpointSet,
+    ExtraTokenFields, PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, Scope,
     StandardRevocableToken, StandardTokenResponse, TokenUrl,
 };
 use secrecy::{ExposeSecret, SecretString};
@@ -19,6 +19,7 @@ use serde_json::{Map, Value};
 use url::Url;
 
 use super::{Person, sign_in};
+use crate::base::issuer_metadata::auth_type;
 use crate::base::outbound;
 use crate::identity::IdentityContext;
 use crate::identity::tokens::{claim_at, discover};
@@ -77,9 +78,11 @@ type Client<Endpoints = EndpointSet> = oauth2::Client<
 
 impl Provider {
     async fn client(&self, context: &IdentityContext) -> anyhow::Result<Client> {
-        let metadata = discover(&self.issuer).await?;
-        let endpoint = |url: Option<Url>| {
-            url.filter(outbound::is_trustworthy)
+        let metadata = discover(&self.issuer, &context.proxy).await?;
+        let takes_basic = metadata.takes("client_secret_basic");
+        let endpoint = |url: Option<String>| {
+            url.as_deref()
+                .and_then(outbound::trustworthy)
                 .context("its metadata lacks an https endpoint")
         };
         let mut client = Client::<EndpointNotSet>::new(ClientId::new(self.client_id.clone()))
@@ -91,13 +94,7 @@ impl Provider {
         if let Some(secret) = &self.client_secret {
             client = client.set_client_secret(ClientSecret::new(secret.expose_secret().to_owned()));
         }
-        let takes_basic = (metadata.token_endpoint_auth_methods_supported)
-            .is_none_or(|methods| methods.iter().any(|method| method == "client_secret_basic"));
-        Ok(client.set_auth_type(if takes_basic {
-            AuthType::BasicAuth
-        } else {
-            AuthType::RequestBody
-        }))
+        Ok(client.set_auth_type(auth_type(takes_basic)))
     }
 
     /// Returns the provider's authorization URL, and the state to check when the browser returns.
@@ -173,7 +170,7 @@ pub async fn complete_sign_in(
     let request =
         client.exchange_code(AuthorizationCode::new(callback.code.context("it refused")?));
     let request = request.set_pkce_verifier(PkceCodeVerifier::new(pending.verifier.clone()));
-    let sender = outbound::OAuthSender::new(outbound::client_for(client.token_uri().url()))?;
+    let sender = outbound::OAuthSender::new(context.proxy.client_for(client.token_uri().url()))?;
     let granted = request
         .request_async(&sender)
         .await

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use jsonwebtoken::{Algorithm, DecodingKey};
 use parking_lot::Mutex;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use url::Url;
 
 use crate::base::clock::after;
+use crate::base::issuer_metadata::{IssuerMetadata, Prefer, get};
 use crate::base::outbound;
+use crate::base::proxy::Proxy;
 
 /// The JWKS cache lifetime, which bounds how long a withdrawn key still verifies.
 const KEYS_FRESH_FOR: Duration = Duration::from_secs(300);
@@ -21,7 +22,6 @@ const KEYS_FRESH_FOR: Duration = Duration::from_secs(300);
 const KEYS_USABLE_FOR: Duration = Duration::from_secs(3600);
 /// Anyone can send an unknown key id, so such tokens trigger at most one fetch in this time.
 const COOL_DOWN: Duration = Duration::from_secs(30);
-const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub struct IssuerSettings {
@@ -38,6 +38,7 @@ pub struct IssuerSettings {
     pub on_behalf_of_claim: Option<String>,
     /// The clients whose access tokens may carry people's scopes.
     pub people_clients: Vec<String>,
+    pub proxy: Proxy,
 }
 
 pub(super) struct KeySet {
@@ -120,19 +121,30 @@ impl OutsideIssuer {
         }
         let url = match &self.config.jwks_url {
             Some(url) => url.clone(),
-            None => discover(&self.config.issuer).await?.jwks_uri,
+            None => {
+                let named = discover(&self.config.issuer, &self.config.proxy)
+                    .await?
+                    .jwks_uri;
+                named
+                    .as_deref()
+                    .and_then(outbound::trustworthy)
+                    .context("its jwks_uri is not https")?
+            }
         };
         // Skip unsupported keys instead of rejecting the whole set.
-        let keys = (get::<Document>(&url).await?.keys.into_iter())
-            .filter_map(|key| serde_json::from_value::<Jwk>(key).ok())
-            .filter(|key| {
-                matches!(
-                    key.common.public_key_use,
-                    None | Some(PublicKeyUse::Signature)
-                )
-            })
-            .filter_map(|key| Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok()?)))
-            .collect();
+        let keys = (get::<Document>(&url, &self.config.proxy)
+            .await?
+            .keys
+            .into_iter())
+        .filter_map(|key| serde_json::from_value::<Jwk>(key).ok())
+        .filter(|key| {
+            matches!(
+                key.common.public_key_use,
+                None | Some(PublicKeyUse::Signature)
+            )
+        })
+        .filter_map(|key| Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok()?)))
+        .collect();
         Ok(KeySet {
             keys,
             fetched_at: now,
@@ -140,44 +152,13 @@ impl OutsideIssuer {
     }
 }
 
-#[derive(Deserialize)]
-pub struct Metadata {
-    issuer: String,
-    jwks_uri: Url,
-    pub authorization_endpoint: Option<Url>,
-    pub token_endpoint: Option<Url>,
-    pub token_endpoint_auth_methods_supported: Option<Vec<String>>,
-}
-
 /// Fetches the issuer's metadata by OpenID Connect Discovery, or else by RFC 8414.
-pub async fn discover(issuer: &str) -> anyhow::Result<Metadata> {
-    let url = Url::parse(issuer)?;
-    let path = url.path().trim_end_matches('/');
-    let metadata: Metadata =
-        match get(&url.join(&format!("{path}/.well-known/openid-configuration"))?).await {
-            Ok(metadata) => metadata,
-            Err(_) => {
-                get(&url.join(&format!("/.well-known/oauth-authorization-server{path}"))?).await?
-            }
-        };
+pub async fn discover(issuer: &str, proxy: &Proxy) -> anyhow::Result<IssuerMetadata> {
+    let metadata = IssuerMetadata::fetch(&issuer.parse()?, Prefer::OpenId, proxy).await?;
     ensure!(
         metadata.issuer == issuer,
         "its metadata names the issuer {:?}",
         metadata.issuer
     );
-    ensure!(
-        outbound::is_trustworthy(&metadata.jwks_uri),
-        "its jwks_uri is not https"
-    );
     Ok(metadata)
-}
-
-async fn get<T: DeserializeOwned>(url: &Url) -> anyhow::Result<T> {
-    let client = outbound::client_for(url).timeout(FETCH_TIMEOUT).build()?;
-    let response = client.get(url.clone()).send().await?;
-    if !response.status().is_success() {
-        bail!("{url} answered {}", response.status());
-    }
-    serde_json::from_slice(outbound::read_document(response).await?.body())
-        .with_context(|| format!("{url} is not the expected document"))
 }

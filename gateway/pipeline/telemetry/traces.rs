@@ -4,12 +4,14 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, OnceLock};
+use std::time::Duration;
 
 use futures_util::future::Either;
 use opentelemetry::context::FutureExt;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{SpanKind, Status, TraceContextExt, Tracer, TracerProvider};
 use opentelemetry::{Context, KeyValue};
+use opentelemetry_otlp::{OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, WithHttpConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
@@ -19,6 +21,7 @@ use rmcp::model::JsonObject;
 
 use super::CallSummary;
 use super::metrics::decision_of;
+use crate::base::proxy::Proxy;
 use crate::model::state::State;
 
 /// W3C trace context, as headers and as keys of `_meta`.
@@ -64,7 +67,7 @@ impl Drop for Tracing {
 }
 
 /// Starts tracing if the standard variables ask for it. A mistake in them stops no payment.
-pub fn start() -> Option<Tracing> {
+pub fn start(proxy: &Proxy) -> Option<Tracing> {
     let setting = |name: &str| {
         std::env::var(name)
             .ok()
@@ -81,10 +84,13 @@ pub fn start() -> Option<Tracing> {
         return None;
     }
     let exporter = match otlp("PROTOCOL").as_deref() {
-        None | Some("http/protobuf") => opentelemetry_otlp::SpanExporter::builder()
-            .with_http()
-            .build()
-            .ok(),
+        None | Some("http/protobuf") => {
+            let timeout_ms = otlp("TIMEOUT").and_then(|ms| ms.parse().ok());
+            exporter(
+                proxy,
+                timeout_ms.map_or(OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, Duration::from_millis),
+            )
+        }
         Some(_) => None,
     };
     let Some(exporter) = exporter else {
@@ -111,6 +117,20 @@ pub fn start() -> Option<Tracing> {
         .build();
     TRACER.get_or_init(|| provider.tracer("lango"));
     Some(Tracing(provider))
+}
+
+/// The library's own client would take its proxy from the environment.
+fn exporter(proxy: &Proxy, timeout: Duration) -> Option<opentelemetry_otlp::SpanExporter> {
+    let mut client = reqwest::blocking::Client::builder()
+        .no_proxy()
+        .timeout(timeout);
+    if let Some(proxy) = proxy.for_reqwest() {
+        client = client.proxy(proxy);
+    }
+    // A blocking client cannot be built on a thread of the runtime.
+    let client = std::thread::spawn(|| client.build()).join().ok()?.ok()?;
+    let exporter = opentelemetry_otlp::SpanExporter::builder().with_http();
+    exporter.with_http_client(client).build().ok()
 }
 
 /// Logs when the collector stops taking spans, which the library would keep to itself.

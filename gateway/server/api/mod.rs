@@ -9,6 +9,7 @@ mod erasure;
 mod mandate_coverage;
 mod openapi;
 mod operation;
+pub mod upstream_login;
 pub mod views;
 
 use std::sync::Arc;
@@ -21,6 +22,7 @@ pub use erasure::Erasing;
 pub use openapi::openapi;
 use operation::OperationTable;
 pub use operation::{AdminContext, Operation, Reply, invalid, status_of};
+use upstream_login::{LoginAnswer, LoginRequest, LoginStarted, LoginView};
 use views::{
     Acceptance, AccountRequestView, AgentView, Approval, BalanceView, CallQuery, CallView,
     CallbackView, ClientView, Denial, FreezeTarget, FreezeView, GrantView, MandateView, NewClient,
@@ -95,6 +97,12 @@ operations! {
     UPSTREAMS: GET "/upstreams", ANYONE, controls::upstreams, Nothing => Vec<UpstreamReport>;
     /// Pins an upstream's tools as it now lists them.
     ACCEPT: POST "/upstreams/{name}/accept", ADMIN, controls::accept, Acceptance => Vec<Difference>;
+    /// Starts a login to a hosted upstream, with fresh proof. The reply has the page to open.
+    BEGIN_LOGIN: POST "/upstreams/{name}/login", ADMIN, upstream_login::begin, LoginRequest => LoginStarted;
+    /// Completes that login with the issuer's redirect. Approved calls to the upstream that still wait are held again.
+    FINISH_LOGIN: POST "/upstreams/{name}/login/finish", ADMIN, upstream_login::finish, LoginAnswer => LoginView;
+    /// Deletes an upstream's login, with fresh proof.
+    LOGOUT: POST "/upstreams/{name}/logout", ADMIN, upstream_login::logout, Proved => LoginView;
     /// Erases for good the personal data of what ended before a time, with fresh proof.
     ERASE: POST "/audit/erase", ADMIN, erasure::erase, Erasing => Erased;
 

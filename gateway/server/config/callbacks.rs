@@ -9,6 +9,7 @@ use url::Url;
 use super::secrets::{SecretExpander, SecretText};
 use super::{Config, is_identifier};
 use crate::base::outbound::is_trustworthy;
+use crate::base::proxy::Proxy;
 use crate::base::redact::MIN_SECRET_CHARS;
 use crate::base::shipped;
 use crate::base::source::{SourceError, did_you_mean};
@@ -32,6 +33,7 @@ impl Config {
     pub(super) fn callbacks(
         &self,
         environment: &dyn Fn(&str) -> Option<String>,
+        proxy: &Proxy,
     ) -> Result<Routes, SourceError> {
         let mut routes = Routes::new();
         for (name, config) in &self.file.callbacks {
@@ -41,7 +43,13 @@ impl Config {
                 .map_err(|error| fault(error.to_string()))?;
             let secrets = SecretExpander::new(environment);
             let route = self
-                .route(name.get_ref(), config, Format::load(&source)?, secrets)
+                .route(
+                    name.get_ref(),
+                    config,
+                    Format::load(&source)?,
+                    secrets,
+                    proxy,
+                )
                 .map_err(fault)?;
             routes.insert(route.name.clone(), route);
         }
@@ -92,6 +100,7 @@ impl Config {
         config: &CallbackConfig,
         format: Format,
         mut secrets: SecretExpander<'_>,
+        proxy: &Proxy,
     ) -> Result<Route, String> {
         if name.is_empty() || !is_identifier(name) {
             return Err("a name holds only letters, digits, `_` and `-`".to_owned());
@@ -131,7 +140,7 @@ impl Config {
         let relay = config
             .relay
             .as_ref()
-            .map(|url| secrets.receiver("relay", url));
+            .map(|url| secrets.receiver("relay", url, proxy));
         Ok(Route {
             name: name.to_owned(),
             upstream: upstream.clone(),

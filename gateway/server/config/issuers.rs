@@ -9,6 +9,7 @@ use url::Url;
 use super::Config;
 use super::secrets::{SecretExpander, SecretText};
 use crate::base::outbound;
+use crate::base::proxy::Proxy;
 use crate::base::source::{SourceError, did_you_mean};
 use crate::identity::people::oidc::Provider;
 use crate::identity::people::sign_in;
@@ -175,9 +176,14 @@ impl Config {
             .unwrap_or(self.file.issuers.is_empty())
     }
 
-    pub fn issuers(&self) -> Vec<IssuerSettings> {
+    pub fn has_outside_issuers(&self) -> bool {
+        !self.file.issuers.is_empty()
+    }
+
+    pub fn issuers(&self, proxy: &Proxy) -> Vec<IssuerSettings> {
         let settings = |config: &IssuerConfig| IssuerSettings {
             issuer: config.issuer.clone(),
+            proxy: proxy.clone(),
             jwks_url: config.jwks_url.clone(),
             audience: config.audience.clone(),
             algorithms: config.algorithms.clone(),

@@ -4,8 +4,10 @@ mod budgets;
 mod callbacks;
 mod issuers;
 mod notify;
+mod proxy;
 mod secrets;
 mod store;
+mod upstream_oauth;
 mod upstreams;
 
 use std::collections::BTreeMap;
@@ -19,6 +21,7 @@ use toml::Spanned;
 use url::Url;
 
 use super::jobs::notify::Channel;
+use crate::base::proxy::Proxy;
 use crate::base::source::{Source, SourceError, path_from};
 use crate::base::{duration, shipped};
 use crate::identity::people::oidc::Provider;
@@ -70,6 +73,9 @@ pub struct ConfigFile {
     data: Option<String>,
     store: Option<Spanned<secrets::SecretText>>,
     store_key: Option<Spanned<secrets::SecretText>>,
+    proxy: Option<Spanned<secrets::SecretText>>,
+    #[serde(default)]
+    no_proxy: Vec<String>,
     #[serde(default)]
     pub(crate) disk: crate::store::disk::DiskLimits,
     #[serde(
@@ -161,6 +167,7 @@ pub struct Settings {
     pub channels: Vec<Arc<Channel>>,
     pub x402_assets: Vec<Asset>,
     pub providers: Vec<Provider>,
+    pub proxy: Proxy,
 }
 
 impl Config {
@@ -275,7 +282,8 @@ impl Config {
         let payee_forms = self.payee_forms(&profile)?;
         let bundle = self.bundle(&payee_forms)?;
         let mut upstreams = self.upstreams(environment)?;
-        let callbacks = self.callbacks(environment)?;
+        let proxy = self.proxy(environment)?;
+        let callbacks = self.callbacks(environment, &proxy)?;
         let bundle = bundle.checked_against(&pinned_signatures(&self.store()?, &upstreams))?;
         for upstream in &mut upstreams {
             self.attach_callbacks(&callbacks, upstream);
@@ -285,9 +293,10 @@ impl Config {
             budgets: self.budgets(&profile, &payee_forms, &upstreams)?,
             upstreams,
             callbacks,
-            channels: self.channels(environment)?,
+            channels: self.channels(environment, &proxy)?,
             x402_assets: self.x402_assets()?,
             providers: self.providers(environment)?,
+            proxy,
             payee_forms,
             bundle,
             profile,

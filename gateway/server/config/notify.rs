@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use super::Config;
 use super::secrets::{SecretExpander, SecretText};
+use crate::base::proxy::Proxy;
 use crate::base::source::SourceError;
 use crate::server::jobs::notify::{Channel, Style};
 
@@ -27,10 +28,11 @@ impl Config {
     pub(super) fn channels(
         &self,
         environment: &dyn Fn(&str) -> Option<String>,
+        proxy: &Proxy,
     ) -> Result<Vec<Arc<Channel>>, SourceError> {
         let mut channels = Vec::new();
         for (name, config) in &self.file.notify {
-            let channel = config.channel(name.get_ref(), SecretExpander::new(environment));
+            let channel = config.channel(name.get_ref(), SecretExpander::new(environment), proxy);
             channels.push(Arc::new(channel.map_err(|cause| {
                 self.error_at(name, format!("notify {name}: {cause}"))
             })?));
@@ -40,9 +42,14 @@ impl Config {
 }
 
 impl ChannelConfig {
-    fn channel(&self, name: &str, mut secrets: SecretExpander<'_>) -> Result<Channel, String> {
+    fn channel(
+        &self,
+        name: &str,
+        mut secrets: SecretExpander<'_>,
+        proxy: &Proxy,
+    ) -> Result<Channel, String> {
         let (receiver, style) = match (&self.webhook, &self.secret, &self.slack) {
-            (None, None, Some(url)) => (secrets.receiver("slack", url)?, Style::Slack),
+            (None, None, Some(url)) => (secrets.receiver("slack", url, proxy)?, Style::Slack),
             (Some(url), Some(secret), None) => {
                 let secret = secrets.expand("", secret)?;
                 let key = secret
@@ -54,7 +61,7 @@ impl ChannelConfig {
                     "`secret` is whsec_ and then a key, such as `openssl rand -base64 32` prints",
                 )?;
                 (
-                    secrets.receiver("webhook", url)?,
+                    secrets.receiver("webhook", url, proxy)?,
                     Style::Webhook(Box::new(hmac::Key::new(hmac::HMAC_SHA256, &key))),
                 )
             }

@@ -4,6 +4,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
 use crate::base::outbound::{Receiver, is_trustworthy};
+use crate::base::proxy::Proxy;
 use crate::base::redact::{MIN_SECRET_CHARS, Redactor};
 
 const CREDENTIAL_WORDS: [&str; 6] = ["KEY", "SECRET", "TOKEN", "PASS", "CREDENTIAL", "AUTH"];
@@ -69,7 +70,12 @@ impl<'a> SecretExpander<'a> {
         Ok(text.into())
     }
 
-    pub fn receiver(&mut self, key: &str, url: &SecretText) -> Result<Receiver, String> {
+    pub fn receiver(
+        &mut self,
+        key: &str,
+        url: &SecretText,
+        proxy: &Proxy,
+    ) -> Result<Receiver, String> {
         let url = self
             .expand("", url)?
             .expose_secret()
@@ -78,7 +84,7 @@ impl<'a> SecretExpander<'a> {
             .filter(is_trustworthy);
         let url =
             url.ok_or_else(|| format!("`{key}` needs an https URL (http on loopback only)"))?;
-        Receiver::new(url).map_err(|error| error.to_string())
+        Receiver::new(url, proxy).map_err(|error| error.to_string())
     }
 
     pub fn add_secret(&mut self, value: &str) {

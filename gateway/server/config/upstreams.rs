@@ -13,8 +13,10 @@ use toml::Spanned;
 use url::Url;
 
 use super::secrets::{SecretExpander, SecretText};
-use super::{Config, is_identifier};
+use super::upstream_oauth::OAuthConfig;
+use super::{Config, is_identifier, proxy};
 use crate::base::digest::digest;
+use crate::base::proxy::Proxy;
 use crate::base::source::{SourceError, did_you_mean};
 use crate::base::{outbound, shipped};
 use crate::model::caller::Identity;
@@ -22,27 +24,20 @@ use crate::model::money::Cost;
 use crate::model::payee::PayeeForms;
 use crate::model::profile::Profile;
 use crate::upstream::connection::{
-    Endpoint, MAX_TIMEOUT, OAuthSettings, Program, UpstreamSettings,
+    Authorization, Endpoint, HttpEndpoint, MAX_TIMEOUT, Program, UpstreamSettings,
 };
 use crate::upstream::manifest::Manifest;
 
 /// Together with the connection timeout, this stays under the 60 s timeout of common MCP clients.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(45);
+/// Long enough for a server that is downloaded on first start. Readiness does not wait this long.
+const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_START_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ToolConfig {
     cost: Cost,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct OAuthConfig {
-    token_url: Url,
-    client_id: SecretText,
-    client_secret: SecretText,
-    scope: Option<String>,
-    resource: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -58,6 +53,7 @@ pub(super) struct UpstreamConfig {
     #[serde(default)]
     headers: BTreeMap<String, SecretText>,
     oauth: Option<OAuthConfig>,
+    proxy: Option<SecretText>,
     #[serde(default)]
     attest: Vec<String>,
     #[serde(default)]
@@ -65,6 +61,7 @@ pub(super) struct UpstreamConfig {
     #[serde(default = "super::enabled")]
     lango_pay: bool,
     timeout_ms: Option<NonZeroU64>,
+    start_timeout_ms: Option<NonZeroU64>,
     cost: Option<Cost>,
     #[serde(default)]
     tools: BTreeMap<String, ToolConfig>,
@@ -75,13 +72,14 @@ impl Config {
         &self,
         environment: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Vec<UpstreamSettings>, SourceError> {
+        let proxy = self.proxy(environment)?;
         let mut upstreams = Vec::new();
         for (name, config) in &self.file.upstreams {
             let fault = |cause: String| self.error_at(name, format!("upstream {name}: {cause}"));
             let manifest = self.manifest(name, config)?.map(Arc::new);
             let secrets = SecretExpander::new(environment);
             upstreams.push(
-                self.upstream(name, config, manifest, secrets)
+                self.upstream(name, config, manifest, &proxy, secrets)
                     .map_err(fault)?,
             );
         }
@@ -139,6 +137,7 @@ impl Config {
         name: &Spanned<String>,
         config: &UpstreamConfig,
         manifest: Option<Arc<Manifest>>,
+        shared_proxy: &Proxy,
         mut secrets: SecretExpander<'_>,
     ) -> Result<UpstreamSettings, String> {
         let (position, name) = (name.span().start, name.get_ref().as_str());
@@ -153,12 +152,18 @@ impl Config {
                     .to_owned(),
             );
         }
-        let timeout = config
-            .timeout_ms
-            .map_or(DEFAULT_TIMEOUT, |ms| Duration::from_millis(ms.get()));
-        if timeout > MAX_TIMEOUT {
-            return Err(format!("timeout_ms is at most {}", MAX_TIMEOUT.as_millis()));
-        }
+        let timeout = time_limit(
+            "timeout_ms",
+            config.timeout_ms,
+            DEFAULT_TIMEOUT,
+            MAX_TIMEOUT,
+        )?;
+        let start_timeout = time_limit(
+            "start_timeout_ms",
+            config.start_timeout_ms,
+            DEFAULT_START_TIMEOUT,
+            MAX_START_TIMEOUT,
+        )?;
         if let Some(manifest) = &manifest
             && let Some(tool) = config
                 .tools
@@ -196,7 +201,7 @@ impl Config {
                 ));
             }
         }
-        let endpoint = match (&config.command, &config.url) {
+        let mut endpoint = match (&config.command, &config.url) {
             (Some(command), None) if config.headers.is_empty() && config.oauth.is_none() => {
                 self.program(command, &config.env, &mut secrets)?
             }
@@ -208,6 +213,12 @@ impl Config {
                 );
             }
         };
+        let proxy = proxy::apply(
+            config.proxy.as_ref(),
+            shared_proxy,
+            &mut endpoint,
+            &mut secrets,
+        )?;
         Ok(UpstreamSettings {
             name: name.to_owned(),
             prefix: if prefix.is_empty() {
@@ -220,9 +231,11 @@ impl Config {
             actors: config.actors.clone(),
             pay_rank: config.lango_pay.then_some(position),
             endpoint,
+            proxy,
             endpoint_digest: digest(&secrets.settings)[..16].to_owned(),
             renamed_from: config.renamed_from.clone(),
             timeout,
+            start_timeout,
             default_cost: config.cost,
             costs: config
                 .tools
@@ -271,6 +284,19 @@ impl Config {
     }
 }
 
+fn time_limit(
+    key: &str,
+    written_ms: Option<NonZeroU64>,
+    default: Duration,
+    max: Duration,
+) -> Result<Duration, String> {
+    let limit = written_ms.map_or(default, |ms| Duration::from_millis(ms.get()));
+    if limit > max {
+        return Err(format!("{key} is at most {}", max.as_millis()));
+    }
+    Ok(limit)
+}
+
 fn http_endpoint(
     url: &SecretText,
     config: &UpstreamConfig,
@@ -296,52 +322,20 @@ fn http_endpoint(
         value.set_sensitive(true);
         checked.insert(HeaderName::try_from(name).map_err(|_| invalid())?, value);
     }
-    if config.oauth.is_some() && checked.contains_key(&http::header::AUTHORIZATION) {
-        return Err("give either `oauth` or an Authorization header".to_owned());
-    }
-    let oauth = config
-        .oauth
-        .as_ref()
-        .map(|oauth| oauth.settings(&url, secrets))
-        .transpose()?
-        .map(Box::new);
-    Ok(Endpoint::Http {
+    let has_fixed_credentials =
+        checked.contains_key(&http::header::AUTHORIZATION) || url.password().is_some();
+    let authorization = match &config.oauth {
+        Some(_) if checked.contains_key(&http::header::AUTHORIZATION) => {
+            return Err("give either `oauth` or an Authorization header".to_owned());
+        }
+        Some(oauth) => oauth.authorization(&url, secrets)?,
+        None if has_fixed_credentials || !outbound::is_trustworthy(&url) => Authorization::Fixed,
+        None => OAuthConfig::default().authorization(&url, secrets)?,
+    };
+    Ok(Endpoint::Http(HttpEndpoint {
         url: text,
         is_local: outbound::is_loopback(&url),
         headers: checked,
-        oauth,
-    })
-}
-
-impl OAuthConfig {
-    fn settings(
-        &self,
-        upstream: &Url,
-        secrets: &mut SecretExpander<'_>,
-    ) -> Result<OAuthSettings, String> {
-        if !outbound::is_trustworthy(&self.token_url) {
-            return Err("`token_url` needs https (http on loopback only)".to_owned());
-        }
-        secrets.settings.push(format!(
-            "oauth={} {:?} {:?}",
-            self.token_url, self.scope, self.resource
-        ));
-        let own_url = || {
-            format!(
-                "{}{}",
-                upstream.origin().ascii_serialization(),
-                upstream.path()
-            )
-        };
-        Ok(OAuthSettings {
-            token_url: self.token_url.clone(),
-            client_id: secrets
-                .expand("", &self.client_id)?
-                .expose_secret()
-                .to_owned(),
-            client_secret: secrets.expand("client_secret", &self.client_secret)?,
-            scope: self.scope.clone(),
-            resource: self.resource.clone().unwrap_or_else(own_url),
-        })
-    }
+        authorization,
+    }))
 }

@@ -19,6 +19,7 @@ use crate::ledger::{CommandResult, CommitToken, Ledger, Stored};
 use crate::model::caller::Identity;
 use crate::model::reason::Code;
 use crate::store::Store;
+use crate::store::encryption::StoreKey;
 use crate::upstream::connection::{
     ChangeNotification, Inventory, Listing, Upstream, UpstreamSettings, Watcher,
 };
@@ -27,7 +28,7 @@ use crate::upstream::connection::{
 const READY_WITHIN: Duration = Duration::from_secs(10);
 /// Once one upstream is served, how much longer a list waits for the others to start.
 const STRAGGLER_WAIT: Duration = Duration::from_secs(3);
-/// How soon pins that were accepted on another node take effect on this one.
+/// How soon pins and logins from another node take effect on this one.
 const FOLLOW_PINS_EVERY: Duration = Duration::from_secs(1);
 const CHANGE_QUEUE_CAPACITY: usize = 64;
 
@@ -78,6 +79,7 @@ impl Registry {
     pub async fn start(
         settings: Vec<UpstreamSettings>,
         store: Store,
+        store_key: &Arc<StoreKey>,
         ledger: Arc<Ledger>,
         clock: Clock,
     ) -> Stored<Arc<Self>> {
@@ -86,7 +88,10 @@ impl Registry {
         let upstreams = settings.into_iter().map(|settings| {
             (
                 settings.name.clone(),
-                Arc::new(Upstream::new(settings, changes.clone(), clock.clone())),
+                Arc::new(
+                    Upstream::new(settings, changes.clone(), clock.clone())
+                        .with_login_from(&store, store_key),
+                ),
             )
         });
         let registry = Arc::new(Self {
@@ -102,7 +107,7 @@ impl Registry {
             stop: CancellationToken::new(),
             supervisors: TaskTracker::new(),
         });
-        registry.load_pins().await?;
+        registry.reload().await?;
         if registry.store.is_shared() {
             registry.supervisors.spawn(
                 registry
@@ -122,17 +127,18 @@ impl Registry {
         Ok(registry)
     }
 
-    async fn load_pins(&self) -> Stored<()> {
+    /// Reads the upstreams' pins and logins from the store.
+    pub async fn reload(&self) -> Stored<()> {
         let mut all = self.states.lock().await;
         let upstreams: Vec<_> = self.upstreams.values().cloned().collect();
+        let now = self.clock.now();
         let stored = self.store.transact(move |tx| {
-            upstreams
-                .iter()
-                .map(|upstream| pins::load(tx, upstream))
-                .collect()
+            let pins = upstreams.iter().map(|upstream| pins::load(tx, upstream));
+            Ok((pins.collect::<Stored<Vec<_>>>()?, tx.all(now)?))
         });
-        let stored: Vec<_> = stored.await?;
+        let (stored, logins) = stored.await?;
         for ((name, upstream), pinned) in self.upstreams.iter().zip(stored) {
+            upstream.adopt_login(&logins);
             if all.get(name).is_none_or(|state| state.pinned != pinned) {
                 all.entry(name.clone()).or_default().pinned = pinned;
                 self.publish(&mut all, upstream);
@@ -145,7 +151,7 @@ impl Registry {
         loop {
             tokio::time::sleep(FOLLOW_PINS_EVERY).await;
             // The store logs its own faults.
-            let _ = self.load_pins().await;
+            let _ = self.reload().await;
         }
     }
 

@@ -12,7 +12,7 @@ use rmcp::{ErrorData, ServiceError};
 use rustls::CertificateError;
 
 use super::MAX_REPLY_BYTES;
-use super::http::HttpError;
+use super::http::{HttpError, status_of};
 use crate::base::outbound;
 
 const CLOSED: &str = "it closed the connection";
@@ -72,27 +72,20 @@ fn of_transport(error: &(dyn Error + 'static)) -> String {
     let Some(http_error) = error.downcast_ref::<HttpError>() else {
         return of_network(error);
     };
+    if let Some(status) = status_of(http_error) {
+        return of_status(status);
+    }
     match http_error {
+        HttpError::Client(error) if error.proxy_url().is_some() => {
+            format!("its proxy gave no connection: {}", of_network(error))
+        }
         HttpError::Client(error) if error.is_timeout() => "the connection timed out".to_owned(),
-        HttpError::Client(error) => match error.status() {
-            Some(status) => of_status(status.as_u16()),
-            None => of_network(error),
-        },
+        HttpError::Client(error) => of_network(error),
         HttpError::Io(error) => of_network(error),
-        HttpError::HttpStatus(error) => of_status(error.status),
-        HttpError::AuthRequired(_) => of_status(401),
-        HttpError::InsufficientScope(_) => of_status(403),
         HttpError::SessionExpired => {
             "it answered HTTP 404, so it has forgotten the session".to_owned()
         }
         HttpError::ResponseBodyTooLarge { .. } => too_large(),
-        // rmcp gives most statuses only as text: `HTTP 404 Not Found: BODY`.
-        HttpError::UnexpectedServerResponse(text) => {
-            let status = text
-                .strip_prefix("HTTP ")
-                .and_then(|rest| rest.get(..3)?.parse().ok());
-            status.map_or_else(|| NOT_MCP.to_owned(), of_status)
-        }
         HttpError::UnexpectedContentType(Some(kind)) => {
             format!("it answered with {kind}, not MCP; check its `url`")
         }
@@ -104,11 +97,12 @@ fn of_transport(error: &(dyn Error + 'static)) -> String {
     }
 }
 
-fn of_status(code: u16) -> String {
+pub(super) fn of_status(code: u16) -> String {
     let advice = match code {
         300..=399 => "; no redirect is followed, so put the final address in its `url`",
         401 | 403 => "; check the credentials in its `headers` or `oauth`",
         404 | 405 => "; check the path in its `url`",
+        407 => "; check the credentials in `proxy`",
         _ => "",
     };
     let status =

@@ -1,7 +1,8 @@
-//! Fetches and caches Lango's access token for an upstream, by the OAuth client credentials grant.
+//! Lango's access token for an upstream: from client credentials, or from a person's login.
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -11,8 +12,11 @@ use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
+use super::http::{HttpError, status_of};
+use super::login::Login;
 use crate::base::clock::{Clock, after};
 use crate::base::outbound;
+use crate::base::proxy::Proxy;
 use crate::base::redact::Redactor;
 
 /// For a token that comes without `expires_in`.
@@ -33,28 +37,93 @@ pub struct OAuthSettings {
 /// Marks a request that was never sent, because there was no token to send it with.
 #[derive(Debug, thiserror::Error)]
 #[error("no access token: {0}")]
-pub(super) struct NoToken(String);
+pub(super) struct NoToken(pub String);
 
 pub(super) struct Credentials {
+    source: Source,
+    recent: Mutex<VecDeque<SecretString>>,
+}
+
+pub(super) enum Source {
+    Client(Box<ClientCredentials>),
+    Login(Arc<Login>),
+}
+
+impl Credentials {
+    pub fn new(source: Source) -> Arc<Self> {
+        Arc::new(Self {
+            source,
+            recent: Mutex::default(),
+        })
+    }
+
+    pub fn login(&self) -> Option<&Arc<Login>> {
+        match &self.source {
+            Source::Client(_) => None,
+            Source::Login(login) => Some(login),
+        }
+    }
+
+    /// `None` where nobody has logged in, since the upstream may need no token.
+    pub async fn token(&self) -> Result<Option<SecretString>, NoToken> {
+        let token = match &self.source {
+            Source::Client(client) => Some(client.token().await?),
+            Source::Login(login) => login.token().await?,
+        };
+        if let Some(token) = &token {
+            let mut recent = self.recent.lock();
+            if !recent
+                .iter()
+                .any(|known| known.expose_secret() == token.expose_secret())
+            {
+                recent.push_front(token.clone());
+                recent.truncate(TOKENS_REDACTED);
+            }
+        }
+        Ok(token)
+    }
+
+    /// A request with `token` failed, so the next one may need another.
+    pub async fn note_failure(&self, token: &SecretString, error: &HttpError) {
+        match &self.source {
+            // That is no failure: the server has no stream of notifications to offer.
+            _ if matches!(error, HttpError::ServerDoesNotSupportSse) => {}
+            // Whatever failed, a revoked token may be behind it, and another costs little.
+            Source::Client(client) => *client.current.lock().await = None,
+            // Each refresh risks the login, so it takes a plain refusal.
+            Source::Login(login) if status_of(error) == Some(401) => login.mark_refused(token),
+            Source::Login(_) => {}
+        }
+    }
+}
+
+/// When to renew a token. It is early, because a payment that is rejected for an expired token
+/// would end as `unknown`.
+pub(super) fn renewal_time(requested_at: Timestamp, lifetime: Option<Duration>) -> Timestamp {
+    after(requested_at, lifetime.unwrap_or(ASSUMED_LIFETIME) / 4 * 3)
+}
+
+/// The client credentials grant.
+pub(super) struct ClientCredentials {
     settings: OAuthSettings,
+    proxy: Proxy,
     clock: Clock,
     /// The token and its renewal time. The lock is held while fetching, so that one fetch serves
     /// every caller.
     current: tokio::sync::Mutex<Option<(SecretString, Timestamp)>>,
-    recent: Mutex<VecDeque<SecretString>>,
 }
 
-impl Credentials {
-    pub fn new(settings: OAuthSettings, clock: Clock) -> Self {
+impl ClientCredentials {
+    pub fn new(settings: OAuthSettings, proxy: Proxy, clock: Clock) -> Self {
         Self {
             settings,
+            proxy,
             clock,
             current: None.into(),
-            recent: Mutex::default(),
         }
     }
 
-    pub async fn token(&self) -> Result<SecretString, NoToken> {
+    async fn token(&self) -> Result<SecretString, NoToken> {
         let mut current = self.current.lock().await;
         if let Some((token, _)) = current
             .as_ref()
@@ -67,20 +136,11 @@ impl Credentials {
             .fetch()
             .await
             .map_err(|error| NoToken(error.to_string()))?;
-        // Renew early, because a payment rejected for an expired token would end as `unknown`.
-        *current = Some((token.clone(), after(requested_at, lifetime / 4 * 3)));
-        let mut recent = self.recent.lock();
-        recent.push_front(token.clone());
-        recent.truncate(TOKENS_REDACTED);
+        *current = Some((token.clone(), renewal_time(requested_at, lifetime)));
         Ok(token)
     }
 
-    /// The upstream refused the token, so the next request fetches another.
-    pub async fn forget(&self) {
-        *self.current.lock().await = None;
-    }
-
-    async fn fetch(&self) -> anyhow::Result<(SecretString, Duration)> {
+    async fn fetch(&self) -> anyhow::Result<(SecretString, Option<Duration>)> {
         let OAuthSettings {
             token_url,
             client_id,
@@ -88,7 +148,7 @@ impl Credentials {
             scope,
             resource,
         } = &self.settings;
-        let send = outbound::OAuthSender::new(outbound::client_for(token_url))?;
+        let send = outbound::OAuthSender::new(self.proxy.client_for(token_url))?;
         let client = BasicClient::new(ClientId::new(client_id.clone()))
             .set_client_secret(ClientSecret::new(client_secret.expose_secret().to_owned()))
             .set_token_uri(TokenUrl::from_url(token_url.clone()));
@@ -102,7 +162,7 @@ impl Credentials {
         let granted = granted.map_err(outbound::token_failure)?;
         Ok((
             granted.access_token().secret().as_str().into(),
-            granted.expires_in().unwrap_or(ASSUMED_LIFETIME),
+            granted.expires_in(),
         ))
     }
 }

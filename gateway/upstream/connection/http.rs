@@ -1,60 +1,47 @@
-//! The Streamable HTTP transport to an upstream, with rmcp's resending turned off.
+//! The HTTP client of an upstream, with its proxy and credentials, and the Streamable HTTP
+//! transport, with rmcp's resending turned off.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
+use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use http::{HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue, Method, header};
+use reqwest::RequestBuilder;
 use rmcp::ServiceError;
-use rmcp::model::ClientJsonRpcMessage;
+use rmcp::model::{ClientJsonRpcMessage, ClientRequest, JsonRpcMessage};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::{
-    StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError,
-    StreamableHttpPostResponse, StreamableHttpResponseLimits,
+    HttpStatusError, StreamableHttpClient, StreamableHttpClientTransportConfig,
+    StreamableHttpError, StreamableHttpPostResponse, StreamableHttpResponseLimits,
 };
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::{Value, json};
 use sse_stream::Sse;
+use url::Url;
 
-use super::MAX_REPLY_BYTES;
 use super::credentials::{Credentials, NoToken};
-use crate::base::outbound;
+use super::{HttpEndpoint, MAX_REPLY_BYTES, sse};
+use crate::base::proxy::Proxy;
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Headers = HashMap<HeaderName, HeaderValue>;
 pub(super) type HttpError = StreamableHttpError<reqwest::Error>;
-type Events = BoxStream<'static, Result<Sse, sse_stream::Error>>;
+pub(super) type Events = BoxStream<'static, Result<Sse, sse_stream::Error>>;
 
 /// Passes everything to reqwest, with Lango's own token, and notes whether the server keeps a
 /// session.
 #[derive(Clone)]
 pub(super) struct Client {
     inner: reqwest::Client,
+    /// May hold a secret.
+    pub url: Arc<Url>,
+    headers: Arc<Headers>,
     credentials: Option<Arc<Credentials>>,
-    has_session: Arc<AtomicBool>,
-}
-
-pub(super) fn transport(
-    url: &str,
-    headers: &Headers,
-    credentials: Option<Arc<Credentials>>,
-    has_session: Arc<AtomicBool>,
-) -> anyhow::Result<StreamableHttpClientTransport<Client>> {
-    let inner = outbound::client_for(&url.parse()?).build()?;
-    let mut config = StreamableHttpClientTransportConfig::with_uri(url);
-    config.reinit_on_expired_session = false;
-    config.allow_stateless = true;
-    config.max_concurrent_requests = 1024;
-    config.max_json_response_size = MAX_REPLY_BYTES;
-    config.max_sse_event_size = MAX_REPLY_BYTES;
-    config.custom_headers.clone_from(headers);
-    Ok(StreamableHttpClientTransport::with_client(
-        Client {
-            inner,
-            credentials,
-            has_session,
-        },
-        config,
-    ))
+    pub has_session: Arc<AtomicBool>,
 }
 
 /// Whether the error proves that nothing was sent: there was no connection, or no token.
@@ -62,26 +49,130 @@ pub(super) fn was_never_sent(error: &ServiceError) -> bool {
     let ServiceError::TransportSend(failure) = error else {
         return false;
     };
-    match failure.error.downcast_ref::<HttpError>() {
-        Some(HttpError::Client(error)) => error.is_connect(),
-        Some(HttpError::Io(error)) => error.get_ref().is_some_and(|cause| cause.is::<NoToken>()),
+    failure
+        .error
+        .downcast_ref::<HttpError>()
+        .is_some_and(precedes_sending)
+}
+
+pub(super) fn precedes_sending(error: &HttpError) -> bool {
+    match error {
+        HttpError::Client(error) => error.is_connect(),
+        HttpError::Io(error) => error.get_ref().is_some_and(|cause| cause.is::<NoToken>()),
         _ => false,
     }
 }
 
+/// The HTTP status behind an error, if the server answered with one.
+pub(super) fn status_of(error: &HttpError) -> Option<u16> {
+    match error {
+        HttpError::Client(error) => error.status().map(|status| status.as_u16()),
+        HttpError::HttpStatus(error) => Some(error.status),
+        HttpError::AuthRequired(_) => Some(401),
+        HttpError::InsufficientScope(_) => Some(403),
+        // rmcp gives most statuses only as text: `HTTP 404 Not Found: BODY`.
+        HttpError::UnexpectedServerResponse(text) => {
+            text.strip_prefix("HTTP ")?.get(..3)?.parse().ok()
+        }
+        _ => None,
+    }
+}
+
 impl Client {
-    async fn token(&self) -> Result<Option<String>, HttpError> {
+    pub fn new(
+        endpoint: &HttpEndpoint,
+        proxy: &Proxy,
+        credentials: Option<Arc<Credentials>>,
+    ) -> anyhow::Result<Self> {
+        let url: Url = endpoint.url.expose_secret().parse()?;
+        Ok(Self {
+            inner: proxy.client_for(&url).build()?,
+            url: Arc::new(url),
+            headers: Arc::new(endpoint.headers.clone()),
+            credentials,
+            has_session: Arc::default(),
+        })
+    }
+
+    pub fn streamable_transport(&self) -> StreamableHttpClientTransport<Self> {
+        let mut config = StreamableHttpClientTransportConfig::with_uri(self.url.as_str());
+        config.reinit_on_expired_session = false;
+        config.allow_stateless = true;
+        config.max_concurrent_requests = 1024;
+        config.max_json_response_size = MAX_REPLY_BYTES;
+        config.max_sse_event_size = MAX_REPLY_BYTES;
+        config.custom_headers.clone_from(&self.headers);
+        StreamableHttpClientTransport::with_client(self.clone(), config)
+    }
+
+    /// Opens the event stream at the upstream's own URL.
+    pub async fn open_stream(&self) -> Result<Events, HttpError> {
+        let headers = (*self.headers).clone();
+        self.get_stream(self.url.as_str().into(), None, None, None, headers)
+            .await
+    }
+
+    /// Posts a message once, and reads nothing but the status.
+    pub async fn post(&self, url: &Url, message: &Value) -> Result<(), HttpError> {
+        self.authorized(|token| async move {
+            let mut request = self.request(Method::POST, url).json(message);
+            if let Some(token) = token {
+                request = request.bearer_auth(token);
+            }
+            match request.send().await?.status() {
+                status if status.is_success() => Ok(()),
+                status => Err(HttpStatusError::new(status.as_u16(), None).into()),
+            }
+        })
+        .await
+    }
+
+    /// The values of a response header that rmcp does not expose, from a ping with no token, or
+    /// else from a GET, which is all that an HTTP+SSE server answers at its URL.
+    pub async fn probe_for(&self, name: HeaderName) -> Option<String> {
+        let ping = json!({ "jsonrpc": "2.0", "id": 0, "method": "ping" });
+        let requests = [
+            self.request(Method::POST, &self.url).json(&ping),
+            self.request(Method::GET, &self.url),
+        ];
+        for request in requests {
+            let response = request.timeout(PROBE_TIMEOUT).send().await.ok()?;
+            let values = response.headers().get_all(&name).iter();
+            let values: Vec<&str> = values.filter_map(|value| value.to_str().ok()).collect();
+            if !values.is_empty() {
+                return Some(values.join(", "));
+            }
+        }
+        None
+    }
+
+    fn request(&self, method: Method, url: &Url) -> RequestBuilder {
+        let request = self.inner.request(method, url.clone());
+        let request = request.header(header::ACCEPT, "application/json, text/event-stream");
+        self.headers.iter().fold(request, |request, (name, value)| {
+            request.header(name, value)
+        })
+    }
+
+    /// Runs one request with the current access token, if there is one. A failure may make the
+    /// next request use a new token. The request that failed is never repeated.
+    async fn authorized<T, Sending>(
+        &self,
+        send: impl FnOnce(Option<String>) -> Sending,
+    ) -> Result<T, HttpError>
+    where
+        Sending: Future<Output = Result<T, HttpError>>,
+    {
         let Some(credentials) = &self.credentials else {
-            return Ok(None);
+            return send(None).await;
         };
-        Ok(Some(
-            credentials
-                .token()
-                .await
-                .map_err(std::io::Error::other)?
-                .expose_secret()
-                .to_owned(),
-        ))
+        let token: Option<SecretString> =
+            credentials.token().await.map_err(std::io::Error::other)?;
+        let response = send(token.as_ref().map(|token| token.expose_secret().to_owned())).await;
+        if let (Err(error), Some(token)) = (&response, &token) {
+            credentials.note_failure(token, error).await;
+        }
+        response
     }
 }
 
@@ -119,16 +210,22 @@ impl StreamableHttpClient for Client {
         if session.is_some() {
             self.has_session.store(true, Ordering::Relaxed);
         }
-        let token = self.token().await?;
-        let response = self
-            .inner
-            .post_message_with_response_limits(uri, message, session, token, headers, limits)
-            .await;
-        // Whatever failed, a revoked token may be behind it. The request itself is not repeated.
-        if let (Err(_), Some(credentials)) = (&response, &self.credentials) {
-            credentials.forget().await;
+        let is_handshake = matches!(&message, JsonRpcMessage::Request(request)
+            if matches!(request.request, ClientRequest::DiscoverRequest(_) | ClientRequest::InitializeRequest(_)));
+        let posting = |token| {
+            self.inner
+                .post_message_with_response_limits(uri, message, session, token, headers, limits)
+        };
+        match self.authorized(posting).await? {
+            // Some HTTP+SSE servers open their stream for any method, and would never answer here.
+            StreamableHttpPostResponse::Sse(events, session) if is_handshake => {
+                let events = events.take_while(|event| {
+                    std::future::ready(!event.as_ref().is_ok_and(sse::is_endpoint))
+                });
+                Ok(StreamableHttpPostResponse::Sse(events.boxed(), session))
+            }
+            response => Ok(response),
         }
-        response
     }
 
     async fn delete_session(
@@ -138,8 +235,7 @@ impl StreamableHttpClient for Client {
         _: Option<String>,
         headers: Headers,
     ) -> Result<(), HttpError> {
-        self.inner
-            .delete_session(uri, session, self.token().await?, headers)
+        self.authorized(|token| self.inner.delete_session(uri, session, token, headers))
             .await
     }
 
@@ -151,9 +247,8 @@ impl StreamableHttpClient for Client {
         _: Option<String>,
         headers: Headers,
     ) -> Result<Events, HttpError> {
-        let token = self.token().await?;
-        self.inner
-            .get_stream_with_max_sse_event_size(
+        self.authorized(|token| {
+            self.inner.get_stream_with_max_sse_event_size(
                 uri,
                 session,
                 last_event,
@@ -161,6 +256,7 @@ impl StreamableHttpClient for Client {
                 headers,
                 MAX_REPLY_BYTES,
             )
-            .await
+        })
+        .await
     }
 }

@@ -4,12 +4,16 @@ mod breaker;
 mod cause;
 mod credentials;
 mod delivery;
+mod handshake;
 mod http;
 mod inventory;
+mod late_discovery;
+pub mod login;
 mod observed_transport;
 mod process;
 mod session;
 mod settings;
+mod sse;
 mod supervisor;
 
 use std::borrow::Cow;
@@ -23,13 +27,13 @@ use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 
 pub use breaker::Circuit;
-use credentials::Credentials;
 pub use credentials::OAuthSettings;
+use credentials::{ClientCredentials, Credentials, Source};
 pub use delivery::{Delivery, LATE_ANSWER_WAIT, Lost, NotSent, Outgoing};
 pub use inventory::{Inventory, Listing, definition_digest};
 pub use observed_transport::{Progress, ProgressSink};
 use session::Session;
-pub use settings::{Endpoint, Program, UpstreamSettings};
+pub use settings::{Authorization, Endpoint, HttpEndpoint, Program, UpstreamSettings};
 pub use supervisor::Watcher;
 
 use crate::base::clock::Clock;
@@ -60,6 +64,8 @@ enum Status {
 pub struct Upstream {
     pub settings: UpstreamSettings,
     credentials: Option<Arc<Credentials>>,
+    /// The handshake that last worked with a stdio server.
+    handshake: Mutex<handshake::Handshake>,
     status: watch::Sender<Status>,
     last_failure: Mutex<Option<String>>,
     breakers: Mutex<breaker::Breakers>,
@@ -80,14 +86,23 @@ impl Upstream {
         clock: Clock,
     ) -> Self {
         let credentials = match &settings.endpoint {
-            Endpoint::Http {
-                oauth: Some(oauth), ..
-            } => Some(Arc::new(Credentials::new((**oauth).clone(), clock.clone()))),
+            Endpoint::Http(HttpEndpoint {
+                authorization: Authorization::ClientCredentials(oauth),
+                ..
+            }) => {
+                let client = ClientCredentials::new(
+                    (**oauth).clone(),
+                    settings.proxy.clone(),
+                    clock.clone(),
+                );
+                Some(Credentials::new(Source::Client(Box::new(client))))
+            }
             _ => None,
         };
         Self {
             settings,
             credentials,
+            handshake: Mutex::default(),
             status: watch::Sender::new(Status::Connecting),
             last_failure: Mutex::default(),
             breakers: Mutex::default(),
@@ -140,6 +155,17 @@ impl Upstream {
         self.watched.borrow().contains(uri)
     }
 
+    /// Makes the supervisor connect now, if it is waiting to.
+    fn end_backoff(&self) {
+        self.status.send_if_modified(|status| {
+            let is_down = matches!(status, Status::Down);
+            if is_down {
+                *status = Status::Connecting;
+            }
+            is_down
+        });
+    }
+
     /// The current session. If there is none, triggers one connection attempt and waits for its
     /// result.
     async fn session(&self) -> Option<Arc<Session>> {
@@ -152,16 +178,9 @@ impl Upstream {
                 Status::Up(session) => session.broken.cancel(),
                 Status::Connecting => {}
                 Status::Down if requested_connect => return None,
-                // Cuts the supervisor's backoff short.
                 Status::Down => {
                     requested_connect = true;
-                    self.status.send_if_modified(|status| {
-                        let is_down = matches!(status, Status::Down);
-                        if is_down {
-                            *status = Status::Connecting;
-                        }
-                        is_down
-                    });
+                    self.end_backoff();
                 }
             }
             status.changed().await.ok()?;

@@ -5,30 +5,27 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::anyhow;
 use parking_lot::Mutex;
 use rmcp::model::{
-    ClientCapabilities, ClientConfig, ClientRequest, ErrorCode, Implementation, ProtocolVersion,
-    Request, SubscribeRequestParams, SubscriptionFilter,
+    ClientRequest, ErrorCode, ProtocolVersion, Request, SubscribeRequestParams, SubscriptionFilter,
 };
-use rmcp::service::{ClientCacheConfig, ClientLifecycleMode, ClientServiceExt, RunningService};
-use rmcp::transport::Transport;
-use rmcp::transport::async_rw::AsyncRwTransport;
+use rmcp::service::ClientCacheConfig;
 use rmcp::{Peer, RoleClient, ServiceError};
-use secrecy::ExposeSecret;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::credentials::Credentials;
 use super::inventory::{Inventory, definition_digest};
-use super::observed_transport::{ConnectionEvents, ObservedTransport};
+use super::observed_transport::ConnectionEvents;
 use super::process::Process;
-use super::{Endpoint, MAX_REPLY_BYTES, Upstream, cause, http};
+use super::{Endpoint, Upstream, handshake, http};
 
 const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 pub(super) struct Session {
-    service: RunningService<RoleClient, ClientConfig>,
+    service: handshake::Service,
+    credentials: Option<Arc<Credentials>>,
     pub events: Arc<ConnectionEvents>,
     has_session: Arc<AtomicBool>,
     /// The digest of each tool's definition, as last listed.
@@ -47,31 +44,16 @@ impl Session {
         process: &mut Option<Process>,
     ) -> anyhow::Result<Self> {
         let settings = &upstream.settings;
-        let has_session = Arc::<AtomicBool>::default();
-        let service = match &settings.endpoint {
+        let (service, has_session) = match &settings.endpoint {
             Endpoint::Stdio(program) => {
-                let (started, output, input) =
-                    Process::spawn(&settings.name, program, &settings.redactor)?;
-                *process = Some(started);
-                handshake(
-                    AsyncRwTransport::new_client(output, input)
-                        .with_max_line_length(MAX_REPLY_BYTES),
-                    &events,
-                )
-                .await?
+                let service = handshake::over_stdio(upstream, program, &events, process).await?;
+                (service, Arc::default())
             }
-            Endpoint::Http { url, headers, .. } => {
-                let credentials = upstream.credentials.clone();
-                handshake(
-                    http::transport(
-                        url.expose_secret(),
-                        headers,
-                        credentials,
-                        has_session.clone(),
-                    )?,
-                    &events,
-                )
-                .await?
+            Endpoint::Http(endpoint) => {
+                let client =
+                    http::Client::new(endpoint, &settings.proxy, upstream.credentials.clone())?;
+                let service = handshake::over_http(upstream, endpoint, &client, &events).await?;
+                (service, client.has_session)
             }
         };
         // rmcp's cache would hide a changed list, and serves stale ones after errors.
@@ -80,6 +62,7 @@ impl Session {
             .await;
         Ok(Self {
             service,
+            credentials: upstream.credentials.clone(),
             events,
             has_session,
             definitions: Mutex::default(),
@@ -125,7 +108,14 @@ impl Session {
     /// Pings a stateful HTTP session before a payment is sent on it. A restarted server answers 404
     /// to its old sessions, but a 404 on the payment itself would not prove that the payment was
     /// not executed.
+    ///
+    /// A token that is due is renewed here too, so that the wait for its issuer comes before the
+    /// last checks of freezes and of the call's lease.
     pub async fn session_is_alive(&self) -> bool {
+        if let Some(credentials) = &self.credentials {
+            // Sending reports the failure.
+            let _ = credentials.token().await;
+        }
         if !self.has_session.load(Ordering::Relaxed) {
             return true;
         }
@@ -141,7 +131,7 @@ impl Session {
         }
     }
 
-    /// Subscribes to list changes and to the `watched` resources. [`ObservedTransport`] handles the
+    /// Subscribes to list changes and to the `watched` resources. `ObservedTransport` handles the
     /// notifications. The supervisor also polls, for upstreams that send none.
     pub async fn keep_subscribed(
         &self,
@@ -187,22 +177,4 @@ impl Session {
     pub fn close(&self) {
         self.service.cancellation_token().cancel();
     }
-}
-
-async fn handshake(
-    transport: impl Transport<RoleClient> + 'static,
-    events: &Arc<ConnectionEvents>,
-) -> anyhow::Result<RunningService<RoleClient, ClientConfig>> {
-    let lifecycle = ClientLifecycleMode::Auto {
-        preferred_versions: vec![ProtocolVersion::V_2026_07_28],
-        legacy_version: Some(ProtocolVersion::V_2025_11_25),
-    };
-    let lango = ClientConfig::new(
-        ClientCapabilities::default(),
-        Implementation::new("lango", env!("CARGO_PKG_VERSION")),
-    );
-    let service = lango
-        .serve_with_lifecycle(ObservedTransport::new(transport, events.clone()), lifecycle)
-        .await;
-    service.map_err(|error| anyhow!("no MCP handshake: {}", cause::of_handshake(&error)))
 }

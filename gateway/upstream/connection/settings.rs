@@ -10,6 +10,8 @@ use rmcp::model::JsonObject;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::OAuthSettings;
+use super::login::LoginSettings;
+use crate::base::proxy::Proxy;
 use crate::base::redact::Redactor;
 use crate::model::caller::Identity;
 use crate::model::money::Cost;
@@ -26,12 +28,25 @@ pub struct Program {
 #[derive(Debug)]
 pub enum Endpoint {
     Stdio(Program),
-    Http {
-        url: SecretString,
-        is_local: bool,
-        headers: HashMap<HeaderName, HeaderValue>,
-        oauth: Option<Box<OAuthSettings>>,
-    },
+    Http(HttpEndpoint),
+}
+
+#[derive(Debug)]
+pub struct HttpEndpoint {
+    pub url: SecretString,
+    pub is_local: bool,
+    pub headers: HashMap<HeaderName, HeaderValue>,
+    pub authorization: Authorization,
+}
+
+/// Where the `Authorization` header comes from.
+#[derive(Debug)]
+pub enum Authorization {
+    /// From `headers` or the URL, if from anywhere.
+    Fixed,
+    ClientCredentials(Box<OAuthSettings>),
+    /// From `lango upstreams login`, once someone has run it.
+    Login(Box<LoginSettings>),
 }
 
 #[derive(Debug)]
@@ -47,6 +62,7 @@ pub struct UpstreamSettings {
     /// `lango_pay` tries the lowest first, and never one that has none.
     pub pay_rank: Option<usize>,
     pub endpoint: Endpoint,
+    pub proxy: Proxy,
     /// Changes with the endpoint and with any setting but a credential. An approval is for one such
     /// digest.
     pub endpoint_digest: String,
@@ -54,6 +70,8 @@ pub struct UpstreamSettings {
     pub renamed_from: Option<String>,
     /// How long a caller waits for a side effect's response before getting `unknown`.
     pub timeout: Duration,
+    /// How long one attempt at a handshake may take, the start of a process included.
+    pub start_timeout: Duration,
     pub default_cost: Option<Cost>,
     pub costs: BTreeMap<String, Cost>,
     pub redactor: Redactor,
@@ -108,12 +126,22 @@ impl UpstreamSettings {
     }
 
     pub fn is_on_this_machine(&self) -> bool {
-        !matches!(
-            self.endpoint,
-            Endpoint::Http {
-                is_local: false,
-                ..
-            }
-        )
+        match &self.endpoint {
+            Endpoint::Stdio(_) => true,
+            Endpoint::Http(endpoint) => endpoint.is_local,
+        }
+    }
+
+    /// `None` for an upstream that takes no login.
+    pub fn login(&self) -> Option<(&HttpEndpoint, &LoginSettings)> {
+        match &self.endpoint {
+            Endpoint::Http(
+                endpoint @ HttpEndpoint {
+                    authorization: Authorization::Login(login),
+                    ..
+                },
+            ) => Some((endpoint, login)),
+            _ => None,
+        }
     }
 }

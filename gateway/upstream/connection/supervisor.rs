@@ -13,8 +13,8 @@ use super::process::Process;
 use super::session::Session;
 use super::{CONNECTION_WAIT, Inventory, Status, Upstream};
 
-/// Long enough for a server that is fetched on first start. Readiness does not wait this long.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a listing may take, beyond the upstream's own timeout.
+const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 /// Polling detects a changed tool or a dead server before a call does.
 const RELIST_EVERY: Duration = Duration::from_secs(30);
 /// Rate-limits listing, for an upstream that announces changes continuously.
@@ -82,13 +82,22 @@ impl Upstream {
             }
         }
         self.status.send_replace(Status::Down);
+        if let Some(login) = self.login() {
+            login.finish_renewal().await;
+        }
     }
 
     /// Connects once, only to see what the upstream offers.
     pub async fn inspect(&self) -> anyhow::Result<Inventory> {
         let events = ConnectionEvents::new(self);
         let mut process = None;
-        let listed = async { self.open(&events, &mut process).await?.list().await }.await;
+        let listed = async {
+            Session::open(self, events.clone(), &mut process)
+                .await?
+                .list()
+                .await
+        }
+        .await;
         let is_quarantined = events.answered_twice.is_cancelled();
         let (inventory, failure) = match listed {
             Ok(inventory) => (Some(inventory), None),
@@ -100,19 +109,6 @@ impl Upstream {
             .ok_or_else(|| anyhow!(cause))
     }
 
-    async fn open(
-        &self,
-        events: &Arc<ConnectionEvents>,
-        process: &mut Option<Process>,
-    ) -> anyhow::Result<Session> {
-        let opened = timeout(
-            CONNECT_TIMEOUT,
-            Session::open(self, events.clone(), process),
-        )
-        .await;
-        opened.unwrap_or_else(|_| Err(anyhow!("no MCP handshake within {CONNECT_TIMEOUT:?}")))
-    }
-
     /// Returns only when the connection has failed, with the cause.
     async fn connect_and_watch(
         self: &Arc<Self>,
@@ -120,7 +116,7 @@ impl Upstream {
         events: &Arc<ConnectionEvents>,
         process: &mut Option<Process>,
     ) -> anyhow::Error {
-        let session = match self.open(events, process).await {
+        let session = match Session::open(self, events.clone(), process).await {
             Ok(session) => Arc::new(session),
             Err(error) => return error,
         };
@@ -151,7 +147,7 @@ impl Upstream {
         loop {
             let announced = std::mem::take(&mut *session.events.stale_lists.lock());
             // A server that handles one request at a time may be busy with a slow payment.
-            let listed = timeout(CONNECT_TIMEOUT + self.settings.timeout, session.list()).await;
+            let listed = timeout(LIST_TIMEOUT + self.settings.timeout, session.list()).await;
             let mut inventory = listed.map_err(|_| anyhow!("it does not answer tools/list"))??;
             inventory.fault = inventory.fault.map(|fault| self.redactor().text(&fault));
             ensure!(!session.events.answered_twice.is_cancelled(), QUARANTINED);

@@ -4,6 +4,8 @@ mod browser;
 mod cable;
 mod client;
 mod command;
+pub mod front;
+mod hosted;
 pub mod issuer;
 mod look_alike;
 mod node;
@@ -26,6 +28,7 @@ pub use browser::{Browser, PASSWORD, Shown};
 pub use cable::{Break, Cable};
 pub use client::{Client, Reply, http_client, phone};
 pub use command::{Ran, Serving, command, is_running, lango};
+pub use hosted::Hosted;
 pub use look_alike::{look_alike, prose, structured};
 pub use node::Node;
 pub use receiver::Receiver;
@@ -47,6 +50,8 @@ pub struct Setup {
     pub top: String,
     /// The bank's name in the configuration.
     pub upstream: &'static str,
+    /// Where the gateway finds the bank, if something stands in front of it.
+    pub bank_url: Option<String>,
     /// Further keys of `[upstreams.bank]`.
     pub bank: String,
     pub daily_limit: &'static str,
@@ -79,6 +84,7 @@ impl Bed {
             profile: "en-KE".to_owned(),
             top: String::new(),
             upstream: "bank",
+            bank_url: None,
             bank: "manifest = \"bank.toml\"".to_owned(),
             daily_limit: "1,000 KES",
             tables: String::new(),
@@ -155,11 +161,13 @@ impl Bed {
             profile,
             top,
             upstream,
+            bank_url,
             bank,
             daily_limit,
             tables,
         } = &self.setup;
-        let (url, store) = (self.bank.url(), self.store.setting());
+        let url = bank_url.clone().unwrap_or_else(|| self.bank.url());
+        let store = self.store.setting();
         let text = format!(
             "listen = \"127.0.0.1:0\"\npublic_url = \"{public_url}\"\nprofile = \"{profile}\"\npolicies = \"policies\"\n{store}{top}\n\
              [upstreams.{upstream}]\nurl = \"{url}\"\n{bank}\n\
@@ -303,6 +311,21 @@ impl Bed {
             .get(&format!("/api/payments/{id}"))
             .await
             .body
+    }
+
+    /// What operators are told is wrong with an upstream.
+    pub async fn problem_of(&self, name: &str) -> Option<String> {
+        let reports = self.person("ann").get("/api/upstreams").await.body;
+        let mut reports = reports.as_array().unwrap().iter();
+        let report = reports.find(|report| report["name"] == name).unwrap();
+        report["problem"].as_str().map(str::to_owned)
+    }
+
+    pub async fn until_up(&self, name: &str) {
+        eventually("the upstream", async || {
+            self.problem_of(name).await.is_none()
+        })
+        .await;
     }
 
     pub async fn until_state(&self, id: &str, state: &str) {

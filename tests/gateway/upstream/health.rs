@@ -3,24 +3,13 @@
 use std::sync::Arc;
 
 use axum::Router;
-use axum::response::Html;
-use axum::routing::post;
+use axum::response::{Html, Redirect};
+use axum::routing::{get, post};
 use http::StatusCode;
 use rustls::pki_types::PrivateKeyDer;
 use tokio::net::TcpListener;
 
 use crate::harness::{Bed, Upstream};
-
-async fn problem_of(bed: &Bed, name: &str) -> Option<String> {
-    let reports = bed.person("ann").get("/api/upstreams").await.body;
-    let report = reports
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|report| report["name"] == name)
-        .unwrap();
-    report["problem"].as_str().map(str::to_owned)
-}
 
 /// The port of a TLS server whose certificate nobody vouches for.
 async fn self_signed_server() -> u16 {
@@ -54,12 +43,23 @@ async fn a_down_upstreams_problem_is_its_plain_cause() {
             post(async || (StatusCode::UNAUTHORIZED, [("www-authenticate", "Bearer")])),
         )
         .route("/broken", post(async || StatusCode::BAD_GATEWAY))
+        .route(
+            "/moved",
+            post(async || Redirect::temporary("/moved/?key=SECRET-MARKER")),
+        )
+        .route("/stream", get(async || Redirect::permanent("/v2/sse")))
+        .route(
+            "/guarded-stream",
+            get(async || (StatusCode::UNAUTHORIZED, [("www-authenticate", "Bearer")])),
+        )
         .route("/page", post(async || Html("<p>Welcome</p>")));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let site = listener.local_addr().unwrap();
     tokio::spawn(axum::serve(listener, router).into_future());
     let mut stopped = Upstream::start();
     stopped.stop().await;
+    let moved_to = |path: &str| format!("set its `url` to http://{site}{path}");
+    let (with_slash, second_version) = (moved_to("/moved/"), moved_to("/v2/sse"));
     let cases = [
         (stopped.url(), "connection refused"),
         (
@@ -80,6 +80,12 @@ async fn a_down_upstreams_problem_is_its_plain_cause() {
             format!("http://{site}/elsewhere"),
             "HTTP 404 Not Found; check the path",
         ),
+        (format!("http://{site}/moved"), &with_slash),
+        (format!("http://{site}/stream"), &second_version),
+        (
+            format!("http://{site}/guarded-stream"),
+            "or run `lango upstreams login u",
+        ),
         (format!("http://{site}/page"), "text/html"),
     ];
     let tables = cases
@@ -88,9 +94,12 @@ async fn a_down_upstreams_problem_is_its_plain_cause() {
         .map(|(n, (url, _))| format!("[upstreams.u{n}]\nurl = \"{url}\"\n"));
     let bed = Bed::with(|bed| bed.setup.tables = tables.collect()).await;
     for (n, (url, cause)) in cases.iter().enumerate() {
-        let problem = problem_of(&bed, &format!("u{n}")).await.unwrap();
+        let problem = bed.problem_of(&format!("u{n}")).await.unwrap();
         assert!(
-            problem.contains(cause) && !problem.contains("::") && !problem.contains("Some("),
+            problem.contains(cause)
+                && !["::", "Some(", "MARKER"]
+                    .iter()
+                    .any(|noise| problem.contains(noise)),
             "{url}: {problem}"
         );
     }
@@ -107,7 +116,7 @@ async fn a_hung_upstream_is_down_until_it_answers_however_long_that_takes() {
     for seconds in [0, 30, 3600] {
         bed.advance(seconds).await;
         assert!(
-            problem_of(&bed, "bank")
+            bed.problem_of("bank")
                 .await
                 .unwrap()
                 .contains("got no answer")
@@ -119,7 +128,7 @@ async fn a_hung_upstream_is_down_until_it_answers_however_long_that_takes() {
     }
     assert_eq!(agent.read().await.state(), "succeeded");
     assert_eq!(
-        (problem_of(&bed, "bank").await, bed.bank.executions()),
+        (bed.problem_of("bank").await, bed.bank.executions()),
         (None, 3)
     );
 }

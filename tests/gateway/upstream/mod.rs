@@ -3,10 +3,14 @@
 pub mod arguments;
 pub mod catalog;
 pub mod federation;
+pub mod handshakes;
 pub mod health;
 pub mod known_servers;
+pub mod login;
 pub mod manifests;
 pub mod mpp;
 pub mod processes;
+pub mod proxy;
 pub mod redaction;
+pub mod sse;
 pub mod x402;
