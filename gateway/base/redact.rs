@@ -42,6 +42,12 @@ impl Redactor {
             .sort_by_key(|secret| std::cmp::Reverse(secret.expose_secret().len()));
     }
 
+    pub fn add_all(&mut self, other: &Self) {
+        for secret in &other.secrets {
+            self.add(secret.expose_secret());
+        }
+    }
+
     /// Adds every string and number within `value`.
     pub fn add_value(&mut self, value: &Value) {
         match value {

@@ -123,6 +123,12 @@ fn new(
         .as_ref()
         .and_then(|name| arguments.get(name)?.as_str())
         .map(str::to_owned);
+    let endpoint = tool
+        .upstream
+        .for_agent(&caller.id)
+        .settings
+        .endpoint_digest
+        .clone();
     let mut intent = Intent {
         id,
         salt: Uuid::new_v4(),
@@ -146,7 +152,7 @@ fn new(
         x402: None,
         is_unmetered: tool.spec.is_unmetered(),
         is_simulated: tool.upstream.settings.is_simulated(),
-        endpoint: tool.upstream.settings.endpoint_digest.clone(),
+        endpoint,
         former_upstream: None,
     };
     if attached::payments_in(&relay.meta).next().is_some() {

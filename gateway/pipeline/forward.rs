@@ -39,7 +39,10 @@ pub(super) async fn forward(
             redactor: redactor(&call, None).into_owned(),
         }),
     });
-    let (upstream, started) = (&call.tool.upstream, Instant::now());
+    let (upstream, started) = (
+        call.tool.upstream.for_agent(call.intent.agent()),
+        Instant::now(),
+    );
     let delivery = match (outgoing, permit) {
         (Err(error), _) => Delivery::NotSent(NotSent::Unserializable(error.classify())),
         (Ok(outgoing), Some(permit)) => {

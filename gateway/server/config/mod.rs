@@ -7,6 +7,7 @@ mod notify;
 mod proxy;
 mod secrets;
 mod store;
+mod upstream_agents;
 mod upstream_oauth;
 mod upstreams;
 

@@ -11,6 +11,7 @@ const CREDENTIAL_WORDS: [&str; 6] = ["KEY", "SECRET", "TOKEN", "PASS", "CREDENTI
 
 /// A string that may be a credential. If the TOML value has another type, the error does not quote
 /// it.
+#[derive(Clone)]
 pub(super) struct SecretText(pub SecretString);
 
 impl<'de> Deserialize<'de> for SecretText {

@@ -11,7 +11,7 @@ use crate::base::outbound::is_trustworthy;
 use crate::upstream::connection::login::LoginSettings;
 use crate::upstream::connection::{Authorization, OAuthSettings};
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct OAuthConfig {
     token_url: Option<Url>,

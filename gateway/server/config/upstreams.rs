@@ -13,6 +13,7 @@ use toml::Spanned;
 use url::Url;
 
 use super::secrets::{SecretExpander, SecretText};
+use super::upstream_agents::AgentConfig;
 use super::upstream_oauth::OAuthConfig;
 use super::{Config, is_identifier, proxy};
 use crate::base::digest::digest;
@@ -34,13 +35,13 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(45);
 const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_START_TIMEOUT: Duration = Duration::from_secs(3600);
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ToolConfig {
     cost: Cost,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct UpstreamConfig {
     manifest: Option<String>,
@@ -48,11 +49,13 @@ pub(super) struct UpstreamConfig {
     renamed_from: Option<String>,
     command: Option<Vec<SecretText>>,
     #[serde(default)]
-    env: BTreeMap<String, SecretText>,
+    pub(super) env: BTreeMap<String, SecretText>,
     url: Option<SecretText>,
     #[serde(default)]
-    headers: BTreeMap<String, SecretText>,
-    oauth: Option<OAuthConfig>,
+    pub(super) headers: BTreeMap<String, SecretText>,
+    pub(super) oauth: Option<OAuthConfig>,
+    #[serde(default)]
+    pub(super) agents: BTreeMap<String, AgentConfig>,
     proxy: Option<SecretText>,
     #[serde(default)]
     attest: Vec<String>,
@@ -77,11 +80,11 @@ impl Config {
         for (name, config) in &self.file.upstreams {
             let fault = |cause: String| self.error_at(name, format!("upstream {name}: {cause}"));
             let manifest = self.manifest(name, config)?.map(Arc::new);
-            let secrets = SecretExpander::new(environment);
-            upstreams.push(
-                self.upstream(name, config, manifest, &proxy, secrets)
-                    .map_err(fault)?,
-            );
+            let settings = config.with_agents(|config| {
+                let secrets = SecretExpander::new(environment);
+                self.upstream(name, config, manifest.clone(), &proxy, secrets)
+            });
+            upstreams.push(settings.map_err(fault)?);
         }
         Ok(upstreams)
     }
@@ -244,6 +247,7 @@ impl Config {
                 .collect(),
             redactor: secrets.redactor,
             callback_urls: BTreeMap::new(),
+            agents: BTreeMap::new(),
         })
     }
 

@@ -50,6 +50,7 @@ async fn poll(app: &App, call: &Call) -> Option<()> {
         .registry
         .upstreams()
         .get(&intent.upstream)?
+        .for_agent(intent.agent())
         .settings;
     let spec = settings.manifest.as_ref()?.tools.get(&intent.tool)?;
     let query = spec.poll()?;

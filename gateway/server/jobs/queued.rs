@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::backlog::Backlog;
-use crate::ledger::{Call, CallFilter, Stored};
+use crate::ledger::{Call, CallFilter, Intent, Stored};
 use crate::model::freeze::Freeze;
 use crate::model::state::State;
 use crate::server::App;
@@ -42,7 +42,7 @@ pub async fn round(app: &Arc<App>, backlog: &Backlog) -> Stored<()> {
             if backlog.is_full(&upstream) || probed.contains(&upstream) {
                 continue;
             }
-            if circuit(app, &upstream) == Circuit::Probing {
+            if circuit(app, &call.intent) == Circuit::Probing {
                 probed.push(upstream.clone());
             }
             backlog.push(&app.tasks, upstream, call.id(), send(app.clone(), call));
@@ -54,7 +54,7 @@ fn can_be_sent(app: &App, call: &Call, freezes: &[Freeze]) -> bool {
     let (intent, catalog) = (&call.intent, app.pipeline.registry.catalog());
     let mut withheld = catalog.withheld().iter();
     call.is_ready_to_send()
-        && circuit(app, &intent.upstream) != Circuit::Open
+        && circuit(app, intent) != Circuit::Open
         && !withheld.any(|tool| tool.upstream == intent.upstream && tool.tool == intent.tool)
         && !freezes
             .iter()
@@ -62,14 +62,16 @@ fn can_be_sent(app: &App, call: &Call, freezes: &[Freeze]) -> bool {
 }
 
 /// A call whose upstream is no longer configured is resumed, so that the pipeline blocks it.
-fn circuit(app: &App, upstream: &str) -> Circuit {
-    let configured = app.pipeline.registry.upstreams().get(upstream);
-    configured.map_or(Circuit::Closed, |upstream| upstream.circuit())
+fn circuit(app: &App, intent: &Intent) -> Circuit {
+    let configured = app.pipeline.registry.upstreams().get(&intent.upstream);
+    configured.map_or(Circuit::Closed, |upstream| {
+        upstream.for_agent(intent.agent()).circuit()
+    })
 }
 
 async fn send(app: Arc<App>, call: Call) {
     // The upstream may have failed while this call waited for a permit.
-    if circuit(&app, &call.intent.upstream) != Circuit::Open && !app.tasks.stopping.is_cancelled() {
+    if circuit(&app, &call.intent) != Circuit::Open && !app.tasks.stopping.is_cancelled() {
         app.calls.resume(call).await;
     }
 }

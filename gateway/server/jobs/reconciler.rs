@@ -120,6 +120,7 @@ pub(super) async fn ask(
     };
     let reading = served
         .upstream
+        .for_agent(about.agent())
         .read_internal(outgoing, profile.read_deadline);
     let Delivery::Answered(result) = Box::pin(reading).await else {
         return None;
@@ -133,7 +134,12 @@ pub(super) async fn ask(
 /// Calls the upstream's status tool. `None` unless the tool reports a final state.
 async fn poll_status(app: &App, call: &Call) -> Option<(ProviderReport, EscrowUpdate)> {
     let intent = &call.intent;
-    let upstream = app.pipeline.registry.upstreams().get(&intent.upstream)?;
+    let upstream = app
+        .pipeline
+        .registry
+        .upstreams()
+        .get(&intent.upstream)?
+        .for_agent(intent.agent());
     let spec = upstream
         .settings
         .manifest

@@ -14,6 +14,7 @@ use crate::model::reason::Code;
 use crate::model::scope;
 use crate::model::state::State;
 use crate::pipeline::{PAY_TOOL, missing_scope};
+use crate::upstream::attached;
 use crate::upstream::catalog::{Catalog, KEY_ARGUMENT, key_schema};
 
 #[derive(Clone, Copy, PartialEq, strum::EnumIter, strum::EnumString, strum::IntoStaticStr)]
@@ -128,6 +129,9 @@ impl Exchange<'_> {
         tool: OwnTool,
         arguments: JsonObject,
     ) -> Result<CallToolResult, Refusal> {
+        if attached::payments_in(&self.request.meta).next().is_some() {
+            return Err(attached::unmeterable("Lango's own tools take none").into());
+        }
         if let Some(refusal) = tool.missing_scope(self.caller) {
             return Err(refusal);
         }

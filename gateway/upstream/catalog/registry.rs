@@ -21,7 +21,7 @@ use crate::model::reason::Code;
 use crate::store::Store;
 use crate::store::encryption::StoreKey;
 use crate::upstream::connection::{
-    ChangeNotification, Inventory, Listing, Upstream, UpstreamSettings, Watcher,
+    AgentWatcher, ChangeNotification, Inventory, Listing, Upstream, UpstreamSettings, Watcher,
 };
 
 /// An upstream that hangs delays readiness by no more than this.
@@ -122,6 +122,10 @@ impl Registry {
                     .clone()
                     .supervise(registry.clone(), registry.stop.clone()),
             );
+            for own in upstream.agent_connections().cloned() {
+                let watcher = Arc::new(AgentWatcher(registry.clone()));
+                (registry.supervisors).spawn(own.supervise(watcher, registry.stop.clone()));
+            }
         }
         tokio::spawn(registry.clone().watch_start_up());
         Ok(registry)
@@ -249,7 +253,8 @@ impl Registry {
                 name: name.clone(),
                 problem: upstream
                     .problem()
-                    .or_else(|| all.get(name)?.live.as_ref()?.fault.clone()),
+                    .or_else(|| all.get(name)?.live.as_ref()?.fault.clone())
+                    .or_else(|| upstream.problem_of_an_agent()),
                 tools_served: catalog
                     .tools()
                     .filter(|tool| tool.for_policy.upstream == *name)

@@ -1,5 +1,6 @@
 //! The payment servers behind the gateway: their connections and their health.
 
+mod agents;
 mod breaker;
 mod cause;
 mod credentials;
@@ -17,7 +18,7 @@ mod sse;
 mod supervisor;
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -26,6 +27,7 @@ use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 
+pub use agents::AgentWatcher;
 pub use breaker::Circuit;
 pub use credentials::OAuthSettings;
 use credentials::{ClientCredentials, Credentials, Source};
@@ -38,6 +40,7 @@ pub use supervisor::Watcher;
 
 use crate::base::clock::Clock;
 use crate::base::redact::Redactor;
+use crate::model::caller::Identity;
 
 pub const MAX_TIMEOUT: Duration = Duration::from_secs(300);
 /// How long a side effect waits for a connection before it counts as not sent.
@@ -63,6 +66,7 @@ enum Status {
 
 pub struct Upstream {
     pub settings: UpstreamSettings,
+    agents: BTreeMap<Identity, Arc<Upstream>>,
     credentials: Option<Arc<Credentials>>,
     /// The handshake that last worked with a stdio server.
     handshake: Mutex<handshake::Handshake>,
@@ -81,7 +85,7 @@ pub struct Upstream {
 
 impl Upstream {
     pub fn new(
-        settings: UpstreamSettings,
+        mut settings: UpstreamSettings,
         changes: broadcast::Sender<ChangeNotification>,
         clock: Clock,
     ) -> Self {
@@ -100,6 +104,7 @@ impl Upstream {
             _ => None,
         };
         Self {
+            agents: agents::connections(&mut settings, &clock),
             settings,
             credentials,
             handshake: Mutex::default(),

@@ -77,6 +77,8 @@ pub struct UpstreamSettings {
     pub redactor: Redactor,
     /// Where providers reach its callback routes, by the name of each route's format.
     pub callback_urls: BTreeMap<String, SecretString>,
+    /// The same upstream with the credentials of each agent that has its own.
+    pub agents: BTreeMap<Identity, UpstreamSettings>,
 }
 
 impl UpstreamSettings {

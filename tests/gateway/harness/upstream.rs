@@ -39,6 +39,8 @@ pub struct Books {
     pub executed: Vec<Value>,
     reads: usize,
     pub headers: Vec<HeaderMap>,
+    /// The tool and the `Authorization` header of every tool call.
+    pub callers: Vec<Value>,
     /// When set, requests must name this session.
     pub session: Option<String>,
     pub framing: Framing,
@@ -211,6 +213,12 @@ async fn answer(
             .requests
             .extend(request.get("id").map(|_| request.clone()));
         let key = if request["method"] == "tools/call" {
+            let token = headers
+                .get("authorization")
+                .map(|value| value.to_str().unwrap());
+            books
+                .callers
+                .push(json!([request["params"]["name"], token]));
             &request["params"]["name"]
         } else {
             &request["method"]

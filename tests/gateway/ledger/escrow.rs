@@ -8,10 +8,20 @@ pub(super) const SHOP: &str = "9xQeWvG8";
 
 /// A bed in which `agent` has put 50 USDC into the escrow `h1` for the shop, and that call's id.
 pub async fn opened() -> (Bed, String) {
+    opened_with("").await
+}
+
+/// The same, with more keys in the upstream's table.
+pub async fn opened_with(more: &str) -> (Bed, String) {
     let usdc = |bed: &mut Bed| {
         (bed.setup.profile, bed.setup.daily_limit) = ("usdc".to_owned(), "100 USDC")
     };
-    let bed = look_alike("singit", &format!("actors = {{ shop = \"{SHOP}\" }}"), usdc).await;
+    let bed = look_alike(
+        "singit",
+        &format!("actors = {{ shop = \"{SHOP}\" }}\n{more}"),
+        usdc,
+    )
+    .await;
     bed.grant(json!({ "total": "100 USDC", "per_call": "100 USDC" }))
         .await;
     stands_at(&bed, "hold", 50, 0);
@@ -32,7 +42,7 @@ pub async fn opened() -> (Bed, String) {
 
 /// The server's record of a hold of 50 USDC, with figures in whole USDC. A refund leaves `captured`
 /// as it is.
-pub(super) fn hold(id: &str, held: u64, captured: u64, refunded: u64) -> Value {
+pub fn hold(id: &str, held: u64, captured: u64, refunded: u64) -> Value {
     let [held, captured, refunded] =
         [held, captured, refunded].map(|usdc| (usdc * 1_000_000).to_string());
     json!({
@@ -48,12 +58,12 @@ pub fn answer_with_hold(held: u64, captured: u64, refunded: u64) -> Value {
     json!({ "ok": true, "operationId": "op1", "replay": false, "txSig": "mock-tx-1", "hold": hold })
 }
 
-pub(super) fn mandate_lists(bed: &Bed, holds: &[Value]) {
+pub fn mandate_lists(bed: &Bed, holds: &[Value]) {
     let answer = json!({ "ok": true, "mandate": { "id": "m1" }, "holds": holds });
     bed.bank.script("get_mandate", structured(answer));
 }
 
-pub(super) async fn until_spent(bed: &Bed, amount: &str) {
+pub async fn until_spent(bed: &Bed, amount: &str) {
     eventually(amount, async || bed.spent("daily").await == amount).await;
 }
 
@@ -104,7 +114,7 @@ async fn approve_with_token(bed: &Bed, id: &str) {
     );
 }
 
-pub(super) async fn step(bed: &Bed, agent: &str, tool: &str, mut arguments: Value) -> Reply {
+pub async fn step(bed: &Bed, agent: &str, tool: &str, mut arguments: Value) -> Reply {
     if arguments["idempotency_key"].is_null() {
         arguments["idempotency_key"] = format!("{tool} {arguments}").into();
     }

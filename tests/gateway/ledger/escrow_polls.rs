@@ -160,3 +160,31 @@ async fn an_ordinary_payment_cannot_be_settled_in_part() {
     );
     assert_eq!(bed.spent("daily").await, "600 KES");
 }
+
+#[tokio::test]
+async fn a_poll_that_could_show_nothing_is_refused_with_its_manifest() {
+    let shipped = include_str!("../../../upstreams/singit.toml");
+    let mut bed = Bed::new();
+    bed.setup.bank = "manifest = './escrow.toml'".to_owned();
+    bed.write_config();
+    for (old, new, cause) in [
+        (
+            "tool = \"get_mandate\"",
+            "tool = \"release\"",
+            "`poll` needs release listed here as a read",
+        ),
+        (
+            "\nheld = \"held\"",
+            "\nheld = \"captured\"",
+            "four different fields",
+        ),
+        (
+            "deny = [\"mint\"]",
+            "secret = [\"mandateId\"]",
+            "cannot repeat `mandateId`",
+        ),
+    ] {
+        bed.write("escrow.toml", shipped.replace(old, new));
+        bed.lango(&["check"]).await.fails_with(cause);
+    }
+}

@@ -1,5 +1,6 @@
 //! Connections to upstreams, their catalogs and their manifests.
 
+pub mod agent_credentials;
 pub mod arguments;
 pub mod catalog;
 pub mod federation;

@@ -100,6 +100,11 @@ async fn a_credential_that_cannot_be_metered_is_refused_as_that_wherever_it_stan
     }
     let both = json!({ KEY: whole, "x402/payment": signed(&bed, 10_000, 2) });
     assert_eq!(read_with(&agent, "a", both).await.codes(), [unmeterable]);
+    let to_own_tool = json!({ "name": "lango_budget", "_meta": { KEY: whole } });
+    assert_eq!(
+        agent.rpc("tools/call", to_own_tool).await.codes(),
+        [unmeterable]
+    );
     let in_header = agent.with_header("payment-signature", "eyJ9");
     assert_eq!(in_header.read().await.codes(), [unmeterable]);
     let params = json!({ "name": "bank_balance" });
