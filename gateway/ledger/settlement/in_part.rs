@@ -53,6 +53,9 @@ impl Call {
             return Err(Code::InvalidRequest
                 .because("A call that was paid in part is settled as succeeded."));
         }
+        if self.paid_in_part() == Some(paid) {
+            return Err(Code::WrongState.because(format!("It is already settled at {paid}.")));
+        }
         let (least, most) = self.bounds_of_paid(amount.amount_minor);
         if paid.currency == amount.currency && (least..=most).contains(&paid.amount_minor) {
             return Ok(());

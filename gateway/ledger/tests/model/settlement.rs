@@ -87,6 +87,7 @@ impl Model {
         let escrow = call.escrow.clone().unwrap_or_default();
         let is_allowed = call.is_divisible()
             && matches!(state, Pending | Unknown | Succeeded)
+            && call.paid != Some(paid)
             && escrow.captured <= paid
             && paid + escrow.returned <= call.request.amount;
         if !is_allowed || person == call.request.agent {

@@ -103,6 +103,30 @@ async fn a_repeated_decision_shows_the_page_of_one() {
 }
 
 #[tokio::test]
+async fn an_escrow_is_settled_in_part_once() {
+    let (bed, opening) = crate::ledger::escrow::opened().await;
+    let mut ann = bed.first_person("ann").await;
+    let form = Form::of_call(&mut ann, &opening, "settle").await;
+    (ann.open(&form.at).await)
+        .says(r#"name="as" value="succeeded""#)
+        .says(r#"name="paid""#);
+    let typed = |paid| [("as", "succeeded"), ("paid", paid), ("note", "Reclaimed")];
+    form.send(&ann, &typed("60 USDC"))
+        .await
+        .says("the payee took from 0 USDC to 50 USDC");
+    form.send_thrice(&ann, &typed("30 USDC"))
+        .await
+        .says("Settled in part: 30 USDC was paid");
+    assert_eq!(
+        (
+            spent(&bed, &ann).await.as_str(),
+            bed.events("settled").await.len()
+        ),
+        ("30 USDC", 1)
+    );
+}
+
+#[tokio::test]
 async fn a_decision_that_someone_else_made_first_is_not_taken_for_a_repeat() {
     let (bed, mut ann) = started().await;
     let bob = bed
