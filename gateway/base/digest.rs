@@ -14,6 +14,14 @@ pub fn digest<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> String {
     hex::encode(context.finish())
 }
 
+/// The first 64 bits of a digest, for an index.
+pub fn short_digest(digest: &str) -> i64 {
+    let start = digest.get(..16).unwrap_or(digest);
+    u64::from_str_radix(start, 16)
+        .unwrap_or_default()
+        .cast_signed()
+}
+
 #[cfg(test)]
 mod tests {
     use super::digest;

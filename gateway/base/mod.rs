@@ -8,6 +8,7 @@ pub mod issuer_metadata;
 pub mod json;
 pub mod outbound;
 pub mod proxy;
+pub mod progress;
 pub mod redact;
 pub mod secret;
 pub mod shipped;

@@ -1,4 +1,4 @@
-//! TLS client configuration that trusts one PEM file: a CA's certificates, or the server's.
+//! TLS from PEM files: whom a client trusts, and the certificate that either side presents.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,8 +9,9 @@ use rustls::crypto::{
     WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature,
 };
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
 /// If `trusted` is `None`, the connection is encrypted but the certificate is not verified.
@@ -29,6 +30,19 @@ pub fn client_config(trusted: Option<Trusted>, checks_name: bool) -> Result<Clie
         .with_no_client_auth())
 }
 
+/// A certificate chain and its key, from PEM files, for a client or a server to present.
+pub fn read_identity(certificate: &Path, key: &Path) -> Result<Arc<SingleCertAndKey>, String> {
+    let chain =
+        CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let chain = (chain.ok().filter(|chain| !chain.is_empty()))
+        .ok_or_else(|| format!("{} is not a PEM certificate", certificate.display()))?;
+    let key = PrivateKeyDer::from_pem_file(key)
+        .map_err(|_| format!("{} is not a PEM private key", key.display()))?;
+    let certified = CertifiedKey::from_der(chain, key, &aws_lc_rs::default_provider())
+        .map_err(|error| format!("the TLS key and certificate cannot be used together: {error}"))?;
+    Ok(Arc::new(certified.into()))
+}
+
 #[derive(Debug)]
 pub struct Trusted {
     certificates: Vec<CertificateDer<'static>>,
@@ -36,6 +50,16 @@ pub struct Trusted {
 }
 
 impl Trusted {
+    /// `None` if the system has no root certificates.
+    pub fn of_system() -> Option<Self> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        (!roots.is_empty()).then_some(Self {
+            certificates: Vec::new(),
+            roots,
+        })
+    }
+
     pub fn read(path: &Path) -> Result<Self, String> {
         let certificates: Vec<_> = (CertificateDer::pem_file_iter(path)
             .and_then(Iterator::collect))

@@ -17,7 +17,7 @@ use super::tokens::{Revocation, SeenAgent, TokenError};
 use crate::base::clock::after;
 use crate::base::digest::digest;
 use crate::ledger::documents::Document;
-use crate::ledger::{StoreError, Stored, Tx, Vote};
+use crate::ledger::{Ledger, StoreError, Stored, Tx, Vote};
 use crate::model::audit::{Event, Kind};
 use crate::model::caller::{Caller, Identity};
 use crate::model::scope;
@@ -258,6 +258,11 @@ fn is_cached_as_active(context: &IdentityContext, id: Uuid, now: Timestamp) -> b
 async fn is_grant_active(context: &IdentityContext, id: Uuid) -> Stored<bool> {
     if is_cached_as_active(context, id, context.ledger.clock.now()) {
         return Ok(true);
+    }
+    if context.ledger.store.is_shared() {
+        let is_active =
+            move |_: &Ledger, tx: &mut dyn Tx, now| Ok(Grant::find_active(tx, id, now)?.is_some());
+        return context.ledger.read_prefetching(is_active).await;
     }
     // The version is read in the transaction, so that no change can come between it and the grant.
     let store = context.ledger.store.clone();

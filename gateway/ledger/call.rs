@@ -144,7 +144,9 @@ pub struct Call {
     pub lease_ends_at: Option<Timestamp>,
     /// Whether the upstream may have received it, and so whether its cost stands.
     pub sent: bool,
-    pub result: Option<CallToolResult>,
+    /// The store keeps it apart from the rest, so that a list need not load it.
+    #[serde(default, skip_serializing)]
+    pub result: Option<Arc<CallToolResult>>,
     /// The provider's own name for the payment.
     pub reference: Option<String>,
     /// The provider's exact text, where a secret was taken out of `reference`. It is never shown.

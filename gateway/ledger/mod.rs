@@ -15,6 +15,7 @@ mod error;
 mod holds;
 mod intent;
 mod outbox;
+mod prefetch;
 pub mod retention;
 mod rollback;
 pub mod same_person;
@@ -50,7 +51,7 @@ pub use settlement::escrow::{Escrow, EscrowLink, EscrowStep, EscrowUpdate};
 pub use settlement::escrow_polls::{Poll, PolledEscrow};
 pub use settlement::outcome::{Outcome, Reply};
 pub use settlement::{ManualSettlement, ProviderReport, Settlement, Source};
-pub use tx::{CallFilter, LedgerOnly, LedgerWrites, Tx};
+pub use tx::{CallFilter, LedgerOnly, LedgerWrites, Reads, Tx};
 pub use upgrade::rewrite_secrets;
 pub use upstreams::{KnownUpstream, retire_upstream};
 
@@ -238,10 +239,14 @@ impl Ledger {
         {
             tx.writes().insert_reference(name, after.id())?;
         }
-        match before {
-            None => tx.writes().insert_call(after),
-            Some(_) => tx.writes().update_call(after),
+        let Some(before) = before else {
+            return tx.writes().insert_call(after);
+        };
+        tx.writes().update_call(after)?;
+        if before.result.is_some() && after.result.is_none() {
+            tx.writes().delete_result(after.id())?;
         }
+        Ok(())
     }
 }
 

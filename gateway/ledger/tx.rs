@@ -20,17 +20,26 @@ pub struct CallFilter {
     /// A payee without its subaccount.
     pub payee: Option<String>,
     pub key: Option<String>,
-    pub payment_fingerprint: Option<String>,
     /// Only calls older than this one, for paging.
     pub before: Option<Uuid>,
     pub limit: Option<u32>,
 }
 
+/// Reads that are run only to learn what they need. See [`Tx::prefetch`].
+pub type Reads<'a> = dyn Fn(&mut dyn Tx) -> Stored<()> + 'a;
+
 /// One serialisable transaction: nothing else changes the ledger while it is open.
 ///
 /// Any module can read through it. The writes that move money are in [`LedgerWrites`].
+///
+/// A call that is found by its id, its key or a reference comes whole. In any other list, a call
+/// lacks its result if that is over 16 KB.
 pub trait Tx {
     fn ledger_writes(&mut self, caller: LedgerOnly) -> &mut dyn LedgerWrites;
+    /// Loads together what each of `reads` would read, to save round trips. It changes no answer.
+    /// They may be run several times or not at all, and on incomplete data, so they must have no
+    /// effect outside the transaction.
+    fn prefetch(&mut self, reads: &[&Reads<'_>]) -> Stored<()>;
     /// The time by the database's own clock, if it has one.
     fn database_time(&mut self) -> Stored<Option<Timestamp>>;
 
@@ -47,6 +56,13 @@ pub trait Tx {
         fingerprint: &str,
         now: Timestamp,
         limit: u32,
+    ) -> Stored<Vec<Call>>;
+    /// Payments with this payment fingerprint, newest first: those under `key` by any agent, or else
+    /// the newest 200.
+    fn payments_with_fingerprint(
+        &mut self,
+        fingerprint: &str,
+        key: Option<&str>,
     ) -> Stored<Vec<Call>>;
     /// Calls whose `due_at` has come.
     fn calls_due(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Call>>;
@@ -127,17 +143,13 @@ pub trait Tx {
     fn audit_of_call(&mut self, call: Uuid, limit: u32) -> Stored<Vec<Record>>;
     /// The records before number `seq`, newest first.
     fn audit_before(&mut self, seq: i64, limit: u32) -> Stored<Vec<Record>>;
-    fn insert_audit(
-        &mut self,
-        record: &Record,
-        run: Option<&str>,
-        call: Option<Uuid>,
-    ) -> Stored<()>;
+    /// `record` is `event`, sealed. It joins the timeline of `call`.
+    fn insert_audit(&mut self, record: Record, event: &Event, call: Option<Uuid>) -> Stored<()>;
 
     /// Seals an event onto the end of the audit chain.
     fn audit(&mut self, event: &Event) -> Stored<()> {
         let record = Record::seal(event, &self.audit_head()?)?;
-        self.insert_audit(&record, event.run().as_deref(), event.stored_call())
+        self.insert_audit(record, event, event.stored_call())
     }
 }
 
@@ -147,7 +159,9 @@ pub trait LedgerWrites: Maintenance {
     /// Makes a call no longer the one that its key finds.
     fn free_key(&mut self, call: Uuid) -> Stored<()>;
     fn insert_call(&mut self, call: &Call) -> Stored<()>;
+    /// A stored result is replaced only by another.
     fn update_call(&mut self, call: &Call) -> Stored<()>;
+    fn delete_result(&mut self, call: Uuid) -> Stored<()>;
     /// For a call whose intent was rewritten, by an upgrade or the renaming of its upstream.
     fn update_fingerprints(&mut self, call: &Call) -> Stored<()>;
     fn insert_entry(&mut self, entry: &Entry) -> Stored<()>;

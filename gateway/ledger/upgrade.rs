@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::settlement::escrow_polls::schedule_poll;
 use super::{Call, CallFilter, KnownUpstream, Ledger, SecretArguments, Stored, Substate, Tx};
 use crate::base::clock::after;
+use crate::base::progress;
 use crate::model::state::State;
 
 /// The kind of document by which a migration says that this step is still to be done.
@@ -26,9 +27,10 @@ impl Ledger {
         test_assets: &[String],
         now: Timestamp,
     ) -> Stored<()> {
-        if tx.document(PENDING, "")?.is_none() {
+        let Some(calls) = tx.document(PENDING, "")? else {
             return Ok(());
-        }
+        };
+        let bar = progress::bar(serde_json::from_str(&calls)?, "calls");
         tracing::info!("upgrading the store's calls to format 2");
         for name in tx.pinned_upstreams()? {
             let gone = KnownUpstream {
@@ -46,6 +48,7 @@ impl Ledger {
         super::audit::runs::give_runs_their_pseudonyms(tx)?;
         self.open_meters(tx, now)?;
         each_call(tx, |tx, call| {
+            bar.inc(1);
             if call.is_erased() {
                 Ok(())
             } else {

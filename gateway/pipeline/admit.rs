@@ -53,9 +53,14 @@ pub(super) async fn admit(
             permit: None,
         });
     }
+    let (identity, intent) = (context.identity.clone(), call.intent.clone());
+    let reads = move |ledger: &Ledger, tx: &mut dyn Tx, now| {
+        access::is_granted_in(&identity, tx, &intent.caller, now)?;
+        ledger.read_for_admission(tx, &intent, now)
+    };
     match context
         .ledger
-        .admit(&context.tasks, admission(context.clone(), draft))
+        .admit(&context.tasks, reads, admission(context.clone(), draft))
         .await?
     {
         CommittedAdmission::Send(permit, record) => Ok(Admitted {

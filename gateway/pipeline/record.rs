@@ -202,7 +202,7 @@ fn outcome_of(call: &Described, delivery: Delivery) -> Outcome {
                 .is_some()
         });
     let reply = Box::new(Reply {
-        result,
+        result: result.map(Arc::new),
         reference,
         unredacted_reference,
         has_status_tool,

@@ -12,6 +12,7 @@ use serde::Deserialize;
 
 use super::App;
 use super::http::{problem, read_body_up_to};
+use crate::store::Lane;
 
 pub const PREFIX: &str = "/callbacks/";
 const MAX_CALLBACK_BYTES: usize = 64 * 1024;
@@ -80,9 +81,14 @@ async fn receive(
         );
     };
     let callback = route.read(&parts.method, body, app.ledger.clock.now());
+    let fingerprint = callback.fingerprint();
     match app
         .ledger
-        .transact(move |ledger, tx, _| ledger.receive(tx, &callback))
+        .transact_prefetching(
+            Lane::Others,
+            move |_, tx, _| tx.callback_with_fingerprint(&fingerprint).map(drop),
+            move |ledger, tx, _| ledger.receive(tx, &callback),
+        )
         .await
     {
         Ok(()) => Json(&route.format.acknowledgement).into_response(),

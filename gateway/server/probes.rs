@@ -141,7 +141,7 @@ impl MetricsState {
             .as_ref()
             .is_none_or(|(_, until)| *until <= Instant::now())
         {
-            let counting = self.app.ledger.store.transact(|tx| {
+            let counting = self.app.ledger.store.read(|tx| {
                 let started = Instant::now();
                 let counts = OPEN_STATES
                     .into_iter()

@@ -17,7 +17,7 @@ use jiff::Timestamp;
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use super::{LedgerHandle, SHUTDOWN_TIMEOUT};
+use super::{Lane, LedgerHandle, SHUTDOWN_TIMEOUT};
 use crate::base::tasks::Tasks;
 use crate::ledger::{Admission, Call, CommitToken, Ledger, Outcome, Refusal, Stored, Tx};
 use crate::model::reason::Code;
@@ -60,10 +60,11 @@ impl LedgerHandle {
     pub async fn admit(
         self: &Arc<Self>,
         tasks: &Tasks,
+        reads: impl Fn(&Ledger, &mut dyn Tx, Timestamp) -> Stored<()> + Send + 'static,
         admission: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<Admission> + Send + 'static,
     ) -> Stored<CommittedAdmission> {
         let (note_dispatch, mut dispatched) = oneshot::channel();
-        let committed = self.transact_for_agent(move |ledger, tx, now| {
+        let committed = self.transact_prefetching(Lane::Agents, reads, move |ledger, tx, now| {
             let admission = admission(ledger, tx, now)?;
             if let Admission::Dispatched(call) = &admission {
                 let token = CommitToken::default();
@@ -187,8 +188,12 @@ impl LedgerHandle {
         outcome: Outcome,
     ) -> Stored<Option<Call>> {
         let token = token.clone();
-        self.transact(move |ledger, tx, now| ledger.record_once(tx, &token, id, outcome, now))
-            .await
+        self.transact_prefetching(
+            Lane::Others,
+            move |ledger, tx, _| ledger.read_for_change(tx, id),
+            move |ledger, tx, now| ledger.record_once(tx, &token, id, outcome, now),
+        )
+        .await
     }
 }
 

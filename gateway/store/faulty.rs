@@ -1,11 +1,15 @@
 //! For the simulation: a store that fails on demand, behind the real writer's commits.
 
-use tokio::sync::oneshot;
+use std::time::Duration;
 
-use super::Transaction;
-use super::batch::{Committer, Control, Database, Deferred, Job, finish};
-use super::connection::{Connection, Param, Row};
+use futures_util::FutureExt;
+use uuid::Uuid;
+
+use super::batch::{Committer, Deferred};
+use super::connection::{Connection, Control, Database, Param, Row};
+use super::job::{Job, Lane};
 use super::sqlite::Sqlite;
+use super::working_set::in_open_transaction;
 use crate::ledger::{StoreError, Stored, Tx};
 use crate::model::audit::Event;
 
@@ -25,13 +29,27 @@ pub struct Faulty {
     fault: Fault,
     statements: u32,
     has_committed: bool,
+    batches: u32,
+    /// The writer of the open transaction, and that of the one before.
+    writer: Uuid,
+    previous_writer: Uuid,
 }
 
 /// What one node's writer holds in memory.
-#[derive(Default)]
 pub struct Writer {
+    id: Uuid,
     committer: Committer,
     events: Vec<Deferred>,
+}
+
+impl Default for Writer {
+    fn default() -> Self {
+        Self {
+            id: Uuid::new_v4(),
+            committer: Committer::default(),
+            events: Vec::new(),
+        }
+    }
 }
 
 /// What really became of a transaction, whatever its caller was told.
@@ -48,12 +66,15 @@ impl Faulty {
             fault: Fault::None,
             statements: 0,
             has_committed: false,
+            batches: 0,
+            writer: Uuid::nil(),
+            previous_writer: Uuid::nil(),
         }
     }
 
-    /// Reads and writes without faults.
-    pub fn directly(&mut self) -> &mut dyn Tx {
-        &mut self.database
+    /// Reads without faults. No node sees a write that comes after its first batch.
+    pub fn directly<T>(&mut self, work: impl FnOnce(&mut dyn Tx) -> T) -> T {
+        in_open_transaction(&mut self.database, |tx| Stored::Ok(work(tx))).unwrap()
     }
 
     /// Whether the last batch was committed, even if its jobs were undone.
@@ -80,35 +101,40 @@ impl Writer {
         self.events.push((event, None));
     }
 
-    /// Runs the transactions in order, as one batch with one commit.
+    /// Runs the transactions in order, as one batch with one commit. Each also serves as its own
+    /// reads for the prefetch.
     pub fn commit<T: Send + 'static>(
         &mut self,
         store: &mut Faulty,
         fault: Fault,
-        transactions: impl Iterator<Item = impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static>,
+        transactions: impl Iterator<Item = impl Fn(&mut dyn Tx) -> Stored<T> + Clone + Send + 'static>,
     ) -> Vec<CommitResult<T>> {
         store.fault = fault;
         store.statements = 0;
         store.has_committed = false;
-        let mut waiting: Vec<Box<dyn Job>> = Vec::new();
-        let mut answers = Vec::new();
-        for work in transactions {
-            let (reply, answer) = oneshot::channel();
-            answers.push(answer);
-            waiting.push(Box::new(Transaction {
-                work: Some(work),
-                ending: Control::ReleaseSavepoint,
-                value: None,
-                reply,
-            }));
+        store.batches += 1;
+        store.previous_writer = std::mem::replace(&mut store.writer, self.id);
+        if !store.batches.is_multiple_of(3) {
+            self.committer.end_isolation();
         }
-        let mut waiting = waiting.into_iter();
-        let (mut jobs, outcomes) = self.committer.commit(store, &mut waiting, &mut self.events);
-        jobs.extend(waiting);
-        finish(jobs, &outcomes);
+        let (jobs, answers): (_, Vec<_>) = transactions
+            .map(|work| {
+                let (mut job, answer) = Job::new(Lane::Others, work.clone());
+                job.reads = Some(Box::new(move |tx| work(tx).map(drop)));
+                (job, answer)
+            })
+            .unzip();
+        let (mut batch, committed) =
+            self.committer
+                .commit(store, || jobs, Duration::MAX, &mut self.events);
+        batch.finish(&committed);
+        batch
+            .waiting
+            .into_iter()
+            .for_each(|job| job.finish(committed.clone()));
         let results = answers
-            .iter_mut()
-            .map(|answer| match answer.try_recv().unwrap() {
+            .into_iter()
+            .map(|answer| match answer.now_or_never().unwrap() {
                 Ok(value) => CommitResult::Acknowledged(value),
                 Err(error) if error != injected() => panic!("{error}"),
                 Err(_) if fault == Fault::Acknowledgement => CommitResult::Unacknowledged,
@@ -119,6 +145,15 @@ impl Writer {
 }
 
 impl Database for Faulty {
+    /// Every other batch is prefetched, as on a server.
+    fn is_shared(&self) -> bool {
+        self.batches.is_multiple_of(2)
+    }
+
+    fn is_unchanged(&mut self) -> Stored<bool> {
+        Ok(self.writer == self.previous_writer)
+    }
+
     fn control(&mut self, step: Control) -> Stored<()> {
         match (step, self.fault) {
             (Control::Commit, Fault::Connection(_)) => Err(injected()),

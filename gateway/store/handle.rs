@@ -10,7 +10,7 @@ use super::clock_check::ClockCheck;
 use super::disk::Disk;
 use super::encryption::StoreKey;
 use super::tally::Tally;
-use super::{Lane, Location, Store};
+use super::{Lane, Location, OwnedReads, Store};
 use crate::base::clock::Clock;
 use crate::ledger::{Ledger, Stored, Tx};
 
@@ -34,7 +34,7 @@ impl LedgerHandle {
         &self,
         work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T> + Send + 'static,
     ) -> Stored<T> {
-        self.transact_in(Lane::Others, work).await
+        self.store.transact(self.bind(work)).await
     }
 
     /// The same, for new work that an agent asks for. It cannot hold up people or outcomes.
@@ -42,18 +42,56 @@ impl LedgerHandle {
         &self,
         work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T> + Send + 'static,
     ) -> Stored<T> {
-        self.transact_in(Lane::Agents, work).await
+        self.store
+            .transact_in(Lane::Agents, None, self.bind(work))
+            .await
     }
 
-    async fn transact_in<T: Send + 'static>(
+    /// For frequent work. What `reads` would read is loaded first, together with the rest of the
+    /// batch. See [`Tx::prefetch`].
+    pub async fn transact_prefetching<T: Send + 'static>(
         &self,
         lane: Lane,
+        reads: impl Fn(&Ledger, &mut dyn Tx, Timestamp) -> Stored<()> + Send + 'static,
         work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T> + Send + 'static,
     ) -> Stored<T> {
-        let (ledger, clock) = (self.rules.clone(), self.clock_check.clone());
         self.store
-            .transact_in(lane, move |tx| work(&ledger, tx, clock.now()))
+            .transact_in(lane, Some(self.bind_reads(reads)), self.bind(work))
             .await
+    }
+
+    /// Runs ledger work that writes nothing. See [`Store::read`].
+    pub async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T> + Send + 'static,
+    ) -> Stored<T> {
+        self.store.read(self.bind(work)).await
+    }
+
+    /// The same, for frequent work that reads by key. Its reads are loaded with other callers'.
+    pub async fn read_prefetching<T: Send + 'static>(
+        &self,
+        work: impl Fn(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T> + Clone + Send + 'static,
+    ) -> Stored<T> {
+        let ahead = work.clone();
+        let reads = self.bind_reads(move |ledger, tx, now| ahead(ledger, tx, now).map(drop));
+        self.store.read_after(Some(reads), self.bind(work)).await
+    }
+
+    fn bind<T, Work>(&self, work: Work) -> impl FnOnce(&mut dyn Tx) -> Stored<T> + use<T, Work>
+    where
+        Work: FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T>,
+    {
+        let (ledger, clock) = (self.rules.clone(), self.clock_check.clone());
+        move |tx: &mut dyn Tx| work(&ledger, tx, clock.now())
+    }
+
+    fn bind_reads(
+        &self,
+        reads: impl Fn(&Ledger, &mut dyn Tx, Timestamp) -> Stored<()> + Send + 'static,
+    ) -> OwnedReads {
+        let (ledger, clock) = (self.rules.clone(), self.clock_check.clone());
+        Box::new(move |tx| reads(&ledger, tx, clock.now()))
     }
 
     /// Runs ledger work for an agent, and rolls back whatever it wrote.

@@ -6,16 +6,18 @@ use std::{fmt, thread};
 
 use jiff::Timestamp;
 
-use super::batch::{Control, Database};
-use super::connection::Connection;
+use super::connection::{Connection, Control, Database, Row, params};
 use super::encryption::KeySource;
 use super::keys::SigningKey;
+use super::migrations::format_1;
 use super::postgres::{Postgres, Server};
+use super::rows::{self, columns};
 use super::sqlite::Sqlite;
-use super::statements::{AUDIT_COLUMNS, audit_record};
+use super::statements::SELECT_PINS;
+use super::working_set::in_open_transaction;
 use super::{Store, off_runtime};
 use crate::ledger::audit::Record;
-use crate::ledger::{StoreError, Stored, Tx};
+use crate::ledger::{StoreError, Stored};
 
 const RECORDS_AHEAD: usize = 256;
 
@@ -33,10 +35,12 @@ pub enum Location {
 impl Location {
     pub fn open(&self) -> Stored<Store> {
         match self {
-            Self::Sqlite(data_dir) => Store::start(Sqlite::open(data_dir)?),
+            Self::Sqlite(data_dir) => {
+                Store::start(Sqlite::open(data_dir)?, Sqlite::read_only(data_dir)?)
+            }
             Self::Postgres { server, data_dir } => {
                 Sqlite::check_none_is_left_in(data_dir)?;
-                off_runtime(|| Store::start(Postgres::open(server)?))
+                off_runtime(|| Store::start(Postgres::open(server)?, Postgres::read_only(server)))
             }
         }
     }
@@ -58,8 +62,10 @@ impl Location {
                 Sqlite::check_none_is_left_in(data_dir)?;
                 let mut database = Postgres::open(server)?;
                 database.control(Control::Begin)?;
-                let store_key = source.open(&mut database)?;
-                let key = SigningKey::open_stored(&mut database, &store_key, name)?;
+                let key = in_open_transaction(&mut database, |tx| {
+                    let store_key = source.open(tx)?;
+                    anyhow::Ok(SigningKey::open_stored(tx, &store_key, name)?)
+                })?;
                 database.control(Control::Commit)?;
                 Ok(key)
             }),
@@ -68,12 +74,17 @@ impl Location {
 
     /// An upstream's pinned tool definitions as JSON.
     pub fn read_pins(&self, upstream: &str) -> Stored<Option<String>> {
-        match self {
-            Self::Sqlite(data_dir) => Sqlite::snapshot(data_dir)?.pins(upstream),
-            Self::Postgres { server, .. } => {
-                off_runtime(|| Postgres::snapshot(server)?.pins(upstream))
-            }
-        }
+        let mut found = match self {
+            Self::Sqlite(data_dir) => Sqlite::snapshot(data_dir)?
+                .0
+                .texts(SELECT_PINS, params![upstream])?,
+            Self::Postgres { server, .. } => off_runtime(|| {
+                Postgres::snapshot(server)?
+                    .0
+                    .texts(SELECT_PINS, params![upstream])
+            })?,
+        };
+        Ok(found.pop())
     }
 
     /// Hands every audit record to `visit`, oldest first, from one snapshot.
@@ -96,9 +107,17 @@ impl Location {
     }
 }
 
-fn each_record(mut snapshot: impl Connection, send: impl Fn(Record) -> Stored<()>) -> Stored<()> {
-    let sql = format!("SELECT {AUDIT_COLUMNS} FROM audit ORDER BY seq");
-    snapshot.query(&sql, &[], &mut |row| send(audit_record(row)?))
+/// A store that no gateway has upgraded yet is read as it is.
+fn each_record(
+    (mut snapshot, format): (impl Connection, usize),
+    send: impl Fn(Record) -> Stored<()>,
+) -> Stored<()> {
+    let (columns, read): (_, fn(&dyn Row) -> _) = match format {
+        1 => (format_1::AUDIT_COLUMNS, format_1::audit_record),
+        _ => (columns!(audit), rows::audit_record),
+    };
+    let sql = format!("SELECT {columns} FROM audit ORDER BY seq");
+    snapshot.query(&sql, &[], &mut |row| send(read(row)?))
 }
 
 impl fmt::Display for Location {

@@ -2,6 +2,7 @@
 
 mod batch;
 pub mod clock_check;
+mod compression;
 mod connection;
 pub mod disk;
 mod dispatch;
@@ -9,19 +10,24 @@ pub mod encryption;
 #[cfg(test)]
 pub mod faulty;
 mod handle;
+mod job;
 mod journal;
 pub mod keys;
 mod ledger_writes;
 mod location;
+mod migrations;
 mod postgres;
+mod reader;
 pub mod retention;
 pub mod rollback_detection;
+mod rows;
 pub mod spool;
 mod sqlite;
 mod statements;
 mod tables;
 pub mod tally;
 mod transfer;
+mod working_set;
 mod writer;
 
 use std::pin::pin;
@@ -29,14 +35,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use batch::{Control, Database, Job};
+use connection::Database;
 pub use dispatch::{CommittedAdmission, SendPermit};
 pub use handle::LedgerHandle;
+pub use job::Lane;
+use job::{Job, OwnedReads};
 pub use location::Location;
 pub use postgres::Server;
-use writer::{Lane, Queue};
+use reader::Reader;
+use writer::Queue;
 
 use crate::ledger::{StoreError, Stored, Tx};
 use crate::model::audit::Event;
@@ -50,6 +59,7 @@ const RECHECK_HEALTH: Duration = Duration::from_millis(250);
 #[derive(Clone)]
 pub struct Store {
     queue: Arc<Queue>,
+    reader: Reader,
     read_slots: Arc<Semaphore>,
     is_shared: bool,
     _closer: Arc<CloseOnDrop>,
@@ -77,14 +87,16 @@ impl AuditSlot {
 }
 
 impl Store {
-    fn start<D: Database + Send + 'static>(database: D) -> Stored<Self> {
+    fn start<D: Database + Send + 'static>(database: D, read_only: D) -> Stored<Self> {
+        let (is_shared, reader) = (database.is_shared(), Reader::start(read_only)?);
         let read_slots = Arc::new(Semaphore::new(MAX_UNCOMMITTED_READS));
         let queue = writer::start(database)?;
         Ok(Self {
             _closer: Arc::new(CloseOnDrop(queue.clone())),
             queue,
             read_slots,
-            is_shared: D::IS_SHARED,
+            reader,
+            is_shared,
         })
     }
 
@@ -114,15 +126,19 @@ impl Store {
         &self,
         work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
     ) -> Stored<T> {
-        self.transact_in(Lane::Others, work).await
+        self.transact_in(Lane::Others, None, work).await
     }
 
     async fn transact_in<T: Send + 'static>(
         &self,
         lane: Lane,
+        reads: Option<OwnedReads>,
         work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
     ) -> Stored<T> {
-        self.run(lane, Control::ReleaseSavepoint, work).await
+        let (mut job, answer) = Job::new(lane, work);
+        job.reads = reads;
+        self.queue.submit(job);
+        answer.await
     }
 
     /// Runs `work` for its result, and rolls back whatever it wrote.
@@ -130,27 +146,31 @@ impl Store {
         &self,
         work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
     ) -> Stored<T> {
-        self.run(Lane::Agents, Control::RollbackToSavepoint, work)
-            .await
+        let (mut job, answer) = Job::new(Lane::Agents, work);
+        job.keeps_writes = false;
+        self.queue.submit(job);
+        answer.await
     }
 
-    async fn run<T: Send + 'static>(
+    /// Runs `work` on a snapshot of what is committed, beside the writer. It fails if it writes.
+    pub async fn read<T: Send + 'static>(
         &self,
-        lane: Lane,
-        ending: Control,
         work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
     ) -> Stored<T> {
-        let (reply, answer) = oneshot::channel();
-        self.queue.submit(
-            lane,
-            Box::new(Transaction {
-                work: Some(work),
-                ending,
-                value: None,
-                reply,
-            }),
-        );
-        answer.await.unwrap_or(Err(StoreError::Closed))
+        self.read_after(None, work).await
+    }
+
+    async fn read_after<T: Send + 'static>(
+        &self,
+        reads: Option<OwnedReads>,
+        work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
+    ) -> Stored<T> {
+        // Nobody is kept waiting for a store that is known to be down.
+        self.queue.check_health()?;
+        let (mut job, answer) = Job::new(Lane::Others, work);
+        job.reads = reads;
+        self.reader.submit(job);
+        answer.await
     }
 
     /// Waits for capacity in the audit queue. Fails while the store cannot be written, so that
@@ -178,6 +198,8 @@ impl Store {
 
     /// Commits what is queued and lets go of the database.
     pub async fn close(&self) {
+        // SQLite folds its journal into the file when the last connection closes, if that can write.
+        self.reader.close().await;
         self.queue.close().await;
     }
 }
@@ -186,35 +208,4 @@ impl Store {
 fn off_runtime<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| scope.spawn(work).join())
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
-
-/// How many of the `known` migrations a store has had.
-fn known_format(version: i64, known: usize) -> Stored<usize> {
-    usize::try_from(version)
-        .ok()
-        .filter(|version| *version <= known)
-        .ok_or(StoreError::NewerFormat(version))
-}
-
-struct Transaction<T, F> {
-    work: Option<F>,
-    ending: Control,
-    value: Option<Stored<T>>,
-    reply: oneshot::Sender<Stored<T>>,
-}
-
-impl<T: Send, F: FnOnce(&mut dyn Tx) -> Stored<T> + Send> Job for Transaction<T, F> {
-    fn run(&mut self, tx: &mut dyn Tx) -> Stored<Control> {
-        self.value = self.work.take().map(|work| work(tx));
-        self.value
-            .as_ref()
-            .and_then(|value| value.as_ref().err())
-            .map_or(Ok(self.ending), |error| Err(error.clone()))
-    }
-
-    fn finish(self: Box<Self>, committed: Stored<()>) {
-        let value = self.value.unwrap_or(Err(StoreError::Unfinished));
-        // The caller may have gone; what was committed stands.
-        let _ = self.reply.send(committed.and(value));
-    }
 }

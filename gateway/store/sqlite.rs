@@ -1,6 +1,5 @@
 //! Opens the embedded SQLite store: one process per file, migrated, fully synced.
 
-use std::borrow::Cow;
 use std::fs::{File, OpenOptions, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -9,20 +8,16 @@ use jiff::Timestamp;
 use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ToSql, ValueRef};
 use rusqlite::{Connection, OpenFlags, params_from_iter};
-use uuid::Uuid;
 
-use super::batch::{Control, Database};
-use super::connection::{self, Connection as _, Param, Row, params};
-use super::{journal, known_format};
+use super::connection::{
+    self, Connection as _, Control, Database, Param, Row, SetStatement, params,
+};
+use super::journal;
+use super::migrations::{self, known_format};
 use crate::base::files::make_private_dir;
 use crate::ledger::{StoreError, Stored};
 
 pub(super) const STORE_FILE: &str = "lango.db";
-/// `PRAGMA user_version` counts how many of these have run. Released ones never change.
-const MIGRATIONS: [&str; 2] = [
-    include_str!("migrations/001_ledger.sql"),
-    include_str!("migrations/002_limits.sql"),
-];
 
 pub struct Sqlite {
     connection: Connection,
@@ -30,9 +25,25 @@ pub struct Sqlite {
     _sole_user: Option<File>,
     /// How many rows had been changed when the open transaction began.
     changes_at_begin: u64,
+    is_read_only: bool,
+    /// As last read. It changes when another connection commits.
+    data_version: Option<i64>,
 }
 
 impl Sqlite {
+    fn new(connection: Connection, lock: Option<File>, is_read_only: bool) -> Stored<Self> {
+        // Otherwise SQLite plans a statement anew for each set of values bound to it.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+        connection.set_prepared_statement_cache_capacity(96);
+        Ok(Self {
+            connection,
+            _sole_user: lock,
+            changes_at_begin: 0,
+            is_read_only,
+            data_version: None,
+        })
+    }
+
     pub fn open(data_dir: &Path) -> Stored<Self> {
         let mut store = Self::open_alone(data_dir)?;
         let Some(place) = store.moved_to()? else {
@@ -53,28 +64,26 @@ impl Sqlite {
         Self::open_alone(data_dir)
     }
 
-    /// A read-only snapshot, which can be taken beside a running gateway.
-    pub(super) fn snapshot(data_dir: &Path) -> Stored<Self> {
+    /// It can be opened beside a running gateway.
+    pub(super) fn read_only(data_dir: &Path) -> Stored<Self> {
         let path = data_dir.join(STORE_FILE);
         let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)
             .map_err(|_| never_ran(&path))?;
-        connection.execute_batch("BEGIN")?;
-        version_of(&connection)?;
-        Ok(Self {
-            connection,
-            _sole_user: None,
-            changes_at_begin: 0,
-        })
+        Self::new(connection, None, true)
     }
 
-    pub(super) fn is_of_present_format(&self) -> Stored<bool> {
-        Ok(version_of(&self.connection)? == MIGRATIONS.len())
+    /// Also gives the store's format.
+    pub(super) fn snapshot(data_dir: &Path) -> Stored<(Self, usize)> {
+        let mut snapshot = Self::read_only(data_dir)?;
+        snapshot.control(Control::Begin)?;
+        let format = format_of(&snapshot.connection)?;
+        Ok((snapshot, format))
     }
 
     /// Starting afresh elsewhere would forget this ledger's keys and spending.
     pub(super) fn check_none_is_left_in(data_dir: &Path) -> Stored<()> {
         let path = data_dir.join(STORE_FILE);
-        if !path.exists() || Self::snapshot(data_dir)?.moved_to()?.is_some() {
+        if !path.exists() || Self::snapshot(data_dir)?.0.moved_to()?.is_some() {
             return Ok(());
         }
         let advice = "bring it along with `lango store copy`, or remove it to start afresh";
@@ -141,28 +150,25 @@ impl Sqlite {
         Self::prepare(Connection::open_in_memory()?, None)
     }
 
-    fn prepare(mut connection: Connection, lock: Option<File>) -> Stored<Self> {
-        let version = version_of(&connection)?;
+    fn prepare(connection: Connection, lock: Option<File>) -> Stored<Self> {
+        let format = format_of(&connection)?;
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
              PRAGMA temp_store = MEMORY; PRAGMA secure_delete = ON; PRAGMA busy_timeout = 1000;
              PRAGMA wal_autocheckpoint = 4000;",
         )?;
-        // Otherwise SQLite plans a statement anew for each set of values bound to it.
-        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-        connection.set_prepared_statement_cache_capacity(96);
-        for (done, migration) in MIGRATIONS.iter().enumerate().skip(version) {
-            let transaction = connection.transaction()?;
-            transaction.execute_batch(migration)?;
-            transaction.pragma_update(None, "user_version", done as i64 + 1)?;
-            transaction.commit()?;
+        let mut store = Self::new(connection, lock, false)?;
+        for migration in &migrations::ALL[format..] {
+            store.control(Control::Begin)?;
+            store.connection.execute_batch(migration.sqlite)?;
+            (migration.convert_rows)(&mut store)?;
+            store
+                .connection
+                .pragma_update(None, "user_version", migration.format)?;
+            store.control(Control::Commit)?;
         }
-        journal::restart_stamps(&connection)?;
-        Ok(Self {
-            connection,
-            _sole_user: lock,
-            changes_at_begin: 0,
-        })
+        journal::restart_stamps(&store.connection)?;
+        Ok(store)
     }
 }
 
@@ -205,14 +211,20 @@ fn never_ran(path: &Path) -> StoreError {
     ))
 }
 
-fn version_of(connection: &Connection) -> Stored<usize> {
-    known_format(
-        connection.pragma_query_value(None, "user_version", |row| row.get(0))?,
-        MIGRATIONS.len(),
-    )
+fn format_of(connection: &Connection) -> Stored<usize> {
+    known_format(connection.pragma_query_value(None, "user_version", |row| row.get(0))?)
 }
 
 impl Database for Sqlite {
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    fn is_unchanged(&mut self) -> Stored<bool> {
+        let version = self.integer("PRAGMA data_version", &[])?;
+        Ok(self.data_version.replace(version) == Some(version))
+    }
+
     fn control(&mut self, step: Control) -> Stored<()> {
         match step {
             Control::Begin => self.changes_at_begin = self.connection.total_changes(),
@@ -222,6 +234,7 @@ impl Database for Sqlite {
             _ => {}
         }
         let statements: &[&str] = match step {
+            Control::Begin if self.is_read_only => &["BEGIN"],
             Control::Begin => &["BEGIN IMMEDIATE"],
             Control::Commit => &["COMMIT"],
             Control::Rollback if self.connection.is_autocommit() => &[],
@@ -241,6 +254,14 @@ impl connection::Connection for Sqlite {
         self.connection
             .prepare_cached(sql)?
             .execute(params_from_iter(params))?;
+        Ok(())
+    }
+
+    fn run_for_each(&mut self, statement: &'static SetStatement, rows: &[Param<'_>]) -> Stored<()> {
+        let mut prepared = self.connection.prepare_cached(statement.sql)?;
+        for row in rows.chunks(statement.types.len()) {
+            prepared.execute(params_from_iter(row))?;
+        }
         Ok(())
     }
 
@@ -265,29 +286,20 @@ impl ToSql for Param<'_> {
             Self::Null => place.assign_null(),
             Self::Integer(number) => place.assign_int(*number),
             Self::Text(text) => place.assign_transient_text(text),
-            Self::Id(id) => place.assign_transient_blob(id.as_bytes()),
+            Self::Bytes(bytes) => place.assign_transient_blob(bytes),
         }
     }
 }
 
 impl Row for rusqlite::Row<'_> {
     fn value(&self, column: usize) -> Stored<Param<'_>> {
-        let value = match self.get_ref(column)? {
-            ValueRef::Null => Some(Param::Null),
-            ValueRef::Integer(number) => Some(Param::Integer(number)),
-            ValueRef::Text(bytes) => str::from_utf8(bytes).ok().map(Param::Text),
-            ValueRef::Blob(bytes) => Uuid::from_slice(bytes).ok().map(Param::Id),
-            ValueRef::Real(_) => None,
-        };
-        value.ok_or_else(|| StoreError::Corrupt("a stored value cannot be read".to_owned()))
-    }
-
-    fn lossy_text(&self, column: usize) -> Stored<Option<Cow<'_, str>>> {
-        Ok(self
-            .get_ref(column)?
-            .as_bytes()
-            .ok()
-            .map(String::from_utf8_lossy))
+        Ok(match self.get_ref(column)? {
+            ValueRef::Null => Param::Null,
+            ValueRef::Integer(number) => Param::Integer(number),
+            ValueRef::Text(bytes) => str::from_utf8(bytes).map_or(Param::Bytes(bytes), Param::Text),
+            ValueRef::Blob(bytes) => Param::Bytes(bytes),
+            ValueRef::Real(_) => return Err(connection::corrupt("is a fraction")),
+        })
     }
 }
 

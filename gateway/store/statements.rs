@@ -1,99 +1,191 @@
-//! A transaction's reads, and its writes that move no money, as SQL, written once for every
-//! database.
+//! A transaction's reads, and its writes that move no money, written once for every database.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 use serde_json::to_string as json;
-use serde_json::value::RawValue;
 use uuid::Uuid;
 
-use super::connection::{Connection, Param, Row, params};
+use super::connection::{Connection, Param, params};
+use super::rows::{self, audit_record, columns, record_shape, unpack};
+use super::working_set::{Item, Key, MAX_CALLS_BY_FINGERPRINT, SINCE_EVER, WorkingSet, Write};
+use crate::base::digest::short_digest;
 use crate::ledger::audit::{Head, Record};
 use crate::ledger::documents::ACCESS_KINDS;
-use crate::ledger::{Call, CallFilter, Callback, LedgerOnly, LedgerWrites, Message, Stored, Tx};
+use crate::ledger::{
+    Call, CallFilter, Callback, LedgerOnly, LedgerWrites, Message, Reads, StoreError, Stored, Tx,
+    erased_key,
+};
+use crate::model::audit::Event;
 use crate::model::budget::{Bucket, Entry, Exhausted};
 use crate::model::caller::Identity;
 use crate::model::freeze::Freeze;
 use crate::model::mandate::Mandate;
 use crate::model::state::State;
 
-pub(super) const AUDIT_COLUMNS: &str = "seq, hash, personal_digest, body, personal";
+pub(super) const SELECT_PINS: &str = "SELECT body FROM pins WHERE upstream = ?1";
 
-/// Reads a row of [`AUDIT_COLUMNS`].
-pub(super) fn audit_record(row: &dyn Row) -> Stored<Record> {
-    let seq = row.integer(0)?;
-    // What is no longer UTF-8 or JSON is handed on all the same, for the chain to expose.
-    let text = |column| Stored::Ok(row.lossy_text(column)?.unwrap_or_default().into_owned());
-    let raw = |text: &str| {
-        RawValue::from_string(text.to_owned()).or_else(|_| serde_json::value::to_raw_value(text))
+/// Gives the items of one variant.
+macro_rules! found {
+    ($set:expr, $key:expr, $since:expr, $item:pat $(if $condition:expr)? => $value:expr) => {
+        $set.look_up($key, $since, |items| {
+            Vec::from_iter(items.iter().filter_map(|item| match item {
+                $item $(if $condition)? => Some($value),
+                _ => None,
+            }))
+        })
     };
-    Ok(Record {
-        seq,
-        hash: text(1)?,
-        personal_digest: text(2)?,
-        body: raw(&text(3)?)?,
-        personal: row.lossy_text(4)?.as_deref().map(raw).transpose()?,
-    })
 }
 
-impl<C: Connection> Tx for C {
+impl WorkingSet<'_> {
+    fn found_calls(&mut self, key: Key, since: i64) -> Stored<Vec<Call>> {
+        let ids = found!(self, key, since, Item::Call(id) => *id)?;
+        let call = |id| {
+            self.memory
+                .cache
+                .call(&id)
+                .ok_or(StoreError::Missing { kind: "call", id })
+        };
+        ids.into_iter().map(call).collect()
+    }
+
+    fn found_texts(&mut self, key: Key) -> Stored<Vec<String>> {
+        found!(self, key, SINCE_EVER, Item::Text(text) => text.clone())
+    }
+
+    fn found_bodies<T: DeserializeOwned>(&mut self, key: Key) -> Stored<Vec<T>> {
+        let texts = self.found_texts(key)?;
+        texts
+            .iter()
+            .map(|text| Ok(serde_json::from_str(text)?))
+            .collect()
+    }
+
+    fn found_sum(&mut self, key: Key, since: i64) -> Stored<i64> {
+        self.look_up(key, since, |items| {
+            items.iter().fold(0_i64, |sum, item| match item {
+                Item::Count { second, amount } if since <= *second => sum.saturating_add(*amount),
+                _ => sum,
+            })
+        })
+    }
+
+    fn listed_calls(&mut self, condition: &str, params: &[Param<'_>]) -> Stored<Vec<Call>> {
+        let sql = format!(
+            "SELECT {} FROM calls WHERE {condition}",
+            columns!(listed_call)
+        );
+        self.rows(&sql, params, rows::call)
+    }
+
+    fn listed_callbacks(&mut self, clauses: &str, params: &[Param<'_>]) -> Stored<Vec<Callback>> {
+        let sql = format!("SELECT {} FROM callbacks {clauses}", columns!(packed));
+        self.rows(&sql, params, unpack)
+    }
+
+    fn newest_records(&mut self, condition: &str, params: &[Param<'_>]) -> Stored<Vec<Record>> {
+        let sql = format!(
+            "SELECT {} FROM audit WHERE {condition} ORDER BY seq DESC LIMIT ?2",
+            columns!(audit)
+        );
+        self.rows(&sql, params, audit_record)
+    }
+
+    fn write_document(
+        &mut self,
+        sql: &str,
+        params: &[Param<'_>],
+        kind: &str,
+        id: &str,
+    ) -> Stored<()> {
+        if ACCESS_KINDS.contains(&kind) {
+            self.note_access_change()?;
+        }
+        self.write_through(sql, params, Some(document_key(kind, id)))
+    }
+}
+
+fn document_key(kind: &str, id: &str) -> Key {
+    Key::Document {
+        kind: kind.to_owned(),
+        id: id.to_owned(),
+    }
+}
+
+/// Nearly all calls have succeeded, so the index of states leaves those out. A query can use it
+/// only if it says as much.
+fn not_succeeded(state: Option<State>) -> &'static str {
+    match state {
+        None | Some(State::Succeeded) => "",
+        Some(_) => " AND state <> 'succeeded'",
+    }
+}
+
+impl Tx for WorkingSet<'_> {
     fn ledger_writes(&mut self, _: LedgerOnly) -> &mut dyn LedgerWrites {
         self
     }
 
+    fn prefetch(&mut self, reads: &[&Reads<'_>]) -> Stored<()> {
+        self.load_ahead(reads)
+    }
+
     fn database_time(&mut self) -> Stored<Option<Timestamp>> {
-        self.server_time()
+        self.on_database(|database| database.server_time())
     }
 
     fn call(&mut self, id: Uuid) -> Stored<Option<Call>> {
-        self.body("SELECT body FROM calls WHERE id = ?1", params![id])
+        Ok(self.found_calls(Key::Call(id), SINCE_EVER)?.pop())
     }
 
     fn call_by_key(&mut self, agent: &Identity, key: &str) -> Stored<Option<Call>> {
-        self.body(
-            "SELECT body FROM calls WHERE key = ?1 AND agent = ?3 UNION ALL SELECT body FROM calls WHERE key = ?2 AND agent = ?3",
-            params![key, &crate::ledger::erased_key(key), agent.as_str()],
-        )
+        for key in [key.to_owned(), erased_key(key)] {
+            let agent = agent.to_string();
+            if let Some(call) = self
+                .found_calls(Key::CallByKey { agent, key }, SINCE_EVER)?
+                .pop()
+            {
+                return Ok(Some(call));
+            }
+        }
+        Ok(None)
     }
 
     fn calls(&mut self, filter: &CallFilter) -> Stored<Vec<Call>> {
-        let (agent, state) = (
-            filter.agent.as_ref().map(Identity::as_str),
-            filter.state.map(<&str>::from),
-        );
-        // The test that fewest calls pass comes first. Nearly all calls have succeeded.
+        // The test that fewest calls pass comes first.
         let mut tests = [
             ("key", filter.key.as_deref()),
-            ("payment_fingerprint", filter.payment_fingerprint.as_deref()),
             ("payee", filter.payee.as_deref()),
-            ("state", state),
-            ("agent", agent),
+            ("state", filter.state.map(<&str>::from)),
+            ("agent", filter.agent.as_ref().map(Identity::as_str)),
         ];
         if filter.state == Some(State::Succeeded) {
-            tests.swap(3, 4);
+            tests.swap(2, 3);
         }
-        let mut sql = "SELECT body FROM calls WHERE id < ?1".to_owned();
-        let mut values = Vec::from([
-            filter.before.unwrap_or(Uuid::max()).into(),
-            filter.limit.unwrap_or(u32::MAX).into(),
-        ]);
-        for (column, value) in tests
-            .into_iter()
-            .filter_map(|(column, value)| Some((column, value?)))
-        {
+        let before = filter.before.unwrap_or(Uuid::max());
+        let mut values = params![&before, filter.limit.unwrap_or(u32::MAX)].to_vec();
+        let mut condition = "id < ?1".to_owned();
+        for (column, value) in tests {
+            let Some(value) = value else { continue };
             values.push(Param::Text(value));
             // Only the first test may use its index.
-            sql += &format!(
-                " AND {column}{} = ?{}",
-                if values.len() == 3 { "" } else { " || ''" },
-                values.len()
-            );
+            condition += &match (values.len(), column) {
+                (3, "state") => format!(" AND state = ?3{}", not_succeeded(filter.state)),
+                (3, _) => format!(" AND {column} = ?3"),
+                (place, _) => format!(" AND {column} || '' = ?{place}"),
+            };
         }
-        self.bodies(&(sql + " ORDER BY id DESC LIMIT ?2"), &values)
+        self.listed_calls(&(condition + " ORDER BY id DESC LIMIT ?2"), &values)
     }
 
     fn count_calls(&mut self, state: State, limit: u32) -> Stored<i64> {
-        let sql = "SELECT count(*) FROM (SELECT 1 FROM calls WHERE state = ?1 LIMIT ?2) AS counted";
-        self.integer(sql, params![<&str>::from(state), limit])
+        let sql = format!(
+            "SELECT count(*) FROM (SELECT 1 FROM calls WHERE state = ?1{} LIMIT ?2) AS counted",
+            not_succeeded(Some(state))
+        );
+        self.integer(&sql, params![<&str>::from(state), limit])
     }
 
     fn calls_with_fingerprint(
@@ -102,29 +194,47 @@ impl<C: Connection> Tx for C {
         now: Timestamp,
         limit: u32,
     ) -> Stored<Vec<Call>> {
-        self.bodies(
-            "SELECT body FROM calls WHERE likeness = ?1 AND remembered_until > ?2 ORDER BY remembered_until DESC LIMIT ?3",
-            params![fingerprint, now, limit],
-        )
+        let (key, since) = (
+            Key::CallsByFingerprint(short_digest(fingerprint)),
+            now.as_millisecond(),
+        );
+        let mut calls = self.found_calls(key, since)?;
+        calls.retain(|call| since < call.remembered_until().as_millisecond());
+        calls.sort_by_key(|call| Reverse((call.remembered_until(), call.id())));
+        calls.truncate(limit.min(MAX_CALLS_BY_FINGERPRINT) as usize);
+        Ok(calls)
+    }
+
+    fn payments_with_fingerprint(
+        &mut self,
+        fingerprint: &str,
+        key: Option<&str>,
+    ) -> Stored<Vec<Call>> {
+        let fingerprint = short_digest(fingerprint);
+        let key = match key {
+            Some(key) => Key::PaymentsByFingerprintAndKey(fingerprint, key.to_owned()),
+            None => Key::PaymentsByFingerprint(fingerprint),
+        };
+        let mut calls = self.found_calls(key, SINCE_EVER)?;
+        calls.sort_by_key(|call| Reverse(call.id()));
+        Ok(calls)
     }
 
     fn calls_due(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Call>> {
-        self.bodies(
-            "SELECT body FROM calls WHERE due_at <= ?1 ORDER BY due_at LIMIT ?2",
-            params![now, limit],
-        )
+        self.listed_calls("due_at <= ?1 ORDER BY due_at LIMIT ?2", params![now, limit])
     }
 
     fn calls_to_check(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Call>> {
-        self.bodies(
-            "SELECT body FROM calls WHERE check_at <= ?1 ORDER BY check_at LIMIT ?2",
+        self.listed_calls(
+            "check_at <= ?1 ORDER BY check_at LIMIT ?2",
             params![now, limit],
         )
     }
 
     fn calls_by_reference(&mut self, name: &str) -> Stored<Vec<Call>> {
-        let sql = "SELECT body FROM names JOIN calls ON id = call WHERE name = ?1 ORDER BY call DESC LIMIT 2";
-        self.bodies(sql, params![name])
+        let mut calls = self.found_calls(Key::CallsByReference(name.to_owned()), SINCE_EVER)?;
+        calls.sort_by_key(|call| Reverse(call.id()));
+        Ok(calls)
     }
 
     fn agents(&mut self) -> Stored<Vec<Identity>> {
@@ -133,26 +243,22 @@ impl<C: Connection> Tx for C {
                 SELECT min(agent) FROM calls UNION ALL
                 SELECT (SELECT min(agent) FROM calls WHERE agent > seen.agent) FROM seen WHERE agent IS NOT NULL
             ) SELECT agent FROM seen WHERE agent IS NOT NULL";
-        Ok(self
-            .texts(sql, &[])?
-            .into_iter()
-            .map(Identity::new)
-            .collect())
+        self.rows(sql, &[], |row| row.text(0).map(Identity::new))
     }
 
     fn entries(&mut self, after: i64, limit: u32) -> Stored<Vec<(i64, Entry)>> {
-        let sql = "SELECT seq, body FROM entries WHERE seq > ?1 ORDER BY seq LIMIT ?2";
+        let sql = concat!(
+            "SELECT ",
+            columns!(packed),
+            ", seq FROM entries WHERE seq > ?1 ORDER BY seq LIMIT ?2"
+        );
         self.rows(sql, params![after, limit], |row| {
-            Ok((row.integer(0)?, serde_json::from_str(row.text(1)?)?))
+            Ok((row.integer(2)?, unpack(row)?))
         })
     }
 
     fn balance(&mut self, bucket: &Bucket) -> Stored<i64> {
-        let sql = "SELECT spent FROM balances WHERE meter = ?1 AND starts_at = ?2 AND holder = ?3";
-        self.integer(
-            sql,
-            params![&bucket.meter, bucket.starts_at, &bucket.holder],
-        )
+        self.found_sum(Key::Balance(bucket.clone()), SINCE_EVER)
     }
 
     fn balances(
@@ -169,71 +275,64 @@ impl<C: Connection> Tx for C {
     }
 
     fn meters(&mut self) -> Stored<Vec<String>> {
-        self.texts("SELECT meter FROM meters", &[])
+        self.found_texts(Key::Meters)
     }
 
     fn counter(&mut self, name: &str, since: i64) -> Stored<i64> {
-        let sql = "SELECT CAST(coalesce(sum(amount), 0) AS BIGINT) FROM counters WHERE name = ?1 AND second >= ?2";
-        self.integer(sql, params![name, since])
+        self.found_sum(Key::Counter(name.to_owned()), since)
     }
 
     fn callback_with_fingerprint(&mut self, fingerprint: &str) -> Stored<Option<Callback>> {
-        self.body(
-            "SELECT body FROM callbacks WHERE likeness = ?1",
-            params![fingerprint],
-        )
+        let key = Key::Callback(fingerprint.to_owned());
+        Ok(found!(self, key, SINCE_EVER, Item::Callback(callback) => (**callback).clone())?.pop())
     }
 
     fn callbacks(&mut self, limit: u32) -> Stored<Vec<Callback>> {
-        self.bodies(
-            "SELECT body FROM callbacks ORDER BY seq DESC LIMIT ?1",
-            params![limit],
-        )
+        self.listed_callbacks("ORDER BY seq DESC LIMIT ?1", params![limit])
     }
 
     fn callbacks_to_match(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Callback>> {
-        self.bodies(
-            "SELECT body FROM callbacks WHERE match_at <= ?1 ORDER BY +seq LIMIT ?2",
+        // The inner query sorts numbers only, and leaves the rows that miss the limit unread.
+        self.listed_callbacks(
+            "WHERE seq IN (SELECT seq FROM callbacks WHERE match_at <= ?1 ORDER BY +seq LIMIT ?2) ORDER BY seq",
             params![now, limit],
         )
     }
 
     fn callbacks_to_relay(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Callback>> {
-        self.bodies(
-            "SELECT body FROM callbacks WHERE relay_at <= ?1 ORDER BY relay_at LIMIT ?2",
+        self.listed_callbacks(
+            "WHERE relay_at <= ?1 ORDER BY relay_at LIMIT ?2",
             params![now, limit],
         )
     }
 
     fn put_callback(&mut self, callback: &Callback) -> Stored<()> {
-        self.run(
-            "INSERT INTO callbacks (likeness, match_at, relay_at, body) VALUES (?1, ?2, ?3, ?4)
-             ON CONFLICT (likeness) DO UPDATE SET match_at = ?2, relay_at = ?3, body = ?4",
-            params![
-                &callback.fingerprint(),
-                callback.match_at,
-                callback.relay_at(),
-                &json(callback)?
-            ],
-        )
+        self.write(Write::Callback {
+            fingerprint: callback.fingerprint(),
+            callback: Arc::new(callback.clone()),
+        })
     }
 
     fn insert_message(&mut self, message: &Message) -> Stored<()> {
-        let sql = "INSERT INTO outbox VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
-        self.run(
-            sql,
+        self.write_through(
+            "INSERT INTO outbox VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING",
             params![
                 &message.id,
                 &message.channel,
                 message.due_at,
                 &json(message)?
             ],
+            None,
         )
     }
 
     fn update_message(&mut self, message: &Message) -> Stored<()> {
         let sql = "UPDATE outbox SET due_at = ?1, body = ?2 WHERE id = ?3";
-        self.run(sql, params![message.due_at, &json(message)?, &message.id])
+        self.write_through(
+            sql,
+            params![message.due_at, &json(message)?, &message.id],
+            None,
+        )
     }
 
     fn messages_due(&mut self, channel: &str, now: Timestamp, limit: u32) -> Stored<Vec<Message>> {
@@ -243,17 +342,24 @@ impl<C: Connection> Tx for C {
     }
 
     fn cut_off(&mut self, run: &str) -> Stored<Option<Exhausted>> {
-        self.body("SELECT body FROM cut_offs WHERE run = ?1", params![run])
+        Ok(self.found_bodies(Key::CutOff(run.to_owned()))?.pop())
     }
 
     fn mandate(&mut self, id: Uuid) -> Stored<Option<Mandate>> {
-        self.body("SELECT body FROM mandates WHERE id = ?1", params![id])
+        Ok(found!(self, Key::Mandate(id), SINCE_EVER, Item::Mandate(mandate) => (**mandate).clone())?.pop())
     }
 
     fn mandates_of(&mut self, agent: &Identity, now: Timestamp) -> Stored<Vec<Mandate>> {
-        let sql =
-            "SELECT body FROM mandates WHERE agent = ?1 AND expires_at > ?2 ORDER BY expires_at";
-        self.bodies(sql, params![&agent.as_str().to_ascii_lowercase(), now])
+        let (key, since) = (
+            Key::MandatesOf(agent.as_str().to_ascii_lowercase()),
+            now.as_millisecond(),
+        );
+        let mut mandates = found!(
+            self, key, since,
+            Item::Mandate(mandate) if since < mandate.terms.expires_at.as_millisecond() => (**mandate).clone()
+        )?;
+        mandates.sort_by_key(|mandate| (mandate.terms.expires_at, mandate.terms.id));
+        Ok(mandates)
     }
 
     fn mandates(&mut self, limit: u32) -> Stored<Vec<Mandate>> {
@@ -264,16 +370,11 @@ impl<C: Connection> Tx for C {
     }
 
     fn freezes(&mut self) -> Stored<Vec<Freeze>> {
-        self.bodies("SELECT body FROM freezes ORDER BY target", &[])
+        self.found_bodies(Key::Freezes)
     }
 
     fn pins(&mut self, upstream: &str) -> Stored<Option<String>> {
-        Ok(self
-            .texts(
-                "SELECT body FROM pins WHERE upstream = ?1",
-                params![upstream],
-            )?
-            .pop())
+        Ok(self.texts(SELECT_PINS, params![upstream])?.pop())
     }
 
     fn pinned_upstreams(&mut self) -> Stored<Vec<String>> {
@@ -281,21 +382,20 @@ impl<C: Connection> Tx for C {
     }
 
     fn delete_pins(&mut self, upstream: &str) -> Stored<()> {
-        self.run("DELETE FROM pins WHERE upstream = ?1", params![upstream])
+        self.write_through(
+            "DELETE FROM pins WHERE upstream = ?1",
+            params![upstream],
+            None,
+        )
     }
 
     fn put_pins(&mut self, upstream: &str, definitions: &str) -> Stored<()> {
         let sql = "INSERT INTO pins VALUES (?1, ?2) ON CONFLICT (upstream) DO UPDATE SET body = ?2";
-        self.run(sql, params![upstream, definitions])
+        self.write_through(sql, params![upstream, definitions], None)
     }
 
     fn document(&mut self, kind: &str, id: &str) -> Stored<Option<String>> {
-        Ok(self
-            .texts(
-                "SELECT body FROM documents WHERE kind = ?1 AND id = ?2",
-                params![kind, id],
-            )?
-            .pop())
+        Ok(self.found_texts(document_key(kind, id))?.pop())
     }
 
     fn documents(&mut self, kind: &str, limit: u32) -> Stored<Vec<String>> {
@@ -319,112 +419,76 @@ impl<C: Connection> Tx for C {
         expires_at: Option<Timestamp>,
         body: &str,
     ) -> Stored<()> {
-        note_change(self, kind);
-        self.run(
-            "INSERT INTO documents VALUES (?1, ?2, ?3, ?4) ON CONFLICT (kind, id) DO UPDATE SET expires_at = ?3, body = ?4",
-            params![kind, id, expires_at, body],
-        )
+        let sql = "INSERT INTO documents VALUES (?1, ?2, ?3, ?4)
+            ON CONFLICT (kind, id) DO UPDATE SET expires_at = ?3, body = ?4";
+        self.write_document(sql, params![kind, id, expires_at, body], kind, id)
     }
 
     fn delete_document(&mut self, kind: &str, id: &str) -> Stored<()> {
-        note_change(self, kind);
-        self.run(
-            "DELETE FROM documents WHERE kind = ?1 AND id = ?2",
-            params![kind, id],
-        )
+        let sql = "DELETE FROM documents WHERE kind = ?1 AND id = ?2";
+        self.write_document(sql, params![kind, id], kind, id)
     }
 
     fn delete_documents(&mut self, kind: &str) -> Stored<()> {
-        note_change(self, kind);
+        if ACCESS_KINDS.contains(&kind) {
+            self.note_access_change()?;
+        }
         self.run("DELETE FROM documents WHERE kind = ?1", params![kind])
     }
 
     fn delete_expired_documents(&mut self, now: Timestamp) -> Stored<()> {
-        self.run("DELETE FROM documents WHERE expires_at <= ?1", params![now])
+        // One by one, so that the cache loses only those.
+        let sql = "SELECT kind, id FROM documents WHERE expires_at <= ?1 LIMIT 10000";
+        let expired = self.rows(sql, params![now], |row| {
+            Ok((row.text(0)?.to_owned(), row.text(1)?.to_owned()))
+        })?;
+        expired
+            .iter()
+            .try_for_each(|(kind, id)| self.delete_document(kind, id))
     }
 
     fn audit_head(&mut self) -> Stored<Head> {
-        if let Some(Some(head)) = self.known_head() {
-            return Ok(head.clone());
-        }
-        let read = |row: &dyn Row| {
-            Ok(Head {
-                seq: row.integer(0)?,
-                hash: row.text(1)?.to_owned(),
-            })
-        };
-        Ok(self
-            .rows(
-                "SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1",
-                &[],
-                read,
-            )?
-            .pop()
-            .unwrap_or_default())
+        let mut head = found!(self, Key::AuditHead, SINCE_EVER, Item::Head(head) => head.clone())?;
+        Ok(head.pop().unwrap_or_default())
     }
 
     fn audit_hash(&mut self, seq: i64) -> Stored<Option<String>> {
+        let sql = "SELECT hash FROM audit WHERE seq = ?1";
         Ok(self
-            .texts("SELECT hash FROM audit WHERE seq = ?1", params![seq])?
+            .rows(sql, params![seq], |row| row.bytes(0).map(hex::encode))?
             .pop())
     }
 
     fn audit_of_run(&mut self, run: &str, limit: u32) -> Stored<Vec<(i64, String)>> {
-        let sql = "SELECT seq, body FROM audit WHERE run = ?1 ORDER BY seq DESC LIMIT ?2";
+        let sql = concat!(
+            "SELECT ",
+            columns!(packed),
+            ", seq FROM audit WHERE run = ?1 ORDER BY seq DESC LIMIT ?2"
+        );
         self.rows(sql, params![run, limit], |row| {
-            Ok((row.integer(0)?, row.text(1)?.to_owned()))
+            Ok((row.integer(2)?, rows::unpack_text(row)?))
         })
     }
 
     fn audit_of_call(&mut self, call: Uuid, limit: u32) -> Stored<Vec<Record>> {
-        let sql =
-            format!("SELECT {AUDIT_COLUMNS} FROM audit WHERE call = ?1 ORDER BY seq DESC LIMIT ?2");
-        self.rows(&sql, params![call, limit], audit_record)
+        self.newest_records("call = ?1", params![&call, limit])
     }
 
     fn audit_before(&mut self, seq: i64, limit: u32) -> Stored<Vec<Record>> {
-        let sql =
-            format!("SELECT {AUDIT_COLUMNS} FROM audit WHERE seq < ?1 ORDER BY seq DESC LIMIT ?2");
-        self.rows(&sql, params![seq, limit], audit_record)
+        self.newest_records("seq < ?1", params![seq, limit])
     }
 
-    fn insert_audit(
-        &mut self,
-        record: &Record,
-        run: Option<&str>,
-        call: Option<Uuid>,
-    ) -> Stored<()> {
-        let Record {
-            seq,
-            hash,
-            personal_digest,
-            body,
-            personal,
-        } = record;
-        self.run(
-            "INSERT INTO audit VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
-            params![
-                *seq,
-                hash,
-                personal_digest,
-                body.get(),
-                personal.as_deref().map(RawValue::get),
-                run,
-                call
-            ],
-        )?;
-        if let Some(known) = self.known_head() {
-            *known = Some(Head {
-                seq: *seq,
-                hash: hash.clone(),
-            });
-        }
-        Ok(())
-    }
-}
-
-fn note_change(connection: &mut impl Connection, kind: &str) {
-    if ACCESS_KINDS.contains(&kind) {
-        connection.note_access_change();
+    fn insert_audit(&mut self, record: Record, event: &Event, call: Option<Uuid>) -> Stored<()> {
+        self.write(Write::Record {
+            record,
+            shape: record_shape(
+                event.kind(),
+                event.subject(),
+                event.state(),
+                event.policy_revision(),
+            ),
+            run: event.run(),
+            call,
+        })
     }
 }

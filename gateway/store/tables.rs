@@ -92,7 +92,7 @@ impl Fingerprint {
                 Param::Null => (0, &[]),
                 Param::Integer(number) => (1, &number.to_be_bytes()),
                 Param::Text(text) => (2, text.as_bytes()),
-                Param::Id(id) => (3, id.as_bytes()),
+                Param::Bytes(bytes) => (3, bytes),
             };
             [&[kind], bytes.len().to_be_bytes().as_slice(), bytes]
                 .into_iter()

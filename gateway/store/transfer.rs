@@ -7,12 +7,13 @@ use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::batch::{Control, Database};
-use super::connection::Connection;
+use super::connection::{Connection, Control, Database};
 use super::encryption::{KeySource, STORE_KEY_FILE};
 use super::keys::{AUDIT_KEY_FILE, CHECKPOINT_FILE, SHARED_KEYS, SigningKey};
+use super::migrations::PRESENT_FORMAT;
 use super::postgres::Postgres;
 use super::sqlite::Sqlite;
+use super::working_set::in_open_transaction;
 use super::{Location, off_runtime, tables};
 use crate::base::files::make_private_dir;
 use crate::ledger::audit::Head;
@@ -39,7 +40,7 @@ impl Location {
         off_runtime(|| {
             let mut source = Sqlite::open_to_move(data_dir)?;
             source.control(Control::Begin)?;
-            let store_key = keys.open(&mut source)?;
+            let store_key = in_open_transaction(&mut source, |tx| keys.open(tx))?;
             source.control(Control::Commit)?;
             let mut target = Postgres::for_loading(server)?;
             ensure!(
@@ -48,14 +49,16 @@ impl Location {
             );
             let rows = tables::copy(&mut source, &mut target)?;
             target.resume_numbering()?;
-            for name in SHARED_KEYS {
-                SigningKey::open(data_dir, name)?.store_in(&mut target, &store_key, name)?;
-            }
-            // Its first copy may have made payments since.
-            if source.moved_to()?.is_some() {
-                freeze_copy(&mut target, now)?;
-            }
-            let transferred = describe(&mut target, rows)?;
+            let transferred = in_open_transaction(&mut target, |tx| {
+                for name in SHARED_KEYS {
+                    SigningKey::open(data_dir, name)?.store_in(tx, &store_key, name)?;
+                }
+                // Its first copy may have made payments since.
+                if source.moved_to()?.is_some() {
+                    freeze_copy(tx, now)?;
+                }
+                anyhow::Ok(describe(tx, rows)?)
+            })?;
             // Before the commit, so that at no moment could both be served.
             source.mark_as_moved(&server.to_string())?;
             target
@@ -117,16 +120,16 @@ impl Location {
         };
         let transferred = off_runtime(|| match self {
             Self::Sqlite(data_dir) => {
-                let mut snapshot = Sqlite::snapshot(data_dir)?;
+                let (mut snapshot, format) = Sqlite::snapshot(data_dir)?;
                 if let Some(place) = snapshot.moved_to()? {
                     bail!("this ledger was moved to {place}; set `store` to back that up");
                 }
-                ensure!(snapshot.is_of_present_format()?, OLDER_FORMAT);
+                ensure!(format == PRESENT_FORMAT, OLDER_FORMAT);
                 write_backup(snapshot, keys, now)
             }
             Self::Postgres { server, .. } => {
-                let mut snapshot = Postgres::snapshot(server)?;
-                ensure!(Postgres::is_of_present_format(&mut snapshot)?, OLDER_FORMAT);
+                let (snapshot, format) = Postgres::snapshot(server)?;
+                ensure!(format == PRESENT_FORMAT, OLDER_FORMAT);
                 write_backup(snapshot, keys, now)
             }
         })?;
@@ -147,12 +150,14 @@ fn write_backup(
     let mut backup = Sqlite::open(folder)?;
     backup.control(Control::Begin)?;
     let rows = tables::copy(&mut snapshot, &mut backup)?;
-    let store_key = keys.open(&mut backup)?;
-    for name in SHARED_KEYS {
-        SigningKey::move_to_file(&mut backup, &store_key, folder, name)?;
-    }
-    freeze_copy(&mut backup, now)?;
-    let transferred = describe(&mut backup, rows)?;
+    let transferred = in_open_transaction(&mut backup, |tx| {
+        let store_key = keys.open(tx)?;
+        for name in SHARED_KEYS {
+            SigningKey::move_to_file(tx, &store_key, folder, name)?;
+        }
+        freeze_copy(tx, now)?;
+        anyhow::Ok(describe(tx, rows)?)
+    })?;
     backup.control(Control::Commit)?;
     Ok(transferred)
 }

@@ -16,27 +16,22 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
 use super::SHUTDOWN_TIMEOUT;
-use super::batch::{Committer, Database, Deferred, Job, finish};
+use super::batch::{Committer, Deferred};
+use super::connection::Database;
+use super::job::Job;
 use crate::ledger::{StoreError, Stored};
 use crate::model::audit::Event;
 
 /// How long a read's audit record waits for other work to share its commit.
 const LINGER: Duration = Duration::from_millis(20);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
+const MAX_BATCH: usize = 256;
 /// A batch starts no further job once it has run for this long.
 const MAX_BATCH_TIME: Duration = Duration::from_millis(25);
 
-#[derive(Clone, Copy)]
-pub enum Lane {
-    /// New work that agents ask for: admissions, previews and the records of refusals.
-    Agents,
-    /// People's requests, outcomes, callbacks and housekeeping.
-    Others,
-}
-
 #[derive(Default)]
 struct Jobs {
-    lanes: [VecDeque<Box<dyn Job>>; 2],
+    lanes: [VecDeque<Job>; 2],
     next_lane: usize,
 }
 
@@ -49,7 +44,7 @@ impl Jobs {
         self.len() == 0
     }
 
-    fn pop(&mut self) -> Option<Box<dyn Job>> {
+    fn pop(&mut self) -> Option<Job> {
         let (first, second) = (self.next_lane, 1 - self.next_lane);
         let lane = if self.lanes[first].is_empty() {
             second
@@ -79,12 +74,12 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    pub fn submit(&self, lane: Lane, job: Box<dyn Job>) {
+    pub fn submit(&self, job: Job) {
         let mut waiting = self.waiting.lock();
         if let Some(failure) = waiting.failure.clone() {
             job.finish(Err(failure));
         } else if !waiting.closing {
-            waiting.jobs.lanes[lane as usize].push_back(job);
+            waiting.jobs.lanes[job.lane as usize].push_back(job);
             self.wake.notify_one();
         }
     }
@@ -112,8 +107,8 @@ impl Queue {
     }
 
     /// Blocks until there is something to commit, or it is time to try a failed store again.
-    /// Returns how many jobs are waiting, and the audit records.
-    fn wait_for_work(&self) -> (usize, Vec<Deferred>) {
+    /// Returns the audit records that are waiting.
+    fn wait_for_work(&self) -> Vec<Deferred> {
         let mut waiting = self.waiting.lock();
         let is_idle = |state: &mut Waiting| state.jobs.is_empty() && !state.closing;
         self.wake.wait_while(&mut waiting, |state| {
@@ -132,22 +127,22 @@ impl Queue {
         );
         // Yield once, so that callers who are runnable on this core can join the batch.
         MutexGuard::unlocked(&mut waiting, std::thread::yield_now);
-        (waiting.jobs.len(), std::mem::take(&mut waiting.events))
+        std::mem::take(&mut waiting.events)
     }
 
-    /// Up to `count` jobs, for as long as a batch may run.
-    fn batch(&self, count: usize) -> impl Iterator<Item = Box<dyn Job>> {
-        let mut started = None;
-        let next = move || {
-            let has_time = started.is_none_or(|at: Instant| at.elapsed() < MAX_BATCH_TIME);
-            started.get_or_insert_with(Instant::now);
-            if has_time {
-                self.waiting.lock().jobs.pop()
-            } else {
-                None
-            }
-        };
-        std::iter::from_fn(next).take(count)
+    fn take_batch(&self) -> VecDeque<Job> {
+        let mut waiting = self.waiting.lock();
+        std::iter::from_fn(|| waiting.jobs.pop())
+            .take(MAX_BATCH)
+            .collect()
+    }
+
+    /// For the jobs that a batch had no time for.
+    fn put_back(&self, jobs: VecDeque<Job>) {
+        let mut waiting = self.waiting.lock();
+        for job in jobs.into_iter().rev() {
+            waiting.jobs.lanes[job.lane as usize].push_front(job);
+        }
     }
 
     /// Whether the store is closing and has no job left, and if so how many audit records are left.
@@ -198,7 +193,7 @@ impl Drop for CloseOnExit {
     }
 }
 
-pub(super) fn start<D: Database + Send + 'static>(database: D) -> Stored<Arc<Queue>> {
+pub(super) fn start(database: impl Database + Send + 'static) -> Stored<Arc<Queue>> {
     let queue = Arc::new(Queue::default());
     let shared = queue.clone();
     let serve = move || {
@@ -208,14 +203,16 @@ pub(super) fn start<D: Database + Send + 'static>(database: D) -> Stored<Arc<Que
         let mut committer = Committer::new(shared.access_version.clone());
         let mut gives_up_at = None;
         loop {
-            let (count, mut events) = shared.wait_for_work();
-            let waiting = shared.batch(count.min(D::MAX_BATCH));
-            let (jobs, outcomes) = committer.commit(&mut database, waiting, &mut events);
-            shared.note(
-                &outcomes.as_ref().map(drop).map_err(StoreError::clone),
-                events,
+            let mut events = shared.wait_for_work();
+            let (mut batch, committed) = committer.commit(
+                &mut database,
+                || shared.take_batch(),
+                MAX_BATCH_TIME,
+                &mut events,
             );
-            finish(jobs, &outcomes);
+            shared.put_back(std::mem::take(&mut batch.waiting));
+            shared.note(&committed, events);
+            batch.finish(&committed);
             let Some(unwritten) = shared.left_at_close() else {
                 continue;
             };
@@ -245,7 +242,8 @@ mod tests {
     use futures_util::future::join_all;
     use parking_lot::Mutex;
 
-    use super::{Lane, MAX_BATCH_TIME};
+    use super::MAX_BATCH_TIME;
+    use crate::store::job::Lane;
     use crate::store::{Location, Store};
 
     /// A store whose writer is busy until the sender is dropped.
@@ -272,7 +270,7 @@ mod tests {
                 },
                 order.clone(),
             );
-            let job = store.transact_in(lane, move |_| {
+            let job = store.transact_in(lane, None, move |_| {
                 order.lock().push(index);
                 Ok(())
             });

@@ -141,7 +141,7 @@ fn a_phone_is_masked_whatever_stands_around_it() {
 fn no_password_is_repeated_from_the_stores_url() {
     fuzz!(1000, &["p@ss/w?rd=1#:x", "hunter%32&a=b"], |password| {
         let url = format!("postgres://me:MARK{password}MARK@localhost:5432/pay?sslmode=disable");
-        let parsed = Server::parse(&url, Path::new("."));
+        let parsed = Server::parse(&url, Path::new("."), None);
         assert!(
             !parsed
                 .as_ref()
@@ -159,6 +159,6 @@ fn any_store_url_is_read_or_refused() {
         "postgres:///a?host=/run",
     ];
     fuzz!(300, &urls, |url| {
-        Server::parse(url, Path::new(".")).is_ok_and(|server| !server.to_string().is_empty())
+        Server::parse(url, Path::new("."), None).is_ok_and(|server| !server.to_string().is_empty())
     });
 }

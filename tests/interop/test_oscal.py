@@ -53,7 +53,7 @@ def packs(tmp_path_factory: pytest.TempPathFactory) -> Path:
     gateway.run("oscal", "export", "--out", "clean", "--run", "clean")
     gateway.run("oscal", "export", "--out", "empty", "--from", "2001-01-01", "--to", "2001-01-31")
     with closing(sqlite3.connect(folder / "data/lango.db")) as store, store:
-        store.execute("UPDATE audit SET hash = 'other' WHERE seq = 2")
+        store.execute("UPDATE audit SET hash = x'00' WHERE seq = 2")
     gateway.run("oscal", "export", "--out", "tampered")
     return folder
 

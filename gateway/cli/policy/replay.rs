@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 use clap::Args;
-use indicatif::{ProgressBar, ProgressStyle};
 
 use super::load;
+use crate::base::progress;
 use crate::cli::Options;
 use crate::cli::output::{or_dash, show, table};
 use crate::evidence::replay::{self, ReplayReport, Sum, Survey};
@@ -42,9 +42,7 @@ impl Replay {
                 .as_ref()
                 .filter(|bundle| revision == Some(&bundle.revision())),
         };
-        let style =
-            ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} records, {eta} left")?;
-        let bar = ProgressBar::new(survey.records).with_style(style);
+        let bar = progress::bar(survey.records, "records");
         let report = replay::run(&store, &candidate, in_force, |records| bar.inc(records));
         bar.finish_and_clear();
 

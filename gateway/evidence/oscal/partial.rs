@@ -64,7 +64,7 @@ async fn write(ledger: &LedgerHandle, stop: Stop) -> anyhow::Result<()> {
             let name = name.clone();
             let records = ledger
                 .store
-                .transact(move |tx| tx.audit_of_run(&name, MAX_RUN_RECORDS))
+                .read(move |tx| tx.audit_of_run(&name, MAX_RUN_RECORDS))
                 .await?;
             (
                 Scope::Run {
@@ -109,7 +109,7 @@ async fn newest_through(ledger: &LedgerHandle, last: i64) -> Stored<Vec<(i64, St
         let before = records.last().map_or(last + 1, |(seq, _)| *seq);
         let page = ledger
             .store
-            .transact(move |tx| tx.audit_before(before, SEARCH_PAGE))
+            .read(move |tx| tx.audit_before(before, SEARCH_PAGE))
             .await?;
         if page.is_empty() {
             break;

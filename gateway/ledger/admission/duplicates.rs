@@ -22,7 +22,7 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use crate::base::clock::after;
-use crate::ledger::{Call, CallFilter, Intent, Stored, Tx};
+use crate::ledger::{Call, Intent, Stored, Tx};
 use crate::model::state::State;
 
 /// Counting stops here, which bounds the work for one call.
@@ -145,15 +145,7 @@ fn with_fingerprint(tx: &mut dyn Tx, intent: &Intent, key: Option<String>) -> St
     let Some(fingerprint) = intent.payment_fingerprint() else {
         return Ok(Vec::new());
     };
-    let filter = CallFilter {
-        key,
-        payment_fingerprint: Some(fingerprint),
-        ..CallFilter::default()
-    };
-    let mut calls = tx.calls(&CallFilter {
-        limit: Some(MAX_LIKE_CALLS),
-        ..filter
-    })?;
+    let mut calls = tx.payments_with_fingerprint(&fingerprint, key.as_deref())?;
     calls.retain(|call| call.id() != intent.id);
     Ok(calls)
 }

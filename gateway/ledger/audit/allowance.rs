@@ -91,8 +91,7 @@ impl Ledger {
             (record.body.get().len() + personal + RECORD_OVERHEAD_BYTES) as i64,
         )?;
         let timeline = timeline_for(tx, event)?;
-        tx.insert_audit(&record, event.run().as_deref(), timeline)
-            .map(|()| true)
+        tx.insert_audit(record, event, timeline).map(|()| true)
     }
 
     /// Makes a record of each count that is a minute old.

@@ -356,3 +356,10 @@ impl Call {
         }
     }
 }
+
+impl Entry {
+    /// Whether it has a payee that erasure has yet to remove.
+    pub fn names_payee(&self) -> bool {
+        (self.spender.payee.as_ref()).is_some_and(|payee| *payee != *NOBODY)
+    }
+}

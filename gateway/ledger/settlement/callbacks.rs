@@ -119,6 +119,7 @@ impl Ledger {
     /// Looks for the calls of the callbacks that are due. Returns how many it looked at.
     pub fn match_callbacks(&self, tx: &mut dyn Tx, now: Timestamp, limit: u32) -> Stored<usize> {
         let due = tx.callbacks_to_match(now, limit)?;
+        tx.prefetch(&[&|tx| self.read_for_matching(tx, &due)])?;
         for callback in &due {
             let call = match &callback.notice {
                 Some(notice) => self.hear(tx, &callback.upstream, notice, now)?,
@@ -144,6 +145,20 @@ impl Ledger {
             })?;
         }
         Ok(due.len())
+    }
+
+    fn read_for_matching(&self, tx: &mut dyn Tx, callbacks: &[Callback]) -> Stored<()> {
+        for Callback {
+            upstream, notice, ..
+        } in callbacks
+        {
+            for reference in notice.iter().flat_map(|notice| &notice.references) {
+                for call in tx.calls_by_reference(&provider_reference(upstream, reference))? {
+                    self.read_for_change(tx, call.id())?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The callbacks to relay now, each already put off until its next attempt.

@@ -13,6 +13,8 @@
 //! A late outcome never gives back money that a settlement kept. One that agrees with a person's
 //! settlement confirms it, so that it can no longer be corrected.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use rmcp::model::CallToolResult;
 use serde_json::json;
@@ -38,7 +40,7 @@ pub enum Outcome {
 
 #[derive(Clone, Debug, Default)]
 pub struct Reply {
-    pub result: Option<CallToolResult>,
+    pub result: Option<Arc<CallToolResult>>,
     pub reference: Option<String>,
     pub unredacted_reference: Option<String>,
     pub has_status_tool: bool,

@@ -278,6 +278,18 @@ impl Event {
         self.event
     }
 
+    pub fn subject(&self) -> Option<&Subject> {
+        self.call.as_ref()
+    }
+
+    pub fn state(&self) -> Option<State> {
+        self.state
+    }
+
+    pub fn policy_revision(&self) -> Option<&str> {
+        self.policy_revision.as_deref()
+    }
+
     /// The identity whose request caused the event.
     pub fn caller(&self) -> Option<&Identity> {
         self.actor

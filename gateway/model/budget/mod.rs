@@ -107,7 +107,7 @@ pub struct Budget {
 }
 
 /// The key of one balance: the meter, the holder and the start of the window.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Bucket {
     pub meter: String,
     pub holder: String,

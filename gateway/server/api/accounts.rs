@@ -30,7 +30,7 @@ pub(super) async fn people(admin: &AdminContext, _: &str, _: Nothing) -> Reply<V
     let people = admin
         .app()
         .ledger
-        .transact(|_, tx, now| tx.all::<Person>(now))
+        .read(|_, tx, now| tx.all::<Person>(now))
         .await?;
     Ok(people
         .iter()
@@ -142,7 +142,7 @@ pub(super) async fn requests(
     let open = admin
         .app()
         .ledger
-        .transact(|_, tx, now| AccountRequest::all_open(tx, now))
+        .read(|_, tx, now| AccountRequest::all_open(tx, now))
         .await?;
     Ok(open.into_iter().map(AccountRequestView::new).collect())
 }
@@ -191,7 +191,7 @@ pub(super) async fn clients(admin: &AdminContext, _: &str, _: Nothing) -> Reply<
     Ok(admin
         .app()
         .ledger
-        .transact(|_, tx, now| tx.all::<Client>(now))
+        .read(|_, tx, now| tx.all::<Client>(now))
         .await?
         .into_iter()
         .map(ClientView::new)
@@ -290,7 +290,7 @@ pub(super) async fn grants(admin: &AdminContext, _: &str, _: Nothing) -> Reply<V
     Ok(admin
         .app()
         .ledger
-        .transact(|_, tx, now| Grant::all_active(tx, now))
+        .read(|_, tx, now| Grant::all_active(tx, now))
         .await?
         .into_iter()
         .map(GrantView::new)

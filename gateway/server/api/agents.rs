@@ -12,7 +12,7 @@ pub(super) async fn agents(admin: &AdminContext, _: &str, _: Nothing) -> Reply<V
     let known = admin
         .app()
         .ledger
-        .transact(|_, tx, now| Ok((tx.all::<SeenAgent>(now)?, tx.all::<Revocation>(now)?)));
+        .read(|_, tx, now| Ok((tx.all::<SeenAgent>(now)?, tx.all::<Revocation>(now)?)));
     let (seen, revocations) = known.await?;
     let revoked_at = |agent: &Identity| {
         revocations

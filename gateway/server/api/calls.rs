@@ -74,18 +74,19 @@ pub(super) async fn payments(
         .filter(|_| admin.acts_on_payments())
         .and_then(|text| app.pipeline.payee_forms.parse(text).ok());
     let upstreams: Vec<String> = app.pipeline.registry.upstreams().keys().cloned().collect();
-    let page = app.ledger.transact(move |ledger, tx, now| {
-        ledger.sweep(tx, now)?;
-        match text {
-            Some(text) => search(
-                tx,
-                filter,
-                &text,
-                payee.map(|payee| payee.account_only().to_owned()),
-                &upstreams,
-            ),
-            None => tx.calls(&filter),
-        }
+    // The list must not show a hold that has expired.
+    app.ledger
+        .transact(|ledger, tx, now| ledger.sweep(tx, now))
+        .await?;
+    let page = app.ledger.read(move |_, tx, _| match text {
+        Some(text) => search(
+            tx,
+            filter,
+            &text,
+            payee.map(|payee| payee.account_only().to_owned()),
+            &upstreams,
+        ),
+        None => tx.calls(&filter),
     });
     Ok(page
         .await?
@@ -158,9 +159,10 @@ async fn view_for_approver(admin: &AdminContext, call: Call) -> Reply<CallView> 
         return Ok(CallView::new(call, admin));
     }
     let intent = call.intent.clone();
-    let found = admin.app().ledger.transact(move |_, tx, now| {
-        Ok((freeze_on(tx, &intent)?, like_payments(tx, &intent, now)?))
-    });
+    let found = admin
+        .app()
+        .ledger
+        .read(move |_, tx, now| Ok((freeze_on(tx, &intent)?, like_payments(tx, &intent, now)?)));
     let (freeze, like) = found.await?;
     let frozen = freeze.map(|freeze| freeze.target);
     let like = like.into_iter().map(Into::into).collect();
@@ -181,7 +183,7 @@ pub(super) async fn timeline(
         .app()
         .ledger
         .store
-        .transact(move |tx| tx.audit_of_call(id, MAX_TIMELINE))
+        .read(move |tx| tx.audit_of_call(id, MAX_TIMELINE))
         .await?;
     let entries: Vec<_> = records
         .iter()
@@ -295,7 +297,7 @@ pub(super) async fn callbacks(
         .app()
         .ledger
         .store
-        .transact(|tx| tx.callbacks(MAX_PAGE))
+        .read(|tx| tx.callbacks(MAX_PAGE))
         .await?;
     Ok(newest.into_iter().map(CallbackView::new).collect())
 }

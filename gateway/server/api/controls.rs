@@ -29,7 +29,7 @@ pub(super) async fn mandates(admin: &AdminContext, _: &str, _: Nothing) -> Reply
     let found = admin
         .app()
         .ledger
-        .transact(|_, tx, now| Ok((tx.mandates(MAX_MANDATES_SHOWN)?, known_agents(tx, now)?)));
+        .read(|_, tx, now| Ok((tx.mandates(MAX_MANDATES_SHOWN)?, known_agents(tx, now)?)));
     let (mandates, seen) = found.await?;
     Ok(mandates
         .into_iter()
@@ -49,7 +49,7 @@ async fn mandate_view(admin: &AdminContext, mandate: Mandate) -> Reply<MandateVi
         &admin
             .app()
             .ledger
-            .transact(|_, tx, now| known_agents(tx, now))
+            .read(|_, tx, now| known_agents(tx, now))
             .await?,
         admin,
     ))
@@ -63,7 +63,7 @@ async fn freeze_views(admin: &AdminContext, freezes: Vec<Freeze>) -> Reply<Vec<F
         admin
             .app()
             .ledger
-            .transact(|_, tx, now| known_agents(tx, now))
+            .read(|_, tx, now| known_agents(tx, now))
             .await?
     } else {
         Vec::new()
@@ -178,7 +178,7 @@ pub(super) async fn budgets(admin: &AdminContext, _: &str, _: Nothing) -> Reply<
 pub(super) async fn freezes(admin: &AdminContext, _: &str, _: Nothing) -> Reply<Vec<FreezeView>> {
     freeze_views(
         admin,
-        admin.app().ledger.store.transact(|tx| tx.freezes()).await?,
+        admin.app().ledger.store.read(|tx| tx.freezes()).await?,
     )
     .await
 }
@@ -206,7 +206,7 @@ pub(super) async fn freeze(
         && let Err(error) = agent_name::parse(agent.as_str())
         && !app
             .ledger
-            .transact(|_, tx, now| known_agents(tx, now))
+            .read(|_, tx, now| known_agents(tx, now))
             .await?
             .iter()
             .any(|seen| agent.names(seen))

@@ -20,7 +20,9 @@ impl Config {
         };
         let url = SecretExpander::new(&|name| std::env::var(name).ok())
             .expand("store", written.get_ref());
-        let server = url.and_then(|url| Server::parse(url.expose_secret(), &self.base));
+        let password = std::env::var("PGPASSWORD").ok();
+        let server =
+            url.and_then(|url| Server::parse(url.expose_secret(), &self.base, password.as_deref()));
         Ok(Location::Postgres {
             server: Arc::new(server.map_err(|cause| self.error_at(written, cause))?),
             data_dir,

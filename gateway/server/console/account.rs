@@ -21,7 +21,7 @@ async fn own_grants(request: &AuthenticatedRequest) -> Reply<Vec<Grant>> {
     let mut grants = request
         .app()
         .ledger
-        .transact(|_, tx, now| Grant::all_active(tx, now))
+        .read(|_, tx, now| Grant::all_active(tx, now))
         .await?;
     grants.retain(|grant| grant.agent == request.admin.person.id);
     Ok(grants)

@@ -50,7 +50,7 @@ async fn with_result(request: AuthenticatedRequest, verification: Markup) -> Pag
         .app()
         .ledger
         .store
-        .transact(move |tx| tx.audit_before(before, PAGE))
+        .read(move |tx| tx.audit_before(before, PAGE))
         .await?;
     let row = |entry: TimelineEntry| {
         let call = |name: &str| entry.call[name].as_str().unwrap_or_default();

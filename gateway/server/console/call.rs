@@ -114,7 +114,7 @@ fn votes(hold: &Hold) -> Markup {
 /// The payee's history, and the call's effect on budgets.
 async fn background(request: &AuthenticatedRequest, call: &CallView) -> Reply<Markup> {
     let id = call.id;
-    let found = request.app().ledger.transact(move |ledger, tx, now| {
+    let found = request.app().ledger.read(move |ledger, tx, now| {
         let Some(call) = tx.call(id)? else {
             return Ok((None, Vec::new()));
         };

@@ -32,7 +32,7 @@ struct Involvement {
 
 async fn involvement(request: &AuthenticatedRequest, call: &CallView) -> Reply<Involvement> {
     let (id, me) = (call.id, request.admin.person.id.clone());
-    let found = request.app().ledger.transact(move |_, tx, now| {
+    let found = request.app().ledger.read(move |_, tx, now| {
         let Some(call) = tx.call(id)? else {
             return Ok(Involvement::default());
         };

@@ -62,7 +62,7 @@ pub async fn page(request: &AuthenticatedRequest, title: &str, content: Markup) 
         .app()
         .ledger
         .store
-        .transact(|tx| tx.count_calls(State::Held, MAX_COUNTED))
+        .read(|tx| tx.count_calls(State::Held, MAX_COUNTED))
         .await?;
     let freezes = if request.admin.may(&FREEZES) {
         request.admin.perform(&FREEZES, "", Nothing {}).await?

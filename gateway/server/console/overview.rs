@@ -29,7 +29,7 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
         )
         .await?;
     let upstreams = request.admin.perform(&UPSTREAMS, "", Nothing {}).await?;
-    let totals = request.app().ledger.transact(|ledger, tx, now| {
+    let totals = request.app().ledger.read(|ledger, tx, now| {
         let [held, queued, unknown, pending] =
             [State::Held, State::Queued, State::Unknown, State::Pending]
                 .map(|state| tx.count_calls(state, MAX_COUNTED));

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
 use axum::Router;
 use http::Request;
 use hyper::body::Incoming;
@@ -11,8 +10,6 @@ use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
@@ -20,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
 use super::connections::{Activity, Connections};
+use crate::base::tls::read_identity;
 use crate::server::config::Config;
 
 const MAX_HEADER_BYTES: usize = 32 * 1024;
@@ -32,21 +30,13 @@ pub fn tls(config: &Config) -> anyhow::Result<Option<TlsAcceptor>> {
     let Some(tls) = &config.file.tls else {
         return Ok(None);
     };
-    let (certificate, key) = (&config.path(&tls.certificate), &config.path(&tls.key));
-    let unreadable = || format!("{} is not a PEM certificate", certificate.display());
-    let chain =
-        CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let chain = chain.with_context(unreadable)?;
-    ensure!(!chain.is_empty(), unreadable());
-    let key = PrivateKeyDer::from_pem_file(key)
-        .with_context(|| format!("{} is not a PEM private key", key.display()))?;
+    let identity = read_identity(&config.path(&tls.certificate), &config.path(&tls.key))
+        .map_err(anyhow::Error::msg)?;
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let builder = rustls::ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?;
-    let config = builder.with_no_client_auth().with_single_cert(chain, key);
-    Ok(Some(
-        Arc::new(config.context("the TLS key and certificate cannot be used together")?).into(),
-    ))
+    let config = builder.with_no_client_auth().with_cert_resolver(identity);
+    Ok(Some(Arc::new(config).into()))
 }
 
 /// Serves until `stop`, then until the requests in progress are answered.

@@ -28,7 +28,7 @@ pub async fn round(app: &Arc<App>, backlog: &Backlog) -> Stored<()> {
         let read = app
             .ledger
             .store
-            .transact(move |tx| Ok((tx.calls(&page_filter)?, tx.freezes()?)));
+            .read(move |tx| Ok((tx.calls(&page_filter)?, tx.freezes()?)));
         let (page, freezes) = read.await?;
         let Some(last) = page.last() else {
             return Ok(());

@@ -12,6 +12,7 @@ use super::backlog::Backlog;
 use super::escrows;
 use crate::ledger::{Call, Callback, EscrowUpdate, Intent, ProviderReport, Source, Stored, Tx};
 use crate::server::App;
+use crate::store::Lane;
 use crate::upstream::catalog::Tool;
 use crate::upstream::connection::{Circuit, Delivery, Outgoing};
 use crate::upstream::manifest::Answer;
@@ -90,9 +91,14 @@ async fn start_checks(app: &Arc<App>, backlog: &Backlog) -> Stored<()> {
 async fn check(app: Arc<App>, call: Call) {
     if let Some((report, update)) = poll_status(&app, &call).await {
         // The store logs its errors, and the call's next check is already scheduled.
+        let id = call.id();
         let _ = app
             .ledger
-            .transact(move |ledger, tx, now| ledger.checked(tx, &call, &report, update, now))
+            .transact_prefetching(
+                Lane::Others,
+                move |ledger, tx, _| ledger.read_for_change(tx, id),
+                move |ledger, tx, now| ledger.checked(tx, &call, &report, update, now),
+            )
             .await;
     }
 }

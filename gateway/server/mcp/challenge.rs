@@ -21,7 +21,7 @@ pub(super) fn answer(
 ) -> Option<Result<CallToolResult, ErrorData>> {
     // An approved call that was sent without its payment, for a fresh challenge, is queued again.
     let is_challenged = call.is(Substate::PaymentRequired) || call.state == State::Queued;
-    let kept = call.result.as_ref().filter(|_| is_challenged)?;
+    let kept = call.result.as_deref().filter(|_| is_challenged)?;
     let decision = reply::call_decision(call, replayed);
     if replayed && call.state == State::Failed && challenge::has_expired(kept, now) {
         let expired = CallToolResult::error(vec![ContentBlock::text(EXPIRED)]);

@@ -129,7 +129,7 @@ fn refusal_decision(id: Uuid, refusal: &Refusal) -> Value {
 /// The upstream's stored result, unless it contradicts the call's current state.
 pub(super) fn upstream_result(call: &Call) -> Option<&CallToolResult> {
     call.result
-        .as_ref()
+        .as_deref()
         .filter(|result| match (&call.settlement, call.state) {
             (Some(settlement), state) => {
                 settlement.was == State::Pending && state == State::Succeeded

@@ -4,10 +4,9 @@ use std::error::Error;
 
 use bytes::BytesMut;
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
-use uuid::Uuid;
 
 use crate::ledger::{StoreError, Stored};
-use crate::store::connection::{Param, Row};
+use crate::store::connection::{ColumnType, Param, Row};
 
 type Converted<T> = Result<T, Box<dyn Error + Sync + Send>>;
 
@@ -21,17 +20,26 @@ pub(super) enum Cell {
     Null,
     Integer(i64),
     Text(String),
-    Id(Uuid),
+    Bytes(Vec<u8>),
 }
 
 impl Cell {
     pub fn sql_type(&self) -> Type {
         match self {
-            Self::Null => Type::UNKNOWN,
+            // The server works out whether bytes are a UUID, which has the same binary form.
+            Self::Null | Self::Bytes(_) => Type::UNKNOWN,
             Self::Integer(_) => Type::INT8,
             Self::Text(_) => Type::TEXT,
-            Self::Id(_) => Type::UUID,
         }
+    }
+}
+
+pub(super) fn array_of(column: ColumnType) -> Type {
+    match column {
+        ColumnType::Integer => Type::INT8_ARRAY,
+        ColumnType::Text => Type::TEXT_ARRAY,
+        ColumnType::Bytes => Type::BYTEA_ARRAY,
+        ColumnType::Id => Type::UUID_ARRAY,
     }
 }
 
@@ -41,7 +49,7 @@ impl From<&Param<'_>> for Cell {
             Param::Null => Self::Null,
             Param::Integer(number) => Self::Integer(number),
             Param::Text(text) => Self::Text(text.to_owned()),
-            Param::Id(id) => Self::Id(id),
+            Param::Bytes(bytes) => Self::Bytes(bytes.to_owned()),
         }
     }
 }
@@ -51,11 +59,12 @@ impl ToSql for Cell {
         match self {
             Self::Null => Ok(IsNull::Yes),
             Self::Integer(number) => number.to_sql_checked(wanted, out),
+            Self::Text(text) if !text.contains(['\0', ESCAPE]) => text.to_sql_checked(wanted, out),
             Self::Text(text) => text
                 .replace(ESCAPE, "\x01\x02")
                 .replace('\0', "\x01\x01")
                 .to_sql_checked(wanted, out),
-            Self::Id(id) => id.to_sql_checked(wanted, out),
+            Self::Bytes(bytes) => bytes.to_sql(&Type::BYTEA, out),
         }
     }
 
@@ -71,7 +80,7 @@ impl FromSql<'_> for Cell {
         Ok(match *given {
             Type::INT8 => Self::Integer(i64::from_sql(given, raw)?),
             Type::INT4 => Self::Integer(i32::from_sql(given, raw)?.into()),
-            Type::UUID => Self::Id(Uuid::from_sql(given, raw)?),
+            Type::UUID | Type::BYTEA => Self::Bytes(raw.to_owned()),
             _ => Self::Text(
                 <&str>::from_sql(given, raw)?
                     .replace("\x01\x01", "\0")
@@ -85,7 +94,10 @@ impl FromSql<'_> for Cell {
     }
 
     fn accepts(given: &Type) -> bool {
-        matches!(*given, Type::INT8 | Type::INT4 | Type::UUID | Type::TEXT)
+        matches!(
+            *given,
+            Type::INT8 | Type::INT4 | Type::UUID | Type::BYTEA | Type::TEXT
+        )
     }
 }
 
@@ -99,7 +111,7 @@ impl Row for Vec<Cell> {
                 Cell::Null => Param::Null,
                 Cell::Integer(number) => Param::Integer(*number),
                 Cell::Text(text) => Param::Text(text),
-                Cell::Id(id) => Param::Id(*id),
+                Cell::Bytes(bytes) => Param::Bytes(bytes),
             },
         )
     }

@@ -1,6 +1,8 @@
 //! The store that several nodes share. One advisory lock serialises their transactions.
 
+mod arrays;
 mod cell;
+mod options;
 mod server;
 mod session;
 mod tls;
@@ -13,26 +15,24 @@ use jiff::Timestamp;
 pub use server::Server;
 use session::Session;
 
-use super::batch::{Control, Database};
-use super::connection::{Connection, Param, Row, params};
-use super::known_format;
+use super::connection::{Connection, Control, Database, Param, Query, Row, SetStatement, params};
+use super::migrations::{self, PRESENT_FORMAT, known_format};
 use crate::ledger::{StoreError, Stored};
 
-/// `store_format` counts how many of these have run. They mirror SQLite's, one for one.
-const MIGRATIONS: [&str; 2] = [
-    include_str!("../migrations/001_ledger.postgres.sql"),
-    include_str!("../migrations/002_limits.postgres.sql"),
-];
-
 /// Only under READ COMMITTED does a transaction see what was committed while it waited for the
-/// lock. The lock's number spells "lango".
-const LOCK_LEDGER: &str =
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(465491093359)";
+/// lock.
+const BEGIN_WRITING: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+const BEGIN_READING: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
+/// The number spells "lango".
+const LOCK_LEDGER: &str = "SELECT pg_advisory_xact_lock(465491093359)";
+const POOLED: &str = "a connection pooler gave this connection another server session, as PgBouncer does in \
+    transaction mode. Connect directly, or in session mode";
 
 /// Commits are durable whatever the server's default. A plan made while a table was small must not
 /// scan it later.
 const SETTINGS: &str = "SELECT set_config('synchronous_commit', 'on', false)
-    WHERE current_setting('synchronous_commit') <> 'remote_apply'; SET jit = off;";
+    WHERE current_setting('synchronous_commit') <> 'remote_apply'; SET jit = off;
+    SET plan_cache_mode = force_generic_plan;";
 
 /// Timeouts: how long this node waits for the server, and the settings that bound the server's
 /// waits.
@@ -46,7 +46,8 @@ struct Limits {
 const SERVING: Limits = Limits {
     for_server: Duration::from_secs(6),
     settings: "SET idle_in_transaction_session_timeout = '4s'; SET tcp_user_timeout = '4s';
-        SET lock_timeout = '5s'; SET statement_timeout = '5s'; SET enable_seqscan = off",
+        SET lock_timeout = '5s'; SET statement_timeout = '5s'; SET enable_seqscan = off;
+        SET enable_hashjoin = off; SET enable_mergejoin = off",
 };
 
 /// For work on the whole store, which takes as long as the store is large and its reader is slow.
@@ -63,35 +64,77 @@ pub struct Postgres {
     failure: Option<StoreError>,
     /// Names the savepoint, so that undoing one job can never reach back into another.
     jobs: u64,
+    is_read_only: bool,
 }
 
 impl Postgres {
     /// Makes the tables if there are none. Any number of nodes may do so at once.
     pub fn open(server: &Arc<Server>) -> Stored<Self> {
-        let mut database = Self::locked(server, &SERVING)?;
+        let mut database = Self::for_loading(server)?;
         database.control(Control::Commit)?;
+        // The next transaction connects again, with the time limits for serving.
+        database.session = None;
         Ok(database)
     }
 
-    /// Opens a transaction that may take long.
-    pub(super) fn for_loading(server: &Arc<Server>) -> Stored<Self> {
-        Self::locked(server, &IN_BULK)
+    /// Its transactions are snapshots, which block no node. It connects when it is first used.
+    pub(super) fn read_only(server: &Arc<Server>) -> Self {
+        Self {
+            server: server.clone(),
+            session: None,
+            failure: None,
+            jobs: 0,
+            is_read_only: true,
+        }
     }
 
-    /// A read-only snapshot, which blocks no node.
-    pub(super) fn snapshot(server: &Server) -> Stored<impl Connection + use<>> {
+    /// Opens a transaction that may take long, on tables that are up to date.
+    pub(super) fn for_loading(server: &Arc<Server>) -> Stored<Self> {
         let mut session = connect(server, &IN_BULK)?;
-        session.script("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
+        session.flush()?;
+        // Behind a pooler that shares sessions, a second client takes the one that is now idle.
+        let mut second = Session::connect(server, IN_BULK.for_server)?;
+        second.script("BEGIN; SELECT 1");
+        second.flush()?;
+        begin(&mut session, BEGIN_WRITING);
+        session.flush()?;
+        drop(second);
+        session.query(
+            &format!("SELECT {}", unusable_because(server)),
+            &[],
+            &mut |row| refuse_if_unusable(row, server),
+        )?;
+        session.script(LOCK_LEDGER);
+        let format = format_of(&mut session)?;
+        let mut database = Self {
+            session: Some(session),
+            is_read_only: false,
+            ..Self::read_only(server)
+        };
+        for migration in &migrations::ALL[format..] {
+            database.on_session(|session| {
+                session.script(migration.postgres);
+                Ok(())
+            })?;
+            (migration.convert_rows)(&mut database)?;
+            database.run(
+                "UPDATE store_format SET version = ?1",
+                params![migration.format],
+            )?;
+        }
+        Ok(database)
+    }
+
+    /// A snapshot that may be read for long, and the store's format.
+    pub(super) fn snapshot(server: &Server) -> Stored<(impl Connection + use<>, usize)> {
+        let mut session = connect(server, &IN_BULK)?;
+        begin(&mut session, BEGIN_READING);
         match format_of(&mut session)? {
             0 => Err(StoreError::Unusable(format!(
                 "{server} is empty; has this gateway ever run?"
             ))),
-            _ => Ok(session),
+            format => Ok((session, format)),
         }
-    }
-
-    pub(super) fn is_of_present_format(snapshot: &mut impl Connection) -> Stored<bool> {
-        Ok(snapshot.integer("SELECT version FROM store_format", &[])? == MIGRATIONS.len() as i64)
     }
 
     /// Makes the numbering of new rows go on from the rows that were loaded.
@@ -106,37 +149,25 @@ impl Postgres {
         })
     }
 
-    /// Opens a transaction on tables that are up to date.
-    fn locked(server: &Arc<Server>, limits: &Limits) -> Stored<Self> {
-        let mut session = connect(server, limits)?;
-        check_server(&mut session, server)?;
-        session.script(LOCK_LEDGER);
-        for (done, migration) in MIGRATIONS.iter().enumerate().skip(format_of(&mut session)?) {
-            session.script(*migration);
-            session.run(
-                "UPDATE store_format SET version = ?1",
-                params![done as i64 + 1],
-            )?;
-        }
-        Ok(Self {
-            server: server.clone(),
-            session: Some(session),
-            failure: None,
-            jobs: 0,
-        })
-    }
-
     fn begin(&mut self) -> Stored<()> {
         self.failure = None;
+        let start = |session: &mut Session| {
+            if self.is_read_only {
+                begin(session, BEGIN_READING);
+                session.flush()
+            } else {
+                lock_ledger(session, &self.server)
+            }
+        };
         if let Some(mut session) = self.session.take() {
-            match lock_ledger(&mut session, &self.server) {
+            match start(&mut session) {
                 // The connection closed while idle. Reconnect instead of failing the batch.
                 Err(_) if session.is_closed() => {}
                 outcome => return outcome.map(|()| self.session = Some(session)),
             }
         }
         let mut session = connect(&self.server, &SERVING)?;
-        lock_ledger(&mut session, &self.server).map(|()| self.session = Some(session))
+        start(&mut session).map(|()| self.session = Some(session))
     }
 
     fn on_session(&mut self, work: impl FnOnce(&mut Session) -> Stored<()>) -> Stored<()> {
@@ -148,36 +179,51 @@ impl Postgres {
 
 fn connect(server: &Server, limits: &Limits) -> Stored<Session> {
     let mut session = Session::connect(server, limits.for_server)?;
-    session.script(format!("{SETTINGS} {}", limits.settings));
+    let (settings, id) = (limits.settings, session.id);
+    session.script(format!("{SETTINGS} {settings}; SET lango.session = '{id}'"));
     Ok(session)
+}
+
+/// Durability and the time limits are settings of the server's session, and prepared statements
+/// live there too. So a transaction that finds itself in another session fails at once.
+fn begin(session: &mut Session, begin: &str) {
+    let id = session.id;
+    session.script(format!(
+        "{begin}; DO $$ BEGIN IF current_setting('lango.session', true) IS DISTINCT FROM '{id}' \
+         THEN RAISE '{POOLED}'; END IF; END $$"
+    ));
 }
 
 /// The server, and the store's format, can both change under a running node.
 fn lock_ledger(session: &mut Session, server: &Server) -> Stored<()> {
+    begin(session, BEGIN_WRITING);
     session.script(LOCK_LEDGER);
-    let sql = format!("SELECT {UNUSABLE_BECAUSE}, version FROM store_format");
+    let sql = format!(
+        "SELECT {}, version FROM store_format",
+        unusable_because(server)
+    );
     let read = |row: &dyn Row| refuse_if_unusable(row, server).and_then(|()| row.integer(1));
     match session.rows(&sql, &[], read)?[..] {
-        [version] if version == MIGRATIONS.len() as i64 => Ok(()),
-        [version] if version > MIGRATIONS.len() as i64 => Err(StoreError::NewerFormat(version)),
+        [version] if known_format(version)? == PRESENT_FORMAT => Ok(()),
         _ => Err(StoreError::Unusable(format!(
             "{server} was replaced while this node ran; restart it"
         ))),
     }
 }
 
-/// Why a server cannot keep a ledger, or NULL.
-const UNUSABLE_BECAUSE: &str = "CASE
-    WHEN pg_is_in_recovery() THEN 'is a read-only standby; name the primary in `store`'
-    WHEN current_setting('transaction_read_only') = 'on' THEN 'is read-only'
-    WHEN current_setting('fsync') = 'off' THEN 'runs with fsync = off, so a power cut could make it forget a payment'
-    WHEN current_setting('server_encoding') NOT IN ('UTF8', 'SQL_ASCII') THEN 'must have the encoding UTF8'
-    END";
-
-fn check_server(session: &mut Session, server: &Server) -> Stored<()> {
-    session.query(&format!("SELECT {UNUSABLE_BECAUSE}"), &[], &mut |row| {
-        refuse_if_unusable(row, server)
-    })
+/// SQL for why a server cannot keep a ledger, or NULL.
+fn unusable_because(server: &Server) -> String {
+    let needs_fsync = !server.is_durable_without_fsync;
+    format!(
+        "CASE
+        WHEN pg_is_in_recovery() THEN 'is a read-only standby; name the primary in `store`'
+        WHEN current_setting('transaction_read_only') = 'on' THEN 'is read-only'
+        WHEN {needs_fsync} AND current_setting('fsync') = 'off' THEN 'runs with fsync = off, so a power cut could make it \
+            forget a payment. If the service keeps commits durable by other means, as Neon does, add \
+            `durable_without_fsync=true` to the options of `store`'
+        WHEN current_setting('server_encoding') NOT IN ('UTF8', 'SQL_ASCII') THEN 'must have the encoding UTF8'
+        END"
+    )
 }
 
 fn refuse_if_unusable(row: &dyn Row, server: &Server) -> Stored<()> {
@@ -192,16 +238,21 @@ fn format_of(session: &mut Session) -> Stored<usize> {
     if session.integer(sql, &[])? == 0 {
         return Ok(0);
     }
-    known_format(
-        session.integer("SELECT version FROM store_format", &[])?,
-        MIGRATIONS.len(),
-    )
+    known_format(session.integer("SELECT version FROM store_format", &[])?)
 }
 
 impl Database for Postgres {
-    const IS_SHARED: bool = true;
-    /// Other nodes wait while a batch runs.
-    const MAX_BATCH: usize = 32;
+    fn is_shared(&self) -> bool {
+        true
+    }
+
+    fn server_time(&mut self) -> Stored<Option<Timestamp>> {
+        let now_ms = self.integer(
+            "SELECT CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
+            &[],
+        )?;
+        Ok(Timestamp::from_millisecond(now_ms).ok())
+    }
 
     fn control(&mut self, step: Control) -> Stored<()> {
         self.jobs += u64::from(matches!(step, Control::Savepoint));
@@ -224,8 +275,8 @@ impl Database for Postgres {
         };
         self.on_session(|session| {
             session.script(sql);
-            // A job's writes are known to have worked before another's begin, so that it fails
-            // alone.
+            // Whether a write worked is learnt on the right side of a savepoint, so that a job is
+            // undone for its own failures only.
             let can_wait = matches!(step, Control::Savepoint | Control::ReleaseSavepoint)
                 && !session.has_unanswered_writes();
             if can_wait { Ok(()) } else { session.flush() }
@@ -247,11 +298,15 @@ impl Connection for Postgres {
         self.on_session(|session| session.query(sql, params, each))
     }
 
-    fn server_time(&mut self) -> Stored<Option<Timestamp>> {
-        let now_ms = self.integer(
-            "SELECT CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
-            &[],
-        )?;
-        Ok(Timestamp::from_millisecond(now_ms).ok())
+    fn run_for_each(&mut self, statement: &'static SetStatement, rows: &[Param<'_>]) -> Stored<()> {
+        self.on_session(|session| session.run_for_each(statement, rows))
+    }
+
+    fn query_all(
+        &mut self,
+        queries: &[Query<'_>],
+        each: &mut dyn FnMut(usize, &dyn Row),
+    ) -> Stored<()> {
+        self.on_session(|session| session.query_all(queries, each))
     }
 }

@@ -8,8 +8,8 @@ use std::time::Duration;
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
-use url::form_urlencoded;
 
+use super::options::Options;
 use super::tls;
 use crate::base::outbound::root_cause;
 
@@ -21,12 +21,14 @@ const CONNECT_WAIT: Duration = Duration::from_secs(3);
 pub struct Server {
     pub(super) config: Config,
     pub(super) tls: MakeRustlsConnect,
+    /// The operator attests that commits are durable although the server has `fsync = off`.
+    pub(super) is_durable_without_fsync: bool,
 }
 
 impl Server {
-    /// `base` is where a relative `sslrootcert` starts. No error repeats what may be part of a
+    /// `base` is where a relative `sslrootcert` starts. `pgpassword` is for a URL that has no password. No error repeats what may be part of a
     /// password.
-    pub fn parse(url: &str, base: &Path) -> Result<Self, String> {
+    pub fn parse(url: &str, base: &Path, pgpassword: Option<&str>) -> Result<Self, String> {
         let rest = ["postgres://", "postgresql://"]
             .iter()
             .find_map(|scheme| url.trim().strip_prefix(scheme))
@@ -37,24 +39,18 @@ impl Server {
             return Err("in the options of `store`, write `@` as `%40`".to_owned());
         }
         let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let (for_tls, options): (Vec<&str>, _) = (query
-            .split('&')
-            .filter(|option| !option.is_empty()))
-        .partition(|option| option.starts_with("sslmode=") || option.starts_with("sslrootcert="));
-        let tls_option = |name: &str| {
-            let mut options = for_tls
-                .iter()
-                .flat_map(|option| form_urlencoded::parse(option.as_bytes()));
-            options.find(|(key, _)| key == name).map(|(_, value)| value)
-        };
+        let options = Options::read(query)?;
 
         let credentials = if credentials.is_empty() {
             String::new()
         } else {
             credentials.replace('@', "%40") + "@"
         };
-        let parsed =
-            format!("postgres://{credentials}{place}?{}", options.join("&")).parse::<Config>();
+        let parsed = format!(
+            "postgres://{credentials}{place}?{}",
+            options.for_driver.join("&")
+        )
+        .parse::<Config>();
         let mut config = parsed.map_err(|error| match query.contains("password=") {
             true => SHAPE.to_owned(),
             false => format!("{SHAPE}: {}", root_cause(&error)),
@@ -64,12 +60,10 @@ impl Server {
         }
         let is_local = config.get_hosts().iter().all(is_local)
             && config.get_hostaddrs().iter().all(IpAddr::is_loopback);
-        let (mode, tls) = tls::choose(
-            tls_option("sslmode").as_deref(),
-            tls_option("sslrootcert").as_deref(),
-            is_local,
-            base,
-        )?;
+        let (mode, tls) = tls::choose(&options, is_local, base)?;
+        if let Some(password) = pgpassword.filter(|_| config.get_password().is_none()) {
+            config.password(password);
+        }
         config.ssl_mode(mode);
         if config.get_hosts().len() > 1 {
             config.target_session_attrs(TargetSessionAttrs::ReadWrite);
@@ -78,9 +72,13 @@ impl Server {
             config.connect_timeout(CONNECT_WAIT);
         }
         if config.get_application_name().is_none() {
-            config.application_name("lango");
+            config.application_name(options.get("fallback_application_name").unwrap_or("lango"));
         }
-        Ok(Self { config, tls })
+        Ok(Self {
+            config,
+            tls,
+            is_durable_without_fsync: options.get("durable_without_fsync") == Some("true"),
+        })
     }
 }
 
@@ -124,7 +122,7 @@ mod tests {
     use super::Server;
 
     fn parse(url: &str) -> Result<Server, String> {
-        Server::parse(url, Path::new("."))
+        Server::parse(url, Path::new("."), None)
     }
 
     #[test]
@@ -145,6 +143,39 @@ mod tests {
             "postgres://localhost/pay?password=a&MARK=b",
         ] {
             assert!(!parse(url).err().unwrap().contains("MARK"), "{url}");
+        }
+    }
+
+    #[test]
+    fn pgpassword_is_used_only_where_the_url_has_no_password() {
+        let password = |url| {
+            let server = Server::parse(url, Path::new("."), Some("outside")).unwrap();
+            server.config.get_password().unwrap().to_owned()
+        };
+        assert_eq!(password("postgres://me@localhost/pay"), b"outside");
+        assert_eq!(password("postgres://me:inside@localhost/pay"), b"inside");
+    }
+
+    #[test]
+    fn the_options_that_hosting_services_print_are_taken_and_the_unsupported_are_named() {
+        let url = "postgres://me@localhost/pay?sslmode=require&channel_binding=require&gssencmode=disable\
+            &options=endpoint%3Dep-1&keepalives=1&keepalives_idle=30&keepalives_count=4&client_encoding=utf8\
+            &target_session_attrs=primary&connect_timeout=9&sslsni=1&fallback_application_name=pay";
+        let config = parse(url).unwrap().config;
+        assert_eq!(config.get_keepalives_retries(), Some(4));
+        assert_eq!(config.get_options(), Some("endpoint=ep-1"));
+        assert_eq!(config.get_application_name(), Some("pay"));
+        for option in [
+            "gssencmode=require",
+            "client_encoding=LATIN1",
+            "sslcrl=list.pem",
+            "sslcert=alone.pem",
+            "durable_without_fsync=yes",
+        ] {
+            let error = parse(&format!("postgres://me@localhost/pay?{option}"))
+                .err()
+                .unwrap();
+            assert!(error.contains(option.split('=').next().unwrap()), "{error}");
         }
     }
 

@@ -7,23 +7,29 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, ready};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::future::{BoxFuture, ready, try_join_all};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use tokio::runtime::{Builder, Runtime};
+use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Error, Statement};
 
 use super::Server;
-use super::cell::Cell;
+use super::arrays::{by_column, over_arrays};
+use super::cell::{Cell, array_of};
 use crate::base::outbound::root_cause;
 use crate::ledger::{StoreError, Stored};
-use crate::store::connection::{Connection, Param, Row};
+use crate::store::connection::{Connection, Param, Query, Row, SetStatement};
 
 const MAX_UNANSWERED: usize = 256;
 const ROWS_AT_ONCE: usize = 64;
 
 pub struct Session {
+    /// Tells this session from any other.
+    pub id: uuid::Uuid,
     client: Arc<Client>,
     statements: HashMap<String, Statement>,
+    /// Each with the statement that it was made from.
+    set_statements: Vec<(&'static SetStatement, Statement)>,
     unanswered: Vec<BoxFuture<'static, Result<(), Error>>>,
     /// Whether any of `unanswered` is a write.
     has_written: bool,
@@ -50,8 +56,10 @@ impl Session {
                 let (client, statements, unanswered) =
                     (Arc::new(client), HashMap::new(), Vec::new());
                 Ok(Self {
+                    id: uuid::Uuid::new_v4(),
                     client,
                     statements,
+                    set_statements: Vec::new(),
                     unanswered,
                     has_written: false,
                     time_limit,
@@ -136,18 +144,91 @@ impl Session {
         self.statements.insert(sql.to_owned(), statement.clone());
         Ok((statement, cells))
     }
-}
 
-impl Connection for Session {
-    fn run(&mut self, sql: &str, params: &[Param<'_>]) -> Stored<()> {
-        let ((statement, cells), client) = (self.prepare(sql, params)?, self.client.clone());
-        self.queue(async move { client.execute_raw(&statement, cells).await.map(drop) }.boxed());
+    fn prepare_set(&mut self, wanted: &'static SetStatement) -> Stored<Statement> {
+        if let Some((_, prepared)) = self
+            .set_statements
+            .iter()
+            .find(|(known, _)| std::ptr::eq(*known, wanted))
+        {
+            return Ok(prepared.clone());
+        }
+        let (client, sql) = (self.client.clone(), over_arrays(wanted));
+        let types: Vec<Type> = wanted.types.iter().copied().map(array_of).collect();
+        let prepared = self.flush_then(client.prepare_typed(&sql, &types))?;
+        self.set_statements.push((wanted, prepared.clone()));
+        Ok(prepared)
+    }
+
+    fn write(
+        &mut self,
+        statement: Statement,
+        params: Vec<impl ToSql + Send + Sync + 'static>,
+    ) -> Stored<()> {
+        let client = self.client.clone();
+        self.queue(async move { client.execute_raw(&statement, params).await.map(drop) }.boxed());
         self.has_written = true;
         if self.unanswered.len() < MAX_UNANSWERED {
             Ok(())
         } else {
             self.flush()
         }
+    }
+}
+
+fn cells(row: &tokio_postgres::Row) -> Result<Vec<Cell>, Error> {
+    (0..row.len()).map(|column| row.try_get(column)).collect()
+}
+
+impl Connection for Session {
+    fn run(&mut self, sql: &str, params: &[Param<'_>]) -> Stored<()> {
+        let (statement, cells) = self.prepare(sql, params)?;
+        self.write(statement, cells)
+    }
+
+    fn run_for_each(&mut self, statement: &'static SetStatement, rows: &[Param<'_>]) -> Stored<()> {
+        let (prepared, width) = (self.prepare_set(statement)?, statement.types.len());
+        self.write(prepared, by_column(width, rows.chunks(width)))
+    }
+
+    fn query_all(
+        &mut self,
+        queries: &[Query<'_>],
+        each: &mut dyn FnMut(usize, &dyn Row),
+    ) -> Stored<()> {
+        // Each statement, with the indexes of the queries that use it.
+        let mut groups: Vec<(&'static SetStatement, Vec<usize>)> = Vec::new();
+        for (index, (statement, _)) in queries.iter().enumerate() {
+            match groups
+                .iter_mut()
+                .find(|(known, _)| std::ptr::eq(*known, *statement))
+            {
+                Some((_, indexes)) => indexes.push(index),
+                None => groups.push((statement, vec![index])),
+            }
+        }
+        let mut requests = Vec::new();
+        for (statement, indexes) in &groups {
+            let (prepared, client) = (self.prepare_set(statement)?, self.client.clone());
+            let rows = indexes.iter().map(|index| queries[*index].1.as_slice());
+            let arrays = by_column(statement.types.len(), rows);
+            requests.push(async move {
+                client
+                    .query_raw(&prepared, arrays)
+                    .await?
+                    .try_collect::<Vec<_>>()
+                    .await
+            });
+        }
+        for ((_, indexes), rows) in groups.iter().zip(self.flush_then(try_join_all(requests))?) {
+            for row in &rows {
+                let row = cells(row)?;
+                let place = usize::try_from(row.integer(row.len() - 1)? - 1).ok();
+                let index = place.and_then(|place| indexes.get(place));
+                each(*index.ok_or(StoreError::Unfinished)?, &row);
+            }
+        }
+        Ok(())
     }
 
     fn query(
@@ -156,19 +237,14 @@ impl Connection for Session {
         params: &[Param<'_>],
         each: &mut dyn FnMut(&dyn Row) -> Stored<()>,
     ) -> Stored<()> {
-        let ((statement, cells), client) = (self.prepare(sql, params)?, self.client.clone());
+        let ((statement, values), client) = (self.prepare(sql, params)?, self.client.clone());
         let mut pages = Box::pin(
-            self.flush_then(client.query_raw(&statement, cells))?
+            self.flush_then(client.query_raw(&statement, values))?
                 .ready_chunks(ROWS_AT_ONCE),
         );
         while let Some(page) = self.wait(pages.next())? {
             for row in page {
-                let row = row?;
-                each(
-                    &(0..row.len())
-                        .map(|column| row.try_get(column))
-                        .collect::<Result<Vec<Cell>, _>>()?,
-                )?;
+                each(&cells(&row?)?)?;
             }
         }
         Ok(())

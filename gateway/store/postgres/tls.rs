@@ -1,24 +1,27 @@
-//! libpq's `sslmode` and `sslrootcert`, on rustls.
+//! libpq's `sslmode`, `sslrootcert`, `sslcert` and `sslkey`, on rustls.
 
 use std::path::Path;
 
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::options::Options;
 use crate::base::source::path_from;
 use crate::base::tls::{self, Trusted};
 
 pub(super) fn choose(
-    mode: Option<&str>,
-    roots: Option<&str>,
+    options: &Options<'_>,
     is_local: bool,
     base: &Path,
 ) -> Result<(SslMode, MakeRustlsConnect), String> {
-    let mode = mode.unwrap_or(if is_local && roots.is_none() {
-        "prefer"
-    } else {
-        "verify-full"
-    });
+    let roots = options.get("sslrootcert");
+    let mode = options
+        .get("sslmode")
+        .unwrap_or(if is_local && roots.is_none() {
+            "prefer"
+        } else {
+            "verify-full"
+        });
     let negotiation = match mode {
         "disable" => SslMode::Disable,
         "allow" | "prefer" => SslMode::Prefer,
@@ -31,12 +34,9 @@ pub(super) fn choose(
         }
     };
     let trusted = match (mode, roots) {
-        ("verify-full", None | Some("system")) => {
-            let system = MakeRustlsConnect::with_native_certs();
-            let (tls, _) =
-                system.map_err(|_| "this system has no root certificates; set sslrootcert")?;
-            return Ok((negotiation, tls));
-        }
+        ("verify-full", None | Some("system")) => Some(
+            Trusted::of_system().ok_or("this system has no root certificates; set sslrootcert")?,
+        ),
         // Anyone can get a certificate from a public authority, for some other name.
         (_, Some("system")) => {
             return Err("sslrootcert=system needs sslmode=verify-full".to_owned());
@@ -47,7 +47,16 @@ pub(super) fn choose(
         ),
         (_, None) => None,
     };
-    let config =
+    let mut config =
         tls::client_config(trusted, mode == "verify-full").map_err(|error| error.to_string())?;
+    match (options.get("sslcert"), options.get("sslkey")) {
+        (None, None) => {}
+        (Some(certificate), Some(key)) => {
+            let identity = tls::read_identity(&path_from(base, certificate), &path_from(base, key));
+            config.client_auth_cert_resolver =
+                identity.map_err(|why| format!("sslcert and sslkey: {why}"))?;
+        }
+        _ => return Err("sslcert and sslkey go together".to_owned()),
+    }
     Ok((negotiation, MakeRustlsConnect::new(config)))
 }

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use tokio::sync::Mutex;
 
+pub(super) use statements::cursor_at;
+
 use super::LedgerHandle;
 use crate::base::clock::after;
 use crate::base::tasks::Tasks;

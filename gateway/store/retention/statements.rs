@@ -9,8 +9,10 @@ use crate::ledger::retention::{Cursor, Maintenance, Page, Table};
 use crate::ledger::{Call, Callback, StoreError, Stored};
 use crate::model::budget::Entry;
 use crate::store::Location;
-use crate::store::connection::{Connection, Param, Row, params};
+use crate::store::connection::{Connection, Param, Row, corrupt, params};
+use crate::store::rows::{columns, remembered_until, unpack_text};
 use crate::store::sqlite::{STORE_FILE, Sqlite};
+use crate::store::working_set::WorkingSet;
 
 /// How many rows one step looks at, reads and deletes.
 const SCANNED: u32 = 1000;
@@ -24,14 +26,9 @@ const READER_TIMEOUT: Duration = Duration::from_millis(100);
 fn layout(table: Table) -> (&'static str, &'static str, Cursor, &'static str) {
     let (seq, id) = (Cursor::Seq(0), Cursor::Id(uuid::Uuid::nil()));
     match table {
-        Table::Calls => ("calls", "id", id, "remembered_until <> 0"),
-        Table::Entries => (
-            "entries",
-            "seq",
-            seq,
-            r#"body LIKE '%"payee":"%' AND body NOT LIKE '%"payee":"erased:-"%'"#,
-        ),
-        Table::Callbacks => ("callbacks", "seq", seq, r#"body NOT LIKE '%"body":"",%'"#),
+        Table::Calls => ("calls", "id", id, "coalesce(remembered_until, 1) <> 0"),
+        Table::Entries => ("entries", "seq", seq, "names_payee = 1"),
+        Table::Callbacks => ("callbacks", "seq", seq, "is_erased = 0"),
         Table::Mandates => (
             "mandates",
             "id",
@@ -48,7 +45,7 @@ fn layout(table: Table) -> (&'static str, &'static str, Cursor, &'static str) {
     }
 }
 
-impl<C: Connection> Maintenance for C {
+impl Maintenance for WorkingSet<'_> {
     fn page(&mut self, table: Table, after: Option<&Cursor>) -> Stored<Page> {
         let (name, key, start, wanted) = layout(table);
         let after = after.unwrap_or(&start);
@@ -58,11 +55,22 @@ impl<C: Connection> Maintenance for C {
                 next: None,
             });
         };
+        let is_packed = !matches!(table, Table::Mandates | Table::Outbox);
+        let body = if is_packed {
+            columns!(packed)
+        } else {
+            "body, NULL"
+        };
         let sql = format!(
-            "SELECT {key}, body FROM {name} WHERE {key} > ?1 AND {key} <= ?2 AND {wanted} ORDER BY {key} LIMIT {READ}"
+            "SELECT {body}, {key} FROM {name} WHERE {key} > ?1 AND {key} <= ?2 AND {wanted} ORDER BY {key} LIMIT {READ}"
         );
         let rows = self.rows(&sql, params![after, &end], |row| {
-            Ok((cursor(row)?, row.text(1)?.to_owned()))
+            let body = if is_packed {
+                unpack_text(row)?
+            } else {
+                row.text(0)?.to_owned()
+            };
+            Ok((cursor_at(row, 2)?, body))
         })?;
         let next = rows.get(READ - 1).map_or(end, |(last, _)| last.clone());
         Ok(Page {
@@ -72,9 +80,11 @@ impl<C: Connection> Maintenance for C {
     }
 
     fn put_erased_entry(&mut self, cursor: &Cursor, entry: &Entry) -> Stored<()> {
-        self.run(
-            "UPDATE entries SET body = ?2 WHERE seq = ?1",
-            params![cursor, &serde_json::to_string(entry)?],
+        let packed = self.memory.dictionaries.pack_entry(entry)?;
+        self.write_through(
+            "UPDATE entries SET names_payee = ?2, dictionary = ?3, body = ?4 WHERE seq = ?1",
+            params![cursor, entry.names_payee(), packed.dictionary, &packed.body],
+            None,
         )
     }
 
@@ -84,42 +94,47 @@ impl<C: Connection> Maintenance for C {
         callback: &Callback,
         fingerprint: &str,
     ) -> Stored<()> {
-        let sql = "UPDATE callbacks SET likeness = ?2, body = ?3 WHERE seq = ?1";
+        let packed = self.memory.dictionaries.pack_callback(callback)?;
         self.run(
-            sql,
-            params![cursor, fingerprint, &serde_json::to_string(callback)?],
+            "UPDATE callbacks SET fingerprint = ?2, is_erased = 1, dictionary = ?3, body = ?4 WHERE seq = ?1",
+            params![cursor, fingerprint, packed.dictionary, &packed.body],
         )
     }
 
     fn put_erased_call(&mut self, call: &Call, is_whole: bool) -> Stored<()> {
         // A fingerprint is a digest of the payee and the amount, and would confirm a guess at them.
-        let sql = "UPDATE calls SET payee = NULL, likeness = '', payment_fingerprint = NULL, remembered_until = ?2,
-            body = ?3 WHERE id = ?1";
-        let remembered_until = if is_whole {
-            Timestamp::UNIX_EPOCH
-        } else {
-            call.remembered_until()
-        };
-        self.run(
-            sql,
-            params![call.id(), remembered_until, &serde_json::to_string(call)?],
-        )?;
         // A call that gave up its key has none to replace.
-        self.run(
-            "UPDATE calls SET key = ?2 WHERE id = ?1 AND key IS NOT NULL",
-            params![call.id(), call.intent.key.as_ref()],
+        let sql = "UPDATE calls SET payee = NULL, fingerprint = NULL, payment_fingerprint = NULL, result_bytes = NULL,
+            result = NULL, remembered_until = ?2, dictionary = ?3, body = ?4, key = CASE WHEN key IS NOT NULL THEN ?5 END
+            WHERE id = ?1";
+        let until = if is_whole {
+            Some(Timestamp::UNIX_EPOCH)
+        } else {
+            remembered_until(call)
+        };
+        let (intent, packed) = (&call.intent, self.memory.dictionaries.pack_call(call)?);
+        self.write_through_to_calls(
+            sql,
+            params![
+                &intent.id,
+                until,
+                packed.dictionary,
+                &packed.body,
+                intent.key.as_ref()
+            ],
         )
     }
 
     fn erase_personal_part(&mut self, record: &Cursor) -> Stored<()> {
-        self.run(
+        self.write_through(
             "UPDATE audit SET personal = NULL WHERE seq = ?1",
             params![record],
+            None,
         )
     }
 
     fn delete_message(&mut self, cursor: &Cursor) -> Stored<()> {
-        self.run("DELETE FROM outbox WHERE id = ?1", params![cursor])
+        self.write_through("DELETE FROM outbox WHERE id = ?1", params![cursor], None)
     }
 
     fn delete_counts(&mut self, after: Option<&Cursor>, second: i64) -> Stored<Option<Cursor>> {
@@ -202,23 +217,26 @@ fn end_of_step(
     let ahead =
         format!("SELECT {key} FROM {table} WHERE {key} > ?1 ORDER BY {key} LIMIT {SCANNED}");
     let sql = format!("SELECT {key} FROM ({ahead}) AS ahead ORDER BY {key} DESC LIMIT 1");
-    Ok(connection.rows(&sql, params![after], cursor)?.pop())
+    Ok(connection
+        .rows(&sql, params![after], |row| cursor_at(row, 0))?
+        .pop())
 }
 
-fn cursor(row: &dyn Row) -> Stored<Cursor> {
-    match row.value(0)? {
-        Param::Integer(seq) => Ok(Cursor::Seq(seq)),
-        Param::Id(id) => Ok(Cursor::Id(id)),
-        Param::Text(name) => Ok(Cursor::Name(name.to_owned())),
-        Param::Null => Err(StoreError::Corrupt("a stored row has no key".to_owned())),
-    }
+pub(in crate::store) fn cursor_at(row: &dyn Row, column: usize) -> Stored<Cursor> {
+    let cursor = match row.value(column)? {
+        Param::Integer(seq) => Some(Cursor::Seq(seq)),
+        Param::Bytes(id) => uuid::Uuid::from_slice(id).ok().map(Cursor::Id),
+        Param::Text(name) => Some(Cursor::Name(name.to_owned())),
+        Param::Null => None,
+    };
+    cursor.ok_or_else(|| corrupt("is not a row's key"))
 }
 
 impl<'a> From<&'a Cursor> for Param<'a> {
     fn from(cursor: &'a Cursor) -> Self {
         match cursor {
             Cursor::Seq(seq) => Self::Integer(*seq),
-            Cursor::Id(id) => Self::Id(*id),
+            Cursor::Id(id) => id.into(),
             Cursor::Name(name) => Self::Text(name),
         }
     }

@@ -135,7 +135,7 @@ async fn altering_or_removing_a_record_is_detected_and_a_recorded_erasure_is_not
             bed.lango(&["audit", "verify", "--json"]).await.json()["records"],
             10
         );
-        bed.store.sql(tampering);
+        bed.store.plain_sql(tampering);
         bed.lango(&["audit", "verify"]).await.fails_with(complaint);
     }
 }
@@ -228,7 +228,7 @@ async fn no_secret_reaches_a_log_a_reply_an_export_or_the_wrong_upstream() {
     seen.extend([echoed, receipt]);
 
     let export = bed.lango(&["audit", "export"]).await.ok();
-    let calls = bed.store.sql("SELECT body FROM calls").concat();
+    let calls = bed.store.unpacked_text();
     let log = bed.process.as_ref().unwrap().output();
     assert!(log.contains("DEBUG") && log.contains("cannot start"));
     for text in [format!("{seen:?}"), export, calls, log] {

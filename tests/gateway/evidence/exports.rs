@@ -233,7 +233,7 @@ async fn a_byte_that_is_not_text_in_sqlite_is_named_like_any_other_damage() {
     bed.stop().await;
     let records = bed.audit().await.len();
     bed.store
-        .sql("UPDATE audit SET body = body || CAST(x'ff' AS TEXT) WHERE seq = 2");
+        .plain_sql("UPDATE audit SET body = body || CAST(x'ff' AS TEXT) WHERE seq = 2");
     let export = bed.lango(&["audit", "export"]).await;
     export.fails_with("record 2 was altered");
     assert_eq!(export.stdout.lines().count(), records);

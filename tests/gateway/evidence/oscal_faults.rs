@@ -82,9 +82,9 @@ impl Faulty {
             let texts = [&hash, &personal_digest, &body, &personal]
                 .map(|text| text.replace('\'', "''"))
                 .join("', '");
-            self.bed.store.sql(&format!(
-                "INSERT INTO audit VALUES ({seq}, '{texts}', NULL, NULL)"
-            ));
+            self.bed
+                .store
+                .plain_sql(&format!("INSERT INTO audit VALUES ({seq}, '{texts}')"));
         }
         Pack::export(&self.bed, &["--to", "2026-06-01"]).await
     }
@@ -267,7 +267,7 @@ async fn a_broken_chain_gives_a_poam_item_and_erasure_only_leaves_records_unexam
         ("UPDATE audit SET personal = 'no JSON' WHERE seq = 2", 2),
     ];
     for (tampering, first_bad) in tamperings {
-        bed.store.sql(tampering);
+        bed.store.plain_sql(tampering);
         let pack = Pack::export(&bed, &[]).await;
         assert_eq!(pack.objectives("not-satisfied"), ["audit_enforced"]);
         assert_eq!(pack.cited("audit_enforced"), [first_bad]);

@@ -9,6 +9,7 @@ mod hosted;
 pub mod issuer;
 mod look_alike;
 mod node;
+mod plain_rows;
 mod receiver;
 mod store;
 mod upstream;

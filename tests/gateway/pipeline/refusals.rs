@@ -49,7 +49,7 @@ async fn large_refusals_are_recorded_up_to_a_daily_allowance_and_then_counted() 
     };
     let recorded = |bed: &Bed| {
         bed.store
-            .sql("SELECT hash FROM audit WHERE body LIKE '%\"refused\"%'")
+            .plain_sql("SELECT hash FROM audit WHERE body LIKE '%\"refused\"%'")
             .len()
     };
     for _ in 0..18 {
@@ -64,7 +64,7 @@ async fn large_refusals_are_recorded_up_to_a_daily_allowance_and_then_counted() 
     assert_eq!((recorded(&bed), bed.bank.reads()), (19, 0));
     let counts = bed
         .store
-        .sql("SELECT body FROM audit WHERE body LIKE '%turned_away%'")
+        .plain_sql("SELECT body FROM audit WHERE body LIKE '%turned_away%'")
         .concat();
     assert!(
         counts.contains(r#"{"agent":"flooder","cause":"NO","count":2}"#),

@@ -336,7 +336,7 @@ async fn replay_compares_with_the_policy_in_force_and_skips_what_was_erased() {
     );
 
     bed.store
-        .sql("UPDATE audit SET personal = NULL WHERE body LIKE '%PAYEE_BLOCKED%'");
+        .plain_sql("UPDATE audit SET personal = NULL WHERE body LIKE '%PAYEE_BLOCKED%'");
     let (code, erased) = replay(&bed, &["back"]).await;
     assert_eq!(
         (code, &erased["skipped"], &erased["calls"]),

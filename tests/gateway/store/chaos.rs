@@ -231,7 +231,7 @@ async fn check(bed: &Bed, load: &Load) {
     eventually("every call's end", async || bed.store.sql(open).is_empty()).await;
     let calls: Vec<Value> = bed
         .store
-        .sql("SELECT body FROM calls")
+        .plain_sql("SELECT body FROM calls")
         .iter()
         .map(|it| it.parse().unwrap())
         .collect();

@@ -176,7 +176,7 @@ async fn a_store_from_a_newer_version_is_refused_untouched() {
     let contents = || match is_postgres {
         true => bed
             .store
-            .sql("SELECT xmin::text FROM store_format UNION ALL SELECT hash FROM audit")
+            .sql("SELECT xmin::text FROM store_format UNION ALL SELECT hash::text FROM audit")
             .concat()
             .into(),
         false => std::fs::read(bed.dir().join("data/lango.db")).unwrap(),

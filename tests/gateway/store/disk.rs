@@ -6,7 +6,7 @@ use crate::harness::{Bed, Receiver, Store};
 
 fn logged_bytes(bed: &Bed) -> usize {
     bed.store
-        .sql("SELECT body || coalesce(personal, '') FROM audit")
+        .plain_sql("SELECT body || coalesce(personal, '') FROM audit")
         .concat()
         .len()
 }

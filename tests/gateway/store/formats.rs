@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::harness::{Bed, Client, PASSWORD, Store, structured};
+use crate::harness::{Bed, Client, PASSWORD, Store, eventually, structured};
 
 /// A payment with the key `paid`, and a hold, whose id this returns.
 async fn make_history(bed: &Bed) -> String {
@@ -70,6 +70,16 @@ async fn a_write_that_the_store_refuses_fails_its_own_call_and_no_other() {
     // The second call to one payee now fails at its insert, after its entry and its balances.
     bed.store
         .sql("CREATE UNIQUE INDEX one_each ON calls (payee)");
+    // The first refused write fails its whole batch. After that, each call is written by itself.
+    assert_eq!(agent.pay("first", 1, 99).await.state(), "succeeded");
+    assert_eq!(
+        agent.pay("second", 2, 99).await.codes(),
+        ["LEDGER_UNAVAILABLE"]
+    );
+    eventually("the store's return", async || {
+        agent.read().await.state() == "succeeded"
+    })
+    .await;
     let replies =
         join_all((0..20).map(async |n| agent.pay(&n.to_string(), 10 + n as u64 % 2, n / 2).await))
             .await;
@@ -88,7 +98,7 @@ async fn a_write_that_the_store_refuses_fails_its_own_call_and_no_other() {
         .sum();
     assert_eq!(
         (bed.bank.executions(), bed.spent("daily").await),
-        (10, format!("{paid} KES"))
+        (11, format!("{paid} KES"))
     );
 }
 
@@ -251,6 +261,6 @@ async fn a_copy_that_differs_from_its_source_is_not_kept() {
     bed.lango(&["store", "copy", "--config", "target.toml"])
         .await
         .fails_with("table balances differs");
-    assert!(target.sql("SELECT body FROM calls").is_empty());
+    assert!(target.sql("SELECT state FROM calls").is_empty());
     bed.start().await;
 }

@@ -265,14 +265,18 @@ async fn an_outcome_is_kept_when_the_store_goes_back_to_before_the_approval() {
         bed.agent("agent").pay_noting("lost", 100, 1, "slow").await,
         bed.person("ann"),
     );
-    let as_held = bed.store.sql("SELECT body FROM calls").concat();
+    let as_held = bed.store.sql(&format!(
+        "SELECT dictionary || ' ' || {} FROM calls",
+        bed.store.hex_of("body")
+    ));
+    let (dictionary, body) = as_held[0].split_once(' ').unwrap();
     let (approved, ()) = tokio::join!(ann.approve(held.id()), async {
         eventually("the call", async || bed.bank.executions() == 1).await;
         bed.store.sql(&format!(
-            "UPDATE calls SET state = 'held', body = '{}'",
-            as_held.replace('\'', "''")
+            "UPDATE calls SET state = 'held', dictionary = {dictionary}, body = {}",
+            bed.store.bytes_literal(body)
         ));
-        bed.store.sql(
+        bed.store.plain_sql(
             "DELETE FROM audit WHERE seq >= (SELECT min(seq) FROM audit WHERE body LIKE '%voted%')",
         );
         bed.bank.release();

@@ -50,6 +50,10 @@ async fn call_back(bed: &Bed, event: &str) {
 
 /// All the text that the store holds. For SQLite, that is every byte of its files.
 pub fn everything(bed: &Bed) -> String {
+    bed.store.unpacked_text() + &as_stored(bed)
+}
+
+fn as_stored(bed: &Bed) -> String {
     if bed.store.is_postgres() {
         let tables = bed
             .store
@@ -296,23 +300,24 @@ async fn no_digest_that_stays_can_confirm_a_guess_at_what_was_erased() {
     call_back(&bed, "customer.updated").await;
     let member = |table: &str, path: &str| {
         let body: Value =
-            serde_json::from_str(&bed.store.sql(&format!("SELECT body FROM {table}"))[0]).unwrap();
+            serde_json::from_str(&bed.store.plain_sql(&format!("SELECT body FROM {table}"))[0])
+                .unwrap();
         body.pointer(path).unwrap().as_str().unwrap().to_owned()
     };
     let mut telling = bed
         .store
-        .sql("SELECT likeness FROM calls UNION SELECT likeness FROM callbacks");
+        .plain_sql("SELECT fingerprint FROM calls UNION SELECT fingerprint FROM callbacks");
     telling.extend([
         member("calls", "/intent/salt"),
         digest_of(&[&member("callbacks", "/body")]),
     ]);
     let remaining = || {
         let rows =
-            ["calls", "callbacks"].map(|table| format!("SELECT likeness || body FROM {table}"));
+            ["calls", "callbacks"].map(|table| format!("SELECT fingerprint || body FROM {table}"));
         let audit = "SELECT body || coalesce(personal, '') FROM audit";
         let text = bed
             .store
-            .sql(&format!("{} UNION {audit}", rows.join(" UNION ")))
+            .plain_sql(&format!("{} UNION {audit}", rows.join(" UNION ")))
             .concat();
         telling.iter().filter(|it| text.contains(*it)).count()
     };
@@ -371,7 +376,7 @@ async fn the_retention_period_erases_by_itself_and_spares_what_is_open_or_new() 
     let log = json!(bed.audit().await).to_string();
     assert!((2..=5).all(|n| log.contains(&phone(n))));
     bed.lango(&["audit", "verify"]).await.ok();
-    bed.store.sql(&format!(
+    bed.store.plain_sql(&format!(
         "UPDATE audit SET personal = NULL WHERE body LIKE '%{}%'",
         pending.id()
     ));

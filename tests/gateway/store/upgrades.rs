@@ -1,7 +1,10 @@
 //! A store that the first release wrote opens whole: with its keys, holds, votes, secrets and stopped runs.
 
+use std::process::Stdio;
+
 use lango::clock::Clock;
 use serde_json::json;
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::evidence::oscal::in_run;
 use crate::harness::{AGENT_SCOPES, Bed, Client, PASSWORD, Store, phone};
@@ -198,4 +201,64 @@ async fn an_escrow_that_was_open_before_the_upgrade_is_polled() {
     let open = r#""escrow":{"id":"h1","disputes":[],"captures":{},"captured_minor":0,"returned_minor":0}}"#;
     let call = upgraded_with(r#""escrow":null}"#, open).await;
     assert!(call["next_check_at"].is_string(), "{call}");
+}
+
+/// Kills `lango serve` once it has begun to convert the rows.
+async fn kill_during_upgrade(bed: &mut Bed, format: &str) {
+    // Entries of no money, which make the conversion long enough to interrupt.
+    bed.store.sql(
+        r#"INSERT INTO entries (body) SELECT replace(body, '"amount":60000', '"amount":0')
+           FROM entries, (WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 20000) SELECT i FROM n) AS many
+           WHERE body LIKE '%"amount":60000,%'"#,
+    );
+    let count = |bed: &Bed| bed.store.sql("SELECT CAST(count(*) AS TEXT) FROM entries");
+    let entries = count(bed);
+    bed.write_config();
+    let mut serve = tokio::process::Command::new(env!("CARGO_BIN_EXE_lango"))
+        .arg("serve")
+        .current_dir(bed.dir())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
+    let mut log = BufReader::new(serve.stderr.take().unwrap()).lines();
+    while !log
+        .next_line()
+        .await
+        .unwrap()
+        .unwrap()
+        .contains("converting the store")
+    {}
+    serve.kill().await.unwrap();
+    assert_eq!(
+        (bed.store.sql(format), count(bed)),
+        (vec!["1".to_owned()], entries.clone())
+    );
+    bed.start().await;
+    assert_eq!(
+        (bed.store.sql(format), count(bed)),
+        (vec!["2".to_owned()], entries)
+    );
+    bed.stop().await;
+    check_history(bed).await;
+}
+
+#[tokio::test]
+async fn an_upgrade_of_sqlite_that_is_killed_changes_nothing_and_can_be_run_again() {
+    kill_during_upgrade(
+        &mut on_sqlite(),
+        "SELECT CAST(user_version AS TEXT) FROM pragma_user_version",
+    )
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn an_upgrade_on_a_server_that_is_killed_changes_nothing_and_can_be_run_again() {
+    let mut bed = Bed::on_postgres();
+    bed.store.sql(include_str!(
+        "../fixtures/stores/format-1-secrets.postgres.sql"
+    ));
+    prepare(&mut bed);
+    kill_during_upgrade(&mut bed, "SELECT version FROM store_format").await;
 }

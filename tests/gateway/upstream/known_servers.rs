@@ -268,6 +268,7 @@ async fn daraja_is_given_langos_own_callback_url_whose_secret_nobody_sees() {
     );
     assert!(!json!(tools).to_string().contains("callback_url"));
     assert!(!format!("{held:?}{for_approvers:?}{:?}{log}", bed.audit().await).contains("MARKER"));
+    assert!(!bed.store.unpacked_text().contains("PATH-MARKER"));
     for file in std::fs::read_dir(bed.dir().join("data")).unwrap() {
         let stored = std::fs::read(file.unwrap().path()).unwrap_or_default();
         assert!(!String::from_utf8_lossy(&stored).contains("PATH-MARKER"));

@@ -56,7 +56,8 @@ fn compare(stored: &Call, expected: &model::Call) {
 
 impl World {
     pub(super) fn check(&mut self, node: usize) {
-        self.auditor.follow(self.store.directly(), &self.model);
+        self.store
+            .directly(|tx| self.auditor.follow(tx, &self.model));
         if self.store.has_committed() {
             for read in self.nodes[node].reads.drain(..) {
                 assert!(
@@ -73,7 +74,7 @@ impl World {
     fn check_changed_calls(&mut self) {
         for (number, expected) in &self.model.calls {
             if self.compared.get(number) != Some(expected) {
-                let stored = self.store.directly().call(id(*number)).unwrap();
+                let stored = self.store.directly(|tx| tx.call(id(*number))).unwrap();
                 compare(&stored.expect("a call was not stored"), expected);
                 self.compared.insert(*number, expected.clone());
             }
@@ -82,49 +83,58 @@ impl World {
 
     /// Checks the mandate, and the node's balances and totals for one agent and payee, in rotation.
     fn check_sums(&mut self, node: usize) {
-        let tx = self.store.directly();
-        let mandate = tx.mandate(uuid::Uuid::nil()).unwrap().unwrap();
-        assert_eq!(
-            mandate.spent_minor,
-            self.model.drawn_on_mandate(),
-            "the mandate differs from the calls"
-        );
+        self.store.directly(|tx| {
+            let mandate = tx.mandate(uuid::Uuid::nil()).unwrap().unwrap();
+            assert_eq!(
+                mandate.spent_minor,
+                self.model.drawn_on_mandate(),
+                "the mandate differs from the calls"
+            );
 
-        let node = &self.nodes[node];
-        let now = self.second;
-        let request = Request {
-            agent: AGENTS[self.model.records % AGENTS.len()],
-            key: 0,
-            tool: Tool::Transfer,
-            payee: PAYEES[self.model.records / AGENTS.len() % PAYEES.len()],
-            amount: 0,
-            nonce: None,
-            people: 0,
-        };
-        let intent = setup::intent(self.next_number, &request);
-        let meters = tx.meters().unwrap();
-        for (budget, limit) in node.ledger.budgets().zip(&node.budgets.limits) {
-            // A meter that another node has removed is rebuilt before it is next read.
-            if meters.contains(&budget.meter) {
-                let bucket = budget.bucket_of(&intent.spender(), at(now)).unwrap();
-                assert_eq!(
-                    tx.balance(&bucket).unwrap(),
-                    self.model
-                        .balance(self.next_number, request.agent, limit, node.budgets, now),
-                    "a balance differs from the calls"
-                );
+            let node = &self.nodes[node];
+            let now = self.second;
+            let request = Request {
+                agent: AGENTS[self.model.records % AGENTS.len()],
+                key: 0,
+                tool: Tool::Transfer,
+                payee: PAYEES[self.model.records / AGENTS.len() % PAYEES.len()],
+                amount: 0,
+                nonce: None,
+                people: 0,
+            };
+            let intent = setup::intent(self.next_number, &request);
+            let meters = tx.meters().unwrap();
+            for (budget, limit) in node.ledger.budgets().zip(&node.budgets.limits) {
+                // A meter that another node has removed is rebuilt before it is next read.
+                if meters.contains(&budget.meter) {
+                    let bucket = budget.bucket_of(&intent.spender(), at(now)).unwrap();
+                    assert_eq!(
+                        tx.balance(&bucket).unwrap(),
+                        self.model.balance(
+                            self.next_number,
+                            request.agent,
+                            limit,
+                            node.budgets,
+                            now
+                        ),
+                        "a balance differs from the calls"
+                    );
+                }
             }
-        }
-        assert_eq!(
-            policy_totals(node.ledger.totals(tx, &intent, None, at(now)).unwrap()),
-            self.model
-                .totals(self.next_number, &request, node.budgets, now),
-            "the totals differ from the calls"
-        );
+            assert_eq!(
+                policy_totals(node.ledger.totals(tx, &intent, None, at(now)).unwrap()),
+                self.model
+                    .totals(self.next_number, &request, node.budgets, now),
+                "the totals differ from the calls"
+            );
+        });
     }
 
     pub(super) fn check_at_end(&mut self) {
-        let stored = self.store.directly().calls(&CallFilter::default()).unwrap();
+        let stored = self
+            .store
+            .directly(|tx| tx.calls(&CallFilter::default()))
+            .unwrap();
         assert_eq!(
             stored.len(),
             self.model.calls.len(),
@@ -135,8 +145,7 @@ impl World {
             .filter_map(|call| call.escrow.as_ref()?.next_poll_at);
         assert_eq!(
             self.store
-                .directly()
-                .count_documents("escrow_poll")
+                .directly(|tx| tx.count_documents("escrow_poll"))
                 .unwrap(),
             polled.count() as i64,
             "the queue of polls differs from the escrows"

@@ -66,12 +66,12 @@ impl World {
             .map(|node| Node::new(node % 2 * 2, count > 1))
             .collect();
         let mut store = Faulty::new();
-        for node in &nodes {
-            node.ledger
-                .open_meters(store.directly(), Timestamp::UNIX_EPOCH)
-                .unwrap();
-        }
-        setup::grant_mandate(&nodes[0].ledger, store.directly());
+        store.directly(|tx| {
+            for node in &nodes {
+                node.ledger.open_meters(tx, Timestamp::UNIX_EPOCH).unwrap();
+            }
+            setup::grant_mandate(&nodes[0].ledger, tx);
+        });
         let mut model = Model::default();
         model.records += 1;
         Self {
@@ -152,7 +152,7 @@ impl World {
         let Node { ledger, writer, .. } = &mut self.nodes[node];
         let transactions = commands.iter().cloned().map(|command| {
             let ledger = ledger.clone();
-            move |tx: &mut dyn Tx| driver::run(&ledger, tx, command, at(now))
+            move |tx: &mut dyn Tx| driver::run(&ledger, tx, command.clone(), at(now))
         });
         let results = writer.commit(&mut self.store, fault, transactions);
         let acknowledged = results

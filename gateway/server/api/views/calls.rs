@@ -74,6 +74,7 @@ pub struct CallView {
     /// For one waiting call: payments of the same money to the same payee in the past 30 days, by
     /// any agent.
     pub like: Vec<LikePayment>,
+    /// In a list, a result over 16 KB is left out. The call's own address has it.
     #[schemars(with = "Option<Map<String, Value>>")]
     pub result: Option<CallToolResult>,
     #[schemars(with = "String")]
@@ -175,7 +176,7 @@ impl CallView {
             mandate: call.mandate,
             reference: call.reference,
             settlement: call.settlement,
-            result: call.result,
+            result: call.result.map(std::sync::Arc::unwrap_or_clone),
             created_at: call.created_at,
             updated_at: call.updated_at,
         };

@@ -456,7 +456,7 @@ async fn the_audit_page_verifies_the_log_and_gives_its_oscal_pack() {
     );
 
     bed.store
-        .sql("UPDATE audit SET body = replace(body, '100 KES', '1 KES')");
+        .plain_sql("UPDATE audit SET body = replace(body, '100 KES', '1 KES')");
     ann.open("/console/audit").await;
     ann.submit(&[("action", "verify")])
         .await

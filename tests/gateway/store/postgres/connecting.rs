@@ -2,10 +2,14 @@
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
-use crate::harness::{Bed, OwnServer, Ran, Store, lango};
+use crate::harness::{Bed, OwnServer, Ran, Store, eventually, lango};
 
 /// `lango token` connects just as `lango serve` does, and ends by itself.
 async fn connect(bed: &Bed, url: &str) -> Ran {
+    connect_with(bed, &[("DATABASE_URL", url)]).await
+}
+
+async fn connect_with(bed: &Bed, environment: &[(&str, &str)]) -> Ran {
     bed.write(
         "other.toml",
         "profile = \"en-KE\"\nstore = \"${DATABASE_URL}\"",
@@ -19,7 +23,7 @@ async fn connect(bed: &Bed, url: &str) -> Ran {
         "--scope",
         "b",
     ];
-    let ran = lango(bed.dir(), &arguments, &[("DATABASE_URL", url)]).await;
+    let ran = lango(bed.dir(), &arguments, environment).await;
     assert!(!ran.stderr.contains("MARKER"), "{ran:?}");
     ran
 }
@@ -121,6 +125,11 @@ async fn a_server_that_cannot_keep_a_ledger_is_refused_with_the_cause() {
     let bed = Bed::on(|dir| Store::on(&server.url, dir));
     let url = bed.store.url().unwrap();
     connect(&bed, &url).await.fails_with("fsync = off");
+    let attested = |value| format!("{url}?durable_without_fsync={value}");
+    connect(&bed, &attested("false"))
+        .await
+        .fails_with("durable_without_fsync=true");
+    connect(&bed, &attested("true")).await.ok();
     connect(&bed, &url.replace("MARKER", "wrong@MARKER"))
         .await
         .fails_with("password authentication failed");
@@ -153,4 +162,103 @@ async fn a_running_node_stops_using_a_store_that_a_newer_version_has_upgraded() 
         (agent.pay("a", 100, 1).await.codes(), bed.bank.executions()),
         (vec!["LEDGER_UNAVAILABLE"], 0)
     );
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn the_password_may_come_from_pgpassword() {
+    let bed = Bed::on_postgres();
+    let mut url: url::Url = bed.store.url().unwrap().parse().unwrap();
+    let password = url.password().unwrap().to_owned();
+    url.set_password(None).unwrap();
+    let with = |password| [("DATABASE_URL", url.as_str()), ("PGPASSWORD", password)];
+    connect_with(&bed, &with("wrong"))
+        .await
+        .fails_with("password authentication failed");
+    connect_with(&bed, &with(&password)).await.ok();
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_node_can_prove_itself_by_a_client_certificate() {
+    let mut server = OwnServer::start(&[]).await;
+    let bed = Bed::on(|dir| Store::on(&server.url, dir));
+    let ours = authority("ours");
+    let issue = |name: &str| {
+        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        params.distinguished_name.push(DnType::CommonName, name);
+        (
+            params.signed_by(&key, &ours).unwrap().pem(),
+            key.serialize_pem(),
+        )
+    };
+    let ((server_certificate, server_key), (certificate, key)) = (issue("db"), issue("lango"));
+    bed.write("client.pem", certificate);
+    bed.write("client.key", key);
+    server.crash().await;
+    server.write("server.crt", &server_certificate);
+    server.write("server.key", &server_key);
+    server.write("ours.pem", &ours.pem());
+    server.write("pg_hba.conf", "hostssl all all 127.0.0.1/32 cert\n");
+    server.resume(&["ssl=on", "ssl_ca_file=ours.pem"]).await;
+
+    let url = bed.store.url().unwrap() + "?sslmode=require";
+    connect(&bed, &url).await.fails_with("client certificate");
+    connect(&bed, &format!("{url}&sslcert=client.pem&sslkey=client.key"))
+        .await
+        .ok();
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn pgbouncer_works_in_session_mode_and_is_refused_in_transaction_mode() {
+    let bed = Bed::on_postgres();
+    let direct: url::Url = bed.store.url().unwrap().parse().unwrap();
+    let port = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port();
+    let target = format!(
+        "host=127.0.0.1 port={} dbname={} user={} password={}",
+        direct.port().unwrap(),
+        &direct.path()[1..],
+        direct.username(),
+        direct.password().unwrap()
+    );
+    let settings = bed.write(
+        "pgbouncer.ini",
+        format!(
+            "[databases]\nsession = {target} pool_mode=session\ntransaction = {target} pool_mode=transaction\n\
+             [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
+        ),
+    );
+    let _pooler =
+        tokio::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/postgres"))
+            .arg("pooler")
+            .arg(settings)
+            .stderr(std::process::Stdio::null())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
+    eventually("PgBouncer", async || {
+        std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
+    })
+    .await;
+    let through = |mode| format!("postgres://lango@127.0.0.1:{port}/{mode}");
+    for _ in 0..3 {
+        connect(&bed, &through("transaction"))
+            .await
+            .fails_with("in session mode");
+    }
+
+    let mut bed = bed;
+    bed.start().await;
+    let agent = bed.mandated("agent").await;
+    let node = bed.node();
+    node.edit_config(direct.as_str(), &through("session"));
+    let node = node.start(&bed.clock).await;
+    assert_eq!(agent.at(&node).pay("a", 10, 1).await.state(), "succeeded");
+    assert_eq!(agent.pay("a", 10, 1).await.decision()["replayed"], true);
+    assert_eq!(bed.bank.executions(), 1);
 }
