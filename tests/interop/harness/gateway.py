@@ -108,28 +108,31 @@ def stdio_endpoint(command: Sequence[str | Path], variables: Mapping[str, str]) 
 @contextmanager
 def over_stdio(folder: Path, program: Path, variables: Mapping[str, str], tables: str = "") -> Iterator[Gateway]:
     endpoint, passed = stdio_endpoint([program], variables)
-    with _before_mpesa(folder, endpoint, passed, tables) as gateway:
+    with before_mpesa(folder, endpoint, passed, tables) as gateway:
         yield gateway
 
 
 @contextmanager
 def over_http(folder: Path, url: str) -> Iterator[Gateway]:
-    with _before_mpesa(folder, f'url = "{url}"', {}, "") as gateway:
+    with before_mpesa(folder, f'url = "{url}"', {}, "") as gateway:
         yield gateway
 
 
-def _before_mpesa(
-    folder: Path, endpoint: str, variables: Mapping[str, str], tables: str
+def before_mpesa(
+    folder: Path, endpoint: str, variables: Mapping[str, str], tables: str, is_up: bool = True
 ) -> AbstractContextManager[Gateway]:
     (folder / "policies").mkdir(exist_ok=True)
     (folder / "policies/payees.json").write_text(json.dumps({"blocked_payees": [BLOCKED_PHONE]}))
     settings = MPESA_SETTINGS.format(endpoint=endpoint, budget=BUDGET, limit=BUDGET_KES)
-    return running_gateway(folder, f"{settings}\n{tables}", variables)
+    return running_gateway(folder, f"{settings}\n{tables}", variables, is_up)
 
 
 @contextmanager
-def running_gateway(folder: Path, settings: str, variables: Mapping[str, str]) -> Iterator[Gateway]:
-    """`settings` is all of lango.toml but `listen`. In a folder that was used before, this is a restart."""
+def running_gateway(folder: Path, settings: str, variables: Mapping[str, str], is_up: bool = True) -> Iterator[Gateway]:
+    """`settings` is all of lango.toml but `listen`. In a folder that was used before, this is a restart.
+
+    With `is_up`, it waits for the upstreams.
+    """
 
     def configure(listen: str) -> None:
         (folder / "lango.toml").write_text(f'listen = "{listen}"\n{settings}')
@@ -140,5 +143,6 @@ def running_gateway(folder: Path, settings: str, variables: Mapping[str, str]) -
         # The other commands read the gateway's address, and its tokens' audience, from the file.
         configure(address)
         gateway = Gateway(server, folder, address)
-        wait_for(f"the upstream to come up; see {server.log}", gateway.readiness)
+        if is_up:
+            wait_for(f"the upstream to come up; see {server.log}", gateway.readiness)
         yield gateway

@@ -38,8 +38,8 @@ def variables(provider: Provider) -> dict[str, str]:
 
 
 @contextmanager
-def over_http(provider: Provider, folder: Path) -> Iterator[str]:
-    """Yields the URL of a server that speaks Streamable HTTP."""
-    transport = {"FASTMCP_TRANSPORT": "http", "FASTMCP_HOST": "127.0.0.1", "FASTMCP_PORT": "0"}
+def over_http(provider: Provider, folder: Path, kind: str = "http") -> Iterator[str]:
+    """Yields the URL of a server that speaks Streamable HTTP, or HTTP+SSE if `kind` is "sse"."""
+    transport = {"FASTMCP_TRANSPORT": kind, "FASTMCP_HOST": "127.0.0.1", "FASTMCP_PORT": "0"}
     with serving([PROGRAM], variables(provider) | transport, folder / "mpesa-mcp.log") as server:
-        yield server.announced(r"Uvicorn running on (http://127\.0\.0\.1:\d+)\s") + "/mcp"
+        yield server.announced(r"Uvicorn running on (http://127\.0\.0\.1:\d+)\s") + ("/sse" if kind == "sse" else "/mcp")
