@@ -147,6 +147,18 @@ pub fn is_loopback(url: &Url) -> bool {
     }
 }
 
+/// `url` first, and then, if it is on loopback, the same URL under loopback's other names.
+pub fn loopback_spellings(url: &Url) -> Vec<Url> {
+    let mut spellings = vec![url.clone()];
+    for host in ["localhost", "127.0.0.1", "[::1]"] {
+        let mut other = url.clone();
+        if is_loopback(url) && other.set_host(Some(host)).is_ok() && other != *url {
+            spellings.push(other);
+        }
+    }
+    spellings
+}
+
 /// Whether credentials and keys can travel to this URL unread and unaltered.
 pub fn is_trustworthy(url: &Url) -> bool {
     url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url))

@@ -299,7 +299,10 @@ fn people(people: &[PersonView]) -> String {
             "invited"
         };
         [
-            person.name.to_string(),
+            match &person.display_name {
+                Some(shown) => format!("{shown}: {}", person.name),
+                None => person.name.to_string(),
+            },
             state.to_owned(),
             joined(&person.factors),
             joined(&person.scopes),

@@ -279,7 +279,7 @@ fn holds(calls: &[CallView]) -> String {
         });
         [
             call.id.to_string(),
-            call.agent.to_string(),
+            call.names.of(&call.agent).to_owned(),
             call.tool.clone(),
             amount(call),
             or_dash(call.payee.as_ref()),
@@ -304,7 +304,7 @@ fn payments(calls: &[CallView]) -> String {
             call.id.to_string(),
             time(call.created_at),
             call.state.to_string(),
-            call.agent.to_string(),
+            call.names.of(&call.agent).to_owned(),
             call.tool.clone(),
             amount,
             payee,
@@ -329,9 +329,14 @@ fn details(call: &CallView) -> String {
         ),
     ];
     lines.extend(
+        call.names
+            .get(&call.agent)
+            .map(|name| ("name", name.to_owned())),
+    );
+    lines.extend(
         call.on_behalf_of
             .as_ref()
-            .map(|person| ("for", person.to_string())),
+            .map(|person| ("for", call.names.of(person).to_owned())),
     );
     lines.extend(call.rail.clone().map(|rail| ("rail", rail)));
     lines.extend(
@@ -369,7 +374,7 @@ fn details(call: &CallView) -> String {
         let voters: String = hold
             .votes
             .iter()
-            .map(|vote| format!(", {} by {}", vote.by, vote.proof.method))
+            .map(|vote| format!(", {} by {}", call.names.of(&vote.by), vote.proof.method))
             .collect();
         lines.push((
             "approvals",
@@ -423,10 +428,10 @@ fn details(call: &CallView) -> String {
     lines.extend(answer.map(|block| ("answer", block.text.clone())));
     lines.extend(call.next_check_at.map(|at| ("next check", time(at))));
     if let Some(settlement) = &call.settlement {
-        let by = settlement
-            .by
-            .as_ref()
-            .map_or_else(|| settlement.source.to_string(), ToString::to_string);
+        let by = settlement.by.as_ref().map_or_else(
+            || settlement.source.to_string(),
+            |by| call.names.of(by).to_owned(),
+        );
         lines.push(("settled", format!("by {by} at {}", time(settlement.at))));
         lines.extend(settlement.note.clone().map(|note| ("note", note)));
         lines.extend(

@@ -111,7 +111,7 @@ fn mandates(mandates: &[MandateView]) -> String {
         [
             mandate.id.to_string(),
             mandate.state.clone(),
-            mandate.agent.to_string(),
+            mandate.names.of(&mandate.agent).to_owned(),
             or_dash(
                 mandate
                     .remaining
@@ -176,10 +176,10 @@ pub async fn set_freeze(
         .iter()
         .filter_map(|view| view.warning.as_deref())
         .for_each(warn);
-    let row = |FreezeView { freeze, .. }: &FreezeView| {
+    let row = |FreezeView { freeze, names, .. }: &FreezeView| {
         [
             freeze.target.to_string(),
-            freeze.by.to_string(),
+            names.of(&freeze.by).to_owned(),
             time(freeze.at),
         ]
     };

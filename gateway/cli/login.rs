@@ -88,8 +88,11 @@ pub async fn login(options: &Options) -> anyhow::Result<()> {
     ))?;
 
     let mut answer = await_redirect(listener, state.into_secret()).await?;
+    let is_the_issuer = |url: &Url| answer.get("iss") == Some(&url.origin().ascii_serialization());
     ensure!(
-        answer.get("iss") == Some(&public.origin().ascii_serialization()),
+        outbound::loopback_spellings(&public)
+            .iter()
+            .any(is_the_issuer),
         "another issuer answered"
     );
     let request = oauth.exchange_code(AuthorizationCode::new(

@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::IdentityContext;
 use super::oauth::grants::Grant;
-use super::people::{links, sign_in};
+use super::people::{links, names, sign_in};
 use super::tokens::{Revocation, SeenAgent, TokenError};
 use crate::base::clock::after;
 use crate::base::digest::digest;
@@ -118,11 +118,14 @@ pub async fn caller(context: &IdentityContext, token: &str) -> Result<Arc<Caller
     }
     if !is_person {
         record_agent(context, &caller).await;
-    } else if caller.aliases().next().is_some() {
+    } else if caller.aliases().next().is_some() || caller.display_name().is_some() {
         let person = caller.clone();
         context
             .ledger
-            .transact(move |_, tx, now| person.record_aliases(tx, now))
+            .transact(move |_, tx, now| {
+                names::record_if_unknown(tx, &person, now)?;
+                person.record_aliases(tx, now)
+            })
             .await?;
     }
     if is_still_granted(context, &caller).await? {
@@ -162,6 +165,9 @@ async fn record_agent(context: &IdentityContext, caller: &Arc<Caller>) {
     );
     if context.agent_cache.recorded.get(&key).is_some() {
         return;
+    }
+    if let Some(why) = &caller.why_no_scope {
+        tracing::warn!(agent = ?caller.id.as_str(), "{why}");
     }
     let agent = caller.clone();
     let recorded = context.ledger.transact(move |_, tx, now| {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,14 @@ pub const GRANT_CLAIM: &str = "grant";
 /// The issue time in milliseconds. `iat` has whole seconds, which cannot order a token against a
 /// revocation in the same second.
 pub const ISSUED_AT_MS_CLAIM: &str = "iat_ms";
+const LOGIN_CLAIMS: [&str; 5] = [
+    "preferred_username",
+    "upn",
+    "email",
+    "cognito:username",
+    "username",
+];
+const MAX_NAME_CHARS: usize = 80;
 
 /// An agent or a person: `issuer#subject`, or the bare subject for the embedded issuer.
 ///
@@ -78,6 +87,9 @@ pub struct Caller {
     pub on_behalf_of: Option<Identity>,
     pub scopes: BTreeSet<String>,
     pub claims: Map<String, Value>,
+    /// For an outside token with none of Lango's scopes: why, as a sentence for its bearer.
+    #[serde(skip)]
+    pub why_no_scope: Option<Arc<str>>,
 }
 
 impl Caller {
@@ -104,6 +116,24 @@ impl Caller {
         }
     }
 
+    /// How to show an outside token's subject, such as `Ann Mwangi (ann@duka.example)`. People can
+    /// often edit their own `name`, so it never stands alone.
+    pub fn display_name(&self) -> Option<String> {
+        self.id.issuer()?;
+        let claim = |name: &str| {
+            let text = self.claims.get(name)?.as_str()?.trim();
+            (!text.is_empty()).then(|| text.chars().take(MAX_NAME_CHARS).collect::<String>())
+        };
+        let login = LOGIN_CLAIMS.into_iter().find_map(claim);
+        match claim("name") {
+            Some(name) => Some(format!(
+                "{name} ({})",
+                login.as_deref().unwrap_or(self.id.subject())
+            )),
+            None => login,
+        }
+    }
+
     /// The embedded issuer's grant that this token came from.
     pub fn grant(&self) -> Option<Uuid> {
         self.claims
@@ -116,6 +146,14 @@ impl Caller {
 
     pub fn has(&self, scope: &str) -> bool {
         self.scopes.contains(scope)
+    }
+
+    /// Adds to a refusal why the token has no scope at all, if that is so.
+    pub fn with_why_no_scope(&self, refusal: String) -> String {
+        match &self.why_no_scope {
+            Some(why) => format!("{refusal} {why}"),
+            None => refusal,
+        }
     }
 
     pub fn has_any(&self, scopes: &[&str]) -> bool {

@@ -14,6 +14,7 @@ pub mod mask;
 pub mod money;
 pub mod payee;
 pub mod payment;
+mod phone;
 pub mod profile;
 pub mod proof;
 pub mod reason;

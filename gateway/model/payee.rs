@@ -5,13 +5,12 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::LazyLock;
 
-use phonenumber::metadata::DATABASE;
-use phonenumber::{Mode, PhoneNumber, Type};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 pub use phonenumber::country::Id as Country;
 
+use super::phone::{Phone, without_grouping};
 use crate::base::text::quoted;
 
 const MAX_PAYEE_BYTES: usize = 200;
@@ -99,8 +98,7 @@ impl PayeeForms {
         })
     }
 
-    /// Landline ranges are so wide that a merchant's number, an identity number or a date often
-    /// falls in one. So without a country code, only a mobile number is taken for a phone.
+    /// Without a country code, only what is plainly a mobile number is taken for a phone.
     fn read_phone(&self, text: &str) -> Result<TypedPayee, PayeeError> {
         let digits = without_grouping(text);
         let is_short = SHORT_NUMBER_DIGITS.contains(&digits.len())
@@ -114,17 +112,14 @@ impl PayeeForms {
             }
             number => number?,
         };
-        let payee = Payee::from_number(&number);
+        let payee = Payee(number.e164.clone());
         if digits.starts_with('+') || payee.0.strip_prefix('+') == Some(&digits) {
             return Ok(TypedPayee {
                 payee,
                 national_number: None,
             });
         }
-        if !matches!(
-            number.number_type(&DATABASE),
-            Type::Mobile | Type::FixedLineOrMobile
-        ) {
+        if !number.is_plainly_a_phone(&digits) {
             let accounts = self.as_each_kind(&digits);
             return Err(PayeeError::Ambiguous {
                 typed: quoted(text),
@@ -170,16 +165,16 @@ impl Payee {
     }
 
     pub fn phone(text: &str, home: Option<Country>) -> Result<Self, PayeeError> {
-        Ok(Self::from_number(&parse_phone(text, home)?))
+        Ok(Self(parse_phone(text, home)?.e164))
     }
 
     /// A phone that must belong to `country`.
     pub fn phone_in(text: &str, country: Country) -> Result<Self, PayeeError> {
         let number = parse_phone(text, Some(country))?;
-        if number.country().id() != Some(country) {
+        if !number.is_in(country) {
             return Err(PayeeError::WrongCountry(quoted(text), country));
         }
-        Ok(Self::from_number(&number))
+        Ok(Self(number.e164))
     }
 
     /// Accounts ignore letter case and blanks, except chain addresses, where case can be the
@@ -238,33 +233,10 @@ impl Payee {
     pub fn as_str(&self) -> &str {
         &self.0
     }
-
-    fn from_number(number: &PhoneNumber) -> Self {
-        Self(number.format().mode(Mode::E164).to_string())
-    }
 }
 
-fn without_grouping(phone: &str) -> String {
-    phone.replace(|c: char| c.is_whitespace() || "-.()".contains(c), "")
-}
-
-fn parse_phone(text: &str, home: Option<Country>) -> Result<PhoneNumber, PayeeError> {
-    // The library would also read letters as keypad digits and drop extensions.
-    let compact = without_grouping(text);
-    let digits = compact.strip_prefix('+').unwrap_or(&compact);
-    let invalid = || PayeeError::NotAPhone(quoted(text));
-    if digits.len() > 20 || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
-        return Err(invalid());
-    }
-    let number = if compact.starts_with('+') {
-        // Given a default country, the library strips its trunk prefix from foreign numbers too.
-        phonenumber::parse(None, &compact).ok()
-    } else {
-        phonenumber::parse(home, &compact)
-            .ok()
-            .filter(|number| number.country().id() == home)
-    };
-    number.filter(phonenumber::is_valid).ok_or_else(invalid)
+fn parse_phone(text: &str, home: Option<Country>) -> Result<Phone, PayeeError> {
+    Phone::parse(text, home).ok_or_else(|| PayeeError::NotAPhone(quoted(text)))
 }
 
 impl fmt::Display for Payee {
@@ -307,11 +279,48 @@ mod tests {
     }
 
     #[test]
+    fn a_range_that_is_newer_than_the_table_is_a_phone_in_every_spelling() {
+        for range in ["146", "135", "180"] {
+            for start in ["0", "", "254", "+254", "+254 (0)", "2540"] {
+                let text = format!("{start}{range} 123456");
+                assert_eq!(
+                    parse(&text).unwrap(),
+                    format!("+254{range}123456"),
+                    "{text}"
+                );
+                assert!(Payee::phone_in(&text, Country::KE).is_ok(), "{text}");
+                for wrong_length in [&text[..text.len() - 1], &format!("{text}7")] {
+                    assert!(parse(wrong_length).is_err(), "{wrong_length}");
+                }
+            }
+        }
+        for (text, home, canonical) in [
+            ("0921 234 5678", Country::NG, "+2349212345678"),
+            ("0912 345678", Country::UG, "+256912345678"),
+            ("091 234 5678", Country::GH, "+233912345678"),
+            ("09 12 34 56 78", Country::CI, "+2250912345678"),
+            ("(299) 555-0123", Country::US, "+12995550123"),
+        ] {
+            assert_eq!(Payee::phone_in(text, home).unwrap().0, canonical);
+            assert!(Payee::is_canonical(canonical));
+            let elsewhere = Payee::phone_in(canonical, Country::KE);
+            assert!(
+                matches!(elsewhere, Err(PayeeError::WrongCountry(..))),
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
     fn what_is_not_plainly_a_phone_is_refused() {
         for text in [
             "",
             "+",
             "0712",
+            "071234567",
+            "254712345",
+            "0012345678",
+            "+0254146123456",
             "++254712345678",
             "0712345678x1",
             "07123ALICE",

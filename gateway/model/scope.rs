@@ -12,6 +12,10 @@ pub const AGENT: [&str; 3] = [STATUS, QUOTE, EXECUTE];
 /// What only people should hold.
 pub const PEOPLE: [&str; 3] = [DECIDE, ADMIN, COMPLIANCE];
 
+pub fn known() -> impl Iterator<Item = &'static str> {
+    AGENT.into_iter().chain(PEOPLE)
+}
+
 /// RFC 6749's `scope-token`. Such text is also safe inside a quoted header parameter.
 pub fn is_well_formed(scope: &str) -> bool {
     !scope.is_empty()

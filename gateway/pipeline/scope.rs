@@ -39,7 +39,9 @@ pub fn missing_scope(caller: &Caller, needed: &str) -> Option<Refusal> {
     (!caller.has(needed)).then(|| Refusal {
         missing_scope: Some(needed.to_owned()),
         ..Code::InsufficientScope
-            .because(format!("This needs a token with the scope {needed}."))
+            .because(
+                caller.with_why_no_scope(format!("This needs a token with the scope {needed}.")),
+            )
             .into()
     })
 }

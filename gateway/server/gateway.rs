@@ -139,7 +139,7 @@ impl Gateway {
         });
         let identity = Arc::new(IdentityContext {
             ledger: ledger.clone(),
-            verifier: Verifier::new(public_url.to_string(), embedded, &config.issuers(&proxy)),
+            verifier: Verifier::new(&public_url, embedded, &config.issuers(&proxy)),
             public_url,
             agent_cache: AgentCache::default(),
             providers,

@@ -23,7 +23,7 @@ use crate::upstream::connection::MAX_TIMEOUT;
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 pub fn stack(app: Arc<App>, config: &Config) -> Router {
-    let challenger = Challenger::new(&config.public_url());
+    let challenger = Challenger::new(&config.public_url(), app.identity.verifier.scope_prefix());
     let shedder = LoadShedder::new(app.clone(), config.file.agent_limits);
     let sessions = Arc::new(SessionCache::default());
     let route_class = |route_class: RouteClass| {
@@ -34,7 +34,7 @@ pub fn stack(app: Arc<App>, config: &Config) -> Router {
         sessions: sessions.clone(),
         challenger: challenger.clone(),
     };
-    let authenticated = Router::new()
+    let mut authenticated = Router::new()
         .merge(mcp::routes(
             app.clone(),
             challenger.clone(),
@@ -47,6 +47,10 @@ pub fn stack(app: Arc<App>, config: &Config) -> Router {
             Arc::new(authenticator),
             bearer::authenticate,
         ));
+    if !config.file.allowed_origins.is_empty() {
+        // Outside authentication, since a preflight carries no token.
+        authenticated = authenticated.route_layer(origin::cors());
+    }
     let outer = ServiceBuilder::new()
         .layer(SetRequestIdLayer::new(REQUEST_ID, MakeRequestUuid))
         .layer(PropagateRequestIdLayer::new(REQUEST_ID))

@@ -112,6 +112,7 @@ impl Explain {
             on_behalf_of: None,
             scopes: scope::AGENT.map(str::to_owned).into(),
             claims,
+            why_no_scope: None,
         };
         let for_policy = ToolInput {
             rail: checked.rail,

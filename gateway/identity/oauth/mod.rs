@@ -8,6 +8,7 @@ mod metadata_document;
 use serde_json::{Value, json};
 
 use super::IdentityContext;
+use crate::base::outbound::loopback_spellings;
 use crate::ledger::StoreError;
 use crate::model::scope;
 
@@ -59,8 +60,9 @@ impl From<StoreError> for OAuthError {
 
 /// Checks a resource indicator (RFC 8707). It is optional, since the gateway is the only audience.
 pub fn check_resource(context: &IdentityContext, resource: Option<&str>) -> Result<(), OAuthError> {
-    match resource.map(|url| url.trim_end_matches('/').parse()) {
-        Some(named) if named.as_ref() != Ok(&context.public_url) => Err(OAuthError::new(
+    let is_own = |url| loopback_spellings(&context.public_url).contains(&url);
+    match resource.map(|url| url.trim_end_matches('/').parse().is_ok_and(is_own)) {
+        Some(false) => Err(OAuthError::new(
             "invalid_target",
             format!("The only resource here is {}.", context.public_url),
         )),

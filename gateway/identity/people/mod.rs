@@ -2,6 +2,7 @@
 
 mod factors;
 pub mod links;
+pub mod names;
 pub mod oidc;
 pub mod password;
 mod proof;

@@ -18,9 +18,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use url::Url;
 
-use super::{Person, sign_in};
+use super::{Person, names, sign_in};
 use crate::base::issuer_metadata::auth_type;
 use crate::base::outbound;
+use crate::base::text::quoted;
 use crate::identity::IdentityContext;
 use crate::identity::tokens::{claim_at, discover};
 
@@ -142,6 +143,29 @@ impl Provider {
             .collect()
     }
 
+    fn explain_no_scope(&self, claims: &Map<String, Value>) -> String {
+        let claim = &self.groups_claim;
+        match claim_at(claims, claim) {
+            Some(groups) => format!(
+                "`{claim}` in your ID token is {}",
+                quoted(&groups.to_string().replace('"', ""))
+            ),
+            // OpenID Connect's distributed claims.
+            None if claims
+                .get("_claim_names")
+                .is_some_and(|names| names.get(claim).is_some()) =>
+            {
+                format!(
+                    "your ID token has only a link in place of `{claim}`, as when you are in too many; \
+                 have the provider send only the groups or roles that are assigned to this application"
+                )
+            }
+            None => format!(
+                "your ID token has no claim `{claim}`; check `groups_claim` and `scopes` in the configuration"
+            ),
+        }
+    }
+
     pub(super) fn scopes_for(&self, groups: &BTreeSet<String>) -> BTreeSet<String> {
         groups
             .iter()
@@ -192,6 +216,7 @@ pub async fn complete_sign_in(
     );
     let groups = provider.groups_in(&caller.claims);
     let scopes = provider.scopes_for(&groups);
+    let why_no_scope = provider.explain_no_scope(&caller.claims);
     let authenticated_at = caller.sign_in().map(|proof| proof.at);
     let id = caller.id.clone();
     let through = provider.issuer.clone();
@@ -209,6 +234,7 @@ pub async fn complete_sign_in(
             }
             return Ok(None);
         }
+        names::record(tx, &caller)?;
         let known = known.unwrap_or_else(|| Person::new(id, BTreeSet::new()));
         let person = Person {
             scopes,
@@ -230,5 +256,5 @@ pub async fn complete_sign_in(
     });
     started
         .await?
-        .context("none of your groups has a scope here")
+        .with_context(|| format!("none of your groups has a scope here: {why_no_scope}"))
 }

@@ -137,6 +137,7 @@ impl Roster<'_> {
                 }
             }
             person.id.forget_aliases(self.tx)?;
+            super::names::forget(self.tx, &person.id)?;
         }
         Ok(removed)
     }

@@ -131,6 +131,7 @@ impl SignedIn {
             on_behalf_of: None,
             scopes,
             claims,
+            why_no_scope: None,
         })
     }
 

@@ -3,15 +3,17 @@
 mod agents;
 mod embedded;
 mod outside;
+mod scopes;
 mod verifier;
 
 use serde_json::{Map, Value};
 
 pub use agents::{Revocation, SeenAgent};
 pub use embedded::{EmbeddedIssuer, Issuance};
-pub use outside::IssuerSettings;
 pub(crate) use outside::discover;
-pub use verifier::{TokenError, Verifier};
+pub use outside::{IssuerSettings, JwksDocument};
+pub use scopes::ScopeRules;
+pub use verifier::{CLIENT_CLAIMS, TokenError, Verifier};
 
 /// Looks up a claim by its exact name, or else as a dotted path such as `realm_access.roles`.
 pub fn claim_at<'a>(claims: &'a Map<String, Value>, path: &str) -> Option<&'a Value> {

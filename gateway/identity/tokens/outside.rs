@@ -1,5 +1,6 @@
 //! An outside issuer and its signing keys: discovery, rotation and withdrawal.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,10 +12,12 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use url::Url;
 
+use super::ScopeRules;
 use crate::base::clock::after;
 use crate::base::issuer_metadata::{IssuerMetadata, Prefer, get};
 use crate::base::outbound;
 use crate::base::proxy::Proxy;
+use crate::base::source::Source;
 
 /// The JWKS cache lifetime, which bounds how long a withdrawn key still verifies.
 const KEYS_FRESH_FOR: Duration = Duration::from_secs(300);
@@ -29,13 +32,18 @@ pub struct IssuerSettings {
     pub issuer: String,
     /// Found by discovery when absent.
     pub jwks_url: Option<Url>,
-    /// Defaults to the gateway's public URL.
-    pub audience: Option<String>,
+    /// Read instead, for an issuer whose keys the gateway cannot fetch.
+    pub jwks_file: Option<PathBuf>,
+    /// Any of these will do. With none, it is the gateway's public URL.
+    pub audiences: Vec<String>,
+    /// Checked instead of `aud`, for access tokens that name only their client.
+    pub audience_claim: Option<String>,
     pub algorithms: Vec<Algorithm>,
-    /// Read instead of `scope` and `scp`.
-    pub scope_claim: Option<String>,
+    pub scopes: ScopeRules,
     /// Read before `on_behalf_of`.
     pub on_behalf_of_claim: Option<String>,
+    /// The subjects and clients, or `*`, whose tokens may lack that claim.
+    pub without_owner: Vec<String>,
     /// The clients whose access tokens may carry people's scopes.
     pub people_clients: Vec<String>,
     pub proxy: Proxy,
@@ -115,9 +123,8 @@ impl OutsideIssuer {
     }
 
     async fn fetch(&self, now: Timestamp) -> anyhow::Result<KeySet> {
-        #[derive(Deserialize)]
-        struct Document {
-            keys: Vec<serde_json::Value>,
+        if let Some(path) = &self.config.jwks_file {
+            return Ok(JwksDocument::read(path)?.into_key_set(now));
         }
         let url = match &self.config.jwks_url {
             Some(url) => url.clone(),
@@ -131,24 +138,43 @@ impl OutsideIssuer {
                     .context("its jwks_uri is not https")?
             }
         };
-        // Skip unsupported keys instead of rejecting the whole set.
-        let keys = (get::<Document>(&url, &self.config.proxy)
+        Ok(get::<JwksDocument>(&url, &self.config.proxy)
             .await?
-            .keys
-            .into_iter())
-        .filter_map(|key| serde_json::from_value::<Jwk>(key).ok())
-        .filter(|key| {
-            matches!(
-                key.common.public_key_use,
-                None | Some(PublicKeyUse::Signature)
-            )
-        })
-        .filter_map(|key| Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok()?)))
-        .collect();
-        Ok(KeySet {
-            keys,
-            fetched_at: now,
-        })
+            .into_key_set(now))
+    }
+}
+
+#[derive(Deserialize)]
+pub struct JwksDocument {
+    keys: Vec<serde_json::Value>,
+}
+
+impl JwksDocument {
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let source = Source::read(path)?;
+        serde_json::from_str(&source.text)
+            .with_context(|| format!("{} is not a JSON Web Key Set", path.display()))
+    }
+
+    /// Unsupported keys are skipped, and do not spoil the set.
+    pub fn signing_keys(self) -> Vec<(Option<String>, DecodingKey)> {
+        (self.keys.into_iter())
+            .filter_map(|key| serde_json::from_value::<Jwk>(key).ok())
+            .filter(|key| {
+                matches!(
+                    key.common.public_key_use,
+                    None | Some(PublicKeyUse::Signature)
+                )
+            })
+            .filter_map(|key| Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok()?)))
+            .collect()
+    }
+
+    fn into_key_set(self, fetched_at: Timestamp) -> KeySet {
+        KeySet {
+            keys: self.signing_keys(),
+            fetched_at,
+        }
     }
 }
 

@@ -1,6 +1,5 @@
 //! Verifies a bearer JWT and turns it into a [`Caller`].
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -8,12 +7,14 @@ use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use quick_cache::sync::Cache;
 use serde_json::{Map, Value};
+use url::Url;
 
-use super::claim_at;
 use super::embedded::{self, EmbeddedIssuer, ON_BEHALF_OF_CLAIM};
 use super::outside::{IssuerSettings, KeySet, OutsideIssuer};
+use super::{ScopeRules, claim_at};
 use crate::base::clock::after;
 use crate::base::digest::digest;
+use crate::base::outbound::loopback_spellings;
 use crate::model::caller::{Caller, Identity};
 use crate::model::proof::CLOCK_SKEW;
 use crate::model::scope;
@@ -21,7 +22,7 @@ use crate::model::scope;
 const MAX_TOKEN_BYTES: usize = 16 * 1024;
 const MAX_CACHED_TOKENS: usize = 1024;
 /// The claims in which issuers put the client id.
-const CLIENT_CLAIMS: [&str; 4] = ["client_id", "azp", "cid", "appid"];
+pub const CLIENT_CLAIMS: [&str; 4] = ["client_id", "azp", "cid", "appid"];
 
 type Claims = Map<String, Value>;
 
@@ -38,10 +39,16 @@ pub enum TokenError {
     Signature,
     #[error("the token is for another audience")]
     Audience,
+    #[error("the token has no aud; have its issuer add one, or set the issuer's audience_claim")]
+    NoAudience,
     #[error(
         "the claim that says for whom the agent acts must be one subject; check the issuer's on_behalf_of_claim"
     )]
     OnBehalfOf,
+    #[error(
+        "the token lacks the claim that says for whom the agent acts; check the issuer's on_behalf_of_claim, or list the agent in without_owner"
+    )]
+    NoOwner,
     #[error("the token has expired")]
     Expired,
     #[error("the token is not valid yet")]
@@ -65,7 +72,8 @@ struct Verified {
 }
 
 pub struct Verifier {
-    audience: String,
+    /// The public URL, and then its other spellings.
+    audiences: Vec<String>,
     embedded: Option<EmbeddedIssuer>,
     outside: Vec<OutsideIssuer>,
     /// Keyed by token digest. Agents reuse tokens, and checking a signature is the most expensive
@@ -75,13 +83,16 @@ pub struct Verifier {
 
 impl Verifier {
     pub fn new(
-        audience: String,
+        public_url: &Url,
         embedded: Option<EmbeddedIssuer>,
         outside: &[IssuerSettings],
     ) -> Self {
         let outside = outside.iter().cloned().map(OutsideIssuer::new).collect();
         Self {
-            audience,
+            audiences: loopback_spellings(public_url)
+                .into_iter()
+                .map(String::from)
+                .collect(),
             embedded,
             outside,
             verified: Cache::new(MAX_CACHED_TOKENS),
@@ -95,6 +106,13 @@ impl Verifier {
             .chain(self.embedded.iter().map(|embedded| &embedded.issuer))
             .map(String::as_str)
             .collect()
+    }
+
+    /// What clients must write before each scope that they ask for. They use the first issuer.
+    pub fn scope_prefix(&self) -> &str {
+        self.outside
+            .first()
+            .map_or("", |issuer| &issuer.config.scopes.prefix)
     }
 
     pub fn embedded(&self) -> Option<&EmbeddedIssuer> {
@@ -173,7 +191,7 @@ impl Verifier {
     async fn verify_uncached(
         &self,
         token: &str,
-        audience: Option<&str>,
+        id_token_audience: Option<&str>,
         now: Timestamp,
     ) -> Result<Verified, TokenError> {
         let unverified = jsonwebtoken::dangerous::insecure_decode::<Claims>(token)
@@ -199,15 +217,29 @@ impl Verifier {
                 .keys_for(kid, now)
                 .await
                 .ok_or(TokenError::KeysUnavailable)?;
-            let audience = audience
-                .or(config.audience.as_deref())
-                .unwrap_or(&self.audience);
-            let claims = decode(token, keys.matching(kid), algorithm, audience)?;
-            let id = Identity::new(format!("{issuer}#{}", subject(&claims)?));
-            let scopes = scopes(&claims, config.scope_claim.as_deref());
-            let owner = owner(&claims, config.on_behalf_of_claim.as_deref())?
-                .map(|name| id.at_same_issuer(&name));
-            return verified(id, owner, scopes, claims, Some((index, keys)), now);
+            let audience = match id_token_audience {
+                Some(client) => Audience {
+                    claim: None,
+                    any_of: vec![client],
+                },
+                None => {
+                    let any_of = if config.audiences.is_empty() {
+                        &self.audiences
+                    } else {
+                        &config.audiences
+                    };
+                    Audience {
+                        claim: config.audience_claim.as_deref(),
+                        any_of: any_of.iter().map(String::as_str).collect(),
+                    }
+                }
+            };
+            let claims = decode(token, keys.matching(kid), algorithm, &audience)?;
+            let caller = outside_caller(config, claims)?;
+            if id_token_audience.is_none() && lacks_required_owner(config, &caller) {
+                return Err(TokenError::NoOwner);
+            }
+            return verified(caller, Some((index, keys)), now);
         }
 
         let embedded = self
@@ -218,42 +250,95 @@ impl Verifier {
         if algorithm != embedded::ALGORITHM {
             return Err(TokenError::Algorithm);
         }
-        let claims = decode(token, [&embedded.decoding_key], algorithm, &self.audience)?;
+        let audience = Audience {
+            claim: None,
+            any_of: vec![&self.audiences[0]],
+        };
+        let claims = decode(token, [&embedded.decoding_key], algorithm, &audience)?;
         let subject = Some(subject(&claims)?)
             .filter(|name| embedded::is_subject(name))
             .ok_or(TokenError::Malformed)?;
-        let owner = claims
-            .get(ON_BEHALF_OF_CLAIM)
-            .and_then(Value::as_str)
-            .map(Identity::new);
-        verified(
-            Identity::new(subject),
-            owner,
-            scopes(&claims, None),
+        let caller = Caller {
+            id: Identity::new(subject),
+            client: client(&claims),
+            on_behalf_of: claims
+                .get(ON_BEHALF_OF_CLAIM)
+                .and_then(Value::as_str)
+                .map(Identity::new),
+            scopes: ScopeRules::default().scopes(subject, &claims),
+            why_no_scope: None,
             claims,
-            None,
-            now,
-        )
+        };
+        verified(caller, None, now)
     }
+}
+
+/// Whom a token must be for.
+struct Audience<'a> {
+    /// `None` for `aud`.
+    claim: Option<&'a str>,
+    any_of: Vec<&'a str>,
+}
+
+fn outside_caller(config: &IssuerSettings, claims: Claims) -> Result<Caller, TokenError> {
+    let subject = subject(&claims)?;
+    let id = Identity::new(format!("{}#{subject}", config.issuer));
+    let owner = owner(&claims, config.on_behalf_of_claim.as_deref())?;
+    let scopes = config.scopes.scopes(subject, &claims);
+    let has_none = !scope::known().any(|name| scopes.contains(name));
+    Ok(Caller {
+        client: client(&claims),
+        on_behalf_of: owner.map(|name| id.at_same_issuer(&name)),
+        why_no_scope: has_none.then(|| config.scopes.explain_none(subject, &claims).into()),
+        id,
+        scopes,
+        claims,
+    })
+}
+
+/// If a missing claim merely meant no owner, a misspelt `on_behalf_of_claim` would let every owner
+/// approve their own agent's calls. Only tokens that can ask for approval need it.
+fn lacks_required_owner(config: &IssuerSettings, caller: &Caller) -> bool {
+    let names_caller = |name: &String| {
+        name == "*" || name == caller.id.subject() || Some(name) == caller.client.as_ref()
+    };
+    config.on_behalf_of_claim.is_some()
+        && caller.on_behalf_of.is_none()
+        && caller.has(scope::EXECUTE)
+        && !config.without_owner.iter().any(names_caller)
 }
 
 fn decode<'a>(
     token: &str,
     keys: impl IntoIterator<Item = &'a DecodingKey>,
     algorithm: Algorithm,
-    audience: &str,
+    audience: &Audience<'_>,
 ) -> Result<Claims, TokenError> {
     let mut validation = Validation::new(algorithm);
-    validation.set_audience(&[audience]);
-    validation.set_required_spec_claims(&["aud", "exp", "sub"]);
+    if audience.claim.is_some() {
+        validation.validate_aud = false;
+        validation.set_required_spec_claims(&["exp", "sub"]);
+    } else {
+        validation.set_audience(&audience.any_of);
+        validation.set_required_spec_claims(&["aud", "exp", "sub"]);
+    }
+    let is_for_audience = |claims: &Claims| {
+        let named = |claim| claims.get(claim).and_then(Value::as_str);
+        audience
+            .claim
+            .is_none_or(|claim| named(claim).is_some_and(|name| audience.any_of.contains(&name)))
+    };
     // Times are checked against Lango's own clock instead.
     validation.validate_exp = false;
     for key in keys {
         match jsonwebtoken::decode::<Claims>(token, key, &validation)
             .map_err(|error| error.into_kind())
         {
-            Ok(token) => return Ok(token.claims),
-            Err(ErrorKind::InvalidAudience) => return Err(TokenError::Audience),
+            Ok(token) if is_for_audience(&token.claims) => return Ok(token.claims),
+            Ok(_) | Err(ErrorKind::InvalidAudience) => return Err(TokenError::Audience),
+            Err(ErrorKind::MissingRequiredClaim(claim)) if claim == "aud" => {
+                return Err(TokenError::NoAudience);
+            }
             Err(ErrorKind::MissingRequiredClaim(_)) => return Err(TokenError::Malformed),
             Err(_) => {}
         }
@@ -262,15 +347,12 @@ fn decode<'a>(
 }
 
 fn verified(
-    id: Identity,
-    on_behalf_of: Option<Identity>,
-    scopes: BTreeSet<String>,
-    claims: Claims,
+    caller: Caller,
     signed_by: Option<(usize, Arc<KeySet>)>,
     now: Timestamp,
 ) -> Result<Verified, TokenError> {
     let second = |name| {
-        claims.get(name).map(|time| {
+        caller.claims.get(name).map(|time| {
             time.as_f64()
                 .map(|time| time as i64)
                 .ok_or(TokenError::Malformed)
@@ -283,21 +365,18 @@ fn verified(
     {
         return Err(TokenError::NotYetValid);
     }
-    let client = CLIENT_CLAIMS
-        .iter()
-        .find_map(|name| claims.get(*name)?.as_str())
-        .map(str::to_owned);
     Ok(Verified {
-        caller: Arc::new(Caller {
-            id,
-            client,
-            on_behalf_of,
-            scopes,
-            claims,
-        }),
+        caller: Arc::new(caller),
         expires_at_second,
         signed_by,
     })
+}
+
+fn client(claims: &Claims) -> Option<String> {
+    CLIENT_CLAIMS
+        .iter()
+        .find_map(|name| claims.get(*name)?.as_str())
+        .map(str::to_owned)
 }
 
 fn subject(claims: &Claims) -> Result<&str, TokenError> {
@@ -315,21 +394,8 @@ fn owner(claims: &Claims, configured: Option<&str>) -> Result<Option<String>, To
         .filter_map(|name| claim_at(claims, name));
     match values.find(|value| !value.is_null()) {
         None => Ok(None),
-        Some(Value::String(subject)) => Ok(Some(subject.clone())),
+        Some(Value::String(subject)) if !subject.trim().is_empty() => Ok(Some(subject.clone())),
         Some(Value::Number(subject)) => Ok(Some(subject.to_string())),
         Some(_) => Err(TokenError::OnBehalfOf),
     }
-}
-
-fn scopes(claims: &Claims, configured: Option<&str>) -> BTreeSet<String> {
-    let names = configured.map_or(vec!["scope", "scp"], |name| vec![name]);
-    (names.into_iter().filter_map(|name| claim_at(claims, name)))
-        .flat_map(|value| match value {
-            Value::String(text) => text.split(' ').collect(),
-            Value::Array(items) => items.iter().filter_map(Value::as_str).collect(),
-            _ => Vec::new(),
-        })
-        .filter(|scope| scope::is_well_formed(scope))
-        .map(str::to_owned)
-        .collect()
 }

@@ -148,6 +148,7 @@ pub fn intent(call: usize, request: &Request) -> Arc<Intent> {
         on_behalf_of: None,
         scopes: [].into(),
         claims: Default::default(),
+        why_no_scope: None,
     };
     let payee = Payee::account(request.payee).unwrap();
     let amount = kes(request.amount);

@@ -13,6 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
+use crate::identity::people::names::Names;
 use crate::model::audit::{Event, Kind};
 use crate::model::caller::Caller;
 use crate::model::reason::{Code, Reason};
@@ -45,9 +46,24 @@ pub(super) trait OperationTable {
 pub struct AdminContext {
     pub app: Arc<App>,
     pub person: Arc<Caller>,
+    pub names: Arc<Names>,
 }
 
 impl AdminContext {
+    pub async fn new(app: Arc<App>, person: Arc<Caller>) -> Self {
+        let mut names = Names::default();
+        if app.identity.verifier.has_outside_issuers() && person.has_any(&scope::PEOPLE) {
+            // Without them people are shown by subject, and the operation reports the store's fault.
+            let loaded = app.ledger.transact(|_, tx, now| Names::load(tx, now));
+            names = loaded.await.unwrap_or_default();
+        }
+        Self {
+            app,
+            person,
+            names: Arc::new(names),
+        }
+    }
+
     pub fn app(&self) -> &Arc<App> {
         &self.app
     }
@@ -86,7 +102,8 @@ impl AdminContext {
                 } else {
                     ""
                 };
-                return Err(Code::InsufficientScope.because(format!("{needs}{whose}.")));
+                let message = self.person.with_why_no_scope(format!("{needs}{whose}."));
+                return Err(Code::InsufficientScope.because(message));
             }
             let input = input.await?;
             (operation.run)(self.clone(), target.to_owned(), input).await
@@ -149,7 +166,7 @@ impl OperationTable for Routes {
                 .next()
                 .map(|(_, value)| value)
                 .unwrap_or_default();
-            let admin = AdminContext { app, person };
+            let admin = AdminContext::new(app, person).await;
             match admin.perform_with(&operation, target, input(request)).await {
                 Ok(output) => Json(output).into_response(),
                 Err(reason) => refusal(&reason, &admin.person, operation.any_of[0], &challenger),

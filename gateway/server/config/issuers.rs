@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jsonwebtoken::{Algorithm, AlgorithmFamily};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use url::Url;
 
 use super::Config;
@@ -13,7 +13,7 @@ use crate::base::proxy::Proxy;
 use crate::base::source::{SourceError, did_you_mean};
 use crate::identity::people::oidc::Provider;
 use crate::identity::people::sign_in;
-use crate::identity::tokens::IssuerSettings;
+use crate::identity::tokens::{CLIENT_CLAIMS, IssuerSettings, JwksDocument, ScopeRules};
 use crate::model::proof::ProofMethod;
 use crate::model::scope;
 
@@ -22,11 +22,21 @@ use crate::model::scope;
 pub(super) struct IssuerConfig {
     issuer: String,
     jwks_url: Option<Url>,
-    audience: Option<String>,
+    jwks_file: Option<String>,
+    #[serde(default, deserialize_with = "one_or_more")]
+    audience: Vec<String>,
+    audience_claim: Option<String>,
     #[serde(default = "default_algorithms")]
     algorithms: Vec<Algorithm>,
-    scope_claim: Option<String>,
+    #[serde(default, deserialize_with = "one_or_more")]
+    scope_claim: Vec<String>,
+    #[serde(default)]
+    scope_prefix: String,
+    #[serde(default)]
+    subjects: BTreeMap<String, BTreeSet<String>>,
     on_behalf_of_claim: Option<String>,
+    #[serde(default)]
+    without_owner: Vec<String>,
     #[serde(default)]
     people_clients: Vec<String>,
     sign_in: Option<SignInConfig>,
@@ -41,6 +51,22 @@ struct SignInConfig {
     scopes: Vec<String>,
     groups_claim: Option<String>,
     groups: BTreeMap<String, BTreeSet<String>>,
+}
+
+fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected text, or a list of texts")]
+    enum Written {
+        One(String),
+        More(Vec<String>),
+    }
+    match Written::deserialize(deserializer)? {
+        Written::One(text) => Ok(vec![text]),
+        Written::More(texts) if texts.is_empty() => {
+            Err(serde::de::Error::custom("the list is empty"))
+        }
+        Written::More(texts) => Ok(texts),
+    }
 }
 
 fn default_algorithms() -> Vec<Algorithm> {
@@ -79,20 +105,21 @@ impl IssuerConfig {
             );
         }
         let named = [
-            ("audience", &self.audience),
+            ("audience", self.audience.as_slice()),
             ("scope_claim", &self.scope_claim),
-            ("on_behalf_of_claim", &self.on_behalf_of_claim),
+            ("on_behalf_of_claim", self.on_behalf_of_claim.as_slice()),
         ];
-        for (key, value) in named {
-            if value
-                .as_ref()
-                .is_some_and(|value| value.is_empty() || value.trim() != value)
+        for (key, values) in named {
+            if values
+                .iter()
+                .any(|value| value.is_empty() || value.trim() != value)
             {
                 return Err(format!(
                     "`{key}` is empty or has a blank at one end, so no token would match it"
                 ));
             }
         }
+        self.validate_token_shape()?;
         if self
             .sign_in
             .as_ref()
@@ -114,6 +141,48 @@ impl IssuerConfig {
             )),
             None => Ok(()),
         }
+    }
+
+    fn validate_token_shape(&self) -> Result<(), String> {
+        if self.jwks_url.is_some() && self.jwks_file.is_some() {
+            return Err("give either `jwks_url` or `jwks_file`".to_owned());
+        }
+        if let Some(claim) = &self.audience_claim
+            && (self.audience.is_empty() || !CLIENT_CLAIMS.contains(&claim.as_str()))
+        {
+            return Err(format!(
+                "`audience_claim` is one of {}, and `audience` then lists the clients",
+                CLIENT_CLAIMS.join(", ")
+            ));
+        }
+        if !self.scope_prefix.is_empty() && !scope::is_well_formed(&self.scope_prefix) {
+            return Err(
+                "`scope_prefix` holds a blank or a quotation mark, which no scope can".to_owned(),
+            );
+        }
+        if self.on_behalf_of_claim.is_none() && !self.without_owner.is_empty() {
+            return Err("`without_owner` has no effect without `on_behalf_of_claim`".to_owned());
+        }
+        for (subject, scopes) in &self.subjects {
+            if subject.contains(['*', '?']) {
+                return Err(format!(
+                    "`subjects` takes no pattern such as {subject:?}; name each in full"
+                ));
+            }
+            // A manifest may name a scope of its own for a read.
+            let is_for_agents = |name: &str| {
+                let is_like_langos =
+                    scope::known().any(|known| known.split(':').next() == name.split(':').next());
+                scope::AGENT.contains(&name) || (scope::is_well_formed(name) && !is_like_langos)
+            };
+            if let Some(name) = scopes.iter().find(|name| !is_for_agents(name)) {
+                return Err(format!(
+                    "`subjects` gives agents' scopes, and {name:?} is none{}",
+                    did_you_mean(name, scope::AGENT)
+                ));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -185,9 +254,16 @@ impl Config {
             issuer: config.issuer.clone(),
             proxy: proxy.clone(),
             jwks_url: config.jwks_url.clone(),
-            audience: config.audience.clone(),
+            jwks_file: config.jwks_file.as_deref().map(|file| self.path(file)),
+            audiences: config.audience.clone(),
+            audience_claim: config.audience_claim.clone(),
             algorithms: config.algorithms.clone(),
-            scope_claim: config.scope_claim.clone(),
+            scopes: ScopeRules {
+                claims: config.scope_claim.clone(),
+                prefix: config.scope_prefix.clone(),
+                subjects: config.subjects.clone(),
+            },
+            without_owner: config.without_owner.clone(),
             on_behalf_of_claim: config.on_behalf_of_claim.clone(),
             people_clients: (config.people_clients.iter().cloned())
                 .chain(
@@ -203,6 +279,20 @@ impl Config {
             .iter()
             .map(|issuer| settings(issuer.get_ref()))
             .collect()
+    }
+
+    pub(super) fn check_key_files(&self) -> Result<(), SourceError> {
+        for entry in &self.file.issuers {
+            let Some(file) = &entry.get_ref().jwks_file else {
+                continue;
+            };
+            let document = JwksDocument::read(&self.path(file))
+                .map_err(|error| self.error_at(entry, error))?;
+            if document.signing_keys().is_empty() {
+                return Err(self.error_at(entry, format!("{file} holds no signing key")));
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn providers(

@@ -216,6 +216,18 @@ impl Config {
             }
             None => {}
         }
+        let is_one_site = |url: &Url| url.host_str().is_some_and(|host| !host.contains('*'));
+        if let Some(url) = self
+            .file
+            .allowed_origins
+            .iter()
+            .find(|url| !is_one_site(url))
+        {
+            let cause = format!(
+                "no page has the origin {url}; name each site in full, such as https://app.example"
+            );
+            return Err(self.source.error_near("allowed_origins", cause));
+        }
         self.check_issuers()
     }
 
@@ -279,6 +291,7 @@ impl Config {
         &self,
         environment: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Settings, SourceError> {
+        self.check_key_files()?;
         let profile = self.profile()?;
         let payee_forms = self.payee_forms(&profile)?;
         let bundle = self.bundle(&payee_forms)?;

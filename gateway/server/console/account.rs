@@ -43,7 +43,7 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
     let content = html! {
         section {
             @let scopes = wording(person.scopes.iter().map(String::as_str).collect());
-            (facts([("Name", Some(text(&person.id))), ("Scopes", Some(scopes))]))
+            (facts([("Name", Some(request.name(&person.id))), ("Scopes", Some(scopes))]))
             form method="post" action="/console/sign-out" { (request.form_token()) button { "Sign out" } }
         }
         @if request.admin.may(&APPROVE_ACCOUNT) {
@@ -69,7 +69,7 @@ fn account_request(request: &AuthenticatedRequest, change: &AccountRequestView) 
         section {
             h3 { @match change.change { AccountChange::Add => "Add ", AccountChange::Reset => "Reset " } (name) }
             (facts([
-                ("Asked by", Some(text(&change.by))),
+                ("Asked by", Some(request.name(&change.by))),
                 ("Asked", Some(time(request, change.created_at))),
                 ("Scopes", Some(text(Vec::from_iter(change.scopes.iter().map(String::as_str)).join(" ")))),
             ]))

@@ -71,7 +71,7 @@ async fn with_result(request: AuthenticatedRequest, verification: Markup) -> Pag
                 entry
                     .actor
                     .as_ref()
-                    .map_or(call("agent"), |actor| actor.as_str()),
+                    .map_or(call("agent"), |actor| request.admin.names.of(actor)),
             ),
             html! {
                 @if is_kept {

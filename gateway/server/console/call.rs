@@ -67,7 +67,7 @@ pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page
                         })),
                         ("Came back", call.returned.map(text)),
                         ("Reference", call.reference.as_ref().map(text)),
-                        ("Approvals", call.hold.as_ref().map(votes)),
+                        ("Approvals", call.hold.as_ref().map(|hold| votes(request, hold))),
                         ("Time left", hold.map(|hold| text(time_left(&request, hold.expires_at)))),
                         ("Next check", call.next_check_at.map(|at| time(&request, at))),
                         ("Note", call.settlement.as_ref().and_then(|settlement| settlement.note.as_ref()).map(text)),
@@ -104,10 +104,10 @@ pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page
     .await
 }
 
-fn votes(hold: &Hold) -> Markup {
+fn votes(request: &AuthenticatedRequest, hold: &Hold) -> Markup {
     html! {
         (hold.votes.len()) " of " (hold.approvals_needed)
-        @for vote in &hold.votes { br; (text(&vote.by)) ", by " (vote.proof.method) }
+        @for vote in &hold.votes { br; (request.name(&vote.by)) ", by " (vote.proof.method) }
     }
 }
 

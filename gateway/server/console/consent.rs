@@ -88,7 +88,7 @@ pub async fn show(anonymous: AnonymousRequest) -> Result<Response, Response> {
 fn for_command_line(request: &AuthenticatedRequest) -> Markup {
     html! {
         p {
-            "A program on this computer would act as " strong { (text(&request.admin.person.id)) }
+            "A program on this computer would act as " strong { (request.name(&request.admin.person.id)) }
             " for eight hours, with all that you may do here."
         }
         p.alert.warn {
@@ -110,7 +110,7 @@ fn for_client(request: &AuthenticatedRequest, authorization: &Authorization) -> 
         _ => "Use the tools that take this scope",
     };
     html! {
-        p { strong { (text(&client.name)) } " asks to act as " strong { (text(&request.admin.person.id)) } "." }
+        p { strong { (text(&client.name)) } " asks to act as " strong { (request.name(&request.admin.person.id)) } "." }
         p.hint {
             @match &client.kind {
                 ClientKind::Added(_) => "An administrator added this client.",

@@ -66,13 +66,21 @@ fn lift(request: &AuthenticatedRequest, freeze: &Freeze, lifter: Lifter) -> Mark
 pub async fn show(request: AuthenticatedRequest) -> Page {
     let freezes = request.admin.perform(&FREEZES, "", Nothing {}).await?;
     let mut rows = Vec::new();
-    for FreezeView { freeze, warning } in &freezes {
+    for FreezeView {
+        freeze, warning, ..
+    } in &freezes
+    {
         let frozen = html! {
             (text(&freeze.target))
             @if warning.is_some() { " " (badge("bad", "may stop nothing")) }
         };
         let lift = lift(&request, freeze, lifter(&request, &freeze.target).await?);
-        rows.push([frozen, text(&freeze.by), time(&request, freeze.at), lift]);
+        rows.push([
+            frozen,
+            request.name(&freeze.by),
+            time(&request, freeze.at),
+            lift,
+        ]);
     }
     let is_asked_to_confirm = request
         .refusal
@@ -113,7 +121,7 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
                             }
                         }
                         button.danger { "Freeze this agent" }
-                        p.hint { "You cannot lift a freeze on " (text(&request.admin.person.id)) ", which is you." }
+                        p.hint { "You cannot lift a freeze on " (request.name(&request.admin.person.id)) ", which is you." }
                     }))
                 }
                 section {

@@ -88,7 +88,7 @@ pub async fn page(request: &AuthenticatedRequest, title: &str, content: Markup) 
                 }
             }
             a.me href="/console/account" aria-current=[is_here("/console/account")] {
-                span.hint { "Account" } (text(person.id.subject()))
+                span.hint { "Account" } (text(request.admin.names.get(&person.id).unwrap_or(person.id.subject())))
             }
         }
         main #main {
@@ -111,7 +111,7 @@ fn frozen(freezes: &[FreezeView]) -> Markup {
     let binding: Vec<String> = binding.map(|view| view.freeze.target.to_string()).collect();
     html! {
         @if !binding.is_empty() { p.alert.warn { "Frozen: " (text(binding.join(", "))) "." } }
-        @for FreezeView { freeze, warning } in freezes {
+        @for FreezeView { freeze, warning, .. } in freezes {
             @if let Some(warning) = warning {
                 p.alert.bad {
                     strong { "The freeze on " (text(&freeze.target)) " may stop nothing." } " " (text(warning))

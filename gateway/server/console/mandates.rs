@@ -35,8 +35,8 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
             html! { input type="hidden" name="id" value=(mandate.id); button.danger { "Revoke" } };
         [
             html! {
-                (text(&mandate.agent))
-                div.hint { "by " (text(&mandate.created_by)) }
+                (request.name(&mandate.agent))
+                div.hint { "by " (request.name(&mandate.created_by)) }
                 @if let Some(warning) = &mandate.warning { p.alert.warn { (text(warning)) } }
             },
             html! {

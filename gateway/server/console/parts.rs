@@ -6,7 +6,9 @@ use maud::{Markup, html};
 use super::request::{AnonymousRequest, AuthenticatedRequest};
 use super::{amounts, sign_in};
 use crate::base::text::plain;
+use crate::identity::people::names::Names;
 use crate::identity::people::recent_proof;
+use crate::model::caller::Identity;
 use crate::model::proof::ProofMethod;
 use crate::model::reason::Reason;
 use crate::model::state::State;
@@ -18,6 +20,14 @@ pub const MAX_COUNTED: u32 = 1000;
 /// characters visible, so that the text cannot spoof its surroundings.
 pub fn text(value: impl ToString) -> Markup {
     html! { bdi { (plain(&value.to_string())) } }
+}
+
+/// Someone by name, with their identity as its tooltip.
+pub fn person(names: &Names, id: &Identity) -> Markup {
+    match names.get(id) {
+        Some(name) => html! { span title=(plain(id.as_str())) { (text(name)) } },
+        None => text(id),
+    }
 }
 
 pub fn count(counted: i64) -> String {
@@ -96,7 +106,7 @@ pub fn path_of(call: &CallView) -> String {
 }
 
 pub fn requester(call: &CallView) -> Markup {
-    html! { (text(&call.agent)) @if let Some(person) = &call.on_behalf_of { ", for " (text(person)) } }
+    html! { (person(&call.names, &call.agent)) @if let Some(owner) = &call.on_behalf_of { ", for " (person(&call.names, owner)) } }
 }
 
 pub fn calls(anonymous: &AnonymousRequest, calls: &[CallView], if_empty: &str) -> Markup {
@@ -105,7 +115,7 @@ pub fn calls(anonymous: &AnonymousRequest, calls: &[CallView], if_empty: &str) -
             amounts::link(call),
             state(call.state),
             text(call.payee.as_deref().unwrap_or("–")),
-            text(&call.agent),
+            person(&call.names, &call.agent),
             text(&call.tool),
             time(anonymous, call.created_at),
         ]

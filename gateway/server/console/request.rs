@@ -10,15 +10,16 @@ use maud::{Markup, html};
 use secrecy::SecretString;
 
 use super::layout::{Page, Problem};
-use super::{HOME, dropped, sign_in};
+use super::{HOME, dropped, parts, sign_in};
 use crate::base::digest::digest;
 use crate::identity::oauth::AUTHORIZE_PATH;
 use crate::identity::people::Offered;
 use crate::identity::people::sign_in::{SignedIn, find};
+use crate::model::caller::Identity;
 use crate::model::reason::{Code, Reason};
 use crate::server::App;
 use crate::server::api::{AdminContext, Reply, invalid};
-use crate::server::http::read_body_up_to;
+use crate::server::http::{origin, read_body_up_to};
 
 pub const SIGN_IN_COOKIE: &str = "lango";
 const MAX_FORM_BYTES: usize = 32 * 1024;
@@ -98,6 +99,15 @@ impl AnonymousRequest {
         self.uri.path_and_query().map_or(HOME, |path| path.as_str())
     }
 
+    /// Whether the browser wrote loopback by another name than `public_url` has.
+    pub fn is_at_other_spelling(&self) -> bool {
+        origin::other_spelling(
+            &self.app.identity.public_url,
+            self.headers.get(header::HOST),
+        )
+        .is_some()
+    }
+
     pub fn cookie(&self, name: &str) -> Option<String> {
         let name = self.new_cookie(name, "").name().to_owned();
         let lines = self
@@ -165,10 +175,7 @@ impl AnonymousRequest {
             return Err(dropped::page(&self, true));
         }
         Ok(AuthenticatedRequest {
-            admin: AdminContext {
-                app: self.app.clone(),
-                person: signed_in.caller(),
-            },
+            admin: AdminContext::new(self.app.clone(), signed_in.caller()).await,
             signed_in,
             form_token,
             anonymous: self,
@@ -212,6 +219,11 @@ impl AuthenticatedRequest {
         }
         let scopes = any_of.join(" or ");
         Err(Code::InsufficientScope.because(format!("This page needs the scope {scopes}.")))
+    }
+
+    /// Someone by their name, where their issuer gives one.
+    pub fn name(&self, id: &Identity) -> Markup {
+        parts::person(&self.admin.names, id)
     }
 
     pub fn form_token(&self) -> Markup {

@@ -137,6 +137,11 @@ fn provider_failed(error: anyhow::Error) -> Reason {
 }
 
 pub async fn to_provider(anonymous: AnonymousRequest) -> Page {
+    // The provider returns to `public_url`, so the cookie must be set under that host name.
+    if anonymous.is_at_other_spelling() {
+        let here = anonymous.app().identity.link(anonymous.current_url());
+        return Ok(Redirect::to(&here).into_response());
+    }
     let provider = anonymous
         .app()
         .identity

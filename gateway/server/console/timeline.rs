@@ -3,20 +3,20 @@
 use maud::{Markup, html};
 
 use super::parts::{text, time};
-use super::request::AnonymousRequest;
+use super::request::AuthenticatedRequest;
 use crate::model::reason::Code;
 use crate::model::state::State;
 use crate::server::api::views::TimelineEntry;
 
-pub fn list(anonymous: &AnonymousRequest, timeline: &[TimelineEntry]) -> Markup {
+pub fn list(request: &AuthenticatedRequest, timeline: &[TimelineEntry]) -> Markup {
     html! {
         ol.timeline {
             @for (index, entry) in timeline.iter().enumerate() {
                 li {
                     (describe(entry, &timeline[..index], &timeline[index + 1..]))
-                    @if let Some(actor) = &entry.actor { " by " (text(actor)) }
+                    @if let Some(actor) = &entry.actor { " by " (request.name(actor)) }
                     div.hint {
-                        (time(anonymous, entry.at))
+                        (time(request, entry.at))
                         @for code in entry.codes.iter().filter(|_| entry.event != "voted") {
                             " " code { (text(code)) }
                         }

@@ -89,7 +89,7 @@ pub fn like_payments(request: &AuthenticatedRequest, call: &CallView) -> Markup 
                     @for other in &call.like {
                         li {
                             a href={ "/console/payments/" (other.id) } { (time(request, other.created_at)) }
-                            " by " (text(&other.agent)) " " (parts::state(other.state))
+                            " by " (request.name(&other.agent)) " " (parts::state(other.state))
                         }
                     }
                 }

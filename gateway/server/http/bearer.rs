@@ -21,13 +21,15 @@ use crate::model::scope;
 #[derive(Clone)]
 pub struct Challenger {
     metadata_url: Arc<str>,
+    scope_prefix: Arc<str>,
 }
 
 impl Challenger {
-    pub fn new(public_url: &Url) -> Self {
+    pub fn new(public_url: &Url, scope_prefix: &str) -> Self {
         let origin = public_url.origin().ascii_serialization();
         Self {
             metadata_url: format!("{origin}{METADATA_PATH}{}", public_url.path()).into(),
+            scope_prefix: scope_prefix.into(),
         }
     }
 
@@ -68,6 +70,11 @@ impl Challenger {
     }
 
     fn challenge(&self, response: &mut Response, parameters: &str, scopes: &[&str]) {
+        let as_issuer_writes = |name: &&str| {
+            let is_langos = scope::known().any(|known| known == *name);
+            format!("{}{name}", if is_langos { &*self.scope_prefix } else { "" })
+        };
+        let scopes: Vec<String> = scopes.iter().map(as_issuer_writes).collect();
         let value = format!(
             "Bearer {parameters}resource_metadata=\"{}\", scope=\"{}\"",
             self.metadata_url,

@@ -19,6 +19,7 @@ use super::notifications::Subscribers;
 use super::{own_resources, own_tools};
 use crate::server::App;
 use crate::server::config::Http402;
+use crate::server::http::status::INSUFFICIENT_SCOPE;
 
 pub const VERSIONS: [ProtocolVersion; 4] = [
     ProtocolVersion::V_2025_03_26,
@@ -95,7 +96,12 @@ impl ServerHandler for Handler {
         let tools = served
             .map(|tool| tool.listed.clone())
             .chain(own_tools::listed_for(exchange.caller, &catalog));
-        private!(ListToolsResult::with_all_items(tools.collect()))
+        let tools: Vec<_> = tools.collect();
+        // An empty list would hide the cause. Status 200, since some clients drop the body of a 403.
+        if let (true, Some(why)) = (tools.is_empty(), &exchange.caller.why_no_scope) {
+            return Err(ErrorData::new(INSUFFICIENT_SCOPE, why.to_string(), None));
+        }
+        private!(ListToolsResult::with_all_items(tools))
     }
 
     async fn list_prompts(

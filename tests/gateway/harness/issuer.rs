@@ -53,7 +53,7 @@ impl Key {
 
 #[derive(Default)]
 pub struct Published {
-    keys: Vec<Value>,
+    pub keys: Vec<Value>,
     pub fetches: usize,
     pub is_down: bool,
     /// What it answers a code with, and the last request that it answered.

@@ -700,3 +700,38 @@ async fn a_double_tap_on_allow_connects_the_client_even_where_the_first_tap_sign
         }
     }
 }
+
+#[tokio::test]
+async fn a_client_may_write_loopback_by_any_of_its_names() {
+    let bed = Bed::with(|bed| bed.setup.public_url = "http://127.0.0.1:8402/mcp").await;
+    let id = register(&bed, "Helper", REDIRECT).await.body["client_id"].take();
+    let path = "/.well-known/oauth-protected-resource/mcp";
+    let authorize = async |host: &str| {
+        let request = request(
+            id.as_str().unwrap(),
+            &[("resource", &format!("http://{host}/mcp"))],
+        );
+        bed.browser().open(&request).await.clone()
+    };
+    for host in ["localhost:8402", "[::1]:8402", "127.0.0.1:8402"] {
+        let anonymous = bed.bearer("").with_header("host", host);
+        assert!(
+            anonymous
+                .read()
+                .await
+                .challenge()
+                .contains(&format!("\"http://{host}{path}\"")),
+            "{host}"
+        );
+        assert_eq!(
+            anonymous.get(path).await.body["resource"],
+            format!("http://{host}/mcp")
+        );
+        assert!(authorize(host).await.asks_to_sign_in(), "{host}");
+    }
+    for host in ["evil.example:8402", "localhost:9"] {
+        let metadata = bed.bearer("").with_header("host", host).get(path).await;
+        assert_eq!(metadata.body["resource"], "http://127.0.0.1:8402/mcp");
+        authorize(host).await.says("The only resource here");
+    }
+}

@@ -19,7 +19,7 @@ async fn started() -> (Bed, Issuer, Key) {
 }
 
 /// Goes to the provider, which answers with an ID token that has `changes`, and comes back with `more` in the query.
-async fn sign_in(
+pub async fn sign_in(
     bed: &Bed,
     issuer: &Issuer,
     key: &Key,

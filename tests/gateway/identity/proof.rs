@@ -268,8 +268,10 @@ async fn an_outside_token_is_proof_only_by_its_auth_time() {
 async fn the_person_for_whom_an_agent_acts_is_its_requester() {
     let key = Key::es256("k");
     let issuer = Issuer::start(&key).await;
-    let bed =
-        Bed::with(|bed| bed.setup.tables = issuer.table("on_behalf_of_claim = \"owner\"")).await;
+    let bed = Bed::with(|bed| {
+        bed.setup.tables = issuer.table("on_behalf_of_claim = \"owner\"\nwithout_owner = [\"*\"]")
+    })
+    .await;
     let person = |name: &str| {
         bed.bearer(
             &issuer

@@ -516,7 +516,11 @@ async fn peoples_scopes_count_only_from_a_sign_in_and_a_client_that_is_for_peopl
 #[tokio::test]
 async fn an_agents_owner_is_read_in_any_form_or_its_token_is_refused() {
     let key = Key::es256("k");
-    let (bed, issuer) = trusting(&key, "on_behalf_of_claim = \"ext.owner\"").await;
+    let (bed, issuer) = trusting(
+        &key,
+        "on_behalf_of_claim = \"ext.owner\"\nwithout_owner = [\"bot\"]",
+    )
+    .await;
     let claims =
         json!({ "sub": "17", "scope": PERSON_SCOPES, "auth_time": bed.clock.now().as_second() });
     let owner = bed.bearer(&issuer.token(&key, claims));
@@ -600,6 +604,39 @@ async fn settings_of_issuers_and_proof_that_would_bind_nothing_are_refused() {
     let mut bed = Bed::new();
     for (tables, cause) in [
         (format!("{ISSUER}{ISSUER}"), "listed twice"),
+        (
+            format!("{ISSUER}without_owner = [\"bot\"]"),
+            "no effect without",
+        ),
+        (format!("{ISSUER}audience = []"), "the list is empty"),
+        (
+            format!("{ISSUER}audience_claim = \"client_id\""),
+            "then lists the clients",
+        ),
+        (
+            format!("{ISSUER}audience_claim = \"iss\"\naudience = \"a\""),
+            "is one of client_id",
+        ),
+        (
+            format!("{ISSUER}scope_prefix = \"lango /\""),
+            "holds a blank",
+        ),
+        (
+            format!("{ISSUER}jwks_file = \"bank.toml\""),
+            "not a JSON Web Key Set",
+        ),
+        (
+            format!("{ISSUER}subjects = {{ bot = [\"approvals:decide\"] }}"),
+            "gives agents' scopes",
+        ),
+        (
+            format!("{ISSUER}subjects = {{ bot = [\"payments:exeute\"] }}"),
+            "did you mean `payments:execute`",
+        ),
+        (
+            format!("{ISSUER}subjects = {{ \"ns:*\" = [\"payments:status\"] }}"),
+            "takes no pattern",
+        ),
         (
             format!("{ISSUER}on_behalf_of_claim = \"owner \""),
             "`on_behalf_of_claim` is empty or has a blank",

@@ -319,3 +319,34 @@ async fn a_block_ignores_punctuation() {
     );
     assert_eq!(bed.bank.executions(), 1);
 }
+
+#[tokio::test]
+async fn a_phone_in_a_range_newer_than_the_table_can_be_paid_and_blocked() {
+    let bed = Bed::with(|bed| {
+        _ = bed.write(
+            "policies/blocked_payees.csv",
+            "Name,Phone\nJuma,0180 123 456\n",
+        )
+    })
+    .await;
+    let agent = bed.mandated("agent").await;
+    let pay = async |to: &str| {
+        agent
+            .pay_with(to, serde_json::json!({ "amount": 10, "to": to }))
+            .await
+    };
+    for to in ["0146123456", "+254135123456"] {
+        assert_eq!(pay(to).await.state(), "succeeded", "{to}");
+    }
+    for to in ["0180123456", "180123456", "254180123456"] {
+        assert_eq!(pay(to).await.codes(), ["PAYEE_BLOCKED"], "{to}");
+    }
+    assert_eq!(pay("014612345").await.codes(), ["INVALID_PAYEE"]);
+    assert_eq!(pay("254146123456").await.codes(), ["POSSIBLE_DUPLICATE"]);
+    assert_eq!(bed.bank.executions(), 2);
+
+    bed.write("policies/blocked_payees.csv", "Account\n180123456\n");
+    bed.lango(&["check"])
+        .await
+        .fails_with("if it is a phone, write +254180123456");
+}

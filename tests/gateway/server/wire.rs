@@ -221,6 +221,70 @@ async fn only_the_gateways_own_hosts_and_allowed_origins_are_served() {
 }
 
 #[tokio::test]
+async fn a_page_on_an_allowed_site_passes_its_preflight_and_can_read_every_answer() {
+    let sites = r#"allowed_origins = ["https://app.example/", "chrome-extension://abc", "http://localhost:6274"]"#;
+    let mut bed = Bed::with(|bed| bed.setup.top = sites.to_owned()).await;
+    let preflight = async |origin: &str, path: &str| {
+        let page = bed.bearer("").with_header("origin", origin);
+        let request = page
+            .http
+            .request(http::Method::OPTIONS, format!("{}{path}", page.base));
+        let request = request.header("access-control-request-method", "POST");
+        page.send(request.header(
+            "access-control-request-headers",
+            "authorization,mcp-param-to",
+        ))
+        .await
+    };
+    for origin in [
+        "https://app.example",
+        "chrome-extension://abc",
+        "http://127.0.0.1:6274",
+    ] {
+        for path in ["/mcp", "/api/holds"] {
+            let passed = preflight(origin, path).await;
+            assert_eq!(passed.status, 200, "{origin}{path}");
+            assert_eq!(passed.headers["access-control-allow-origin"], origin);
+            assert_eq!(
+                passed.headers["access-control-allow-headers"],
+                "authorization,mcp-param-to"
+            );
+            assert!(
+                !passed
+                    .headers
+                    .contains_key("access-control-allow-credentials")
+            );
+        }
+        for (client, status) in [(bed.bearer(""), 401), (bed.agent("agent"), 200)] {
+            let answer = client.with_header("origin", origin).read().await;
+            assert_eq!(answer.status, status);
+            assert_eq!(answer.headers["access-control-allow-origin"], origin);
+            assert_eq!(answer.headers["access-control-expose-headers"], "*");
+        }
+    }
+    for (origin, path) in [
+        ("https://evil.example", "/mcp"),
+        ("null", "/mcp"),
+        ("https://app.example", "/console/freeze"),
+    ] {
+        let refused = preflight(origin, path).await;
+        assert!(
+            !refused.headers.contains_key("access-control-allow-origin"),
+            "{origin}{path}"
+        );
+    }
+    assert_eq!(bed.bank.reads(), 3);
+
+    for entry in ["https://*.app.example", "localhost:6274"] {
+        bed.setup.top = format!("allowed_origins = [\"{entry}\"]");
+        bed.write_config();
+        bed.lango(&["check"])
+            .await
+            .fails_with("name each site in full");
+    }
+}
+
+#[tokio::test]
 async fn tls_is_served_with_the_configured_certificate() {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let bed = Bed::with(|bed| {

@@ -19,6 +19,9 @@ use crate::server::api::AdminContext;
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct PersonView {
     pub name: Identity,
+    /// For someone from an outside issuer: what it calls them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub display_name: Option<String>,
     pub scopes: BTreeSet<String>,
     pub enrolled: bool,
     pub factors: Vec<ProofMethod>,
@@ -35,6 +38,7 @@ impl PersonView {
         let scopes = person.scopes.clone();
         let factors = person.factors(&admin.app().identity.proof_rules);
         Self {
+            display_name: admin.names.get(&name).map(str::to_owned),
             name,
             scopes,
             enrolled: person.has_enrolled(),

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 use crate::identity::people::Offered;
+use crate::identity::people::names::Names;
 use crate::ledger::audit::Record;
 use crate::ledger::{
     Call, Callback, CallbackStatus, EscrowStep, Hold, Relaying, SecretArguments, Settlement,
@@ -34,6 +35,9 @@ pub struct CallView {
     pub agent: Identity,
     /// The person for whom the agent acts.
     pub on_behalf_of: Option<Identity>,
+    /// The names of its requester, approvers and settler, where their issuer gives one.
+    #[serde(default, skip_serializing_if = "Names::is_empty")]
+    pub names: Names,
     pub run: Option<RunId>,
     pub tool: String,
     pub upstream: String,
@@ -120,6 +124,28 @@ impl AdminContext {
     }
 }
 
+fn names_in(call: &Call, admin: &AdminContext) -> Names {
+    let caller = &call.intent.caller;
+    let voters = call
+        .hold
+        .iter()
+        .flat_map(|hold| &hold.votes)
+        .map(|vote| &vote.by);
+    let settler = call.settlement.iter().flat_map(|settlement| &settlement.by);
+    let mut names = admin.names.only(
+        [&caller.id]
+            .into_iter()
+            .chain(&caller.on_behalf_of)
+            .chain(voters)
+            .chain(settler),
+    );
+    // The requester's own claims are personal data, which auditors do not see.
+    if let Some(name) = caller.display_name().filter(|_| admin.acts_on_payments()) {
+        names.0.entry(caller.id.clone()).or_insert(name);
+    }
+    names
+}
+
 impl CallView {
     pub fn new(call: Call, admin: &AdminContext) -> Self {
         let (intent, is_unmasked) = (&call.intent, admin.may_see_personal_data(call.state));
@@ -139,6 +165,7 @@ impl CallView {
             state: call.state,
             agent: intent.agent().clone(),
             on_behalf_of: intent.caller.on_behalf_of.clone(),
+            names: names_in(&call, admin),
             run: intent.run.clone(),
             tool: intent.name.clone(),
             upstream: intent.upstream.clone(),

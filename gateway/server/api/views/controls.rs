@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::identity::people::Offered;
+use crate::identity::people::names::Names;
 use crate::ledger::Balance;
 use crate::model::budget::Per;
 use crate::model::caller::Identity;
@@ -33,6 +34,8 @@ pub struct MandateView {
     #[schemars(with = "String")]
     pub expires_at: Timestamp,
     pub created_by: Identity,
+    #[serde(default, skip_serializing_if = "Names::is_empty")]
+    pub names: Names,
     /// Why the mandate may not cover what it names.
     pub warning: Option<String>,
 }
@@ -59,6 +62,7 @@ impl MandateView {
         let (remaining, terms) = (mandate.remaining(), mandate.terms);
         Self {
             id: terms.id,
+            names: admin.names.only([&terms.agent, &terms.created_by]),
             state: state.to_owned(),
             warning: coverage
                 .fault
@@ -129,6 +133,8 @@ impl BalanceView {
 pub struct FreezeView {
     #[serde(flatten)]
     pub freeze: Freeze,
+    #[serde(default, skip_serializing_if = "Names::is_empty")]
+    pub names: Names,
     /// Why the freeze may have no effect.
     pub warning: Option<String>,
 }
@@ -145,7 +151,11 @@ impl FreezeView {
             }
             Target::Upstream(_) | Target::All => None,
         };
-        Self { freeze, warning }
+        Self {
+            names: admin.names.only([&freeze.by]),
+            freeze,
+            warning,
+        }
     }
 }
 
