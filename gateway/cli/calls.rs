@@ -347,6 +347,13 @@ fn details(call: &CallView) -> String {
     lines.extend(call.returned.map(|amount| ("returned", amount.to_string())));
     lines.extend(call.asset.clone().map(|asset| ("asset", asset)));
     lines.extend(call.payee.clone().map(|payee| ("payee", payee)));
+    lines.extend(call.fee.map(|fee| ("of which fees", fee.to_string())));
+    lines.extend(call.case.clone().map(|case| ("case", case)));
+    lines.extend(call.completes.map(|id| ("completes", format!("call {id}"))));
+    lines.extend(
+        (call.items.iter().zip(1..))
+            .map(|(item, number)| ("item", format!("{number}: {}, {}", item.amount, item.payee))),
+    );
     lines.extend(
         call.arguments
             .iter()

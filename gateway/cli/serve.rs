@@ -1,5 +1,6 @@
 //! `lango serve` and `lango check`.
 
+use crate::upstream::catalog::signatures::check_manifests;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
@@ -40,6 +41,7 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
     let config = options.config()?;
     let settings = resolve(&config)?;
     crate::server::http::tls(&config)?;
+    check_manifests(&config.store()?, &settings.upstreams, true)?;
     let Settings {
         profile,
         bundle,

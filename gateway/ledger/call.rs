@@ -225,6 +225,15 @@ impl Call {
         amount.map_or(0, |amount| self.less_returns(amount))
     }
 
+    /// The same, for one of its payments. A list stands or falls whole.
+    pub(super) fn standing_part(&self, amount_minor: i64) -> i64 {
+        match (self.intent.items.is_empty(), self.state.keeps_money()) {
+            (true, _) => self.standing_minor(),
+            (false, true) => amount_minor,
+            (false, false) => 0,
+        }
+    }
+
     /// The identifiers by which providers and later calls refer to this call. They are indexed, and
     /// never removed.
     pub(super) fn external_references(&self) -> Vec<String> {
@@ -270,7 +279,7 @@ impl Call {
         entries
             .iter_mut()
             .filter(|entry| entry.kind != Kind::Cost)
-            .for_each(|entry| entry.amount = self.standing_minor());
+            .for_each(|entry| entry.amount = self.standing_part(entry.amount));
         entries.retain(|entry| entry.amount > 0 && (self.state.keeps_money() || self.sent));
         entries
     }

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 use super::settlement::escrow::EscrowLink;
+use super::{FirstStep, ResultUse};
 use crate::base::digest::digest;
 use crate::model::attached_payment::AttachedPayment;
 use crate::model::audit;
@@ -35,15 +36,32 @@ pub struct Intent {
     pub upstream: String,
     /// The upstream's own name for the tool.
     pub tool: String,
+    /// The case of the tool that it matched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub case: Option<String>,
     /// Digest of the tool's pinned definition.
     pub definition: String,
     pub has_manifest: bool,
     pub effect: Effect,
-    /// As forwarded, except that secret values are replaced.
+    /// As forwarded, except that secret values are replaced, and JSON text is decoded.
     pub arguments: Map<String, Value>,
-    /// The arguments that hold personal data.
+    /// The paths of the arguments that are forwarded as JSON text, outer ones first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub json_arguments: Vec<String>,
+    /// The paths of the arguments that hold personal data.
     pub personal: Vec<String>,
+    /// For a list: its total, with a stand-in for a payee, such as `list:3-PAYMENTS`. Whatever
+    /// goes by payee must use [`Intent::payments`].
     pub payment: Option<Payment>,
+    /// The payments of a list.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub items: Vec<Payment>,
+    /// For a second step: the payment that it completes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub completes: Option<FirstStep>,
+    /// What it was described by. Only admission reads this, and a hold is described afresh first.
+    #[serde(skip)]
+    pub earlier_results: Vec<ResultUse>,
     pub rail: Option<String>,
     pub cost: Cost,
     /// It was asked of `lango_pay`, and Lango chose the tool.
@@ -73,10 +91,24 @@ impl Intent {
         &self.caller.id
     }
 
-    /// Its payment's, or what it would move within an escrow.
+    /// Each payment that it makes, with its real payee.
+    pub fn payments(&self) -> &[Payment] {
+        if self.items.is_empty() {
+            self.payment.as_slice()
+        } else {
+            &self.items
+        }
+    }
+
+    /// Its own payment, or the one that it completes.
+    pub fn payment_at_stake(&self) -> Option<&Payment> {
+        let completed = self.completes.as_ref().map(|first| &first.payment);
+        self.payment.as_ref().or(completed)
+    }
+
+    /// Its payment's, or what it would complete, or move within an escrow.
     pub fn amount(&self) -> Option<Money> {
-        self.payment
-            .as_ref()
+        self.payment_at_stake()
             .map(|payment| payment.amount)
             .or(self.escrow.as_ref().map(|link| link.amount))
     }
@@ -98,7 +130,11 @@ impl Intent {
     /// another.
     pub fn asks_the_same_as(&self, other: &Self) -> bool {
         match (&self.x402, &other.x402) {
-            (None, None) if self.is_neutral && other.is_neutral => self.payment == other.payment,
+            (None, None) if self.is_neutral && other.is_neutral => {
+                // The fees of another rail do not make it another payment.
+                let asked = |payment: &Payment| (payment.without_fees(), payment.payee.clone());
+                self.payment.as_ref().map(asked) == other.payment.as_ref().map(asked)
+            }
             (None, None) => self.calls_the_same_as(other),
             (Some(ours), Some(theirs)) => {
                 self.calls_the_same_as(other)
@@ -117,13 +153,22 @@ impl Intent {
     /// by any tool, or where no money is metered, the same tool and arguments. An x402 payment
     /// has both, since a service charges one price for many different things.
     pub fn fingerprint(&self) -> String {
+        self.fingerprint_with(self.payment.as_ref())
+    }
+
+    /// The same, had the call made only this payment.
+    pub fn fingerprint_with(&self, payment: Option<&Payment>) -> String {
         let mut parts = vec![self.agent().to_string()];
-        parts.extend(self.money_parts());
-        if self.payment.is_none() || self.x402.is_some() {
+        parts.extend(
+            payment
+                .into_iter()
+                .flat_map(|payment| self.money_parts(payment)),
+        );
+        if payment.is_none() || self.x402.is_some() {
             let mut arguments = self.arguments.clone();
-            arguments.retain(|_, value| {
-                value.as_str().is_none() || value.as_str() != self.upstream_key.as_deref()
-            });
+            if let Some(key) = &self.upstream_key {
+                remove_key(&mut arguments, key);
+            }
             parts.extend([
                 self.upstream.clone(),
                 self.tool.clone(),
@@ -138,24 +183,20 @@ impl Intent {
     /// Equal for payments of the same money to the same payee, whichever agent asks and by
     /// whichever tool.
     pub fn payment_fingerprint(&self) -> Option<String> {
-        self.payment
-            .as_ref()
-            .map(|_| digest(self.money_parts())[..32].to_owned())
+        let payment = self.payment.as_ref()?;
+        Some(self.fingerprint_for_any_agent(payment))
     }
 
-    fn money_parts(&self) -> Vec<String> {
-        let Some(Payment {
-            amount,
-            payee,
-            direction,
-        }) = &self.payment
-        else {
-            return Vec::new();
-        };
+    /// The same, for any one of its payments.
+    pub fn fingerprint_for_any_agent(&self, payment: &Payment) -> String {
+        digest(self.money_parts(payment))[..32].to_owned()
+    }
+
+    fn money_parts(&self, payment: &Payment) -> Vec<String> {
         let mut parts = vec![
-            <&str>::from(direction).to_owned(),
-            payee.to_string(),
-            amount.to_string(),
+            <&str>::from(payment.direction).to_owned(),
+            payment.payee.to_string(),
+            payment.without_fees().to_string(),
         ];
         parts.extend(self.is_simulated.then(|| "simulated".to_owned()));
         parts
@@ -183,36 +224,46 @@ impl Intent {
             asset,
             escrow
         ]);
-        digest([self.salt.to_string(), asked.to_string()])
+        let mut parts = vec![self.salt.to_string(), asked.to_string()];
+        // Only where they apply, so that the digests of other calls stay as they were stored.
+        if !self.items.is_empty() || self.completes.is_some() {
+            parts.push(json!([self.items, self.completes]).to_string());
+        }
+        digest(parts)
     }
 
     pub fn spender(&self) -> Spender {
+        self.spender_for(self.payment.as_ref())
+    }
+
+    fn spender_for(&self, payment: Option<&Payment>) -> Spender {
         Spender {
             agent: self.agent().clone(),
             upstream: self.upstream.clone(),
-            payee: self.payment.as_ref().map(|payment| payment.payee.clone()),
+            payee: payment.map(|payment| payment.payee.clone()),
             run: self.run.as_ref().map(RunId::pseudonym),
         }
     }
 
-    /// What this call draws from budgets if it is counted at `at`: its money, then its cost.
+    /// What this call draws from budgets if it is counted at `at`: each payment, then its cost.
     pub fn entries(&self, at: Timestamp) -> Vec<Entry> {
         let money = self
-            .payment
-            .as_ref()
+            .payments()
+            .iter()
             .map(|payment| match payment.direction {
-                Direction::Out => (Kind::Pay, payment.amount),
-                Direction::In => (Kind::Collect, payment.amount),
+                Direction::Out => (Kind::Pay, payment.amount, Some(payment)),
+                Direction::In => (Kind::Collect, payment.amount, Some(payment)),
             });
-        let cost = (!self.cost.is_free()).then(|| (Kind::Cost, self.cost.as_money()));
-        (money.into_iter().chain(cost))
-            .map(|(kind, amount)| Entry {
+        let cost = (!self.cost.is_free())
+            .then(|| (Kind::Cost, self.cost.as_money(), self.payment.as_ref()));
+        (money.chain(cost))
+            .map(|(kind, amount, payment)| Entry {
                 call: self.id,
                 counted_at: at,
                 kind,
                 amount: amount.amount_minor,
                 currency: amount.currency.to_string(),
-                spender: self.spender(),
+                spender: self.spender_for(payment),
                 is_simulated: self.is_simulated && kind != Kind::Cost,
             })
             .collect()
@@ -231,4 +282,11 @@ impl Intent {
             payee: self.payment.as_ref().map(|payment| payment.payee.clone()),
         }
     }
+}
+
+/// Removes the upstream's idempotency key, wherever an object holds it.
+fn remove_key(members: &mut Map<String, Value>, key: &str) {
+    members.retain(|_, value| value.as_str() != Some(key));
+    let objects = members.values_mut().filter_map(Value::as_object_mut);
+    objects.for_each(|inner| remove_key(inner, key));
 }

@@ -10,6 +10,7 @@ mod call;
 mod commit_token;
 mod controls;
 pub mod documents;
+pub mod earlier_results;
 pub mod enrolment;
 mod error;
 mod holds;
@@ -19,11 +20,13 @@ mod prefetch;
 pub mod retention;
 mod rollback;
 pub mod same_person;
+mod second_step;
 mod settlement;
 mod tx;
 mod upgrade;
 mod upstreams;
 
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -38,6 +41,7 @@ pub use budgets::balances::Balance;
 pub use budgets::usage::{Share, Usage};
 pub use call::{Call, Hold, SecretArguments, Substate, Vote, provider_reference};
 pub use commit_token::CommitToken;
+pub use earlier_results::{Purpose, Remembered, ResultId, ResultUse, Sighting};
 pub use error::{StoreError, Stored};
 pub use holds::Consent;
 pub use intent::Intent;
@@ -46,6 +50,7 @@ pub use retention::erasure::{Erased, Erasure, erased_key};
 pub use rollback::{
     freeze_copy, freeze_if_rolled_back, freeze_if_short_of, is_for_lost_history, lost_history,
 };
+pub use second_step::FirstStep;
 pub use settlement::callbacks::{Callback, CallbackStatus, Notice, Relaying};
 pub use settlement::escrow::{Escrow, EscrowLink, EscrowStep, EscrowUpdate};
 pub use settlement::escrow_polls::{Poll, PolledEscrow};
@@ -75,6 +80,8 @@ pub struct Ledger {
     is_shared: bool,
     /// For how long after a restore is unfrozen every new key is held for a person.
     hold_after_restore: Duration,
+    /// Whether the index of listed payments may hold anything.
+    may_have_lists: AtomicBool,
 }
 
 impl Ledger {
@@ -90,6 +97,7 @@ impl Ledger {
             channels: Vec::new(),
             is_shared: false,
             hold_after_restore: Duration::ZERO,
+            may_have_lists: AtomicBool::new(false),
         }
     }
 
@@ -122,6 +130,7 @@ impl Ledger {
     /// due.
     pub fn sweep(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<bool> {
         self.keep_meters(tx)?;
+        self.notice_lists(tx)?;
         self.invalidate_after_rollback(tx, now)?;
         let due = tx.calls_due(now, SWEEP_BATCH)?;
         let more = due.len() == SWEEP_BATCH as usize;
@@ -134,6 +143,7 @@ impl Ledger {
     /// At start, marks every dispatched call unknown, if no other process can be waiting for its
     /// answer. In a shared store one may be, so there each call keeps its lease.
     pub fn recover(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<()> {
+        self.notice_lists(tx)?;
         if self.is_shared {
             return Ok(());
         }
@@ -191,29 +201,29 @@ impl Ledger {
         self.write(tx, before, &after)?;
         self.notify_of_call(tx, before, &after)?;
         tx.audit(event)?;
+        if from != Some(after.state) {
+            self.complete_first_step(tx, &after, event.at())?;
+        }
         Ok(after)
     }
 
     /// Stores a call, and brings everything that is derived from it in line.
     fn write(&self, tx: &mut dyn Tx, before: Option<&Call>, after: &Call) -> Stored<()> {
-        let old_entries = before.map(Call::required_entries).unwrap_or_default();
-        let new_entries = after.required_entries();
-        for entry in old_entries
-            .iter()
-            .filter(|entry| !new_entries.contains(entry))
-        {
-            self.post(
-                tx,
-                &Entry {
-                    amount: -entry.amount,
-                    ..entry.clone()
-                },
-            )?;
+        let mut old_entries = before.map(Call::required_entries).unwrap_or_default();
+        let mut new_entries = after.required_entries();
+        // Entries keep their order, and those of a list change together. So what has not changed is
+        // at one end or the other.
+        while old_entries.last().is_some() && old_entries.last() == new_entries.last() {
+            old_entries.pop();
+            new_entries.pop();
         }
-        for entry in new_entries
-            .iter()
-            .filter(|entry| !old_entries.contains(entry))
-        {
+        let pairs = old_entries.iter().zip(&new_entries);
+        let unchanged = pairs.take_while(|(old, new)| old == new).count();
+        for entry in old_entries.drain(unchanged..) {
+            let amount = -entry.amount;
+            self.post(tx, &Entry { amount, ..entry })?;
+        }
+        for entry in &new_entries[unchanged..] {
             self.post(tx, entry)?;
         }
 

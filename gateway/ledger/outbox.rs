@@ -63,6 +63,9 @@ pub struct CallBrief {
     pub agent: Identity,
     pub tool: String,
     pub amount: Option<Money>,
+    /// For a list: how many payments the amount is the total of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payments: Option<usize>,
     pub codes: Vec<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub simulated: bool,
@@ -98,6 +101,7 @@ impl Ledger {
             agent: call.intent.agent().clone(),
             tool: call.intent.name.clone(),
             amount: call.intent.amount(),
+            payments: Some(call.intent.items.len()).filter(|count| *count > 0),
             codes: call
                 .reasons
                 .iter()

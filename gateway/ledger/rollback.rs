@@ -102,7 +102,9 @@ pub fn freeze_copy(tx: &mut dyn Tx, now: Timestamp) -> Stored<()> {
     })
 }
 
+/// Also forgets earlier results, which may be as much out of date.
 fn end_sessions(tx: &mut dyn Tx) -> Stored<()> {
+    super::earlier_results::forget_all(tx)?;
     SESSION_KINDS
         .into_iter()
         .try_for_each(|kind| tx.delete_documents(kind))

@@ -2,6 +2,7 @@
 //! does I/O.
 
 pub mod agent_name;
+pub mod argument_path;
 pub mod attached_payment;
 pub mod audit;
 pub mod budget;

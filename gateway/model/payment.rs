@@ -16,10 +16,34 @@ pub enum Direction {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Payment {
+    /// All that moves, fees included.
     pub amount: Money,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub fee_minor: i64,
     /// The other party: who is paid, or for money in, who is asked to pay.
     pub payee: Payee,
     pub direction: Direction,
+}
+
+fn is_zero(amount_minor: &i64) -> bool {
+    *amount_minor == 0
+}
+
+impl Payment {
+    /// The amount that the payment was asked for.
+    pub fn without_fees(&self) -> Money {
+        Money {
+            amount_minor: self.amount.amount_minor - self.fee_minor,
+            ..self.amount
+        }
+    }
+
+    pub fn fee(&self) -> Option<Money> {
+        (self.fee_minor != 0).then_some(Money {
+            amount_minor: self.fee_minor,
+            ..self.amount
+        })
+    }
 }
 
 /// The amount and currency in a provider's report. Either may be missing.

@@ -14,6 +14,7 @@ pub enum Code {
     InvalidAmount,
     InvalidCurrency,
     InvalidPayee,
+    UnknownReference,
     InvalidIdempotencyKey,
     InvalidPayment,
     UnmeterablePayment,

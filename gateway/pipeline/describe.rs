@@ -5,7 +5,9 @@ use std::sync::Arc;
 use rmcp::model::JsonObject;
 use uuid::Uuid;
 
-use super::{CallRequest, Entry, PipelineContext, Relay, Stop, escrow, missing_scope, routing};
+use super::{
+    CallRequest, Entry, PipelineContext, Relay, Stop, earlier, escrow, missing_scope, routing,
+};
 use crate::base::digest::digest;
 use crate::identity::access;
 use crate::ledger::{Call, Intent, Refusal, SecretArguments};
@@ -15,6 +17,7 @@ use crate::model::scope;
 use crate::policy::ToolInput;
 use crate::upstream::attached;
 use crate::upstream::catalog::{Checked, KEY_ARGUMENT, Method, Tool};
+use crate::upstream::manifest::StatedPayment;
 
 pub(super) struct Described {
     pub tool: Arc<Tool>,
@@ -23,6 +26,11 @@ pub(super) struct Described {
     pub relay: Relay,
     /// The tool as policy sees it for this call.
     pub for_policy: Arc<ToolInput>,
+    /// What the arguments say of payments that go by earlier results.
+    pub stated: Vec<StatedPayment>,
+    /// Why the earlier results that it names cannot be used. That refuses a new call, but not a
+    /// repeat, which must hear of its first call even after its quote has expired.
+    pub unresolved: Option<Reason>,
     _checked: (),
 }
 
@@ -36,7 +44,7 @@ pub(super) async fn describe(
     context: Arc<PipelineContext>,
     entry: Entry,
 ) -> Result<Arc<Described>, Stop> {
-    let mut approved_escrow = None;
+    let (mut approved_escrow, mut held) = (None, None);
     let mut described = match entry {
         Entry::New(id, request) => requested(&context, id, *request).await?,
         Entry::Approved(call) => {
@@ -45,9 +53,28 @@ pub(super) async fn describe(
                 return Err(super::scope::access_revoked().into());
             }
             approved_escrow = call.intent.escrow.as_ref().map(|link| link.call);
+            held = Some(call.intent.clone());
             approved(&context, *call)?
         }
     };
+    if described.tool.spec.uses_earlier_results() {
+        match Box::pin(earlier::resolve(&context, &described)).await? {
+            Ok(intent) => described.intent = Arc::new(intent),
+            Err(reason) => described.unresolved = Some(reason),
+        }
+    }
+    if let Some(held) = held {
+        let now = &described.intent;
+        if let Some(reason) = &described.unresolved {
+            return Err(described.refuse(reason.clone()));
+        }
+        if (&now.payment, &now.items, &now.completes)
+            != (&held.payment, &held.items, &held.completes)
+        {
+            let message = "Its amount or its payee is no longer the one that approvers saw.";
+            return Err(described.refuse(Code::CallChanged.because(message)));
+        }
+    }
     escrow::link(&context, &mut described).await?;
     if approved_escrow.is_some_and(|id| {
         described
@@ -93,6 +120,12 @@ async fn requested(
                 .route(method, &mut request.arguments)?
         }
     };
+    let tool = (tool.clone().select(&mut request.arguments)).map_err(|reason| {
+        match tool.is_open_to(&caller) {
+            true => reason.into(),
+            false => unless_unauthorized(tool.spec.scope(), reason),
+        }
+    })?;
     new(context, tool.clone(), id, request, is_neutral)
         .map_err(|reason| unless_unauthorized(tool.spec.scope(), reason))
 }
@@ -115,13 +148,14 @@ fn new(
         key,
         arguments,
         secrets,
-        payment,
+        payments,
+        stated,
         rail,
     } = tool.check(arguments, &caller.id, context.profile.country)?;
     let upstream_key = tool
         .own_key_argument
         .as_ref()
-        .and_then(|name| arguments.get(name)?.as_str())
+        .and_then(|path| path.get(&arguments)?.as_str())
         .map(str::to_owned);
     let endpoint = tool
         .upstream
@@ -138,12 +172,17 @@ fn new(
         name: tool.name().to_owned(),
         upstream: tool.for_policy.upstream.clone(),
         tool: tool.unprefixed_name().to_owned(),
+        case: tool.spec.case.clone(),
         definition: tool.definition.clone(),
         has_manifest: tool.has_manifest,
         effect: tool.spec.effect,
         arguments,
+        json_arguments: tool.spec.json.iter().map(ToString::to_string).collect(),
         personal: tool.spec.personal_arguments(),
-        payment,
+        payment: payments.payment,
+        items: payments.items,
+        completes: None,
+        earlier_results: Vec::new(),
         rail,
         cost: tool.cost,
         is_neutral,
@@ -189,6 +228,8 @@ fn new(
         secrets,
         relay,
         for_policy,
+        stated,
+        unresolved: None,
         _checked: (),
     })
 }
@@ -203,7 +244,10 @@ fn attach(
     if tool.method != Method::CallTool {
         return Err(attached::unmeterable("only a tool call can carry one"));
     }
-    if matches!(intent.effect, Effect::Pay | Effect::Collect) || tool.spec.escrow.is_some() {
+    if matches!(intent.effect, Effect::Pay | Effect::Collect)
+        || tool.spec.escrow.is_some()
+        || tool.spec.uses_earlier_results()
+    {
         return Err(attached::unmeterable(
             "this tool moves money of its own, and one call is one payment",
         ));
@@ -239,7 +283,15 @@ fn approved(context: &PipelineContext, call: Call) -> Result<Described, Reason> 
         &context.ledger.store_key.decrypt_arguments(&call.secrets)?,
     );
     arguments.insert(KEY_ARGUMENT.to_owned(), held.key.clone().into());
-    arguments.retain(|name, _| Some(name) != tool.spec.actor_argument.as_ref());
+    let changed =
+        || Code::CallChanged.because("The tool or its manifest changed after this call was held.");
+    let tool =
+        tool.select(&mut arguments)
+            .map_err(|reason| match reason.is(Code::ToolWithheld) {
+                true => reason,
+                false => changed(),
+            })?;
+    tool.remove_actor(&mut arguments);
     let request = CallRequest::new(
         held.caller.clone(),
         Method::CallTool,
@@ -256,19 +308,17 @@ fn approved(context: &PipelineContext, call: Call) -> Result<Described, Reason> 
                 && (
                     &now.definition,
                     now.effect,
-                    &now.payment,
+                    (&now.case, &now.json_arguments),
                     &now.rail,
                     now.is_simulated,
                 ) == (
                     &held.definition,
                     held.effect,
-                    &held.payment,
+                    (&held.case, &held.json_arguments),
                     &held.rail,
                     held.is_simulated,
                 )
         });
-    let changed =
-        || Code::CallChanged.because("The tool or its manifest changed after this call was held.");
     let mut again = again.ok_or_else(changed)?;
     // Keep what goes into the digest, since the votes are for that digest.
     let intent = Arc::make_mut(&mut again.intent);

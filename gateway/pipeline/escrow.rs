@@ -48,7 +48,7 @@ pub(super) async fn link(context: &PipelineContext, call: &mut Described) -> Res
             .as_ref()
             .is_some_and(|amount| amount.is_zero(&intent.arguments));
     let stated = spec.amount.as_ref().filter(|amount| {
-        step == EscrowStep::Capture || intent.arguments.contains_key(&amount.argument)
+        step == EscrowStep::Capture || amount.argument.is_given(&intent.arguments)
     });
     let amount = match stated.filter(|_| !releases_only) {
         Some(stated) => stated

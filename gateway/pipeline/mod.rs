@@ -10,6 +10,7 @@ mod approval;
 mod budget;
 mod context;
 mod describe;
+mod earlier;
 mod entry;
 mod escrow;
 mod forward;

@@ -18,6 +18,9 @@ pub(super) struct Judged {
 impl Judged {
     fn new(context: &PipelineContext, new_call: NewCall) -> Result<Self, Refusal> {
         let call = new_call.call();
+        if let Some(reason) = &call.unresolved {
+            return Err(reason.clone().into());
+        }
         let responses = call.relay.input_responses.as_ref();
         let (profile, now) = (&context.profile, context.ledger.clock.now());
         let input = Input::new(

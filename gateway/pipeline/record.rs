@@ -6,6 +6,7 @@ use rmcp::model::ServerResult;
 
 use super::admit::Reservation;
 use super::describe::Described;
+use super::earlier;
 use super::forward::Forwarded;
 use super::response::{redactor, tool_result, unavailable};
 use super::{Answer, PipelineContext, Stop, UpstreamResponse};
@@ -27,6 +28,8 @@ pub(super) async fn record(
         delivery,
         ..
     } = forwarded;
+    let sightings = earlier::sightings(&context, &call, &delivery);
+    earlier::remember(&context, &call, sightings).await;
     let (slot, evidence, charged_at) = match reservation {
         Reservation::SideEffect(record) => {
             let call = record_side_effect(context, call, *record, delivery).await;
@@ -122,6 +125,8 @@ async fn record_side_effect(
             };
             if !matches!(delivery, Delivery::Lost(_)) {
                 tracing::info!(call = %record.id(), upstream = record.intent.upstream, "an answer came after its timeout");
+                let sightings = earlier::sightings(&context, &call, &delivery);
+                earlier::remember(&context, &call, sightings).await;
                 context.ledger.record_until_stored(&context.tasks, &record, outcome_of(&call, delivery)).await;
             }
         });

@@ -76,8 +76,8 @@ pub(super) fn choose(
                 Err(reason) if reason.is(Code::InvalidIdempotencyKey) => return Err(reason),
                 Err(reason) => reason.message,
                 Ok(checked)
-                    if checked.payment.as_ref().is_none_or(|payment| {
-                        (payment.amount, &payment.payee) != (amount, &payee)
+                    if checked.payments.payment.as_ref().is_none_or(|payment| {
+                        (payment.without_fees(), &payment.payee) != (amount, &payee)
                     }) =>
                 {
                     continue;

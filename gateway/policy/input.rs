@@ -21,6 +21,8 @@ use crate::model::profile::Profile;
 pub struct ToolInput {
     /// The upstream's name for the tool, without the prefix.
     pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub case: Option<String>,
     pub upstream: String,
     pub effect: Effect,
     pub annotations: ToolAnnotations,
@@ -35,6 +37,8 @@ pub struct ToolInput {
 #[derive(Serialize)]
 struct PaymentInput<'a> {
     amount_minor: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fee_minor: Option<i64>,
     currency: Currency,
     payee: &'a Payee,
     direction: Direction,
@@ -44,16 +48,44 @@ impl<'a> From<&'a Payment> for PaymentInput<'a> {
     fn from(
         Payment {
             amount,
+            fee_minor,
             payee,
             direction,
         }: &'a Payment,
     ) -> Self {
         Self {
             amount_minor: amount.amount_minor,
+            fee_minor: (*fee_minor != 0).then_some(*fee_minor),
             currency: amount.currency,
             payee,
             direction: *direction,
         }
+    }
+}
+
+#[derive(Serialize)]
+struct ListInput<'a> {
+    total_minor: i64,
+    items: Vec<ItemInput<'a>>,
+}
+
+/// What stands in for the input's own `payment` and `history` while one item is judged.
+#[derive(Serialize)]
+struct ItemInput<'a> {
+    payment: PaymentInput<'a>,
+    history: &'a History,
+}
+
+impl<'a> ListInput<'a> {
+    fn new(items: &'a [Payment], histories: impl Iterator<Item = &'a History>) -> Option<Self> {
+        let item = |(payment, history): (&'a Payment, _)| ItemInput {
+            payment: payment.into(),
+            history,
+        };
+        (!items.is_empty()).then(|| Self {
+            total_minor: items.iter().map(|item| item.amount.amount_minor).sum(),
+            items: items.iter().zip(histories).map(item).collect(),
+        })
     }
 }
 
@@ -83,6 +115,10 @@ pub struct Input<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     payment: Option<PaymentInput<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    list: Option<ListInput<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    completes: Option<PaymentInput<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     escrow: Option<EscrowInput<'a>>,
     history: &'a History,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -109,6 +145,8 @@ impl<'a> Input<'a> {
             arguments: &intent.arguments,
             input_responses,
             payment: intent.payment.as_ref().map(PaymentInput::from),
+            list: ListInput::new(&intent.items, facts.items.iter()),
+            completes: (intent.completes.as_ref()).map(|first| (&first.payment).into()),
             escrow: intent.escrow.as_ref().map(|link| EscrowInput {
                 step: link.step,
                 amount_minor: link.amount.amount_minor,
@@ -134,20 +172,16 @@ impl<'a> Input<'a> {
         tool: &ToolInput,
         arguments: &Map<String, Value>,
         payment: Option<&Payment>,
+        items: &[Payment],
     ) -> Value {
         let mut input = json!({ "agent": agent, "tool": tool, "arguments": arguments, "history": History::default() });
         if let Some(payment) = payment {
             input["payment"] = json!(PaymentInput::from(payment));
-            input["history"] = json!({
-                "repeats": 0,
-                "agent_today_minor": 0,
-                "payee_today_minor": 0,
-                "payee_is_new": true,
-                "payee_is_new_today": true,
-                "payee_unreviewed_minor": 0,
-                "payee_was_denied": false,
-                "payments_last_minute": 0,
-            });
+            let (history, histories) = History::of_first_call(items);
+            input["history"] = json!(history);
+            if let Some(list) = ListInput::new(items, histories.iter()) {
+                input["list"] = json!(list);
+            }
         }
         input
     }

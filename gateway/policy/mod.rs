@@ -9,6 +9,7 @@ mod folder;
 mod guards;
 mod input;
 mod lint;
+mod lists;
 mod live;
 mod module;
 mod parser;
@@ -116,7 +117,7 @@ impl Policy {
     pub fn findings(&self, input: &RawValue, unpaid: Option<&RawValue>) -> Vec<Finding> {
         let evaluate_or_block = |input: anyhow::Result<Value>| {
             input
-                .and_then(|input| self.evaluate(&input))
+                .and_then(|input| lists::evaluate(&input, |input| self.evaluate(input)))
                 .unwrap_or_else(|error| vec![Finding::failure(&location_of(&error))])
         };
         let mut findings = evaluate_or_block(self.parser.parse(input));

@@ -5,3 +5,4 @@ pub mod callback;
 pub mod catalog;
 pub mod connection;
 pub mod manifest;
+pub mod schema;

@@ -40,23 +40,25 @@ fn a_manifest_that_loads_can_read_and_write_payments() {
         else {
             return false;
         };
-        for spec in manifest.tools.values() {
-            let mut arguments = spec
-                .named_arguments()
-                .map(|name| (name.to_owned(), json!("100")))
-                .collect();
+        for spec in manifest.tools.values().flat_map(|tool| tool.entries()) {
+            let mut arguments = serde_json::Map::new();
+            for path in spec.money_arguments() {
+                path.insert(&mut arguments, &json!("100"));
+            }
             let payment = spec
-                .read_payment(&mut arguments, None)
+                .read_payments(&mut arguments, None)
+                .and_then(|(stated, _)| spec.complete_payments(&stated, &Default::default()))
                 .ok()
-                .and_then(|(payment, _)| payment);
+                .and_then(|payments| payments.payment);
             assert!(payment.is_none_or(|payment| payment.amount.amount_minor > 0));
             let written = spec
                 .payee
                 .iter()
                 .filter_map(|spec| spec.write(&payee))
                 .flatten();
-            written
-                .for_each(|(name, _)| assert!(spec.money_arguments().any(|known| known == name)));
+            written.for_each(|(name, _)| {
+                assert!(spec.money_arguments().any(|known| known.split().0 == name))
+            });
         }
         true
     });

@@ -148,7 +148,7 @@ fn arguments_that_were_read_as_a_payment_read_as_that_payment_again() {
     ))
     .unwrap();
     let read = |arguments: &mut _| {
-        manifest.tools["pay"].read_payment(arguments, Some(crate::model::payee::Country::KE))
+        manifest.tools["pay"].read_payments(arguments, Some(crate::model::payee::Country::KE))
     };
     let samples = [
         r#"{"amount":1.50e2,"currency":"kes","to":"0712 345 678"}"#,

@@ -1,5 +1,6 @@
 //! `lango policy eval`.
 
+use crate::model::reason::Reason;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -91,6 +92,19 @@ impl Explain {
         let tool = tool_named(config, self.tool.as_deref().unwrap_or_default())?;
         let mut arguments: Map<String, Value> =
             Source::new("--arguments", &self.arguments).json()?;
+        let refused = |reason: Reason| {
+            anyhow!(
+                "refused before the policy is asked, with {}: {}",
+                reason.code,
+                reason.message
+            )
+        };
+        let tool = Arc::new(tool).select(&mut arguments).map_err(refused)?;
+        if tool.spec.uses_earlier_results() {
+            bail!(
+                "this tool goes by an earlier result, which only the gateway has; explain a recorded call"
+            );
+        }
         if tool.spec.effect.is_side_effect() {
             arguments
                 .entry(KEY_ARGUMENT)
@@ -98,13 +112,7 @@ impl Explain {
         }
         let id = Identity::new(&self.agent);
         let checked = tool.check(arguments, &id, config.profile()?.country);
-        let checked = checked.map_err(|reason| {
-            anyhow!(
-                "refused before the policy is asked, with {}: {}",
-                reason.code,
-                reason.message
-            )
-        })?;
+        let checked = checked.map_err(refused)?;
         let claims = Map::from_iter([("sub".to_owned(), id.subject().into())]);
         let agent = Caller {
             id,
@@ -122,7 +130,8 @@ impl Explain {
             &agent,
             &for_policy,
             &checked.arguments,
-            checked.payment.as_ref(),
+            checked.payments.payment.as_ref(),
+            &checked.payments.items,
         ))
     }
 }

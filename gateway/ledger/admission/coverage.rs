@@ -81,13 +81,24 @@ fn check(mandate: &Mandate, intent: &Intent, now: Timestamp) -> Result<(), Manda
     if intent.is_paid_write() {
         mandate.check(&intent.name, Movement::None, now)?;
     }
-    let movement = match (&intent.payment, &intent.escrow) {
-        (Some(payment), _) if payment.direction == Direction::Out => {
-            Movement::Out(payment.amount, &payment.payee)
-        }
-        (Some(payment), _) => Movement::Uncounted(payment.amount, &payment.payee),
-        (None, Some(step)) => Movement::Uncounted(step.amount, &step.payee),
-        (None, None) => Movement::None,
+    let Some(whole) = intent.payment_at_stake() else {
+        let step = intent.escrow.as_ref();
+        let movement = step.map(|step| Movement::Uncounted(step.amount, &step.payee));
+        return mandate.check(&intent.name, movement.unwrap_or(Movement::None), now);
     };
-    mandate.check(&intent.name, movement, now)
+    // A list is one call, so the caps apply to its total. Each of its payees must be allowed.
+    let is_spend = whole.direction == Direction::Out && intent.completes.is_none();
+    let completed = intent.completes.iter().map(|first| &first.payment);
+    let misses = intent
+        .payments()
+        .iter()
+        .chain(completed)
+        .filter_map(|payment| {
+            let movement = match is_spend {
+                true => Movement::Out(whole.amount, &payment.payee),
+                false => Movement::Uncounted(whole.amount, &payment.payee),
+            };
+            mandate.check(&intent.name, movement, now).err()
+        });
+    misses.min_by_key(|miss| miss.rank()).map_or(Ok(()), Err)
 }

@@ -11,18 +11,24 @@
 //!   same debt: the same key, or an account reference. Equal sums to one phone are too common to be
 //!   such a sign alone. The second agent learns only that there is a twin.
 //!
+//! Each item of a list is such a payment, both as the new one and as the earlier one.
+//!
 //! An approved hold is checked again before it is sent. It is no duplicate of calls that came after
 //! it, unless one of those has been sent; and it must hear of any twin that was paid while it
 //! waited, however long ago.
 
+use std::rc::Rc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
 use uuid::Uuid;
 
+use super::listed::Lists;
 use crate::base::clock::after;
-use crate::ledger::{Call, Intent, Stored, Tx};
+use crate::ledger::{Call, Intent, Ledger, Stored, Tx};
+use crate::model::payment::Payment;
 use crate::model::state::State;
 
 /// Counting stops here, which bounds the work for one call.
@@ -48,7 +54,7 @@ pub(in crate::ledger) struct Duplicates {
     pub own: Option<Twin>,
     pub anothers: Option<Twin>,
     /// Whichever of those two approvers are warned of.
-    pub most_serious: Option<Twin>,
+    pub most_serious: Option<Rc<Call>>,
     /// How many calls like this one the agent made in the past hour.
     pub repeats: usize,
 }
@@ -82,10 +88,29 @@ impl Call {
     }
 }
 
-/// `approved` is the hold that `intent` would send, if it is one.
-pub(in crate::ledger) fn find(
+impl Ledger {
+    /// The duplicates of each payment of a call, or of the call itself if it makes none. `approved`
+    /// is the hold that `intent` would send, if it is one.
+    pub(super) fn duplicates(
+        &self,
+        tx: &mut dyn Tx,
+        intent: &Intent,
+        approved: Option<&Call>,
+        now: Timestamp,
+    ) -> Stored<Vec<Duplicates>> {
+        let mut lists = (self.may_have_lists.load(Ordering::Relaxed)).then(Lists::default);
+        let payments = intent.payments().iter().map(Some);
+        (payments.chain(intent.payment.is_none().then_some(None)))
+            .map(|payment| find(tx, intent, payment, &mut lists, approved, now))
+            .collect()
+    }
+}
+
+fn find(
     tx: &mut dyn Tx,
     intent: &Intent,
+    payment: Option<&Payment>,
+    lists: &mut Option<Lists>,
     approved: Option<&Call>,
     now: Timestamp,
 ) -> Stored<Duplicates> {
@@ -104,57 +129,89 @@ pub(in crate::ledger) fn find(
             }
     };
 
-    let mut own = tx.calls_with_fingerprint(&intent.fingerprint(), since, MAX_LIKE_CALLS)?;
-    own.retain(can_precede);
-    let mut others = same_debt(tx, intent, now)?;
+    let own =
+        tx.calls_with_fingerprint(&intent.fingerprint_with(payment), since, MAX_LIKE_CALLS)?;
+    let mut own: Vec<_> = own.into_iter().map(Rc::new).collect();
+    let mut others = Vec::new();
+    if let Some(payment) = payment {
+        let fingerprint = intent.fingerprint_for_any_agent(payment);
+        let names_a_debt = payment.payee.account_only() != payment.payee.as_str();
+        others = with_fingerprint(tx, &fingerprint, intent.key.as_deref())?;
+        if names_a_debt {
+            let like = with_fingerprint(tx, &fingerprint, None)?;
+            others.extend(like.into_iter().filter(|call| is_still_compared(call, now)));
+        }
+        let listed = lists
+            .as_mut()
+            .map(|lists| lists.holding(tx, &fingerprint, now));
+        for list in listed.transpose()?.into_iter().flatten() {
+            if list.intent.agent() == intent.agent() {
+                own.push(list);
+            } else if list.intent.key == intent.key
+                || (names_a_debt && is_still_compared(&list, now))
+            {
+                others.push(list);
+            }
+        }
+    }
+    own.retain(|call| call.id() != intent.id && can_precede(call));
     others.retain(|call| call.intent.agent() != intent.agent() && can_precede(call));
     let repeats = own
         .iter()
         .filter(|call| now < after(call.created_at, REPEAT_WINDOW))
         .count();
-    own.retain(is_twin);
+    own.retain(|call| is_twin(call));
     others.retain(|call| call.state.keeps_money() || is_twin(call));
     Ok(Duplicates {
-        own: most_serious(own.iter()),
-        anothers: most_serious(others.iter()),
-        most_serious: most_serious(own.iter().chain(&others)),
+        own: most_serious(&own).map(|call| Twin::of(call)),
+        anothers: most_serious(&others).map(|call| Twin::of(call)),
+        most_serious: most_serious(own.iter().chain(&others)).cloned(),
         repeats,
     })
 }
 
-/// The newest payments of the same money to the same payee, by any agent, in the past 30 days or
-/// still open.
+/// Whether a payment by any agent is recent enough to compare with, or is still open.
+pub(super) fn is_still_compared(call: &Call, now: Timestamp) -> bool {
+    call.state.is_open() || now < after(call.created_at, LIKE_PAYMENTS_WITHIN)
+}
+
+/// The newest calls that pay the same money to the same payee, by any agent, in the past 30 days or
+/// still open. For a list, those that are like any of its items.
 pub fn like_payments(tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<Vec<Call>> {
-    let mut like = with_fingerprint(tx, intent, None)?;
-    like.retain(|call| call.state.is_open() || now < after(call.created_at, LIKE_PAYMENTS_WITHIN));
-    Ok(like)
-}
-
-fn same_debt(tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<Vec<Call>> {
-    let Some(payment) = &intent.payment else {
-        return Ok(Vec::new());
-    };
-    let mut calls = with_fingerprint(tx, intent, intent.key.clone())?;
-    if payment.payee.account_only() != payment.payee.as_str() {
-        calls.extend(like_payments(tx, intent, now)?);
+    let (mut like, mut lists) = (Vec::new(), Lists::default());
+    for payment in intent.payments() {
+        let fingerprint = intent.fingerprint_for_any_agent(payment);
+        like.extend(with_fingerprint(tx, &fingerprint, None)?);
+        like.extend(lists.holding(tx, &fingerprint, now)?);
     }
-    Ok(calls)
+    like.retain(|call| call.id() != intent.id && is_still_compared(call, now));
+    like.sort_by_key(|call| std::cmp::Reverse(call.id()));
+    like.dedup_by_key(|call| call.id());
+    like.truncate(MAX_LIKE_CALLS as usize);
+    Ok(like.into_iter().map(Rc::unwrap_or_clone).collect())
 }
 
-fn with_fingerprint(tx: &mut dyn Tx, intent: &Intent, key: Option<String>) -> Stored<Vec<Call>> {
-    let Some(fingerprint) = intent.payment_fingerprint() else {
-        return Ok(Vec::new());
-    };
-    let mut calls = tx.payments_with_fingerprint(&fingerprint, key.as_deref())?;
-    calls.retain(|call| call.id() != intent.id);
-    Ok(calls)
+fn with_fingerprint(
+    tx: &mut dyn Tx,
+    fingerprint: &str,
+    key: Option<&str>,
+) -> Stored<Vec<Rc<Call>>> {
+    let calls = tx.payments_with_fingerprint(fingerprint, key)?;
+    Ok(calls.into_iter().map(Rc::new).collect())
 }
 
 /// One that was sent, before one that was not; then the latest.
-fn most_serious<'a>(twins: impl Iterator<Item = &'a Call>) -> Option<Twin> {
-    let twin = twins.max_by_key(|call| (call.sent, call.counted_at, call.id()))?;
-    Some(Twin {
-        id: twin.id(),
-        state: twin.state,
-    })
+pub(super) fn most_serious<'a>(
+    twins: impl IntoIterator<Item = &'a Rc<Call>>,
+) -> Option<&'a Rc<Call>> {
+    (twins.into_iter()).max_by_key(|call| (call.sent, call.counted_at, call.id()))
+}
+
+impl Twin {
+    pub(super) fn of(call: &Call) -> Self {
+        Self {
+            id: call.id(),
+            state: call.state,
+        }
+    }
 }

@@ -1,15 +1,18 @@
 //! What the ledger knows that bears on a call: its key, its twins and its mandate.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::duplicates::{self, Duplicates, MAX_LIKE_CALLS, Twin};
+use super::duplicates::{Duplicates, MAX_LIKE_CALLS, Twin, most_serious};
 use super::totals::Totals;
 use crate::ledger::{Call, Coverage, Intent, Ledger, Refusal, Stored, Substate, Tx};
 use crate::model::audit;
 use crate::model::caller::Identity;
 use crate::model::mandate::Terms;
+use crate::model::payment::Payment;
 use crate::model::reason::Code;
 use crate::model::state::State;
 
@@ -23,16 +26,63 @@ pub struct History {
     /// told.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub twin_by_another_agent: bool,
+    /// An earlier item of the same list is the same payment.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub twin_in_list: bool,
     /// How many calls like this one were taken in during the past hour.
     pub repeats: usize,
     #[serde(flatten)]
     pub totals: Option<Totals>,
 }
 
+impl History {
+    /// That of a call, and those of its `items` if it is a list.
+    fn of(
+        items: &[Payment],
+        duplicates: Vec<Duplicates>,
+        totals: Vec<Totals>,
+    ) -> (Self, Vec<Self>) {
+        let (mut totals, mut listed) = (totals.into_iter(), BTreeSet::new());
+        let mut each = duplicates
+            .into_iter()
+            .enumerate()
+            .map(|(index, found)| Self {
+                twin: found.own,
+                twin_by_another_agent: found.anothers.is_some(),
+                twin_in_list: (items.get(index)).is_some_and(|item| {
+                    !listed.insert((&item.payee, item.without_fees().amount_minor))
+                }),
+                repeats: found.repeats,
+                totals: totals.next(),
+            });
+        if items.is_empty() {
+            return (each.next().unwrap_or_default(), Vec::new());
+        }
+        let each: Vec<Self> = each.collect();
+        let first = each.first().and_then(|first| first.totals.as_ref());
+        let whole = Self {
+            totals: first.map(Totals::without_payee),
+            ..Self::default()
+        };
+        (whole, each)
+    }
+
+    /// The same, for a payment or a list in a ledger that is empty.
+    pub fn of_first_call(items: &[Payment]) -> (Self, Vec<Self>) {
+        let mut totals = vec![Totals::of_empty_ledger(); items.len().max(1)];
+        Totals::add_earlier_items(&mut totals, items);
+        let duplicates = totals.iter().map(|_| Duplicates::default()).collect();
+        Self::of(items, duplicates, totals)
+    }
+}
+
 /// Everything that a plan may depend on and that another call may change.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Facts {
+    /// For a list: that of its total, which has no payee and no twin.
     pub history: History,
+    /// The history of each item of a list, which includes the items before it.
+    pub items: Vec<History>,
     /// The twin that approvers are warned of, whichever agent's it is.
     pub twin: Option<Twin>,
     pub coverage: Coverage,
@@ -120,26 +170,16 @@ impl Ledger {
         let hold = approved.as_deref();
         // The hold keeps its payment while a challenge is fetched, and so its twins and mandate.
         let unpaid_hold = hold.filter(|hold| hold.is_repeated_unpaid_by(intent));
-        let Duplicates {
-            own,
-            anothers,
-            most_serious,
-            repeats,
-        } = duplicates::find(
-            tx,
-            unpaid_hold.map_or(intent, |hold| &hold.intent),
-            hold,
-            now,
-        )?;
+        let paid = unpaid_hold.map_or(intent, |hold| &hold.intent);
+        let duplicates = self.duplicates(tx, paid, hold, now)?;
+        let twins = duplicates.iter().flat_map(|found| &found.most_serious);
+        let twin = most_serious(twins).map(|call| Twin::of(call));
         let totals = self.totals(tx, intent, hold, now)?;
+        let (history, items) = History::of(&intent.items, duplicates, totals);
         let facts = Facts {
-            history: History {
-                twin: own,
-                twin_by_another_agent: anothers.is_some(),
-                repeats,
-                totals,
-            },
-            twin: most_serious,
+            history,
+            items,
+            twin,
             coverage: match hold {
                 Some(hold) if hold.mandate.is_some() || unpaid_hold.is_some() => Coverage::None,
                 _ => Coverage::of(tx, intent, now)?,

@@ -3,6 +3,7 @@
 pub mod coverage;
 pub mod duplicates;
 pub mod facts;
+pub mod listed;
 pub mod lost_keys;
 pub mod totals;
 
@@ -13,6 +14,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use uuid::Uuid;
 
+use super::earlier_results;
 use super::{Call, Facts, Hold, Intent, Ledger, Lookup, SecretArguments, StoreError, Stored, Tx};
 use crate::base::clock::after;
 use crate::model::audit::{self, Event, Evidence, Subject};
@@ -201,6 +203,10 @@ impl Ledger {
             Ok(plan) => plan,
             Err(refusal) => return Ok(Admission::Refused(refusal)),
         };
+        let objection = earlier_results::objection(tx, intent, now)?;
+        if let Some(reason) = objection.or(self.objection_to_second_step(tx, intent, now)?) {
+            return Ok(Admission::Refused(Refusal::from(reason).on(&plan.evidence)));
+        }
         if let Some(refusal) = self.freeze_or_shortfall(tx, intent, approved.as_deref(), now)? {
             return Ok(Admission::Refused(refusal.on(&plan.evidence)));
         }
@@ -261,6 +267,12 @@ impl Ledger {
             .on(Some(plan.evidence))
             .with(authority);
         let call = self.commit(tx, approved.as_deref(), call, &event)?;
+        if approved.is_none() {
+            self.index_items(tx, intent, now)?;
+        }
+        if go {
+            earlier_results::note_dispatch(tx, intent, now)?;
+        }
         Ok(if go {
             Admission::Dispatched(call)
         } else {

@@ -17,7 +17,7 @@ const SLOT_SECONDS: i64 = 900;
 const DENIAL_COUNTS_FOR_SECONDS: i64 = 24 * 3600;
 
 /// What came before a payment. Held, pending and unknown money counts; the payment itself does not.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Totals {
     /// In this payment's currency and direction, since local midnight.
     agent_today_minor: i64,
@@ -33,6 +33,38 @@ pub struct Totals {
     /// A person denied one of this agent's payments to this payee in the past 24 hours.
     payee_was_denied: bool,
     payments_last_minute: i64,
+}
+
+impl Totals {
+    pub(super) fn of_empty_ledger() -> Self {
+        Self {
+            payee_is_new: true,
+            payee_is_new_today: true,
+            ..Self::default()
+        }
+    }
+
+    /// The items of a list count as if they came one after another.
+    pub(super) fn add_earlier_items(all: &mut [Self], items: &[Payment]) {
+        let (mut so_far_minor, mut by_payee) = (0, BTreeMap::<&str, i64>::new());
+        for ((totals, item), index) in all.iter_mut().zip(items).zip(0..) {
+            let to_payee_minor = by_payee.entry(item.payee.account_only()).or_default();
+            totals.agent_today_minor += so_far_minor;
+            totals.payee_today_minor += *to_payee_minor;
+            totals.payee_unreviewed_minor += *to_payee_minor;
+            totals.payments_last_minute += index;
+            so_far_minor += item.amount.amount_minor;
+            *to_payee_minor += item.amount.amount_minor;
+        }
+    }
+
+    pub(super) fn without_payee(&self) -> Self {
+        Self {
+            agent_today_minor: self.agent_today_minor,
+            payments_last_minute: self.payments_last_minute,
+            ..Self::default()
+        }
+    }
 }
 
 struct Counters {
@@ -52,6 +84,7 @@ impl Counters {
             amount,
             payee,
             direction,
+            ..
         }: &Payment,
     ) -> Self {
         let (agent, currency, direction) =
@@ -77,11 +110,19 @@ impl Counters {
 }
 
 /// What a call adds to each counter, and at which second.
-fn counts(call: &Call) -> Vec<((String, i64), i64)> {
-    let Some(payment) = &call.intent.payment else {
-        return Vec::new();
-    };
+fn counts(call: &Call) -> BTreeMap<(String, i64), i64> {
+    let mut counts = BTreeMap::new();
+    for payment in call.intent.payments() {
+        for (counter, amount) in counts_of(call, payment) {
+            *counts.entry(counter).or_default() += amount;
+        }
+    }
+    counts
+}
+
+fn counts_of(call: &Call, payment: &Payment) -> [((String, i64), i64); 7] {
     let counters = Counters::of(&call.intent, payment);
+    let standing_minor = call.standing_part(payment.amount.amount_minor);
     let slot = call.counted_at.as_second() / SLOT_SECONDS * SLOT_SECONDS;
     let was_paid = payment.direction == Direction::Out
         && matches!(call.state, State::Pending | State::Succeeded);
@@ -89,10 +130,10 @@ fn counts(call: &Call) -> Vec<((String, i64), i64)> {
         .hold
         .as_ref()
         .is_some_and(|hold| hold.approvals_needed >= 2);
-    vec![
+    [
         ((counters.admitted, call.created_at.as_second()), 1),
-        ((counters.agent_total, slot), call.standing_minor()),
-        ((counters.payee_total, slot), call.standing_minor()),
+        ((counters.agent_total, slot), standing_minor),
+        ((counters.payee_total, slot), standing_minor),
         ((counters.paid, 0), was_paid.into()),
         (
             (counters.paid_unasked, slot),
@@ -100,7 +141,7 @@ fn counts(call: &Call) -> Vec<((String, i64), i64)> {
         ),
         (
             (counters.reviewed, slot),
-            if takes_two { call.standing_minor() } else { 0 },
+            if takes_two { standing_minor } else { 0 },
         ),
         (
             (counters.denied, call.updated_at.as_second()),
@@ -114,7 +155,7 @@ pub(in crate::ledger) fn recount(
     before: Option<&Call>,
     after: &Call,
 ) -> Stored<()> {
-    let mut changes = BTreeMap::from_iter(counts(after));
+    let mut changes = counts(after);
     for (counter, amount) in before.into_iter().flat_map(counts) {
         *changes.entry(counter).or_default() -= amount;
     }
@@ -136,7 +177,7 @@ pub(in crate::ledger) fn count_in_new_counters(tx: &mut dyn Tx, call: &Call) -> 
         ..
     } = Counters::of(&call.intent, payment);
     let mut counts = counts(call);
-    counts.retain(|((name, _), amount)| {
+    counts.retain(|(name, _), amount| {
         *amount != 0 && [&paid_unasked, &reviewed, &denied].contains(&name)
     });
     counts
@@ -145,49 +186,56 @@ pub(in crate::ledger) fn count_in_new_counters(tx: &mut dyn Tx, call: &Call) -> 
 }
 
 impl Ledger {
-    /// `approved` is the hold that `intent` would send, which is already in the totals.
+    /// What came before each payment of a call. `approved` is the hold that `intent` would send,
+    /// which is already in the counters.
     pub(in crate::ledger) fn totals(
         &self,
         tx: &mut dyn Tx,
         intent: &Intent,
         approved: Option<&Call>,
         now: Timestamp,
-    ) -> Stored<Option<Totals>> {
-        let Some(payment) = &intent.payment else {
-            return Ok(None);
-        };
-        let (counters, own) = (
-            Counters::of(intent, payment),
-            approved.map(counts).unwrap_or_default(),
-        );
+    ) -> Stored<Vec<Totals>> {
+        let own = approved.map(counts).unwrap_or_default();
         let mut sum = |name: &str, since: i64| -> Stored<i64> {
-            let own = own
-                .iter()
-                .filter(|((counter, second), _)| counter == name && *second >= since);
-            Ok(tx.counter(name, since)? - own.map(|(_, amount)| amount).sum::<i64>())
+            let mut sum = tx.counter(name, since)?;
+            if !own.is_empty() {
+                let own = own.range((name.to_owned(), since)..=(name.to_owned(), i64::MAX));
+                sum -= own.map(|(_, amount)| amount).sum::<i64>();
+            }
+            Ok(sum)
         };
         let midnight = Window::Day.around(now, &self.zone).0.as_second();
-        let (payee_today_minor, times_paid) = (
-            sum(&counters.payee_total, midnight)?,
-            sum(&counters.paid, 0)?,
-        );
-        Ok(Some(Totals {
-            agent_today_minor: sum(&counters.agent_total, midnight)?,
-            payee_today_minor,
-            payee_is_new: times_paid == 0,
-            payee_is_new_today: times_paid == 0
-                || times_paid <= sum(&counters.paid_unasked, midnight)?,
-            payee_unreviewed_minor: payee_today_minor - sum(&counters.reviewed, midnight)?,
-            payee_was_denied: sum(
-                &counters.denied,
-                now.as_second() - DENIAL_COUNTS_FOR_SECONDS + 1,
-            )? > 0,
-            // A hold was admitted once already. A later burst is no reason to end it.
-            payments_last_minute: if approved.is_some() {
-                0
-            } else {
-                sum(&counters.admitted, now.as_second() - 59)?
-            },
-        }))
+        let mut all = Vec::<Totals>::new();
+        for payment in intent.payments() {
+            let counters = Counters::of(intent, payment);
+            let (agent_today_minor, payments_last_minute) = match all.first() {
+                Some(first) => (first.agent_today_minor, first.payments_last_minute),
+                None => (
+                    sum(&counters.agent_total, midnight)?,
+                    sum(&counters.admitted, now.as_second() - 59)?,
+                ),
+            };
+            let payee_today_minor = sum(&counters.payee_total, midnight)?;
+            let times_paid = sum(&counters.paid, 0)?;
+            all.push(Totals {
+                agent_today_minor,
+                payee_today_minor,
+                payee_is_new: times_paid == 0,
+                payee_is_new_today: times_paid == 0
+                    || times_paid <= sum(&counters.paid_unasked, midnight)?,
+                payee_unreviewed_minor: payee_today_minor - sum(&counters.reviewed, midnight)?,
+                payee_was_denied: sum(
+                    &counters.denied,
+                    now.as_second() - DENIAL_COUNTS_FOR_SECONDS + 1,
+                )? > 0,
+                payments_last_minute,
+            });
+        }
+        Totals::add_earlier_items(&mut all, &intent.items);
+        // A hold was admitted once already. A later burst is no reason to end it.
+        for totals in all.iter_mut().filter(|_| approved.is_some()) {
+            totals.payments_last_minute = 0;
+        }
+        Ok(all)
     }
 }

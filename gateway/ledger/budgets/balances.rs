@@ -60,6 +60,17 @@ fn remaining(budget: &Budget, spent: i64) -> String {
         .to_string()
 }
 
+/// What one call's entries add up to in each balance of a budget, and when they count.
+pub(super) fn draws(budget: &Budget, entries: &[Entry]) -> BTreeMap<Bucket, (i64, Timestamp)> {
+    let mut draws = BTreeMap::new();
+    for entry in entries {
+        if let Some(bucket) = budget.bucket(entry) {
+            draws.entry(bucket).or_insert((0, entry.counted_at)).0 += entry.amount;
+        }
+    }
+    draws
+}
+
 impl Ledger {
     /// Every budget's current window, with its largest spenders.
     pub fn balances(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<Vec<Balance>> {
@@ -212,20 +223,16 @@ impl Ledger {
         self.keep_meters(tx)?;
         let mut short = Vec::new();
         for budget in &self.budgets {
-            for (entry, bucket) in wanted
-                .iter()
-                .filter_map(|entry| Some((entry, budget.bucket(entry)?)))
-            {
-                let freed = released
-                    .iter()
-                    .filter(|old| budget.bucket(old).as_ref() == Some(&bucket));
-                let spent = tx.balance(&bucket)? - freed.map(|old| old.amount).sum::<i64>();
-                if spent.saturating_add(entry.amount) > budget.limit.amount_minor {
+            let freed = draws(budget, released);
+            for (bucket, (amount, counted_at)) in draws(budget, wanted) {
+                let freed = freed.get(&bucket).map_or(0, |(amount, _)| *amount);
+                let spent = tx.balance(&bucket)? - freed;
+                if spent.saturating_add(amount) > budget.limit.amount_minor {
                     let cause = Exhausted {
                         budget: budget.name.clone(),
                         limit: budget.limit.to_string(),
                         remaining: remaining(budget, spent),
-                        resets_at: budget.resets_at(entry.counted_at),
+                        resets_at: budget.resets_at(counted_at),
                         run_cut_off: false,
                     };
                     short.push((budget.measure.per, cause));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::balances::Holders;
+use super::balances::{Holders, draws};
 use crate::ledger::{Call, Ledger, Stored, Tx};
 use crate::model::budget::{Bucket, Budget, Window};
 
@@ -58,7 +58,8 @@ impl Ledger {
         in_use.into_iter().map(usage).collect()
     }
 
-    /// The budgets that a waiting call would draw on if it were sent now.
+    /// The budgets that a waiting call would draw on if it were sent now. Where a list draws on
+    /// several balances of one budget, this is the fullest.
     pub fn shares(&self, tx: &mut dyn Tx, call: &Call, now: Timestamp) -> Stored<Vec<Share>> {
         let (wanted, reserved, mut shares) = (
             call.intent.entries(now),
@@ -66,21 +67,17 @@ impl Ledger {
             Vec::new(),
         );
         for budget in &self.budgets {
-            for (entry, bucket) in wanted
-                .iter()
-                .filter_map(|entry| Some((entry, budget.bucket(entry)?)))
-            {
-                let own = reserved
-                    .iter()
-                    .filter(|entry| budget.bucket(entry).as_ref() == Some(&bucket));
-                let others_minor =
-                    tx.balance(&bucket)? - own.map(|entry| entry.amount).sum::<i64>();
-                shares.push(Share {
-                    budget: budget.clone(),
-                    others_minor,
-                    own_minor: entry.amount,
-                });
+            let (reserved, mut parts) = (draws(budget, &reserved), Vec::new());
+            for (bucket, (own_minor, _)) in draws(budget, &wanted) {
+                let reserved_minor = reserved.get(&bucket).map_or(0, |(amount, _)| *amount);
+                parts.push((tx.balance(&bucket)? - reserved_minor, own_minor));
             }
+            let fullest = parts.into_iter().max_by_key(|(others, own)| others + own);
+            shares.extend(fullest.map(|(others_minor, own_minor)| Share {
+                budget: budget.clone(),
+                others_minor,
+                own_minor,
+            }));
         }
         Ok(shares)
     }

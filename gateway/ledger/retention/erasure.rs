@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::{Cursor, Page, Table};
 use crate::base::digest::digest;
-use crate::ledger::admission::totals;
+use crate::ledger::admission::{listed, totals};
 use crate::ledger::audit::Body;
 use crate::ledger::budgets::meters::every_budget;
 use crate::ledger::{Call, Callback, Ledger, Stored, Tx};
@@ -161,6 +161,7 @@ impl Ledger {
             return Ok(ErasureDecision::Kept);
         }
         totals::recount(tx, Some(call), &erased)?;
+        listed::unindex(tx, &call.intent, now)?;
         tx.writes()
             .put_erased_call(&erased, !keeps_payee)
             .map(|()| ErasureDecision::Erased)
@@ -326,7 +327,9 @@ impl Call {
         intent
             .payment
             .iter_mut()
+            .chain(&mut intent.items)
             .filter(|_| !keeps_payee)
+            .chain(intent.completes.iter_mut().map(|first| &mut first.payment))
             .for_each(|payment| payment.payee = NOBODY.clone());
         intent
             .escrow

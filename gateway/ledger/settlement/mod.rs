@@ -19,7 +19,7 @@ use super::{Call, CommandResult, Ledger, Stored, Substate, Tx, or_refuse};
 use crate::model::audit;
 use crate::model::caller::Identity;
 use crate::model::money::Money;
-use crate::model::payment::Figures;
+use crate::model::payment::{Figures, Payment};
 use crate::model::proof::Proof;
 use crate::model::reason::{Code, Reason};
 use crate::model::state::State;
@@ -311,6 +311,18 @@ impl ProviderReport {
     }
 
     fn mismatch(&self, call: &Call) -> Option<Transition> {
+        // Some providers report a payment with its fees, and some without.
+        let with_fees = call
+            .intent
+            .payment
+            .iter()
+            .filter(|payment| payment.fee_minor != 0);
+        if with_fees
+            .map(Payment::without_fees)
+            .any(|asked| self.figures.agree_with(asked))
+        {
+            return None;
+        }
         let asked = call
             .intent
             .payment

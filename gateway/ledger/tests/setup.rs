@@ -188,6 +188,7 @@ pub fn intent(call: usize, request: &Request) -> Arc<Intent> {
         arguments: arguments.into_iter().collect(),
         personal: Vec::new(),
         payment: request.is_payment().then_some(Payment {
+            fee_minor: 0,
             amount,
             payee,
             direction: Direction::Out,
@@ -202,5 +203,10 @@ pub fn intent(call: usize, request: &Request) -> Arc<Intent> {
         is_simulated: false,
         endpoint: String::new(),
         former_upstream: None,
+        case: None,
+        json_arguments: Vec::new(),
+        items: Vec::new(),
+        completes: None,
+        earlier_results: Vec::new(),
     })
 }

@@ -30,6 +30,9 @@ pub struct KnownTools<'a> {
     pub manifest: Option<Vec<&'a str>>,
     /// Empty for an upstream that was never listed. It may hold two versions of a tool.
     pub tools: &'a [Tool],
+    /// Each tool and argument for which the schema does not hold, such as JSON text, which rules
+    /// see decoded.
+    pub undescribed: Vec<(&'a str, &'a str)>,
 }
 
 impl Signatures {
@@ -54,7 +57,14 @@ impl Signatures {
                 .for_each(|tool| add(Some(&tool.name), json!(tool.input_schema))),
             // Under a manifest the gateway itself refuses what a tool does not declare.
             (Some(_), _) => tools.iter().for_each(|tool| {
-                let properties = tool.input_schema.get("properties");
+                let mut properties = tool.input_schema.get("properties").cloned();
+                for (_, argument) in
+                    (upstream.undescribed.iter()).filter(|(name, _)| *name == tool.name)
+                {
+                    if let Value::Object(all) = properties.get_or_insert(json!({})) {
+                        all.insert((*argument).to_owned(), json!({}));
+                    }
+                }
                 add(
                     Some(&tool.name),
                     json!({ "properties": properties, "additionalProperties": false }),

@@ -330,10 +330,12 @@ fn new_account_name(admin: &AdminContext, text: &str) -> Reply<Identity> {
 fn known_scopes(admin: &AdminContext, scopes: BTreeSet<String>) -> Reply<BTreeSet<String>> {
     let catalog = admin.app().pipeline.registry.catalog();
     let known = || {
-        scope::AGENT
-            .into_iter()
-            .chain(scope::PEOPLE)
-            .chain(catalog.tools().map(|tool| tool.spec.scope()))
+        scope::AGENT.into_iter().chain(scope::PEOPLE).chain(
+            catalog
+                .tools()
+                .flat_map(|tool| tool.entries())
+                .map(|tool| tool.spec.scope()),
+        )
     };
     match scopes
         .iter()

@@ -34,28 +34,43 @@ impl Coverage {
                 .iter()
                 .any(|asset| asset.currency == currency);
         // A withheld tool's definition may change, so assume that it pays.
-        let tools: Vec<Option<&Tool>> = terms
-            .tools
-            .iter()
-            .map(|name| catalog.named(name).ok().map(|tool| &**tool))
-            .collect();
+        let (mut tools, mut fault) = (Vec::<Option<&Tool>>::new(), None);
+        for name in &terms.tools {
+            let Ok(tool) = catalog.named(name) else {
+                tools.push(None);
+                continue;
+            };
+            // Of a tool with cases, only those count that a mandate can cover.
+            let cause = |case: &Tool| why_it_cannot_be_covered(case, currency, can_attach);
+            let count = tools.len();
+            tools.extend(
+                tool.entries()
+                    .filter(|case| cause(case).is_none())
+                    .map(Some),
+            );
+            if tools.len() == count {
+                tools.push(Some(tool));
+                let gravest = tool
+                    .entries()
+                    .max_by_key(|case| case.spec.effect.is_side_effect());
+                let explained =
+                    |cause| format!("No mandate can cover {}: {cause}.", quoted(tool.name()));
+                fault = fault.or(gravest.and_then(cause).map(explained));
+            }
+        }
         let must_pay = |tool: &Option<&Tool>| {
             tool.is_none_or(|tool| matches!(tool.spec.effect, Effect::Pay | Effect::Read))
         };
-        let has_amount =
-            |tool: &&Tool| tool.spec.effect == Effect::Collect || tool.spec.escrow.is_some();
+        let has_amount = |tool: &&Tool| {
+            tool.spec.effect == Effect::Collect
+                || tool.spec.escrow.is_some()
+                || tool.spec.completes.is_some()
+        };
         let has_total = tools.is_empty()
             || tools.iter().any(must_pay)
             || (can_attach && !tools.iter().flatten().all(has_amount));
         let has_per_call = has_total || tools.iter().flatten().any(has_amount);
 
-        let mut fault = tools.iter().flatten().find_map(|tool| {
-            let cause = why_it_cannot_be_covered(tool, currency, can_attach)?;
-            Some(format!(
-                "No mandate can cover {}: {cause}.",
-                quoted(tool.name())
-            ))
-        });
         if has_per_call && !app.pipeline.profile.limits.contains_key(&currency) {
             let profile = &app.pipeline.profile.name;
             let usual = app.pipeline.profile.currency;

@@ -34,7 +34,7 @@ use crate::pipeline::AgentLimits;
 use crate::policy::{Bundle, Policy, refuse_misplaced};
 use crate::upstream::attached::Asset;
 use crate::upstream::callback::Routes;
-use crate::upstream::catalog::signatures::pinned_signatures;
+use crate::upstream::catalog::signatures::{check_manifests, pinned_signatures};
 use crate::upstream::connection::UpstreamSettings;
 
 /// Whether an exhausted budget is reported as HTTP 402 or inside a tool result.
@@ -298,6 +298,7 @@ impl Config {
         let mut upstreams = self.upstreams(environment)?;
         let proxy = self.proxy(environment)?;
         let callbacks = self.callbacks(environment, &proxy)?;
+        check_manifests(&self.store()?, &upstreams, false)?;
         let bundle = bundle.checked_against(&pinned_signatures(&self.store()?, &upstreams))?;
         for upstream in &mut upstreams {
             self.attach_callbacks(&callbacks, upstream);

@@ -129,7 +129,7 @@ impl Config {
                 manifest?
                     .tools
                     .values()
-                    .filter_map(|tool| tool.account_kind()),
+                    .flat_map(|tool| tool.account_kinds()),
             );
         }
         Ok(forms)

@@ -38,6 +38,7 @@ impl Flow {
         Some(match call.escrow_step {
             Some((EscrowStep::Release | EscrowStep::Refund, _)) => Self::Back,
             Some(_) => Self::InEscrow,
+            None if call.incoming => Self::In,
             None => Self::of_effect(call.effect),
         })
     }

@@ -1,5 +1,6 @@
 //! The page of one call: its details, decision forms and timeline.
 
+use crate::server::api::views::ItemView;
 use axum::extract::Path;
 use maud::{Markup, html};
 
@@ -59,8 +60,10 @@ pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page
                     div.spread { span { (amounts::labels(&call)) } (parts::state(call.state)) }
                     (facts([
                         (amounts::party_label(&call), call.payee.as_ref().map(|payee| html! { strong { (text(payee)) } })),
+                        ("Of which fees", call.fee.map(text)),
+                        ("Completes", call.completes.map(|first| html! { a href={ "/console/payments/" (first) } { "this call" } })),
                         ("Agent", Some(requester(&call))),
-                        ("Tool", Some(html! { (text(&call.tool)) " (" (call.effect) ")" })),
+                        ("Tool", Some(html! { (text(&call.tool)) " (" @if let Some(case) = &call.case { (text(case)) ", " } (call.effect) ")" })),
                         ("Asset", call.asset.as_ref().map(text)),
                         ("Escrow", call.escrow_step.map(|(step, of)| html! {
                             (step) " of " a href={ "/console/payments/" (of) } { "this call" }
@@ -73,6 +76,7 @@ pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page
                         ("Note", call.settlement.as_ref().and_then(|settlement| settlement.note.as_ref()).map(text)),
                         ("Evidence", call.settlement.as_ref().and_then(|settlement| settlement.evidence.as_ref()).map(text)),
                     ]))
+                    (items(&call))
                     @if call.state == State::Held { h3 { "Why it is held" } }
                     (reasons(&why))
                     (warnings::like_payments(&request, &call))
@@ -104,6 +108,18 @@ pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page
     .await
 }
 
+/// Every payment of a list, since an approval is for all of them.
+fn items(call: &CallView) -> Markup {
+    let row =
+        |(item, number): (&ItemView, usize)| [text(number), text(&item.payee), text(item.amount)];
+    html! {
+        @if !call.items.is_empty() {
+            h3 { "Its payments" }
+            (parts::table(["Item", amounts::party_label(call), "Amount"], call.items.iter().zip(1..).map(row), ""))
+        }
+    }
+}
+
 fn votes(request: &AuthenticatedRequest, hold: &Hold) -> Markup {
     html! {
         (hold.votes.len()) " of " (hold.approvals_needed)
@@ -120,8 +136,8 @@ async fn background(request: &AuthenticatedRequest, call: &CallView) -> Reply<Ma
         };
         let payee = call
             .intent
-            .payment
-            .as_ref()
+            .payment_at_stake()
+            .filter(|_| call.intent.items.is_empty())
             .map(|payment| payment.payee.account_only().to_owned());
         let filter = CallFilter {
             payee,

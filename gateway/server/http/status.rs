@@ -36,6 +36,7 @@ pub fn of(reason: Option<&Reason>) -> (StatusCode, ErrorCode) {
         | Code::InvalidAmount
         | Code::InvalidCurrency
         | Code::InvalidPayee
+        | Code::UnknownReference
         | Code::InvalidIdempotencyKey
         | Code::InvalidPayment
         | Code::UnmeterablePayment

@@ -109,15 +109,20 @@ pub(super) async fn ask(
     app: &App,
     about: &Intent,
     tool: &str,
-    arguments: JsonObject,
+    mut arguments: JsonObject,
 ) -> Option<(Arc<Tool>, CallToolResult)> {
     let (catalog, profile) = (app.pipeline.registry.catalog(), &app.pipeline.profile);
     // A tool that is withheld, or has changed since it was pinned, is not in the catalog.
-    let served = catalog.of_upstream(&about.upstream, tool).ok()?;
+    let served = catalog.of_upstream(&about.upstream, tool).ok()?.clone();
+    let served = served.select(&mut arguments).ok()?;
+    if served.spec.effect.is_side_effect() {
+        return None;
+    }
     let checked = served
         .check(arguments, about.agent(), profile.country)
         .ok()?;
-    let params = CallToolRequestParams::new(tool.to_owned()).with_arguments(checked.arguments);
+    let params = CallToolRequestParams::new(tool.to_owned())
+        .with_arguments(served.encoded(checked.arguments));
     let outgoing = Outgoing {
         request: ClientRequest::CallToolRequest(Request::new(params)),
         definition: served.definition.clone(),
@@ -150,8 +155,7 @@ async fn poll_status(app: &App, call: &Call) -> Option<(ProviderReport, EscrowUp
         .settings
         .manifest
         .as_ref()?
-        .tools
-        .get(&intent.tool)?;
+        .entry(&intent.tool, intent.case.as_deref())?;
     let status = spec.status.as_ref()?;
     let arguments = status.query_arguments(&intent.arguments, call.exact_reference()?)?;
     let (tool, result) = ask(app, intent, &status.tool, arguments).await?;

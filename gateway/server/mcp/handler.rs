@@ -92,7 +92,7 @@ impl ServerHandler for Handler {
             .await?;
         let served = catalog
             .tools()
-            .filter(|tool| exchange.caller.has(tool.spec.scope()));
+            .filter(|tool| tool.is_open_to(exchange.caller));
         let tools = served
             .map(|tool| tool.listed.clone())
             .chain(own_tools::listed_for(exchange.caller, &catalog));

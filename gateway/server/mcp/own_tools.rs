@@ -221,6 +221,9 @@ fn status_of(call: &Call) -> CallToolResult {
     let mut status = decision.clone();
     status["tool"] = json!(call.intent.name);
     status["payment"] = json!(call.intent.payment);
+    if !call.intent.items.is_empty() {
+        status["items"] = json!(call.intent.items);
+    }
     status["escrow"] = json!(call.intent.escrow);
     status["reference"] = json!(call.reference);
     status["result"] = json!(reply::upstream_result(call));

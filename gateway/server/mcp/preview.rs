@@ -59,7 +59,7 @@ impl Exchange<'_> {
                     State::Held => "be held for approval".to_owned(),
                     _ => "be sent".to_owned(),
                 };
-                let data = json!({
+                let mut data = json!({
                     "decision": call.state.decision(),
                     "reasons": call.reasons,
                     "replayed": replayed,
@@ -68,6 +68,9 @@ impl Exchange<'_> {
                     "rail": call.intent.rail,
                     "payment": call.intent.payment,
                 });
+                if !call.intent.items.is_empty() {
+                    data["items"] = json!(call.intent.items);
+                }
                 (outlook, data)
             }
         };

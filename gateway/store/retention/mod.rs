@@ -92,6 +92,9 @@ pub async fn erase(
         .transact(move |ledger, tx, now| ledger.erase_balances(tx, before, now))
         .await?
     {}
+    context
+        .transact(move |_, tx, now| crate::ledger::earlier_results::erase(tx, before, now))
+        .await?;
     // Counters are named for payees, and those of erased calls are now stale.
     prune(context, 0).await?;
     clear_journal(context).await;

@@ -97,6 +97,7 @@ fn payment_of(transfer: &Transfer<'_>) -> Result<Payment, Reason> {
     let payee = Payee::account(&format!("address:{}", transfer.to));
     let amount = Money::from_argument(&minor, Unit::Minor, transfer.asset.currency);
     Ok(Payment {
+        fee_minor: 0,
         amount: amount.map_err(|error| invalid(&error.to_string()))?,
         payee: payee.map_err(|error| invalid(&error.to_string()))?,
         direction: Direction::Out,

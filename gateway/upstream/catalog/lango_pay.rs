@@ -3,7 +3,7 @@
 use rmcp::model::JsonObject;
 use serde_json::Value;
 
-use super::tool::{Tool, properties};
+use super::tool::Tool;
 use crate::model::money::Money;
 use crate::model::payee::Payee;
 
@@ -31,17 +31,14 @@ impl Tool {
         {
             return Vec::new();
         }
-        let text = money.to_argument(amount.unit);
-        let takes_text = properties(&self.schema)
-            .and_then(|all| all.get(&amount.argument))
-            .is_some_and(|schema| schema["type"] == "string");
-        let number = text.parse().ok().filter(|_| !takes_text).map(Value::Number);
-        arguments.insert(amount.argument.clone(), number.unwrap_or(text.into()));
-        arguments.extend(
-            spec.currency_argument
-                .clone()
-                .map(|name| (name, money.currency.code().into())),
-        );
+        // Checking turns the number into text where the schema asks for that.
+        let number = money.to_argument(amount.unit).parse().map(Value::Number);
+        amount
+            .argument
+            .insert(&mut arguments, &number.unwrap_or_default());
+        if let Some(path) = &spec.currency_argument {
+            path.insert(&mut arguments, &money.currency.code().into());
+        }
         spec.on_each_route(arguments)
     }
 }

@@ -1,8 +1,10 @@
 //! Which tools agents can call, and why the others are withheld.
 
 mod arguments;
+mod cases;
 mod diff;
 mod lango_pay;
+mod listing;
 mod pins;
 mod registry;
 mod resource_catalog;
@@ -16,11 +18,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use arguments::Checked;
+pub use listing::key_schema;
 pub use pins::{Change, Difference};
 pub use registry::{Registry, UpstreamReport};
 pub use resource_catalog::ResourceCatalog;
 use resource_catalog::UpstreamListing;
-pub use tool::{KEY_ARGUMENT, Method, Tool, key_schema};
+pub use tool::{KEY_ARGUMENT, Method, Tool};
 
 use super::connection::ChangeNotification;
 use crate::base::text::quoted;

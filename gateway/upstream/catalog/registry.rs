@@ -458,6 +458,9 @@ fn offer(upstream: &Arc<Upstream>, state: &UpstreamState) -> Offer {
                     for (route, reason) in tool.spec.withheld_routes() {
                         withhold(&format!("{name} with {route}"), reason.clone(), false);
                     }
+                    for (case, reason) in tool.withheld_cases() {
+                        withhold(&format!("{name}, case {case}"), reason.clone(), false);
+                    }
                     offer.tools.push(Arc::new(tool));
                 }
                 Err(reason) => withhold(name, reason, false),

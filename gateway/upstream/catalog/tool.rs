@@ -1,17 +1,22 @@
 //! One tool as the gateway serves it: its pinned definition joined with its manifest entry.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use rmcp::model::{JsonObject, ToolAnnotations};
-use serde_json::{Value, json};
+use rmcp::model::JsonObject;
+use serde_json::Value;
 
+use super::cases::Case;
+use super::listing::{corrected, listed_schema};
 use crate::base::redact::{REDACTED, Redactor};
+use crate::model::argument_path::ArgumentPath;
 use crate::model::effect::Effect;
 use crate::model::money::Cost;
 use crate::policy::ToolInput;
 use crate::upstream::connection::{Upstream, definition_digest};
 use crate::upstream::manifest::{Answer, ToolSpec};
+use crate::upstream::schema::{Shape, dialect};
 
 pub const KEY_ARGUMENT: &str = "idempotency_key";
 pub const KEY_CHARS: std::ops::RangeInclusive<usize> = 8..=255;
@@ -42,9 +47,21 @@ pub struct Tool {
     pub definition: String,
     pub cost: Cost,
     /// The upstream's own argument for an idempotency key.
-    pub own_key_argument: Option<String>,
-    pub(super) schema: Arc<JsonObject>,
-    pub(super) validator: Option<jsonschema::Validator>,
+    pub own_key_argument: Option<ArgumentPath>,
+    pub(super) cases: Vec<Case>,
+    pub(super) shape: Shape,
+    pub(super) defaults: Vec<(ArgumentPath, Value)>,
+    pub(super) validator: Option<Arc<jsonschema::Validator>>,
+}
+
+/// A tool's definition, with what its cases share.
+struct Definition<'a> {
+    pinned: &'a rmcp::model::Tool,
+    /// The name that agents call it by.
+    name: String,
+    schema: JsonObject,
+    shape: Shape,
+    validator: Option<Arc<jsonschema::Validator>>,
 }
 
 impl Tool {
@@ -59,7 +76,7 @@ impl Tool {
             );
         }
         let hints = pinned.annotations.clone().unwrap_or_default();
-        let mut spec = match &settings.manifest {
+        let spec = match &settings.manifest {
             Some(manifest) => manifest
                 .tools
                 .get(&*pinned.name)
@@ -70,13 +87,6 @@ impl Tool {
                 hints.open_world_hint != Some(false),
             )),
         };
-        if let Some(reason) = settings
-            .manifest
-            .as_ref()
-            .and_then(|manifest| manifest.reason_to_withhold(&spec, &settings.attested))
-        {
-            return Err(reason);
-        }
         let name = format!("{}{}", settings.prefix, pinned.name);
         if name.len() > MAX_NAME_CHARS {
             return Err(format!(
@@ -90,24 +100,62 @@ impl Tool {
         {
             return Err("its name holds characters that clients refuse".to_owned());
         }
-        let declares = |argument: &str| {
-            properties(&pinned.input_schema).is_some_and(|all| all.contains_key(argument))
+        let schema = dialect::standard(&pinned.input_schema);
+        let validator = dialect::validator(&schema).map(Arc::new);
+        let definition = Definition {
+            pinned,
+            name,
+            shape: Shape::of(&schema),
+            schema,
+            validator: validator.clone().ok(),
         };
+        let mut tool = Self::of_entry(upstream, &definition, spec.clone())?;
+        validator.map_err(|error| format!("its input schema cannot be used: {error}"))?;
+        let case = |spec: &Arc<ToolSpec>| Case {
+            spec: spec.clone(),
+            tool: Self::of_entry(upstream, &definition, spec.clone()).map(Arc::new),
+        };
+        tool.cases = spec.cases.values().map(case).collect();
+        if tool.entries().next().is_none()
+            && let Some((case, reason)) = tool.withheld_cases().next()
+        {
+            return Err(format!("so is each of its cases, such as {case}: {reason}"));
+        }
+        if !tool.cases.is_empty() {
+            let own = tool.listed.description.as_deref().unwrap_or_default();
+            let description = format!("{own}\n\n{}", tool.summary_of_cases());
+            tool.listed.description = Some(description.trim_start().to_owned().into());
+        }
+        Ok(tool)
+    }
+
+    /// The tool as one entry of its manifest serves it.
+    fn of_entry(
+        upstream: &Arc<Upstream>,
+        definition: &Definition<'_>,
+        mut spec: Arc<ToolSpec>,
+    ) -> Result<Self, String> {
+        let settings = &upstream.settings;
+        let mut shape = definition.shape.clone();
+        if let Some(manifest) = &settings.manifest {
+            if let Some(reason) = manifest.reason_to_withhold(&spec, &settings.attested) {
+                return Err(reason);
+            }
+            let located = |path| manifest.locate(&definition.pinned.name, path).to_string();
+            shape = spec.narrow(shape).map_err(located)?;
+        }
         let fitted = Arc::make_mut(&mut spec);
-        fitted.fit_to_schema(&pinned.input_schema, settings.manifest.is_some())?;
+        if fitted.cases.is_empty() {
+            fitted.fit_to_schema(&definition.shape, settings.manifest.is_some())?;
+        }
         if settings.callback_url(fitted).is_none() {
             fitted.withhold_without_callback_route(&settings.name)?;
         }
-        let validator = jsonschema::validator_for(&Value::Object((*pinned.input_schema).clone()))
-            .map_err(|error| format!("its input schema cannot be used: {error}"))?;
-        let own_key_argument = (spec.idempotency_argument.clone())
-            .or_else(|| declares(KEY_ARGUMENT).then(|| KEY_ARGUMENT.to_owned()))
-            .filter(|_| spec.effect.is_side_effect());
-
         Ok(Self {
             has_manifest: settings.manifest.is_some(),
-            validator: Some(validator),
-            ..Self::unchecked(upstream, pinned, name, spec, own_key_argument)
+            defaults: defaults(&spec, &shape),
+            shape,
+            ..Self::unchecked(upstream, definition, spec)
         })
     }
 
@@ -115,40 +163,54 @@ impl Tool {
     /// read.
     pub(super) fn for_method(upstream: &Arc<Upstream>, method: Method) -> Self {
         let name = <&str>::from(method);
-        let definition = rmcp::model::Tool::new(name, "", JsonObject::new());
+        let definition = Definition {
+            pinned: &rmcp::model::Tool::new(name, "", JsonObject::new()),
+            name: name.to_owned(),
+            schema: JsonObject::new(),
+            shape: Shape::default(),
+            validator: None,
+        };
         let spec = Arc::new(ToolSpec::from_annotations(true, true));
         Self {
             method,
-            ..Self::unchecked(upstream, &definition, name.to_owned(), spec, None)
+            ..Self::unchecked(upstream, &definition, spec)
         }
     }
 
     fn unchecked(
         upstream: &Arc<Upstream>,
-        pinned: &rmcp::model::Tool,
-        name: String,
+        definition: &Definition<'_>,
         spec: Arc<ToolSpec>,
-        own_key_argument: Option<String>,
     ) -> Self {
-        let settings = &upstream.settings;
+        let (settings, pinned) = (&upstream.settings, definition.pinned);
+        let declared_key = (definition.shape.members.contains_key(KEY_ARGUMENT))
+            .then(|| ArgumentPath::top_level(KEY_ARGUMENT, 0));
+        let own_key_argument = (spec.idempotency_argument.clone().or(declared_key))
+            .filter(|_| spec.effect.is_side_effect());
         let annotations = corrected(
             pinned.annotations.clone().unwrap_or_default(),
             &spec,
             settings.manifest.is_some(),
         );
         let mut listed = pinned.clone();
-        listed.name = name.into();
+        listed.name = definition.name.clone().into();
         listed.annotations = Some(annotations.clone());
         listed.input_schema = Arc::new(listed_schema(
-            &pinned.input_schema,
+            &definition.schema,
             &spec,
             own_key_argument.as_ref(),
         ));
+        listed.output_schema = (pinned
+            .output_schema
+            .as_deref()
+            .and_then(dialect::standard_output))
+        .map(Arc::new);
         Self {
             method: Method::CallTool,
             has_manifest: false,
             for_policy: Arc::new(ToolInput {
                 name: pinned.name.to_string(),
+                case: spec.case.clone(),
                 upstream: settings.name.clone(),
                 effect: spec.effect,
                 annotations,
@@ -164,10 +226,12 @@ impl Tool {
                 .or(spec.cost)
                 .unwrap_or_default(),
             definition: definition_digest(pinned),
-            schema: pinned.input_schema.clone(),
             upstream: upstream.clone(),
             own_key_argument,
-            validator: None,
+            cases: Vec::new(),
+            shape: Shape::default(),
+            defaults: Vec::new(),
+            validator: definition.validator.clone(),
             listed,
             spec,
         }
@@ -201,73 +265,15 @@ impl Tool {
     }
 }
 
-pub(super) fn properties(schema: &JsonObject) -> Option<&JsonObject> {
-    schema.get("properties")?.as_object()
-}
-
-fn corrected(mut hints: ToolAnnotations, spec: &ToolSpec, has_manifest: bool) -> ToolAnnotations {
-    hints.read_only_hint = Some(spec.effect == Effect::Read);
-    hints.destructive_hint = Some(match spec.effect {
-        Effect::Read => false,
-        Effect::Write => has_manifest || hints.destructive_hint != Some(false),
-        Effect::Collect | Effect::Pay => true,
-    });
-    // The key makes a repeat of any side effect harmless.
-    hints.idempotent_hint =
-        Some(has_manifest || spec.effect.is_side_effect() || hints.idempotent_hint == Some(true));
-    hints.open_world_hint = Some(!spec.local);
-    hints
-}
-
-/// The upstream's schema without the arguments that are not the agent's to give, and with the key.
-fn listed_schema(
-    schema: &JsonObject,
-    spec: &ToolSpec,
-    own_key_argument: Option<&String>,
-) -> JsonObject {
-    let hidden: Vec<&String> = spec
-        .filled_arguments()
-        .chain(&spec.deny)
-        .chain(own_key_argument)
-        .collect();
-    if hidden.is_empty() && spec.effect == Effect::Read && spec.require.is_empty() {
-        return schema.clone();
-    }
-    let mut properties = properties(schema).cloned().unwrap_or_default();
-    let mut required = schema
-        .get("required")
-        .and_then(Value::as_array)
-        .cloned()
-        .unwrap_or_default();
-    properties.retain(|name, _| !hidden.contains(&name));
-    required.retain(|name| !hidden.iter().any(|hidden| name == *hidden));
-    for name in &spec.require {
-        if !required.iter().any(|known| known == name) {
-            required.push(name.as_str().into());
-        }
-        let choices = spec.choices_for(name);
-        if !choices.is_empty()
-            && let Some(Value::Object(property)) = properties.get_mut(name)
-        {
-            property.insert("enum".to_owned(), json!(choices));
-        }
-    }
-    if spec.effect.is_side_effect() {
-        properties.insert(KEY_ARGUMENT.to_owned(), key_schema());
-        required.push(KEY_ARGUMENT.into());
-    }
-    let mut listed = schema.clone();
-    listed.insert("properties".to_owned(), properties.into());
-    listed.insert("required".to_owned(), required.into());
-    listed
-}
-
-pub fn key_schema() -> Value {
-    json!({
-        "type": "string",
-        "minLength": KEY_CHARS.start(),
-        "maxLength": KEY_CHARS.end(),
-        "description": "A unique name that you choose for this action, such as an invoice number or a UUID. \
-            Repeating the call with the same key never runs it twice: it returns the first call's result.",
-    })
+/// The schema's defaults for the arguments that decide what a call is. They are filled in, or the
+/// server would apply them after policy has run. An amount or a payee gets no default.
+fn defaults(spec: &ToolSpec, shape: &Shape) -> Vec<(ArgumentPath, Value)> {
+    let selectors = spec.cases.values().flat_map(|case| case.when.keys());
+    let paths: BTreeSet<_> = selectors.chain(&spec.currency_argument).collect();
+    (paths
+        .into_iter()
+        .filter(|path| !spec.set.contains_key(path)))
+    .filter_map(|path| Some((path.clone(), shape.at(path.steps()).default.clone()?)))
+    .filter(|(_, default)| !default.is_null())
+    .collect()
 }

@@ -8,6 +8,7 @@ use rmcp::service::MergedList;
 use rmcp::{Peer, RoleClient, ServiceError};
 
 use super::cause;
+use super::tool_list::ToolList;
 use crate::base::digest::digest;
 
 const MAX_LIST_PAGES: usize = 100;
@@ -26,7 +27,7 @@ pub struct Inventory {
     pub prompts: Vec<Prompt>,
     pub resources: Vec<Resource>,
     pub templates: Vec<ResourceTemplate>,
-    /// Why the prompts or resources could not be listed. The tools are still served.
+    /// Why some part could not be listed. The rest is still served.
     pub fault: Option<String>,
 }
 
@@ -37,16 +38,17 @@ impl Inventory {
             .map(|info| info.capabilities.clone())
             .unwrap_or_default();
         let mut inventory = Self::default();
-        let tools = match peer.list_all_tools_with_max_pages(MAX_LIST_PAGES).await {
-            Err(ServiceError::McpError(_)) if offers.tools.is_none() => Vec::new(),
-            tools => {
-                tools
-                    .map_err(|error| {
-                        anyhow!("cannot list its tools: {}", cause::of_request(&error))
-                    })?
-                    .items
-            }
+        let listed = match ToolList::fetch(peer, MAX_LIST_PAGES).await {
+            Err(ServiceError::McpError(_)) if offers.tools.is_none() => Ok(ToolList::default()),
+            listed => listed,
         };
+        let ToolList { tools, unreadable } = listed
+            .map_err(|error| anyhow!("cannot list its tools: {}", cause::of_request(&error)))?;
+        if unreadable > 0 {
+            inventory.fault = Some(format!(
+                "{unreadable} of its tools have no name, and are left out"
+            ));
+        }
         for tool in tools {
             if let Some(twice) = inventory.tools.insert(tool.name.to_string(), tool) {
                 bail!("it lists the tool {:?} twice", twice.name);

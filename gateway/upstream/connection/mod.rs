@@ -16,6 +16,7 @@ mod session;
 mod settings;
 mod sse;
 mod supervisor;
+mod tool_list;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};

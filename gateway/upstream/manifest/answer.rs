@@ -96,6 +96,13 @@ impl<'a> Answer<'a> {
         found.filter(|value| !value.is_null())
     }
 
+    /// The items of the list at a path. The empty path is the whole answer.
+    pub(super) fn items(&self, path: &str) -> &[Value] {
+        let whole = path.is_empty().then_some(&*self.fields);
+        let list = whole.or_else(|| self.field(path)).and_then(Value::as_array);
+        list.map_or(&[], Vec::as_slice)
+    }
+
     pub fn field_text(&self, path: &str) -> Option<&str> {
         self.field(path).and_then(|value| {
             value

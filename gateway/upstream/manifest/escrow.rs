@@ -66,7 +66,7 @@ impl PollSpec {
     }
 
     fn check(&self, opening: &ToolSpec, file: &ManifestFile) -> Result<(), String> {
-        if !file.serves_as_read(&self.tool) {
+        if file.served_read(&self.tool, None).is_none() {
             return Err(format!(
                 "`poll` needs {} listed here as a read that is not withheld",
                 self.tool
@@ -75,7 +75,7 @@ impl PollSpec {
         if let Some(name) = self
             .arguments
             .iter()
-            .find(|name| opening.secret.contains(name))
+            .find(|name| opening.secret.iter().any(|path| path.split().0 == *name))
         {
             return Err(format!(
                 "`poll` cannot repeat `{name}`: a secret argument is not kept"
@@ -111,6 +111,8 @@ impl ToolSpec {
     pub(super) fn complete_escrow(&mut self, file: &ManifestFile) -> Result<(), String> {
         self.poll().map_or(Ok(()), |poll| poll.check(self, file))?;
         let fields = file.escrow.as_ref();
+        let is_compound =
+            self.pays_a_list() || self.uses_earlier_results() || !self.fees.is_empty();
         let Some(escrow) = &mut self.escrow else {
             return Ok(());
         };
@@ -120,6 +122,12 @@ impl ToolSpec {
                 .clone(),
         );
         let cause = match (escrow.step, &escrow.argument) {
+            _ if is_compound
+                || (escrow.amount.iter())
+                    .any(|amount| amount.from.is_some() || !amount.argument.is_top_level()) =>
+            {
+                "a step of an escrow states its own amount, with no list, fee or earlier result"
+            }
             _ if fields.is_some_and(|fields| fields.id.is_empty()) => {
                 "`id` of the [escrow] table names no field"
             }

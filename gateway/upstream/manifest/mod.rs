@@ -3,10 +3,14 @@
 mod answer;
 mod arguments;
 mod callback;
+mod cases;
 pub mod draft;
+mod earlier;
 mod escrow;
+mod fees;
 mod names;
 mod outcome;
+mod payee;
 mod payment;
 mod route;
 mod status;
@@ -16,19 +20,25 @@ use std::sync::Arc;
 
 use regex::Regex;
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use toml::Spanned;
 
 pub use answer::Answer;
+pub use arguments::ImpossiblePath;
 pub use callback::CallbackSpec;
+use cases::Selector;
+use earlier::{RememberSpec, ResultArgument};
 use escrow::{EscrowFields, EscrowSpec};
+use fees::FeeSpec;
 pub use names::is_result_url;
 pub use outcome::{OutcomeRule, classify};
-pub use payment::{AmountSpec, PayeeSpec};
+pub use payee::PayeeSpec;
+pub use payment::{AmountSpec, Payments, StatedPayment};
 pub use route::Route;
 pub use status::{FiguresSpec, StatusSpec};
 
 use crate::base::source::{Source, SourceError, did_you_mean};
+use crate::model::argument_path::ArgumentPath;
 use crate::model::effect::Effect;
 use crate::model::money::{Cost, Currency};
 use crate::model::scope;
@@ -67,11 +77,41 @@ impl TryFrom<String> for Pattern {
     }
 }
 
-/// One tool's entry. `docs/manifests.md` explains each key.
+/// The form of the key that an upstream is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KeyFormat {
+    Hex,
+    Uuid,
+}
+
+/// What is wrong with a manifest, and where in its text.
+pub struct Fault {
+    offset: usize,
+    cause: String,
+}
+
+/// The entry of one tool, or of one case of a tool. `docs/manifests.md` explains each key.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ToolSpec {
+    #[serde(rename = "effect")]
+    written_effect: Option<Effect>,
+    /// For a tool with cases, the gravest of theirs.
+    #[serde(skip)]
     pub effect: Effect,
+    /// Where its heading is in the manifest, in bytes.
+    #[serde(skip)]
+    offset: usize,
+    #[serde(default, rename = "cases")]
+    written_cases: BTreeMap<Spanned<String>, ToolSpec>,
+    #[serde(skip)]
+    pub cases: BTreeMap<String, Arc<ToolSpec>>,
+    /// Its name, if it is a case.
+    #[serde(skip)]
+    pub case: Option<String>,
+    #[serde(default)]
+    pub when: BTreeMap<ArgumentPath, Selector>,
     withhold: Option<String>,
     #[serde(default)]
     unconfirmed: bool,
@@ -83,8 +123,19 @@ pub struct ToolSpec {
 
     pub amount: Option<AmountSpec>,
     pub currency: Option<Currency>,
-    pub currency_argument: Option<String>,
+    pub currency_argument: Option<ArgumentPath>,
     pub payee: Option<PayeeSpec>,
+    #[serde(default)]
+    fees: Vec<FeeSpec>,
+    /// The list whose items are its payments.
+    #[serde(skip)]
+    list: Option<ArgumentPath>,
+    #[serde(default)]
+    pub remember: Vec<RememberSpec>,
+    pub changes: Option<ResultArgument>,
+    pub completes: Option<ResultArgument>,
+    #[serde(skip)]
+    pub pays_by_changeable_result: bool,
     #[serde(default)]
     pub implicit_amount: bool,
     moves_money: Option<bool>,
@@ -95,29 +146,34 @@ pub struct ToolSpec {
     pub always_ask: bool,
 
     #[serde(default)]
-    pub set: Map<String, Value>,
+    pub json: Vec<ArgumentPath>,
     #[serde(default)]
-    pub deny: Vec<String>,
+    allow: Vec<ArgumentPath>,
     #[serde(default)]
-    pub require: Vec<String>,
+    pub set: BTreeMap<ArgumentPath, Value>,
+    #[serde(default)]
+    pub deny: Vec<ArgumentPath>,
+    #[serde(default)]
+    pub require: Vec<ArgumentPath>,
     routes: Option<String>,
     /// The routes that `routes` names.
     #[serde(skip)]
     allowed_routes: Vec<Route>,
     #[serde(default)]
-    pub patterns: BTreeMap<String, Pattern>,
+    pub patterns: BTreeMap<ArgumentPath, Pattern>,
     #[serde(default)]
-    pub multiline: Vec<String>,
+    pub multiline: Vec<ArgumentPath>,
     #[serde(default)]
-    pub personal: Vec<String>,
+    pub personal: Vec<ArgumentPath>,
     #[serde(default)]
-    pub secret: Vec<String>,
+    pub secret: Vec<ArgumentPath>,
     #[serde(default)]
     pub secret_fields: Vec<String>,
     #[serde(default)]
-    pub approver_gives: Vec<String>,
-    pub idempotency_argument: Option<String>,
-    pub actor_argument: Option<String>,
+    pub approver_gives: Vec<ArgumentPath>,
+    pub idempotency_argument: Option<ArgumentPath>,
+    pub idempotency_format: Option<KeyFormat>,
+    pub actor_argument: Option<ArgumentPath>,
     pub callback: Option<CallbackSpec>,
 
     #[serde(default)]
@@ -129,7 +185,7 @@ pub struct ToolSpec {
     pub status: Option<StatusSpec>,
     /// The arguments that other tools' `status` and `poll` entries give to this one.
     #[serde(skip)]
-    status_arguments: Vec<String>,
+    status_arguments: Vec<ArgumentPath>,
 }
 
 #[derive(Deserialize)]
@@ -152,10 +208,20 @@ struct ManifestFile {
 }
 
 impl ManifestFile {
-    fn serves_as_read(&self, tool: &str) -> bool {
-        self.tools.get(tool).is_some_and(|tool| {
-            tool.effect == Effect::Read && tool.withhold.is_none() && !tool.unconfirmed
-        })
+    /// Every tool and every case, as written.
+    fn entries(&self) -> impl Iterator<Item = &ToolSpec> {
+        let cases = self
+            .tools
+            .values()
+            .flat_map(|tool| tool.written_cases.values());
+        self.tools.values().chain(cases)
+    }
+
+    /// The entry of a tool, or of a case of it, if that is a read which is not withheld.
+    fn served_read(&self, tool: &str, case: Option<&str>) -> Option<&ToolSpec> {
+        let tool = self.tools.get(tool).filter(|tool| tool.is_served())?;
+        let entry = case.map_or(Some(tool), |case| tool.written_cases.get(case))?;
+        (entry.written_effect == Some(Effect::Read) && entry.is_served()).then_some(entry)
     }
 
     /// Resolves the named outcome rules. If `may_move_money`, each rule must also rest on evidence
@@ -197,6 +263,7 @@ pub struct Manifest {
     pub preconditions: BTreeMap<String, String>,
     /// Why the resources whose URIs start this way are not served.
     pub withheld_resources: BTreeMap<String, String>,
+    source: Source,
 }
 
 impl Manifest {
@@ -205,20 +272,55 @@ impl Manifest {
         if file.tools.is_empty() {
             return Err(source.error("it lists no tool; each needs a table such as [tools.pay]"));
         }
+        let keys: toml::Table = source.toml()?;
         let mut tools = BTreeMap::new();
-        for (name, spec) in &file.tools {
-            let complete = spec.completed_from(name.get_ref(), &file);
-            let spec = complete.map_err(|cause| {
-                source.error_at(name.span().start, format!("tool {name}: {cause}"))
-            })?;
-            tools.insert(name.get_ref().clone(), Arc::new(spec));
+        for (name, written) in &file.tools {
+            let (mut spec, offset) = (written.clone(), name.span().start);
+            let name = name.get_ref();
+            spec.offset = offset;
+            let mut keys = keys["tools"][name].as_table().into_iter().flatten();
+            let completed = if spec.written_cases.is_empty() {
+                (spec.complete(name, &file)).map_err(|cause| Fault { offset, cause })
+            } else if let Some((key, _)) =
+                keys.find(|(key, _)| !cases::SHARED_KEYS.contains(&key.as_str()))
+            {
+                let cause = format!("it has cases, so `{key}` belongs in each of them");
+                Err(Fault { offset, cause })
+            } else if spec.is_served() {
+                spec.complete_cases(name, &file)
+            } else {
+                Ok(())
+            };
+            completed.map_err(|fault| fault.located(source, name))?;
+            tools.insert(name.clone(), Arc::new(spec));
         }
         Ok(Self {
             tools,
             is_simulated: file.simulated,
             preconditions: file.preconditions,
             withheld_resources: file.withheld_resources,
+            source: source.clone(),
         })
+    }
+
+    /// The entry that a call was made by.
+    pub fn entry(&self, tool: &str, case: Option<&str>) -> Option<&Arc<ToolSpec>> {
+        let tool = self.tools.get(tool)?;
+        case.map_or(Some(tool), |case| tool.cases.get(case))
+    }
+
+    pub fn has_lists(&self) -> bool {
+        let mut entries = self.tools.values().flat_map(|tool| tool.entries());
+        entries.any(ToolSpec::pays_a_list)
+    }
+
+    pub fn is_shipped(&self) -> bool {
+        (crate::base::shipped::MANIFESTS.all()).any(|(_, source)| source.name == self.source.name)
+    }
+
+    /// The file and line at which the entry of `tool` names `path`.
+    pub fn locate(&self, tool: &str, path: ImpossiblePath) -> SourceError {
+        Fault::from(path).located(&self.source, tool)
     }
 
     pub fn reason_to_withhold(&self, spec: &ToolSpec, attested: &[String]) -> Option<String> {
@@ -228,14 +330,19 @@ impl Manifest {
                     .to_owned(),
             );
         }
-        let unmet = self
-            .preconditions
-            .iter()
-            .find(|(name, _)| spec.may_move_money() && !attested.contains(name));
+        let unmet = self.preconditions.iter().find(|(name, _)| {
+            spec.cases.is_empty() && spec.may_move_money() && !attested.contains(name)
+        });
         let unmet = unmet.map(|(name, condition)| {
             format!("an operator must add \"{name}\" to `attest` once {condition}")
         });
         spec.withhold.clone().or(unmet)
+    }
+}
+
+impl Fault {
+    fn located(self, source: &Source, tool: &str) -> SourceError {
+        source.error_at(self.offset, format!("tool {tool}: {}", self.cause))
     }
 }
 
@@ -258,8 +365,14 @@ impl ToolSpec {
     pub fn is_unmetered(&self) -> bool {
         let is_opaque_write = self.effect == Effect::Write
             && self.escrow.is_none()
+            && self.completes.is_none()
             && self.moves_money != Some(false);
         is_opaque_write || self.implicit_amount
+    }
+
+    /// Whether its manifest neither withholds it nor calls it a guess.
+    pub fn is_served(&self) -> bool {
+        self.withhold.is_none() && !self.unconfirmed
     }
 
     fn may_move_money(&self) -> bool {
@@ -273,13 +386,26 @@ impl ToolSpec {
         }
     }
 
-    fn completed_from(&self, unprefixed_name: &str, file: &ManifestFile) -> Result<Self, String> {
-        let mut spec = self.clone();
-        if self.withhold.is_some() || self.unconfirmed {
-            return Ok(spec);
+    /// Checks an entry as it was written, and fills in what follows from the rest of the file.
+    fn complete(&mut self, unprefixed_name: &str, file: &ManifestFile) -> Result<(), String> {
+        // A case can be withheld without a thought of what it does.
+        let unstated = (self.case.is_some() && !self.is_served()).then_some(Effect::Write);
+        self.effect = self
+            .written_effect
+            .or(unstated)
+            .ok_or("missing field `effect`")?;
+        if !self.is_served() {
+            return Ok(());
         }
+        if self.case.is_none() && !self.when.is_empty() {
+            return Err("`when` is for a case, such as [tools.NAME.cases.refund]".to_owned());
+        }
+        self.json.sort();
+        self.json.dedup();
         self.check_money()?;
-        spec.complete_escrow(file)?;
+        self.complete_list()?;
+        self.complete_escrow(file)?;
+        self.complete_earlier(file)?;
         let allows_moves_money = match self.effect {
             Effect::Read => self.moves_money == Some(false),
             Effect::Write => self.escrow.is_none() && !self.implicit_amount,
@@ -290,9 +416,16 @@ impl ToolSpec {
             return Err(cause.to_owned());
         }
         if self.lango_pay
-            && (self.effect != Effect::Pay || self.amount.is_none() || self.implicit_amount)
+            && (self.effect != Effect::Pay
+                || self.amount.is_none()
+                || self.implicit_amount
+                || self.pays_a_list()
+                || self.uses_earlier_results())
         {
-            return Err("`lango_pay` is for a `pay` tool that states its whole amount".to_owned());
+            return Err(
+                "`lango_pay` is for a `pay` tool that states its whole amount and one payee"
+                    .to_owned(),
+            );
         }
         if self.always_ask && !self.effect.is_side_effect() {
             return Err("a read cannot be held, so it cannot have `always_ask`".to_owned());
@@ -323,28 +456,20 @@ impl ToolSpec {
                     "[[routes.{name}]] would allow any call; give each route its `arguments`"
                 ));
             }
-            spec.require.extend(
+            self.require.extend(
                 routes
                     .iter()
-                    .flat_map(|route| route.arguments.keys().cloned()),
+                    .flat_map(|route| route.arguments.keys())
+                    .map(|name| ArgumentPath::top_level(name, self.offset)),
             );
-            spec.require.sort_unstable();
-            spec.require.dedup();
-            spec.allowed_routes.clone_from(routes);
+            self.require.sort_unstable();
+            self.require.dedup();
+            self.allowed_routes.clone_from(routes);
         }
-        spec.check_arguments()?;
+        self.expect_queries(unprefixed_name, file);
+        self.check_arguments()?;
         if let Some(callback) = &self.callback {
-            callback.check(&spec.allowed_routes)?;
-        }
-        let statuses = file.tools.values().filter_map(|tool| tool.status.as_ref());
-        for status in statuses.filter(|status| status.tool == unprefixed_name) {
-            spec.status_arguments
-                .extend(status.when.keys().chain([&status.argument]).cloned());
-        }
-        let polls = file.tools.values().filter_map(Self::poll);
-        for poll in polls.filter(|poll| poll.tool == unprefixed_name) {
-            spec.status_arguments
-                .extend(poll.arguments.iter().chain(&poll.id_argument).cloned());
+            callback.check(&self.allowed_routes)?;
         }
         if self
             .scope
@@ -356,13 +481,17 @@ impl ToolSpec {
                     .to_owned(),
             );
         }
-        if let Some(status) = &mut spec.status {
-            if !file.serves_as_read(&status.tool) || self.reference.is_none() {
+        if let Some(status) = &mut self.status {
+            let read = file.served_read(&status.tool, status.case.as_deref());
+            let Some(read) = read.filter(|_| self.reference.is_some()) else {
                 return Err(format!(
-                    "`status` needs a `reference`, and {} listed here as a read that is not withheld",
+                    "`status` needs a `reference`, and {} listed here as a read that is not withheld; \
+                     of a tool with cases, name the `case`",
                     status.tool
                 ));
-            }
+            };
+            status.selecting_arguments = (read.selecting_arguments())
+                .ok_or("the `case` of `status` must be chosen by values, and by no pattern")?;
             status.rules = file.rules(&status.outcomes, true)?;
             if status.rules.is_empty() {
                 return Err(
@@ -370,16 +499,34 @@ impl ToolSpec {
                 );
             }
         }
-        spec.rules = file.rules(&self.outcomes, self.may_move_money())?;
-        if self.amount.is_some() && spec.rules.is_empty() {
+        self.rules = file.rules(&self.outcomes, self.may_move_money())?;
+        if self.amount.is_some() && self.rules.is_empty() {
             return Err(
                 "a tool that moves money needs `outcomes`, or every result is unknown".to_owned(),
             );
         }
         if matches!(self.effect, Effect::Pay | Effect::Collect) {
             let rail = self.rail.as_ref().or(file.rail.as_ref());
-            spec.rail = rail.map(|rail| rail.to_lowercase());
+            self.rail = rail.map(|rail| rail.to_lowercase());
         }
-        Ok(spec)
+        Ok(())
+    }
+
+    /// Notes the arguments that other tools' `status` and `poll` entries give to this one.
+    fn expect_queries(&mut self, unprefixed_name: &str, file: &ManifestFile) {
+        for other in file.entries() {
+            let mut names = Vec::new();
+            if let Some(status) = &other.status
+                && (status.tool.as_str(), &status.case) == (unprefixed_name, &self.case)
+            {
+                self.status_arguments.push(status.argument.clone());
+                names.extend(status.when.keys());
+            }
+            if let Some(poll) = other.poll().filter(|poll| poll.tool == unprefixed_name) {
+                names.extend(poll.arguments.iter().chain(&poll.id_argument));
+            }
+            let path = |name: &String| ArgumentPath::top_level(name, self.offset);
+            self.status_arguments.extend(names.into_iter().map(path));
+        }
     }
 }

@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Answer, OutcomeRule, outcome};
+use crate::model::argument_path::ArgumentPath;
 use crate::model::money::{Money, Unit};
 use crate::model::payment::Figures;
 use crate::model::state::State;
@@ -13,8 +14,12 @@ use crate::model::state::State;
 #[serde(deny_unknown_fields)]
 pub struct StatusSpec {
     pub tool: String,
+    pub(super) case: Option<String>,
+    /// The arguments that select that case.
+    #[serde(skip)]
+    pub(super) selecting_arguments: Map<String, Value>,
     /// The argument that takes the call's reference.
-    pub argument: String,
+    pub(super) argument: ArgumentPath,
     /// The tool is trusted only for calls with these arguments, and is also sent them.
     #[serde(default)]
     pub(super) when: Map<String, Value>,
@@ -40,11 +45,10 @@ impl StatusSpec {
             .iter()
             .all(|(name, value)| call_arguments.get(name) == Some(value));
         applies.then(|| {
-            self.when
-                .clone()
-                .into_iter()
-                .chain([(self.argument.clone(), reference.into())])
-                .collect()
+            let mut arguments = self.when.clone();
+            arguments.extend(self.selecting_arguments.clone());
+            self.argument.insert(&mut arguments, &reference.into());
+            arguments
         })
     }
 

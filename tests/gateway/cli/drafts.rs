@@ -146,3 +146,54 @@ async fn a_draft_takes_whatever_may_move_money_for_a_payment() {
     }
     assert_eq!(bed.bank.executions(), 0);
 }
+
+#[tokio::test]
+async fn a_draft_finds_paths_lists_cases_earlier_results_and_second_steps() {
+    let mut bed = Bed::new();
+    crate::upstream::shapes::prepare(&mut bed);
+    let money = json!({ "type": "object", "properties": { "value": { "type": "string" }, "currency_code": { "type": "string" } } });
+    let properties = json!({ "action": { "enum": ["list", "send"] }, "amount": money, "tip": { "type": "string" }, "phone": { "type": "string" } });
+    let source = json!({ "name": "create_recipient", "inputSchema": { "type": "object" } });
+    let wallet =
+        json!({ "name": "wallet", "inputSchema": { "type": "object", "properties": properties } });
+    bed.bank.books().tools.extend([wallet, source]);
+    bed.lango(&["upstreams", "add", "bank", &bed.bank.url()])
+        .await
+        .ok();
+    let draft = std::fs::read_to_string(bed.dir().join("upstreams/bank.toml")).unwrap();
+    for line in [
+        "# when = { service = \"VALUE\", method = \"VALUE\" }",
+        "json = [\"body\"]",
+        "amount = { argument = \"transfers[].amount\"",
+        "currency_argument = \"transfers[].currency\"",
+        "amount = { from = \"quote\", argument = \"quote\" }",
+        "payee = { from = \"recipient\", argument = \"recipient\" }",
+        "remember = [{ kind = \"quote\", id = \"FIELD\", amount",
+        "changes = { kind = \"quote\", argument = \"quote\" }",
+        "completes = { kind = \"first_step\", argument = \"transfer_code\" }",
+        "fees = [{ argument = \"tip\" }]",
+    ] {
+        assert!(draft.contains(line), "{line}\n{draft}");
+    }
+
+    // Only the tool with cases is confirmed.
+    let (others, wallet) = draft.split_at(draft.find("[tools.wallet.cases.list]").unwrap());
+    bed.write(
+        "bank.toml",
+        others.to_owned() + &wallet.replacen("unconfirmed = true\n", "", 2),
+    );
+    bed.start().await;
+    let agent = bed.agent("agent");
+    let amount = json!({ "value": "12.50", "currency_code": "KES" });
+    let arguments = json!({ "action": "send", "amount": amount, "tip": "1", "phone": "0712000001", "idempotency_key": "test-key-a" });
+    let held = agent.call("bank_wallet", arguments).await;
+    assert_eq!((held.state(), bed.bank.executions()), ("held", 0));
+    assert_eq!(bed.payment(held.id()).await["amount"], "13.50 KES");
+    assert_eq!(
+        agent
+            .call("bank_wallet", json!({ "action": "list" }))
+            .await
+            .state(),
+        "succeeded"
+    );
+}

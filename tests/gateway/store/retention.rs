@@ -19,7 +19,7 @@ fn budget(name: &str, per: &str, window: &str) -> String {
     )
 }
 
-async fn erase(bed: &Bed) -> Value {
+pub async fn erase(bed: &Bed) -> Value {
     bed.advance(1).await;
     let before = bed.clock.now().to_string();
     bed.lango_as(

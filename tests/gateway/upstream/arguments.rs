@@ -52,10 +52,10 @@ async fn other_bad_arguments_are_refused_with_their_cause() {
     let agent = bed.mandated("agent").await;
     for (name, value, code, cause) in [
         (
-            "amount",
-            json!("10"),
+            "fee",
+            json!("ten"),
             "INVALID_ARGUMENTS",
-            "\"amount\" is not of type \"number\"",
+            "\"fee\" is not of type \"number\"",
         ),
         (
             "Amount",
@@ -83,7 +83,7 @@ async fn other_bad_arguments_are_refused_with_their_cause() {
             "digits",
         ),
         ("to", json!("0712"), "INVALID_PAYEE", "not a valid phone"),
-        ("to", json!(254_712_000_001_u64), "INVALID_PAYEE", "as text"),
+        ("to", json!(["0712000001"]), "INVALID_PAYEE", "as text"),
         (
             "currency",
             json!("KSH"),

@@ -3,6 +3,7 @@
 pub mod agent_credentials;
 pub mod arguments;
 pub mod catalog;
+pub mod dialects;
 pub mod federation;
 pub mod handshakes;
 pub mod health;
@@ -13,5 +14,6 @@ pub mod mpp;
 pub mod processes;
 pub mod proxy;
 pub mod redaction;
+pub mod shapes;
 pub mod sse;
 pub mod x402;

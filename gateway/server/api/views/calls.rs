@@ -13,11 +13,14 @@ use crate::ledger::audit::Record;
 use crate::ledger::{
     Call, Callback, CallbackStatus, EscrowStep, Hold, Relaying, SecretArguments, Settlement,
 };
+use crate::model::argument_path::ArgumentPath;
 use crate::model::caller::Identity;
 use crate::model::effect::Effect;
 use crate::model::freeze::Target;
 use crate::model::mask::{self, Mask};
 use crate::model::money::Money;
+use crate::model::payee::Payee;
+use crate::model::payment::{Direction, Payment};
 use crate::model::reason::{Code, Reason};
 use crate::model::run::RunId;
 use crate::model::scope;
@@ -40,15 +43,29 @@ pub struct CallView {
     pub names: Names,
     pub run: Option<RunId>,
     pub tool: String,
+    /// The case of the tool that the call matched.
+    pub case: Option<String>,
     pub upstream: String,
     pub effect: Effect,
     pub rail: Option<String>,
     /// The call moves no real money.
     pub simulated: bool,
+    /// Fees included. For a list, its total.
     pub amount: Option<Money>,
+    /// The part of the amount that is fees.
+    pub fee: Option<Money>,
     pub amount_minor: Option<i64>,
     pub currency: Option<String>,
+    /// For a list, a summary of its payees.
     pub payee: Option<String>,
+    /// The payments of a list.
+    #[serde(default)]
+    pub items: Vec<ItemView>,
+    /// For a second step: the call whose payment it completes. Amount and payee are that call's.
+    pub completes: Option<Uuid>,
+    /// The money comes in.
+    #[serde(default)]
+    pub incoming: bool,
     /// For a later step of an escrow: the step, and the call that opened the escrow. Amount and
     /// payee are then those that the step implies.
     pub escrow_step: Option<(EscrowStep, Uuid)>,
@@ -85,6 +102,13 @@ pub struct CallView {
     pub created_at: Timestamp,
     #[schemars(with = "String")]
     pub updated_at: Timestamp,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ItemView {
+    pub amount: Money,
+    pub fee: Option<Money>,
+    pub payee: String,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -154,12 +178,26 @@ impl CallView {
             .as_ref()
             .map(|link| (link.amount, &link.payee));
         let (amount, payee) = intent
-            .payment
-            .as_ref()
+            .payment_at_stake()
             .map(|payment| (payment.amount, &payment.payee))
             .or(implied)
             .unzip();
+        let shown = |payee: &Payee| match is_unmasked {
+            true => payee.to_string(),
+            false => mask::payee(payee),
+        };
+        let item = |item: &Payment| ItemView {
+            amount: item.amount,
+            fee: item.fee(),
+            payee: shown(&item.payee),
+        };
         let mut view = Self {
+            case: intent.case.clone(),
+            fee: intent.payment_at_stake().and_then(Payment::fee),
+            items: intent.items.iter().map(item).collect(),
+            incoming: (intent.payment_at_stake())
+                .is_some_and(|payment| payment.direction == Direction::In),
+            completes: intent.completes.as_ref().map(|first| first.call),
             id: intent.id,
             digest: call.digest_as_shown(),
             state: call.state,
@@ -173,13 +211,13 @@ impl CallView {
             amount,
             amount_minor: amount.map(|amount| amount.amount_minor),
             currency: amount.map(|amount| amount.currency.to_string()),
-            payee: payee.map(|payee| {
-                if is_unmasked {
-                    payee.to_string()
-                } else {
-                    mask::payee(payee)
+            payee: match &intent.items[..] {
+                [] => payee.map(shown),
+                [only] => Some(shown(&only.payee)),
+                [first, others @ ..] => {
+                    Some(format!("{} and {} more", shown(&first.payee), others.len()))
                 }
-            }),
+            },
             rail: intent.rail.clone(),
             simulated: intent.is_simulated,
             settleable_as: call.settleable_as(),
@@ -241,6 +279,9 @@ impl CallView {
             .iter_mut()
             .filter(|(name, _)| personal.contains(name))
             .for_each(|(_, value)| *value = HIDDEN.into());
+        for path in personal {
+            ArgumentPath::stored(path).update(&mut self.arguments, |value| *value = HIDDEN.into());
+        }
         mask.members(&mut self.arguments);
         let held_for = self.hold.iter_mut().flat_map(|hold| &mut hold.reasons);
         let messages = self

@@ -12,7 +12,7 @@ pub use accounts::{
     Reset,
 };
 pub use calls::{
-    Approval, CallQuery, CallView, CallbackView, Denial, Ended, LikePayment, Settling,
+    Approval, CallQuery, CallView, CallbackView, Denial, Ended, ItemView, LikePayment, Settling,
     TimelineEntry,
 };
 pub use controls::{Acceptance, BalanceView, FreezeTarget, FreezeView, MandateView, NewMandate};

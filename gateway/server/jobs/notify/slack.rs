@@ -27,12 +27,14 @@ fn message_text(alert: &Alert) -> String {
                         agent,
                         tool,
                         amount,
+                        payments,
                         codes,
                         simulated,
                         ..
                     }: &CallBrief| {
+        let list = payments.map(|count| format!(" in {count} payments"));
         let amount = amount
-            .map(|amount| format!("{amount} by "))
+            .map(|amount| format!("{amount}{} by ", list.unwrap_or_default()))
             .unwrap_or_default();
         let label = if *simulated { "simulated " } else { "" };
         format!(

@@ -20,6 +20,18 @@ block contains {"code": "PAYEE_BLOCKED", "message": "The escrow's payee is on th
 	blocked(input.escrow.payee)
 }
 
+# Or between a payment's two steps.
+block contains {"code": "PAYEE_BLOCKED", "message": "The payment's payee is on the block list."} if {
+	blocked(input.completes.payee)
+}
+
+block contains {"code": "PAYEE_NOT_ALLOWED", "message": "The payment's payee is not on the allow list."} if {
+	input.completes.direction == "out"
+	data.allowed_payees
+	payee := object.get(input.completes, "payee", "")
+	not listed(payee, data.allowed_payees)
+}
+
 blocked(payee) if listed(payee, data.blocked_payees)
 
 # A phone that was listed without a country code is blocked under any. A code has one to three digits.

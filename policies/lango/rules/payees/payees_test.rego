@@ -64,3 +64,10 @@ test_a_block_ignores_punctuation if {
 	with_aliases("bank:01-1234") == {"PAYEE_BLOCKED"}
 	with_aliases("shortcode:888880/ACC-170") == set()
 }
+
+test_a_second_step_is_held_to_both_lists if {
+	step := {"completes": {"direction": "out", "payee": "+254700000666"}}
+	with_block_list(step) == {"PAYEE_BLOCKED"}
+	with_allow_list(step, ["+254712345678"]) == {"PAYEE_NOT_ALLOWED"}
+	with_allow_list(step, ["+254700000666"]) == set()
+}

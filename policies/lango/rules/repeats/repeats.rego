@@ -14,6 +14,12 @@ escalate contains {"code": "POSSIBLE_DUPLICATE", "message": "This payment may ha
 	not input.history.twin
 }
 
+escalate contains {"code": "POSSIBLE_DUPLICATE", "message": "This list has the same payment twice."} if {
+	input.history.twin_in_list
+	not input.history.twin
+	not input.history.twin_by_another_agent
+}
+
 # A denied sum must not come back in parts. A twin is held already, and its message says more.
 escalate contains {"code": "RECENT_DENIAL", "message": message} if {
 	input.history.payee_was_denied

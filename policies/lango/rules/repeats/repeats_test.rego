@@ -29,3 +29,8 @@ test_a_payment_after_a_denial_is_held if {
 	finding.code == "RECENT_DENIAL"
 	count(repeats.escalate) == 0 with input as call({"payee_was_denied": false})
 }
+
+test_the_same_payment_twice_in_a_list_is_held if {
+	some finding in repeats.escalate with input as call({"twin_in_list": true})
+	finding.code == "POSSIBLE_DUPLICATE"
+}

@@ -1,0 +1,116 @@
+//! An index of the payments within lists, so that the duplicate rule finds them as it finds calls.
+//!
+//! The store indexes a call by one fingerprint, and a list has one for each item. So each such
+//! fingerprint has a document that names the latest lists with that payment in them.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::atomic::Ordering;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::duplicates::{MAX_LIKE_CALLS, is_still_compared};
+use crate::ledger::documents::Document;
+use crate::ledger::{Call, Intent, Ledger, Stored, Tx};
+
+#[derive(Serialize, Deserialize)]
+struct ListedPayment {
+    fingerprint: String,
+    /// Newest first.
+    calls: Vec<Uuid>,
+}
+
+impl Document for ListedPayment {
+    const KIND: &str = "listed_payment";
+
+    fn id(&self) -> String {
+        self.fingerprint.clone()
+    }
+}
+
+/// Reads each earlier list once, however many items it shares with the new one.
+#[derive(Default)]
+pub(super) struct Lists(BTreeMap<Uuid, Option<Rc<Call>>>);
+
+impl Lists {
+    /// The lists that hold a payment with this fingerprint, newest first.
+    pub fn holding(
+        &mut self,
+        tx: &mut dyn Tx,
+        fingerprint: &str,
+        now: Timestamp,
+    ) -> Stored<Vec<Rc<Call>>> {
+        let listed = tx.get::<ListedPayment>(fingerprint, now)?;
+        let mut calls = Vec::new();
+        for id in listed.into_iter().flat_map(|listed| listed.calls) {
+            let call = match self.0.get(&id) {
+                Some(known) => known.clone(),
+                None => tx.call(id)?.map(Rc::new),
+            };
+            calls.extend(call.clone());
+            self.0.insert(id, call);
+        }
+        Ok(calls)
+    }
+}
+
+impl Ledger {
+    /// Says that a tool takes lists. Until that is said, or the store is seen to hold a list,
+    /// payments are spared the look-up in this index.
+    pub fn expecting_lists(self, is_expected: bool) -> Self {
+        self.may_have_lists.fetch_or(is_expected, Ordering::Relaxed);
+        self
+    }
+
+    pub(in crate::ledger) fn notice_lists(&self, tx: &mut dyn Tx) -> Stored<()> {
+        if !self.may_have_lists.load(Ordering::Relaxed)
+            && !tx.documents(ListedPayment::KIND, 1)?.is_empty()
+        {
+            self.may_have_lists.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Adds the items of a new call, and drops the lists that no longer count beside them.
+    pub(super) fn index_items(
+        &self,
+        tx: &mut dyn Tx,
+        intent: &Intent,
+        now: Timestamp,
+    ) -> Stored<()> {
+        let mut lists = Lists::default();
+        for item in &intent.items {
+            self.may_have_lists.store(true, Ordering::Relaxed);
+            let fingerprint = intent.fingerprint_for_any_agent(item);
+            let earlier = lists.holding(tx, &fingerprint, now)?;
+            let earlier = (earlier.iter().take(MAX_LIKE_CALLS as usize))
+                .filter(|call| call.id() != intent.id)
+                .filter(|call| is_still_compared(call, now) || now < call.remembered_until());
+            let calls = std::iter::once(intent.id).chain(earlier.map(|call| call.id()));
+            tx.put(&ListedPayment {
+                calls: calls.collect(),
+                fingerprint,
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// Takes a call that is being erased out of the index. A fingerprint would confirm a guess at a
+/// payee.
+pub(in crate::ledger) fn unindex(tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<()> {
+    for item in &intent.items {
+        let fingerprint = intent.fingerprint_for_any_agent(item);
+        if let Some(mut listed) = tx.get::<ListedPayment>(&fingerprint, now)? {
+            listed.calls.retain(|id| *id != intent.id);
+            if listed.calls.is_empty() {
+                tx.delete(&listed)?;
+            } else {
+                tx.put(&listed)?;
+            }
+        }
+    }
+    Ok(())
+}
