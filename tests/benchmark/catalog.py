@@ -16,22 +16,27 @@ class Catalog:
     tools_each: int
     # One of the tools is `payout`, which is `pay` without a status tool, so that only a callback settles it.
     has_payout: bool = False
+    # Two more tools take what `pay` does: inside objects, behind a generic tool; and as a list.
+    has_shapes: bool = False
 
     def tools(self) -> list[Json]:
         payout = [PAY | {"name": "payout"}] if self.has_payout else []
-        return [STATUS, PAY, *payout, *map(_report, self._report_names())]
+        shapes = [NESTED_PAY, LISTED_PAY] if self.has_shapes else []
+        return [STATUS, PAY, *payout, *shapes, *map(_report, self._report_names())]
 
     def manifest(self) -> str:
         reports = "".join(f'\n[tools.{name}]\neffect = "read"\n' for name in self._report_names())
-        return (HERE / "manifest.toml").read_text() + reports + (PAYOUT_ENTRY if self.has_payout else "")
+        entries = (PAYOUT_ENTRY if self.has_payout else "") + (SHAPE_ENTRIES if self.has_shapes else "")
+        return (HERE / "manifest.toml").read_text() + reports + entries
 
     def _report_names(self) -> list[str]:
-        return [f"report_{number}" for number in range(self.tools_each - 2 - self.has_payout)]
+        return [f"report_{number}" for number in range(self.tools_each - 2 - self.has_payout - 2 * self.has_shapes)]
 
 
 SMALL = Catalog("small", upstreams=1, tools_each=2)
 LARGE = Catalog("large", upstreams=10, tools_each=100)
 WORKING = Catalog("working", upstreams=1, tools_each=3, has_payout=True)
+SHAPES = Catalog("shapes", upstreams=1, tools_each=4, has_shapes=True)
 
 PAYOUT_ENTRY = """
 [tools.payout]
@@ -40,6 +45,30 @@ amount = { argument = "amount", unit = "major" }
 currency_argument = "currency"
 payee = { phone = "payee" }
 personal = ["note"]
+outcomes = ["pay"]
+reference = "reference"
+"""
+SHAPE_ENTRIES = """
+[tools.request.cases.pay]
+when = { service = "payments", method = "create" }
+effect = "pay"
+amount = { argument = "request.money.amount", unit = "major", type = "string" }
+currency_argument = "request.money.currency"
+payee = { phone = "request.payee" }
+personal = ["request.note"]
+outcomes = ["pay"]
+reference = "reference"
+
+[tools.request.cases.list]
+when = { service = "payments", method = "list" }
+effect = "read"
+
+[tools.pay_many]
+effect = "pay"
+amount = { argument = "transfers[].amount", unit = "major" }
+currency_argument = "currency"
+payee = { phone = "transfers[].payee" }
+personal = ["transfers[].note"]
 outcomes = ["pay"]
 reference = "reference"
 """
@@ -86,5 +115,23 @@ PAY = _tool(
         "note": _text("Shown to the payee."),
     },
     ["payee", "amount", "currency"],
+    read_only=False,
+)
+NESTED_PAY = _tool(
+    "request",
+    "Calls any method of the API.",
+    {"service": _text("The service."), "method": _text("Its method."), "request": {"type": "object"}},
+    ["service", "method"],
+    read_only=False,
+)
+_TRANSFER = {"payee": _text("A phone number."), "amount": _text("In major units."), "note": _text("Shown to the payee.")}
+LISTED_PAY = _tool(
+    "pay_many",
+    "Sends money to several mobile wallets.",
+    {
+        "currency": _text("An ISO 4217 code."),
+        "transfers": {"type": "array", "items": {"type": "object", "properties": _TRANSFER}},
+    },
+    ["currency", "transfers"],
     read_only=False,
 )

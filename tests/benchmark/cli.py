@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from . import ROOT, BenchError, comparison, peaks, postgres, programs, rig, soak, stored
+from . import ROOT, BenchError, comparison, peaks, postgres, programs, rig, shapes, soak, stored
 from .cases import CASES, NGINX, NGINX_WORKING, SELECTIONS
 from .load import MANY, Case
 from .peers import FASTMCP, PEER, Peer
@@ -57,6 +57,8 @@ def _measure(ready: rig.Rig, options: argparse.Namespace) -> Report:
             return soak.measure(ready, options.calls, options.payment_every)
         case "peaks":
             return peaks.measure(ready, options.payees or PEAK_PAYEES)
+        case "shapes":
+            return shapes.measure(ready)
         case "postgres":
             return postgres.measure(ready, _cases(options))
         case "stored":
@@ -84,7 +86,7 @@ def _options() -> argparse.Namespace:
         epilog="LANGO_BIN names the binary to measure; without it, a release build is made.",
     )
     add, positive, default = parser.add_argument, _from(1), "(default: %(default)s)"
-    add("--only", choices=[*PARTS, "soak", "peaks"], help="run one part; from pending on, they run only so")
+    add("--only", choices=[*PARTS, "soak", "peaks", "shapes"], help="run one part; from pending on, they run only so")
     add("--seconds", type=positive, help=f"length of a run (default: {SECONDS}; more for soak and postgres)")
     add("--rounds", type=positive, help=f"runs of each case (default: {ROUNDS}; fewer for headline and postgres)")
     add("--connections", type=int, choices=(1, MANY, postgres.IN_FLIGHT), help="run at one number of connections")

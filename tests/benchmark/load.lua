@@ -8,6 +8,12 @@ local READ = '{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":"%
   .. '"arguments":{"reference":"%s-%d"}}}'
 local PAY = '{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":"%s","arguments":'
   .. '{"payee":"+2547120%05d","amount":"%d","currency":"KES","note":"Invoice %d","idempotency_key":"%s"}}}'
+local NESTED = '{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":"request","arguments":'
+  .. '{"service":"payments","method":"create","request":{"payee":"+2547121%05d","note":"Invoice %d",'
+  .. '"money":{"amount":"%d","currency":"KES"}},"idempotency_key":"bench-%012d"}}}'
+local LISTED = '{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":"pay_many","arguments":'
+  .. '{"currency":"KES","transfers":[%s],"idempotency_key":"bench-%012d"}}}'
+local ITEM = '{"payee":"+2547122%05d","amount":"%d","note":"Invoice %d"}'
 local LIST = '{"jsonrpc":"2.0","id":%d,"method":"tools/list"}'
 local SUMMARY = '{"right":%d,"paid":%d,"wrong":%d,"first_wrong":"%s","lost":%d,"last_id":%d,'
   .. '"duration_us":%d,"p50_us":%d,"p99_us":%d}'
@@ -64,6 +70,23 @@ local plain_payment = {
   is_right = function(body) return is_answered(body, "completed", "succeeded") and has(body, '"reference":"PAY-') end,
 }
 
+local nested_payment = {
+  body = function(id) return NESTED:format(id, id % PAYEES, id, 10 + math.floor(id / PAYEES), id) end,
+  is_right = plain_payment.is_right,
+}
+
+local items_per_list = tonumber(setting("ITEMS_PER_LIST"))
+local listed_payment = {
+  body = function(id)
+    local items = {}
+    for number = id * items_per_list, (id + 1) * items_per_list - 1 do
+      table.insert(items, ITEM:format(number % PAYEES, 10 + math.floor(number / PAYEES), number))
+    end
+    return LISTED:format(id, table.concat(items, ","), id)
+  end,
+  is_right = plain_payment.is_right,
+}
+
 -- Shaped like a random UUID, so keys land all over an index. The id at its end makes it unique.
 local function scattered_key(id)
   local random = math.random
@@ -85,6 +108,8 @@ local workloads = {
   read = read_of("REF", 0),
   large = read_of("LONG", 64000),
   pay = is_working and working_payment or plain_payment,
+  nested = nested_payment,
+  listed = listed_payment,
   list = {
     body = function(id) return LIST:format(id) end,
     is_right = function(body)
@@ -92,6 +117,8 @@ local workloads = {
     end,
   },
 }
+
+local pays = { [workloads.pay] = true, [nested_payment] = true, [listed_payment] = true }
 
 local only_workload = workloads[setting("WORKLOAD")]
 local awaited, sessions, authorizations = {}, {}, {}
@@ -143,7 +170,7 @@ function response(status, _, body)
   if status == 200 and awaited[id] and workload_of(id).is_right(body, id) then
     awaited[id] = nil
     right = right + 1
-    paid = paid + (workload_of(id) == workloads.pay and 1 or 0)
+    paid = paid + (pays[workload_of(id)] and 1 or 0)
   else
     wrong = wrong + 1
     if wrong == 1 then

@@ -13,6 +13,7 @@ from .catalog import SMALL, Catalog
 from .processes import Process, output, pinned
 
 MANY = 32
+ITEMS_PER_LIST = 10
 REPLY_WITHIN_S = 10
 # Calls in flight when wrk stops, and audit records written behind the reply, belong to the run's CPU.
 SETTLE_S = 0.25
@@ -21,7 +22,7 @@ SETTLE_S = 0.25
 @dataclass(frozen=True)
 class Case:
     contender: str
-    workload: Literal["read", "large", "pay", "list", "mixed"]
+    workload: Literal["read", "large", "pay", "nested", "listed", "list", "mixed"]
     connections: int
 
     def __str__(self) -> str:
@@ -138,6 +139,7 @@ def _wrk(contender: Contender, node: int, case: Case, seconds: int, core: int) -
         "TOOLS": contender.catalog.upstreams * contender.catalog.tools_each,
         "PAYMENT_EVERY": contender.payment_every,
         "WORKING_TOKENS": contender.working_tokens or "",
+        "ITEMS_PER_LIST": ITEMS_PER_LIST,
         "STATUS_EVERY": contender.status_every,
         # The nodes' ids interleave.
         "LAST_ID": contender.tally.last_id + node,

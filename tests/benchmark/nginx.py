@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import HERE
-from .catalog import LARGE, SMALL, WORKING, Catalog
+from .catalog import LARGE, SHAPES, SMALL, WORKING, Catalog
 from .processes import LOOPBACK, Server, free_port, pinned, serving
 from .programs import NGINX_MODULES
 
@@ -51,7 +51,7 @@ class Counts:
 def upstream(program: Path, core: int, folder: Path, port: int) -> AbstractContextManager[Server]:
     folder.mkdir()
     loads = []
-    for catalog in (SMALL, LARGE, WORKING):
+    for catalog in (SMALL, LARGE, WORKING, SHAPES):
         path = folder / f"{catalog.name}.json"
         path.write_text(json.dumps({"tools": catalog.tools()}))
         loads.append(f'upstream.load_catalog("{catalog.name}", [[{path}]])')

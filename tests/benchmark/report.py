@@ -10,6 +10,7 @@ from .rig import Rig, Runs
 
 MEMORY_MB = 25
 CALLS = {"read": "Read", "large": "Read, 64 KB", "pay": "Payment", "list": "`tools/list`"}
+CALLS |= {"nested": "Payment, nested", "listed": "List of payments"}
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,7 @@ pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page
                         })),
                         ("Came back", call.returned.map(text)),
                         ("Reference", call.reference.as_ref().map(text)),
-                        ("Approvals", call.hold.as_ref().map(|hold| votes(request, hold))),
+                        ("Approvals", call.hold.as_ref().map(|hold| votes(&request, hold))),
                         ("Time left", hold.map(|hold| text(time_left(&request, hold.expires_at)))),
                         ("Next check", call.next_check_at.map(|at| time(&request, at))),
                         ("Note", call.settlement.as_ref().and_then(|settlement| settlement.note.as_ref()).map(text)),
