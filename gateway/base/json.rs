@@ -1,11 +1,10 @@
 //! Refuses JSON that two parsers could read differently, or that nests without bound.
 
-use std::borrow::Cow;
-use std::collections::BTreeSet;
 use std::fmt;
 
-use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde_json::map::Entry;
+use serde_json::{Map, Number, Value};
 
 use super::text::quoted;
 
@@ -16,19 +15,31 @@ const RAW_VALUE_KEY: &str = "$serde_json::private::RawValue";
 /// serde_json presents a fraction or a very long integer as an object with this one key.
 const NUMBER_KEY: &str = "$serde_json::private::Number";
 
-/// Checks syntax, depth and repeated keys without building the document.
+/// Parses a document, checking its depth and for repeated keys in the same pass.
+pub fn parse(bytes: &[u8]) -> Result<Value, serde_json::Error> {
+    read(bytes, true)
+}
+
+/// Makes the checks of [`parse`] without holding the document in memory.
 pub fn check(bytes: &[u8]) -> Result<(), serde_json::Error> {
+    read(bytes, false).map(drop)
+}
+
+fn read(bytes: &[u8], keeps_values: bool) -> Result<Value, serde_json::Error> {
     let mut deserializer = serde_json::Deserializer::from_slice(bytes);
-    DepthCheck(0).deserialize(&mut deserializer)?;
-    deserializer.end()
+    let strict = Strict {
+        depth: 0,
+        keeps_values,
+    };
+    let value = strict.deserialize(&mut deserializer)?;
+    deserializer.end().map(|()| value)
 }
 
 #[derive(Clone, Copy)]
-struct DepthCheck(usize);
-
-#[derive(Deserialize)]
-#[serde(transparent)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+struct Strict {
+    depth: usize,
+    keeps_values: bool,
+}
 
 /// Validates the value under [`NUMBER_KEY`].
 ///
@@ -38,111 +49,112 @@ struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 struct NumberText;
 
 impl<'de> DeserializeSeed<'de> for NumberText {
-    type Value = ();
+    type Value = Number;
 
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Number, D::Error> {
         let reserved = |_| D::Error::custom(format!("the key {} is reserved", quoted(NUMBER_KEY)));
         deserializer.deserialize_any(self).map_err(reserved)
     }
 }
 
 impl Visitor<'_> for NumberText {
-    type Value = ();
+    type Value = Number;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a number")
     }
 
-    fn visit_str<E: Error>(self, _: &str) -> Result<(), E> {
+    fn visit_str<E: Error>(self, _: &str) -> Result<Number, E> {
         Err(E::custom("a string"))
     }
 
-    fn visit_string<E>(self, _: String) -> Result<(), E> {
-        Ok(())
+    fn visit_string<E: Error>(self, digits: String) -> Result<Number, E> {
+        digits.parse().map_err(E::custom)
     }
 }
 
-impl DepthCheck {
+impl Strict {
     fn deeper<E: Error>(self) -> Result<Self, E> {
-        if self.0 == MAX_DEPTH {
+        if self.depth == MAX_DEPTH {
             return Err(E::custom(format!(
                 "nested more than {MAX_DEPTH} levels deep"
             )));
         }
-        Ok(Self(self.0 + 1))
+        Ok(Self {
+            depth: self.depth + 1,
+            ..self
+        })
     }
 }
 
-impl<'de> DeserializeSeed<'de> for DepthCheck {
-    type Value = ();
+impl<'de> DeserializeSeed<'de> for Strict {
+    type Value = Value;
 
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
         deserializer.deserialize_any(self)
     }
 }
 
-impl<'de> Visitor<'de> for DepthCheck {
-    type Value = ();
+impl<'de> Visitor<'de> for Strict {
+    type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("JSON")
     }
 
-    fn visit_unit<E>(self) -> Result<(), E> {
-        Ok(())
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
     }
 
-    fn visit_bool<E>(self, _: bool) -> Result<(), E> {
-        Ok(())
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
     }
 
-    fn visit_i64<E>(self, _: i64) -> Result<(), E> {
-        Ok(())
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(value.into())
     }
 
-    fn visit_u64<E>(self, _: u64) -> Result<(), E> {
-        Ok(())
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(value.into())
     }
 
-    fn visit_f64<E>(self, _: f64) -> Result<(), E> {
-        Ok(())
+    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
+        Ok(self.keeps_values.then_some(value).into())
     }
 
-    fn visit_str<E>(self, _: &str) -> Result<(), E> {
-        Ok(())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        let inner = self.deeper()?;
-        while items.next_element_seed(inner)?.is_some() {}
-        Ok(())
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
-        let mut seen = BTreeSet::new();
-        while let Some(Key(key)) = members.next_key()? {
-            if key == RAW_VALUE_KEY {
-                return Err(A::Error::custom(format!(
-                    "the key {} is reserved",
-                    quoted(&key)
-                )));
-            }
-            if key == NUMBER_KEY {
-                members.next_value_seed(NumberText)?;
-            } else {
-                members.next_value_seed(self.deeper()?)?;
-            }
-            if let Some(key) = seen.replace(key) {
-                return Err(A::Error::custom(format!("duplicate key {}", quoted(&key))));
-            }
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        let (inner, mut kept) = (self.deeper()?, Vec::new());
+        while let Some(item) = items.next_element_seed(inner)? {
+            kept.extend(self.keeps_values.then_some(item));
         }
-        Ok(())
+        Ok(kept.into())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Value, A::Error> {
+        let mut kept = Map::new();
+        while let Some(key) = members.next_key::<String>()? {
+            if key == NUMBER_KEY {
+                return members.next_value_seed(NumberText).map(Value::Number);
+            }
+            let refused = match kept.entry(key) {
+                Entry::Occupied(entry) => format!("duplicate key {}", quoted(entry.key())),
+                Entry::Vacant(entry) if entry.key() == RAW_VALUE_KEY => {
+                    format!("the key {} is reserved", quoted(entry.key()))
+                }
+                Entry::Vacant(entry) => {
+                    entry.insert(members.next_value_seed(self.deeper()?)?);
+                    continue;
+                }
+            };
+            return Err(A::Error::custom(refused));
+        }
+        Ok(self.keeps_values.then_some(kept).into())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{MAX_DEPTH, check};
+    use super::{MAX_DEPTH, check, parse};
 
     fn cause(text: &str) -> String {
         check(text.as_bytes()).unwrap_err().to_string()
@@ -150,7 +162,10 @@ mod tests {
 
     #[test]
     fn ordinary_documents_pass() {
-        check(br#"{"a":[1,-2,3.5,1e400,null,true,"x"],"b":{"a":{}}}"#).unwrap();
+        let text =
+            r#"{"a":[1,-2,3.50,1e+400,123456789012345678901234,null,true,"x"],"b":{"a":{}}}"#;
+        check(text.as_bytes()).unwrap();
+        assert_eq!(parse(text.as_bytes()).unwrap().to_string(), text);
     }
 
     #[test]

@@ -101,8 +101,15 @@ impl Redactor {
             .any(|secret| text.contains(secret.expose_secret()))
     }
 
+    /// Like [`Self::text`], with no copy of a text that holds no secret.
+    pub fn scrub_text(&self, text: &mut String) {
+        if self.is_in(text) {
+            *text = self.text(text);
+        }
+    }
+
     /// Returns whether anything changed.
-    fn scrub(&self, value: &mut Value) -> bool {
+    pub fn scrub(&self, value: &mut Value) -> bool {
         let is_secret = |text: &str| {
             self.secrets
                 .iter()

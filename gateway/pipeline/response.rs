@@ -39,6 +39,7 @@ impl UpstreamResponse {
         let redactor = redactor(
             call,
             tool_result(&result)
+                .filter(|_| !call.tool.spec.secret_fields.is_empty())
                 .map(manifest::Answer::of_result)
                 .as_ref(),
         );
@@ -47,9 +48,9 @@ impl UpstreamResponse {
                 "The result held a secret and is withheld.",
             )])
         };
-        let redacted = match (call.tool.method, result) {
+        let checked = match (call.tool.method, result) {
             (Method::CallTool, ServerResult::CallToolResult(result)) => Some(
-                ServerResult::CallToolResult(redactor.within(result).unwrap_or_else(withheld)),
+                ServerResult::CallToolResult(redacted(&redactor, result).unwrap_or_else(withheld)),
             ),
             (Method::ReadResource, ServerResult::ReadResourceResult(result)) => redactor
                 .within(result)
@@ -70,7 +71,7 @@ impl UpstreamResponse {
                 .map(ServerResult::InputRequiredResult),
             _ => None,
         };
-        redacted.map_or_else(
+        checked.map_or_else(
             || failed("its answer is not the kind of result asked for"),
             |result| Self::Result(Box::new(result)),
         )
@@ -94,6 +95,29 @@ impl UpstreamResponse {
     pub(super) fn is_success(&self) -> bool {
         matches!(self, Self::Result(result) if tool_result(result).is_none_or(|result| result.is_error != Some(true)))
     }
+}
+
+/// Texts and structured content can be large, so they are redacted in place. What is left is small,
+/// and is redacted as JSON, which covers every field.
+fn redacted(redactor: &Redactor, mut result: CallToolResult) -> Option<CallToolResult> {
+    fn texts(result: &mut CallToolResult) -> impl Iterator<Item = &mut String> {
+        result.content.iter_mut().filter_map(|block| match block {
+            ContentBlock::Text(block) => Some(&mut block.text),
+            _ => None,
+        })
+    }
+    let mut structured = result.structured_content.take();
+    let taken: Vec<String> = texts(&mut result).map(std::mem::take).collect();
+    let mut result = redactor.within(result)?;
+    for (place, text) in texts(&mut result).zip(taken) {
+        *place = text;
+        redactor.scrub_text(place);
+    }
+    if let Some(structured) = &mut structured {
+        redactor.scrub(structured);
+    }
+    result.structured_content = structured;
+    Some(result)
 }
 
 pub(super) fn tool_result(result: &ServerResult) -> Option<&CallToolResult> {

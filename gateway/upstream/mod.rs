@@ -5,4 +5,5 @@ pub mod callback;
 pub mod catalog;
 pub mod connection;
 pub mod manifest;
+pub mod mirrored;
 pub mod schema;

@@ -69,13 +69,17 @@ fn json_that_passes_the_check_loses_nothing_when_it_is_parsed() {
 #[test]
 fn the_screen_names_the_tool_that_a_parser_would_call() {
     fuzz_bytes!(5000, &MESSAGES, |bytes| {
-        let Ok(tool) = screen(bytes) else {
+        let Ok(call) = screen(bytes) else {
             return false;
         };
+        let tool = call.map(|call| {
+            let arguments = call.params.arguments.map(Value::Object);
+            (call.params.name.into_owned(), arguments.unwrap_or_default())
+        });
         let message: Value = serde_json::from_slice(bytes).unwrap();
-        let name = message["params"]["name"]
-            .as_str()
-            .map(|name| name.chars().take(128).collect());
+        let params = &message["params"];
+        let name =
+            (params["name"].as_str()).map(|name| (name.to_owned(), params["arguments"].clone()));
         assert_eq!(
             tool,
             (message["method"] == "tools/call").then(|| name.unwrap())

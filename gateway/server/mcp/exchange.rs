@@ -3,14 +3,18 @@
 
 use std::sync::Arc;
 
+use http::HeaderMap;
 use http::header::USER_AGENT;
 use http::request::Parts;
-use rmcp::model::{ClientCapabilities, JsonObject, ProtocolVersion};
+use rmcp::model::{
+    ClientCapabilities, JsonObject, ProgressToken, ProtocolVersion, RequestMetaObject,
+};
 use rmcp::service::RequestContext;
-use rmcp::{ErrorData, RoleServer};
+use rmcp::{ErrorData, Peer, RoleServer};
 use tokio::sync::mpsc;
 use uuid::Uuid;
 
+use super::accept::Accepted;
 use super::handler::Handler;
 use super::{Status, StatusSlot, hosts, reply};
 use crate::ledger::Refusal;
@@ -26,37 +30,52 @@ use crate::server::config::Use402;
 use crate::server::http::status::{self, BUDGET_EXHAUSTED, INSUFFICIENT_SCOPE};
 use crate::upstream::attached;
 use crate::upstream::catalog::{Catalog, Method, ResourceCatalog};
+use crate::upstream::connection::Progress;
+use crate::upstream::mirrored::PROTOCOL_VERSION;
 
-const PROGRESS_QUEUE: usize = 64;
+pub(super) const PROGRESS_QUEUE: usize = 64;
 
 #[derive(Clone, Copy)]
 pub(super) struct Exchange<'a> {
     pub handler: &'a Handler,
-    pub request: &'a RequestContext<RoleServer>,
     pub caller: &'a Arc<Caller>,
-    parts: &'a Parts,
-    slot: &'a StatusSlot,
+    pub meta: &'a RequestMetaObject,
+    pub headers: &'a HeaderMap,
+    pub slot: &'a StatusSlot,
+    pub progress: ProgressRoute<'a>,
+}
+
+/// Where the upstream's progress notifications go.
+#[derive(Clone, Copy)]
+pub(super) enum ProgressRoute<'a> {
+    Nowhere,
+    Channel(&'a Progress),
+    Rmcp(&'a Peer<RoleServer>),
 }
 
 impl<'a> Exchange<'a> {
+    /// For a request that rmcp has decoded.
     pub fn new(
         handler: &'a Handler,
         request: &'a RequestContext<RoleServer>,
     ) -> Result<Self, ErrorData> {
         let attached = |parts: &'a Parts| {
+            let can_stream = parts.extensions.get::<Accepted>()?.event_stream;
             Some(Self {
                 handler,
-                request,
-                parts,
                 caller: parts.extensions.get()?,
+                meta: &request.meta,
+                headers: &parts.headers,
                 slot: parts.extensions.get()?,
+                progress: if can_stream {
+                    ProgressRoute::Rmcp(&request.peer)
+                } else {
+                    ProgressRoute::Nowhere
+                },
             })
         };
-        let exchange = request.extensions.get().and_then(attached);
-        let exchange = exchange
-            .ok_or_else(|| ErrorData::internal_error("The request was not authenticated.", None))?;
-        exchange.slot.set(Status::Ordinary);
-        Ok(exchange)
+        (request.extensions.get().and_then(attached))
+            .ok_or_else(|| ErrorData::internal_error("The request was not authenticated.", None))
     }
 
     pub fn app(&self) -> &'a Arc<App> {
@@ -66,11 +85,13 @@ impl<'a> Exchange<'a> {
     /// What the client declared for this request. Older revisions declare only per session.
     pub fn capabilities(&self) -> Option<ClientCapabilities> {
         self.is_modern()
-            .then(|| self.request.client_capabilities().unwrap_or_default())
+            .then(|| self.meta.client_capabilities().unwrap_or_default())
     }
 
-    fn is_modern(&self) -> bool {
-        self.request.protocol_version() == Some(ProtocolVersion::V_2026_07_28)
+    /// By the header, which has been checked against `_meta`.
+    pub fn is_modern(&self) -> bool {
+        (self.headers.get(PROTOCOL_VERSION))
+            .is_some_and(|version| version == ProtocolVersion::V_2026_07_28.as_str())
     }
 
     /// The catalog. If `is_empty` holds while an upstream is failing, returns an error instead,
@@ -120,12 +141,10 @@ impl<'a> Exchange<'a> {
 
     pub fn run(&self) -> Result<Option<RunId>, Reason> {
         let in_meta = self
-            .request
             .meta
             .get("lango/run")
             .map(|run| run.as_str().unwrap_or_default());
         let in_header = self
-            .parts
             .headers
             .get("lango-run")
             .map(|run| run.to_str().unwrap_or_default());
@@ -135,7 +154,7 @@ impl<'a> Exchange<'a> {
     /// The W3C trace context, from `_meta` or else the headers. This is the only `_meta` forwarded
     /// without a policy check, so only well-formed values pass.
     fn trace_context(&self) -> JsonObject {
-        let (meta, headers) = (&self.request.meta, &self.parts.headers);
+        let (meta, headers) = (self.meta, self.headers);
         // Read both keys from one source, so that `tracestate` is never paired with another trace's
         // `traceparent`.
         let is_in_meta = meta.contains_key(traces::CONTEXT_KEYS[0]);
@@ -157,11 +176,11 @@ impl<'a> Exchange<'a> {
         arguments: JsonObject,
         mut relay: Relay,
     ) -> Answer {
-        let meta = &self.request.meta;
-        let run = match attached::check_headers(&self.parts.headers, meta).and(self.run()) {
+        let meta = self.meta;
+        let run = match attached::check_headers(self.headers, meta).and(self.run()) {
             Ok(run) => run,
             Err(reason) => {
-                let (id, refusal) = self.refuse(&name, reason.into()).await;
+                let (id, refusal) = Box::pin(self.refuse(&name, reason.into())).await;
                 return Answer::Refused { id, refusal };
             }
         };
@@ -172,11 +191,22 @@ impl<'a> Exchange<'a> {
         let mut request =
             CallRequest::new(self.caller.clone(), method, name, arguments, run, relay);
 
-        let Some(token) = meta.get_progress_token() else {
-            return self.handler.app.calls.call(request).await;
-        };
-        // The first progress notification commits the response to HTTP 200. That is safe, because
-        // progress starts only after admission, when a 402 or 403 is no longer possible.
+        match (self.progress, meta.get_progress_token()) {
+            (ProgressRoute::Rmcp(peer), Some(token)) => {
+                return Box::pin(self.call_with_progress(request, peer, token)).await;
+            }
+            (ProgressRoute::Channel(sink), _) => request.relay.progress = Some(sink.clone()),
+            _ => {}
+        }
+        self.handler.app.calls.call(request).await
+    }
+
+    async fn call_with_progress(
+        &self,
+        mut request: CallRequest,
+        peer: &Peer<RoleServer>,
+        token: ProgressToken,
+    ) -> Answer {
         let (sink, mut progress) = mpsc::channel(PROGRESS_QUEUE);
         request.relay.progress = Some(sink);
         let mut answer = Box::pin(self.handler.app.calls.call(request));
@@ -186,7 +216,7 @@ impl<'a> Exchange<'a> {
                 Some(mut step) = progress.recv() => {
                     step.progress_token = token.clone();
                     // If the client has disconnected, the call must still complete.
-                    let _ = self.request.peer.notify_progress(step).await;
+                    let _ = peer.notify_progress(step).await;
                 }
                 answer = &mut answer => return answer,
             }
@@ -265,12 +295,12 @@ impl<'a> Exchange<'a> {
             Use402::Always => true,
             Use402::Never => false,
             Use402::Auto => {
-                let user_agent = self.parts.headers.get(USER_AGENT);
+                let user_agent = self.headers.get(USER_AGENT);
                 let user_agent = user_agent.and_then(|value| value.to_str().ok());
                 !hosts::loses_402(
                     user_agent.unwrap_or_default(),
                     self.is_modern(),
-                    self.request.meta.client_info().as_ref(),
+                    self.meta.client_info().as_ref(),
                 )
             }
         }

@@ -1,15 +1,16 @@
-//! Implements rmcp's `ServerHandler`, delegating each method to a sibling module.
+//! Implements rmcp's `ServerHandler`, delegating each method to a sibling module. Tool calls do
+//! not come this way: see [`super::tool_call`].
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use rmcp::model::{
-    CacheScope, CallToolRequestParams, CallToolResponse, CancelTaskParams, CompleteRequestParams,
-    CompleteResult, GetPromptRequestParams, GetPromptResponse, GetTaskParams, GetTaskResult,
-    Implementation, ListPromptsResult, ListResourceTemplatesResult, ListResourcesResult,
-    ListToolsResult, PaginatedRequestParams, ProtocolVersion, ReadResourceRequestParams,
-    ReadResourceResponse, ServerCapabilities, ServerConfig, SubscribeRequestParams,
-    SubscriptionFilter, Tool, UnsubscribeRequestParams, UpdateTaskParams,
+    CacheScope, CancelTaskParams, CompleteRequestParams, CompleteResult, GetPromptRequestParams,
+    GetPromptResponse, GetTaskParams, GetTaskResult, Implementation, ListPromptsResult,
+    ListResourceTemplatesResult, ListResourcesResult, ListToolsResult, PaginatedRequestParams,
+    ProtocolVersion, ReadResourceRequestParams, ReadResourceResponse, ServerCapabilities,
+    ServerConfig, SubscribeRequestParams, SubscriptionFilter, UnsubscribeRequestParams,
+    UpdateTaskParams,
 };
 use rmcp::service::{RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -74,17 +75,6 @@ impl ServerHandler for Handler {
         Cow::Borrowed(const { &VERSIONS })
     }
 
-    /// rmcp checks `Mcp-Param-*` headers against this.
-    fn get_tool(&self, name: &str) -> Option<Tool> {
-        self.app
-            .pipeline
-            .registry
-            .catalog()
-            .named(name)
-            .ok()
-            .map(|tool| tool.listed.clone())
-    }
-
     async fn list_tools(&self, _: Page, context: Context) -> Result<ListToolsResult, ErrorData> {
         let exchange = self.exchange(&context)?;
         let catalog = exchange
@@ -139,14 +129,6 @@ impl ServerHandler for Handler {
             .await?;
         templates.extend(own_resources::evidence_templates(exchange.caller));
         private!(ListResourceTemplatesResult::with_all_items(templates))
-    }
-
-    async fn call_tool(
-        &self,
-        request: CallToolRequestParams,
-        context: Context,
-    ) -> Result<CallToolResponse, ErrorData> {
-        Box::pin(self.exchange(&context)?.call_tool(request)).await
     }
 
     async fn read_resource(

@@ -34,7 +34,7 @@ use crate::upstream::connection::ChangeNotification;
 
 const MAX_SUBSCRIPTIONS_PER_AGENT: usize = 128;
 /// Also how soon a client that has silently gone is noticed.
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
+pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 /// The resource subscriptions of older clients, which subscribe in one request and listen on
 /// another. Lango keeps no MCP sessions, so subscriptions are keyed by agent.

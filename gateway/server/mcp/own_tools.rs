@@ -129,7 +129,7 @@ impl Exchange<'_> {
         tool: OwnTool,
         arguments: JsonObject,
     ) -> Result<CallToolResult, Refusal> {
-        if attached::payments_in(&self.request.meta).next().is_some() {
+        if attached::payments_in(self.meta).next().is_some() {
             return Err(attached::unmeterable("Lango's own tools take none").into());
         }
         if let Some(refusal) = tool.missing_scope(self.caller) {

@@ -32,12 +32,7 @@ impl Exchange<'_> {
                 let subject = self.subject(&name);
                 let id = subject.id;
                 let work = Box::pin(self.call_own(id, tool, arguments));
-                match self
-                    .app()
-                    .calls
-                    .serve_own(&self.caller.id, subject, work)
-                    .await
-                {
+                match Box::pin(self.app().calls.serve_own(&self.caller.id, subject, work)).await {
                     Ok(result) => return Ok(result.into()),
                     Err(refusal) => Answer::Refused { id, refusal },
                 }

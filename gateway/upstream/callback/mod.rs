@@ -118,8 +118,7 @@ impl Route {
         let id = Uuid::now_v7();
         // A body with a duplicate key could be parsed one way here and another way by the relay's
         // receiver.
-        let document =
-            crate::base::json::check(body.as_bytes()).and_then(|()| serde_json::from_str(&body));
+        let document = crate::base::json::parse(body.as_bytes());
         let notice = document
             .ok()
             .and_then(|document| self.notice(&Answer::of_document(&document), id));

@@ -68,7 +68,7 @@ fn too_large() -> String {
     format!("its answer is over {MAX_REPLY_BYTES} bytes")
 }
 
-fn of_transport(error: &(dyn Error + 'static)) -> String {
+pub(super) fn of_transport(error: &(dyn Error + 'static)) -> String {
     let Some(http_error) = error.downcast_ref::<HttpError>() else {
         return of_network(error);
     };

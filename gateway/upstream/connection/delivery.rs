@@ -13,6 +13,7 @@ use rmcp::service::PeerRequestOptions;
 use rmcp::{ErrorData, ServiceError};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::http::HttpError;
 use super::session::Session;
 use super::{CONNECTION_WAIT, ProgressSink, Upstream, cause, http};
 use crate::model::freeze::Target;
@@ -229,15 +230,53 @@ impl Upstream {
             capabilities,
             progress,
         } = outgoing;
-        if matches!(&request, ClientRequest::CallToolRequest(call) if !session.serves(&call.params.name, &definition))
-        {
-            return Delivery::NotSent(NotSent::ToolChanged);
+        let mut schema = None;
+        if let ClientRequest::CallToolRequest(call) = &mut request {
+            schema = session.schema_of(&call.params.name, &definition);
+            if schema.is_none() {
+                return Delivery::NotSent(NotSent::ToolChanged);
+            }
+            if let Some(arguments) = &mut call.params.arguments {
+                self.settings.fill_callback(&call.params.name, arguments);
+            }
         }
-        if let ClientRequest::CallToolRequest(call) = &mut request
-            && let Some(arguments) = &mut call.params.arguments
-        {
-            self.settings.fill_callback(&call.params.name, arguments);
+        let (call, caller, schema) = match (request, &session.tool_caller, schema) {
+            (ClientRequest::CallToolRequest(call), Some(caller), Some(schema)) => {
+                (call, caller, schema)
+            }
+            (request, ..) => {
+                let sending =
+                    self.send_through_rmcp(&session, request, capabilities, progress, time_limit);
+                return Box::pin(sending).await;
+            }
+        };
+        let id = caller.next_id();
+        let calling = caller.call(&id, call.params, &schema, capabilities, progress);
+        match timeout(time_limit, calling).await {
+            Ok(Ok(Ok(result))) => Delivery::Answered(result),
+            Ok(Ok(Err(error))) => Delivery::Rejected(error),
+            Ok(Err(error)) => {
+                // An answer that is too large says nothing against the connection.
+                if !matches!(error, HttpError::ResponseBodyTooLarge { .. }) {
+                    session.broken.cancel();
+                }
+                self.failed(&cause::of_transport(&error), http::precedes_sending(&error))
+            }
+            Err(_) => {
+                session.cancel_request(id);
+                Delivery::Lost(Lost::TimedOut)
+            }
         }
+    }
+
+    async fn send_through_rmcp(
+        &self,
+        session: &Session,
+        mut request: ClientRequest,
+        capabilities: Option<ClientCapabilities>,
+        progress: Option<ProgressSink>,
+        time_limit: Duration,
+    ) -> Delivery {
         let mut options = PeerRequestOptions::with_timeout(time_limit);
         if let Some(capabilities) = capabilities.filter(|_| session.is_modern()) {
             options
@@ -267,13 +306,17 @@ impl Upstream {
                 ) {
                     session.broken.cancel();
                 }
-                let cause = self.redactor().text(&cause::of_request(&error));
-                if http::was_never_sent(&error) {
-                    Delivery::NotSent(NotSent::Transport(cause))
-                } else {
-                    Delivery::Lost(Lost::Transport(cause))
-                }
+                self.failed(&cause::of_request(&error), http::was_never_sent(&error))
             }
+        }
+    }
+
+    fn failed(&self, cause: &str, was_never_sent: bool) -> Delivery {
+        let cause = self.redactor().text(cause);
+        if was_never_sent {
+            Delivery::NotSent(NotSent::Transport(cause))
+        } else {
+            Delivery::Lost(Lost::Transport(cause))
         }
     }
 }

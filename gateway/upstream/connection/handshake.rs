@@ -84,6 +84,10 @@ impl Failure {
     }
 }
 
+pub(super) fn lango() -> Implementation {
+    Implementation::new("lango", env!("CARGO_PKG_VERSION"))
+}
+
 fn failed(cause: String) -> anyhow::Error {
     anyhow!("no MCP handshake: {cause}")
 }
@@ -137,19 +141,25 @@ pub(super) async fn over_stdio(
     }
 }
 
+#[derive(PartialEq)]
+pub(super) enum HttpTransport {
+    Streamable,
+    Sse,
+}
+
 pub(super) async fn over_http(
     upstream: &Upstream,
     endpoint: &HttpEndpoint,
     client: &Client,
     events: &Arc<ConnectionEvents>,
-) -> anyhow::Result<Service> {
+) -> anyhow::Result<(Service, HttpTransport)> {
     let settings = &upstream.settings;
     let limit = settings.start_timeout;
     let streamable =
         |handshake, limit| attempt(client.streamable_transport(), handshake, events, limit);
 
     let probe = match streamable(Handshake::Probe, limit.min(HTTP_PROBE_TIMEOUT)).await {
-        Ok(service) => return Ok(service),
+        Ok(service) => return Ok((service, HttpTransport::Streamable)),
         Err(failure) => failure,
     };
     if let Some(error) = probe.http_error().filter(|error| precedes_sending(error)) {
@@ -164,7 +174,7 @@ pub(super) async fn over_http(
         return Err(failed(probe.cause() + advice));
     }
     let initialize = match streamable(Handshake::Initialize, limit).await {
-        Ok(service) => return Ok(service),
+        Ok(service) => return Ok((service, HttpTransport::Streamable)),
         Err(failure @ Failure::TimedOut(_)) => return Err(failed(failure.cause())),
         Err(failure) => failure,
     };
@@ -172,14 +182,15 @@ pub(super) async fn over_http(
         && initialize.is_refusal()
         && let Ok(service) = streamable(Handshake::Discover, limit).await
     {
-        return Ok(service);
+        return Ok((service, HttpTransport::Streamable));
     }
     let failure = probe.or_later(initialize);
 
     let (status, cause) = match SseTransport::open(client, events.clone()).await {
         Ok(transport) => {
             let connected = attempt(transport, Handshake::Initialize, events, limit).await;
-            return connected.map_err(|failure| failed(failure.cause()));
+            let service = connected.map_err(|failure| failed(failure.cause()))?;
+            return Ok((service, HttpTransport::Sse));
         }
         Err(OpenError::ForeignEndpoint(origin)) => {
             return Err(failed(format!(
@@ -232,10 +243,7 @@ async fn attempt(
         Handshake::Initialize => ClientLifecycleMode::Initialize,
         Handshake::Discover => ClientLifecycleMode::Discover { preferred_versions },
     };
-    let mut lango = ClientConfig::new(
-        ClientCapabilities::default(),
-        Implementation::new("lango", env!("CARGO_PKG_VERSION")),
-    );
+    let mut lango = ClientConfig::new(ClientCapabilities::default(), lango());
     // The version that `initialize` asks for.
     lango.protocol_version = ProtocolVersion::V_2025_11_25;
     let connecting =

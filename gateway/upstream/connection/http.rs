@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use http::{HeaderName, HeaderValue, Method, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
+use parking_lot::Mutex;
 use reqwest::RequestBuilder;
 use rmcp::ServiceError;
 use rmcp::model::{ClientJsonRpcMessage, ClientRequest, JsonRpcMessage};
@@ -25,8 +26,12 @@ use url::Url;
 use super::credentials::{Credentials, NoToken};
 use super::{HttpEndpoint, MAX_REPLY_BYTES, sse};
 use crate::base::proxy::Proxy;
+use crate::upstream::mirrored::PROTOCOL_VERSION;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
+const ACCEPTED: HeaderValue = HeaderValue::from_static("application/json, text/event-stream");
 
 type Headers = HashMap<HeaderName, HeaderValue>;
 pub(super) type HttpError = StreamableHttpError<reqwest::Error>;
@@ -42,6 +47,8 @@ pub(super) struct Client {
     headers: Arc<Headers>,
     credentials: Option<Arc<Credentials>>,
     pub has_session: Arc<AtomicBool>,
+    /// As rmcp last sent it.
+    session_id: Arc<Mutex<Option<Arc<str>>>>,
 }
 
 /// Whether the error proves that nothing was sent: there was no connection, or no token.
@@ -91,6 +98,7 @@ impl Client {
             headers: Arc::new(endpoint.headers.clone()),
             credentials,
             has_session: Arc::default(),
+            session_id: Arc::default(),
         })
     }
 
@@ -109,6 +117,60 @@ impl Client {
     pub async fn open_stream(&self) -> Result<Events, HttpError> {
         let headers = (*self.headers).clone();
         self.get_stream(self.url.as_str().into(), None, None, None, headers)
+            .await
+    }
+
+    pub fn is_stateful(&self) -> bool {
+        self.session_id.lock().is_some()
+    }
+
+    /// The configured headers, and those of any POST in the Streamable HTTP session.
+    pub fn session_headers(&self) -> HeaderMap {
+        let mut headers = HeaderMap::with_capacity(self.headers.len() + 10);
+        headers.extend((self.headers.iter()).map(|(name, value)| (name.clone(), value.clone())));
+        headers.insert(header::ACCEPT, ACCEPTED);
+        headers.insert(header::CONTENT_TYPE, JSON);
+        let session = self.session_id.lock().clone();
+        if let Some(session) = session.and_then(|id| HeaderValue::from_str(&id).ok()) {
+            headers.insert(SESSION_ID, session);
+        }
+        headers
+    }
+
+    /// Posts a message once, to the upstream's own URL. Of the statuses, only a refusal of the
+    /// credentials is an error.
+    pub async fn post_json(
+        &self,
+        headers: HeaderMap,
+        body: Vec<u8>,
+    ) -> Result<reqwest::Response, HttpError> {
+        self.authorized(|token| async move {
+            let mut request = reqwest::Request::new(Method::POST, (*self.url).clone());
+            *request.headers_mut() = headers;
+            *request.body_mut() = Some(body.into());
+            if let Some(token) = token {
+                let builder = RequestBuilder::from_parts(self.inner.clone(), request);
+                request = builder.bearer_auth(token).build()?;
+            }
+            let response = self.inner.execute(request).await?;
+            match response.status().as_u16() {
+                status @ (401 | 403) => Err(HttpStatusError::new(status, None).into()),
+                _ => Ok(response),
+            }
+        })
+        .await
+    }
+
+    /// The events of a stream that come after `last_event`.
+    pub async fn resume_stream(
+        &self,
+        last_event: String,
+        version: HeaderValue,
+    ) -> Result<Events, HttpError> {
+        let mut headers = (*self.headers).clone();
+        headers.insert(PROTOCOL_VERSION, version);
+        let (url, session) = (self.url.as_str().into(), self.session_id.lock().clone());
+        self.get_stream(url, session, Some(last_event), None, headers)
             .await
     }
 
@@ -148,7 +210,7 @@ impl Client {
 
     fn request(&self, method: Method, url: &Url) -> RequestBuilder {
         let request = self.inner.request(method, url.clone());
-        let request = request.header(header::ACCEPT, "application/json, text/event-stream");
+        let request = request.header(header::ACCEPT, ACCEPTED);
         self.headers.iter().fold(request, |request, (name, value)| {
             request.header(name, value)
         })
@@ -210,6 +272,7 @@ impl StreamableHttpClient for Client {
         if session.is_some() {
             self.has_session.store(true, Ordering::Relaxed);
         }
+        self.session_id.lock().clone_from(&session);
         let is_handshake = matches!(&message, JsonRpcMessage::Request(request)
             if matches!(request.request, ClientRequest::DiscoverRequest(_) | ClientRequest::InitializeRequest(_)));
         let posting = |token| {

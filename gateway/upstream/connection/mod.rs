@@ -16,6 +16,7 @@ mod session;
 mod settings;
 mod sse;
 mod supervisor;
+mod tool_call;
 mod tool_list;
 
 use std::borrow::Cow;

@@ -1,7 +1,7 @@
 //! A transport wrapper that sees each message of a connection, in order, before rmcp does. It
 //! detects duplicate responses, routes notifications and redacts credentials.
 //!
-//! Every upstream message passes through here, so lists, prompts, resources, notifications and
+//! Every upstream message passes through here or through [`ConnectionEvents`], so lists, prompts, resources, notifications and
 //! errors are all redacted. Two responses are exempt. A tool call's outcome and reference must be
 //! parsed from the exact text, so the caller redacts that response afterwards. The handshake result
 //! is never shown, and its protocol version must survive a secret that has the same value.
@@ -42,6 +42,7 @@ pub(super) struct ConnectionEvents {
     changes: broadcast::Sender<ChangeNotification>,
     redactor: Redactor,
     credentials: Option<Arc<Credentials>>,
+    progress: Mutex<HashMap<ProgressToken, ProgressSink>>,
     /// The lists that the upstream says have changed since they were last read.
     pub stale_lists: Mutex<HashSet<ChangeNotification>>,
     pub relist: Notify,
@@ -59,14 +60,75 @@ impl ConnectionEvents {
             stale_lists: Mutex::default(),
             relist: Notify::new(),
             answered_twice: CancellationToken::new(),
+            progress: Mutex::default(),
         })
+    }
+
+    /// Relays the progress that names `token`, until the guard is dropped.
+    pub fn relay_progress(self: &Arc<Self>, token: ProgressToken, sink: ProgressSink) -> Relaying {
+        self.progress.lock().insert(token.clone(), sink);
+        Relaying {
+            events: self.clone(),
+            token,
+        }
+    }
+
+    /// `None` if the message is no longer valid without its secrets.
+    pub fn redacted(&self, message: ServerJsonRpcMessage) -> Option<ServerJsonRpcMessage> {
+        let redacted = with_tokens(&self.redactor, self.credentials.as_deref()).within(message);
+        if redacted.is_none() {
+            tracing::warn!(
+                upstream = self.upstream,
+                "dropped a message that could not be redacted"
+            );
+        }
+        redacted
+    }
+
+    pub fn handle_notification(&self, notification: &ServerNotification) {
+        let list = match notification {
+            ServerNotification::ToolListChangedNotification(_) => ChangeNotification::Tools,
+            ServerNotification::PromptListChangedNotification(_) => ChangeNotification::Prompts,
+            ServerNotification::ResourceListChangedNotification(_) => ChangeNotification::Resources,
+            ServerNotification::ResourceUpdatedNotification(update) => {
+                let (upstream, uri) = (self.upstream.clone(), update.params.uri.clone());
+                // There may be no listener.
+                let _ = self
+                    .changes
+                    .send(ChangeNotification::Updated { upstream, uri });
+                return;
+            }
+            ServerNotification::ProgressNotification(progress) => {
+                // A slow reader loses progress rather than holding up the connection.
+                if let Some(sink) = self.progress.lock().get(&progress.params.progress_token)
+                    && let Some(step) = sink.redactor.within(progress.params.clone())
+                {
+                    let _ = sink.sender.try_send(step);
+                }
+                return;
+            }
+            _ => return,
+        };
+        self.stale_lists.lock().insert(list);
+        self.relist.notify_one();
+    }
+}
+
+pub(super) struct Relaying {
+    events: Arc<ConnectionEvents>,
+    token: ProgressToken,
+}
+
+impl Drop for Relaying {
+    fn drop(&mut self) {
+        self.events.progress.lock().remove(&self.token);
     }
 }
 
 pub(super) struct ObservedTransport<T> {
     transport: T,
     events: Arc<ConnectionEvents>,
-    progress: HashMap<ProgressToken, (RequestId, ProgressSink)>,
+    progress: HashMap<RequestId, Relaying>,
     /// The open requests whose answers pass unredacted.
     unredacted: HashSet<RequestId>,
     /// Finished request ids, each with whether it was cancelled. `order` lists them oldest first,
@@ -88,8 +150,7 @@ impl<T> ObservedTransport<T> {
     }
 
     fn end(&mut self, id: &RequestId, is_cancellation: bool) {
-        self.progress
-            .retain(|_, (request, sink)| request != id && !sink.sender.is_closed());
+        self.progress.remove(id);
         self.unredacted.remove(id);
         match self.ended.get_mut(id) {
             // Some servers acknowledge a cancellation with an error, even after the result.
@@ -121,45 +182,11 @@ impl<T> ObservedTransport<T> {
         {
             return Some(message);
         }
-        let redactor = with_tokens(&self.events.redactor, self.events.credentials.as_deref());
-        redactor.within(message).or_else(|| {
-            tracing::warn!(
-                upstream = self.events.upstream,
-                "dropped a message that could not be redacted"
-            );
+        self.events.redacted(message).or_else(|| {
             let withheld =
                 ErrorData::internal_error("The answer held a secret and is withheld.", None);
             answered.map(|id| JsonRpcMessage::error(withheld, Some(id)))
         })
-    }
-
-    fn handle_notification(&self, notification: &ServerNotification) {
-        let list = match notification {
-            ServerNotification::ToolListChangedNotification(_) => ChangeNotification::Tools,
-            ServerNotification::PromptListChangedNotification(_) => ChangeNotification::Prompts,
-            ServerNotification::ResourceListChangedNotification(_) => ChangeNotification::Resources,
-            ServerNotification::ResourceUpdatedNotification(update) => {
-                let (upstream, uri) = (self.events.upstream.clone(), update.params.uri.clone());
-                // There may be no listener.
-                let _ = self
-                    .events
-                    .changes
-                    .send(ChangeNotification::Updated { upstream, uri });
-                return;
-            }
-            ServerNotification::ProgressNotification(progress) => {
-                // A slow reader loses progress rather than holding up the connection.
-                if let Some((_, sink)) = self.progress.get(&progress.params.progress_token)
-                    && let Some(step) = sink.redactor.within(progress.params.clone())
-                {
-                    let _ = sink.sender.try_send(step);
-                }
-                return;
-            }
-            _ => return,
-        };
-        self.events.stale_lists.lock().insert(list);
-        self.events.relist.notify_one();
     }
 }
 
@@ -182,8 +209,8 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for ObservedTransport<T> {
                 if let Some(sink) = request.request.extensions().get::<ProgressSink>()
                     && let Some(token) = request.request.get_meta().get_progress_token()
                 {
-                    self.progress
-                        .insert(token, (request.id.clone(), sink.clone()));
+                    let relaying = self.events.relay_progress(token, sink.clone());
+                    self.progress.insert(request.id.clone(), relaying);
                 }
             }
             JsonRpcMessage::Notification(notification) => {
@@ -213,7 +240,7 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for ObservedTransport<T> {
             JsonRpcMessage::Response(response) => self.end(&response.id, false),
             JsonRpcMessage::Error(error) => error.id.iter().for_each(|id| self.end(id, false)),
             JsonRpcMessage::Notification(notification) => {
-                self.handle_notification(&notification.notification)
+                self.events.handle_notification(&notification.notification)
             }
             JsonRpcMessage::Request(_) => {}
         }

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rmcp::model::{
-    ClientRequest, ErrorCode, ProtocolVersion, Request, SubscribeRequestParams, SubscriptionFilter,
+    CancelledNotificationParam, ClientRequest, ErrorCode, JsonObject, ProtocolVersion, Request,
+    RequestId, SubscribeRequestParams, SubscriptionFilter,
 };
 use rmcp::service::ClientCacheConfig;
 use rmcp::{Peer, RoleClient, ServiceError};
@@ -16,9 +17,11 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::credentials::Credentials;
+use super::handshake::HttpTransport;
 use super::inventory::{Inventory, definition_digest};
 use super::observed_transport::ConnectionEvents;
 use super::process::Process;
+use super::tool_call::ToolCaller;
 use super::{Endpoint, Upstream, handshake, http};
 
 const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(5);
@@ -28,8 +31,10 @@ pub(super) struct Session {
     credentials: Option<Arc<Credentials>>,
     pub events: Arc<ConnectionEvents>,
     has_session: Arc<AtomicBool>,
-    /// The digest of each tool's definition, as last listed.
-    definitions: Mutex<BTreeMap<String, String>>,
+    /// Sends the tool calls of a Streamable HTTP session. rmcp sends those of other transports.
+    pub tool_caller: Option<Arc<ToolCaller>>,
+    /// The digest and the input schema of each tool, as last listed.
+    definitions: Mutex<BTreeMap<String, (String, Arc<JsonObject>)>>,
     /// Cancelled by whoever finds that this connection no longer works.
     pub broken: CancellationToken,
     /// Side effects whose answers are still awaited.
@@ -44,6 +49,7 @@ impl Session {
         process: &mut Option<Process>,
     ) -> anyhow::Result<Self> {
         let settings = &upstream.settings;
+        let mut tool_caller = None;
         let (service, has_session) = match &settings.endpoint {
             Endpoint::Stdio(program) => {
                 let service = handshake::over_stdio(upstream, program, &events, process).await?;
@@ -52,7 +58,15 @@ impl Session {
             Endpoint::Http(endpoint) => {
                 let client =
                     http::Client::new(endpoint, &settings.proxy, upstream.credentials.clone())?;
-                let service = handshake::over_http(upstream, endpoint, &client, &events).await?;
+                let (service, transport) =
+                    handshake::over_http(upstream, endpoint, &client, &events).await?;
+                if transport == HttpTransport::Streamable
+                    && let Some(server) = service.peer().peer_info()
+                {
+                    let version = server.protocol_version.clone();
+                    let caller = ToolCaller::new(client.clone(), version, events.clone())?;
+                    tool_caller = Some(Arc::new(caller));
+                }
                 (service, client.has_session)
             }
         };
@@ -65,6 +79,7 @@ impl Session {
             credentials: upstream.credentials.clone(),
             events,
             has_session,
+            tool_caller,
             definitions: Mutex::default(),
             broken: CancellationToken::new(),
             in_flight: TaskTracker::new(),
@@ -84,19 +99,21 @@ impl Session {
 
     pub async fn list(&self) -> anyhow::Result<Inventory> {
         let inventory = Inventory::take(self.peer()).await?;
-        let definitions = inventory
-            .tools
-            .iter()
-            .map(|(name, tool)| (name.clone(), definition_digest(tool)));
+        let definitions = inventory.tools.iter().map(|(name, tool)| {
+            (
+                name.clone(),
+                (definition_digest(tool), tool.input_schema.clone()),
+            )
+        });
         *self.definitions.lock() = definitions.collect();
         Ok(inventory)
     }
 
-    pub fn serves(&self, tool: &str, definition: &str) -> bool {
-        self.definitions
-            .lock()
-            .get(tool)
-            .is_some_and(|live| live == definition)
+    /// The tool's input schema, unless the tool is no longer the one with this definition.
+    pub fn schema_of(&self, tool: &str, definition: &str) -> Option<Arc<JsonObject>> {
+        let definitions = self.definitions.lock();
+        let (live, schema) = definitions.get(tool)?;
+        (live == definition).then(|| schema.clone())
     }
 
     pub fn is_usable(&self) -> bool {
@@ -171,6 +188,16 @@ impl Session {
             }
             Err(ServiceError::McpError(_)) => std::future::pending().await,
             Err(_) => {}
+        }
+    }
+
+    /// Tells the server that nobody awaits the answer. In the stateless protocol, closing the
+    /// request's connection has said so already.
+    pub fn cancel_request(&self, id: RequestId) {
+        if !self.is_modern() {
+            let peer = self.peer().clone();
+            let cancelled = CancelledNotificationParam::new(Some(id), Some("timeout".to_owned()));
+            tokio::spawn(async move { peer.notify_cancelled(cancelled).await });
         }
     }
 
