@@ -143,16 +143,15 @@ async fn the_upstream_gets_the_canonical_call_and_only_harmless_meta() {
         )
         .await;
 
-    let mut sent = bed.bank.books().executed[0].clone();
+    let sent = bed.bank.books().executed[0].clone();
     assert_eq!(
         sent["arguments"].to_string(),
         r#"{"amount":100.5,"confirm":true,"currency":"KES","to":"+254712345678"}"#
     );
-    sent["_meta"]
-        .as_object_mut()
-        .unwrap()
-        .remove("progressToken");
-    assert_eq!((&sent["name"], &sent["_meta"]), (&json!("pay"), &json!({})));
+    assert_eq!(
+        (&sent["name"], &sent["_meta"]),
+        (&json!("pay"), &Value::Null)
+    );
     assert_eq!(
         bed.events("dispatched").await[0]["personal"]["input"]["arguments"],
         sent["arguments"]
