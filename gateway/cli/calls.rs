@@ -13,6 +13,7 @@ use crate::model::effect::Effect;
 use crate::model::money::Money;
 use crate::model::reason::Reason;
 use crate::model::state::State;
+use crate::server::api::settlement::{RefusedCall, SettledMany, SettlingMany};
 use crate::server::api::views::{
     Approval, CallQuery, CallView, Denial, Ended, LikePayment, Settling,
 };
@@ -64,7 +65,9 @@ pub enum Payments {
     Show { id: Uuid },
     /// Record how a pending or unknown call ended, or that a success was reversed
     Settle {
-        id: Uuid,
+        /// Several calls take one proof, and must each be pending or unknown
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<Uuid>,
         /// `failed` and `reversed` give the money back to its budgets
         #[arg(long = "as")]
         ended: Ended,
@@ -181,7 +184,7 @@ impl Payments {
             }
             Self::Show { id } => admin.get(&["payments", &id.to_string()], &()).await?,
             Self::Settle {
-                id,
+                ids,
                 ended,
                 paid,
                 note,
@@ -196,6 +199,16 @@ impl Payments {
                     evidence,
                     answer_may_come,
                     proof: proof.offered()?,
+                };
+                let [id] = ids[..] else {
+                    let many = SettlingMany {
+                        ids: ids.into_iter().collect(),
+                        settlement: settling,
+                    };
+                    return show_settled(
+                        options,
+                        &admin.post(&["payments", "settle"], &many).await?,
+                    );
                 };
                 admin
                     .post(&["payments", &id.to_string(), "settle"], &settling)
@@ -228,6 +241,23 @@ async fn approve(admin: &Admin, id: Uuid, approval: &Approval) -> anyhow::Result
             None => refusal,
         },
     )
+}
+
+/// Fails if any call was refused, so that a script notices.
+pub(super) fn show_settled(options: &Options, done: &SettledMany) -> anyhow::Result<()> {
+    show(options, done, |done| {
+        let row = |call: &RefusedCall| [call.id.to_string(), call.reason.message.clone()];
+        let refused = table(["NOT SETTLED", "WHY"], done.refused.iter().map(row), "");
+        format!("Settled: {}.\n{refused}", done.settled.len())
+            .trim_end()
+            .to_owned()
+    })?;
+    anyhow::ensure!(
+        done.refused.is_empty(),
+        "{} could not be settled",
+        done.refused.len()
+    );
+    Ok(())
 }
 
 fn read_secrets(names: Vec<String>) -> anyhow::Result<SecretArguments> {

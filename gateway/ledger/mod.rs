@@ -16,6 +16,7 @@ mod error;
 mod holds;
 mod intent;
 mod outbox;
+mod overdue;
 mod prefetch;
 pub mod retention;
 mod rollback;
@@ -46,6 +47,7 @@ pub use error::{StoreError, Stored};
 pub use holds::Consent;
 pub use intent::Intent;
 pub use outbox::{Alert, CallBrief, Message};
+pub use overdue::OverdueSearch;
 pub use retention::erasure::{Erased, Erasure, erased_key};
 pub use rollback::{
     freeze_copy, freeze_if_rolled_back, freeze_if_short_of, is_for_lost_history, lost_history,

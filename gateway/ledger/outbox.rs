@@ -32,6 +32,16 @@ pub enum Alert {
     },
     /// Only a person can now settle the call.
     OutcomeUnknown(CallBrief),
+    PendingTooLong {
+        #[serde(flatten)]
+        call: CallBrief,
+        upstream: String,
+        pending_since: Timestamp,
+        /// How many more of that agent's calls to that upstream have just become overdue.
+        others: u64,
+    },
+    /// A signed checkpoint of the audit log, as `lango audit verify --checkpoint` reads it.
+    Checkpoint(serde_json::Value),
     CutOff {
         agent: Option<Identity>,
         #[serde(flatten)]
@@ -71,6 +81,24 @@ pub struct CallBrief {
     pub simulated: bool,
 }
 
+impl CallBrief {
+    pub(super) fn of(call: &Call) -> Self {
+        Self {
+            id: call.id(),
+            agent: call.intent.agent().clone(),
+            tool: call.intent.name.clone(),
+            amount: call.intent.amount(),
+            payments: Some(call.intent.items.len()).filter(|count| *count > 0),
+            codes: call
+                .reasons
+                .iter()
+                .map(|reason| reason.code.to_string())
+                .collect(),
+            simulated: call.intent.is_simulated,
+        }
+    }
+}
+
 /// One alert on its way to one channel.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Message {
@@ -81,6 +109,18 @@ pub struct Message {
     pub alert: Alert,
     /// `None` once it was delivered or given up.
     pub due_at: Option<Timestamp>,
+}
+
+impl Message {
+    pub fn new(channel: &str, fingerprint: &str, alert: Alert, at: Timestamp) -> Self {
+        Self {
+            id: digest([channel, fingerprint])[..32].to_owned(),
+            channel: channel.to_owned(),
+            at,
+            alert,
+            due_at: Some(at),
+        }
+    }
 }
 
 impl Ledger {
@@ -96,19 +136,7 @@ impl Ledger {
         call: &Call,
     ) -> Stored<()> {
         let is_for_a_person = |call: &Call| call.state == State::Unknown && call.check.is_none();
-        let brief = || CallBrief {
-            id: call.id(),
-            agent: call.intent.agent().clone(),
-            tool: call.intent.name.clone(),
-            amount: call.intent.amount(),
-            payments: Some(call.intent.items.len()).filter(|count| *count > 0),
-            codes: call
-                .reasons
-                .iter()
-                .map(|reason| reason.code.to_string())
-                .collect(),
-            simulated: call.intent.is_simulated,
-        };
+        let brief = || CallBrief::of(call);
         let alert = match &call.hold {
             Some(hold)
                 if call.state == State::Held
@@ -196,14 +224,7 @@ impl Ledger {
         at: Timestamp,
     ) -> Stored<()> {
         self.channels.iter().try_for_each(|channel| {
-            let id = digest([channel, fingerprint])[..32].to_owned();
-            tx.insert_message(&Message {
-                id,
-                channel: channel.clone(),
-                at,
-                alert: alert.clone(),
-                due_at: Some(at),
-            })
+            tx.insert_message(&Message::new(channel, fingerprint, alert.clone(), at))
         })
     }
 

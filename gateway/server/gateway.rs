@@ -174,7 +174,12 @@ impl Gateway {
         });
 
         let retention = Schedule::new(config.file.keep_personal_data);
-        let housekeeper = Arc::new(Housekeeper::new(app.clone(), retention, channels)?);
+        let housekeeper = Arc::new(Housekeeper::new(
+            app.clone(),
+            retention,
+            channels,
+            config.file.notify_pending_after,
+        )?);
         // Sign a checkpoint before serving, so that the audit log always has one. If this fails,
         // the housekeeper's first round retries and logs the error.
         let _ = housekeeper.checkpoint().await;

@@ -54,6 +54,7 @@ pub struct Settlement {
 }
 
 /// What a person found when they checked with the provider.
+#[derive(Clone)]
 pub struct ManualSettlement {
     /// `Succeeded`, `Failed` or `Reversed`.
     pub state: State,
@@ -225,6 +226,22 @@ impl Ledger {
             paid,
         };
         self.conclude(tx, &call, transition, settlement).map(Ok)
+    }
+
+    /// Like [`Self::settle`], for one call of several. It refuses a call that has ended, because
+    /// the person chose it while it was open, and has not seen how it ended.
+    pub fn settle_open(
+        &self,
+        tx: &mut dyn Tx,
+        id: Uuid,
+        manual: ManualSettlement,
+        now: Timestamp,
+    ) -> CommandResult<Call> {
+        let call = or_refuse!(self.existing(tx, id, now)?);
+        if !matches!(call.state, State::Pending | State::Unknown) {
+            return Ok(Err(wrong_state(&call, "settled together with others")));
+        }
+        self.settle(tx, id, manual, now)
     }
 
     pub(super) fn report(

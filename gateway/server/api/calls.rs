@@ -4,14 +4,11 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::operation::id_in;
-use super::views::{
-    Approval, CallQuery, CallView, CallbackView, Denial, Nothing, Settling, TimelineEntry,
-};
+use super::views::{Approval, CallQuery, CallView, CallbackView, Denial, Nothing, TimelineEntry};
 use super::{AdminContext, Reply, invalid};
 use crate::identity::people::prove;
 use crate::ledger::{
-    Call, CallFilter, Consent, ManualSettlement, Stored, Tx, freeze_on, like_payments, not_found,
-    provider_reference,
+    Call, CallFilter, Consent, Stored, Tx, freeze_on, like_payments, not_found, provider_reference,
 };
 use crate::model::state::State;
 
@@ -245,49 +242,6 @@ pub(super) async fn deny(
     Ok(CallView::new(call, admin))
 }
 
-pub(super) async fn settle(
-    admin: &AdminContext,
-    target: &str,
-    settling: Settling,
-) -> Reply<CallView> {
-    let id = id_in(target)?;
-    let Settling {
-        ended,
-        paid,
-        note,
-        evidence,
-        answer_may_come,
-        proof,
-    } = settling;
-    evidence
-        .iter()
-        .chain([&note])
-        .try_for_each(|text| check_note(text, 1))?;
-    let proof = if ManualSettlement::needs_proof(ended.into(), paid) {
-        Some(
-            prove(&admin.app().identity, &admin.person, proof)
-                .await?
-                .proof,
-        )
-    } else {
-        None
-    };
-    let manual = ManualSettlement {
-        state: ended.into(),
-        paid,
-        by: admin.person.id.clone(),
-        proof,
-        note,
-        evidence,
-        answer_may_come,
-    };
-    let settled = admin
-        .app()
-        .ledger
-        .transact(move |ledger, tx, now| ledger.settle(tx, id, manual, now));
-    Ok(CallView::new(settled.await??, admin))
-}
-
 pub(super) async fn callbacks(
     admin: &AdminContext,
     _: &str,
@@ -302,7 +256,7 @@ pub(super) async fn callbacks(
     Ok(newest.into_iter().map(CallbackView::new).collect())
 }
 
-fn check_note(note: &str, min_chars: usize) -> Reply<()> {
+pub(super) fn check_note(note: &str, min_chars: usize) -> Reply<()> {
     if note.trim().len() < min_chars || note.chars().count() > MAX_NOTE_CHARS {
         return Err(invalid(format!(
             "a note or its evidence takes {min_chars} to {MAX_NOTE_CHARS} characters"

@@ -9,6 +9,7 @@ mod erasure;
 mod mandate_coverage;
 mod openapi;
 mod operation;
+pub mod settlement;
 pub mod upstream_login;
 pub mod views;
 
@@ -22,6 +23,7 @@ pub use erasure::Erasing;
 pub use openapi::openapi;
 use operation::OperationTable;
 pub use operation::{AdminContext, Operation, Reply, invalid, status_of};
+use settlement::{SettledMany, SettlingMany};
 use upstream_login::{LoginAnswer, LoginRequest, LoginStarted, LoginView};
 use views::{
     Acceptance, AccountRequestView, AgentView, Approval, BalanceView, CallQuery, CallView,
@@ -75,7 +77,9 @@ operations! {
     /// Lists what the audit log holds of one call, oldest first.
     TIMELINE: GET "/payments/{id}/timeline", ANYONE, calls::timeline, Nothing => Vec<TimelineEntry>;
     /// Records how a call ended. Giving its money back takes fresh proof.
-    SETTLE: POST "/payments/{id}/settle", ADMIN, calls::settle, Settling => CallView;
+    SETTLE: POST "/payments/{id}/settle", ADMIN, settlement::settle, Settling => CallView;
+    /// Settles many pending or unknown calls the same way, with one proof. It is refused only if none can be settled.
+    SETTLE_MANY: POST "/payments/settle", ADMIN, settlement::settle_many, SettlingMany => SettledMany;
     /// Lists the newest callbacks from providers.
     CALLBACKS: GET "/callbacks", ANYONE, calls::callbacks, Nothing => Vec<CallbackView>;
 

@@ -89,6 +89,11 @@ pub struct ConfigFile {
         deserialize_with = "duration::deserialize"
     )]
     pub hold_after_restore: Duration,
+    #[serde(
+        default = "default_notify_pending_after",
+        deserialize_with = "duration::deserialize"
+    )]
+    pub notify_pending_after: Duration,
     #[serde(default, deserialize_with = "retention_period")]
     pub keep_personal_data: Option<Duration>,
     #[serde(default)]
@@ -125,6 +130,10 @@ fn default_hold_expiry() -> Duration {
 
 fn default_hold_after_restore() -> Duration {
     Duration::from_secs(7 * 24 * 3600)
+}
+
+fn default_notify_pending_after() -> Duration {
+    Duration::from_secs(3600)
 }
 
 fn enabled() -> bool {

@@ -1,6 +1,7 @@
 //! The `[notify.NAME]` tables of the configuration.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use aws_lc_rs::hmac;
 use base64::Engine;
@@ -10,11 +11,14 @@ use serde::Deserialize;
 
 use super::Config;
 use super::secrets::{SecretExpander, SecretText};
+use crate::base::duration;
 use crate::base::proxy::Proxy;
 use crate::base::source::SourceError;
 use crate::server::jobs::notify::{Channel, Style};
 
 const MIN_KEY_BYTES: usize = 24;
+/// More frequent checkpoints would delay the alerts that share their channel.
+const MIN_CHECKPOINT_GAP: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -22,6 +26,7 @@ pub(super) struct ChannelConfig {
     webhook: Option<SecretText>,
     secret: Option<SecretText>,
     slack: Option<SecretText>,
+    checkpoints_every: Option<String>,
 }
 
 impl Config {
@@ -67,10 +72,16 @@ impl ChannelConfig {
             }
             _ => return Err("give either `slack`, or `webhook` with its `secret`".to_owned()),
         };
+        let every = self.checkpoints_every.as_deref().map(duration::parse);
+        let checkpoints_every = every.transpose()?;
+        if checkpoints_every.is_some_and(|every| every < MIN_CHECKPOINT_GAP) {
+            return Err("`checkpoints_every` must be a minute or more, such as 1h".to_owned());
+        }
         Ok(Channel {
             name: name.to_owned(),
             receiver,
             style,
+            checkpoints_every,
         })
     }
 }

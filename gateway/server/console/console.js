@@ -23,6 +23,17 @@ document.addEventListener("formdata", (event) => {
   event.formData.set("origin_key", key);
 });
 
+// A checkbox with `data-all` sets every checkbox of that name in its form. It is hidden without this script.
+for (const all of document.querySelectorAll("input[data-all]")) {
+  if (!(all instanceof HTMLInputElement)) continue;
+  all.closest("label")?.removeAttribute("hidden");
+  all.addEventListener("change", () => {
+    for (const box of all.form?.querySelectorAll("input") ?? []) {
+      if (box.name === all.dataset.all) box.checked = all.checked;
+    }
+  });
+}
+
 /** Identifies a form by its hidden fields: its action and target. @param {HTMLFormElement | null} form */
 function formKey(form) {
   return Array.from(form?.querySelectorAll("input[type=hidden]") ?? [], (input) => input.getAttribute("value")).join();

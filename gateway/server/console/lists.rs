@@ -12,7 +12,7 @@ use super::request::AuthenticatedRequest;
 use crate::ledger::CallbackStatus;
 use crate::model::state::State;
 use crate::server::api::views::{CallQuery, CallView, CallbackView, Nothing};
-use crate::server::api::{CALLBACKS, PAYMENTS, Reply, invalid};
+use crate::server::api::{CALLBACKS, PAYMENTS, Reply, SETTLE_MANY, invalid};
 
 const PAGE: u32 = 30;
 const FILTERS: [&str; 4] = ["search", "state", "agent", "until"];
@@ -165,6 +165,9 @@ pub async fn reconciliation(request: AuthenticatedRequest) -> Page {
         sections.push(html! {
             h2 { (title) }
             p.hint { (meaning) }
+            @if state != State::Queued && calls.len() > 1 && request.admin.may(&SETTLE_MANY) {
+                p { a href={ (super::bulk_settlement::PATH) "?state=" (state) } { "Settle several " (state) " calls together" } }
+            }
             (parts::calls(&request, &calls, "None."))
             @if older.is_some() { (paging(&request, older)) }
         });

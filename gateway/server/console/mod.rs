@@ -4,6 +4,7 @@
 mod account;
 mod amounts;
 mod audit;
+mod bulk_settlement;
 mod call;
 mod charts;
 mod consent;
@@ -68,6 +69,10 @@ pub fn routes(app: Arc<App>) -> Router {
             get(call::show).post(decision::act),
         )
         .route("/console/reconciliation", get(lists::reconciliation))
+        .route(
+            bulk_settlement::PATH,
+            get(bulk_settlement::show).post(bulk_settlement::act),
+        )
         .route(
             "/console/upstreams",
             get(upstreams::show).post(upstreams::act),

@@ -104,27 +104,25 @@ fn form(request: &AuthenticatedRequest, call: &CallView, marker: &Markup, button
                 }
             }
         }
-        (input(request, "What you checked", "note", "", true))
-        (input(request, "Evidence (optional)", "evidence", "A receipt number, or a line of a statement", false))
+        (note_inputs(request))
         @if call.settleable_as != [State::Succeeded] { (proof(request, !call.settleable_as.contains(&State::Succeeded))) }
         button.primary { (button) }
     };
     request.form("settle", inside)
 }
 
-pub async fn settle(request: &AuthenticatedRequest, id: &str) -> Reply<CallView> {
-    let ended = serde_json::from_value(request.field("as").into())
-        .map_err(|_| invalid("say how the call ended"))?;
-    let call = request.admin.perform(&PAYMENT, id, Nothing {}).await?;
-    if request.admin.may(&SETTLE) && request.field("replaces") != ending(&call) {
-        let message = format!(
-            "Nothing was changed: this call has become {} since you opened it.",
-            call.state
-        );
-        return Err(Code::CallChanged.because(message));
+pub fn note_inputs(request: &AuthenticatedRequest) -> Markup {
+    html! {
+        (input(request, "What you checked", "note", "", true))
+        (input(request, "Evidence (optional)", "evidence", "A receipt number, or a line of a statement", false))
     }
-    let settling = Settling {
-        ended,
+}
+
+/// The settlement that a submitted form describes.
+pub fn settling(request: &AuthenticatedRequest) -> Reply<Settling> {
+    Ok(Settling {
+        ended: serde_json::from_value(request.field("as").into())
+            .map_err(|_| invalid("say how the call ended"))?,
         paid: request
             .filled("paid")
             .map(str::parse)
@@ -134,7 +132,19 @@ pub async fn settle(request: &AuthenticatedRequest, id: &str) -> Reply<CallView>
         evidence: request.filled("evidence").map(str::to_owned),
         answer_may_come: request.filled("answer_may_come").is_some(),
         proof: request.offered(),
-    };
+    })
+}
+
+pub async fn settle(request: &AuthenticatedRequest, id: &str) -> Reply<CallView> {
+    let settling = settling(request)?;
+    let call = request.admin.perform(&PAYMENT, id, Nothing {}).await?;
+    if request.admin.may(&SETTLE) && request.field("replaces") != ending(&call) {
+        let message = format!(
+            "Nothing was changed: this call has become {} since you opened it.",
+            call.state
+        );
+        return Err(Code::CallChanged.because(message));
+    }
     request
         .admin
         .perform(&SETTLE, id, settling)

@@ -4,6 +4,7 @@
 mod backlog;
 mod escrows;
 pub mod notify;
+mod overdue;
 pub mod policy_reload;
 mod queued;
 pub mod reconciler;
@@ -35,6 +36,7 @@ pub struct Housekeeper {
     audit_key: SigningKey,
     retention: retention::Schedule,
     channels: Vec<Arc<notify::Channel>>,
+    overdue: overdue::Schedule,
     status_checks: Backlog,
     queued_calls: Backlog,
     /// The causes of the node's faults at the last sweep, so that each is logged once.
@@ -46,6 +48,7 @@ impl Housekeeper {
         app: Arc<App>,
         retention: retention::Schedule,
         channels: Vec<Arc<notify::Channel>>,
+        notify_pending_after: Duration,
     ) -> anyhow::Result<Self> {
         let audit_key = SigningKey::open(&app.ledger.data_dir, AUDIT_KEY_FILE)?;
         // Startup may have encrypted existing secrets. Their plaintext stays in SQLite's file until
@@ -56,6 +59,7 @@ impl Housekeeper {
             audit_key,
             retention,
             channels,
+            overdue: overdue::Schedule::new(notify_pending_after),
             status_checks: Backlog::default(),
             queued_calls: Backlog::default(),
             faults: Mutex::default(),
@@ -103,6 +107,18 @@ impl Housekeeper {
         cleanup.await?;
         self.retention.tick(&app.ledger, &app.tasks);
         reconciler::round(app, &self.status_checks).await?;
+        if !self.channels.is_empty() {
+            self.overdue.tick(&app.ledger).await?;
+        }
+        // A checkpoint file that cannot be read is logged when the next one is signed.
+        let latest = || self.last_checkpoint().ok().flatten();
+        notify::checkpoints::round(
+            &app.ledger,
+            &self.channels,
+            self.audit_key.public_key(),
+            latest,
+        )
+        .await?;
         notify::round(app, &self.channels).await?;
         oscal::write_due(&app.ledger, &app.tasks).await?;
         queued::round(app, &self.queued_calls).await

@@ -1,7 +1,8 @@
 //! Keys, holds, budgets, mandates and settlement: what the ledger lets be sent, and what it counts.
 
 pub mod budgets;
-pub mod callbacks;
+pub mod bulk_settlement;
+mod callbacks;
 pub mod duplicates;
 pub mod escrow;
 pub mod escrow_polls;

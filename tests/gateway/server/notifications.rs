@@ -120,6 +120,7 @@ async fn a_call_is_told_of_when_its_status_tool_is_given_up_on() {
         let receiver = Receiver::start().await;
         let bed = Bed::with(|bed| {
             bed.add_status_tool();
+            bed.setup.top = "notify_pending_after = \"30d\"".to_owned();
             bed.setup.tables = webhook(&receiver);
         })
         .await;
@@ -199,9 +200,107 @@ async fn a_channel_that_is_unsigned_or_in_clear_does_not_load() {
             "slack = \"http://hooks.example/SECRET\"",
             "`slack` needs an https URL",
         ),
+        (
+            "slack = \"https://hooks.example/x\"\ncheckpoints_every = \"5s\"",
+            "a minute or more",
+        ),
     ] {
         bed.setup.tables = format!("[notify.ops]\n{keys}");
         bed.write_config();
         bed.lango(&["check"]).await.fails_with(cause);
     }
+}
+
+/// What the receiver got, without repeats, once that is at least `count` requests.
+async fn distinct(receiver: &Receiver, count: usize) -> Vec<Value> {
+    let mut told: Vec<Value> = Vec::new();
+    for (_, body) in receiver.at_least(count).await {
+        if !told.contains(&document(&body)) {
+            told.push(document(&body));
+        }
+    }
+    told
+}
+
+#[tokio::test]
+async fn calls_pending_too_long_are_told_once_and_together_counting_from_when_they_were_sent() {
+    let receiver = Receiver::start().await;
+    let mut bed = Bed::started().await;
+    let held = bed.agent("other").pay_noting("held", 9, 9, "pending").await;
+    bed.setup.tables = webhook(&receiver);
+    bed.start().await;
+    let (agent, ann) = (bed.mandated("agent").await, bed.person("ann"));
+    let first = agent.pay_noting("a", 1, 1, "pending").await;
+    bed.advance(1).await;
+    agent.pay_noting("b", 2, 2, "pending").await;
+    agent.pay_noting("c", 3, 3, "pending").await;
+    let ended = agent.pay_noting("d", 4, 4, "pending").await;
+    ann.settle(ended.id(), "succeeded").await;
+    bed.advance(3000).await;
+    assert_eq!(
+        bed.person("ann").approve(held.id()).await.state(),
+        "pending"
+    );
+    bed.advance(600).await;
+
+    let told = &distinct(&receiver, 1).await[0];
+    let data = &told["data"];
+    assert_eq!(
+        json!([
+            told["type"],
+            data["id"],
+            data["upstream"],
+            data["pending_since"],
+            data["others"]
+        ]),
+        json!([
+            "pending_too_long",
+            first.id(),
+            "bank",
+            "2026-06-01T09:00:00Z",
+            2
+        ])
+    );
+
+    bed.start().await;
+    bed.advance(3000).await;
+    // The receiver refused the first request, so that message came twice.
+    receiver.at_least(3).await;
+    bed.stop().await;
+    let told = distinct(&receiver, 3).await;
+    let ids: Vec<_> = told.iter().map(|told| &told["data"]["id"]).collect();
+    assert_eq!(ids, [first.id(), held.id()]);
+    assert_eq!(bed.bank.executions(), 5);
+}
+
+#[tokio::test]
+async fn checkpoints_go_at_their_interval_to_the_channel_that_asks_and_verify_the_log() {
+    let (archive, other) = (Receiver::start().await, Receiver::start().await);
+    let mut bed = Bed::with(|bed| {
+        bed.setup.tables = format!(
+            "{}checkpoints_every = \"1h\"\n[notify.team]\nslack = \"{}\"",
+            webhook(&archive),
+            other.url
+        );
+    })
+    .await;
+    archive.at_least(1).await;
+    bed.mandated("agent").await.pay("a", 100, 1).await;
+    bed.start().await;
+    bed.advance(3599).await;
+    assert_eq!(distinct(&archive, 2).await.len(), 1);
+    bed.advance(1).await;
+    let told = distinct(&archive, 3).await;
+    bed.stop().await;
+
+    assert_eq!((told.len(), &told[1]["type"]), (2, &json!("checkpoint")));
+    assert!(told[0]["data"]["seq"].as_i64() < told[1]["data"]["seq"].as_i64());
+    assert!(other.at_least(0).await.is_empty());
+    let mut checkpoint = told[1]["data"].clone();
+    let verify = ["audit", "verify", "--checkpoint", "kept.json"];
+    bed.write("kept.json", checkpoint.to_string());
+    bed.lango(&verify).await.ok();
+    checkpoint["seq"] = 1.into();
+    bed.write("kept.json", checkpoint.to_string());
+    bed.lango(&verify).await.fails_with("not signed");
 }

@@ -1,8 +1,10 @@
 //! Sends the outbox to webhooks and to Slack.
 
+pub mod checkpoints;
 mod slack;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use aws_lc_rs::hmac;
 use base64::Engine;
@@ -25,6 +27,7 @@ pub struct Channel {
     pub name: String,
     pub receiver: Receiver,
     pub style: Style,
+    pub checkpoints_every: Option<Duration>,
 }
 
 impl Channel {
@@ -87,7 +90,8 @@ async fn deliver(app: Arc<App>, channel: Arc<Channel>, message: Message) {
             format!("/console/payments/{}", call.id)
         }
         Alert::CutOff { .. } | Alert::NodeFault { .. } => "/console".to_owned(),
-        Alert::AccountChanged { .. } => "/console/audit".to_owned(),
+        Alert::PendingTooLong { .. } => "/console/reconciliation".to_owned(),
+        Alert::AccountChanged { .. } | Alert::Checkpoint(_) => "/console/audit".to_owned(),
         Alert::StoreWentBack { .. } => "/console/freeze".to_owned(),
         Alert::Quarantined { .. } => "/console/upstreams".to_owned(),
     });

@@ -60,6 +60,25 @@ fn message_text(alert: &Alert) -> String {
                 call.id
             )
         }
+        Alert::PendingTooLong {
+            call,
+            pending_since,
+            others,
+            ..
+        } => {
+            let more = match others {
+                0 => String::new(),
+                _ => format!(", and {others} more since"),
+            };
+            format!(
+                "Still pending: {} since {pending_since:.0}{more}. Check with the provider.\nlango payments show {}",
+                describe(call),
+                call.id
+            )
+        }
+        Alert::Checkpoint(checkpoint) => format!(
+            "Checkpoint of the audit log. Save the next line as a file for `lango audit verify --checkpoint`.\n{checkpoint}"
+        ),
         Alert::CutOff { agent, cause } => format!(
             "Budget {:?} refused a call by {:?}: {} of {} is left.\nlango budgets",
             cause.budget,
