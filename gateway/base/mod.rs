@@ -12,6 +12,7 @@ pub mod progress;
 pub mod proxy;
 pub mod redact;
 pub mod secret;
+pub mod sheet;
 pub mod shipped;
 pub mod source;
 pub mod tasks;

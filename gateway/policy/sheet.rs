@@ -1,19 +1,16 @@
-//! Reads a list of payees from CSV, as spreadsheets save it and people type it.
+//! Reads a list of payees from a sheet, as spreadsheets save it and people type it.
 //!
 //! A row that is passed over is a payee who is not blocked. So the column is chosen by its heading, and
 //! every row below the heading gives a payee or an error. A sheet with no heading has no titles either.
 
 use std::sync::LazyLock;
 
-use csv::{ReaderBuilder, StringRecord, Trim};
 use regex::Regex;
 
+use crate::base::sheet::{Row, SEPARATORS, Sheet, as_typed};
 use crate::base::source::{Source, SourceError};
 use crate::model::payee::{PayeeForms, TypedPayee};
 
-const SEPARATORS: [u8; 3] = [b',', b';', b'\t'];
-/// How many rows show which separator is meant.
-const SAMPLE_ROWS: usize = 1000;
 /// What people call a column of payees.
 const PAYEE_WORDS: &str = "payee|recipient|phone|telephone|tel|mobile|cell|msisdn|account|wallet|till|pay ?bill|short ?code";
 
@@ -43,39 +40,44 @@ static ROUNDED: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i)(^|:)\d([.,]\d+)?E\+\d+$|^[1-9]\d{5,}0{6}$"));
 
 pub fn payees(source: &Source, forms: &PayeeForms) -> Result<Vec<TypedPayee>, SourceError> {
-    let mut readings = Vec::new();
-    for separator in SEPARATORS.into_iter().rev() {
-        readings.push(Sheet {
-            source,
-            forms,
-            rows: rows(source, separator)?,
-        });
-    }
+    payees_in(Sheet::from(source.clone()), forms)
+}
+
+pub fn payees_in(sheet: Sheet, forms: &PayeeForms) -> Result<Vec<TypedPayee>, SourceError> {
+    let sheet = sheet.refusing_other_sheets();
+    let sheet = sheet.separated_by(|rows| List { forms, rows }.plausibility());
+    let rows = &sheet.rows(usize::MAX)?;
     // A failed export leaves an empty file, and that must not pass for a list of nobody.
-    match readings.into_iter().max_by_key(Sheet::plausibility) {
-        Some(sheet) if !sheet.rows.is_empty() => sheet.payees(),
-        _ => Err(source.error("it is empty; to list nobody, write just the heading `payee`")),
+    if rows.is_empty() {
+        return Err(sheet.error("it is empty; to list nobody, write just the heading `payee`"));
     }
+    let payees = List { forms, rows }.payees();
+    payees.map_err(|(row, cause)| sheet.error_on(row, cause))
+}
+
+/// The number of a row, and what is wrong with it.
+type Fault = (usize, String);
+
+fn fault(row: &Row, cause: &str) -> Fault {
+    (row.number, cause.to_owned())
 }
 
 /// The file, as one separator divides it.
-struct Sheet<'a> {
-    source: &'a Source,
+struct List<'a> {
     forms: &'a PayeeForms,
-    rows: Vec<StringRecord>,
+    rows: &'a [Row],
 }
 
-impl Sheet<'_> {
+impl List<'_> {
     fn plausibility(&self) -> (usize, bool) {
         let with_payee = self
             .rows
             .iter()
-            .take(SAMPLE_ROWS)
             .filter(|row| self.payee_column(row).is_some());
         (with_payee.count(), self.heading().is_some())
     }
 
-    fn payees(&self) -> Result<Vec<TypedPayee>, SourceError> {
+    fn payees(&self) -> Result<Vec<TypedPayee>, Fault> {
         let Some((at, column)) = self.heading() else {
             let first = &self.rows[0];
             let column = self
@@ -84,7 +86,7 @@ impl Sheet<'_> {
             let Some(column) = column else {
                 let cause = "this row has no payee, and no column is headed `payee` or `phone`; \
                              head the column of phones or accounts `payee`";
-                return Err(self.fault(first, cause));
+                return Err(fault(first, cause));
             };
             return self
                 .rows
@@ -93,10 +95,11 @@ impl Sheet<'_> {
                 .collect();
         };
         let (headings, rows) = (&self.rows[at], &self.rows[at + 1..]);
-        if rows.is_empty() && !(self.rows.len() == 1 && PAYEE_HEADING.is_match(headings.as_slice()))
+        if rows.is_empty()
+            && !(self.rows.len() == 1 && PAYEE_HEADING.is_match(&headings.cells.concat()))
         {
             let cause = "no payee stands below this heading; to list nobody, write just the heading `payee`";
-            return Err(self.fault(headings, cause));
+            return Err(fault(headings, cause));
         }
         rows.iter()
             .map(|row| self.payee_in(row, column, Some(headings)))
@@ -125,22 +128,22 @@ impl Sheet<'_> {
 
     fn payee_in(
         &self,
-        row: &StringRecord,
+        row: &Row,
         column: usize,
-        headings: Option<&StringRecord>,
-    ) -> Result<TypedPayee, SourceError> {
+        headings: Option<&Row>,
+    ) -> Result<TypedPayee, Fault> {
         if row
             .iter()
             .any(|cell| cell.lines().skip(1).any(|line| self.holds_payee(line)))
         {
-            return Err(self.fault(
+            return Err(fault(
                 row,
                 "a quotation mark is not closed, so the payees below it would be lost",
             ));
         }
         let heading = |column: usize| {
             headings
-                .and_then(|headings| headings.get(column))
+                .map(|headings| headings.cell(column))
                 .unwrap_or_default()
         };
         let is_another_payee = |(other, cell): (usize, &str)| match heading(other) {
@@ -157,14 +160,17 @@ impl Sheet<'_> {
         if row.iter().enumerate().any(is_another_payee) {
             let cause =
                 "more than one column holds payees; keep one to a row, in a column headed `payee`";
-            return Err(self.fault(row, cause));
+            return Err(fault(row, cause));
         }
-        match row.get(column).unwrap_or_default() {
-            "" => Err(self.fault(row, "this row has no payee; fill it in, or delete the row")),
+        match row.cell(column) {
+            "" => Err(fault(
+                row,
+                "this row has no payee; fill it in, or delete the row",
+            )),
             rounded if ROUNDED.is_match(rounded) => {
                 let advice =
                     "format the column as text and retype it, with the + of any country code";
-                Err(self.fault(
+                Err(fault(
                     row,
                     &format!("the spreadsheet rounded a number to {rounded}; {advice}"),
                 ))
@@ -172,11 +178,11 @@ impl Sheet<'_> {
             cell => self
                 .forms
                 .read(as_typed(cell))
-                .map_err(|error| self.fault(row, &error.to_string())),
+                .map_err(|error| fault(row, &error.to_string())),
         }
     }
 
-    fn payee_column(&self, row: &StringRecord) -> Option<usize> {
+    fn payee_column(&self, row: &Row) -> Option<usize> {
         row.iter()
             .position(|cell| self.forms.parse(as_typed(cell)).is_ok())
     }
@@ -185,50 +191,4 @@ impl Sheet<'_> {
         text.split(SEPARATORS.map(char::from))
             .any(|part| self.forms.parse(as_typed(part)).is_ok())
     }
-
-    fn fault(&self, row: &StringRecord, cause: &str) -> SourceError {
-        SourceError {
-            line: line_of(row, self.source),
-            ..self.source.error(cause)
-        }
-    }
-}
-
-/// Spreadsheets keep a number as text by writing `'0712` or `="0712"`.
-fn as_typed(cell: &str) -> &str {
-    cell.trim_start_matches(['\'', '=']).trim_matches('"')
-}
-
-/// The line of a row. The csv crate's position points at any empty lines before the row, so skip
-/// those.
-fn line_of(row: &StringRecord, source: &Source) -> Option<usize> {
-    let at = row.position()?;
-    let rest = source.text.get(at.byte() as usize..)?;
-    Some(at.line() as usize + rest.len() - rest.trim_start_matches('\n').len())
-}
-
-fn rows(source: &Source, separator: u8) -> Result<Vec<StringRecord>, SourceError> {
-    let mut reader = ReaderBuilder::new();
-    reader
-        .delimiter(separator)
-        .has_headers(false)
-        .flexible(true)
-        .trim(Trim::All);
-    let rows: Result<Vec<_>, _> = reader
-        .from_reader(source.text.as_bytes())
-        .into_records()
-        .collect();
-    let mut rows = rows.map_err(|error| source.error(error))?;
-    rows.retain(|row| {
-        row.iter()
-            .any(|cell| !cell.trim_matches([',', ';', '\t', ' ']).is_empty())
-    });
-    // Excel's note of the separator.
-    if rows
-        .first()
-        .is_some_and(|row| row.as_slice().trim_end_matches([',', ';']) == "sep=")
-    {
-        rows.remove(0);
-    }
-    Ok(rows)
 }
