@@ -4,6 +4,10 @@
 //! A provider's id has one record, which holds the newest figures and the agents that have been
 //! shown them. Only those agents can use it. When the figures change, every other agent loses it.
 //!
+//! Figures are kept for each endpoint, since an id means nothing in production after a sandbox, and
+//! agents with credentials of their own may be in different accounts. They may as well share one,
+//! so changes and payments bear on the whole record.
+//!
 //! The hard case is a tool that changes the thing, such as one that updates a quote. Its answer can
 //! be lost, and it can overtake or be overtaken by other calls. So:
 //!
@@ -14,7 +18,7 @@
 //! - A call is described before it is admitted. So admission checks that each record is still of
 //!   the version that the call was described by.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -51,9 +55,8 @@ impl ResultId {
         ))
     }
 
-    /// An id means nothing at another endpoint, such as production after a sandbox.
     fn key(&self, intent: &Intent) -> String {
-        digest([&intent.upstream, &intent.endpoint, &self.kind, &self.id])
+        digest([&intent.upstream, &self.kind, &self.id])
     }
 }
 
@@ -99,7 +102,8 @@ struct Seen {
 #[derive(Default, Serialize, Deserialize)]
 struct Record {
     key: String,
-    seen: Option<Seen>,
+    /// By the digest of the endpoint that showed it.
+    seen: BTreeMap<String, Seen>,
     /// The latest call that was sent to change it, and until when only that call is believed.
     changed: Option<(Uuid, Timestamp)>,
     locked_until: Option<Timestamp>,
@@ -114,7 +118,7 @@ impl Document for Record {
 
     fn expires_at(&self) -> Option<Timestamp> {
         let ends = [
-            self.seen.as_ref().map(|seen| seen.valid_until),
+            self.seen.values().map(|seen| seen.valid_until).max(),
             self.changed.map(|(_, until)| until),
             self.locked_until,
         ];
@@ -129,14 +133,13 @@ impl Record {
             key,
             ..Self::default()
         });
-        record.seen.take_if(|seen| seen.valid_until <= now);
+        record.seen.retain(|_, seen| now < seen.valid_until);
         Ok(record)
     }
 
-    fn seen_by(&self, agent: &Identity) -> Option<&Seen> {
-        self.seen
-            .as_ref()
-            .filter(|seen| seen.agents.contains(agent))
+    fn seen_by(&self, intent: &Intent) -> Option<&Seen> {
+        let seen = self.seen.get(&intent.endpoint)?;
+        seen.agents.contains(intent.agent()).then_some(seen)
     }
 }
 
@@ -149,12 +152,12 @@ pub fn remember(
     now: Timestamp,
 ) -> Stored<()> {
     let mut record = Record::of(tx, id, intent, now)?;
-    let known = record.seen.take();
+    let known = record.seen.remove(&intent.endpoint);
     if known.is_none() && sighting.is_none() {
         return Ok(());
     }
     let may_be_stale = (record.changed).is_some_and(|(by, until)| by != intent.id && now < until);
-    record.seen = sighting.and_then(|(result, valid_until)| {
+    let seen = sighting.and_then(|(result, valid_until)| {
         let (version, mut agents) = match known.filter(|known| known.result == result) {
             Some(known) => (known.version, known.agents),
             None if may_be_stale => return None,
@@ -169,6 +172,7 @@ pub fn remember(
             valid_until,
         })
     });
+    (record.seen).extend(seen.map(|seen| (intent.endpoint.clone(), seen)));
     tx.put(&record)
 }
 
@@ -181,7 +185,7 @@ pub fn recall(
     now: Timestamp,
 ) -> Stored<Option<(Remembered, ResultUse)>> {
     let record = Record::of(tx, id, intent, now)?;
-    Ok(record.seen_by(intent.agent()).map(|seen| {
+    Ok(record.seen_by(intent).map(|seen| {
         let used = ResultUse {
             id: id.clone(),
             version: seen.version,
@@ -199,7 +203,7 @@ pub(super) fn objection(
 ) -> Stored<Option<Reason>> {
     for used in &intent.earlier_results {
         let record = Record::of(tx, &used.id, intent, now)?;
-        if (record.seen_by(intent.agent())).is_none_or(|seen| seen.version != used.version) {
+        if (record.seen_by(intent)).is_none_or(|seen| seen.version != used.version) {
             return Ok(Some(used.id.unknown()));
         }
         if used.purpose == Purpose::Changes && record.locked_until > Some(now) {
@@ -219,7 +223,8 @@ pub(super) fn note_dispatch(tx: &mut dyn Tx, intent: &Intent, now: Timestamp) ->
         let mut record = Record::of(tx, &used.id, intent, now)?;
         let until = after(now, IN_FLIGHT_FOR);
         if used.purpose == Purpose::Changes {
-            (record.seen, record.changed) = (None, Some((intent.id, until)));
+            record.seen.clear();
+            record.changed = Some((intent.id, until));
         } else {
             record.locked_until = Some(until);
         }
@@ -231,7 +236,9 @@ pub(super) fn note_dispatch(tx: &mut dyn Tx, intent: &Intent, now: Timestamp) ->
 /// Forgets what was last seen before that time.
 pub fn erase(tx: &mut dyn Tx, before: Timestamp, now: Timestamp) -> Stored<()> {
     for mut record in tx.all::<Record>(now)? {
-        if record.seen.take_if(|seen| seen.at < before).is_some() {
+        let count = record.seen.len();
+        record.seen.retain(|_, seen| before <= seen.at);
+        if record.seen.len() < count {
             tx.put(&record)?;
         }
     }

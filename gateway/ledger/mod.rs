@@ -27,7 +27,6 @@ mod tx;
 mod upgrade;
 mod upstreams;
 
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -82,8 +81,6 @@ pub struct Ledger {
     is_shared: bool,
     /// For how long after a restore is unfrozen every new key is held for a person.
     hold_after_restore: Duration,
-    /// Whether the index of listed payments may hold anything.
-    may_have_lists: AtomicBool,
 }
 
 impl Ledger {
@@ -99,7 +96,6 @@ impl Ledger {
             channels: Vec::new(),
             is_shared: false,
             hold_after_restore: Duration::ZERO,
-            may_have_lists: AtomicBool::new(false),
         }
     }
 
@@ -132,7 +128,6 @@ impl Ledger {
     /// due.
     pub fn sweep(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<bool> {
         self.keep_meters(tx)?;
-        self.notice_lists(tx)?;
         self.invalidate_after_rollback(tx, now)?;
         let due = tx.calls_due(now, SWEEP_BATCH)?;
         let more = due.len() == SWEEP_BATCH as usize;
@@ -145,7 +140,6 @@ impl Ledger {
     /// At start, marks every dispatched call unknown, if no other process can be waiting for its
     /// answer. In a shared store one may be, so there each call keeps its lease.
     pub fn recover(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<()> {
-        self.notice_lists(tx)?;
         if self.is_shared {
             return Ok(());
         }

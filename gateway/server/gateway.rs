@@ -91,10 +91,6 @@ impl Gateway {
         let ledger = Arc::new(
             Ledger::new(budgets, profile.time_zone.clone())
                 .shared(store.is_shared())
-                .expecting_lists(
-                    (upstreams.iter().flat_map(|upstream| &upstream.manifest))
-                        .any(|manifest| manifest.has_lists()),
-                )
                 .holding_after_restore(config.file.hold_after_restore)
                 .with_channels(
                     channels

@@ -18,7 +18,6 @@
 //! waited, however long ago.
 
 use std::rc::Rc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -98,7 +97,7 @@ impl Ledger {
         approved: Option<&Call>,
         now: Timestamp,
     ) -> Stored<Vec<Duplicates>> {
-        let mut lists = (self.may_have_lists.load(Ordering::Relaxed)).then(Lists::default);
+        let mut lists = Lists::for_call(tx, intent)?;
         let payments = intent.payments().iter().map(Some);
         (payments.chain(intent.payment.is_none().then_some(None)))
             .map(|payment| find(tx, intent, payment, &mut lists, approved, now))

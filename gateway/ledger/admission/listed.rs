@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::sync::atomic::Ordering;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -13,7 +12,7 @@ use uuid::Uuid;
 
 use super::duplicates::{MAX_LIKE_CALLS, is_still_compared};
 use crate::ledger::documents::Document;
-use crate::ledger::{Call, Intent, Ledger, Stored, Tx};
+use crate::ledger::{Call, Intent, Stored, Tx};
 
 #[derive(Serialize, Deserialize)]
 struct ListedPayment {
@@ -30,11 +29,23 @@ impl Document for ListedPayment {
     }
 }
 
+/// The kind of a document that is written with the first list, and never deleted. Without it,
+/// payments are spared the look-up in this index. It is in the store, and not in a node's memory,
+/// because a node whose own manifests have no list must still find the lists of another at once.
+const IN_USE: &str = "lists_in_use";
+
 /// Reads each earlier list once, however many items it shares with the new one.
 #[derive(Default)]
 pub(super) struct Lists(BTreeMap<Uuid, Option<Rc<Call>>>);
 
 impl Lists {
+    /// `None` if the index cannot bear on this call.
+    pub fn for_call(tx: &mut dyn Tx, intent: &Intent) -> Stored<Option<Self>> {
+        let is_needed = !intent.items.is_empty()
+            || (intent.payment.is_some() && tx.document(IN_USE, "")?.is_some());
+        Ok(is_needed.then(Self::default))
+    }
+
     /// The lists that hold a payment with this fingerprint, newest first.
     pub fn holding(
         &mut self,
@@ -56,46 +67,25 @@ impl Lists {
     }
 }
 
-impl Ledger {
-    /// Says that a tool takes lists. Until that is said, or the store is seen to hold a list,
-    /// payments are spared the look-up in this index.
-    pub fn expecting_lists(self, is_expected: bool) -> Self {
-        self.may_have_lists.fetch_or(is_expected, Ordering::Relaxed);
-        self
+/// Adds the items of a new call, and drops the lists that no longer count beside them.
+pub(super) fn index(tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<()> {
+    if !intent.items.is_empty() && tx.document(IN_USE, "")?.is_none() {
+        tx.put_document(IN_USE, "", None, "true")?;
     }
-
-    pub(in crate::ledger) fn notice_lists(&self, tx: &mut dyn Tx) -> Stored<()> {
-        if !self.may_have_lists.load(Ordering::Relaxed)
-            && !tx.documents(ListedPayment::KIND, 1)?.is_empty()
-        {
-            self.may_have_lists.store(true, Ordering::Relaxed);
-        }
-        Ok(())
+    let mut lists = Lists::default();
+    for item in &intent.items {
+        let fingerprint = intent.fingerprint_for_any_agent(item);
+        let earlier = lists.holding(tx, &fingerprint, now)?;
+        let earlier = (earlier.iter().take(MAX_LIKE_CALLS as usize))
+            .filter(|call| call.id() != intent.id)
+            .filter(|call| is_still_compared(call, now) || now < call.remembered_until());
+        let calls = std::iter::once(intent.id).chain(earlier.map(|call| call.id()));
+        tx.put(&ListedPayment {
+            calls: calls.collect(),
+            fingerprint,
+        })?;
     }
-
-    /// Adds the items of a new call, and drops the lists that no longer count beside them.
-    pub(super) fn index_items(
-        &self,
-        tx: &mut dyn Tx,
-        intent: &Intent,
-        now: Timestamp,
-    ) -> Stored<()> {
-        let mut lists = Lists::default();
-        for item in &intent.items {
-            self.may_have_lists.store(true, Ordering::Relaxed);
-            let fingerprint = intent.fingerprint_for_any_agent(item);
-            let earlier = lists.holding(tx, &fingerprint, now)?;
-            let earlier = (earlier.iter().take(MAX_LIKE_CALLS as usize))
-                .filter(|call| call.id() != intent.id)
-                .filter(|call| is_still_compared(call, now) || now < call.remembered_until());
-            let calls = std::iter::once(intent.id).chain(earlier.map(|call| call.id()));
-            tx.put(&ListedPayment {
-                calls: calls.collect(),
-                fingerprint,
-            })?;
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
 /// Takes a call that is being erased out of the index. A fingerprint would confirm a guess at a

@@ -268,7 +268,7 @@ impl Ledger {
             .with(authority);
         let call = self.commit(tx, approved.as_deref(), call, &event)?;
         if approved.is_none() {
-            self.index_items(tx, intent, now)?;
+            listed::index(tx, intent, now)?;
         }
         if go {
             earlier_results::note_dispatch(tx, intent, now)?;

@@ -184,6 +184,37 @@ async fn a_change_voids_a_quote_until_its_own_answer_says_what_it_now_is() {
 }
 
 #[tokio::test]
+async fn a_change_under_other_credentials_voids_a_quote_and_waits_for_its_payment() {
+    let bed = started(|bed| bed.setup.bank += "\nagents.shop.headers = { X-Key = 'shop' }").await;
+    let (agent, shop) = (bed.mandated("agent").await, bed.agent("shop"));
+    bed.grant(json!({ "agent": "shop", "tools": ["bank_update_quote"] }))
+        .await;
+    // In two accounts, one id may be two things.
+    show(&bed, &agent, 100).await;
+    show(&bed, &shop, 300).await;
+    assert_eq!(pay(&agent, "a").await.state(), "succeeded");
+    assert_refused(
+        &update(&shop, "a").await,
+        "INVALID_ARGUMENTS",
+        "cannot be changed",
+    );
+
+    bed.advance(24 * 3600).await;
+    for each in [&agent, &shop] {
+        let mut fresh = quote(100);
+        fresh["expires"] = "2026-06-02T09:30:00Z".into();
+        show_quote(&bed, each, fresh).await;
+    }
+    bed.bank.script("update_quote", prose("timed out", true));
+    update(&shop, "b").await;
+    assert_refused(&pay(&agent, "b").await, UNKNOWN, "quote");
+    assert_eq!(
+        (payments(&bed), bed.bank.calls_of("update_quote").len()),
+        (1, 1)
+    );
+}
+
+#[tokio::test]
 async fn the_real_payee_of_a_recipient_meets_the_block_list_in_a_list_too() {
     let bed = started(|bed| {
         bed.write(

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{MANIFEST, act, assert_refused, rule, started};
-use crate::harness::{Client, Receiver, Reply, phone};
+use super::{MANIFEST, act, assert_refused, prepare, rule, started};
+use crate::harness::{Bed, Client, Receiver, Reply, phone};
 use crate::store::retention::{erase, everything};
 
 const EACH: &str =
@@ -13,6 +13,14 @@ const EACH: &str =
 fn list(items: &[(u64, usize)]) -> Value {
     let item = |(amount, payee): &(u64, usize)| json!({ "amount": amount, "to": phone(*payee) });
     json!({ "transfers": items.iter().map(item).collect::<Vec<_>>() })
+}
+
+fn without_lists() -> String {
+    ["[tools.bulk]\n", "[tools.bulk_to_recipients]\n"]
+        .iter()
+        .fold(MANIFEST.to_owned(), |text, heading| {
+            text.replace(heading, &format!("{heading}withhold = \"no\"\n"))
+        })
 }
 
 async fn pay(agent: &Client, key: &str, items: &[(u64, usize)]) -> Reply {
@@ -36,14 +44,12 @@ async fn approvers_see_every_item_and_the_list_is_paid_once() {
         started(|bed| bed.setup.tables = format!("[notify.team]\nslack = \"{}\"", slack.url)).await;
     let (agent, items) = (bed.agent("agent"), [(100, 1), (250, 2), (50, 3)]);
     let held = pay(&agent, "a", &items).await;
-    let (id, mut ann) = (held.id(), bed.first_person("ann").await);
+    let id = held.id();
     let shown = bed.payment(id).await;
     assert_eq!(
         json!([shown["amount"], shown["payee"], shown["items"][1]]),
         json!(["400 KES", "+254712000001 and 2 more", { "amount": "250 KES", "fee": null, "payee": phone(2) }])
     );
-    let page = ann.open(&format!("/console/payments/{id}")).await;
-    page.says("400 KES").says("Its payments").says("250 KES");
     let printed = bed
         .lango_as(&bed.person("bob"), &["holds", "show", id])
         .await
@@ -62,6 +68,15 @@ async fn approvers_see_every_item_and_the_list_is_paid_once() {
         (1, "400 KES")
     );
     assert!(!bed.payment(id).await.to_string().contains("712000002"));
+
+    // Last, because tokens stop standing for people once somebody has a password.
+    let held = pay(&agent, "b", &[(60, 4), (70, 5)]).await;
+    let mut ann = bed.first_person("ann").await;
+    let page = ann.open(&format!("/console/payments/{}", held.id())).await;
+    page.says("130 KES")
+        .says("Its payments")
+        .says("70 KES")
+        .says(&phone(5));
 }
 
 #[tokio::test]
@@ -257,12 +272,7 @@ async fn an_item_is_a_twin_of_calls_of_items_and_of_its_own_list() {
     );
 
     // The store's lists are found even once no manifest has any.
-    let flat = MANIFEST.replace("[tools.bulk]\n", "[tools.bulk]\nwithhold = \"no\"\n");
-    let flat = flat.replace(
-        "_recipients]\neffect = \"pay\"",
-        "_recipients]\nwithhold = \"no\"\neffect = \"pay\"",
-    );
-    bed.write("bank.toml", flat);
+    bed.write("bank.toml", without_lists());
     bed.start().await;
     assert_refused(
         &pay_one(&bed.agent("agent"), "g", 30, 3).await,
@@ -302,4 +312,33 @@ async fn erasure_leaves_no_payee_of_a_list() {
     assert_eq!(erase(&bed).await["calls"], 1);
     let left = everything(&bed);
     assert!(!left.contains("71200000") && !left.contains("listed_payment"));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_node_whose_manifest_has_no_list_finds_another_nodes_first_list_at_once() {
+    let mut bed = Bed::on_postgres();
+    prepare(&mut bed);
+    bed.write("bank.toml", without_lists());
+    let node = bed.node();
+    bed.write("bank.toml", MANIFEST);
+    bed.start().await;
+    let node = node.start(&bed.clock).await;
+    let agent = bed.mandated("agent").await;
+    let elsewhere = Client {
+        base: node.base.clone(),
+        ..bed.agent("agent")
+    };
+    assert_eq!(
+        pay(&elsewhere, "a", &[(1, 1)]).await.codes(),
+        ["TOOL_WITHHELD"]
+    );
+    assert_eq!(pay_one(&elsewhere, "b", 5, 1).await.state(), "succeeded");
+    let paid = pay(&agent, "c", &[(10, 1), (20, 2)]).await;
+    assert_refused(
+        &pay_one(&elsewhere, "d", 20, 2).await,
+        "POSSIBLE_DUPLICATE",
+        paid.id(),
+    );
+    assert_eq!(bed.bank.executions(), 2);
 }
