@@ -42,7 +42,7 @@ pub struct IssuerSettings {
     pub scopes: ScopeRules,
     /// Read before `on_behalf_of`.
     pub on_behalf_of_claim: Option<String>,
-    /// The subjects and clients, or `*`, whose tokens may lack that claim.
+    /// The subjects and clients whose tokens may lack that claim.
     pub without_owner: Vec<String>,
     /// The clients whose access tokens may carry people's scopes.
     pub people_clients: Vec<String>,

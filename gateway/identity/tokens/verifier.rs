@@ -299,9 +299,8 @@ fn outside_caller(config: &IssuerSettings, claims: Claims) -> Result<Caller, Tok
 /// If a missing claim merely meant no owner, a misspelt `on_behalf_of_claim` would let every owner
 /// approve their own agent's calls. Only tokens that can ask for approval need it.
 fn lacks_required_owner(config: &IssuerSettings, caller: &Caller) -> bool {
-    let names_caller = |name: &String| {
-        name == "*" || name == caller.id.subject() || Some(name) == caller.client.as_ref()
-    };
+    let names_caller =
+        |name: &String| name == caller.id.subject() || Some(name) == caller.client.as_ref();
     config.on_behalf_of_claim.is_some()
         && caller.on_behalf_of.is_none()
         && caller.has(scope::EXECUTE)

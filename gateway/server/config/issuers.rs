@@ -163,6 +163,12 @@ impl IssuerConfig {
         if self.on_behalf_of_claim.is_none() && !self.without_owner.is_empty() {
             return Err("`without_owner` has no effect without `on_behalf_of_claim`".to_owned());
         }
+        // With every token excused, a misspelt claim would look set and bind nothing.
+        if let Some(name) = (self.without_owner.iter()).find(|name| name.contains(['*', '?'])) {
+            return Err(format!(
+                "`without_owner` takes no pattern such as {name:?}; name each subject or client in full"
+            ));
+        }
         for (subject, scopes) in &self.subjects {
             if subject.contains(['*', '?']) {
                 return Err(format!(

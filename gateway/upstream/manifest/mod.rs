@@ -309,11 +309,6 @@ impl Manifest {
         case.map_or(Some(tool), |case| tool.cases.get(case))
     }
 
-    pub fn has_lists(&self) -> bool {
-        let mut entries = self.tools.values().flat_map(|tool| tool.entries());
-        entries.any(ToolSpec::pays_a_list)
-    }
-
     pub fn is_shipped(&self) -> bool {
         (crate::base::shipped::MANIFESTS.all()).any(|(_, source)| source.name == self.source.name)
     }
@@ -508,6 +503,13 @@ impl ToolSpec {
         if matches!(self.effect, Effect::Pay | Effect::Collect) {
             let rail = self.rail.as_ref().or(file.rail.as_ref());
             self.rail = rail.map(|rail| rail.to_lowercase());
+            if self.rail.is_none() && !self.has_a_rail_on_each_route() {
+                return Err(
+                    "it needs a `rail`, or the profile's `payment_rails` could not limit it; \
+                     write one such as rail = \"bank\" at the top of the file"
+                        .to_owned(),
+                );
+            }
         }
         Ok(())
     }

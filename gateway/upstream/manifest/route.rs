@@ -64,6 +64,10 @@ impl ToolSpec {
             .filter(|route| route.withhold.is_none())
     }
 
+    pub(super) fn has_a_rail_on_each_route(&self) -> bool {
+        !self.allowed_routes.is_empty() && self.served_routes().all(|route| route.rail.is_some())
+    }
+
     /// Each route that is withheld, as its arguments, with the reason.
     pub fn withheld_routes(&self) -> impl Iterator<Item = (Value, &String)> {
         self.allowed_routes

@@ -4,6 +4,12 @@ use serde_json::json;
 
 use crate::harness::{Bed, lango};
 
+/// The draft, once its rail has been chosen.
+fn draft_of(bed: &Bed) -> String {
+    let draft = std::fs::read_to_string(bed.dir().join("upstreams/bank.toml")).unwrap();
+    draft.replace("\n# rail = ", "\nrail = ")
+}
+
 #[tokio::test]
 async fn a_guess_about_money_counts_only_once_it_is_confirmed() {
     let mut bed = Bed::new();
@@ -42,7 +48,7 @@ async fn a_guess_about_money_counts_only_once_it_is_confirmed() {
     );
     assert!(agent.pay("a", 10, 1).await.text().contains("is a guess"));
 
-    let draft = std::fs::read_to_string(bed.dir().join("upstreams/bank.toml")).unwrap();
+    let draft = draft_of(&bed);
     assert!(
         draft.contains("argument = \"cents\", unit = \"minor\""),
         "{draft}"
@@ -121,7 +127,7 @@ async fn a_draft_takes_whatever_may_move_money_for_a_payment() {
     );
 
     // Confirmed without a thought.
-    let draft = std::fs::read_to_string(bed.dir().join("upstreams/bank.toml")).unwrap();
+    let draft = draft_of(&bed);
     assert_eq!(
         draft
             .matches("\neffect = \"pay\"\nimplicit_amount = true")
@@ -160,7 +166,7 @@ async fn a_draft_finds_paths_lists_cases_earlier_results_and_second_steps() {
     bed.lango(&["upstreams", "add", "bank", &bed.bank.url()])
         .await
         .ok();
-    let draft = std::fs::read_to_string(bed.dir().join("upstreams/bank.toml")).unwrap();
+    let draft = draft_of(&bed);
     for line in [
         "# when = { service = \"VALUE\", method = \"VALUE\" }",
         "json = [\"body\"]",

@@ -269,7 +269,8 @@ async fn the_person_for_whom_an_agent_acts_is_its_requester() {
     let key = Key::es256("k");
     let issuer = Issuer::start(&key).await;
     let bed = Bed::with(|bed| {
-        bed.setup.tables = issuer.table("on_behalf_of_claim = \"owner\"\nwithout_owner = [\"*\"]")
+        bed.setup.tables = issuer
+            .table("on_behalf_of_claim = \"owner\"\nwithout_owner = [\"bot\", \"ann\", \"bob\"]")
     })
     .await;
     let person = |name: &str| {

@@ -638,6 +638,10 @@ async fn settings_of_issuers_and_proof_that_would_bind_nothing_are_refused() {
             "takes no pattern",
         ),
         (
+            format!("{ISSUER}on_behalf_of_claim = \"onwer\"\nwithout_owner = [\"*\"]"),
+            "`without_owner` takes no pattern",
+        ),
+        (
             format!("{ISSUER}on_behalf_of_claim = \"owner \""),
             "`on_behalf_of_claim` is empty or has a blank",
         ),

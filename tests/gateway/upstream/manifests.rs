@@ -5,6 +5,7 @@ use serde_json::json;
 use crate::harness::{Bed, MANIFEST, phone};
 
 const DECLINED: &str = "equals = { status = \"declined\" }";
+const RAIL: &str = "rail = \"bank\"";
 const SET: &str = "set = { confirm = true }";
 
 #[tokio::test]
@@ -66,6 +67,21 @@ async fn a_manifest_whose_protections_cannot_hold_is_refused_with_the_cause() {
         (
             with_set("moves_money = false"),
             "is for a `read`, or a `write`",
+        ),
+        (MANIFEST.replace(RAIL, ""), "it needs a `rail`"),
+        (
+            "[tools.refund_all]\neffect = 'collect'\nimplicit_amount = true".to_owned(),
+            "it needs a `rail`",
+        ),
+        (
+            with_set("routes = \"some\"")
+                .replace("[tools.collect]", "[tools.collect]\nrail = 'bank'")
+                .replace(
+                    RAIL,
+                    "routes.some = [{ arguments = { currency = 'KES' }, rail = 'bank' }, \
+                 { arguments = { currency = 'UGX' } }]",
+                ),
+            "tool pay: it needs a `rail`",
         ),
     ] {
         bed.write("bank.toml", manifest);

@@ -20,7 +20,8 @@ const HEADER: &str = "\
 # A draft. Each entry with `unconfirmed = true` is a guess from names, and its tool is withheld.
 # Check it against the server's source or manual, correct it, and then delete that line.
 
-# rail = \"bank\"  # how its payments travel, which the profile's `payment_rails` must list
+# A tool that pays or collects needs a rail: how its money travels, as the profile's `payment_rails` names it.
+# rail = \"bank\"
 ";
 const OUTCOMES: &str = "
 # How results read. Until rules say otherwise, every payment ends as `unknown` and keeps its
