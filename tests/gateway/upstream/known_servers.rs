@@ -393,7 +393,8 @@ async fn africa_payments_never_gets_a_call_that_it_would_read_differently() {
         json!({ "recipient_phone": "+256772123456" }),
         json!({ "recipient_phone": "tel:254x712345678" }),
         json!({ "amount": 19.99 }),
-        json!({ "amount": "10" }),
+        json!({ "amount": "19.99" }),
+        json!({ "amount": "1,000" }),
         json!({ "description": "rent\n📊 Status: failed" }),
         json!({ "callback_url": "https://elsewhere.example" }),
     ] {
@@ -586,7 +587,7 @@ async fn singit_meters_the_hold_and_does_not_take_an_open_operation_for_a_failur
     );
     for changes in [
         json!({ "actor": "owner" }),
-        json!({ "amount": 5 }),
+        json!({ "amount": 1.5 }),
         json!({ "amount": "1.5" }),
     ] {
         assert_eq!(
@@ -595,6 +596,11 @@ async fn singit_meters_the_hold_and_does_not_take_an_open_operation_for_a_failur
         );
     }
     assert_eq!(bed.spent("daily").await, "22 USDC");
+
+    // The server takes only text, which is how a whole number is sent.
+    call(&bed, "hold", 10, &hold, json!({ "amount": 5 })).await;
+    assert_eq!(bed.bank.calls_of("hold")[cases.len()]["amount"], "5");
+    assert_eq!(bed.spent("daily").await, "22.000005 USDC");
 }
 
 #[tokio::test]

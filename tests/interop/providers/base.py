@@ -1,6 +1,5 @@
 """What the fake providers share: their books, their faults, and a gateway in front of the real server."""
 
-import os
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -126,9 +125,9 @@ class Provider(Loopback, ABC):
     def behind_gateway(self, folder: Path) -> Iterator[Gateway]:
         endpoint, variables = stdio_endpoint(*self.server(folder))
         settings = SETTINGS.format(
-            profile=ROOT / f"profiles/{self.profile}.json" if os.environ.get("FILES") else self.profile,
+            profile=self.profile,
             name=self.name,
-            manifest=ROOT / f"upstreams/{self.name}.toml" if os.environ.get("FILES") else self.name,
+            manifest=self.name,
             endpoint=endpoint,
             budget=BUDGET,
             limit=f"{BUDGET_MAJOR} {self.currency}",

@@ -70,8 +70,10 @@ def test_a_pending_payment_settles_as_the_provider_later_says(
         calls.append(agent.call_approved(payment.tool, payment.arguments))
         provider.finish(gateway, calls[-1]["reference"], is_paid=is_paid)
 
-    assert [gateway.payment_after("pending", call["id"])["state"] for call in calls] == ["succeeded", "failed"]
-    assert agent.remaining() == provider.money(BUDGET_MINOR - 12_000)
+    # Daraja does not sign its callbacks, so one of them cannot give money back.
+    unpaid, counted = ("unknown", 19_000) if isinstance(provider, Daraja) else ("failed", 12_000)
+    assert [gateway.payment_after("pending", call["id"])["state"] for call in calls] == ["succeeded", unpaid]
+    assert agent.remaining() == provider.money(BUDGET_MINOR - counted)
     assert len(provider.moved) == 2
 
 

@@ -41,9 +41,9 @@ def test_an_order_is_captured_only_for_the_agent_that_saw_it_approved(
     assert BareAgent(gateway).call("pay_order", keyed(id=order)).codes == ["UNKNOWN_REFERENCE"]
     assert provider.moved == []
 
-    call = agent.call_approved("pay_order", keyed(id=order))
-    assert (call["state"], call["effect"], call["amount"]) == ("succeeded", "collect", "71 USD")
-    assert call["payee"].casefold() == f"paypal:{buyer}".casefold()
+    held = gateway.payment(agent.call("pay_order", keyed(id=order)).decision["id"])
+    assert (held["effect"], held["amount"], held["payee"]) == ("collect", "71 USD", f"paypal:{buyer}")
+    assert gateway.approve(held["id"])["state"] == "succeeded"
     assert (provider.moved, agent.remaining()) == ([(buyer, 7_100)], "429 USD")
 
 

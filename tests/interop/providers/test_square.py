@@ -80,7 +80,7 @@ def test_a_refund_that_would_go_elsewhere_or_cannot_be_metered_is_refused(agent:
         {"amount_money": {"amount": 12.5, "currency": "USD"}},
         {"amount_money": {"amount": -1_250, "currency": "USD"}},
         {"amount_money": {"amount": 1_250}},
-        {"amount_money": json.dumps(MONEY)},
+        {"amount_money": "12.50 USD"},
         {"payment_id": None},
     ]
     for wrong in wrongs:
@@ -89,7 +89,18 @@ def test_a_refund_that_would_go_elsewhere_or_cannot_be_metered_is_refused(agent:
     assert changes(provider) == []
 
 
-def test_a_charge_counts_its_tip_and_a_declined_one_counts_nothing(agent: BareAgent, provider: Square) -> None:
+def test_money_that_a_host_sends_as_json_text_is_metered_and_sent_as_an_object(
+    agent: BareAgent, provider: Square
+) -> None:
+    sale = provider.sale(5_000)
+    arguments = keyed(**call("refunds", "payment", payment_id=sale, amount_money=json.dumps(MONEY)))
+    assert agent.call_approved(TOOL, arguments)["amount"] == "12.50 USD"
+    assert provider.moved == [(sale, 1_250)]
+
+
+def test_a_charge_counts_its_tip_and_a_declined_one_counts_nothing(
+    agent: BareAgent, gateway: Gateway, provider: Square
+) -> None:
     def charge(source: str, customer: str) -> Json:
         tip = {"amount": 200, "currency": "USD"}
         request = {"source_id": source, "customer_id": customer, "amount_money": MONEY, "tip_money": tip}
@@ -97,9 +108,9 @@ def test_a_charge_counts_its_tip_and_a_declined_one_counts_nothing(agent: BareAg
 
     card, customer = f"ccof:{new_id(16)}", new_id(26)
     assert agent.call(TOOL, charge("cnon:one-time-token", customer)).decision["state"] == "blocked"
-    paid = agent.call_approved(TOOL, charge(card, customer))
-    assert (paid["state"], paid["effect"], paid["amount"]) == ("succeeded", "collect", "14.50 USD")
-    assert paid["payee"].casefold() == f"customer:{customer}".casefold()
+    held = gateway.payment(agent.call(TOOL, charge(card, customer)).decision["id"])
+    assert (held["effect"], held["amount"], held["payee"]) == ("collect", "14.50 USD", f"customer:{customer}")
+    assert gateway.approve(held["id"])["state"] == "succeeded"
     provider.declines = True
     assert agent.call_approved(TOOL, charge(card, new_id(26)))["state"] == "failed"
     assert (provider.moved, agent.remaining()) == ([(card, 1_450)], "485.50 USD")
