@@ -124,7 +124,11 @@ NESTED_PAY = _tool(
     ["service", "method"],
     read_only=False,
 )
-_TRANSFER = {"payee": _text("A phone number."), "amount": _text("In major units."), "note": _text("Shown to the payee.")}
+_TRANSFER = {
+    "payee": _text("A phone number."),
+    "amount": _text("In major units."),
+    "note": _text("Shown to the payee."),
+}
 LISTED_PAY = _tool(
     "pay_many",
     "Sends money to several mobile wallets.",

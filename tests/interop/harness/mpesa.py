@@ -42,4 +42,5 @@ def over_http(provider: Provider, folder: Path, kind: str = "http") -> Iterator[
     """Yields the URL of a server that speaks Streamable HTTP, or HTTP+SSE if `kind` is "sse"."""
     transport = {"FASTMCP_TRANSPORT": kind, "FASTMCP_HOST": "127.0.0.1", "FASTMCP_PORT": "0"}
     with serving([PROGRAM], variables(provider) | transport, folder / "mpesa-mcp.log") as server:
-        yield server.announced(r"Uvicorn running on (http://127\.0\.0\.1:\d+)\s") + ("/sse" if kind == "sse" else "/mcp")
+        origin = server.announced(r"Uvicorn running on (http://127\.0\.0\.1:\d+)\s")
+        yield origin + ("/sse" if kind == "sse" else "/mcp")
