@@ -8,11 +8,11 @@ use clap::{Subcommand, ValueEnum};
 
 use super::Options;
 use super::admin::Admin;
-use super::output::{say, show, time};
+use super::output::{or_dash, say, show, table, time};
 use super::proof::ProofArgs;
 use crate::base::source::Source;
 use crate::evidence::audit::{
-    Checkpoint, Log, PublicKey, VerificationError, Verified, verify_export,
+    Checkpoint, Log, PublicKey, VerificationError, Verified, Votes, verify_export,
 };
 use crate::ledger::Erased;
 use crate::server::api::Erasing;
@@ -20,7 +20,7 @@ use crate::server::config::Config;
 
 #[derive(Subcommand)]
 pub enum Audit {
-    /// Check every record against the one before it, and the log against its checkpoints
+    /// Check every record against the one before it, the log against its checkpoints, and votes against passkeys
     Verify {
         /// An export in JSON Lines to check instead of the gateway's store; needs no configuration
         #[arg(value_name = "EXPORT", requires = "keys")]
@@ -185,6 +185,30 @@ fn intact(verified: &Verified) -> String {
         String::new()
     };
     format!(
-        "The log is intact: {records} records, signed through record {signed_through}{when}.{erased}"
+        "The log is intact: {records} records, signed through record {signed_through}{when}.{erased}{}",
+        signatures(&verified.votes)
+    )
+}
+
+fn signatures(found: &Votes) -> String {
+    if found.passkeys.is_empty() {
+        return String::new();
+    }
+    let rows = found.passkeys.iter().map(|key| {
+        [
+            key.person.to_string(),
+            key.fingerprint.clone(),
+            time(key.added_at),
+            or_dash(key.vouched_by.as_ref()),
+            or_dash(key.ended_at.map(time)),
+            key.votes.to_string(),
+        ]
+    });
+    let header = ["PERSON", "PASSKEY", "ADDED", "VOUCHED BY", "ENDED", "VOTES"];
+    format!(
+        "\nOf {} votes, {} were signed by these passkeys. Any others rest on the gateway's word.\n{}",
+        found.votes,
+        found.signed_votes,
+        table(header, rows, "")
     )
 }

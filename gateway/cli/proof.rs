@@ -24,6 +24,7 @@ impl ProofArgs {
         Ok(Offered {
             totp: self.totp.map(Into::into),
             pin: pin.map(Into::into),
+            passkey: None,
         })
     }
 }

@@ -11,8 +11,8 @@ use uuid::Uuid;
 
 use super::settlement::escrow::{dispute_reference, escrow_reference};
 use super::settlement::status_checks::Check;
+use super::signed_votes::digest_in_round;
 use super::{Escrow, Intent, Settlement};
-use crate::base::digest::digest;
 use crate::base::redact::REDACTED;
 use crate::model::audit::{self, Event};
 use crate::model::budget::{Entry, Kind};
@@ -186,8 +186,8 @@ impl Call {
     /// from before a warning cannot approve the call.
     pub fn digest_as_shown(&self) -> String {
         match &self.hold {
-            Some(hold) if self.state == State::Held && hold.round > 0 => {
-                digest([self.intent.digest(), hold.round.to_string()])
+            Some(hold) if self.state == State::Held => {
+                digest_in_round(self.intent.digest(), hold.round)
             }
             _ => self.intent.digest(),
         }

@@ -70,11 +70,12 @@ impl Ledger {
         now: Timestamp,
     ) -> CommandResult<Call> {
         let Consent {
-            by: Proven { person, proof },
+            by,
             seen,
             checklist,
             secrets: given,
         } = consent;
+        let (person, proof) = (by.person.clone(), by.proof);
         let call = or_refuse!(self.existing(tx, id, now)?);
         let Some(mut hold) = call.hold.clone().filter(|_| call.state == State::Held) else {
             return Ok(Err(wrong_state(&call, "approved")));
@@ -85,6 +86,7 @@ impl Ledger {
                 "This call is not as you were shown it. Look at it again.",
             )));
         }
+        or_refuse!(by.check_covers(&call.digest_as_shown()));
         let digest = call.intent.digest();
         hold.votes.push(Vote {
             by: person.clone(),
@@ -134,6 +136,7 @@ impl Ledger {
             .event(audit::Kind::Voted, now)
             .by(&person)
             .with(detail);
+        let event = call.with_what_was_signed(event, proof);
         self.commit(tx, Some(&call), voted, &event).map(Ok)
     }
 

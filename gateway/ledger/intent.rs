@@ -205,6 +205,10 @@ impl Intent {
     /// Names this exact call: who asks, of which tool as it was defined, and with what arguments
     /// and money.
     pub fn digest(&self) -> String {
+        digest(self.digest_parts())
+    }
+
+    pub(super) fn digest_parts(&self) -> Vec<String> {
         let (asset, escrow) = (
             self.x402.as_ref().map(|attached| &attached.asset),
             self.escrow.as_ref().map(|link| link.call),
@@ -229,7 +233,7 @@ impl Intent {
         if !self.items.is_empty() || self.completes.is_some() {
             parts.push(json!([self.items, self.completes]).to_string());
         }
-        digest(parts)
+        parts
     }
 
     pub fn spender(&self) -> Spender {

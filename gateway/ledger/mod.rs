@@ -23,6 +23,7 @@ mod rollback;
 pub mod same_person;
 mod second_step;
 mod settlement;
+pub mod signed_votes;
 mod tx;
 mod upgrade;
 mod upstreams;

@@ -1,5 +1,6 @@
 //! Proof of presence: evidence that a person made a decision, beyond possession of a token.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -7,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::caller::Identity;
+use super::reason::{Code, Reason};
 
 /// An issuer's clock may run this far ahead of ours.
 pub const CLOCK_SKEW: Duration = Duration::from_secs(60);
@@ -14,6 +16,8 @@ pub const CLOCK_SKEW: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
 pub enum ProofMethod {
+    #[strum(to_string = "passkey")]
+    Passkey,
     #[strum(to_string = "authenticator code")]
     Totp,
     #[strum(to_string = "PIN")]
@@ -38,13 +42,40 @@ pub struct Proof {
 pub struct Proven {
     pub person: Identity,
     pub proof: Proof,
+    /// The digests that their passkey has just signed.
+    pub signed: Arc<[String]>,
+}
+
+impl Proven {
+    /// Proof that is for nothing in particular.
+    pub fn new(person: Identity, proof: Proof) -> Self {
+        Self {
+            person,
+            proof,
+            signed: Arc::default(),
+        }
+    }
+
+    /// Every vote must pass this. A passkey counts only for what it signed, so that the vote can be
+    /// checked later by anyone. The other methods sign nothing, and count for any digest.
+    pub fn check_covers(&self, digest: &str) -> Result<(), Reason> {
+        if self.proof.method != ProofMethod::Passkey || self.signed.iter().any(|own| own == digest)
+        {
+            Ok(())
+        } else if self.signed.is_empty() {
+            Err(Code::ProofRequired.because("Your passkey must sign this. Do it in the console."))
+        } else {
+            Err(Code::CallChanged
+                .because("This is not what your passkey signed. Look at it again."))
+        }
+    }
 }
 
 /// `[approval]` in the configuration.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct ProofRules {
-    /// Any one of these will do, but someone who has a PIN or an authenticator must use it.
+    /// Any one of these will do, but someone who has set up a factor must use it.
     pub proof: Vec<ProofMethod>,
     #[serde(deserialize_with = "crate::base::duration::deserialize")]
     pub sign_in_within: Duration,
@@ -52,7 +83,12 @@ pub struct ProofRules {
 
 impl Default for ProofRules {
     fn default() -> Self {
-        let proof = vec![ProofMethod::Totp, ProofMethod::Pin, ProofMethod::SignIn];
+        let proof = vec![
+            ProofMethod::Passkey,
+            ProofMethod::Totp,
+            ProofMethod::Pin,
+            ProofMethod::SignIn,
+        ];
         Self {
             proof,
             sign_in_within: Duration::from_secs(15 * 60),

@@ -15,6 +15,8 @@ const SECTIONS = [
   "mandates",
   "freeze",
   "policy",
+  "agents",
+  "people",
   "audit",
   "account",
 ];

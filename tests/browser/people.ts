@@ -70,3 +70,26 @@ export function totp(seed: string, ahead = 0): string {
   const mac = createHmac("sha1", key).update(step).digest();
   return String((mac.readUInt32BE(mac[19] & 15) & 0x7fffffff) % 1_000_000).padStart(6, "0");
 }
+
+/** Plugs Chromium's virtual authenticator into a window. The result controls how it responds. */
+export async function plugIn(page: Page, transport: "internal" | "usb" = "internal") {
+  const devtools = await page.context().newCDPSession(page);
+  await devtools.send("WebAuthn.enable");
+  const { authenticatorId } = await devtools.send("WebAuthn.addVirtualAuthenticator", {
+    options: { protocol: "ctap2", transport, hasResidentKey: true, hasUserVerification: true, isUserVerified: true },
+  });
+  return {
+    verifies: (isUserVerified: boolean) =>
+      devtools.send("WebAuthn.setUserVerified", { authenticatorId, isUserVerified }),
+    answers: (enabled: boolean) =>
+      devtools.send("WebAuthn.setAutomaticPresenceSimulation", { authenticatorId, enabled }),
+  };
+}
+
+/** A passkey needs a domain name, so the page must be at `localhost`. */
+export async function addPasskey(page: Page, label = "My phone"): Promise<void> {
+  await page.goto(new URL("/console/account", page.url()).href);
+  await page.getByLabel("A name for it").fill(label);
+  await press(page, "Add a passkey");
+  await page.getByRole("cell", { name: label }).waitFor();
+}

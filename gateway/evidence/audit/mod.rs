@@ -4,10 +4,12 @@ mod checkpoint;
 mod erasures;
 mod export;
 mod log;
+mod passkeys;
 mod sheet;
 mod verification;
 
 pub use checkpoint::{Checkpoint, PublicKey};
 pub use export::verify_export;
 pub use log::{Log, VerificationError};
+pub use passkeys::Votes;
 pub use verification::{ChainError, Verification, Verified};

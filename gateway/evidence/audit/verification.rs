@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::Checkpoint;
 use super::erasures::Erasures;
+use super::passkeys::{Signatures, Votes};
 use crate::base::digest::digest;
 use crate::ledger::audit::{Head, Record};
 
@@ -34,6 +35,8 @@ pub enum ChainError {
         "the export ends at record {0} without its checkpoint: it was truncated, or never signed"
     )]
     NoEnd(i64),
+    #[error("record {0} is not borne out by a passkey: {1}")]
+    Forged(i64, &'static str),
 }
 
 impl ChainError {
@@ -44,6 +47,7 @@ impl ChainError {
             | Self::Altered(seq)
             | Self::Stripped(seq)
             | Self::Rewritten(seq)
+            | Self::Forged(seq, _)
             | Self::Unsigned(seq) => *seq,
             Self::Truncated { ends_at, .. } | Self::NoEnd(ends_at) => ends_at + 1,
         }
@@ -60,6 +64,8 @@ pub struct Verified {
     pub signed_at: Option<Timestamp>,
     /// How many records have lost their personal part.
     pub erased: u64,
+    #[serde(flatten)]
+    pub votes: Votes,
 }
 
 impl Verified {
@@ -78,6 +84,7 @@ pub struct Verification<'a> {
     /// The sequence number and time of the furthest checkpoint.
     signed: Option<(i64, Timestamp)>,
     erasures: Erasures,
+    signatures: Signatures,
 }
 
 impl<'a> Verification<'a> {
@@ -91,6 +98,7 @@ impl<'a> Verification<'a> {
                 .map(|checkpoint| (checkpoint.seq, checkpoint.at))
                 .max(),
             erasures: Erasures::default(),
+            signatures: Signatures::default(),
         }
     }
 
@@ -122,7 +130,7 @@ impl<'a> Verification<'a> {
             hash: record.hash.clone(),
         };
         self.erasures.observe(record);
-        Ok(())
+        (self.signatures.observe(record)).map_err(|cause| ChainError::Forged(seq, cause))
     }
 
     /// Applies the checkpoint on an export's last line. If it signs an earlier record, the records
@@ -157,6 +165,7 @@ impl<'a> Verification<'a> {
             signed_through: signed,
             signed_at,
             erased: self.erasures.count,
+            votes: self.signatures.found,
         })
     }
 }

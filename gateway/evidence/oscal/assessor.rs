@@ -18,7 +18,7 @@ use crate::model::caller::Identity;
 
 const OVERDUE_AFTER: SignedDuration = SignedDuration::from_hours(24);
 const MAX_AGENTS_NAMED: usize = 5;
-const PROOF_METHODS: [&str; 4] = ["totp", "pin", "sign_in", "token"];
+const PROOF_METHODS: [&str; 5] = ["passkey", "totp", "pin", "sign_in", "token"];
 
 pub(super) struct Assessor {
     history: History,

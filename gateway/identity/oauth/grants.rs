@@ -21,6 +21,7 @@ use crate::ledger::documents::{self, Document};
 use crate::ledger::{Stored, Tx};
 use crate::model::audit::{Event, Kind};
 use crate::model::caller::Identity;
+use crate::model::proof::{Proof, ProofMethod};
 
 const CODE_LIFETIME: Duration = Duration::from_secs(60);
 /// A grant that is not refreshed for this long ends.
@@ -45,6 +46,10 @@ pub struct Grant {
     pub created_at: Timestamp,
     /// The times of the session in which the person consented.
     pub times: Option<SessionTimes>,
+    /// That session's latest proof, if it was a passkey. The command line cannot ask for one, so
+    /// `lango login` takes this with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passkey_proof: Option<Proof>,
     person_generation: Option<Uuid>,
     client_generation: Option<Uuid>,
     expires_at: Option<Timestamp>,
@@ -111,6 +116,7 @@ impl Grant {
             scopes,
             created_at: now,
             times: None,
+            passkey_proof: None,
             person_generation: None,
             client_generation: None,
             expires_at: None,
@@ -130,6 +136,7 @@ impl Grant {
     ) -> Self {
         Self {
             times: Some(by.times),
+            passkey_proof: (by.proof).filter(|proof| proof.method == ProofMethod::Passkey),
             person_generation: Some(by.person.generation),
             client_generation: if let ClientKind::Added(added) = &client.kind {
                 Some(added.generation)

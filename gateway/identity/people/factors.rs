@@ -24,7 +24,7 @@ const FIRST_LOCK: Duration = Duration::from_secs(15 * 60);
 const SEED_BYTES: usize = 20;
 
 /// An Argon2id hash, as a PHC string.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Hash(String);
 
 impl Hash {
@@ -37,6 +37,15 @@ impl Hash {
         .await;
         let failed = || Code::InvalidRequest.because("That secret cannot be used. Choose another.");
         hashed.map(|hash| Self(hash.to_string())).ok_or_else(failed)
+    }
+
+    pub async fn of_new_password(password: SecretString) -> Result<Self, Reason> {
+        if !(MIN_PASSWORD_CHARS..=256).contains(&password.expose_secret().chars().count()) {
+            return Err(Code::InvalidRequest.because(format!(
+                "A password is {MIN_PASSWORD_CHARS} to 256 characters."
+            )));
+        }
+        Self::of(password).await
     }
 
     pub async fn matches(self, secret: SecretString) -> bool {

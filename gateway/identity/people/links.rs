@@ -10,7 +10,7 @@ use serde_json::json;
 use url::Url;
 use uuid::Uuid;
 
-use super::factors::{Hash, MIN_PASSWORD_CHARS};
+use super::factors::Hash;
 use super::requests::AccountRequest;
 use super::{Person, REPEAT_WITHIN, sign_in};
 use crate::base::clock::after;
@@ -190,15 +190,8 @@ async fn redeem_unused(
     link: Link,
     password: SecretString,
 ) -> Result<Option<SecretString>, Reason> {
-    if link.enrols
-        && !(MIN_PASSWORD_CHARS..=256).contains(&password.expose_secret().chars().count())
-    {
-        return Err(Code::InvalidRequest.because(format!(
-            "A password is {MIN_PASSWORD_CHARS} to 256 characters."
-        )));
-    }
     let password = if link.enrols {
-        Some(Hash::of(password).await?)
+        Some(Hash::of_new_password(password).await?)
     } else {
         None
     };

@@ -4,6 +4,7 @@ mod factors;
 pub mod links;
 pub mod names;
 pub mod oidc;
+pub mod passkeys;
 pub mod password;
 mod proof;
 pub mod requests;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use uuid::Uuid;
 
 use factors::{Attempts, Hash};
@@ -23,7 +25,8 @@ pub use proof::{NewFactor, Offered, add_factor, prove, recent_proof};
 
 use crate::base::digest::digest;
 use crate::ledger::documents::Document;
-use crate::ledger::{Stored, Tx};
+use crate::ledger::{Ledger, Stored, Tx};
+use crate::model::audit::{Event, Kind};
 use crate::model::caller::Identity;
 use crate::model::proof::{ProofMethod, ProofRules};
 
@@ -41,6 +44,8 @@ pub struct Person {
     password: Option<Hash>,
     authenticator: Option<Authenticator>,
     pin: Option<Hash>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub passkeys: Vec<passkeys::Passkey>,
     /// Failed sign-ins from unknown browsers (index 0) and from browsers with the device cookie
     /// (index 1). These and `proof_attempts` are separate, so that an attacker at the sign-in page
     /// cannot lock the person out or block their approvals.
@@ -73,6 +78,7 @@ impl Person {
             password: None,
             authenticator: None,
             pin: None,
+            passkeys: Vec::new(),
             sign_in_attempts: Default::default(),
             proof_attempts: Attempts::default(),
             last_wrong_pin: None,
@@ -99,6 +105,27 @@ impl Person {
         digest(["mark", &self.generation.to_string()])
     }
 
+    pub fn has_password(&self) -> bool {
+        self.password.is_some()
+    }
+
+    /// Stores a change that the person made to their own credentials, audits it, and notifies.
+    fn store_own_change(
+        &self,
+        ledger: &Ledger,
+        tx: &mut dyn Tx,
+        change: &str,
+        mut detail: Value,
+        now: Timestamp,
+    ) -> Stored<()> {
+        tx.put(self)?;
+        ledger.notify_of_account(tx, change, &self.id, Some(&self.id), now)?;
+        detail["change"] = json!(change);
+        detail["person"] = json!(self.id);
+        let event = Event::new(Kind::AccountChanged, now).by(&self.id);
+        tx.audit(&event.with(detail))
+    }
+
     pub fn has_enrolled(&self) -> bool {
         self.password.is_some() || self.id.issuer().is_some()
     }
@@ -106,6 +133,7 @@ impl Person {
     /// The person's enrolled factors that `rules` accepts.
     pub fn factors(&self, rules: &ProofRules) -> Vec<ProofMethod> {
         let held = [
+            (ProofMethod::Passkey, !self.passkeys.is_empty()),
             (ProofMethod::Totp, self.authenticator.is_some()),
             (ProofMethod::Pin, self.pin.is_some()),
         ];

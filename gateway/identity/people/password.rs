@@ -1,17 +1,19 @@
-//! Signs a person in by their password, and by their authenticator if they have one.
+//! Signs a person in by their password, and by their authenticator if they have one, and changes a
+//! password.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tokio::sync::Semaphore;
 use uuid::Uuid;
 
 use super::factors::{Attempts, CodeCheck, Hash};
 use super::roster::parse_name;
-use super::sign_in::{SessionTimes, start};
-use super::{Person, REPEAT_WITHIN};
+use super::sign_in::{SessionTimes, SignedIn, end_others, start};
+use super::{Offered, Person, REPEAT_WITHIN, prove};
 use crate::base::clock::after;
 use crate::base::digest::digest;
 use crate::identity::IdentityContext;
@@ -163,7 +165,10 @@ fn finish(
     code: &SecretString,
     now: Timestamp,
 ) -> Stored<Option<SecretString>> {
-    let Some(mut person) = Person::as_of(tx, &attempt.person, attempt.generation, now)? else {
+    // The password may have been changed while it was being checked.
+    let person = Person::as_of(tx, &attempt.person, attempt.generation, now)?;
+    let Some(mut person) = person.filter(|person| person.password.as_ref() == Some(&attempt.hash))
+    else {
         return Ok(None);
     };
     let same_form = person
@@ -196,4 +201,50 @@ fn finish(
         at: now,
     });
     start(tx, &person, "password", SessionTimes::at(now), proof, now).map(Some)
+}
+
+/// Replaces a password, and ends the person's other sessions. It takes the old password, and the
+/// person's factor if they have one. Unlike a reset, it gives the account to nobody new, so it needs
+/// no second person, and they can still approve what was held before.
+pub async fn change(
+    context: &IdentityContext,
+    signed_in: &SignedIn,
+    old: SecretString,
+    new: SecretString,
+    offered: Offered,
+) -> Result<(), Reason> {
+    /// The counter of the browsers that the person has signed in from.
+    const COUNTER: usize = 1;
+    let new = Hash::of_new_password(new).await?;
+    let (caller, generation) = (signed_in.caller(), signed_in.person.generation);
+    let no_password = || Code::WrongState.because("You have no password here to change.");
+    let id = caller.id.clone();
+    let counted = context.ledger.transact(move |_, tx, now| {
+        let Some(mut person) = Person::as_of(tx, &id, generation, now)? else {
+            return Ok(Err(no_password()));
+        };
+        let allowed = person.sign_in_attempts[COUNTER].begin(now, LOCKOUT);
+        tx.put(&person)?;
+        Ok(allowed.and_then(|()| person.password.ok_or_else(no_password)))
+    });
+    if !counted.await??.matches(old).await {
+        return Err(Code::ProofInvalid.because("Your present password is not that one."));
+    }
+    let proof = if signed_in.person.factors(&context.proof_rules).is_empty() {
+        None
+    } else {
+        Some(prove(context, &caller, offered).await?.proof)
+    };
+    let changed = context.ledger.transact(move |ledger, tx, now| {
+        let Some(mut person) = Person::as_of(tx, &caller.id, generation, now)? else {
+            return Ok(Err(no_password()));
+        };
+        person.password = Some(new);
+        person.sign_in_attempts[COUNTER] = Attempts::default();
+        person.last_form = None;
+        end_others(tx, &caller, now)?;
+        let detail = json!({ "proof": proof });
+        (person.store_own_change(ledger, tx, "password_changed", detail, now)).map(Ok)
+    });
+    changed.await?
 }

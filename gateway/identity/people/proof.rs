@@ -1,5 +1,5 @@
-//! Step-up authentication: checks a PIN, a TOTP code or a recent sign-in before a decision. The
-//! console, the command line and the API all use it.
+//! Step-up authentication: checks a passkey, a PIN, a TOTP code or a recent sign-in before a
+//! decision. The console, the command line and the API all use it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,9 +10,9 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::json;
 
-use super::Person;
 use super::factors::{Attempts, Authenticator, CodeCheck, Hash};
 use super::sign_in::{SignIn, SignedIn};
+use super::{Person, passkeys};
 use crate::base::clock::after;
 use crate::identity::IdentityContext;
 use crate::ledger::{CommandResult, Stored, Tx};
@@ -26,8 +26,8 @@ const LONGEST_LOCK: Duration = Duration::from_secs(24 * 3600);
 const PROOF_LIFETIME: Duration = Duration::from_secs(10 * 60);
 const PIN_DIGITS: std::ops::RangeInclusive<usize> = 6..=12;
 
-/// What the person typed. With neither, they must have given one in the past ten minutes of this
-/// sign-in. Someone who has no PIN or authenticator must have signed in recently.
+/// The person's factor. With none, they must have given one in the past ten minutes of this
+/// sign-in. Someone who has no factor must have signed in recently.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Offered {
@@ -38,6 +38,9 @@ pub struct Offered {
     #[serde(serialize_with = "exposed")]
     #[schemars(with = "Option<String>")]
     pub pin: Option<SecretString>,
+    /// A passkey's answer to a challenge, which only the console can ask for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub passkey: Option<String>,
 }
 
 fn exposed<S: Serializer>(secret: &Option<SecretString>, serializer: S) -> Result<S::Ok, S::Error> {
@@ -52,6 +55,9 @@ pub async fn prove(
     caller: &Arc<Caller>,
     offered: Offered,
 ) -> Result<Proven, Reason> {
+    if let Some(answer) = &offered.passkey {
+        return passkeys::prove(context, caller.clone(), answer).await;
+    }
     let rules = context.proof_rules.clone();
     let requester = caller.clone();
     let found = context.ledger.transact(move |_, tx, now| {
@@ -88,10 +94,7 @@ pub async fn prove(
         .ok_or_else(|| proof_required(rules, &factors))?,
         _ => return Err(proof_required(rules, &factors)),
     };
-    Ok(Proven {
-        person: caller.id.clone(),
-        proof,
-    })
+    Ok(Proven::new(caller.id.clone(), proof))
 }
 
 /// The proof that a person has without entering anything: a factor entered recently in this session
@@ -139,13 +142,15 @@ fn factor_holder(
 }
 
 fn proof_required(rules: &ProofRules, factors: &[ProofMethod]) -> Reason {
-    let way = if factors.contains(&ProofMethod::Totp) {
+    let way = if factors.contains(&ProofMethod::Passkey) {
+        "your passkey, in the console or at a new `lango login`".to_owned()
+    } else if factors.contains(&ProofMethod::Totp) {
         "a code from your authenticator".to_owned()
     } else if factors.contains(&ProofMethod::Pin) {
         "your PIN".to_owned()
     } else if rules.takes(ProofMethod::SignIn) {
         let within = humantime::format_duration(rules.sign_in_within);
-        format!("a sign-in in the past {within}, since you have no PIN or authenticator")
+        format!("a sign-in in the past {within}, since you have no passkey, PIN or authenticator")
     } else {
         "set one up in the console, under Account".to_owned()
     };
@@ -153,7 +158,7 @@ fn proof_required(rules: &ProofRules, factors: &[ProofMethod]) -> Reason {
 }
 
 /// Records a verified factor in the caller's session, if there is one.
-fn save_to_session(
+pub(super) fn save_to_session(
     tx: &mut dyn Tx,
     caller: &Caller,
     method: ProofMethod,
@@ -295,9 +300,7 @@ pub async fn add_factor(
     signed_in: &SignedIn,
     new: NewFactor,
 ) -> Result<(), Reason> {
-    if !signed_in.may_set_up_proof(context.ledger.clock.now()) {
-        return Err(Code::ProofRequired.because("Sign in again first."));
-    }
+    check_may_set_up(context, signed_in)?;
     let (method, authenticator, pin) = match &new {
         NewFactor::Authenticator { seed, code } => {
             let mut authenticator = Authenticator::encrypted(seed, &context.ledger.store_key);
@@ -369,6 +372,21 @@ pub async fn add_factor(
     if is_set {
         Ok(())
     } else {
-        Err(Code::WrongState.because("To change your proof, ask an administrator for a reset."))
+        Err(ask_for_a_reset())
     }
+}
+
+pub(super) fn check_may_set_up(
+    context: &IdentityContext,
+    signed_in: &SignedIn,
+) -> Result<(), Reason> {
+    if signed_in.may_set_up_proof(context.ledger.clock.now()) {
+        Ok(())
+    } else {
+        Err(Code::ProofRequired.because("Sign in again first."))
+    }
+}
+
+pub(super) fn ask_for_a_reset() -> Reason {
+    Code::WrongState.because("To change your proof, ask an administrator for a reset.")
 }

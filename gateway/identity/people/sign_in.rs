@@ -53,7 +53,7 @@ pub(super) struct SignIn {
     person: Identity,
     generation: Uuid,
     times: SessionTimes,
-    /// The latest PIN or code verified in this session.
+    /// The latest factor verified in this session.
     #[serde(default)]
     pub proof: Option<Proof>,
     /// The digest of the key that every form of this sign-in must carry. See [`bind_to_origin`].
@@ -95,7 +95,7 @@ impl SignIn {
 pub struct SignedIn {
     pub person: Person,
     pub times: SessionTimes,
-    /// The latest PIN or code verified in this session.
+    /// The latest factor verified in this session.
     pub proof: Option<Proof>,
     digest: String,
     origin_key: Option<String>,
@@ -260,6 +260,17 @@ pub async fn end(context: &IdentityContext, token: &str) -> Stored<()> {
         .store
         .transact(move |tx| tx.delete_document(SignIn::KIND, &digest))
         .await
+}
+
+/// Ends every session of the caller but the one that is calling.
+pub(super) fn end_others(tx: &mut dyn Tx, caller: &Caller, now: Timestamp) -> Stored<()> {
+    let current = caller.claims.get(SESSION_CLAIM).and_then(Value::as_str);
+    for session in tx.all::<SignIn>(now)? {
+        if session.person == caller.id && Some(session.digest.as_str()) != current {
+            tx.delete(&session)?;
+        }
+    }
+    Ok(())
 }
 
 /// Ends a session as the result of a form. The record is briefly kept under the form's digest, so a

@@ -38,10 +38,7 @@ pub fn run(
         Command::Resume(call, request) => resume(ledger, tx, call, &request, now)?,
         Command::Approve(call, person) => {
             let consent = Consent {
-                by: Proven {
-                    person: Identity::new(person),
-                    proof: PROOF,
-                },
+                by: Proven::new(Identity::new(person), PROOF),
                 seen: None,
                 checklist: false,
                 secrets: SecretArguments::default(),

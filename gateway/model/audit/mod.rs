@@ -57,6 +57,8 @@ pub enum Kind {
     /// A person or a client was added, changed or removed.
     AccountChanged,
     SignedIn,
+    /// A passkey signed as proof. The record holds the signature.
+    PasskeyUsed,
     /// A person let a client act as an agent.
     Granted,
     Revoked,

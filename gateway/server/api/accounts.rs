@@ -48,10 +48,7 @@ pub(super) async fn add_person(admin: &AdminContext, _: &str, new: NewPerson) ->
     {
         // A bootstrap token counts as proof: nobody has enrolled yet, so nobody has a PIN or an
         // authenticator.
-        Some(proof) => Proven {
-            person: admin.person.id.clone(),
-            proof,
-        },
+        Some(proof) => Proven::new(admin.person.id.clone(), proof),
         None => prove(&admin.app().identity, &admin.person, new.proof).await?,
     };
     with_link(admin, by, move |roster| roster.add(id, scopes)).await

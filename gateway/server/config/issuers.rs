@@ -12,6 +12,7 @@ use crate::base::outbound;
 use crate::base::proxy::Proxy;
 use crate::base::source::{SourceError, did_you_mean};
 use crate::identity::people::oidc::Provider;
+use crate::identity::people::passkeys::webauthn::RelyingParty;
 use crate::identity::people::sign_in;
 use crate::identity::tokens::{CLIENT_CLAIMS, IssuerSettings, JwksDocument, ScopeRules};
 use crate::model::proof::ProofMethod;
@@ -224,8 +225,18 @@ impl Config {
         if rules.proof.is_empty() || rules.takes(ProofMethod::Token) {
             return Err(self.source.error_near(
                 "proof",
-                "list one or more of \"totp\", \"pin\" and \"sign_in\"",
+                "list one or more of \"passkey\", \"totp\", \"pin\" and \"sign_in\"",
             ));
+        }
+        let has_site = RelyingParty::at(&self.public_url()).is_some();
+        if !has_site
+            && rules
+                .proof
+                .iter()
+                .all(|method| *method == ProofMethod::Passkey)
+        {
+            let cause = "a passkey needs a public_url with https and a domain name; set one, or list another method";
+            return Err(self.source.error_near("proof", cause));
         }
         if rules.sign_in_within >= sign_in::LIFETIME {
             let cause = "a sign-in lasts 8h, so every one would count as recent; set sign_in_within lower, such as 15m";
@@ -238,7 +249,7 @@ impl Config {
                 .iter()
                 .any(|entry| entry.get_ref().sign_in.is_some());
         if !can_sign_in && !rules.takes(ProofMethod::SignIn) {
-            let cause = "nobody can sign in to set up a PIN or an authenticator; add [issuers.sign_in], or list \"sign_in\"";
+            let cause = "nobody can sign in to set up a passkey, a PIN or an authenticator; add [issuers.sign_in], or list \"sign_in\"";
             return Err(self.source.error_near("proof", cause));
         }
         Ok(())

@@ -1,6 +1,7 @@
-//! The account page: second-factor setup, account requests awaiting approval, and connected
-//! clients.
+//! The account page: second-factor setup, the password, account requests awaiting approval, and
+//! connected clients.
 
+use axum::response::{IntoResponse, Redirect};
 use maud::{Markup, PreEscaped, html};
 use qrcode::QrCode;
 use qrcode::render::svg;
@@ -8,10 +9,11 @@ use qrcode::render::svg;
 use super::layout::{Page, page};
 use super::parts::{self, code_input, facts, pin_input, table, text, time};
 use super::request::AuthenticatedRequest;
-use super::sign_in;
+use super::{passkeys, sign_in};
 use crate::identity::oauth::grants::Grant;
+use crate::identity::people::passkeys::site;
 use crate::identity::people::requests::AccountChange;
-use crate::identity::people::{Authenticator, NewFactor, add_factor};
+use crate::identity::people::{Authenticator, NewFactor, add_factor, password};
 use crate::model::proof::ProofMethod;
 use crate::model::reason::Code;
 use crate::server::api::views::{AccountRequestView, Nothing, Proved};
@@ -41,6 +43,9 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
         ]
     };
     let content = html! {
+        @if request.parameter("changed") == "password" && request.refusal.is_none() {
+            p.alert.good role="status" { "Your password is changed, and your other sign-ins have ended." }
+        }
         section {
             @let scopes = wording(person.scopes.iter().map(String::as_str).collect());
             (facts([("Name", Some(request.name(&person.id))), ("Scopes", Some(scopes))]))
@@ -51,7 +56,13 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
             @if !requests.is_empty() { h2 { "Accounts that wait for a second person" } }
             @for change in &requests { (account_request(&request, change)) }
         }
-        @if request.admin.acts_on_payments() { h2 { "Proof for approvals" } (proof(&request)) }
+        @if request.admin.acts_on_payments() {
+            h2 { "Proof for approvals" } (proof(&request))
+        } @else if person.has_password() && site(&app.identity).is_ok() {
+            h2 { "Passkeys" }
+            @if person.passkeys.is_empty() { section { (passkeys::addition(&request)) } } @else { (passkeys::list(&request)) }
+        }
+        @if person.has_password() { h2 { "Signing in" } (password_form(&request)) }
         @if person.id.issuer().is_none() {
             h2 { "Your clients" }
             p.hint { "To connect an MCP client, give it this URL: " code { (app.identity.public_url) } }
@@ -88,7 +99,10 @@ fn proof(request: &AuthenticatedRequest) -> Markup {
     let rules = &request.app().identity.proof_rules;
     let now = request.app().ledger.clock.now();
     html! {
-        @if let Some(factor) = request.signed_in.person.factors(rules).first() {
+        @let factors = request.signed_in.person.factors(rules);
+        @if factors.contains(&ProofMethod::Passkey) {
+            (passkeys::list(request))
+        } @else if let Some(factor) = factors.first() {
             p.alert.good { "Your " (factor) " is set up. To change it, ask an administrator for a reset." }
         } @else if rules.proof == [ProofMethod::SignIn] {
             p.hint { "Approving takes a recent sign-in, and nothing else." }
@@ -100,6 +114,9 @@ fn proof(request: &AuthenticatedRequest) -> Markup {
                 @else { "You cannot approve until you have set this up." }
             }
             div.cards {
+                @if site(&request.app().identity).is_ok() {
+                    section { h3 { "A passkey" } (passkeys::addition(request)) }
+                }
                 @if rules.takes(ProofMethod::Totp) {
                     section { h3 { "An authenticator app" } (request.form("totp", authenticator(request))) }
                 }
@@ -113,6 +130,30 @@ fn proof(request: &AuthenticatedRequest) -> Markup {
                         }))
                     }
                 }
+            }
+        }
+    }
+}
+
+fn password_form(request: &AuthenticatedRequest) -> Markup {
+    let (person, rules) = (
+        &request.signed_in.person,
+        &request.app().identity.proof_rules,
+    );
+    let inside = html! {
+        input value=(person.id) autocomplete="username" data-once hidden;
+        div.fields {
+            label { "Present password" input name="old" type="password" autocomplete="current-password" required; }
+            (sign_in::new_password_inputs("New password", false))
+        }
+        @if !person.factors(rules).is_empty() { (parts::proof(request, true)) }
+        button.primary { "Change it" }
+    };
+    html! {
+        section {
+            details open[request.field("action") == "password"] {
+                summary { "Change your password" }
+                (request.form("password", inside))
             }
         }
     }
@@ -147,6 +188,9 @@ fn authenticator(request: &AuthenticatedRequest) -> Markup {
 
 pub async fn act(request: AuthenticatedRequest) -> Page {
     let outcome = change(&request).await;
+    if outcome.is_ok() && request.field("action") == "password" {
+        return Ok(Redirect::to("/console/account?changed=password").into_response());
+    }
     request.then(outcome, show).await
 }
 
@@ -160,6 +204,13 @@ async fn change(request: &AuthenticatedRequest) -> Reply<()> {
             NewFactor::Pin(request.field("pin").into())
         }
         "pin" => return Err(Code::InvalidRequest.because("The two PINs differ.")),
+        "add_passkey" => return passkeys::add(request).await,
+        "remove_passkey" => return passkeys::remove(request).await,
+        "password" => {
+            let (old, new) = (request.secret("old"), sign_in::new_password(request)?);
+            let (identity, proof) = (&request.app().identity, request.offered());
+            return password::change(identity, &request.signed_in, old, new, proof).await;
+        }
         "approve_account" => {
             let proved = Proved {
                 proof: request.offered(),

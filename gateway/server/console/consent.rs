@@ -8,15 +8,17 @@ use serde_json::json;
 use super::layout::{Problem, card};
 use super::parts::text;
 use super::request::{AnonymousRequest, AuthenticatedRequest, SIGN_IN_COOKIE};
-use super::{CONTENT_POLICY, sign_in};
+use super::{CONTENT_POLICY, passkeys, scopes, sign_in};
 use crate::base::outbound::is_loopback;
 use crate::identity::oauth::OAuthError;
 use crate::identity::oauth::authorization::{Authorization, AuthorizationRequest};
 use crate::identity::oauth::clients::ClientKind;
+use crate::identity::people::passkeys::webauthn::Purpose;
+use crate::identity::people::prove;
 use crate::identity::people::sign_in::{SignedIn, end_after, ended_by};
 use crate::ledger::StoreError;
+use crate::model::proof::ProofMethod;
 use crate::model::reason::Code;
-use crate::model::scope;
 
 /// Shows an OAuth error as a page. Redirecting errors to the client would make this an open
 /// redirector.
@@ -95,6 +97,9 @@ fn for_command_line(request: &AuthenticatedRequest) -> Markup {
             "Go on only if you have just typed " code { "lango login" }
             " yourself. No agent or MCP client ever needs this."
         }
+        @if request.signed_in.person.factors(&request.app().identity.proof_rules).contains(&ProofMethod::Passkey) {
+            (passkeys::prompt(request, Purpose::Proof, "Your passkey is then its proof for ten minutes, for all but approving payments."))
+        }
         (buttons("I typed it: sign in", true))
     }
 }
@@ -103,12 +108,6 @@ fn for_client(request: &AuthenticatedRequest, authorization: &Authorization) -> 
     let client = &authorization.client;
     let redirect = &authorization.redirect;
     let offer = authorization.grantable_scopes(&request.signed_in.person);
-    let meaning = |name: &str| match name {
-        scope::STATUS => "See balances and the status of payments",
-        scope::QUOTE => "Ask for quotes",
-        scope::EXECUTE => "Ask to move money, under this gateway's rules, budgets and approvals",
-        _ => "Use the tools that take this scope",
-    };
     html! {
         p { strong { (text(&client.name)) } " asks to act as " strong { (request.name(&request.admin.person.id)) } "." }
         p.hint {
@@ -131,7 +130,7 @@ fn for_client(request: &AuthenticatedRequest, authorization: &Authorization) -> 
                 @for name in &offer {
                     label.choice {
                         input type="checkbox" name="grant" value=(name) checked;
-                        span { (meaning(name)) " " code { (name) } }
+                        span { (scopes::meaning(name)) " " code { (name) } }
                     }
                 }
             }
@@ -150,7 +149,7 @@ fn buttons(label: &str, can_allow: bool) -> Markup {
     html! {
         div.buttons {
             button.primary name="answer" value="allow" disabled[!can_allow] { (label) }
-            button name="answer" value="deny" { "Cancel" }
+            button name="answer" value="deny" formnovalidate { "Cancel" }
         }
     }
 }
@@ -187,7 +186,7 @@ pub async fn act(anonymous: AnonymousRequest) -> Result<Response, Response> {
         };
         Ok::<_, Response>(Redirect::to(next.as_str()))
     };
-    let (request, authorization) = match checked(anonymous).await {
+    let (mut request, authorization) = match checked(anonymous).await {
         Ok(checked) => checked,
         // On a double submission, the first request may have ended the session. The browser shows
         // only the second response, so answer again using the session that this same form ended.
@@ -206,6 +205,11 @@ pub async fn act(anonymous: AnonymousRequest) -> Result<Response, Response> {
             return Ok((cookie_removal, answer(&authorization, &signed_in).await?).into_response());
         }
     };
+    if request.filled("passkey").is_some() {
+        let proven = prove(&app.identity, &request.admin.person, request.offered()).await;
+        let proven = proven.map_err(|reason| Problem::from(reason).into_response())?;
+        request.signed_in.proof = Some(proven.proof);
+    }
     let redirect = answer(&authorization, &request.signed_in).await?;
     if !client_could_read_cookie(&request, &authorization) {
         return Ok(redirect.into_response());

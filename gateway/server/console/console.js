@@ -96,6 +96,10 @@ async function refresh() {
   for (const [id, html] of rendered) {
     const [old, fresh] = [document, page].map((root) => root.getElementById(id));
     if (!old || !fresh || fresh.outerHTML === html) continue;
+    if (old.querySelector("[aria-busy]")) {
+      etag = "";
+      continue;
+    }
     rendered.set(id, fresh.outerHTML);
     replace(old, fresh);
   }

@@ -20,6 +20,12 @@ fn consequence(action: &str) -> &'static str {
         "deny" => "Your denial was not recorded, so the call can still be approved and sent.",
         "settle" => "The call was not settled.",
         "revoke" => "The mandate was not revoked, so its agent can still use it.",
+        "revoke_agent" | "remove_client" | "revoke_grant" => {
+            "Its access was not ended, so its tokens still work."
+        }
+        "remove_person" | "reset_person" => {
+            "The account was not changed, so it still works as before."
+        }
         "create" => "The mandate was not granted.",
         "accept" => "The changes were not accepted.",
         _ => "What you pressed was not done.",

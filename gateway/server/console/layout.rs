@@ -44,7 +44,7 @@ impl IntoResponse for Problem {
     }
 }
 
-const SECTIONS: [(&str, &str, &[&str]); 9] = [
+const SECTIONS: &[(&str, &str, &[&str])] = &[
     (HOME, "Overview", &scope::PEOPLE),
     ("/console/approvals", "Approvals", &scope::PEOPLE),
     ("/console/payments", "Payments", &scope::PEOPLE),
@@ -53,6 +53,8 @@ const SECTIONS: [(&str, &str, &[&str]); 9] = [
     ("/console/mandates", "Mandates", &scope::PEOPLE),
     ("/console/freeze", "Freeze", &scope::PEOPLE),
     ("/console/policy", "Policy", &scope::PEOPLE),
+    ("/console/agents", "Agents", &scope::PEOPLE),
+    ("/console/people", "People", &[scope::ADMIN]),
     ("/console/audit", "Audit", &[scope::COMPLIANCE]),
 ];
 

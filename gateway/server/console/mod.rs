@@ -1,7 +1,8 @@
 //! The web console under `/console`. Pages are rendered on the server; JavaScript only adds live
-//! updates.
+//! updates and passkeys.
 
 mod account;
+mod agents;
 mod amounts;
 mod audit;
 mod bulk_settlement;
@@ -16,9 +17,12 @@ mod lists;
 mod mandates;
 mod overview;
 mod parts;
+mod passkeys;
+mod people;
 mod policy;
 mod repeats;
 mod request;
+mod scopes;
 mod settlement;
 mod sign_in;
 mod timeline;
@@ -41,7 +45,7 @@ use crate::identity::people::{links, oidc};
 const HOME: &str = "/console";
 const SIGN_OUT_PATH: &str = "/console/sign-out";
 const STYLE: &str = include_str!("console.css");
-const SCRIPT: &str = include_str!("console.js");
+const SCRIPT: &str = concat!(include_str!("console.js"), include_str!("passkeys.js"));
 const ICON: &str = include_str!("icon.svg");
 /// `form-action` must stay last, because the consent page appends to it.
 const CONTENT_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; \
@@ -82,11 +86,11 @@ pub fn routes(app: Arc<App>) -> Router {
         .route("/console/policy", get(policy::show))
         .route("/console/audit", get(audit::show).post(audit::act))
         .route("/console/account", get(account::show).post(account::act))
+        .route("/console/people", get(people::show).post(people::act))
+        .route("/console/agents", get(agents::show).post(agents::act))
+        .route("/console/passkey", post(passkeys::challenge))
         .route(AUTHORIZE_PATH, get(consent::show).post(consent::act))
-        .route(
-            sign_in::PATH,
-            get(sign_in::show).post(sign_in::with_password),
-        )
+        .route(sign_in::PATH, get(sign_in::show).post(sign_in::act))
         .route("/console/sign-in/provider", get(sign_in::to_provider))
         .route(oidc::RETURN_PATH, get(sign_in::from_provider))
         .route(links::PATH, get(sign_in::welcome).post(sign_in::enter))

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::request::{AnonymousRequest, AuthenticatedRequest};
-use super::{amounts, sign_in};
+use super::{amounts, passkeys, sign_in};
 use crate::base::text::plain;
 use crate::identity::people::names::Names;
 use crate::identity::people::recent_proof;
@@ -205,13 +205,16 @@ pub fn pin_input(label: &str, name: &str, is_required: bool) -> Markup {
     }
 }
 
-/// The input or notice for a form that needs fresh proof of identity.
+/// The input or notice for a form that needs fresh proof of identity. A passkey signs the form's
+/// `digest` fields, and the `data-signed` attributes of its hidden and ticked inputs.
 pub fn proof(request: &AuthenticatedRequest, is_required: bool) -> Markup {
     let app = request.app();
     let rules = &app.identity.proof_rules;
     let factors = request.signed_in.person.factors(&app.identity.proof_rules);
     html! {
-        @if let Some(proof) = recent_proof(rules, &request.admin.person, &factors, request.signed_in.proof, app.ledger.clock.now()) {
+        @if factors.contains(&ProofMethod::Passkey) {
+            (passkeys::proof_prompt(request))
+        } @else if let Some(proof) = recent_proof(rules, &request.admin.person, &factors, request.signed_in.proof, app.ledger.clock.now()) {
             p.hint {
                 "Your " @if factors.is_empty() { "sign-in" } @else { (proof.method) } " of " (time(request, proof.at))
                 " is your proof."

@@ -239,6 +239,7 @@ impl AuthenticatedRequest {
         Offered {
             totp: self.filled("totp").map(Into::into),
             pin: self.filled("pin").map(Into::into),
+            passkey: self.filled("passkey").map(Into::into),
         }
     }
 

@@ -1,8 +1,8 @@
-//! Signing in by password, OIDC provider or one-time link, and signing out.
+//! Signing in by password, passkey, OIDC provider or one-time link, and signing out.
 
 use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use maud::html;
+use maud::{Markup, html};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::HOME;
@@ -11,8 +11,9 @@ use super::parts::{code_input, text};
 use super::request::{AnonymousRequest, AuthenticatedRequest, SIGN_IN_COOKIE};
 use crate::base::secret;
 use crate::identity::people::oidc::{self, PendingSignIn};
+use crate::identity::people::passkeys::webauthn::Purpose;
 use crate::identity::people::password::{self, PasswordForm};
-use crate::identity::people::{MIN_PASSWORD_CHARS, links, sign_in};
+use crate::identity::people::{MIN_PASSWORD_CHARS, links, passkeys, sign_in};
 use crate::model::proof::ProofMethod;
 use crate::model::reason::{Code, Reason};
 
@@ -105,6 +106,13 @@ fn form(anonymous: &AnonymousRequest) -> Response {
                 (code_input("Authenticator code, if you have one", false))
                 button.primary { "Sign in" }
             }
+            @if passkeys::site(&app.identity).is_ok() {
+                form method="post" {
+                    input type="hidden" name="with" value="passkey";
+                    (super::passkeys::prompt(anonymous, Purpose::SignIn, ""))
+                    div.buttons { button { "Use a passkey" } }
+                }
+            }
             p.hint { "No account yet? Ask an administrator for a link." }
         } @else if app.identity.providers.is_empty() {
             p { "Nobody can sign in here yet: no issuer in the configuration has a " code { "sign_in" } " table." }
@@ -113,17 +121,31 @@ fn form(anonymous: &AnonymousRequest) -> Response {
     card("Sign in", anonymous.refusal.as_ref(), content)
 }
 
-pub async fn with_password(mut anonymous: AnonymousRequest) -> Page {
+/// The secret that the sign-in page gave to this browser.
+pub fn browser_key(anonymous: &AnonymousRequest) -> Result<String, Reason> {
+    let key = anonymous.cookie(BROWSER_COOKIE);
+    key.filter(|key| !key.is_empty())
+        .ok_or_else(|| Code::ProofInvalid.because("Allow cookies, and load the page again."))
+}
+
+async fn check_credentials(anonymous: &AnonymousRequest) -> Result<SecretString, Reason> {
+    let identity = &anonymous.app().identity;
+    if anonymous.field("with") == "passkey" {
+        let answer = anonymous.field("passkey");
+        return passkeys::sign_in(identity, &browser_key(anonymous)?, answer).await;
+    }
     let sent = PasswordForm {
         name: anonymous.field("name").to_owned(),
         password: anonymous.secret("password"),
         code: anonymous.secret("totp"),
         device_cookie: anonymous.cookie(DEVICE_COOKIE).unwrap_or_default(),
-        browser_key: anonymous
-            .cookie(BROWSER_COOKIE)
-            .filter(|key| !key.is_empty()),
+        browser_key: browser_key(anonymous).ok(),
     };
-    match password::sign_in(&anonymous.app().identity, sent).await {
+    password::sign_in(identity, sent).await
+}
+
+pub async fn act(mut anonymous: AnonymousRequest) -> Page {
+    match check_credentials(&anonymous).await {
         Ok(token) => start_session(&anonymous, &token, anonymous.parameter("next")).await,
         Err(reason) => {
             anonymous.refusal = Some(reason);
@@ -186,12 +208,7 @@ pub async fn welcome(anonymous: AnonymousRequest) -> Page {
             @if link.enrols {
                 p { "Choose a password of at least " (MIN_PASSWORD_CHARS) " characters." }
                 label { "Name" input value=(link.person) autocomplete="username" readonly; }
-                label {
-                    "Password"
-                    input name="password" type="password" autocomplete="new-password"
-                        minlength=(MIN_PASSWORD_CHARS) required autofocus;
-                }
-                label { "Password again" input name="again" type="password" autocomplete="new-password" required; }
+                (new_password_inputs("Password", true))
             } @else {
                 p { "This link signs you in as " strong { (text(&link.person)) } ", once." }
             }
@@ -201,12 +218,30 @@ pub async fn welcome(anonymous: AnonymousRequest) -> Page {
     Ok(card("Welcome", anonymous.refusal.as_ref(), content))
 }
 
-pub async fn enter(mut anonymous: AnonymousRequest) -> Page {
-    let entered = match anonymous.secret("password") {
-        password if anonymous.secret("again").expose_secret() != password.expose_secret() => {
-            Err(Code::InvalidRequest.because("The two passwords differ."))
+pub fn new_password_inputs(label: &str, has_focus: bool) -> Markup {
+    html! {
+        label {
+            (label)
+            input name="password" type="password" autocomplete="new-password"
+                minlength=(MIN_PASSWORD_CHARS) required autofocus[has_focus];
         }
-        password => {
+        label { (label) " again" input name="again" type="password" autocomplete="new-password" required; }
+    }
+}
+
+/// What was typed into [`new_password_inputs`].
+pub fn new_password(anonymous: &AnonymousRequest) -> Result<SecretString, Reason> {
+    let password = anonymous.secret("password");
+    if anonymous.secret("again").expose_secret() != password.expose_secret() {
+        return Err(Code::InvalidRequest.because("The two passwords differ."));
+    }
+    Ok(password)
+}
+
+pub async fn enter(mut anonymous: AnonymousRequest) -> Page {
+    let entered = match new_password(&anonymous) {
+        Err(reason) => Err(reason),
+        Ok(password) => {
             links::redeem(
                 &anonymous.app().identity,
                 anonymous.parameter("link"),

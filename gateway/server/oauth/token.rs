@@ -222,7 +222,9 @@ async fn command_line_sign_in(
         tx.delete(&grant)?;
         person
             .zip(grant.times)
-            .map(|(person, times)| sign_in::start(tx, &person, "command line", times, None, now))
+            .map(|(person, times)| {
+                sign_in::start(tx, &person, "command line", times, grant.passkey_proof, now)
+            })
             .transpose()
     });
     Ok(Json(bearer(

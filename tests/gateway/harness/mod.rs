@@ -1,5 +1,6 @@
 //! A gateway in a scratch folder, before a counting upstream named `bank`.
 
+mod authenticator;
 mod browser;
 mod cable;
 mod client;
@@ -25,6 +26,7 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub use authenticator::Authenticator;
 pub use browser::{Browser, PASSWORD, Shown};
 pub use cable::{Break, Cable};
 pub use client::{Client, Reply, http_client, phone};
