@@ -18,9 +18,10 @@ def kind() -> object:
 def new_order(agent: BareAgent) -> str:
     """Comes to 71 USD, whatever `itemTotal` says."""
     items = [{"name": "Kettle", "itemCost": 30, "quantity": 2, "taxPercent": 10, "itemTotal": 1}]
-    call = agent.call_approved("create_order", keyed(currencyCode="USD", items=items, shippingCost=5))
-    assert call["state"] == "succeeded"
-    return str(json.loads(call["result"]["content"][0]["text"])["id"])
+    arguments = keyed(currencyCode="USD", items=items, shippingCost=5)
+    assert agent.call_approved("create_order", arguments)["state"] == "succeeded"
+    # From the agent's repeat, since an approver's copy masks an id that looks like an account number.
+    return str(json.loads(agent.call("create_order", arguments).result["content"][0]["text"])["id"])
 
 
 def test_a_refund_with_no_amount_is_refused(agent: BareAgent, provider: PayPal) -> None:
