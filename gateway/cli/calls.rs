@@ -452,10 +452,22 @@ fn details(call: &CallView) -> String {
             format!("for a late answer, until {}", time(at)),
         )
     }));
+    let provider = &call.provider;
+    let known = [
+        ("key", call.key.clone()),
+        ("reference", call.reference.clone()),
+        ("receipt", provider.receipt.clone()),
+        ("registered name", provider.registered_name.clone()),
+        ("provider's fee", provider.fee.map(String::from)),
+        (
+            "provider says",
+            provider.failure.as_ref().map(ToString::to_string),
+        ),
+    ];
     lines.extend(
-        call.reference
-            .clone()
-            .map(|reference| ("reference", reference)),
+        known
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?))),
     );
     let answer = call
         .result

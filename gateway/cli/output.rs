@@ -58,7 +58,7 @@ pub fn table<const N: usize>(
 pub fn fields(pairs: impl IntoIterator<Item = (&'static str, String)>) -> String {
     let lines: Vec<String> = pairs
         .into_iter()
-        .map(|(label, value)| format!("{label:<11}{}", plain(&value)))
+        .map(|(label, value)| format!("{label:<10} {}", plain(&value)))
         .collect();
     lines.join("\n")
 }

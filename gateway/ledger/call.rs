@@ -19,6 +19,7 @@ use crate::model::budget::{Entry, Kind};
 use crate::model::caller::Identity;
 use crate::model::payment::Direction;
 use crate::model::proof::Proof;
+use crate::model::provider_details::ProviderDetails;
 use crate::model::reason::{Code, Reason};
 use crate::model::state::State;
 
@@ -152,6 +153,8 @@ pub struct Call {
     /// The provider's exact text, where a secret was taken out of `reference`. It is never shown.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unredacted_reference: Option<String>,
+    #[serde(default, skip_serializing_if = "ProviderDetails::is_empty")]
+    pub provider: ProviderDetails,
     /// Whether a tool that can be believed will say how it ended.
     pub has_status_tool: bool,
     pub check: Option<Check>,
@@ -164,6 +167,11 @@ pub struct Call {
 
 pub fn provider_reference(upstream: &str, reference: &str) -> String {
     format!("reference {upstream} {reference}")
+}
+
+/// The external reference of a receipt, which is found in any letter case.
+pub fn receipt_reference(upstream: &str, receipt: &str) -> String {
+    format!("receipt {upstream} {}", receipt.to_ascii_uppercase())
 }
 
 impl Call {
@@ -252,7 +260,10 @@ impl Call {
             .iter()
             .flat_map(|escrow| &escrow.disputes)
             .map(|id| dispute_reference(upstream, id));
+        let receipt =
+            (self.provider.receipt.iter()).map(|receipt| receipt_reference(upstream, receipt));
         references
+            .chain(receipt)
             .chain(escrow)
             .chain(disputes)
             .chain(
@@ -306,6 +317,9 @@ impl Call {
         };
         if !state.is_waiting() && state != State::Dispatched {
             next.secrets = SecretArguments::default();
+        }
+        if state == State::Succeeded {
+            next.provider.failure = None;
         }
         next
     }

@@ -40,7 +40,9 @@ pub use admission::facts::{Facts, History, Lookup};
 pub use admission::{Admission, Clearance, Plan, Refusal, freeze_on};
 pub use budgets::balances::Balance;
 pub use budgets::usage::{Share, Usage};
-pub use call::{Call, Hold, SecretArguments, Substate, Vote, provider_reference};
+pub use call::{
+    Call, Hold, SecretArguments, Substate, Vote, provider_reference, receipt_reference,
+};
 pub use commit_token::CommitToken;
 pub use earlier_results::{Purpose, Remembered, ResultId, ResultUse, Sighting};
 pub use error::{StoreError, Stored};

@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use super::{Call, Intent, Ledger, ProviderReport, Source, Stored, Tx};
 use crate::model::payment::{Figures, Payment};
+use crate::model::provider_details::ReportedDetails;
 use crate::model::reason::{Code, Reason};
 use crate::model::state::State;
 
@@ -71,6 +72,7 @@ impl Ledger {
             source: Source::Status,
             state: State::Succeeded,
             figures: Figures::default(),
+            details: ReportedDetails::default(),
             is_proof: true,
             evidence: format!("its second step, call {}, succeeded", second.id()),
         };

@@ -92,6 +92,8 @@ pub trait Tx {
     fn callback_with_fingerprint(&mut self, fingerprint: &str) -> Stored<Option<Callback>>;
     /// Newest first.
     fn callbacks(&mut self, limit: u32) -> Stored<Vec<Callback>>;
+    /// With their sequence numbers, in order, starting after number `after`.
+    fn callbacks_after(&mut self, after: i64, limit: u32) -> Stored<Vec<(i64, Callback)>>;
     /// Those whose `match_at` has come, in the order in which they arrived.
     fn callbacks_to_match(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Callback>>;
     fn callbacks_to_relay(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Callback>>;

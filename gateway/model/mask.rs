@@ -150,6 +150,14 @@ pub fn account(account: &str) -> String {
     format!("{kept}{}", masked_suffix(number))
 }
 
+/// `J••• D•••` for `John Doe`.
+pub fn initials(name: &str) -> String {
+    let initials = name
+        .split_whitespace()
+        .filter_map(|word| word.chars().next());
+    Vec::from_iter(initials.map(|initial| format!("{initial}{DOTS}"))).join(" ")
+}
+
 /// At most the last three characters, and never more than half.
 fn masked_suffix(text: &str) -> String {
     let count = text.chars().count();

@@ -18,6 +18,7 @@ pub mod payment;
 mod phone;
 pub mod profile;
 pub mod proof;
+pub mod provider_details;
 pub mod reason;
 pub mod run;
 pub mod scope;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::money::{Money, Unit};
+use super::money::{Currency, Money, Unit};
 use super::payee::Payee;
 use crate::base::text::quoted;
 
@@ -54,16 +54,44 @@ pub struct Figures {
     /// The report should state an amount or a currency, and none could be read in it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_unreadable: bool,
+    /// What a payer was asked for, where the report says so and the amount is another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub price: Option<(String, Unit)>,
 }
 
 impl Figures {
     pub fn of(money: Money) -> Self {
-        let amount = Some((money.to_argument(Unit::Major), Unit::Major));
+        let amount = (money.to_argument(Unit::Major), Unit::Major);
+        Self::stated(amount, Some(money.currency.code()))
+    }
+
+    pub fn stated(amount: (String, Unit), currency: Option<&str>) -> Self {
         Self {
-            amount,
-            currency: Some(money.currency.to_string()),
-            is_unreadable: false,
+            amount: Some(amount),
+            currency: currency.map(str::to_owned),
+            ..Self::default()
         }
+    }
+
+    /// The amount, if it can be read and is above zero. `currency` stands in for a missing one.
+    pub fn money(&self, currency: Option<Currency>) -> Option<Money> {
+        let (text, unit) = self.amount.as_ref().filter(|_| !self.is_unreadable)?;
+        let currency = (self.currency.as_ref()).map_or(currency, |code| code.parse().ok())?;
+        Money::from_argument(text, *unit, currency).ok()
+    }
+
+    /// Whether a payer who was asked for `asked` paid that, and the provider's fee on top.
+    pub fn is_price_and_fee(&self, asked: Money, fee: Option<Money>) -> bool {
+        // A provider rounds up when it adds its fee to a price.
+        const ROUNDING_MINOR: i64 = 5;
+        let is_the_price = (self.price.iter())
+            .any(|(text, unit)| Money::from_argument(text, *unit, asked.currency) == Ok(asked));
+        let most_minor = fee.map_or(i64::MAX, |fee| fee.amount_minor + ROUNDING_MINOR);
+        is_the_price
+            && self.money(Some(asked.currency)).is_some_and(|paid| {
+                paid.currency == asked.currency
+                    && (0..=most_minor).contains(&(paid.amount_minor - asked.amount_minor))
+            })
     }
 
     pub fn agree_with(&self, money: Money) -> bool {

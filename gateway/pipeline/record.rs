@@ -165,6 +165,10 @@ fn outcome_of(call: &Described, delivery: Delivery) -> Outcome {
         .as_ref()
         .map(|exact| redactor(call, answer.as_ref()).reference(exact));
     let unredacted_reference = exact.filter(|exact| Some(exact) != reference.as_ref());
+    let details = answer.as_ref().map(|answer| {
+        let redactor = redactor(call, Some(answer));
+        spec.details.read(answer, state, &redactor)
+    });
     let response = UpstreamResponse::from(call, delivery);
     let mut reasons = Vec::from_iter(response.reason(call));
     let result = match response {
@@ -210,6 +214,7 @@ fn outcome_of(call: &Described, delivery: Delivery) -> Outcome {
         result: result.map(Arc::new),
         reference,
         unredacted_reference,
+        details: details.unwrap_or_default(),
         has_status_tool,
         escrow,
         substate,

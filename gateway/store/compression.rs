@@ -26,7 +26,7 @@ const MAX_DICTIONARY_BYTES: usize = 8 << 10;
 const MAX_RATIO: usize = 256;
 
 /// Objects whose field names come from Lango, and not from a caller or an upstream.
-const OWN_OBJECTS: [&str; 17] = [
+const OWN_OBJECTS: [&str; 19] = [
     "",
     "/call",
     "/check",
@@ -41,7 +41,9 @@ const OWN_OBJECTS: [&str; 17] = [
     "/intent/payment",
     "/notice",
     "/notice/report",
+    "/notice/report/details",
     "/notice/report/figures",
+    "/provider",
     "/settlement",
     "/spender",
 ];

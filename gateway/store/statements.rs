@@ -85,6 +85,21 @@ impl WorkingSet<'_> {
         self.rows(&sql, params, unpack)
     }
 
+    fn numbered_rows<T: DeserializeOwned>(
+        &mut self,
+        table: &str,
+        after: i64,
+        limit: u32,
+    ) -> Stored<Vec<(i64, T)>> {
+        let sql = format!(
+            "SELECT {}, seq FROM {table} WHERE seq > ?1 ORDER BY seq LIMIT ?2",
+            columns!(packed)
+        );
+        self.rows(&sql, params![after, limit], |row| {
+            Ok((row.integer(2)?, unpack(row)?))
+        })
+    }
+
     fn newest_records(&mut self, condition: &str, params: &[Param<'_>]) -> Stored<Vec<Record>> {
         let sql = format!(
             "SELECT {} FROM audit WHERE {condition} ORDER BY seq DESC LIMIT ?2",
@@ -247,14 +262,7 @@ impl Tx for WorkingSet<'_> {
     }
 
     fn entries(&mut self, after: i64, limit: u32) -> Stored<Vec<(i64, Entry)>> {
-        let sql = concat!(
-            "SELECT ",
-            columns!(packed),
-            ", seq FROM entries WHERE seq > ?1 ORDER BY seq LIMIT ?2"
-        );
-        self.rows(sql, params![after, limit], |row| {
-            Ok((row.integer(2)?, unpack(row)?))
-        })
+        self.numbered_rows("entries", after, limit)
     }
 
     fn balance(&mut self, bucket: &Bucket) -> Stored<i64> {
@@ -289,6 +297,10 @@ impl Tx for WorkingSet<'_> {
 
     fn callbacks(&mut self, limit: u32) -> Stored<Vec<Callback>> {
         self.listed_callbacks("ORDER BY seq DESC LIMIT ?1", params![limit])
+    }
+
+    fn callbacks_after(&mut self, after: i64, limit: u32) -> Stored<Vec<(i64, Callback)>> {
+        self.numbered_rows("callbacks", after, limit)
     }
 
     fn callbacks_to_match(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Callback>> {

@@ -20,6 +20,7 @@ use crate::base::clock::after;
 use crate::model::audit::{self, Event, Evidence, Subject};
 use crate::model::budget::{Entry, Exhausted};
 use crate::model::freeze::Freeze;
+use crate::model::provider_details::ProviderDetails;
 use crate::model::reason::{Code, Reason, ledger_unavailable};
 use crate::model::state::{Decision, State};
 
@@ -241,6 +242,7 @@ impl Ledger {
             result: None,
             reference: None,
             unredacted_reference: None,
+            provider: ProviderDetails::default(),
             has_status_tool: false,
             check: None,
             settlement: None,

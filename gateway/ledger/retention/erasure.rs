@@ -207,7 +207,7 @@ fn erase_entry(
 fn erase_callback(
     tx: &mut dyn Tx,
     cursor: &Cursor,
-    callback: Callback,
+    mut callback: Callback,
     before: Timestamp,
 ) -> Stored<ErasureDecision> {
     if before <= callback.received_at {
@@ -215,6 +215,9 @@ fn erase_callback(
     }
     if callback.match_at.is_some() || callback.relay_at().is_some() || is_open(tx, callback.call)? {
         return Ok(ErasureDecision::Kept);
+    }
+    if let Some(notice) = &mut callback.notice {
+        notice.report.details.erase_personal_data();
     }
     let (fingerprint, erased) = (
         callback.fingerprint(),
@@ -309,6 +312,11 @@ impl Call {
         self.intent.arguments.contains_key(ERASED_ARGUMENT)
     }
 
+    /// Its idempotency key, unless that has been erased.
+    pub fn key_as_given(&self) -> Option<&str> {
+        self.intent.key.as_deref().filter(|_| !self.is_erased())
+    }
+
     /// Whether something is yet to be sent, learnt or paid out.
     fn is_open(&self) -> bool {
         let holds_money = self.escrow.as_ref().is_some_and(|escrow| {
@@ -350,6 +358,7 @@ impl Call {
         call.settlement
             .iter_mut()
             .for_each(|settlement| (settlement.note, settlement.evidence) = (None, None));
+        call.provider.erase_personal_data();
         // The status tool may need the erased arguments, so from now on a callback is judged by its
         // own proof alone.
         Self {

@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::status_checks::Check;
 use crate::base::clock::retry_at;
 use crate::base::digest::digest;
-use crate::ledger::call::provider_reference;
+use crate::ledger::call::{provider_reference, receipt_reference};
 use crate::ledger::{Call, Ledger, ProviderReport, Stored, Tx};
 use crate::model::audit::{self, Event};
 use crate::model::payment::Direction;
@@ -205,21 +205,7 @@ impl Ledger {
         notice: &Notice,
         now: Timestamp,
     ) -> Stored<Option<Uuid>> {
-        let mut calls = Vec::new();
-        for reference in &notice.references {
-            calls.extend(tx.calls_by_reference(&provider_reference(upstream, reference))?);
-        }
-        let direction = |call: &Call| {
-            call.intent
-                .payment
-                .as_ref()
-                .map(|payment| payment.direction)
-        };
-        calls.retain(|call| {
-            call.sent && (notice.direction.is_none() || notice.direction == direction(call))
-        });
-        calls.dedup_by_key(|call| call.id());
-        let Ok([call]) = <[Call; 1]>::try_from(calls) else {
+        let Some(call) = named_call(tx, upstream, notice)? else {
             return Ok(None);
         };
         let id = call.id();
@@ -233,13 +219,34 @@ impl Ledger {
         // A success whose amount cannot be read does not reopen a call that has already succeeded.
         let adds_nothing = report.figures.is_unreadable && report.state == call.state;
         if call.has_status_tool && !contradicts_the_call {
+            let call = self.keep_details(tx, call, &report.details)?;
             tx.writes().update_call(&Call {
                 check: Some(Check::prompted(&call, report.state, now)),
                 ..call
             })?;
-        } else if !adds_nothing {
+        } else if adds_nothing {
+            self.keep_details(tx, call, &report.details)?;
+        } else {
             self.report(tx, call, report, now)?;
         }
         Ok(Some(id))
     }
+}
+
+/// The one sent call that a notice names. A receipt names a call only where the format lists it
+/// among the references.
+pub(super) fn named_call(tx: &mut dyn Tx, upstream: &str, notice: &Notice) -> Stored<Option<Call>> {
+    let mut calls = Vec::new();
+    for reference in &notice.references {
+        calls.extend(tx.calls_by_reference(&provider_reference(upstream, reference))?);
+        if notice.report.details.receipt.as_ref() == Some(reference) {
+            calls.extend(tx.calls_by_reference(&receipt_reference(upstream, reference))?);
+        }
+    }
+    calls.retain(|call| {
+        let direction = (call.intent.payment.as_ref()).map(|payment| payment.direction);
+        call.sent && (notice.direction.is_none() || notice.direction == direction)
+    });
+    calls.dedup_by_key(|call| call.id());
+    Ok(<[Call; 1]>::try_from(calls).ok().map(|[call]| call))
 }

@@ -2,6 +2,7 @@
 //! person.
 
 pub mod callbacks;
+mod details;
 pub mod escrow;
 pub mod escrow_polls;
 mod in_part;
@@ -19,8 +20,9 @@ use super::{Call, CommandResult, Ledger, Stored, Substate, Tx, or_refuse};
 use crate::model::audit;
 use crate::model::caller::Identity;
 use crate::model::money::Money;
-use crate::model::payment::{Figures, Payment};
+use crate::model::payment::{Direction, Figures, Payment};
 use crate::model::proof::Proof;
+use crate::model::provider_details::ReportedDetails;
 use crate::model::reason::{Code, Reason};
 use crate::model::state::State;
 
@@ -83,6 +85,8 @@ pub struct ProviderReport {
     pub source: Source,
     pub state: State,
     pub figures: Figures,
+    #[serde(default, skip_serializing_if = "ReportedDetails::is_empty")]
+    pub details: ReportedDetails,
     /// Whether it can only have come from the provider. No other report gives money back.
     pub is_proof: bool,
     pub evidence: String,
@@ -251,6 +255,17 @@ impl Ledger {
         report: &ProviderReport,
         now: Timestamp,
     ) -> Stored<Call> {
+        let call = self.settle_by_report(tx, call, report, now)?;
+        self.keep_details(tx, call, &report.details)
+    }
+
+    fn settle_by_report(
+        &self,
+        tx: &mut dyn Tx,
+        call: Call,
+        report: &ProviderReport,
+        now: Timestamp,
+    ) -> Stored<Call> {
         let (source, evidence) = (report.source, Some(report.evidence.clone()));
         if let Some(transition) = consequence(&call, report) {
             let (by, proof, note, was) = (None, None, None, call.state);
@@ -346,6 +361,12 @@ impl ProviderReport {
             .as_ref()
             .map(|payment| payment.amount)
             .filter(|asked| !self.figures.agree_with(*asked))?;
+        let is_incoming =
+            (call.intent.payment.iter()).any(|payment| payment.direction == Direction::In);
+        let fee = (self.details.fee.as_ref()).and_then(|fee| fee.money(Some(asked.currency)));
+        if is_incoming && self.figures.is_price_and_fee(asked, fee) {
+            return None;
+        }
         let (state, figures) = (self.state, self.figures.beside(asked));
         Some(Transition::disputed(
             Substate::StatusMismatch,

@@ -23,6 +23,7 @@ use uuid::Uuid;
 use super::status_checks::Check;
 use crate::ledger::{Call, EscrowUpdate, Ledger, StoreError, Stored, Substate, Tx};
 use crate::model::audit;
+use crate::model::provider_details::ReportedDetails;
 use crate::model::reason::{Code, Reason};
 use crate::model::state::State;
 
@@ -43,6 +44,7 @@ pub struct Reply {
     pub result: Option<Arc<CallToolResult>>,
     pub reference: Option<String>,
     pub unredacted_reference: Option<String>,
+    pub details: ReportedDetails,
     pub has_status_tool: bool,
     pub escrow: EscrowUpdate,
     pub substate: Option<Substate>,
@@ -136,6 +138,7 @@ impl Ledger {
                     result,
                     reference,
                     unredacted_reference,
+                    details,
                     has_status_tool,
                     escrow,
                     substate,
@@ -144,7 +147,7 @@ impl Ledger {
                 let check =
                     (has_status_tool && !state.is_reported_end()).then(|| Check::first(now));
                 update = escrow;
-                Call {
+                let mut next = Call {
                     // A late challenge ends a paid call for good, so that its nonces stay its own.
                     substate: substate.filter(|_| call.intent.x402.is_none()),
                     result,
@@ -155,7 +158,9 @@ impl Ledger {
                     settlement: None,
                     answer_awaited_until: awaited_until,
                     ..call.moved_to(state, reasons, now)
-                }
+                };
+                next.add_details(&details);
+                next
             }
         };
         let mut event = next.event(audit::Kind::Outcome, now);
@@ -190,6 +195,7 @@ impl Ledger {
                 next.reference = reply.reference;
                 next.unredacted_reference = reply.unredacted_reference;
             }
+            next.add_details(&reply.details);
             update = reported.keeps_money().then_some(reply.escrow);
         }
         let event = next

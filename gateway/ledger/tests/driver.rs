@@ -279,6 +279,7 @@ fn provider_report(source: Source, report: Report) -> ProviderReport {
         source,
         state: report.state,
         figures,
+        details: Default::default(),
         is_proof: report.is_signed,
         evidence: String::new(),
     }

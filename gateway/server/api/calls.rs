@@ -9,6 +9,7 @@ use super::{AdminContext, Reply, invalid};
 use crate::identity::people::prove;
 use crate::ledger::{
     Call, CallFilter, Consent, Stored, Tx, freeze_on, like_payments, not_found, provider_reference,
+    receipt_reference,
 };
 use crate::model::state::State;
 
@@ -115,6 +116,7 @@ fn search(
     );
     for upstream in upstreams {
         found.extend(tx.calls_by_reference(&provider_reference(upstream, text))?);
+        found.extend(tx.calls_by_reference(&receipt_reference(upstream, text))?);
     }
     found.retain(|call| {
         filter.state.is_none_or(|state| state == call.state)

@@ -69,7 +69,12 @@ pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page
                             (step) " of " a href={ "/console/payments/" (of) } { "this call" }
                         })),
                         ("Came back", call.returned.map(text)),
+                        ("Registered name", call.provider.registered_name.as_ref().map(text)),
+                        ("Receipt", call.provider.receipt.as_ref().map(text)),
                         ("Reference", call.reference.as_ref().map(text)),
+                        ("Key", call.key.as_ref().map(text)),
+                        ("Provider's fee", call.provider.fee.map(text)),
+                        ("Provider says", call.provider.failure.as_ref().map(text)),
                         ("Approvals", call.hold.as_ref().map(|hold| votes(&request, hold))),
                         ("Time left", hold.map(|hold| text(time_left(&request, hold.expires_at)))),
                         ("Next check", call.next_check_at.map(|at| time(&request, at))),

@@ -2,6 +2,7 @@
 //! retention and audit checkpoints.
 
 mod backlog;
+mod callback_recovery;
 mod escrows;
 pub mod notify;
 mod overdue;
@@ -68,6 +69,10 @@ impl Housekeeper {
 
     pub async fn run_until_stopped(&self) {
         let stopping = &self.app.tasks.stopping;
+        if !self.app.callbacks.is_empty() {
+            let recovery = callback_recovery::run(self.app.clone());
+            self.app.tasks.in_background(recovery);
+        }
         let mut last_error = None;
         for round in 0_u32.. {
             // The store logs its errors, and the next round retries.

@@ -168,12 +168,14 @@ async fn poll_status(app: &App, call: &Call) -> Option<(ProviderReport, EscrowUp
         return None;
     }
     // Take the figures and evidence, which people will see, from a redacted copy.
-    let redacted = tool.redactor(Some(&answer)).within(result.clone())?;
+    let redactor = tool.redactor(Some(&answer));
+    let redacted = redactor.within(result.clone())?;
     let redacted_answer = Answer::of_result(&redacted);
     let report = ProviderReport {
         source: Source::Status,
         state,
         figures: status.figures.read(&redacted_answer, state),
+        details: status.details.read(&answer, state, &redactor),
         is_proof: true,
         evidence: format!(
             "{}: {}",

@@ -13,8 +13,10 @@ use uuid::Uuid;
 
 pub use proof::Proof;
 
-use super::manifest::{Answer, FiguresSpec, OutcomeRule, classify};
+use super::manifest::{Answer, DetailsSpec, FiguresSpec, OutcomeRule, classify};
+use crate::base::digest::digest;
 use crate::base::outbound::Receiver;
+use crate::base::redact::{MIN_SECRET_CHARS, Redactor};
 use crate::base::source::{self, SourceError};
 use crate::ledger::{Callback, CallbackStatus, Notice, ProviderReport, Relaying, Source};
 use crate::model::payment::Direction;
@@ -30,6 +32,9 @@ pub struct Format {
     #[serde(default)]
     pub acknowledgement: serde_json::Map<String, Value>,
     events: Vec<EventSpec>,
+    /// Of the file's text.
+    #[serde(skip)]
+    pub digest: String,
 }
 
 #[derive(Deserialize)]
@@ -43,13 +48,16 @@ struct EventSpec {
     #[serde(default)]
     figures: FiguresSpec,
     #[serde(default)]
+    details: DetailsSpec,
+    #[serde(default)]
     outcomes: Vec<OutcomeRule>,
 }
 
 impl Format {
     /// Reads a format, and refuses one that could settle nothing, or would settle on no evidence.
     pub fn load(source: &source::Source) -> Result<Self, SourceError> {
-        let format: Self = source.toml()?;
+        let mut format: Self = source.toml()?;
+        format.digest = digest([&source.text]);
         if format.events.is_empty() {
             return Err(source.error("it lists no event; each needs an [[events]] table"));
         }
@@ -116,12 +124,7 @@ impl Route {
     /// Parses an authenticated callback into the record to store.
     pub fn read(&self, method: &Method, body: String, now: Timestamp) -> Callback {
         let id = Uuid::now_v7();
-        // A body with a duplicate key could be parsed one way here and another way by the relay's
-        // receiver.
-        let document = crate::base::json::parse(body.as_bytes());
-        let notice = document
-            .ok()
-            .and_then(|document| self.notice(&Answer::of_document(&document), id));
+        let notice = self.notice(&body, id);
         Callback {
             id,
             route: self.name.clone(),
@@ -169,7 +172,16 @@ impl Route {
             .await
     }
 
-    fn notice(&self, body: &Answer<'_>, id: Uuid) -> Option<Notice> {
+    /// What the body of the callback `id` says, if the format lists its event.
+    pub fn notice(&self, body: &str, id: Uuid) -> Option<Notice> {
+        // A body with a duplicate key could be parsed one way here and another way by the relay's
+        // receiver.
+        let document = crate::base::json::parse(body.as_bytes()).ok()?;
+        let body = &Answer::of_document(&document);
+        let (mut redactor, secret) = (Redactor::default(), self.secret.expose_secret());
+        if secret.len() >= MIN_SECRET_CHARS {
+            redactor.add(secret);
+        }
         let holds = |(path, values): (&String, &Vec<String>)| {
             body.field_text(path)
                 .is_some_and(|text| values.iter().any(|value| value == text))
@@ -192,6 +204,7 @@ impl Route {
                     source: Source::Callback,
                     state,
                     figures: event.figures.read(body, state),
+                    details: event.details.read(body, state, &redactor),
                     is_proof: self.format.proof.covers_the_body(),
                     evidence: format!("callback {id}"),
                 };

@@ -4,6 +4,7 @@ mod answer;
 mod arguments;
 mod callback;
 mod cases;
+mod details;
 pub mod draft;
 mod earlier;
 mod escrow;
@@ -27,6 +28,7 @@ pub use answer::Answer;
 pub use arguments::ImpossiblePath;
 pub use callback::CallbackSpec;
 use cases::Selector;
+pub use details::DetailsSpec;
 use earlier::{RememberSpec, ResultArgument};
 use escrow::{EscrowFields, EscrowSpec};
 use fees::FeeSpec;
@@ -182,6 +184,8 @@ pub struct ToolSpec {
     #[serde(skip)]
     rules: Vec<OutcomeRule>,
     pub reference: Option<String>,
+    #[serde(default)]
+    pub details: DetailsSpec,
     pub status: Option<StatusSpec>,
     /// The arguments that other tools' `status` and `poll` entries give to this one.
     #[serde(skip)]

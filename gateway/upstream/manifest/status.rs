@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Answer, OutcomeRule, outcome};
+use super::{Answer, DetailsSpec, OutcomeRule, outcome};
 use crate::model::argument_path::ArgumentPath;
 use crate::model::money::{Money, Unit};
 use crate::model::payment::Figures;
@@ -28,6 +28,8 @@ pub struct StatusSpec {
     unless: Map<String, Value>,
     #[serde(default)]
     pub figures: FiguresSpec,
+    #[serde(default)]
+    pub details: DetailsSpec,
     pub(super) outcomes: Vec<String>,
     #[serde(skip)]
     pub(super) rules: Vec<OutcomeRule>,
@@ -65,12 +67,22 @@ impl StatusSpec {
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Scale {
+pub(super) enum Scale {
     #[default]
     Major,
     Minor,
     /// Major units times 100, even where the currency has no minor unit.
     Hundredths,
+}
+
+impl Scale {
+    pub(super) fn of(self, amount: &str) -> (String, Unit) {
+        match self {
+            Self::Major => (amount.to_owned(), Unit::Major),
+            Self::Minor => (amount.to_owned(), Unit::Minor),
+            Self::Hundredths => (format!("{amount}e-2"), Unit::Major),
+        }
+    }
 }
 
 /// The fields that hold an amount and a currency.
@@ -80,6 +92,8 @@ pub struct FiguresSpec {
     amount: Option<String>,
     unit: Scale,
     currency: Option<String>,
+    /// For money in: what the payer was asked for, where the amount may include their fee.
+    price: Option<String>,
 }
 
 impl FiguresSpec {
@@ -104,13 +118,10 @@ impl FiguresSpec {
                 ..Figures::of(money)
             };
         }
-        let amount = amount.map(|amount| match self.unit {
-            Scale::Major => (amount.to_owned(), Unit::Major),
-            Scale::Minor => (amount.to_owned(), Unit::Minor),
-            Scale::Hundredths => (format!("{amount}e-2"), Unit::Major),
-        });
+        let price = text(&self.price).filter(|price| Some(*price) != amount);
         Figures {
-            amount,
+            amount: amount.map(|amount| self.unit.of(amount)),
+            price: price.map(|price| self.unit.of(price)),
             currency,
             is_unreadable,
         }

@@ -11,7 +11,7 @@ use crate::harness::{
 
 const IN_PATH: &str = "unguessable-PATH-MARKER";
 
-fn add_routes(bed: &mut Bed) {
+pub fn add_routes(bed: &mut Bed) {
     let route = |format: &str, secret: &str| {
         format!(
             "[callbacks.{format}]\nformat = \"{format}\"\nupstream = \"bank\"\nsecret = \"{secret}\"\n"
@@ -27,7 +27,7 @@ fn add_routes(bed: &mut Bed) {
 }
 
 /// A bed with a pending payment of 100 KES, whose reference is `R1`.
-async fn pending(change: impl FnOnce(&mut Bed)) -> (Bed, String) {
+pub async fn pending(change: impl FnOnce(&mut Bed)) -> (Bed, String) {
     let bed = Bed::with(|bed| {
         add_routes(bed);
         change(bed);
@@ -55,7 +55,7 @@ async fn post(provider: Client, path: &str, body: impl ToString) -> Reply {
 }
 
 /// Sends `body` with the proof that its provider would add, and lets the gateway work on it.
-async fn call_back(bed: &Bed, format: &str, body: Value) -> Reply {
+pub async fn call_back(bed: &Bed, format: &str, body: Value) -> Reply {
     let signed = |algorithm| {
         hmac::sign(
             &hmac::Key::new(algorithm, b"test-secret"),

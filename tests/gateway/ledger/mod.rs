@@ -2,7 +2,7 @@
 
 pub mod budgets;
 pub mod bulk_settlement;
-mod callbacks;
+pub mod callbacks;
 pub mod duplicates;
 pub mod escrow;
 pub mod escrow_polls;
@@ -11,6 +11,7 @@ pub mod keys;
 pub mod limits;
 pub mod mandates;
 pub mod outcomes;
+pub mod provider_details;
 pub mod reconciler;
 pub mod reconfiguration;
 pub mod simulated;

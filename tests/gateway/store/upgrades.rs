@@ -7,7 +7,9 @@ use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::evidence::oscal::in_run;
-use crate::harness::{AGENT_SCOPES, Bed, Client, PASSWORD, Store, phone};
+use crate::harness::{AGENT_SCOPES, Bed, Client, PASSWORD, Store, eventually, phone};
+use crate::ledger::callbacks::add_routes;
+use crate::ledger::provider_details::paid_out;
 use crate::ledger::reconfiguration::refusal_to_start;
 use crate::store::retention::everything;
 
@@ -201,6 +203,32 @@ async fn an_escrow_that_was_open_before_the_upgrade_is_polled() {
     let open = r#""escrow":{"id":"h1","disputes":[],"captures":{},"captured_minor":0,"returned_minor":0}}"#;
     let call = upgraded_with(r#""escrow":null}"#, open).await;
     assert!(call["next_check_at"].is_string(), "{call}");
+}
+
+#[tokio::test]
+async fn receipts_are_recovered_from_the_first_formats_callbacks() {
+    let mut bed = on_sqlite();
+    let id = "01a2cfba-56c1-75b5-850e-5881dacfc0e6";
+    let report = json!({
+        "source": "callback", "state": "succeeded", "is_proof": false, "evidence": "callback",
+        "figures": { "amount": ["600", "major"], "currency": null },
+    });
+    let callback = json!({
+        "id": id, "route": "daraja", "upstream": "bank", "received_at": "2027-01-01T05:31:00Z", "method": "POST",
+        "body": paid_out("OLD505", 600, "SBJ7TLTQA2").to_string(),
+        "notice": { "references": ["OLD505"], "direction": "out", "report": report },
+        "fate": "matched", "call": id, "repeats": 0, "match_at": null, "relay": null,
+    });
+    bed.store.sql(&format!(
+        "INSERT INTO callbacks (likeness, body) VALUES ('old', '{callback}')"
+    ));
+    add_routes(&mut bed);
+    bed.start().await;
+    let ann = signed_in_ann(&bed).await;
+    eventually("the receipt", async || {
+        ann.get("/api/payments?search=SBJ7TLTQA2").await.body[0]["id"] == id
+    })
+    .await;
 }
 
 /// Kills `lango serve` once it has begun to convert the rows.

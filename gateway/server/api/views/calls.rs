@@ -21,6 +21,7 @@ use crate::model::mask::{self, Mask};
 use crate::model::money::Money;
 use crate::model::payee::Payee;
 use crate::model::payment::{Direction, Payment};
+use crate::model::provider_details::ProviderDetails;
 use crate::model::reason::{Code, Reason};
 use crate::model::run::RunId;
 use crate::model::scope;
@@ -80,7 +81,12 @@ pub struct CallView {
     pub reasons: Vec<Reason>,
     pub hold: Option<Hold>,
     pub mandate: Option<Uuid>,
+    /// The agent's idempotency key. Auditors see a pseudonym of one that holds a long number.
+    pub key: Option<String>,
     pub reference: Option<String>,
+    /// What the provider said of it.
+    #[serde(default)]
+    pub provider: ProviderDetails,
     /// When the provider's status tool, or the call's escrow, is next polled.
     #[schemars(with = "Option<String>")]
     pub next_check_at: Option<Timestamp>,
@@ -233,6 +239,7 @@ impl CallView {
                 }),
             asset: intent.x402.as_ref().map(|terms| terms.asset.clone()),
             missing_secrets: call.missing_secrets(),
+            key: call.key_as_given().map(str::to_owned),
             next_check_at: (call.check.map(|check| check.next_at.max(call.updated_at)))
                 .or(call.escrow.and_then(|escrow| escrow.next_poll_at)),
             arguments: intent.arguments.clone(),
@@ -240,6 +247,7 @@ impl CallView {
             hold: call.hold,
             mandate: call.mandate,
             reference: call.reference,
+            provider: call.provider,
             settlement: call.settlement,
             result: call.result.map(std::sync::Arc::unwrap_or_clone),
             created_at: call.created_at,
@@ -269,6 +277,8 @@ impl CallView {
                 settlement.note = None;
                 settlement.evidence = None;
             }
+            view.provider.erase_personal_data();
+            view.key = view.key.as_deref().map(mask::pseudonym);
             view.run = view.run.as_ref().map(RunId::pseudonym);
         }
         view
@@ -293,8 +303,12 @@ impl CallView {
             .settlement
             .iter_mut()
             .flat_map(|settlement| settlement.note.iter_mut().chain(&mut settlement.evidence));
+        let name = &mut self.provider.registered_name;
+        *name = name.as_deref().map(mask::initials);
+        let failure = (self.provider.failure.iter_mut()).flat_map(|failure| &mut failure.message);
         messages
             .chain(notes)
+            .chain(failure)
             .for_each(|text| *text = mask.text(text));
         self.result = self.result.take().and_then(|result| {
             let mut result = json!(result);
