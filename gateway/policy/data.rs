@@ -42,10 +42,10 @@ impl Data {
                 .iter()
                 .any(|list| strsim::levenshtein(list, &key.to_lowercase()) <= 2);
             if let Some(list) = PAYEE_LISTS.into_iter().find(|list| *list == key) {
-                let entries = value
-                    .as_array()
-                    .ok_or_else(|| fault(format!("{list} must be a list of payees")))?;
-                self.add_to_list(list, source, payees_in(entries, source, forms)?);
+                let Value::Array(entries) = value else {
+                    return Err(fault(format!("{list} must be a list of payees")));
+                };
+                self.add_to_list(list, source, payees_in(entries, source, forms)?)?;
             } else if is_payee_file || near_miss {
                 let suggestion = did_you_mean(&key, PAYEE_LISTS);
                 return Err(fault(format!(
@@ -98,8 +98,8 @@ impl Data {
             ))
         };
         let list = list_named(stem).ok_or_else(unknown)?;
-        self.add_to_list(list, source, super::sheet::payees(source, forms)?);
-        Ok(())
+        let payees = super::sheet::payees(source, forms)?;
+        self.add_to_list(list, source, payees.into_iter().map(Ok))
     }
 
     /// Rejects data that no rule reads: an unread block list would look effective and block nobody.
@@ -178,10 +178,26 @@ impl Data {
             .collect()
     }
 
-    fn add_to_list(&mut self, list: &'static str, source: &Source, payees: Vec<TypedPayee>) {
-        self.add_to_set(list, payees.iter().map(|typed| typed.payee.as_str().into()));
-        if payees.is_empty() {
-            return;
+    /// A list may have a million payees, so each is converted as it is read.
+    fn add_to_list(
+        &mut self,
+        list: &'static str,
+        source: &Source,
+        payees: impl Iterator<Item = Result<TypedPayee, SourceError>>,
+    ) -> Result<(), SourceError> {
+        let (mut exact, mut aliases) = (Vec::new(), Vec::new());
+        for typed in payees {
+            let typed = typed?;
+            exact.push(typed.payee.as_str().into());
+            if list == BLOCKED {
+                let alias = typed.national_number.or(typed.payee.without_punctuation());
+                aliases.extend(alias.map(regorus::Value::from));
+            }
+        }
+        let is_empty = exact.is_empty();
+        self.add_to_set(list, exact);
+        if is_empty {
+            return Ok(());
         }
         let cause = format!(
             "no rule reads `data.{list}`, as your package `lango.rules.payees` replaces the one that does"
@@ -190,22 +206,16 @@ impl Data {
             .entry(vec![list.to_owned()])
             .or_insert_with(|| source.error(format!("{cause}; rename yours")));
         if list == BLOCKED {
-            let aliases = payees
-                .into_iter()
-                .filter_map(|typed| typed.national_number.or(typed.payee.without_punctuation()));
-            self.add_to_set(BLOCKED_ALIASES, aliases.map(Into::into));
+            self.add_to_set(BLOCKED_ALIASES, aliases);
         }
+        Ok(())
     }
 
-    fn add_to_set(&mut self, name: &'static str, added: impl Iterator<Item = regorus::Value>) {
+    fn add_to_set(&mut self, name: &'static str, mut members: Vec<regorus::Value>) {
         let earlier = self.payee_lists.get(name).and_then(|set| set.as_set().ok());
+        members.extend(earlier.into_iter().flat_map(|set| set.iter()).cloned());
         // Bulk construction packs the B-tree's nodes, which uses less memory than inserting.
-        let set: BTreeSet<_> = earlier
-            .into_iter()
-            .flat_map(|set| set.iter())
-            .cloned()
-            .chain(added)
-            .collect();
+        let set = BTreeSet::from_iter(members);
         self.payee_lists.insert(name, set.into());
     }
 
@@ -245,30 +255,25 @@ pub(super) fn list_named(name: &str) -> Option<&'static str> {
 }
 
 fn payees_in(
-    entries: &[Value],
+    entries: Vec<Value>,
     source: &Source,
     forms: &PayeeForms,
-) -> Result<Vec<TypedPayee>, SourceError> {
-    let mut payees = Vec::new();
-    for entry in entries {
-        let text = entry
-            .as_str()
-            .map_or_else(|| entry.to_string(), str::to_owned);
-        if !text.trim().is_empty() {
-            payees.push(
-                forms
-                    .read(&text)
-                    .map_err(|error| source.error_near(&entry.to_string(), error))?,
-            );
-        }
-    }
-    match entries.first() {
-        Some(blank) if payees.is_empty() => Err(source.error_near(
+) -> Result<impl Iterator<Item = Result<TypedPayee, SourceError>>, SourceError> {
+    let is_blank = |entry: &Value| entry.as_str().is_some_and(|text| text.trim().is_empty());
+    if let Some(blank) = entries.first().filter(|_| entries.iter().all(is_blank)) {
+        return Err(source.error_near(
             &blank.to_string(),
             "every entry of this list is blank; to list nobody, write []",
-        )),
-        _ => Ok(payees),
+        ));
     }
+    let entries = entries.into_iter().filter(move |entry| !is_blank(entry));
+    Ok(entries.map(|entry| {
+        let read = match &entry {
+            Value::String(text) => forms.read(text),
+            other => forms.read(&other.to_string()),
+        };
+        read.map_err(|error| source.error_near(&entry.to_string(), error))
+    }))
 }
 
 fn children(value: &Value) -> Vec<&Value> {

@@ -4,14 +4,15 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryFutureExt};
 use rmcp::model::{
     ClientCapabilities, ClientRequest, GetExtensions, RequestMetaObject, ServerResult,
 };
 use rmcp::service::PeerRequestOptions;
 use rmcp::{ErrorData, ServiceError};
 use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::http::HttpError;
 use super::session::Session;
@@ -127,7 +128,14 @@ impl Upstream {
         );
         let mut answer = Box::pin(session.in_flight.track_future(sending));
         let delivery = timeout(self.settings.timeout, &mut answer).await;
-        self.update_breakers(delivery.unwrap_or(Delivery::Overdue(answer)), true)
+        let delivery = delivery.unwrap_or_else(|_| {
+            // It may still be connecting. If nothing drove it meanwhile, it would be sent whenever
+            // its answer was next awaited, which may be after the lease.
+            let late = AbortOnDropHandle::new(tokio::spawn(answer));
+            let lost = |_| Delivery::Lost(Lost::TimedOut);
+            Delivery::Overdue(late.unwrap_or_else(lost).boxed())
+        });
+        self.update_breakers(delivery, true)
     }
 
     /// Sends a read within `deadline`. If `may_repeat`, the read is retried when its connection

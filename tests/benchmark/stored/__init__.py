@@ -17,7 +17,7 @@ CASES = [
     *(Case(name, "pay", connections) for connections in (1, MANY) for name in (EMPTY, STORED)),
 ]
 WITHIN = 0.2
-DISK_BYTES_PER_CALL = 10_000
+DISK_BYTES_PER_CALL = 4_000
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,15 @@ import re
 import sqlite3
 import time
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from .. import say
+from .. import ROOT, say
 from ..lango import Installation
+from .compression import Dictionary
 
 # As in load.lua, so the load pays people who have a history.
 PAYEES = 100_000
@@ -24,6 +26,7 @@ HISTORY_MS = 100 * DAY_MS
 HOUR_MS = 3_600_000
 BATCH = 10_000
 INSTANT = re.compile(r'(?<=")\d{4}-\d\d-\d\dT[\d:.]+Z(?=")')
+RESULT_WORDS = ROOT / "gateway/store/result_dictionary.txt"
 SALT = re.compile(r'(?<="salt":")[^"]+')
 
 
@@ -56,21 +59,41 @@ class Template:
         return "".join(pieces)
 
 
+@dataclass(frozen=True)
+class Packed:
+    """The template of a compressed column."""
+
+    template: Template
+    dictionary: Dictionary
+    digest: int
+
+    def fill(self, particulars: Particulars) -> bytes:
+        return self.dictionary.pack(self.template.fill(particulars))
+
+
 class Original:
     """One real call, with all the rows that it left."""
 
-    def __init__(self, store: sqlite3.Connection, row: sqlite3.Row) -> None:
-        call = json.loads(row["body"])
-        own = Particulars(call["intent"]["id"], row["key"], row["payee"], call["reference"] or "", call["created_at"])
+    def __init__(self, store: sqlite3.Connection, row: sqlite3.Row, dictionaries: dict[int, Dictionary]) -> None:
+        def packed(source: sqlite3.Row, column: str) -> Packed:
+            digest = 0 if column == "result" else source["dictionary"]
+            return Packed(Template.of(dictionaries[digest].unpack(source[column]), own), dictionaries[digest], digest)
+
+        call = json.loads(dictionaries[row["dictionary"]].unpack(row["body"]))
+        reference = call.get("reference") or ""
+        own = Particulars(call["intent"]["id"], row["key"], row["payee"], reference, call["created_at"])
         self.agent, self.state, self.amount = row["agent"], row["state"], call["intent"]["payment"]["amount"]
-        self.body = Template.of(row["body"], own)
+        self.body, self.result_bytes = packed(row, "body"), row["result_bytes"]
+        self.result = packed(row, "result") if row["result"] else None
         names = store.execute("SELECT name FROM names WHERE call = ?", [row["id"]])
         self.names = [Template.of(name, own) for (name,) in names]
-        entries = [body for (body,) in store.execute("SELECT body FROM entries WHERE instr(body, ?)", [own.id])]
-        self.entries = [Template.of(body, own) for body in entries]
-        self.spent_minor = sum(json.loads(body)["amount"] for body in entries)
-        records = store.execute("SELECT body, personal FROM audit WHERE call = ? ORDER BY seq", [row["id"]])
-        self.records = [(Template.of(body, own), Template.of(personal, own)) for body, personal in records]
+        self.entries, self.spent_minor = [], 0
+        for entry in store.execute("SELECT * FROM entries"):
+            if own.id in (text := dictionaries[entry["dictionary"]].unpack(entry["body"])):
+                self.entries.append((entry["names_payee"], packed(entry, "body")))
+                self.spent_minor += json.loads(text)["amount"]
+        records = store.execute("SELECT * FROM audit WHERE call = ? ORDER BY seq", [row["id"]])
+        self.records = [(packed(record, "body"), packed(record, "personal")) for record in records]
 
 
 class Copier:
@@ -80,8 +103,10 @@ class Copier:
         self.installation, self.path = installation, installation.database
         with closing(sqlite3.connect(self.path)) as store:
             store.row_factory = sqlite3.Row
+            rows = store.execute("SELECT digest, words FROM dictionaries")
+            dictionaries = {0: Dictionary(RESULT_WORDS.read_bytes())} | {row[0]: Dictionary(row[1]) for row in rows}
             ended = store.execute("SELECT * FROM calls WHERE state IN ('succeeded', 'failed', 'denied') ORDER BY id")
-            self.originals = [Original(store, row) for row in ended.fetchall()]
+            self.originals = [Original(store, row, dictionaries) for row in ended.fetchall()]
             self.calls: int = store.execute("SELECT count(*) FROM calls").fetchone()[0]
         self.records, self.copied, self.wanted = 0, 0, wanted_calls - self.calls
         self.first_ms = int(time.time() * 1000) - 2 * DAY_MS - HISTORY_MS
@@ -93,7 +118,8 @@ class Copier:
     def grow(self, until_records: float = float("inf")) -> None:
         with closing(sqlite3.connect(self.path)) as store:
             store.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -400000;")
-            self.records, head = store.execute("SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1").fetchone()
+            newest = "SELECT seq, lower(hex(hash)) FROM audit ORDER BY seq DESC LIMIT 1"
+            self.records, head = store.execute(newest).fetchone()
             while self.copied < self.wanted and self.records < until_records:
                 head = self._add_batch(store, head, until_records)
                 if self.copied % (10 * BATCH) < BATCH:
@@ -115,25 +141,26 @@ class Copier:
                 break
             original, (at_ms, own) = self.originals[number % len(self.originals)], self._particulars(number)
             call, agent = bytes.fromhex(own.id.replace("-", "")), original.agent
-            likeness, body = _digest(agent, "out", own.payee, original.amount)[:32], original.body.fill(own)
-            payment = _digest("out", own.payee, original.amount)[:32]
-            calls.append((call, agent, own.key, own.payee, original.state, likeness, payment, at_ms + HOUR_MS, body))
+            fingerprints = [_short(_digest(*who, "out", own.payee, original.amount)) for who in ([agent], [])]
+            searched = (call, agent, own.key, own.payee, original.state, *fingerprints, at_ms + HOUR_MS)
+            result = original.result.fill(own) if original.result else None
+            calls.append((*searched, original.body.digest, original.body.fill(own), original.result_bytes, result))
             names += [(name.fill(own), call) for name in original.names]
-            entries += [(entry.fill(own),) for entry in original.entries]
+            entries += [(names_payee, entry.digest, entry.fill(own)) for names_payee, entry in original.entries]
             if original.spent_minor:
                 paid[f"paid {own.payee}"] += 1
-            for body_template, personal_template in original.records:
-                body, personal = body_template.fill(own), personal_template.fill(own)
+            for parts in original.records:
+                body, personal = (part.template.fill(own) for part in parts)
                 self.records, personal_digest = self.records + 1, _digest(personal)
-                head = _digest(head, str(self.records), body, personal_digest)
-                records.append((self.records, head, personal_digest, body, personal, call))
+                head, pack = _digest(head, str(self.records), body, personal_digest), parts[0].dictionary.pack
+                hashes = map(bytes.fromhex, (head, personal_digest))
+                records.append((self.records, *hashes, call, parts[0].digest, pack(body), pack(personal)))
         with store:
-            columns = "id, agent, key, payee, state, likeness, payment_fingerprint, remembered_until, body"
-            store.executemany(f"INSERT INTO calls ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", calls)
-            store.executemany("INSERT INTO names (name, call) VALUES (?, ?)", names)
-            store.executemany("INSERT INTO entries (body) VALUES (?)", entries)
-            columns = "seq, hash, personal_digest, body, personal, call"
-            store.executemany(f"INSERT INTO audit ({columns}) VALUES (?, ?, ?, ?, ?, ?)", records)
+            columns = "id, agent, key, payee, state, fingerprint, payment_fingerprint, remembered_until"
+            _insert(store, "calls", f"{columns}, dictionary, body, result_bytes, result", calls)
+            _insert(store, "names", "name, call", names)
+            _insert(store, "entries", "names_payee, dictionary, body", entries)
+            _insert(store, "audit", "seq, hash, personal_digest, call, dictionary, body, personal", records)
             store.executemany(
                 "INSERT INTO counters VALUES (?, 0, ?) ON CONFLICT DO UPDATE SET amount = amount + excluded.amount",
                 paid.items(),
@@ -151,6 +178,15 @@ class Copier:
             reference=f"OLD-{number}",
             at=datetime.fromtimestamp(at_ms / 1000, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
         )
+
+
+def _insert(store: sqlite3.Connection, table: str, columns: str, rows: Sequence[tuple[object, ...]]) -> None:
+    places = ", ".join("?" for _ in columns.split(","))
+    store.executemany(f"INSERT INTO {table} ({columns}) VALUES ({places})", rows)
+
+
+def _short(digest: str) -> int:
+    return int.from_bytes(bytes.fromhex(digest[:16]), "big", signed=True)
 
 
 def _digest(*parts: str) -> str:

@@ -54,6 +54,10 @@ pub struct Books {
     pub scripted: HashMap<String, Value>,
     /// Every request that was not a notification.
     pub requests: Vec<Value>,
+    /// The gateway's responses to this server's own requests.
+    pub responses: Vec<Value>,
+    /// What a GET with `Last-Event-ID` is sent.
+    to_resume: Vec<Value>,
 }
 
 #[derive(Default)]
@@ -190,7 +194,10 @@ fn events(messages: impl Stream<Item = Value> + Send + 'static) -> Response {
     ([("content-type", "text/event-stream")], body).into_response()
 }
 
-async fn announce(State(shared): State<Arc<Shared>>) -> Response {
+async fn announce(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> Response {
+    if headers.get("last-event-id").is_some_and(|id| id == "cut") {
+        return events(stream::iter(shared.books.lock().to_resume.split_off(0)));
+    }
     events(stream::unfold(
         shared.announcements.subscribe(),
         async |mut news| {
@@ -206,6 +213,10 @@ async fn answer(
     headers: HeaderMap,
     Json(request): Json<Value>,
 ) -> Response {
+    if request.get("method").is_none() {
+        shared.books.lock().responses.push(request);
+        return StatusCode::ACCEPTED.into_response();
+    }
     let (session, framing, tools, is_deaf, is_modern, scripted) = {
         let mut books = shared.books.lock();
         books.headers.push(headers.clone());
@@ -293,7 +304,22 @@ async fn answer(
             reply("result", result),
         ]));
     }
-    let body = reply("result", result).to_string();
+    let mut response = reply("result", result);
+    match request["params"]["arguments"]["note"].as_str() {
+        Some("resumed") => {
+            shared.books.lock().to_resume.push(response);
+            let opening = "id: cut\nretry: 1\ndata:\n\n";
+            return ([("content-type", "text/event-stream")], opening).into_response();
+        }
+        Some("asks back") => {
+            let ask = |method| json!({ "jsonrpc": "2.0", "id": method, "method": method });
+            return events(stream::iter([ask("ping"), ask("roots/list"), response]));
+        }
+        Some("answered twice") => return events(stream::iter([response.clone(), response])),
+        Some("another id") => response["id"] = "another".into(),
+        _ => {}
+    }
+    let body = response.to_string();
     let (content_type, body) = match framing {
         Framing::Json => ("application/json", body),
         Framing::JsonWithCharset => ("application/json;charset=UTF-8", body),

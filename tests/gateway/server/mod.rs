@@ -7,4 +7,5 @@ pub mod discovery;
 pub mod notifications;
 pub mod pressure;
 pub mod tasks;
-pub mod wire;
+pub mod transport;
+mod wire;

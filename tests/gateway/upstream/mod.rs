@@ -16,4 +16,5 @@ pub mod proxy;
 pub mod redaction;
 pub mod shapes;
 pub mod sse;
+mod streams;
 pub mod x402;
