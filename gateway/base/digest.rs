@@ -11,7 +11,10 @@ pub fn digest<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> String {
         context.update(&(part.len() as u64).to_be_bytes());
         context.update(part);
     }
-    hex::encode(context.finish())
+    // `hex::encode` appends one `char` at a time, which takes as long as the digest itself.
+    let mut text = [0; 64];
+    hex::encode_to_slice(context.finish(), &mut text).expect("a digest is 32 bytes");
+    String::from_utf8_lossy(&text).into_owned()
 }
 
 /// The first 64 bits of a digest, for an index.

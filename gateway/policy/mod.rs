@@ -18,6 +18,7 @@ pub mod sheet;
 pub mod testing;
 pub mod verdict;
 
+use quick_cache::sync::Cache;
 use regorus::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -27,7 +28,7 @@ pub use folder::{FolderSnapshot, refuse_misplaced};
 pub use input::{Input, ToolInput};
 pub use lint::{KnownTools, Signatures};
 pub use live::{LivePolicy, Origin, Rejection, Status, Watch};
-use parser::InputParser;
+use parser::{InputParser, ParsedInput};
 use prefilter::Prefilter;
 use verdict::Finding;
 pub use verdict::{PolicyDecision, Verdict};
@@ -39,8 +40,13 @@ use crate::model::finding::Rule;
 /// With these, a recorded decision would not replay, or arguments would reach the log.
 const FORBIDDEN_BUILTINS: [&str; 4] = ["time.now_ns", "rand.intn", "print", "trace"];
 
+const MAX_CACHED_FINDINGS: usize = 256;
+
 pub struct Policy {
     shipped: Rules,
+    /// What the shipped rules found, by the text of all that they read. `None` if the operator has
+    /// replaced a package, since the replacement may read more.
+    shipped_findings: Option<Cache<String, Vec<Finding>>>,
     custom: Rules,
     prefilter: Option<Prefilter>,
     parser: InputParser,
@@ -79,9 +85,10 @@ impl Policy {
             .map_err(|error| bundle.locate(&error.to_string()))?;
         Ok(Self {
             shipped,
+            shipped_findings: (bundle.replaced.is_empty()).then(|| Cache::new(MAX_CACHED_FINDINGS)),
             custom,
             prefilter,
-            parser: InputParser::new(!custom_names.is_empty()),
+            parser: InputParser::new(bundle.custom_modules().next().is_some()),
             revision: bundle.revision(),
         })
     }
@@ -115,10 +122,12 @@ impl Policy {
     /// Evaluates the serialised inputs that the audit log stores, so that a replay gives the same
     /// result.
     pub fn findings(&self, input: &RawValue, unpaid: Option<&RawValue>) -> Vec<Finding> {
-        let evaluate_or_block = |input: anyhow::Result<Value>| {
-            input
-                .and_then(|input| lists::evaluate(&input, |input| self.evaluate(input)))
-                .unwrap_or_else(|error| vec![Finding::failure(&location_of(&error))])
+        let evaluate_or_block = |input: anyhow::Result<ParsedInput>| {
+            let findings = input.and_then(|input| {
+                let read_by_shipped = input.read_by_shipped.as_deref();
+                lists::evaluate(&input.value, |input| self.evaluate(input, read_by_shipped))
+            });
+            findings.unwrap_or_else(|error| vec![Finding::failure(&location_of(&error))])
         };
         let mut findings = evaluate_or_block(self.parser.parse(input));
         // Anyone can attach a worthless payment. It must not hide the call from rules about its tool.
@@ -126,7 +135,7 @@ impl Policy {
             let unpaid = self.parser.parse(unpaid);
             let is_read = unpaid
                 .as_ref()
-                .is_ok_and(|input| input["tool"]["effect"] == "read".into());
+                .is_ok_and(|input| input.value["tool"]["effect"] == "read".into());
             let is_waiver = |finding: &Finding| finding.fired.rule == Rule::WaiveApproval;
             let (waivers, mut restrictions): (Vec<_>, Vec<_>) =
                 evaluate_or_block(unpaid).into_iter().partition(is_waiver);
@@ -140,8 +149,16 @@ impl Policy {
         findings
     }
 
-    fn evaluate(&self, input: &Value) -> anyhow::Result<Vec<Finding>> {
-        let mut findings = self.shipped.run_bytecode(input)?;
+    fn evaluate(
+        &self,
+        input: &Value,
+        read_by_shipped: Option<&str>,
+    ) -> anyhow::Result<Vec<Finding>> {
+        let run_shipped = || self.shipped.run_bytecode(input);
+        let mut findings = match self.shipped_findings.as_ref().zip(read_by_shipped) {
+            Some((cache, read)) => cache.get_or_insert_with(read, run_shipped)?,
+            None => run_shipped()?,
+        };
         let filtered = self
             .prefilter
             .as_ref()

@@ -9,13 +9,20 @@ use serde_json::value::RawValue;
 pub(super) const UNREAD_BY_SHIPPED: [&str; 5] =
     ["agent", "arguments", "input_responses", "mandate", "now"];
 /// These members make up most of `input` and rarely change, so their parsed values are cached.
-const CACHED_MEMBERS: [&str; 2] = ["profile", "tool"];
-const CACHE_CAPACITY: usize = 256;
+const CACHED_MEMBERS: [&str; 3] = ["agent", "profile", "tool"];
+const CACHE_CAPACITY: usize = 1024;
 
 pub(super) struct InputParser {
     /// Members that no rule reads, and that are left out.
     unread: &'static [&'static str],
     cache: Cache<String, Value>,
+}
+
+pub(super) struct ParsedInput {
+    pub value: Value,
+    /// The text of every member that the shipped rules read, for a call with no payment. It is the
+    /// same for all reads of one tool, and so is what those rules find.
+    pub read_by_shipped: Option<String>,
 }
 
 impl InputParser {
@@ -30,10 +37,17 @@ impl InputParser {
         }
     }
 
-    pub fn parse(&self, input: &RawValue) -> anyhow::Result<Value> {
+    pub fn parse(&self, input: &RawValue) -> anyhow::Result<ParsedInput> {
         let texts: BTreeMap<&str, &RawValue> = serde_json::from_str(input.get())?;
+        let mut read_by_shipped = (!texts.contains_key("payment") && !texts.contains_key("list"))
+            .then(|| String::with_capacity(input.get().len()));
         let mut members = BTreeMap::new();
         for (name, text) in texts {
+            if let Some(read) = &mut read_by_shipped
+                && !UNREAD_BY_SHIPPED.contains(&name)
+            {
+                read.extend([name, ":", text.get(), ","]);
+            }
             if self.unread.contains(&name) {
                 continue;
             }
@@ -45,6 +59,9 @@ impl InputParser {
             };
             members.insert(Value::from(name), value);
         }
-        Ok(members.into())
+        Ok(ParsedInput {
+            value: members.into(),
+            read_by_shipped,
+        })
     }
 }

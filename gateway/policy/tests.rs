@@ -135,8 +135,9 @@ fn the_shipped_rules_never_error_and_find_the_same_in_both_engines() {
             let whole = regorus::Value::from_json_str(input.get()).unwrap();
             let trimmed = policy.parser.parse(&input).unwrap();
             let interpreted = policy.shipped.interpret(&whole).unwrap();
+            let read_by_shipped = trimmed.read_by_shipped.as_deref();
             assert_eq!(
-                policy.shipped.run_bytecode(&trimmed).unwrap(),
+                policy.evaluate(&trimmed.value, read_by_shipped).unwrap(),
                 interpreted,
                 "{input}"
             );
