@@ -201,15 +201,18 @@ async fn recover(options: &Options, name: String) -> anyhow::Result<()> {
     let Settings {
         budgets,
         profile,
+        teams,
         channels,
         ..
     } = super::serve::resolve(&config)?;
-    let ledger = Ledger::new(budgets, profile.time_zone).with_channels(
-        channels
-            .iter()
-            .map(|channel| channel.name.clone())
-            .collect(),
-    );
+    let ledger = Ledger::new(budgets, profile.time_zone)
+        .with_teams(teams)
+        .with_channels(
+            channels
+                .iter()
+                .map(|channel| channel.name.clone())
+                .collect(),
+        );
     let store = config.store()?.open()?;
     let public_url = config.public_url();
     let recovered = store.transact(move |tx| {

@@ -368,6 +368,7 @@ fn details(call: &CallView) -> String {
             .as_ref()
             .map(|person| ("for", call.names.of(person).to_owned())),
     );
+    lines.extend(call.team.clone().map(|team| ("team", team)));
     lines.extend(call.rail.clone().map(|rail| ("rail", rail)));
     lines.extend(
         call.escrow_step
@@ -417,6 +418,16 @@ fn details(call: &CallView) -> String {
             "approvals",
             format!("{} of {}{voters}", hold.votes.len(), hold.approvals_needed),
         ));
+        if let Some(status) = &call.quorum_status {
+            let groups = status.waits_for.iter();
+            lines.extend(groups.map(|group| ("waits for", group.clone())));
+            let warning = "too few people may approve it, so it can only be denied or expire";
+            lines.extend(
+                status
+                    .is_unreachable
+                    .then(|| ("warning", warning.to_owned())),
+            );
+        }
         lines.push(("digest", call.digest.clone()));
         lines.extend(
             call.state

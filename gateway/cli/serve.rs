@@ -13,6 +13,7 @@ use crate::base::clock::Clock;
 use crate::model::budget::{Budget, Measure};
 use crate::model::caller::Identity;
 use crate::model::payee::Payee;
+use crate::model::team::{AgentPattern, Team};
 use crate::pipeline::telemetry::traces;
 use crate::server::Gateway;
 use crate::server::config::{Config, Settings};
@@ -62,6 +63,7 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
             ..
         } = &budget.measure;
         let only = [
+            budget.measure.only_team(),
             only_agent.as_ref().map(Identity::as_str),
             only_upstream.as_deref(),
             only_payee.as_ref().map(Payee::as_str),
@@ -97,6 +99,20 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
         .iter()
         .map(|channel| channel.name.clone())
         .collect();
+    let team = |team: &Team| {
+        let agents = settings.teams.agents.0[&team.name].iter();
+        format!(
+            "{}: {}, approved by {}, profile {}",
+            team.name,
+            agents
+                .map(AgentPattern::as_str)
+                .collect::<Vec<_>>()
+                .join(" "),
+            team.approvers,
+            team.profile.as_ref().unwrap_or(profile).name
+        )
+    };
+    let teams: Vec<_> = settings.teams.iter().map(team).collect();
     let (packages, warnings) = (bundle.packages(), warnings(&settings));
     let report = json!({
         "public_url": config.public_url(),
@@ -105,6 +121,7 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
         "policy": { "revision": policy.revision(), "packages": packages, "replaced": bundle.replaced },
         "payee_lists": bundle.payee_list_sizes(),
         "upstreams": upstreams,
+        "teams": teams,
         "budgets": budgets,
         "callbacks": callbacks,
         "notify": channels,
@@ -131,6 +148,7 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
     );
     for (label, items) in [
         ("upstream", upstreams),
+        ("team", teams),
         ("budget", budgets),
         ("callback", callbacks),
         ("notify", channels),
@@ -159,12 +177,22 @@ fn warnings(settings: &Settings) -> Vec<String> {
             .iter()
             .any(|budget| budget.bounds_payments() && budget.limit.currency == currency)
     };
-    let uncovered = settings
-        .profile
-        .limits
-        .keys()
+    let profiles = settings.teams.profiles().chain([&settings.profile]);
+    let currencies: std::collections::BTreeSet<_> =
+        profiles.flat_map(|profile| profile.limits.keys()).collect();
+    let uncovered = currencies
+        .into_iter()
         .filter(|currency| !is_covered(**currency));
+    let lone = (settings.teams.iter())
+        .filter(|team| settings.teams.groups[&team.approvers].size() == Some(1))
+        .map(|team| {
+            format!(
+                "team {} has one approver, so a payment that takes two cannot be approved",
+                team.name
+            )
+        });
     replaced
+        .chain(lone)
         .chain(settings.bundle.warnings.iter().cloned())
         .chain(uncovered.map(|currency| {
             format!(

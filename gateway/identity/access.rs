@@ -12,12 +12,13 @@ use uuid::Uuid;
 
 use super::IdentityContext;
 use super::oauth::grants::Grant;
+use super::people::groups::{self, TokenKind};
 use super::people::{links, names, sign_in};
 use super::tokens::{Revocation, SeenAgent, TokenError};
 use crate::base::clock::after;
 use crate::base::digest::digest;
 use crate::ledger::documents::Document;
-use crate::ledger::{Ledger, StoreError, Stored, Tx, Vote};
+use crate::ledger::{Call, Ledger, StoreError, Stored, Tx, Vote};
 use crate::model::audit::{Event, Kind};
 use crate::model::caller::{Caller, Identity};
 use crate::model::scope;
@@ -84,7 +85,8 @@ impl AgentCache {
 }
 
 /// Loads revocations before the first request, and withdraws the votes that the configuration no
-/// longer accepts: removing an issuer or a proof method must also apply to waiting calls.
+/// longer accepts: removing an issuer, a proof method or a group's member must also apply to
+/// waiting calls.
 pub async fn start(context: &Arc<IdentityContext>) -> Stored<()> {
     let identity = context.clone();
     let started = context.ledger.transact(move |ledger, tx, now| {
@@ -92,7 +94,10 @@ pub async fn start(context: &Arc<IdentityContext>) -> Stored<()> {
         let is_accepted = |vote: &Vote| {
             identity.verifier.trusts(&vote.by) && identity.proof_rules.counts(vote.proof)
         };
-        ledger.withdraw_votes(tx, |_, _, vote| Ok(!is_accepted(vote)), now)
+        let is_void = |tx: &mut dyn Tx, call: &Call, vote: &Vote| {
+            Ok(!is_accepted(vote) || ledger.void_voters(tx, call)?.contains(&vote.by))
+        };
+        ledger.withdraw_votes(tx, is_void, now)
     });
     started.await
 }
@@ -118,11 +123,15 @@ pub async fn caller(context: &IdentityContext, token: &str) -> Result<Arc<Caller
     }
     if !is_person {
         record_agent(context, &caller).await;
-    } else if caller.aliases().next().is_some() || caller.display_name().is_some() {
+    } else if caller.aliases().next().is_some()
+        || caller.display_name().is_some()
+        || context.ledger.rules.has_outside_groups(&caller.id)
+    {
         let person = caller.clone();
         context
             .ledger
-            .transact(move |_, tx, now| {
+            .transact(move |ledger, tx, now| {
+                groups::record(ledger, tx, &person, &TokenKind::Access, now)?;
                 names::record_if_unknown(tx, &person, now)?;
                 person.record_aliases(tx, now)
             })

@@ -20,6 +20,7 @@ use crate::model::caller::Identity;
 use crate::model::payment::Direction;
 use crate::model::proof::Proof;
 use crate::model::provider_details::ProviderDetails;
+use crate::model::quorum::Quorum;
 use crate::model::reason::{Code, Reason};
 use crate::model::state::State;
 
@@ -37,7 +38,14 @@ pub struct Vote {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Hold {
+    /// The votes so far and those still to come. It equals the number of votes only when every
+    /// demand is met.
     pub approvals_needed: u8,
+    /// The demands, if any of them names a group.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quorum: Option<Quorum>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub denied_by: Option<Identity>,
     pub votes: Vec<Vote>,
     #[schemars(with = "String")]
     pub expires_at: Timestamp,
@@ -57,6 +65,25 @@ pub struct Hold {
 }
 
 impl Hold {
+    pub fn quorum(&self) -> Quorum {
+        let plain = || Quorum::of(self.approvals_needed);
+        self.quorum.clone().unwrap_or_else(plain)
+    }
+
+    /// Adds demands. [`Ledger::count_votes`](super::Ledger::count_votes) must follow.
+    pub(super) fn demand(&mut self, more: &Quorum) {
+        let mut quorum = self.quorum();
+        quorum.include(more);
+        self.approvals_needed = quorum.approvals;
+        self.quorum = (!quorum.groups.is_empty()).then_some(quorum);
+    }
+
+    /// Whether this person approved or denied the call.
+    pub fn was_decided_by(&self, person: &Identity) -> bool {
+        let voters = self.votes.iter().map(|vote| &vote.by);
+        voters.chain(&self.denied_by).any(|by| by == person)
+    }
+
     pub fn is_approved(&self) -> bool {
         self.votes.len() >= self.approvals_needed.into()
     }

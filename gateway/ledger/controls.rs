@@ -26,6 +26,12 @@ impl Ledger {
         agent_owners: &[Identity],
         proof: Proof,
     ) -> CommandResult<Mandate> {
+        let grantor = self.permissions_of(tx, &terms.created_by, terms.created_at)?;
+        if !grantor.may_decide_for(&terms.agent) {
+            return Ok(Err(Code::NotAnApprover.because(
+                "This agent is in another team, and only its approvers can grant it a mandate.",
+            )));
+        }
         if terms
             .created_by
             .is_same_person(tx, &terms.agent, terms.created_at)?

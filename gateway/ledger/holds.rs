@@ -5,6 +5,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::enrolment::Enrolment;
+use super::permissions::not_in_team;
 use super::{
     Call, CallFilter, CommandResult, Ledger, SecretArguments, Stored, Tx, Vote, not_found,
     or_refuse,
@@ -27,8 +28,8 @@ pub struct Consent {
 
 impl Call {
     /// Whether `person` is someone other than its requester and its approvers so far, and was so
-    /// when it was held.
-    pub fn may_be_approved_by(
+    /// when it was held. [`Ledger::may_vote`] has the whole rule.
+    pub(super) fn is_someone_else(
         &self,
         tx: &mut dyn Tx,
         person: &Identity,
@@ -76,11 +77,11 @@ impl Ledger {
             secrets: given,
         } = consent;
         let (person, proof) = (by.person.clone(), by.proof);
-        let call = or_refuse!(self.existing(tx, id, now)?);
+        let call = or_refuse!(self.existing_for(tx, id, &person, now)?);
         let Some(mut hold) = call.hold.clone().filter(|_| call.state == State::Held) else {
             return Ok(Err(wrong_state(&call, "approved")));
         };
-        or_refuse!(call.may_be_approved_by(tx, &person, now)?);
+        or_refuse!(self.may_vote(tx, &call, &person, now)?);
         if seen.is_some_and(|seen| seen != call.digest_as_shown()) {
             return Ok(Err(Code::CallChanged.because(
                 "This call is not as you were shown it. Look at it again.",
@@ -95,18 +96,22 @@ impl Ledger {
             digest: digest.clone(),
             checklist,
         });
+        let void = self.count_votes(tx, &call.intent, &mut hold)?;
         let state = if hold.is_approved() {
             State::Queued
         } else {
             State::Held
         };
-        let detail = json!({
+        let mut detail = json!({
             "votes": hold.votes.len(),
             "approvals_needed": hold.approvals_needed,
             "proof": proof,
             "digest": digest,
             "checklist": checklist,
         });
+        if !void.is_empty() {
+            detail["void_votes"] = json!(void);
+        }
         let mut voted = Call {
             hold: Some(hold),
             ..call.moved_to(state, call.reasons.clone(), now)
@@ -174,9 +179,19 @@ impl Ledger {
                         continue;
                     }
                     hold.votes.retain(|other| *other != vote);
+                    // Other void votes stay until their turn, so that each gets its own record.
+                    let mut counted = hold.clone();
+                    self.count_votes(tx, &call.intent, &mut counted)?;
+                    hold.approvals_needed = counted.approvals_needed;
+                    // The votes that are left may meet the quorum by themselves.
+                    let next = if counted.is_approved() {
+                        call.state
+                    } else {
+                        State::Held
+                    };
                     let held = Call {
                         hold: Some(hold.clone()),
-                        ..call.moved_to(State::Held, hold.reasons.clone(), now)
+                        ..call.moved_to(next, hold.reasons.clone(), now)
                     };
                     let event = held
                         .event(audit::Kind::Revoked, now)
@@ -197,7 +212,7 @@ impl Ledger {
         note: &str,
         now: Timestamp,
     ) -> CommandResult<Call> {
-        let call = or_refuse!(self.existing(tx, id, now)?);
+        let call = or_refuse!(self.existing_for(tx, id, person, now)?);
         let reason = Code::Denied.because(format!("A person denied this call. {note}").trim_end());
         self.close(tx, &call, State::Denied, reason, person, now)
     }
@@ -227,6 +242,19 @@ impl Ledger {
         )
     }
 
+    /// The call, if it is this person's to decide.
+    fn existing_for(
+        &self,
+        tx: &mut dyn Tx,
+        id: Uuid,
+        person: &Identity,
+        now: Timestamp,
+    ) -> CommandResult<Call> {
+        let call = or_refuse!(self.existing(tx, id, now)?);
+        let is_theirs = self.permissions_of(tx, person, now)?.may_decide(&call);
+        Ok(is_theirs.then_some(call).ok_or_else(not_in_team))
+    }
+
     fn close(
         &self,
         tx: &mut dyn Tx,
@@ -239,7 +267,10 @@ impl Ledger {
         if !call.state.is_waiting() {
             return Ok(Err(wrong_state(call, state.into())));
         }
-        let closed = call.moved_to(state, vec![reason], now);
+        let mut closed = call.moved_to(state, vec![reason], now);
+        if let Some(hold) = closed.hold.as_mut().filter(|_| state == State::Denied) {
+            hold.denied_by = Some(by.clone());
+        }
         let event = closed.event(audit::Kind::Closed, now).by(by);
         self.commit(tx, Some(call), closed, &event).map(Ok)
     }

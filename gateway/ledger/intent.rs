@@ -28,6 +28,9 @@ pub struct Intent {
     /// the payee.
     pub salt: Uuid,
     pub caller: Arc<Caller>,
+    /// Its agent's team at the time. Ask [`Ledger::team_of`](super::Ledger::team_of) whose it is now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team: Option<String>,
     /// Reads have none.
     pub key: Option<String>,
     pub run: Option<RunId>,
@@ -246,6 +249,7 @@ impl Intent {
             upstream: self.upstream.clone(),
             payee: payment.map(|payment| payment.payee.clone()),
             run: self.run.as_ref().map(RunId::pseudonym),
+            team: self.team.clone(),
         }
     }
 

@@ -17,6 +17,7 @@ mod holds;
 mod intent;
 mod outbox;
 mod overdue;
+mod permissions;
 mod prefetch;
 pub mod retention;
 mod rollback;
@@ -27,7 +28,9 @@ pub mod signed_votes;
 mod tx;
 mod upgrade;
 mod upstreams;
+mod visible_calls;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -50,6 +53,7 @@ pub use holds::Consent;
 pub use intent::Intent;
 pub use outbox::{Alert, CallBrief, Message};
 pub use overdue::OverdueSearch;
+pub use permissions::{OutsideGroups, Permissions, QuorumStatus};
 pub use retention::erasure::{Erased, Erasure, erased_key};
 pub use rollback::{
     freeze_copy, freeze_if_rolled_back, freeze_if_short_of, is_for_lost_history, lost_history,
@@ -66,8 +70,10 @@ pub use upstreams::{KnownUpstream, retire_upstream};
 
 use crate::model::audit::{Event, Kind};
 use crate::model::budget::{Budget, Entry};
+use crate::model::caller::Identity;
 use crate::model::reason::{Code, Reason};
 use crate::model::state::State;
+use crate::model::team::{Team, Teams};
 
 /// How many calls one transaction expires or recovers.
 const SWEEP_BATCH: u32 = 256;
@@ -80,6 +86,7 @@ pub struct Ledger {
     budgets: Vec<Budget>,
     zone: TimeZone,
     channels: Vec<String>,
+    teams: Arc<Teams>,
     /// Whether other nodes may be using the same store.
     is_shared: bool,
     /// For how long after a restore is unfrozen every new key is held for a person.
@@ -97,6 +104,7 @@ impl Ledger {
             budgets,
             zone,
             channels: Vec::new(),
+            teams: Arc::default(),
             is_shared: false,
             hold_after_restore: Duration::ZERO,
         }
@@ -111,6 +119,25 @@ impl Ledger {
             hold_after_restore,
             ..self
         }
+    }
+
+    pub fn with_teams(self, teams: Arc<Teams>) -> Self {
+        Self { teams, ..self }
+    }
+
+    pub fn teams(&self) -> &Teams {
+        &self.teams
+    }
+
+    /// The team that a call belongs to.
+    pub fn team_of(&self, intent: &Intent) -> Option<&Team> {
+        self.teams.of_call(intent.agent(), intent.team.as_deref())
+    }
+
+    /// The time zone of an agent's days.
+    pub fn zone_of(&self, agent: &Identity) -> &TimeZone {
+        let own = self.teams.profile_of(agent);
+        own.map_or(&self.zone, |profile| &profile.time_zone)
     }
 
     /// The budgets as configured, without their counterparts for simulated money.
@@ -198,6 +225,7 @@ impl Ledger {
             });
         }
         self.write(tx, before, &after)?;
+        visible_calls::index_by_group(tx, before, &after)?;
         self.notify_of_call(tx, before, &after)?;
         tx.audit(event)?;
         if from != Some(after.state) {

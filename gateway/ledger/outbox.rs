@@ -14,6 +14,7 @@ use crate::model::budget::Exhausted;
 use crate::model::caller::Identity;
 use crate::model::money::Money;
 use crate::model::state::State;
+use crate::model::team::Team;
 
 const TIMEOUT: Duration = Duration::from_secs(3 * 24 * 3600);
 /// Longer than one attempt may take.
@@ -71,6 +72,8 @@ pub enum Alert {
 pub struct CallBrief {
     pub id: Uuid,
     pub agent: Identity,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team: Option<String>,
     pub tool: String,
     pub amount: Option<Money>,
     /// For a list: how many payments the amount is the total of.
@@ -82,10 +85,11 @@ pub struct CallBrief {
 }
 
 impl CallBrief {
-    pub(super) fn of(call: &Call) -> Self {
+    pub(super) fn of(call: &Call, team: Option<&Team>) -> Self {
         Self {
             id: call.id(),
             agent: call.intent.agent().clone(),
+            team: team.map(|team| team.name.clone()),
             tool: call.intent.name.clone(),
             amount: call.intent.amount(),
             payments: Some(call.intent.items.len()).filter(|count| *count > 0),
@@ -136,7 +140,7 @@ impl Ledger {
         call: &Call,
     ) -> Stored<()> {
         let is_for_a_person = |call: &Call| call.state == State::Unknown && call.check.is_none();
-        let brief = || CallBrief::of(call);
+        let brief = || CallBrief::of(call, self.team_of(&call.intent));
         let alert = match &call.hold {
             Some(hold)
                 if call.state == State::Held
@@ -153,8 +157,9 @@ impl Ledger {
             }
             _ => return Ok(()),
         };
-        self.notify(
+        self.notify_team(
             tx,
+            self.team_of(&call.intent),
             &serde_json::to_string(&(&alert, call.updated_at))?,
             alert,
             call.updated_at,
@@ -171,8 +176,11 @@ impl Ledger {
     ) -> Stored<()> {
         let fingerprint =
             serde_json::to_string(&(&call.agent, &cause.budget, now.as_second() / 3600))?;
-        self.notify(
+        self.notify_team(
             tx,
+            call.agent
+                .as_ref()
+                .and_then(|agent| self.teams.of_agent(agent)),
             &fingerprint,
             Alert::CutOff {
                 agent: call.agent.clone(),
@@ -216,6 +224,8 @@ impl Ledger {
         self.notify(tx, &serde_json::to_string(&(&alert, now))?, alert, now)
     }
 
+    /// Tells every channel of what concerns the whole gateway. For what concerns a call or an agent,
+    /// use [`Self::notify_team`].
     pub(super) fn notify(
         &self,
         tx: &mut dyn Tx,
@@ -223,9 +233,32 @@ impl Ledger {
         alert: Alert,
         at: Timestamp,
     ) -> Stored<()> {
-        self.channels.iter().try_for_each(|channel| {
-            tx.insert_message(&Message::new(channel, fingerprint, alert.clone(), at))
-        })
+        enqueue(tx, &self.channels, fingerprint, &alert, at)
+    }
+
+    /// Tells a team's channels. Those that no team names stand in for a team that has none, and for
+    /// no team. If there are none of those, every channel hears of what belongs to no team.
+    pub(super) fn notify_team(
+        &self,
+        tx: &mut dyn Tx,
+        team: Option<&Team>,
+        fingerprint: &str,
+        alert: Alert,
+        at: Timestamp,
+    ) -> Stored<()> {
+        let mut general = self.channels.clone();
+        general.retain(|channel| {
+            !self
+                .teams
+                .iter()
+                .any(|team| team.channels.contains(channel))
+        });
+        let channels = match team {
+            Some(team) if !team.channels.is_empty() => &team.channels,
+            None if general.is_empty() => &self.channels,
+            _ => &general,
+        };
+        enqueue(tx, channels, fingerprint, &alert, at)
     }
 
     /// The messages to send now on one channel, each already put off until its next attempt.
@@ -243,4 +276,17 @@ impl Ledger {
         }
         Ok(due)
     }
+}
+
+/// Adds a message for each channel, to be sent from `at` on.
+fn enqueue(
+    tx: &mut dyn Tx,
+    channels: &[String],
+    fingerprint: &str,
+    alert: &Alert,
+    at: Timestamp,
+) -> Stored<()> {
+    channels.iter().try_for_each(|channel| {
+        tx.insert_message(&Message::new(channel, fingerprint, alert.clone(), at))
+    })
 }

@@ -99,13 +99,14 @@ impl Ledger {
         }
         tx.put(&NotifiedThrough(search.through))?;
         for ((_, upstream), (call, others)) in search.found {
+            let team = self.team_of(&call.intent);
             let alert = Alert::PendingTooLong {
-                call: CallBrief::of(&call),
+                call: CallBrief::of(&call, team),
                 upstream,
                 pending_since: call.updated_at,
                 others,
             };
-            self.notify(tx, &serde_json::to_string(&alert)?, alert, now)?;
+            self.notify_team(tx, team, &serde_json::to_string(&alert)?, alert, now)?;
         }
         Ok(())
     }

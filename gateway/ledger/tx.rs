@@ -22,7 +22,37 @@ pub struct CallFilter {
     pub key: Option<String>,
     /// Only calls older than this one, for paging.
     pub before: Option<Uuid>,
+    /// Only calls newer than this one.
+    pub after: Option<Uuid>,
+    pub is_oldest_first: bool,
     pub limit: Option<u32>,
+}
+
+impl CallFilter {
+    /// Whether `id` lies between `after` and `before`.
+    pub fn spans(&self, id: Uuid) -> bool {
+        self.before.is_none_or(|before| id < before) && self.after.is_none_or(|after| after < id)
+    }
+
+    /// Whether the store would list this call.
+    pub fn matches(&self, call: &Call) -> bool {
+        let intent = &call.intent;
+        let payee = intent.payment.as_ref().map(|payment| &payment.payee);
+        self.spans(call.id())
+            && self.state.is_none_or(|state| state == call.state)
+            && (self.agent.as_ref()).is_none_or(|agent| agent == intent.agent())
+            && (self.key.is_none() || self.key == intent.key)
+            && (self.payee.as_deref())
+                .is_none_or(|wanted| payee.is_some_and(|payee| payee.account_only() == wanted))
+    }
+
+    /// Moves on to the page that follows the call `last`.
+    pub fn continue_from(&mut self, last: Uuid) {
+        match self.is_oldest_first {
+            true => self.after = Some(last),
+            false => self.before = Some(last),
+        }
+    }
 }
 
 /// Reads that are run only to learn what they need. See [`Tx::prefetch`].
@@ -45,7 +75,7 @@ pub trait Tx {
 
     fn call(&mut self, id: Uuid) -> Stored<Option<Call>>;
     fn call_by_key(&mut self, agent: &Identity, key: &str) -> Stored<Option<Call>>;
-    /// Newest first.
+    /// Newest first, unless the filter says otherwise.
     fn calls(&mut self, filter: &CallFilter) -> Stored<Vec<Call>>;
     /// Counting stops at `limit`.
     fn count_calls(&mut self, state: State, limit: u32) -> Stored<i64>;

@@ -40,6 +40,9 @@ pub struct Fired {
     /// How many people an escalation asks for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approvals: Option<u8>,
+    /// The group that they must come from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approvers: Option<String>,
 }
 
 impl Fired {

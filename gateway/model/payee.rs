@@ -53,6 +53,8 @@ pub enum PayeeError {
         "{0} is more than one account's number; leave out any name or wildcard, and give each payee by itself"
     )]
     NotOneAccount(String),
+    #[error("{0} is a phone in more than one team's country; write {1} or {2}")]
+    SeveralCountries(String, Payee, Payee),
 }
 
 /// The context for parsing a payee that a person typed.
@@ -60,6 +62,8 @@ pub enum PayeeError {
 pub struct PayeeForms {
     /// The default country for phone numbers without a country code.
     pub home: Option<Country>,
+    /// Those of teams that have another, where it is not known which team the text is for.
+    pub other_homes: Vec<Country>,
     /// The kinds of account that manifests pay.
     pub kinds: BTreeSet<String>,
 }
@@ -98,12 +102,27 @@ impl PayeeForms {
         })
     }
 
-    /// Without a country code, only what is plainly a mobile number is taken for a phone.
     fn read_phone(&self, text: &str) -> Result<TypedPayee, PayeeError> {
+        let mut read = self.read_phone_in(text, self.home);
+        for home in &self.other_homes {
+            match (&read, self.read_phone_in(text, Some(*home))) {
+                (Ok(one), Ok(other)) if one.payee != other.payee => {
+                    let one = one.payee.clone();
+                    return Err(PayeeError::SeveralCountries(quoted(text), one, other.payee));
+                }
+                (Err(_), Ok(other)) => read = Ok(other),
+                _ => {}
+            }
+        }
+        read
+    }
+
+    /// Without a country code, only what is plainly a mobile number is taken for a phone.
+    fn read_phone_in(&self, text: &str, home: Option<Country>) -> Result<TypedPayee, PayeeError> {
         let digits = without_grouping(text);
         let is_short = SHORT_NUMBER_DIGITS.contains(&digits.len())
             && digits.bytes().all(|byte| byte.is_ascii_digit());
-        let number = match parse_phone(text, self.home) {
+        let number = match parse_phone(text, home) {
             Err(_) if is_short => {
                 return Err(PayeeError::MissingKind(
                     quoted(text),

@@ -53,6 +53,7 @@ pub enum Code {
     WrongState,
     SelfApproval,
     AlreadyVoted,
+    NotAnApprover,
     ProofRequired,
     ProofInvalid,
     TooManyAttempts,

@@ -1,4 +1,4 @@
-//! Decides on whose authority a side effect may go: a mandate, a waiver, or one or two people.
+//! Decides on whose authority a side effect may go: a mandate, a waiver, or a quorum of people.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -69,7 +69,10 @@ fn plan(context: &PipelineContext, judged: &Judged) -> Plan {
     );
     // Kept here as well as in Rego, so that replacing a shipped package cannot lower it.
     let takes_two = call.intent.payment.as_ref().is_some_and(|payment| {
-        let limits = context.profile.limits.get(&payment.amount.currency);
+        let limits = context
+            .profile_of(call.intent.agent())
+            .limits
+            .get(&payment.amount.currency);
         limits.is_none_or(|limits| {
             payment.amount.amount_minor >= limits.hitl_amount_threshold.amount_minor
         })
@@ -102,11 +105,8 @@ fn plan(context: &PipelineContext, judged: &Judged) -> Plan {
             (Clearance::Waived, verdict.waivers.clone())
         }
         _ => {
-            let approvals_needed = if takes_two {
-                2
-            } else {
-                verdict.approvals.max(1)
-            };
+            let mut quorum = verdict.quorum.clone();
+            quorum.demand(if takes_two { 2 } else { 1 }, None);
             let mut reasons = verdict.escalations.clone();
             if reasons.is_empty() {
                 reasons.push(Code::ApprovalRequired.because(match &facts.coverage {
@@ -124,7 +124,7 @@ fn plan(context: &PipelineContext, judged: &Judged) -> Plan {
             reasons.extend(warnings);
             (
                 Clearance::People {
-                    approvals_needed,
+                    quorum,
                     hold_for: context.hold_expiry,
                 },
                 reasons,

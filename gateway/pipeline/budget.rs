@@ -52,7 +52,11 @@ fn gap(context: &PipelineContext, intent: &Intent) -> Option<Reason> {
         );
     }
     let currency = payment.amount.currency;
-    if !context.profile.limits.contains_key(&currency) {
+    if !context
+        .profile_of(intent.agent())
+        .limits
+        .contains_key(&currency)
+    {
         return Some(
             Code::CurrencyNotInProfile
                 .because(format!("The profile has no limits for {currency}.")),

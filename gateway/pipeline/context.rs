@@ -1,5 +1,6 @@
 //! Everything that the layers of the call stack share.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use crate::identity::IdentityContext;
 use crate::ledger::Refusal;
 use crate::ledger::audit::stopped_runs::note_stop;
 use crate::model::audit::Subject;
+use crate::model::caller::Identity;
 use crate::model::payee::PayeeForms;
 use crate::model::profile::Profile;
 use crate::model::reason::Code;
@@ -22,6 +24,7 @@ pub struct PipelineContext {
     pub identity: Arc<IdentityContext>,
     pub registry: Arc<Registry>,
     pub policy: LivePolicy,
+    /// The top-level one. For anything about an agent or its call, use [`Self::profile_of`].
     pub profile: Profile,
     pub payee_forms: PayeeForms,
     pub x402_assets: Vec<Asset>,
@@ -31,11 +34,31 @@ pub struct PipelineContext {
 }
 
 impl PipelineContext {
+    /// The profile of an agent's team, or else the top-level one.
+    pub fn profile_of(&self, agent: &Identity) -> &Profile {
+        let teams = self.ledger.rules.teams();
+        teams.profile_of(agent).unwrap_or(&self.profile)
+    }
+
+    /// How to read a payee that was typed for this agent to pay.
+    pub fn payee_forms_of(&self, agent: &Identity) -> Cow<'_, PayeeForms> {
+        let home = self.profile_of(agent).country;
+        if home == self.payee_forms.home && self.payee_forms.other_homes.is_empty() {
+            return Cow::Borrowed(&self.payee_forms);
+        }
+        Cow::Owned(PayeeForms {
+            home,
+            other_homes: Vec::new(),
+            kinds: self.payee_forms.kinds.clone(),
+        })
+    }
+
     /// Audits an outright refusal, and returns it as the caller should hear it. If `key` already
     /// names a call, that is added: "nothing was sent" must not be taken to cover that call too.
     pub async fn refuse(&self, subject: Subject, key: Option<String>, refusal: Refusal) -> Refusal {
-        let (mut answer, zone) = (refusal.clone(), self.profile.time_zone.clone());
-        let agent = subject.agent.clone();
+        let (mut answer, agent) = (refusal.clone(), subject.agent.clone());
+        let profile = agent.as_ref().map(|agent| self.profile_of(agent));
+        let zone = profile.unwrap_or(&self.profile).time_zone.clone();
         let recorded = self.ledger.transact_for_agent(move |ledger, tx, now| {
             let earlier = match (&subject.agent, &key) {
                 (Some(agent), Some(key)) => ledger.call_by_key(tx, agent, key, now)?,

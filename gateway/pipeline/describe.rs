@@ -151,7 +151,11 @@ fn new(
         payments,
         stated,
         rail,
-    } = tool.check(arguments, &caller.id, context.profile.country)?;
+    } = tool.check(
+        arguments,
+        &caller.id,
+        context.profile_of(&caller.id).country,
+    )?;
     let upstream_key = tool
         .own_key_argument
         .as_ref()
@@ -163,9 +167,11 @@ fn new(
         .settings
         .endpoint_digest
         .clone();
+    let team = context.ledger.rules.teams().of_agent(&caller.id);
     let mut intent = Intent {
         id,
         salt: Uuid::new_v4(),
+        team: team.map(|team| team.name.clone()),
         caller,
         key,
         run,
@@ -323,5 +329,10 @@ fn approved(context: &PipelineContext, call: Call) -> Result<Described, Reason> 
     // Keep what goes into the digest, since the votes are for that digest.
     let intent = Arc::make_mut(&mut again.intent);
     (intent.salt, intent.former_upstream) = (held.salt, held.former_upstream.clone());
+    intent.team = context
+        .ledger
+        .rules
+        .team_of(held)
+        .map(|team| team.name.clone());
     Ok(again)
 }

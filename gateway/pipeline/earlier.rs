@@ -88,7 +88,12 @@ pub(super) fn sightings(
         return Sightings::new();
     };
     let now = context.ledger.clock.now();
-    spec.sightings(&answer, call.intent.id, context.profile.country, now)
+    spec.sightings(
+        &answer,
+        call.intent.id,
+        context.profile_of(call.intent.agent()).country,
+        now,
+    )
 }
 
 /// Stores them before the agent sees the answer, so that any node can take its next call.

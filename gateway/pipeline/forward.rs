@@ -51,7 +51,7 @@ pub(super) async fn forward(
         (Ok(outgoing), None) => {
             Box::pin(upstream.read(
                 outgoing,
-                context.profile.read_deadline,
+                context.profile_of(call.intent.agent()).read_deadline,
                 !call.tool.is_presumed_read(),
             ))
             .await

@@ -22,7 +22,10 @@ impl Judged {
             return Err(reason.clone().into());
         }
         let responses = call.relay.input_responses.as_ref();
-        let (profile, now) = (&context.profile, context.ledger.clock.now());
+        let (profile, now) = (
+            context.profile_of(call.intent.agent()),
+            context.ledger.clock.now(),
+        );
         let input = Input::new(
             &call.intent,
             &call.for_policy,

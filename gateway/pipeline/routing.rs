@@ -40,7 +40,8 @@ pub(super) fn choose(
     context: &PipelineContext,
     request: &CallRequest,
 ) -> Result<(Arc<Tool>, JsonObject), Reason> {
-    let (amount, payee) = payment_in(context, &request.arguments)?;
+    let (amount, payee) = payment_in(context, request)?;
+    let profile = context.profile_of(&request.caller.id);
     let catalog = context.registry.catalog();
     let mut tools: Vec<_> = catalog
         .tools()
@@ -68,11 +69,8 @@ pub(super) fn choose(
                     .get_key_value(KEY_ARGUMENT)
                     .map(|(name, key)| (name.clone(), key.clone())),
             );
-            let objection = match tool.check(
-                arguments.clone(),
-                &request.caller.id,
-                context.profile.country,
-            ) {
+            let objection = match tool.check(arguments.clone(), &request.caller.id, profile.country)
+            {
                 Err(reason) if reason.is(Code::InvalidIdempotencyKey) => return Err(reason),
                 Err(reason) => reason.message,
                 Ok(checked)
@@ -83,7 +81,7 @@ pub(super) fn choose(
                     continue;
                 }
                 Ok(checked) => match &checked.rail {
-                    Some(rail) if !context.profile.rails.contains(rail) => {
+                    Some(rail) if !profile.rails.contains(rail) => {
                         format!("{rail} is not a rail of the profile.")
                     }
                     _ => return Ok((tool.clone(), arguments)),
@@ -97,7 +95,8 @@ pub(super) fn choose(
     )))
 }
 
-fn payment_in(context: &PipelineContext, arguments: &JsonObject) -> Result<(Money, Payee), Reason> {
+fn payment_in(context: &PipelineContext, request: &CallRequest) -> Result<(Money, Payee), Reason> {
+    let arguments = &request.arguments;
     if let Some(stray) = arguments
         .keys()
         .find(|name| !ARGUMENTS.contains(&name.as_str()))
@@ -120,7 +119,9 @@ fn payment_in(context: &PipelineContext, arguments: &JsonObject) -> Result<(Mone
     let currency =
         currency.map_err(|error| invalid(Code::InvalidCurrency, "currency", error.to_string()))?;
     let amount = Money::from_argument(text("amount"), Unit::Major, currency);
-    let payee = context.payee_forms.parse(text("payee"));
+    let payee = context
+        .payee_forms_of(&request.caller.id)
+        .parse(text("payee"));
     Ok((
         amount.map_err(|error| invalid(Code::InvalidAmount, "amount", error.to_string()))?,
         payee.map_err(|error| invalid(Code::InvalidPayee, "payee", error.to_string()))?,

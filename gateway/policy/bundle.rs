@@ -7,7 +7,7 @@ use regorus::Engine;
 
 use super::data::Data;
 use super::folder::{FileKind, FolderSnapshot, visible_files};
-use super::lint::{self, Signatures, ToolReads};
+use super::lint::{self, Signatures, TeamUses, ToolReads};
 use super::module::{Module, syntax_error};
 use super::{builtins, guards};
 use crate::base::digest::digest;
@@ -15,6 +15,7 @@ use crate::base::shipped;
 use crate::base::source::{Source, SourceError};
 use crate::model::finding::Rule;
 use crate::model::payee::PayeeForms;
+use crate::model::team::Teams;
 
 #[derive(Clone)]
 pub struct Bundle {
@@ -27,6 +28,7 @@ pub struct Bundle {
     /// Rules that cannot fire with these tools and data, though they might with others.
     pub warnings: Vec<String>,
     pub(super) tool_reads: ToolReads,
+    team_uses: TeamUses,
     /// The source folder, and its file metadata from just before it was read.
     pub(super) folder: Option<(PathBuf, FolderSnapshot)>,
 }
@@ -87,6 +89,12 @@ impl Bundle {
         })
     }
 
+    /// Refuses a rule that names a team or a group that there is not, or a quorum too large for its
+    /// group.
+    pub fn check_teams(&self, teams: &Teams) -> Result<(), SourceError> {
+        self.team_uses.check(teams)
+    }
+
     fn with(custom: Vec<Module>, data: Data, payees: &PayeeForms) -> Result<Self, SourceError> {
         let rego = shipped::POLICIES
             .tree()
@@ -124,7 +132,7 @@ impl Bundle {
             module.check_shape(decides, |name| users.clone().any(|user| user.names(name)))?;
             module.check_package_path(&modules)?;
         }
-        let tool_reads = lint::check(&modules, &custom_tests, &data, payees)?;
+        let (tool_reads, team_uses) = lint::check(&modules, &custom_tests, &data, payees)?;
         guards::add(&mut modules)?;
         let replaced = replaced.into_iter().map(|module| module.package).collect();
         Ok(Self {
@@ -135,6 +143,7 @@ impl Bundle {
             replaced,
             warnings: Vec::new(),
             tool_reads,
+            team_uses,
             folder: None,
         })
     }

@@ -106,8 +106,16 @@ struct MandateInput {
 }
 
 #[derive(Serialize)]
+struct AgentInput<'a> {
+    #[serde(flatten)]
+    caller: &'a Caller,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    team: Option<&'a str>,
+}
+
+#[derive(Serialize)]
 pub struct Input<'a> {
-    agent: &'a Caller,
+    agent: AgentInput<'a>,
     tool: &'a ToolInput,
     arguments: &'a Map<String, Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -140,7 +148,10 @@ impl<'a> Input<'a> {
         now: Timestamp,
     ) -> Self {
         Self {
-            agent: &intent.caller,
+            agent: AgentInput {
+                caller: &intent.caller,
+                team: intent.team.as_deref(),
+            },
             tool,
             arguments: &intent.arguments,
             input_responses,

@@ -18,6 +18,7 @@ use super::{Bundle, FolderSnapshot, Policy, Signatures};
 use crate::base::clock::after;
 use crate::base::source::SourceError;
 use crate::model::payee::PayeeForms;
+use crate::model::team::Teams;
 
 /// A reload waits until no file has changed for this long, so that a multi-file edit loads as a
 /// whole.
@@ -219,12 +220,14 @@ impl Watch {
     pub fn load(
         &mut self,
         payees: &PayeeForms,
+        teams: &Teams,
         tools: &Signatures,
     ) -> Option<Result<(Bundle, Policy), SourceError>> {
         let loaded = Bundle::load(Some(&self.folder), payees).and_then(|bundle| {
             if let Some(cause) = self.suspicious_loss(&bundle) {
                 return Err(SourceError::new(self.folder.display(), cause));
             }
+            bundle.check_teams(teams)?;
             let bundle = bundle.checked_against(tools)?;
             Policy::compile(&bundle).map(|policy| (bundle, policy))
         });

@@ -117,6 +117,7 @@ fn inputs() -> impl Strategy<Value = Value> {
 #[test]
 fn the_shipped_rules_never_error_and_find_the_same_in_both_engines() {
     let forms = PayeeForms {
+        other_homes: Vec::new(),
         home: Some(Country::KE),
         kinds: ["shortcode".to_owned()].into(),
     };

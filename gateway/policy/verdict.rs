@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::model::finding::{Fired, GATEWAY_PACKAGE, Rule};
+use crate::model::quorum::{MAX_APPROVALS, Quorum};
 use crate::model::reason::{Code, Reason, ReasonCode};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -23,14 +24,18 @@ impl Finding {
             code: String,
             message: String,
             approvals: Option<u8>,
+            approvers: Option<String>,
         }
         let Written {
             code,
             message,
             approvals,
+            approvers,
         } = serde_json::from_value(serde_json::to_value(element).ok()?).ok()?;
         let approvals = approvals.unwrap_or(1);
-        if !(1..=2).contains(&approvals) || code.is_empty() {
+        // A waiver that names approvers was meant to ask them, and must not let the call through.
+        let is_misplaced = approvers.is_some() && rule != Rule::Escalate;
+        if !(1..=MAX_APPROVALS).contains(&approvals) || code.is_empty() || is_misplaced {
             return None;
         }
         let approvals = (rule == Rule::Escalate).then_some(approvals);
@@ -40,6 +45,7 @@ impl Finding {
                 rule,
                 code,
                 approvals,
+                approvers,
             },
             message,
         })
@@ -54,6 +60,7 @@ impl Finding {
                 rule: Rule::Block,
                 code,
                 approvals: None,
+                approvers: None,
             },
             message: format!("The policy could not decide ({location}). An operator must fix it."),
         }
@@ -68,6 +75,7 @@ pub enum PolicyDecision {
     WaiveApproval,
     Allow,
     Escalate,
+    /// Two people or more.
     EscalateToTwo,
     Block,
 }
@@ -77,7 +85,7 @@ impl PolicyDecision {
     pub fn of<'a>(findings: impl IntoIterator<Item = &'a Fired>) -> Self {
         let decision_of = |fired: &Fired| match (fired.rule, fired.approvals) {
             (Rule::Block, _) => Self::Block,
-            (Rule::Escalate, Some(2)) => Self::EscalateToTwo,
+            (Rule::Escalate, Some(2..)) => Self::EscalateToTwo,
             (Rule::Escalate, _) => Self::Escalate,
             (Rule::WaiveApproval, _) => Self::WaiveApproval,
         };
@@ -102,15 +110,17 @@ pub struct Verdict {
     pub blocks: Vec<Reason>,
     pub escalations: Vec<Reason>,
     pub waivers: Vec<Reason>,
-    /// The most people that any escalation asks for.
-    pub approvals: u8,
+    /// The demands of all the escalations.
+    pub quorum: Quorum,
 }
 
 impl From<Vec<Finding>> for Verdict {
     fn from(findings: Vec<Finding>) -> Self {
         let mut verdict = Self::default();
         for Finding { fired, message } in findings {
-            verdict.approvals = verdict.approvals.max(fired.approvals.unwrap_or_default());
+            if let Some(approvals) = fired.approvals {
+                verdict.quorum.demand(approvals, fired.approvers.as_deref());
+            }
             let reasons = match fired.rule {
                 Rule::Block => &mut verdict.blocks,
                 Rule::Escalate => &mut verdict.escalations,

@@ -21,6 +21,7 @@ use crate::ledger::{KnownUpstream, Ledger, Stored};
 use crate::model::audit::{Event, Kind};
 use crate::model::caller::Identity;
 use crate::model::freeze::Freeze;
+use crate::model::team::AgentPattern;
 use crate::model::{agent_name, scope};
 use crate::pipeline::{Pipeline, PipelineContext, StateSeal};
 use crate::policy::LivePolicy;
@@ -52,6 +53,7 @@ impl Gateway {
             profile,
             payee_forms,
             policy,
+            teams,
             budgets,
             upstreams,
             callbacks,
@@ -90,6 +92,7 @@ impl Gateway {
 
         let ledger = Arc::new(
             Ledger::new(budgets, profile.time_zone.clone())
+                .with_teams(teams)
                 .shared(store.is_shared())
                 .holding_after_restore(config.file.hold_after_restore)
                 .with_channels(
@@ -99,12 +102,15 @@ impl Gateway {
                         .collect(),
                 ),
         );
-        let started = json!({
+        let mut started = json!({
             "version": env!("CARGO_PKG_VERSION"),
             "profile": profile.name,
             "policy_revision": policy.revision(),
             "budgets": ledger.budgets().map(|budget| (&budget.name, budget.limit)).collect::<Vec<_>>(),
         });
+        if !ledger.teams().groups.is_empty() {
+            started["teams"] = ledger.teams().summary();
+        }
         let started = Event::new(Kind::Started, clock.now()).with(started);
         open_ledger(
             &store,
@@ -282,6 +288,12 @@ async fn open_ledger(
                 .filter_map(|agent| agent_name::warn_if_unseen(agent, &seen));
             for warning in unseen {
                 tracing::warn!("budget {}: {warning}", budget.name);
+            }
+        }
+        for (team, patterns) in &ledger.teams().agents.0 {
+            let names = patterns.iter().filter_map(AgentPattern::exact_name);
+            for warning in names.filter_map(|agent| agent_name::warn_if_unseen(agent, &seen)) {
+                tracing::warn!("team {team}: {warning}");
             }
         }
         tx.freezes().map(Ok)

@@ -192,7 +192,19 @@ impl Tx for WorkingSet<'_> {
                 (place, _) => format!(" AND {column} || '' = ?{place}"),
             };
         }
-        self.listed_calls(&(condition + " ORDER BY id DESC LIMIT ?2"), &values)
+        if let Some(after) = &filter.after {
+            values.extend_from_slice(params![after]);
+            condition += &format!(" AND id > ?{}", values.len());
+        }
+        let order = if filter.is_oldest_first {
+            "ASC"
+        } else {
+            "DESC"
+        };
+        self.listed_calls(
+            &format!("{condition} ORDER BY id {order} LIMIT ?2"),
+            &values,
+        )
     }
 
     fn count_calls(&mut self, state: State, limit: u32) -> Stored<i64> {

@@ -52,5 +52,5 @@ scopes = ["groups"]\ngroups = { finance = ["approvals:decide"] }`;
   assert.deepEqual([vote.by, vote.proof.method], [`${issuer}#ann`, "sign_in"]);
   assert.equal((await agent("sandbox_balance", { wallet: "+254722000111" })).data.balance, "100 KES");
   await ann.goto(`${gateway.origin}/console/payments`);
-  await ann.getByText("+254•••111").waitFor();
+  await ann.getByText("+254722000111").waitFor();
 });

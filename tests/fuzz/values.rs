@@ -12,6 +12,7 @@ use crate::store::Server;
 
 pub(super) fn payee_forms() -> PayeeForms {
     PayeeForms {
+        other_homes: Vec::new(),
         home: Some(Country::KE),
         kinds: ["shortcode", "address"].map(str::to_owned).into(),
     }

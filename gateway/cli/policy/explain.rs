@@ -69,7 +69,19 @@ struct Explained {
 impl Explain {
     pub fn run(self, config: &Config, options: &Options) -> anyhow::Result<()> {
         let (bundle, policy) = load(config, self.policies.as_deref())?;
-        let complete = |input| completed(input, &config.profile()?, Timestamp::now());
+        let (teams, profile) = (config.teams()?, config.profile()?);
+        let complete = |mut input: Value| {
+            let agent = input["agent"]["id"].as_str().map(Identity::new);
+            let team = match input["agent"]["team"].as_str() {
+                Some(name) => teams.by_name.get(name),
+                None => agent.and_then(|agent| teams.of_agent(&agent)),
+            };
+            if let Some(team) = team {
+                input["agent"]["team"] = team.name.as_str().into();
+            }
+            let own = team.and_then(|team| team.profile.as_ref());
+            completed(input, own.unwrap_or(&profile), Timestamp::now())
+        };
         let (inputs, recorded) = match (&self.input, self.call) {
             (Some(path), _) => (complete(read(path)?.json()?)?, None),
             (None, Some(id)) => {
@@ -111,7 +123,12 @@ impl Explain {
                 .or_insert("lango-policy-eval".into());
         }
         let id = Identity::new(&self.agent);
-        let checked = tool.check(arguments, &id, config.profile()?.country);
+        let (teams, profile) = (config.teams()?, config.profile()?);
+        let checked = tool.check(
+            arguments,
+            &id,
+            teams.profile_of(&id).unwrap_or(&profile).country,
+        );
         let checked = checked.map_err(refused)?;
         let claims = Map::from_iter([("sub".to_owned(), id.subject().into())]);
         let agent = Caller {
@@ -217,7 +234,7 @@ fn render(Explained { now, recorded }: &Explained) -> String {
     let meaning = match now.decision {
         PolicyDecision::Block => "the call is refused",
         PolicyDecision::EscalateToTwo => {
-            "a side effect is held for two people, and a read is refused"
+            "a side effect is held for two people or more, and a read is refused"
         }
         PolicyDecision::Escalate => "a side effect is held for a person, and a read is refused",
         PolicyDecision::Allow => {

@@ -60,6 +60,7 @@ fn upstreams(config: &Config) -> Result<Vec<UpstreamSettings>, SourceError> {
 /// Loads the configured policy, or the one in `folder`, with the same checks as a gateway.
 fn load(config: &Config, folder: Option<&Path>) -> anyhow::Result<(Bundle, Policy)> {
     let bundle = crate::cli::trajectories::policy_of(config, folder)?;
+    bundle.check_teams(&config.teams()?)?;
     let bundle = bundle.checked_against(&pinned_signatures(
         &config.store()?,
         &upstreams(config).unwrap_or_default(),

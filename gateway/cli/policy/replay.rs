@@ -108,10 +108,11 @@ fn render(report: &ReplayReport) -> String {
     if !report.by_rule.is_empty() {
         let by_rule = report.by_rule.iter().map(|row| {
             let (fired, sum) = (&row.finding, &row.sum);
-            let code = if fired.approvals == Some(2) {
-                format!("{} (two people)", fired.code)
-            } else {
-                fired.code.clone()
+            let code = match (fired.approvals.unwrap_or(1), &fired.approvers) {
+                (count, Some(group)) => format!("{} ({count} of {group})", fired.code),
+                (1, None) => fired.code.clone(),
+                (2, None) => format!("{} (two people)", fired.code),
+                (count, None) => format!("{} ({count} people)", fired.code),
             };
             let rule = format!("{}.{}", fired.package, fired.rule);
             [

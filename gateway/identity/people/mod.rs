@@ -1,6 +1,7 @@
 //! Accounts of the people who approve, administer and audit, and how they authenticate.
 
 mod factors;
+pub mod groups;
 pub mod links;
 pub mod names;
 pub mod oidc;
@@ -29,6 +30,7 @@ use crate::ledger::{Ledger, Stored, Tx};
 use crate::model::audit::{Event, Kind};
 use crate::model::caller::Identity;
 use crate::model::proof::{ProofMethod, ProofRules};
+use crate::model::scope;
 
 /// Within this time, an identical form from the same browser is treated as a resubmission.
 const REPEAT_WITHIN: Duration = Duration::from_secs(60);
@@ -97,6 +99,13 @@ impl Person {
         Ok(tx
             .get::<Self>(id.as_str(), now)?
             .filter(|person| person.generation == generation))
+    }
+
+    /// Everyone who has an account here and the scope to approve.
+    pub fn approvers(tx: &mut dyn Tx, now: Timestamp) -> Stored<Vec<Identity>> {
+        let people = tx.all::<Self>(now)?.into_iter();
+        let approvers = people.filter(|person| person.scopes.contains(scope::DECIDE));
+        Ok(approvers.map(|person| person.id).collect())
     }
 
     /// The value of the device cookie, which shows that the person has signed in from a browser

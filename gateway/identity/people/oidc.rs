@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use url::Url;
 
+use super::groups::{self, TokenKind};
 use super::{Person, names, sign_in};
 use crate::base::issuer_metadata::auth_type;
 use crate::base::outbound;
@@ -132,12 +133,8 @@ impl Provider {
 
     /// The token's groups that appear in the configuration.
     fn groups_in(&self, claims: &Map<String, Value>) -> BTreeSet<String> {
-        let groups = match claim_at(claims, &self.groups_claim) {
-            Some(Value::Array(groups)) => groups.iter().collect(),
-            single => Vec::from_iter(single),
-        };
-        let names = groups.into_iter().filter_map(Value::as_str);
-        names
+        groups::listed_in(claims, &self.groups_claim)
+            .into_iter()
             .filter(|name| self.groups.contains_key(*name))
             .map(str::to_owned)
             .collect()
@@ -220,7 +217,8 @@ pub async fn complete_sign_in(
     let authenticated_at = caller.sign_in().map(|proof| proof.at);
     let id = caller.id.clone();
     let through = provider.issuer.clone();
-    let started = context.ledger.transact(move |_, tx, now: Timestamp| {
+    let started = context.ledger.transact(move |ledger, tx, now: Timestamp| {
+        groups::record(ledger, tx, &caller, &TokenKind::Id, now)?;
         caller.record_aliases(tx, now)?;
         let known = tx.get::<Person>(id.as_str(), now)?;
         if scopes.is_empty() {

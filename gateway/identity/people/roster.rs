@@ -12,7 +12,7 @@ use super::{Person, links};
 use crate::base::text::quoted;
 use crate::identity::oauth::clients::Client;
 use crate::ledger::documents::Document;
-use crate::ledger::{CommandResult, Ledger, Stored, Tx};
+use crate::ledger::{CommandResult, Ledger, OutsideGroups, Stored, Tx};
 use crate::model::audit::{Event, Kind};
 use crate::model::caller::Identity;
 use crate::model::proof::Proof;
@@ -137,6 +137,8 @@ impl Roster<'_> {
                 }
             }
             person.id.forget_aliases(self.tx)?;
+            self.tx
+                .delete_document(OutsideGroups::KIND, person.id.as_str())?;
             super::names::forget(self.tx, &person.id)?;
         }
         Ok(removed)

@@ -21,6 +21,7 @@ use crate::model::audit::{self, Event, Evidence, Subject};
 use crate::model::budget::{Entry, Exhausted};
 use crate::model::freeze::Freeze;
 use crate::model::provider_details::ProviderDetails;
+use crate::model::quorum::Quorum;
 use crate::model::reason::{Code, Reason, ledger_unavailable};
 use crate::model::state::{Decision, State};
 
@@ -31,7 +32,7 @@ pub enum Clearance {
     /// A policy rule waived approval.
     Waived,
     People {
-        approvals_needed: u8,
+        quorum: Quorum,
         hold_for: Duration,
     },
 }
@@ -213,7 +214,7 @@ impl Ledger {
         }
 
         supersedes.map(|id| tx.writes().free_key(id)).transpose()?;
-        let hold = hold_for(intent, &plan, &facts, approved.as_deref(), now);
+        let hold = self.hold_for(tx, intent, &plan, &facts, approved.as_deref(), now)?;
         let go = hold.as_ref().is_none_or(Hold::is_approved);
         let call = Call {
             intent: intent.clone(),
@@ -256,6 +257,9 @@ impl Ledger {
             (None, Clearance::Mandate(mandate)) => json!({ "mandate": mandate }),
             (None, _) => json!({ "waived": true }),
         };
+        if let Some(quorum) = call.hold.as_ref().and_then(|hold| hold.quorum.as_ref()) {
+            authority["quorum"] = json!(quorum);
+        }
         if let Some(mandate) = call.mandate.filter(|_| authority.get("mandate").is_none()) {
             authority["draws_on"] = json!(mandate);
         }
@@ -397,75 +401,81 @@ impl Ledger {
     }
 }
 
-fn hold_for(
-    intent: &Intent,
-    plan: &Plan,
-    facts: &Facts,
-    approved: Option<&Call>,
-    now: Timestamp,
-) -> Option<Hold> {
-    let twin = facts.twin.as_ref().map(|twin| twin.id);
-    let twin_was_sent = facts
-        .twin
-        .as_ref()
-        .is_some_and(|twin| twin.state.decision() == Decision::Allow);
-    let key_may_be_lost = facts.key_may_be_lost && intent.may_move_money();
-    let mut reasons = plan.reasons.clone();
-    let Some((held, mut hold)) = approved.and_then(|call| Some((&call.intent, call.hold.clone()?)))
-    else {
-        let Clearance::People {
-            approvals_needed,
-            hold_for,
-        } = plan.clearance
+impl Ledger {
+    /// The hold of a new call that needs people, or that of an `approved` call after its recheck.
+    fn hold_for(
+        &self,
+        tx: &mut dyn Tx,
+        intent: &Intent,
+        plan: &Plan,
+        facts: &Facts,
+        approved: Option<&Call>,
+        now: Timestamp,
+    ) -> Stored<Option<Hold>> {
+        let twin = facts.twin.as_ref().map(|twin| twin.id);
+        let twin_was_sent = facts
+            .twin
+            .as_ref()
+            .is_some_and(|twin| twin.state.decision() == Decision::Allow);
+        let key_may_be_lost = facts.key_may_be_lost && intent.may_move_money();
+        let mut reasons = plan.reasons.clone();
+        let Some((held, mut hold)) =
+            approved.and_then(|call| Some((&call.intent, call.hold.clone()?)))
         else {
-            return None;
+            let Clearance::People { quorum, hold_for } = &plan.clearance else {
+                return Ok(None);
+            };
+            let mut hold = Hold {
+                approvals_needed: 1,
+                quorum: None,
+                denied_by: None,
+                votes: Vec::new(),
+                expires_at: after(now, *hold_for),
+                reasons,
+                twin,
+                twin_was_sent,
+                round: 0,
+                key_may_be_lost,
+            };
+            hold.demand(quorum);
+            self.count_votes(tx, intent, &mut hold)?;
+            return Ok(Some(hold));
         };
-        let expires_at = after(now, hold_for);
-        let votes = Vec::new();
-        return Some(Hold {
-            approvals_needed,
-            votes,
-            expires_at,
-            reasons,
-            twin,
-            twin_was_sent,
-            round: 0,
-            key_may_be_lost,
-        });
-    };
-    let digest = intent.digest();
-    hold.votes.retain(|vote| vote.digest == digest);
-    if let Clearance::People {
-        approvals_needed, ..
-    } = plan.clearance
-    {
-        hold.approvals_needed = hold.approvals_needed.max(approvals_needed);
-    }
-    // The same payment went out while this one waited, and its approvers were never told.
-    let has_new_twin = twin_was_sent && !(hold.twin == twin && hold.twin_was_sent);
-    if has_new_twin {
-        (hold.twin, hold.twin_was_sent) = (twin, true);
-    }
-    let has_new_endpoint = held.endpoint != intent.endpoint;
-    if has_new_endpoint {
-        let message = "The upstream's endpoint or settings changed after this call was held, so it is asked about anew.";
-        reasons.insert(0, Code::EndpointChanged.because(message));
-    }
-    if has_new_twin || has_new_endpoint {
-        hold.votes.clear();
-        hold.round += 1;
-    }
-    if !hold.is_approved() {
-        // The warning of a lost key stays, however long the call has waited.
-        if hold.key_may_be_lost && !key_may_be_lost {
-            reasons.extend(
-                hold.reasons
-                    .drain(..)
-                    .filter(|reason| reason.is(Code::KeyMayBeLost)),
-            );
+        let digest = intent.digest();
+        hold.votes.retain(|vote| vote.digest == digest);
+        if let Clearance::People { quorum, .. } = &plan.clearance {
+            hold.demand(quorum);
         }
-        hold.key_may_be_lost |= key_may_be_lost;
-        hold.reasons = reasons;
+        // The same payment went out while this one waited, and its approvers were never told.
+        let has_new_twin = twin_was_sent && !(hold.twin == twin && hold.twin_was_sent);
+        if has_new_twin {
+            (hold.twin, hold.twin_was_sent) = (twin, true);
+        }
+        let has_new_endpoint = held.endpoint != intent.endpoint;
+        if has_new_endpoint {
+            let message = "The upstream's endpoint or settings changed after this call was held, so it is asked about anew.";
+            reasons.insert(0, Code::EndpointChanged.because(message));
+        }
+        if has_new_twin || has_new_endpoint {
+            hold.votes.clear();
+            hold.round += 1;
+        }
+        if !self.count_votes(tx, intent, &mut hold)?.is_empty() {
+            let message = "Someone who approved this call is no longer among its approvers, so their approval does not count.";
+            reasons.insert(0, Code::NotAnApprover.because(message));
+        }
+        if !hold.is_approved() {
+            // The warning of a lost key stays, however long the call has waited.
+            if hold.key_may_be_lost && !key_may_be_lost {
+                reasons.extend(
+                    hold.reasons
+                        .drain(..)
+                        .filter(|reason| reason.is(Code::KeyMayBeLost)),
+                );
+            }
+            hold.key_may_be_lost |= key_may_be_lost;
+            hold.reasons = reasons;
+        }
+        Ok(Some(hold))
     }
-    Some(hold)
 }

@@ -204,7 +204,10 @@ impl Ledger {
             }
             Ok(sum)
         };
-        let midnight = Window::Day.around(now, &self.zone).0.as_second();
+        let midnight = Window::Day
+            .around(now, self.zone_of(intent.agent()))
+            .0
+            .as_second();
         let mut all = Vec::<Totals>::new();
         for payment in intent.payments() {
             let counters = Counters::of(intent, payment);

@@ -94,12 +94,13 @@ impl Ledger {
             upstream: String::new(),
             payee: None,
             run: Some(run.clone()),
+            team: None,
         };
         let cost = self
             .budgets
             .iter()
-            .find(|budget| budget.name == RUN_COST)
-            .and_then(|budget| budget.bucket_of(&spender, now));
+            .filter(|budget| budget.name == RUN_COST)
+            .find_map(|budget| budget.bucket_of(&spender, now));
         let micro_usd = cost
             .map(|bucket| tx.balance(&bucket))
             .transpose()?

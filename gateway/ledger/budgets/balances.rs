@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::ledger::{Intent, Ledger, Stored, Tx};
+use crate::ledger::{Intent, Ledger, Permissions, Stored, Tx};
 use crate::model::audit::{self, Event};
 use crate::model::budget::{
     Bucket, Budget, Entry, Exhausted, Kind, Per, Spender, Window, run_holder,
@@ -16,6 +16,8 @@ use crate::model::run::RunId;
 use crate::model::state::State;
 
 const MAX_HOLDERS_SHOWN: u32 = 100;
+/// How many holders are searched for those that a person may see.
+const MAX_HOLDERS_READ: u32 = 10_000;
 
 /// Each holder's name, and the amount that it has spent.
 pub(in crate::ledger) type Holders = Vec<(String, i64)>;
@@ -26,6 +28,9 @@ pub struct Balance {
     pub budget: String,
     pub per: Per,
     pub window: Window,
+    /// The one team whose spending it counts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team: Option<String>,
     /// `None` for an overall budget, or where the figures hold for anyone who has spent nothing.
     pub holder: Option<String>,
     pub limit: String,
@@ -44,6 +49,7 @@ impl Balance {
             budget: budget.name.clone(),
             per: budget.measure.per,
             window: budget.measure.window,
+            team: budget.measure.only_team().map(str::to_owned),
             holder: (!holder.is_empty()).then(|| holder.to_owned()),
             limit: budget.limit.to_string(),
             spent: budget.money(spent).to_string(),
@@ -73,10 +79,15 @@ pub(super) fn draws(budget: &Budget, entries: &[Entry]) -> BTreeMap<Bucket, (i64
 
 impl Ledger {
     /// Every budget's current window, with its largest spenders.
-    pub fn balances(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<Vec<Balance>> {
+    pub fn balances(
+        &self,
+        tx: &mut dyn Tx,
+        viewer: &Permissions,
+        now: Timestamp,
+    ) -> Stored<Vec<Balance>> {
         self.keep_meters(tx)?;
         let mut balances = Vec::new();
-        for (budget, mut holders) in self.budgets_in_use(tx, now, MAX_HOLDERS_SHOWN)? {
+        for (budget, mut holders) in self.budgets_in_use(tx, viewer, now, MAX_HOLDERS_SHOWN)? {
             if holders.is_empty() {
                 holders.push((String::new(), 0));
             }
@@ -94,18 +105,28 @@ impl Ledger {
     pub(in crate::ledger) fn budgets_in_use(
         &self,
         tx: &mut dyn Tx,
+        viewer: &Permissions,
         now: Timestamp,
         limit: u32,
     ) -> Stored<Vec<(&Budget, Holders)>> {
+        let read = if viewer.sees_all() {
+            limit
+        } else {
+            MAX_HOLDERS_READ
+        };
         let mut in_use = Vec::new();
-        for configured in self.budgets() {
+        for configured in self
+            .budgets()
+            .filter(|budget| viewer.may_see_budget(budget))
+        {
             let first = in_use.len();
-            for budget in self
-                .budgets
-                .iter()
-                .filter(|budget| budget.name == configured.name)
-            {
-                let holders = tx.balances(&budget.meter, budget.window_starts_at(now), limit)?;
+            for budget in self.budgets.iter().filter(|budget| {
+                budget.name == configured.name
+                    && budget.measure.only_team() == configured.measure.only_team()
+            }) {
+                let mut holders = tx.balances(&budget.meter, budget.window_starts_at(now), read)?;
+                holders.retain(|(holder, _)| viewer.may_see_holder(budget, holder));
+                holders.truncate(limit as usize);
                 in_use.extend((!holders.is_empty()).then_some((budget, holders)));
             }
             if in_use.len() == first {
@@ -130,6 +151,7 @@ impl Ledger {
             upstream: upstream.to_owned(),
             payee: budget.and_then(|budget| budget.measure.only_payee.clone()),
             run: run.cloned(),
+            team: None,
         };
         self.keep_meters(tx)?;
         let mut balances = Vec::new();
@@ -138,11 +160,7 @@ impl Ledger {
                 budget.measure.counts == [Kind::Cost] || is_simulated == budget.measure.is_simulated
             };
             if budget.measure.per == Per::Payee {
-                let applies = budget
-                    .measure
-                    .only_agent
-                    .as_ref()
-                    .is_none_or(|only| only.names(agent))
+                let applies = budget.measure.counts_agent(agent, None)
                     && upstreams
                         .iter()
                         .any(|(_, is_simulated)| is_offered(*is_simulated));
@@ -165,7 +183,7 @@ impl Ledger {
         }
         Ok((
             balances,
-            tx.cut_off(&run_holder(&spender("", None), now, &self.zone))?,
+            tx.cut_off(&run_holder(&spender("", None), now, self.zone_of(agent)))?,
         ))
     }
 
@@ -177,7 +195,8 @@ impl Ledger {
         intent: &Intent,
         now: Timestamp,
     ) -> Stored<Option<Exhausted>> {
-        let run = run_holder(&intent.spender(), now, &self.zone);
+        let zone = self.zone_of(intent.agent());
+        let run = run_holder(&intent.spender(), now, zone);
         if let Some(cause) = tx.cut_off(&run)? {
             return Ok(Some(cause));
         }
@@ -188,7 +207,7 @@ impl Ledger {
             return Ok(Some(cause));
         }
         let resets_at = Window::Day
-            .around(now, &self.zone)
+            .around(now, zone)
             .1
             .filter(|_| intent.run.is_none());
         let cut_off = Exhausted {

@@ -45,7 +45,7 @@ impl Ledger {
         }
         self.budgets
             .iter()
-            .try_for_each(|budget| self.define(tx, budget))
+            .try_for_each(|budget| Self::define(tx, budget))
     }
 
     /// Must run before balances are read or changed, since another node may have removed a meter.
@@ -91,7 +91,7 @@ impl Ledger {
         }
         for budget in missing.values() {
             tx.writes().insert_meter(&budget.meter)?;
-            self.define(tx, budget)?;
+            Self::define(tx, budget)?;
         }
         let mut last_seq = 0;
         loop {
@@ -111,8 +111,8 @@ impl Ledger {
         }
     }
 
-    fn define(&self, tx: &mut dyn Tx, budget: &Budget) -> Stored<()> {
-        let zone = self.zone.iana_name().map(str::to_owned);
+    fn define(tx: &mut dyn Tx, budget: &Budget) -> Stored<()> {
+        let zone = budget.zone().iana_name().map(str::to_owned);
         let definition = Definition {
             measure: budget.measure.clone(),
             currency: budget.limit.currency,

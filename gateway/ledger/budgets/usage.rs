@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::balances::{Holders, draws};
-use crate::ledger::{Call, Ledger, Stored, Tx};
+use crate::ledger::{Call, Ledger, Permissions, Stored, Tx};
 use crate::model::budget::{Bucket, Budget, Window};
 
 const HOLDERS_SHOWN: u32 = 5;
@@ -27,8 +27,13 @@ pub struct Share {
 }
 
 impl Ledger {
-    pub fn usage(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<Vec<Usage>> {
-        let in_use = self.budgets_in_use(tx, now, HOLDERS_SHOWN)?;
+    pub fn usage(
+        &self,
+        tx: &mut dyn Tx,
+        viewer: &Permissions,
+        now: Timestamp,
+    ) -> Stored<Vec<Usage>> {
+        let in_use = self.budgets_in_use(tx, viewer, now, HOLDERS_SHOWN)?;
         let usage = |(budget, holders): (&Budget, Holders)| {
             let earlier = |start: &Timestamp| {
                 Some(budget.window_starts_at(start.checked_sub(Duration::from_secs(1)).ok()?))

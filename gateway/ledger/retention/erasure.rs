@@ -178,7 +178,9 @@ impl Ledger {
                 && budget.resets_at(call.counted_at).is_none_or(|at| now < at)
                 && entries.iter().any(|entry| budget.bucket(entry).is_some())
         };
-        let is_todays = Window::Day.around(now, &self.zone).0 <= call.counted_at;
+        let teams_zones = self.teams.profiles().map(|profile| &profile.time_zone);
+        let mut zones = teams_zones.chain([&self.zone]);
+        let is_todays = zones.any(|zone| Window::Day.around(now, zone).0 <= call.counted_at);
         Ok(is_todays || (call.sent && every_budget(tx)?.iter().any(does_so)))
     }
 }

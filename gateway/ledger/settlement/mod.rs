@@ -179,6 +179,12 @@ impl Ledger {
             answer_may_come,
         } = manual;
         let call = or_refuse!(self.existing(tx, id, now)?);
+        if !self
+            .permissions_of(tx, &by, now)?
+            .is_in_team_of(&call.intent)
+        {
+            return Ok(Err(super::permissions::not_in_team()));
+        }
         if state == State::Reversed && call.intent.escrow.is_some() {
             return Ok(Err(
                 Code::WrongState.because("A step of an escrow is undone only by another step.")

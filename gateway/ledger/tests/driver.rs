@@ -182,8 +182,8 @@ fn admit(
             Verdict::Block => return Err(policy::BLOCKED.because("").into()),
             Verdict::Mandate => Clearance::Mandate(Uuid::nil()),
             Verdict::Waive => Clearance::Waived,
-            Verdict::People(approvals_needed) => Clearance::People {
-                approvals_needed,
+            Verdict::People(approvals) => Clearance::People {
+                quorum: crate::model::quorum::Quorum::of(approvals),
                 hold_for: seconds(HOLD_SECONDS),
             },
         };

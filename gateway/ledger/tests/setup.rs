@@ -177,6 +177,7 @@ pub fn intent(call: usize, request: &Request) -> Arc<Intent> {
         id: id(call),
         salt: id(call),
         caller: Arc::new(caller),
+        team: None,
         key: Some(request.key.to_string()),
         run: None,
         name: tool.clone(),

@@ -2,6 +2,7 @@
 
 mod window;
 
+use std::collections::BTreeSet;
 use std::ops::Not;
 
 use jiff::Timestamp;
@@ -16,6 +17,7 @@ use super::money::Money;
 use super::payee::Payee;
 use super::profile::Profile;
 use super::run::RunId;
+use super::team::{TeamAgents, Teams};
 use crate::base::digest::digest;
 
 /// Names of the two cost budgets that every profile brings.
@@ -29,6 +31,7 @@ pub const DAILY_COST: &str = "daily-cost";
 #[strum(serialize_all = "snake_case")]
 pub enum Per {
     Agent,
+    Team,
     Payee,
     Upstream,
     Run,
@@ -51,6 +54,9 @@ pub struct Spender {
     pub upstream: String,
     pub payee: Option<Payee>,
     pub run: Option<RunId>,
+    /// The agent's team at the time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team: Option<String>,
 }
 
 /// One ledger entry. Entries are append-only: releasing money adds a negative entry.
@@ -80,9 +86,41 @@ pub struct Measure {
     /// Counts simulated money instead of real money.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub is_simulated: bool,
+    /// It has the teams' agents, so that a change to them builds its balances anew.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub teams: Option<(TeamFilter, TeamAgents)>,
+}
+
+/// Which teams' spending a budget counts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TeamFilter {
+    Only(String),
+    /// That of every other team, and of agents in none.
+    Except(BTreeSet<String>),
 }
 
 impl Measure {
+    pub fn only_team(&self) -> Option<&str> {
+        match &self.teams {
+            Some((TeamFilter::Only(team), _)) => Some(team),
+            _ => None,
+        }
+    }
+
+    /// Whether it counts what this agent spends. `recorded` is the team in an entry.
+    pub fn counts_agent(&self, agent: &Identity, recorded: Option<&str>) -> bool {
+        let counts_team = self.teams.as_ref().is_none_or(|(filter, agents)| {
+            match (filter, agents.team_of(agent, recorded)) {
+                (TeamFilter::Only(only), team) => team == Some(only),
+                (TeamFilter::Except(others), team) => {
+                    team.is_none_or(|team| !others.contains(team))
+                }
+            }
+        });
+        counts_team && (self.only_agent.as_ref()).is_none_or(|only| only.names(agent))
+    }
+
     pub fn new(per: Per, window: Window, kind: Kind) -> Self {
         Self {
             per,
@@ -92,6 +130,7 @@ impl Measure {
             only_upstream: None,
             only_payee: None,
             is_simulated: false,
+            teams: None,
         }
     }
 }
@@ -154,6 +193,20 @@ impl Budget {
             .then(|| Self::new(&self.name, self.limit, measure, &self.zone))
     }
 
+    /// The same budget for some teams only, with its windows in `zone`.
+    pub fn narrowed(&self, filter: TeamFilter, teams: &Teams, zone: &TimeZone) -> Self {
+        let is_everyone = filter == TeamFilter::Except(BTreeSet::new());
+        let measure = Measure {
+            teams: (!is_everyone).then(|| (filter, teams.agents.clone())),
+            ..self.measure.clone()
+        };
+        Self::new(&self.name, self.limit, measure, zone)
+    }
+
+    pub fn zone(&self) -> &TimeZone {
+        &self.zone
+    }
+
     /// Agents choose their payees and run ids, so budgets per payee or per run bound nothing alone.
     pub fn bounds_payments(&self) -> bool {
         self.measure.counts.contains(&Kind::Pay)
@@ -174,7 +227,6 @@ impl Budget {
         let Measure {
             per,
             window,
-            only_agent,
             only_upstream,
             only_payee,
             ..
@@ -185,9 +237,9 @@ impl Budget {
                 .as_ref()
                 .is_some_and(|payee| only.covers(payee))
         });
-        if only_agent
-            .as_ref()
-            .is_some_and(|only| !only.names(&spender.agent))
+        if !self
+            .measure
+            .counts_agent(&spender.agent, spender.team.as_deref())
             || only_upstream
                 .as_ref()
                 .is_some_and(|only| *only != spender.upstream)
@@ -197,6 +249,7 @@ impl Budget {
         }
         let holder = match per {
             Per::Agent => spender.agent.to_string(),
+            Per::Team => self.measure.only_team()?.to_owned(),
             // Subaccounts are free text, so an account and all of them share one balance.
             Per::Payee => spender.payee.as_ref()?.account_only().to_owned(),
             Per::Upstream => spender.upstream.clone(),

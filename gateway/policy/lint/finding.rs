@@ -5,8 +5,9 @@ use regorus::unstable::Expr;
 
 use super::term::literal;
 use crate::base::source::{SourceError, did_you_mean};
+use crate::model::quorum::MAX_APPROVALS;
 
-const MEMBERS: [&str; 3] = ["code", "message", "approvals"];
+const MEMBERS: [&str; 4] = ["code", "message", "approvals", "approvers"];
 
 pub(super) fn check(finding: &Expr) -> Result<(), SourceError> {
     let fault = |at: &Expr, message: String| {
@@ -40,9 +41,14 @@ pub(super) fn check(finding: &Expr) -> Result<(), SourceError> {
             ("message", message) => (message.is_none_or(|text| text.as_string().is_ok()), "text"),
             ("approvals", count) => (
                 count.is_none_or(|count| {
-                    matches!(count.as_u64(), Ok(1 | 2)) || *count == Value::Null
+                    matches!(count.as_u64(), Ok(count) if (1..=u64::from(MAX_APPROVALS)).contains(&count))
+                        || *count == Value::Null
                 }),
-                "1 or 2",
+                "1 to 9",
+            ),
+            ("approvers", group) => (
+                group.is_none_or(|name| name.as_string().is_ok() || *name == Value::Null),
+                "the name of one group",
             ),
             (other, _) => {
                 let (members, suggestion) = (MEMBERS.join(", "), did_you_mean(other, MEMBERS));

@@ -10,6 +10,7 @@ mod finding;
 mod references;
 mod schema;
 mod signatures;
+mod teams;
 mod term;
 mod walk;
 
@@ -19,6 +20,7 @@ use self::walk::Uses;
 use serde_json::Value;
 
 pub use signatures::{KnownTools, Signatures};
+pub(super) use teams::TeamUses;
 
 use super::data::Data;
 use super::module::Module;
@@ -164,7 +166,7 @@ pub(super) fn check(
     tests: &[Module],
     data: &Data,
     payees: &PayeeForms,
-) -> Result<ToolReads, SourceError> {
+) -> Result<(ToolReads, TeamUses), SourceError> {
     let mut uses: Vec<Uses> = modules
         .iter()
         .map(|module| walk::module(modules, module, data))
@@ -185,7 +187,7 @@ pub(super) fn check(
     }
 
     let input = input_schema()?;
-    let mut tool_reads = ToolReads::default();
+    let (mut tool_reads, mut team_uses) = (ToolReads::default(), TeamUses::default());
     let all_reads = || uses.iter().flat_map(|uses| &uses.reads);
     for (
         module,
@@ -197,9 +199,10 @@ pub(super) fn check(
         },
     ) in modules.iter().zip(&uses)
     {
-        findings
-            .iter()
-            .try_for_each(|written| finding::check(written))?;
+        for written in findings {
+            finding::check(written)?;
+            team_uses.note_finding(written);
+        }
         references
             .iter()
             .try_for_each(|reference| reference.check(modules, data))?;
@@ -210,6 +213,7 @@ pub(super) fn check(
             {
                 return Err(fault);
             }
+            team_uses.note_read(read);
             let names_a_tool = read.is_within(&["tool"]) && !read.compared.is_empty();
             if !module.is_shipped
                 && !read.is_alternative
@@ -220,5 +224,5 @@ pub(super) fn check(
         }
     }
     references::check_all_reached(modules, &uses, tests, data)?;
-    Ok(tool_reads)
+    Ok((tool_reads, team_uses))
 }

@@ -36,7 +36,8 @@ pub(super) async fn agents(admin: &AdminContext, _: &str, _: Nothing) -> Reply<V
         first_seen_at: None,
         revoked_at: Some(*at),
     });
-    Ok(called.chain(unseen).collect())
+    let is_visible = |agent: &AgentView| admin.permissions.may_see_agent(&agent.name);
+    Ok(called.chain(unseen).filter(is_visible).collect())
 }
 
 /// A name that has never called is revoked all the same, since a token can leak before its first

@@ -6,11 +6,12 @@ use uuid::Uuid;
 use super::operation::id_in;
 use super::views::{Approval, CallQuery, CallView, CallbackView, Denial, Nothing, TimelineEntry};
 use super::{AdminContext, Reply, invalid};
-use crate::identity::people::prove;
+use crate::identity::people::{Person, links, prove};
 use crate::ledger::{
-    Call, CallFilter, Consent, Stored, Tx, freeze_on, like_payments, not_found, provider_reference,
-    receipt_reference,
+    Call, CallFilter, Consent, Permissions, Stored, Tx, freeze_on, like_payments, not_found,
+    provider_reference, receipt_reference,
 };
+use crate::model::reason::{Code, Reason};
 use crate::model::state::State;
 
 const DEFAULT_PAGE: u32 = 100;
@@ -45,10 +46,8 @@ pub(super) async fn payments(
             "the limit is 1 to {MAX_PAGE}; page with `before`"
         )));
     }
-    let day_after = |day: jiff::civil::Date| {
-        day.tomorrow()?
-            .to_zoned_datetime(app.pipeline.profile.time_zone.clone())
-    };
+    let day_after =
+        |day: jiff::civil::Date| day.tomorrow()?.to_zoned_datetime(admin.zone().clone());
     let until = query
         .until
         .map(|day| day_after(day).map(|start| first_id_at(start.timestamp())))
@@ -76,15 +75,17 @@ pub(super) async fn payments(
     app.ledger
         .transact(|ledger, tx, now| ledger.sweep(tx, now))
         .await?;
+    let viewer = admin.permissions.clone();
     let page = app.ledger.read(move |_, tx, _| match text {
         Some(text) => search(
             tx,
+            &viewer,
             filter,
             &text,
             payee.map(|payee| payee.account_only().to_owned()),
             &upstreams,
         ),
-        None => tx.calls(&filter),
+        None => viewer.calls(tx, &filter),
     });
     Ok(page
         .await?
@@ -102,6 +103,7 @@ fn first_id_at(at: Timestamp) -> Uuid {
 /// lookup uses an index.
 fn search(
     tx: &mut dyn Tx,
+    viewer: &Permissions,
     filter: CallFilter,
     text: &str,
     payee: Option<String>,
@@ -118,23 +120,22 @@ fn search(
         found.extend(tx.calls_by_reference(&provider_reference(upstream, text))?);
         found.extend(tx.calls_by_reference(&receipt_reference(upstream, text))?);
     }
-    found.retain(|call| {
-        filter.state.is_none_or(|state| state == call.state)
-            && filter
-                .agent
-                .as_ref()
-                .is_none_or(|agent| agent == call.intent.agent())
-            && filter.before.is_none_or(|before| call.id() < before)
-    });
-    found.extend(tx.calls(&CallFilter {
-        key: Some(text.to_owned()),
-        ..filter.clone()
-    })?);
-    if payee.is_some() {
-        found.extend(tx.calls(&CallFilter {
-            payee,
+    found.retain(|call| filter.matches(call) && viewer.may_see(call));
+    found.extend(viewer.calls(
+        tx,
+        &CallFilter {
+            key: Some(text.to_owned()),
             ..filter.clone()
-        })?);
+        },
+    )?);
+    if payee.is_some() {
+        found.extend(viewer.without_auditing().calls(
+            tx,
+            &CallFilter {
+                payee,
+                ..filter.clone()
+            },
+        )?);
     }
     found.sort_by_key(|call| std::cmp::Reverse(call.id()));
     found.dedup_by_key(|call| call.id());
@@ -149,25 +150,41 @@ pub(super) async fn show(admin: &AdminContext, target: &str, _: Nothing) -> Repl
         .ledger
         .transact(move |ledger, tx, now| ledger.call(tx, id, now))
         .await?;
-    view_for_approver(admin, call.ok_or_else(|| not_found(id))?).await
+    let call = call.filter(|call| admin.permissions.may_see(call));
+    view_for_approver(admin, call.ok_or_else(|| unseen(admin, id))?).await
 }
 
-/// The view of a call. For a waiting call, adds any freeze on it and recent similar payments.
+/// The same answer for a call that there is not and for one that the person may not see.
+fn unseen(admin: &AdminContext, id: Uuid) -> Reason {
+    if admin.permissions.sees_all() {
+        return not_found(id);
+    }
+    Code::NotFound.because(format!("There is no call {id} among those of your teams."))
+}
+
+/// The view of a call. For a waiting call, adds any freeze on it, recent similar payments, and whose
+/// approval it waits for.
 async fn view_for_approver(admin: &AdminContext, call: Call) -> Reply<CallView> {
     if !call.state.is_waiting() {
         return Ok(CallView::new(call, admin));
     }
-    let intent = call.intent.clone();
-    let found = admin
-        .app()
-        .ledger
-        .read(move |_, tx, now| Ok((freeze_on(tx, &intent)?, like_payments(tx, &intent, now)?)));
-    let (freeze, like) = found.await?;
-    let frozen = freeze.map(|freeze| freeze.target);
-    let like = like.into_iter().map(Into::into).collect();
+    let (waiting, viewer) = (call.clone(), admin.permissions.beside(&call));
+    let has_outside_people = admin.app().identity.verifier.has_outside_issuers();
+    let found = admin.app().ledger.read(move |ledger, tx, now| {
+        let mut like = like_payments(tx, &waiting.intent, now)?;
+        like.retain(|other| viewer.may_see(other));
+        let are_all_known = !has_outside_people && links::anyone_has_enrolled(tx, now)?;
+        let approvers = are_all_known
+            .then(|| Person::approvers(tx, now))
+            .transpose()?;
+        let status = ledger.quorum_status(tx, &waiting, approvers.as_deref(), now)?;
+        Ok((freeze_on(tx, &waiting.intent)?, like, status))
+    });
+    let (freeze, like, status) = found.await?;
     Ok(CallView {
-        frozen,
-        like,
+        frozen: freeze.map(|freeze| freeze.target),
+        like: like.into_iter().map(Into::into).collect(),
+        quorum_status: (call.state == State::Held).then_some(status),
         ..CallView::new(call, admin)
     })
 }
@@ -178,19 +195,23 @@ pub(super) async fn timeline(
     _: Nothing,
 ) -> Reply<Vec<TimelineEntry>> {
     let id = id_in(target)?;
+    let viewer = admin.permissions.clone();
     let records = admin
         .app()
         .ledger
         .store
-        .read(move |tx| tx.audit_of_call(id, MAX_TIMELINE))
-        .await?;
+        .read(move |tx| match viewer.may_see_call(tx, id)? {
+            true => tx.audit_of_call(id, MAX_TIMELINE),
+            false => Ok(Vec::new()),
+        });
+    let records = records.await?;
     let entries: Vec<_> = records
         .iter()
         .rev()
         .filter_map(TimelineEntry::new)
         .collect();
     if entries.is_empty() {
-        Err(not_found(id))
+        Err(unseen(admin, id))
     } else {
         Ok(entries)
     }
@@ -249,13 +270,20 @@ pub(super) async fn callbacks(
     _: &str,
     _: Nothing,
 ) -> Reply<Vec<CallbackView>> {
-    let newest = admin
-        .app()
-        .ledger
-        .store
-        .read(|tx| tx.callbacks(MAX_PAGE))
-        .await?;
-    Ok(newest.into_iter().map(CallbackView::new).collect())
+    let viewer = admin.permissions.clone();
+    let newest = admin.app().ledger.store.read(move |tx| {
+        let mut visible = Vec::new();
+        for callback in tx.callbacks(MAX_PAGE)? {
+            if callback
+                .call
+                .map_or(Ok(true), |id| viewer.may_see_call(tx, id))?
+            {
+                visible.push(CallbackView::new(callback));
+            }
+        }
+        Ok(visible)
+    });
+    Ok(newest.await?)
 }
 
 pub(super) fn check_note(note: &str, min_chars: usize) -> Reply<()> {

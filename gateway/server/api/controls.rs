@@ -33,6 +33,7 @@ pub(super) async fn mandates(admin: &AdminContext, _: &str, _: Nothing) -> Reply
     let (mandates, seen) = found.await?;
     Ok(mandates
         .into_iter()
+        .filter(|mandate| admin.permissions.may_see_agent(&mandate.terms.agent))
         .map(|mandate| MandateView::new(mandate, &seen, admin))
         .collect())
 }
@@ -108,7 +109,7 @@ pub(super) async fn create_mandate(
     let payees = new
         .payees
         .iter()
-        .map(|payee| app.pipeline.payee_forms.parse(payee));
+        .map(|payee| app.pipeline.payee_forms_of(&agent).parse(payee));
     let now = app.ledger.clock.now();
     let terms = Terms {
         id: Uuid::now_v7(),
@@ -168,9 +169,10 @@ pub(super) async fn revoke_mandate(
 }
 
 pub(super) async fn budgets(admin: &AdminContext, _: &str, _: Nothing) -> Reply<Vec<BalanceView>> {
-    let balances = admin.app().ledger.transact(|ledger, tx, now| {
+    let viewer = admin.permissions.clone();
+    let balances = admin.app().ledger.transact(move |ledger, tx, now| {
         ledger.sweep(tx, now)?;
-        ledger.balances(tx, now)
+        ledger.balances(tx, &viewer, now)
     });
     Ok(balances.await?.into_iter().map(BalanceView::new).collect())
 }

@@ -22,12 +22,8 @@ pub(super) struct Coverage {
 impl Coverage {
     pub fn of(terms: &Terms, app: &App) -> Self {
         let (catalog, currency) = (app.pipeline.registry.catalog(), terms.total.currency);
-        let can_attach = app
-            .pipeline
-            .profile
-            .rails
-            .iter()
-            .any(|rail| rail == attached::RAIL)
+        let profile = app.pipeline.profile_of(&terms.agent);
+        let can_attach = profile.rails.iter().any(|rail| rail == attached::RAIL)
             && app
                 .pipeline
                 .x402_assets
@@ -71,9 +67,8 @@ impl Coverage {
             || (can_attach && !tools.iter().flatten().all(has_amount));
         let has_per_call = has_total || tools.iter().flatten().any(has_amount);
 
-        if has_per_call && !app.pipeline.profile.limits.contains_key(&currency) {
-            let profile = &app.pipeline.profile.name;
-            let usual = app.pipeline.profile.currency;
+        if has_per_call && !profile.limits.contains_key(&currency) {
+            let (profile, usual) = (&profile.name, profile.currency);
             fault = Some(format!(
                 "Profile {profile} allows no payment in {currency}. State the mandate in {usual}."
             ));

@@ -8,12 +8,14 @@ use axum::routing::{get, post};
 use axum::{Extension, Json, RequestExt, Router};
 use futures_util::future::BoxFuture;
 use http::{Method, StatusCode};
+use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use crate::identity::people::names::Names;
+use crate::ledger::Permissions;
 use crate::model::audit::{Event, Kind};
 use crate::model::caller::Caller;
 use crate::model::reason::{Code, Reason};
@@ -47,6 +49,8 @@ pub struct AdminContext {
     pub app: Arc<App>,
     pub person: Arc<Caller>,
     pub names: Arc<Names>,
+    /// Which teams' calls the person may see and decide.
+    pub permissions: Permissions,
 }
 
 impl AdminContext {
@@ -57,15 +61,31 @@ impl AdminContext {
             let loaded = app.ledger.transact(|_, tx, now| Names::load(tx, now));
             names = loaded.await.unwrap_or_default();
         }
+        let mut permissions = app.ledger.rules.listed_permissions(&person);
+        if app.ledger.rules.has_outside_groups(&person.id) {
+            let member = person.clone();
+            let loaded = app
+                .ledger
+                .read(move |ledger, tx, now| ledger.permissions(tx, &member, now));
+            // Without them the person sees less, and the operation reports the store's fault.
+            permissions = loaded.await.unwrap_or(permissions);
+        }
         Self {
             app,
             person,
+            permissions,
             names: Arc::new(names),
         }
     }
 
     pub fn app(&self) -> &Arc<App> {
         &self.app
+    }
+
+    /// The time zone in which the person reads times and writes dates.
+    pub fn zone(&self) -> &TimeZone {
+        let top_level = &self.app.pipeline.profile.time_zone;
+        self.permissions.zone().unwrap_or(top_level)
     }
 
     pub fn may<I, O>(&self, operation: &Operation<I, O>) -> bool {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jsonwebtoken::{Algorithm, AlgorithmFamily};
 use serde::{Deserialize, Deserializer};
+use toml::Spanned;
 use url::Url;
 
 use super::Config;
@@ -17,6 +18,7 @@ use crate::identity::people::sign_in;
 use crate::identity::tokens::{CLIENT_CLAIMS, IssuerSettings, JwksDocument, ScopeRules};
 use crate::model::proof::ProofMethod;
 use crate::model::scope;
+use crate::model::team::Teams;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -40,8 +42,15 @@ pub(super) struct IssuerConfig {
     without_owner: Vec<String>,
     #[serde(default)]
     people_clients: Vec<String>,
+    groups_claim: Option<String>,
+    /// For each of the issuer's groups, those in `[groups]` that its members belong to.
+    #[serde(default)]
+    groups: BTreeMap<String, GroupNames>,
     sign_in: Option<SignInConfig>,
 }
+
+#[derive(Deserialize)]
+struct GroupNames(#[serde(deserialize_with = "one_or_more")] Vec<String>);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -80,6 +89,15 @@ fn default_algorithms() -> Vec<Algorithm> {
 }
 
 impl IssuerConfig {
+    fn groups_claim(&self) -> String {
+        let of_sign_in = self
+            .sign_in
+            .iter()
+            .flat_map(|sign_in| &sign_in.groups_claim);
+        let written = self.groups_claim.iter().chain(of_sign_in).next();
+        written.map_or("groups", String::as_str).to_owned()
+    }
+
     fn validate(&self) -> Result<(), String> {
         let url = Url::parse(&self.issuer)
             .map_err(|error| format!("the issuer is not a URL: {error}"))?;
@@ -262,6 +280,30 @@ impl Config {
             .unwrap_or(self.file.issuers.is_empty())
     }
 
+    pub(super) fn has_issuer(&self, issuer: &str) -> bool {
+        let mut issuers = self.file.issuers.iter();
+        issuers.any(|entry| entry.get_ref().issuer == issuer)
+    }
+
+    pub(super) fn map_outside_groups(&self, teams: &mut Teams) -> Result<(), SourceError> {
+        for entry in &self.file.issuers {
+            let config = entry.get_ref();
+            for (outside, GroupNames(names)) in &config.groups {
+                for name in names {
+                    let written = Spanned::new(entry.span(), name.clone());
+                    self.check_known("group", &written, &self.file.groups)?;
+                    let group = teams.groups.entry(name.clone()).or_default();
+                    group
+                        .outside
+                        .insert((config.issuer.clone(), outside.clone()));
+                }
+                let claims = &mut teams.groups_claims;
+                claims.insert(config.issuer.clone(), config.groups_claim());
+            }
+        }
+        Ok(())
+    }
+
     pub fn has_outside_issuers(&self) -> bool {
         !self.file.issuers.is_empty()
     }
@@ -337,10 +379,8 @@ impl Config {
                     .transpose()
                     .map_err(|cause| self.error_at(entry, cause))?,
                 scopes: sign_in.scopes.clone(),
-                groups_claim: sign_in
-                    .groups_claim
-                    .clone()
-                    .unwrap_or_else(|| "groups".to_owned()),
+                groups_claim: (sign_in.groups_claim.clone())
+                    .unwrap_or_else(|| entry.get_ref().groups_claim()),
                 groups: sign_in.groups.clone(),
             });
         }

@@ -7,6 +7,7 @@ mod notify;
 mod proxy;
 mod secrets;
 mod store;
+mod teams;
 mod upstream_agents;
 mod upstream_oauth;
 mod upstreams;
@@ -30,6 +31,7 @@ use crate::model::budget::Budget;
 use crate::model::payee::PayeeForms;
 use crate::model::profile::Profile;
 use crate::model::proof::ProofRules;
+use crate::model::team::Teams;
 use crate::pipeline::AgentLimits;
 use crate::policy::{Bundle, Policy, refuse_misplaced};
 use crate::upstream::attached::Asset;
@@ -111,6 +113,10 @@ pub struct ConfigFile {
     #[serde(default)]
     upstreams: BTreeMap<Spanned<String>, upstreams::UpstreamConfig>,
     #[serde(default)]
+    groups: BTreeMap<Spanned<String>, Vec<Spanned<String>>>,
+    #[serde(default)]
+    teams: BTreeMap<Spanned<String>, teams::TeamConfig>,
+    #[serde(default)]
     budgets: Vec<Spanned<budgets::BudgetConfig>>,
     #[serde(default)]
     callbacks: BTreeMap<Spanned<String>, callbacks::CallbackConfig>,
@@ -171,6 +177,7 @@ pub struct Settings {
     pub payee_forms: PayeeForms,
     pub bundle: Bundle,
     pub policy: Policy,
+    pub teams: Arc<Teams>,
     pub budgets: Vec<Budget>,
     pub upstreams: Vec<UpstreamSettings>,
     pub callbacks: Routes,
@@ -273,7 +280,10 @@ impl Config {
     }
 
     pub fn profile(&self) -> Result<Profile, SourceError> {
-        let name = &self.file.profile;
+        self.profile_named(&self.file.profile)
+    }
+
+    fn profile_named(&self, name: &Spanned<String>) -> Result<Profile, SourceError> {
         Profile::load(
             &shipped::PROFILES
                 .name_or_path(name.get_ref(), &self.base)
@@ -304,6 +314,8 @@ impl Config {
         let profile = self.profile()?;
         let payee_forms = self.payee_forms(&profile)?;
         let bundle = self.bundle(&payee_forms)?;
+        let teams = Arc::new(self.teams()?);
+        bundle.check_teams(&teams)?;
         let mut upstreams = self.upstreams(environment)?;
         let proxy = self.proxy(environment)?;
         let callbacks = self.callbacks(environment, &proxy)?;
@@ -314,7 +326,8 @@ impl Config {
         }
         Ok(Settings {
             policy: Policy::compile(&bundle)?,
-            budgets: self.budgets(&profile, &payee_forms, &upstreams)?,
+            budgets: self.budgets(&profile, &teams, &payee_forms, &upstreams)?,
+            teams,
             upstreams,
             callbacks,
             channels: self.channels(environment, &proxy)?,

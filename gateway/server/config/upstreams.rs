@@ -111,8 +111,13 @@ impl Config {
     /// Includes the account kinds of all shipped manifests, so that a payee list can be written
     /// before its upstream is configured.
     pub fn payee_forms(&self, profile: &Profile) -> Result<PayeeForms, SourceError> {
+        let teams = self.teams()?;
+        let homes = teams.profiles().filter_map(|profile| profile.country);
         let mut forms = PayeeForms {
             home: profile.country,
+            other_homes: homes
+                .filter(|home| Some(*home) != profile.country)
+                .collect(),
             ..PayeeForms::default()
         };
         let configured = self

@@ -3,6 +3,7 @@
 use crate::server::api::views::ItemView;
 use axum::extract::Path;
 use maud::{Markup, html};
+use uuid::Uuid;
 
 use super::amounts::{self, headline};
 use super::layout::{Page, page};
@@ -33,13 +34,13 @@ pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page
         Markup::default()
     };
     let twin = match hold.and_then(|hold| hold.twin) {
-        Some(twin) => Some(
+        Some(twin) if may_show_beside(&request, call.id, twin).await? => Some(
             request
                 .admin
                 .perform(&PAYMENT, &twin.to_string(), Nothing {})
                 .await?,
         ),
-        None => None,
+        _ => None,
     };
     let mut why = call
         .hold
@@ -63,6 +64,7 @@ pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page
                         ("Of which fees", call.fee.map(text)),
                         ("Completes", call.completes.map(|first| html! { a href={ "/console/payments/" (first) } { "this call" } })),
                         ("Agent", Some(requester(&call))),
+                        ("Team", call.team.as_ref().map(text)),
                         ("Tool", Some(html! { (text(&call.tool)) " (" @if let Some(case) = &call.case { (text(case)) ", " } (call.effect) ")" })),
                         ("Asset", call.asset.as_ref().map(text)),
                         ("Escrow", call.escrow_step.map(|(step, of)| html! {
@@ -76,6 +78,9 @@ pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page
                         ("Provider's fee", call.provider.fee.map(text)),
                         ("Provider says", call.provider.failure.as_ref().map(text)),
                         ("Approvals", call.hold.as_ref().map(|hold| votes(&request, hold))),
+                        ("Waits for", call.quorum_status.as_ref().filter(|status| !status.waits_for.is_empty()).map(|status| {
+                            text(Vec::from_iter(status.waits_for.iter().map(String::as_str)).join(", "))
+                        })),
                         ("Time left", hold.map(|hold| text(time_left(&request, hold.expires_at)))),
                         ("Next check", call.next_check_at.map(|at| time(&request, at))),
                         ("Note", call.settlement.as_ref().and_then(|settlement| settlement.note.as_ref()).map(text)),
@@ -113,6 +118,19 @@ pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page
     .await
 }
 
+/// Whether the page of the call `id` may show its twin, which can be another team's.
+async fn may_show_beside(request: &AuthenticatedRequest, id: Uuid, twin: Uuid) -> Reply<bool> {
+    let viewer = request.admin.permissions.clone();
+    let found = request
+        .app()
+        .ledger
+        .read(move |_, tx, _| match tx.call(id)? {
+            Some(call) => viewer.beside(&call).may_see_call(tx, twin),
+            None => Ok(false),
+        });
+    Ok(found.await?)
+}
+
 /// Every payment of a list, since an approval is for all of them.
 fn items(call: &CallView) -> Markup {
     let row =
@@ -134,7 +152,7 @@ fn votes(request: &AuthenticatedRequest, hold: &Hold) -> Markup {
 
 /// The payee's history, and the call's effect on budgets.
 async fn background(request: &AuthenticatedRequest, call: &CallView) -> Reply<Markup> {
-    let id = call.id;
+    let (id, viewer) = (call.id, request.admin.permissions.clone());
     let found = request.app().ledger.read(move |ledger, tx, now| {
         let Some(call) = tx.call(id)? else {
             return Ok((None, Vec::new()));
@@ -153,7 +171,7 @@ async fn background(request: &AuthenticatedRequest, call: &CallView) -> Reply<Ma
             filter
                 .payee
                 .is_some()
-                .then(|| tx.calls(&filter))
+                .then(|| viewer.beside(&call).calls(tx, &filter))
                 .transpose()?,
             ledger.shares(tx, &call, now)?,
         ))
@@ -174,7 +192,9 @@ async fn background(request: &AuthenticatedRequest, call: &CallView) -> Reply<Ma
         @if let Some(others) = others {
             section {
                 h2 { "This payee's latest calls" }
-                @if others.is_empty() {
+                @if others.is_empty() && !request.admin.permissions.without_auditing().sees_all() {
+                    p.alert.warn { "None. This payee is new to your teams." }
+                } @else if others.is_empty() {
                     p.alert.warn { "None. This payee is new to the gateway." }
                 } @else if !call.simulated && others.iter().all(|other| other.simulated) {
                     p.alert.warn { "These are all simulated: none of them moved real money." }

@@ -4,7 +4,6 @@
 use jiff::Timestamp;
 use maud::{Markup, html};
 
-use super::request::AnonymousRequest;
 use crate::model::budget::{Budget, Kind, Window};
 
 /// Scales an amount so that the budget's limit maps to `whole`.
@@ -38,17 +37,13 @@ pub fn bar(budget: &Budget, spent_minor: i64, added_minor: i64) -> Markup {
 }
 
 /// One column for each window. The top of the chart is the limit.
-pub fn columns(
-    anonymous: &AnonymousRequest,
-    budget: &Budget,
-    history: &[(Timestamp, i64)],
-) -> Markup {
+pub fn columns(budget: &Budget, history: &[(Timestamp, i64)]) -> Markup {
     let format = match budget.measure.window {
         Window::Hour => "%H:%M",
         Window::Month => "%b %Y",
         _ => "%-d %b",
     };
-    let zone = &anonymous.app().pipeline.profile.time_zone;
+    let zone = budget.zone();
     let label = |at: &Timestamp| {
         at.to_zoned_datetime(zone.clone())
             .strftime(format)

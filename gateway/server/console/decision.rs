@@ -24,6 +24,8 @@ const CHECKLIST: [&str; 5] = [
 /// How the signed-in person, under any of their identities, relates to a call.
 #[derive(Default)]
 struct Involvement {
+    may_decide: bool,
+    is_in_team: bool,
     is_requester: bool,
     has_voted: bool,
     /// Why the person may not approve the call.
@@ -32,7 +34,8 @@ struct Involvement {
 
 async fn involvement(request: &AuthenticatedRequest, call: &CallView) -> Reply<Involvement> {
     let (id, me) = (call.id, request.admin.person.id.clone());
-    let found = request.app().ledger.read(move |_, tx, now| {
+    let permissions = request.admin.permissions.clone();
+    let found = request.app().ledger.read(move |ledger, tx, now| {
         let Some(call) = tx.call(id)? else {
             return Ok(Involvement::default());
         };
@@ -41,8 +44,10 @@ async fn involvement(request: &AuthenticatedRequest, call: &CallView) -> Reply<I
             .iter()
             .flat_map(|hold| &hold.votes)
             .map(|vote| &vote.by);
-        let obstacle = call.may_be_approved_by(tx, &me, now)?.err();
+        let obstacle = ledger.may_vote(tx, &call, &me, now)?.err();
         Ok(Involvement {
+            may_decide: permissions.may_decide(&call),
+            is_in_team: permissions.is_in_team_of(&call.intent),
             is_requester: call.intent.caller.stands_for(tx, &me, now)?,
             has_voted: me.is_among(tx, voters, now)?,
             obstacle,
@@ -58,12 +63,14 @@ pub async fn forms(
     marker: &Markup,
 ) -> Reply<Markup> {
     let Involvement {
+        may_decide,
+        is_in_team,
         is_requester,
         has_voted,
         obstacle,
     } = involvement(request, call).await?;
     Ok(html! {
-        @if let Some(hold) = call.hold.as_ref().filter(|_| call.state.is_waiting() && request.admin.may(&APPROVE)) {
+        @if let Some(hold) = call.hold.as_ref().filter(|_| call.state.is_waiting() && may_decide && request.admin.may(&APPROVE)) {
             section {
                 h2 { "Your decision" }
                 @if is_requester {
@@ -88,7 +95,7 @@ pub async fn forms(
                 }
             }
         }
-        @if request.admin.may(&SETTLE) {
+        @if is_in_team && request.admin.may(&SETTLE) {
             @if !is_requester {
                 (settlement::section(request, call, marker))
             } @else if matches!(call.state, State::Pending | State::Unknown) {

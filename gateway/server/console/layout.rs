@@ -60,11 +60,12 @@ const SECTIONS: &[(&str, &str, &[&str])] = &[
 
 /// A page with the console's navigation. console.js refreshes each element marked `data-live`.
 pub async fn page(request: &AuthenticatedRequest, title: &str, content: Markup) -> Page {
+    let viewer = request.admin.permissions.clone();
     let held = request
         .app()
         .ledger
         .store
-        .read(|tx| tx.count_calls(State::Held, MAX_COUNTED))
+        .read(move |tx| viewer.count_calls(tx, State::Held, MAX_COUNTED))
         .await?;
     let freezes = if request.admin.may(&FREEZES) {
         request.admin.perform(&FREEZES, "", Nothing {}).await?

@@ -29,11 +29,18 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
         )
         .await?;
     let upstreams = request.admin.perform(&UPSTREAMS, "", Nothing {}).await?;
-    let totals = request.app().ledger.read(|ledger, tx, now| {
+    let viewer = request.admin.permissions.clone();
+    let totals = request.app().ledger.read(move |ledger, tx, now| {
         let [held, queued, unknown, pending] =
             [State::Held, State::Queued, State::Unknown, State::Pending]
-                .map(|state| tx.count_calls(state, MAX_COUNTED));
-        Ok((held?, queued?, unknown?, pending?, ledger.usage(tx, now)?))
+                .map(|state| viewer.count_calls(tx, state, MAX_COUNTED));
+        Ok((
+            held?,
+            queued?,
+            unknown?,
+            pending?,
+            ledger.usage(tx, &viewer, now)?,
+        ))
     });
     let (held, queued, unknown, pending, mut usage) = totals.await?;
     // Hide cost budgets until something has been charged to them.
@@ -94,6 +101,7 @@ fn budget(
             p.hint {
                 (budget.limit)
                 @if per != Per::All { " per " (per) }
+                @if let Some(team) = budget.measure.only_team() { ", for " (team) }
                 @if window == Window::Total { ", in all" } @else { ", each " (window) }
                 @if let Some(at) = budget.resets_at(request.app().ledger.clock.now()) { ". Resets " (time(request, at)) }
             }
@@ -104,7 +112,7 @@ fn budget(
             }
             @if let Some((holder, _)) = holders.first().filter(|_| !history.is_empty()) {
                 p.hint { (text(name(holder))) ", " (window) " by " (window) ", against the limit" }
-                (charts::columns(request, budget, history))
+                (charts::columns(budget, history))
             }
         }
     }

@@ -38,9 +38,9 @@ pub fn count(counted: i64) -> String {
     }
 }
 
-/// In the profile's time zone.
+/// In the time zone of the reader's teams, or else of the top-level profile.
 pub fn time(anonymous: &AnonymousRequest, at: Timestamp) -> Markup {
-    let local = at.to_zoned_datetime(anonymous.app().pipeline.profile.time_zone.clone());
+    let local = at.to_zoned_datetime(anonymous.zone.clone());
     html! { time datetime=(at) title=(local.strftime("%Y-%m-%d %H:%M:%S %Z")) { (local.strftime("%-d %b %Y, %H:%M")) } }
 }
 

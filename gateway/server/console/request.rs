@@ -6,6 +6,7 @@ use axum::extract::{FromRequest, Request};
 use axum::response::{IntoResponse, Redirect, Response};
 use cookie::{Cookie, SameSite};
 use http::{HeaderMap, Method, Uri, header};
+use jiff::tz::TimeZone;
 use maud::{Markup, html};
 use secrecy::SecretString;
 
@@ -30,6 +31,8 @@ pub struct AnonymousRequest {
     pub uri: Uri,
     /// Why the submitted form was refused, to show when the page is rendered again.
     pub refusal: Option<Reason>,
+    /// The time zone in which pages show times.
+    pub zone: TimeZone,
     headers: HeaderMap,
     is_post: bool,
     /// Kept apart from `query`, so that a crafted link cannot fill in or add a form field.
@@ -52,6 +55,7 @@ impl FromRequest<Arc<App>> for AnonymousRequest {
             app: app.clone(),
             uri: parts.uri,
             refusal: None,
+            zone: app.pipeline.profile.time_zone.clone(),
             headers: parts.headers,
             is_post,
             form,
@@ -151,7 +155,7 @@ impl AnonymousRequest {
 
     /// Authenticates the request by its session cookie. A POST must also carry the session's CSRF
     /// token.
-    pub async fn signed_in(self) -> Result<AuthenticatedRequest, Response> {
+    pub async fn signed_in(mut self) -> Result<AuthenticatedRequest, Response> {
         let token = self.cookie(SIGN_IN_COOKIE).unwrap_or_default();
         let found = if token.is_empty() {
             Ok(None)
@@ -174,8 +178,10 @@ impl AnonymousRequest {
         if self.is_post && !is_own_form {
             return Err(dropped::page(&self, true));
         }
+        let admin = AdminContext::new(self.app.clone(), signed_in.caller()).await;
+        self.zone = admin.zone().clone();
         Ok(AuthenticatedRequest {
-            admin: AdminContext::new(self.app.clone(), signed_in.caller()).await,
+            admin,
             signed_in,
             form_token,
             anonymous: self,

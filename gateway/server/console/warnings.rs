@@ -35,6 +35,17 @@ pub fn alerts(
                 @if hold.twin_was_sent { strong { "A call like this one has been sent already." } " " }
                 a href=(parts::path_of(twin)) { "The call that this may repeat" } " is now " (parts::state(twin.state))
             }
+        } @else if hold.twin.is_some() {
+            p class={ "alert " (if hold.twin_was_sent { "bad" } else { "warn" }) } {
+                "Another team has " @if hold.twin_was_sent { "sent" } @else { "asked for" } " a call like this one."
+            }
+        }
+        @if call.quorum_status.as_ref().is_some_and(|status| status.is_unreachable) {
+            p.alert.bad {
+                strong { "This call cannot get its approvals." }
+                " Too few people may approve it, since its requester cannot and each person counts once."
+                " Deny it, or ask an operator to change its groups or the rule."
+            }
         }
         @for reason in hold.reasons.iter().filter(|reason| PROMINENT.iter().any(|code| reason.is(*code))) {
             p.alert.bad { (text(&reason.message)) " " code { (text(&reason.code)) } }

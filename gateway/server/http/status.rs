@@ -22,7 +22,7 @@ pub fn of(reason: Option<&Reason>) -> (StatusCode, ErrorCode) {
         Code::NotFound => (StatusCode::NOT_FOUND, ErrorCode::INVALID_PARAMS),
         Code::BudgetExhausted => (StatusCode::PAYMENT_REQUIRED, BUDGET_EXHAUSTED),
         Code::InsufficientScope => (StatusCode::FORBIDDEN, INSUFFICIENT_SCOPE),
-        Code::SelfApproval | Code::ProofRequired | Code::ProofInvalid => {
+        Code::SelfApproval | Code::NotAnApprover | Code::ProofRequired | Code::ProofInvalid => {
             (StatusCode::FORBIDDEN, BLOCKED)
         }
         Code::WrongState | Code::AlreadyVoted | Code::CallChanged | Code::AnswerAwaited => {

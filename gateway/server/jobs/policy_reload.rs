@@ -56,7 +56,11 @@ async fn reload_if_changed(app: &Arc<App>, mut watch: Watch) -> anyhow::Result<W
 
     let (tools, loading) = (signatures(app).await?, app.clone());
     let (loaded, watch) = spawn_blocking(move || {
-        let loaded = watch.load(&loading.pipeline.payee_forms, &tools);
+        let loaded = watch.load(
+            &loading.pipeline.payee_forms,
+            loading.ledger.rules.teams(),
+            &tools,
+        );
         let described = |(bundle, policy)| {
             (
                 Status::of(&bundle, &policy, loading.ledger.clock.now()),

@@ -111,7 +111,10 @@ pub(super) async fn ask(
     tool: &str,
     mut arguments: JsonObject,
 ) -> Option<(Arc<Tool>, CallToolResult)> {
-    let (catalog, profile) = (app.pipeline.registry.catalog(), &app.pipeline.profile);
+    let (catalog, profile) = (
+        app.pipeline.registry.catalog(),
+        app.pipeline.profile_of(about.agent()),
+    );
     // A tool that is withheld, or has changed since it was pinned, is not in the catalog.
     let served = catalog.of_upstream(&about.upstream, tool).ok()?.clone();
     let served = served.select(&mut arguments).ok()?;

@@ -129,7 +129,11 @@ impl Exchange<'_> {
         }
         let app = self.app();
         let document = match resource {
-            OwnResource::Profile => app.pipeline.profile.for_policy.to_string(),
+            OwnResource::Profile => app
+                .pipeline
+                .profile_of(&self.caller.id)
+                .for_policy
+                .to_string(),
             OwnResource::Evidence(path) => self.evidence(path).await?,
             OwnResource::Budgets => self.budget_report().await?.to_string(),
             OwnResource::Run(run) => {

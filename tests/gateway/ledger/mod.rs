@@ -15,3 +15,4 @@ pub mod provider_details;
 pub mod reconciler;
 pub mod reconfiguration;
 pub mod simulated;
+pub mod teams;

@@ -372,9 +372,9 @@ async fn a_malformed_finding_does_not_load() {
                 "did you mean `message`?",
             ),
             (
-                "escalate contains {\"code\": \"X\", \"message\": \"m\", \"approvals\": 3}",
+                "escalate contains {\"code\": \"X\", \"message\": \"m\", \"approvals\": 10}",
                 2,
-                "1 or 2",
+                "1 to 9",
             ),
         ],
     );

@@ -11,7 +11,8 @@ use crate::identity::people::Offered;
 use crate::identity::people::names::Names;
 use crate::ledger::audit::Record;
 use crate::ledger::{
-    Call, Callback, CallbackStatus, EscrowStep, Hold, Relaying, SecretArguments, Settlement,
+    Call, Callback, CallbackStatus, EscrowStep, Hold, QuorumStatus, Relaying, SecretArguments,
+    Settlement,
 };
 use crate::model::argument_path::ArgumentPath;
 use crate::model::caller::Identity;
@@ -37,6 +38,7 @@ pub struct CallView {
     pub digest: String,
     pub state: State,
     pub agent: Identity,
+    pub team: Option<String>,
     /// The person for whom the agent acts.
     pub on_behalf_of: Option<Identity>,
     /// The names of its requester, approvers and settler, where their issuer gives one.
@@ -80,6 +82,8 @@ pub struct CallView {
     pub missing_secrets: Vec<String>,
     pub reasons: Vec<Reason>,
     pub hold: Option<Hold>,
+    /// For one held call: whose approval it waits for.
+    pub quorum_status: Option<QuorumStatus>,
     pub mandate: Option<Uuid>,
     /// The agent's idempotency key. Auditors see a pseudonym of one that holds a long number.
     pub key: Option<String>,
@@ -143,14 +147,20 @@ impl AdminContext {
         self.person.has_any(&[scope::DECIDE, scope::ADMIN])
     }
 
-    /// Personal data is shown only to someone who has this call to approve, or to check with its
-    /// provider.
-    fn may_see_personal_data(&self, state: State) -> bool {
-        match state {
-            State::Held => self.person.has(scope::DECIDE),
-            State::Pending | State::Unknown => self.person.has(scope::ADMIN),
-            _ => false,
-        }
+    /// The same, for one call. Someone sees another team's call only as an auditor does.
+    pub fn acts_on(&self, call: &Call) -> bool {
+        self.acts_on_payments() && self.permissions.may_decide(call)
+    }
+
+    /// Personal data is shown only to someone who has this call to approve, has approved or denied
+    /// it, or has to check it with its provider.
+    pub fn may_see_personal_data(&self, call: &Call) -> bool {
+        let has_decided = |hold: &Hold| hold.was_decided_by(&self.person.id);
+        let approves = call.state == State::Held || call.hold.as_ref().is_some_and(has_decided);
+        let settles = matches!(call.state, State::Pending | State::Unknown)
+            && self.permissions.is_in_team_of(&call.intent);
+        (approves && self.person.has(scope::DECIDE) && self.permissions.may_decide(call))
+            || (settles && self.person.has(scope::ADMIN))
     }
 }
 
@@ -170,7 +180,7 @@ fn names_in(call: &Call, admin: &AdminContext) -> Names {
             .chain(settler),
     );
     // The requester's own claims are personal data, which auditors do not see.
-    if let Some(name) = caller.display_name().filter(|_| admin.acts_on_payments()) {
+    if let Some(name) = caller.display_name().filter(|_| admin.acts_on(call)) {
         names.0.entry(caller.id.clone()).or_insert(name);
     }
     names
@@ -178,7 +188,9 @@ fn names_in(call: &Call, admin: &AdminContext) -> Names {
 
 impl CallView {
     pub fn new(call: Call, admin: &AdminContext) -> Self {
-        let (intent, is_unmasked) = (&call.intent, admin.may_see_personal_data(call.state));
+        let (intent, is_unmasked) = (&call.intent, admin.may_see_personal_data(&call));
+        let acts_on_it = admin.acts_on(&call);
+        let team = admin.app().ledger.rules.team_of(intent);
         let implied = intent
             .escrow
             .as_ref()
@@ -208,6 +220,8 @@ impl CallView {
             digest: call.digest_as_shown(),
             state: call.state,
             agent: intent.agent().clone(),
+            team: team.map(|team| team.name.clone()),
+            quorum_status: None,
             on_behalf_of: intent.caller.on_behalf_of.clone(),
             names: names_in(&call, admin),
             run: intent.run.clone(),
@@ -259,12 +273,16 @@ impl CallView {
                 .settlement
                 .clone()
                 .filter(|settlement| settlement.by.is_some() && admin.person.has(scope::ADMIN));
-            view.mask(&admin.app().pipeline.profile.mask, &intent.personal);
+            let own = team.and_then(|team| team.profile.as_ref());
+            view.mask(
+                &own.unwrap_or(&admin.app().pipeline.profile).mask,
+                &intent.personal,
+            );
             view.settlement = as_written.or(view.settlement);
         }
         // Free text may name a customer in ways that masking cannot detect, so auditors see none of
         // it.
-        if !admin.acts_on_payments() {
+        if !acts_on_it {
             view.result = None;
             for reason in &mut view.reasons {
                 if reason.is(Code::UpstreamError) {

@@ -54,7 +54,10 @@ impl MandateView {
             None => "expired",
         };
         // An active mandate is a continuing approval, so administrators see its payees unmasked.
-        let payee = if is_active && admin.person.has(scope::ADMIN) {
+        let payee = if is_active
+            && admin.person.has(scope::ADMIN)
+            && admin.permissions.may_decide_for(&mandate.terms.agent)
+        {
             Payee::to_string
         } else {
             mask::payee
