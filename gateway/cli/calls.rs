@@ -13,6 +13,7 @@ use crate::model::effect::Effect;
 use crate::model::money::Money;
 use crate::model::reason::Reason;
 use crate::model::state::State;
+use crate::server::api::selection::{ApprovedMany, Selected, Selection};
 use crate::server::api::settlement::{RefusedCall, SettledMany, SettlingMany};
 use crate::server::api::views::{
     Approval, CallQuery, CallView, Denial, Ended, LikePayment, Settling,
@@ -22,19 +23,25 @@ const PAGE: u32 = 500;
 
 #[derive(Subcommand)]
 pub enum Holds {
-    /// List the calls that wait for approval, newest first
-    List,
+    /// List the calls that wait for approval, oldest first
+    List {
+        #[arg(long)]
+        agent: Option<String>,
+        #[arg(long)]
+        team: Option<String>,
+    },
     /// Show exactly what a call would send
     Show { id: Uuid },
-    /// Approve a call. The last approval sends it
+    /// Approve calls, with one proof. The last approval of each sends it
     Approve {
-        id: Uuid,
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<Uuid>,
         /// A secret argument that the call waits for. Its value is read from standard input
         #[arg(long, value_name = "NAME")]
         secret: Vec<String>,
-        /// Approve only if the call has the digest that `show` printed
+        /// Approve only if the call has the digest that `show` printed. Give one for each ID
         #[arg(long)]
-        digest: Option<String>,
+        digest: Vec<String>,
         #[command(flatten)]
         proof: ProofArgs,
     },
@@ -126,12 +133,15 @@ impl Holds {
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
         let admin = Admin::connect(options)?;
         let call: CallView = match self {
-            Self::List => {
-                return show(
-                    options,
-                    &list(&admin, "holds", CallQuery::default(), usize::MAX).await?[..],
-                    holds,
-                );
+            Self::List { agent, team } => {
+                let query = CallQuery {
+                    agent: agent.map(Identity::new),
+                    ..CallQuery::default()
+                };
+                let mut calls = list(&admin, "holds", query, usize::MAX).await?;
+                calls.retain(|call| team.is_none() || call.team == team);
+                calls.reverse();
+                return show(options, &calls[..], holds);
             }
             Self::Show { id } => admin.get(&["holds", &id.to_string()], &()).await?,
             Self::Deny { id, note } => {
@@ -140,15 +150,26 @@ impl Holds {
                     .await?
             }
             Self::Approve {
-                id,
+                ids,
                 secret,
-                digest,
+                mut digest,
                 proof,
             } => {
+                anyhow::ensure!(
+                    digest.is_empty() || digest.len() == ids.len(),
+                    "give one --digest for each ID, in the same order"
+                );
+                let [id] = ids[..] else {
+                    anyhow::ensure!(
+                        secret.is_empty(),
+                        "a call that waits for a secret is approved by itself"
+                    );
+                    return approve_many(&admin, options, ids, digest, proof).await;
+                };
                 let approval = Approval {
                     secrets: read_secrets(secret)?,
                     proof: proof.offered()?,
-                    digest,
+                    digest: digest.pop(),
                     checklist: false,
                 };
                 let call = approve(&admin, id, &approval).await?;
@@ -258,6 +279,43 @@ pub(super) fn show_settled(options: &Options, done: &SettledMany) -> anyhow::Res
         done.refused.len()
     );
     Ok(())
+}
+
+/// Fails if any call was refused, or else with the status of the call that most needs attention.
+async fn approve_many(
+    admin: &Admin,
+    options: &Options,
+    ids: Vec<Uuid>,
+    digests: Vec<String>,
+    proof: ProofArgs,
+) -> anyhow::Result<()> {
+    let mut digests = digests.into_iter();
+    let selected = |id| Selected {
+        id,
+        digest: digests.next(),
+    };
+    let selection = Selection {
+        calls: ids.into_iter().map(selected).collect(),
+        proof: proof.offered()?,
+        checklist: false,
+    };
+    let done: ApprovedMany = admin.post(&["holds", "approve"], &selection).await?;
+    show(options, &done, |done| payments(&done.approved))?;
+    for refused in &done.refused {
+        let Reason { code, message } = &refused.reason;
+        eprintln!("{}: {} ({code})", refused.id, super::output::plain(message));
+    }
+    let count = done.refused.len();
+    anyhow::ensure!(
+        count == 0,
+        "{count} of {} were not approved",
+        selection.calls.len()
+    );
+    let unpaid = done.approved.iter().filter_map(Unpaid::of);
+    match unpaid.min_by_key(|unpaid| (!matches!(unpaid, Unpaid::Unknown), *unpaid as u8)) {
+        Some(unpaid) => Err(anyhow::Error::new(unpaid).context("for at least one of them")),
+        None => Ok(()),
+    }
 }
 
 fn read_secrets(names: Vec<String>) -> anyhow::Result<SecretArguments> {

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use url::Url;
+use uuid::Uuid;
 
 use super::access::AgentCache;
 use super::people::oidc::Provider;
@@ -26,5 +27,10 @@ impl IdentityContext {
     /// The absolute public URL of a gateway path.
     pub fn link(&self, path: &str) -> String {
         self.public_url.origin().ascii_serialization() + path
+    }
+
+    /// A call's page in the console. The link gives no authority.
+    pub fn link_to_call(&self, id: Uuid) -> String {
+        self.link(&format!("/console/payments/{id}"))
     }
 }

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::enrolment::Enrolment;
 use super::permissions::not_in_team;
 use super::{
-    Call, CallFilter, CommandResult, Ledger, SecretArguments, Stored, Tx, Vote, not_found,
+    Call, CallFilter, CommandResult, Hold, Ledger, SecretArguments, Stored, Tx, Vote, not_found,
     or_refuse,
 };
 use crate::base::text::quoted;
@@ -61,7 +61,44 @@ impl Call {
     }
 }
 
+impl Call {
+    /// Why the call cannot be approved as one of several, if that is so. A line in a list would not
+    /// show its approver all that they must know.
+    pub fn why_approved_alone(&self) -> Option<&'static str> {
+        let intent = &self.intent;
+        if self.hold.as_ref().is_some_and(Hold::has_warning) {
+            Some("It has a warning, so it is approved by itself.")
+        } else if !self.missing_secrets().is_empty() {
+            Some("It waits for a secret, so it is approved by itself.")
+        } else if !intent.items.is_empty() {
+            Some("It has several payments, so it is approved by itself.")
+        } else if intent.is_unmetered {
+            Some("Its money is not counted, so it is approved by itself.")
+        } else {
+            None
+        }
+    }
+}
+
 impl Ledger {
+    /// As [`Self::approve`], for one call of a selection.
+    pub fn approve_among_others(
+        &self,
+        tx: &mut dyn Tx,
+        id: Uuid,
+        consent: Consent,
+        now: Timestamp,
+    ) -> CommandResult<Call> {
+        let call = or_refuse!(self.existing_for(tx, id, &consent.by.person, now)?);
+        match call
+            .why_approved_alone()
+            .filter(|_| call.state == State::Held)
+        {
+            Some(cause) => Ok(Err(Code::WrongState.because(cause))),
+            None => self.approve(tx, id, consent, now),
+        }
+    }
+
     /// Counts one person's approval. The last one queues the call; only `admit` can send it.
     pub fn approve(
         &self,

@@ -19,6 +19,7 @@ mod outbox;
 mod overdue;
 mod permissions;
 mod prefetch;
+mod reminders;
 pub mod retention;
 mod rollback;
 pub mod same_person;

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::reminders::LowBudget;
 use super::{Call, Ledger, Stored, Tx};
 use crate::base::clock::retry_at;
 use crate::base::digest::digest;
@@ -19,6 +20,8 @@ use crate::model::team::Team;
 const TIMEOUT: Duration = Duration::from_secs(3 * 24 * 3600);
 /// Longer than one attempt may take.
 const LEAST_WAIT: Duration = Duration::from_secs(15);
+/// How many outdated reminders one claim can pass over.
+const MAX_DROPPED: u32 = 64;
 
 /// A call as a notification describes it. Notifications leave the gateway, so this has no payee,
 /// argument or free text.
@@ -31,6 +34,15 @@ pub enum Alert {
         approvals_needed: u8,
         expires_at: Timestamp,
     },
+    /// Written with its hold, and dropped if the call no longer waits when the time comes.
+    HoldExpiring {
+        #[serde(flatten)]
+        call: CallBrief,
+        approvals: usize,
+        approvals_needed: u8,
+        expires_at: Timestamp,
+    },
+    BudgetLow(LowBudget),
     /// Only a person can now settle the call.
     OutcomeUnknown(CallBrief),
     PendingTooLong {
@@ -128,6 +140,10 @@ impl Message {
 }
 
 impl Ledger {
+    pub(super) fn has_channels(&self) -> bool {
+        !self.channels.is_empty()
+    }
+
     /// Also tells each of these channels what needs a person.
     pub fn with_channels(self, channels: Vec<String>) -> Self {
         Self { channels, ..self }
@@ -139,6 +155,9 @@ impl Ledger {
         before: Option<&Call>,
         call: &Call,
     ) -> Stored<()> {
+        if before.is_none() {
+            self.schedule_reminder(tx, call)?;
+        }
         let is_for_a_person = |call: &Call| call.state == State::Unknown && call.check.is_none();
         let brief = || CallBrief::of(call, self.team_of(&call.intent));
         let alert = match &call.hold {
@@ -269,12 +288,17 @@ impl Ledger {
         now: Timestamp,
         limit: u32,
     ) -> Stored<Vec<Message>> {
-        let mut due = tx.messages_due(channel, now, limit)?;
-        for message in &mut due {
-            message.due_at = retry_at(message.at, now, LEAST_WAIT, TIMEOUT);
-            tx.update_message(message)?;
+        let mut claimed = Vec::new();
+        for mut message in tx.messages_due(channel, now, limit + MAX_DROPPED)? {
+            if claimed.len() == limit as usize {
+                break;
+            }
+            let is_current = message.alert.bring_up_to_date(tx, now)?;
+            message.due_at = retry_at(message.at, now, LEAST_WAIT, TIMEOUT).filter(|_| is_current);
+            tx.update_message(&message)?;
+            claimed.extend(is_current.then_some(message));
         }
-        Ok(due)
+        Ok(claimed)
     }
 }
 

@@ -58,16 +58,17 @@ test("every amount says which way it goes and whether it is real, and a mandate 
 
 test("an emptied page, an unsent call, a rejected policy and a down upstream each tell the truth", async (t) => {
   const { bank, gateway, agent, ann, pay, visit, sees } = await startWithBank(t);
-  const oldest = await pay(10);
+  await pay(10);
   const next = await pay(11);
-  for (let amount = 12; amount <= 40; amount++) await pay(amount);
+  for (let amount = 12; amount < 60; amount++) await pay(amount);
+  const newest = await pay(60);
   await visit("approvals");
-  await ann.getByRole("link", { name: "Older" }).click();
+  await ann.getByRole("link", { name: "Newer" }).click();
+  await ann.getByRole("link", { name: "Review 60 KES" }).waitFor();
+  await agent("lango_cancel", { id: newest.id });
+  await sees("There may be calls on others");
+  await ann.getByRole("link", { name: "Oldest" }).click();
   await ann.getByRole("link", { name: "Review 10 KES" }).waitFor();
-  await agent("lango_cancel", { id: oldest.id });
-  await sees("There may be newer ones");
-  await ann.getByRole("link", { name: "Newest" }).click();
-  await ann.getByRole("link", { name: "Review 40 KES" }).waitFor();
 
   await writeFile(join(gateway.folder, "policies", "broken.rego"), "package lango.rules.broken\n\nblock contains {\n");
   await visit("policy");

@@ -74,7 +74,8 @@ impl Ledger {
             .collect();
         buckets
             .iter()
-            .try_for_each(|bucket| tx.writes().add_to_balance(bucket, entry.amount))
+            .try_for_each(|bucket| tx.writes().add_to_balance(bucket, entry.amount))?;
+        self.notify_of_low_budgets(tx, entry)
     }
 
     /// Returns the meters in the store that are not this node's.

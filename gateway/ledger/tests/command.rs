@@ -40,6 +40,11 @@ impl Request {
         matches!(self.tool, Tool::Transfer | Tool::OpenEscrow) || self.nonce.is_some()
     }
 
+    /// Whether the policy also asks for one of the directors.
+    pub fn needs_director(&self) -> bool {
+        self.people > 0 && self.amount == 250
+    }
+
     pub fn has_status_tool(&self) -> bool {
         self.key.is_multiple_of(2)
     }

@@ -21,6 +21,7 @@ use crate::model::caller::Identity;
 use crate::model::freeze::Target;
 use crate::model::payment::Figures;
 use crate::model::proof::Proven;
+use crate::model::quorum::Quorum;
 use crate::model::reason::Code;
 use crate::model::state::State;
 
@@ -182,10 +183,16 @@ fn admit(
             Verdict::Block => return Err(policy::BLOCKED.because("").into()),
             Verdict::Mandate => Clearance::Mandate(Uuid::nil()),
             Verdict::Waive => Clearance::Waived,
-            Verdict::People(approvals) => Clearance::People {
-                quorum: crate::model::quorum::Quorum::of(approvals),
-                hold_for: seconds(HOLD_SECONDS),
-            },
+            Verdict::People(approvals) => {
+                let mut quorum = Quorum::of(approvals);
+                if request.needs_director() {
+                    quorum.demand(1, Some("directors"));
+                }
+                Clearance::People {
+                    quorum,
+                    hold_for: seconds(HOLD_SECONDS),
+                }
+            }
         };
         Ok(Plan {
             clearance,

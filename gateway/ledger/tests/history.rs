@@ -83,7 +83,7 @@ fn pick() -> impl Strategy<Value = Pick> {
 }
 
 fn person() -> impl Strategy<Value = &'static str> {
-    select(&[AGENTS[0], "ann", "ann", "bob", "bob"])
+    select(&[AGENTS[0], "ann", "ann", "ann", "bob", "bob", "bob", "cy"])
 }
 
 fn ending() -> impl Strategy<Value = State> {

@@ -17,6 +17,7 @@ use crate::model::money::{Cost, Money};
 use crate::model::payee::Payee;
 use crate::model::payment::{Direction, Payment};
 use crate::model::proof::{Proof, ProofMethod};
+use crate::model::team::{AgentPattern, Group, Team, Teams};
 
 pub const AGENTS: [&str; 2] = ["a", "b"];
 /// The last two are one account with two references.
@@ -28,6 +29,8 @@ pub const PAYEES: [&str; 6] = [
     "account:t/1",
     "account:t/2",
 ];
+/// The group that the policy names for some calls.
+pub const DIRECTORS: [&str; 2] = ["bob", "cy"];
 pub const UPSTREAM: &str = "bank";
 /// The first agent's.
 pub const MANDATE_TOTAL: i64 = 1_500;
@@ -51,6 +54,8 @@ pub struct Budgets {
     zone: &'static str,
     pub utc_offset_seconds: i64,
     pub limits: [Limit; 2],
+    /// The approvers of the second agent's team. The first agent is in none.
+    pub leads: [&'static str; 2],
 }
 
 const fn limit(per: Per, window: Window, amount: i64) -> Limit {
@@ -65,6 +70,7 @@ pub static BUDGETS: [Budgets; 3] = [
     Budgets {
         zone: "UTC",
         utc_offset_seconds: 0,
+        leads: ["ann", "bob"],
         limits: [
             limit(Per::Agent, Window::Day, 1_500),
             limit(Per::All, Window::Total, 7_000),
@@ -73,6 +79,7 @@ pub static BUDGETS: [Budgets; 3] = [
     Budgets {
         zone: "UTC",
         utc_offset_seconds: 0,
+        leads: ["ann", "bob"],
         limits: [
             limit(Per::Agent, Window::Day, 2_000),
             limit(Per::All, Window::Hour, 1_500),
@@ -81,6 +88,7 @@ pub static BUDGETS: [Budgets; 3] = [
     Budgets {
         zone: "Africa/Nairobi",
         utc_offset_seconds: 3 * 3600,
+        leads: ["ann", "cy"],
         limits: [
             limit(Per::Agent, Window::Day, 1_500),
             limit(Per::Agent, Window::Total, 4_000),
@@ -99,7 +107,33 @@ impl Budgets {
                 &zone,
             )
         };
-        Arc::new(Ledger::new(self.limits.iter().map(budget).collect(), zone).shared(is_shared))
+        let ledger = Ledger::new(self.limits.iter().map(budget).collect(), zone);
+        Arc::new(ledger.with_teams(Arc::new(self.teams())).shared(is_shared))
+    }
+
+    fn teams(&self) -> Teams {
+        let mut teams = Teams::default();
+        for (name, people) in [("leads", self.leads), ("directors", DIRECTORS)] {
+            let group = Group {
+                people: people.map(Identity::new).into(),
+                ..Group::default()
+            };
+            teams.groups.insert(name.to_owned(), group);
+        }
+        let team = Team {
+            name: "team".to_owned(),
+            approvers: "leads".to_owned(),
+            channels: Vec::new(),
+            profile: None,
+        };
+        let agents = vec![AgentPattern::parse(AGENTS[1]).unwrap()];
+        teams.agents.0.insert(team.name.clone(), agents);
+        teams.by_name.insert(team.name.clone(), team);
+        teams
+    }
+
+    pub fn is_in_team_of(&self, agent: &str, person: &str) -> bool {
+        agent == AGENTS[0] || self.leads.contains(&person)
     }
 }
 

@@ -9,6 +9,7 @@ mod erasure;
 mod mandate_coverage;
 mod openapi;
 mod operation;
+pub mod selection;
 pub mod settlement;
 pub mod upstream_login;
 pub mod views;
@@ -23,6 +24,7 @@ pub use erasure::Erasing;
 pub use openapi::openapi;
 use operation::OperationTable;
 pub use operation::{AdminContext, Operation, Reply, invalid, status_of};
+use selection::{ApprovedMany, Selection};
 use settlement::{SettledMany, SettlingMany};
 use upstream_login::{LoginAnswer, LoginRequest, LoginStarted, LoginView};
 use views::{
@@ -68,6 +70,8 @@ operations! {
     HOLD: GET "/holds/{id}", ANYONE, calls::show, Nothing => CallView;
     /// Approves a call, with fresh proof. The last approval sends it, and the reply says how that went.
     APPROVE: POST "/holds/{id}/approve", DECIDE, calls::approve, Approval => CallView;
+    /// Approves several calls, with one proof. The reply says how each went.
+    APPROVE_MANY: POST "/holds/approve", DECIDE, selection::approve, Selection => ApprovedMany;
     /// Denies a call, which frees its money.
     DENY: POST "/holds/{id}/deny", DECIDE, calls::deny, Denial => CallView;
     /// Lists side-effect calls, newest first.

@@ -72,14 +72,20 @@ pub fn labels(call: &CallView) -> Markup {
 
 /// A headline and its labels as one phrase, for a button.
 pub fn phrase(call: &CallView) -> String {
+    headline(call) + &qualifiers(call)
+}
+
+/// The words that follow an amount in a phrase.
+pub fn qualifiers(call: &CallView) -> String {
     let flow = Flow::of(call)
         .map(|flow| format!(" {flow}"))
         .unwrap_or_default();
-    format!(
-        "{}{flow}{}",
-        headline(call),
-        if call.simulated { " (simulated)" } else { "" }
-    )
+    flow + if call.simulated { " (simulated)" } else { "" }
+}
+
+/// Only amounts with the same unit can be added up.
+pub fn unit(call: &CallView) -> Option<String> {
+    Some(format!("{}{}", call.amount?.currency, qualifiers(call)))
 }
 
 /// A headline that leads to its call, with its labels.

@@ -9,12 +9,12 @@ use super::amounts::{self, headline};
 use super::layout::{Page, page};
 use super::parts::{self, facts, reasons, requester, text, time, time_left};
 use super::request::AuthenticatedRequest;
-use super::{charts, decision, repeats, timeline, warnings};
+use super::{charts, decision, queue, repeats, timeline, warnings};
 use crate::ledger::{CallFilter, Hold, Share};
 use crate::model::reason::{Code, Reason};
 use crate::model::state::State;
 use crate::server::api::views::{CallView, Nothing, TimelineEntry};
-use crate::server::api::{PAYMENT, Reply, TIMELINE};
+use crate::server::api::{APPROVE, PAYMENT, Reply, TIMELINE};
 
 const HISTORY_SHOWN: u32 = 5;
 
@@ -52,8 +52,15 @@ pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page
     let is_prominent = |reason: &Reason| warnings::PROMINENT.iter().any(|code| reason.is(*code));
     why.retain(|reason| hold.is_none() || !(is_prominent(reason) || reason.is(Code::Frozen)));
     let forms = decision::forms(&request, &call, &repeats::marker(&request, &timeline)).await?;
+    let approves = call.hold.is_some() && request.admin.may(&APPROVE);
     let content = html! {
-        div.split {
+        @if approves {
+            div.buttons.onward {
+                a.button href=(queue::PATH) { "Queue" }
+                a.button href={ (queue::NEXT_PATH) "?after=" (call.id) } rel="next" { "Next to approve" }
+            }
+        }
+        div.split.call {
             div.stack #call data-live {
                 section {
                     @if let Some(hold) = hold { (warnings::alerts(&request, &call, hold, twin.as_ref())) }
@@ -91,12 +98,8 @@ pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page
                     (reasons(&why))
                     (warnings::like_payments(&request, &call))
                     h3 { @if call.state.is_waiting() { "Exactly what would be sent" } @else { "Arguments" } }
-                    dl.written {
-                        @for (name, value) in &call.arguments {
-                            dt { (text(name)) }
-                            dd { (text(value.as_str().map_or_else(|| value.to_string(), str::to_owned))) }
-                        }
-                    }
+                    (parts::arguments(&call))
+                    @if approves && call.state == State::Held { (decision::shortcut()) }
                 }
                 (background)
             }

@@ -24,14 +24,40 @@ document.addEventListener("formdata", (event) => {
 });
 
 // A checkbox with `data-all` sets every checkbox of that name in its form. It is hidden without this script.
-for (const all of document.querySelectorAll("input[data-all]")) {
-  if (!(all instanceof HTMLInputElement)) continue;
-  all.closest("label")?.removeAttribute("hidden");
-  all.addEventListener("change", () => {
+for (const all of document.querySelectorAll("input[data-all]")) all.closest("label")?.removeAttribute("hidden");
+document.addEventListener("change", ({ target: all }) => {
+  if (all instanceof HTMLInputElement && all.dataset.all) {
     for (const box of all.form?.querySelectorAll("input") ?? []) {
       if (box.name === all.dataset.all) box.checked = all.checked;
     }
-  });
+  }
+  showSelection();
+});
+window.addEventListener("pageshow", showSelection);
+
+/** @param {bigint} minor @param {number} decimals */
+function formatAmount(minor, decimals) {
+  const scale = 10n ** BigInt(decimals);
+  const fraction = minor % scale === 0n ? "" : `.${String(minor % scale).padStart(decimals, "0")}`;
+  return (minor / scale).toLocaleString("en-US") + fraction;
+}
+
+/** Counts and adds up the calls that are ticked in the queue. */
+function showSelection() {
+  const output = document.getElementById("selected");
+  if (!(output instanceof HTMLOutputElement)) return;
+  const ticked = Array.from(output.form?.querySelectorAll("input") ?? []).filter(
+    (it) => it.name === "id" && it.checked,
+  );
+  /** @type {Map<string, { minor: bigint, decimals: number }>} */
+  const sums = new Map();
+  for (const { dataset } of ticked) {
+    if (!dataset.unit || !dataset.minor) continue;
+    const minor = (sums.get(dataset.unit)?.minor ?? 0n) + BigInt(dataset.minor);
+    sums.set(dataset.unit, { minor, decimals: Number(dataset.decimals) });
+  }
+  const totals = Array.from(sums, ([unit, { minor, decimals }]) => `${formatAmount(minor, decimals)} ${unit}`);
+  output.value = ticked.length === 0 ? output.defaultValue : [`${ticked.length} selected`, ...totals].join(" · ");
 }
 
 /** Identifies a form by its hidden fields: its action and target. @param {HTMLFormElement | null} form */
@@ -103,6 +129,7 @@ async function refresh() {
     rendered.set(id, fresh.outerHTML);
     replace(old, fresh);
   }
+  showSelection();
 }
 
 async function poll() {

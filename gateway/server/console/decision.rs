@@ -105,23 +105,36 @@ pub async fn forms(
     })
 }
 
+pub fn checklist(request: &AuthenticatedRequest, title: &str) -> Markup {
+    html! {
+        fieldset {
+            legend { (title) }
+            @for (point, wording) in CHECKLIST.iter().enumerate() {
+                label.choice {
+                    @let is_ticked = request.all("point").contains(&&*point.to_string());
+                    input type="checkbox" name="point" value=(point) required checked[is_ticked];
+                    (wording)
+                }
+            }
+        }
+    }
+}
+
+pub fn is_checklist_confirmed(request: &AuthenticatedRequest) -> bool {
+    (0..CHECKLIST.len()).all(|point| request.all("point").contains(&&*point.to_string()))
+}
+
+/// A link that stays in view while what is to be decided scrolls by.
+pub fn shortcut() -> Markup {
+    html! { div.pinned.shortcut { a.button.primary href="#decision" { "Go to your decision" } } }
+}
+
 fn approval(request: &AuthenticatedRequest, call: &CallView, hold: &Hold) -> Markup {
     let is_last = hold.votes.len() + 1 >= hold.approvals_needed.into();
     let confirmation = warnings::confirmation(hold);
     html! {
         input type="hidden" name="digest" value=(call.digest);
-        @if hold.has_checklist() {
-            fieldset {
-                legend { "Enhanced review" }
-                @for (point, wording) in CHECKLIST.iter().enumerate() {
-                    label.choice {
-                        @let is_ticked = request.all("point").contains(&&*point.to_string());
-                        input type="checkbox" name="point" value=(point) required checked[is_ticked];
-                        (wording)
-                    }
-                }
-            }
-        }
+        @if hold.has_checklist() { (checklist(request, "Enhanced review")) }
         @for name in &call.missing_secrets {
             label { (text(name)) input type="password" name={ "secret." (name) } autocomplete="off" required[is_last]; }
         }
@@ -180,8 +193,7 @@ async fn decide(request: &AuthenticatedRequest, id: &str) -> Reply<CallView> {
     match request.field("action") {
         "approve" => {
             let call = admin.perform(&PAYMENT, id, Nothing {}).await?;
-            let checklist = (0..CHECKLIST.len())
-                .all(|point| request.all("point").contains(&&*point.to_string()));
+            let checklist = is_checklist_confirmed(request);
             // If the page is stale, skip the warning check, so that the approval fails with the
             // more useful error.
             let is_current = call.state == State::Held && call.digest == request.field("digest");

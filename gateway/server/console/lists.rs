@@ -1,13 +1,10 @@
-//! The lists of calls: the approval queue, all payments, and those to reconcile.
+//! The lists of calls: all payments, and those to reconcile.
 
 use clap::ValueEnum;
 use maud::{Markup, html};
 
-use super::amounts::{self, headline};
 use super::layout::{Page, page};
-use super::parts::{
-    self, if_empty, paging, path_of, reasons, requester, table, text, text_input, time, time_left,
-};
+use super::parts::{self, if_empty, paging, table, text, text_input, time};
 use super::request::AuthenticatedRequest;
 use crate::ledger::CallbackStatus;
 use crate::model::state::State;
@@ -52,60 +49,17 @@ fn query_string(request: &AuthenticatedRequest, names: &[&str]) -> Reply<String>
     serde_urlencoded::to_string(pairs.collect::<Vec<_>>()).map_err(invalid)
 }
 
-/// The page of calls that the URL selects, with its paging links. Only `filters` are read from the
-/// URL.
-async fn requested_page(
-    request: &AuthenticatedRequest,
-    state: Option<State>,
-    filters: &[&str],
-) -> Reply<(Vec<CallView>, Markup)> {
-    let query: CallQuery =
-        serde_urlencoded::from_str(&query_string(request, &[filters, &["before"]].concat())?)
-            .map_err(invalid)?;
-    let query = CallQuery {
-        state: state.or(query.state),
-        ..query
-    };
-    let (calls, older) = found(
-        request,
-        query,
-        &format!("?{}&", query_string(request, filters)?),
-    )
-    .await?;
+/// The page of calls that the URL selects, with its paging links.
+async fn requested_page(request: &AuthenticatedRequest) -> Reply<(Vec<CallView>, Markup)> {
+    let parameters = query_string(request, &[&FILTERS[..], &["before"]].concat())?;
+    let query = serde_urlencoded::from_str(&parameters).map_err(invalid)?;
+    let next_path = format!("?{}&", query_string(request, &FILTERS)?);
+    let (calls, older) = found(request, query, &next_path).await?;
     Ok((calls, paging(request, older)))
 }
 
-pub async fn approvals(request: AuthenticatedRequest) -> Page {
-    let (calls, more) = requested_page(&request, Some(State::Held), &[]).await?;
-    let content = html! {
-        div #queue data-live {
-            @if calls.is_empty() { p.empty { (if_empty(&request, "Nothing is waiting for approval.")) } }
-            div.cards {
-                @for (call, hold) in calls.iter().filter_map(|call| Some((call, call.hold.as_ref()?))) {
-                    section {
-                        div.spread {
-                            h2 { span.amount { (text(headline(call))) } (amounts::labels(call)) }
-                            (parts::badge("warn", format!("{} left", time_left(&request, hold.expires_at))))
-                        }
-                        (parts::facts([
-                            (amounts::party_label(call), call.payee.as_ref().map(text)),
-                            ("Agent", Some(requester(call))),
-                            ("Approvals", Some(html! { (hold.votes.len()) " of " (hold.approvals_needed) })),
-                        ]))
-                        @if hold.round > 0 { p.alert.bad { "It was approved once, but not sent. It needs approval anew." } }
-                        (reasons(&hold.reasons))
-                        a.button.primary href=(path_of(call)) aria-label={ "Review " (amounts::phrase(call)) } { "Review" }
-                    }
-                }
-            }
-            (more)
-        }
-    };
-    page(&request, "Approvals", content).await
-}
-
 pub async fn payments(request: AuthenticatedRequest) -> Page {
-    let (calls, more) = requested_page(&request, None, &FILTERS).await?;
+    let (calls, more) = requested_page(&request).await?;
     let searchable = if request.admin.acts_on_payments() {
         "Payee, reference, key or id"
     } else {

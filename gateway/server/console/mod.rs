@@ -20,9 +20,11 @@ mod parts;
 mod passkeys;
 mod people;
 mod policy;
+mod queue;
 mod repeats;
 mod request;
 mod scopes;
+mod selection;
 mod settlement;
 mod sign_in;
 mod timeline;
@@ -66,7 +68,8 @@ pub fn routes(app: Arc<App>) -> Router {
         .route("/", get(Redirect::to(HOME)))
         .route("/console/", get(Redirect::to(HOME)))
         .route(HOME, get(overview::show))
-        .route("/console/approvals", get(lists::approvals))
+        .route(queue::PATH, get(queue::show).post(selection::act))
+        .route(queue::NEXT_PATH, get(queue::next))
         .route("/console/payments", get(lists::payments))
         .route(
             "/console/payments/{id}",

@@ -101,6 +101,17 @@ pub fn facts<'a>(pairs: impl IntoIterator<Item = (&'a str, Option<Markup>)>) -> 
     html! { dl { @for (label, value) in pairs { @if let Some(value) = value { dt { (label) } dd { (value) } } } } }
 }
 
+pub fn arguments(call: &CallView) -> Markup {
+    html! {
+        dl.written {
+            @for (name, value) in &call.arguments {
+                dt { (text(name)) }
+                dd { (text(value.as_str().map_or_else(|| value.to_string(), str::to_owned))) }
+            }
+        }
+    }
+}
+
 pub fn path_of(call: &CallView) -> String {
     format!("/console/payments/{}", call.id)
 }

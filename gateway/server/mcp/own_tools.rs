@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::exchange::Exchange;
 use super::reply;
+use crate::identity::IdentityContext;
 use crate::ledger::{Call, Refusal};
 use crate::model::caller::Caller;
 use crate::model::reason::Code;
@@ -148,11 +149,15 @@ impl Exchange<'_> {
             )
         };
         Ok(match tool {
-            OwnTool::LangoStatus => status_of(&self.own_call(which(arguments)?).await?),
+            OwnTool::LangoStatus => status_of(
+                &self.own_call(which(arguments)?).await?,
+                &self.app().identity,
+            ),
             OwnTool::LangoCancel => status_of(
                 &self
                     .cancel(&self.own_call(which(arguments)?).await?)
                     .await?,
+                &self.app().identity,
             ),
             OwnTool::LangoBudget => as_read((
                 "Held, pending and unknown money counts as spent.".to_owned(),
@@ -216,8 +221,8 @@ impl Exchange<'_> {
     }
 }
 
-fn status_of(call: &Call) -> CallToolResult {
-    let decision = reply::call_decision(call, true);
+fn status_of(call: &Call, gateway: &IdentityContext) -> CallToolResult {
+    let decision = reply::call_decision(call, true, gateway);
     let mut status = decision.clone();
     status["tool"] = json!(call.intent.name);
     status["payment"] = json!(call.intent.payment);
@@ -227,7 +232,10 @@ fn status_of(call: &Call) -> CallToolResult {
     status["escrow"] = json!(call.intent.escrow);
     status["reference"] = json!(call.reference);
     status["result"] = json!(reply::upstream_result(call));
-    reply::with_decision(structured(reply::call_text(call), status), decision)
+    reply::with_decision(
+        structured(reply::call_text(call, gateway), status),
+        decision,
+    )
 }
 
 /// Many hosts show a model only the text, so the data is in both.

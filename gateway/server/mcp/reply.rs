@@ -6,6 +6,7 @@ use rmcp::model::{CallToolResult, ContentBlock, ErrorCode};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use crate::identity::IdentityContext;
 use crate::ledger::{Call, Refusal, Substate};
 use crate::model::reason::{Code, Reason};
 use crate::model::state::State;
@@ -54,22 +55,24 @@ pub(super) fn refused(id: Uuid, refusal: &Refusal) -> CallToolResult {
     )
 }
 
-pub(super) fn call(call: &Call, replayed: bool) -> CallToolResult {
+pub(super) fn call(call: &Call, replayed: bool, gateway: &IdentityContext) -> CallToolResult {
     let result = match upstream_result(call).cloned() {
         Some(mut result) => {
             // The upstream's answer to a pending call can read like a success, and is out of date
             // once the call is settled. Hosts do not show `_meta` to a model, so the state is added
             // as text, after the upstream's own blocks.
             if call.state == State::Pending || call.settlement.is_some() {
-                result.content.push(ContentBlock::text(call_text(call)));
+                result
+                    .content
+                    .push(ContentBlock::text(call_text(call, gateway)));
             } else if call.intent.is_simulated {
                 result.content.push(ContentBlock::text(SIMULATED));
             }
             result
         }
-        None => gateway_message(call_text(call)),
+        None => gateway_message(call_text(call, gateway)),
     };
-    with_decision(result, call_decision(call, replayed))
+    with_decision(result, call_decision(call, replayed, gateway))
 }
 
 /// A refusal as a JSON-RPC error.
@@ -96,12 +99,13 @@ pub(super) fn decision(id: Uuid, state: State, replayed: bool, reasons: &[Reason
     json!({ "id": id, "decision": state.decision(), "state": state, "replayed": replayed, "reasons": reasons })
 }
 
-pub(super) fn call_decision(call: &Call, replayed: bool) -> Value {
+pub(super) fn call_decision(call: &Call, replayed: bool, gateway: &IdentityContext) -> Value {
     let mut decision = decision(call.id(), call.state, replayed, &call.reasons);
     if let Some(hold) = call.hold.as_ref().filter(|_| call.state.is_waiting()) {
         decision["approvals"] = json!(hold.votes.len());
         decision["approvals_needed"] = json!(hold.approvals_needed);
         decision["expires_at"] = json!(hold.expires_at);
+        decision["url"] = json!(gateway.link_to_call(call.id()));
     }
     if call.intent.is_simulated {
         decision["simulated"] = true.into();
@@ -176,7 +180,7 @@ fn refusal_text(refusal: &Refusal) -> String {
     format!("{headline}{}", listed(&refusal.reasons))
 }
 
-pub(super) fn call_text(call: &Call) -> String {
+pub(super) fn call_text(call: &Call, gateway: &IdentityContext) -> String {
     let id = call.id();
     let collect = format!(
         "To learn the outcome, repeat this exact call with the same idempotency_key, or call lango_status with id {id}. \
@@ -194,10 +198,12 @@ pub(super) fn call_text(call: &Call) -> String {
             call.state.to_string().to_uppercase()
         ),
         (State::Held, Some(hold)) => format!(
-            "HELD for approval ({} of {} given; expires {}). Nothing was sent and no money has moved. {collect}",
+            "HELD for approval ({} of {} given; expires {}). Nothing was sent and no money has moved. {collect} \
+             The user can pass this link to an approver, who must sign in there: {}",
             hold.votes.len(),
             hold.approvals_needed,
-            hold.expires_at
+            hold.expires_at,
+            gateway.link_to_call(id)
         ),
         (State::Queued, _) if !call.is_ready_to_send() => {
             "APPROVED, and not sent. No money has moved yet. Repeat this call with a freshly signed payment.".to_owned()

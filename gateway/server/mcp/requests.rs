@@ -75,9 +75,7 @@ impl Exchange<'_> {
                 None => reply::refused(id, &refusal),
             },
             Answer::Call { call, replayed } => {
-                if let Some(answer) =
-                    challenge::answer(&call, replayed, self.app().ledger.clock.now())
-                {
+                if let Some(answer) = challenge::answer(&call, replayed, &self.app().identity) {
                     return answer.map(Into::into);
                 }
                 // A paid call is never a task: the client must sign the payment again, so polling
@@ -88,9 +86,13 @@ impl Exchange<'_> {
                         .capabilities()
                         .is_some_and(|client| client.supports_tasks())
                 {
-                    return Ok(CallToolResponse::Task(tasks::created(&call, replayed)));
+                    return Ok(CallToolResponse::Task(tasks::created(
+                        &call,
+                        replayed,
+                        &self.app().identity,
+                    )));
                 }
-                reply::call(&call, replayed)
+                reply::call(&call, replayed, &self.app().identity)
             }
         };
         Ok(result.into())

@@ -11,6 +11,7 @@ use serde_json::json;
 use super::exchange::Exchange;
 use super::own_tools::CallSelector;
 use super::{DECISION_KEY, reply};
+use crate::identity::IdentityContext;
 use crate::ledger::{Call, Refusal};
 use crate::model::reason::Code;
 use crate::model::scope;
@@ -23,38 +24,42 @@ pub(super) fn is_working(call: &Call) -> bool {
     call.state.is_waiting() || call.state == State::Dispatched
 }
 
-pub(super) fn created(call: &Call, replayed: bool) -> CreateTaskResult {
-    let meta = object(json!({ DECISION_KEY: reply::call_decision(call, replayed) }));
-    CreateTaskResult::new(task(call)).with_meta(MetaObject(meta))
+pub(super) fn created(call: &Call, replayed: bool, gateway: &IdentityContext) -> CreateTaskResult {
+    let meta = object(json!({ DECISION_KEY: reply::call_decision(call, replayed, gateway) }));
+    CreateTaskResult::new(task(call, gateway)).with_meta(MetaObject(meta))
 }
 
-fn task(call: &Call) -> Task {
+fn task(call: &Call, gateway: &IdentityContext) -> Task {
     let task = Task::new(
         call.id().to_string(),
         TaskStatus::Working,
         call.created_at.to_string(),
         call.updated_at.to_string(),
     );
-    task.with_status_message(reply::call_text(call))
+    task.with_status_message(reply::call_text(call, gateway))
         .with_poll_interval_ms(POLL_INTERVAL_MS)
 }
 
 impl Exchange<'_> {
     pub async fn get_task(self, id: &str) -> Result<GetTaskResult, ErrorData> {
         let call = self.serve_own("tasks/get", self.task_call(id)).await?;
+        let gateway = &self.app().identity;
         let payload = match call.state {
             _ if is_working(&call) => TaskPayload::Working,
             State::Cancelled => TaskPayload::Cancelled,
             // A denial or an unknown outcome is a tool's error, which completes a task.
             _ => {
-                let mut result = reply::call(&call, true);
+                let mut result = reply::call(&call, true, gateway);
                 result.result_type = Some(rmcp::model::ResultType::COMPLETE);
                 TaskPayload::Completed {
                     result: object(json!(result)),
                 }
             }
         };
-        Ok(GetTaskResult::new(DetailedTask::new(task(&call), payload)))
+        Ok(GetTaskResult::new(DetailedTask::new(
+            task(&call, gateway),
+            payload,
+        )))
     }
 
     /// Cancellation is best effort: a task that has been sent goes on, and `tasks/get` says so.

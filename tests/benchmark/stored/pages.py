@@ -64,8 +64,8 @@ def _visits(old: Particulars, held_id: str) -> list[Visit]:
     a_call, no_call = "/console/payments/0", "No call matches."
     visits = [
         Visit("Overview", "/console", "agent-daily"),
-        Visit("Approvals", "/console/approvals", held_id),
-        Visit("Approvals", f"/console/approvals?before={held_id}", a_call),
+        Visit("Approvals", "/console/approvals?show=all", a_call),
+        Visit("Approvals", f"/console/approvals?show=all&after={old.id}", a_call),
         Visit("Reconciliation", "/console/reconciliation", a_call),
         Visit("A call's page", f"/console/payments/{old.id}", old.reference),
         Visit("A call's page", f"/console/payments/{held_id}", "Why it is held"),

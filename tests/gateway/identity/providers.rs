@@ -162,7 +162,7 @@ async fn entra_id() {
     assert_eq!(holds[0]["names"][holds[0]["agent"].as_str().unwrap()], ANN);
     assert!(
         browser
-            .open("/console/approvals")
+            .open("/console/approvals?show=all")
             .await
             .html
             .matches(ANN)

@@ -155,7 +155,7 @@ impl Model {
             if people == 2 && request.people < 2 {
                 self.note("policy: a total asks for two people");
             }
-            self.reserve(number, request, &input, people)
+            self.reserve(number, request, &input, people, budgets)
         };
         Response {
             reply,
@@ -163,7 +163,14 @@ impl Model {
         }
     }
 
-    fn reserve(&mut self, number: usize, request: &Request, input: &Input, people: u8) -> Reply {
+    fn reserve(
+        &mut self,
+        number: usize,
+        request: &Request,
+        input: &Input,
+        people: u8,
+        budgets: &Budgets,
+    ) -> Reply {
         let fits_mandate = self.fits_mandate(request);
         let now = self.now;
         let mut call = self.calls.remove(&number).unwrap_or(Call {
@@ -172,6 +179,8 @@ impl Model {
             state: Held,
             approvals_needed: people,
             voters: Vec::new(),
+            people,
+            needs_director: false,
             escrow: None,
             schedule: None,
             paid: None,
@@ -188,9 +197,10 @@ impl Model {
             is_within_mandate: false,
             has_status_tool: false,
         });
-        if people > call.approvals_needed {
+        call.needs_director |= request.needs_director();
+        if people > call.people {
             self.note("policy: the recheck asks for another person");
-            call.approvals_needed = people;
+            call.people = people;
         }
         if let Some((twin, state)) = input.shown_twin
             && !matches!(
@@ -204,6 +214,12 @@ impl Model {
             }
             call.warned_of = Some(twin);
             call.voters.clear();
+        }
+        if call.count_votes(budgets) {
+            self.note("quorum: a voter has left the group before the sending");
+        }
+        if call.needs_director && call.has_enough_votes() {
+            self.note("quorum: sent with a director's vote");
         }
         let is_sent = call.has_enough_votes();
         call.is_sent = is_sent;

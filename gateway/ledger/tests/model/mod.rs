@@ -46,6 +46,9 @@ pub struct Call {
     /// Zero if it was never held.
     pub approvals_needed: u8,
     pub voters: Vec<&'static str>,
+    /// The most that the policy has asked for of its team's approvers.
+    people: u8,
+    needs_director: bool,
     pub escrow: Option<Escrow>,
     pub schedule: Option<Schedule>,
     /// What a person said that its payee took.
@@ -136,7 +139,13 @@ impl Model {
                 reply = Reply::No
             }
             Command::Resume(call, request) => return self.resume(call, &request, budgets),
-            Command::Approve(call, person) => reply = self.approve(call, person),
+            Command::Approve(call, person) => reply = self.approve(call, person, budgets),
+            Command::Settle(call, _, person) | Command::SettleInPart(call, _, person)
+                if !budgets.is_in_team_of(self.calls[&call].request.agent, person) =>
+            {
+                self.apply_deadlines(call);
+                reply = Reply::No
+            }
             Command::Deny(call) => reply = self.deny(call),
             Command::Cancel(call, agent) => reply = self.cancel(call, agent),
             Command::Record(ref flight, _) if flight.is_recorded => {}

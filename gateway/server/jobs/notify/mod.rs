@@ -86,10 +86,14 @@ pub async fn round(app: &Arc<App>, channels: &[Arc<Channel>]) -> Stored<()> {
 
 async fn deliver(app: Arc<App>, channel: Arc<Channel>, message: Message) {
     let link = app.identity.link(&match &message.alert {
-        Alert::Held { call, .. } | Alert::OutcomeUnknown(call) => {
+        Alert::Held { call, .. }
+        | Alert::HoldExpiring { call, .. }
+        | Alert::OutcomeUnknown(call) => {
             format!("/console/payments/{}", call.id)
         }
-        Alert::CutOff { .. } | Alert::NodeFault { .. } => "/console".to_owned(),
+        Alert::CutOff { .. } | Alert::BudgetLow(_) | Alert::NodeFault { .. } => {
+            "/console".to_owned()
+        }
         Alert::PendingTooLong { .. } => "/console/reconciliation".to_owned(),
         Alert::AccountChanged { .. } | Alert::Checkpoint(_) => "/console/audit".to_owned(),
         Alert::StoreWentBack { .. } => "/console/freeze".to_owned(),

@@ -53,6 +53,27 @@ fn message_text(alert: &Alert) -> String {
             describe(call),
             call.id
         ),
+        Alert::HoldExpiring {
+            call,
+            approvals,
+            approvals_needed,
+            expires_at,
+        } => format!(
+            "Expires at {expires_at}, and has not been sent: {}. It has {approvals} of {approvals_needed} approvals.\nlango holds show {}",
+            describe(call),
+            call.id
+        ),
+        Alert::BudgetLow(low) => format!(
+            "Budget {:?} is running low{}: {} of {} is used{}.\nlango budgets",
+            low.budget,
+            low.holder
+                .as_ref()
+                .map(|holder| format!(" for {holder:?}"))
+                .unwrap_or_default(),
+            low.spent,
+            low.limit,
+            if low.simulated { " (simulated)" } else { "" }
+        ),
         Alert::OutcomeUnknown(call) => {
             format!(
                 "Outcome unknown: {}. Check with the provider.\nlango payments show {}",

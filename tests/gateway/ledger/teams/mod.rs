@@ -2,7 +2,9 @@
 
 mod budgets;
 mod configuration;
+mod notices;
 mod outside_groups;
+mod queue;
 mod quorums;
 mod visibility;
 

@@ -140,25 +140,18 @@ async fn an_emptied_later_page_does_not_speak_for_the_whole_list() {
     let (bed, mut ann) = started().await;
     let held = bed.agent("agent").pay("a", 100, 1).await;
     let lost = bed.agent("paying").pay_noting("b", 200, 2, "odd").await;
-    for list in ["approvals", "payments"] {
-        let page = ann
-            .open(&format!("/console/{list}?before={}", held.id()))
-            .await;
-        assert!(
-            !page
-                .says("There may be newer ones")
-                .says("Newest")
-                .html
-                .contains("Nothing is waiting")
-        );
+    for (list, notice, link) in [
+        ("approvals?after", "There may be calls on others", "Oldest"),
+        ("payments?before", "There may be newer ones", "Newest"),
+    ] {
+        let page = ann.open(&format!("/console/{list}={}", held.id())).await;
+        page.says(notice).says(link);
+        assert!(!page.html.contains("Nothing is waiting"));
     }
     ann.open("/console/audit?before=1")
         .await
         .says("There may be newer ones");
-    // Neither page shows a filter, so neither takes one.
-    ann.open("/console/approvals?agent=nobody")
-        .await
-        .says(held.id());
+    // This page shows no filter, so it takes none.
     ann.open(&format!(
         "/console/reconciliation?agent=nobody&before={}",
         held.id()
