@@ -8,6 +8,7 @@ use super::admin::Admin;
 use super::output::{fields, or_dash, show, table, time};
 use super::proof::{ProofArgs, read_secret};
 use crate::ledger::SecretArguments;
+use crate::ledger::payees::names::PayeeName;
 use crate::model::caller::Identity;
 use crate::model::effect::Effect;
 use crate::model::money::Money;
@@ -405,6 +406,29 @@ fn payments(calls: &[CallView]) -> String {
     )
 }
 
+fn whose(name: &PayeeName) -> String {
+    let mut parts = vec![match name.registered.as_ref().zip(name.as_of) {
+        Some((registered, at)) => format!("{registered}, as registered at {}", time(at)),
+        None => "not checked with the provider".to_owned(),
+    }];
+    parts.extend(
+        name.former
+            .iter()
+            .map(|former| format!("CHANGED from {former}")),
+    );
+    let given = if name.differs {
+        "DIFFERS: given"
+    } else {
+        "given"
+    };
+    parts.extend(
+        name.stated
+            .iter()
+            .map(|stated| format!("{given} as {stated}")),
+    );
+    parts.join("; ")
+}
+
 fn details(call: &CallView) -> String {
     let explained = |reason: &Reason| format!("{}: {}", reason.code, reason.message);
     let mut lines = vec![
@@ -436,13 +460,22 @@ fn details(call: &CallView) -> String {
     lines.extend(call.returned.map(|amount| ("returned", amount.to_string())));
     lines.extend(call.asset.clone().map(|asset| ("asset", asset)));
     lines.extend(call.payee.clone().map(|payee| ("payee", payee)));
+    lines.extend(
+        call.payee_name
+            .as_ref()
+            .map(|name| ("account of", whose(name))),
+    );
     lines.extend(call.fee.map(|fee| ("of which fees", fee.to_string())));
     lines.extend(call.case.clone().map(|case| ("case", case)));
     lines.extend(call.completes.map(|id| ("completes", format!("call {id}"))));
-    lines.extend(
-        (call.items.iter().zip(1..))
-            .map(|(item, number)| ("item", format!("{number}: {}, {}", item.amount, item.payee))),
-    );
+    for (item, number) in call.items.iter().zip(1..) {
+        lines.push(("item", format!("{number}: {}, {}", item.amount, item.payee)));
+        lines.extend(
+            item.payee_name
+                .as_ref()
+                .map(|name| ("account of", whose(name))),
+        );
+    }
     lines.extend(
         call.arguments
             .iter()

@@ -1,16 +1,23 @@
 //! `lango mandates`, `lango budgets`, `lango freeze` and `lango unfreeze`.
 
+use std::path::PathBuf;
+
 use clap::Subcommand;
 use uuid::Uuid;
 
 use super::Options;
 use super::admin::Admin;
 use super::output::{or_dash, plain, show, table, time};
+use super::payees::payee_file;
 use super::proof::ProofArgs;
 use crate::ledger::Balance;
 use crate::model::caller::Identity;
+use crate::model::mandate::Period;
 use crate::model::money::Money;
 use crate::server::api::views::{FreezeTarget, FreezeView, MandateView, NewMandate, Nothing};
+
+/// `--json` lists them all.
+const MAX_PAYEES_LISTED: usize = 5;
 
 #[derive(Subcommand)]
 pub enum Mandates {
@@ -21,6 +28,9 @@ pub enum Mandates {
         /// Such as "9,000 KES"
         #[arg(long)]
         total: Money,
+        /// Start the total afresh each calendar week or month
+        #[arg(long, value_name = "week|month")]
+        every: Option<Period>,
         #[arg(long)]
         per_call: Money,
         /// Ask a person anyway above this amount
@@ -32,6 +42,9 @@ pub enum Mandates {
         /// Only this payee; may be repeated
         #[arg(long = "payee")]
         payees: Vec<String>,
+        /// Only the payees in this CSV or Excel sheet, and any given by --payee
+        #[arg(long = "payee-file", value_name = "FILE")]
+        file: Option<PathBuf>,
         /// Only this tool, named as agents see it; may be repeated
         #[arg(long = "tool")]
         tools: Vec<String>,
@@ -66,10 +79,13 @@ impl Mandates {
                 per_call,
                 ask_above,
                 expires,
+                every,
                 payees,
+                file,
                 tools,
                 proof,
             } => {
+                let payee_file = file.as_deref().map(payee_file).transpose()?;
                 let proof = proof.offered()?;
                 let new = NewMandate {
                     agent: Identity::new(agent),
@@ -77,7 +93,9 @@ impl Mandates {
                     per_call,
                     ask_above,
                     expires,
+                    every,
                     payees,
+                    payee_file,
                     tools,
                     newest_seen: None,
                     proof,
@@ -108,6 +126,9 @@ fn mandates(mandates: &[MandateView]) -> String {
         }
     };
     let row = |mandate: &MandateView| {
+        let each = mandate
+            .every
+            .map_or(String::new(), |period| format!(" a {period}"));
         [
             mandate.id.to_string(),
             mandate.state.clone(),
@@ -116,11 +137,14 @@ fn mandates(mandates: &[MandateView]) -> String {
                 mandate
                     .remaining
                     .zip(mandate.total)
-                    .map(|(remaining, total)| format!("{remaining} of {total}")),
+                    .map(|(remaining, total)| format!("{remaining} of {total}{each}")),
             ),
             or_dash(mandate.per_call),
             or_dash(mandate.ask_above),
-            or(&mandate.payees, "any"),
+            match mandate.payees.len() {
+                ..=MAX_PAYEES_LISTED => or(&mandate.payees, "any"),
+                count => format!("{count} payees"),
+            },
             or(&mandate.tools, "any that pays"),
             time(mandate.expires_at),
         ]

@@ -16,6 +16,7 @@ mod logging;
 mod login;
 mod oscal;
 mod output;
+mod payees;
 mod policy;
 mod proof;
 mod sandbox;
@@ -116,6 +117,9 @@ enum Command {
     /// Grant and revoke standing approvals
     #[command(subcommand)]
     Mandates(controls::Mandates),
+    /// Mark payees as known from before Lango
+    #[command(subcommand)]
+    Payees(payees::Payees),
     /// Show what is spent and what is left
     Budgets,
     /// Stop side effects: all, one agent's, or those to one upstream
@@ -183,6 +187,7 @@ async fn run(command: Command, options: &Options) -> anyhow::Result<()> {
         Command::Payments(payments) => payments.run(options).await,
         Command::Callbacks => callbacks::list(options).await,
         Command::Mandates(mandates) => mandates.run(options).await,
+        Command::Payees(payees) => payees.run(options).await,
         Command::Budgets => controls::budgets(options).await,
         Command::Freeze(target) => controls::set_freeze(options, "freeze", &target).await,
         Command::Unfreeze(target) => controls::set_freeze(options, "unfreeze", &target).await,

@@ -1,5 +1,6 @@
 //! The ledger's record of one side-effect call.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -62,6 +63,9 @@ pub struct Hold {
     /// The store had lately gone back when the call came, so its key may have been paid before.
     #[serde(default)]
     pub key_may_be_lost: bool,
+    /// Digests of the changed or differing names of payees that approvers were warned of.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub name_warnings: BTreeSet<String>,
 }
 
 impl Hold {

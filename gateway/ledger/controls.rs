@@ -1,5 +1,7 @@
 //! What operators set in advance: mandates and freezes.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde_json::json;
 use uuid::Uuid;
@@ -86,6 +88,7 @@ impl Ledger {
         let mandate = Mandate {
             terms,
             spent_minor: 0,
+            spent_by_period: BTreeMap::new(),
             revoked_by: None,
         };
         tx.writes().put_mandate(&mandate)?;

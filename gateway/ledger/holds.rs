@@ -66,7 +66,8 @@ impl Call {
     /// show its approver all that they must know.
     pub fn why_approved_alone(&self) -> Option<&'static str> {
         let intent = &self.intent;
-        if self.hold.as_ref().is_some_and(Hold::has_warning) {
+        let has_warning = |hold: &Hold| hold.has_warning() || !hold.name_warnings.is_empty();
+        if self.hold.as_ref().is_some_and(has_warning) {
             Some("It has a warning, so it is approved by itself.")
         } else if !self.missing_secrets().is_empty() {
             Some("It waits for a secret, so it is approved by itself.")

@@ -65,6 +65,9 @@ pub struct Intent {
     /// What it was described by. Only admission reads this, and a hold is described afresh first.
     #[serde(skip)]
     pub earlier_results: Vec<ResultUse>,
+    /// The name that came with the payee, as in a row of a batch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stated_name: Option<String>,
     pub rail: Option<String>,
     pub cost: Cost,
     /// It was asked of `lango_pay`, and Lango chose the tool.

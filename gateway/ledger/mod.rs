@@ -17,6 +17,7 @@ mod holds;
 mod intent;
 mod outbox;
 mod overdue;
+pub mod payees;
 mod permissions;
 mod prefetch;
 mod reminders;
@@ -255,19 +256,8 @@ impl Ledger {
             self.post(tx, entry)?;
         }
 
-        let drawn = after.mandate_draw_minor()
-            - before
-                .filter(|call| call.mandate.is_some())
-                .map_or(0, Call::mandate_draw_minor);
-        if let Some(id) = after.mandate.filter(|_| drawn != 0) {
-            let mut mandate = tx.mandate(id)?.ok_or(StoreError::Missing {
-                kind: "mandate",
-                id,
-            })?;
-            mandate.spent_minor += drawn;
-            tx.writes().put_mandate(&mandate)?;
-        }
-
+        draw_on_mandate(tx, before, after)?;
+        payees::names::note_result(tx, before, after)?;
         admission::totals::recount(tx, before, after)?;
         let known_as = before.map(Call::external_references).unwrap_or_default();
         for name in after
@@ -286,6 +276,28 @@ impl Ledger {
         }
         Ok(())
     }
+}
+
+/// Brings a mandate's spending in line with a change of one of its calls. A hold counts at the time
+/// when it is sent, which for a recurring mandate can be in a later period.
+fn draw_on_mandate(tx: &mut dyn Tx, before: Option<&Call>, after: &Call) -> Stored<()> {
+    let draw = |call: &Call| {
+        let amount_minor = call.mandate_draw_minor();
+        (call.mandate.is_some() && amount_minor != 0).then_some((amount_minor, call.counted_at))
+    };
+    let (old, new) = (before.and_then(draw), draw(after));
+    let Some(id) = after.mandate.filter(|_| old != new) else {
+        return Ok(());
+    };
+    let mut mandate = tx.mandate(id)?.ok_or(StoreError::Missing {
+        kind: "mandate",
+        id,
+    })?;
+    let returned = old.map(|(amount_minor, at)| (-amount_minor, at));
+    for (amount_minor, at) in returned.into_iter().chain(new) {
+        mandate.draw(amount_minor, at);
+    }
+    tx.writes().put_mandate(&mandate)
 }
 
 pub fn not_found(id: Uuid) -> Reason {

@@ -1,19 +1,65 @@
 //! A standing approval: what one agent may do without a person being asked each time.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::budget::Window;
 use super::caller::Identity;
 use super::money::{Currency, Money};
 use super::payee::Payee;
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+    strum::Display,
+    strum::EnumString,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Period {
+    Week,
+    Month,
+}
+
+/// How often a mandate's total starts afresh.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recurrence {
+    pub every: Period,
+    /// The agent's zone when the mandate was granted. Following a later change of zone would move
+    /// the periods, and so refill the current one.
+    pub time_zone: String,
+}
+
+impl Recurrence {
+    /// The start of the calendar period that holds `at`, and when the next begins.
+    fn around(&self, at: Timestamp) -> (Timestamp, Option<Timestamp>) {
+        let window = match self.every {
+            Period::Week => Window::Week,
+            Period::Month => Window::Month,
+        };
+        window.around(at, &TimeZone::get(&self.time_zone).unwrap_or(TimeZone::UTC))
+    }
+}
 
 /// What was granted. Unlike the amount spent, this never changes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Terms {
     pub id: Uuid,
     pub agent: Identity,
+    /// For a recurring mandate, that of each period.
     pub total: Money,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recurrence: Option<Recurrence>,
     pub per_call: Money,
     /// A person is asked anyway for a payment above this.
     pub ask_above: Option<Money>,
@@ -51,6 +97,9 @@ impl Terms {
 pub struct Mandate {
     pub terms: Terms,
     pub spent_minor: i64,
+    /// For a recurring mandate: the same, by the start of each period.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub spent_by_period: BTreeMap<Timestamp, i64>,
     pub revoked_by: Option<Identity>,
 }
 
@@ -59,11 +108,35 @@ impl Mandate {
         self.revoked_by.is_none() && now < self.terms.expires_at
     }
 
-    pub fn remaining(&self) -> Money {
+    /// Counts money as spent at that time, or gives it back if the amount is negative.
+    pub fn draw(&mut self, amount_minor: i64, at: Timestamp) {
+        self.spent_minor += amount_minor;
+        if let Some(recurrence) = &self.terms.recurrence {
+            *self
+                .spent_by_period
+                .entry(recurrence.around(at).0)
+                .or_default() += amount_minor;
+        }
+    }
+
+    pub fn remaining(&self, now: Timestamp) -> Money {
+        let spent_minor = match &self.terms.recurrence {
+            Some(recurrence) => *self
+                .spent_by_period
+                .get(&recurrence.around(now).0)
+                .unwrap_or(&0),
+            None => self.spent_minor,
+        };
         Money {
-            amount_minor: (self.terms.total.amount_minor - self.spent_minor).max(0),
+            amount_minor: (self.terms.total.amount_minor - spent_minor).max(0),
             ..self.terms.total
         }
+    }
+
+    /// When its total next starts afresh, if it is still active then.
+    pub fn resets_at(&self, now: Timestamp) -> Option<Timestamp> {
+        let (_, next) = self.terms.recurrence.as_ref()?.around(now);
+        next.filter(|next| self.is_active(*next))
     }
 
     /// Checks that the mandate covers a call of `tool`. The error names the term that the call
@@ -97,8 +170,8 @@ impl Mandate {
             Err(MandateMiss::Payee)
         } else if exceeds(&terms.per_call) {
             Err(MandateMiss::PerCall(terms.per_call))
-        } else if is_spend && exceeds(&self.remaining()) {
-            Err(MandateMiss::Total(self.remaining()))
+        } else if is_spend && exceeds(&self.remaining(now)) {
+            Err(MandateMiss::Total(self.remaining(now)))
         } else {
             terms
                 .ask_above

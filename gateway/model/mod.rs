@@ -21,6 +21,7 @@ pub mod proof;
 pub mod provider_details;
 pub mod quorum;
 pub mod reason;
+pub mod registered_name;
 pub mod run;
 pub mod scope;
 pub mod state;

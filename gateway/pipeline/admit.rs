@@ -9,7 +9,7 @@ use super::budget::Covered;
 use super::describe::Described;
 use super::replay::Draft;
 use super::scope::access_revoked;
-use super::{Answer, PipelineContext, Stop};
+use super::{Answer, PipelineContext, Stop, look_up};
 use crate::identity::access;
 use crate::ledger::{Admission, Call, Facts, Ledger, Refusal, Stored, Tx};
 use crate::model::audit::Evidence;
@@ -53,6 +53,7 @@ pub(super) async fn admit(
             permit: None,
         });
     }
+    look_up::refresh_names(&context, std::slice::from_ref(&call), look_up::DEADLINE).await?;
     let (identity, intent) = (context.identity.clone(), call.intent.clone());
     let reads = move |ledger: &Ledger, tx: &mut dyn Tx, now| {
         access::is_granted_in(&identity, tx, &intent.caller, now)?;

@@ -189,6 +189,7 @@ fn new(
         items: payments.items,
         completes: None,
         earlier_results: Vec::new(),
+        stated_name: None,
         rail,
         cost: tool.cost,
         is_neutral,

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { createHmac } from "node:crypto";
 import { once } from "node:events";
 import type { TestContext } from "node:test";
-import { chromium, type Page } from "playwright-core";
+import { type CDPSession, chromium, type Page } from "playwright-core";
 import { type Gateway, printed } from "./gateway.js";
 
 export const PASSWORD = "correct horse battery";
@@ -71,19 +71,47 @@ export function totp(seed: string, ahead = 0): string {
   return String((mac.readUInt32BE(mac[19] & 15) & 0x7fffffff) % 1_000_000).padStart(6, "0");
 }
 
-/** Plugs Chromium's virtual authenticator into a window. The result controls how it responds. */
-export async function plugIn(page: Page, transport: "internal" | "usb" = "internal") {
+/** Chromium's virtual authenticator. */
+class Authenticator {
+  private authenticatorId = "";
+
+  constructor(
+    private readonly devtools: CDPSession,
+    private readonly transport: "internal" | "usb",
+  ) {}
+
+  async plugIn(): Promise<this> {
+    const abilities = { hasResidentKey: true, hasUserVerification: true, isUserVerified: true };
+    const options = { protocol: "ctap2", transport: this.transport, ...abilities } as const;
+    this.authenticatorId = (await this.devtools.send("WebAuthn.addVirtualAuthenticator", { options })).authenticatorId;
+    return this;
+  }
+
+  /** Gives a way to plug it in again, with its passkeys. */
+  async unplug(): Promise<() => Promise<void>> {
+    const { authenticatorId } = this;
+    const { credentials } = await this.devtools.send("WebAuthn.getCredentials", { authenticatorId });
+    await this.devtools.send("WebAuthn.removeVirtualAuthenticator", { authenticatorId });
+    return async () => {
+      const { authenticatorId } = await this.plugIn();
+      for (const credential of credentials)
+        await this.devtools.send("WebAuthn.addCredential", { authenticatorId, credential });
+    };
+  }
+
+  another(): Promise<Authenticator> {
+    return new Authenticator(this.devtools, this.transport).plugIn();
+  }
+
+  async verifies(isUserVerified: boolean): Promise<void> {
+    await this.devtools.send("WebAuthn.setUserVerified", { authenticatorId: this.authenticatorId, isUserVerified });
+  }
+}
+
+export async function plugIn(page: Page, transport: "internal" | "usb" = "internal"): Promise<Authenticator> {
   const devtools = await page.context().newCDPSession(page);
   await devtools.send("WebAuthn.enable");
-  const { authenticatorId } = await devtools.send("WebAuthn.addVirtualAuthenticator", {
-    options: { protocol: "ctap2", transport, hasResidentKey: true, hasUserVerification: true, isUserVerified: true },
-  });
-  return {
-    verifies: (isUserVerified: boolean) =>
-      devtools.send("WebAuthn.setUserVerified", { authenticatorId, isUserVerified }),
-    answers: (enabled: boolean) =>
-      devtools.send("WebAuthn.setAutomaticPresenceSimulation", { authenticatorId, enabled }),
-  };
+  return new Authenticator(devtools, transport).plugIn();
 }
 
 /** A passkey needs a domain name, so the page must be at `localhost`. */

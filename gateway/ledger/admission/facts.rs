@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::duplicates::{Duplicates, MAX_LIKE_CALLS, Twin, most_serious};
 use super::totals::Totals;
+use crate::ledger::payees::names::NameFacts;
 use crate::ledger::{Call, Coverage, Intent, Ledger, Refusal, Stored, Substate, Tx};
 use crate::model::audit;
 use crate::model::caller::Identity;
@@ -33,6 +34,8 @@ pub struct History {
     pub repeats: usize,
     #[serde(flatten)]
     pub totals: Option<Totals>,
+    #[serde(flatten)]
+    pub name: NameFacts,
 }
 
 impl History {
@@ -54,6 +57,7 @@ impl History {
                 }),
                 repeats: found.repeats,
                 totals: totals.next(),
+                name: NameFacts::default(),
             });
         if items.is_empty() {
             return (each.next().unwrap_or_default(), Vec::new());
@@ -176,7 +180,7 @@ impl Ledger {
         let twin = most_serious(twins).map(|call| Twin::of(call));
         let totals = self.totals(tx, intent, hold, now)?;
         let (history, items) = History::of(&intent.items, duplicates, totals);
-        let facts = Facts {
+        let mut facts = Facts {
             history,
             items,
             twin,
@@ -187,6 +191,7 @@ impl Ledger {
             is_recheck: hold.is_some(),
             key_may_be_lost: self.was_recently_rolled_back(tx, now)?,
         };
+        facts.add_names(tx, intent, now)?;
         Ok(Lookup::Open {
             facts: Box::new(facts),
             approved,

@@ -15,6 +15,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::earlier_results;
+use super::payees::names;
 use super::{Call, Facts, Hold, Intent, Ledger, Lookup, SecretArguments, StoreError, Stored, Tx};
 use crate::base::clock::after;
 use crate::model::audit::{self, Event, Evidence, Subject};
@@ -278,6 +279,9 @@ impl Ledger {
         }
         if go {
             earlier_results::note_dispatch(tx, intent, now)?;
+            if let Some(hold) = &call.hold {
+                names::accept(tx, intent, &hold.name_warnings)?;
+            }
         }
         Ok(if go {
             Admission::Dispatched(call)
@@ -419,6 +423,7 @@ impl Ledger {
             .is_some_and(|twin| twin.state.decision() == Decision::Allow);
         let key_may_be_lost = facts.key_may_be_lost && intent.may_move_money();
         let mut reasons = plan.reasons.clone();
+        let name_warnings = facts.name_warnings(intent);
         let Some((held, mut hold)) =
             approved.and_then(|call| Some((&call.intent, call.hold.clone()?)))
         else {
@@ -436,6 +441,7 @@ impl Ledger {
                 twin_was_sent,
                 round: 0,
                 key_may_be_lost,
+                name_warnings,
             };
             hold.demand(quorum);
             self.count_votes(tx, intent, &mut hold)?;
@@ -456,7 +462,10 @@ impl Ledger {
             let message = "The upstream's endpoint or settings changed after this call was held, so it is asked about anew.";
             reasons.insert(0, Code::EndpointChanged.because(message));
         }
-        if has_new_twin || has_new_endpoint {
+        // A payee's name changed, or came to differ from the stated one, while the call waited.
+        let has_new_name = !name_warnings.is_subset(&hold.name_warnings);
+        hold.name_warnings.extend(name_warnings);
+        if has_new_twin || has_new_endpoint || has_new_name {
             hold.votes.clear();
             hold.round += 1;
         }

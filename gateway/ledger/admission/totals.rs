@@ -23,7 +23,7 @@ pub struct Totals {
     agent_today_minor: i64,
     /// The same, by every agent.
     payee_today_minor: i64,
-    /// No provider has accepted a payment to this payee.
+    /// No provider has accepted a payment to this payee, and nobody has imported it.
     payee_is_new: bool,
     /// None was accepted before today, and no person has approved one. A token payment does not end
     /// this.
@@ -196,7 +196,7 @@ impl Ledger {
         now: Timestamp,
     ) -> Stored<Vec<Totals>> {
         let own = approved.map(counts).unwrap_or_default();
-        let mut sum = |name: &str, since: i64| -> Stored<i64> {
+        let sum = |tx: &mut dyn Tx, name: &str, since: i64| -> Stored<i64> {
             let mut sum = tx.counter(name, since)?;
             if !own.is_empty() {
                 let own = own.range((name.to_owned(), since)..=(name.to_owned(), i64::MAX));
@@ -214,20 +214,23 @@ impl Ledger {
             let (agent_today_minor, payments_last_minute) = match all.first() {
                 Some(first) => (first.agent_today_minor, first.payments_last_minute),
                 None => (
-                    sum(&counters.agent_total, midnight)?,
-                    sum(&counters.admitted, now.as_second() - 59)?,
+                    sum(tx, &counters.agent_total, midnight)?,
+                    sum(tx, &counters.admitted, now.as_second() - 59)?,
                 ),
             };
-            let payee_today_minor = sum(&counters.payee_total, midnight)?;
-            let times_paid = sum(&counters.paid, 0)?;
+            let payee_today_minor = sum(tx, &counters.payee_total, midnight)?;
+            let times_paid = sum(tx, &counters.paid, 0)?;
+            let is_unproven =
+                times_paid == 0 || times_paid <= sum(tx, &counters.paid_unasked, midnight)?;
+            let is_new_today = is_unproven && !self.is_imported(tx, intent, &payment.payee, now)?;
             all.push(Totals {
                 agent_today_minor,
                 payee_today_minor,
-                payee_is_new: times_paid == 0,
-                payee_is_new_today: times_paid == 0
-                    || times_paid <= sum(&counters.paid_unasked, midnight)?,
-                payee_unreviewed_minor: payee_today_minor - sum(&counters.reviewed, midnight)?,
+                payee_is_new: is_new_today && times_paid == 0,
+                payee_is_new_today: is_new_today,
+                payee_unreviewed_minor: payee_today_minor - sum(tx, &counters.reviewed, midnight)?,
                 payee_was_denied: sum(
+                    tx,
                     &counters.denied,
                     now.as_second() - DENIAL_COUNTS_FOR_SECONDS + 1,
                 )? > 0,

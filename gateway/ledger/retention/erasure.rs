@@ -331,6 +331,7 @@ impl Call {
         let mut call = self.clone();
         let intent = Arc::make_mut(&mut call.intent);
         intent.salt = Uuid::nil();
+        intent.stated_name = None;
         intent.key = intent.key.as_deref().map(erased_key);
         intent.run = intent.run.as_ref().map(RunId::pseudonym);
         intent.arguments = Map::from_iter([(ERASED_ARGUMENT.to_owned(), true.into())]);

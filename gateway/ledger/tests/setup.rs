@@ -161,6 +161,7 @@ pub fn grant_mandate(ledger: &Ledger, tx: &mut dyn Tx) {
         id: Uuid::nil(),
         agent: Identity::new(AGENTS[0]),
         total: kes(MANDATE_TOTAL),
+        recurrence: None,
         per_call: kes(MANDATE_TOTAL),
         ask_above: None,
         payees: Vec::new(),
@@ -243,5 +244,6 @@ pub fn intent(call: usize, request: &Request) -> Arc<Intent> {
         items: Vec::new(),
         completes: None,
         earlier_results: Vec::new(),
+        stated_name: None,
     })
 }

@@ -44,6 +44,9 @@ pub enum Kind {
     RunCutOff,
     MandateCreated,
     MandateRevoked,
+    /// A person marked payees as known.
+    PayeesImported,
+    PayeesForgotten,
     Frozen,
     Unfrozen,
     Pinned,

@@ -7,6 +7,7 @@ use super::operation::id_in;
 use super::views::{Approval, CallQuery, CallView, CallbackView, Denial, Nothing, TimelineEntry};
 use super::{AdminContext, Reply, invalid};
 use crate::identity::people::{Person, links, prove};
+use crate::ledger::payees::names::PayeeName;
 use crate::ledger::{
     Call, CallFilter, Consent, Permissions, Stored, Tx, freeze_on, like_payments, not_found,
     provider_reference, receipt_reference,
@@ -87,11 +88,34 @@ pub(super) async fn payments(
         ),
         None => viewer.calls(tx, &filter),
     });
-    Ok(page
-        .await?
-        .into_iter()
-        .map(|call| CallView::new(call, admin))
-        .collect())
+    views_of(admin, page.await?).await
+}
+
+/// The views of several calls. Those that are held have their payees' names.
+pub(super) async fn views_of(admin: &AdminContext, calls: Vec<Call>) -> Reply<Vec<CallView>> {
+    let held = |call: &Call| (call.state == State::Held).then(|| call.intent.clone());
+    let intents: Vec<_> = calls.iter().map(held).collect();
+    let mut names = Vec::new();
+    if intents.iter().any(Option::is_some) {
+        let found = admin.app().ledger.read(move |_, tx, _| {
+            let mut names = Vec::new();
+            for intent in intents {
+                names.push(
+                    intent
+                        .map(|held| PayeeName::of_each(tx, &held))
+                        .transpose()?,
+                );
+            }
+            Ok(names)
+        });
+        names = found.await?;
+    }
+    let mut names = names.into_iter();
+    let view = |call| {
+        let own = names.next().flatten().unwrap_or_default();
+        CallView::with_payee_names(call, own, admin)
+    };
+    Ok(calls.into_iter().map(view).collect())
 }
 
 /// Ids are UUIDs of version 7, which start with their time.
@@ -178,14 +202,15 @@ async fn view_for_approver(admin: &AdminContext, call: Call) -> Reply<CallView> 
             .then(|| Person::approvers(tx, now))
             .transpose()?;
         let status = ledger.quorum_status(tx, &waiting, approvers.as_deref(), now)?;
-        Ok((freeze_on(tx, &waiting.intent)?, like, status))
+        let names = PayeeName::of_each(tx, &waiting.intent)?;
+        Ok((freeze_on(tx, &waiting.intent)?, like, status, names))
     });
-    let (freeze, like, status) = found.await?;
+    let (freeze, like, status, names) = found.await?;
     Ok(CallView {
         frozen: freeze.map(|freeze| freeze.target),
         like: like.into_iter().map(Into::into).collect(),
         quorum_status: (call.state == State::Held).then_some(status),
-        ..CallView::new(call, admin)
+        ..CallView::with_payee_names(call, names, admin)
     })
 }
 

@@ -19,11 +19,13 @@ use crate::ledger::{Stored, Tx};
 use crate::model::agent_name;
 use crate::model::caller::Identity;
 use crate::model::freeze::{Freeze, Target};
-use crate::model::mandate::{Mandate, Terms};
+use crate::model::mandate::{Mandate, Recurrence, Terms};
 use crate::model::reason::Code;
 use crate::upstream::catalog::{Difference, UpstreamReport};
 
 const MAX_MANDATES_SHOWN: u32 = 10_000;
+/// A mandate is stored whole at each of its payments.
+const MAX_PAYEES_IN_FILE: usize = 2000;
 
 pub(super) async fn mandates(admin: &AdminContext, _: &str, _: Nothing) -> Reply<Vec<MandateView>> {
     let found = admin
@@ -106,14 +108,22 @@ pub(super) async fn create_mandate(
             );
         }
     }
-    let payees = new
-        .payees
-        .iter()
-        .map(|payee| app.pipeline.payee_forms_of(&agent).parse(payee));
+    let forms = app.pipeline.payee_forms_of(&agent).into_owned();
+    let typed = new.payees.iter().map(|payee| forms.parse(payee));
+    let mut payees: Vec<_> = typed.collect::<Result<_, _>>().map_err(invalid)?;
+    if let Some(file) = new.payee_file {
+        payees.extend(file.read(forms, MAX_PAYEES_IN_FILE).await?);
+    }
+    let zone = &app.pipeline.profile_of(&agent).time_zone;
+    let recurrence = new.every.map(|every| Recurrence {
+        every,
+        time_zone: zone.iana_name().unwrap_or("UTC").to_owned(),
+    });
     let now = app.ledger.clock.now();
     let terms = Terms {
         id: Uuid::now_v7(),
-        payees: payees.collect::<Result<_, _>>().map_err(invalid)?,
+        payees,
+        recurrence,
         expires_at: after(now, duration::parse(&new.expires).map_err(invalid)?),
         agent,
         total: new.total,
@@ -123,8 +133,14 @@ pub(super) async fn create_mandate(
         created_by: admin.person.id.clone(),
         created_at: now,
     };
-    if let Some(fault) = Coverage::of(&terms, app).fault {
+    let coverage = Coverage::of(&terms, app);
+    if let Some(fault) = coverage.fault {
         return Err(Code::InvalidRequest.because(fault));
+    }
+    if terms.recurrence.is_some() && !coverage.has_total {
+        return Err(invalid(
+            "its tools pay nothing out, so it has no total to recur",
+        ));
     }
     let proof = prove(&app.identity, &admin.person, new.proof).await?.proof;
     let created = app.ledger.transact(move |ledger, tx, now| {

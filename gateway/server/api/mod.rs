@@ -9,6 +9,7 @@ mod erasure;
 mod mandate_coverage;
 mod openapi;
 mod operation;
+mod payees;
 pub mod selection;
 pub mod settlement;
 pub mod upstream_login;
@@ -24,6 +25,7 @@ pub use erasure::Erasing;
 pub use openapi::openapi;
 use operation::OperationTable;
 pub use operation::{AdminContext, Operation, Reply, invalid, status_of};
+pub use payees::{PayeeCount, PayeeFile, PayeeImport};
 use selection::{ApprovedMany, Selection};
 use settlement::{SettledMany, SettlingMany};
 use upstream_login::{LoginAnswer, LoginRequest, LoginStarted, LoginView};
@@ -93,6 +95,10 @@ operations! {
     CREATE_MANDATE: POST "/mandates", ADMIN, controls::create_mandate, NewMandate => MandateView;
     /// Ends a mandate now.
     REVOKE_MANDATE: POST "/mandates/{id}/revoke", ADMIN, controls::revoke_mandate, Nothing => MandateView;
+    /// Marks the payees in a file as known from before Lango, with fresh proof.
+    IMPORT_PAYEES: POST "/payees/import", ADMIN, payees::import, PayeeImport => PayeeCount;
+    /// Undoes the import of the payees in a file.
+    FORGET_PAYEES: POST "/payees/forget", ADMIN, payees::forget, PayeeFile => PayeeCount;
     /// Shows what is spent and what is left.
     BUDGETS: GET "/budgets", ANYONE, controls::budgets, Nothing => Vec<BalanceView>;
     /// Lists what is frozen.

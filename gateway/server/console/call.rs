@@ -9,7 +9,7 @@ use super::amounts::{self, headline};
 use super::layout::{Page, page};
 use super::parts::{self, facts, reasons, requester, text, time, time_left};
 use super::request::AuthenticatedRequest;
-use super::{charts, decision, queue, repeats, timeline, warnings};
+use super::{charts, decision, payee_name, queue, repeats, timeline, warnings};
 use crate::ledger::{CallFilter, Hold, Share};
 use crate::model::reason::{Code, Reason};
 use crate::model::state::State;
@@ -67,7 +67,7 @@ pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page
                     h2.amount.large { (text(headline(&call))) }
                     div.spread { span { (amounts::labels(&call)) } (parts::state(call.state)) }
                     (facts([
-                        (amounts::party_label(&call), call.payee.as_ref().map(|payee| html! { strong { (text(payee)) } })),
+                        (amounts::party_label(&call), call.payee.as_ref().map(|payee| html! { strong { (text(payee)) } (payee_name::line(&request, call.payee_name.as_ref())) })),
                         ("Of which fees", call.fee.map(text)),
                         ("Completes", call.completes.map(|first| html! { a href={ "/console/payments/" (first) } { "this call" } })),
                         ("Agent", Some(requester(&call))),
@@ -93,7 +93,7 @@ pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page
                         ("Note", call.settlement.as_ref().and_then(|settlement| settlement.note.as_ref()).map(text)),
                         ("Evidence", call.settlement.as_ref().and_then(|settlement| settlement.evidence.as_ref()).map(text)),
                     ]))
-                    (items(&call))
+                    (items(&request, &call))
                     @if call.state == State::Held { h3 { "Why it is held" } }
                     (reasons(&why))
                     (warnings::like_payments(&request, &call))
@@ -135,9 +135,15 @@ async fn may_show_beside(request: &AuthenticatedRequest, id: Uuid, twin: Uuid) -
 }
 
 /// Every payment of a list, since an approval is for all of them.
-fn items(call: &CallView) -> Markup {
-    let row =
-        |(item, number): (&ItemView, usize)| [text(number), text(&item.payee), text(item.amount)];
+fn items(request: &AuthenticatedRequest, call: &CallView) -> Markup {
+    let row = |(item, number): (&ItemView, usize)| {
+        let name = payee_name::line(request, item.payee_name.as_ref());
+        [
+            text(number),
+            html! { (text(&item.payee)) (name) },
+            text(item.amount),
+        ]
+    };
     html! {
         @if !call.items.is_empty() {
             h3 { "Its payments" }

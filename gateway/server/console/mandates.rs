@@ -9,10 +9,12 @@ use super::request::AuthenticatedRequest;
 use crate::model::caller::Identity;
 use crate::model::money::Money;
 use crate::server::api::views::{MandateView, NewMandate, Nothing};
-use crate::server::api::{CREATE_MANDATE, MANDATES, REVOKE_MANDATE, Reply, invalid};
+use crate::server::api::{CREATE_MANDATE, MANDATES, PayeeFile, REVOKE_MANDATE, Reply, invalid};
 
 /// How many expired or revoked mandates are listed. Active mandates are all listed.
 const ENDED_SHOWN: usize = 20;
+/// More than these are folded away.
+const PAYEES_SHOWN: usize = 5;
 
 /// A spent mandate has money again if one of its payments fails, so it is still worth revoking.
 fn is_revocable(mandate: &MandateView) -> bool {
@@ -41,7 +43,10 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
             },
             html! {
                 @if let Some((left, total)) = mandate.remaining.zip(mandate.total) {
-                    span.amount { (left) } " " (Flow::Out.label()) div.hint { "of " (total) }
+                    span.amount { (left) } " " (Flow::Out.label()) div.hint {
+                        "of " (total) @if let Some(period) = mandate.every { " a " (period) }
+                        @if let Some(at) = mandate.resets_at { ", afresh from " (time(&request, at)) }
+                    }
                 } @else {
                     span.hint { "It pays nothing out." }
                 }
@@ -51,7 +56,9 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
                 @if let Some(amount) = mandate.ask_above { div.hint { "asks above " (amount) } }
             },
             html! {
-                @if mandate.per_call.is_some() { (list(&mandate.payees, "any payee".into())) }
+                @if mandate.payees.len() > PAYEES_SHOWN {
+                    details { summary { (mandate.payees.len()) " payees" } (list(&mandate.payees, String::new())) }
+                } @else if mandate.per_call.is_some() { (list(&mandate.payees, "any payee".into())) }
                 div.hint { (list(&mandate.tools, "any tool that pays".into())) }
             },
             time(&request, mandate.expires_at),
@@ -83,11 +90,26 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
                     div.fields {
                         (input(&request, "Agent", "agent", "", true))
                         (input(&request, "Total to pay out", "total", &format!("9,000 {currency}"), true))
+                        label {
+                            "That total is for"
+                            select name="every" {
+                                @for (value, wording) in [("", "Its whole life"), ("week", "Each week"), ("month", "Each month")] {
+                                    option value=(value) selected[request.field("every") == value] { (wording) }
+                                }
+                            }
+                        }
                         (input(&request, "Most per call", "per_call", &format!("500 {currency}"), true))
                         (input(&request, "Lasts", "expires", "7d", true))
                         (input(&request, "Ask a person above (optional)", "ask_above", "", false))
                         (input(&request, "Only these payees (optional)", "payees", "Separated by commas", false))
                         (input(&request, "Only these tools (optional)", "tools", "Separated by commas", false))
+                    }
+                    details open[request.filled("payee_sheet").is_some()] {
+                        summary { "A longer list of payees" }
+                        label {
+                            "Paste them from a sheet, one to a row"
+                            textarea name="payee_sheet" rows="6" spellcheck="false" { (request.field("payee_sheet")) }
+                        }
                     }
                     (proof(&request, true))
                     button.primary { "Grant" }
@@ -130,7 +152,15 @@ fn terms(request: &AuthenticatedRequest) -> Reply<NewMandate> {
         per_call: money(request.field("per_call"))?,
         ask_above: request.filled("ask_above").map(money).transpose()?,
         expires: request.field("expires").to_owned(),
+        every: request
+            .filled("every")
+            .map(str::parse)
+            .transpose()
+            .map_err(invalid)?,
         payees: list("payees"),
+        payee_file: (request.filled("payee_sheet"))
+            .map(|rows| PayeeFile::new("The pasted list", rows.as_bytes()))
+            .transpose()?,
         tools: list("tools"),
         newest_seen: request
             .filled("newest_seen")

@@ -18,6 +18,7 @@ mod mandates;
 mod overview;
 mod parts;
 mod passkeys;
+mod payee_name;
 mod people;
 mod policy;
 mod queue;

@@ -24,7 +24,8 @@ async function fetchChallenge(form, purpose, earlier) {
 /** @param {HTMLFormElement} form @param {HTMLElement} prompt @param {URLSearchParams} answers */
 async function runCeremony(form, prompt, answers) {
   const { passkey: purpose = "", field = "", origin } = prompt.dataset;
-  if (origin !== location.origin) throw new Error(`Passkeys work only at ${origin}${location.pathname}`);
+  if (!origin) throw new Error("This gateway does not take passkeys.");
+  if (origin !== location.origin) throw new Error("Passkeys do not work at this address.", { cause: new URL(origin) });
   if (!window.PublicKeyCredential?.parseRequestOptionsFromJSON) throw new Error("This browser has no passkeys.");
   const { nonce, approves, options } = await fetchChallenge(form, purpose, answers);
   const credential = await (purpose === "enrol"
@@ -35,14 +36,19 @@ async function runCeremony(form, prompt, answers) {
 
 /** @param {HTMLFormElement} form @param {unknown} error */
 function showPasskeyError(form, error) {
-  const { name, message } = error instanceof Error ? error : new Error(String(error));
+  const { name, message, cause } = error instanceof Error ? error : new Error(String(error));
   const causes = new Map([
     ["NotAllowedError", "No passkey answered."],
     ["InvalidStateError", "That device has a passkey of yours already."],
   ]);
   const textContent = `Nothing was done. ${causes.get(name) ?? message}`;
   const alert = { className: "alert bad passkey-error", role: "alert", textContent };
-  form.querySelector("[data-passkey]")?.before(Object.assign(document.createElement("p"), alert));
+  const notice = Object.assign(document.createElement("p"), alert);
+  if (cause instanceof URL) {
+    const link = { href: cause.origin + location.pathname + location.search, textContent: `Go on at ${cause.host}` };
+    notice.append(" ", Object.assign(document.createElement("a"), link));
+  }
+  form.querySelector("[data-passkey]")?.before(notice);
 }
 
 document.addEventListener("submit", async (event) => {

@@ -8,8 +8,10 @@ use uuid::Uuid;
 use super::amounts::{self, headline};
 use super::layout::{Page, page};
 use super::parts::{self, path_of, reasons, requester, text, text_input, time_left};
+use super::payee_name;
 use super::request::AuthenticatedRequest;
 use crate::base::redact::REDACTED;
+use crate::ledger::payees::names::PayeeName;
 use crate::ledger::{Call, CallFilter, Ledger, Stored, Tx};
 use crate::model::caller::Identity;
 use crate::model::reason::{Code, Reason};
@@ -29,6 +31,9 @@ const FILTERS: [&str; 4] = ["search", "team", "agent", "show"];
 const MAX_NOTES: usize = 3;
 const MAX_NOTE_CHARS: usize = 140;
 
+/// A call, why this person could not approve it, and the names of its payees.
+type Found = (Call, Option<Reason>, Vec<PayeeName>);
+
 /// A call, as one person finds it in the queue.
 pub struct Queued {
     pub call: CallView,
@@ -40,9 +45,9 @@ pub struct Queued {
 }
 
 impl Queued {
-    pub fn new(request: &AuthenticatedRequest, (call, obstacle): (Call, Option<Reason>)) -> Self {
+    pub fn new(request: &AuthenticatedRequest, (call, obstacle, names): Found) -> Self {
         let (why_alone, key) = (call.why_approved_alone(), call.intent.upstream_key.clone());
-        let call = CallView::new(call, &request.admin);
+        let call = CallView::with_payee_names(call, names, &request.admin);
         let known = [
             call.currency.as_deref(),
             call.payee.as_deref(),
@@ -115,10 +120,11 @@ pub fn with_obstacles(
     calls: Vec<Call>,
     person: &Identity,
     now: jiff::Timestamp,
-) -> Stored<Vec<(Call, Option<Reason>)>> {
+) -> Stored<Vec<Found>> {
     let with_obstacle = |call: Call| {
         let obstacle = ledger.may_vote(tx, &call, person, now)?.err();
-        Ok((call, obstacle))
+        let names = PayeeName::of_each(tx, &call.intent)?;
+        Ok((call, obstacle, names))
     };
     calls.into_iter().map(with_obstacle).collect()
 }
@@ -150,10 +156,10 @@ async fn find(
         });
         let (calls, now) = read.await?;
         let is_last = calls.len() < READ_AT_ONCE as usize;
-        filter.after = calls.last().map(|(call, _)| call.id());
+        filter.after = calls.last().map(|(call, ..)| call.id());
         for call in calls
             .into_iter()
-            .filter(|(call, _)| call.due_at() > Some(now))
+            .filter(|(call, ..)| call.due_at() > Some(now))
         {
             let queued = Queued::new(request, call);
             if !is_wanted(&queued) {
@@ -323,7 +329,7 @@ fn card(request: &AuthenticatedRequest, queued: &Queued, approves: bool) -> Mark
             }
             (queued.short_notes())
             (parts::facts([
-                (amounts::party_label(call), call.payee.as_ref().map(text)),
+                (amounts::party_label(call), call.payee.as_ref().map(|payee| html! { (text(payee)) (payee_name::line(request, call.payee_name.as_ref())) })),
                 ("Agent", Some(html! { (requester(call)) @if let Some(team) = &call.team { ", of " (text(team)) } })),
                 ("Approvals", Some(html! {
                     (hold.votes.len()) " of " (hold.approvals_needed)

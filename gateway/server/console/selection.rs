@@ -9,7 +9,7 @@ use super::layout::{Page, page};
 use super::parts::{self, proof, reasons, requester, table, text};
 use super::queue::{self, PAGE, Queued, with_obstacles};
 use super::request::AuthenticatedRequest;
-use super::{amounts, decision};
+use super::{amounts, decision, payee_name};
 use crate::ledger::{Hold, freeze_on, like_payments};
 use crate::model::money::{Currency, Money};
 use crate::model::reason::Code;
@@ -166,7 +166,7 @@ async fn review(request: AuthenticatedRequest) -> Page {
                 p { (count) ". Yours is the last approval for " (holds().filter(is_last).count()) " of them." }
             }
             div.reviewed {
-                (table(["Amount", "To or from", "Agent", "Notes", "Why it is held"], rows.iter().map(cells), ""))
+                (table(["Amount", "To or from", "Agent", "Notes", "Why it is held"], rows.iter().map(|row| cells(&request, row)), ""))
                 (decision::shortcut())
             }
             section #decision {
@@ -188,12 +188,13 @@ async fn review(request: AuthenticatedRequest) -> Page {
     page(&request, "Review the selection", content).await
 }
 
-fn cells(row: &Row) -> [Markup; 5] {
+fn cells(request: &AuthenticatedRequest, row: &Row) -> [Markup; 5] {
     let call = &row.queued.call;
     [
         amounts::link(call),
         html! {
             (text(call.payee.as_deref().unwrap_or("–")))
+            (payee_name::line(request, call.payee_name.as_ref()))
             @if row.like_payments > 0 {
                 p.alert.warn { "The same amount and payee in the past 30 days: " (count_of_calls(row.like_payments)) "." }
             }

@@ -7,7 +7,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::backlog::Backlog;
-use super::reconciler::ask;
 use crate::ledger::{Call, Poll, Stored};
 use crate::server::App;
 use crate::upstream::connection::Circuit;
@@ -60,7 +59,7 @@ async fn poll(app: &App, call: &Call) -> Option<()> {
         asked_at: app.ledger.clock.now(),
     };
     let arguments = query.query_arguments(&intent.arguments, &escrow.id);
-    let (_, result) = ask(app, intent, &query.tool, arguments).await?;
+    let (_, result) = app.pipeline.ask(intent, &query.tool, arguments).await?;
     let listed = spec.polled_escrows(&Answer::of_result(&result), intent.currency()?);
     for some in listed.chunks(ESCROWS_PER_TRANSACTION) {
         let (poll, some) = (poll.clone(), some.to_vec());

@@ -4,17 +4,13 @@
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use rmcp::model::{
-    CallToolRequestParams, CallToolResult, ClientRequest, JsonObject, Request, ServerResult,
-};
 
 use super::backlog::Backlog;
 use super::escrows;
-use crate::ledger::{Call, Callback, EscrowUpdate, Intent, ProviderReport, Source, Stored, Tx};
+use crate::ledger::{Call, Callback, EscrowUpdate, ProviderReport, Source, Stored, Tx};
 use crate::server::App;
 use crate::store::Lane;
-use crate::upstream::catalog::Tool;
-use crate::upstream::connection::{Circuit, Delivery, Outgoing};
+use crate::upstream::connection::Circuit;
 use crate::upstream::manifest::Answer;
 
 const CHECK_BATCH: u32 = 64;
@@ -103,48 +99,6 @@ async fn check(app: Arc<App>, call: Call) {
     }
 }
 
-/// Calls a read tool of the upstream that `about` went to, for the agent that made it. `None` unless
-/// the tool returns a result.
-pub(super) async fn ask(
-    app: &App,
-    about: &Intent,
-    tool: &str,
-    mut arguments: JsonObject,
-) -> Option<(Arc<Tool>, CallToolResult)> {
-    let (catalog, profile) = (
-        app.pipeline.registry.catalog(),
-        app.pipeline.profile_of(about.agent()),
-    );
-    // A tool that is withheld, or has changed since it was pinned, is not in the catalog.
-    let served = catalog.of_upstream(&about.upstream, tool).ok()?.clone();
-    let served = served.select(&mut arguments).ok()?;
-    if served.spec.effect.is_side_effect() {
-        return None;
-    }
-    let checked = served
-        .check(arguments, about.agent(), profile.country)
-        .ok()?;
-    let params = CallToolRequestParams::new(tool.to_owned())
-        .with_arguments(served.encoded(checked.arguments));
-    let outgoing = Outgoing {
-        request: ClientRequest::CallToolRequest(Request::new(params)),
-        definition: served.definition.clone(),
-        capabilities: None,
-        progress: None,
-    };
-    let reading = served
-        .upstream
-        .for_agent(about.agent())
-        .read_internal(outgoing, profile.read_deadline);
-    let Delivery::Answered(result) = Box::pin(reading).await else {
-        return None;
-    };
-    let ServerResult::CallToolResult(result) = *result else {
-        return None;
-    };
-    Some((served.clone(), result))
-}
-
 /// Calls the upstream's status tool. `None` unless the tool reports a final state.
 async fn poll_status(app: &App, call: &Call) -> Option<(ProviderReport, EscrowUpdate)> {
     let intent = &call.intent;
@@ -161,7 +115,7 @@ async fn poll_status(app: &App, call: &Call) -> Option<(ProviderReport, EscrowUp
         .entry(&intent.tool, intent.case.as_deref())?;
     let status = spec.status.as_ref()?;
     let arguments = status.query_arguments(&intent.arguments, call.exact_reference()?)?;
-    let (tool, result) = ask(app, intent, &status.tool, arguments).await?;
+    let (tool, result) = app.pipeline.ask(intent, &status.tool, arguments).await?;
     let answer = Answer::of_result(&result);
     let state = Some(status.classify(&answer)).filter(|state| state.is_reported_end())?;
     // If the endpoint or account has changed, the new one never saw this payment, so its "failed"

@@ -205,9 +205,11 @@ impl Exchange<'_> {
             let (budgets, cut_off) = ledger.balances_of(tx, &agent, run.as_ref(), &upstreams, now)?;
             let mandates = tx.mandates_of(&agent, now)?.into_iter().filter(|mandate| mandate.is_active(now));
             let mandates = mandates.map(|mandate| {
-                let (remaining, terms) = (mandate.remaining(), mandate.terms);
+                let resets_at = mandate.resets_at(now);
+                let (remaining, terms) = (mandate.remaining(now), mandate.terms);
                 json!({
                     "remaining": remaining,
+                    "resets_at": resets_at,
                     "per_call": terms.per_call,
                     "ask_above": terms.ask_above,
                     "payees": terms.payees,

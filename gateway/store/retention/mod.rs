@@ -15,7 +15,7 @@ use super::LedgerHandle;
 use crate::base::clock::after;
 use crate::base::tasks::Tasks;
 use crate::ledger::retention::{Cursor, prune_counters, prune_outbox};
-use crate::ledger::{Erased, Erasure, Stored, Tx};
+use crate::ledger::{Erased, Erasure, Stored, Tx, payees};
 use crate::model::caller::Identity;
 
 const EVERY: Duration = Duration::from_secs(24 * 3600);
@@ -95,10 +95,23 @@ pub async fn erase(
     context
         .transact(move |_, tx, now| crate::ledger::earlier_results::erase(tx, before, now))
         .await?;
+    erase_payees(context, before).await?;
     // Counters are named for payees, and those of erased calls are now stale.
     prune(context, 0).await?;
     clear_journal(context).await;
     Ok(erasure.erased)
+}
+
+async fn erase_payees(context: &LedgerHandle, before: Timestamp) -> Stored<()> {
+    for kind in payees::KINDS {
+        let found = context.read(move |_, tx, _| payees::older_than(tx, kind, before));
+        for keys in found.await?.chunks(payees::imports::PER_STEP) {
+            let keys = keys.to_vec();
+            let erased = context.transact(move |_, tx, _| payees::erase(tx, kind, &keys, before));
+            erased.await?;
+        }
+    }
+    Ok(())
 }
 
 async fn prune(context: &LedgerHandle, rest_factor: u32) -> Stored<()> {

@@ -41,6 +41,7 @@ impl ToolSpec {
             .chain(&self.require)
             .chain(&self.allow)
             .chain(&self.status_arguments)
+            .chain(self.looks_up.iter().flat_map(|look_up| look_up.arguments()))
             .chain(results.map(|result| &result.argument))
             .chain(escrow_amount.map(|amount| &amount.argument));
         let status = self.status.iter().flat_map(|status| status.when.keys());

@@ -9,6 +9,7 @@ pub mod draft;
 mod earlier;
 mod escrow;
 mod fees;
+mod look_up;
 mod names;
 mod outcome;
 mod payee;
@@ -32,6 +33,7 @@ pub use details::DetailsSpec;
 use earlier::{RememberSpec, ResultArgument};
 use escrow::{EscrowFields, EscrowSpec};
 use fees::FeeSpec;
+use look_up::LookUpSpec;
 pub use names::is_result_url;
 pub use outcome::{OutcomeRule, classify};
 pub use payee::PayeeSpec;
@@ -187,6 +189,7 @@ pub struct ToolSpec {
     #[serde(default)]
     pub details: DetailsSpec,
     pub status: Option<StatusSpec>,
+    looks_up: Option<LookUpSpec>,
     /// The arguments that other tools' `status` and `poll` entries give to this one.
     #[serde(skip)]
     status_arguments: Vec<ArgumentPath>,
@@ -267,6 +270,8 @@ pub struct Manifest {
     pub preconditions: BTreeMap<String, String>,
     /// Why the resources whose URIs start this way are not served.
     pub withheld_resources: BTreeMap<String, String>,
+    /// The served entries that have `looks_up`, each with the name of its tool.
+    look_ups: Vec<(String, Arc<ToolSpec>)>,
     source: Source,
 }
 
@@ -298,7 +303,14 @@ impl Manifest {
             completed.map_err(|fault| fault.located(source, name))?;
             tools.insert(name.clone(), Arc::new(spec));
         }
+        let mut look_ups = Vec::new();
+        for (name, tool) in tools.iter().filter(|(_, tool)| tool.is_served()) {
+            let entries = [tool].into_iter().chain(tool.cases.values());
+            let entries = entries.filter(|entry| entry.is_served() && entry.looks_up.is_some());
+            look_ups.extend(entries.map(|entry| (name.clone(), entry.clone())));
+        }
         Ok(Self {
+            look_ups,
             tools,
             is_simulated: file.simulated,
             preconditions: file.preconditions,
@@ -465,6 +477,7 @@ impl ToolSpec {
             self.require.dedup();
             self.allowed_routes.clone_from(routes);
         }
+        self.check_look_up(file.entries())?;
         self.expect_queries(unprefixed_name, file);
         self.check_arguments()?;
         if let Some(callback) = &self.callback {

@@ -11,6 +11,8 @@ pub mod keys;
 pub mod limits;
 pub mod mandates;
 pub mod outcomes;
+pub mod payee_imports;
+pub mod payee_names;
 pub mod provider_details;
 pub mod reconciler;
 pub mod reconfiguration;

@@ -10,6 +10,7 @@ use uuid::Uuid;
 use crate::identity::people::Offered;
 use crate::identity::people::names::Names;
 use crate::ledger::audit::Record;
+use crate::ledger::payees::names::PayeeName;
 use crate::ledger::{
     Call, Callback, CallbackStatus, EscrowStep, Hold, QuorumStatus, Relaying, SecretArguments,
     Settlement,
@@ -61,6 +62,9 @@ pub struct CallView {
     pub currency: Option<String>,
     /// For a list, a summary of its payees.
     pub payee: Option<String>,
+    /// Who is being paid. It is shown to approvers while the call is held.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payee_name: Option<PayeeName>,
     /// The payments of a list.
     #[serde(default)]
     pub items: Vec<ItemView>,
@@ -119,6 +123,8 @@ pub struct ItemView {
     pub amount: Money,
     pub fee: Option<Money>,
     pub payee: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payee_name: Option<PayeeName>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -208,6 +214,7 @@ impl CallView {
             amount: item.amount,
             fee: item.fee(),
             payee: shown(&item.payee),
+            payee_name: None,
         };
         let mut view = Self {
             case: intent.case.clone(),
@@ -238,6 +245,7 @@ impl CallView {
                     Some(format!("{} and {} more", shown(&first.payee), others.len()))
                 }
             },
+            payee_name: None,
             rail: intent.rail.clone(),
             simulated: intent.is_simulated,
             settleable_as: call.settleable_as(),
@@ -299,6 +307,22 @@ impl CallView {
             view.key = view.key.as_deref().map(mask::pseudonym);
             view.run = view.run.as_ref().map(RunId::pseudonym);
         }
+        view
+    }
+
+    /// The view of a call with the name of each of its payees, for someone who may see them.
+    pub fn with_payee_names(call: Call, names: Vec<PayeeName>, admin: &AdminContext) -> Self {
+        let may_see_names = admin.may_see_personal_data(&call);
+        let mut view = Self::new(call, admin);
+        if !may_see_names {
+            return view;
+        }
+        let is_known = |name: &PayeeName| name.registered.is_some() || name.stated.is_some();
+        let mut names = names.into_iter().map(|name| Some(name).filter(is_known));
+        for (item, name) in view.items.iter_mut().zip(&mut names) {
+            item.payee_name = name;
+        }
+        view.payee_name = names.next().flatten();
         view
     }
 

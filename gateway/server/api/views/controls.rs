@@ -11,11 +11,12 @@ use crate::ledger::Balance;
 use crate::model::budget::Per;
 use crate::model::caller::Identity;
 use crate::model::freeze::{Freeze, Target};
-use crate::model::mandate::Mandate;
+use crate::model::mandate::{Mandate, Period};
 use crate::model::money::Money;
 use crate::model::payee::Payee;
 use crate::model::{agent_name, mask, scope};
 use crate::server::api::AdminContext;
+use crate::server::api::PayeeFile;
 use crate::server::api::mandate_coverage::Coverage;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -27,6 +28,10 @@ pub struct MandateView {
     /// This and the other caps are null if they apply to none of the mandate's tools.
     pub total: Option<Money>,
     pub remaining: Option<Money>,
+    /// For a recurring mandate: the period that `total` and `remaining` are for.
+    pub every: Option<Period>,
+    #[schemars(with = "Option<String>")]
+    pub resets_at: Option<Timestamp>,
     pub per_call: Option<Money>,
     pub ask_above: Option<Money>,
     pub payees: Vec<String>,
@@ -44,10 +49,14 @@ impl MandateView {
     /// `seen` lists the agents that the gateway knows.
     pub fn new(mandate: Mandate, seen: &[Identity], admin: &AdminContext) -> Self {
         let coverage = Coverage::of(&mandate.terms, admin.app());
-        let is_active = mandate.is_active(admin.app().ledger.clock.now());
+        let now = admin.app().ledger.clock.now();
+        let (is_active, resets_at) = (mandate.is_active(now), mandate.resets_at(now));
         let state = match mandate.revoked_by {
             Some(_) => "revoked",
-            None if is_active && coverage.only_spends && mandate.remaining().amount_minor == 0 => {
+            None if is_active
+                && coverage.only_spends
+                && mandate.remaining(now).amount_minor == 0 =>
+            {
                 "spent"
             }
             None if is_active => "active",
@@ -62,7 +71,7 @@ impl MandateView {
         } else {
             mask::payee
         };
-        let (remaining, terms) = (mandate.remaining(), mandate.terms);
+        let (remaining, terms) = (mandate.remaining(now), mandate.terms);
         Self {
             id: terms.id,
             names: admin.names.only([&terms.agent, &terms.created_by]),
@@ -74,6 +83,8 @@ impl MandateView {
             agent: terms.agent,
             total: coverage.has_total.then_some(terms.total),
             remaining: coverage.has_total.then_some(remaining),
+            every: terms.recurrence.map(|recurrence| recurrence.every),
+            resets_at,
             per_call: coverage.has_per_call.then_some(terms.per_call),
             ask_above: terms.ask_above.filter(|_| coverage.has_per_call),
             payees: terms
@@ -98,8 +109,14 @@ pub struct NewMandate {
     pub ask_above: Option<Money>,
     /// From now, such as `7d`.
     pub expires: String,
+    /// Makes `total` that of each calendar week or month.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub every: Option<Period>,
     #[serde(default)]
     pub payees: Vec<String>,
+    /// More payees, up to 2,000.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payee_file: Option<PayeeFile>,
     #[serde(default)]
     pub tools: Vec<String>,
     /// The id of the newest mandate that you have listed, or the nil UUID. If you have since

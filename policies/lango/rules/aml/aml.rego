@@ -54,3 +54,14 @@ first_day_reaches_threshold if {
 	input.history.payee_is_new_today
 	input.history.payee_today_minor + input.payment.amount_minor >= figures.first_payee_from_minor
 }
+
+# The agent is shown these messages, so they name nobody.
+escalate contains {"code": "PAYEE_NAME_CHANGED", "message": message} if {
+	input.history.payee_name_changed
+	message := "The payee's account is registered in another name than before. It may have changed hands."
+}
+
+escalate contains {"code": "PAYEE_NAME_MISMATCH", "message": message} if {
+	input.history.payee_name_differs
+	message := "The payee's account is registered in another name than the one given for it."
+}

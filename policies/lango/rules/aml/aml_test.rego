@@ -65,3 +65,11 @@ test_a_token_payment_does_not_make_a_payee_known_on_its_first_day if {
 	findings(call("out", 9, {"payee_is_new_today": true, "payee_today_minor": 1})) == {"FIRST_TIME_PAYEE"}
 	findings(call("out", 9, {"payee_is_new_today": false, "payee_today_minor": 1})) == set()
 }
+
+test_a_changed_or_differing_name_is_held if {
+	some changed in aml.escalate with input as {"history": {"payee_name": "A B", "payee_name_changed": true}}
+	changed.code == "PAYEE_NAME_CHANGED"
+	some differing in aml.escalate with input as {"history": {"payee_name": "A B", "payee_name_differs": true}}
+	differing.code == "PAYEE_NAME_MISMATCH"
+	count(aml.escalate) == 0 with input as {"history": {"payee_name": "A B", "stated_name": "B A"}}
+}
