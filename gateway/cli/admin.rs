@@ -101,6 +101,16 @@ impl Admin {
             .await
     }
 
+    pub async fn upload<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &impl Serialize,
+        file: Vec<u8>,
+    ) -> anyhow::Result<T> {
+        self.send(self.client.post(self.url(path)?).query(query).body(file))
+            .await
+    }
+
     /// The base may be the gateway's root or its `/mcp` endpoint.
     fn url(&self, path: &[&str]) -> anyhow::Result<Url> {
         let mut url = self.base.clone();

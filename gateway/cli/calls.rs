@@ -117,7 +117,7 @@ pub enum Unpaid {
 impl Unpaid {
     fn of(call: &CallView) -> Option<Self> {
         Some(match call.state {
-            State::Succeeded | State::Pending => return None,
+            State::Succeeded | State::Pending | State::Completed => return None,
             State::Failed | State::Reversed => Self::Failed,
             State::Unknown | State::Dispatched => Self::Unknown,
             State::Held if call.hold.as_ref().is_some_and(|hold| hold.votes.is_empty()) => {
@@ -386,7 +386,7 @@ fn holds(calls: &[CallView]) -> String {
     )
 }
 
-fn payments(calls: &[CallView]) -> String {
+pub(super) fn payments(calls: &[CallView]) -> String {
     let row = |call: &CallView| {
         let (amount, payee) = (amount(call), or_dash(call.payee.as_ref()));
         [
@@ -429,7 +429,7 @@ fn whose(name: &PayeeName) -> String {
     parts.join("; ")
 }
 
-fn details(call: &CallView) -> String {
+pub(super) fn details(call: &CallView) -> String {
     let explained = |reason: &Reason| format!("{}: {}", reason.code, reason.message);
     let mut lines = vec![
         ("id", call.id.to_string()),
@@ -466,6 +466,7 @@ fn details(call: &CallView) -> String {
             .map(|name| ("account of", whose(name))),
     );
     lines.extend(call.fee.map(|fee| ("of which fees", fee.to_string())));
+    lines.extend(super::batches::fields(call));
     lines.extend(call.case.clone().map(|case| ("case", case)));
     lines.extend(call.completes.map(|id| ("completes", format!("call {id}"))));
     for (item, number) in call.items.iter().zip(1..) {

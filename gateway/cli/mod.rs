@@ -4,6 +4,7 @@ mod accounts;
 mod admin;
 mod agents;
 mod audit;
+mod batches;
 mod callbacks;
 mod calls;
 mod connect;
@@ -109,6 +110,9 @@ enum Command {
     /// See and decide the calls that wait for a person
     #[command(subcommand)]
     Holds(calls::Holds),
+    /// Upload a sheet of payments to be approved as one, and follow its rows
+    #[command(subcommand)]
+    Batches(batches::Batches),
     /// See side-effect calls, and settle those whose end is not known
     #[command(subcommand)]
     Payments(calls::Payments),
@@ -184,6 +188,7 @@ async fn run(command: Command, options: &Options) -> anyhow::Result<()> {
         Command::Agents(agents) => agents.run(options).await,
         Command::Clients(clients) => clients.run(options).await,
         Command::Holds(holds) => holds.run(options).await,
+        Command::Batches(batches) => batches.run(options).await,
         Command::Payments(payments) => payments.run(options).await,
         Command::Callbacks => callbacks::list(options).await,
         Command::Mandates(mandates) => mandates.run(options).await,

@@ -238,9 +238,10 @@ impl Call {
         self.hold.as_ref().is_some_and(|hold| hold.key_may_be_lost)
     }
 
-    /// Whether Lango can send it without its agent, which must sign an x402 payment afresh.
+    /// Whether Lango can send it without its agent, which must sign an x402 payment afresh. Of a
+    /// batch only the rows are sent.
     pub fn is_ready_to_send(&self) -> bool {
-        self.state == State::Queued && self.intent.x402.is_none()
+        self.state == State::Queued && self.intent.x402.is_none() && self.batch().is_none()
     }
 
     /// The secret arguments that an approver has yet to give.
@@ -255,6 +256,9 @@ impl Call {
 
     /// How much of its payment counts as spent.
     pub fn standing_minor(&self) -> i64 {
+        if let Some(batch) = self.batch().filter(|_| self.state.keeps_money()) {
+            return batch.reserved_minor;
+        }
         let amount = self
             .intent
             .payment

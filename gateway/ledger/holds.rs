@@ -171,7 +171,7 @@ impl Ledger {
             );
             return Ok(Err(Code::InvalidRequest.because(message)));
         }
-        if state == State::Queued && !voted.is_ready_to_send() {
+        if state == State::Queued && voted.intent.x402.is_some() {
             let message = "It is approved. Repeat the call with a freshly signed payment, and it will be sent.";
             voted.reasons = vec![Code::AwaitingSignature.because(message)];
         }
@@ -209,7 +209,9 @@ impl Ledger {
                 state: Some(state),
                 ..CallFilter::default()
             })? {
-                let Some(mut hold) = call.hold.clone() else {
+                // A row is sent on the votes that its batch has at the time.
+                let Some(mut hold) = call.hold.clone().filter(|_| call.intent.row_of.is_none())
+                else {
                     continue;
                 };
                 for vote in hold.votes.clone() {
@@ -281,7 +283,7 @@ impl Ledger {
     }
 
     /// The call, if it is this person's to decide.
-    fn existing_for(
+    pub(super) fn existing_for(
         &self,
         tx: &mut dyn Tx,
         id: Uuid,
@@ -293,7 +295,7 @@ impl Ledger {
         Ok(is_theirs.then_some(call).ok_or_else(not_in_team))
     }
 
-    fn close(
+    pub(super) fn close(
         &self,
         tx: &mut dyn Tx,
         call: &Call,
@@ -310,7 +312,8 @@ impl Ledger {
             hold.denied_by = Some(by.clone());
         }
         let event = closed.event(audit::Kind::Closed, now).by(by);
-        self.commit(tx, Some(call), closed, &event).map(Ok)
+        let closed = self.commit(tx, Some(call), closed, &event)?;
+        self.close_rows(tx, &closed, by, now).map(|()| Ok(closed))
     }
 }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
+use super::batches::{Batch, RowOf};
 use super::settlement::escrow::EscrowLink;
 use super::{FirstStep, ResultUse};
 use crate::base::digest::digest;
@@ -59,15 +60,21 @@ pub struct Intent {
     /// The payments of a list.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub items: Vec<Payment>,
+    /// For a batch, which has no payment of its own. Its `cost` is that of the rows that it still
+    /// reserves for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch: Option<Box<Batch>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub row_of: Option<RowOf>,
+    /// The name that the requester gave for the payee. It is personal data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stated_name: Option<String>,
     /// For a second step: the payment that it completes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub completes: Option<FirstStep>,
     /// What it was described by. Only admission reads this, and a hold is described afresh first.
     #[serde(skip)]
     pub earlier_results: Vec<ResultUse>,
-    /// The name that came with the payee, as in a row of a batch.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub stated_name: Option<String>,
     pub rail: Option<String>,
     pub cost: Cost,
     /// It was asked of `lango_pay`, and Lango chose the tool.
@@ -112,11 +119,12 @@ impl Intent {
         self.payment.as_ref().or(completed)
     }
 
-    /// Its payment's, or what it would complete, or move within an escrow.
+    /// Its payment's or its rows', or what it would complete, or move within an escrow.
     pub fn amount(&self) -> Option<Money> {
         self.payment_at_stake()
             .map(|payment| payment.amount)
             .or(self.escrow.as_ref().map(|link| link.amount))
+            .or(self.batch.as_ref().map(|batch| batch.total))
     }
 
     pub fn currency(&self) -> Option<Currency> {
@@ -239,6 +247,7 @@ impl Intent {
         if !self.items.is_empty() || self.completes.is_some() {
             parts.push(json!([self.items, self.completes]).to_string());
         }
+        parts.extend(self.batch.iter().map(|batch| batch.terms().to_string()));
         parts
     }
 
@@ -267,7 +276,8 @@ impl Intent {
             });
         let cost = (!self.cost.is_free())
             .then(|| (Kind::Cost, self.cost.as_money(), self.payment.as_ref()));
-        (money.chain(cost))
+        let rows = (self.batch.as_ref()).map(|batch| (Kind::Pay, batch.reserved(), None));
+        (money.chain(rows).chain(cost))
             .map(|(kind, amount, payment)| Entry {
                 call: self.id,
                 counted_at: at,

@@ -5,6 +5,7 @@
 
 mod admission;
 pub mod audit;
+pub mod batches;
 mod budgets;
 mod call;
 mod commit_token;

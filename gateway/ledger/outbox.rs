@@ -104,7 +104,8 @@ impl CallBrief {
             team: team.map(|team| team.name.clone()),
             tool: call.intent.name.clone(),
             amount: call.intent.amount(),
-            payments: Some(call.intent.items.len()).filter(|count| *count > 0),
+            payments: (call.batch().map(|batch| batch.payments() as usize))
+                .or(Some(call.intent.items.len()).filter(|count| *count > 0)),
             codes: call
                 .reasons
                 .iter()

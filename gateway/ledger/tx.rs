@@ -77,6 +77,8 @@ pub trait Tx {
     fn call_by_key(&mut self, agent: &Identity, key: &str) -> Stored<Option<Call>>;
     /// Newest first, unless the filter says otherwise.
     fn calls(&mut self, filter: &CallFilter) -> Stored<Vec<Call>>;
+    /// The ids and states of the calls from `first` to `last`.
+    fn states_between(&mut self, first: Uuid, last: Uuid) -> Stored<Vec<(Uuid, State)>>;
     /// Counting stops at `limit`.
     fn count_calls(&mut self, state: State, limit: u32) -> Stored<i64>;
     /// Calls with this fingerprint whose `remembered_until` is after `now`, the latest such time

@@ -26,3 +26,4 @@ pub mod run;
 pub mod scope;
 pub mod state;
 pub mod team;
+mod uploads;

@@ -38,6 +38,8 @@ pub enum State {
     Unknown,
     /// The provider returned the money, after a success or in place of one.
     Reversed,
+    /// A batch with no row left to send. Each row has an outcome of its own.
+    Completed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,16 +55,17 @@ impl State {
     /// for a new call. `docs/architecture.md` draws it.
     pub fn may_follow(self, before: Option<Self>) -> bool {
         use State::{
-            Blocked, Cancelled, Denied, Dispatched, Expired, Failed, Held, Pending, Queued,
-            Reversed, Succeeded, Unknown,
+            Blocked, Cancelled, Completed, Denied, Dispatched, Expired, Failed, Held, Pending,
+            Queued, Reversed, Succeeded, Unknown,
         };
         let legal: &[Self] = match before {
             // Unknown: the call was in flight when the store was rolled back to a copy without it.
-            None => &[Held, Dispatched, Unknown],
+            // Queued: a row of an approved batch.
+            None => &[Held, Queued, Dispatched, Unknown],
             // Unknown: the store was rolled back, and the call may have been sent since.
             Some(Held) => &[Queued, Denied, Expired, Cancelled, Unknown],
             Some(Queued) => &[
-                Dispatched, Held, Blocked, Denied, Expired, Cancelled, Unknown,
+                Dispatched, Held, Blocked, Denied, Expired, Cancelled, Unknown, Completed,
             ],
             // Queued: an approved call provably did not reach its upstream.
             Some(Dispatched) => &[Pending, Succeeded, Failed, Unknown, Queued],
@@ -72,7 +75,7 @@ impl State {
             Some(Succeeded) => &[Reversed, Failed, Unknown],
             Some(Failed) => &[Succeeded, Pending, Unknown],
             Some(Reversed) => &[Succeeded],
-            Some(Denied | Expired | Cancelled | Blocked) => &[],
+            Some(Denied | Expired | Cancelled | Blocked | Completed) => &[],
         };
         // A call's details can change within a state, but dispatching it again would send it twice.
         legal.contains(&self) || (before == Some(self) && self != Dispatched)
@@ -115,7 +118,8 @@ impl State {
             | Self::Succeeded
             | Self::Failed
             | Self::Unknown
-            | Self::Reversed => Decision::Allow,
+            | Self::Reversed
+            | Self::Completed => Decision::Allow,
         }
     }
 }

@@ -96,10 +96,13 @@ impl TeamAgents {
                 .iter()
                 .find(|(_, patterns)| patterns.iter().any(is_wanted))
         };
-        team_with(&|pattern| !pattern.is_fallback() && pattern.matches(agent))
-            .or_else(|| self.0.get_key_value(recorded?))
-            .or_else(|| team_with(&AgentPattern::is_fallback))
-            .map(|(name, _)| name.as_str())
+        (agent
+            .team_of_uploads()
+            .and_then(|team| self.0.get_key_value(team)))
+        .or_else(|| team_with(&|pattern| !pattern.is_fallback() && pattern.matches(agent)))
+        .or_else(|| self.0.get_key_value(recorded?))
+        .or_else(|| team_with(&AgentPattern::is_fallback))
+        .map(|(name, _)| name.as_str())
     }
 }
 

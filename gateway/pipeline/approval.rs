@@ -6,8 +6,11 @@ use std::time::Duration;
 use super::policy::Judged;
 use super::replay::Draft;
 use super::{PipelineContext, Stop};
-use crate::ledger::{Clearance, Coverage, Plan, Refusal};
-use crate::model::reason::Code;
+use crate::ledger::{Clearance, Coverage, Intent, Plan, Refusal};
+use crate::model::audit::Evidence;
+use crate::model::money::Money;
+use crate::model::quorum::Quorum;
+use crate::model::reason::{Code, Reason};
 use crate::upstream::connection::CONNECTION_WAIT;
 
 /// Time for the outcome to be written once the upstream's own time is up.
@@ -61,22 +64,59 @@ pub(super) async fn clear(
     Ok(draft.then(move |judged| Cleared::new(&context, judged)))
 }
 
+/// Kept here as well as in Rego, so that replacing a shipped package cannot lower it.
+fn takes_two(context: &PipelineContext, intent: &Intent, amount: Money) -> bool {
+    let limits = &context.profile_of(intent.agent()).limits;
+    (limits.get(&amount.currency))
+        .is_none_or(|limits| amount.amount_minor >= limits.hitl_amount_threshold.amount_minor)
+}
+
+/// People approve every batch: those whom any of its `rows` asks for, and two if its total takes
+/// two. `notes` is what the rules said of the rows.
+pub(super) fn plan_for_batch(
+    context: &PipelineContext,
+    batch: &Intent,
+    rows: Vec<Plan>,
+    notes: Vec<Reason>,
+) -> Plan {
+    let takes_two = (batch.amount()).is_none_or(|total| takes_two(context, batch, total));
+    let mut quorum = Quorum::of(if takes_two { 2 } else { 1 });
+    let mut reasons = vec![Code::ApprovalRequired.because(match takes_two {
+        true => "The batch's total takes two people.",
+        false => "A batch always takes a person.",
+    })];
+    for row in rows {
+        if let Clearance::People { quorum: more, .. } = &row.clearance {
+            quorum.include(more);
+        }
+        for warning in row.reasons {
+            if (warning.is(Code::KeyMayBeLost) || warning.is(Code::NotMetered))
+                && !reasons.contains(&warning)
+            {
+                reasons.push(warning);
+            }
+        }
+    }
+    reasons.extend(notes);
+    Plan {
+        clearance: Clearance::People {
+            quorum,
+            hold_for: context.hold_expiry,
+        },
+        reasons,
+        evidence: Evidence::default(),
+        lease: Duration::ZERO,
+    }
+}
+
 fn plan(context: &PipelineContext, judged: &Judged) -> Plan {
     let (call, facts, verdict) = (
         judged.new_call().call(),
         judged.new_call().facts(),
         judged.verdict(),
     );
-    // Kept here as well as in Rego, so that replacing a shipped package cannot lower it.
-    let takes_two = call.intent.payment.as_ref().is_some_and(|payment| {
-        let limits = context
-            .profile_of(call.intent.agent())
-            .limits
-            .get(&payment.amount.currency);
-        limits.is_none_or(|limits| {
-            payment.amount.amount_minor >= limits.hitl_amount_threshold.amount_minor
-        })
-    });
+    let amount = call.intent.payment.as_ref().map(|payment| payment.amount);
+    let takes_two = amount.is_some_and(|amount| takes_two(context, &call.intent, amount));
     let mut warnings = Vec::new();
     if call.intent.is_unmetered && !call.tool.spec.implicit_amount {
         let cause = if call.tool.has_manifest {

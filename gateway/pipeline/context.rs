@@ -30,6 +30,8 @@ pub struct PipelineContext {
     pub x402_assets: Vec<Asset>,
     pub state_seal: StateSeal,
     pub hold_expiry: Duration,
+    /// The most rows of one batch that are sent in a second, or are in flight at once.
+    pub batch_pace: usize,
     pub tasks: Tasks,
 }
 

@@ -142,6 +142,8 @@ fn new(
         arguments,
         run,
         mut relay,
+        row_of,
+        stated_name,
         ..
     } = request;
     let Checked {
@@ -187,9 +189,11 @@ fn new(
         personal: tool.spec.personal_arguments(),
         payment: payments.payment,
         items: payments.items,
+        batch: None,
+        row_of,
+        stated_name,
         completes: None,
         earlier_results: Vec::new(),
-        stated_name: None,
         rail,
         cost: tool.cost,
         is_neutral,
@@ -330,6 +334,7 @@ fn approved(context: &PipelineContext, call: Call) -> Result<Described, Reason> 
     // Keep what goes into the digest, since the votes are for that digest.
     let intent = Arc::make_mut(&mut again.intent);
     (intent.salt, intent.former_upstream) = (held.salt, held.former_upstream.clone());
+    (intent.row_of, intent.stated_name) = (held.row_of.clone(), held.stated_name.clone());
     intent.team = context
         .ledger
         .rules

@@ -32,6 +32,8 @@ pub struct Pipeline {
     pub metrics: Arc<Metrics>,
     limiter: Arc<Limiter>,
     resuming: Arc<Mutex<HashMap<Uuid, Resuming>>>,
+    /// Held while a batch is checked.
+    pub(super) batch_turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Pipeline {
@@ -41,6 +43,7 @@ impl Pipeline {
             limiter: Arc::new(Limiter::new(limits, context.ledger.clock.clone())),
             metrics: Arc::default(),
             resuming: Arc::default(),
+            batch_turn: Arc::default(),
             context,
         }
     }
@@ -61,6 +64,7 @@ impl Pipeline {
             let _permit = permit;
             match request.is_neutral() {
                 true => Box::pin(calls.with_failover(id, request)).await,
+                false if request.is_batch() => Box::pin(calls.hold_batch(request)).await,
                 false => calls.once(id, request).await,
             }
         };

@@ -7,6 +7,7 @@
 mod admit;
 mod agent_limits;
 mod approval;
+pub mod batch;
 mod budget;
 mod context;
 mod describe;
@@ -47,6 +48,7 @@ pub use response::UpstreamResponse;
 pub use routing::PAY_TOOL;
 pub use scope::missing_scope;
 
+use crate::ledger::batches::RowOf;
 use crate::ledger::{Call, Intent, Refusal, StoreError};
 use crate::model::audit::Subject;
 use crate::model::caller::Caller;
@@ -115,6 +117,11 @@ pub struct CallRequest {
     pub relay: Relay,
     /// The upstreams that `lango_pay` has tried, and could not reach.
     passed_over: Vec<String>,
+    /// For a person's batch: the rows of their sheet.
+    uploaded: Option<Vec<batch::AskedRow>>,
+    /// This and the next are for one row of a batch.
+    row_of: Option<RowOf>,
+    stated_name: Option<String>,
 }
 
 impl CallRequest {
@@ -134,6 +141,9 @@ impl CallRequest {
             run,
             relay,
             passed_over: Vec::new(),
+            uploaded: None,
+            row_of: None,
+            stated_name: None,
         }
     }
 

@@ -23,7 +23,11 @@ pub(super) async fn authorize(
 ) -> Result<Authorized, Stop> {
     let caller = &call.intent.caller;
     // A hold outlives its token, but not the gateway's trust in whoever issued it.
-    if !context.identity.verifier.trusts(&caller.id) {
+    if !context
+        .identity
+        .verifier
+        .trusts(caller.uploader().unwrap_or(&caller.id))
+    {
         return Err(call
             .refuse(Code::InsufficientScope.because("The agent's issuer is no longer trusted.")));
     }

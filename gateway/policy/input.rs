@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
+use crate::ledger::batches::BatchFacts;
 use crate::ledger::{EscrowStep, Facts, History, Intent};
 use crate::model::caller::Caller;
 use crate::model::effect::Effect;
@@ -127,6 +128,8 @@ pub struct Input<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     completes: Option<PaymentInput<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    batch: Option<BatchFacts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     escrow: Option<EscrowInput<'a>>,
     history: &'a History,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -164,6 +167,7 @@ impl<'a> Input<'a> {
                 currency: link.amount.currency,
                 payee: &link.payee,
             }),
+            batch: facts.batch,
             history: &facts.history,
             mandate: facts.mandate().map(|terms| MandateInput {
                 id: terms.id,

@@ -55,6 +55,13 @@ pub fn payees_in(sheet: Sheet, forms: &PayeeForms) -> Result<Vec<TypedPayee>, So
     payees.map_err(|(row, cause)| sheet.error_on(row, cause))
 }
 
+/// What is wrong with a payee that a spreadsheet took for a number, if anything.
+pub fn rounding_fault(cell: &str) -> Option<String> {
+    let advice = "format the column as text and retype it, with the + of any country code";
+    let cause = || format!("the spreadsheet rounded a number to {cell}; {advice}");
+    ROUNDED.is_match(cell).then(cause)
+}
+
 /// The number of a row, and what is wrong with it.
 type Fault = (usize, String);
 
@@ -162,24 +169,18 @@ impl List<'_> {
                 "more than one column holds payees; keep one to a row, in a column headed `payee`";
             return Err(fault(row, cause));
         }
-        match row.cell(column) {
-            "" => Err(fault(
+        let cell = row.cell(column);
+        if cell.is_empty() {
+            return Err(fault(
                 row,
                 "this row has no payee; fill it in, or delete the row",
-            )),
-            rounded if ROUNDED.is_match(rounded) => {
-                let advice =
-                    "format the column as text and retype it, with the + of any country code";
-                Err(fault(
-                    row,
-                    &format!("the spreadsheet rounded a number to {rounded}; {advice}"),
-                ))
-            }
-            cell => self
-                .forms
-                .read(as_typed(cell))
-                .map_err(|error| fault(row, &error.to_string())),
+            ));
         }
+        if let Some(cause) = rounding_fault(cell) {
+            return Err(fault(row, &cause));
+        }
+        let payee = self.forms.read(as_typed(cell));
+        payee.map_err(|error| fault(row, &error.to_string()))
     }
 
     fn payee_column(&self, row: &Row) -> Option<usize> {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tokio::sync::Semaphore;
+
 use crate::base::tasks::Tasks;
 use crate::identity::IdentityContext;
 use crate::pipeline::{Pipeline, PipelineContext};
@@ -14,5 +16,7 @@ pub struct App {
     pub pipeline: Arc<PipelineContext>,
     pub calls: Pipeline,
     pub callbacks: Routes,
+    /// See `api::upload`.
+    pub uploads: Arc<Semaphore>,
     pub tasks: Tasks,
 }

@@ -163,6 +163,7 @@ impl Gateway {
             x402_assets,
             state_seal,
             hold_expiry: config.file.hold_expiry,
+            batch_pace: config.file.batch_rows_per_second,
             tasks: tasks.clone(),
         });
         let calls = Pipeline::new(pipeline.clone(), config.file.agent_limits);
@@ -172,6 +173,7 @@ impl Gateway {
             pipeline,
             calls,
             callbacks,
+            uploads: Arc::new(tokio::sync::Semaphore::new(1)),
             tasks,
         });
 

@@ -207,6 +207,15 @@ impl Tx for WorkingSet<'_> {
         )
     }
 
+    fn states_between(&mut self, first: Uuid, last: Uuid) -> Stored<Vec<(Uuid, State)>> {
+        let sql = "SELECT id, state FROM calls WHERE id >= ?1 AND id <= ?2";
+        self.rows(sql, params![&first, &last], |row| {
+            let id = Uuid::from_slice(row.bytes(0)?);
+            let id = id.map_err(|_| StoreError::Corrupt("a call's id is no UUID".to_owned()))?;
+            Ok((id, serde_json::from_value(row.text(1)?.into())?))
+        })
+    }
+
     fn count_calls(&mut self, state: State, limit: u32) -> Stored<i64> {
         let sql = format!(
             "SELECT count(*) FROM (SELECT 1 FROM calls WHERE state = ?1{} LIMIT ?2) AS counted",

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from . import ROOT, BenchError, comparison, peaks, postgres, programs, rig, shapes, soak, stored
+from . import ROOT, BenchError, batches, comparison, peaks, postgres, programs, rig, shapes, soak, stored
 from .cases import CASES, NGINX, NGINX_WORKING, SELECTIONS
 from .load import MANY, Case
 from .peers import FASTMCP, PEER, Peer
@@ -55,6 +55,8 @@ def _measure(ready: rig.Rig, options: argparse.Namespace) -> Report:
     match options.only:
         case "soak":
             return soak.measure(ready, options.calls, options.payment_every)
+        case "batches":
+            return batches.measure(ready, options.batch_rows)
         case "peaks":
             return peaks.measure(ready, options.payees or PEAK_PAYEES)
         case "shapes":
@@ -86,7 +88,8 @@ def _options() -> argparse.Namespace:
         epilog="LANGO_BIN names the binary to measure; without it, a release build is made.",
     )
     add, positive, default = parser.add_argument, _from(1), "(default: %(default)s)"
-    add("--only", choices=[*PARTS, "soak", "peaks", "shapes"], help="run one part; from pending on, they run only so")
+    parts = [*PARTS, "soak", "peaks", "shapes", "batches"]
+    add("--only", choices=parts, help="run one part; from pending on, they run only so")
     add("--seconds", type=positive, help=f"length of a run (default: {SECONDS}; more for soak and postgres)")
     add("--rounds", type=positive, help=f"runs of each case (default: {ROUNDS}; fewer for headline and postgres)")
     add("--connections", type=int, choices=(1, MANY, postgres.IN_FLIGHT), help="run at one number of connections")
@@ -97,6 +100,7 @@ def _options() -> argparse.Namespace:
     add = parser.add_argument_group("sizes").add_argument
     add("--calls", type=_from(2000), default=1_000_000, help=f"calls to store, or to soak with {default}")
     add("--records", type=positive, default=1_000_000, help=f"stored records to verify, export and replay {default}")
+    add("--batch-rows", type=positive, default=10_000, help=f"rows of the batch to hold {default}")
     add("--payees", type=positive, help=f"payees to list (default: {PAYEES}; {PEAK_PAYEES} for peaks)")
     add("--payment-every", type=positive, default=20, metavar="N", help=f"one soak call in N pays {default}")
 

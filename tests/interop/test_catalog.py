@@ -4,7 +4,7 @@ from .harness.agent import BareAgent
 from .harness.calls import SAMPLES
 from .harness.gateway import AGENT_SCOPES, Gateway
 
-OWN_TOOLS = {"lango_status", "lango_cancel", "lango_budget", "lango_preview", "lango_pay"}
+OWN_TOOLS = {"lango_status", "lango_cancel", "lango_budget", "lango_preview", "lango_pay", "lango_pay_batch"}
 
 
 def test_all_24_tools_are_served_and_none_is_withheld(gateway: Gateway) -> None:

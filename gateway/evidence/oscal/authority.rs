@@ -37,6 +37,7 @@ impl Authorities {
             .is_some_and(|state| state.is_waiting() || state == State::Dispatched);
         match body.event {
             Kind::Held => _ = self.voters.entry(id).or_default(),
+            Kind::Struck => self.voters.entry(id).or_default().clear(),
             Kind::Voted => self
                 .voters
                 .entry(id)
@@ -62,7 +63,9 @@ impl Authorities {
         min_approvals: u64,
         has_every_vote: bool,
     ) -> Check {
-        let recorded = self.voters.get(&call.id);
+        // The votes for a row are recorded on its batch.
+        let batch = body.detail["batch"].as_str().and_then(|id| id.parse().ok());
+        let recorded = self.voters.get(&batch.unwrap_or(call.id));
         let Some(needed) = body.detail["approvals_needed"].as_u64() else {
             return match (mandate_named(body), body.detail["waived"] == true) {
                 _ if recorded.is_some() => Err("A hold was sent without its approvals."),

@@ -65,7 +65,9 @@ impl History {
             return;
         };
         match body.event {
-            Kind::Held => _ = self.outcomes.entry(id).or_insert(CallOutcome::Waiting),
+            Kind::Held | Kind::Released => {
+                _ = self.outcomes.entry(id).or_insert(CallOutcome::Waiting)
+            }
             Kind::Dispatched => _ = self.outcomes.insert(id, CallOutcome::Sent),
             // The request was never sent, and is queued again. A late outcome does not requeue it.
             Kind::Outcome if body.state == Some(State::Queued) && body.detail["late"].is_null() => {

@@ -71,7 +71,7 @@ impl Call {
             _ if !self.intent.may_move_money() => self.created_at,
             State::Held | State::Queued | State::Dispatched => Timestamp::MAX,
             State::Pending => after(self.updated_at, TWIN_WHILE_PENDING),
-            State::Succeeded => after(self.updated_at, TWIN_AFTER_SUCCESS),
+            State::Succeeded | State::Completed => after(self.updated_at, TWIN_AFTER_SUCCESS),
             State::Denied => after(self.updated_at, TWIN_AFTER_DENIAL),
             State::Expired
             | State::Cancelled
@@ -153,7 +153,11 @@ fn find(
             }
         }
     }
-    own.retain(|call| call.id() != intent.id && can_precede(call));
+    // Rows of one batch were compared with each other when it was held.
+    let batch_of = |intent: &Intent| intent.row_of.as_ref().map(|row_of| row_of.batch);
+    let is_sibling =
+        |call: &Call| intent.row_of.is_some() && batch_of(&call.intent) == batch_of(intent);
+    own.retain(|call| call.id() != intent.id && can_precede(call) && !is_sibling(call));
     others.retain(|call| call.intent.agent() != intent.agent() && can_precede(call));
     let repeats = own
         .iter()

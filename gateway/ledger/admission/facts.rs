@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::duplicates::{Duplicates, MAX_LIKE_CALLS, Twin, most_serious};
 use super::totals::Totals;
+use crate::ledger::batches::BatchFacts;
 use crate::ledger::payees::names::NameFacts;
 use crate::ledger::{Call, Coverage, Intent, Ledger, Refusal, Stored, Substate, Tx};
 use crate::model::audit;
@@ -89,6 +90,8 @@ pub struct Facts {
     pub items: Vec<History>,
     /// The twin that approvers are warned of, whichever agent's it is.
     pub twin: Option<Twin>,
+    /// For a row: the batch that it is in.
+    pub batch: Option<BatchFacts>,
     pub coverage: Coverage,
     /// The call is an approved hold, and so goes on its votes.
     pub is_recheck: bool,
@@ -180,11 +183,18 @@ impl Ledger {
         let twin = most_serious(twins).map(|call| Twin::of(call));
         let totals = self.totals(tx, intent, hold, now)?;
         let (history, items) = History::of(&intent.items, duplicates, totals);
+        let batch = match hold.and(intent.row_of.as_ref()) {
+            Some(row_of) => tx.call(row_of.batch)?,
+            None => None,
+        };
         let mut facts = Facts {
+            batch: batch.as_ref().and_then(Call::batch).map(BatchFacts::from),
             history,
             items,
             twin,
             coverage: match hold {
+                // People approve every batch. Its rows draw on a mandate when they are sent.
+                None if intent.batch.is_some() || intent.row_of.is_some() => Coverage::None,
                 Some(hold) if hold.mandate.is_some() || unpaid_hold.is_some() => Coverage::None,
                 _ => Coverage::of(tx, intent, now)?,
             },

@@ -58,7 +58,8 @@ pub struct Refusal {
     pub evidence: Option<Box<Evidence>>,
     /// The ledger has no call under this one's key, so no earlier attempt moved money either.
     pub key_is_free: bool,
-    /// A freeze is the only cause, so an approved hold waits and is not blocked.
+    /// A freeze is the only cause, or for a row, that its batch is held again. So an approved call
+    /// waits and is not blocked.
     pub is_frozen: bool,
 }
 
@@ -215,7 +216,15 @@ impl Ledger {
         }
 
         supersedes.map(|id| tx.writes().free_key(id)).transpose()?;
-        let hold = self.hold_for(tx, intent, &plan, &facts, approved.as_deref(), now)?;
+        let hold = match &intent.row_of {
+            None => self.hold_for(tx, intent, &plan, &facts, approved.as_deref(), now)?,
+            Some(_) => {
+                match self.hold_for_row(tx, intent, &plan, &facts, approved.as_deref(), now)? {
+                    Ok(hold) => Some(hold),
+                    Err(refusal) => return Ok(Admission::Refused(refusal.on(&plan.evidence))),
+                }
+            }
+        };
         let go = hold.as_ref().is_none_or(Hold::is_approved);
         let call = Call {
             intent: intent.clone(),
@@ -264,6 +273,12 @@ impl Ledger {
         if let Some(mandate) = call.mandate.filter(|_| authority.get("mandate").is_none()) {
             authority["draws_on"] = json!(mandate);
         }
+        if let Some(batch) = call.batch() {
+            authority["terms"] = batch.terms();
+        }
+        if let Some(row_of) = &intent.row_of {
+            authority["batch"] = json!(row_of.batch);
+        }
         let kind = if go {
             audit::Kind::Dispatched
         } else {
@@ -271,7 +286,7 @@ impl Ledger {
         };
         let event = call
             .event(kind, now)
-            .on(Some(plan.evidence))
+            .on(call.batch().is_none().then_some(plan.evidence))
             .with(authority);
         let call = self.commit(tx, approved.as_deref(), call, &event)?;
         if approved.is_none() {
@@ -407,7 +422,7 @@ impl Ledger {
 
 impl Ledger {
     /// The hold of a new call that needs people, or that of an `approved` call after its recheck.
-    fn hold_for(
+    pub(super) fn hold_for(
         &self,
         tx: &mut dyn Tx,
         intent: &Intent,

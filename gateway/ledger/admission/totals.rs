@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::ledger::{Call, Intent, Ledger, Stored, Tx};
 use crate::model::budget::Window;
+use crate::model::payee::Payee;
 use crate::model::payment::{Direction, Payment};
 use crate::model::state::State;
 
@@ -53,9 +54,21 @@ impl Totals {
             totals.payee_today_minor += *to_payee_minor;
             totals.payee_unreviewed_minor += *to_payee_minor;
             totals.payments_last_minute += index;
-            so_far_minor += item.amount.amount_minor;
-            *to_payee_minor += item.amount.amount_minor;
+            so_far_minor = item.amount.amount_minor.saturating_add(so_far_minor);
+            *to_payee_minor = item.amount.amount_minor.saturating_add(*to_payee_minor);
         }
+    }
+
+    /// The same for the rows of a batch, which are no burst: the batch counts as one payment.
+    pub(in crate::ledger) fn add_earlier_rows(all: &mut [Self], rows: &[Payment]) {
+        Self::add_earlier_items(all, rows);
+        for (totals, index) in all.iter_mut().zip(0..) {
+            totals.payments_last_minute -= index;
+        }
+    }
+
+    pub(in crate::ledger) fn payee_is_new(&self) -> bool {
+        self.payee_is_new
     }
 
     pub(super) fn without_payee(&self) -> Self {
@@ -117,7 +130,29 @@ fn counts(call: &Call) -> BTreeMap<(String, i64), i64> {
             *counts.entry(counter).or_default() += amount;
         }
     }
+    if let Some(batch) = call.batch() {
+        let whole = Payment {
+            amount: batch.total,
+            fee_minor: 0,
+            payee: Payee::account("batch:-").expect("it is a valid account"),
+            direction: Direction::Out,
+        };
+        // The other counters go by payee, and count each row from its release.
+        let [admitted, agent_total, ..] = counts_of(call, &whole);
+        counts.extend([admitted, agent_total]);
+    }
     counts
+}
+
+/// Counts the denial of a row of a batch, which has no call of its own.
+pub(in crate::ledger) fn count_denial(
+    tx: &mut dyn Tx,
+    batch: &Intent,
+    row: &Payment,
+    now: Timestamp,
+) -> Stored<()> {
+    let denied = Counters::of(batch, row).denied;
+    tx.writes().add_to_counter(&denied, now.as_second(), 1)
 }
 
 fn counts_of(call: &Call, payment: &Payment) -> [((String, i64), i64); 7] {
@@ -131,7 +166,10 @@ fn counts_of(call: &Call, payment: &Payment) -> [((String, i64), i64); 7] {
         .as_ref()
         .is_some_and(|hold| hold.approvals_needed >= 2);
     [
-        ((counters.admitted, call.created_at.as_second()), 1),
+        (
+            (counters.admitted, call.created_at.as_second()),
+            call.intent.row_of.is_none().into(),
+        ),
         ((counters.agent_total, slot), standing_minor),
         ((counters.payee_total, slot), standing_minor),
         ((counters.paid, 0), was_paid.into()),

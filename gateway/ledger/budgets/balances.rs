@@ -66,6 +66,16 @@ fn remaining(budget: &Budget, spent: i64) -> String {
         .to_string()
 }
 
+fn exhaustion(budget: &Budget, spent: i64, counted_at: Timestamp) -> Exhausted {
+    Exhausted {
+        budget: budget.name.clone(),
+        limit: budget.limit.to_string(),
+        remaining: remaining(budget, spent),
+        resets_at: budget.resets_at(counted_at),
+        run_cut_off: false,
+    }
+}
+
 /// What one call's entries add up to in each balance of a budget, and when they count.
 pub(super) fn draws(budget: &Budget, entries: &[Entry]) -> BTreeMap<Bucket, (i64, Timestamp)> {
     let mut draws = BTreeMap::new();
@@ -231,6 +241,33 @@ impl Ledger {
             .map(|()| Some(cut_off))
     }
 
+    /// A budget by payee that `wanted` would overdraw on top of `drawn`, to which it is added.
+    pub(in crate::ledger) fn payee_shortfall(
+        &self,
+        tx: &mut dyn Tx,
+        wanted: &[Entry],
+        drawn: &mut BTreeMap<Bucket, i64>,
+    ) -> Stored<Option<Exhausted>> {
+        let mut short = None;
+        for budget in &self.budgets {
+            if budget.measure.per != Per::Payee && budget.measure.only_payee.is_none() {
+                continue;
+            }
+            for (bucket, (amount, counted_at)) in draws(budget, wanted) {
+                let balance = tx.balance(&bucket)?;
+                // Budgets that differ only in their limits share a bucket.
+                let meter = format!("{} {}", budget.name, bucket.meter);
+                let earlier = drawn.entry(Bucket { meter, ..bucket }).or_default();
+                let spent = balance.saturating_add(*earlier);
+                *earlier = earlier.saturating_add(amount);
+                if spent.saturating_add(amount) > budget.limit.amount_minor {
+                    short = Some(exhaustion(budget, spent, counted_at));
+                }
+            }
+        }
+        Ok(short)
+    }
+
     /// A budget that `wanted` would overdraw once `released` is given back. Of several, the one
     /// that keeps the caller waiting longest, so that `resets_at` never promises too much.
     pub(in crate::ledger) fn shortfall(
@@ -247,14 +284,7 @@ impl Ledger {
                 let freed = freed.get(&bucket).map_or(0, |(amount, _)| *amount);
                 let spent = tx.balance(&bucket)? - freed;
                 if spent.saturating_add(amount) > budget.limit.amount_minor {
-                    let cause = Exhausted {
-                        budget: budget.name.clone(),
-                        limit: budget.limit.to_string(),
-                        remaining: remaining(budget, spent),
-                        resets_at: budget.resets_at(counted_at),
-                        run_cut_off: false,
-                    };
-                    short.push((budget.measure.per, cause));
+                    short.push((budget.measure.per, exhaustion(budget, spent, counted_at)));
                 }
             }
         }

@@ -162,6 +162,7 @@ impl Ledger {
         }
         totals::recount(tx, Some(call), &erased)?;
         listed::unindex(tx, &call.intent, now)?;
+        crate::ledger::batches::erase_rows(tx, call)?;
         tx.writes()
             .put_erased_call(&erased, !keeps_payee)
             .map(|()| ErasureDecision::Erased)
@@ -332,6 +333,10 @@ impl Call {
         let intent = Arc::make_mut(&mut call.intent);
         intent.salt = Uuid::nil();
         intent.stated_name = None;
+        intent
+            .row_of
+            .iter_mut()
+            .for_each(|row| row.reference = None);
         intent.key = intent.key.as_deref().map(erased_key);
         intent.run = intent.run.as_ref().map(RunId::pseudonym);
         intent.arguments = Map::from_iter([(ERASED_ARGUMENT.to_owned(), true.into())]);

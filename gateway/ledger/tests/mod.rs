@@ -5,6 +5,7 @@
 //! the real ledger and `model` predicts. The store is reached only through `Ledger` and `Tx`.
 
 mod auditor;
+mod batches;
 mod command;
 mod driver;
 mod history;

@@ -242,8 +242,10 @@ pub fn intent(call: usize, request: &Request) -> Arc<Intent> {
         case: None,
         json_arguments: Vec::new(),
         items: Vec::new(),
+        batch: None,
+        row_of: None,
+        stated_name: None,
         completes: None,
         earlier_results: Vec::new(),
-        stated_name: None,
     })
 }

@@ -30,6 +30,10 @@ pub enum Kind {
     Read,
     Held,
     Voted,
+    /// Rows were taken out of a held batch, which cleared its votes.
+    Struck,
+    /// A row of an approved batch became a call of its own.
+    Released,
     Dispatched,
     Outcome,
     Replayed,

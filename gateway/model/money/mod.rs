@@ -50,7 +50,7 @@ pub enum Unit {
 }
 
 /// Written and stored as people read it: `1,500.50 KES`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct Money {
     pub amount_minor: i64,

@@ -179,7 +179,7 @@ pub(super) async fn show(admin: &AdminContext, target: &str, _: Nothing) -> Repl
 }
 
 /// The same answer for a call that there is not and for one that the person may not see.
-fn unseen(admin: &AdminContext, id: Uuid) -> Reason {
+pub(super) fn unseen(admin: &AdminContext, id: Uuid) -> Reason {
     if admin.permissions.sees_all() {
         return not_found(id);
     }

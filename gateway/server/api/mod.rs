@@ -3,6 +3,7 @@
 
 mod accounts;
 mod agents;
+mod batches;
 mod calls;
 mod controls;
 mod erasure;
@@ -12,6 +13,7 @@ mod operation;
 mod payees;
 pub mod selection;
 pub mod settlement;
+pub mod upload;
 pub mod upstream_login;
 pub mod views;
 
@@ -28,11 +30,13 @@ pub use operation::{AdminContext, Operation, Reply, invalid, status_of};
 pub use payees::{PayeeCount, PayeeFile, PayeeImport};
 use selection::{ApprovedMany, Selection};
 use settlement::{SettledMany, SettlingMany};
+use upload::Upload;
 use upstream_login::{LoginAnswer, LoginRequest, LoginStarted, LoginView};
 use views::{
     Acceptance, AccountRequestView, AgentView, Approval, BalanceView, CallQuery, CallView,
-    CallbackView, ClientView, Denial, FreezeTarget, FreezeView, GrantView, MandateView, NewClient,
-    NewMandate, NewPerson, Nothing, PersonView, Proved, Reset, Settling, TimelineEntry,
+    CallbackView, ClientView, Denial, FreezeTarget, FreezeView, GrantView, MandateView, NewBatch,
+    NewClient, NewMandate, NewPerson, Nothing, PersonView, Proved, Reset, RowQuery, RowsView,
+    Settling, Striking, TimelineEntry,
 };
 
 use super::App;
@@ -44,6 +48,7 @@ use crate::upstream::catalog::{Difference, UpstreamReport};
 const ANYONE: &[&str] = &scope::PEOPLE;
 const DECIDE: &[&str] = &[scope::DECIDE];
 const ADMIN: &[&str] = &[scope::ADMIN];
+const DECIDE_OR_ADMIN: &[&str] = &[scope::DECIDE, scope::ADMIN];
 
 macro_rules! operations {
     ($(#[doc = $summary:literal] $name:ident: $method:ident $path:literal, $any_of:ident, $run:path, $input:ty => $output:ty;)*) => {
@@ -88,6 +93,17 @@ operations! {
     SETTLE_MANY: POST "/payments/settle", ADMIN, settlement::settle_many, SettlingMany => SettledMany;
     /// Lists the newest callbacks from providers.
     CALLBACKS: GET "/callbacks", ANYONE, calls::callbacks, Nothing => Vec<CallbackView>;
+
+    /// Lists the newest batches. Each is a call, which is shown, approved and denied as any hold is.
+    BATCHES: GET "/batches", ANYONE, batches::list, Nothing => Vec<CallView>;
+    /// Checks a CSV or Excel sheet of payments, and holds it for someone else's approval.
+    CREATE_BATCH: POST "/batches", DECIDE_OR_ADMIN, batches::create, Upload<NewBatch> => CallView;
+    /// Lists the rows of a batch, and where each stands.
+    BATCH_ROWS: GET "/batches/{id}/rows", ANYONE, batches::rows, RowQuery => RowsView;
+    /// Takes rows out of a held batch. The approvals so far no longer count.
+    STRIKE: POST "/batches/{id}/strike", DECIDE, batches::strike, Striking => CallView;
+    /// Withdraws what has not been sent of a batch that you uploaded.
+    CANCEL_BATCH: POST "/batches/{id}/cancel", DECIDE_OR_ADMIN, batches::cancel, Nothing => CallView;
 
     /// Lists mandates, newest first.
     MANDATES: GET "/mandates", ANYONE, controls::mandates, Nothing => Vec<MandateView>;

@@ -6,7 +6,7 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use super::each_operation;
-use super::operation::{Operation, OperationTable};
+use super::operation::{Operation, OperationInput, OperationTable};
 
 struct Paths {
     paths: Value,
@@ -14,7 +14,10 @@ struct Paths {
 }
 
 impl OperationTable for Paths {
-    fn add<Input: JsonSchema, Output: JsonSchema>(&mut self, operation: Operation<Input, Output>) {
+    fn add<Input: OperationInput, Output: JsonSchema>(
+        &mut self,
+        operation: Operation<Input, Output>,
+    ) {
         let content = |schema| json!({ "application/json": { "schema": schema } });
         let target = operation.path.split(['{', '}']).nth(1);
         let mut parameters = Vec::from_iter(
@@ -29,8 +32,12 @@ impl OperationTable for Paths {
                 "default": { "$ref": "#/components/responses/Refusal" },
             },
         });
-        if operation.method == Method::GET {
-            let query = Input::json_schema(&mut self.schemas);
+        if Input::IS_UPLOAD {
+            described["requestBody"] =
+                json!({ "required": true, "content": { "application/octet-stream": {} } });
+        }
+        if operation.method == Method::GET || Input::IS_UPLOAD {
+            let query = Input::Described::json_schema(&mut self.schemas);
             let members = query
                 .get("properties")
                 .and_then(Value::as_object)
@@ -42,7 +49,7 @@ impl OperationTable for Paths {
                 ));
         } else {
             described["requestBody"] =
-                json!({ "content": content(self.schemas.subschema_for::<Input>()) });
+                json!({ "content": content(self.schemas.subschema_for::<Input::Described>()) });
         }
         described["parameters"] = parameters.into();
         self.paths[operation.path][operation.method.as_str().to_lowercase()] = described;

@@ -35,11 +35,28 @@ pub struct Operation<Input, Output> {
     pub(super) run: fn(AdminContext, String, Input) -> BoxFuture<'static, Reply<Output>>,
 }
 
+/// How an operation's input arrives.
+pub(super) trait OperationInput: Sized + Send + 'static {
+    /// The JSON body, or else the query.
+    type Described: JsonSchema;
+    const IS_UPLOAD: bool = false;
+
+    fn read(app: Arc<App>, request: Request) -> impl Future<Output = Reply<Self>> + Send;
+}
+
+impl<T: DeserializeOwned + JsonSchema + Send + 'static> OperationInput for T {
+    type Described = T;
+
+    async fn read(_: Arc<App>, request: Request) -> Reply<T> {
+        input(request).await
+    }
+}
+
 /// A visitor over every operation. The router and the OpenAPI document are built this way.
 pub(super) trait OperationTable {
     fn add<Input, Output>(&mut self, operation: Operation<Input, Output>)
     where
-        Input: DeserializeOwned + JsonSchema + Send + 'static,
+        Input: OperationInput,
         Output: Serialize + JsonSchema + Send + 'static;
 }
 
@@ -170,7 +187,7 @@ pub(super) struct Routes {
 impl OperationTable for Routes {
     fn add<Input, Output>(&mut self, operation: Operation<Input, Output>)
     where
-        Input: DeserializeOwned + Send + 'static,
+        Input: OperationInput,
         Output: Serialize + Send + 'static,
     {
         let (path, is_get) = (operation.path, operation.method == Method::GET);
@@ -186,8 +203,9 @@ impl OperationTable for Routes {
                 .next()
                 .map(|(_, value)| value)
                 .unwrap_or_default();
+            let input = Input::read(app.clone(), request);
             let admin = AdminContext::new(app, person).await;
-            match admin.perform_with(&operation, target, input(request)).await {
+            match admin.perform_with(&operation, target, input).await {
                 Ok(output) => Json(output).into_response(),
                 Err(reason) => refusal(&reason, &admin.person, operation.any_of[0], &challenger),
             }

@@ -86,6 +86,8 @@ pub struct ConfigFile {
         deserialize_with = "duration::deserialize"
     )]
     pub hold_expiry: Duration,
+    #[serde(default = "default_batch_pace", deserialize_with = "batch_pace")]
+    pub batch_rows_per_second: usize,
     #[serde(
         default = "default_hold_after_restore",
         deserialize_with = "duration::deserialize"
@@ -132,6 +134,20 @@ fn default_listen() -> SocketAddr {
 
 fn default_hold_expiry() -> Duration {
     Duration::from_secs(24 * 3600)
+}
+
+fn default_batch_pace() -> usize {
+    10
+}
+
+/// One transaction releases so many rows, and it must stay short.
+fn batch_pace<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    match usize::deserialize(deserializer)? {
+        pace @ 1..=100 => Ok(pace),
+        _ => Err(serde::de::Error::custom(
+            "`batch_rows_per_second` is 1 to 100",
+        )),
+    }
 }
 
 fn default_hold_after_restore() -> Duration {

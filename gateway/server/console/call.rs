@@ -9,7 +9,7 @@ use super::amounts::{self, headline};
 use super::layout::{Page, page};
 use super::parts::{self, facts, reasons, requester, text, time, time_left};
 use super::request::AuthenticatedRequest;
-use super::{charts, decision, payee_name, queue, repeats, timeline, warnings};
+use super::{batches, charts, decision, payee_name, queue, repeats, timeline, warnings};
 use crate::ledger::{CallFilter, Hold, Share};
 use crate::model::reason::{Code, Reason};
 use crate::model::state::State;
@@ -53,62 +53,69 @@ pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page
     why.retain(|reason| hold.is_none() || !(is_prominent(reason) || reason.is(Code::Frozen)));
     let forms = decision::forms(&request, &call, &repeats::marker(&request, &timeline)).await?;
     let approves = call.hold.is_some() && request.admin.may(&APPROVE);
+    let rows = batches::rows_of(&request, &call).await?;
     let content = html! {
-        @if approves {
-            div.buttons.onward {
-                a.button href=(queue::PATH) { "Queue" }
-                a.button href={ (queue::NEXT_PATH) "?after=" (call.id) } rel="next" { "Next to approve" }
-            }
-        }
-        div.split.call {
-            div.stack #call data-live {
-                section {
-                    @if let Some(hold) = hold { (warnings::alerts(&request, &call, hold, twin.as_ref())) }
-                    h2.amount.large { (text(headline(&call))) }
-                    div.spread { span { (amounts::labels(&call)) } (parts::state(call.state)) }
-                    (facts([
-                        (amounts::party_label(&call), call.payee.as_ref().map(|payee| html! { strong { (text(payee)) } (payee_name::line(&request, call.payee_name.as_ref())) })),
-                        ("Of which fees", call.fee.map(text)),
-                        ("Completes", call.completes.map(|first| html! { a href={ "/console/payments/" (first) } { "this call" } })),
-                        ("Agent", Some(requester(&call))),
-                        ("Team", call.team.as_ref().map(text)),
-                        ("Tool", Some(html! { (text(&call.tool)) " (" @if let Some(case) = &call.case { (text(case)) ", " } (call.effect) ")" })),
-                        ("Asset", call.asset.as_ref().map(text)),
-                        ("Escrow", call.escrow_step.map(|(step, of)| html! {
-                            (step) " of " a href={ "/console/payments/" (of) } { "this call" }
-                        })),
-                        ("Came back", call.returned.map(text)),
-                        ("Registered name", call.provider.registered_name.as_ref().map(text)),
-                        ("Receipt", call.provider.receipt.as_ref().map(text)),
-                        ("Reference", call.reference.as_ref().map(text)),
-                        ("Key", call.key.as_ref().map(text)),
-                        ("Provider's fee", call.provider.fee.map(text)),
-                        ("Provider says", call.provider.failure.as_ref().map(text)),
-                        ("Approvals", call.hold.as_ref().map(|hold| votes(&request, hold))),
-                        ("Waits for", call.quorum_status.as_ref().filter(|status| !status.waits_for.is_empty()).map(|status| {
-                            text(Vec::from_iter(status.waits_for.iter().map(String::as_str)).join(", "))
-                        })),
-                        ("Time left", hold.map(|hold| text(time_left(&request, hold.expires_at)))),
-                        ("Next check", call.next_check_at.map(|at| time(&request, at))),
-                        ("Note", call.settlement.as_ref().and_then(|settlement| settlement.note.as_ref()).map(text)),
-                        ("Evidence", call.settlement.as_ref().and_then(|settlement| settlement.evidence.as_ref()).map(text)),
-                    ]))
-                    (items(&request, &call))
-                    @if call.state == State::Held { h3 { "Why it is held" } }
-                    (reasons(&why))
-                    (warnings::like_payments(&request, &call))
-                    h3 { @if call.state.is_waiting() { "Exactly what would be sent" } @else { "Arguments" } }
-                    (parts::arguments(&call))
-                    @if approves && call.state == State::Held { (decision::shortcut()) }
+            @if approves {
+                div.buttons.onward {
+                    a.button href=(queue::PATH) { "Queue" }
+                    a.button href={ (queue::NEXT_PATH) "?after=" (call.id) } rel="next" { "Next to approve" }
                 }
-                (background)
             }
-            div.stack {
-                div.stack #decision data-live { (forms) }
-                div.stack #history data-live { (history(&request, &call, &timeline)) }
+            div.split.call {
+                div.stack #call data-live {
+                    section {
+                        @if let Some(hold) = hold { (warnings::alerts(&request, &call, hold, twin.as_ref())) }
+                        h2.amount.large { (text(headline(&call))) }
+                        div.spread { span { (amounts::labels(&call)) } (parts::state(call.state)) }
+                        (facts([
+                            (amounts::party_label(&call), call.payee.as_ref().map(|payee| html! { strong { (text(payee)) } (payee_name::line(&request, call.payee_name.as_ref())) })),
+                            ("Batch", call.row_of.as_ref().map(|row| html! {
+                                a href={ "/console/payments/" (row.batch) } { "Row " (row.number) }
+                                @if let Some(reference) = &row.reference { ", " (text(reference)) }
+                            })),
+                            ("Of which fees", call.fee.map(text)),
+                            ("Completes", call.completes.map(|first| html! { a href={ "/console/payments/" (first) } { "this call" } })),
+                            ("Agent", Some(requester(&call))),
+                            ("Team", call.team.as_ref().map(text)),
+                            ("Tool", Some(html! { (text(&call.tool)) " (" @if let Some(case) = &call.case { (text(case)) ", " } (call.effect) ")" })),
+                            ("Asset", call.asset.as_ref().map(text)),
+                            ("Escrow", call.escrow_step.map(|(step, of)| html! {
+                                (step) " of " a href={ "/console/payments/" (of) } { "this call" }
+                            })),
+                            ("Came back", call.returned.map(text)),
+                            ("Registered name", call.provider.registered_name.as_ref().map(text)),
+                            ("Receipt", call.provider.receipt.as_ref().map(text)),
+                            ("Reference", call.reference.as_ref().map(text)),
+                            ("Key", call.key.as_ref().map(text)),
+                            ("Provider's fee", call.provider.fee.map(text)),
+                            ("Provider says", call.provider.failure.as_ref().map(text)),
+                            ("Approvals", call.hold.as_ref().map(|hold| votes(&request, hold))),
+                            ("Waits for", call.quorum_status.as_ref().filter(|status| !status.waits_for.is_empty()).map(|status| {
+                                text(Vec::from_iter(status.waits_for.iter().map(String::as_str)).join(", "))
+                            })),
+                            ("Time left", hold.map(|hold| text(time_left(&request, hold.expires_at)))),
+                            ("Next check", call.next_check_at.map(|at| time(&request, at))),
+                            ("Note", call.settlement.as_ref().and_then(|settlement| settlement.note.as_ref()).map(text)),
+                            ("Evidence", call.settlement.as_ref().and_then(|settlement| settlement.evidence.as_ref()).map(text)),
+                        ]))
+                        (items(&request, &call))
+    (batches::summary(&request, &call, rows.as_ref()))
+                        @if call.state == State::Held { h3 { "Why it is held" } }
+                        (reasons(&why))
+                        (warnings::like_payments(&request, &call))
+                        h3 { @if call.state.is_waiting() { "Exactly what would be sent" } @else { "Arguments" } }
+                        (parts::arguments(&call))
+                        @if approves && call.state == State::Held { (decision::shortcut()) }
+                    }
+                    (background)
+                }
+                div.stack {
+                    div.stack #decision data-live { (forms) }
+                    div.stack #history data-live { (history(&request, &call, &timeline)) }
+                }
             }
-        }
-    };
+            (batches::rows(&request, &call, rows.as_ref()))
+        };
     page(
         &request,
         if call.state == State::Held {

@@ -73,11 +73,13 @@ pub async fn forms(
         @if let Some(hold) = call.hold.as_ref().filter(|_| call.state.is_waiting() && may_decide && request.admin.may(&APPROVE)) {
             section {
                 h2 { "Your decision" }
+                @if call.batch.is_some() { p.alert.warn.while-ticked { "First strike out the ticked rows, or untick them." } }
                 @if is_requester {
                     p { "This was asked for on your behalf, so someone else must approve it." }
                 } @else if has_voted {
                     p.alert.good {
                         "You have approved this." @if !hold.is_approved() { " It now needs another person." }
+                        @else if call.batch.is_some() { " Its rows are being sent." }
                         @else { " It has not been sent yet." }
                     }
                 } @else if let Some(obstacle) = &obstacle {
@@ -86,7 +88,7 @@ pub async fn forms(
                     (request.form("approve", html! { (marker) (approval(request, call, hold)) }))
                 }
                 details open[request.field("action") == "deny"] {
-                    summary { "Deny it" }
+                    summary { @if call.batch.is_some() && call.state == State::Queued { "Stop the rows that are not sent" } @else { "Deny it" } }
                     (request.form("deny", html! {
                         (marker)
                         (input(request, "Tell the agent why (optional)", "note", "", false))
@@ -168,6 +170,8 @@ fn what_follows(request: &AuthenticatedRequest, call: &CallView) -> &'static str
         "The call then waits for its agent to sign the payment afresh."
     } else if upstream.is_none_or(|upstream| upstream.problem().is_some()) {
         "The call then waits for its upstream, which is down, or until it expires."
+    } else if call.batch.is_some() {
+        "Each row is then checked again and sent."
     } else {
         "The call is then checked again and sent."
     }
@@ -235,6 +239,7 @@ async fn decide(request: &AuthenticatedRequest, id: &str) -> Reply<CallView> {
                 )
                 .await
         }
+        "strike" | "withdraw" => super::batches::act(request, id).await,
         _ => settlement::settle(request, id).await,
     }
 }

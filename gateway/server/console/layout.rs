@@ -48,6 +48,7 @@ const SECTIONS: &[(&str, &str, &[&str])] = &[
     (HOME, "Overview", &scope::PEOPLE),
     ("/console/approvals", "Approvals", &scope::PEOPLE),
     ("/console/payments", "Payments", &scope::PEOPLE),
+    ("/console/batches", "Batches", &scope::PEOPLE),
     ("/console/reconciliation", "Reconciliation", &scope::PEOPLE),
     ("/console/upstreams", "Upstreams", &scope::PEOPLE),
     ("/console/mandates", "Mandates", &scope::PEOPLE),

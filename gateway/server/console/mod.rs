@@ -5,6 +5,7 @@ mod account;
 mod agents;
 mod amounts;
 mod audit;
+mod batches;
 mod bulk_settlement;
 mod call;
 mod charts;
@@ -29,6 +30,7 @@ mod selection;
 mod settlement;
 mod sign_in;
 mod timeline;
+mod upload;
 mod upstreams;
 mod warnings;
 
@@ -76,6 +78,7 @@ pub fn routes(app: Arc<App>) -> Router {
             "/console/payments/{id}",
             get(call::show).post(decision::act),
         )
+        .route(batches::PATH, get(batches::show).post(batches::create))
         .route("/console/reconciliation", get(lists::reconciliation))
         .route(
             bulk_settlement::PATH,

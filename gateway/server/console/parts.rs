@@ -58,13 +58,18 @@ pub fn badge(tone: &str, label: impl ToString) -> Markup {
 }
 
 pub fn state(state: State) -> Markup {
-    let tone = match state {
+    badge(tone(state), state)
+}
+
+pub fn tone(state: State) -> &'static str {
+    match state {
         State::Succeeded => "good",
         State::Held | State::Queued | State::Dispatched | State::Pending => "warn",
         State::Unknown | State::Blocked | State::Failed => "bad",
-        State::Denied | State::Expired | State::Cancelled | State::Reversed => "",
-    };
-    badge(tone, state)
+        State::Denied | State::Expired | State::Cancelled | State::Reversed | State::Completed => {
+            ""
+        }
+    }
 }
 
 pub fn reasons(reasons: &[Reason]) -> Markup {

@@ -46,6 +46,7 @@ pub async fn was_applied(request: &AuthenticatedRequest, call_id: &str) -> bool 
         let state = entry.state.map_or("", Into::into);
         match request.field("action") {
             "approve" => entry.event == "voted",
+            "withdraw" => entry.event == "closed" && state == "cancelled",
             "deny" => entry.event == "closed" && state == "denied",
             _ => entry.event == "settled" && state == request.field("as"),
         }

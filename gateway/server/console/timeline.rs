@@ -48,6 +48,14 @@ fn describe(entry: &TimelineEntry, earlier: &[TimelineEntry], later: &[TimelineE
             None => format!("Outcome: {state}"),
         },
         "revoked" => "An approval was withdrawn with its account".to_owned(),
+        "struck" => {
+            let rows = entry.detail["rows"].as_array().map_or(0, Vec::len);
+            format!(
+                "{rows} {} struck out",
+                if rows == 1 { "row" } else { "rows" }
+            )
+        }
+        "released" => "Approved with its batch".to_owned(),
         "replayed" => "The agent asked again".to_owned(),
         "closed" => format!("Ended as {state}"),
         "settled" => match entry.detail["paid"].as_str() {

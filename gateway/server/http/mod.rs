@@ -39,6 +39,14 @@ pub async fn read_body(body: Body) -> Result<Bytes, (StatusCode, String)> {
 }
 
 pub async fn read_body_up_to(limit: usize, body: Body) -> Result<Bytes, (StatusCode, String)> {
+    read_body_within(limit, BODY_TIMEOUT, body).await
+}
+
+pub async fn read_body_within(
+    limit: usize,
+    timeout: Duration,
+    body: Body,
+) -> Result<Bytes, (StatusCode, String)> {
     let reading = async {
         let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
         let ended_early = |_| (StatusCode::BAD_REQUEST, "the body ended early".to_owned());
@@ -57,10 +65,10 @@ pub async fn read_body_up_to(limit: usize, body: Body) -> Result<Bytes, (StatusC
     let too_slow = |_| {
         (
             StatusCode::REQUEST_TIMEOUT,
-            format!("the body took over {BODY_TIMEOUT:?} to arrive"),
+            format!("the body took over {timeout:?} to arrive"),
         )
     };
-    tokio::time::timeout(BODY_TIMEOUT, reading)
+    tokio::time::timeout(timeout, reading)
         .await
         .map_err(too_slow)?
 }

@@ -1,4 +1,5 @@
-//! Sends the approved calls that are no longer frozen, withheld or waiting for their upstream.
+//! Sends the approved calls that are no longer frozen, withheld or waiting for their upstream, and
+//! releases the next rows of approved batches.
 
 use std::sync::Arc;
 
@@ -34,7 +35,8 @@ pub async fn round(app: &Arc<App>, backlog: &Backlog) -> Stored<()> {
             return Ok(());
         };
         filter.before = Some(last.id());
-        for call in page
+        let calls = with_rows(app, page).await?;
+        for call in calls
             .into_iter()
             .filter(|call| can_be_sent(app, call, &freezes))
         {
@@ -48,6 +50,31 @@ pub async fn round(app: &Arc<App>, backlog: &Backlog) -> Stored<()> {
             backlog.push(&app.tasks, upstream, call.id(), send(app.clone(), call));
         }
     }
+}
+
+/// Puts in the place of each batch the rows that it releases now, and leaves out any row whose batch
+/// is held again.
+async fn with_rows(app: &App, page: Vec<Call>) -> Stored<Vec<Call>> {
+    let mut calls = Vec::new();
+    for call in page {
+        let (id, pace) = (call.id(), app.pipeline.batch_pace);
+        if call.batch().is_some() {
+            let released = (app.ledger)
+                .transact(move |ledger, tx, now| ledger.release_rows(tx, id, pace, now));
+            // The store logs its errors, and one batch that cannot be read must not stop other calls.
+            calls.extend(released.await.unwrap_or_default());
+        } else if let Some(batch) = call.intent.row_of.as_ref().map(|row_of| row_of.batch) {
+            let batch = app.ledger.store.read(move |tx| tx.call(batch)).await?;
+            calls.extend(
+                batch
+                    .is_none_or(|batch| batch.state != State::Held)
+                    .then_some(call),
+            );
+        } else {
+            calls.push(call);
+        }
+    }
+    Ok(calls)
 }
 
 fn can_be_sent(app: &App, call: &Call, freezes: &[Freeze]) -> bool {

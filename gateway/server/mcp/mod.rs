@@ -1,6 +1,7 @@
 //! The `/mcp` endpoint: screens each message, hands it to its handler, and sets the HTTP status.
 
 mod accept;
+mod batches;
 mod challenge;
 mod exchange;
 mod handler;

@@ -7,7 +7,7 @@ use strum::IntoEnumIterator;
 use uuid::Uuid;
 
 use super::exchange::Exchange;
-use super::reply;
+use super::{batches, reply};
 use crate::identity::IdentityContext;
 use crate::ledger::{Call, Refusal};
 use crate::model::caller::Caller;
@@ -98,7 +98,9 @@ pub(super) fn listed_for(caller: &Caller, catalog: &Catalog) -> impl Iterator<It
     let answered_here = OwnTool::iter()
         .filter(|tool| tool.missing_scope(caller).is_none())
         .map(OwnTool::definition);
-    answered_here.chain(can_pay.then(pay_definition))
+    let pay = can_pay.then(pay_definition);
+    let pay_batch = pay.as_ref().map(batches::definition);
+    answered_here.chain(pay).chain(pay_batch)
 }
 
 /// Unlike the other built-in tools, `lango_pay` goes through the pipeline to an upstream.
@@ -149,16 +151,13 @@ impl Exchange<'_> {
             )
         };
         Ok(match tool {
-            OwnTool::LangoStatus => status_of(
-                &self.own_call(which(arguments)?).await?,
-                &self.app().identity,
-            ),
-            OwnTool::LangoCancel => status_of(
-                &self
-                    .cancel(&self.own_call(which(arguments)?).await?)
-                    .await?,
-                &self.app().identity,
-            ),
+            OwnTool::LangoStatus | OwnTool::LangoCancel => {
+                let mut call = self.own_call(which(arguments)?).await?;
+                if tool == OwnTool::LangoCancel {
+                    call = self.cancel(&call).await?;
+                }
+                status_of(&call, self.batch_report(&call).await?, &self.app().identity)
+            }
             OwnTool::LangoBudget => as_read((
                 "Held, pending and unknown money counts as spent.".to_owned(),
                 self.budget_report().await?,
@@ -223,13 +222,16 @@ impl Exchange<'_> {
     }
 }
 
-fn status_of(call: &Call, gateway: &IdentityContext) -> CallToolResult {
+fn status_of(call: &Call, batch: Option<Value>, gateway: &IdentityContext) -> CallToolResult {
     let decision = reply::call_decision(call, true, gateway);
     let mut status = decision.clone();
     status["tool"] = json!(call.intent.name);
     status["payment"] = json!(call.intent.payment);
     if !call.intent.items.is_empty() {
         status["items"] = json!(call.intent.items);
+    }
+    if let Some(batch) = batch {
+        status["batch"] = batch;
     }
     status["escrow"] = json!(call.intent.escrow);
     status["reference"] = json!(call.reference);

@@ -29,6 +29,11 @@ impl Exchange<'_> {
         } = serde_json::from_value(input.into()).map_err(|_| {
             Code::InvalidArguments.because("Give `tool`, and its `arguments` as an object.")
         })?;
+        if tool == crate::pipeline::batch::BATCH_TOOL {
+            let message =
+                "A batch has no preview. It is always held, and lango_cancel withdraws it.";
+            return Err(Code::InvalidArguments.because(message).into());
+        }
         let found = self.app().pipeline.registry.tool(&tool).await;
         if tool == PAY_TOOL || found.is_ok_and(|tool| tool.spec.effect.is_side_effect()) {
             arguments

@@ -70,6 +70,9 @@ pub(super) fn call(call: &Call, replayed: bool, gateway: &IdentityContext) -> Ca
             }
             result
         }
+        None if call.state == State::Completed => {
+            CallToolResult::success(vec![ContentBlock::text(call_text(call, gateway))])
+        }
         None => gateway_message(call_text(call, gateway)),
     };
     with_decision(result, call_decision(call, replayed, gateway))
@@ -225,7 +228,7 @@ pub(super) fn call_text(call: &Call, gateway: &IdentityContext) -> String {
         (State::Unknown, _) => format!(
             "OUTCOME UNKNOWN. It was sent and money may have moved. Tell the user: a person must check with the provider. {collect}"
         ),
-        (State::Succeeded, _) => {
+        (State::Succeeded | State::Completed, _) => {
             "SUCCEEDED. It took effect, and any money in it has moved. Do not send it again.".to_owned()
         }
         (State::Failed, _) if call.may_fail_over() || call.is(Substate::PaymentRequired) => {
@@ -243,6 +246,10 @@ pub(super) fn call_text(call: &Call, gateway: &IdentityContext) -> String {
             format!("BLOCKED when checked again after approval. Nothing was sent and no money moved. {new_key_hint}")
         }
     };
+    let of_batch = call
+        .batch()
+        .and_then(|batch| super::batches::headline(call, batch));
+    let headline = of_batch.unwrap_or(headline);
     let upstream_text = call
         .result
         .as_ref()

@@ -305,7 +305,7 @@ impl Tool {
     }
 }
 
-fn take_key(arguments: &mut JsonObject) -> Result<String, Reason> {
+pub fn take_key(arguments: &mut JsonObject) -> Result<String, Reason> {
     let as_text = |key: Value| match type_of(&key) {
         // A host may have rounded a longer number, and so made two keys into one.
         INTEGER if key.to_string().len() <= 15 => key.to_string().into(),

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use arguments::Checked;
+pub use arguments::{Checked, take_key};
 pub use listing::key_schema;
 pub use pins::{Change, Difference};
 pub use registry::{Registry, UpstreamReport};

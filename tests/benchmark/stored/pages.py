@@ -43,9 +43,9 @@ def add_to(report: Report, gateway: Lango, old: Particulars) -> None:
     say("timing the pages")
     visits = _visits(old, gateway.payments("state=held&limit=1")[0]["id"])
     with connect(gateway.server.mcp_url) as client:
-        cookie, token = _sign_in(gateway, client)
+        cookie, token = sign_in(gateway, client)
         console, api = {"Cookie": f"{cookie}={token}"}, {"Authorization": f"Bearer {token}"}
-        timings = [_time(client, it, api if it.path.startswith("/api") else console) for it in visits]
+        timings = [time_visit(client, it, api if it.path.startswith("/api") else console) for it in visits]
     rows = []
     for name in dict.fromkeys(timing.group for timing in timings):
         group = [timing for timing in timings if timing.group == name]
@@ -119,7 +119,7 @@ def _filters(old: Particulars) -> list[tuple[str, str | bool]]:
     return [(urlencode(query), finds) for query, finds in filters]
 
 
-def _sign_in(gateway: Lango, client: Client) -> tuple[str, str]:
+def sign_in(gateway: Lango, client: Client) -> tuple[str, str]:
     """Enrols the first person by their link, and returns the name and the value of their cookie."""
     link = urlsplit(json.loads(gateway.installation.run("--json", "users", "add", PERSON))["link"])
     form = urlencode(dict.fromkeys(["password", "again"], secrets.token_urlsafe()))
@@ -133,7 +133,7 @@ def _sign_in(gateway: Lango, client: Client) -> tuple[str, str]:
     raise BenchError(f"the one-time link gave no sign-in: {reply}")
 
 
-def _time(client: Client, visit: Visit, headers: dict[str, str]) -> Timing:
+def time_visit(client: Client, visit: Visit, headers: dict[str, str]) -> Timing:
     times_ms = []
     for _ in range(REPEATS):
         began = time.perf_counter()

@@ -1,6 +1,7 @@
 //! Keys, holds, budgets, mandates and settlement: what the ledger lets be sent, and what it counts.
 
-pub mod budgets;
+pub mod batches;
+mod budgets;
 pub mod bulk_settlement;
 pub mod callbacks;
 pub mod duplicates;

@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
+use super::BatchView;
 use crate::identity::people::Offered;
 use crate::identity::people::names::Names;
 use crate::ledger::audit::Record;
+use crate::ledger::batches::RowOf;
 use crate::ledger::payees::names::PayeeName;
 use crate::ledger::{
     Call, Callback, CallbackStatus, EscrowStep, Hold, QuorumStatus, Relaying, SecretArguments,
@@ -68,6 +70,10 @@ pub struct CallView {
     /// The payments of a list.
     #[serde(default)]
     pub items: Vec<ItemView>,
+    /// For a batch. Its rows have an address of their own.
+    pub batch: Option<BatchView>,
+    /// For a row of a batch.
+    pub row_of: Option<RowOf>,
     /// For a second step: the call whose payment it completes. Amount and payee are that call's.
     pub completes: Option<Uuid>,
     /// The money comes in.
@@ -206,6 +212,7 @@ impl CallView {
             .map(|payment| (payment.amount, &payment.payee))
             .or(implied)
             .unzip();
+        let amount = amount.or(intent.amount());
         let shown = |payee: &Payee| match is_unmasked {
             true => payee.to_string(),
             false => mask::payee(payee),
@@ -220,6 +227,11 @@ impl CallView {
             case: intent.case.clone(),
             fee: intent.payment_at_stake().and_then(Payment::fee),
             items: intent.items.iter().map(item).collect(),
+            batch: call.batch().map(BatchView::from),
+            row_of: intent.row_of.clone().map(|row_of| RowOf {
+                reference: row_of.reference.clone().filter(|_| is_unmasked),
+                ..row_of
+            }),
             incoming: (intent.payment_at_stake())
                 .is_some_and(|payment| payment.direction == Direction::In),
             completes: intent.completes.as_ref().map(|first| first.call),
@@ -239,7 +251,10 @@ impl CallView {
             amount_minor: amount.map(|amount| amount.amount_minor),
             currency: amount.map(|amount| amount.currency.to_string()),
             payee: match &intent.items[..] {
-                [] => payee.map(shown),
+                [] => (payee.map(shown)).or(call.batch().map(|batch| match batch.payments() {
+                    1 => "1 payment".to_owned(),
+                    count => format!("{count} payments"),
+                })),
                 [only] => Some(shown(&only.payee)),
                 [first, others @ ..] => {
                     Some(format!("{} and {} more", shown(&first.payee), others.len()))
@@ -264,7 +279,11 @@ impl CallView {
             key: call.key_as_given().map(str::to_owned),
             next_check_at: (call.check.map(|check| check.next_at.max(call.updated_at)))
                 .or(call.escrow.and_then(|escrow| escrow.next_poll_at)),
-            arguments: intent.arguments.clone(),
+            // A batch's only argument is a digest of its rows.
+            arguments: match intent.batch {
+                Some(_) => Map::new(),
+                None => intent.arguments.clone(),
+            },
             reasons: call.reasons,
             hold: call.hold,
             mandate: call.mandate,

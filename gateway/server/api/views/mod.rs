@@ -1,6 +1,7 @@
 //! The admin API's request and response types, which the console and the command line share.
 
 mod accounts;
+mod batches;
 mod calls;
 mod controls;
 
@@ -11,6 +12,7 @@ pub use accounts::{
     AccountRequestView, AgentView, ClientView, GrantView, NewClient, NewPerson, PersonView, Proved,
     Reset,
 };
+pub use batches::{BatchView, NewBatch, RowQuery, RowView, RowsView, Striking};
 pub use calls::{
     Approval, CallQuery, CallView, CallbackView, Denial, Ended, ItemView, LikePayment, Settling,
     TimelineEntry,
