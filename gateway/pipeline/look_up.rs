@@ -20,6 +20,8 @@ use crate::upstream::manifest::{Answer, Manifest};
 const AT_ONCE: usize = 8;
 /// For all the payees of one call.
 pub(super) const DEADLINE: Duration = Duration::from_secs(5);
+/// A row that is not reached in this time is looked up before it is sent.
+pub(super) const BATCH_DEADLINE: Duration = Duration::from_secs(30);
 
 /// All of `calls` go to one upstream.
 pub(super) async fn refresh_names(

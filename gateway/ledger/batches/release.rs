@@ -90,6 +90,8 @@ impl Ledger {
             self.payee_shortfall(tx, &intent.entries(batch.counted_at), &mut BTreeMap::new())?
                 .map(Refusal::from)
         };
+        let warned_of =
+            (row.payee_name.as_ref()).and_then(|name| name.warning(&intent, &row.payment));
         let queued = Call {
             intent: Arc::new(intent),
             reasons: Vec::new(),
@@ -97,6 +99,7 @@ impl Ledger {
                 reasons: row.notes.clone(),
                 twin: row.sent_twin,
                 twin_was_sent: row.sent_twin.is_some(),
+                name_warnings: warned_of.into_iter().collect(),
                 ..hold
             }),
             mandate: None,
@@ -146,6 +149,12 @@ impl Ledger {
                            were not told. If it is still owed, ask for it again.";
             return Ok(Err(Code::CallChanged.because(message).into()));
         }
+        // So does a name.
+        if !facts.name_warnings(intent).is_subset(&own.name_warnings) {
+            let message = "The payee's registered name has changed, or is not the one given, and the \
+                           batch's approvers were not told. If it is still owed, ask for it again.";
+            return Ok(Err(Code::CallChanged.because(message).into()));
+        }
         let asked = Arc::new(Intent {
             endpoint: intent.endpoint.clone(),
             ..(*batch.intent).clone()
@@ -162,6 +171,7 @@ impl Ledger {
                 reasons: own.reasons.clone(),
                 twin: own.twin,
                 twin_was_sent: own.twin_was_sent,
+                name_warnings: own.name_warnings.clone(),
                 ..hold
             }));
         }

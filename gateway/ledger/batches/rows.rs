@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use super::{Batch, Comparison, RowOf, row_id, row_key};
 use crate::base::digest::digest;
+use crate::ledger::payees::names::PayeeName;
 use crate::ledger::{Call, Facts, Intent, StoreError, Stored, Tx};
 use crate::model::money::{Cost, Money};
 use crate::model::payment::Payment;
@@ -26,6 +27,9 @@ pub struct Row<Template = Arc<Intent>> {
     pub payment: Payment,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// The registered name that approvers are shown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payee_name: Option<Box<PayeeName>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reference: Option<String>,
     /// What the rules ask approvers to look at.
@@ -55,6 +59,7 @@ impl<Template> Row<Template> {
             number: self.number,
             payment: self.payment,
             name: self.name,
+            payee_name: self.payee_name,
             reference: self.reference,
             notes: self.notes,
             payee_is_new: self.payee_is_new,
@@ -77,6 +82,7 @@ impl Row {
             number: row_of.number,
             payment: intent.payment.clone()?,
             name: intent.stated_name.clone(),
+            payee_name: facts.history.name.shown.clone(),
             reference: row_of.reference.clone(),
             notes,
             payee_is_new: (facts.history.totals.as_ref()).is_some_and(|sums| sums.payee_is_new()),

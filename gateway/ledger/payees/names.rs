@@ -193,6 +193,13 @@ impl PayeeName {
         Ok(found)
     }
 
+    /// What a hold keeps of this name, if approvers must be warned of it.
+    pub(in crate::ledger) fn warning(&self, intent: &Intent, payment: &Payment) -> Option<String> {
+        let is_due = self.former.is_some() || self.differs;
+        let registered = self.registered.as_ref().filter(|_| is_due)?;
+        Some(warning_of(intent, payment, registered))
+    }
+
     /// One for each of the call's payments.
     pub fn of_each(tx: &mut dyn Tx, intent: &Intent) -> Stored<Vec<Self>> {
         let stated = intent.stated_name.as_deref();
@@ -214,6 +221,9 @@ pub struct NameFacts {
     stated_name: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     payee_name_differs: bool,
+    /// What these were made from, if a name is registered.
+    #[serde(skip)]
+    pub shown: Option<Box<PayeeName>>,
 }
 
 impl Facts {
@@ -229,6 +239,7 @@ impl Facts {
         };
         for (history, name) in histories.iter_mut().zip(PayeeName::of_each(tx, intent)?) {
             history.name = NameFacts {
+                shown: name.registered.is_some().then(|| Box::new(name.clone())),
                 payee_name: name.registered,
                 payee_name_age_seconds: name.as_of.map(|at| now.duration_since(at).as_secs()),
                 payee_name_changed: name.former.is_some(),
@@ -249,10 +260,8 @@ impl Facts {
     /// The names that approvers must be warned of, each with its payee. They are digests under the
     /// call's salt, so a hold keeps no name.
     pub(in crate::ledger) fn name_warnings(&self, intent: &Intent) -> BTreeSet<String> {
-        let warning = |(payment, History { name, .. }): (&Payment, &History)| {
-            let is_due = name.payee_name_changed || name.payee_name_differs;
-            let registered = name.payee_name.as_deref().filter(|_| is_due)?;
-            Some(warning_of(intent, payment, registered))
+        let warning = |(payment, history): (&Payment, &History)| {
+            history.name.shown.as_ref()?.warning(intent, payment)
         };
         let payments = intent.payments().iter().zip(self.of_each_payment());
         payments.filter_map(warning).collect()

@@ -159,6 +159,9 @@ impl Pipeline {
         let earlier =
             (context.ledger).read(move |_, tx, now| EarlierBatches::read(tx, &first, now));
         let earlier = Arc::new(earlier.await?);
+        let calls = Vec::from_iter(drafts.iter().map(|draft| draft.call().clone()));
+        super::look_up::refresh_names(context, &calls, super::look_up::BATCH_DEADLINE).await?;
+        drop(calls);
         let facts = facts_of(context, &drafts, &earlier).await?;
         let (mut rows, plans) = judge_rows(drafts, facts, &mut faults).await?;
 

@@ -260,7 +260,8 @@ fn line(row: &RowView, can_strike: bool, of_batch: State) -> Markup {
             } @else { span.hint { (row.number) } }
             span.who {
                 span.payee {
-                    @if let Some(name) = &row.name { strong { (text(name)) } " " }
+                    @let registered = row.payee_name.as_ref().and_then(|name| name.registered.as_ref());
+                    @if let Some(name) = row.name.as_ref().or(registered) { strong { (text(name)) } " " }
                     (text(&row.payee))
                     @if let Some(reference) = &row.reference { " " span.hint { (text(reference)) } }
                 }

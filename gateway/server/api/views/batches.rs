@@ -6,8 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::base::text::plain;
 use crate::ledger::Call;
 use crate::ledger::batches::{Batch, Comparison, Progress, RowFilter, RowStatus};
+use crate::ledger::payees::names::PayeeName;
 use crate::model::mask;
 use crate::model::money::Money;
 use crate::model::reason::{Code, Reason};
@@ -58,6 +60,9 @@ pub struct RowView {
     pub amount: Money,
     pub payee: String,
     pub name: Option<String>,
+    /// The name in which the provider had the account when the batch was held.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payee_name: Option<Box<PayeeName>>,
     pub reference: Option<String>,
     pub payee_is_new: bool,
     /// The last batch did not have this payee.
@@ -96,6 +101,7 @@ impl RowsView {
                     false => mask::payee(&row.payment.payee),
                 },
                 name: row.name.filter(|_| is_unmasked),
+                payee_name: row.payee_name.filter(|_| is_unmasked),
                 reference: row.reference.filter(|_| is_unmasked),
                 payee_is_new: row.payee_is_new,
                 is_added: row.is_added,
@@ -122,7 +128,15 @@ impl RowView {
             (false, false) => None,
         };
         let change = self.was.map(|was| format!("was {was}"));
-        newness.into_iter().chain(change).collect()
+        // A registered name that agrees with the sheet's is nothing to remark on.
+        let name = self.payee_name.as_deref().and_then(|name| {
+            match (name.registered.as_ref()?, &name.former) {
+                (now, Some(former)) => Some(format!("registered to {now}, and before to {former}")),
+                (now, None) => name.differs.then(|| format!("registered to {now}")),
+            }
+        });
+        let name = name.map(|remark| plain(&remark));
+        newness.into_iter().chain(change).chain(name).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! Batches: many payments, one decision.
 
 mod controls;
+mod names;
 mod sheets;
 
 use serde_json::{Value, json};
