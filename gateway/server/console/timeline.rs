@@ -47,7 +47,9 @@ fn describe(entry: &TimelineEntry, earlier: &[TimelineEntry], later: &[TimelineE
             Some(reported) => format!("A late answer said {reported}; the call stays {state}"),
             None => format!("Outcome: {state}"),
         },
-        "revoked" => "An approval was withdrawn with its account".to_owned(),
+        "revoked" => {
+            "An approval was withdrawn, since its giver's account or groups changed".to_owned()
+        }
         "struck" => {
             let rows = entry.detail["rows"].as_array().map_or(0, Vec::len);
             format!(
