@@ -75,6 +75,11 @@ impl AgentCache {
         Ok(())
     }
 
+    fn is_fresh(&self, now: Timestamp) -> bool {
+        let loaded_at = self.revoked.lock().loaded_at;
+        (loaded_at..after(loaded_at, REVOCATIONS_FRESH_FOR)).contains(&now)
+    }
+
     fn is_revoked(&self, caller: &Caller, now: Timestamp) -> bool {
         self.revoked
             .lock()
@@ -198,15 +203,16 @@ pub async fn is_still_granted(context: &IdentityContext, caller: &Caller) -> Sto
     }
     let cache = context.agent_cache.clone();
     let now = context.ledger.clock.now();
-    let loaded_at = cache.revoked.lock().loaded_at;
-    if context.ledger.store.is_shared()
-        && !(loaded_at..after(loaded_at, REVOCATIONS_FRESH_FOR)).contains(&now)
-    {
+    if context.ledger.store.is_shared() && !cache.is_fresh(now) {
+        // Every request that came meanwhile has queued the same work, and only the first does it.
+        let loaded = context.ledger.transact(move |_, tx, now| {
+            if cache.is_fresh(now) {
+                return Ok(());
+            }
+            cache.load(tx, now)
+        });
         // Fall back to the cached list on an error. Nothing is forwarded while the store is down,
         // and the ledger gives the caller the more useful refusal.
-        let loaded = context
-            .ledger
-            .transact(move |_, tx, now| cache.load(tx, now));
         if let Err(error) = loaded.await {
             tracing::debug!(%error, "failed to refresh revocations; using the cached list");
         }

@@ -327,7 +327,8 @@ impl Tx for WorkingSet<'_> {
     fn callbacks_to_match(&mut self, now: Timestamp, limit: u32) -> Stored<Vec<Callback>> {
         // The inner query sorts numbers only, and leaves the rows that miss the limit unread.
         self.listed_callbacks(
-            "WHERE seq IN (SELECT seq FROM callbacks WHERE match_at <= ?1 ORDER BY +seq LIMIT ?2) ORDER BY seq",
+            "WHERE match_at <= ?1 AND +seq IN (SELECT seq FROM callbacks WHERE match_at <= ?1 ORDER BY +seq LIMIT ?2)
+             ORDER BY +seq",
             params![now, limit],
         )
     }

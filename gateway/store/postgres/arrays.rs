@@ -24,7 +24,9 @@ pub(super) fn over_arrays(SetStatement { sql, types }: &SetStatement) -> String 
         .split_once(" WHERE ")
         .filter(|_| sql.starts_with("UPDATE"))
     {
-        format!("{head} FROM {given} WHERE {condition}")
+        // Whichever side of the join the planner starts from, it reads only the rows that change.
+        let among_keys = condition.replace("given.p1", "ANY($1)");
+        format!("{head} FROM {given} WHERE {condition} AND {among_keys}")
     } else {
         // OFFSET keeps the planner from merging the two, so each row is found by its own index scan.
         format!(

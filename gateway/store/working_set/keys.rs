@@ -75,6 +75,9 @@ macro_rules! select {
 }
 
 impl Key {
+    /// PostgreSQL plans a statement once, perhaps while its table is empty and every plan looks
+    /// alike. So each of these can use only one index: `+ 0` and `|| ''` hide a column from the
+    /// planner, and there are no joins.
     pub(super) fn query(&self, since: i64) -> Query<'_> {
         let (statement, params): (_, &[_]) = match self {
             Self::Call(id) => (
@@ -82,7 +85,7 @@ impl Key {
                 params![id],
             ),
             Self::CallByKey { agent, key } => (
-                select!([Text, Text], columns!(whole_call), " FROM calls WHERE key = ?1 AND agent = ?2"),
+                select!([Text, Text], columns!(whole_call), " FROM calls WHERE key = ?1 AND agent || '' = ?2"),
                 params![key, agent],
             ),
             Self::CallsByFingerprint(fingerprint) => (
@@ -106,7 +109,6 @@ impl Key {
                 ),
                 params![*fingerprint],
             ),
-            // Adding zero keeps the planner on the key's index, which finds fewer.
             Self::PaymentsByFingerprintAndKey(fingerprint, key) => (
                 select!(
                     [Integer, Text],
@@ -119,7 +121,10 @@ impl Key {
                 select!(
                     [Text],
                     columns!(whole_call),
-                    " FROM names JOIN calls ON id = call WHERE name = ?1 ORDER BY call DESC LIMIT 2"
+                    " FROM calls WHERE id = (SELECT call FROM names WHERE name = ?1 ORDER BY call DESC LIMIT 1)
+                     UNION ALL SELECT ",
+                    columns!(whole_call),
+                    " FROM calls WHERE id = (SELECT call FROM names WHERE name = ?1 ORDER BY call DESC LIMIT 1 OFFSET 1)"
                 ),
                 params![name],
             ),

@@ -3,3 +3,4 @@
 mod connecting;
 mod network;
 mod nodes;
+mod plans;
