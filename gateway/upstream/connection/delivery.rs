@@ -16,6 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::http::HttpError;
 use super::session::Session;
+use super::tool_call::Failure;
 use super::{CONNECTION_WAIT, ProgressSink, Upstream, cause, http};
 use crate::model::freeze::Target;
 use crate::store::SendPermit;
@@ -263,12 +264,16 @@ impl Upstream {
         match timeout(time_limit, calling).await {
             Ok(Ok(Ok(result))) => Delivery::Answered(result),
             Ok(Ok(Err(error))) => Delivery::Rejected(error),
-            Ok(Err(error)) => {
+            Ok(Err(Failure::Posting(error))) => {
+                session.broken.cancel();
+                self.failed(&cause::of_transport(&error), http::precedes_sending(&error))
+            }
+            Ok(Err(Failure::Reading(error))) => {
                 // An answer that is too large says nothing against the connection.
                 if !matches!(error, HttpError::ResponseBodyTooLarge { .. }) {
                     session.broken.cancel();
                 }
-                self.failed(&cause::of_transport(&error), http::precedes_sending(&error))
+                self.failed(&cause::of_transport(&error), false)
             }
             Err(_) => {
                 session.cancel_request(id);

@@ -21,10 +21,11 @@ use rmcp::transport::streamable_http_client::{
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 use sse_stream::Sse;
+use tokio::time::timeout;
 use url::Url;
 
 use super::credentials::{Credentials, NoToken};
-use super::{HttpEndpoint, MAX_REPLY_BYTES, sse};
+use super::{CONNECTION_WAIT, HttpEndpoint, MAX_REPLY_BYTES, sse};
 use crate::base::proxy::Proxy;
 use crate::upstream::mirrored::PROTOCOL_VERSION;
 
@@ -228,8 +229,12 @@ impl Client {
         let Some(credentials) = &self.credentials else {
             return send(None).await;
         };
+        // A payment has had its last checks by now, so it must not queue for long behind others'
+        // attempts to reach the issuer.
+        let too_slow = |_| Err(NoToken("its issuer did not answer in time".to_owned()));
+        let token = timeout(CONNECTION_WAIT, credentials.token()).await;
         let token: Option<SecretString> =
-            credentials.token().await.map_err(std::io::Error::other)?;
+            (token.unwrap_or_else(too_slow)).map_err(std::io::Error::other)?;
         let response = send(token.as_ref().map(|token| token.expose_secret().to_owned())).await;
         if let (Err(error), Some(token)) = (&response, &token) {
             credentials.note_failure(token, error).await;

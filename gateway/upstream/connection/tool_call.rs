@@ -21,7 +21,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use sse_stream::SseStream;
 
-use super::http::{Client, Events, HttpError};
+use super::http::{Client, Events, HttpError, precedes_sending, status_of};
 use super::observed_transport::ConnectionEvents;
 use super::{MAX_REPLY_BYTES, ProgressSink, handshake};
 use crate::base::media_type;
@@ -31,10 +31,19 @@ use crate::upstream::mirrored::{Mirrored, PROTOCOL_VERSION};
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long to wait before resuming a stream, if its server has not said.
 const RESUME_AFTER: Duration = Duration::from_secs(1);
+const RESUME_ATTEMPTS: u32 = 5;
 const MIN_RESUME_AFTER: Duration = Duration::from_millis(50);
 
 /// A result, or the upstream's JSON-RPC error.
 pub(super) type Response = Result<Box<ServerResult>, ErrorData>;
+
+/// Why a call has no response.
+pub(super) enum Failure {
+    /// Of the POST itself, which may or may not have been received.
+    Posting(HttpError),
+    /// The server has the call. Whatever failed, even a connection, the call was sent.
+    Reading(HttpError),
+}
 
 pub(super) struct ToolCaller {
     client: Client,
@@ -96,7 +105,7 @@ impl ToolCaller {
         schema: &JsonObject,
         capabilities: Option<ClientCapabilities>,
         progress: Option<ProgressSink>,
-    ) -> Result<Response, HttpError> {
+    ) -> Result<Response, Failure> {
         let mut headers = self.client.session_headers();
         headers.insert(PROTOCOL_VERSION, self.version_header.clone());
         if self.version == ProtocolVersion::V_2026_07_28 {
@@ -119,34 +128,42 @@ impl ToolCaller {
             method: "tools/call",
             params: &params,
         };
-        let body = serde_json::to_vec(&request)?;
-        let response = self.client.post_json(headers, body).await?;
+        let body = serde_json::to_vec(&request).map_err(|error| Failure::Posting(error.into()))?;
+        let posted = self.client.post_json(headers, body).await;
+        let response = posted.map_err(Failure::Posting)?;
+        self.read(id, response).await.map_err(Failure::Reading)
+    }
 
+    async fn read(
+        self: &Arc<Self>,
+        id: &RequestId,
+        response: reqwest::Response,
+    ) -> Result<Response, HttpError> {
         let status = response.status();
-        let is_json = media_type::is(response.headers(), "application/json");
-        let failed = || match status {
-            StatusCode::NOT_FOUND if self.client.is_stateful() => HttpError::SessionExpired,
-            _ => HttpStatusError::new(status.as_u16(), None).into(),
-        };
-        if !status.is_success() {
-            // These two describe the request's handling, whatever their body says.
-            let is_about_http = status == StatusCode::TOO_MANY_REQUESTS
-                || matches!(failed(), HttpError::SessionExpired);
-            if !is_json || is_about_http {
-                return Err(failed());
+        let refused = || HttpStatusError::new(status.as_u16(), None).into();
+        // These describe the request's handling, whatever their body says.
+        match status {
+            StatusCode::NOT_FOUND if self.client.is_stateful() => {
+                return Err(HttpError::SessionExpired);
             }
+            StatusCode::TOO_MANY_REQUESTS => return Err(refused()),
+            _ => {}
+        }
+        if media_type::is(response.headers(), "application/json") {
+            // A server that could not read a request's id answers with none.
             return match decode(&read_body(response).await?) {
-                Ok(Message::Response(Some(answered), error @ Err(_))) if answered == *id => {
+                Ok(Message::Response(answered, error @ Err(_)))
+                    if answered.as_ref().is_none_or(|answered| answered == id) =>
+                {
                     Ok(error)
                 }
-                _ => Err(failed()),
+                _ if !status.is_success() => Err(refused()),
+                Ok(Message::Response(Some(answered), result)) if answered == *id => Ok(result),
+                _ => Err(HttpError::UnexpectedServerResponse("no response".into())),
             };
         }
-        if is_json {
-            return match decode(&read_body(response).await?)? {
-                Message::Response(Some(answered), response) if answered == *id => Ok(response),
-                _ => Err(HttpError::UnexpectedServerResponse("another id".into())),
-            };
+        if !status.is_success() {
+            return Err(refused());
         }
         if media_type::is(response.headers(), "text/event-stream") {
             return Box::pin(self.read_stream(id, bounded_events(response))).await;
@@ -156,7 +173,7 @@ impl ToolCaller {
     }
 
     /// A server may close a stream before its response, once it has given an event an id. The rest
-    /// is then fetched with a GET.
+    /// is then fetched with a GET, which is repeated while the server is busy or out of reach.
     async fn read_stream(
         self: &Arc<Self>,
         id: &RequestId,
@@ -169,9 +186,7 @@ impl ToolCaller {
                 Some(Err(error)) if is_too_large(&error) => return Err(too_large()),
                 Some(Err(_)) | None => {
                     let last_event = last_event.clone().ok_or(HttpError::UnexpectedEndOfStream)?;
-                    tokio::time::sleep(resume_after.max(MIN_RESUME_AFTER)).await;
-                    let version = self.version_header.clone();
-                    events = self.client.resume_stream(last_event, version).await?;
+                    events = self.resume(last_event, resume_after).await?;
                     continue;
                 }
             };
@@ -181,6 +196,23 @@ impl ToolCaller {
                 tokio::spawn(self.clone().drain(id.clone(), events));
                 return Ok(response);
             }
+        }
+    }
+
+    async fn resume(&self, last_event: String, after: Duration) -> Result<Events, HttpError> {
+        let (mut wait, mut attempts_left) = (after.max(MIN_RESUME_AFTER), RESUME_ATTEMPTS);
+        loop {
+            tokio::time::sleep(wait).await;
+            let version = self.version_header.clone();
+            let resumed = self.client.resume_stream(last_event.clone(), version).await;
+            let may_pass = |error: &HttpError| {
+                precedes_sending(error) || matches!(status_of(error), Some(429 | 500..))
+            };
+            attempts_left -= 1;
+            if attempts_left == 0 || !resumed.as_ref().is_err_and(may_pass) {
+                return resumed;
+            }
+            wait = wait.saturating_mul(2);
         }
     }
 

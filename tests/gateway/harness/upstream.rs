@@ -56,7 +56,9 @@ pub struct Books {
     pub requests: Vec<Value>,
     /// The gateway's responses to this server's own requests.
     pub responses: Vec<Value>,
-    /// What a GET with `Last-Event-ID` is sent.
+    /// How many GETs came with `Last-Event-ID`. The first is answered 503.
+    pub resumptions: usize,
+    /// What the next of them is sent.
     to_resume: Vec<Value>,
 }
 
@@ -195,8 +197,13 @@ fn events(messages: impl Stream<Item = Value> + Send + 'static) -> Response {
 }
 
 async fn announce(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> Response {
-    if headers.get("last-event-id").is_some_and(|id| id == "cut") {
-        return events(stream::iter(shared.books.lock().to_resume.split_off(0)));
+    if let Some(last_event) = headers.get("last-event-id") {
+        let mut books = shared.books.lock();
+        books.resumptions += 1;
+        if books.resumptions == 1 || last_event != "cut" {
+            return StatusCode::SERVICE_UNAVAILABLE.into_response();
+        }
+        return events(stream::iter(books.to_resume.split_off(0)));
     }
     events(stream::unfold(
         shared.announcements.subscribe(),
@@ -310,6 +317,16 @@ async fn answer(
             shared.books.lock().to_resume.push(response);
             let opening = "id: cut\nretry: 1\ndata:\n\n";
             return ([("content-type", "text/event-stream")], opening).into_response();
+        }
+        // The rest of this stream is never there to be fetched.
+        Some("cut off") => {
+            let opening = "id: lost\nretry: 1\ndata:\n\n";
+            return ([("content-type", "text/event-stream")], opening).into_response();
+        }
+        Some("no id") => {
+            let error = json!({ "code": -32600, "message": "unreadable" });
+            let body = Json(json!({ "jsonrpc": "2.0", "id": null, "error": error }));
+            return (StatusCode::BAD_REQUEST, body).into_response();
         }
         Some("asks back") => {
             let ask = |method| json!({ "jsonrpc": "2.0", "id": method, "method": method });

@@ -47,3 +47,26 @@ async fn a_server_that_answers_twice_on_one_stream_gets_no_more_payments() {
     assert_ne!(agent.pay("b", 20, 2).await.state(), "succeeded");
     assert_eq!(bed.bank.executions(), 1);
 }
+
+#[tokio::test]
+async fn a_payment_whose_server_goes_away_before_its_stream_is_resumed_is_unknown() {
+    let mut bed = Bed::started().await;
+    let agent = bed.mandated("agent").await;
+    let payer = agent.clone();
+    let paying = tokio::spawn(async move { payer.pay_noting("a", 10, 1, "cut off").await });
+    eventually("a resumption", async || bed.bank.books().resumptions > 0).await;
+    bed.bank.stop().await;
+    assert_eq!(paying.await.unwrap().state(), "unknown");
+    bed.bank.resume();
+    let again = agent.pay_noting("a", 10, 1, "cut off").await;
+    assert_eq!((again.state(), bed.bank.executions()), ("unknown", 1));
+}
+
+#[tokio::test]
+async fn an_error_that_names_no_request_is_the_answer_to_its_post() {
+    let bed = Bed::started().await;
+    let agent = bed.mandated("agent").await;
+    let paid = agent.pay_noting("a", 10, 1, "no id").await;
+    assert_eq!(paid.state(), "unknown");
+    assert!(paid.text().contains("unreadable"), "{}", paid.text());
+}
