@@ -128,7 +128,24 @@ impl Admin {
         Ok(url)
     }
 
+    /// For an answer that is read as it comes.
+    pub async fn download(
+        &self,
+        path: &[&str],
+        query: &impl Serialize,
+    ) -> anyhow::Result<Response> {
+        self.accepted(self.client.get(self.url(path)?).query(query))
+            .await
+    }
+
     async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> anyhow::Result<T> {
+        let gateway = self.base.origin().ascii_serialization();
+        (self.accepted(request).await?.json().await)
+            .with_context(|| format!("{gateway} did not return a Lango API response; check --url"))
+    }
+
+    /// Sends a request, and turns a refusal into an error.
+    async fn accepted(&self, request: RequestBuilder) -> anyhow::Result<Response> {
         let gateway = self.base.origin().ascii_serialization();
         let response = send_when_listening(request.bearer_auth(self.token.expose_secret()))
             .await
@@ -170,10 +187,7 @@ impl Admin {
                 _ => bail!("{gateway} answered {status}"),
             }
         }
-        response
-            .json()
-            .await
-            .with_context(|| format!("{gateway} did not return a Lango API response; check --url"))
+        Ok(response)
     }
 }
 

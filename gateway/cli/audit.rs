@@ -1,4 +1,4 @@
-//! `lango audit`. All but `erase` read the store themselves, and work whether or not the gateway runs.
+//! `lango audit`. All but `search` and `erase` read the store themselves, and work whether or not the gateway runs.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,12 +10,16 @@ use super::Options;
 use super::admin::Admin;
 use super::output::{or_dash, say, show, table, time};
 use super::proof::ProofArgs;
+use super::search::{self, Filters};
 use crate::base::source::Source;
 use crate::evidence::audit::{
     Checkpoint, Log, PublicKey, VerificationError, Verified, Votes, verify_export,
 };
 use crate::ledger::Erased;
+use crate::model::audit::Kind;
+use crate::model::caller::Identity;
 use crate::server::api::Erasing;
+use crate::server::api::views::AuditQuery;
 use crate::server::config::Config;
 
 #[derive(Subcommand)]
@@ -31,6 +35,21 @@ pub enum Audit {
         /// A checkpoint that you kept elsewhere; may be repeated
         #[arg(long = "checkpoint", value_name = "FILE")]
         checkpoints: Vec<PathBuf>,
+    },
+    /// Find records, newest first, through the running gateway
+    Search {
+        /// Whatever finds a payment, or a record's number
+        text: Option<String>,
+        #[command(flatten)]
+        filters: Filters,
+        /// The kind of record, such as voted or frozen
+        #[arg(long, hide_possible_values = true)]
+        event: Option<Kind>,
+        /// Who acted
+        #[arg(long)]
+        person: Option<String>,
+        #[arg(long, default_value_t = 100)]
+        limit: usize,
     },
     /// Print every record
     Export {
@@ -64,6 +83,20 @@ impl Audit {
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
         let own_log = || log_of(&options.config()?);
         match self {
+            Self::Search {
+                text,
+                filters,
+                event,
+                person,
+                limit,
+            } => {
+                let query = AuditQuery {
+                    event,
+                    person: person.map(Identity::new),
+                    ..filters.query(text).into()
+                };
+                search::audit(options, query, limit).await
+            }
             Self::Erase { before, proof } => {
                 let admin = Admin::connect(options)?;
                 let erasing = Erasing {

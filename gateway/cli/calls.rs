@@ -5,11 +5,13 @@ use uuid::Uuid;
 
 use super::Options;
 use super::admin::Admin;
+use super::export::Export;
 use super::output::{fields, or_dash, show, table, time};
 use super::proof::{ProofArgs, read_secret};
+use super::search::{self, Filters};
+use crate::evidence::payments::GroupBy;
 use crate::ledger::SecretArguments;
 use crate::ledger::payees::names::PayeeName;
-use crate::model::caller::Identity;
 use crate::model::effect::Effect;
 use crate::model::money::Money;
 use crate::model::reason::Reason;
@@ -59,17 +61,33 @@ pub enum Holds {
 pub enum Payments {
     /// List side-effect calls, newest first
     List {
-        #[arg(long)]
-        state: Option<State>,
-        #[arg(long)]
-        agent: Option<String>,
-        /// A payee, a call id, an idempotency key or a provider's reference
+        #[command(flatten)]
+        filters: Filters,
+        /// Whatever `lango payments search` takes
         #[arg(long)]
         search: Option<String>,
         #[arg(long, default_value_t = 100)]
         limit: usize,
     },
-    /// Show one call, with the upstream's answer
+    /// Find calls and refused attempts, newest first
+    Search {
+        /// A phone, paybill, receipt, reference, idempotency key, run, agent or id
+        text: Option<String>,
+        #[command(flatten)]
+        filters: Filters,
+        #[arg(long, default_value_t = 100)]
+        limit: usize,
+    },
+    /// Write one row for each payment, as CSV or Excel
+    Export(Export),
+    /// Add payments up, as budgets count them
+    Totals {
+        #[arg(long, default_value = "agent")]
+        by: GroupBy,
+        #[command(flatten)]
+        filters: Filters,
+    },
+    /// Show one call, with the upstream's answer, or one refused attempt
     Show { id: Uuid },
     /// Record how a pending or unknown call ended, or that a success was reversed
     Settle {
@@ -186,25 +204,33 @@ impl Payments {
     pub async fn run(self, options: &Options) -> anyhow::Result<()> {
         let admin = Admin::connect(options)?;
         let call: CallView = match self {
+            Self::Search {
+                text,
+                filters,
+                limit,
+            } => {
+                return search::payments(options, &admin, filters.query(text), limit).await;
+            }
+            Self::Export(export) => return export.run(options, &admin).await,
+            Self::Totals { by, filters } => {
+                return search::totals(options, &admin, by, filters.query(None)).await;
+            }
             Self::List {
-                state,
-                agent,
+                filters,
                 search,
                 limit,
             } => {
-                let filter = CallQuery {
-                    state,
-                    agent: agent.map(Identity::new),
-                    search,
-                    ..CallQuery::default()
-                };
+                let filter = filters.query(search);
                 let calls = list(&admin, "payments", filter, limit.saturating_add(1)).await?;
                 if calls.len() > limit {
                     eprintln!("Showing the newest {limit}; raise --limit for more.");
                 }
                 return show(options, &calls[..limit.min(calls.len())], payments);
             }
-            Self::Show { id } => admin.get(&["payments", &id.to_string()], &()).await?,
+            Self::Show { id } => match admin.get(&["payments", &id.to_string()], &()).await {
+                Ok(call) => call,
+                Err(error) => return search::show_attempt(options, &admin, id, error).await,
+            },
             Self::Settle {
                 ids,
                 ended,
@@ -345,15 +371,8 @@ async fn list(
     }
 }
 
-/// Formats the amount, and marks collections and simulated money.
 fn amount(call: &CallView) -> String {
-    let direction = if call.effect == Effect::Collect {
-        " in"
-    } else {
-        ""
-    };
-    let label = if call.simulated { " (simulated)" } else { "" };
-    format!("{}{direction}{label}", or_dash(call.amount))
+    search::amount(call.amount, call.effect == Effect::Collect, call.simulated)
 }
 
 fn holds(calls: &[CallView]) -> String {

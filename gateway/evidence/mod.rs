@@ -2,4 +2,5 @@
 
 pub mod audit;
 pub mod oscal;
+pub mod payments;
 pub mod replay;

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use uuid::Uuid;
 
+use super::search::references;
 use super::settlement::escrow::{dispute_reference, escrow_reference};
 use super::settlement::status_checks::Check;
 use super::signed_votes::digest_in_round;
@@ -269,7 +270,7 @@ impl Call {
     }
 
     /// The same, for one of its payments. A list stands or falls whole.
-    pub(super) fn standing_part(&self, amount_minor: i64) -> i64 {
+    pub fn standing_part(&self, amount_minor: i64) -> i64 {
         match (self.intent.items.is_empty(), self.state.keeps_money()) {
             (true, _) => self.standing_minor(),
             (false, true) => amount_minor,
@@ -277,9 +278,9 @@ impl Call {
         }
     }
 
-    /// The identifiers by which providers and later calls refer to this call. They are indexed, and
-    /// never removed.
-    pub(super) fn external_references(&self) -> Vec<String> {
+    /// The identifiers by which providers and later calls refer to this call, and by which a period
+    /// finds it. They are indexed, and never removed.
+    pub fn external_references(&self) -> Vec<String> {
         let upstream = &self.intent.upstream;
         let references = self
             .exact_reference()
@@ -299,6 +300,7 @@ impl Call {
             (self.provider.receipt.iter()).map(|receipt| receipt_reference(upstream, receipt));
         references
             .chain(receipt)
+            .chain(references::of_time(self.id(), self.counted_at))
             .chain(escrow)
             .chain(disputes)
             .chain(

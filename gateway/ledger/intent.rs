@@ -294,6 +294,7 @@ impl Intent {
         audit::Subject {
             id: self.id,
             agent: Some(self.agent().clone()),
+            team: None,
             run: self.run.clone(),
             upstream: Some(self.upstream.clone()),
             tool: Some(self.tool.clone()),

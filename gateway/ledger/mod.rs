@@ -25,6 +25,7 @@ mod reminders;
 pub mod retention;
 mod rollback;
 pub mod same_person;
+pub mod search;
 mod second_step;
 mod settlement;
 pub mod signed_votes;

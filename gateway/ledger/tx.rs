@@ -5,6 +5,7 @@ use uuid::Uuid;
 
 use super::audit::{Head, Record};
 use super::retention::Maintenance;
+use super::search::Indexes;
 use super::{Call, Callback, Message, Stored};
 use crate::model::audit::Event;
 use crate::model::budget::{Bucket, Entry, Exhausted};
@@ -25,6 +26,8 @@ pub struct CallFilter {
     /// Only calls newer than this one.
     pub after: Option<Uuid>,
     pub is_oldest_first: bool,
+    /// For a reader that has no use for the upstreams' answers.
+    pub omits_results: bool,
     pub limit: Option<u32>,
 }
 
@@ -64,7 +67,7 @@ pub type Reads<'a> = dyn Fn(&mut dyn Tx) -> Stored<()> + 'a;
 ///
 /// A call that is found by its id, its key or a reference comes whole. In any other list, a call
 /// lacks its result if that is over 16 KB.
-pub trait Tx {
+pub trait Tx: Indexes {
     fn ledger_writes(&mut self, caller: LedgerOnly) -> &mut dyn LedgerWrites;
     /// Loads together what each of `reads` would read, to save round trips. It changes no answer.
     /// They may be run several times or not at all, and on incomplete data, so they must have no
@@ -190,6 +193,7 @@ pub trait Tx {
 /// The writes to calls, entries, balances, counters, mandates and freezes.
 pub trait LedgerWrites: Maintenance {
     fn insert_reference(&mut self, name: &str, call: Uuid) -> Stored<()>;
+    fn delete_reference(&mut self, name: &str, call: Uuid) -> Stored<()>;
     /// Makes a call no longer the one that its key finds.
     fn free_key(&mut self, call: Uuid) -> Stored<()>;
     fn insert_call(&mut self, call: &Call) -> Stored<()>;

@@ -137,6 +137,15 @@ pub fn pseudonym(label: &str) -> String {
     start.chain("x.".chars()).chain(letters).collect()
 }
 
+/// A key or a run id as its agent wrote it, or else its pseudonym.
+pub fn label(text: &str, is_shown_whole: bool) -> String {
+    if is_shown_whole {
+        text.to_owned()
+    } else {
+        pseudonym(text)
+    }
+}
+
 /// `+254•••678` or `shortcode:•••200`, without any subaccount.
 pub fn payee(payee: &Payee) -> String {
     account(payee.account_only())

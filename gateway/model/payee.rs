@@ -117,6 +117,36 @@ impl PayeeForms {
         read
     }
 
+    /// Every account that a search for `text` could mean, each without a subaccount. Where
+    /// [`Self::parse`] would refuse a number as ambiguous, this gives each of its meanings.
+    pub fn readings(&self, text: &str) -> Vec<String> {
+        let homes = self
+            .other_homes
+            .iter()
+            .copied()
+            .map(Some)
+            .chain([self.home]);
+        let mut payees: Vec<_> = homes.map(|home| Payee::parse(text, home)).collect();
+        let number = text
+            .split('/')
+            .next()
+            .map(without_grouping)
+            .unwrap_or_default();
+        let is_plainly_a_phone = self.parse(text).is_ok();
+        if !is_account(text)
+            && !is_plainly_a_phone
+            && number.bytes().all(|byte| byte.is_ascii_digit())
+        {
+            let as_kind = |kind| Payee::account(&format!("{kind}:{text}"));
+            payees.extend(self.kinds.iter().map(as_kind));
+        }
+        let accounts = payees
+            .iter()
+            .flatten()
+            .map(|payee| payee.account_only().to_owned());
+        Vec::from_iter(BTreeSet::from_iter(accounts))
+    }
+
     /// Without a country code, only what is plainly a mobile number is taken for a phone.
     fn read_phone_in(&self, text: &str, home: Option<Country>) -> Result<TypedPayee, PayeeError> {
         let digits = without_grouping(text);

@@ -67,7 +67,7 @@ impl PipelineContext {
                 _ => None,
             };
             let stopped = refusal.exhausted.as_ref().map(|_| subject.clone());
-            let was_recorded = ledger.refuse(tx, subject, &refusal, now)?;
+            let was_recorded = ledger.refuse(tx, subject, key.as_deref(), &refusal, now)?;
             stopped
                 .iter()
                 .filter(|_| was_recorded)

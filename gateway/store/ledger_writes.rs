@@ -6,6 +6,7 @@ use serde_json::to_string as json;
 use uuid::Uuid;
 
 use super::connection::{Connection, params};
+use super::indexes::stored_reference;
 use super::rows::fingerprints;
 use super::working_set::{Key, WorkingSet, Write};
 use crate::base::digest::short_digest;
@@ -16,8 +17,13 @@ use crate::model::mandate::Mandate;
 
 impl LedgerWrites for WorkingSet<'_> {
     fn insert_reference(&mut self, name: &str, call: Uuid) -> Stored<()> {
-        let name = name.to_owned();
+        let name = stored_reference(name).into_owned();
         self.write(Write::Reference { name, call })
+    }
+
+    fn delete_reference(&mut self, name: &str, call: Uuid) -> Stored<()> {
+        let sql = "DELETE FROM names WHERE name = ?1 AND call = ?2";
+        self.write_through_to_calls(sql, params![&*stored_reference(name), &call])
     }
 
     fn free_key(&mut self, call: Uuid) -> Stored<()> {

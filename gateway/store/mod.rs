@@ -10,6 +10,7 @@ pub mod encryption;
 #[cfg(test)]
 pub mod faulty;
 mod handle;
+mod indexes;
 mod job;
 mod journal;
 pub mod keys;
@@ -27,6 +28,7 @@ mod statements;
 mod tables;
 pub mod tally;
 mod transfer;
+mod walk;
 mod working_set;
 mod writer;
 
@@ -45,6 +47,7 @@ use job::{Job, OwnedReads};
 pub use location::Location;
 pub use postgres::Server;
 use reader::Reader;
+pub use walk::Walk;
 use writer::Queue;
 
 use crate::ledger::{StoreError, Stored, Tx};

@@ -9,6 +9,7 @@ use serde_json::to_string as json;
 use uuid::Uuid;
 
 use super::connection::{Connection, Param, params};
+use super::indexes::stored_reference;
 use super::rows::{self, audit_record, columns, record_shape, unpack};
 use super::working_set::{Item, Key, MAX_CALLS_BY_FINGERPRINT, SINCE_EVER, WorkingSet, Write};
 use crate::base::digest::short_digest;
@@ -201,10 +202,13 @@ impl Tx for WorkingSet<'_> {
         } else {
             "DESC"
         };
-        self.listed_calls(
-            &format!("{condition} ORDER BY id {order} LIMIT ?2"),
-            &values,
-        )
+        let columns = match filter.omits_results {
+            true => concat!(columns!(packed), ", NULL"),
+            false => columns!(listed_call),
+        };
+        let sql =
+            format!("SELECT {columns} FROM calls WHERE {condition} ORDER BY id {order} LIMIT ?2");
+        self.rows(&sql, &values, rows::call)
     }
 
     fn states_between(&mut self, first: Uuid, last: Uuid) -> Stored<Vec<(Uuid, State)>> {
@@ -268,7 +272,10 @@ impl Tx for WorkingSet<'_> {
     }
 
     fn calls_by_reference(&mut self, name: &str) -> Stored<Vec<Call>> {
-        let mut calls = self.found_calls(Key::CallsByReference(name.to_owned()), SINCE_EVER)?;
+        let mut calls = self.found_calls(
+            Key::CallsByReference(stored_reference(name).into_owned()),
+            SINCE_EVER,
+        )?;
         calls.sort_by_key(|call| Reverse(call.id()));
         Ok(calls)
     }
@@ -521,6 +528,7 @@ impl Tx for WorkingSet<'_> {
                 event.state(),
                 event.policy_revision(),
             ),
+            kind: Some(event.kind()),
             run: event.run(),
             call,
         })

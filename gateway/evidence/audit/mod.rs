@@ -12,4 +12,5 @@ pub use checkpoint::{Checkpoint, PublicKey};
 pub use export::verify_export;
 pub use log::{Log, VerificationError};
 pub use passkeys::Votes;
+pub(super) use sheet::escape_formulas;
 pub use verification::{ChainError, Verification, Verified};

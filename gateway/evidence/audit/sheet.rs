@@ -90,7 +90,7 @@ fn text(value: &Value) -> String {
 
 /// Prevents formula injection by inserting `'` wherever a formula could begin. That includes after
 /// `;`, which many locales treat as a cell separator.
-fn escape_formulas(cell: &str) -> String {
+pub(in crate::evidence) fn escape_formulas(cell: &str) -> String {
     let mut safe = String::with_capacity(cell.len());
     let mut could_begin = true;
     for c in cell.chars() {

@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use super::duplicates::{MAX_LIKE_CALLS, is_still_compared};
 use crate::ledger::documents::Document;
+use crate::ledger::search::references;
 use crate::ledger::{Call, Intent, Stored, Tx};
 
 #[derive(Serialize, Deserialize)]
@@ -72,6 +73,9 @@ pub(super) fn index(tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<
     if !intent.items.is_empty() && tx.document(IN_USE, "")?.is_none() {
         tx.put_document(IN_USE, "", None, "true")?;
     }
+    for name in references::of_items(intent) {
+        tx.writes().insert_reference(&name, intent.id)?;
+    }
     let mut lists = Lists::default();
     for item in &intent.items {
         let fingerprint = intent.fingerprint_for_any_agent(item);
@@ -91,6 +95,9 @@ pub(super) fn index(tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<
 /// Takes a call that is being erased out of the index. A fingerprint would confirm a guess at a
 /// payee.
 pub(in crate::ledger) fn unindex(tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<()> {
+    for name in references::of_items(intent) {
+        tx.writes().delete_reference(&name, intent.id)?;
+    }
     for item in &intent.items {
         let fingerprint = intent.fingerprint_for_any_agent(item);
         if let Some(mut listed) = tx.get::<ListedPayment>(&fingerprint, now)? {

@@ -16,6 +16,7 @@ use uuid::Uuid;
 
 use super::earlier_results;
 use super::payees::names;
+use super::search::references;
 use super::{Call, Facts, Hold, Intent, Ledger, Lookup, SecretArguments, StoreError, Stored, Tx};
 use crate::base::clock::after;
 use crate::model::audit::{self, Event, Evidence, Subject};
@@ -25,6 +26,8 @@ use crate::model::provider_details::ProviderDetails;
 use crate::model::quorum::Quorum;
 use crate::model::reason::{Code, Reason, ledger_unavailable};
 use crate::model::state::{Decision, State};
+
+const MAX_REFUSED_KEY_BYTES: usize = 255;
 
 /// On whose authority a side effect goes ahead.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -352,7 +355,8 @@ impl Ledger {
     pub fn refuse(
         &self,
         tx: &mut dyn Tx,
-        subject: Subject,
+        mut subject: Subject,
+        key: Option<&str>,
         refusal: &Refusal,
         now: Timestamp,
     ) -> Stored<bool> {
@@ -360,11 +364,25 @@ impl Ledger {
             .exhausted
             .iter()
             .try_for_each(|cause| self.notify_of_cut_off(tx, &subject, cause, now))?;
+        let team = subject
+            .agent
+            .as_ref()
+            .and_then(|agent| self.teams().of_agent(agent));
+        subject.team = team.map(|team| team.name.clone());
+        // The key has not been checked, and may be of any length.
+        let key = key.map(|key| &key[..key.floor_char_boundary(MAX_REFUSED_KEY_BYTES)]);
+        let (id, names) = (subject.id, references::of_refusal(&subject, key, now));
         let event = Event::new(audit::Kind::Refused, now).about(subject, State::Blocked);
         let event = event
             .because(&refusal.reasons)
-            .on(refusal.evidence.as_deref().cloned());
-        self.audit_or_count(tx, &event.with(json!(refusal.exhausted)), now)
+            .on(refusal.evidence.as_deref().cloned())
+            .with(json!(refusal.exhausted))
+            .with_personal(json!(key.map(|key| json!({ "key": key }))));
+        let was_recorded = self.audit_or_count(tx, &event, now)?;
+        for name in names.iter().filter(|_| was_recorded) {
+            tx.writes().insert_reference(name, id)?;
+        }
+        Ok(was_recorded)
     }
 
     /// Ends an approved hold that failed its recheck, unless it has moved on meanwhile. A freeze

@@ -116,6 +116,10 @@ impl Ledger {
 /// Of repeats in a row only the first joins its call's timeline, or polling would push the rest off
 /// it.
 fn timeline_for(tx: &mut dyn Tx, event: &Event) -> Stored<Option<Uuid>> {
+    // A refusal is its own timeline, by which its id finds it.
+    if event.kind() == Kind::Refused {
+        return Ok(event.subject().map(|subject| subject.id));
+    }
     let Some(call) = event
         .stored_call()
         .filter(|_| event.kind() == Kind::Replayed)

@@ -130,10 +130,7 @@ impl Ledger {
             .filter(|budget| viewer.may_see_budget(budget))
         {
             let first = in_use.len();
-            for budget in self.budgets.iter().filter(|budget| {
-                budget.name == configured.name
-                    && budget.measure.only_team() == configured.measure.only_team()
-            }) {
+            for budget in self.real_and_simulated(configured) {
                 let mut holders = tx.balances(&budget.meter, budget.window_starts_at(now), read)?;
                 holders.retain(|(holder, _)| viewer.may_see_holder(budget, holder));
                 holders.truncate(limit as usize);
@@ -144,6 +141,14 @@ impl Ledger {
             }
         }
         Ok(in_use)
+    }
+
+    /// A budget as it is configured, and then its counterpart for simulated money.
+    pub(super) fn real_and_simulated(&self, configured: &Budget) -> impl Iterator<Item = &Budget> {
+        self.budgets.iter().filter(|budget| {
+            budget.name == configured.name
+                && budget.measure.only_team() == configured.measure.only_team()
+        })
     }
 
     /// The balances that one agent draws on, and whether its run is cut off. No payee is named.

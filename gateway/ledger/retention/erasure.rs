@@ -13,6 +13,7 @@ use crate::base::digest::digest;
 use crate::ledger::admission::{listed, totals};
 use crate::ledger::audit::Body;
 use crate::ledger::budgets::meters::every_budget;
+use crate::ledger::search::{RecordedCall, references};
 use crate::ledger::{Call, Callback, Ledger, Stored, Tx};
 use crate::model::audit::{Event, Kind};
 use crate::model::budget::{Budget, Entry, Per, Window};
@@ -273,6 +274,17 @@ fn erase_record(
     }
     if event == Kind::Erased || (event != Kind::Read && is_open(tx, call.map(|call| call.id))?) {
         return Ok(ErasureDecision::Kept);
+    }
+    if let (Kind::Refused, Cursor::Seq(seq)) = (event, cursor) {
+        for refusal in tx
+            .audit_before(seq + 1, 1)?
+            .iter()
+            .filter_map(RecordedCall::of)
+        {
+            for name in references::personal_of_refusal(&refusal.subject, refusal.key.as_deref()) {
+                tx.writes().delete_reference(&name, refusal.subject.id)?;
+            }
+        }
     }
     tx.writes()
         .erase_personal_part(cursor)

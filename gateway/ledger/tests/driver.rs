@@ -145,7 +145,13 @@ fn ask(
     }
     let (response, refusal) = admit(ledger, tx, call, request, now)?;
     if let Some(refusal) = refusal {
-        ledger.refuse(tx, setup::intent(call, request).subject(), &refusal, now)?;
+        ledger.refuse(
+            tx,
+            setup::intent(call, request).subject(),
+            None,
+            &refusal,
+            now,
+        )?;
     }
     Ok(response)
 }

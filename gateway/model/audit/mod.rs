@@ -20,8 +20,12 @@ use super::reason::Reason;
 use super::run::RunId;
 use super::state::{Decision, State};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr, clap::ValueEnum,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[value(rename_all = "snake_case")]
 pub enum Kind {
     Started,
     /// An aggregate count of rejected requests, which are too cheap to send to get a record each.
@@ -69,6 +73,8 @@ pub enum Kind {
     /// A person let a client act as an agent.
     Granted,
     Revoked,
+    /// A person took the payments away as a file.
+    Exported,
     /// Personal data passed its retention period.
     Erased,
     /// An operator marked the store as moved, accepted its clock, or reset its key.
@@ -76,6 +82,14 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// Whether ordinary traffic makes such records. Those of every other kind are indexed.
+    pub fn is_routine(self) -> bool {
+        matches!(
+            self,
+            Self::Read | Self::Dispatched | Self::Outcome | Self::Replayed | Self::Callback
+        )
+    }
+
     /// Whether the event refers to a call that the ledger stores. Reads and outright refusals are
     /// not stored.
     pub fn is_of_a_stored_call(self) -> bool {
@@ -99,6 +113,9 @@ pub struct Subject {
     pub id: Uuid,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<Identity>,
+    /// For a refusal, which has no stored call to say so: its agent's team at the time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub team: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<RunId>,
     #[serde(skip_serializing_if = "Option::is_none")]

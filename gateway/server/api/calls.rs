@@ -1,21 +1,17 @@
-//! Holds and payments: finding, approving, denying and settling, and providers' callbacks.
+//! Holds and payments: showing, approving, denying and settling, and providers' callbacks.
 
-use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::operation::id_in;
+use super::search::payments;
 use super::views::{Approval, CallQuery, CallView, CallbackView, Denial, Nothing, TimelineEntry};
 use super::{AdminContext, Reply, invalid};
 use crate::identity::people::{Person, links, prove};
 use crate::ledger::payees::names::PayeeName;
-use crate::ledger::{
-    Call, CallFilter, Consent, Permissions, Stored, Tx, freeze_on, like_payments, not_found,
-    provider_reference, receipt_reference,
-};
+use crate::ledger::{Call, Consent, freeze_on, like_payments, not_found};
 use crate::model::reason::{Code, Reason};
 use crate::model::state::State;
 
-const DEFAULT_PAGE: u32 = 100;
 const MAX_PAGE: u32 = 1000;
 const MAX_TIMELINE: u32 = 200;
 const MAX_NOTE_CHARS: usize = 1000;
@@ -34,61 +30,6 @@ pub(super) async fn holds(
         },
     )
     .await
-}
-
-pub(super) async fn payments(
-    admin: &AdminContext,
-    _: &str,
-    query: CallQuery,
-) -> Reply<Vec<CallView>> {
-    let (app, limit) = (admin.app(), query.limit.unwrap_or(DEFAULT_PAGE));
-    if !(1..=MAX_PAGE).contains(&limit) {
-        return Err(invalid(format!(
-            "the limit is 1 to {MAX_PAGE}; page with `before`"
-        )));
-    }
-    let day_after =
-        |day: jiff::civil::Date| day.tomorrow()?.to_zoned_datetime(admin.zone().clone());
-    let until = query
-        .until
-        .map(|day| day_after(day).map(|start| first_id_at(start.timestamp())))
-        .transpose()
-        .map_err(invalid)?;
-    let before = query.before.into_iter().chain(until).min();
-    let filter = CallFilter {
-        state: query.state,
-        agent: query.agent,
-        before,
-        limit: Some(limit),
-        ..CallFilter::default()
-    };
-    let text = query
-        .search
-        .map(|text| text.trim().to_owned())
-        .filter(|text| !text.is_empty());
-    // An auditor could otherwise find out a masked payee by trying numbers.
-    let payee = text
-        .as_ref()
-        .filter(|_| admin.acts_on_payments())
-        .and_then(|text| app.pipeline.payee_forms.parse(text).ok());
-    let upstreams: Vec<String> = app.pipeline.registry.upstreams().keys().cloned().collect();
-    // The list must not show a hold that has expired.
-    app.ledger
-        .transact(|ledger, tx, now| ledger.sweep(tx, now))
-        .await?;
-    let viewer = admin.permissions.clone();
-    let page = app.ledger.read(move |_, tx, _| match text {
-        Some(text) => search(
-            tx,
-            &viewer,
-            filter,
-            &text,
-            payee.map(|payee| payee.account_only().to_owned()),
-            &upstreams,
-        ),
-        None => viewer.calls(tx, &filter),
-    });
-    views_of(admin, page.await?).await
 }
 
 /// The views of several calls. Those that are held have their payees' names.
@@ -116,55 +57,6 @@ pub(super) async fn views_of(admin: &AdminContext, calls: Vec<Call>) -> Reply<Ve
         CallView::with_payee_names(call, own, admin)
     };
     Ok(calls.into_iter().map(view).collect())
-}
-
-/// Ids are UUIDs of version 7, which start with their time.
-fn first_id_at(at: Timestamp) -> Uuid {
-    Uuid::from_u128(u128::try_from(at.as_millisecond()).unwrap_or(0) << 80)
-}
-
-/// Looks `text` up as a call id, a provider's reference, an idempotency key and a payee. Each
-/// lookup uses an index.
-fn search(
-    tx: &mut dyn Tx,
-    viewer: &Permissions,
-    filter: CallFilter,
-    text: &str,
-    payee: Option<String>,
-    upstreams: &[String],
-) -> Stored<Vec<Call>> {
-    let mut found = Vec::from_iter(
-        text.parse()
-            .ok()
-            .map(|id| tx.call(id))
-            .transpose()?
-            .flatten(),
-    );
-    for upstream in upstreams {
-        found.extend(tx.calls_by_reference(&provider_reference(upstream, text))?);
-        found.extend(tx.calls_by_reference(&receipt_reference(upstream, text))?);
-    }
-    found.retain(|call| filter.matches(call) && viewer.may_see(call));
-    found.extend(viewer.calls(
-        tx,
-        &CallFilter {
-            key: Some(text.to_owned()),
-            ..filter.clone()
-        },
-    )?);
-    if payee.is_some() {
-        found.extend(viewer.without_auditing().calls(
-            tx,
-            &CallFilter {
-                payee,
-                ..filter.clone()
-            },
-        )?);
-    }
-    found.sort_by_key(|call| std::cmp::Reverse(call.id()));
-    found.dedup_by_key(|call| call.id());
-    found.truncate(filter.limit.unwrap_or(MAX_PAGE) as usize);
-    Ok(found)
 }
 
 pub(super) async fn show(admin: &AdminContext, target: &str, _: Nothing) -> Reply<CallView> {

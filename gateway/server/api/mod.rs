@@ -4,6 +4,7 @@
 mod accounts;
 mod agents;
 mod batches;
+mod books;
 mod calls;
 mod controls;
 mod erasure;
@@ -11,6 +12,7 @@ mod mandate_coverage;
 mod openapi;
 mod operation;
 mod payees;
+mod search;
 pub mod selection;
 pub mod settlement;
 pub mod upload;
@@ -26,17 +28,19 @@ use http::Method;
 pub use erasure::Erasing;
 pub use openapi::openapi;
 use operation::OperationTable;
-pub use operation::{AdminContext, Operation, Reply, invalid, status_of};
+pub use operation::{
+    AdminContext, Download, MOST_CALLS_HEADER, Operation, Reply, invalid, status_of,
+};
 pub use payees::{PayeeCount, PayeeFile, PayeeImport};
 use selection::{ApprovedMany, Selection};
 use settlement::{SettledMany, SettlingMany};
 use upload::Upload;
 use upstream_login::{LoginAnswer, LoginRequest, LoginStarted, LoginView};
 use views::{
-    Acceptance, AccountRequestView, AgentView, Approval, BalanceView, CallQuery, CallView,
+    Acceptance, AccountRequestView, AgentView, Approval, AuditPage, AuditQuery, BalanceView, CallQuery, CallView,
     CallbackView, ClientView, Denial, FreezeTarget, FreezeView, GrantView, MandateView, NewBatch,
-    NewClient, NewMandate, NewPerson, Nothing, PersonView, Proved, Reset, RowQuery, RowsView,
-    Settling, Striking, TimelineEntry,
+    NewClient, NewMandate, NewPerson, Nothing, PaymentPage, PersonView, Proved, Reset, RowQuery, RowsView,
+    Settling, Striking, TimelineEntry, TotalsView,
 };
 
 use super::App;
@@ -46,6 +50,7 @@ use crate::model::scope;
 use crate::upstream::catalog::{Difference, UpstreamReport};
 
 const ANYONE: &[&str] = &scope::PEOPLE;
+const AUDITOR: &[&str] = &[scope::COMPLIANCE];
 const DECIDE: &[&str] = &[scope::DECIDE];
 const ADMIN: &[&str] = &[scope::ADMIN];
 const DECIDE_OR_ADMIN: &[&str] = &[scope::DECIDE, scope::ADMIN];
@@ -82,7 +87,7 @@ operations! {
     /// Denies a call, which frees its money.
     DENY: POST "/holds/{id}/deny", DECIDE, calls::deny, Denial => CallView;
     /// Lists side-effect calls, newest first.
-    PAYMENTS: GET "/payments", ANYONE, calls::payments, CallQuery => Vec<CallView>;
+    PAYMENTS: GET "/payments", ANYONE, search::payments, CallQuery => Vec<CallView>;
     /// Shows one call, with the upstream's answer.
     PAYMENT: GET "/payments/{id}", ANYONE, calls::show, Nothing => CallView;
     /// Lists what the audit log holds of one call, oldest first.
@@ -91,6 +96,14 @@ operations! {
     SETTLE: POST "/payments/{id}/settle", ADMIN, settlement::settle, Settling => CallView;
     /// Settles many pending or unknown calls the same way, with one proof. It is refused only if none can be settled.
     SETTLE_MANY: POST "/payments/settle", ADMIN, settlement::settle_many, SettlingMany => SettledMany;
+    /// Finds calls and refused attempts, newest first.
+    SEARCH: GET "/search", ANYONE, search::search, CallQuery => PaymentPage;
+    /// Finds audit records, newest first.
+    AUDIT: GET "/audit", AUDITOR, search::audit, AuditQuery => AuditPage;
+    /// Gives one row for each payment, as `csv`, `xlsx` or `jsonl`, and audits that.
+    EXPORT: GET "/exports/{format}", ANYONE, books::export, CallQuery => Download;
+    /// Adds payments up by `agent`, `team`, `payee` or `upstream`.
+    TOTALS: GET "/totals/{by}", ANYONE, books::totals, CallQuery => TotalsView;
     /// Lists the newest callbacks from providers.
     CALLBACKS: GET "/callbacks", ANYONE, calls::callbacks, Nothing => Vec<CallbackView>;
 

@@ -6,7 +6,7 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use super::each_operation;
-use super::operation::{Operation, OperationInput, OperationTable};
+use super::operation::{Operation, OperationInput, OperationOutput, OperationTable};
 
 struct Paths {
     paths: Value,
@@ -14,7 +14,7 @@ struct Paths {
 }
 
 impl OperationTable for Paths {
-    fn add<Input: OperationInput, Output: JsonSchema>(
+    fn add<Input: OperationInput, Output: OperationOutput>(
         &mut self,
         operation: Operation<Input, Output>,
     ) {
@@ -28,7 +28,7 @@ impl OperationTable for Paths {
             "summary": operation.summary.trim(),
             "security": operation.any_of.iter().map(|scope| json!({ "bearer": [scope] })).collect::<Value>(),
             "responses": {
-                "200": { "description": "Done.", "content": content(self.schemas.subschema_for::<Output>()) },
+                "200": { "description": "Done.", "content": Output::described(&mut self.schemas) },
                 "default": { "$ref": "#/components/responses/Refusal" },
             },
         });

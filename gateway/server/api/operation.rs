@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::extract::{RawPathParams, Request};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Json, RequestExt, Router};
 use futures_util::future::BoxFuture;
-use http::{Method, StatusCode};
+use http::{Method, StatusCode, header};
 use jiff::tz::TimeZone;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, SchemaGenerator};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::identity::people::names::Names;
 use crate::ledger::Permissions;
@@ -57,7 +58,59 @@ pub(super) trait OperationTable {
     fn add<Input, Output>(&mut self, operation: Operation<Input, Output>)
     where
         Input: OperationInput,
-        Output: Serialize + JsonSchema + Send + 'static;
+        Output: OperationOutput;
+}
+
+/// How an operation's output is sent.
+pub(super) trait OperationOutput: Send + 'static {
+    fn into_http(self) -> Response;
+    /// Its OpenAPI `content`.
+    fn described(schemas: &mut SchemaGenerator) -> Value;
+}
+
+impl<T: Serialize + JsonSchema + Send + 'static> OperationOutput for T {
+    fn into_http(self) -> Response {
+        Json(self).into_response()
+    }
+
+    fn described(schemas: &mut SchemaGenerator) -> Value {
+        json!({ "application/json": { "schema": schemas.subschema_for::<T>() } })
+    }
+}
+
+/// No fewer than the calls in an export, for a progress bar.
+pub const MOST_CALLS_HEADER: &str = "lango-most-calls";
+
+/// A file, which may still be being written as it is sent.
+pub struct Download {
+    pub(super) media_type: &'static str,
+    pub(super) file_name: String,
+    pub(super) most_calls: i64,
+    pub(super) body: Body,
+}
+
+impl IntoResponse for Download {
+    fn into_response(self) -> Response {
+        let headers = [
+            (header::CONTENT_TYPE, self.media_type.to_owned()),
+            (
+                header::CONTENT_DISPOSITION,
+                format!("attachment; filename=\"{}\"", self.file_name),
+            ),
+            (header::CACHE_CONTROL, "no-store".to_owned()),
+        ];
+        (headers, [(MOST_CALLS_HEADER, self.most_calls)], self.body).into_response()
+    }
+}
+
+impl OperationOutput for Download {
+    fn into_http(self) -> Response {
+        self.into_response()
+    }
+
+    fn described(_: &mut SchemaGenerator) -> Value {
+        json!({ "*/*": {} })
+    }
 }
 
 /// The context of an admin request: the gateway and the authenticated user.
@@ -188,7 +241,7 @@ impl OperationTable for Routes {
     fn add<Input, Output>(&mut self, operation: Operation<Input, Output>)
     where
         Input: OperationInput,
-        Output: Serialize + Send + 'static,
+        Output: OperationOutput,
     {
         let (path, is_get) = (operation.path, operation.method == Method::GET);
         let app = self.app.clone();
@@ -206,7 +259,7 @@ impl OperationTable for Routes {
             let input = Input::read(app.clone(), request);
             let admin = AdminContext::new(app, person).await;
             match admin.perform_with(&operation, target, input).await {
-                Ok(output) => Json(output).into_response(),
+                Ok(output) => output.into_http(),
                 Err(reason) => refusal(&reason, &admin.person, operation.any_of[0], &challenger),
             }
         };

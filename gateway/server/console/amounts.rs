@@ -6,6 +6,7 @@ use super::parts::{badge, path_of, text};
 use crate::ledger::EscrowStep;
 use crate::model::budget::{Kind, Measure};
 use crate::model::effect::Effect;
+use crate::model::payment::Direction;
 use crate::server::api::views::CallView;
 
 /// The direction of an amount, from the operator's point of view.
@@ -20,6 +21,15 @@ pub enum Flow {
     InEscrow,
     #[strum(to_string = "coming back")]
     Back,
+}
+
+impl From<Direction> for Flow {
+    fn from(direction: Direction) -> Self {
+        match direction {
+            Direction::Out => Self::Out,
+            Direction::In => Self::In,
+        }
+    }
 }
 
 impl Flow {

@@ -1,8 +1,9 @@
-//! The audit log: its newest records, verifying it, and its evidence as OSCAL.
+//! The audit log: the search of its records, verifying it, and its evidence as OSCAL.
 
 use std::io::{Cursor, Write};
 
 use axum::response::IntoResponse;
+use clap::ValueEnum;
 use http::header;
 use maud::{Markup, html};
 use serde::Deserialize;
@@ -11,21 +12,24 @@ use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
 use super::amounts::{Flow, simulated};
+use super::filters;
 use super::layout::{Page, page};
 use super::parts::{self, input, table, text, time};
 use super::request::AuthenticatedRequest;
 use crate::evidence::audit::Log;
 use crate::evidence::oscal::{Pack, Scope};
+use crate::model::audit::Kind;
 use crate::model::caller::Identity;
 use crate::model::effect::Effect;
 use crate::model::freeze::Target;
 use crate::model::reason::Code;
 use crate::model::run::RunId;
 use crate::model::scope;
-use crate::server::api::views::TimelineEntry;
-use crate::server::api::{Reply, invalid};
+use crate::server::api::views::{AuditQuery, TimelineEntry};
+use crate::server::api::{AUDIT, Reply, invalid};
 
 const PAGE: u32 = 30;
+const OWN_FILTERS: [&str; 2] = ["event", "person"];
 const SUMMARY_FIELDS: [&str; 10] = [
     "/change",
     "/person",
@@ -45,14 +49,11 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
 
 async fn with_result(request: AuthenticatedRequest, verification: Markup) -> Page {
     request.needs(&[scope::COMPLIANCE])?;
-    let before = request.parameter("before").parse().unwrap_or(i64::MAX);
-    let records = request
-        .app()
-        .ledger
-        .store
-        .read(move |tx| tx.audit_before(before, PAGE))
-        .await?;
-    let row = |entry: TimelineEntry| {
+    let query = AuditQuery {
+        limit: Some(PAGE),
+        ..filters::query(&request, &[&OWN_FILTERS[..], &["before"]].concat())?
+    };
+    let row = |entry: &TimelineEntry| {
         let call = |name: &str| entry.call[name].as_str().unwrap_or_default();
         let about = html! {
             (text(call("tool")))
@@ -61,8 +62,6 @@ async fn with_result(request: AuthenticatedRequest, verification: Markup) -> Pag
             }
             (simulated(entry.call["simulated"] == true))
         };
-        let is_kept = !call("id").is_empty()
-            && !matches!(entry.event.as_str(), "read" | "refused" | "run_cut_off");
         [
             html! { (entry.seq) },
             time(&request, entry.at),
@@ -74,12 +73,12 @@ async fn with_result(request: AuthenticatedRequest, verification: Markup) -> Pag
                     .map_or(call("agent"), |actor| request.admin.names.of(actor)),
             ),
             html! {
-                @if is_kept {
+                @if !call("id").is_empty() && !call("tool").is_empty() {
                     a href={ "/console/payments/" (call("id")) } { (about) }
                 } @else if !entry.call.is_null() {
                     (about)
                 } @else {
-                    (text(summary(&entry)))
+                    (text(summary(entry)))
                 }
             },
             html! {
@@ -91,7 +90,20 @@ async fn with_result(request: AuthenticatedRequest, verification: Markup) -> Pag
             },
         ]
     };
-    let rows = records.iter().filter_map(TimelineEntry::new).map(row);
+    let records = match request.admin.perform(&AUDIT, "", query).await {
+        Ok(found) => html! {
+            div #records data-live {
+                (table(["No.", "Time", "Event", "Who", "About", "Result"], found.results.iter().map(row), parts::if_empty(&request, "There are none.")))
+                (filters::coverage(&found, PAGE))
+                (parts::paging(&request, filters::older(&request, &OWN_FILTERS, &found)))
+            }
+        },
+        Err(reason) => filters::refusal(reason)?,
+    };
+    let own_filters = html! {
+        (filters::select(&request, "Event", "event", Kind::value_variants().iter().map(<&str>::from)))
+        (parts::text_input("Person who acted", "person", request.parameter("person"), "", false))
+    };
     let content = html! {
         div.cards {
             section {
@@ -117,10 +129,8 @@ async fn with_result(request: AuthenticatedRequest, verification: Markup) -> Pag
             }
         }
         h2 { "Records" }
-        div #records data-live {
-            (table(["No.", "Time", "Event", "Who", "About", "Result"], rows, parts::if_empty(&request, "There are none.")))
-            (parts::paging(&request, records.last().filter(|last| last.seq > 1).map(|last| format!("?before={}", last.seq))))
-        }
+        (filters::form(&request, Markup::default(), &OWN_FILTERS, own_filters))
+        (records)
     };
     page(&request, "Audit", content).await
 }

@@ -9,7 +9,7 @@ use super::amounts::{self, headline};
 use super::layout::{Page, page};
 use super::parts::{self, facts, reasons, requester, text, time, time_left};
 use super::request::AuthenticatedRequest;
-use super::{batches, charts, decision, payee_name, queue, repeats, timeline, warnings};
+use super::{batches, charts, decision, payee_name, payments, queue, repeats, timeline, warnings};
 use crate::ledger::{CallFilter, Hold, Share};
 use crate::model::reason::{Code, Reason};
 use crate::model::state::State;
@@ -19,7 +19,14 @@ use crate::server::api::{APPROVE, PAYMENT, Reply, TIMELINE};
 const HISTORY_SHOWN: u32 = 5;
 
 pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page {
-    let call = request.admin.perform(&PAYMENT, &id, Nothing {}).await?;
+    let call = match request.admin.perform(&PAYMENT, &id, Nothing {}).await {
+        Err(reason) if reason.is(Code::NotFound) => {
+            return payments::show_attempt(&request, &id)
+                .await
+                .unwrap_or(Err(reason.into()));
+        }
+        call => call?,
+    };
     // A tampered log may have lost this call's records. Show the call anyway; verifying the log
     // reports the tampering.
     let timeline = request

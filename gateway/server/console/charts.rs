@@ -4,12 +4,16 @@
 use jiff::Timestamp;
 use maud::{Markup, html};
 
+use crate::ledger::search::WindowTotal;
 use crate::model::budget::{Budget, Kind, Window};
 
 /// Scales an amount so that the budget's limit maps to `whole`.
 fn scaled(amount_minor: i64, budget: &Budget, whole: i64) -> i64 {
-    let share = i128::from(amount_minor.max(0)) * i128::from(whole)
-        / i128::from(budget.limit.amount_minor.max(1));
+    share_of(amount_minor, budget.limit.amount_minor, whole)
+}
+
+fn share_of(amount_minor: i64, top_minor: i64, whole: i64) -> i64 {
+    let share = i128::from(amount_minor.max(0)) * i128::from(whole) / i128::from(top_minor.max(1));
     // Draw any non-zero amount at 1% or more, so that it is visible.
     (share.min(whole.into()) as i64).max(if amount_minor > 0 { whole / 100 } else { 0 })
 }
@@ -36,8 +40,9 @@ pub fn bar(budget: &Budget, spent_minor: i64, added_minor: i64) -> Markup {
     }
 }
 
-/// One column for each window. The top of the chart is the limit.
-pub fn columns(budget: &Budget, history: &[(Timestamp, i64)]) -> Markup {
+/// One column for each window, of all that was spent in it, coloured by its largest spender. The top
+/// of the chart is the limit, unless several holders have together spent more.
+pub fn columns(budget: &Budget, history: &[(Timestamp, WindowTotal)]) -> Markup {
     let format = match budget.measure.window {
         Window::Hour => "%H:%M",
         Window::Month => "%b %Y",
@@ -49,17 +54,20 @@ pub fn columns(budget: &Budget, history: &[(Timestamp, i64)]) -> Markup {
             .strftime(format)
             .to_string()
     };
-    let wording =
-        |(at, spent): &(Timestamp, i64)| format!("{}: {}", label(at), budget.money(*spent));
+    let wording = |(at, window): &(Timestamp, WindowTotal)| {
+        format!("{}: {}", label(at), budget.money(window.total_minor))
+    };
+    let totals = history.iter().map(|(_, window)| window.total_minor);
+    let top_minor = totals.fold(budget.limit.amount_minor, i64::max);
     html! {
         svg.columns viewBox={ "0 0 " (history.len() * 10) " 100" } preserveAspectRatio="none" role="img"
             aria-label=(history.iter().map(wording).collect::<Vec<_>>().join("; ")) {
             @for (index, window) in history.iter().enumerate() {
-                @let height = scaled(window.1, budget, 100);
+                @let height = share_of(window.1.total_minor, top_minor, 100);
                 g {
                     title { (wording(window)) }
                     rect.track x=(index * 10 + 1) width="8" height="100" {}
-                    rect class=(tone(window.1, budget)) x=(index * 10 + 1) y=(100 - height) width="8" height=(height) {}
+                    rect class=(tone(window.1.largest_minor, budget)) x=(index * 10 + 1) y=(100 - height) width="8" height=(height) {}
                 }
             }
         }

@@ -49,6 +49,7 @@ const SECTIONS: &[(&str, &str, &[&str])] = &[
     ("/console/approvals", "Approvals", &scope::PEOPLE),
     ("/console/payments", "Payments", &scope::PEOPLE),
     ("/console/batches", "Batches", &scope::PEOPLE),
+    ("/console/totals", "Totals", &scope::PEOPLE),
     ("/console/reconciliation", "Reconciliation", &scope::PEOPLE),
     ("/console/upstreams", "Upstreams", &scope::PEOPLE),
     ("/console/mandates", "Mandates", &scope::PEOPLE),

@@ -12,6 +12,7 @@ mod charts;
 mod consent;
 mod decision;
 mod dropped;
+mod filters;
 mod freeze;
 mod layout;
 mod lists;
@@ -20,6 +21,7 @@ mod overview;
 mod parts;
 mod passkeys;
 mod payee_name;
+mod payments;
 mod people;
 mod policy;
 mod queue;
@@ -31,6 +33,7 @@ mod settlement;
 mod sign_in;
 mod timeline;
 mod upload;
+mod totals;
 mod upstreams;
 mod warnings;
 
@@ -73,7 +76,8 @@ pub fn routes(app: Arc<App>) -> Router {
         .route(HOME, get(overview::show))
         .route(queue::PATH, get(queue::show).post(selection::act))
         .route(queue::NEXT_PATH, get(queue::next))
-        .route("/console/payments", get(lists::payments))
+        .route("/console/payments", get(payments::show).post(payments::act))
+        .route("/console/totals", get(totals::show).post(totals::act))
         .route(
             "/console/payments/{id}",
             get(call::show).post(decision::act),

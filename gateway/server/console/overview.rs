@@ -6,12 +6,15 @@ use maud::{Markup, html};
 use super::layout::{Page, page};
 use super::parts::{self, MAX_COUNTED, count, text, time};
 use super::request::AuthenticatedRequest;
-use super::{amounts, charts};
+use super::{amounts, charts, payments};
 use crate::ledger::Usage;
 use crate::model::budget::{Kind, Per, Window};
 use crate::model::state::State;
 use crate::server::api::views::{BalanceView, CallQuery, Nothing};
-use crate::server::api::{PAYMENTS, UPSTREAMS};
+use crate::server::api::{PAYMENTS, SEARCH, UPSTREAMS};
+
+const REFUSALS_COUNTED: u32 = 99;
+const REFUSALS_SHOWN: usize = 5;
 
 pub async fn show(request: AuthenticatedRequest) -> Page {
     if !request.admin.may(&PAYMENTS) {
@@ -28,6 +31,22 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
             },
         )
         .await?;
+    let today = request
+        .admin
+        .zone()
+        .to_datetime(request.app().ledger.clock.now())
+        .date();
+    let blocked_today = CallQuery {
+        state: Some(State::Blocked),
+        from: Some(today),
+        limit: Some(REFUSALS_COUNTED),
+        ..CallQuery::default()
+    };
+    let refused = request.admin.perform(&SEARCH, "", blocked_today).await?;
+    let (refusals, all_refusals) = (
+        refused.results.len(),
+        format!("/console/payments?state=blocked&from={today}"),
+    );
     let upstreams = request.admin.perform(&UPSTREAMS, "", Nothing {}).await?;
     let viewer = request.admin.permissions.clone();
     let totals = request.app().ledger.read(move |ledger, tx, now| {
@@ -44,7 +63,7 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
     });
     let (held, queued, unknown, pending, mut usage) = totals.await?;
     // Hide cost budgets until something has been charged to them.
-    usage.retain(|usage| usage.budget.measure.counts != [Kind::Cost] || !usage.holders.is_empty());
+    usage.retain(|usage| usage.budget.measure.counts != [Kind::Cost] || usage.is_used());
     let unhealthy = upstreams
         .iter()
         .filter(|upstream| upstream.problem.is_some() || !upstream.differences.is_empty())
@@ -67,11 +86,18 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
                         strong { (count(number)) } (label)
                     }
                 }
+                a class={ "tile " @if refusals > 0 { "warn" } } href=(all_refusals) {
+                    strong { (refusals) @if refused.next.is_some() { "+" } } "refused today"
+                }
             }
             h2 { "Budgets" }
             p.hint { "Money that is held, pending or unknown counts too. Simulated money is counted apart." }
             @if usage.is_empty() { p.empty { "No budget is set, so no money can go out." } }
             div.cards { @for usage in &usage { (budget(&request, usage)) } }
+            @if refusals > 0 {
+                h2 { "Latest refusals" }
+                (payments::list(&request, &refused.results[..refusals.min(REFUSALS_SHOWN)], ""))
+            }
             h2 { "Latest calls" }
             (parts::calls(&request, &latest, "No call has been held or sent yet."))
         }
@@ -79,14 +105,12 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
     page(&request, "Overview", content).await
 }
 
-fn budget(
-    request: &AuthenticatedRequest,
-    Usage {
+fn budget(request: &AuthenticatedRequest, usage: &Usage) -> Markup {
+    let Usage {
         budget,
         holders,
         history,
-    }: &Usage,
-) -> Markup {
+    } = usage;
     let (per, window) = (budget.measure.per, budget.measure.window);
     let name = |holder: &String| {
         if per == Per::All {
@@ -110,8 +134,14 @@ fn budget(
                 div.spread { (text(name(holder))) strong { (budget.money(*spent)) } }
                 (charts::bar(budget, *spent, 0))
             }
-            @if let Some((holder, _)) = holders.first().filter(|_| !history.is_empty()) {
-                p.hint { (text(name(holder))) ", " (window) " by " (window) ", against the limit" }
+            @if let Some((count, spent)) = usage.others() {
+                div.spread { span { (count) @if count == 1 { " other" } @else { " others" } } strong { (budget.money(spent)) } }
+            }
+            @if let Some((_, all)) = history.last().filter(|(_, all)| all.holders > 1) {
+                div.spread { span { "In all" } strong { (budget.money(all.total_minor)) } }
+            }
+            @if usage.is_used() && window != Window::Total {
+                p.hint { "All spending, " (window) " by " (window) }
                 (charts::columns(budget, history))
             }
         }

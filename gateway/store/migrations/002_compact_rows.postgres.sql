@@ -75,6 +75,14 @@ CREATE TABLE audit (
 CREATE INDEX audit_by_run ON audit (run, seq) WHERE run IS NOT NULL;
 CREATE INDEX audit_by_call ON audit (call, seq) WHERE call IS NOT NULL;
 
+CREATE TABLE rare_records (seq BIGINT PRIMARY KEY, event TEXT COLLATE "C" NOT NULL);
+
+-- A long name is now stored as its digest, and `format_1.rs` adds those back.
+DELETE FROM names WHERE octet_length(name) > 512;
+DROP INDEX names_by_name;
+DROP INDEX names_once;
+ALTER TABLE names ADD PRIMARY KEY (name, call);
+
 -- Mandates are found without regard to letter case.
 UPDATE mandates SET agent = lower(agent);
 

@@ -78,6 +78,12 @@ CREATE TABLE audit (
 CREATE INDEX audit_by_run ON audit (run) WHERE run IS NOT NULL;
 CREATE INDEX audit_by_call ON audit (call) WHERE call IS NOT NULL;
 
+-- The kinds of the records that ordinary traffic does not make, so that a search for one need not read the whole log.
+CREATE TABLE rare_records (seq INTEGER PRIMARY KEY, event TEXT NOT NULL) STRICT;
+
+-- A long name is now stored as its digest, and `format_1.rs` adds those back.
+DELETE FROM names WHERE octet_length(name) > 512;
+
 -- Mandates are found without regard to letter case.
 UPDATE mandates SET agent = lower(agent);
 

@@ -11,7 +11,9 @@ use uuid::Uuid;
 use crate::base::progress;
 use crate::ledger::audit::{Body, Record};
 use crate::ledger::retention::{Cursor, Maintenance};
+use crate::ledger::search::{RecordedCall, references};
 use crate::ledger::{Call, LedgerWrites, Stored};
+use crate::model::audit::Kind;
 use crate::store::connection::{Connection, Database, Row, params};
 use crate::store::retention::cursor_at;
 use crate::store::rows::{raw_json, record_shape};
@@ -88,6 +90,9 @@ impl Converter<'_, '_> {
                     set.flush()?;
                     set.update_call(&call)?;
                 }
+                for name in call.external_references() {
+                    set.insert_reference(&name, call.id())?;
+                }
                 // Format 1 left keys and run ids in erased calls, so the next erasure must visit them.
                 if call.is_erased() {
                     set.put_erased_call(&call, false)?;
@@ -124,7 +129,8 @@ impl Converter<'_, '_> {
     fn audit(&mut self) -> Stored<()> {
         let read = |row: &dyn Row| {
             let record = audit_record(row)?;
-            let shape = Body::of(&record).map_or(0, |body| {
+            let body = Body::of(&record).ok();
+            let shape = body.as_ref().map_or(0, |body| {
                 record_shape(
                     body.event,
                     body.call.as_ref(),
@@ -132,14 +138,22 @@ impl Converter<'_, '_> {
                     body.policy_revision.as_deref(),
                 )
             });
-            Ok(Write::Record {
+            let kind = body.map(|body| body.event);
+            // Format 1 indexed no refusal.
+            let refusal = (kind == Some(Kind::Refused))
+                .then(|| RecordedCall::of(&record))
+                .flatten();
+            let stored_call = row
+                .optional_bytes(6)?
+                .and_then(|id| Uuid::from_slice(id).ok());
+            let write = Write::Record {
                 record,
                 shape,
+                kind,
                 run: row.optional_text(5)?.map(str::to_owned),
-                call: row
-                    .optional_bytes(6)?
-                    .and_then(|id| Uuid::from_slice(id).ok()),
-            })
+                call: stored_call.or(refusal.as_ref().map(|refusal| refusal.subject.id)),
+            };
+            Ok((write, refusal))
         };
         let columns = format!("{AUDIT_COLUMNS}, run, call");
         self.each_row(
@@ -147,7 +161,14 @@ impl Converter<'_, '_> {
             &columns,
             Cursor::Seq(i64::MIN),
             read,
-            |set, write| set.write(write),
+            |set, (write, refusal)| {
+                if let Some(RecordedCall { subject, at, .. }) = refusal {
+                    for name in references::of_refusal(&subject, None, at) {
+                        set.insert_reference(&name, subject.id)?;
+                    }
+                }
+                set.write(write)
+            },
         )
     }
 

@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use crate::ledger::audit::Record;
 use crate::ledger::{Call, Callback, StoreError, Stored};
+use crate::model::audit::Kind;
 use crate::model::budget::{Bucket, Entry};
 use crate::model::mandate::Mandate;
 use crate::store::compression::Dictionaries;
@@ -55,6 +56,8 @@ pub enum Write {
     Record {
         record: Record,
         shape: u64,
+        /// `None` if the record cannot be read.
+        kind: Option<Kind>,
         run: Option<String>,
         call: Option<Uuid>,
     },
@@ -105,6 +108,10 @@ static INSERT_RECORD: SetStatement = SetStatement {
     sql: "INSERT INTO audit (seq, hash, personal_digest, run, call, dictionary, body, personal)
           VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
     types: &[Integer, Bytes, Bytes, Text, Id, Integer, Bytes, Bytes],
+};
+static INSERT_RARE_RECORD: SetStatement = SetStatement {
+    sql: "INSERT INTO rare_records VALUES (?1, ?2) ON CONFLICT (seq) DO UPDATE SET event = excluded.event",
+    types: &[Integer, Text],
 };
 static INSERT_DICTIONARY: SetStatement = SetStatement {
     sql: "INSERT INTO dictionaries VALUES (?1, ?2) ON CONFLICT DO NOTHING",
@@ -301,20 +308,26 @@ impl Flush<'_> {
     }
 
     fn records(&mut self) -> Stored<()> {
-        let mut records = Vec::new();
+        let (mut records, mut rare) = (Vec::new(), Vec::new());
         for write in self.writes {
             if let Write::Record {
                 record,
                 shape,
+                kind,
                 run,
                 call,
             } = write
             {
+                let rare_kind = kind.filter(|kind| !kind.is_routine());
+                rare.extend(rare_kind.map(|kind| (record.seq, <&str>::from(kind))));
                 let hashes = [&record.hash, &record.personal_digest].map(|hash| hash_bytes(hash));
                 let packed = self.dictionaries.pack_record(*shape, record);
                 records.push((record.seq, hashes, run.as_ref(), call.as_ref(), packed));
             }
         }
+        self.run(&INSERT_RARE_RECORD, rare, |(seq, event), row| {
+            row.extend(params![seq, event])
+        })?;
         self.run(
             &INSERT_RECORD,
             &records,

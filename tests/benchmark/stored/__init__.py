@@ -8,7 +8,7 @@ from .. import BenchError, lango, say
 from ..load import MANY, Case, Figures
 from ..report import CALLS, Report, ratio
 from ..rig import Rig
-from . import evidence, originals, pages
+from . import evidence, export, originals, pages
 from .copies import Copier
 
 EMPTY, STORED = "empty", "stored"
@@ -61,6 +61,7 @@ def measure(rig: Rig, cases: list[Case], sizes: Sizes) -> Report:
     say("verifying the whole log")
     empty.check_recorded(contenders[EMPTY].tally)
     stored.check_recorded(contenders[STORED].tally, records_before=copier.records)
+    export.add_to(report, stored, copier.copied)
     # Last, because a person's enrolment ends what the admin token may do.
     pages.add_to(report, stored, copier.middle())
     evidence.add_to(report, commands)

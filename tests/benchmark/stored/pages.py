@@ -5,6 +5,7 @@ import secrets
 import statistics
 import time
 from dataclasses import asdict, dataclass
+from datetime import date, timedelta
 from http import HTTPStatus
 from http.cookies import SimpleCookie
 from urllib.parse import urlencode, urlsplit
@@ -80,6 +81,7 @@ def _visits(old: Particulars, held_id: str) -> list[Visit]:
     for query, finds in _filters(old):
         visits.append(Visit("Payments", f"/console/payments?{query}", a_call if finds is True else finds or no_call))
         visits.append(Visit("`/api/payments`", f"/api/payments?{query}", '"id":' if finds is True else finds or "[]"))
+    visits += [Visit("Search", path, expect) for path, expect in _searches(old)]
     visits.append(Visit("`/api/payments`, 1,000 at once", "/api/payments?limit=1000", '"id":'))
     lists = {
         "holds": held_id,
@@ -117,6 +119,27 @@ def _filters(old: Particulars) -> list[tuple[str, str | bool]]:
         ({"state": "held", "until": day}, False),
     ]
     return [(urlencode(query), finds) for query, finds in filters]
+
+
+def _searches(old: Particulars) -> list[tuple[str, str]]:
+    """Searches of payments, refusals and the audit log, each with what its answer must hold."""
+    day = date.fromisoformat(old.at[:10])
+    period = {"from": str(day - timedelta(days=1)), "until": str(day + timedelta(days=1))}
+    texts = [old.key.upper(), old.reference.lower(), old.id.upper(), f"0{old.payee[4:]}"]
+    searches = [
+        *((path, {"search": text, **period}, old.id) for text in texts for path in ("search", "audit")),
+        ("search", {"search": AGENT.upper(), **period}, AGENT),
+        ("search", {"search": "to-a-listed-payee"}, "PAYEE_BLOCKED"),
+        ("search", {"state": "blocked"}, "PAYEE_BLOCKED"),
+        ("search", {"search": "400200"}, '"results":[]'),
+        ("search", {"search": old.id.replace("-8000-", "-9000-")}, '"results":[]'),
+        ("audit", period, "dispatched"),
+        ("audit", {"event": "mandate_created"}, AGENT),
+        ("audit", {"person": "nobody"}, '"results":[]'),
+        # No index serves these, so each reads as many rows as one page may.
+        *((path, {"direction": "in"}, '"results":[]') for path in ("search", "audit")),
+    ]
+    return [(f"/api/{path}?{urlencode(query)}", expect) for path, query, expect in searches]
 
 
 def sign_in(gateway: Lango, client: Client) -> tuple[str, str]:

@@ -12,7 +12,11 @@ async fn routes(bed: &Bed, id: &str) -> (Vec<(String, String, Value)>, Value) {
         .unwrap()
         .iter()
         .flat_map(|(path, methods)| {
-            let path = path.replace("{id}", id).replace("{name}", "bank");
+            let path = path
+                .replace("{id}", id)
+                .replace("{name}", "bank")
+                .replace("{by}", "agent")
+                .replace("{format}", "csv");
             methods
                 .as_object()
                 .unwrap()
@@ -32,6 +36,7 @@ async fn each_route_refuses_the_wrong_scope() {
         let needed = match path.rsplit('/').next().unwrap() {
             "approve" | "deny" => "approvals:decide",
             "users" | "clients" | "grants" => "admin:budget",
+            "audit" => "compliance:read",
             _ if method == "post" => "admin:budget",
             _ => PERSON_SCOPES,
         };
@@ -82,8 +87,13 @@ async fn what_the_api_answers_fits_its_openapi_document() {
     }
     let (routes, components) = routes(&bed, held.id()).await;
     for (_, path, described) in routes.into_iter().filter(|(method, ..)| method == "get") {
-        let mut schema =
-            described["responses"]["200"]["content"]["application/json"]["schema"].clone();
+        let content = &described["responses"]["200"]["content"];
+        if content.get("*/*").is_some() {
+            let file = ann.get(&path).await;
+            assert!(file.headers.contains_key("content-disposition"), "{file:?}");
+            continue;
+        }
+        let mut schema = content["application/json"]["schema"].clone();
         schema["components"] = components.clone();
         let (validator, reply) = (
             jsonschema::validator_for(&schema).unwrap(),

@@ -174,6 +174,25 @@ impl AdminContext {
         (approves && self.person.has(scope::DECIDE) && self.permissions.may_decide(call))
             || (settles && self.person.has(scope::ADMIN))
     }
+
+    /// What the provider said of a call, as far as the person may read it.
+    pub fn provider_details(&self, call: &Call) -> ProviderDetails {
+        let mut details = call.provider.clone();
+        if !self.acts_on(call) {
+            details.erase_personal_data();
+        } else if !self.may_see_personal_data(call) {
+            details.registered_name = details.registered_name.as_deref().map(mask::initials);
+            if let Some(message) = details
+                .failure
+                .as_mut()
+                .and_then(|failure| failure.message.as_mut())
+            {
+                let profile = self.app().pipeline.profile_of(call.intent.agent());
+                *message = profile.mask.text(message);
+            }
+        }
+        details
+    }
 }
 
 fn names_in(call: &Call, admin: &AdminContext) -> Names {
@@ -276,7 +295,8 @@ impl CallView {
                 }),
             asset: intent.x402.as_ref().map(|terms| terms.asset.clone()),
             missing_secrets: call.missing_secrets(),
-            key: call.key_as_given().map(str::to_owned),
+            key: call.key_as_given().map(|key| mask::label(key, acts_on_it)),
+            provider: admin.provider_details(&call),
             next_check_at: (call.check.map(|check| check.next_at.max(call.updated_at)))
                 .or(call.escrow.and_then(|escrow| escrow.next_poll_at)),
             // A batch's only argument is a digest of its rows.
@@ -288,7 +308,6 @@ impl CallView {
             hold: call.hold,
             mandate: call.mandate,
             reference: call.reference,
-            provider: call.provider,
             settlement: call.settlement,
             result: call.result.map(std::sync::Arc::unwrap_or_clone),
             created_at: call.created_at,
@@ -322,8 +341,6 @@ impl CallView {
                 settlement.note = None;
                 settlement.evidence = None;
             }
-            view.provider.erase_personal_data();
-            view.key = view.key.as_deref().map(mask::pseudonym);
             view.run = view.run.as_ref().map(RunId::pseudonym);
         }
         view
@@ -364,12 +381,8 @@ impl CallView {
             .settlement
             .iter_mut()
             .flat_map(|settlement| settlement.note.iter_mut().chain(&mut settlement.evidence));
-        let name = &mut self.provider.registered_name;
-        *name = name.as_deref().map(mask::initials);
-        let failure = (self.provider.failure.iter_mut()).flat_map(|failure| &mut failure.message);
         messages
             .chain(notes)
-            .chain(failure)
             .for_each(|text| *text = mask.text(text));
         self.result = self.result.take().and_then(|result| {
             let mut result = json!(result);
@@ -458,9 +471,15 @@ impl CallbackView {
 pub struct CallQuery {
     pub state: Option<State>,
     pub agent: Option<Identity>,
-    /// A whole payee, call id, idempotency key or provider's reference.
+    pub team: Option<String>,
+    pub upstream: Option<String>,
+    pub direction: Option<Direction>,
+    /// A whole payee, receipt, reference, idempotency key, run, agent or id, in any letter case.
     pub search: Option<String>,
-    /// Only calls made on or before this local date, such as 2026-06-01.
+    /// The first local date, such as 2026-06-01. A call counts on the day that it was sent.
+    #[schemars(with = "Option<String>")]
+    pub from: Option<jiff::civil::Date>,
+    /// The last local date.
     #[schemars(with = "Option<String>")]
     pub until: Option<jiff::civil::Date>,
     /// Only calls older than this one, for paging.

@@ -4,6 +4,7 @@ mod accounts;
 mod batches;
 mod calls;
 mod controls;
+mod search;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,7 @@ pub use calls::{
     TimelineEntry,
 };
 pub use controls::{Acceptance, BalanceView, FreezeTarget, FreezeView, MandateView, NewMandate};
+pub use search::{AttemptView, AuditPage, AuditQuery, Found, PaymentPage, SearchPage, TotalsView};
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -40,7 +40,7 @@ escalate contains {"code": "DEMAND", "message": demand, "approvals": to_number(d
 }
 "#;
 
-async fn with_teams() -> Bed {
+pub async fn with_teams() -> Bed {
     Bed::with(|bed| {
         bed.setup.tables = TEAMS.to_owned();
         bed.setup.daily_limit = "900,000 KES";
