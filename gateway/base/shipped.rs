@@ -1,5 +1,5 @@
-//! The policies, profiles, manifests, callback formats and trajectories that are built into the
-//! binary.
+//! The policies, profiles, manifests, callback formats, statement layouts and trajectories that are
+//! built into the binary.
 
 use std::path::Path;
 
@@ -23,6 +23,10 @@ pub static MANIFESTS: EmbeddedFolder = EmbeddedFolder {
 pub static CALLBACKS: EmbeddedFolder = EmbeddedFolder {
     folder: "upstreams/callbacks",
     files: include_dir!("$CARGO_MANIFEST_DIR/upstreams/callbacks"),
+};
+pub static STATEMENT_LAYOUTS: EmbeddedFolder = EmbeddedFolder {
+    folder: "upstreams/statements",
+    files: include_dir!("$CARGO_MANIFEST_DIR/upstreams/statements"),
 };
 pub static TRAJECTORIES: EmbeddedFolder = EmbeddedFolder {
     folder: "tests/golden",

@@ -24,6 +24,7 @@ mod proof;
 mod sandbox;
 mod search;
 mod serve;
+mod statements;
 mod store;
 mod token;
 pub(crate) mod trajectories;
@@ -118,6 +119,9 @@ enum Command {
     /// See side-effect calls, and settle those whose end is not known
     #[command(subcommand)]
     Payments(calls::Payments),
+    /// Reconcile providers' statements, and find money that went round Lango
+    #[command(subcommand)]
+    Statements(statements::Statements),
     /// List the newest callbacks from providers, and what became of each
     Callbacks,
     /// Grant and revoke standing approvals
@@ -192,6 +196,7 @@ async fn run(command: Command, options: &Options) -> anyhow::Result<()> {
         Command::Holds(holds) => holds.run(options).await,
         Command::Batches(batches) => batches.run(options).await,
         Command::Payments(payments) => payments.run(options).await,
+        Command::Statements(statements) => statements.run(options).await,
         Command::Callbacks => callbacks::list(options).await,
         Command::Mandates(mandates) => mandates.run(options).await,
         Command::Payees(payees) => payees.run(options).await,

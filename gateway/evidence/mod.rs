@@ -4,3 +4,4 @@ pub mod audit;
 pub mod oscal;
 pub mod payments;
 pub mod replay;
+pub mod statements;

@@ -29,6 +29,7 @@ pub mod search;
 mod second_step;
 mod settlement;
 pub mod signed_votes;
+pub mod statements;
 mod tx;
 mod upgrade;
 mod upstreams;

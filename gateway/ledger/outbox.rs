@@ -53,6 +53,13 @@ pub enum Alert {
         /// How many more of that agent's calls to that upstream have just become overdue.
         others: u64,
     },
+    /// A provider's statement shows money that Lango cannot account for.
+    StatementDiscrepancy {
+        statement: Uuid,
+        upstreams: Vec<String>,
+        #[serde(flatten)]
+        new: super::statements::Discrepancies,
+    },
     /// A signed checkpoint of the audit log, as `lango audit verify --checkpoint` reads it.
     Checkpoint(serde_json::Value),
     CutOff {

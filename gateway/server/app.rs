@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
+use super::config::StatementLayouts;
 use crate::base::tasks::Tasks;
 use crate::identity::IdentityContext;
 use crate::pipeline::{Pipeline, PipelineContext};
@@ -16,6 +17,7 @@ pub struct App {
     pub pipeline: Arc<PipelineContext>,
     pub calls: Pipeline,
     pub callbacks: Routes,
+    pub statement_layouts: StatementLayouts,
     /// See `api::upload`.
     pub uploads: Arc<Semaphore>,
     pub tasks: Tasks,

@@ -57,6 +57,7 @@ impl Gateway {
             budgets,
             upstreams,
             callbacks,
+            statement_layouts,
             channels,
             x402_assets,
             providers,
@@ -173,6 +174,7 @@ impl Gateway {
             pipeline,
             calls,
             callbacks,
+            statement_layouts,
             uploads: Arc::new(tokio::sync::Semaphore::new(1)),
             tasks,
         });

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from . import ROOT, BenchError, batches, comparison, peaks, postgres, programs, rig, shapes, soak, stored
+from . import ROOT, BenchError, batches, comparison, peaks, postgres, programs, rig, shapes, soak, statements, stored
 from .cases import CASES, NGINX, NGINX_WORKING, SELECTIONS
 from .load import MANY, Case
 from .peers import FASTMCP, PEER, Peer
@@ -61,6 +61,8 @@ def _measure(ready: rig.Rig, options: argparse.Namespace) -> Report:
             return peaks.measure(ready, options.payees or PEAK_PAYEES)
         case "shapes":
             return shapes.measure(ready)
+        case "statements":
+            return statements.measure(ready, options.rows)
         case "postgres":
             return postgres.measure(ready, _cases(options))
         case "stored":
@@ -88,7 +90,7 @@ def _options() -> argparse.Namespace:
         epilog="LANGO_BIN names the binary to measure; without it, a release build is made.",
     )
     add, positive, default = parser.add_argument, _from(1), "(default: %(default)s)"
-    parts = [*PARTS, "soak", "peaks", "shapes", "batches"]
+    parts = [*PARTS, "soak", "peaks", "shapes", "batches", "statements"]
     add("--only", choices=parts, help="run one part; from pending on, they run only so")
     add("--seconds", type=positive, help=f"length of a run (default: {SECONDS}; more for soak and postgres)")
     add("--rounds", type=positive, help=f"runs of each case (default: {ROUNDS}; fewer for headline and postgres)")
@@ -102,6 +104,7 @@ def _options() -> argparse.Namespace:
     add("--records", type=positive, default=1_000_000, help=f"stored records to verify, export and replay {default}")
     add("--batch-rows", type=positive, default=10_000, help=f"rows of the batch to hold {default}")
     add("--payees", type=positive, help=f"payees to list (default: {PAYEES}; {PEAK_PAYEES} for peaks)")
+    add("--rows", type=_from(100), default=100_000, help=f"rows of the statement to import {default}")
     add("--payment-every", type=positive, default=20, metavar="N", help=f"one soak call in N pays {default}")
 
     how = f"Start it first, with http://127.0.0.1:PORT/mcp/{PEER}/small as its upstream. BENCH_PEER_TOKEN is its token."

@@ -11,11 +11,11 @@ import { enrol, launch } from "./people.js";
 
 /** The tests run from `dist`. */
 const FIXTURES = new URL("../../gateway/fixtures/", import.meta.url);
-const AGENT_SCOPES = "payments:status payments:quote payments:execute";
+export const AGENT_SCOPES = "payments:status payments:quote payments:execute";
 
 type Request = { id?: number; method: string; params: { arguments?: { note?: string } } };
 
-/** A call with the note `odd` gets an answer that says nothing, and one with `slow` gets none. */
+/** A call with the note `odd` gets an answer that says nothing, one with `pending` is accepted, and one with `slow` gets none. */
 export class Bank {
   executions = 0;
   url = "";
@@ -56,7 +56,8 @@ export class Bank {
       case "tools/call": {
         this.executions += 1;
         const note = params.arguments?.note;
-        const structuredContent = { status: note === "odd" ? "maybe" : "paid", reference: `R${this.executions}` };
+        const status = { odd: "maybe", pending: "accepted" }[note ?? ""] ?? "paid";
+        const structuredContent = { status, reference: `R${this.executions}` };
         return note === "slow" ? undefined : { result: { content: [], structuredContent } };
       }
       default:
@@ -65,11 +66,15 @@ export class Bank {
   }
 }
 
+export function bankTable(bank: Bank): string {
+  const manifest = JSON.stringify(fileURLToPath(new URL("bank.toml", FIXTURES)));
+  return `[upstreams.bank]\nurl = "${bank.url}"\nmanifest = ${manifest}`;
+}
+
 /** `settings` goes on from the bank's table. The starter's sandbox stands beside the bank. */
 export async function startWithBank(t: TestContext, settings = "") {
   const bank = await Bank.start(t);
-  const manifest = JSON.stringify(fileURLToPath(new URL("bank.toml", FIXTURES)));
-  const table = `[upstreams.bank]\nurl = "${bank.url}"\nmanifest = ${manifest}\n${settings}`;
+  const table = `${bankTable(bank)}\n${settings}`;
   const [gateway, open] = await Promise.all([Gateway.start(t, table), launch(t)]);
   const connect = async (name: string) =>
     connectWith(t, gateway.url, bearing(await gateway.run("token", "--subject", name, "--scope", AGENT_SCOPES)));

@@ -9,7 +9,7 @@ use super::assessment::{Assessment, Citation, Finding, System};
 use super::catalog::{Objective, items};
 use super::checks::refusal_checks;
 use super::history::{Coverage, History};
-use super::{PackError, Scope};
+use super::{PackError, Scope, statements};
 use crate::base::text::quoted;
 use crate::evidence::audit::{VerificationError, Verified};
 use crate::ledger::audit::Body;
@@ -69,6 +69,15 @@ impl Assessor {
                 shows,
             });
         };
+        match statements::check(&body, &self.assessment.scope) {
+            Some(Ok(shows)) => self
+                .finding(Objective::Reconciled)
+                .support(Citation::of(seq, &body, shows)),
+            Some(Err(shows)) => self
+                .finding(Objective::Reconciled)
+                .oppose(Citation::of(seq, &body, shows)),
+            None => {}
+        }
         if self
             .assessment
             .scope

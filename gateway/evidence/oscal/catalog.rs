@@ -73,6 +73,8 @@ pub enum Objective {
     WithinAml,
     #[strum(to_string = "lango-outcome_kept")]
     KnownOutcome,
+    #[strum(to_string = "lango-statement_kept")]
+    Reconciled,
 }
 
 impl From<Objective> for String {

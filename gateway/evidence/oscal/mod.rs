@@ -15,6 +15,7 @@ mod history;
 mod partial;
 mod results;
 mod scope;
+mod statements;
 mod summary;
 mod system;
 

@@ -1,6 +1,7 @@
 //! Settlement: how a call ends after its upstream has answered, by a provider's report or by a
 //! person.
 
+mod by_statement;
 pub mod callbacks;
 mod details;
 pub mod escrow;
@@ -169,6 +170,19 @@ impl Ledger {
         manual: ManualSettlement,
         now: Timestamp,
     ) -> CommandResult<Call> {
+        let call = or_refuse!(self.existing(tx, id, now)?);
+        let endings = call.settleable_as();
+        self.settle_within(tx, call, &endings, manual, now)
+    }
+
+    fn settle_within(
+        &self,
+        tx: &mut dyn Tx,
+        call: Call,
+        endings: &[State],
+        manual: ManualSettlement,
+        now: Timestamp,
+    ) -> CommandResult<Call> {
         let ManualSettlement {
             state,
             paid,
@@ -178,7 +192,6 @@ impl Ledger {
             evidence,
             answer_may_come,
         } = manual;
-        let call = or_refuse!(self.existing(tx, id, now)?);
         if !self
             .permissions_of(tx, &by, now)?
             .is_in_team_of(&call.intent)
@@ -192,7 +205,7 @@ impl Ledger {
         }
         if let Some(paid) = paid {
             or_refuse!(call.check_paid(state, paid));
-        } else if !call.settleable_as().contains(&state) {
+        } else if !endings.contains(&state) {
             return Ok(Err(wrong_state(&call, &format!("settled as {state}"))));
         }
         if call.intent.caller.stands_for(tx, &by, now)? {
@@ -248,10 +261,9 @@ impl Ledger {
         now: Timestamp,
     ) -> CommandResult<Call> {
         let call = or_refuse!(self.existing(tx, id, now)?);
-        if !matches!(call.state, State::Pending | State::Unknown) {
-            return Ok(Err(wrong_state(&call, "settled together with others")));
-        }
-        self.settle(tx, id, manual, now)
+        let mut endings = call.settleable_as();
+        endings.retain(|_| !call.state.is_reported_end());
+        self.settle_within(tx, call, &endings, manual, now)
     }
 
     pub(super) fn report(

@@ -49,6 +49,9 @@ pub enum Kind {
     Callback,
     /// An escrow was opened, or its balance changed.
     Escrow,
+    /// A provider's statement was reconciled, with a result that is new.
+    StatementImported,
+    StatementConfirmed,
     RunCutOff,
     MandateCreated,
     MandateRevoked,

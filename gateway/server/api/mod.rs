@@ -15,6 +15,7 @@ mod payees;
 mod search;
 pub mod selection;
 pub mod settlement;
+pub mod statements;
 pub mod upload;
 pub mod upstream_login;
 pub mod views;
@@ -34,6 +35,7 @@ pub use operation::{
 pub use payees::{PayeeCount, PayeeFile, PayeeImport};
 use selection::{ApprovedMany, Selection};
 use settlement::{SettledMany, SettlingMany};
+use statements::{Confirming, ItemQuery, StatementUpload, StatementView};
 use upload::Upload;
 use upstream_login::{LoginAnswer, LoginRequest, LoginStarted, LoginView};
 use views::{
@@ -46,6 +48,7 @@ use views::{
 use super::App;
 use super::http::Challenger;
 use crate::ledger::Erased;
+use crate::ledger::statements::{Item, Statement};
 use crate::model::scope;
 use crate::upstream::catalog::{Difference, UpstreamReport};
 
@@ -54,6 +57,7 @@ const AUDITOR: &[&str] = &[scope::COMPLIANCE];
 const DECIDE: &[&str] = &[scope::DECIDE];
 const ADMIN: &[&str] = &[scope::ADMIN];
 const DECIDE_OR_ADMIN: &[&str] = &[scope::DECIDE, scope::ADMIN];
+const ADMIN_OR_AUDITOR: &[&str] = &[scope::ADMIN, scope::COMPLIANCE];
 
 macro_rules! operations {
     ($(#[doc = $summary:literal] $name:ident: $method:ident $path:literal, $any_of:ident, $run:path, $input:ty => $output:ty;)*) => {
@@ -117,6 +121,16 @@ operations! {
     STRIKE: POST "/batches/{id}/strike", DECIDE, batches::strike, Striking => CallView;
     /// Withdraws what has not been sent of a batch that you uploaded.
     CANCEL_BATCH: POST "/batches/{id}/cancel", DECIDE_OR_ADMIN, batches::cancel, Nothing => CallView;
+    /// Reads a provider's statement, and starts to reconcile it. Follow that at the statement's own address.
+    IMPORT_STATEMENT: POST "/statements", ADMIN, statements::import, Upload<StatementUpload> => StatementView;
+    /// Lists the statements that were imported, the latest period first.
+    STATEMENTS: GET "/statements", ADMIN_OR_AUDITOR, statements::list, Nothing => Vec<Statement>;
+    /// Shows how far a statement's import has got, or its report.
+    STATEMENT: GET "/statements/{id}", ADMIN_OR_AUDITOR, statements::show, Nothing => StatementView;
+    /// Lists one page of one section of a statement's report.
+    STATEMENT_ITEMS: GET "/statements/{id}/items", ADMIN_OR_AUDITOR, statements::items, ItemQuery => Vec<Item>;
+    /// Makes the settlements that a statement proposes, with fresh proof, and gives calls their receipts and fees.
+    CONFIRM_STATEMENT: POST "/statements/{id}/confirm", ADMIN, statements::confirm, Confirming => SettledMany;
 
     /// Lists mandates, newest first.
     MANDATES: GET "/mandates", ANYONE, controls::mandates, Nothing => Vec<MandateView>;

@@ -6,6 +6,7 @@ mod issuers;
 mod notify;
 mod proxy;
 mod secrets;
+mod statements;
 mod store;
 mod teams;
 mod upstream_agents;
@@ -21,6 +22,8 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 use url::Url;
+
+pub use statements::StatementLayouts;
 
 use super::jobs::notify::Channel;
 use crate::base::proxy::Proxy;
@@ -197,6 +200,7 @@ pub struct Settings {
     pub budgets: Vec<Budget>,
     pub upstreams: Vec<UpstreamSettings>,
     pub callbacks: Routes,
+    pub statement_layouts: StatementLayouts,
     pub channels: Vec<Arc<Channel>>,
     pub x402_assets: Vec<Asset>,
     pub providers: Vec<Provider>,
@@ -346,6 +350,7 @@ impl Config {
             teams,
             upstreams,
             callbacks,
+            statement_layouts: self.statement_layouts()?,
             channels: self.channels(environment, &proxy)?,
             x402_assets: self.x402_assets()?,
             providers: self.providers(environment)?,

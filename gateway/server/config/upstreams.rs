@@ -60,6 +60,8 @@ pub(super) struct UpstreamConfig {
     #[serde(default)]
     attest: Vec<String>,
     #[serde(default)]
+    pub(super) statement_layouts: Vec<String>,
+    #[serde(default)]
     actors: BTreeMap<Identity, String>,
     #[serde(default = "super::enabled")]
     lango_pay: bool,

@@ -51,6 +51,11 @@ const SECTIONS: &[(&str, &str, &[&str])] = &[
     ("/console/batches", "Batches", &scope::PEOPLE),
     ("/console/totals", "Totals", &scope::PEOPLE),
     ("/console/reconciliation", "Reconciliation", &scope::PEOPLE),
+    (
+        "/console/statements",
+        "Statements",
+        &[scope::ADMIN, scope::COMPLIANCE],
+    ),
     ("/console/upstreams", "Upstreams", &scope::PEOPLE),
     ("/console/mandates", "Mandates", &scope::PEOPLE),
     ("/console/freeze", "Freeze", &scope::PEOPLE),

@@ -31,6 +31,8 @@ mod scopes;
 mod selection;
 mod settlement;
 mod sign_in;
+mod statement_report;
+mod statements;
 mod timeline;
 mod upload;
 mod totals;
@@ -94,6 +96,14 @@ pub fn routes(app: Arc<App>) -> Router {
         )
         .route("/console/mandates", get(mandates::show).post(mandates::act))
         .route("/console/freeze", get(freeze::show).post(freeze::act))
+        .route(
+            statements::PATH,
+            get(statements::show).post(statements::act),
+        )
+        .route(
+            "/console/statements/{id}",
+            get(statement_report::show).post(statement_report::act),
+        )
         .route("/console/policy", get(policy::show))
         .route("/console/audit", get(audit::show).post(audit::act))
         .route("/console/account", get(account::show).post(account::act))

@@ -96,6 +96,10 @@ pub async fn erase(
         .transact(move |_, tx, now| crate::ledger::earlier_results::erase(tx, before, now))
         .await?;
     erase_payees(context, before).await?;
+    while context
+        .transact(move |_, tx, now| crate::ledger::statements::erase(tx, before, now))
+        .await?
+    {}
     // Counters are named for payees, and those of erased calls are now stale.
     prune(context, 0).await?;
     clear_journal(context).await;

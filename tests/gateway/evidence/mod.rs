@@ -7,3 +7,4 @@ pub mod oscal;
 pub mod oscal_faults;
 pub mod run_evidence;
 mod search;
+pub mod statements;

@@ -38,6 +38,7 @@ async fn each_route_refuses_the_wrong_scope() {
             "users" | "clients" | "grants" => "admin:budget",
             "audit" => "compliance:read",
             _ if method == "post" => "admin:budget",
+            _ if path.starts_with("/api/statements") => "admin:budget compliance:read",
             _ => PERSON_SCOPES,
         };
         assert_eq!(
@@ -86,7 +87,11 @@ async fn what_the_api_answers_fits_its_openapi_document() {
         assert_eq!(ann.post(&format!("/api/{path}"), body).await.status, 200);
     }
     let (routes, components) = routes(&bed, held.id()).await;
+    let statement = crate::evidence::statements::an_import(&bed).await;
     for (_, path, described) in routes.into_iter().filter(|(method, ..)| method == "get") {
+        let path = path
+            .replace(&format!("/api/statements/{}", held.id()), &statement)
+            .replace("/items", "/items?section=outside");
         let content = &described["responses"]["200"]["content"];
         if content.get("*/*").is_some() {
             let file = ann.get(&path).await;

@@ -94,6 +94,7 @@ async fn deliver(app: Arc<App>, channel: Arc<Channel>, message: Message) {
         Alert::CutOff { .. } | Alert::BudgetLow(_) | Alert::NodeFault { .. } => {
             "/console".to_owned()
         }
+        Alert::StatementDiscrepancy { statement, .. } => format!("/console/statements/{statement}"),
         Alert::PendingTooLong { .. } => "/console/reconciliation".to_owned(),
         Alert::AccountChanged { .. } | Alert::Checkpoint(_) => "/console/audit".to_owned(),
         Alert::StoreWentBack { .. } => "/console/freeze".to_owned(),

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::ledger::statements::sum_text;
 use crate::ledger::{Alert, CallBrief};
 
 /// Slack refuses a section of over 3,000 characters.
@@ -97,6 +98,20 @@ fn message_text(alert: &Alert) -> String {
                 call.id
             )
         }
+        Alert::StatementDiscrepancy {
+            statement,
+            upstreams,
+            new,
+        } => format!(
+            "The statement of {} does not agree with Lango. Rows that never went through it: {} (out {}, in {}). \
+             Rows that differ: {}. Gaps in the balance: {}.\nlango statements show {statement}",
+            upstreams.join(", "),
+            new.outside.count,
+            sum_text(&new.outside.paid_out),
+            sum_text(&new.outside.paid_in),
+            new.differing,
+            new.gaps
+        ),
         Alert::Checkpoint(checkpoint) => format!(
             "Checkpoint of the audit log. Save the next line as a file for `lango audit verify --checkpoint`.\n{checkpoint}"
         ),
