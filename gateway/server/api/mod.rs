@@ -39,10 +39,10 @@ use statements::{Confirming, ItemQuery, StatementUpload, StatementView};
 use upload::Upload;
 use upstream_login::{LoginAnswer, LoginRequest, LoginStarted, LoginView};
 use views::{
-    Acceptance, AccountRequestView, AgentView, Approval, AuditPage, AuditQuery, BalanceView, CallQuery, CallView,
-    CallbackView, ClientView, Denial, FreezeTarget, FreezeView, GrantView, MandateView, NewBatch,
-    NewClient, NewMandate, NewPerson, Nothing, PaymentPage, PersonView, Proved, Reset, RowQuery, RowsView,
-    Settling, Striking, TimelineEntry, TotalsView,
+    Acceptance, AccountRequestView, AgentView, Approval, AuditPage, AuditQuery, BalanceView,
+    CallQuery, CallView, CallbackView, ClientView, Denial, FreezeTarget, FreezeView, GrantView,
+    MandateView, NewBatch, NewClient, NewMandate, NewPerson, Nothing, PaymentPage, PersonView,
+    Proved, Reset, RowQuery, RowsView, Settling, Striking, TimelineEntry, TotalsView,
 };
 
 use super::App;

@@ -34,8 +34,8 @@ mod sign_in;
 mod statement_report;
 mod statements;
 mod timeline;
-mod upload;
 mod totals;
+mod upload;
 mod upstreams;
 mod warnings;
 
