@@ -1,4 +1,4 @@
-# The gateway alone. docs/deployment.md says how to run it, and how to add a stdio upstream.
+# The gateway alone. docs/guides/deployment.md says how to run it, and how to add a stdio upstream.
 
 FROM rust:1.95-bookworm AS build
 WORKDIR /src

@@ -1,7 +1,7 @@
 //! Lango: a policy-as-code gateway between AI agents and payment MCP servers.
 //!
 //! Each folder uses only those before it in the list below, which `tests/gateway/layering.rs` enforces.
-//! `docs/architecture.md` follows one payment through them. Start reading at `pipeline::stack`.
+//! `docs/concepts/architecture.md` follows one payment through them. Start reading at `pipeline::stack`.
 
 mod base;
 

@@ -143,7 +143,7 @@ mod tests {
 
     #[test]
     fn every_code_is_documented() {
-        let manual = include_str!("../../docs/calls.md");
+        let manual = include_str!("../../docs/concepts/calls.md");
         for code in super::Code::iter().map(super::Code::as_str) {
             assert!(manual.contains(&format!("| `{code}` |")), "{code}");
         }

@@ -52,7 +52,7 @@ pub enum Decision {
 
 impl State {
     /// The table of legal transitions, which the ledger checks at every commit. `before` is `None`
-    /// for a new call. `docs/architecture.md` draws it.
+    /// for a new call. `docs/concepts/architecture.md` draws it.
     pub fn may_follow(self, before: Option<Self>) -> bool {
         use State::{
             Blocked, Cancelled, Completed, Denied, Dispatched, Expired, Failed, Held, Pending,

@@ -85,8 +85,8 @@ def _cases(options: argparse.Namespace) -> list[Case]:
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="tests/bench",
-        description="Measures Lango beside nginx as a plain proxy, and a FastMCP proxy. docs/performance.md has the "
-        "method. Progress and pids go to standard error.",
+        description="Measures Lango beside nginx as a plain proxy, and a FastMCP proxy. docs/reference/performance.md "
+        "has the method. Progress and pids go to standard error.",
         epilog="LANGO_BIN names the binary to measure; without it, a release build is made.",
     )
     add, positive, default = parser.add_argument, _from(1), "(default: %(default)s)"

@@ -1,4 +1,4 @@
-//! The YAML form of a trajectory. `docs/workbench.md` explains each key.
+//! The YAML form of a trajectory. `docs/reference/workbench.md` explains each key.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

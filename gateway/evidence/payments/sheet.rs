@@ -23,7 +23,7 @@ pub enum CellKind {
     Time,
 }
 
-/// Each column's name, its kind, and its width in Excel. `docs/books.md` explains them.
+/// Each column's name, its kind, and its width in Excel. `docs/reference/books.md` explains them.
 pub const COLUMNS: [(&str, CellKind, u8); 26] = [
     ("time", CellKind::Time, 19),
     ("time_zone", CellKind::Text, 15),

@@ -23,7 +23,7 @@ use crate::model::payment::Direction;
 
 pub type Routes = BTreeMap<String, Route>;
 
-/// One provider's callbacks, stated as data. `docs/settlement.md` explains each key.
+/// One provider's callbacks, stated as data. `docs/concepts/settlement.md` explains each key.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Format {

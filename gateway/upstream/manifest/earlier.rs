@@ -83,7 +83,7 @@ impl ResultArgument {
     }
 }
 
-/// `docs/manifests.md` explains each key. Those that name a field are paths into the result.
+/// `docs/reference/manifests.md` explains each key. Those that name a field are paths into the result.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RememberSpec {

@@ -95,7 +95,7 @@ pub struct Fault {
     cause: String,
 }
 
-/// The entry of one tool, or of one case of a tool. `docs/manifests.md` explains each key.
+/// The entry of one tool, or of one case of a tool. `docs/reference/manifests.md` explains each key.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ToolSpec {

@@ -1,4 +1,4 @@
-"""The compression of the store's rows, as docs/store.md describes it, through the system's LZ4 library."""
+"""The compression of the store's rows, as docs/reference/store.md describes it, through the system's LZ4 library."""
 
 import ctypes
 import ctypes.util

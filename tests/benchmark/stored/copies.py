@@ -190,7 +190,7 @@ def _short(digest: str) -> int:
 
 
 def _digest(*parts: str) -> str:
-    """As docs/audit.md defines it."""
+    """As docs/reference/audit.md defines it."""
     digest = hashlib.sha256()
     for part in map(str.encode, parts):
         digest.update(len(part).to_bytes(8, "big") + part)

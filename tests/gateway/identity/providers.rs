@@ -6,7 +6,7 @@ use super::oidc::sign_in;
 use crate::harness::issuer::{Issuer, Key};
 use crate::harness::{AGENT_SCOPES, Bed, Browser, Client, Shown};
 
-const MANUAL: &str = include_str!("../../../docs/identity-providers.md");
+const MANUAL: &str = include_str!("../../../docs/guides/identity-providers.md");
 const ANN: &str = "Ann Mwangi (ann@duka.example)";
 
 struct Provider {

@@ -45,7 +45,7 @@ class PayPal(Provider):
 
     def server(self, folder: Path) -> tuple[list[str | Path], dict[str, str]]:
         # The package has no command, so this runs the launcher that the manual gives.
-        [source] = re.findall(r"```js\n(.*?)```", (ROOT / "docs/upstreams/paypal.md").read_text(), re.DOTALL)
+        [source] = re.findall(r"```js\n(.*?)```", (ROOT / "docs/reference/upstreams/paypal.md").read_text(), re.DOTALL)
         (folder / "paypal.cjs").write_text(source)
         return ["node", "paypal.cjs"], {
             "PAYPAL_ACCESS_TOKEN": TOKEN,
