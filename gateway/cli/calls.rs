@@ -12,6 +12,7 @@ use super::search::{self, Filters};
 use crate::evidence::payments::GroupBy;
 use crate::ledger::SecretArguments;
 use crate::ledger::payees::names::PayeeName;
+use crate::model::caller::Identity;
 use crate::model::effect::Effect;
 use crate::model::money::Money;
 use crate::model::reason::Reason;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 use uuid::Uuid;
 
 use super::Options;
@@ -19,38 +19,41 @@ use crate::server::api::views::{FreezeTarget, FreezeView, MandateView, NewMandat
 /// `--json` lists them all.
 const MAX_PAYEES_LISTED: usize = 5;
 
+#[derive(Args)]
+pub struct MandateArgs {
+    #[arg(long)]
+    agent: String,
+    /// Such as "9,000 KES"
+    #[arg(long)]
+    total: Money,
+    /// Start the total afresh each calendar week or month
+    #[arg(long, value_name = "week|month")]
+    every: Option<Period>,
+    #[arg(long)]
+    per_call: Money,
+    /// Ask a person anyway above this amount
+    #[arg(long)]
+    ask_above: Option<Money>,
+    /// How long it lasts, such as 7d
+    #[arg(long)]
+    expires: String,
+    /// Only this payee; may be repeated
+    #[arg(long = "payee")]
+    payees: Vec<String>,
+    /// Only the payees in this CSV or Excel sheet, and any given by --payee
+    #[arg(long = "payee-file", value_name = "FILE")]
+    file: Option<PathBuf>,
+    /// Only this tool, named as agents see it; may be repeated
+    #[arg(long = "tool")]
+    tools: Vec<String>,
+    #[command(flatten)]
+    proof: ProofArgs,
+}
+
 #[derive(Subcommand)]
 pub enum Mandates {
     /// Let an agent pay within limits without a person being asked each time
-    Create {
-        #[arg(long)]
-        agent: String,
-        /// Such as "9,000 KES"
-        #[arg(long)]
-        total: Money,
-        /// Start the total afresh each calendar week or month
-        #[arg(long, value_name = "week|month")]
-        every: Option<Period>,
-        #[arg(long)]
-        per_call: Money,
-        /// Ask a person anyway above this amount
-        #[arg(long)]
-        ask_above: Option<Money>,
-        /// How long it lasts, such as 7d
-        #[arg(long)]
-        expires: String,
-        /// Only this payee; may be repeated
-        #[arg(long = "payee")]
-        payees: Vec<String>,
-        /// Only the payees in this CSV or Excel sheet, and any given by --payee
-        #[arg(long = "payee-file", value_name = "FILE")]
-        file: Option<PathBuf>,
-        /// Only this tool, named as agents see it; may be repeated
-        #[arg(long = "tool")]
-        tools: Vec<String>,
-        #[command(flatten)]
-        proof: Box<ProofArgs>,
-    },
+    Create(Box<MandateArgs>),
     /// List mandates, newest first
     List,
     /// End a mandate now
@@ -73,18 +76,19 @@ impl Mandates {
                     .post(&["mandates", &id.to_string(), "revoke"], &Nothing {})
                     .await?
             }
-            Self::Create {
-                agent,
-                total,
-                per_call,
-                ask_above,
-                expires,
-                every,
-                payees,
-                file,
-                tools,
-                proof,
-            } => {
+            Self::Create(args) => {
+                let MandateArgs {
+                    agent,
+                    total,
+                    per_call,
+                    ask_above,
+                    expires,
+                    every,
+                    payees,
+                    file,
+                    tools,
+                    proof,
+                } = *args;
                 let payee_file = file.as_deref().map(payee_file).transpose()?;
                 let proof = proof.offered()?;
                 let new = NewMandate {

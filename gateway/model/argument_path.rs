@@ -225,11 +225,11 @@ fn visit(value: &mut Value, steps: &[Step], creates: bool, change: &mut dyn FnMu
     }
     match (value, steps) {
         (value, []) => change(value),
-        (Value::Object(members), [Step::Member(name), rest @ ..]) => {
-            if may_create || members.contains_key(name) {
-                let member = members.entry(name).or_insert(Value::Null);
-                visit(member, rest, creates, change);
-            }
+        (Value::Object(members), [Step::Member(name), rest @ ..])
+            if may_create || members.contains_key(name) =>
+        {
+            let member = members.entry(name).or_insert(Value::Null);
+            visit(member, rest, creates, change);
         }
         (Value::Array(items), [Step::EachItem, rest @ ..]) => {
             for item in items {

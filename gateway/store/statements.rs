@@ -160,7 +160,7 @@ impl Tx for WorkingSet<'_> {
         for key in [key.to_owned(), erased_key(key)] {
             let agent = agent.to_string();
             if let Some(call) = self
-                .found_calls(Key::CallByKey { agent, key }, SINCE_EVER)?
+                .found_calls(Key::KeyedCall { agent, key }, SINCE_EVER)?
                 .pop()
             {
                 return Ok(Some(call));
@@ -252,7 +252,7 @@ impl Tx for WorkingSet<'_> {
     ) -> Stored<Vec<Call>> {
         let fingerprint = short_digest(fingerprint);
         let key = match key {
-            Some(key) => Key::PaymentsByFingerprintAndKey(fingerprint, key.to_owned()),
+            Some(key) => Key::KeyedPayments(fingerprint, key.to_owned()),
             None => Key::PaymentsByFingerprint(fingerprint),
         };
         let mut calls = self.found_calls(key, SINCE_EVER)?;

@@ -88,10 +88,6 @@ fn check_size(name: impl Display, bytes: &[u8]) -> Result<(), SourceError> {
 }
 
 impl Sheet {
-    pub fn read(path: &Path) -> Result<Self, SourceError> {
-        Self::decode(path.display().to_string(), read_file(path)?)
-    }
-
     /// The format goes by the content, since portals name their CSV files `.xls`.
     pub fn decode(name: String, bytes: Vec<u8>) -> Result<Self, SourceError> {
         check_size(&name, &bytes)?;

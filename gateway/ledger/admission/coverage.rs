@@ -17,7 +17,7 @@ pub enum Coverage {
     /// The agent has no mandate, or the call is one that no mandate can cover.
     #[default]
     None,
-    Covered(Terms),
+    Covered(Box<Terms>),
     Missed {
         mandate: Uuid,
         miss: MandateMiss,
@@ -43,7 +43,7 @@ impl Coverage {
                 checked = Err(MandateMiss::OwnGrant);
             }
             match checked {
-                Ok(()) => return Ok(Self::Covered(mandate.terms)),
+                Ok(()) => return Ok(Self::Covered(Box::new(mandate.terms))),
                 Err(miss) if nearest.is_none_or(|(_, other)| other.rank() < miss.rank()) => {
                     nearest = Some((mandate.terms.id, miss));
                 }

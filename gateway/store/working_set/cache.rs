@@ -139,12 +139,12 @@ impl Cache {
                 }
                 if let Some(key) = &call.intent.key {
                     let agent = call.intent.agent().to_string();
-                    self.invalidate(&Key::CallByKey {
+                    self.invalidate(&Key::KeyedCall {
                         agent,
                         key: key.clone(),
                     });
                     if let Some(payment) = *payment {
-                        self.invalidate(&Key::PaymentsByFingerprintAndKey(payment, key.clone()));
+                        self.invalidate(&Key::KeyedPayments(payment, key.clone()));
                     }
                 }
             }

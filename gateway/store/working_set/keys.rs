@@ -21,14 +21,14 @@ pub const MAX_CALLS_BY_FINGERPRINT: u32 = 200;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Key {
     Call(Uuid),
-    CallByKey {
+    KeyedCall {
         agent: String,
         key: String,
     },
     /// Those that are remembered after `since`.
     CallsByFingerprint(i64),
     PaymentsByFingerprint(i64),
-    PaymentsByFingerprintAndKey(i64, String),
+    KeyedPayments(i64, String),
     CallsByReference(String),
     Callback(String),
     Balance(Bucket),
@@ -84,7 +84,7 @@ impl Key {
                 select!([Id], columns!(whole_call), " FROM calls WHERE id = ?1"),
                 params![id],
             ),
-            Self::CallByKey { agent, key } => (
+            Self::KeyedCall { agent, key } => (
                 select!([Text, Text], columns!(whole_call), " FROM calls WHERE key = ?1 AND agent || '' = ?2"),
                 params![key, agent],
             ),
@@ -109,7 +109,7 @@ impl Key {
                 ),
                 params![*fingerprint],
             ),
-            Self::PaymentsByFingerprintAndKey(fingerprint, key) => (
+            Self::KeyedPayments(fingerprint, key) => (
                 select!(
                     [Integer, Text],
                     columns!(listed_call),
@@ -173,10 +173,10 @@ impl Key {
     pub(super) fn read(&self, row: &dyn Row, keep_call: impl FnOnce(Call)) -> Stored<Item> {
         Ok(match self {
             Self::Call(_)
-            | Self::CallByKey { .. }
+            | Self::KeyedCall { .. }
             | Self::CallsByFingerprint(_)
             | Self::PaymentsByFingerprint(_)
-            | Self::PaymentsByFingerprintAndKey(..)
+            | Self::KeyedPayments(..)
             | Self::CallsByReference(_) => {
                 let call = rows::call(row)?;
                 let id = call.id();
@@ -205,7 +205,7 @@ impl Key {
     pub(super) fn finds_whole_calls(&self) -> bool {
         matches!(
             self,
-            Self::Call(_) | Self::CallByKey { .. } | Self::CallsByReference(_)
+            Self::Call(_) | Self::KeyedCall { .. } | Self::CallsByReference(_)
         )
     }
 
