@@ -71,7 +71,8 @@ async fn headers_that_repeat_a_call_must_agree_with_it_and_are_written_afresh_fo
     let arguments =
         json!({ "amount": 10, "to": "0712000001", "note": "Ré", "idempotency_key": "test-key-a" });
     let call = async |headers: &[(&'static str, &str)]| {
-        let with = |client: Client, (name, value): &(_, &str)| client.with_header(name, value);
+        let with =
+            |client: Client, (name, value): &(&'static str, &str)| client.with_header(name, value);
         let params = json!({ "name": "bank_pay", "arguments": arguments });
         let client = headers.iter().fold(agent.clone(), with);
         client.modern("tools/call", params).await
