@@ -1,0 +1,1 @@
+"""Checks the manual: runs the commands that its pages show, and follows its links."""
