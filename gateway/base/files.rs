@@ -2,11 +2,13 @@
 
 use std::fs::{self, Metadata};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use secrecy::SecretSlice;
 use serde::Serialize;
+
+use super::key_permissions;
 
 pub fn make_private_dir(path: &Path) -> io::Result<()> {
     if path.try_exists()? {
@@ -38,11 +40,7 @@ pub fn replace_json_with<T: Serialize>(
 }
 
 pub fn read_secret(path: &Path) -> io::Result<SecretSlice<u8>> {
-    if fs::metadata(path)?.permissions().mode() & 0o077 != 0 {
-        return Err(io::Error::other(
-            "other users can read this key; run `chmod 600` on it",
-        ));
-    }
+    key_permissions::check(path)?;
     fs::read(path).map(SecretSlice::from)
 }
 

@@ -6,6 +6,7 @@ pub mod duration;
 pub mod files;
 pub mod issuer_metadata;
 pub mod json;
+pub mod key_permissions;
 pub mod media_type;
 pub mod outbound;
 pub mod progress;

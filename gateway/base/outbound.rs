@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use futures_util::future::BoxFuture;
+use http::StatusCode;
 use http_body_util::{BodyExt, Limited};
+use jiff::Timestamp;
 use oauth2::RequestTokenError;
 use oauth2::basic::BasicErrorResponse;
 use url::{Host, Url};
 
+use super::clock::after;
 use super::proxy::Proxy;
 
 const MAX_DOCUMENT_BYTES: usize = 256 * 1024;
@@ -43,6 +46,42 @@ pub struct Receiver {
     client: reqwest::Client,
 }
 
+/// Its text never includes the URL.
+#[derive(Debug, thiserror::Error)]
+pub enum SendError {
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("the receiver answered {status}")]
+    Answered {
+        status: StatusCode,
+        retry_after: Option<RetryAfter>,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum RetryAfter {
+    Delay(Duration),
+    Date(Timestamp),
+}
+
+impl RetryAfter {
+    fn parse(header: &http::HeaderValue) -> Option<Self> {
+        let text = header.to_str().ok()?.trim();
+        if let Ok(seconds) = text.parse() {
+            return Some(Self::Delay(Duration::from_secs(seconds)));
+        }
+        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text);
+        date.ok().map(Self::Date)
+    }
+
+    pub fn ends_at(self, now: Timestamp) -> Timestamp {
+        match self {
+            Self::Delay(delay) => after(now, delay),
+            Self::Date(date) => date,
+        }
+    }
+}
+
 impl Receiver {
     pub fn new(url: Url, proxy: &Proxy) -> reqwest::Result<Self> {
         Ok(Self {
@@ -54,13 +93,12 @@ impl Receiver {
         })
     }
 
-    /// The error text never includes the URL.
     pub async fn send(
         &self,
         method: http::Method,
         headers: &[(&str, &str)],
         body: String,
-    ) -> Result<(), String> {
+    ) -> Result<(), SendError> {
         let request = self
             .client
             .request(method, self.url.clone())
@@ -68,16 +106,16 @@ impl Receiver {
         let request = headers.iter().fold(request, |request, (name, value)| {
             request.header(*name, *value)
         });
-        let status = request
-            .body(body)
-            .send()
-            .await
-            .map_err(|error| root_cause(&error.without_url()))?
-            .status();
-        if !status.is_success() {
-            return Err(format!("the receiver answered {status}"));
+        let response = (request.body(body).send().await)
+            .map_err(|error| SendError::Unreachable(root_cause(&error.without_url())))?;
+        if response.status().is_success() {
+            return Ok(());
         }
-        Ok(())
+        let retry_after = response.headers().get(http::header::RETRY_AFTER);
+        Err(SendError::Answered {
+            status: response.status(),
+            retry_after: retry_after.and_then(RetryAfter::parse),
+        })
     }
 }
 

@@ -1,6 +1,9 @@
 //! `lango demo`: a scripted agent pays through a throwaway gateway, which then stays up.
 
+use std::fmt::Write;
+use std::fs;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -18,16 +21,28 @@ use url::Url;
 
 use super::admin::Admin;
 use super::output::{or_dash, say};
-use super::{init, serve};
+use super::{init, serve, statements};
 use crate::base::clock::Clock;
 use crate::base::outbound;
+use crate::ledger::statements::sum_text;
+use crate::model::money::Unit;
 use crate::model::scope;
 use crate::server::Gateway;
-use crate::server::api::views::{Approval, CallView, MandateView};
+use crate::server::api::views::{Approval, CallView, MandateView, RowsView};
 use crate::server::config::Config;
 use crate::server::mcp::DECISION_KEY;
 
 const TOKEN_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+const BATCH_TIMEOUT: Duration = Duration::from_secs(60);
+/// How to read the statement that [`reconcile`] writes.
+const STATEMENT_LAYOUT: &str = r#"currency = "KES"
+
+[columns]
+reference = "Reference"
+time = "Time"
+paid_out = "Paid Out"
+party = "Payee"
+"#;
 
 #[derive(Args)]
 pub struct Demo {
@@ -44,8 +59,7 @@ impl Demo {
         serve::start_logging(LevelFilter::WARN)?;
         let stop_signal = serve::stop_signal()?;
         let folder = tempfile::Builder::new().prefix("lango-demo-").tempdir()?;
-        init::write_starter(folder.path())?;
-        let mut config = Config::read(&folder.path().join("lango.toml"))?;
+        let mut config = write_config(folder.path())?;
         match self.listen {
             Some(listen) => config.file.listen = listen,
             None if std::net::TcpListener::bind(config.file.listen).is_err() => {
@@ -67,6 +81,7 @@ impl Demo {
             script(
                 &Agent::connect(&url, &mint("demo-agent", &scope::AGENT)?).await?,
                 &admin,
+                folder.path(),
             )
             .await?;
             if !self.exit {
@@ -83,6 +98,19 @@ impl Demo {
         let shown = shown.await;
         gateway.stop().await.and(shown)
     }
+}
+
+/// What `lango init` writes, with a statement layout for the sandbox.
+fn write_config(folder: &Path) -> anyhow::Result<Config> {
+    init::write_starter(folder)?;
+    fs::write(folder.join("layout.toml"), STATEMENT_LAYOUT)?;
+    let (path, table) = (folder.join("lango.toml"), "[upstreams.sandbox]\n");
+    let with_layout = format!("{table}statement_layouts = [\"layout.toml\"]\n");
+    fs::write(
+        &path,
+        fs::read_to_string(&path)?.replace(table, &with_layout),
+    )?;
+    Ok(Config::read(&path)?)
 }
 
 /// A real MCP client, over HTTP.
@@ -147,7 +175,7 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-async fn script(agent: &Agent, admin: &Admin) -> anyhow::Result<()> {
+async fn script(agent: &Agent, admin: &Admin, folder: &Path) -> anyhow::Result<()> {
     let payment = |amount, payee, key| json!({ "amount": amount, "currency": "KES", "payee": payee, "idempotency_key": key });
     say(
         "Lango demo. The payment server is a sandbox: its wallets are simulated and no real money moves.",
@@ -198,16 +226,7 @@ async fn script(agent: &Agent, admin: &Admin) -> anyhow::Result<()> {
     say("\n4. A larger payment is held until a person approves it.")?;
     let large = payment(18000, "+254722000111", "invoice-1003");
     let (held, _) = agent.call("sandbox_pay", large.clone(), "escalate").await?;
-    let approved: CallView = admin
-        .post(
-            &["holds", text(&held["id"]), "approve"],
-            &Approval::default(),
-        )
-        .await?;
-    say(format_args!(
-        "   $ lango holds approve {}\n   {}",
-        approved.id, approved.state
-    ))?;
+    approve(admin, &held).await?;
 
     say("\n5. The agent repeats the call. It gets the first result, and the payee was paid once.")?;
     agent.call("sandbox_pay", large, "replay").await?;
@@ -228,7 +247,13 @@ async fn script(agent: &Agent, admin: &Admin) -> anyhow::Result<()> {
         )
         .await?;
 
-    say("\n7. One more payment is held, and is left for you to decide.")?;
+    say("\n7. A payroll is one batch. One approval covers it, and each row is paid once.")?;
+    pay_batch(agent, admin).await?;
+
+    say("\n8. A made-up statement has those payments, and one that went round Lango.")?;
+    reconcile(admin, folder).await?;
+
+    say("\n9. One more payment is held, and is left for you to decide.")?;
     agent
         .call(
             "sandbox_pay",
@@ -237,6 +262,73 @@ async fn script(agent: &Agent, admin: &Admin) -> anyhow::Result<()> {
         )
         .await
         .map(drop)
+}
+
+async fn approve(admin: &Admin, decision: &Value) -> anyhow::Result<()> {
+    let path = ["holds", text(&decision["id"]), "approve"];
+    let approved: CallView = admin.post(&path, &Approval::default()).await?;
+    say(format_args!(
+        "   $ lango holds approve {}\n   {}",
+        approved.id, approved.state
+    ))
+}
+
+async fn pay_batch(agent: &Agent, admin: &Admin) -> anyhow::Result<()> {
+    let items = [
+        (4000, "0711 000 101", "Wanjiku Kamau"),
+        (3500, "0711 000 102", "Otieno Odhiambo"),
+        (2500, "0711 000 103", "Amina Hassan"),
+    ]
+    .map(|(amount, payee, name)| json!({ "amount": amount, "currency": "KES", "payee": payee, "name": name }));
+    let batch = json!({ "items": items, "idempotency_key": "payroll-week-1" });
+    let (held, _) = agent.call("lango_pay_batch", batch, "escalate").await?;
+    approve(admin, &held).await?;
+
+    let id = text(&held["id"]);
+    let all_paid = async {
+        loop {
+            let RowsView { rows, .. } = admin.get(&["batches", id, "rows"], &()).await?;
+            if rows.iter().all(|row| row.state == "succeeded") {
+                return anyhow::Ok(rows);
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    let rows = tokio::time::timeout(BATCH_TIMEOUT, all_paid).await;
+    say(format_args!("   $ lango batches show {id}"))?;
+    for row in rows.context("the demo expected every row to be paid")?? {
+        let name = or_dash(row.name);
+        say(format_args!("   {}  {}  {name}", row.state, row.amount))?;
+    }
+    Ok(())
+}
+
+/// Writes a statement of the payments so far and of one more, and imports it.
+async fn reconcile(admin: &Admin, folder: &Path) -> anyhow::Result<()> {
+    let paid: Vec<CallView> = admin.get(&["payments"], &[("state", "succeeded")]).await?;
+    let mut csv = "Reference,Time,Paid Out,Payee\n".to_owned();
+    for call in paid {
+        let (reference, payee) = (or_dash(call.reference), or_dash(call.payee));
+        let amount = or_dash(call.amount.map(|amount| amount.to_argument(Unit::Major)));
+        writeln!(csv, "{reference},{:.0},{amount},{payee}", call.updated_at)?;
+    }
+    writeln!(
+        csv,
+        "SBX-0UTS1DE00001,{:.0},7250,+254744000333",
+        Timestamp::now()
+    )?;
+    let file = folder.join("statement.csv");
+    fs::write(&file, csv)?;
+
+    say("   $ lango statements import statement.csv --upstream sandbox")?;
+    let statement = statements::import(admin, &file, &["sandbox".to_owned()]).await?;
+    for (section, total) in statement.totals() {
+        if let Some(section) = section.filter(|_| total.count > 0) {
+            let (title, sum) = (section.title(), sum_text(&total.paid_out));
+            say(format_args!("   {title}: {}, for {sum}", total.count))?;
+        }
+    }
+    Ok(())
 }
 
 fn invitation(

@@ -24,7 +24,7 @@ pub async fn serve(options: &Options) -> anyhow::Result<()> {
     let config = options.config()?;
     let settings = resolve(&config)?;
     let _tracing = traces::start(&settings.proxy);
-    warnings(&settings)
+    warnings(&config, &settings)
         .iter()
         .for_each(|warning| tracing::warn!("{warning}"));
     let gateway = Gateway::start(config, settings, Clock::default()).await?;
@@ -43,6 +43,7 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
     let settings = resolve(&config)?;
     crate::server::http::tls(&config)?;
     check_manifests(&config.store()?, &settings.upstreams, true)?;
+    config.key_source()?;
     let Settings {
         profile,
         bundle,
@@ -113,7 +114,7 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
         )
     };
     let teams: Vec<_> = settings.teams.iter().map(team).collect();
-    let (packages, warnings) = (bundle.packages(), warnings(&settings));
+    let (packages, warnings) = (bundle.packages(), warnings(&config, &settings));
     let report = json!({
         "public_url": config.public_url(),
         "store": config.store()?.to_string(),
@@ -165,7 +166,7 @@ pub fn resolve(config: &Config) -> anyhow::Result<Settings> {
     Ok(config.resolve(&|name| std::env::var(name).ok())?)
 }
 
-fn warnings(settings: &Settings) -> Vec<String> {
+fn warnings(config: &Config, settings: &Settings) -> Vec<String> {
     let replaced = settings
         .bundle
         .replaced
@@ -193,6 +194,7 @@ fn warnings(settings: &Settings) -> Vec<String> {
         });
     replaced
         .chain(lone)
+        .chain(config.secret_warnings())
         .chain(settings.bundle.warnings.iter().cloned())
         .chain(uncovered.map(|currency| {
             format!(

@@ -107,7 +107,11 @@ impl Statements {
     }
 }
 
-async fn import(admin: &Admin, file: &Path, upstreams: &[String]) -> anyhow::Result<Statement> {
+pub(super) async fn import(
+    admin: &Admin,
+    file: &Path,
+    upstreams: &[String],
+) -> anyhow::Result<Statement> {
     let query = StatementUpload {
         upstream: upstreams.join(","),
         name: file

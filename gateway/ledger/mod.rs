@@ -10,10 +10,12 @@ mod budgets;
 mod call;
 mod commit_token;
 mod controls;
+mod delivery;
 pub mod documents;
 pub mod earlier_results;
 pub mod enrolment;
 mod error;
+pub mod gauges;
 mod holds;
 mod intent;
 mod outbox;
@@ -52,6 +54,7 @@ pub use call::{
     Call, Hold, SecretArguments, Substate, Vote, provider_reference, receipt_reference,
 };
 pub use commit_token::CommitToken;
+pub use delivery::{ChannelFault, DeliveryFailure, Retry};
 pub use earlier_results::{Purpose, Remembered, ResultId, ResultUse, Sighting};
 pub use error::{StoreError, Stored};
 pub use holds::Consent;

@@ -1,14 +1,11 @@
 //! The transactional outbox: notifications, written in the same transaction as their cause.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::reminders::LowBudget;
 use super::{Call, Ledger, Stored, Tx};
-use crate::base::clock::retry_at;
 use crate::base::digest::digest;
 use crate::model::audit::Subject;
 use crate::model::budget::Exhausted;
@@ -16,12 +13,6 @@ use crate::model::caller::Identity;
 use crate::model::money::Money;
 use crate::model::state::State;
 use crate::model::team::Team;
-
-const TIMEOUT: Duration = Duration::from_secs(3 * 24 * 3600);
-/// Longer than one attempt may take.
-const LEAST_WAIT: Duration = Duration::from_secs(15);
-/// How many outdated reminders one claim can pass over.
-const MAX_DROPPED: u32 = 64;
 
 /// A call as a notification describes it. Notifications leave the gateway, so this has no payee,
 /// argument or free text.
@@ -79,6 +70,11 @@ pub enum Alert {
         cause: String,
         message: String,
     },
+    /// Another channel has lost a message for good.
+    ChannelFailing {
+        channel: String,
+        cause: String,
+    },
     /// Whoever adds or resets a person could act as them, so others should know of it.
     AccountChanged {
         change: String,
@@ -133,6 +129,9 @@ pub struct Message {
     pub alert: Alert,
     /// `None` once it was delivered or given up.
     pub due_at: Option<Timestamp>,
+    /// How often its receiver has said that the request itself is wrong.
+    #[serde(default)]
+    pub refusals: u8,
 }
 
 impl Message {
@@ -143,6 +142,7 @@ impl Message {
             at,
             alert,
             due_at: Some(at),
+            refusals: 0,
         }
     }
 }
@@ -287,31 +287,10 @@ impl Ledger {
         };
         enqueue(tx, channels, fingerprint, &alert, at)
     }
-
-    /// The messages to send now on one channel, each already put off until its next attempt.
-    pub fn claim_messages(
-        &self,
-        tx: &mut dyn Tx,
-        channel: &str,
-        now: Timestamp,
-        limit: u32,
-    ) -> Stored<Vec<Message>> {
-        let mut claimed = Vec::new();
-        for mut message in tx.messages_due(channel, now, limit + MAX_DROPPED)? {
-            if claimed.len() == limit as usize {
-                break;
-            }
-            let is_current = message.alert.bring_up_to_date(tx, now)?;
-            message.due_at = retry_at(message.at, now, LEAST_WAIT, TIMEOUT).filter(|_| is_current);
-            tx.update_message(&message)?;
-            claimed.extend(is_current.then_some(message));
-        }
-        Ok(claimed)
-    }
 }
 
 /// Adds a message for each channel, to be sent from `at` on.
-fn enqueue(
+pub(super) fn enqueue(
     tx: &mut dyn Tx,
     channels: &[String],
     fingerprint: &str,

@@ -62,16 +62,20 @@ async fn receive(
         .rest
         .as_deref()
         .and_then(|rest| rest.split('/').next());
-    if !route
-        .format
-        .proof
-        .holds(&route.secret, first_segment, &parts.headers, &body)
-    {
-        return reject(
-            StatusCode::UNAUTHORIZED,
-            "callback_forged",
-            "The callback's proof is missing or wrong.",
-        );
+    let proof = &route.format.proof;
+    let proved_by = route
+        .secrets()
+        .position(|secret| proof.holds(secret, first_segment, &parts.headers, &body));
+    match proved_by {
+        Some(0) => {}
+        Some(_) => tracing::info!(route = route.name, "a callback used `previous_secret`"),
+        None => {
+            return reject(
+                StatusCode::UNAUTHORIZED,
+                "callback_forged",
+                "The callback's proof is missing or wrong.",
+            );
+        }
     }
     let Ok(body) = String::from_utf8(body.into()) else {
         return reject(

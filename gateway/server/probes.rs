@@ -14,24 +14,19 @@ use serde_json::json;
 use tokio::sync::Mutex;
 
 use super::App;
-use crate::model::state;
+use crate::ledger::gauges::LedgerGauges;
 use crate::pipeline::telemetry::{Gauges, Metrics};
 
-const OPEN_STATES: [state::State; 5] = {
-    use state::State::{Dispatched, Held, Pending, Queued, Unknown};
-    [Held, Queued, Dispatched, Pending, Unknown]
-};
 const STORE_TIMEOUT: Duration = Duration::from_secs(3);
 /// `/metrics` is unauthenticated, so a count is cached for this multiple of its query time. Scrapes
 /// can then use only about 5% of the store's time.
 const CACHE_FACTOR: u32 = 20;
 
-type OpenCalls = Vec<(state::State, i64)>;
-
 struct MetricsState {
     app: Arc<App>,
-    /// The latest counts, and when they expire.
-    cached: Mutex<Option<(OpenCalls, Instant)>>,
+    overdue_after: Duration,
+    /// The latest figures, and when they expire.
+    cached: Mutex<Option<(Arc<LedgerGauges>, Instant)>>,
 }
 
 struct ReadinessState {
@@ -51,11 +46,12 @@ pub(super) fn routes(app: Arc<App>) -> Router {
         }))
 }
 
-pub(super) fn metrics_route(app: Arc<App>) -> Router {
+pub(super) fn metrics_route(app: Arc<App>, overdue_after: Duration) -> Router {
     Router::new()
         .route("/metrics", get(metrics))
         .with_state(Arc::new(MetricsState {
             app,
+            overdue_after,
             cached: Mutex::default(),
         }))
 }
@@ -117,13 +113,14 @@ async fn metrics(State(scrape): State<Arc<MetricsState>>) -> impl IntoResponse {
     let app = &scrape.app;
     let upstreams = app.pipeline.registry.upstreams().iter();
     let gauges = Gauges {
-        open_calls: tokio::time::timeout(STORE_TIMEOUT, scrape.open_calls())
+        ledger: tokio::time::timeout(STORE_TIMEOUT, scrape.ledger_gauges())
             .await
             .ok()
             .flatten(),
         upstreams_up: upstreams
             .map(|(name, upstream)| (name.clone(), upstream.problem().is_none()))
             .collect(),
+        policy_is_rejected: app.pipeline.policy.status().rejection.is_some(),
         withheld_tools: app.pipeline.registry.catalog().withheld().len(),
         disk_free_bytes: app.ledger.disk.free_bytes(),
         clock_is_right: app.ledger.clock_check.check().is_ok(),
@@ -135,21 +132,17 @@ async fn metrics(State(scrape): State<Arc<MetricsState>>) -> impl IntoResponse {
 }
 
 impl MetricsState {
-    async fn open_calls(&self) -> Option<OpenCalls> {
+    async fn ledger_gauges(&self) -> Option<Arc<LedgerGauges>> {
         let mut cached = self.cached.lock().await;
         if cached
             .as_ref()
             .is_none_or(|(_, until)| *until <= Instant::now())
         {
-            let counting = self.app.ledger.store.read(|tx| {
+            let overdue_after = self.overdue_after;
+            let counting = self.app.ledger.read(move |ledger, tx, now| {
                 let started = Instant::now();
-                let counts = OPEN_STATES
-                    .into_iter()
-                    .map(|state| tx.count_calls(state, u32::MAX).map(|count| (state, count)));
-                Ok((
-                    counts.collect::<Result<_, _>>()?,
-                    started + started.elapsed() * CACHE_FACTOR,
-                ))
+                let gauges = Arc::new(ledger.gauges(tx, overdue_after, now)?);
+                Ok((gauges, started + started.elapsed() * CACHE_FACTOR))
             });
             *cached = counting.await.ok();
         }

@@ -84,7 +84,10 @@ pub fn stack(app: Arc<App>, config: &Config) -> Router {
         .merge(discovery::routes(&app))
         .merge(oauth_routes)
         .merge(callbacks::routes(app.clone()).route_layer(route_class(RouteClass::Callbacks)))
-        .merge(probes::metrics_route(app.clone()).route_layer(route_class(RouteClass::Metrics)))
+        .merge(
+            probes::metrics_route(app.clone(), config.file.notify_pending_after)
+                .route_layer(route_class(RouteClass::Metrics)),
+        )
         .merge(probes::routes(app))
         .layer(outer)
 }

@@ -14,6 +14,7 @@ use crate::ledger::audit::Record;
 use crate::ledger::search::{Indexes, Term, TextIndex, WindowTotal};
 use crate::ledger::{CallFilter, Stored};
 use crate::model::audit::Kind;
+use crate::model::caller::Identity;
 
 /// Upstreams choose references, and PostgreSQL's B-tree refuses a long one. The migration to format
 /// 2 has this number too.
@@ -163,6 +164,17 @@ impl Indexes for WorkingSet<'_> {
             })
         })?;
         Ok(totals.pop().unwrap_or_default())
+    }
+
+    fn holds_by_agent(&mut self) -> Stored<Vec<(Identity, i64, Timestamp)>> {
+        // The `||` keeps the planner from walking the index of agents, which has every call.
+        let sql = "SELECT agent || '', count(*), coalesce(min(due_at), 0) FROM calls
+            WHERE state = 'held' AND state <> 'succeeded' GROUP BY 1";
+        self.rows(sql, &[], |row| {
+            let expires_at = Timestamp::from_millisecond(row.integer(2)?);
+            let expires_at = expires_at.map_err(|_| corrupt("is not a time"))?;
+            Ok((Identity::new(row.text(0)?), row.integer(1)?, expires_at))
+        })
     }
 }
 

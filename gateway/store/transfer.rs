@@ -112,7 +112,10 @@ impl Location {
             .filter(|name| data_dir.join(name).exists())
         {
             fs::copy(data_dir.join(name), draft.join(name))?;
-            File::open(draft.join(name))?.sync_all()?;
+            let copy = File::open(draft.join(name))?;
+            // The original may be open to a pod's group, which means nothing where this is restored.
+            copy.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+            copy.sync_all()?;
         }
         let keys = &KeySource {
             data_dir: draft.clone(),

@@ -190,6 +190,7 @@ pub(super) fn route(format: &Source) -> Option<Route> {
         upstream,
         format: Format::load(format).ok()?,
         secret: "secret".into(),
+        previous_secret: None,
         relay: None,
     })
 }

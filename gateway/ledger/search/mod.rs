@@ -144,4 +144,6 @@ pub trait Indexes {
     /// The same, for records of one kind, or of every kind, that is not [routine](Kind::is_routine).
     fn rare_records(&mut self, kind: Option<Kind>, seq: i64, limit: u32) -> Stored<Vec<Record>>;
     fn window_total(&mut self, meter: &str, starts_at: Timestamp) -> Stored<WindowTotal>;
+    /// Each agent that has held calls: how many, and when the first expires.
+    fn holds_by_agent(&mut self) -> Stored<Vec<(Identity, i64, Timestamp)>>;
 }

@@ -78,6 +78,8 @@ pub enum Kind {
     Revoked,
     /// A person took the payments away as a file.
     Exported,
+    /// A notification was given up, and never reached its channel.
+    NotificationLost,
     /// Personal data passed its retention period.
     Erased,
     /// An operator marked the store as moved, accepted its clock, or reset its key.

@@ -2,6 +2,7 @@
 //! from a caller.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use prometheus_client::encoding::{EncodeLabelSet, text};
@@ -13,7 +14,8 @@ use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 use strum::IntoEnumIterator;
 
-use super::{CallSummary, ToolUsed};
+use super::{CallSummary, ToolUsed, ledger_metrics};
+use crate::ledger::gauges::LedgerGauges;
 use crate::model::effect::Effect;
 use crate::model::reason::Code;
 use crate::model::state::{Decision, State};
@@ -57,8 +59,9 @@ pub struct Metrics {
 
 /// What is read when the metrics are asked for, and so costs a call nothing.
 pub struct Gauges {
-    /// By state. `None` if the store did not answer.
-    pub open_calls: Option<Vec<(State, i64)>>,
+    /// `None` if the store did not answer.
+    pub ledger: Option<Arc<LedgerGauges>>,
+    pub policy_is_rejected: bool,
     pub upstreams_up: BTreeMap<String, bool>,
     pub withheld_tools: usize,
     pub disk_free_bytes: u64,
@@ -119,7 +122,8 @@ impl Metrics {
 
     pub fn render(&self, standing: Gauges) -> Result<String, std::fmt::Error> {
         let Gauges {
-            open_calls,
+            ledger,
+            policy_is_rejected,
             upstreams_up,
             withheld_tools,
             disk_free_bytes,
@@ -165,16 +169,15 @@ impl Metrics {
         all.register(
             "store_up",
             "Whether the store answers",
-            gauge(open_calls.is_some().into()),
+            gauge(ledger.is_some().into()),
         );
-        let open_calls = open_calls
-            .into_iter()
-            .flatten()
-            .map(|(state, count)| (state.to_string(), count));
+        if let Some(ledger) = ledger {
+            ledger_metrics::register(&mut all, &ledger, upstreams_up.keys());
+        }
         all.register(
-            "open_calls",
-            "Side effects that have not ended",
-            gauges("state", open_calls),
+            "policy_rejected",
+            "Whether the latest edit of the policy did not load",
+            gauge(policy_is_rejected.into()),
         );
         let upstreams = upstreams_up
             .into_iter()
@@ -230,13 +233,13 @@ pub(super) fn decision_of(state: State) -> &'static str {
     }
 }
 
-fn gauge(value: i64) -> Gauge {
+pub(super) fn gauge(value: i64) -> Gauge {
     let gauge = Gauge::default();
     gauge.set(value);
     gauge
 }
 
-fn gauges(
+pub(super) fn gauges(
     label: &'static str,
     values: impl Iterator<Item = (String, i64)>,
 ) -> Family<[(&'static str, String); 1], Gauge> {

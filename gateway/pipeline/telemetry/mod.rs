@@ -1,5 +1,6 @@
 //! Metrics and traces of the pipeline. Neither holds an argument, a payee or a token.
 
+mod ledger_metrics;
 mod metrics;
 pub mod traces;
 

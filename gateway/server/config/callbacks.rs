@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use url::Url;
 
@@ -24,6 +24,7 @@ pub(super) struct CallbackConfig {
     format: String,
     upstream: String,
     secret: SecretText,
+    previous_secret: Option<SecretText>,
     relay: Option<SecretText>,
     /// Where providers reach the gateway, if not at the host of `public_url`.
     origin: Option<Url>,
@@ -41,7 +42,7 @@ impl Config {
             let source = shipped::CALLBACKS
                 .name_or_path(&config.format, &self.base)
                 .map_err(|error| fault(error.to_string()))?;
-            let secrets = SecretExpander::new(environment);
+            let secrets = SecretExpander::new(self, environment);
             let route = self
                 .route(
                     name.get_ref(),
@@ -68,9 +69,10 @@ impl Config {
             let Some(route) = routes.get(name.get_ref()) else {
                 continue;
             };
-            let secret = route.secret.expose_secret();
-            if secret.len() >= MIN_SECRET_CHARS {
-                upstream.redactor.add(secret);
+            for secret in route.secrets().map(ExposeSecret::expose_secret) {
+                if secret.len() >= MIN_SECRET_CHARS {
+                    upstream.redactor.add(secret);
+                }
             }
             // Do not fall back to `listen`: a provider is unlikely to reach that address.
             let origin = config.origin.as_ref().or(self
@@ -83,7 +85,7 @@ impl Config {
             };
             let mut url = format!("{}/callbacks/{name}", origin.origin().ascii_serialization());
             if matches!(route.format.proof, Proof::Path {}) {
-                url.extend(["/", secret]);
+                url.extend(["/", route.secret.expose_secret()]);
             }
             let format = Path::new(&config.format)
                 .file_stem()
@@ -125,18 +127,11 @@ impl Config {
         {
             return Err("`origin` must look like https://hooks.example, with no path".to_owned());
         }
-        let secret = secrets.expand("", &config.secret)?;
-        let text = secret.expose_secret();
-        if text.trim().is_empty() {
-            return Err("`secret` is empty, so anyone could call back".to_owned());
-        }
-        if matches!(format.proof, Proof::Path {})
-            && (text.len() < MIN_PATH_SECRET_CHARS || !is_identifier(text))
-        {
-            return Err(format!(
-                "`secret` goes in the URL: use {MIN_PATH_SECRET_CHARS} or more letters, digits, `_` or `-`"
-            ));
-        }
+        let mut checked = |key, text| checked_secret(key, secrets.expand("", text)?, &format);
+        let secret = checked("secret", &config.secret)?;
+        let previous_secret = (config.previous_secret.as_ref())
+            .map(|text| checked("previous_secret", text))
+            .transpose()?;
         let relay = config
             .relay
             .as_ref()
@@ -147,6 +142,37 @@ impl Config {
             relay: relay.transpose()?,
             format,
             secret,
+            previous_secret,
         })
     }
+
+    pub(super) fn previous_secret_warnings(&self) -> impl Iterator<Item = String> {
+        let callbacks = self.file.callbacks.iter();
+        callbacks
+            .filter(|(_, config)| config.previous_secret.is_some())
+            .map(|(name, _)| {
+                format!(
+                    "callback {name} still accepts its `previous_secret`; remove it once the provider has stopped using it"
+                )
+            })
+    }
+}
+
+fn checked_secret(
+    key: &str,
+    secret: SecretString,
+    format: &Format,
+) -> Result<SecretString, String> {
+    let text = secret.expose_secret();
+    if text.trim().is_empty() {
+        return Err(format!("`{key}` is empty, so anyone could call back"));
+    }
+    if matches!(format.proof, Proof::Path {})
+        && (text.len() < MIN_PATH_SECRET_CHARS || !is_identifier(text))
+    {
+        return Err(format!(
+            "`{key}` goes in the URL: use {MIN_PATH_SECRET_CHARS} or more letters, digits, `_` or `-`"
+        ));
+    }
+    Ok(secret)
 }

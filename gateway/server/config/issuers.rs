@@ -371,7 +371,7 @@ impl Config {
             let secret = sign_in
                 .client_secret
                 .as_ref()
-                .map(|secret| SecretExpander::new(environment).expand("", secret));
+                .map(|secret| SecretExpander::new(self, environment).expand("", secret));
             providers.push(Provider {
                 issuer: issuer.clone(),
                 client_id: sign_in.client_id.clone(),

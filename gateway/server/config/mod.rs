@@ -2,9 +2,11 @@
 
 mod budgets;
 mod callbacks;
+mod hosts;
 mod issuers;
 mod notify;
 mod proxy;
+mod secret_files;
 mod secrets;
 mod statements;
 mod store;
@@ -13,7 +15,7 @@ mod upstream_agents;
 mod upstream_oauth;
 mod upstreams;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -105,6 +107,8 @@ pub struct ConfigFile {
     pub keep_personal_data: Option<Duration>,
     #[serde(default)]
     pub allowed_origins: Vec<Url>,
+    #[serde(default)]
+    pub allowed_hosts: Vec<hosts::AllowedHost>,
     embedded_issuer: Option<bool>,
     #[serde(default)]
     pub approval: ProofRules,
@@ -188,6 +192,7 @@ pub struct Config {
     pub file: ConfigFile,
     source: Source,
     base: PathBuf,
+    secret_files: parking_lot::Mutex<BTreeSet<PathBuf>>,
 }
 
 /// Everything that the file refers to, loaded and checked.
@@ -225,6 +230,7 @@ impl Config {
             file: source.toml()?,
             base: absolute.parent().unwrap_or(&absolute).to_owned(),
             source,
+            secret_files: Default::default(),
         };
         config.check_identity()?;
         Ok(config)

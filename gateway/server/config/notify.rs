@@ -37,7 +37,11 @@ impl Config {
     ) -> Result<Vec<Arc<Channel>>, SourceError> {
         let mut channels = Vec::new();
         for (name, config) in &self.file.notify {
-            let channel = config.channel(name.get_ref(), SecretExpander::new(environment), proxy);
+            let channel = config.channel(
+                name.get_ref(),
+                SecretExpander::new(self, environment),
+                proxy,
+            );
             channels.push(Arc::new(channel.map_err(|cause| {
                 self.error_at(name, format!("notify {name}: {cause}"))
             })?));

@@ -30,7 +30,7 @@ impl Config {
             }
             return Ok(Proxy::default());
         };
-        let url = SecretExpander::new(environment).expand("", written.get_ref());
+        let url = SecretExpander::new(self, environment).expand("", written.get_ref());
         url.and_then(|url| Proxy::new(url.expose_secret(), bypassed))
             .map_err(|cause| self.error_at(written, cause))
     }

@@ -3,6 +3,7 @@
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
+use super::Config;
 use crate::base::outbound::{Receiver, is_trustworthy};
 use crate::base::proxy::Proxy;
 use crate::base::redact::{MIN_SECRET_CHARS, Redactor};
@@ -22,9 +23,10 @@ impl<'de> Deserialize<'de> for SecretText {
     }
 }
 
-/// Expands `${NAME}`, and collects the values to redact: those that came from the environment, and
-/// those whose name suggests a credential.
+/// Expands `${NAME}` and `${file:PATH}`, and collects the values to redact: those that came from the
+/// environment or a file, and those whose name suggests a credential.
 pub(super) struct SecretExpander<'a> {
+    config: &'a Config,
     environment: &'a dyn Fn(&str) -> Option<String>,
     pub redactor: Redactor,
     /// Each expanded setting without its credentials. The endpoint digest is computed from these,
@@ -33,8 +35,9 @@ pub(super) struct SecretExpander<'a> {
 }
 
 impl<'a> SecretExpander<'a> {
-    pub fn new(environment: &'a dyn Fn(&str) -> Option<String>) -> Self {
+    pub fn new(config: &'a Config, environment: &'a dyn Fn(&str) -> Option<String>) -> Self {
         Self {
+            config,
             environment,
             redactor: Redactor::default(),
             settings: Vec::new(),
@@ -46,10 +49,8 @@ impl<'a> SecretExpander<'a> {
         let mut text = parts.next().unwrap_or_default().to_owned();
         let mut setting = text.clone();
         for part in parts {
-            let (variable, rest) = part.split_once('}').ok_or("a `${` is never closed")?;
-            let value = (self.environment)(variable);
-            let value =
-                value.ok_or_else(|| format!("the environment variable {variable} is not set"))?;
+            let (reference, rest) = part.split_once('}').ok_or("a `${` is never closed")?;
+            let (variable, value) = self.look_up(label, reference)?;
             self.add_secret(&value);
             text.extend([value.as_str(), rest]);
             setting.extend([
@@ -69,6 +70,24 @@ impl<'a> SecretExpander<'a> {
         self.settings
             .push(format!("{label}={}", without_url_credentials(setting)));
         Ok(text.into())
+    }
+
+    /// The value of what stands in `${…}`, and the name that says whether it is a credential. For a
+    /// file that is its own name only: a URL that is kept under `/run/secrets` is still a setting,
+    /// and a change to it must change the endpoint digest.
+    fn look_up<'r>(&self, label: &str, reference: &'r str) -> Result<(&'r str, String), String> {
+        let is_file = |(scheme, _): &(&str, &str)| scheme.eq_ignore_ascii_case("file");
+        if let Some((_, path)) = reference.split_once(':').filter(is_file) {
+            let name = path.rsplit(['/', '\\']).next().unwrap_or(path);
+            return Ok((name, self.config.read_secret_file(label, path.trim())?));
+        }
+        match (self.environment)(reference) {
+            Some(value) => Ok((reference, value)),
+            None if reference.contains('/') => Err(format!(
+                "to read a file, write ${{file:PATH}} instead of ${{{reference}}}"
+            )),
+            None => Err(format!("the environment variable {reference} is not set")),
+        }
     }
 
     pub fn receiver(

@@ -18,7 +18,7 @@ impl Config {
         let Some(written) = &self.file.store else {
             return Ok(Location::Sqlite(data_dir));
         };
-        let url = SecretExpander::new(&|name| std::env::var(name).ok())
+        let url = SecretExpander::new(self, &|name| std::env::var(name).ok())
             .expand("store", written.get_ref());
         let password = std::env::var("PGPASSWORD").ok();
         let server =
@@ -31,7 +31,7 @@ impl Config {
 
     pub(crate) fn key_source(&self) -> Result<KeySource, SourceError> {
         let expand = |written: &toml::Spanned<_>| {
-            let key = SecretExpander::new(&|name| std::env::var(name).ok())
+            let key = SecretExpander::new(self, &|name| std::env::var(name).ok())
                 .expand("store_key", written.get_ref());
             key.map_err(|cause| self.error_at(written, cause))
         };

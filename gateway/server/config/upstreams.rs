@@ -83,7 +83,7 @@ impl Config {
             let fault = |cause: String| self.error_at(name, format!("upstream {name}: {cause}"));
             let manifest = self.manifest(name, config)?.map(Arc::new);
             let settings = config.with_agents(|config| {
-                let secrets = SecretExpander::new(environment);
+                let secrets = SecretExpander::new(self, environment);
                 self.upstream(name, config, manifest.clone(), &proxy, secrets)
             });
             upstreams.push(settings.map_err(fault)?);

@@ -7,7 +7,7 @@ use super::layout::{Page, page};
 use super::parts::{self, MAX_COUNTED, count, text, time};
 use super::request::AuthenticatedRequest;
 use super::{amounts, charts, payments};
-use crate::ledger::Usage;
+use crate::ledger::{ChannelFault, Usage};
 use crate::model::budget::{Kind, Per, Window};
 use crate::model::state::State;
 use crate::server::api::views::{BalanceView, CallQuery, Nothing};
@@ -59,9 +59,10 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
             unknown?,
             pending?,
             ledger.usage(tx, &viewer, now)?,
+            ledger.channel_faults(tx, now)?,
         ))
     });
-    let (held, queued, unknown, pending, mut usage) = totals.await?;
+    let (held, queued, unknown, pending, mut usage, channels) = totals.await?;
     // Hide cost budgets until something has been charged to them.
     usage.retain(|usage| usage.budget.measure.counts != [Kind::Cost] || usage.is_used());
     let unhealthy = upstreams
@@ -80,6 +81,7 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
             (super::policy::rejection_alert(&request))
             @if let Err(fault) = request.app().ledger.clock_check.check() { p.alert.bad { "Nothing is being sent. " (text(fault)) } }
             @if let Some(warning) = request.app().ledger.disk.warning() { p.alert.warn { (text(warning)) } }
+            @for fault in channels.iter().filter_map(|(_, fault)| fault.as_ref()) { (channel_alert(&request, fault)) }
             div.tiles {
                 @for (number, label, section, tone) in tiles {
                     a class={ "tile " @if number > 0 { (tone) } } href={ "/console/" (section) } {
@@ -103,6 +105,24 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
         }
     };
     page(&request, "Overview", content).await
+}
+
+fn channel_alert(request: &AuthenticatedRequest, fault: &ChannelFault) -> Markup {
+    html! {
+        @if let Some((count, last_at)) = fault.lost {
+            p.alert.bad {
+                (count) @if count == 1 { " notification" } @else { " notifications" }
+                " never reached the channel " (text(&fault.channel)) ", the last on " (time(request, last_at))
+                ": " (text(&fault.cause)) ". " @if fault.failing_since.is_none() { "It works again. " }
+                "Check what is waiting, below."
+            }
+        } @else if let Some(since) = fault.failing_since {
+            p.alert.warn {
+                "Notifications have not reached the channel " (text(&fault.channel)) " since " (time(request, since))
+                ": " (text(&fault.cause)) ". Lango is still trying."
+            }
+        }
+    }
 }
 
 fn budget(request: &AuthenticatedRequest, usage: &Usage) -> Markup {

@@ -38,6 +38,7 @@ impl Allowed {
                 .iter()
                 .filter_map(Url::host_str)
                 .map(str::to_owned)
+                .chain(config.file.allowed_hosts.iter().map(|host| host.0.clone()))
                 .collect(),
             origins: own
                 .into_iter()
@@ -92,7 +93,7 @@ pub async fn check(State(allowed): State<Arc<Allowed>>, request: Request, next: 
         return problem(
             StatusCode::FORBIDDEN,
             "wrong_host",
-            "The Host is neither that of public_url nor of listen.",
+            "The Host is not that of public_url or listen, nor among allowed_hosts.",
         );
     }
     if !headers

@@ -117,10 +117,17 @@ pub struct Route {
     pub upstream: String,
     pub format: Format,
     pub secret: SecretString,
+    /// Accepted while `secret` is being rotated, and never given out.
+    pub previous_secret: Option<SecretString>,
     pub relay: Option<Receiver>,
 }
 
 impl Route {
+    /// The secrets that prove a callback, the current one first.
+    pub fn secrets(&self) -> impl Iterator<Item = &SecretString> {
+        std::iter::once(&self.secret).chain(&self.previous_secret)
+    }
+
     /// Parses an authenticated callback into the record to store.
     pub fn read(&self, method: &Method, body: String, now: Timestamp) -> Callback {
         let id = Uuid::now_v7();
@@ -170,6 +177,7 @@ impl Route {
                 callback.body.clone(),
             )
             .await
+            .map_err(|error| error.to_string())
     }
 
     /// What the body of the callback `id` says, if the format lists its event.

@@ -29,7 +29,7 @@ async fn the_demo_shows_each_decision_and_its_printed_instructions_work() {
         heard,
         [
             "ALLOW", "ALLOW", "ALLOW", "BLOCK", "ESCALATE", "REPLAY", "ALLOW", "HTTP 402",
-            "ESCALATE"
+            "ESCALATE", "ESCALATE"
         ]
     );
     assert!(output.contains(r#""balance":"18,000 KES""#));
@@ -52,6 +52,23 @@ async fn the_demo_shows_each_decision_and_its_printed_instructions_work() {
         ("LANGO_URL", printed("LANGO_URL=")),
         ("LANGO_TOKEN", printed("LANGO_TOKEN=")),
     ];
+    let person = client(&demo.base, env[1].1);
+    let batch = person.get("/api/batches").await.body[0].clone();
+    let rows = format!("/api/batches/{}/rows", batch["id"].as_str().unwrap());
+    assert_eq!(
+        person.get(&rows).await.body["counts"],
+        json!({ "succeeded": 3 })
+    );
+    let sections = &person.get("/api/statements").await.body[0]["sections"];
+    assert_eq!(
+        json!([
+            sections["matched"]["count"],
+            sections["outside"]["count"],
+            sections["missing"]
+        ]),
+        json!([5, 1, null]),
+        "{output}"
+    );
     assert_eq!(
         lango(dir.path(), &["holds", "approve", held.id(), "--json"], &env)
             .await

@@ -264,3 +264,81 @@ async fn logs_can_be_json() {
             .contains("LANGO_LOG_FORMAT is text or json")
     );
 }
+
+/// Waits for these lines on `/metrics`, whose figures are cached for a moment.
+pub async fn until_metrics(bed: &Bed, lines: &[&str]) -> String {
+    let mut page = String::new();
+    eventually(&lines.join(", "), async || {
+        let reply = bed.bearer("").get("/metrics").await;
+        page = reply.body.as_str().unwrap().to_owned();
+        lines.iter().all(|line| page.lines().any(|it| it == *line))
+    })
+    .await;
+    page
+}
+
+#[tokio::test]
+async fn metrics_follow_budgets_holds_and_overdue_payments_and_name_no_agent_or_amount() {
+    let bed = Bed::with(|bed| {
+        bed.setup.tables = r#"
+            [groups]
+            leads = ["ann", "bob"]
+            [teams.hr]
+            agents = ["hr-*"]
+            approvers = "leads"
+            [[budgets]]
+            name = 'the "whole" firm'
+            per = "all"
+            window = "month"
+            limit = "4,000 KES"
+            [[budgets]]
+            name = "teams"
+            per = "team"
+            window = "month"
+            limit = "500 KES"
+            [[budgets]]
+            name = "payees"
+            per = "payee"
+            window = "month"
+            limit = "900 KES"
+        "#
+        .to_owned();
+    })
+    .await;
+    let agent = bed.mandated("MARKER").await;
+    let late = agent.pay_noting("a", 700, 1, "pending").await;
+    bed.agent("hr-MARKER").pay("b", 100, 2).await;
+    bed.advance(3599).await;
+    agent.pay_noting("c", 150, 3, "pending").await;
+    bed.agent("hr-MARKER-2").pay("d", 50, 4).await;
+    let page = until_metrics(
+        &bed,
+        &[
+            r#"lango_budget_used_ratio{budget="daily",team="",simulated="false"} 0.85"#,
+            r#"lango_budget_used_ratio{budget="daily",team="",simulated="true"} 0.0"#,
+            r#"lango_budget_used_ratio{budget="teams",team="hr",simulated="false"} 0.3"#,
+            r#"lango_budget_used_ratio{budget="the \"whole\" firm",team="",simulated="false"} 0.25"#,
+            r#"lango_open_holds{team="hr"} 2"#,
+            r#"lango_open_holds{team=""} 0"#,
+            r#"lango_next_hold_expiry_seconds{team="hr"} 82801"#,
+            r#"lango_overdue_payments{upstream="bank"} 0"#,
+        ],
+    )
+    .await;
+    assert!(
+        !page.contains("MARKER") && !page.contains("payees"),
+        "{page}"
+    );
+
+    bed.advance(1).await;
+    until_metrics(&bed, &[r#"lango_overdue_payments{upstream="bank"} 1"#]).await;
+    bed.person("ann").settle(late.id(), "succeeded").await;
+    until_metrics(&bed, &[r#"lango_overdue_payments{upstream="bank"} 0"#]).await;
+    bed.advance(24 * 3600).await;
+    let lines = [
+        r#"lango_budget_used_ratio{budget="daily",team="",simulated="false"} 0.0"#,
+        r#"lango_open_holds{team="hr"} 0"#,
+    ];
+    let page = until_metrics(&bed, &lines).await;
+    assert!(!page.contains("lango_next_hold_expiry_seconds{"), "{page}");
+}

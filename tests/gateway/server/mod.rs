@@ -3,9 +3,12 @@
 pub mod api;
 pub mod configuration;
 pub mod console;
+mod delivery;
 pub mod discovery;
+mod kubernetes;
 pub mod notifications;
 pub mod pressure;
+mod secret_files;
 pub mod tasks;
 pub mod transport;
 mod wire;

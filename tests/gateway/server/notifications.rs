@@ -9,7 +9,7 @@ use crate::harness::{Bed, Receiver, phone};
 
 const KEY: &[u8] = b"a key of thirty-two bytes, exact";
 
-fn webhook(receiver: &Receiver) -> String {
+pub fn webhook(receiver: &Receiver) -> String {
     format!(
         "[notify.ops]\nwebhook = \"{}\"\nsecret = \"whsec_{}\"\n",
         receiver.url,

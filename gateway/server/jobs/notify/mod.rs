@@ -9,12 +9,12 @@ use std::time::Duration;
 use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use http::Method;
+use http::{Method, StatusCode};
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::base::outbound::Receiver;
-use crate::ledger::{Alert, Message, Stored};
+use crate::base::outbound::{Receiver, SendError};
+use crate::ledger::{Alert, DeliveryFailure, Message, Retry, Stored};
 use crate::server::App;
 
 pub enum Style {
@@ -40,7 +40,31 @@ impl Channel {
         }
     }
 
-    async fn send(&self, message: &Message, link: &str, now: Timestamp) -> Result<(), String> {
+    fn retry_after(&self, error: &SendError, now: Timestamp) -> Retry {
+        let SendError::Answered {
+            status,
+            retry_after,
+        } = error
+        else {
+            return Retry::Later;
+        };
+        match (*status, retry_after) {
+            (StatusCode::GONE, _) => Retry::Never,
+            (_, Some(wait)) => Retry::NotBefore(wait.ends_at(now)),
+            (
+                StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_EARLY | StatusCode::TOO_MANY_REQUESTS,
+                _,
+            ) => Retry::Later,
+            (status, _) if status.is_server_error() => Retry::Later,
+            // Slack's refusals mean a revoked webhook, a deleted channel or a message that it never takes.
+            (status, _) if status.is_client_error() && matches!(self.style, Style::Slack) => {
+                Retry::Never
+            }
+            _ => Retry::AFewTimes,
+        }
+    }
+
+    async fn send(&self, message: &Message, link: &str, now: Timestamp) -> Result<(), SendError> {
         let Style::Webhook(key) = &self.style else {
             return self
                 .receiver
@@ -91,9 +115,10 @@ async fn deliver(app: Arc<App>, channel: Arc<Channel>, message: Message) {
         | Alert::OutcomeUnknown(call) => {
             format!("/console/payments/{}", call.id)
         }
-        Alert::CutOff { .. } | Alert::BudgetLow(_) | Alert::NodeFault { .. } => {
-            "/console".to_owned()
-        }
+        Alert::CutOff { .. }
+        | Alert::BudgetLow(_)
+        | Alert::NodeFault { .. }
+        | Alert::ChannelFailing { .. } => "/console".to_owned(),
         Alert::StatementDiscrepancy { statement, .. } => format!("/console/statements/{statement}"),
         Alert::PendingTooLong { .. } => "/console/reconciliation".to_owned(),
         Alert::AccountChanged { .. } | Alert::Checkpoint(_) => "/console/audit".to_owned(),
@@ -101,28 +126,22 @@ async fn deliver(app: Arc<App>, channel: Arc<Channel>, message: Message) {
         Alert::Quarantined { .. } => "/console/upstreams".to_owned(),
     });
     let sent = channel.send(&message, &link, app.ledger.clock.now()).await;
-    match (sent, message.due_at) {
-        // If this write fails, the message is delivered again under the same id.
-        (Ok(()), _) => drop(
-            app.ledger
-                .store
-                .transact(move |tx| {
-                    tx.update_message(&Message {
-                        due_at: None,
-                        ..message
-                    })
-                })
-                .await,
-        ),
-        (Err(cause), Some(at)) => {
-            tracing::warn!(
-                channel = channel.name, retry_at = %at, cause, "notification failed"
-            )
-        }
-        (Err(cause), None) => tracing::error!(
-            channel = channel.name,
-            cause,
-            "notification failed; giving up"
-        ),
+    // If either write fails, the message is delivered again under the same id.
+    let Err(error) = sent else {
+        let recording = (app.ledger).transact(|ledger, tx, now| ledger.delivered(tx, message, now));
+        let _ = recording.await;
+        return;
+    };
+    let failure = DeliveryFailure {
+        cause: error.to_string(),
+        retry: channel.retry_after(&error, app.ledger.clock_check.now()),
+    };
+    let recording =
+        (app.ledger).transact(|ledger, tx, now| ledger.not_delivered(tx, message, failure, now));
+    let (channel, cause) = (&channel.name, error.to_string());
+    match recording.await {
+        Ok(Some(at)) => tracing::warn!(channel, retry_at = %at, cause, "notification failed"),
+        Ok(None) => tracing::error!(channel, cause, "notification failed; giving up"),
+        Err(_) => tracing::warn!(channel, cause, "notification failed"),
     }
 }

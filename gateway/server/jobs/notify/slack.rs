@@ -139,6 +139,9 @@ fn message_text(alert: &Alert) -> String {
                 .to_owned()
         }
         Alert::NodeFault { message, .. } => message.clone(),
+        Alert::ChannelFailing { channel, cause } => format!(
+            "Channel {channel:?} is losing notifications: {cause}. Its people may not know what waits for them."
+        ),
         Alert::Quarantined { upstream } => {
             format!(
                 "Upstream {upstream} is quarantined: it answered one request twice, so it may also pay twice.\nlango upstreams list"
