@@ -1,6 +1,7 @@
 //! General-purpose modules that know nothing of payments.
 
 pub mod clock;
+pub mod current;
 pub mod digest;
 pub mod duration;
 pub mod files;

@@ -48,6 +48,11 @@ impl Redactor {
         }
     }
 
+    /// Equal for redactors of the same secrets. It is not keyed, so it must stay in memory.
+    pub fn digest(&self) -> String {
+        super::digest::digest(self.secrets.iter().map(ExposeSecret::expose_secret))
+    }
+
     /// Adds every string and number within `value`.
     pub fn add_value(&mut self, value: &Value) {
         match value {

@@ -220,7 +220,16 @@ fn is_not_listening(error: &reqwest::Error) -> bool {
 /// The running gateway, and a client that can reach it.
 pub fn address(options: &Options) -> anyhow::Result<(Url, reqwest::ClientBuilder)> {
     let Some(url) = &options.url else {
-        return at_listen(&options.config()?);
+        // A gateway goes on running after a broken edit, and must still be within reach of a freeze.
+        let config = options
+            .config()
+            .map_err(|error| match options.config.exists() {
+                true => anyhow::anyhow!(
+                    "{error}\nTo reach a running gateway without this file, pass --url."
+                ),
+                false => error,
+            });
+        return at_listen(&config?);
     };
     ensure!(
         outbound::is_trustworthy(url),

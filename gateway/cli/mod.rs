@@ -16,6 +16,7 @@ mod export;
 mod init;
 mod logging;
 mod login;
+mod nodes;
 mod oscal;
 mod output;
 mod payees;
@@ -139,6 +140,8 @@ enum Command {
     /// Add upstreams, see their health, and review their changed tools
     #[command(subcommand)]
     Upstreams(upstreams::Upstreams),
+    /// List the running nodes. Fails if one has an edit that is not in force, or if they differ
+    Nodes,
     /// Work on the Rego policy
     #[command(subcommand)]
     Policy(policy::PolicyCommand),
@@ -204,6 +207,7 @@ async fn run(command: Command, options: &Options) -> anyhow::Result<()> {
         Command::Freeze(target) => controls::set_freeze(options, "freeze", &target).await,
         Command::Unfreeze(target) => controls::set_freeze(options, "unfreeze", &target).await,
         Command::Upstreams(upstreams) => upstreams.run(options).await,
+        Command::Nodes => nodes::list(options).await,
         Command::Policy(policy) => policy.run(options),
         Command::Eval(eval) => eval.run(options).await,
         Command::Audit(audit) => audit.run(options).await,

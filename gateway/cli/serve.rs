@@ -20,11 +20,13 @@ use crate::server::config::{Config, Settings};
 
 pub async fn serve(options: &Options) -> anyhow::Result<()> {
     start_logging(LevelFilter::INFO)?;
-    let stop_signal = stop_signal()?;
+    let mut stop_signal = std::pin::pin!(stop_signal()?);
+    let mut hangup = signal(SignalKind::hangup())?;
     let config = options.config()?;
     let settings = resolve(&config)?;
     let _tracing = traces::start(&settings.proxy);
-    warnings(&config, &settings)
+    settings
+        .warnings(&config)
         .iter()
         .for_each(|warning| tracing::warn!("{warning}"));
     let gateway = Gateway::start(config, settings, Clock::default()).await?;
@@ -33,7 +35,12 @@ pub async fn serve(options: &Options) -> anyhow::Result<()> {
         "the console is at {}",
         gateway.config().public_url().join("/console")?
     );
-    stop_signal.await;
+    loop {
+        tokio::select! {
+            () = &mut stop_signal => break,
+            _ = hangup.recv() => gateway.reload().await,
+        }
+    }
     tracing::info!("stopping: finishing the calls in flight");
     gateway.stop().await
 }
@@ -114,7 +121,7 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
         )
     };
     let teams: Vec<_> = settings.teams.iter().map(team).collect();
-    let (packages, warnings) = (bundle.packages(), warnings(&config, &settings));
+    let (packages, warnings) = (bundle.packages(), settings.warnings(&config));
     let report = json!({
         "public_url": config.public_url(),
         "store": config.store()?.to_string(),
@@ -164,44 +171,6 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
 
 pub fn resolve(config: &Config) -> anyhow::Result<Settings> {
     Ok(config.resolve(&|name| std::env::var(name).ok())?)
-}
-
-fn warnings(config: &Config, settings: &Settings) -> Vec<String> {
-    let replaced = settings
-        .bundle
-        .replaced
-        .iter()
-        .map(|name| format!("your {name} replaces the shipped package"));
-    let is_covered = |currency| {
-        settings
-            .budgets
-            .iter()
-            .any(|budget| budget.bounds_payments() && budget.limit.currency == currency)
-    };
-    let profiles = settings.teams.profiles().chain([&settings.profile]);
-    let currencies: std::collections::BTreeSet<_> =
-        profiles.flat_map(|profile| profile.limits.keys()).collect();
-    let uncovered = currencies
-        .into_iter()
-        .filter(|currency| !is_covered(**currency));
-    let lone = (settings.teams.iter())
-        .filter(|team| settings.teams.groups[&team.approvers].size() == Some(1))
-        .map(|team| {
-            format!(
-                "team {} has one approver, so a payment that takes two cannot be approved",
-                team.name
-            )
-        });
-    replaced
-        .chain(lone)
-        .chain(config.secret_warnings())
-        .chain(settings.bundle.warnings.iter().cloned())
-        .chain(uncovered.map(|currency| {
-            format!(
-                "no agent, upstream or overall budget is in {currency}, so paying it is blocked"
-            )
-        }))
-        .collect()
 }
 
 /// Installs the signal handlers immediately, so that a signal during start-up also shuts down

@@ -89,22 +89,30 @@ impl AgentCache {
     }
 }
 
-/// Loads revocations before the first request, and withdraws the votes that the configuration no
-/// longer accepts: removing an issuer, a proof method or a group's member must also apply to
-/// waiting calls.
+/// Loads revocations before the first request, and withdraws void votes.
 pub async fn start(context: &Arc<IdentityContext>) -> Stored<()> {
     let identity = context.clone();
     let started = context.ledger.transact(move |ledger, tx, now| {
         identity.agent_cache.load(tx, now)?;
-        let is_accepted = |vote: &Vote| {
-            identity.verifier.trusts(&vote.by) && identity.proof_rules.counts(vote.proof)
-        };
-        let is_void = |tx: &mut dyn Tx, call: &Call, vote: &Vote| {
-            Ok(!is_accepted(vote) || ledger.void_voters(tx, call)?.contains(&vote.by))
-        };
-        ledger.withdraw_votes(tx, is_void, now)
+        withdraw_void_votes(&identity, ledger, tx, now)
     });
     started.await
+}
+
+/// Withdraws the votes that the configuration no longer accepts: removing an issuer, a proof method
+/// or a group's member must also apply to waiting calls.
+pub fn withdraw_void_votes(
+    identity: &IdentityContext,
+    ledger: &Ledger,
+    tx: &mut dyn Tx,
+    now: Timestamp,
+) -> Stored<()> {
+    let is_accepted =
+        |vote: &Vote| identity.verifier.trusts(&vote.by) && identity.proof_rules.counts(vote.proof);
+    let is_void = |tx: &mut dyn Tx, call: &Call, vote: &Vote| {
+        Ok(!is_accepted(vote) || ledger.void_voters(tx, call)?.contains(&vote.by))
+    };
+    ledger.withdraw_votes(tx, is_void, now)
 }
 
 /// Authenticates a session token or a JWT. A JWT keeps people's scopes only if it passes

@@ -14,6 +14,8 @@ use crate::model::proof::ProofRules;
 use crate::store::LedgerHandle;
 
 pub struct IdentityContext {
+    /// This context outlives reloads. Of the handle's `rules`, read only what comes from
+    /// `[[issuers]]`, which a reload cannot change.
     pub ledger: Arc<LedgerHandle>,
     pub public_url: Url,
     pub verifier: Verifier,

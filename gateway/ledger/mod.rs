@@ -38,6 +38,7 @@ mod upstreams;
 mod visible_calls;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -97,6 +98,8 @@ pub struct Ledger {
     teams: Arc<Teams>,
     /// Whether other nodes may be using the same store.
     is_shared: bool,
+    /// See [`Ledger::doubt_meters`].
+    are_meters_in_doubt: AtomicBool,
     /// For how long after a restore is unfrozen every new key is held for a person.
     hold_after_restore: Duration,
 }
@@ -114,6 +117,7 @@ impl Ledger {
             channels: Vec::new(),
             teams: Arc::default(),
             is_shared: false,
+            are_meters_in_doubt: AtomicBool::new(false),
             hold_after_restore: Duration::ZERO,
         }
     }

@@ -22,7 +22,7 @@ use crate::model::reason::Code;
 
 const ENTRIES_PER_PAGE: u32 = 10_000;
 
-/// An upstream as it was configured at a start.
+/// An upstream as it was last configured.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct KnownUpstream {
     pub name: String,
@@ -49,10 +49,18 @@ impl KnownUpstream {
     pub(super) fn is_or_was(&self, name: &str) -> bool {
         self.name == name || self.renamed_from.as_deref() == Some(name)
     }
+
+    /// Whether the store still has this upstream under the name that `renamed_from` gives.
+    pub fn awaits_rename(&self, tx: &mut dyn Tx, now: Timestamp) -> Stored<bool> {
+        match &self.renamed_from {
+            Some(old) => Ok(tx.get::<Self>(old, now)?.is_some()),
+            None => Ok(false),
+        }
+    }
 }
 
 impl Ledger {
-    /// At start: carries out the renames that `configured` declares, and refuses what may be an
+    /// At a start or a reload: carries out the renames that `configured` declares, and refuses what may be an
     /// undeclared one.
     pub fn open_upstreams(
         &self,

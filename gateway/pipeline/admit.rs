@@ -86,6 +86,9 @@ pub(super) fn admission(
 ) -> impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<Admission> {
     move |ledger, tx, now| {
         let call = draft.call().clone();
+        if let Err(reason) = context.check_in_force() {
+            return Ok(Admission::Refused(reason.into()));
+        }
         if !access::is_granted_in(&context.identity, tx, &call.intent.caller, now)? {
             return Ok(Admission::Refused(access_revoked().into()));
         }
@@ -111,15 +114,19 @@ pub(super) fn check_read(draft: Draft<Covered>) -> Result<Evidence, Stop> {
 }
 
 async fn admit_read(
-    context: &PipelineContext,
+    context: &Arc<PipelineContext>,
     call: &Described,
     evidence: Evidence,
 ) -> Result<Reservation, Stop> {
     let slot = context.ledger.store.audit_slot().await?;
+    context.check_in_force()?;
     let (is_presumed, mut charged_at) = (call.tool.is_presumed_read(), None);
     if is_presumed || !call.intent.cost.is_free() {
-        let intent = call.intent.clone();
+        let (shared, intent) = (context.clone(), call.intent.clone());
         let admitted = (context.ledger).transact_for_agent(move |ledger, tx, now| {
+            if let Err(reason) = shared.check_in_force() {
+                return Ok(Err(reason.into()));
+            }
             Ok(ledger
                 .admit_read(tx, &intent, is_presumed, now)?
                 .map(|()| now))

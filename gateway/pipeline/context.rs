@@ -1,10 +1,10 @@
-//! Everything that the layers of the call stack share.
+//! Everything that the layers of the call stack share, under one configuration.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::StateSeal;
+use super::{Pipeline, StateSeal};
 use crate::base::tasks::Tasks;
 use crate::identity::IdentityContext;
 use crate::ledger::Refusal;
@@ -13,7 +13,7 @@ use crate::model::audit::Subject;
 use crate::model::caller::Identity;
 use crate::model::payee::PayeeForms;
 use crate::model::profile::Profile;
-use crate::model::reason::Code;
+use crate::model::reason::{Code, Reason};
 use crate::policy::LivePolicy;
 use crate::store::LedgerHandle;
 use crate::upstream::attached::Asset;
@@ -33,9 +33,22 @@ pub struct PipelineContext {
     /// The most rows of one batch that are sent in a second, or are in flight at once.
     pub batch_pace: usize,
     pub tasks: Tasks,
+    /// Set when a reload puts another configuration in force. See [`Self::check_in_force`].
+    pub successor: OnceLock<Pipeline>,
 }
 
 impl PipelineContext {
+    /// Every admission checks this in its transaction. A reload sets `successor` between two
+    /// transactions, so a call is admitted either before the reload, under the old configuration
+    /// alone, or not by this pipeline at all. [`Pipeline::until_in_force`] then starts it again.
+    pub(super) fn check_in_force(&self) -> Result<(), Reason> {
+        match self.successor.get() {
+            None => Ok(()),
+            Some(_) => Err(Code::LedgerUnavailable
+                .because("The configuration was reloaded, and nothing was sent. Repeat the call.")),
+        }
+    }
+
     /// The profile of an agent's team, or else the top-level one.
     pub fn profile_of(&self, agent: &Identity) -> &Profile {
         let teams = self.ledger.rules.teams();

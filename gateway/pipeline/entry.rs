@@ -48,6 +48,33 @@ impl Pipeline {
         }
     }
 
+    /// The pipeline for another configuration. It shares this one's rate limits, metrics and work in
+    /// progress.
+    pub fn with_context(&self, context: Arc<PipelineContext>) -> Self {
+        Self {
+            stack: Arc::new(stack(&context)),
+            context,
+            ..self.clone()
+        }
+    }
+
+    /// Runs `attempt`, and again on the newer pipeline if it is refused and a reload came meanwhile.
+    /// A refused call was not sent and took no key, so this cannot repeat a side effect.
+    pub(super) async fn until_in_force<'a, T, Attempt: Future<Output = T>>(
+        &'a self,
+        attempt: impl Fn(&'a Self) -> Attempt,
+        is_refused: impl Fn(&T) -> bool,
+    ) -> T {
+        let mut pipeline = self;
+        loop {
+            let ended = attempt(pipeline).await;
+            match pipeline.context.successor.get() {
+                Some(newer) if is_refused(&ended) => pipeline = newer,
+                _ => return ended,
+            }
+        }
+    }
+
     pub async fn call(&self, request: CallRequest) -> Answer {
         let id = Uuid::now_v7();
         let permit = match self.enter(&request.caller.id) {

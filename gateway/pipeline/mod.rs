@@ -164,6 +164,7 @@ pub struct Relay {
     pub request_state: Option<String>,
 }
 
+#[derive(Clone)]
 enum Entry {
     New(Uuid, Box<CallRequest>),
     /// A hold that people have approved.

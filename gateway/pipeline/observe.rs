@@ -19,7 +19,11 @@ impl Pipeline {
         entry: Entry,
     ) -> Result<Delivered, Stop> {
         let started = Instant::now();
-        let ended = span.around(Stack::clone(&self.stack).oneshot(entry)).await;
+        let running = self.until_in_force(
+            move |pipeline| Stack::clone(&pipeline.stack).oneshot(entry.clone()),
+            |ended| matches!(ended, Err(Stop::Refused(_))),
+        );
+        let ended = span.around(running).await;
         let summary = match &ended {
             Ok(Delivered { answer, intent, .. }) => CallSummary {
                 tool: Some(tool_of(intent)),

@@ -24,6 +24,14 @@ pub enum Preview {
 impl Pipeline {
     /// The caller has passed the agent's limits, in [`Pipeline::serve_own`].
     pub async fn preview(&self, request: CallRequest) -> Preview {
+        self.until_in_force(
+            |pipeline| pipeline.preview_once(request.clone()),
+            |preview| matches!(preview, Preview::Refused(_)),
+        )
+        .await
+    }
+
+    async fn preview_once(&self, request: CallRequest) -> Preview {
         let context = self.context.clone();
         let stack = planning(
             &self.context,

@@ -16,6 +16,7 @@ use crate::store::keys::SigningKey;
 
 const LIFETIME: Duration = Duration::from_secs(600);
 
+#[derive(Clone)]
 pub struct StateSeal(hmac::Key);
 
 impl StateSeal {

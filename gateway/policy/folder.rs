@@ -116,12 +116,19 @@ pub struct FolderSnapshot {
 
 impl FolderSnapshot {
     pub fn of(folder: &Path) -> Self {
+        Self::of_paths(visible_files(folder).map(Result::ok))
+    }
+
+    /// For files that need not share a folder.
+    pub fn of_files(files: &[PathBuf]) -> Self {
+        Self::of_paths(files.iter().cloned().map(Some))
+    }
+
+    /// `None` stands for an entry that could not be listed.
+    fn of_paths(paths: impl Iterator<Item = Option<PathBuf>>) -> Self {
         let mut snapshot = Self::default();
-        for path in visible_files(folder) {
-            match path
-                .ok()
-                .and_then(|path| Some((path.metadata().ok()?, path)))
-            {
+        for path in paths {
+            match path.and_then(|path| Some((path.metadata().ok()?, path))) {
                 Some((file, path)) => {
                     let times = [
                         file.mtime(),
@@ -139,7 +146,7 @@ impl FolderSnapshot {
 
     /// Whether a file was deleted or truncated since `earlier`. A half-written sheet or module may
     /// still load.
-    pub(super) fn has_shrunk_since(&self, earlier: &Self) -> bool {
+    pub fn has_shrunk_since(&self, earlier: &Self) -> bool {
         earlier.files.iter().any(|(path, (_, length, _))| {
             self.files.get(path).is_none_or(|(_, now, _)| now < length)
         })

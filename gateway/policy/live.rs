@@ -22,9 +22,9 @@ use crate::model::team::Teams;
 
 /// A reload waits until no file has changed for this long, so that a multi-file edit loads as a
 /// whole.
-const DEBOUNCE: Duration = Duration::from_secs(1);
+pub const DEBOUNCE: Duration = Duration::from_secs(1);
 /// A deployment may delete files well before it writes them anew.
-const DEBOUNCE_AFTER_DELETION: Duration = Duration::from_secs(5);
+pub const DEBOUNCE_AFTER_DELETION: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -138,6 +138,15 @@ impl LivePolicy {
         self.watch.clone()?.try_lock_owned().ok()
     }
 
+    /// The same, waiting for a check that is running. The folder is not reloaded while this is held.
+    pub async fn pause(&self) -> Option<OwnedMutexGuard<Watch>> {
+        Some(self.watch.clone()?.lock_owned().await)
+    }
+
+    pub fn is_rejected(&self) -> bool {
+        self.status.lock().rejection.is_some()
+    }
+
     /// Returns the policy that was in force.
     pub fn replace(&self, policy: Policy, status: Status) -> Arc<Policy> {
         let mut shown = self.status.lock();
@@ -215,6 +224,14 @@ impl Watch {
         }
     }
 
+    /// Refuses a bundle that must not replace the one in force without a restart.
+    pub fn check_successor(&self, bundle: &Bundle) -> Result<(), SourceError> {
+        match self.suspicious_loss(bundle) {
+            Some(cause) => Err(SourceError::new(self.folder.display(), cause)),
+            None => Ok(()),
+        }
+    }
+
     /// Loads the folder and records the attempt. `None` if the folder changed during the load.
     /// Blocks the thread.
     pub fn load(
@@ -224,9 +241,7 @@ impl Watch {
         tools: &Signatures,
     ) -> Option<Result<(Bundle, Policy), SourceError>> {
         let loaded = Bundle::load(Some(&self.folder), payees).and_then(|bundle| {
-            if let Some(cause) = self.suspicious_loss(&bundle) {
-                return Err(SourceError::new(self.folder.display(), cause));
-            }
+            self.check_successor(&bundle)?;
             bundle.check_teams(teams)?;
             let bundle = bundle.checked_against(tools)?;
             Policy::compile(&bundle).map(|policy| (bundle, policy))

@@ -27,7 +27,7 @@ use engines::Rules;
 pub use folder::{FolderSnapshot, refuse_misplaced};
 pub use input::{Input, ToolInput};
 pub use lint::{KnownTools, Signatures};
-pub use live::{LivePolicy, Origin, Rejection, Status, Watch};
+pub use live::{DEBOUNCE, DEBOUNCE_AFTER_DELETION, LivePolicy, Origin, Rejection, Status, Watch};
 use parser::{InputParser, ParsedInput};
 use prefilter::Prefilter;
 use verdict::Finding;

@@ -12,6 +12,7 @@ use serde::Deserialize;
 
 use super::App;
 use super::http::{problem, read_body_up_to};
+use crate::base::current::Current;
 use crate::store::Lane;
 
 pub const PREFIX: &str = "/callbacks/";
@@ -25,7 +26,7 @@ struct Address {
     rest: Option<String>,
 }
 
-pub fn routes(app: Arc<App>) -> Router {
+pub fn routes(app: Current<App>) -> Router {
     let handler = post(receive).put(receive);
     Router::new()
         .route("/callbacks/{route}", handler.clone())

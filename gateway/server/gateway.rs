@@ -3,40 +3,44 @@
 use std::sync::Arc;
 
 use anyhow::Context as _;
-use serde_json::json;
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use url::Url;
 
+use super::app::Persistent;
 use super::config::{Config, Settings};
 use super::jobs::Housekeeper;
+use super::ledger_setup::LedgerSetup;
+use super::nodes::{self, NodeIdentity};
+use super::reload::{self, Reloader};
 use super::{App, http, router};
 use crate::base::clock::Clock;
+use crate::base::current::Current;
 use crate::base::tasks::Tasks;
 use crate::identity::IdentityContext;
 use crate::identity::access::{self, AgentCache};
 use crate::identity::people::{Person, links};
 use crate::identity::tokens::Verifier;
-use crate::ledger::{KnownUpstream, Ledger, Stored};
+use crate::ledger::Stored;
 use crate::model::audit::{Event, Kind};
 use crate::model::caller::Identity;
 use crate::model::freeze::Freeze;
-use crate::model::team::AgentPattern;
-use crate::model::{agent_name, scope};
-use crate::pipeline::{Pipeline, PipelineContext, StateSeal};
-use crate::policy::LivePolicy;
+use crate::model::scope;
+use crate::pipeline::StateSeal;
 use crate::store::clock_check::ClockCheck;
 use crate::store::disk::Disk;
 use crate::store::keys::RELAY_KEY;
 use crate::store::retention::Schedule;
-use crate::store::tally::Tally;
 use crate::store::{LedgerHandle, Store, rollback_detection};
-use crate::upstream::catalog::Registry;
-use crate::upstream::connection::UpstreamSettings;
+use crate::upstream::attached;
+use crate::upstream::catalog::Listings;
 
 pub struct Gateway {
     config: Config,
-    app: Arc<App>,
+    app: Current<App>,
+    listings: Arc<Listings>,
+    reloader: Arc<Reloader>,
     housekeeper: Arc<Housekeeper>,
     housekeeping: JoinHandle<()>,
     serving: JoinHandle<()>,
@@ -46,24 +50,9 @@ impl Gateway {
     /// Returns once the gateway is listening. Its upstreams may still be starting.
     pub async fn start(
         mut config: Config,
-        settings: Settings,
+        mut settings: Settings,
         clock: Clock,
     ) -> anyhow::Result<Self> {
-        let Settings {
-            profile,
-            payee_forms,
-            policy,
-            teams,
-            budgets,
-            upstreams,
-            callbacks,
-            statement_layouts,
-            channels,
-            x402_assets,
-            providers,
-            proxy,
-            bundle,
-        } = settings;
         let data_dir = config.data_dir();
         let tls = http::tls(&config)?;
         let store_location = config.store()?;
@@ -91,120 +80,79 @@ impl Gateway {
             .then(|| config.embedded_issuer())
             .transpose()?;
 
-        let ledger = Arc::new(
-            Ledger::new(budgets, profile.time_zone.clone())
-                .with_teams(teams)
-                .shared(store.is_shared())
-                .holding_after_restore(config.file.hold_after_restore)
-                .with_channels(
-                    channels
-                        .iter()
-                        .map(|channel| channel.name.clone())
-                        .collect(),
-                ),
-        );
-        let mut started = json!({
-            "version": env!("CARGO_PKG_VERSION"),
-            "profile": profile.name,
-            "policy_revision": policy.revision(),
-            "budgets": ledger.budgets().map(|budget| (&budget.name, budget.limit)).collect::<Vec<_>>(),
-        });
-        if !ledger.teams().groups.is_empty() {
-            started["teams"] = ledger.teams().summary();
-        }
-        let started = Event::new(Kind::Started, clock.now()).with(started);
-        open_ledger(
-            &store,
-            ledger.clone(),
-            upstreams.iter().map(known_upstream).collect(),
-            crate::upstream::attached::test_assets(&x402_assets),
-            started,
-            &clock,
-        )
-        .await?;
+        let mut setup = LedgerSetup::new(&config, &settings, store.is_shared());
+        let revision = reload::revision(&settings.fingerprint.keyed(&store_key));
+        setup.summary["config_revision"] = revision.into();
+        let rules = setup.rules.clone();
+        let test_assets = attached::test_assets(&settings.x402_assets);
+        open_ledger(&store, setup, test_assets, &clock).await?;
         let state_seal = StateSeal::new(&store_location.shared_key(&key_source, RELAY_KEY)?);
-        let registry = Registry::start(
-            upstreams,
-            store.clone(),
-            &store_key,
-            ledger.clone(),
-            clock.clone(),
-        )
-        .await?;
-        let policy = LivePolicy::new(bundle, policy, clock.now());
-        let tasks = Tasks::default();
+        let node = NodeIdentity::new(config.file.listen, clock.now());
+        let disk = Disk::new(data_dir.clone(), config.file.disk, !store.is_shared());
         let ledger = Arc::new(LedgerHandle {
-            disk: Disk::new(data_dir.clone(), config.file.disk, !store.is_shared()),
-            rules: ledger,
+            rules: rules.clone(),
+            rules_in_force: Current::new(rules.clone()),
             store,
             store_location,
             store_key,
             data_dir,
+            disk: Arc::new(disk),
             clock,
             clock_check,
-            tally: Tally::default(),
+            tally: Arc::default(),
         });
         let identity = Arc::new(IdentityContext {
             ledger: ledger.clone(),
-            verifier: Verifier::new(&public_url, embedded, &config.issuers(&proxy)),
+            verifier: Verifier::new(&public_url, embedded, &config.issuers(&settings.proxy)),
             public_url,
             agent_cache: AgentCache::default(),
-            providers,
+            providers: std::mem::take(&mut settings.providers),
             proof_rules: config.file.approval.clone(),
-            proxy,
+            proxy: settings.proxy.clone(),
         });
         access::start(&identity).await?;
-        let pipeline = Arc::new(PipelineContext {
-            ledger: ledger.clone(),
-            identity: identity.clone(),
-            registry,
-            policy,
-            profile,
-            payee_forms,
-            x402_assets,
-            state_seal,
-            hold_expiry: config.file.hold_expiry,
-            batch_pace: config.file.batch_rows_per_second,
-            tasks: tasks.clone(),
-        });
-        let calls = Pipeline::new(pipeline.clone(), config.file.agent_limits);
-        let app = Arc::new(App {
-            ledger,
+        let (listings, tasks) = (Listings::new(&ledger), Tasks::default());
+        let persistent = Persistent {
             identity,
-            pipeline,
-            calls,
-            callbacks,
-            statement_layouts,
-            uploads: Arc::new(tokio::sync::Semaphore::new(1)),
-            tasks,
-        });
+            listings: listings.clone(),
+            state_seal,
+            node: Arc::new(node),
+            uploads: Arc::new(Semaphore::new(1)),
+            tasks: tasks.clone(),
+        };
+        let (app, upstreams) = App::build(&persistent, None, &config, settings, rules, tls).await?;
+        upstreams.apply();
+        tokio::spawn(app.pipeline.registry.clone().watch_start_up());
+        let app = Current::new(app);
 
-        let retention = Schedule::new(config.file.keep_personal_data);
+        let reloader = Arc::new(Reloader::new(app.clone(), persistent, &config));
         let housekeeper = Arc::new(Housekeeper::new(
             app.clone(),
-            retention,
-            channels,
+            reloader.clone(),
+            Schedule::new(config.file.keep_personal_data),
             config.file.notify_pending_after,
         )?);
         // Sign a checkpoint before serving, so that the audit log always has one. If this fails,
         // the housekeeper's first round retries and logs the error.
         let _ = housekeeper.checkpoint().await;
-        let keeper = housekeeper.clone();
+        let (keeper, serving_app) = (housekeeper.clone(), app.clone());
         Ok(Self {
             serving: tokio::spawn(http::serve(
                 listener,
-                tls,
+                move || serving_app.get().tls.clone(),
                 router::stack(app.clone(), &config),
-                app.tasks.stopping.clone(),
+                tasks.stopping,
             )),
             housekeeping: tokio::spawn(async move { keeper.run_until_stopped().await }),
             housekeeper,
+            reloader,
+            listings,
             app,
             config,
         })
     }
 
-    /// The configuration, with `listen` set to the address that was bound.
+    /// The configuration at start, with `listen` set to the address that was bound.
     pub fn config(&self) -> &Config {
         &self.config
     }
@@ -222,16 +170,16 @@ impl Gateway {
             .map(str::to_owned)
             .collect();
         let person = Person::new(Identity::new(name), scopes);
-        let public_url = self.app.identity.public_url.clone();
-        self.app
-            .ledger
+        let app = self.app.get();
+        let public_url = app.identity.public_url.clone();
+        app.ledger
             .transact(move |_, tx, now| links::admit_guest(tx, &person, &public_url, now))
             .await
     }
 
     /// Waits until every upstream has been tried once.
     pub async fn ready(&self) {
-        self.app.pipeline.registry.ready().await;
+        self.app.get().pipeline.registry.ready().await;
     }
 
     /// Runs one housekeeping round now: expires holds, reconciles sent calls and resumes queued
@@ -240,66 +188,46 @@ impl Gateway {
         self.housekeeper.sweep().await
     }
 
+    /// Reads the configuration again now. Returns once it is in force, or has been rejected.
+    pub async fn reload(&self) {
+        self.reloader.reload_now().await;
+    }
+
     /// Shuts down gracefully: stops accepting calls, waits for those in flight to be recorded, then
     /// stops the upstreams.
     pub async fn stop(self) -> anyhow::Result<()> {
         tracing::info!("shutting down; waiting for calls in flight");
-        self.app.tasks.stopping.cancel();
+        let (tasks, ledger) = {
+            let app = self.app.get();
+            (app.tasks.clone(), app.ledger.clone())
+        };
+        tasks.stopping.cancel();
         self.serving.await?;
         self.housekeeping.await?;
-        self.app.tasks.wait().await;
+        tasks.wait().await;
+        nodes::leave(&self.app.get()).await;
         let checkpointed = self.housekeeper.checkpoint().await;
-        self.app.pipeline.registry.stop().await;
-        self.app.ledger.store.close().await;
+        self.listings.stop().await;
+        ledger.store.close().await;
         checkpointed.context("no final audit checkpoint was made")
     }
 }
 
-fn known_upstream(settings: &UpstreamSettings) -> KnownUpstream {
-    KnownUpstream {
-        name: settings.name.clone(),
-        prefix: settings.prefix.clone(),
-        is_simulated: settings.is_simulated(),
-        endpoint: settings.endpoint_digest.clone(),
-        is_retired: false,
-        renamed_from: settings.renamed_from.clone(),
-    }
-}
-
+/// What only a start does: no call of this node can be in flight yet.
 async fn open_ledger(
     store: &Store,
-    ledger: Arc<Ledger>,
-    upstreams: Vec<KnownUpstream>,
+    setup: LedgerSetup,
     test_assets: Vec<String>,
-    started: Event,
     clock: &Clock,
 ) -> anyhow::Result<()> {
     let now = clock.now();
+    let started = Event::new(Kind::Started, now).with(setup.summary.clone());
     let work = store.transact(move |tx| {
-        ledger.upgrade(tx, &upstreams, &test_assets, now)?;
-        if let Err(reason) = ledger.open_upstreams(tx, &upstreams, now)? {
+        (setup.rules).upgrade(tx, &setup.upstreams, &test_assets, now)?;
+        if let Err(reason) = setup.open(tx, &started, now)? {
             return Ok(Err(reason));
         }
-        tx.audit(&started)?;
-        ledger.open_meters(tx, now)?;
-        ledger.recover(tx, now)?;
-        let seen = tx.agents()?;
-        for budget in ledger.budgets() {
-            let unseen = budget
-                .measure
-                .only_agent
-                .iter()
-                .filter_map(|agent| agent_name::warn_if_unseen(agent, &seen));
-            for warning in unseen {
-                tracing::warn!("budget {}: {warning}", budget.name);
-            }
-        }
-        for (team, patterns) in &ledger.teams().agents.0 {
-            let names = patterns.iter().filter_map(AgentPattern::exact_name);
-            for warning in names.filter_map(|agent| agent_name::warn_if_unseen(agent, &seen)) {
-                tracing::warn!("team {team}: {warning}");
-            }
-        }
+        setup.rules.recover(tx, now)?;
         tx.freezes().map(Ok)
     });
     let freezes = match work.await? {

@@ -9,9 +9,12 @@ mod discovery;
 mod gateway;
 pub(crate) mod http;
 mod jobs;
+mod ledger_setup;
 pub(crate) mod mcp;
+pub(crate) mod nodes;
 mod oauth;
 mod probes;
+pub(crate) mod reload;
 mod router;
 
 pub(crate) use app::App;

@@ -14,6 +14,7 @@ use serde_json::json;
 use tokio::sync::Mutex;
 
 use super::App;
+use crate::base::current::Current;
 use crate::ledger::gauges::LedgerGauges;
 use crate::pipeline::telemetry::{Gauges, Metrics};
 
@@ -23,20 +24,20 @@ const STORE_TIMEOUT: Duration = Duration::from_secs(3);
 const CACHE_FACTOR: u32 = 20;
 
 struct MetricsState {
-    app: Arc<App>,
+    app: Current<App>,
     overdue_after: Duration,
     /// The latest figures, and when they expire.
     cached: Mutex<Option<(Arc<LedgerGauges>, Instant)>>,
 }
 
 struct ReadinessState {
-    app: Arc<App>,
+    app: Current<App>,
     /// When the latest store check started, and whether it succeeded.
     last_check: Mutex<Option<(Instant, bool)>>,
 }
 
 /// The probes bypass the load shedder, so that a flood cannot make a load balancer remove the node.
-pub(super) fn routes(app: Arc<App>) -> Router {
+pub(super) fn routes(app: Current<App>) -> Router {
     Router::new()
         .route("/healthz", get(Json(json!({ "status": "ok" }))))
         .route("/readyz", get(ready))
@@ -46,7 +47,7 @@ pub(super) fn routes(app: Arc<App>) -> Router {
         }))
 }
 
-pub(super) fn metrics_route(app: Arc<App>, overdue_after: Duration) -> Router {
+pub(super) fn metrics_route(app: Current<App>, overdue_after: Duration) -> Router {
     Router::new()
         .route("/metrics", get(metrics))
         .with_state(Arc::new(MetricsState {
@@ -66,8 +67,8 @@ impl ReadinessState {
             return is_up;
         }
         let started_at = Instant::now();
-        let is_up = self
-            .app
+        let app = self.app.get();
+        let is_up = app
             .ledger
             .store
             .transact(|tx| tx.audit_head())
@@ -80,7 +81,7 @@ impl ReadinessState {
 
 /// An unhealthy upstream is reported but does not fail the probe, because the others still work.
 async fn ready(State(readiness): State<Arc<ReadinessState>>) -> impl IntoResponse {
-    let app = &readiness.app;
+    let app = readiness.app.get();
     let store_is_up = readiness.store_is_up().await;
     let clock_is_right = app.ledger.clock_check.check().is_ok();
     // A full disk does not fail the probe, or people could not reach the gateway to freeze it.
@@ -98,6 +99,7 @@ async fn ready(State(readiness): State<Arc<ReadinessState>>) -> impl IntoRespons
     let mut report = json!({ "ready": is_ready, "store": label(store_is_up), "upstreams": upstreams.collect::<BTreeMap<_, _>>() });
     report["clock"] = if clock_is_right { "right" } else { "wrong" }.into();
     report["disk"] = <&str>::from(app.ledger.disk.space()).into();
+    report["config"] = app.config.health();
     report["policy"] = app.pipeline.policy.health();
     (
         if is_ready {
@@ -110,7 +112,7 @@ async fn ready(State(readiness): State<Arc<ReadinessState>>) -> impl IntoRespons
 }
 
 async fn metrics(State(scrape): State<Arc<MetricsState>>) -> impl IntoResponse {
-    let app = &scrape.app;
+    let app = scrape.app.get();
     let upstreams = app.pipeline.registry.upstreams().iter();
     let gauges = Gauges {
         ledger: tokio::time::timeout(STORE_TIMEOUT, scrape.ledger_gauges())
@@ -124,6 +126,8 @@ async fn metrics(State(scrape): State<Arc<MetricsState>>) -> impl IntoResponse {
         withheld_tools: app.pipeline.registry.catalog().withheld().len(),
         disk_free_bytes: app.ledger.disk.free_bytes(),
         clock_is_right: app.ledger.clock_check.check().is_ok(),
+        config_revision: app.config.revision.clone(),
+        is_config_loaded: app.config.rejection().is_none(),
         turned_away: app.ledger.tally.totals(),
     };
     let page = app.calls.metrics.render(gauges);
@@ -139,7 +143,8 @@ impl MetricsState {
             .is_none_or(|(_, until)| *until <= Instant::now())
         {
             let overdue_after = self.overdue_after;
-            let counting = self.app.ledger.read(move |ledger, tx, now| {
+            let app = self.app.get();
+            let counting = app.ledger.read(move |ledger, tx, now| {
                 let started = Instant::now();
                 let gauges = Arc::new(ledger.gauges(tx, overdue_after, now)?);
                 Ok((gauges, started + started.elapsed() * CACHE_FACTOR))

@@ -18,13 +18,15 @@ use super::http::load_shedder::{LoadShedder, RouteClass};
 use super::http::unauthenticated::{self, SessionCache};
 use super::http::{Challenger, bearer, origin};
 use super::{App, api, callbacks, console, discovery, mcp, oauth, probes};
+use crate::base::current::Current;
 use crate::upstream::connection::MAX_TIMEOUT;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
-pub fn stack(app: Arc<App>, config: &Config) -> Router {
-    let challenger = Challenger::new(&config.public_url(), app.identity.verifier.scope_prefix());
-    let shedder = LoadShedder::new(app.clone(), config.file.agent_limits);
+pub fn stack(app: Current<App>, config: &Config) -> Router {
+    let identity = app.get().identity.clone();
+    let challenger = Challenger::new(&config.public_url(), identity.verifier.scope_prefix());
+    let shedder = LoadShedder::new(identity.clone(), config.file.agent_limits);
     let sessions = Arc::new(SessionCache::default());
     let route_class = |route_class: RouteClass| {
         from_fn_with_state((shedder.clone(), route_class), unauthenticated::admit)
@@ -35,11 +37,7 @@ pub fn stack(app: Arc<App>, config: &Config) -> Router {
         challenger: challenger.clone(),
     };
     let mut authenticated = Router::new()
-        .merge(mcp::routes(
-            app.clone(),
-            challenger.clone(),
-            config.file.http_402.clone(),
-        ))
+        .merge(mcp::routes(app.clone(), challenger.clone()))
         .merge(api::routes(app.clone(), challenger))
         // Authenticate before reading any body, so that only known callers can make the gateway
         // buffer data, each within its quota.
@@ -67,8 +65,7 @@ pub fn stack(app: Arc<App>, config: &Config) -> Router {
             StatusCode::GATEWAY_TIMEOUT,
             MAX_TIMEOUT + Duration::from_secs(60),
         ));
-    let oauth_routes =
-        oauth::routes(app.identity.clone()).route_layer(route_class(RouteClass::OAuth));
+    let oauth_routes = oauth::routes(identity.clone()).route_layer(route_class(RouteClass::OAuth));
     let to_console = from_fn_with_state(
         (shedder.clone(), sessions),
         unauthenticated::admit_to_console,
@@ -81,7 +78,7 @@ pub fn stack(app: Arc<App>, config: &Config) -> Router {
         ))
         // These skip the Host and Origin check: discovery and OAuth are open to any origin,
         // callbacks are authenticated by their route's secret, and probes address a node by IP.
-        .merge(discovery::routes(&app))
+        .merge(discovery::routes(&app.get()))
         .merge(oauth_routes)
         .merge(callbacks::routes(app.clone()).route_layer(route_class(RouteClass::Callbacks)))
         .merge(

@@ -53,9 +53,10 @@ impl Batch {
             if let Ok(Err(error)) = &outcome {
                 tracing::error!("{error}");
             }
+            let ends_batch = job.ends_batch;
             self.ran.push((job, outcome.clone().flatten()));
             outcome.map(drop)?;
-            if started.elapsed() >= time_limit {
+            if ends_batch || started.elapsed() >= time_limit {
                 break;
             }
         }

@@ -158,10 +158,17 @@ fn undone_on_store_error<T>(outcome: Result<T, StoreKeyError>) -> Stored<Result<
 
 pub struct StoreKey {
     cipher: LessSafeKey,
+    digest_key: hmac::Key,
     fingerprint: String,
 }
 
 impl StoreKey {
+    /// A short digest that is the same on every node, and from which nobody without the key can
+    /// test a guess at `text`.
+    pub fn keyed_digest(&self, text: &str) -> String {
+        hex::encode(&hmac::sign(&self.digest_key, text.as_bytes()).as_ref()[..8])
+    }
+
     fn derive(text: &[u8]) -> Self {
         let derive = |purpose: &str| {
             hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, text), purpose.as_bytes())
@@ -170,6 +177,7 @@ impl StoreKey {
             .expect("both are 256 bits");
         Self {
             cipher: LessSafeKey::new(key),
+            digest_key: hmac::Key::new(hmac::HMAC_SHA256, derive("digests").as_ref()),
             fingerprint: hex::encode(derive("fingerprint")),
         }
     }

@@ -12,19 +12,24 @@ use super::encryption::StoreKey;
 use super::tally::Tally;
 use super::{Lane, Location, OwnedReads, Store};
 use crate::base::clock::Clock;
+use crate::base::current::Current;
 use crate::ledger::{Ledger, Stored, Tx};
 
+#[derive(Clone)]
 pub struct LedgerHandle {
+    /// As they were when this handle was made. A reload makes another handle.
     pub rules: Arc<Ledger>,
+    /// Transactions take their rules from here when they run, through whichever handle they came.
+    pub rules_in_force: Current<Ledger>,
     pub store: Store,
     pub store_location: Location,
     pub store_key: Arc<StoreKey>,
     pub data_dir: PathBuf,
-    pub disk: Disk,
+    pub disk: Arc<Disk>,
     pub clock: Clock,
     pub clock_check: Arc<ClockCheck>,
     /// Counts the events that get no audit record of their own.
-    pub tally: Tally,
+    pub tally: Arc<Tally>,
 }
 
 impl LedgerHandle {
@@ -82,16 +87,16 @@ impl LedgerHandle {
     where
         Work: FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T>,
     {
-        let (ledger, clock) = (self.rules.clone(), self.clock_check.clone());
-        move |tx: &mut dyn Tx| work(&ledger, tx, clock.now())
+        let (ledger, clock) = (self.rules_in_force.clone(), self.clock_check.clone());
+        move |tx: &mut dyn Tx| work(&ledger.get(), tx, clock.now())
     }
 
     fn bind_reads(
         &self,
         reads: impl Fn(&Ledger, &mut dyn Tx, Timestamp) -> Stored<()> + Send + 'static,
     ) -> OwnedReads {
-        let (ledger, clock) = (self.rules.clone(), self.clock_check.clone());
-        Box::new(move |tx| reads(&ledger, tx, clock.now()))
+        let (ledger, clock) = (self.rules_in_force.clone(), self.clock_check.clone());
+        Box::new(move |tx| reads(&ledger.get(), tx, clock.now()))
     }
 
     /// Runs ledger work for an agent, and rolls back whatever it wrote.
@@ -99,7 +104,9 @@ impl LedgerHandle {
         &self,
         work: impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<T> + Send + 'static,
     ) -> Stored<T> {
-        let (ledger, now) = (self.rules.clone(), self.clock_check.now());
-        self.store.dry_run(move |tx| work(&ledger, tx, now)).await
+        let (ledger, now) = (self.rules_in_force.clone(), self.clock_check.now());
+        self.store
+            .dry_run(move |tx| work(&ledger.get(), tx, now))
+            .await
     }
 }

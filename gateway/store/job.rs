@@ -18,6 +18,8 @@ pub(super) struct Job {
     pub lane: Lane,
     /// False for a dry run.
     pub keeps_writes: bool,
+    /// Whether the jobs behind it must wait for the next batch.
+    pub ends_batch: bool,
     /// What to load ahead of the work, together with other jobs' reads.
     pub reads: Option<OwnedReads>,
     work: Box<dyn Work>,
@@ -29,15 +31,26 @@ impl Job {
         lane: Lane,
         work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
     ) -> (Self, impl Future<Output = Stored<T>>) {
+        Self::with_continuation(lane, work, std::convert::identity)
+    }
+
+    /// `continuation` makes the answer, on the thread that ends the batch.
+    pub fn with_continuation<T: Send + 'static, U: Send + 'static>(
+        lane: Lane,
+        work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
+        continuation: impl FnOnce(Stored<T>) -> Stored<U> + Send + 'static,
+    ) -> (Self, impl Future<Output = Stored<U>>) {
         let (reply, answer) = oneshot::channel();
         let job = Self {
             lane,
             keeps_writes: true,
+            ends_batch: false,
             reads: None,
             work: Box::new(Typed {
                 work: Some(work),
                 value: None,
-                reply,
+                // The caller may have gone; what was committed stands.
+                reply: move |result: Stored<T>| drop(reply.send(continuation(result))),
             }),
         };
         (job, async {
@@ -64,13 +77,17 @@ trait Work: Send {
     fn finish(self: Box<Self>, committed: Stored<()>);
 }
 
-struct Typed<T, F> {
+struct Typed<T, F, R> {
     work: Option<F>,
     value: Option<T>,
-    reply: oneshot::Sender<Stored<T>>,
+    reply: R,
 }
 
-impl<T: Send, F: FnOnce(&mut dyn Tx) -> Stored<T> + Send> Work for Typed<T, F> {
+impl<T: Send, F, R> Work for Typed<T, F, R>
+where
+    F: FnOnce(&mut dyn Tx) -> Stored<T> + Send,
+    R: FnOnce(Stored<T>) + Send,
+{
     fn run(&mut self, tx: &mut dyn Tx) -> Stored<()> {
         self.value = self.work.take().map(|work| work(tx)).transpose()?;
         Ok(())
@@ -78,7 +95,6 @@ impl<T: Send, F: FnOnce(&mut dyn Tx) -> Stored<T> + Send> Work for Typed<T, F> {
 
     fn finish(self: Box<Self>, committed: Stored<()>) {
         let value = self.value.ok_or(StoreError::Unfinished);
-        // The caller may have gone; what was committed stands.
-        let _ = self.reply.send(committed.and(value));
+        (self.reply)(committed.and(value));
     }
 }

@@ -144,6 +144,20 @@ impl Store {
         answer.await
     }
 
+    /// Runs `work` as [`Self::transact`] does, and hands its result to `then` on the writer's
+    /// thread. No other transaction runs between the two, so `then` can change in memory what
+    /// `work` changed on disk. It must be quick, and must not wait for the store.
+    pub async fn transact_then<T: Send + 'static, U: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut dyn Tx) -> Stored<T> + Send + 'static,
+        then: impl FnOnce(Stored<T>) -> Stored<U> + Send + 'static,
+    ) -> Stored<U> {
+        let (mut job, answer) = Job::with_continuation(Lane::Others, work, then);
+        job.ends_batch = true;
+        self.queue.submit(job);
+        answer.await
+    }
+
     /// Runs `work` for its result, and rolls back whatever it wrote.
     pub async fn dry_run<T: Send + 'static>(
         &self,

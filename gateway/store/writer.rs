@@ -286,6 +286,19 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn no_job_runs_between_a_transaction_and_its_continuation() {
+        let folder = tempfile::tempdir().unwrap();
+        let (store, release) = busy_store(&folder);
+        let (switch, switched) = mpsc::channel();
+        let first = store.transact_then(|_| Ok(()), move |_| Ok(switch.send(()).is_ok()));
+        let next = store.transact(move |_| Ok(switched.try_recv().is_ok()));
+        let mut both = Box::pin(join_all([first.boxed(), next.boxed()]));
+        assert!(both.as_mut().now_or_never().is_none());
+        drop(release);
+        assert_eq!(both.await, [Ok(true), Ok(true)]);
+    }
+
+    #[tokio::test]
     async fn a_slow_job_is_committed_without_those_behind_it() {
         let folder = tempfile::tempdir().unwrap();
         let (store, release) = busy_store(&folder);

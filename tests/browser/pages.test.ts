@@ -15,6 +15,7 @@ const SECTIONS = [
   "mandates",
   "freeze",
   "policy",
+  "configuration",
   "agents",
   "people",
   "audit",

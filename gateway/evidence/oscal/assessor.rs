@@ -28,7 +28,7 @@ pub(super) struct Assessor {
     /// Objectives breached by the run's agent in aggregated `turned_away` records, which name no
     /// run.
     counted_breaches: BTreeSet<Objective>,
-    /// Settings from the latest `started` record, held until a record in scope shows that they
+    /// Settings from the latest start or reload, held until a record in scope shows that they
     /// applied.
     settings: Vec<(&'static str, String)>,
 }
@@ -119,7 +119,10 @@ impl Assessor {
         if is_covered || matches!(self.assessment.scope, Scope::Period { .. }) {
             self.history.follow_call(seq, &body);
         }
-        if body.event == Kind::Started {
+        // The record of an edit that was undone lists no settings.
+        if matches!(body.event, Kind::Started | Kind::ConfigReloaded)
+            && body.detail.get("profile").is_some()
+        {
             self.settings = settings(&body);
         }
         if is_covered {

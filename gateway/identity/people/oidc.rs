@@ -20,6 +20,7 @@ use url::Url;
 
 use super::groups::{self, TokenKind};
 use super::{Person, names, sign_in};
+use crate::base::current::Current;
 use crate::base::issuer_metadata::auth_type;
 use crate::base::outbound;
 use crate::base::text::quoted;
@@ -33,7 +34,7 @@ const MAX_AGE_SECONDS: &str = "60";
 pub struct Provider {
     pub issuer: String,
     pub client_id: String,
-    pub client_secret: Option<SecretString>,
+    pub client_secret: Current<Option<SecretString>>,
     pub scopes: Vec<String>,
     /// A claim name or a dotted path, such as `realm_access.roles`.
     pub groups_claim: String,
@@ -93,7 +94,7 @@ impl Provider {
             )?))
             .set_token_uri(TokenUrl::from_url(endpoint(metadata.token_endpoint)?))
             .set_redirect_uri(RedirectUrl::new(context.link(RETURN_PATH))?);
-        if let Some(secret) = &self.client_secret {
+        if let Some(secret) = &*self.client_secret.get() {
             client = client.set_client_secret(ClientSecret::new(secret.expose_secret().to_owned()));
         }
         Ok(client.set_auth_type(auth_type(takes_basic)))

@@ -4,6 +4,7 @@
 //! the store, and builds again any meter of its own that a starting node has removed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -48,10 +49,16 @@ impl Ledger {
             .try_for_each(|budget| Self::define(tx, budget))
     }
 
+    /// For when a transaction that opened other budgets' meters has failed, and may have committed
+    /// all the same. From then on this ledger checks its meters as if the store were shared.
+    pub fn doubt_meters(&self) {
+        self.are_meters_in_doubt.store(true, Ordering::Relaxed);
+    }
+
     /// Must run before balances are read or changed, since another node may have removed a meter.
     /// Returns the meters that only other nodes have.
     pub(in crate::ledger) fn keep_meters(&self, tx: &mut dyn Tx) -> Stored<BTreeSet<String>> {
-        if self.is_shared {
+        if self.is_shared || self.are_meters_in_doubt.load(Ordering::Relaxed) {
             self.build_missing_meters(tx)
         } else {
             Ok(BTreeSet::new())

@@ -68,6 +68,10 @@ pub enum Kind {
     PolicyReloaded,
     /// An edited policy did not load, and the last good one stays in use.
     PolicyRejected,
+    /// An edited configuration was taken into use.
+    ConfigReloaded,
+    /// An edited configuration did not load or needs a restart, and the last good one stays in use.
+    ConfigRejected,
     /// A person or a client was added, changed or removed.
     AccountChanged,
     SignedIn,

@@ -94,7 +94,11 @@ impl Pipeline {
             ..Subject::default()
         };
         let (id, key) = (subject.id, take_key(&mut request.arguments));
-        let mut refusal = match self.check_and_hold(id, key.clone(), request).await {
+        let holding = self.until_in_force(
+            |pipeline| pipeline.check_and_hold(id, key.clone(), request.clone()),
+            Result::is_err,
+        );
+        let mut refusal = match holding.await {
             Ok(answer) => return answer,
             Err(refusal) => refusal,
         };
@@ -196,6 +200,9 @@ impl Pipeline {
         let plan = approval::plan_for_batch(context, &intent, plans, notes);
         let shared = context.clone();
         let held = context.ledger.transact_for_agent(move |ledger, tx, now| {
+            if let Err(reason) = shared.check_in_force() {
+                return Ok(Admission::Refused(reason.into()));
+            }
             if !access::is_granted_in(&shared.identity, tx, &intent.caller, now)? {
                 return Ok(Admission::Refused(access_revoked().into()));
             }

@@ -66,6 +66,8 @@ pub struct Gauges {
     pub withheld_tools: usize,
     pub disk_free_bytes: u64,
     pub clock_is_right: bool,
+    pub config_revision: String,
+    pub is_config_loaded: bool,
     pub turned_away: BTreeMap<&'static str, u64>,
 }
 
@@ -128,6 +130,8 @@ impl Metrics {
             withheld_tools,
             disk_free_bytes,
             clock_is_right,
+            config_revision,
+            is_config_loaded,
             turned_away,
         } = standing;
         let mut all = Registry::with_prefix("lango");
@@ -135,6 +139,16 @@ impl Metrics {
             "build",
             "The running release",
             Info::new([("version", env!("CARGO_PKG_VERSION"))]),
+        );
+        all.register(
+            "config",
+            "The configuration in force",
+            Info::new([("revision", config_revision)]),
+        );
+        all.register(
+            "config_last_reload_successful",
+            "Whether the configuration on disk is the one in force",
+            gauge(is_config_loaded.into()),
         );
         all.register(
             "calls",

@@ -9,6 +9,7 @@ mod calls;
 mod controls;
 mod erasure;
 mod mandate_coverage;
+pub mod nodes;
 mod openapi;
 mod operation;
 mod payees;
@@ -20,13 +21,12 @@ pub mod upload;
 pub mod upstream_login;
 pub mod views;
 
-use std::sync::Arc;
-
 use axum::Router;
 use futures_util::FutureExt;
 use http::Method;
 
 pub use erasure::Erasing;
+use nodes::NodeView;
 pub use openapi::openapi;
 use operation::OperationTable;
 pub use operation::{
@@ -47,6 +47,7 @@ use views::{
 
 use super::App;
 use super::http::Challenger;
+use crate::base::current::Current;
 use crate::ledger::Erased;
 use crate::ledger::statements::{Item, Statement};
 use crate::model::scope;
@@ -160,6 +161,8 @@ operations! {
     FINISH_LOGIN: POST "/upstreams/{name}/login/finish", ADMIN, upstream_login::finish, LoginAnswer => LoginView;
     /// Deletes an upstream's login, with fresh proof.
     LOGOUT: POST "/upstreams/{name}/logout", ADMIN, upstream_login::logout, Proved => LoginView;
+    /// Lists the nodes that serve this store, and how each one's configuration and policy differ from this one's.
+    NODES: GET "/nodes", ANYONE, nodes::list, Nothing => Vec<NodeView>;
     /// Erases for good the personal data of what ended before a time, with fresh proof.
     ERASE: POST "/audit/erase", ADMIN, erasure::erase, Erasing => Erased;
 
@@ -193,7 +196,7 @@ operations! {
     REVOKE_GRANT: POST "/grants/{id}/revoke", ADMIN, accounts::revoke_grant, Nothing => GrantView;
 }
 
-pub fn routes(app: Arc<App>, challenger: Challenger) -> Router {
+pub fn routes(app: Current<App>, challenger: Challenger) -> Router {
     let mut routes = operation::Routes {
         router: Router::new(),
         app,

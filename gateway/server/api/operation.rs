@@ -15,6 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use crate::base::current::Current;
 use crate::identity::people::names::Names;
 use crate::ledger::Permissions;
 use crate::model::audit::{Event, Kind};
@@ -233,7 +234,7 @@ impl AdminContext {
 
 pub(super) struct Routes {
     pub router: Router,
-    pub app: Arc<App>,
+    pub app: Current<App>,
     pub challenger: Challenger,
 }
 
@@ -256,6 +257,7 @@ impl OperationTable for Routes {
                 .next()
                 .map(|(_, value)| value)
                 .unwrap_or_default();
+            let app = app.get();
             let input = Input::read(app.clone(), request);
             let admin = AdminContext::new(app, person).await;
             match admin.perform_with(&operation, target, input).await {

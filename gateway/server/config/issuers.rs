@@ -9,6 +9,7 @@ use url::Url;
 
 use super::Config;
 use super::secrets::{SecretExpander, SecretText};
+use crate::base::current::Current;
 use crate::base::outbound;
 use crate::base::proxy::Proxy;
 use crate::base::source::{SourceError, did_you_mean};
@@ -372,12 +373,12 @@ impl Config {
                 .client_secret
                 .as_ref()
                 .map(|secret| SecretExpander::new(self, environment).expand("", secret));
+            let secret = secret.transpose();
+            let secret = secret.map_err(|cause| self.error_at(entry, cause))?;
             providers.push(Provider {
                 issuer: issuer.clone(),
                 client_id: sign_in.client_id.clone(),
-                client_secret: secret
-                    .transpose()
-                    .map_err(|cause| self.error_at(entry, cause))?,
+                client_secret: Current::new(secret.into()),
                 scopes: sign_in.scopes.clone(),
                 groups_claim: (sign_in.groups_claim.clone())
                     .unwrap_or_else(|| entry.get_ref().groups_claim()),

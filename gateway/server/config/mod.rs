@@ -2,6 +2,7 @@
 
 mod budgets;
 mod callbacks;
+mod fingerprint;
 mod hosts;
 mod issuers;
 mod notify;
@@ -14,6 +15,7 @@ mod teams;
 mod upstream_agents;
 mod upstream_oauth;
 mod upstreams;
+mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -25,6 +27,7 @@ use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 use url::Url;
 
+pub use fingerprint::Fingerprint;
 pub use statements::StatementLayouts;
 
 use super::jobs::notify::Channel;
@@ -193,10 +196,13 @@ pub struct Config {
     source: Source,
     base: PathBuf,
     secret_files: parking_lot::Mutex<BTreeSet<PathBuf>>,
+    /// `None` if the text is not from a file, and so cannot be reloaded.
+    read_from: Option<PathBuf>,
 }
 
 /// Everything that the file refers to, loaded and checked.
 pub struct Settings {
+    pub fingerprint: Fingerprint,
     pub profile: Profile,
     pub payee_forms: PayeeForms,
     pub bundle: Bundle,
@@ -220,7 +226,18 @@ impl Config {
                 "no such file; run `lango init`, or pass --config",
             ));
         }
-        Self::parse(Source::read(path)?, path)
+        Ok(Self {
+            read_from: Some(path.to_owned()),
+            ..Self::parse(Source::read(path)?, path)?
+        })
+    }
+
+    pub fn read_from(&self) -> Option<&Path> {
+        self.read_from.as_deref()
+    }
+
+    pub fn policy_folder(&self) -> Option<PathBuf> {
+        Some(self.path(self.file.policies.as_ref()?.get_ref()))
     }
 
     /// Reads `source` as if it were the file at `path`.
@@ -231,6 +248,7 @@ impl Config {
             base: absolute.parent().unwrap_or(&absolute).to_owned(),
             source,
             secret_files: Default::default(),
+            read_from: None,
         };
         config.check_identity()?;
         Ok(config)
@@ -336,6 +354,8 @@ impl Config {
         &self,
         environment: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Settings, SourceError> {
+        // First, so that a file which changes while it is loaded is then seen to have changed.
+        let fingerprint = self.fingerprint(environment)?;
         self.check_key_files()?;
         let profile = self.profile()?;
         let payee_forms = self.payee_forms(&profile)?;
@@ -351,6 +371,7 @@ impl Config {
             self.attach_callbacks(&callbacks, upstream);
         }
         Ok(Settings {
+            fingerprint,
             policy: Policy::compile(&bundle)?,
             budgets: self.budgets(&profile, &teams, &payee_forms, &upstreams)?,
             teams,

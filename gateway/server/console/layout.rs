@@ -60,6 +60,7 @@ const SECTIONS: &[(&str, &str, &[&str])] = &[
     ("/console/mandates", "Mandates", &scope::PEOPLE),
     ("/console/freeze", "Freeze", &scope::PEOPLE),
     ("/console/policy", "Policy", &scope::PEOPLE),
+    (super::configuration::PATH, "Configuration", &scope::PEOPLE),
     ("/console/agents", "Agents", &scope::PEOPLE),
     ("/console/people", "People", &[scope::ADMIN]),
     ("/console/audit", "Audit", &[scope::COMPLIANCE]),

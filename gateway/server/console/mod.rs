@@ -9,6 +9,7 @@ mod batches;
 mod bulk_settlement;
 mod call;
 mod charts;
+mod configuration;
 mod consent;
 mod decision;
 mod dropped;
@@ -39,8 +40,6 @@ mod upload;
 mod upstreams;
 mod warnings;
 
-use std::sync::Arc;
-
 use axum::Router;
 use axum::extract::Request;
 use axum::middleware::{Next, from_fn};
@@ -49,6 +48,7 @@ use axum::routing::{get, post};
 use http::{HeaderName, HeaderValue, Method, StatusCode, header};
 
 use super::App;
+use crate::base::current::Current;
 use crate::identity::oauth::AUTHORIZE_PATH;
 use crate::identity::people::{links, oidc};
 
@@ -61,7 +61,7 @@ const ICON: &str = include_str!("icon.svg");
 const CONTENT_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; \
     img-src 'self'; base-uri 'none'; frame-ancestors 'none'; form-action 'self'";
 
-pub fn routes(app: Arc<App>) -> Router {
+pub fn routes(app: Current<App>) -> Router {
     // Asset URLs carry a content hash, so assets can be cached indefinitely.
     let asset = |content_type: &'static str, text: &'static str| {
         get((
@@ -105,6 +105,7 @@ pub fn routes(app: Arc<App>) -> Router {
             get(statement_report::show).post(statement_report::act),
         )
         .route("/console/policy", get(policy::show))
+        .route(configuration::PATH, get(configuration::show))
         .route("/console/audit", get(audit::show).post(audit::act))
         .route("/console/account", get(account::show).post(account::act))
         .route("/console/people", get(people::show).post(people::act))

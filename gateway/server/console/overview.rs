@@ -11,7 +11,7 @@ use crate::ledger::{ChannelFault, Usage};
 use crate::model::budget::{Kind, Per, Window};
 use crate::model::state::State;
 use crate::server::api::views::{BalanceView, CallQuery, Nothing};
-use crate::server::api::{PAYMENTS, SEARCH, UPSTREAMS};
+use crate::server::api::{NODES, PAYMENTS, SEARCH, UPSTREAMS};
 
 const REFUSALS_COUNTED: u32 = 99;
 const REFUSALS_SHOWN: usize = 5;
@@ -48,6 +48,7 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
         format!("/console/payments?state=blocked&from={today}"),
     );
     let upstreams = request.admin.perform(&UPSTREAMS, "", Nothing {}).await?;
+    let nodes = request.admin.perform(&NODES, "", Nothing {}).await?;
     let viewer = request.admin.permissions.clone();
     let totals = request.app().ledger.read(move |ledger, tx, now| {
         let [held, queued, unknown, pending] =
@@ -79,6 +80,7 @@ pub async fn show(request: AuthenticatedRequest) -> Page {
     let content = html! {
         div #overview data-live {
             (super::policy::rejection_alert(&request))
+            (super::configuration::alerts(&request, &nodes))
             @if let Err(fault) = request.app().ledger.clock_check.check() { p.alert.bad { "Nothing is being sent. " (text(fault)) } }
             @if let Some(warning) = request.app().ledger.disk.warning() { p.alert.warn { (text(warning)) } }
             @for fault in channels.iter().filter_map(|(_, fault)| fault.as_ref()) { (channel_alert(&request, fault)) }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::extract::{FromRequest, Request};
+use axum::extract::{FromRef, FromRequest, Request};
 use axum::response::{IntoResponse, Redirect, Response};
 use cookie::{Cookie, SameSite};
 use http::{HeaderMap, Method, Uri, header};
@@ -40,10 +40,13 @@ pub struct AnonymousRequest {
     query: Vec<(String, String)>,
 }
 
-impl FromRequest<Arc<App>> for AnonymousRequest {
+impl<S: Send + Sync> FromRequest<S> for AnonymousRequest
+where
+    Arc<App>: FromRef<S>,
+{
     type Rejection = Problem;
 
-    async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Problem> {
+    async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
         let (parts, body) = request.into_parts();
         let form = read_body_up_to(MAX_FORM_BYTES, body)
             .await
@@ -51,11 +54,12 @@ impl FromRequest<Arc<App>> for AnonymousRequest {
         let [form, query] = [&form[..], parts.uri.query().unwrap_or_default().as_bytes()]
             .map(|pairs| url::form_urlencoded::parse(pairs).into_owned().collect());
         let is_post = parts.method == Method::POST;
+        let app = Arc::<App>::from_ref(state);
         Ok(Self {
-            app: app.clone(),
             uri: parts.uri,
             refusal: None,
             zone: app.pipeline.profile.time_zone.clone(),
+            app,
             headers: parts.headers,
             is_post,
             form,
@@ -197,11 +201,14 @@ pub struct AuthenticatedRequest {
     form_token: String,
 }
 
-impl FromRequest<Arc<App>> for AuthenticatedRequest {
+impl<S: Send + Sync> FromRequest<S> for AuthenticatedRequest
+where
+    Arc<App>: FromRef<S>,
+{
     type Rejection = Response;
 
-    async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Response> {
-        AnonymousRequest::from_request(request, app)
+    async fn from_request(request: Request, state: &S) -> Result<Self, Response> {
+        AnonymousRequest::from_request(request, state)
             .await
             .map_err(IntoResponse::into_response)?
             .signed_in()

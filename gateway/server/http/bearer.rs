@@ -95,19 +95,19 @@ pub struct Authenticator {
 
 impl Authenticator {
     async fn verify(&self, token: &str) -> Result<Result<Arc<Caller>, TokenError>, Overloaded> {
-        let app = &self.shedder.app;
+        let identity = &self.shedder.identity;
         if !token.starts_with(sign_in::TOKEN_PREFIX) {
-            return Ok(access::caller(&app.identity, token).await);
+            return Ok(access::caller(identity, token).await);
         }
         // Checking a session token needs a query, so take a concurrency permit first.
-        let now = app.ledger.clock.now();
+        let now = identity.ledger.clock.now();
         let known = self.sessions.holder(token, now);
         let _permit = self.shedder.permit(
             known
                 .clone()
                 .unwrap_or(Holder::Unauthenticated(RouteClass::SessionLookups)),
         )?;
-        let verified = access::caller(&app.identity, token).await;
+        let verified = access::caller(identity, token).await;
         if let (Ok(person), None) = (&verified, known) {
             self.sessions.insert(token, &person.id, now);
         }
@@ -138,7 +138,7 @@ pub async fn authenticate(
         }
         Err(error) => {
             let is_outage = matches!(error, Some(TokenError::StoreUnavailable));
-            authenticator.shedder.app.ledger.tally.count(
+            authenticator.shedder.identity.ledger.tally.count(
                 if is_outage {
                     "LEDGER_UNAVAILABLE"
                 } else {

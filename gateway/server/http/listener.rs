@@ -39,10 +39,11 @@ pub fn tls(config: &Config) -> anyhow::Result<Option<TlsAcceptor>> {
     Ok(Some(Arc::new(config).into()))
 }
 
-/// Serves until `stop`, then until the requests in progress are answered.
+/// Serves until `stop`, then until the requests in progress are answered. `tls` is asked for each
+/// connection, since a reload can renew the certificate.
 pub async fn serve(
     listener: TcpListener,
-    tls: Option<TlsAcceptor>,
+    tls: impl Fn() -> Option<TlsAcceptor>,
     router: Router,
     stop: CancellationToken,
 ) {
@@ -62,7 +63,7 @@ pub async fn serve(
         let Some(slot) = connections.admit(count).await else {
             continue;
         };
-        let tls = tls.clone();
+        let tls = tls();
         let router = router.clone();
         let watcher = shutdown.watcher();
         let stop = stop.clone();

@@ -20,9 +20,9 @@ use parking_lot::Mutex;
 
 use super::connections::Activity;
 use super::{MAX_BODY_BYTES, problem};
+use crate::identity::IdentityContext;
 use crate::model::caller::Identity;
 use crate::pipeline::AgentLimits;
-use crate::server::App;
 
 /// A body up to this size is no larger than its connection's own buffer, and is not counted.
 /// So no number of large bodies can keep an ordinary call out.
@@ -74,7 +74,7 @@ struct Loads {
 }
 
 pub struct LoadShedder {
-    pub app: Arc<App>,
+    pub identity: Arc<IdentityContext>,
     requests_per_caller: usize,
     loads: Mutex<Loads>,
 }
@@ -107,10 +107,10 @@ pub enum Overloaded {
 }
 
 impl LoadShedder {
-    pub fn new(app: Arc<App>, limits: AgentLimits) -> Arc<Self> {
+    pub fn new(identity: Arc<IdentityContext>, limits: AgentLimits) -> Arc<Self> {
         let requests_per_caller = limits.calls_at_once.get() as usize + SPARE_REQUESTS_PER_CALLER;
         Arc::new(Self {
-            app,
+            identity,
             requests_per_caller,
             loads: Mutex::default(),
         })
@@ -232,7 +232,7 @@ impl LoadShedder {
         } else {
             return Ok(self.occupy(&mut loads, holder, load));
         };
-        self.app.ledger.tally.count(
+        self.identity.ledger.tally.count(
             CAUSE,
             if let Holder::Caller(id) = &holder {
                 Some(id)

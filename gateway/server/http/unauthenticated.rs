@@ -99,14 +99,14 @@ async fn session_holder(
     sessions: &SessionCache,
     token: &str,
 ) -> Option<Holder> {
-    let now = shedder.app.ledger.clock.now();
+    let now = shedder.identity.ledger.clock.now();
     if let Some(person) = sessions.holder(token, now) {
         return Some(person);
     }
     let _permit = shedder
         .permit(Holder::Unauthenticated(RouteClass::SessionLookups))
         .ok()?;
-    let person = sign_in::find(&shedder.app.identity, token)
+    let person = sign_in::find(&shedder.identity, token)
         .await
         .ok()??
         .person

@@ -10,13 +10,23 @@ use crate::server::App;
 
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
-/// Ends when every callback has been read. A pass that is interrupted goes on at the next start.
-pub async fn run(app: Arc<App>) {
+pub fn start(app: &Arc<App>) {
+    if !app.callbacks.is_empty() {
+        app.tasks.in_background(run(app.clone()));
+    }
+}
+
+/// Ends when every callback has been read. A pass that is interrupted goes on at the next start, or
+/// with the formats of the next configuration.
+async fn run(app: Arc<App>) {
     let routes = app.callbacks.values();
     let formats = digest(routes.flat_map(|route| [&route.name, &route.format.digest]));
     loop {
         let (shared, formats, began) = (app.clone(), formats.clone(), Instant::now());
         let step = app.ledger.transact(move |ledger, tx, now| {
+            if shared.pipeline.successor.get().is_some() {
+                return Ok(false);
+            }
             let read = |callback: &Callback| {
                 let route = shared.callbacks.get(&callback.route)?;
                 let notice = route.notice(&callback.body, callback.id)?;

@@ -2,7 +2,7 @@
 //! retention and audit checkpoints.
 
 mod backlog;
-mod callback_recovery;
+pub mod callback_recovery;
 mod escrows;
 pub mod notify;
 mod overdue;
@@ -19,7 +19,9 @@ use parking_lot::Mutex;
 
 use backlog::Backlog;
 
-use super::App;
+use super::reload::Reloader;
+use super::{App, nodes};
+use crate::base::current::Current;
 use crate::base::source::SourceError;
 use crate::evidence::audit::Checkpoint;
 use crate::evidence::oscal;
@@ -33,10 +35,11 @@ const SWEEP_EVERY: Duration = Duration::from_secs(1);
 const SWEEPS_PER_CHECKPOINT: u32 = 5;
 
 pub struct Housekeeper {
-    app: Arc<App>,
+    app: Current<App>,
+    reloader: Arc<Reloader>,
+    heartbeat: nodes::Heartbeat,
     audit_key: SigningKey,
     retention: retention::Schedule,
-    channels: Vec<Arc<notify::Channel>>,
     overdue: overdue::Schedule,
     status_checks: Backlog,
     queued_calls: Backlog,
@@ -46,20 +49,22 @@ pub struct Housekeeper {
 
 impl Housekeeper {
     pub fn new(
-        app: Arc<App>,
+        app: Current<App>,
+        reloader: Arc<Reloader>,
         retention: retention::Schedule,
-        channels: Vec<Arc<notify::Channel>>,
         notify_pending_after: Duration,
     ) -> anyhow::Result<Self> {
-        let audit_key = SigningKey::open(&app.ledger.data_dir, AUDIT_KEY_FILE)?;
+        let ledger = app.get().ledger.clone();
+        let audit_key = SigningKey::open(&ledger.data_dir, AUDIT_KEY_FILE)?;
         // Startup may have encrypted existing secrets. Their plaintext stays in SQLite's file until
         // the next WAL checkpoint, so force one.
-        app.ledger.store_location.clear_journal()?;
+        ledger.store_location.clear_journal()?;
         Ok(Self {
             app,
+            reloader,
+            heartbeat: nodes::Heartbeat::default(),
             audit_key,
             retention,
-            channels,
             overdue: overdue::Schedule::new(notify_pending_after),
             status_checks: Backlog::default(),
             queued_calls: Backlog::default(),
@@ -68,17 +73,14 @@ impl Housekeeper {
     }
 
     pub async fn run_until_stopped(&self) {
-        let stopping = &self.app.tasks.stopping;
-        if !self.app.callbacks.is_empty() {
-            let recovery = callback_recovery::run(self.app.clone());
-            self.app.tasks.in_background(recovery);
-        }
+        let stopping = self.app.get().tasks.stopping.clone();
+        callback_recovery::start(&self.app.get());
         let mut last_error = None;
         for round in 0_u32.. {
             // The store logs its errors, and the next round retries.
             let _ = self.sweep().await;
             if round.is_multiple_of(SWEEPS_PER_CHECKPOINT) {
-                self.record_tally(self.app.ledger.clock_check.now());
+                self.record_tally(self.app.get().ledger.clock_check.now());
                 let failure = self.sign_log().await.err().map(|error| error.to_string());
                 if let Some(failure) = failure.as_ref().filter(|_| failure != last_error) {
                     tracing::error!("no audit checkpoint was made: {failure}");
@@ -97,9 +99,10 @@ impl Housekeeper {
 
     /// Runs each periodic job once.
     pub async fn sweep(&self) -> Stored<()> {
-        let app = &self.app;
-        policy_reload::round(app);
+        let app = &self.app.get();
+        self.reloader.round();
         self.check_node_health().await?;
+        self.heartbeat.tick(app).await?;
         while app
             .ledger
             .transact(|ledger, tx, now| ledger.sweep(tx, now))
@@ -112,26 +115,26 @@ impl Housekeeper {
         cleanup.await?;
         self.retention.tick(&app.ledger, &app.tasks);
         reconciler::round(app, &self.status_checks).await?;
-        if !self.channels.is_empty() {
+        if !app.channels.is_empty() {
             self.overdue.tick(&app.ledger).await?;
         }
         // A checkpoint file that cannot be read is logged when the next one is signed.
         let latest = || self.last_checkpoint().ok().flatten();
         notify::checkpoints::round(
             &app.ledger,
-            &self.channels,
+            &app.channels,
             self.audit_key.public_key(),
             latest,
         )
         .await?;
-        notify::round(app, &self.channels).await?;
+        notify::round(app, &app.channels).await?;
         oscal::write_due(&app.ledger, &app.tasks).await?;
         queued::round(app, &self.queued_calls).await
     }
 
     /// Checks free disk space and clock skew, and logs and notifies any fault.
     async fn check_node_health(&self) -> Stored<()> {
-        let app = &self.app;
+        let app = &self.app.get();
         // Measure the disk first: this can delete the reserve file, and the store may need that
         // space.
         app.ledger.disk.measure();
@@ -170,7 +173,7 @@ impl Housekeeper {
     }
 
     fn last_checkpoint(&self) -> Result<Option<Checkpoint>, SourceError> {
-        let path = self.app.ledger.data_dir.join(CHECKPOINT_FILE);
+        let path = self.app.get().ledger.data_dir.join(CHECKPOINT_FILE);
         path.exists()
             .then(|| Checkpoint::read(&path, self.audit_key.public_key()))
             .transpose()
@@ -178,7 +181,7 @@ impl Housekeeper {
 
     /// Flushes all refusal counts to the audit log, and signs a checkpoint of its head.
     pub async fn checkpoint(&self) -> anyhow::Result<()> {
-        let app = &self.app;
+        let app = &self.app.get();
         self.record_tally(Timestamp::MAX);
         app.ledger
             .clock_check
@@ -188,7 +191,7 @@ impl Housekeeper {
     }
 
     fn record_tally(&self, due_by: Timestamp) {
-        let app = &self.app;
+        let app = &self.app.get();
         let counts = app.ledger.tally.drain(due_by, app.ledger.clock_check.now());
         if !counts.is_empty() && app.ledger.store.is_down() {
             match spool::keep(&app.ledger.data_dir, &counts) {
@@ -202,7 +205,7 @@ impl Housekeeper {
     }
 
     async fn sign_log(&self) -> anyhow::Result<()> {
-        let app = &self.app;
+        let app = &self.app.get();
         if !app.ledger.store.is_down()
             && let Err(error) = spool::record(&app.ledger.data_dir, &app.ledger.store).await
         {

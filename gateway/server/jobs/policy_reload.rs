@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde_json::json;
 use tokio::task::spawn_blocking;
 
@@ -112,49 +113,61 @@ async fn adopt(app: &App, policy: Policy, mut status: Status) -> Stored<()> {
     if status.revision == before.revision && before.rejection.is_none() {
         status.loaded_at = before.loaded_at;
     } else {
-        let is_gone = |(name, origin): &(&String, &Origin)| match status.packages.get(*name) {
-            Some(now) => **origin == Origin::Shipped && *now == Origin::Replaced,
-            None => true,
-        };
-        let packages = before
-            .packages
-            .iter()
-            .filter(is_gone)
-            .map(|(name, _)| name.as_str());
-        let lists = before
-            .payee_lists
-            .keys()
-            .filter(|list| !status.payee_lists.contains_key(*list))
-            .copied();
-        let removed: Vec<&str> = packages.chain(lists).collect();
-        let event = Event::new(Kind::PolicyReloaded, app.ledger.clock.now()).with(json!({
-            "policy_revision": status.revision,
-            "previous_revision": before.revision,
-            "packages": status.packages,
-            "payee_lists": status.payee_lists,
-            "removed": removed,
-        }));
+        let event = reload_event(&before, &status, app.ledger.clock.now());
         // Audit the reload before applying it, so that no decision cites a revision that the log
         // has not yet recorded.
         app.ledger
             .store
             .transact(move |tx| tx.audit(&event))
             .await?;
-        tracing::info!("policy revision {} is in force", status.revision);
-        for name in &removed {
-            tracing::warn!("the policy no longer has {name}");
-        }
-        for (list, size) in &status.payee_lists {
-            if let Some(was) = before.payee_lists.get(list).filter(|was| *was > size) {
-                tracing::warn!("{list} went from {was} payees to {size}");
-            }
-        }
+        log_reload(&before, &status);
     }
     log_new(&status.warnings, &before);
     let replaced = app.pipeline.policy.replace(policy, status);
     // Dropping a long payee list takes milliseconds, so do it off the async runtime.
     spawn_blocking(move || drop(replaced));
     Ok(())
+}
+
+/// The packages and lists that `status` no longer has.
+fn removed<'a>(before: &'a Status, status: &Status) -> Vec<&'a str> {
+    let is_gone = |(name, origin): &(&String, &Origin)| match status.packages.get(*name) {
+        Some(now) => **origin == Origin::Shipped && *now == Origin::Replaced,
+        None => true,
+    };
+    let packages = before
+        .packages
+        .iter()
+        .filter(is_gone)
+        .map(|(name, _)| name.as_str());
+    let lists = before
+        .payee_lists
+        .keys()
+        .filter(|list| !status.payee_lists.contains_key(*list))
+        .copied();
+    packages.chain(lists).collect()
+}
+
+pub fn reload_event(before: &Status, status: &Status, now: Timestamp) -> Event {
+    Event::new(Kind::PolicyReloaded, now).with(json!({
+        "policy_revision": status.revision,
+        "previous_revision": before.revision,
+        "packages": status.packages,
+        "payee_lists": status.payee_lists,
+        "removed": removed(before, status),
+    }))
+}
+
+pub fn log_reload(before: &Status, status: &Status) {
+    tracing::info!("policy revision {} is in force", status.revision);
+    for name in removed(before, status) {
+        tracing::warn!("the policy no longer has {name}");
+    }
+    for (list, size) in &status.payee_lists {
+        if let Some(was) = before.payee_lists.get(list).filter(|was| *was > size) {
+            tracing::warn!("{list} went from {was} payees to {size}");
+        }
+    }
 }
 
 async fn reject(app: &App, error: SourceError) -> Stored<()> {

@@ -35,8 +35,9 @@ use crate::upstream::mirrored::PROTOCOL_VERSION;
 
 pub(super) const PROGRESS_QUEUE: usize = 64;
 
-#[derive(Clone, Copy)]
 pub(super) struct Exchange<'a> {
+    /// As it was when the request had been read.
+    pub app: Arc<App>,
     pub handler: &'a Handler,
     pub caller: &'a Arc<Caller>,
     pub meta: &'a RequestMetaObject,
@@ -62,6 +63,7 @@ impl<'a> Exchange<'a> {
         let attached = |parts: &'a Parts| {
             let can_stream = parts.extensions.get::<Accepted>()?.event_stream;
             Some(Self {
+                app: handler.app.get(),
                 handler,
                 caller: parts.extensions.get()?,
                 meta: &request.meta,
@@ -78,8 +80,8 @@ impl<'a> Exchange<'a> {
             .ok_or_else(|| ErrorData::internal_error("The request was not authenticated.", None))
     }
 
-    pub fn app(&self) -> &'a Arc<App> {
-        &self.handler.app
+    pub fn app(&self) -> &Arc<App> {
+        &self.app
     }
 
     /// What the client declared for this request. Older revisions declare only per session.
@@ -198,7 +200,7 @@ impl<'a> Exchange<'a> {
             (ProgressRoute::Channel(sink), _) => request.relay.progress = Some(sink.clone()),
             _ => {}
         }
-        self.handler.app.calls.call(request).await
+        self.app.calls.call(request).await
     }
 
     async fn call_with_progress(
@@ -209,7 +211,7 @@ impl<'a> Exchange<'a> {
     ) -> Answer {
         let (sink, mut progress) = mpsc::channel(PROGRESS_QUEUE);
         request.relay.progress = Some(sink);
-        let mut answer = Box::pin(self.handler.app.calls.call(request));
+        let mut answer = Box::pin(self.app.calls.call(request));
         loop {
             tokio::select! {
                 biased;
@@ -281,7 +283,7 @@ impl<'a> Exchange<'a> {
 
     /// Whether to send this client HTTP 402. `Auto` excludes the hosts that would lose the reason.
     fn accepts_402(&self) -> bool {
-        let settings = &self.handler.http_402;
+        let settings = &self.app.http_402;
         let mut names = self
             .caller
             .client

@@ -18,8 +18,8 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use super::exchange::Exchange;
 use super::notifications::Subscribers;
 use super::{own_resources, own_tools};
+use crate::base::current::Current;
 use crate::server::App;
-use crate::server::config::Http402;
 use crate::server::http::status::INSUFFICIENT_SCOPE;
 
 pub const VERSIONS: [ProtocolVersion; 4] = [
@@ -36,8 +36,7 @@ type Context = RequestContext<RoleServer>;
 type Page = Option<PaginatedRequestParams>;
 
 pub(super) struct Handler {
-    pub app: Arc<App>,
-    pub http_402: Http402,
+    pub app: Current<App>,
     pub subscribers: Subscribers,
 }
 

@@ -40,8 +40,8 @@ pub use reply::DECISION_KEY;
 use screen::Rejection;
 
 use super::App;
-use super::config::Http402;
 use super::http::{Challenger, MAX_BODY_BYTES, read_body};
+use crate::base::current::Current;
 use crate::base::media_type;
 use crate::model::audit::Subject;
 use crate::model::caller::Caller;
@@ -73,13 +73,9 @@ struct Endpoint {
     challenger: Challenger,
 }
 
-pub fn routes(app: Arc<App>, challenger: Challenger, http_402: Http402) -> Router {
-    let subscribers = notifications::Subscribers::new(app.ledger.clock.clone());
-    let handler = Arc::new(Handler {
-        app,
-        http_402,
-        subscribers,
-    });
+pub fn routes(app: Current<App>, challenger: Challenger) -> Router {
+    let subscribers = notifications::Subscribers::new(app.get().ledger.clock.clone());
+    let handler = Arc::new(Handler { app, subscribers });
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         // With JSON responses the headers wait for the handler, so the status can still become 402.
@@ -151,7 +147,7 @@ impl Endpoint {
         let Some(call) = call else {
             return Ok(Box::pin(self.through_rmcp(parts, accepted, body.into())).await);
         };
-        let catalog = || self.handler.app.pipeline.registry.catalog();
+        let catalog = || self.handler.app.get().pipeline.registry.catalog();
         if let Err(error) = tool_call::check(&call, &parts.headers, catalog) {
             let tool = call.params.name.chars().take(128).collect();
             return Err((Some(tool), Rejection::bad_request(call.id, error)));
@@ -202,7 +198,7 @@ impl Endpoint {
         data["code"] = Code::InvalidRequest.as_str().into();
         data["id"] = json!(subject.id);
         let refusal = Code::InvalidRequest.because(&message).into();
-        (self.handler.app.pipeline)
+        (self.handler.app.get().pipeline)
             .refuse(subject, None, refusal)
             .await;
         error.message = message.into();

@@ -23,6 +23,7 @@ use tokio::time::{Instant, timeout_at};
 use super::exchange::Exchange;
 use super::handler::Shared;
 use crate::base::clock::Clock;
+use crate::base::current::Current;
 use crate::identity::access;
 use crate::ledger::Refusal;
 use crate::model::caller::{Caller, Identity};
@@ -69,7 +70,8 @@ impl Subscribers {
 /// One client's subscription to catalog changes. It ends when the token expires or is revoked, or
 /// when the gateway stops.
 struct Listener {
-    app: Arc<App>,
+    /// Not one configuration, which would keep its upstreams connected for as long as the stream.
+    app: Current<App>,
     caller: Caller,
     changes: broadcast::Receiver<ChangeNotification>,
     ends_at: Instant,
@@ -78,7 +80,7 @@ struct Listener {
 
 impl Listener {
     fn new(handler: &super::handler::Handler, caller: &Caller) -> Result<Self, Reason> {
-        let app = handler.app.clone();
+        let app = handler.app.get();
         let now = app.ledger.clock.now();
         let expiry = caller
             .claims
@@ -94,7 +96,7 @@ impl Listener {
             caller: caller.clone(),
             changes: app.pipeline.registry.changes(),
             ends_at: Instant::now() + Duration::from_secs(seconds_left),
-            app,
+            app: handler.app.clone(),
         })
     }
 
@@ -104,11 +106,8 @@ impl Listener {
         &mut self,
         uris: impl FnOnce() -> Vec<String>,
     ) -> Option<Vec<ServerNotification>> {
-        let received = self
-            .app
-            .tasks
-            .stopping
-            .run_until_cancelled(timeout_at(self.ends_at, self.changes.recv()));
+        let stopping = self.app.get().tasks.stopping.clone();
+        let received = stopping.run_until_cancelled(timeout_at(self.ends_at, self.changes.recv()));
         let tools = || ServerNotification::ToolListChangedNotification(Default::default());
         let prompts = || ServerNotification::PromptListChangedNotification(Default::default());
         let resources = || ServerNotification::ResourceListChangedNotification(Default::default());
@@ -118,7 +117,8 @@ impl Listener {
             ))
         };
         let changes = received.await?.ok()?;
-        if !access::is_still_granted(&self.app.identity, &self.caller)
+        let app = self.app.get();
+        if !access::is_still_granted(&app.identity, &self.caller)
             .await
             .ok()?
         {
@@ -129,7 +129,7 @@ impl Listener {
             Ok(ChangeNotification::Prompts) => vec![prompts()],
             Ok(ChangeNotification::Resources) => vec![resources()],
             Ok(ChangeNotification::Updated { upstream, uri }) => {
-                let catalog = self.app.pipeline.registry.catalog();
+                let catalog = app.pipeline.registry.catalog();
                 let is_updated = |subscribed: &String| {
                     let found = catalog.resource_catalog.resource(subscribed);
                     found.is_ok_and(|(listing, upstream_uri)| {
@@ -161,6 +161,8 @@ impl Exchange<'_> {
             self.watch(&uris, 0).await.map(|()| listener)
         };
         let mut listener = self.serve_own("subscriptions/listen", opened).await?;
+        // The stream may outlast this configuration.
+        drop(self);
         loop {
             let changes = tokio::select! {
                 changes = listener.next(|| uris.clone()) => changes,

@@ -49,7 +49,7 @@ impl Exchange<'_> {
             Relay::default(),
         );
 
-        let (outlook, mut data) = match Box::pin(self.handler.app.calls.preview(request)).await {
+        let (outlook, mut data) = match Box::pin(self.app.calls.preview(request)).await {
             Preview::Read => (
                 "be forwarded".to_owned(),
                 json!({ "decision": Decision::Allow, "reasons": [] }),

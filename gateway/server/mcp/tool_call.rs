@@ -170,6 +170,7 @@ async fn answer(
 ) -> Reply {
     let slot = StatusSlot::default();
     let exchange = Exchange {
+        app: handler.app.get(),
         handler: &handler,
         caller: &caller,
         meta: &call.meta,

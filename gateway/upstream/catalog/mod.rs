@@ -5,6 +5,7 @@ mod cases;
 mod diff;
 mod lango_pay;
 mod listing;
+mod listings;
 mod pins;
 mod registry;
 mod resource_catalog;
@@ -19,8 +20,9 @@ use serde::{Deserialize, Serialize};
 
 pub use arguments::{Checked, take_key};
 pub use listing::key_schema;
+pub use listings::{Listings, UpstreamReport};
 pub use pins::{Change, Difference};
-pub use registry::{Registry, UpstreamReport};
+pub use registry::{Registry, RegistryChange};
 pub use resource_catalog::ResourceCatalog;
 use resource_catalog::UpstreamListing;
 pub use tool::{KEY_ARGUMENT, Method, Tool};

@@ -13,17 +13,28 @@ use super::{Inventory, Upstream, UpstreamSettings, Watcher};
 use crate::base::clock::Clock;
 use crate::model::caller::Identity;
 
-/// Takes the agents' settings out of `main`, and makes a connection for each.
-pub(super) fn connections(
-    main: &mut UpstreamSettings,
-    clock: &Clock,
-) -> BTreeMap<Identity, Arc<Upstream>> {
-    let connection = |(agent, own): (Identity, UpstreamSettings)| {
+/// Takes the agents' settings out of `main`, and completes them.
+pub(super) fn take_settings(main: &mut UpstreamSettings) -> Vec<(Identity, UpstreamSettings)> {
+    let complete = |(agent, own)| {
         let settings = UpstreamSettings {
             redactor: main.redactor.clone(),
             callback_urls: main.callback_urls.clone(),
             ..own
         };
+        (agent, settings)
+    };
+    std::mem::take(&mut main.agents)
+        .into_iter()
+        .map(complete)
+        .collect()
+}
+
+/// Takes the agents' settings out of `main`, and makes a connection for each.
+pub(super) fn connections(
+    main: &mut UpstreamSettings,
+    clock: &Clock,
+) -> BTreeMap<Identity, Arc<Upstream>> {
+    let connection = |(agent, settings)| {
         // What changes for one agent is not announced to the others.
         let changes = broadcast::Sender::new(1);
         (
@@ -31,10 +42,7 @@ pub(super) fn connections(
             Arc::new(Upstream::new(settings, changes, clock.clone())),
         )
     };
-    std::mem::take(&mut main.agents)
-        .into_iter()
-        .map(connection)
-        .collect()
+    take_settings(main).into_iter().map(connection).collect()
 }
 
 impl Upstream {
@@ -43,10 +51,6 @@ impl Upstream {
         let mut own = self.agents.iter();
         let found = own.find(|(name, _)| name.as_str().eq_ignore_ascii_case(agent.as_str()));
         found.map_or(self, |(_, connection)| connection)
-    }
-
-    pub fn agent_connections(&self) -> impl Iterator<Item = &Arc<Self>> {
-        self.agents.values()
     }
 
     /// What is wrong with the first agent's connection that has a problem, for operators.
@@ -61,7 +65,7 @@ impl Upstream {
 }
 
 /// Watches an agent's connection: passes on its faults, and not what it lists.
-pub struct AgentWatcher<W>(pub Arc<W>);
+pub(super) struct AgentWatcher<W>(pub Arc<W>);
 
 impl<W: Watcher> Watcher for AgentWatcher<W> {
     async fn listed(&self, _: &Arc<Upstream>, _: Inventory) -> anyhow::Result<()> {

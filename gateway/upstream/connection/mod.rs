@@ -14,6 +14,7 @@ mod observed_transport;
 mod process;
 mod session;
 mod settings;
+mod shared;
 mod sse;
 mod supervisor;
 mod tool_call;
@@ -27,9 +28,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-pub use agents::AgentWatcher;
 pub use breaker::Circuit;
 pub use credentials::OAuthSettings;
 use credentials::{ClientCredentials, Credentials, Source};
@@ -38,6 +38,7 @@ pub use inventory::{Inventory, Listing, definition_digest};
 pub use observed_transport::{Progress, ProgressSink};
 use session::Session;
 pub use settings::{Authorization, Endpoint, HttpEndpoint, Program, UpstreamSettings};
+pub use shared::SharedConnection;
 pub use supervisor::Watcher;
 
 use crate::base::clock::Clock;
@@ -66,23 +67,27 @@ enum Status {
     Down,
 }
 
+/// A clone has the same connection.
+#[derive(Clone)]
 pub struct Upstream {
     pub settings: UpstreamSettings,
     agents: BTreeMap<Identity, Arc<Upstream>>,
     credentials: Option<Arc<Credentials>>,
     /// The handshake that last worked with a stdio server.
-    handshake: Mutex<handshake::Handshake>,
+    handshake: Arc<Mutex<handshake::Handshake>>,
     status: watch::Sender<Status>,
-    last_failure: Mutex<Option<String>>,
-    breakers: Mutex<breaker::Breakers>,
+    last_failure: Arc<Mutex<Option<String>>>,
+    breakers: Arc<Mutex<breaker::Breakers>>,
     /// Whether a connection attempt has failed since the last successful one.
-    was_unreachable: AtomicBool,
+    was_unreachable: Arc<AtomicBool>,
     /// Cancelled once the first attempt to connect has ended, either way.
     tried: CancellationToken,
     /// The resources whose updates some client has asked for.
     watched: watch::Sender<BTreeSet<String>>,
     changes: broadcast::Sender<ChangeNotification>,
     clock: Clock,
+    /// See [`SharedConnection`].
+    _keeps_open: Option<Arc<DropGuard>>,
 }
 
 impl Upstream {
@@ -109,15 +114,16 @@ impl Upstream {
             agents: agents::connections(&mut settings, &clock),
             settings,
             credentials,
-            handshake: Mutex::default(),
+            handshake: Arc::default(),
             status: watch::Sender::new(Status::Connecting),
-            last_failure: Mutex::default(),
-            breakers: Mutex::default(),
-            was_unreachable: AtomicBool::new(false),
+            last_failure: Arc::default(),
+            breakers: Arc::default(),
+            was_unreachable: Arc::default(),
             tried: CancellationToken::new(),
             watched: watch::Sender::default(),
             changes,
             clock,
+            _keeps_open: None,
         }
     }
 

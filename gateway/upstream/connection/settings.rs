@@ -17,7 +17,7 @@ use crate::model::caller::Identity;
 use crate::model::money::Cost;
 use crate::upstream::manifest::{Manifest, ToolSpec};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Program {
     pub path: PathBuf,
     pub arguments: Vec<SecretString>,
@@ -25,13 +25,13 @@ pub struct Program {
     pub folder: PathBuf,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Endpoint {
     Stdio(Program),
     Http(HttpEndpoint),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct HttpEndpoint {
     pub url: SecretString,
     pub is_local: bool,
@@ -40,7 +40,7 @@ pub struct HttpEndpoint {
 }
 
 /// Where the `Authorization` header comes from.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Authorization {
     /// From `headers` or the URL, if from anywhere.
     Fixed,
@@ -49,7 +49,7 @@ pub enum Authorization {
     Login(Box<LoginSettings>),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct UpstreamSettings {
     pub name: String,
     /// With its underscore, or empty.

@@ -4,7 +4,7 @@ import shutil
 import time
 from dataclasses import dataclass
 
-from .. import BenchError, lango, say
+from .. import BenchError, lango, reload, say
 from ..load import MANY, Case, Figures
 from ..report import CALLS, Report, ratio
 from ..rig import Rig
@@ -62,6 +62,7 @@ def measure(rig: Rig, cases: list[Case], sizes: Sizes) -> Report:
     empty.check_recorded(contenders[EMPTY].tally)
     stored.check_recorded(contenders[STORED].tally, records_before=copier.records)
     export.add_to(report, stored, copier.copied)
+    reload.add_to(report, {EMPTY: empty, STORED: stored})
     # Last, because a person's enrolment ends what the admin token may do.
     pages.add_to(report, stored, copier.middle())
     evidence.add_to(report, commands)

@@ -139,7 +139,11 @@ impl Serving {
     }
 
     pub async fn terminate(&self) {
-        let signal = format!("kill -s TERM {}", self.child.id().unwrap());
+        self.signal("TERM").await;
+    }
+
+    pub async fn signal(&self, name: &str) {
+        let signal = format!("kill -s {name} {}", self.child.id().unwrap());
         assert!(
             Command::new("sh")
                 .args(["-c", &signal])

@@ -196,6 +196,22 @@ impl Bed {
         self.gateway = Some(gateway);
     }
 
+    /// Writes the configuration and reloads it, as SIGHUP does. Gives what `/readyz` then says of it.
+    pub async fn reload(&self) -> String {
+        self.write_config();
+        self.gateway.as_ref().unwrap().reload().await;
+        self.config_health().await["file"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    }
+
+    pub async fn config_health(&self) -> Value {
+        let mut reply = self.bearer("").get("/readyz").await;
+        assert_eq!(reply.status, 200, "{reply:?}");
+        reply.body["config"].take()
+    }
+
     pub async fn stop(&mut self) {
         if let Some(gateway) = self.gateway.take() {
             gateway.stop().await.unwrap();

@@ -8,6 +8,7 @@ pub mod discovery;
 mod kubernetes;
 pub mod notifications;
 pub mod pressure;
+mod reload;
 mod secret_files;
 pub mod tasks;
 pub mod transport;
