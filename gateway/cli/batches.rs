@@ -66,7 +66,9 @@ impl Batches {
                     idempotency_key: key.unwrap_or_else(|| Uuid::new_v4().to_string()),
                     team,
                 };
-                admin.upload(&["batches"], &new, read_file(&file)?).await?
+                let held: CallView = admin.upload(&["batches"], &new, read_file(&file)?).await?;
+                // Only a call's own view says whether enough people can approve it.
+                admin.get(&["payments", &held.id.to_string()], &()).await?
             }
             Self::List => {
                 let batches: Vec<CallView> = admin.get(&["batches"], &()).await?;

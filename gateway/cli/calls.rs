@@ -143,6 +143,8 @@ impl Unpaid {
                 Self::HeldAgain
             }
             State::Held => Self::NeedsAnother,
+            // A batch is always sent after its approval has been answered.
+            State::Queued if call.batch.is_some() => return None,
             State::Queued => Self::Queued,
             State::Blocked | State::Denied | State::Expired | State::Cancelled => Self::Blocked,
         })
@@ -156,10 +158,10 @@ impl Holds {
             Self::List { agent, team } => {
                 let query = CallQuery {
                     agent: agent.map(Identity::new),
+                    team,
                     ..CallQuery::default()
                 };
                 let mut calls = list(&admin, "holds", query, usize::MAX).await?;
-                calls.retain(|call| team.is_none() || call.team == team);
                 calls.reverse();
                 return show(options, &calls[..], holds);
             }
@@ -414,7 +416,10 @@ pub(super) fn payments(calls: &[CallView]) -> String {
             time(call.created_at),
             call.state.to_string(),
             call.names.of(&call.agent).to_owned(),
-            call.tool.clone(),
+            match &call.row_of {
+                Some(row_of) => format!("{} (row {} of a batch)", call.tool, row_of.number),
+                None => call.tool.clone(),
+            },
             amount,
             payee,
         ]

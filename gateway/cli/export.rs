@@ -77,7 +77,8 @@ impl Export {
             download(admin, format, &query, write).await?
         };
         file.persist(path).with_context(cannot_write)?;
-        eprintln!("Wrote {rows} payments to {}.", path.display());
+        let noun = if rows == 1 { "payment" } else { "payments" };
+        eprintln!("Wrote {rows} {noun} to {}.", path.display());
         Ok(())
     }
 }

@@ -67,6 +67,10 @@ pub struct Hold {
     /// Digests of the changed or differing names of payees that approvers were warned of.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub name_warnings: BTreeSet<String>,
+    /// For a call that was waiting in a store that went back: the latest that it can have been sent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub may_be_sent_by: Option<Timestamp>,
 }
 
 impl Hold {

@@ -71,7 +71,7 @@ impl Call {
             Some("It has a warning, so it is approved by itself.")
         } else if !self.missing_secrets().is_empty() {
             Some("It waits for a secret, so it is approved by itself.")
-        } else if !intent.items.is_empty() {
+        } else if !intent.items.is_empty() || intent.batch.is_some() {
             Some("It has several payments, so it is approved by itself.")
         } else if intent.is_unmetered {
             Some("Its money is not counted, so it is approved by itself.")

@@ -166,6 +166,12 @@ impl Ledger {
         if before.is_none() {
             self.schedule_reminder(tx, call)?;
         }
+        // The rows that a restore made unknown have one alert, which is their batch's.
+        if before.is_none()
+            && (call.hold.as_ref()).is_some_and(|hold| hold.may_be_sent_by.is_some())
+        {
+            return Ok(());
+        }
         let is_for_a_person = |call: &Call| call.state == State::Unknown && call.check.is_none();
         let brief = || CallBrief::of(call, self.team_of(&call.intent));
         let alert = match &call.hold {

@@ -154,17 +154,7 @@ impl Ledger {
             .transpose()?
             .flatten()
             .map(|mandate| mandate.terms.id);
-        if call
-            .intent
-            .key
-            .as_ref()
-            .map(|key| tx.call_by_key(call.intent.agent(), key))
-            .transpose()?
-            .flatten()
-            .is_some()
-        {
-            Arc::make_mut(&mut call.intent).key = None;
-        }
+        call.drop_key_if_taken(tx)?;
         let event = call.event(Kind::HandedOver, now);
         self.commit(tx, None, call, &event).map(drop)
     }
@@ -185,13 +175,39 @@ impl Ledger {
 
     /// A call that was waiting may since have been approved and sent.
     fn mark_unknown(&self, tx: &mut dyn Tx, waiting: &Call, now: Timestamp) -> Stored<Call> {
-        let reason = Code::OutcomeUnknown
-            .because("The ledger went back to a copy in which this call was waiting. It may have been sent since.");
-        let unknown = Call {
-            sent: true,
-            ..waiting.moved_to(State::Unknown, vec![reason], now)
-        };
+        if let Some(batch) = waiting.batch() {
+            return self.hand_over_rows(tx, waiting, batch.clone(), now);
+        }
+        let unknown = waiting.unknown_after_rollback(now);
         let event = unknown.event(Kind::HandedOver, now);
         self.commit(tx, Some(waiting), unknown, &event)
+    }
+}
+
+impl Call {
+    pub(super) fn unknown_after_rollback(&self, now: Timestamp) -> Self {
+        let reason = Code::OutcomeUnknown
+            .because("The ledger went back to a copy in which this call was waiting. It may have been sent since.");
+        let mut unknown = self.moved_to(State::Unknown, vec![reason], now);
+        unknown.sent = true;
+        if let Some(hold) = &mut unknown.hold {
+            // A batch's expiry moves on while it is sent, so the copy does not know it.
+            let expiry = self.intent.row_of.is_none().then_some(hold.expires_at);
+            hold.may_be_sent_by = Some(expiry.map_or(now, |at| at.min(now)));
+        }
+        unknown
+    }
+
+    /// For a call that is about to be stored without an admission. Returns whether another call has
+    /// its key.
+    pub(super) fn drop_key_if_taken(&mut self, tx: &mut dyn Tx) -> Stored<bool> {
+        let is_taken = match &self.intent.key {
+            Some(key) => tx.call_by_key(self.intent.agent(), key)?.is_some(),
+            None => false,
+        };
+        if is_taken {
+            Arc::make_mut(&mut self.intent).key = None;
+        }
+        Ok(is_taken)
     }
 }

@@ -1,7 +1,7 @@
 //! Lists and counts the calls that one person may see, without reading all the others.
 //!
 //! The store knows nothing of teams. But a person's calls are those of some agents, which it can
-//! find by index, and those for which a rule named one of the person's groups, which are few and are
+//! find by index, and those for which a rule named one of the person's groups, which are
 //! indexed here.
 
 use std::cmp::Reverse;
@@ -46,17 +46,22 @@ impl Permissions {
             keep_first(&mut found, &mut filter, limit);
         }
         for group in &self.groups {
-            let mut ids = Vec::new();
-            for id in tx.documents(&index_of(group), u32::MAX)? {
-                ids.push(serde_json::from_str::<Uuid>(&id)?);
-            }
-            if !filter.is_oldest_first {
-                ids.reverse();
-            }
-            for id in ids {
-                if filter.spans(id) {
-                    found.extend(tx.call(id)?.filter(|call| filter.matches(call)));
-                    keep_first(&mut found, &mut filter, limit);
+            let mut range = CallFilter {
+                limit: Some(FIRST_PAGE),
+                ..filter.clone()
+            };
+            // `filter` narrows as calls are found, which ends the paging.
+            loop {
+                let ids = tx.ids_by_reference(&index_of(group), &range)?;
+                let Some(last) = ids.last().filter(|_| filter.spans(ids[0])) else {
+                    break;
+                };
+                range.continue_from(*last);
+                for id in &ids {
+                    if filter.spans(*id) {
+                        found.extend(tx.call(*id)?.filter(|call| filter.matches(call)));
+                        keep_first(&mut found, &mut filter, limit);
+                    }
                 }
             }
         }
@@ -141,7 +146,7 @@ fn keep_first(found: &mut Vec<Call>, filter: &mut CallFilter, limit: usize) {
     }
 }
 
-/// The kind of document that lists the calls for which a rule named `group`.
+/// The external reference of the calls for which a rule named `group`.
 fn index_of(group: &str) -> String {
     format!("calls of group {group}")
 }
@@ -153,8 +158,7 @@ pub(super) fn index_by_group(tx: &mut dyn Tx, before: Option<&Call>, after: &Cal
     }
     for group in groups(after) {
         if !before.into_iter().flat_map(groups).any(|old| old == group) {
-            let (id, body) = (after.id().to_string(), serde_json::to_string(&after.id())?);
-            tx.put_document(&index_of(group), &id, None, &body)?;
+            tx.writes().insert_reference(&index_of(group), after.id())?;
         }
     }
     Ok(())

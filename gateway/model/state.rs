@@ -63,7 +63,8 @@ impl State {
             // Queued: a row of an approved batch.
             None => &[Held, Queued, Dispatched, Unknown],
             // Unknown: the store was rolled back, and the call may have been sent since.
-            Some(Held) => &[Queued, Denied, Expired, Cancelled, Unknown],
+            // Completed: the same for a batch, whose rows become unknown.
+            Some(Held) => &[Queued, Denied, Expired, Cancelled, Unknown, Completed],
             Some(Queued) => &[
                 Dispatched, Held, Blocked, Denied, Expired, Cancelled, Unknown, Completed,
             ],

@@ -18,6 +18,12 @@ impl Identity {
         Self::new(team.map_or(AGENT.to_owned(), |team| format!("{AGENT}.{team}")))
     }
 
+    /// Whether this is, in any letter case, the name of an agent of uploads. No token may have one.
+    pub fn is_reserved_for_uploads(&self) -> bool {
+        let first_part = self.as_str().split('.').next();
+        first_part.is_some_and(|part| part.eq_ignore_ascii_case(AGENT))
+    }
+
     /// The team whose uploads this is the agent of.
     pub fn team_of_uploads(&self) -> Option<&str> {
         self.as_str().strip_prefix(AGENT)?.strip_prefix('.')

@@ -18,6 +18,7 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the patterns below are valid")
 }
 
+static TOTAL: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)^\W*(grand\W+)?totals?\W*$"));
 /// This heading settles which column is meant, whatever the others hold.
 static PAYEE_HEADING: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)^payees?$"));
 static USUAL_HEADING: LazyLock<Regex> = LazyLock::new(|| {
@@ -62,6 +63,18 @@ pub fn rounding_fault(cell: &str) -> Option<String> {
     ROUNDED.is_match(cell).then(cause)
 }
 
+/// Splits off a last row that is labelled as a total, and has nothing else in the payees' `column`.
+pub fn without_total(rows: &[Row], column: usize) -> (&[Row], Option<&Row>) {
+    let is_label = |cell: &str| TOTAL.is_match(cell);
+    let is_no_payee = |cell: &str| is_label(cell) || !cell.contains(char::is_alphanumeric);
+    match rows.split_last() {
+        Some((last, others)) if last.iter().any(is_label) && is_no_payee(last.cell(column)) => {
+            (others, Some(last))
+        }
+        _ => (rows, None),
+    }
+}
+
 /// The number of a row, and what is wrong with it.
 type Fault = (usize, String);
 
@@ -101,7 +114,10 @@ impl List<'_> {
                 .map(|row| self.payee_in(row, column, None))
                 .collect();
         };
-        let (headings, rows) = (&self.rows[at], &self.rows[at + 1..]);
+        let (headings, rows) = (
+            &self.rows[at],
+            without_total(&self.rows[at + 1..], column).0,
+        );
         if rows.is_empty()
             && !(self.rows.len() == 1 && PAYEE_HEADING.is_match(&headings.cells.concat()))
         {

@@ -88,8 +88,13 @@ fn inputs() -> impl Strategy<Value = Value> {
             .unwrap()
             .for_policy
     });
-    (of((payment, totals)), tool, history, of(escrow), select(profiles.to_vec())).prop_map(
-        |(money, tool, history, escrow, profile)| {
+    let remark = of(select(vec![
+        "twin_in_list",
+        "payee_name_changed",
+        "payee_name_differs",
+    ]));
+    (of((payment, totals)), tool, history, of(escrow), of(payee()), remark, select(profiles.to_vec())).prop_map(
+        |(money, tool, history, escrow, completed, remark, profile)| {
             let ((effect, rail, [remote, implicit_amount]), (twin, repeats)) = (tool, history);
             let mut input = json!({ "agent": { "id": "a" }, "arguments": {}, "profile": profile, "now": 0 });
             input["tool"] = json!({ "effect": effect, "remote": remote, "implicit_amount": implicit_amount });
@@ -106,6 +111,8 @@ fn inputs() -> impl Strategy<Value = Value> {
                 });
                 has_other_twin.then(|| input["history"]["twin_by_another_agent"] = true.into());
             }
+            remark.inspect(|name| input["history"][name] = true.into());
+            completed.inspect(|payee| input["completes"] = json!({ "payee": payee, "direction": "out" }));
             rail.inspect(|rail| input["tool"]["rail"] = json!(rail));
             twin.inspect(|state| input["history"]["twin"] = json!({ "id": "1", "state": state }));
             escrow.inspect(|(step, payee)| input["escrow"] = json!({ "step": step, "payee": payee }));
@@ -145,7 +152,7 @@ fn the_shipped_rules_never_error_and_find_the_same_in_both_engines() {
             seen.extend(
                 interpreted
                     .into_iter()
-                    .map(|finding| finding.message.chars().take(40).collect::<String>()),
+                    .map(|finding| format!("{:?} {:.40}", finding.fired.code, finding.message)),
             );
         }
     }

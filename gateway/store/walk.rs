@@ -5,8 +5,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::LedgerHandle;
-use crate::ledger::search::{Attempt, CallScan, Scan, ScanOptions, Selection};
-use crate::ledger::{Call, StoreError, Stored, Tx};
+use crate::ledger::search::{PaymentScan, Scan, Selection};
+use crate::ledger::{StoreError, Stored, Tx};
 
 /// Other reads wait for one step at most.
 const ROWS_PER_STEP: u32 = 256;
@@ -29,14 +29,12 @@ impl LedgerHandle {
         })
     }
 
-    /// The stored calls that `selection` selects, oldest first, without their upstreams' answers.
-    /// Take them with [`Walk::next_calls`].
-    pub async fn walk_calls(self: &Arc<Self>, selection: Selection) -> Stored<Walk<CallScan>> {
-        let options = ScanOptions {
-            is_oldest_first: true,
-            ..ScanOptions::default()
-        };
-        self.walk(move |tx, now| CallScan::new(tx, selection, options, now))
+    /// The calls and rows that `selection` selects, oldest first, without their upstreams' answers.
+    pub async fn walk_payments(
+        self: &Arc<Self>,
+        selection: Selection,
+    ) -> Stored<Walk<PaymentScan>> {
+        self.walk(move |tx, now| PaymentScan::new(tx, selection, now))
             .await
     }
 }
@@ -78,12 +76,9 @@ impl<S: Scan> Walk<S> {
         }
         Ok((items, self.scan.ok_or(StoreError::Unfinished)?))
     }
-}
 
-impl Walk<CallScan> {
     /// The next page, which may be empty. `None` at the end.
-    pub async fn next_calls(&mut self) -> Stored<Option<Vec<Call>>> {
-        let page = self.step(ROWS_PER_STEP).await?;
-        Ok(page.map(|page| page.into_iter().filter_map(Attempt::into_call).collect()))
+    pub async fn next_page(&mut self) -> Stored<Option<Vec<S::Item>>> {
+        self.step(ROWS_PER_STEP).await
     }
 }

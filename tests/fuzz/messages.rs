@@ -19,7 +19,7 @@ use crate::upstream::manifest::{Answer, Manifest};
 
 const MESSAGES: [&str; 3] = [
     r#"{"jsonrpc":"2.0","id":7,"method":"tools/call","params":{"name":"pay","arguments":{"amount":10.50,"to":"\u002b254"}}}"#,
-    r#"{"id":"a","params":{"_meta":{"lango/run":"r"},"arguments":{"a":[[{"b":[1e3,null]}]]},"name":"é"},"method":"tools/call"}"#,
+    r#"{"jsonrpc":"2.0","id":"a","params":{"_meta":{"lango/run":"r"},"arguments":{"a":[[{"b":[1e3,null]}]]},"name":"é"},"method":"tools/call"}"#,
     r#" {"jsonrpc": "2.0", "method": "ping", "params": {"$serde_json::private::Numbe": "1", "a": {}, "b": -0}} "#,
 ];
 

@@ -31,6 +31,9 @@ pub(super) struct Assessor {
     /// Settings from the latest start or reload, held until a record in scope shows that they
     /// applied.
     settings: Vec<(&'static str, String)>,
+    /// For each file: whether its latest import found it in order. That import replaces the earlier
+    /// ones, which may have named the wrong upstream.
+    statements: BTreeMap<String, (bool, Citation)>,
 }
 
 impl Assessor {
@@ -56,6 +59,7 @@ impl Assessor {
             proof_methods: BTreeMap::new(),
             counted_breaches: BTreeSet::new(),
             settings: Vec::new(),
+            statements: BTreeMap::new(),
         }
     }
 
@@ -69,14 +73,11 @@ impl Assessor {
                 shows,
             });
         };
-        match statements::check(&body, &self.assessment.scope) {
-            Some(Ok(shows)) => self
-                .finding(Objective::Reconciled)
-                .support(Citation::of(seq, &body, shows)),
-            Some(Err(shows)) => self
-                .finding(Objective::Reconciled)
-                .oppose(Citation::of(seq, &body, shows)),
-            None => {}
+        if let Some(check) = statements::check(&body, &self.assessment.scope) {
+            let (Ok(shows) | Err(shows)) = check;
+            let found = (check.is_ok(), Citation::of(seq, &body, shows));
+            self.statements
+                .insert(body.detail["sha256"].to_string(), found);
         }
         if self
             .assessment
@@ -188,6 +189,14 @@ impl Assessor {
         chain: Option<Result<Verified, VerificationError>>,
         now: Timestamp,
     ) -> Result<Assessment, PackError> {
+        let mut statements = Vec::from_iter(std::mem::take(&mut self.statements).into_values());
+        statements.sort_by_key(|(_, citation)| citation.seq);
+        for (is_in_order, citation) in statements {
+            match is_in_order {
+                true => self.finding(Objective::Reconciled).support(citation),
+                false => self.finding(Objective::Reconciled).oppose(citation),
+            }
+        }
         if let Scope::Run { agent, .. } = &mut self.assessment.scope {
             if self.agents.len() > 1 {
                 let names: Vec<_> = self

@@ -24,7 +24,7 @@ pub enum CellKind {
 }
 
 /// Each column's name, its kind, and its width in Excel. `docs/reference/books.md` explains them.
-pub const COLUMNS: [(&str, CellKind, u8); 26] = [
+pub const COLUMNS: [(&str, CellKind, u8); 28] = [
     ("time", CellKind::Time, 19),
     ("time_zone", CellKind::Text, 15),
     ("direction", CellKind::Text, 9),
@@ -51,6 +51,8 @@ pub const COLUMNS: [(&str, CellKind, u8); 26] = [
     ("simulated", CellKind::Text, 10),
     ("id", CellKind::Text, 38),
     ("item", CellKind::Number, 6),
+    ("batch", CellKind::Text, 38),
+    ("row_reference", CellKind::Text, 16),
 ];
 
 /// In the order of [`COLUMNS`]. An empty cell has no value.

@@ -97,6 +97,10 @@ impl Totals {
         }
     }
 
+    pub fn group_count(&self) -> usize {
+        self.groups.len()
+    }
+
     fn sums(
         &mut self,
         name: Option<String>,

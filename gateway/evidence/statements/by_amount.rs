@@ -1,10 +1,11 @@
 //! Matches the lines that no id ties to a payment: by amount, time and the other party's number.
 //!
 //! Lines and payments that fit each other, directly or through others, form a [`Group`]. Only a group
-//! of one line and one payment is a match. Any other is left to a person, and if it has more lines
-//! than payments, the surplus cannot have gone through Lango.
+//! of one line and one payment is a match. Any other is left to a person, and if its payments
+//! cannot account for all its lines, the surplus did not go through Lango.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, HashSet};
 use std::time::Duration;
 
 use super::payments::SentPayment;
@@ -79,6 +80,60 @@ pub(super) struct Group {
     pub lacks_a_party: bool,
 }
 
+/// The first and last second in which the line's payment can have been sent.
+fn sending_period_s(line: &Line, file: &StatementFile) -> (i64, i64) {
+    let at_s = line.initiated_at.as_second();
+    (
+        at_s - file.layout.within.as_secs().cast_signed(),
+        at_s + file.time_resolution.as_secs() + CLOCK_SKEW.as_secs().cast_signed(),
+    )
+}
+
+impl Group {
+    /// The lines that are left over when as many as possible are each given a payment of their own
+    /// time. Their number is certain, though another choice would leave other lines.
+    pub fn surplus(&self, file: &StatementFile, all: &[SentPayment]) -> HashSet<usize> {
+        let is_expected = |line: &usize| file.lines[*line].kind == Kind::Expected;
+        let (expected, others): (Vec<usize>, Vec<usize>) =
+            self.lines.iter().copied().partition(is_expected);
+        // Rows that are meant to go round Lango are the first to be taken as surplus.
+        let mut surplus = self.left_over(others, file, all);
+        let in_all = self.left_over(self.lines.clone(), file, all).len();
+        surplus.extend(
+            expected
+                .into_iter()
+                .take(in_all.saturating_sub(surplus.len())),
+        );
+        surplus
+    }
+
+    /// In order of time, each line takes the fitting payment that would be the first to fit no later
+    /// line. All lines have periods of one length, so no other choice leaves fewer.
+    fn left_over(
+        &self,
+        mut lines: Vec<usize>,
+        file: &StatementFile,
+        all: &[SentPayment],
+    ) -> HashSet<usize> {
+        lines.sort_by_key(|line| file.lines[*line].initiated_at);
+        let mut payments: Vec<_> = self.payments.iter().map(|payment| &all[*payment]).collect();
+        payments.sort_by_key(|payment| payment.sent_at);
+        let mut payments = payments.into_iter().peekable();
+        let mut deadlines_s = BinaryHeap::new();
+        lines.retain(|line| {
+            let (earliest_s, latest_s) = sending_period_s(&file.lines[*line], file);
+            while let Some(payment) =
+                payments.next_if(|payment| payment.sent_at.as_second() <= latest_s)
+            {
+                deadlines_s.push(Reverse(payment.sent_by.as_second()));
+            }
+            let mut in_order = std::iter::from_fn(|| deadlines_s.pop());
+            !in_order.any(|Reverse(deadline_s)| earliest_s <= deadline_s)
+        });
+        lines.into_iter().collect()
+    }
+}
+
 /// Disjoint sets, with path halving.
 struct Sets(Vec<usize>);
 
@@ -128,13 +183,7 @@ pub(super) fn groups(
     for &line_index in lines {
         let line = &file.lines[line_index];
         let number = Number::of(line, file);
-        if number.is_none() && line.kind == Kind::Reversal {
-            continue;
-        }
-        let earliest_s = line.initiated_at.as_second() - file.layout.within.as_secs().cast_signed();
-        let latest_s = line.initiated_at.as_second()
-            + file.time_resolution.as_secs()
-            + CLOCK_SKEW.as_secs().cast_signed();
+        let (earliest_s, latest_s) = sending_period_s(line, file);
         let tail = number.as_ref().and_then(Number::tail);
         let position = |second| {
             let bound = (line.incoming, line.amount.amount_minor, tail, second);
@@ -150,7 +199,11 @@ pub(super) fn groups(
             let payment = &payments[candidate];
             if payment.amount.currency == line.amount.currency
                 && earliest_s <= payment.sent_by.as_second()
-                && number.as_ref().is_none_or(|number| number.fits(payment))
+                && match &number {
+                    Some(number) => number.fits(payment),
+                    // A call that asks for a reversal has a receipt as its payee, and never a phone.
+                    None => line.kind != Kind::Reversal || !payment.is_phone,
+                }
             {
                 fits_a_line[candidate] = true;
                 let (root, other) = (

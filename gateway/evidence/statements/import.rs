@@ -16,16 +16,14 @@ use super::report::Report;
 use crate::base::clock::after;
 use crate::base::digest::digest;
 use crate::base::tasks::Tasks;
+use crate::ledger::search::{Period, Selection};
 use crate::ledger::statements::{Discrepancies, Import, Item, Section, Statement, interrupted};
-use crate::ledger::{
-    Call, CallFilter, StoreError, Stored, Tx, provider_reference, receipt_reference,
-};
+use crate::ledger::{Call, StoreError, Stored, Tx, provider_reference, receipt_reference};
 use crate::model::caller::Identity;
 use crate::model::reason::{Code, Reason};
 use crate::store::LedgerHandle;
 
 const MAX_PAYMENTS: usize = 400_000;
-const CALLS_PER_READ: u32 = 256;
 const IDS_PER_READ: usize = 256;
 const PROGRESS_EVERY: Duration = Duration::from_millis(200);
 /// The percentages at which the walk over the period ends, and the look-up of other ids.
@@ -36,12 +34,20 @@ pub struct Importer {
     pub ledger: Arc<LedgerHandle>,
     /// Sorted, and without repeats.
     pub upstreams: Vec<String>,
+    /// Whether one of them moves only simulated money.
+    pub is_simulated: bool,
     pub by: Identity,
     /// A hold in a restored store may have been sent this long after the time that it counts at.
     pub hold_expiry: Duration,
 }
 
 impl Importer {
+    /// A real account's statement says nothing of calls from when its upstream was simulated.
+    fn covers(&self, call: &Call) -> bool {
+        self.upstreams.contains(&call.intent.upstream)
+            && (self.is_simulated || !call.intent.is_simulated)
+    }
+
     /// Starts the import in the background, and returns the id that its report will have.
     pub async fn start(self, file: StatementFile, tasks: &Tasks) -> Result<Uuid, Reason> {
         let name = digest(self.upstreams.iter().chain([&file.sha256]));
@@ -126,45 +132,33 @@ impl Running {
         file: &StatementFile,
         payments: &mut Payments,
     ) -> Result<(), Reason> {
-        let lead = self.importer.hold_expiry.saturating_add(file.layout.within);
+        // A batch's hold lasts once before its approval, and again while it is sent.
+        let lead = (self.importer.hold_expiry.saturating_mul(2)).saturating_add(file.layout.within);
         let from = file.from.checked_sub(lead).unwrap_or(Timestamp::UNIX_EPOCH);
-        let to = after(file.to, CLOCK_SKEW);
-        // A call that was sent in the period may have been held for that long before it.
-        let made_from = from.checked_sub(self.importer.hold_expiry).unwrap_or(from);
-        let (mut before, mut newest) = (None, None);
-        loop {
-            let filter = CallFilter {
-                before,
-                limit: Some(CALLS_PER_READ),
-                ..CallFilter::default()
-            };
-            let calls = self
-                .importer
-                .ledger
-                .read(move |_, tx, _| tx.calls(&filter))
-                .await?;
-            for call in &calls {
-                if (from..to).contains(&call.counted_at)
-                    && self.importer.upstreams.contains(&call.intent.upstream)
-                {
-                    payments.add(call, file);
-                }
+        let selection = Selection {
+            period: Period {
+                from: Some(from),
+                to: Some(after(file.to, CLOCK_SKEW)),
+            },
+            ..Selection::default()
+        };
+        let mut walk = self.importer.ledger.walk_payments(selection).await?;
+        let all = walk.with_scan(|scan, tx| scan.estimate(tx)).await?;
+        let (all, mut done) = (usize::try_from(all).unwrap_or_default().max(1), 0);
+        while let Some(calls) = walk.next_page().await? {
+            for call in calls.iter().filter(|call| self.importer.covers(call)) {
+                payments.add(call, file);
             }
             if payments.all.len() > MAX_PAYMENTS {
                 return Err(too_large(&format!(
                     "Lango has over {MAX_PAYMENTS} payments in this period."
                 )));
             }
-            let Some(oldest) = calls.last().filter(|oldest| made_from <= oldest.created_at) else {
-                return Ok(());
-            };
-            before = Some(oldest.id());
-            let newest = *newest.get_or_insert(calls[0].created_at);
-            let [done_s, all_s] = [oldest.created_at, from]
-                .map(|at| usize::try_from(newest.as_second() - at.as_second()).unwrap_or_default());
-            self.report_progress((WALKED * done_s / all_s.max(1)).min(WALKED))
+            done += calls.len();
+            self.report_progress((WALKED * done / all).min(WALKED))
                 .await?;
         }
+        Ok(())
     }
 
     /// Finds the calls from outside the period that the file names, such as a payment of last month
@@ -199,8 +193,12 @@ impl Running {
                 tx.prefetch(&[&|tx| look_up(tx).map(drop)])?;
                 look_up(tx)
             });
-            for call in found.await? {
-                payments.add(&call, file);
+            for call in found
+                .await?
+                .iter()
+                .filter(|call| self.importer.covers(call))
+            {
+                payments.add(call, file);
             }
             self.report_progress(WALKED + (LOOKED_UP - WALKED) * number * IDS_PER_READ / ids.len())
                 .await?;
@@ -256,7 +254,7 @@ impl Running {
             .await?
     }
 
-    /// The discrepancies of the statements whose periods overlap the file's.
+    /// The discrepancies of the same upstreams' statements whose periods overlap the file's.
     async fn known_discrepancies(
         &mut self,
         earlier: &[Statement],
@@ -264,7 +262,10 @@ impl Running {
     ) -> Result<HashSet<String>, Reason> {
         let mut known = HashSet::new();
         for statement in earlier {
-            if statement.to <= file.from || file.to <= statement.from {
+            if statement.upstreams != self.importer.upstreams
+                || statement.to <= file.from
+                || file.to <= statement.from
+            {
                 continue;
             }
             for section in Section::DISCREPANCIES {

@@ -79,9 +79,7 @@ pub(super) fn reconcile(file: &StatementFile, payments: &Payments) -> Option<Mat
     };
     matcher.attach_fees();
     matcher.match_by_id();
-    matcher.match_by_amount(|payment| payment.state != State::Failed)?;
-    // A person may have given up on a payment that did go through. Its retry had the first claim.
-    matcher.match_by_amount(|payment| payment.was_failed_by_a_person)?;
+    matcher.match_by_amount()?;
     matcher.match_reversals();
     matcher.match_failures();
     Some(matcher.conclude())
@@ -186,7 +184,11 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    fn match_by_amount(&mut self, is_eligible: fn(&SentPayment) -> bool) -> Option<()> {
+    fn match_by_amount(&mut self) -> Option<()> {
+        // A person may have given up on a payment that did go through.
+        let is_eligible = |payment: &SentPayment| {
+            payment.state != State::Failed || payment.was_failed_by_a_person
+        };
         let all = &self.payments.all;
         let lines = self.lines(Kind::is_transfer).map(|(index, _)| index);
         let lines: Vec<usize> = lines
@@ -198,8 +200,9 @@ impl<'a> Matcher<'a> {
             })
             .collect();
         for group in by_amount::groups(self.file, &lines, all, &candidates)? {
+            let surplus = group.surplus(self.file, all);
             let Group {
-                mut lines,
+                lines,
                 payments,
                 lacks_a_party,
             } = group;
@@ -217,11 +220,9 @@ impl<'a> Matcher<'a> {
                     format!("It is one of {rows} rows that fit {calls} calls equally well.")
                 }
             };
-            // Rows that are meant to go round Lango are the first to be taken as surplus.
-            lines.sort_by_key(|line| self.file.lines[*line].kind == Kind::Expected);
-            for (place, line) in lines.into_iter().enumerate() {
+            for line in lines {
                 self.leave_ambiguous(line, &payments, &note);
-                if place >= payments.len() {
+                if surplus.contains(&line) {
                     let note = format!("{note} So one had no call, and it could be any of them.");
                     self.verdicts[line].report(unexplained(&self.file.lines[line]), note);
                 }
@@ -276,6 +277,12 @@ impl<'a> Matcher<'a> {
             }
             self.reversed.insert(original);
             match payment.state {
+                // Through Lango, giving back what was collected is a payment like any other.
+                _ if !line.incoming => verdict.report(
+                    Section::Outside,
+                    "It gives back money that this call collected, and no call asked for that. \
+                     If it is right, settle the call as reversed.",
+                ),
                 _ if payment.is_listed => {
                     verdict.report(Section::Differing, "It reverses one payment of a list.")
                 }

@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::layout::Column;
 use super::reading::{Line, StatementFile};
 use crate::base::clock::after;
-use crate::ledger::{Call, Source};
+use crate::ledger::{Call, Hold, Source};
 use crate::model::money::{Money, Unit};
 use crate::model::payment::{Direction, Figures};
 use crate::model::state::State;
@@ -106,6 +106,11 @@ impl Payments {
             }
         }
         let sent_by = match &call.hold {
+            Some(Hold {
+                may_be_sent_by: Some(at),
+                ..
+            }) => *at,
+            // Format 1 did not keep that time.
             Some(hold) if !hold.is_approved() => hold.expires_at.min(call.updated_at),
             _ => call.counted_at,
         };

@@ -151,6 +151,6 @@ fn no_headings(sheet: &Sheet, layouts: &[Arc<Layout>], rows: &[Row]) -> SourceEr
     let missing = Vec::from_iter(missing.into_iter().map(quoted)).join(", ");
     sheet.error_on(
         row,
-        format!("the layout {} needs the headings {missing}", layout.name),
+        format!("no layout fits this file; the nearest, {}, needs the headings {missing}. Add your own in `statement_layouts`", layout.name),
     )
 }

@@ -12,6 +12,7 @@ use super::{Person, links};
 use crate::base::text::quoted;
 use crate::identity::oauth::clients::Client;
 use crate::ledger::documents::Document;
+use crate::ledger::payees::imports;
 use crate::ledger::{CommandResult, Ledger, OutsideGroups, Stored, Tx};
 use crate::model::audit::{Event, Kind};
 use crate::model::caller::Identity;
@@ -28,7 +29,12 @@ pub fn parse_name(text: &str) -> Result<Identity, Reason> {
     if !is_plain || name.len() > 64 || !name.starts_with(|c: char| c.is_ascii_alphanumeric()) {
         return Err(Code::InvalidRequest.because("A name is 1 to 64 letters, digits and `._@-`."));
     }
-    Ok(Identity::new(name))
+    let id = Identity::new(name);
+    if id.is_reserved_for_uploads() {
+        return Err(Code::InvalidRequest
+            .because(format!("Lango keeps the name {id} for uploaded batches.")));
+    }
+    Ok(id)
 }
 
 /// The context for changing accounts within one transaction.
@@ -136,6 +142,7 @@ impl Roster<'_> {
                         .map(drop)?;
                 }
             }
+            imports::end_all_by(self.tx, &person.id, self.now)?;
             person.id.forget_aliases(self.tx)?;
             self.tx
                 .delete_document(OutsideGroups::KIND, person.id.as_str())?;

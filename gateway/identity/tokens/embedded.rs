@@ -30,7 +30,7 @@ pub struct Issuance<'a> {
 
 #[derive(Debug, thiserror::Error)]
 pub enum MintError {
-    #[error("a subject is 1 to 128 characters, without blanks or `#`")]
+    #[error("a subject is 1 to 128 characters, without blanks or `#`, and not `lango-uploads`")]
     Subject,
     #[error(
         "{0} is not a scope; separate scopes with blanks, as in \"payments:status payments:execute\""
@@ -109,4 +109,5 @@ impl EmbeddedIssuer {
 pub(super) fn is_subject(subject: &str) -> bool {
     (1..=128).contains(&subject.len())
         && !subject.contains(|c: char| c == '#' || c.is_whitespace() || c.is_control())
+        && !Identity::new(subject).is_reserved_for_uploads()
 }

@@ -68,14 +68,19 @@ impl Lists {
     }
 }
 
+/// Lets a search find a new list by its items, and a new row by its batch and its reference.
+pub(in crate::ledger) fn add_references(tx: &mut dyn Tx, intent: &Intent) -> Stored<()> {
+    let batch = (intent.row_of.iter()).map(|row_of| references::rows_of(row_of.batch));
+    (references::of_parts(intent).chain(batch))
+        .try_for_each(|name| tx.writes().insert_reference(&name, intent.id))
+}
+
 /// Adds the items of a new call, and drops the lists that no longer count beside them.
 pub(super) fn index(tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<()> {
     if !intent.items.is_empty() && tx.document(IN_USE, "")?.is_none() {
         tx.put_document(IN_USE, "", None, "true")?;
     }
-    for name in references::of_items(intent) {
-        tx.writes().insert_reference(&name, intent.id)?;
-    }
+    add_references(tx, intent)?;
     let mut lists = Lists::default();
     for item in &intent.items {
         let fingerprint = intent.fingerprint_for_any_agent(item);
@@ -95,7 +100,7 @@ pub(super) fn index(tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<
 /// Takes a call that is being erased out of the index. A fingerprint would confirm a guess at a
 /// payee.
 pub(in crate::ledger) fn unindex(tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<()> {
-    for name in references::of_items(intent) {
+    for name in references::of_parts(intent) {
         tx.writes().delete_reference(&name, intent.id)?;
     }
     for item in &intent.items {

@@ -464,6 +464,7 @@ impl Ledger {
                 return Ok(None);
             };
             let mut hold = Hold {
+                may_be_sent_by: None,
                 approvals_needed: 1,
                 quorum: None,
                 denied_by: None,

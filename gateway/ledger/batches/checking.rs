@@ -21,7 +21,7 @@ use crate::model::budget::Bucket;
 use crate::model::money::Money;
 use crate::model::payment::Payment;
 use crate::model::reason::{Code, Reason};
-use crate::model::state::State;
+use crate::model::state::{Decision, State};
 
 /// How many of the newest batches are searched for the last one and for duplicates.
 const SEARCHED: u32 = 200;
@@ -76,8 +76,8 @@ fn same_payment(payment: &Payment) -> SamePayment {
 /// What the agent's other batches show. The ordinary duplicate rule knows only the rows that were released.
 #[derive(Default)]
 pub struct EarlierBatches {
-    /// Each payment's row, and the state of its batch.
-    recent: HashMap<SamePayment, (Uuid, State)>,
+    /// The rows that make each payment, newest first, each with the state of its batch.
+    recent: HashMap<SamePayment, Vec<(Uuid, State)>>,
     last: Option<(Call, Vec<Row>)>,
 }
 
@@ -107,7 +107,7 @@ impl EarlierBatches {
             for other in rows.iter().filter(|_| is_recent) {
                 let found = (row_id(call.id(), other.number), call.state);
                 let known = earlier.recent.entry(same_payment(&other.payment));
-                known.or_insert(found);
+                known.or_default().push(found);
             }
             compared += usize::from(is_recent);
             if is_last {
@@ -155,17 +155,28 @@ impl EarlierBatches {
         })
     }
 
+    /// A row that was sent comes before any twin that only waits, and a row that was stopped hides
+    /// neither.
     fn add_twin(&self, tx: &mut dyn Tx, payment: &Payment, facts: &mut Facts) -> Stored<()> {
-        if facts.twin.is_some() || self.recent.is_empty() {
+        if self.recent.is_empty() {
             return Ok(());
         }
-        let Some(&(id, of_batch)) = self.recent.get(&same_payment(payment)) else {
-            return Ok(());
-        };
-        let state = tx.call(id)?.map_or(of_batch, |row| row.state);
-        if state.keeps_money() {
-            facts.twin = Some(Twin { id, state });
-            facts.history.twin = facts.twin.clone();
+        let was_sent = |twin: &Twin| twin.state.decision() == Decision::Allow;
+        for &(id, of_batch) in self
+            .recent
+            .get(&same_payment(payment))
+            .into_iter()
+            .flatten()
+        {
+            if facts.twin.as_ref().is_some_and(was_sent) {
+                break;
+            }
+            let state = tx.call(id)?.map_or(of_batch, |row| row.state);
+            let twin = Twin { id, state };
+            if state.keeps_money() && (facts.twin.is_none() || was_sent(&twin)) {
+                facts.twin = Some(twin);
+                facts.history.twin = facts.twin.clone();
+            }
         }
         Ok(())
     }

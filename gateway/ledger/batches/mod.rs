@@ -117,6 +117,20 @@ impl Call {
         self.intent.batch.as_deref()
     }
 
+    /// The first `limit` rows after row `number` that are neither struck out nor calls of their own.
+    pub(super) fn unreleased_rows(
+        &self,
+        tx: &mut dyn Tx,
+        number: u32,
+        limit: usize,
+    ) -> Stored<Vec<Row>> {
+        let Some(batch) = self.batch() else {
+            return Ok(Vec::new());
+        };
+        let is_kept = |row: &Row| !batch.struck.contains(&row.number);
+        rows::after(tx, self, number.max(batch.released), limit, is_kept)
+    }
+
     /// The same call, after `rows` have left its reservation.
     fn without(&self, mut batch: Batch, rows: &[Row]) -> Self {
         let mut next = self.clone();
@@ -155,6 +169,10 @@ pub fn newest(tx: &mut dyn Tx, limit: u32) -> Stored<Vec<Call>> {
 
 /// Deletes the rows of a batch that is being erased. Those that were released are calls of their own.
 pub(super) fn erase_rows(tx: &mut dyn Tx, call: &Call) -> Stored<()> {
+    let all = rows::after(tx, call, 0, usize::MAX, |_| true)?;
+    for name in BTreeSet::from_iter(all.iter().flat_map(Row::references)) {
+        tx.writes().delete_reference(&name, call.id())?;
+    }
     let pages = call.batch().map_or(0, |batch| batch.pages.len());
     (0..pages).try_for_each(|index| rows::delete_page(tx, call.id(), index))
 }
@@ -220,7 +238,7 @@ impl Ledger {
             };
         pages.store(tx, call.id())?;
         tx.put(&Indexed(call.id()))?;
-        if let Some(hold) = call.hold.as_mut().filter(|_| pages.has_sent_twin) {
+        if let Some(hold) = call.hold.as_mut().filter(|_| pages.has_sent_twin()) {
             hold.twin_was_sent = true;
             tx.writes().update_call(&call)?;
         }

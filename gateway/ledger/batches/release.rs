@@ -10,8 +10,9 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::checking::key_is_taken;
-use super::{Row, row_id, rows};
+use super::{Batch, Row, row_id};
 use crate::base::clock::after;
+use crate::ledger::admission::listed;
 use crate::ledger::{Call, Facts, Hold, Intent, Ledger, Plan, Refusal, Stored, Tx, freeze_on};
 use crate::model::audit::Kind;
 use crate::model::reason::Code;
@@ -55,20 +56,20 @@ impl Ledger {
             return Ok(Vec::new());
         }
         let room = pace.saturating_sub(batch.sending.len());
-        let is_kept = |row: &Row| !batch.struck.contains(&row.number);
-        let rows = rows::after(tx, &call, batch.released, room, is_kept)?;
+        let rows = call.unreleased_rows(tx, 0, room)?;
         let Some(last) = rows.last() else {
             return Ok(Vec::new());
         };
-        let is_first = batch.released == 0;
+        let counted_from = (batch.next_release_at).map_or(call.created_at, |at| at - RELEASE_EVERY);
         batch.released = last.number;
         batch.sending.extend(rows.iter().map(|row| row.number));
         batch.next_release_at = Some(after(now, RELEASE_EVERY));
         let mut next = call.without(batch, &rows);
         next.updated_at = now;
-        if let Some(hold) = next.hold.as_mut().filter(|_| is_first) {
-            // A batch that was approved at the last minute must not expire half paid.
-            let lifetime = hold.expires_at.duration_since(call.created_at);
+        if let Some(hold) = &mut next.hold {
+            // The hold's lifetime starts again at each release. So a batch does not expire half paid
+            // for being long, or approved at the last minute.
+            let lifetime = hold.expires_at.duration_since(counted_from);
             hold.expires_at = after(now, lifetime.unsigned_abs());
         }
         self.write(tx, Some(&call), &next)?;
@@ -79,37 +80,58 @@ impl Ledger {
 
     /// The row counts in the batch's budget windows, so no balance that the batch reserved changes.
     fn release(&self, tx: &mut dyn Tx, batch: &Call, row: &Row, now: Timestamp) -> Stored<Call> {
-        let mut intent = row.intent(&batch.intent);
-        let key = intent.key.as_deref().unwrap_or_default();
-        let refusal = if tx.call_by_key(intent.agent(), key)?.is_some() {
-            intent.key = None;
+        let mut queued = row.as_call(batch);
+        let refusal = if queued.drop_key_if_taken(tx)? {
             Some(key_is_taken().into())
         } else {
             // The batch reserved a total, and nothing for any one payee.
             self.keep_meters(tx)?;
-            self.payee_shortfall(tx, &intent.entries(batch.counted_at), &mut BTreeMap::new())?
+            self.payee_shortfall(tx, &queued.intent.entries(now), &mut BTreeMap::new())?
                 .map(Refusal::from)
         };
-        let warned_of =
-            (row.payee_name.as_ref()).and_then(|name| name.warning(&intent, &row.payment));
-        let queued = Call {
-            intent: Arc::new(intent),
-            reasons: Vec::new(),
-            hold: batch.hold.clone().map(|hold| Hold {
-                reasons: row.notes.clone(),
-                twin: row.sent_twin,
-                twin_was_sent: row.sent_twin.is_some(),
-                name_warnings: warned_of.into_iter().collect(),
-                ..hold
-            }),
-            mandate: None,
-            ..batch.clone()
-        };
+        listed::add_references(tx, &queued.intent)?;
         let detail = json!({ "batch": batch.id(), "row": row.number });
         let event = queued.event(Kind::Released, now).with(detail);
         let queued = self.commit(tx, None, queued, &event)?;
         let blocked = refusal.map(|refusal| self.block(tx, queued.id(), refusal, now));
         Ok(blocked.transpose()?.flatten().unwrap_or(queued))
+    }
+
+    /// Ends a batch that was waiting in a store that went back. Any of its remaining rows may have
+    /// been sent since, so each becomes an unknown call, which is settled by itself.
+    pub(in crate::ledger) fn hand_over_rows(
+        &self,
+        tx: &mut dyn Tx,
+        call: &Call,
+        mut batch: Batch,
+        now: Timestamp,
+    ) -> Stored<Call> {
+        let rows = call.unreleased_rows(tx, 0, usize::MAX)?;
+        batch.released = rows.last().map_or(batch.released, |last| last.number);
+        batch.sending.clear();
+        let reason = Code::OutcomeUnknown.because(
+            "The ledger went back to a copy in which this batch was waiting. Its remaining rows may \
+             have been sent since.",
+        );
+        let ended = (call.without(batch, &rows)).moved_to(State::Completed, vec![reason], now);
+        let event = ended.event(Kind::Outcome, now);
+        let ended = self.commit(tx, Some(call), ended, &event)?;
+        for row in &rows {
+            let mut unknown = row.as_call(call).unknown_after_rollback(now);
+            // A node that was sending the row has stored it again.
+            if tx.call(unknown.id())?.is_some() {
+                continue;
+            }
+            unknown.drop_key_if_taken(tx)?;
+            listed::add_references(tx, &unknown.intent)?;
+            let detail = json!({ "batch": call.id(), "row": row.number });
+            let event = unknown.event(Kind::HandedOver, now).with(detail);
+            self.commit(tx, None, unknown, &event)?;
+        }
+        // One alert stands for all of those rows.
+        let as_its_rows = call.unknown_after_rollback(now);
+        self.notify_of_call(tx, Some(call), &as_its_rows)?;
+        Ok(ended)
     }
 
     /// The hold that a row is sent on: its batch's, if that still meets all that the row's recheck

@@ -11,7 +11,8 @@ use uuid::Uuid;
 use super::{Batch, Comparison, RowOf, row_id, row_key};
 use crate::base::digest::digest;
 use crate::ledger::payees::names::PayeeName;
-use crate::ledger::{Call, Facts, Intent, StoreError, Stored, Tx};
+use crate::ledger::search::references;
+use crate::ledger::{Call, Facts, Hold, Intent, StoreError, Stored, Tx};
 use crate::model::money::{Cost, Money};
 use crate::model::payment::Payment;
 use crate::model::reason::Reason;
@@ -101,8 +102,33 @@ impl Row {
         !self.notes.is_empty() || self.payee_is_new || self.was.is_some() || self.is_added
     }
 
-    /// The call that this row becomes.
-    pub(super) fn intent(&self, batch: &Intent) -> Intent {
+    /// The call that this row becomes, in the state of its batch.
+    pub(in crate::ledger) fn as_call(&self, batch: &Call) -> Call {
+        let intent = self.intent(&batch.intent);
+        let warned_of =
+            (self.payee_name.as_ref()).and_then(|name| name.warning(&intent, &self.payment));
+        Call {
+            intent: Arc::new(intent),
+            reasons: Vec::new(),
+            hold: batch.hold.clone().map(|hold| Hold {
+                reasons: self.notes.clone(),
+                twin: self.sent_twin,
+                twin_was_sent: self.sent_twin.is_some(),
+                name_warnings: warned_of.into_iter().collect(),
+                ..hold
+            }),
+            mandate: None,
+            ..batch.clone()
+        }
+    }
+
+    /// What a search finds its batch by.
+    pub(super) fn references(&self) -> impl Iterator<Item = String> {
+        let payee = references::payee(self.payment.payee.account_only());
+        std::iter::once(payee).chain(self.reference.as_deref().map(references::row_reference))
+    }
+
+    fn intent(&self, batch: &Intent) -> Intent {
         Intent {
             id: row_id(batch.id, self.number),
             salt: Uuid::new_v4(),
@@ -140,7 +166,8 @@ pub(super) struct PageRef {
 #[derive(Clone)]
 pub struct Pages {
     texts: Vec<String>,
-    pub(super) has_sent_twin: bool,
+    references: BTreeSet<String>,
+    has_sent_twin: bool,
 }
 
 impl Pages {
@@ -178,6 +205,7 @@ impl Pages {
         };
         let mut pages = Self {
             texts: Vec::new(),
+            references: rows.iter().flat_map(Row::references).collect(),
             has_sent_twin: rows.iter().any(|row| row.sent_twin.is_some()),
         };
         let mut rows = rows.into_iter().peekable();
@@ -194,7 +222,15 @@ impl Pages {
         Some((intent, pages))
     }
 
+    /// Whether some row repeats a payment that was sent.
+    pub fn has_sent_twin(&self) -> bool {
+        self.has_sent_twin
+    }
+
     pub(super) fn store(&self, tx: &mut dyn Tx, batch: Uuid) -> Stored<()> {
+        for name in &self.references {
+            tx.writes().insert_reference(name, batch)?;
+        }
         (self.texts.iter().enumerate())
             .try_for_each(|(index, text)| tx.put_document(KIND, &page_id(batch, index), None, text))
     }

@@ -3,7 +3,7 @@
 //! An import stands in for a person's approval of a first payment. So like a mandate, it counts only
 //! for calls that its author could have approved.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -24,7 +24,8 @@ pub const PER_STEP: usize = 200;
 #[derive(Serialize, Deserialize)]
 pub(super) struct Record {
     key: String,
-    by: BTreeSet<Identity>,
+    /// Who imported it, each with their [`Removals`] at the time.
+    by: BTreeMap<Identity, u32>,
     /// When it was last imported.
     at: Timestamp,
 }
@@ -37,18 +38,45 @@ impl Document for Record {
     }
 }
 
+/// How often a person of this name has been removed. Raising it ends all their imports at once.
+#[derive(Serialize, Deserialize)]
+struct Removals {
+    person: Identity,
+    count: u32,
+}
+
+impl Document for Removals {
+    const KIND: &str = "importer_removals";
+
+    fn id(&self) -> String {
+        self.person.to_string()
+    }
+}
+
+fn removals(tx: &mut dyn Tx, person: &Identity, now: Timestamp) -> Stored<u32> {
+    let found = tx.get::<Removals>(person.as_str(), now)?;
+    Ok(found.map_or(0, |removals| removals.count))
+}
+
+/// For a person who is being removed.
+pub fn end_all_by(tx: &mut dyn Tx, person: &Identity, now: Timestamp) -> Stored<()> {
+    let count = removals(tx, person, now)? + 1;
+    let person = person.clone();
+    tx.put(&Removals { person, count })
+}
+
 fn key(payee: &str) -> String {
     digest([payee])[..32].to_owned()
 }
 
 /// Returns how many of them this person had not imported before.
 pub fn import(tx: &mut dyn Tx, payees: &[Payee], by: &Proven, now: Timestamp) -> Stored<usize> {
-    let mut added = 0;
+    let (mut added, removed) = (0, removals(tx, &by.person, now)?);
     for payee in payees {
         let key = key(payee.as_str());
         let known = tx.get::<Record>(&key, now)?;
         let mut people = known.map(|record| record.by).unwrap_or_default();
-        added += usize::from(people.insert(by.person.clone()));
+        added += usize::from(people.insert(by.person.clone(), removed) != Some(removed));
         let record = Record {
             key,
             by: people,
@@ -96,8 +124,9 @@ impl Ledger {
         }
         for listed in BTreeSet::from([payee.as_str(), payee.account_only()]) {
             let record = tx.get::<Record>(&key(listed), now)?;
-            for person in record.iter().flat_map(|record| &record.by) {
-                if !intent.caller.stands_for(tx, person, now)?
+            for (person, removed) in record.iter().flat_map(|record| &record.by) {
+                if removals(tx, person, now)? == *removed
+                    && !intent.caller.stands_for(tx, person, now)?
                     && (self.permissions_of(tx, person, now)?).may_decide_for(intent.agent())
                 {
                     return Ok(true);

@@ -8,6 +8,7 @@ use uuid::Uuid;
 use super::terms::{Lookup, Term, of_agent};
 use super::{RecordedCall, Scan, Selection, Traits, references};
 use crate::ledger::{Call, CallFilter, Ledger, Stored, Tx};
+use crate::model::payment::Direction;
 use crate::model::state::State;
 
 pub enum Attempt {
@@ -42,7 +43,7 @@ pub struct ScanOptions {
 }
 
 pub struct CallScan {
-    selection: Selection,
+    pub(super) selection: Selection,
     with_refusals: bool,
     /// The indexes that may still have something. `None` is the table of calls itself.
     sources: Vec<Option<Lookup>>,
@@ -204,7 +205,10 @@ impl Selection {
                     agent: Some(intent.agent()),
                     team: ledger.team_of(intent),
                     upstream: Some(&intent.upstream),
-                    direction: intent.payment_at_stake().map(|payment| payment.direction),
+                    direction: match intent.payment_at_stake() {
+                        Some(payment) => Some(payment.direction),
+                        None => call.batch().map(|_| Direction::Out),
+                    },
                 };
                 (traits, Some(call))
             }

@@ -5,6 +5,7 @@
 //! that cover it, a page at a time, and tests each row against the rest of the selection.
 
 mod calls;
+mod payments;
 mod recorded;
 mod records;
 pub mod references;
@@ -14,6 +15,7 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 pub use calls::{Attempt, CallScan, ScanOptions};
+pub use payments::PaymentScan;
 pub use recorded::RecordedCall;
 pub use records::{RecordScan, RecordSelection, UnindexedRecordScan};
 pub use terms::{SearchText, Term};

@@ -28,14 +28,26 @@ pub(super) fn refused_key(key: &str) -> String {
     format!("refused key {}", key.to_ascii_lowercase())
 }
 
-/// For the payee of a refused attempt, or of one payment in a list.
-pub(super) fn payee(account: &str) -> String {
+/// For the payee of a refused attempt, of one payment in a list, or of one row of a batch.
+pub(in crate::ledger) fn payee(account: &str) -> String {
     format!("payee {account}")
 }
 
-/// They are personal data, and go when the call is erased.
-pub(in crate::ledger) fn of_items(intent: &Intent) -> impl Iterator<Item = String> {
-    (intent.items.iter()).map(|item| payee(item.payee.account_only()))
+/// For a requester's own label of a row.
+pub(in crate::ledger) fn row_reference(reference: &str) -> String {
+    format!("row reference {}", reference.to_lowercase())
+}
+
+/// For each row that a batch has released.
+pub(in crate::ledger) fn rows_of(batch: Uuid) -> String {
+    format!("row of {batch}")
+}
+
+/// For a list's items and a row's label. They are personal data, and go when the call is erased.
+pub(in crate::ledger) fn of_parts(intent: &Intent) -> impl Iterator<Item = String> {
+    let label = (intent.row_of.iter()).filter_map(|row_of| row_of.reference.as_deref());
+    let payees = (intent.items.iter()).map(|item| payee(item.payee.account_only()));
+    payees.chain(label.map(row_reference))
 }
 
 pub(super) fn time_of_id_ms(id: Uuid) -> i64 {

@@ -4,15 +4,21 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::{TextIndex, references};
-use crate::ledger::{KnownUpstream, Stored, Tx, erased_key, provider_reference, receipt_reference};
+use crate::ledger::{
+    CallFilter, KnownUpstream, Stored, Tx, erased_key, provider_reference, receipt_reference,
+};
 use crate::model::caller::Identity;
 use crate::model::mask::pseudonym;
+
+/// Each agent has a key once, so this is a number of agents.
+const MAX_CALLS_WITH_KEY: u32 = 1000;
 
 #[derive(Clone, Debug)]
 pub struct SearchText {
     pub text: String,
-    /// The payees that it could be, each without a subaccount. Empty for a reader who may not
-    /// search by payee.
+    /// Whether the reader may search by payee.
+    pub may_name_payee: bool,
+    /// If so, the payees that it could be, each without a subaccount.
     pub payees: Vec<String>,
 }
 
@@ -52,6 +58,25 @@ impl SearchText {
                 .into_iter()
                 .map(Term::Key),
         );
+        // A batch's id or key finds its rows too.
+        let mut batches = Vec::from_iter(text.parse::<Uuid>().ok());
+        for term in &terms {
+            let Term::Key(key) = term else { continue };
+            let with_key = CallFilter {
+                key: Some(key.clone()),
+                omits_results: true,
+                limit: Some(MAX_CALLS_WITH_KEY),
+                ..CallFilter::default()
+            };
+            let calls = tx.calls(&with_key)?.into_iter();
+            batches.extend(
+                calls
+                    .filter(|call| call.batch().is_some())
+                    .map(|call| call.id()),
+            );
+        }
+        terms
+            .extend((batches.into_iter()).map(|batch| Term::Reference(references::rows_of(batch))));
         terms.extend(cases_of(text).map(|key| Term::Key(erased_key(&key))));
         terms.push(Term::Reference(references::refused_key(text)));
         for KnownUpstream { name, .. } in tx.all(now)? {
@@ -65,10 +90,13 @@ impl SearchText {
         terms.dedup();
         let of_payees = self.payees.iter().flat_map(|payee| {
             let elsewhere = Term::Reference(references::payee(payee));
-            [Term::Payee(payee.clone()), elsewhere].map(|term| Lookup {
-                term,
-                is_by_payee: true,
-            })
+            [Term::Payee(payee.clone()), elsewhere]
+        });
+        // A row's label, such as a staff number, names its payee as well as a phone does.
+        let label = (self.may_name_payee).then(|| Term::Reference(references::row_reference(text)));
+        let of_payees = of_payees.chain(label).map(|term| Lookup {
+            term,
+            is_by_payee: true,
         });
         Ok(terms
             .into_iter()

@@ -4,8 +4,9 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::ManualSettlement;
+use crate::ledger::permissions::not_in_team;
 use crate::ledger::statements::{Item, Statement};
-use crate::ledger::{CommandResult, Ledger, Tx, or_refuse};
+use crate::ledger::{CommandResult, Ledger, Substate, Tx, or_refuse};
 use crate::model::payment::Figures;
 use crate::model::proof::Proven;
 use crate::model::provider_details::ReportedDetails;
@@ -24,6 +25,9 @@ impl Ledger {
         now: Timestamp,
     ) -> CommandResult<bool> {
         let mut call = or_refuse!(self.existing(tx, id, now)?);
+        if !(self.permissions_of(tx, &by.person, now)?).is_in_team_of(&call.intent) {
+            return Ok(Err(not_in_team()));
+        }
         let ending = item.settle_as.filter(|ending| *ending != call.state);
         if let Some(state) = ending {
             let is_open = |state| matches!(state, State::Pending | State::Unknown);
@@ -35,6 +39,13 @@ impl Ledger {
                     "This call has become {} since the import. Import the file again.",
                     call.state
                 ))));
+            }
+            let settled_at = call.settlement.as_ref().map(|settlement| settlement.at);
+            let disputed_at = call.is(Substate::StatusMismatch).then_some(call.updated_at);
+            if settled_at.max(disputed_at) > Some(statement.imported_at) {
+                return Ok(Err(Code::CallChanged.because(
+                    "This call has been settled or disputed since the import. Look at it, and settle it by hand.",
+                )));
             }
             let (row, row_id) = (
                 item.row.unwrap_or_default(),

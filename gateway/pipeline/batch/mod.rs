@@ -197,6 +197,13 @@ impl Pipeline {
             return Err(refusal);
         }
 
+        let mut for_want_of_budget = format!(
+            " The batch's total is {}.",
+            intent.amount().map(String::from).unwrap_or_default()
+        );
+        if pages.has_sent_twin() {
+            for_want_of_budget += " Some of its rows repeat payments that were just sent.";
+        }
         let plan = approval::plan_for_batch(context, &intent, plans, notes);
         let shared = context.clone();
         let held = context.ledger.transact_for_agent(move |ledger, tx, now| {
@@ -211,7 +218,16 @@ impl Pipeline {
             }
             ledger.hold_batch(tx, &intent, &pages, plan, now)
         });
-        answer_to(held.await?)
+        answer_to(held.await?).map_err(|mut refusal| {
+            for reason in refusal
+                .reasons
+                .iter_mut()
+                .filter(|reason| reason.is(Code::BudgetExhausted))
+            {
+                reason.message += &for_want_of_budget;
+            }
+            refusal
+        })
     }
 }
 

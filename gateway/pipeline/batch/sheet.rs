@@ -16,7 +16,7 @@ use crate::ledger::batches::{MAX_ROW_NUMBER, MAX_ROWS};
 use crate::model::money::{Currency, Money, Unit};
 use crate::model::payee::PayeeForms;
 use crate::model::reason::{Code, Reason};
-use crate::policy::sheet::rounding_fault;
+use crate::policy::sheet::{rounding_fault, without_total};
 
 /// Room for titles, the headings and a total.
 const MAX_OTHER_ROWS: usize = 50;
@@ -37,7 +37,6 @@ patterns! {
     CURRENCY = r"^(currency( code)?|curr?|ccy)$";
     NAME = r"^((full|payee|employee|staff|recipient) ?)?names?$";
     REFERENCE = r"^(reference|ref)( (number|no))?$";
-    TOTAL = r"^(grand )?totals?$";
     SHORTENED = r"(?i)\dE[+-]\d";
     DECIMAL_COMMA = r"^(\d+|\d{1,3}([.\s]\d{3})+),\d{1,2}$";
     /// The two cells that an amount such as `1,500` is split into, if it is not quoted.
@@ -98,6 +97,10 @@ impl Columns {
             count: row.cells.len(),
         })
     }
+
+    fn amount_and_next(&self, row: &Row) -> String {
+        format!("{},{}", row.cell(self.amount), row.cell(self.amount + 1))
+    }
 }
 
 struct Reader<'a> {
@@ -106,7 +109,8 @@ struct Reader<'a> {
     /// Of an amount that names none.
     currency: Currency,
     forms: &'a PayeeForms,
-    /// The column after the amount has a number in every row, so a number there is its own.
+    /// The column after the amount has a number in every row, and in some row that cannot be the
+    /// amount's last digits. So a number there is its own.
     has_numbers_after_amount: bool,
 }
 
@@ -133,22 +137,14 @@ pub fn read(
             "no row has the headings; head one column `payee` or `phone`, and another `amount`",
         ));
     };
-    let (titles, headings, mut rows) = (&all[..at], &all[at], &all[at + 1..]);
+    let (titles, headings, rows) = (&all[..at], &all[at], &all[at + 1..]);
     let columns = Columns::of(headings).map_err(|cause| sheet.error_on(headings.number, cause))?;
     let has_payee = |row: &&Row| forms.parse(as_typed(row.cell(columns.payee))).is_ok();
     if let Some(row) = titles.iter().find(has_payee) {
         let cause = "this row has a payee, but stands above the headings";
         return Err(sheet.error_on(row.number, cause));
     }
-    let mut total = None;
-    if let Some((last, others)) = rows.split_last()
-        && !headed(last, &TOTAL).is_empty()
-        && !last
-            .cell(columns.payee)
-            .contains(|c: char| c.is_ascii_digit())
-    {
-        (total, rows) = (Some(last), others);
-    }
+    let (rows, total) = without_total(rows, columns.payee);
     if rows.is_empty() {
         return Err(sheet.error_on(headings.number, "no payment stands below these headings"));
     }
@@ -159,7 +155,8 @@ pub fn read(
     let reader = Reader {
         has_numbers_after_amount: rows.len() > 1
             && (rows.iter()).all(|row| is_number(row.cell(columns.amount + 1)))
-            && (rows.iter()).all(|row| row.cells.len() == columns.count),
+            && (rows.iter()).all(|row| row.cells.len() == columns.count)
+            && !(rows.iter()).all(|row| SPLIT_AMOUNT.is_match(&columns.amount_and_next(row))),
         columns,
         separator: sheet.separator(),
         currency,
@@ -201,8 +198,7 @@ impl Reader<'_> {
         let Some(separator) = self.separator.map(char::from) else {
             return Ok(());
         };
-        let Columns { amount, count, .. } = self.columns;
-        let joined = format!("{},{}", row.cell(amount), row.cell(amount + 1));
+        let (joined, count) = (self.columns.amount_and_next(row), self.columns.count);
         let later_lines = row.iter().flat_map(|cell| cell.lines().skip(1));
         let mut swallowed = later_lines.flat_map(|line| line.split(separator));
         let cause = if swallowed.any(|part| self.forms.parse(as_typed(part)).is_ok()) {
@@ -250,11 +246,13 @@ impl Reader<'_> {
         let currency = named.into_iter().flatten().next().unwrap_or(self.currency);
         // Spreadsheets separate by semicolons or tabs where the comma marks decimals.
         let has_decimal_commas = self.separator.is_some_and(|separator| separator != b',');
+        let may_mark_decimals = (cell.contains(',') && currency.decimals() >= 3)
+            || (SPLIT_AMOUNT.is_match(cell) && !cell.contains('.'));
         let written = if has_decimal_commas && DECIMAL_COMMA.is_match(cell) {
             cell.replace('.', "").replace(',', ".")
-        } else if has_decimal_commas && cell.contains(',') && currency.decimals() >= 3 {
+        } else if has_decimal_commas && may_mark_decimals {
             return Err(invalid(format!(
-                "the comma in {} could mark decimals",
+                "the comma in {} could mark decimals; write it with decimals, or with no comma",
                 quoted(cell)
             )));
         } else {

@@ -17,7 +17,7 @@ use super::{AdminContext, Reply, invalid};
 use crate::base::source::did_you_mean;
 use crate::base::text::quoted;
 use crate::evidence::payments::{ExcelSheet, ExportFormat, GroupBy, Row, Sums, Totals};
-use crate::ledger::search::CallScan;
+use crate::ledger::search::PaymentScan;
 use crate::ledger::{Call, KnownUpstream};
 use crate::model::audit::{Event, Kind};
 use crate::model::mask;
@@ -29,9 +29,10 @@ use crate::store::Walk;
 /// A workbook is built whole before it is sent, beside the store and on its disk. The command line
 /// builds its own, of any size.
 const MAX_WORKBOOK_ROWS: usize = 200_000;
+const MAX_GROUPS: usize = 200_000;
 
 /// Starts the walk over every payment that `query` selects.
-async fn walk(admin: &AdminContext, query: &CallQuery) -> Reply<(Question, Walk<CallScan>)> {
+async fn walk(admin: &AdminContext, query: &CallQuery) -> Reply<(Question, Walk<PaymentScan>)> {
     if query.before.is_some() || query.limit.is_some() {
         return Err(invalid(
             "this takes every payment, and no `before` or `limit`",
@@ -54,7 +55,7 @@ async fn walk(admin: &AdminContext, query: &CallQuery) -> Reply<(Question, Walk<
         .transact(|ledger, tx, now| ledger.sweep(tx, now))
         .await?
     {}
-    let walk = ledger.walk_calls(question.selection.clone()).await?;
+    let walk = ledger.walk_payments(question.selection.clone()).await?;
     Ok((question, walk))
 }
 
@@ -64,10 +65,21 @@ fn choice<T: DeserializeOwned>(target: &str) -> Reply<T> {
 }
 
 pub(super) async fn totals(admin: &AdminContext, by: &str, query: CallQuery) -> Reply<TotalsView> {
+    static BY_PAYEE: Semaphore = Semaphore::const_new(1);
     let by: GroupBy = choice(by)?;
+    // Only payees are many enough for their sums to take much memory.
+    let _permit = match by {
+        GroupBy::Payee => BY_PAYEE.acquire().await.ok(),
+        _ => None,
+    };
     let ((question, mut walk), mut totals) = (walk(admin, &query).await?, Totals::new(by));
-    while let Some(calls) = walk.next_calls().await? {
+    while let Some(calls) = walk.next_page().await? {
         (calls.iter()).for_each(|call| totals.add(&admin.app().ledger.rules, call));
+        if totals.group_count() > MAX_GROUPS {
+            return Err(invalid(format!(
+                "that is more than {MAX_GROUPS} totals; take a shorter period, or an export"
+            )));
+        }
     }
     let (unmetered, mut groups) = (totals.unmetered, totals.into_groups());
     for sums in groups.iter_mut().filter(|_| by == GroupBy::Payee) {
@@ -130,7 +142,7 @@ async fn audit_export(admin: &AdminContext, format: ExportFormat, query: &CallQu
 /// The rows, a page at a time. The store reads each page while the one before it is laid out.
 fn pages(
     admin: AdminContext,
-    walk: Walk<CallScan>,
+    walk: Walk<PaymentScan>,
     zone: TimeZone,
 ) -> impl Stream<Item = Reply<Vec<Row>>> + Send + 'static {
     let start = (admin, walk, zone, Some(Vec::<Call>::new()));
@@ -143,7 +155,7 @@ fn pages(
         }
         let laid_out =
             async { Vec::from_iter(calls.iter().flat_map(|call| rows_of(&admin, call, &zone))) };
-        let (next, rows) = future::join(walk.next_calls(), laid_out).await;
+        let (next, rows) = future::join(walk.next_page(), laid_out).await;
         Ok(Some((rows, (admin, walk, zone, next?))))
     })
 }
@@ -252,7 +264,16 @@ fn rows_of(admin: &AdminContext, call: &Call, zone: &TimeZone) -> Vec<Row> {
             provider.failure.as_ref().map(ToString::to_string),
             intent.is_simulated.then(|| "yes".to_owned()),
             Some(call.id().to_string()),
-            (!intent.items.is_empty()).then(|| item.to_string()),
+            match &intent.row_of {
+                Some(row_of) => Some(row_of.number.to_string()),
+                None => (!intent.items.is_empty()).then(|| item.to_string()),
+            },
+            intent
+                .row_of
+                .as_ref()
+                .map(|row_of| row_of.batch.to_string()),
+            (intent.row_of.as_ref().filter(|_| acts_on_it))
+                .and_then(|row_of| row_of.reference.clone()),
         ];
         cells.map(Option::unwrap_or_default)
     };

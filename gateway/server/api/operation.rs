@@ -79,7 +79,7 @@ impl<T: Serialize + JsonSchema + Send + 'static> OperationOutput for T {
     }
 }
 
-/// No fewer than the calls in an export, for a progress bar.
+/// About how many calls an export has, for a progress bar.
 pub const MOST_CALLS_HEADER: &str = "lango-most-calls";
 
 /// A file, which may still be being written as it is sent.

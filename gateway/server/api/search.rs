@@ -63,6 +63,7 @@ impl Question {
         let selection = Selection {
             text: text.map(|text| SearchText {
                 text: text.to_owned(),
+                may_name_payee: admin.acts_on_payments(),
                 // An auditor could otherwise find out a masked payee by trying numbers.
                 payees: match admin.acts_on_payments() {
                     true => pipeline.payee_forms.readings(text),
@@ -122,17 +123,20 @@ fn in_words(
     query: &CallQuery,
     zone: &TimeZone,
 ) -> Vec<String> {
-    let text = selection.text.as_ref().map(|SearchText { text, payees }| {
-        let payee = match &payees[..] {
-            _ if !admin.acts_on_payments() => {
-                " (your scopes do not allow a search by payee)".to_owned()
-            }
-            [] => String::new(),
-            payees => format!(", or as the payee {}", payees.join(" or ")),
-        };
-        let text = quoted(text);
-        format!("with {text} as the whole receipt, reference, key, run, agent or id{payee}")
-    });
+    let text = selection
+        .text
+        .as_ref()
+        .map(|SearchText { text, payees, .. }| {
+            let payee = match &payees[..] {
+                _ if !admin.acts_on_payments() => {
+                    " (your scopes do not allow a search by payee)".to_owned()
+                }
+                [] => String::new(),
+                payees => format!(", or as the payee {}", payees.join(" or ")),
+            };
+            let text = quoted(text);
+            format!("with {text} as the whole receipt, reference, key, run, agent or id{payee}")
+        });
     let dates = match (query.from, query.until) {
         (Some(from), Some(until)) => Some(format!("from {from} to {until}")),
         (Some(from), None) => Some(format!("from {from} on")),

@@ -17,6 +17,7 @@ use crate::base::source::{SourceError, did_you_mean};
 use crate::base::text::quoted;
 use crate::evidence::statements::{Importer, StatementFile};
 use crate::identity::people::{Offered, prove};
+use crate::ledger::KnownUpstream;
 use crate::ledger::statements::{
     Confirmation, Import, Item, Section, Statement, busy, interrupted, replaced,
 };
@@ -144,8 +145,14 @@ pub(super) async fn import(
         (StatementFile::read(name, bytes, &layouts, &zone), permit)
     });
     let (file, _permit) = reading.await.map_err(|_| interrupted())?;
+    let known = app
+        .ledger
+        .read(|_, tx, now| tx.all::<KnownUpstream>(now))
+        .await?;
     let importer = Importer {
         ledger: app.ledger.clone(),
+        is_simulated: (known.iter())
+            .any(|known| known.is_simulated && upstreams.contains(&known.name.as_str())),
         upstreams: upstreams.into_iter().map(str::to_owned).collect(),
         by: admin.person.id.clone(),
         hold_expiry: app.pipeline.hold_expiry,

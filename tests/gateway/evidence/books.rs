@@ -12,7 +12,7 @@ use crate::ledger::provider_details::paid_out;
 
 type Row = BTreeMap<String, String>;
 
-async fn export(bed: &Bed, person: &Client, filters: &[&str]) -> Vec<Row> {
+pub async fn export(bed: &Bed, person: &Client, filters: &[&str]) -> Vec<Row> {
     let printed = bed
         .lango_as(person, &[&["payments", "export"], filters].concat())
         .await
@@ -21,7 +21,7 @@ async fn export(bed: &Bed, person: &Client, filters: &[&str]) -> Vec<Row> {
     sheet.deserialize().map(Result::unwrap).collect()
 }
 
-fn sum(rows: &[Row], column: &str) -> String {
+pub fn sum(rows: &[Row], column: &str) -> String {
     let cells = rows
         .iter()
         .map(|row| &row[column])
@@ -32,7 +32,7 @@ fn sum(rows: &[Row], column: &str) -> String {
     )
 }
 
-fn column<'a>(rows: &'a [Row], name: &str) -> Vec<&'a str> {
+pub fn column<'a>(rows: &'a [Row], name: &str) -> Vec<&'a str> {
     rows.iter().map(|row| row[name].as_str()).collect()
 }
 

@@ -1,7 +1,7 @@
 //! The audit log, its exports and OSCAL.
 
 pub mod audit;
-mod books;
+pub mod books;
 pub mod exports;
 pub mod oscal;
 pub mod oscal_faults;

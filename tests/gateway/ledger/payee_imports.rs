@@ -7,7 +7,7 @@ use crate::harness::{Bed, phone};
 const DAY: u64 = 24 * 3600;
 /// A payment of this much to a new payee takes a person.
 const LARGE: u64 = 20_000;
-const STAFF: &str = "Staff, June\r\n\r\nName;Phone No.\r\nAnn;0712 000 001\r\nBob;254712000002\r\nAnn again;+254712000001\r\n";
+const STAFF: &str = "Staff, June\r\n\r\nName;Phone No.\r\nAnn;0712 000 001\r\nBob;254712000002\r\nAnn again;+254712000001\r\nTotal:;\r\n";
 
 async fn generous() -> Bed {
     let bed = Bed::with(|bed| bed.setup.daily_limit = "900,000 KES").await;
@@ -190,4 +190,17 @@ async fn a_hold_draws_on_the_period_in_which_it_is_sent() {
         (agent.pay("c", 20, 3).await.state(), bed.bank.executions()),
         ("succeeded", 2)
     );
+}
+
+#[tokio::test]
+async fn the_imports_of_a_person_who_is_removed_end_with_them() {
+    let bed = generous().await;
+    let (agent, ann) = (bed.mandated("agent").await, bed.person("ann"));
+    let import = ["payees", "import", "staff.csv"];
+    bed.lango_as(&bed.person("bob"), &import).await.ok();
+    ann.post("/api/users", json!({ "name": "bob" })).await;
+    assert_eq!(agent.pay("a", LARGE, 1).await.state(), "succeeded");
+    let removed = ann.post("/api/users/bob/remove", json!({})).await;
+    assert_eq!(removed.status, 200, "{removed:?}");
+    assert_eq!(agent.pay("b", LARGE, 2).await.codes(), ["FIRST_TIME_PAYEE"]);
 }

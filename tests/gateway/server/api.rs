@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::{AGENT_SCOPES, Bed, PERSON_SCOPES, phone};
+use crate::ledger::batches;
 
 /// Every route of the served document: its method, its path with `id` filled in, and its description.
 async fn routes(bed: &Bed, id: &str) -> (Vec<(String, String, Value)>, Value) {
@@ -34,7 +35,8 @@ async fn each_route_refuses_the_wrong_scope() {
     assert!(routes.len() >= 27);
     for (method, path, described) in routes {
         let needed = match path.rsplit('/').next().unwrap() {
-            "approve" | "deny" => "approvals:decide",
+            "approve" | "deny" | "strike" => "approvals:decide",
+            "batches" | "cancel" if method == "post" => "approvals:decide admin:budget",
             "users" | "clients" | "grants" => "admin:budget",
             "audit" => "compliance:read",
             _ if method == "post" => "admin:budget",
@@ -51,7 +53,9 @@ async fn each_route_refuses_the_wrong_scope() {
         );
         let everything_else = bed.holder_of(
             "ann",
-            &format!("{AGENT_SCOPES} {PERSON_SCOPES}").replace(needed, ""),
+            &(needed.split(' ')).fold(format!("{AGENT_SCOPES} {PERSON_SCOPES}"), |held, scope| {
+                held.replace(scope, "")
+            }),
         );
         for (client, status) in [(bed.bearer(""), 401), (everything_else, 403)] {
             let reply = if method == "get" {
@@ -71,7 +75,8 @@ async fn each_route_refuses_the_wrong_scope() {
 
 #[tokio::test]
 async fn what_the_api_answers_fits_its_openapi_document() {
-    let bed = Bed::started().await;
+    let bed = batches::bed_with(|_| {}).await;
+    let batch = batches::ask(&bed.agent("agent"), "batch", &[(10, 2)]).await;
     let (ann, held) = (
         bed.person("ann"),
         bed.agent("agent").pay_noting("a", 10, 1, "odd").await,
@@ -91,6 +96,10 @@ async fn what_the_api_answers_fits_its_openapi_document() {
     for (_, path, described) in routes.into_iter().filter(|(method, ..)| method == "get") {
         let path = path
             .replace(&format!("/api/statements/{}", held.id()), &statement)
+            .replace(
+                &format!("{}/rows", held.id()),
+                &format!("{}/rows", batch.id()),
+            )
             .replace("/items", "/items?section=outside");
         let content = &described["responses"]["200"]["content"];
         if content.get("*/*").is_some() {

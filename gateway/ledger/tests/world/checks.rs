@@ -122,7 +122,7 @@ impl World {
                 }
             }
             assert_eq!(
-                policy_totals(node.ledger.totals(tx, &intent, None, at(now)).unwrap()),
+                policy_totals(&node.ledger.totals(tx, &intent, None, at(now)).unwrap()[0]),
                 self.model
                     .totals(self.next_number, &request, node.budgets, now),
                 "the totals differ from the calls"

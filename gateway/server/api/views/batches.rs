@@ -102,7 +102,7 @@ impl RowsView {
                 },
                 name: row.name.filter(|_| is_unmasked),
                 payee_name: row.payee_name.filter(|_| is_unmasked),
-                reference: row.reference.filter(|_| is_unmasked),
+                reference: row.reference.filter(|_| admin.acts_on(batch)),
                 payee_is_new: row.payee_is_new,
                 is_added: row.is_added,
                 was: row.was,

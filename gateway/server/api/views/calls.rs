@@ -165,7 +165,7 @@ impl AdminContext {
     }
 
     /// Personal data is shown only to someone who has this call to approve, has approved or denied
-    /// it, or has to check it with its provider.
+    /// it, has to check it with its provider, or uploaded it.
     pub fn may_see_personal_data(&self, call: &Call) -> bool {
         let has_decided = |hold: &Hold| hold.was_decided_by(&self.person.id);
         let approves = call.state == State::Held || call.hold.as_ref().is_some_and(has_decided);
@@ -173,6 +173,7 @@ impl AdminContext {
             && self.permissions.is_in_team_of(&call.intent);
         (approves && self.person.has(scope::DECIDE) && self.permissions.may_decide(call))
             || (settles && self.person.has(scope::ADMIN))
+            || (call.intent.caller.uploader() == Some(&self.person.id) && self.acts_on(call))
     }
 
     /// What the provider said of a call, as far as the person may read it.
@@ -248,7 +249,7 @@ impl CallView {
             items: intent.items.iter().map(item).collect(),
             batch: call.batch().map(BatchView::from),
             row_of: intent.row_of.clone().map(|row_of| RowOf {
-                reference: row_of.reference.clone().filter(|_| is_unmasked),
+                reference: row_of.reference.clone().filter(|_| admin.acts_on(&call)),
                 ..row_of
             }),
             incoming: (intent.payment_at_stake())

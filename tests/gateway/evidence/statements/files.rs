@@ -145,7 +145,7 @@ async fn an_unreadable_statement_is_refused_by_row_and_cause_and_changes_nothing
         ),
         (
             csv.replace("Withdrawn", "Out"),
-            "row 7: the layout mpesa needs the headings \"Withdrawn\"",
+            "row 7: no layout fits this file; the nearest, mpesa, needs the headings \"Withdrawn\"",
         ),
         (
             csv.replace("Balance Confirmed", "Balance"),

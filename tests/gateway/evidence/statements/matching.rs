@@ -252,12 +252,14 @@ async fn paystacks_export_is_matched_by_reference_with_its_fees_and_failures() {
     let imported = import(&bed, file.concat()).await;
     assert_eq!(
         imported.counts(),
-        json!({ "proposed": 4, "matched": 1, "differing": 1, "not_completed": 1, "missing": 1, "outside": 1, "fees": 4 })
+        json!({ "proposed": 3, "matched": 1, "differing": 1, "not_completed": 1, "missing": 1, "outside": 2, "fees": 4 })
     );
     assert_eq!(
         imported.report["sections"]["fees"]["paid_out"],
         json!(["4.52 KES", "1.50 USD"])
     );
+    // Nobody asked Lango to give R6 back.
+    assert_eq!(imported.each("outside", "id").await, ["R6", "web-1"]);
     imported.confirm().await;
     let mut states = Vec::new();
     for id in &ids {
@@ -271,7 +273,7 @@ async fn paystacks_export_is_matched_by_reference_with_its_fees_and_failures() {
             "pending",
             "failed",
             "pending",
-            "reversed"
+            "pending"
         ]
     );
 }
@@ -306,4 +308,63 @@ async fn a_layout_of_ones_own_reads_a_bank_statement_with_dates_and_signed_amoun
         bed.write("equity.toml", layout.replace(old, new));
         bed.lango(&["check"]).await.fails_with(cause);
     }
+}
+
+#[tokio::test]
+async fn a_row_is_outside_if_the_calls_of_its_time_are_too_few_though_later_ones_are_spare() {
+    let bed = bed_with(None).await;
+    let (agent, mut account) = (bed.mandated("agent").await, Account::default());
+    let first = send(&bed, &agent, "a", 100, 1).await;
+    bed.advance(8 * 60).await;
+    send(&bed, &agent, "b", 100, 1).await;
+    bed.advance(60).await;
+    let last = send(&bed, &agent, "c", 100, 1).await;
+    account.pay("TF1", &first);
+    account.pay("TF2", &first).at += SignedDuration::from_mins(1);
+    account.pay("TF3", &last);
+    let imported = import(&bed, account.csv()).await;
+    assert_eq!(imported.counts(), json!({ "ambiguous": 2, "outside": 1 }));
+    assert_eq!(imported.each("outside", "id").await, ["TF2"]);
+}
+
+#[tokio::test]
+async fn a_call_that_a_person_failed_and_its_retry_are_not_guessed_between() {
+    let bed = bed_with(None).await;
+    let (agent, mut account) = (bed.mandated("agent").await, Account::default());
+    let given_up = send(&bed, &agent, "a", 100, 1).await;
+    bed.person("ann").settle(&given_up.id, "failed").await;
+    let retry = send(&bed, &agent, "b", 100, 1).await;
+    for (count, receipt) in [(1, "TF1"), (2, "TF2")] {
+        account.pay(receipt, &retry);
+        let imported = import(&bed, account.csv()).await;
+        assert_eq!(imported.counts(), json!({ "ambiguous": count }));
+    }
+}
+
+#[tokio::test]
+async fn confirming_again_does_not_undo_a_persons_correction() {
+    let bed = bed_with(None).await;
+    let (agent, mut account) = (bed.mandated("agent").await, Account::default());
+    let (undone, changed) = (
+        send(&bed, &agent, "a", 100, 1).await,
+        send(&bed, &agent, "b", 20, 2).await,
+    );
+    call_back(&bed, &undone, "TF1").await;
+    bed.advance(0).await;
+    account.pay("TF1", &undone);
+    account.pay("TF2", &changed);
+    account.reverse(
+        "TF3",
+        bed.clock.now() + SignedDuration::from_hours(1),
+        "TF1",
+        100,
+    );
+    let imported = import(&bed, account.csv()).await;
+    bed.person("bob").settle(&changed.id, "failed").await;
+    assert_eq!(imported.confirm().await.body["settled"], json!([undone.id]));
+
+    bed.advance(1).await;
+    bed.person("bob").settle(&undone.id, "succeeded").await;
+    assert_eq!(imported.confirm().await.body["settled"], json!([]));
+    assert_eq!(bed.spent("daily").await, "100 KES");
 }

@@ -4,6 +4,7 @@ mod access;
 mod files;
 mod matching;
 mod month;
+mod restores;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;

@@ -1,5 +1,6 @@
 //! Batches: many payments, one decision.
 
+mod books;
 mod controls;
 mod names;
 mod sheets;
@@ -9,7 +10,7 @@ use serde_json::{Value, json};
 use crate::harness::{Bed, Client, MANIFEST, Receiver, Reply, eventually, phone};
 
 /// A gateway that can pay through `lango_pay`, two rows a second.
-async fn bed_with(change: impl FnOnce(&mut Bed)) -> Bed {
+pub async fn bed_with(change: impl FnOnce(&mut Bed)) -> Bed {
     Bed::with(|bed| {
         let manifest = MANIFEST.replace("[tools.pay]\n", "[tools.pay]\nlango_pay = true\n");
         bed.write("bank.toml", manifest);
@@ -21,7 +22,7 @@ async fn bed_with(change: impl FnOnce(&mut Bed)) -> Bed {
 }
 
 /// Pays each amount, in KES, to `phone(payee)`.
-async fn ask(agent: &Client, key: &str, rows: &[(u64, usize)]) -> Reply {
+pub async fn ask(agent: &Client, key: &str, rows: &[(u64, usize)]) -> Reply {
     let item = |(amount, payee): &(u64, usize)| json!({ "amount": amount, "currency": "KES", "payee": phone(*payee), "name": format!("Person {payee}") });
     let items: Vec<Value> = rows.iter().map(item).collect();
     let arguments = json!({ "items": items, "idempotency_key": format!("test-key-{key}") });
@@ -45,7 +46,7 @@ fn column<'a>(rows: &'a Value, name: &str) -> Vec<&'a str> {
     rows.map(|row| row[name].as_str().unwrap_or("-")).collect()
 }
 
-async fn states(bed: &Bed, id: &str) -> String {
+pub async fn states(bed: &Bed, id: &str) -> String {
     column(&rows(&bed.person("treasurer"), id).await, "state").join(" ")
 }
 
@@ -275,4 +276,80 @@ async fn approvers_are_shown_duplicates_and_changes_from_the_last_batch() {
     }
     assert_eq!(states(&bed, copy.id()).await, "blocked succeeded");
     assert_eq!(bed.bank.executions(), 8);
+}
+
+#[tokio::test]
+async fn a_batch_that_was_stopped_as_a_duplicate_does_not_hide_the_one_that_was_paid() {
+    let bed = bed_with(|_| {}).await;
+    let (agent, payroll) = (bed.agent("agent"), [(10, 1), (20, 2)]);
+    let (first, second) = (
+        ask(&agent, "a", &payroll).await,
+        ask(&agent, "b", &payroll).await,
+    );
+    for batch in [&first, &second] {
+        bed.person("ann").approve(batch.id()).await;
+        run_until(&bed, batch.id(), "completed").await;
+    }
+    assert_eq!(states(&bed, second.id()).await, "blocked blocked");
+    bed.advance(3600).await;
+    // The third is still held when the fourth comes.
+    for key in ["c", "d"] {
+        let again = ask(&agent, key, &payroll).await;
+        assert_eq!(
+            bed.payment(again.id()).await["hold"]["twin_was_sent"],
+            true,
+            "{key}"
+        );
+    }
+    assert_eq!(bed.bank.executions(), 2);
+}
+
+#[tokio::test]
+async fn a_batch_is_not_approved_as_one_line_of_a_selection() {
+    let bed = bed_with(|_| {}).await;
+    let held = ask(&bed.agent("agent"), "a", &[(10, 1)]).await;
+    let selection = json!({ "calls": [{ "id": held.id() }] });
+    let done = bed
+        .person("ann")
+        .post("/api/holds/approve", selection)
+        .await
+        .body;
+    assert!(done.to_string().contains("approved by itself"), "{done}");
+    assert_eq!(bed.state_of(held.id()).await, "held");
+}
+
+#[tokio::test]
+async fn a_batch_that_takes_longer_than_a_hold_lasts_is_paid_whole() {
+    let bed = bed_with(|bed| bed.setup.top += "\nhold_expiry = \"1m\"").await;
+    let payroll = Vec::from_iter((1..=8).map(|payee| (10, payee)));
+    let held = ask(&bed.agent("agent"), "a", &payroll).await;
+    bed.person("ann").approve(held.id()).await;
+    for sent in [2, 4, 6, 8] {
+        bed.advance(40).await;
+        eventually("two more rows", async || {
+            bed.advance(0).await;
+            states(&bed, held.id()).await.matches("succeeded").count() == sent
+        })
+        .await;
+    }
+    assert_eq!(bed.bank.executions(), 8);
+}
+
+#[tokio::test]
+async fn nobody_else_can_have_the_name_under_which_sheets_are_uploaded() {
+    let bed = bed_with(|_| {}).await;
+    let client = json!({ "name": "Lango-Uploads.hr" });
+    let refused = bed.person("ann").post("/api/clients", client).await;
+    assert!(
+        refused.body.to_string().contains("uploaded batches"),
+        "{refused:?}"
+    );
+    let token = [
+        "token",
+        "--subject",
+        "lango-uploads",
+        "--scope",
+        "payments:status",
+    ];
+    bed.lango(&token).await.fails_with("not `lango-uploads`");
 }

@@ -81,6 +81,11 @@ async fn a_sheet_that_could_be_misread_is_refused_by_row_and_cause() {
             "Row 2: \"1,500\" may be one amount",
         ),
         (
+            "payee,amount,reference\n0712000001,1,500\n0712000002,42,000",
+            "Row 2: \"1,500\" may be one amount",
+        ),
+        ("payee;amount\n0712000001;12,345", "could mark decimals"),
+        (
             "payee,amount\n0712000001,1500,50",
             "Row 2: It has more cells",
         ),
