@@ -198,7 +198,9 @@ async fn the_imports_of_a_person_who_is_removed_end_with_them() {
     let (agent, ann) = (bed.mandated("agent").await, bed.person("ann"));
     let import = ["payees", "import", "staff.csv"];
     bed.lango_as(&bed.person("bob"), &import).await.ok();
-    ann.post("/api/users", json!({ "name": "bob" })).await;
+    for name in ["ann", "bob"] {
+        ann.post("/api/users", json!({ "name": name })).await;
+    }
     assert_eq!(agent.pay("a", LARGE, 1).await.state(), "succeeded");
     let removed = ann.post("/api/users/bob/remove", json!({})).await;
     assert_eq!(removed.status, 200, "{removed:?}");

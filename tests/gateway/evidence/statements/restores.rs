@@ -63,8 +63,9 @@ async fn each_row_of_a_restored_batch_is_unknown_and_is_settled_by_itself() {
         ("30 KES", 0)
     );
     bed.advance(0).await;
-    let told = format!("{:?}", receiver.at_least(4).await);
-    assert_eq!(told.matches("Outcome unknown").count(), 1, "{told}");
+    let told = receiver.at_least(4).await;
+    let of_unknown = (told.iter()).filter(|(_, body)| body.contains("Outcome unknown"));
+    assert_eq!(of_unknown.count(), 1, "{told:?}");
     bed.lango(&["audit", "verify"]).await.ok();
 }
 
