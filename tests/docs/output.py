@@ -36,10 +36,10 @@ def abridged(printed: list[str], shown: list[str]) -> list[str] | None:
         return None
     if not printed:
         return None
-    if _comparable(printed[0]) == _comparable(first):
-        line = printed[0]
-    elif first.endswith(ELISION) and _starts_with(printed[0], first.removesuffix(ELISION)):
+    if first.endswith(ELISION) and _starts_with(printed[0], first.removesuffix(ELISION)):
         line = first
+    elif _comparable(printed[0]) == _comparable(first):
+        line = printed[0]
     else:
         return None
     tail = abridged(printed[1:], rest)

@@ -16,6 +16,7 @@ RUNNABLE = [page for page in PAGES if any(isinstance(step, Command) for step in 
 
 def play(page: Path, shell: terminal.Terminal, *, is_updating: bool) -> None:
     outputs: list[tuple[Command, list[str]]] = []
+    has_changed = False
     for step in steps(page):
         match step:
             case After(earlier):
@@ -28,6 +29,7 @@ def play(page: Path, shell: terminal.Terminal, *, is_updating: bool) -> None:
                 printed, status = shell.run(step.person, step.text)
                 matched = abridged(printed, step.output)
                 outputs.append((step, printed if matched is None else matched))
+                has_changed |= matched is None
                 if is_updating:
                     continue
                 where = f"{name_of(page)}:{step.output_at}: `{step.text}`"
@@ -35,7 +37,8 @@ def play(page: Path, shell: terminal.Terminal, *, is_updating: bool) -> None:
                 assert matched is not None, f"{where} printed something else:\n{difference}"
                 shows_error = any(line.startswith("error:") for line in step.output)
                 assert status == 0 or shows_error, f"{where} exited with {status}, and the page shows no error"
-    if is_updating:
+    # Every output is replaced, so that the ids on a page all come from one run.
+    if is_updating and has_changed:
         lines = page.read_text().splitlines()
         for command, output in reversed(outputs):
             lines[command.output_at : command.output_at + len(command.output)] = output
