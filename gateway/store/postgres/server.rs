@@ -7,10 +7,9 @@ use std::time::Duration;
 
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, TargetSessionAttrs};
-use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::options::Options;
-use super::tls;
+use super::tls::Tls;
 use crate::base::outbound::root_cause;
 
 const SHAPE: &str = "`store` must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE";
@@ -20,7 +19,7 @@ const CONNECT_WAIT: Duration = Duration::from_secs(3);
 /// It prints without its password.
 pub struct Server {
     pub(super) config: Config,
-    pub(super) tls: MakeRustlsConnect,
+    pub(super) tls: Tls,
     /// The operator attests that commits are durable although the server has `fsync = off`.
     pub(super) is_durable_without_fsync: bool,
 }
@@ -60,11 +59,11 @@ impl Server {
         }
         let is_local = config.get_hosts().iter().all(is_local)
             && config.get_hostaddrs().iter().all(IpAddr::is_loopback);
-        let (mode, tls) = tls::choose(&options, is_local, base)?;
+        let tls = Tls::new(&options, is_local, base)?;
         if let Some(password) = pgpassword.filter(|_| config.get_password().is_none()) {
             config.password(password);
         }
-        config.ssl_mode(mode);
+        config.ssl_mode(tls.mode);
         if config.get_hosts().len() > 1 {
             config.target_session_attrs(TargetSessionAttrs::ReadWrite);
         }

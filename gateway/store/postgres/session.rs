@@ -47,7 +47,11 @@ impl Session {
             .build()
             .map_err(|error| StoreError::Database(error.to_string()))?;
         let limit = time_limit * server.config.get_hosts().len() as u32;
-        let connected = within(&runtime, limit, server.config.connect(server.tls.clone()));
+        let connected = within(
+            &runtime,
+            limit,
+            server.config.connect(server.tls.connector()),
+        );
         match connected.map_or(Err("it did not answer in time".to_owned()), |result| {
             result.map_err(cause_of)
         }) {

@@ -59,6 +59,7 @@ pub struct Published {
     /// What it answers a code with, and the last request that it answered.
     pub id_token: String,
     pub token_request: String,
+    pub token_headers: http::HeaderMap,
 }
 
 pub struct Issuer {
@@ -91,9 +92,11 @@ impl Issuer {
             "authorization_endpoint": format!("{url}/authorize"),
             "token_endpoint": format!("{url}/token"),
         }));
-        let token = async |State(published): State<Arc<Mutex<Published>>>, request: String| {
+        let token = async |State(published): State<Arc<Mutex<Published>>>,
+                           headers: http::HeaderMap,
+                           request: String| {
             let mut published = published.lock();
-            published.token_request = request;
+            (published.token_headers, published.token_request) = (headers, request);
             Json(
                 json!({ "access_token": "opaque", "token_type": "Bearer", "id_token": published.id_token }),
             )

@@ -99,6 +99,30 @@ async fn groups_give_scopes_and_the_sign_in_is_proof() {
 }
 
 #[tokio::test]
+async fn a_client_secret_in_a_file_is_reloaded_though_the_issuer_itself_needs_a_restart() {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+
+    let key = Key::es256("k");
+    let issuer = Issuer::start(&key).await;
+    let mut bed = Bed::with(|bed| {
+        bed.write_key("secret", "first");
+        bed.setup.tables = issuer.table(&SIGN_IN.replace("provider-secret", "${file:secret}"));
+    })
+    .await;
+    bed.write_key("secret", "second");
+    assert_eq!(bed.reload().await, "loaded");
+    sign_in(&bed, &issuer, &key, json!({}), "").await;
+    let sent = issuer.published().token_headers["authorization"].clone();
+    assert_eq!(
+        sent,
+        format!("Basic {}", BASE64_STANDARD.encode("console:second"))
+    );
+
+    bed.setup.tables = bed.setup.tables.replace("finance", "everyone");
+    assert_eq!(bed.reload().await, "needs_restart");
+}
+
+#[tokio::test]
 async fn an_answer_that_is_not_for_this_sign_in_lets_nobody_in() {
     let (bed, issuer, key) = started().await;
     for (changes, more) in [

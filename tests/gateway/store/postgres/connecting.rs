@@ -180,19 +180,22 @@ async fn the_password_may_come_from_pgpassword() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn a_node_can_prove_itself_by_a_client_certificate() {
+async fn a_node_can_prove_itself_by_a_client_certificate_and_takes_a_renewed_one() {
     let mut server = OwnServer::start(&[]).await;
     let bed = Bed::on(|dir| Store::on(&server.url, dir));
     let ours = authority("ours");
-    let issue = |name: &str| {
+    let next = authority("next");
+    let issue = |name: &str, is_renewal: bool| {
         let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
         params.distinguished_name.push(DnType::CommonName, name);
+        let issuer = if is_renewal { &next } else { &ours };
         (
-            params.signed_by(&key, &ours).unwrap().pem(),
+            params.signed_by(&key, issuer).unwrap().pem(),
             key.serialize_pem(),
         )
     };
-    let ((server_certificate, server_key), (certificate, key)) = (issue("db"), issue("lango"));
+    let ((server_certificate, server_key), (certificate, key)) =
+        (issue("db", false), issue("lango", false));
     bed.write("client.pem", certificate);
     bed.write("client.key", key);
     server.crash().await;
@@ -207,6 +210,22 @@ async fn a_node_can_prove_itself_by_a_client_certificate() {
     connect(&bed, &format!("{url}&sslcert=client.pem&sslkey=client.key"))
         .await
         .ok();
+
+    let (node, dir) = (bed.node(), bed.dir().display());
+    let with_files = format!("{url}&sslcert={dir}/client.pem&sslkey={dir}/client.key");
+    node.edit_config(&bed.store.url().unwrap(), &with_files);
+    let node = node.start(&bed.clock).await;
+    let (certificate, key) = issue("lango", true);
+    bed.write("client.pem", certificate);
+    bed.write("client.key", key);
+    server.crash().await;
+    server.write("ours.pem", &next.pem());
+    server.resume(&["ssl=on", "ssl_ca_file=ours.pem"]).await;
+    let anonymous = bed.bearer("").at(&node);
+    eventually("a new connection", async || {
+        anonymous.get("/readyz").await.status == 200
+    })
+    .await;
 }
 
 #[tokio::test]
