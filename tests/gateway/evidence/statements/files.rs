@@ -62,12 +62,14 @@ async fn a_statement_gives_the_same_report_however_it_was_saved() {
     let serials = rows
         .replace("01-06-2026 12:00:02", "46174.500023")
         .replace("14-06-2026 12:00:00", "46187.5");
-    let variants: [Vec<u8>; 11] = [
+    let variants: [Vec<u8>; 13] = [
         format!("\u{feff}{}", csv.replace('\n', "\r\n\r\n")).into(),
         csv.replace(',', ";").into(),
         csv.replace(',', "\t").to_uppercase().into(),
         csv.replace(",-1250.00", ",\"1,250.00\"").into(),
         csv.replace("-06-2026", "/06/2026").into(),
+        csv.replace("-06-2026", ".06.2026").into(),
+        csv.replace("-06-2026", " Jun 2026").into(),
         csv.replace("01-06-2026", "2026-06-01")
             .replace("14-06-2026", "2026-06-14")
             .into(),
