@@ -51,7 +51,8 @@ test("a double tap on any button shows the page of one tap, and acts once", asyn
   await sees("Ended as denied");
 
   await visit("mandates");
-  for (const [label, value] of Object.entries({ Agent: "invoices", Total: "900 KES", Most: "50 KES", Lasts: "1d" })) {
+  const terms = { Agent: "invoices", "Total to pay": "900 KES", Most: "50 KES", Lasts: "1d" };
+  for (const [label, value] of Object.entries(terms)) {
     await ann.getByLabel(label).fill(value);
   }
   await tapTwice(ann, "Grant");

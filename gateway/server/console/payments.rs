@@ -81,7 +81,7 @@ pub fn list(request: &AuthenticatedRequest, found: &[Found], if_empty: &str) -> 
         "Tool",
         "Requested",
     ];
-    table(headings, found.iter().map(row), if_empty)
+    html! { div.payments { (table(headings, found.iter().map(row), if_empty)) } }
 }
 
 fn call_row(request: &AuthenticatedRequest, call: &CallView) -> [Markup; 6] {
@@ -96,7 +96,7 @@ fn call_row(request: &AuthenticatedRequest, call: &CallView) -> [Markup; 6] {
         html! { (parts::state(call.state)) (below(why)) },
         html! { (text(call.payee.as_deref().unwrap_or("–"))) (below(call.provider.receipt.as_ref())) },
         html! { (person(&call.names, &call.agent)) (below(call.team.as_ref())) },
-        text(&call.tool),
+        html! { (text(&call.tool)) (below(call.row_of.as_ref().map(|row_of| format!("row {} of a batch", row_of.number)))) },
         time(request, call.created_at),
     ]
 }
