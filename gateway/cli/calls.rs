@@ -552,6 +552,8 @@ pub(super) fn details(call: &CallView) -> String {
                 .then(|| ("expires", time(hold.expires_at))),
         );
     }
+    let deferral = call.deferral.filter(|_| call.state.is_waiting());
+    lines.extend(deferral.map(|deferral| ("deferred until", time(deferral.until))));
     lines.extend(
         call.reasons
             .iter()

@@ -14,7 +14,7 @@ use super::search::references;
 use super::settlement::escrow::{dispute_reference, escrow_reference};
 use super::settlement::status_checks::Check;
 use super::signed_votes::digest_in_round;
-use super::{Escrow, Intent, Settlement};
+use super::{Deferral, Escrow, Intent, Settlement};
 use crate::base::redact::REDACTED;
 use crate::model::audit::{self, Event};
 use crate::model::budget::{Entry, Kind};
@@ -172,6 +172,8 @@ pub struct Call {
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
     pub hold: Option<Hold>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deferral: Option<Deferral>,
     /// The mandate whose total the call draws on. If the call also has a hold, people authorised
     /// it, not the mandate.
     pub mandate: Option<Uuid>,
@@ -319,7 +321,8 @@ impl Call {
     /// When time alone will change this call's state.
     pub fn due_at(&self) -> Option<Timestamp> {
         match self.state {
-            State::Held | State::Queued => self.hold.as_ref().map(|hold| hold.expires_at),
+            State::Held | State::Queued => (self.hold.as_ref().map(|hold| hold.expires_at))
+                .or(self.deferral.map(|deferral| deferral.expires_at)),
             State::Dispatched => self.lease_ends_at,
             _ => None,
         }

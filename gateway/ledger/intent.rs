@@ -75,6 +75,9 @@ pub struct Intent {
     /// What it was described by. Only admission reads this, and a hold is described afresh first.
     #[serde(skip)]
     pub earlier_results: Vec<ResultUse>,
+    /// The policy that judges it reads the totals of the week and the month.
+    #[serde(skip)]
+    pub needs_period_totals: bool,
     pub rail: Option<String>,
     pub cost: Cost,
     /// It was asked of `lango_pay`, and Lango chose the tool.

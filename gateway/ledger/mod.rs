@@ -10,6 +10,7 @@ mod budgets;
 mod call;
 mod commit_token;
 mod controls;
+mod deferral;
 mod delivery;
 pub mod documents;
 pub mod earlier_results;
@@ -55,6 +56,7 @@ pub use call::{
     Call, Hold, SecretArguments, Substate, Vote, provider_reference, receipt_reference,
 };
 pub use commit_token::CommitToken;
+pub use deferral::{Deferral, DeferralPlan, MAX_DEFERRAL};
 pub use delivery::{ChannelFault, DeliveryFailure, Retry};
 pub use earlier_results::{Purpose, Remembered, ResultId, ResultUse, Sighting};
 pub use error::{StoreError, Stored};

@@ -163,7 +163,8 @@ impl Ledger {
         before: Option<&Call>,
         call: &Call,
     ) -> Stored<()> {
-        if before.is_none() {
+        // A deferred call may get its hold later.
+        if before.is_none_or(|before| before.hold.is_none()) {
             self.schedule_reminder(tx, call)?;
         }
         // The rows that a restore made unknown have one alert, which is their batch's.

@@ -108,6 +108,10 @@ impl Alert {
         else {
             return Ok(false);
         };
+        // A deferral has moved the expiry that this would tell of.
+        if call.deferral.is_some() && hold.expires_at != *expires_at {
+            return Ok(false);
+        }
         brief.codes = CallBrief::of(call, None).codes;
         (*approvals, *approvals_needed) = (hold.votes.len(), hold.approvals_needed);
         Ok(now < *expires_at)

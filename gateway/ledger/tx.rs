@@ -123,6 +123,8 @@ pub trait Tx: Indexes {
 
     /// The sum of what was added from that second on.
     fn counter(&mut self, name: &str, since: i64) -> Stored<i64>;
+    /// The same from each of three seconds, in one read.
+    fn counter_sums(&mut self, name: &str, since: [i64; 3]) -> Stored<[i64; 3]>;
 
     fn callback_with_fingerprint(&mut self, fingerprint: &str) -> Stored<Option<Callback>>;
     /// Newest first.

@@ -49,6 +49,9 @@ impl Ledger {
         self.open_meters(tx, now)?;
         each_call(tx, |tx, call| {
             bar.inc(1);
+            if now < after(call.counted_at, super::admission::periods::KEPT_FOR) {
+                super::admission::totals::count_in_totals(tx, &call)?;
+            }
             if call.is_erased() {
                 Ok(())
             } else {

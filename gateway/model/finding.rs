@@ -28,6 +28,7 @@ pub const GATEWAY_PACKAGE: &str = "lango";
 pub enum Rule {
     Block,
     Escalate,
+    Defer,
     WaiveApproval,
 }
 

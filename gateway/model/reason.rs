@@ -42,6 +42,8 @@ pub enum Code {
     AnswerAwaited,
     Denied,
     HoldExpired,
+    DeferredTooLong,
+    ReadDeferred,
     Cancelled,
     UpstreamUnavailable,
     UpstreamError,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::policy::Judged;
 use super::replay::Draft;
 use super::{PipelineContext, Stop};
-use crate::ledger::{Clearance, Coverage, Intent, Plan, Refusal};
+use crate::ledger::{Clearance, Coverage, DeferralPlan, Intent, Plan, Refusal};
 use crate::model::audit::Evidence;
 use crate::model::money::Money;
 use crate::model::quorum::Quorum;
@@ -30,12 +30,22 @@ impl Cleared {
                 judged,
             });
         }
-        let mut reasons = judged.verdict().escalations.clone();
-        if reasons.is_empty() {
+        let verdict = judged.verdict();
+        if verdict.escalations.is_empty() && verdict.deferrals.is_empty() {
             return Ok(Self { judged, plan: None });
         }
+        let mut reasons = [&verdict.escalations[..], &verdict.deferrals].concat();
         reasons.push(
-            Code::ApprovalRequired.because("A rule asks for a person, but a read cannot be held."),
+            match verdict
+                .deferred_until
+                .filter(|_| verdict.escalations.is_empty())
+            {
+                Some(until) => Code::ReadDeferred.because(format!(
+                    "A rule defers this call, but a read cannot wait. Ask again at {until}."
+                )),
+                None => Code::ApprovalRequired
+                    .because("A rule asks for a person, but a read cannot be held."),
+            },
         );
         Err(Refusal {
             reasons,
@@ -106,6 +116,7 @@ pub(super) fn plan_for_batch(
         reasons,
         evidence: Evidence::default(),
         lease: Duration::ZERO,
+        deferral: None,
     }
 }
 
@@ -177,5 +188,10 @@ fn plan(context: &PipelineContext, judged: &Judged) -> Plan {
         reasons,
         evidence: judged.evidence().clone(),
         lease,
+        deferral: verdict.deferred_until.map(|until| DeferralPlan {
+            until,
+            reasons: verdict.deferrals.clone(),
+            expires_after: context.hold_expiry,
+        }),
     }
 }

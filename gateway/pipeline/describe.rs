@@ -14,7 +14,7 @@ use crate::ledger::{Call, Intent, Refusal, SecretArguments};
 use crate::model::effect::Effect;
 use crate::model::reason::{Code, Reason};
 use crate::model::scope;
-use crate::policy::ToolInput;
+use crate::policy::{Policy, ToolInput};
 use crate::upstream::attached;
 use crate::upstream::catalog::{Checked, KEY_ARGUMENT, Method, Tool};
 use crate::upstream::manifest::StatedPayment;
@@ -24,6 +24,8 @@ pub(super) struct Described {
     pub intent: Arc<Intent>,
     pub secrets: SecretArguments,
     pub relay: Relay,
+    /// The revision that judges the call. It is taken here, since it says which facts to read.
+    pub policy: Arc<Policy>,
     /// The tool as policy sees it for this call.
     pub for_policy: Arc<ToolInput>,
     /// What the arguments say of payments that go by earlier results.
@@ -170,6 +172,7 @@ fn new(
         .endpoint_digest
         .clone();
     let team = context.ledger.rules.teams().of_agent(&caller.id);
+    let policy = context.policy.current();
     let mut intent = Intent {
         id,
         salt: Uuid::new_v4(),
@@ -194,6 +197,7 @@ fn new(
         stated_name,
         completes: None,
         earlier_results: Vec::new(),
+        needs_period_totals: policy.reads_period_totals(),
         rail,
         cost: tool.cost,
         is_neutral,
@@ -238,6 +242,7 @@ fn new(
         intent,
         secrets,
         relay,
+        policy,
         for_policy,
         stated,
         unresolved: None,

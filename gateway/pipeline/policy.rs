@@ -42,7 +42,7 @@ impl Judged {
         let unpaid = unpaid
             .as_ref()
             .map(|intent| Input::new(intent, &call.tool.for_policy, None, &no_facts, profile, now));
-        let (verdict, evidence) = context.policy.current().decide(&input, unpaid.as_ref());
+        let (verdict, evidence) = call.policy.decide(&input, unpaid.as_ref());
         if verdict.blocks.is_empty() {
             return Ok(Self {
                 new_call,

@@ -8,7 +8,7 @@ use regorus::Engine;
 use super::data::Data;
 use super::folder::{FileKind, FolderSnapshot, visible_files};
 use super::lint::{self, Signatures, TeamUses, ToolReads};
-use super::module::{Module, syntax_error};
+use super::module::{Module, new_engine, syntax_error};
 use super::{builtins, guards};
 use crate::base::digest::digest;
 use crate::base::shipped;
@@ -51,8 +51,9 @@ impl Bundle {
                 .collect();
             match FileKind::of(&path)? {
                 FileKind::Rules => custom.push(Module::parse(Source::read(&path)?)?),
-                FileKind::Data => data.add(&Source::read(&path)?, &within, payees)?,
-                FileKind::Sheet(stem) => data.add_sheet(&stem, &Source::read(&path)?, payees)?,
+                FileKind::Json => data.add(&Source::read(&path)?, &within, payees)?,
+                FileKind::Yaml => data.add_yaml(&Source::read(&path)?, &within, payees)?,
+                FileKind::Sheet(stem) => data.add_sheet(&stem, &path, &within, payees)?,
                 FileKind::Ignored => {}
             }
         }
@@ -159,10 +160,18 @@ impl Bundle {
 
     /// An engine with the rules and data, without the tests.
     pub(super) fn engine(&self) -> Result<Engine, SourceError> {
-        let mut engine = Engine::new();
+        self.engine_with(|_| true)
+    }
+
+    pub(super) fn engine_with(
+        &self,
+        is_wanted: fn(&Module) -> bool,
+    ) -> Result<Engine, SourceError> {
+        let mut engine = new_engine();
         builtins::replace(&mut engine).map_err(|error| SourceError::new("policy", error))?;
         self.modules
             .iter()
+            .filter(|module| is_wanted(module))
             .try_for_each(|module| module.add_to(&mut engine))?;
         engine
             .add_data(self.data.to_rego())

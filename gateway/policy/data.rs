@@ -1,10 +1,13 @@
 //! The operator's data files, which policies see as `data`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use serde_json::{Map, Value};
 
 use super::lint::PathSegment;
+use super::table::{TABLES, Table, identifier};
+use crate::base::sheet::{Sheet, read_file};
 use crate::base::source::{Source, SourceError, did_you_mean};
 use crate::model::payee::{PayeeForms, TypedPayee};
 
@@ -25,6 +28,8 @@ pub(super) struct Data {
     /// The path of each top-level member of a data file, with the error to report if no rule reads
     /// it.
     origins: BTreeMap<Vec<String>, SourceError>,
+    /// The columns of each table, by its name under `data.tables`.
+    columns: BTreeMap<String, Vec<String>>,
 }
 
 impl Data {
@@ -35,9 +40,47 @@ impl Data {
         folders: &[String],
         forms: &PayeeForms,
     ) -> Result<(), SourceError> {
-        let is_payee_file = source.name.to_lowercase().ends_with("payees.json");
-        for (key, value) in source.json::<Map<String, Value>>()? {
-            let fault = |cause: String| source.error_near(&format!("\"{key}\""), cause);
+        self.add_members(source.json()?, source, folders, forms)
+    }
+
+    pub fn add_yaml(
+        &mut self,
+        source: &Source,
+        folders: &[String],
+        forms: &PayeeForms,
+    ) -> Result<(), SourceError> {
+        let members = super::yaml::members(source)?;
+        for list in PAYEE_LISTS {
+            let entries = members.get(list).and_then(Value::as_array);
+            if let Some(number) = entries
+                .into_iter()
+                .flatten()
+                .find(|entry| entry.is_number())
+            {
+                let cause =
+                    format!("put each payee of {list} in quotes, or YAML reads it as a number");
+                return Err(source.error_near(&number.to_string(), cause));
+            }
+        }
+        self.add_members(members, source, folders, forms)
+    }
+
+    fn add_members(
+        &mut self,
+        members: Map<String, Value>,
+        source: &Source,
+        folders: &[String],
+        forms: &PayeeForms,
+    ) -> Result<(), SourceError> {
+        let name = source.name.to_lowercase();
+        let (stem, extension) = name.rsplit_once('.').unwrap_or_default();
+        let is_payee_file = stem.ends_with("payees");
+        for (key, value) in members {
+            let written = match extension {
+                "yaml" | "yml" => format!("{key}:"),
+                _ => format!("\"{key}\""),
+            };
+            let fault = |cause: String| source.error_near(&written, cause);
             let near_miss = PAYEE_LISTS
                 .iter()
                 .any(|list| strsim::levenshtein(list, &key.to_lowercase()) <= 2);
@@ -83,31 +126,95 @@ impl Data {
         Ok(())
     }
 
-    /// Adds a spreadsheet. Its file name selects the list: `blocked_payees.csv`, or loosely,
-    /// `Blocked payees.csv`.
+    /// Adds a spreadsheet. Its file name selects a payee list, in any folder: `blocked_payees.csv`,
+    /// or loosely, `Blocked payees.csv`. Any other is a table, and only in the folder of tables.
     pub fn add_sheet(
         &mut self,
         stem: &str,
-        source: &Source,
+        path: &Path,
+        folders: &[String],
         forms: &PayeeForms,
     ) -> Result<(), SourceError> {
-        let unknown = || {
-            source.error(format!(
-                "a sheet's name must start with {}",
-                PAYEE_LISTS.join(" or ")
-            ))
-        };
-        let list = list_named(stem).ok_or_else(unknown)?;
-        let payees = super::sheet::payees(source, forms)?;
-        self.add_to_list(list, source, payees.into_iter().map(Ok))
+        let error = |cause: String| SourceError::new(path.display(), cause);
+        let read = || Sheet::decode(path.display().to_string(), read_file(path)?);
+        if let Some(list) = list_named(stem) {
+            // A list in text may be larger than any other sheet.
+            let sheet = match path.extension().is_some_and(|ending| {
+                ending
+                    .to_ascii_lowercase()
+                    .to_string_lossy()
+                    .starts_with("xls")
+            }) {
+                true => read()?,
+                false => Sheet::from(Source::read(path)?),
+            };
+            let payees = super::sheet::payees_in(sheet, forms)?;
+            let named = Source::new(path.display().to_string(), "");
+            return self.add_to_list(list, &named, payees.into_iter().map(Ok));
+        }
+        let (name, lists) = (identifier(stem), PAYEE_LISTS.join(" or "));
+        if !matches!(folders, [folder] if folder.eq_ignore_ascii_case(TABLES)) {
+            return Err(error(format!(
+                "a sheet's name must start with {lists}; if this is a table for your own rules, \
+                 move it into the folder `{TABLES}`"
+            )));
+        }
+        let start = |list: &str| String::from_iter(name.chars().take(list.len()));
+        let is_near = |list: &&str| strsim::osa_distance(list, &start(list)) <= 2;
+        if let Some(list) = PAYEE_LISTS.into_iter().find(is_near) {
+            return Err(error(format!(
+                "this name is nearly that of the payee list {list}; correct it, or give the table another"
+            )));
+        }
+        let table = Table::read(read()?, forms)?;
+        let tables = self.folder(&[TABLES.to_owned()]);
+        if tables.is_none_or(|tables| tables.insert(name.clone(), table.rows.into()).is_some()) {
+            return Err(error(format!(
+                "`data.{TABLES}.{name}` is also defined by another file"
+            )));
+        }
+        let unread = format!("no rule reads `data.{TABLES}.{name}`; a payee list is named {lists}");
+        self.origins
+            .insert(vec![TABLES.to_owned(), name.clone()], error(unread));
+        self.columns.insert(name, table.columns);
+        Ok(())
+    }
+
+    /// The columns of the table that a path leads to or into.
+    pub fn columns_at(&self, path: &[PathSegment]) -> Option<&[String]> {
+        match path {
+            [PathSegment::Key(root), PathSegment::Key(name), ..] if root == TABLES => {
+                self.columns.get(name).map(Vec::as_slice)
+            }
+            _ => None,
+        }
     }
 
     /// Rejects data that no rule reads: an unread block list would look effective and block nobody.
-    pub fn check_all_read(&self, is_read: impl Fn(&str) -> bool) -> Result<(), SourceError> {
-        match self.origins.iter().find(|(path, _)| !is_read(&path[0])) {
-            Some((_, unread)) => Err(unread.clone()),
-            None => Ok(()),
+    /// `is_read` takes a dotted path, and `is_named` a word that a rule may have.
+    pub fn check_all_read(
+        &self,
+        is_read: impl Fn(&str) -> bool,
+        is_named: impl Fn(&str) -> bool,
+    ) -> Result<(), SourceError> {
+        for (path, unread) in &self.origins {
+            let columns = match &path[..] {
+                [root, name] if root == TABLES => self.columns.get(name),
+                _ => None,
+            };
+            if !is_read(&columns.map_or(path[0].clone(), |_| path.join("."))) {
+                return Err(unread.clone());
+            }
+            // Without headings, the table's first row has been taken for them, and is lost.
+            if let Some(columns) = columns.filter(|all| !all.iter().any(|name| is_named(name))) {
+                let cause = format!(
+                    "no rule names any column of this table ({}); its first row must hold the headings",
+                    columns.join(", ")
+                );
+                return Err(SourceError::new(&unread.file, cause));
+            }
         }
+        Ok(())
     }
 
     /// Every value of the data files that a path can lead to.

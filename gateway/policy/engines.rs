@@ -24,19 +24,29 @@ pub const TIME_LIMIT: Duration = Duration::from_millis(250);
 pub(super) const ENTRY_PACKAGE: &str = "lango.entry";
 const ENTRY_RULE: &str = "data.lango.entry.findings";
 
-/// Some decision rules, compiled for both engines.
+/// Some decision rules, prepared for the interpreter.
 pub(super) struct Rules {
     /// The package and rule of each element of the entry rule's array.
     names: Vec<(String, Rule)>,
-    interpreted: CompiledPolicy,
-    pub bytecode: Arc<Program>,
+    /// For the VM's compiler only. Evaluating it would lose all of `data` under a `with`.
+    compiled: CompiledPolicy,
+    /// Prepared, so that its clones need no preparing.
+    engine: Engine,
+    idle_engines: Mutex<Vec<Engine>>,
+}
+
+/// The shipped rules, compiled for the VM. Its compiler has limits that the interpreter lacks, such
+/// as about 250 rules, so it never sees the operator's.
+pub(super) struct Bytecode {
+    pub rules: Rules,
+    program: Arc<Program>,
     data: Value,
     idle_machines: Mutex<Vec<RegoVM>>,
 }
 
 impl Rules {
     pub fn compile(mut engine: Engine, names: Vec<(String, Rule)>) -> anyhow::Result<Self> {
-        // A compiled policy ignores its engine's limit and obeys only this process-wide one.
+        // The limit of every engine that has none of its own, including those that run tests.
         let check_interval = NonZeroU32::new(64).unwrap_or(NonZeroU32::MIN);
         set_fallback_execution_timer_config(Some(ExecutionTimerConfig {
             limit: TIME_LIMIT,
@@ -52,15 +62,12 @@ impl Rules {
             paths.join(",\n")
         );
         engine.add_policy("(generated) entry.rego".to_owned(), entry)?;
-        let data = engine.get_data();
-        let interpreted = engine.compile_with_entrypoint(&ENTRY_RULE.into())?;
-        let bytecode = Compiler::compile_from_policy(&interpreted, &[ENTRY_RULE])?;
+        let compiled = engine.compile_with_entrypoint(&ENTRY_RULE.into())?;
         Ok(Self {
             names,
-            interpreted,
-            bytecode,
-            data,
-            idle_machines: Mutex::default(),
+            compiled,
+            engine,
+            idle_engines: Mutex::default(),
         })
     }
 
@@ -68,37 +75,21 @@ impl Rules {
         if self.names.is_empty() {
             return Ok(Vec::new());
         }
+        let idle = self.idle_engines.lock().pop();
+        let mut engine = idle.unwrap_or_else(|| self.engine.clone());
+        engine.set_input(input.clone());
         let started = Instant::now();
-        let result = self.interpreted.eval_with_input(input.clone());
+        let result = engine.eval_rule(ENTRY_RULE.to_owned());
+        // An engine goes back to the pool only after a clean run.
+        if result.is_ok() {
+            self.idle_engines.lock().push(engine);
+        }
         // The timer cannot interrupt a single builtin, so an overrun is also checked afterwards.
         ensure!(
             started.elapsed() < TIME_LIMIT,
             "it ran past its time limit of {TIME_LIMIT:?}"
         );
         self.findings(&result?)
-    }
-
-    /// For the shipped rules only.
-    pub fn run_bytecode(&self, input: &Value) -> anyhow::Result<Vec<Finding>> {
-        let idle = self.idle_machines.lock().pop();
-        let mut machine = idle.map_or_else(|| self.machine(), Ok)?;
-        machine.set_input(input.clone());
-        let result = machine.execute_entry_point_by_index(0)?;
-        self.idle_machines.lock().push(machine);
-        self.findings(&result)
-    }
-
-    fn machine(&self) -> anyhow::Result<RegoVM> {
-        let mut machine = RegoVM::new();
-        machine.load_program(self.bytecode.clone());
-        // The VM's instruction limit bounds evaluation. A wall-clock limit would also block calls
-        // whenever the host stalls.
-        machine.set_execution_timer_config(Some(ExecutionTimerConfig {
-            limit: Duration::MAX,
-            check_interval: NonZeroU32::MAX,
-        }));
-        machine.set_data(self.data.clone())?;
-        Ok(machine)
     }
 
     fn findings(&self, result: &Value) -> anyhow::Result<Vec<Finding>> {
@@ -118,5 +109,40 @@ impl Rules {
             }
         }
         Ok(findings)
+    }
+}
+
+impl Bytecode {
+    pub fn compile(engine: Engine, names: Vec<(String, Rule)>) -> anyhow::Result<Self> {
+        let data = engine.get_data();
+        let rules = Rules::compile(engine, names)?;
+        Ok(Self {
+            program: Compiler::compile_from_policy(&rules.compiled, &[ENTRY_RULE])?,
+            rules,
+            data,
+            idle_machines: Mutex::default(),
+        })
+    }
+
+    pub fn run(&self, input: &Value) -> anyhow::Result<Vec<Finding>> {
+        let idle = self.idle_machines.lock().pop();
+        let mut machine = idle.map_or_else(|| self.machine(), Ok)?;
+        machine.set_input(input.clone());
+        let result = machine.execute_entry_point_by_index(0)?;
+        self.idle_machines.lock().push(machine);
+        self.rules.findings(&result)
+    }
+
+    fn machine(&self) -> anyhow::Result<RegoVM> {
+        let mut machine = RegoVM::new();
+        machine.load_program(self.program.clone());
+        // The VM's instruction limit bounds evaluation. A wall-clock limit would also block calls
+        // whenever the host stalls.
+        machine.set_execution_timer_config(Some(ExecutionTimerConfig {
+            limit: Duration::MAX,
+            check_interval: NonZeroU32::MAX,
+        }));
+        machine.set_data(self.data.clone())?;
+        Ok(machine)
     }
 }

@@ -1,7 +1,9 @@
 //! Decides one input, and traces each finding to the rule that gave it.
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
 use jsonschema::error::ValidationErrorKind;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
@@ -65,6 +67,25 @@ pub fn completed(mut input: Value, profile: &Profile, now: Timestamp) -> anyhow:
     })
 }
 
+/// The same inputs at another time. One without an offset is in the zone of the input's profile.
+pub fn at_time(inputs: Inputs, time: &str) -> anyhow::Result<Inputs> {
+    let moved = |text: &RawValue| {
+        let mut input: Value = serde_json::from_str(text.get())?;
+        let zone = TimeZone::get(input["profile"]["time_zone"].as_str().unwrap_or("UTC"))?;
+        let local = || zone.to_timestamp(time.parse::<DateTime>().ok()?).ok();
+        let at = time.parse::<Timestamp>().ok().or_else(local);
+        let now = at.and_then(|at| i64::try_from(at.as_nanosecond()).ok());
+        input["now"] = now
+            .context("--now takes a time like 2027-01-08T17:01:00+03:00 or \"2027-01-08 17:01\"")?
+            .into();
+        anyhow::Ok(to_raw_value(&input)?)
+    };
+    Ok(Inputs {
+        input: moved(&inputs.input)?,
+        unpaid_input: inputs.unpaid_input.as_deref().map(moved).transpose()?,
+    })
+}
+
 pub fn explain(bundle: &Bundle, policy: &Policy, inputs: Inputs) -> anyhow::Result<Explanation> {
     let findings = policy.findings(&inputs.input, inputs.unpaid_input.as_deref());
     let decision = PolicyDecision::of(findings.iter().map(|finding| &finding.fired));
@@ -95,6 +116,9 @@ pub fn explain(bundle: &Bundle, policy: &Policy, inputs: Inputs) -> anyhow::Resu
 /// A set does not say which of its definitions gave an element, so each is evaluated by itself.
 fn rule_by_rule(bundle: &Bundle, input: &RawValue) -> anyhow::Result<Vec<Traced>> {
     let mut engine = bundle.engine()?;
+    if super::builtins::check_numbers(input.get()).is_err() {
+        return Ok(Vec::new());
+    }
     engine.set_input_json(input.get())?;
     let mut traced = Vec::new();
     for (module, tree) in bundle.modules.iter().zip(engine.get_modules().clone()) {

@@ -14,8 +14,9 @@ const COPY_ENDINGS: [&str; 7] = ["~", "#", ".bak", ".orig", ".swp", ".tmp", ".di
 
 pub(super) enum FileKind {
     Rules,
-    Data,
-    /// With its name in lower case.
+    Json,
+    Yaml,
+    /// A payee list or a table, with its name in lower case.
     Sheet(String),
     /// Documentation, a schema, or a copy of another file.
     Ignored,
@@ -32,19 +33,20 @@ impl FileKind {
         match name.rsplit_once('.').unwrap_or((&name, "")) {
             (_, "rego") => Ok(Self::Rules),
             (stem, "json") if stem.ends_with(".schema") => Ok(Self::Ignored),
-            (_, "json") => Ok(Self::Data),
-            (stem, "csv" | "tsv") => Ok(Self::Sheet(stem.to_owned())),
+            (_, "json") => Ok(Self::Json),
+            (_, "yaml" | "yml") => Ok(Self::Yaml),
+            (stem, "csv" | "tsv" | "xlsx" | "xls") => Ok(Self::Sheet(stem.to_owned())),
             ("readme" | "license", _) => Ok(Self::Ignored),
             (stem, "md") if !stem.contains("payee") && !stem.contains("block") => Ok(Self::Ignored),
             (stem, "txt")
-                if [".rego", ".json", ".csv"]
+                if [".rego", ".json", ".yaml", ".csv"]
                     .iter()
                     .any(|ending| stem.ends_with(ending)) =>
             {
                 refused("remove `.txt` from the name, or this file is not loaded")
             }
             _ => refused(
-                "policy data is read from .json files only, rules from .rego, and payee lists from .csv or .tsv too; \
+                "policy data is read from .json and .yaml, rules from .rego, and payee lists and tables from .csv, .tsv or .xlsx; \
                  save this file as one of those, such as blocked_payees.csv, or move it out of the folder",
             ),
         }
@@ -74,8 +76,9 @@ pub fn refuse_misplaced(base: &Path, policy_folder: Option<&Path>) -> Result<(),
         .flatten()
     {
         let name = lower_case_name(entry.path());
-        let is_policy =
-            name.ends_with(".rego") || name == "payees.json" || list_named(&name).is_some();
+        let is_policy = name.ends_with(".rego")
+            || matches!(&*name, "payees.json" | "payees.yaml")
+            || list_named(&name).is_some();
         // The folder may hold a link to the file, or a copy of it.
         let is_in_folder =
             policy_folder.is_some_and(|folder| folder.join(entry.file_name()).exists());

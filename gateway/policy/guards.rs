@@ -9,7 +9,7 @@
 //!
 //! `is_array([input.payment.amount_minor]); not input.payment.amount_minor > 500`
 //!
-//! A statement that can only add a block or an escalation gets no guard. There regorus's reading is the
+//! A statement that can only add a block, an escalation or a deferral gets no guard. There regorus's reading is the
 //! stricter one, and `not input.arguments.country in allowed` goes on refusing a call with no country.
 //!
 //! # Results in a loop
@@ -22,7 +22,8 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use regorus::unstable::{
-    BoolOp, Expr, ExprRef, Literal, Query, Rule as Definition, RuleBody, RuleHead, Span,
+    BoolOp, Expr, ExprRef, Literal, LiteralStmt, Query, Rule as Definition, RuleBody, RuleHead,
+    Span,
 };
 
 use super::module::Module;
@@ -54,7 +55,7 @@ pub(super) fn add(modules: &mut [Module]) -> Result<(), SourceError> {
 
 /// The rules that can only make a decision stricter by holding more often.
 ///
-/// Starts from `block` and `escalate`, and repeatedly adds each true-or-undefined helper that is
+/// Starts from `block`, `escalate` and `defer`, and repeatedly adds each true-or-undefined helper that is
 /// used only as a whole statement of a rule already in the set. Names are compared without their
 /// packages. A clash can only keep a rule out of the set, and that rule then gets guards, as in
 /// OPA.
@@ -62,7 +63,7 @@ fn restrictive_rules(modules: &[Module]) -> BTreeSet<String> {
     let custom = || modules.iter().filter(|module| !module.is_shipped);
     let rules = || custom().flat_map(|module| module.heads.iter().zip(&module.tree.policy));
     let uses_of = |name: &str| custom().map(|module| module.uses_of(name)).sum::<usize>();
-    let decisions = [Rule::Block, Rule::Escalate].map(|rule| rule.to_string());
+    let decisions = [Rule::Block, Rule::Escalate, Rule::Defer].map(|rule| rule.to_string());
     let mut names: BTreeSet<String> = decisions
         .into_iter()
         .filter(|name| uses_of(name) == 0)
@@ -195,12 +196,7 @@ impl Guards<'_> {
     /// Returns whether a statement directly in this query got a guard.
     fn query(&mut self, query: &Query, is_restrictive: bool) -> bool {
         let mut is_guarded = false;
-        // Only tests may have `with`.
-        for statement in query
-            .stmts
-            .iter()
-            .filter(|statement| statement.with_mods.is_empty())
-        {
+        for statement in &query.stmts {
             match &statement.literal {
                 Literal::Expr { expr, .. }
                 | Literal::SomeIn {
@@ -219,8 +215,11 @@ impl Guards<'_> {
                         .guard_of(evaluated_first(expr))
                         .filter(|_| !is_restrictive)
                     {
-                        self.insertions
-                            .push((range(&statement.span).start, format!("{guard}; ")));
+                        let modifiers = self.modifiers_of(statement);
+                        self.insertions.push((
+                            range(&statement.span).start,
+                            format!("{guard}{modifiers}; "),
+                        ));
                         is_guarded = true;
                     }
                 }
@@ -228,6 +227,17 @@ impl Guards<'_> {
             }
         }
         is_guarded
+    }
+
+    /// A statement's `with` clauses, under which its operands are evaluated too.
+    fn modifiers_of(&self, statement: &LiteralStmt) -> String {
+        let Some(first) = statement.with_mods.first() else {
+            return String::new();
+        };
+        let mut clauses = range(&first.span).start..range(&statement.span).end;
+        // The span of a string leaves out its closing quote.
+        clauses.end += usize::from(self.text[clauses.end..].starts_with(['"', '`']));
+        format!(" {}", self.render(clauses))
     }
 
     /// A statement that fails if one of the expressions is undefined.
@@ -351,7 +361,7 @@ fn may_loop(query: &Query) -> bool {
 }
 
 /// A literal has none, nor has a comprehension, which is always defined.
-fn operands(expr: &Expr) -> Vec<&ExprRef> {
+pub(super) fn operands(expr: &Expr) -> Vec<&ExprRef> {
     match expr {
         Expr::Array { items, .. } | Expr::Set { items, .. } | Expr::Call { params: items, .. } => {
             items.iter().collect()

@@ -139,6 +139,8 @@ pub struct Input<'a> {
     now: i64,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     simulated: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    was_deferred: bool,
 }
 
 impl<'a> Input<'a> {
@@ -178,6 +180,7 @@ impl<'a> Input<'a> {
             profile: &profile.for_policy,
             now: nanoseconds(now),
             simulated: intent.is_simulated,
+            was_deferred: facts.was_deferred,
         }
     }
 

@@ -6,6 +6,7 @@
 //! - An item is blocked or escalated as it would be alone, after the items before it.
 //! - The total decides approvals, so that splitting a sum into items asks no fewer people. Its
 //!   blocks are dropped: they are about one payment to one payee, which the total is not.
+//! - The list waits for the latest deferral of its total and its items.
 //! - A waiver counts only if the total and every item have one.
 
 use std::collections::BTreeMap;
@@ -27,8 +28,8 @@ pub(super) fn evaluate(
     let mut findings = evaluate(input)?;
     findings.retain(|finding| finding.fired.rule != Rule::Block);
 
-    // For each rule: the first item that it fired for, its message there, and how many followed.
-    let mut fired = BTreeMap::<Fired, (usize, String, usize)>::new();
+    // For each rule: the first item that it fired for, its finding there, and how many followed.
+    let mut fired = BTreeMap::<Fired, (usize, Finding, usize)>::new();
     for (index, item) in items.iter().enumerate() {
         let mut alone = input.clone();
         for member in ["payment", "history"] {
@@ -40,19 +41,28 @@ pub(super) fn evaluate(
             findings.retain(|finding| !is_waiver(finding));
         }
         for finding in restrictions {
-            (fired.entry(finding.fired))
-                .and_modify(|(first, _, more)| *more += usize::from(*first != index))
-                .or_insert((index, finding.message, 0));
+            let until = finding.until;
+            (fired.entry(finding.fired.clone()))
+                .and_modify(|(first, kept, more)| {
+                    *more += usize::from(*first != index);
+                    kept.until = kept.until.max(until);
+                })
+                .or_insert((index, finding, 0));
         }
     }
-    for (fired, (index, message, more)) in fired {
-        if findings.iter().all(|of_total| of_total.fired != fired) {
-            let message = match more {
-                0 => format!("Item {}: {message}", index + 1),
-                more => format!("Item {} and {more} more: {message}", index + 1),
-            };
-            findings.push(Finding { fired, message });
+    for (index, finding, more) in fired.into_values() {
+        if let Some(of_total) = findings
+            .iter_mut()
+            .find(|other| other.fired == finding.fired)
+        {
+            of_total.until = of_total.until.max(finding.until);
+            continue;
         }
+        let message = match more {
+            0 => format!("Item {}: {}", index + 1, finding.message),
+            more => format!("Item {} and {more} more: {}", index + 1, finding.message),
+        };
+        findings.push(Finding { message, ..finding });
     }
     Ok(findings)
 }

@@ -1,7 +1,8 @@
-//! Rego decisions: allow, block or escalate, with every finding reported.
+//! Rego decisions: allow, block, escalate or defer, with every finding reported.
 
 mod builtins;
 mod bundle;
+mod causes;
 mod data;
 mod engines;
 pub mod explain;
@@ -13,22 +14,26 @@ mod lists;
 mod live;
 mod module;
 mod parser;
+mod periods;
 mod prefilter;
 pub mod sheet;
+mod table;
 pub mod testing;
 pub mod verdict;
+mod yaml;
 
 use quick_cache::sync::Cache;
 use regorus::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 pub use bundle::Bundle;
-use engines::Rules;
+use engines::{Bytecode, Rules};
 pub use folder::{FolderSnapshot, refuse_misplaced};
 pub use input::{Input, ToolInput};
 pub use lint::{KnownTools, Signatures};
 pub use live::{DEBOUNCE, DEBOUNCE_AFTER_DELETION, LivePolicy, Origin, Rejection, Status, Watch};
 use parser::{InputParser, ParsedInput};
+use periods::PeriodReads;
 use prefilter::Prefilter;
 use verdict::Finding;
 pub use verdict::{PolicyDecision, Verdict};
@@ -37,19 +42,17 @@ use crate::base::source::SourceError;
 use crate::model::audit::Evidence;
 use crate::model::finding::Rule;
 
-/// With these, a recorded decision would not replay, or arguments would reach the log.
-const FORBIDDEN_BUILTINS: [&str; 4] = ["time.now_ns", "rand.intn", "print", "trace"];
-
 const MAX_CACHED_FINDINGS: usize = 256;
 
 pub struct Policy {
-    shipped: Rules,
+    shipped: Bytecode,
     /// What the shipped rules found, by the text of all that they read. `None` if the operator has
     /// replaced a package, since the replacement may read more.
     shipped_findings: Option<Cache<String, Vec<Finding>>>,
     custom: Rules,
     prefilter: Option<Prefilter>,
     parser: InputParser,
+    period_reads: PeriodReads,
     revision: String,
 }
 
@@ -66,35 +69,36 @@ impl Policy {
             .into_iter()
             .partition(|(package, _)| is_shipped(package));
         let engine = bundle.engine()?;
-        let compile = |names| {
-            Rules::compile(engine.clone(), names).map_err(|error| bundle.locate(&error.to_string()))
-        };
-        // For the operator's rules the bytecode is only a lint: compiling it finds unknown functions before any call does.
-        let (custom, shipped) = (compile(custom_names.clone())?, compile(shipped)?);
-        let mut builtins = custom
-            .bytecode
-            .builtin_info_table
-            .iter()
-            .map(|builtin| builtin.name.as_str());
-        if let Some(name) = builtins.find(|name| FORBIDDEN_BUILTINS.contains(name)) {
-            return Err(bundle.locate(&format!(
-                "a decision must replay exactly, so policies cannot call {name}"
-            )));
-        }
-        let prefilter = Prefilter::compile(engine, &bundle.modules, &custom_names)
-            .map_err(|error| bundle.locate(&error.to_string()))?;
+        let located = |error: anyhow::Error| bundle.locate(&error.to_string());
+        let custom = Rules::compile(engine.clone(), custom_names.clone()).map_err(located)?;
+        let shipped = Bytecode::compile(bundle.engine_with(|module| module.is_shipped)?, shipped)
+            .map_err(located)?;
+        let prefilter =
+            Prefilter::compile(engine, &bundle.modules, &custom_names).map_err(located)?;
         Ok(Self {
             shipped,
             shipped_findings: (bundle.replaced.is_empty()).then(|| Cache::new(MAX_CACHED_FINDINGS)),
             custom,
             prefilter,
             parser: InputParser::new(bundle.custom_modules().next().is_some()),
+            period_reads: (bundle.custom_modules().map(PeriodReads::of).max())
+                .unwrap_or(PeriodReads::None),
             revision: bundle.revision(),
         })
     }
 
     pub fn revision(&self) -> &str {
         &self.revision
+    }
+
+    /// Whether a payment's input needs the totals of the week and the month.
+    pub fn reads_period_totals(&self) -> bool {
+        self.period_reads != PeriodReads::None
+    }
+
+    /// Whether a rule names such a total, and this input was recorded when none did.
+    pub fn lacks_period_totals(&self, input: &RawValue) -> bool {
+        self.period_reads == PeriodReads::Named && periods::are_missing_from(input)
     }
 
     /// Never fails: an evaluation error becomes a block. `unpaid` is the same call without its x402
@@ -127,7 +131,7 @@ impl Policy {
                 let read_by_shipped = input.read_by_shipped.as_deref();
                 lists::evaluate(&input.value, |input| self.evaluate(input, read_by_shipped))
             });
-            findings.unwrap_or_else(|error| vec![Finding::failure(&location_of(&error))])
+            findings.unwrap_or_else(|error| vec![Finding::failure(&causes::describe(&error))])
         };
         let mut findings = evaluate_or_block(self.parser.parse(input));
         // Anyone can attach a worthless payment. It must not hide the call from rules about its tool.
@@ -154,7 +158,7 @@ impl Policy {
         input: &Value,
         read_by_shipped: Option<&str>,
     ) -> anyhow::Result<Vec<Finding>> {
-        let run_shipped = || self.shipped.run_bytecode(input);
+        let run_shipped = || self.shipped.run(input);
         let mut findings = match self.shipped_findings.as_ref().zip(read_by_shipped) {
             Some((cache, read)) => cache.get_or_insert_with(read, run_shipped)?,
             None => run_shipped()?,
@@ -167,20 +171,11 @@ impl Policy {
             Some(custom) => custom,
             None => self.custom.interpret(input)?,
         });
+        findings
+            .iter()
+            .try_for_each(|finding| finding.check_time(input))?;
         findings.sort_by(|a, b| a.fired.package.cmp(&b.fired.package));
         Ok(findings)
-    }
-}
-
-/// The file and line of a regorus error. The rest quotes the rule and the values it was given.
-fn location_of(error: &anyhow::Error) -> String {
-    let text = error.to_string();
-    let location = text
-        .lines()
-        .find_map(|line| line.trim().strip_prefix("--> "));
-    match location.and_then(|location| location.rsplit('/').next()) {
-        Some(location) => format!("error at {location}"),
-        None => text.lines().next().unwrap_or_default().to_owned(),
     }
 }
 

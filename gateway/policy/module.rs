@@ -1,9 +1,10 @@
 //! Parses one Rego file, and checks that its rules can take part in a decision.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::num::{NonZeroU32, NonZeroUsize};
 
 use regorus::unstable::{Lexer, RuleHead, Token, TokenKind};
-use regorus::{Engine, unstable as ast};
+use regorus::{Engine, PolicyLengthConfig, unstable as ast};
 use strum::IntoEnumIterator;
 
 use super::data::RESERVED;
@@ -14,6 +15,46 @@ use crate::model::finding::Rule;
 const RULES_PREFIX: &str = "lango.rules.";
 /// What other systems call their decisions.
 const FOREIGN_RULES: [&str; 4] = ["allow", "deny", "violation", "warn"];
+
+/// regorus's defaults refuse a long list on one line, which OPA takes.
+const LIMITS: PolicyLengthConfig = PolicyLengthConfig {
+    max_col: NonZeroU32::new(60_000).expect("it is not zero"),
+    max_file_bytes: NonZeroUsize::new(4 << 20).expect("it is not zero"),
+    max_lines: NonZeroUsize::new(100_000).expect("it is not zero"),
+};
+
+pub(super) fn new_engine() -> Engine {
+    let mut engine = Engine::new();
+    engine.set_policy_length_config(LIMITS);
+    engine
+}
+
+pub(super) fn tokens(source: &Source) -> anyhow::Result<Vec<Token>> {
+    let (name, text) = (source.name.clone(), source.text.clone());
+    let text = regorus::Source::from_contents_with_limits(
+        name,
+        text,
+        LIMITS.max_file_bytes,
+        LIMITS.max_lines,
+    )?;
+    let (mut lexer, mut tokens) = (Lexer::new(&text), Vec::new());
+    lexer.set_max_col(LIMITS.max_col);
+    loop {
+        match lexer.next_token()? {
+            Token(TokenKind::Eof, _) => return Ok(tokens),
+            token => tokens.push(token),
+        }
+    }
+}
+
+/// The text of each token. A string's is a pair of quotes, so that it cannot pass for code.
+pub(super) fn words_of(tokens: &[Token]) -> Vec<&str> {
+    let words = tokens.iter().map(|token| match token {
+        Token(TokenKind::String | TokenKind::RawString, _) => "\"\"",
+        Token(_, span) => span.text(),
+    });
+    words.collect()
+}
 
 #[derive(Clone)]
 pub(super) struct Head {
@@ -57,7 +98,7 @@ pub(super) struct Module {
 impl Module {
     pub fn parse(source: Source) -> Result<Self, SourceError> {
         let unreadable = |error: anyhow::Error| syntax_error(&source, &error.to_string());
-        let mut engine = Engine::new();
+        let mut engine = new_engine();
         let package = engine
             .add_policy(source.name.clone(), source.text.clone())
             .map_err(unreadable)?;
@@ -86,15 +127,10 @@ impl Module {
             })
             .collect();
 
-        let text = regorus::Source::from_contents(source.name.clone(), source.text.clone())
-            .map_err(unreadable)?;
         let (mut names, mut strings) = (HashMap::<String, usize>::new(), HashSet::new());
-        let mut lexer = Lexer::new(&text);
         let mut is_key = false;
-        loop {
-            let Token(kind, span) = lexer.next_token().map_err(unreadable)?;
+        for Token(kind, span) in tokens(&source).map_err(unreadable)? {
             match kind {
-                TokenKind::Eof => break,
                 // `package lango.rules.deny` is no use of a rule named `deny`.
                 _ if span.line == package_line => {}
                 TokenKind::String | TokenKind::RawString if !is_key => {
@@ -302,6 +338,16 @@ pub(super) fn syntax_error(source: &Source, text: &str) -> SourceError {
         .lines()
         .find_map(|line| line.strip_prefix("error: "))
         .unwrap_or(text.trim());
+    let written = line.and_then(|line: usize| source.text.lines().nth(line.checked_sub(1)?));
+    let cause = match written {
+        Some(written) if written.contains("$\"") || written.contains("$`") => {
+            format!(
+                "{}; if this is a template string, use `sprintf`",
+                cause.trim()
+            )
+        }
+        _ => cause.to_owned(),
+    };
     SourceError {
         line,
         ..source.error(cause)

@@ -6,10 +6,14 @@ use quick_cache::sync::Cache;
 use regorus::Value;
 use serde_json::value::RawValue;
 
+use super::builtins::check_numbers;
+
 pub(super) const UNREAD_BY_SHIPPED: [&str; 5] =
     ["agent", "arguments", "input_responses", "mandate", "now"];
 /// These members make up most of `input` and rarely change, so their parsed values are cached.
 const CACHED_MEMBERS: [&str; 3] = ["agent", "profile", "tool"];
+/// The members whose numbers the gateway did not write itself.
+const FROM_OUTSIDE: [&str; 3] = ["agent", "arguments", "input_responses"];
 const CACHE_CAPACITY: usize = 1024;
 
 pub(super) struct InputParser {
@@ -51,7 +55,12 @@ impl InputParser {
             if self.unread.contains(&name) {
                 continue;
             }
-            let parse = || Value::from_json_str(text.get());
+            let parse = || {
+                if FROM_OUTSIDE.contains(&name) {
+                    check_numbers(text.get())?;
+                }
+                Value::from_json_str(text.get())
+            };
             let value = if CACHED_MEMBERS.contains(&name) {
                 self.cache.get_or_insert_with(text.get(), parse)?
             } else {

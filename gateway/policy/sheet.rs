@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::base::sheet::{Row, SEPARATORS, Sheet, as_typed};
-use crate::base::source::{Source, SourceError};
+use crate::base::source::SourceError;
 use crate::model::payee::{PayeeForms, TypedPayee};
 
 /// What people call a column of payees.
@@ -39,10 +39,6 @@ static LIKE_A_PAYEE: LazyLock<Regex> = LazyLock::new(|| {
 /// A long number as a spreadsheet shortens it, or as it writes that out again with zeros.
 static ROUNDED: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i)(^|:)\d([.,]\d+)?E\+\d+$|^[1-9]\d{5,}0{6}$"));
-
-pub fn payees(source: &Source, forms: &PayeeForms) -> Result<Vec<TypedPayee>, SourceError> {
-    payees_in(Sheet::from(source.clone()), forms)
-}
 
 pub fn payees_in(sheet: Sheet, forms: &PayeeForms) -> Result<Vec<TypedPayee>, SourceError> {
     let sheet = sheet.refusing_other_sheets();

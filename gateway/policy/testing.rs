@@ -7,7 +7,7 @@ use regorus::{Engine, Value};
 use serde::Serialize;
 
 use super::Bundle;
-use super::module::Module;
+use super::module::{Module, new_engine};
 use crate::base::source::{Source, SourceError};
 
 #[derive(Serialize)]
@@ -113,7 +113,7 @@ fn lines_of(engine: &Engine) -> Result<Vec<File>, SourceError> {
 fn coverage(bundle: &Bundle, reached: &[File]) -> Result<Vec<Coverage>, SourceError> {
     // regorus leaves out a file that no test entered. So each gets one more rule here, which is
     // evaluated only to have the file's lines listed.
-    let mut engine = Engine::new();
+    let mut engine = new_engine();
     for (number, module) in bundle.modules.iter().enumerate() {
         let text = format!("{}\nlango_probe_{number} := 1", module.source.text);
         Module::parse(Source {

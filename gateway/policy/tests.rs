@@ -142,7 +142,7 @@ fn the_shipped_rules_never_error_and_find_the_same_in_both_engines() {
             let input = to_raw_value(&inputs.new_tree(&mut runner).unwrap().current()).unwrap();
             let whole = regorus::Value::from_json_str(input.get()).unwrap();
             let trimmed = policy.parser.parse(&input).unwrap();
-            let interpreted = policy.shipped.interpret(&whole).unwrap();
+            let interpreted = policy.shipped.rules.interpret(&whole).unwrap();
             let read_by_shipped = trimmed.read_by_shipped.as_deref();
             assert_eq!(
                 policy.evaluate(&trimmed.value, read_by_shipped).unwrap(),

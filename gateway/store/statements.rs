@@ -65,12 +65,7 @@ impl WorkingSet<'_> {
     }
 
     fn found_sum(&mut self, key: Key, since: i64) -> Stored<i64> {
-        self.look_up(key, since, |items| {
-            items.iter().fold(0_i64, |sum, item| match item {
-                Item::Count { second, amount } if since <= *second => sum.saturating_add(*amount),
-                _ => sum,
-            })
-        })
+        self.look_up(key, since, |items| sum_of(items, since))
     }
 
     fn listed_calls(&mut self, condition: &str, params: &[Param<'_>]) -> Stored<Vec<Call>> {
@@ -137,6 +132,13 @@ fn not_succeeded(state: Option<State>) -> &'static str {
         None | Some(State::Succeeded) => "",
         Some(_) => " AND state <> 'succeeded'",
     }
+}
+
+fn sum_of(items: &[Item], since: i64) -> i64 {
+    items.iter().fold(0_i64, |sum, item| match item {
+        Item::Count { second, amount } if since <= *second => sum.saturating_add(*amount),
+        _ => sum,
+    })
 }
 
 impl Tx for WorkingSet<'_> {
@@ -316,6 +318,13 @@ impl Tx for WorkingSet<'_> {
 
     fn counter(&mut self, name: &str, since: i64) -> Stored<i64> {
         self.found_sum(Key::Counter(name.to_owned()), since)
+    }
+
+    fn counter_sums(&mut self, name: &str, since: [i64; 3]) -> Stored<[i64; 3]> {
+        let earliest = since.into_iter().fold(i64::MAX, i64::min);
+        self.look_up(Key::Counter(name.to_owned()), earliest, |items| {
+            since.map(|since| sum_of(items, since))
+        })
     }
 
     fn callback_with_fingerprint(&mut self, fingerprint: &str) -> Stored<Option<Callback>> {

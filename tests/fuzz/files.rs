@@ -87,7 +87,10 @@ fn a_sheet_that_loads_leaves_out_no_row_that_is_just_a_payee() {
     ];
     fuzz!(300, &sheets, |text| {
         let source = Source::new("it", text);
-        let Some(payees) = accepted(sheet::payees(&source, &forms), text.as_bytes()) else {
+        let Some(payees) = accepted(
+            sheet::payees_in(source.clone().into(), &forms),
+            text.as_bytes(),
+        ) else {
             return false;
         };
         let plain_rows = source

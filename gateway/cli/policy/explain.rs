@@ -21,7 +21,7 @@ use crate::cli::output::{fields, show};
 use crate::ledger::audit::{Body, Inputs};
 use crate::model::caller::{Caller, Identity};
 use crate::model::scope;
-use crate::policy::explain::{Explanation, Traced, completed, explain};
+use crate::policy::explain::{Explanation, Traced, at_time, completed, explain};
 use crate::policy::{Input, PolicyDecision, ToolInput};
 use crate::server::config::Config;
 use crate::upstream::catalog::signatures::pinned_tools;
@@ -46,6 +46,9 @@ pub struct Explain {
     /// The agent that calls the tool
     #[arg(long, value_name = "NAME", default_value = "agent", conflicts_with_all = ["input", "call"])]
     agent: String,
+    /// Decide as at this time: 2027-01-08T17:01:00+03:00, or "2027-01-08 17:01" in the profile's zone
+    #[arg(long, value_name = "TIME")]
+    now: Option<String>,
     /// Use the policies in this folder instead of the configured one
     #[arg(long, value_name = "DIR")]
     policies: Option<PathBuf>,
@@ -82,13 +85,24 @@ impl Explain {
             let own = team.and_then(|team| team.profile.as_ref());
             completed(input, own.unwrap_or(&profile), Timestamp::now())
         };
-        let (inputs, recorded) = match (&self.input, self.call) {
+        let (mut inputs, recorded) = match (&self.input, self.call) {
             (Some(path), _) => (complete(read(path)?.json()?)?, None),
             (None, Some(id)) => {
                 last_evaluation(config, id).map(|(inputs, recorded)| (inputs, Some(recorded)))?
             }
-            (None, None) => (complete(self.first_call(config)?)?, None),
+            (None, None) => (
+                complete(policy.without_unread_totals(self.first_call(config)?))?,
+                None,
+            ),
         };
+        if let Some(now) = &self.now {
+            inputs = at_time(inputs, now)?;
+        }
+        if policy.lacks_period_totals(&inputs.input) {
+            eprintln!(
+                "warning: this input has no totals of the week and the month, so rules that read those do not fire"
+            );
+        }
         show(
             options,
             &Explained {
@@ -237,6 +251,9 @@ fn render(Explained { now, recorded }: &Explained) -> String {
             "a side effect is held for two people or more, and a read is refused"
         }
         PolicyDecision::Escalate => "a side effect is held for a person, and a read is refused",
+        PolicyDecision::Defer => {
+            "a side effect waits until the time below, once it has a mandate, a waiver or its approvals; a read is refused"
+        }
         PolicyDecision::Allow => {
             "no rule objects; a side effect still needs a mandate or a person, and a budget"
         }
@@ -272,6 +289,7 @@ fn render(Explained { now, recorded }: &Explained) -> String {
         fields(
             [("finding", format!("{}: {}", fired.code, finding.message))]
                 .into_iter()
+                .chain(finding.until.map(|until| ("until", until.to_string())))
                 .chain(location.into_iter().flatten()),
         )
     };

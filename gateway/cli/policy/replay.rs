@@ -105,6 +105,12 @@ fn render(report: &ReplayReport) -> String {
         text +=
             &format!("Skipped {skipped} decisions whose input was erased, or too long to keep.\n");
     }
+    if report.without_period_totals > 0 {
+        text += &format!(
+            "{} decisions were recorded without the totals of the week and the month, so rules that read those were not tried on them.\n",
+            report.without_period_totals
+        );
+    }
     if !report.by_rule.is_empty() {
         let by_rule = report.by_rule.iter().map(|row| {
             let (fired, sum) = (&row.finding, &row.sum);

@@ -65,7 +65,7 @@ impl History {
             return;
         };
         match body.event {
-            Kind::Held | Kind::Released => {
+            Kind::Held | Kind::Released | Kind::Deferred => {
                 _ = self.outcomes.entry(id).or_insert(CallOutcome::Waiting)
             }
             Kind::Dispatched => _ = self.outcomes.insert(id, CallOutcome::Sent),

@@ -152,7 +152,15 @@ impl Evaluator {
             Some(policy) => findings(policy, &inputs),
             None => recorded.findings.clone(),
         };
-        Ok((recorded, Some(Compared { before, after })))
+        let lacks_period_totals = self.candidate.lacks_period_totals(&inputs.input);
+        Ok((
+            recorded,
+            Some(Compared {
+                before,
+                after,
+                lacks_period_totals,
+            }),
+        ))
     }
 }
 

@@ -21,6 +21,7 @@ const MAX_RULES: usize = 1000;
 pub(super) struct Compared {
     pub before: BTreeSet<Fired>,
     pub after: BTreeSet<Fired>,
+    pub lacks_period_totals: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -85,6 +86,8 @@ pub struct ReplayReport {
     pub decisions: u64,
     /// Decisions whose input was erased, or too long to keep.
     pub skipped: u64,
+    /// Decisions recorded without the totals of the week and the month, which the candidate reads.
+    pub without_period_totals: u64,
     /// Decisions by the revision that they were recorded under.
     pub revisions: BTreeMap<String, u64>,
     /// Decisions for which the policy in force already differs from the record.
@@ -130,13 +133,25 @@ impl Tally {
         let Some(call) = recorded.call else { return };
         let id = call.id;
         match (recorded.policy_revision, compared) {
-            (Some(revision), Some(Compared { before, after })) => {
+            (
+                Some(revision),
+                Some(Compared {
+                    before,
+                    after,
+                    lacks_period_totals,
+                }),
+            ) => {
+                self.report.without_period_totals += u64::from(lacks_period_totals);
                 let is_free_read = call.amount.is_none()
                     && call.effect.is_some_and(|effect| !effect.is_side_effect());
                 // A read needs no approval and cannot be held.
                 let decision_of = |findings| match PolicyDecision::of(findings) {
                     PolicyDecision::WaiveApproval if is_free_read => PolicyDecision::Allow,
-                    PolicyDecision::Escalate | PolicyDecision::EscalateToTwo if is_free_read => {
+                    PolicyDecision::Defer
+                    | PolicyDecision::Escalate
+                    | PolicyDecision::EscalateToTwo
+                        if is_free_read =>
+                    {
                         PolicyDecision::Block
                     }
                     decision => decision,

@@ -112,7 +112,13 @@ impl Payments {
             }) => *at,
             // Format 1 did not keep that time.
             Some(hold) if !hold.is_approved() => hold.expires_at.min(call.updated_at),
-            _ => call.counted_at,
+            // After a rollback, a call with no hold still counts at the time when it was deferred.
+            _ => (call
+                .deferral
+                .filter(|deferral| call.counted_at < deferral.until))
+            .map_or(call.counted_at, |deferral| {
+                deferral.expires_at.min(call.updated_at)
+            }),
         };
         if !is_named && after(sent_by, file.layout.within) < file.from - file.time_resolution {
             return;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use crate::ledger::{Intent, Stored, Tx};
+use crate::ledger::{Call, Intent, Stored, Tx};
 use crate::model::mandate::{Mandate, MandateMiss, Movement, Terms};
 use crate::model::payment::Direction;
 
@@ -25,15 +25,28 @@ pub enum Coverage {
 }
 
 impl Coverage {
-    pub(in crate::ledger) fn of(tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<Self> {
+    /// `deferred` is the waiting call that `intent` would send. If that has drawn on a mandate, no
+    /// other can cover it, and its own draw does not count against it.
+    pub(in crate::ledger) fn of(
+        tx: &mut dyn Tx,
+        intent: &Intent,
+        deferred: Option<&Call>,
+        now: Timestamp,
+    ) -> Stored<Self> {
         if intent.is_unmetered {
             return Ok(Self::None);
         }
         let mut nearest: Option<(Uuid, MandateMiss)> = None;
-        for mandate in tx.mandates_of(
+        for mut mandate in tx.mandates_of(
             intent.agent(),
             now.checked_sub(EXPIRY_IS_EXPLAINED_FOR).unwrap_or(now),
         )? {
+            if let Some(call) = deferred.filter(|call| call.mandate.is_some()) {
+                if call.mandate != Some(mandate.terms.id) {
+                    continue;
+                }
+                mandate.draw(-call.mandate_draw_minor(), call.counted_at);
+            }
             let mut checked = check(&mandate, intent, now);
             if checked.is_ok()
                 && intent

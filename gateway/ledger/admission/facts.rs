@@ -95,6 +95,8 @@ pub struct Facts {
     pub coverage: Coverage,
     /// The call is an approved hold, and so goes on its votes.
     pub is_recheck: bool,
+    /// The call has waited for a deferral.
+    pub was_deferred: bool,
     /// The store was recently rolled back, so finding no call under this key does not show that
     /// there was none.
     pub key_may_be_lost: bool,
@@ -153,6 +155,11 @@ impl Ledger {
         };
         let (approved, supersedes) = match earlier {
             None => (None, None),
+            Some(call)
+                if call.is_approved_hold_for(intent) && call.deferred_until(now).is_some() =>
+            {
+                return Ok(Lookup::Replay(Box::new(call)));
+            }
             Some(call) if call.is_approved_hold_for(intent) => (Some(Box::new(call)), None),
             // This is the recheck of a hold that another task has sent or closed. No agent repeated
             // it, so nothing is audited.
@@ -195,10 +202,13 @@ impl Ledger {
             coverage: match hold {
                 // People approve every batch. Its rows draw on a mandate when they are sent.
                 None if intent.batch.is_some() || intent.row_of.is_some() => Coverage::None,
+                // Nobody approved this deferred call, so it needs its mandate still.
+                Some(deferred) if deferred.hold.is_none() => Coverage::of(tx, paid, hold, now)?,
                 Some(hold) if hold.mandate.is_some() || unpaid_hold.is_some() => Coverage::None,
-                _ => Coverage::of(tx, intent, now)?,
+                _ => Coverage::of(tx, intent, None, now)?,
             },
-            is_recheck: hold.is_some(),
+            is_recheck: hold.is_some_and(|call| call.hold.is_some()),
+            was_deferred: hold.is_some_and(|call| call.deferral.is_some()),
             key_may_be_lost: self.was_recently_rolled_back(tx, now)?,
         };
         facts.add_names(tx, intent, now)?;

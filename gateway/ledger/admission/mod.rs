@@ -1,10 +1,11 @@
-//! The one transaction that lets a call in: as held, as dispatched, or not at all.
+//! The one transaction that lets a call in: as held, deferred or dispatched, or not at all.
 
 pub mod coverage;
 pub mod duplicates;
 pub mod facts;
 pub mod listed;
 pub mod lost_keys;
+pub mod periods;
 pub mod totals;
 
 use std::sync::Arc;
@@ -17,7 +18,10 @@ use uuid::Uuid;
 use super::earlier_results;
 use super::payees::names;
 use super::search::references;
-use super::{Call, Facts, Hold, Intent, Ledger, Lookup, SecretArguments, StoreError, Stored, Tx};
+use super::{
+    Call, DeferralPlan, Facts, Hold, Intent, Ledger, Lookup, SecretArguments, StoreError, Stored,
+    Tx,
+};
 use crate::base::clock::after;
 use crate::model::audit::{self, Event, Evidence, Subject};
 use crate::model::budget::{Entry, Exhausted};
@@ -48,6 +52,8 @@ pub struct Plan {
     pub reasons: Vec<Reason>,
     pub evidence: Evidence,
     pub lease: Duration,
+    /// It applies once the call has its clearance.
+    pub deferral: Option<DeferralPlan>,
 }
 
 /// A call that goes no further.
@@ -167,6 +173,7 @@ impl Refusal {
 pub enum Admission {
     /// Reserved and recorded. The holder of this must send the call and record its outcome.
     Dispatched(Call),
+    /// It waits: for people, or for the end of a deferral.
     Held(Call),
     Replay(Call),
     Refused(Refusal),
@@ -210,6 +217,9 @@ impl Ledger {
             Ok(plan) => plan,
             Err(refusal) => return Ok(Admission::Refused(refusal)),
         };
+        if intent.needs_period_totals {
+            periods::note_use(tx, now)?;
+        }
         let objection = earlier_results::objection(tx, intent, now)?;
         if let Some(reason) = objection.or(self.objection_to_second_step(tx, intent, now)?) {
             return Ok(Admission::Refused(Refusal::from(reason).on(&plan.evidence)));
@@ -217,6 +227,13 @@ impl Ledger {
         if let Some(refusal) = self.freeze_or_shortfall(tx, intent, approved.as_deref(), now)? {
             return Ok(Admission::Refused(refusal.on(&plan.evidence)));
         }
+
+        let earlier_deferral = approved.as_deref().and_then(|call| call.deferral);
+        let deferral = (plan.deferral.as_ref()).map(|asked| asked.following(earlier_deferral, now));
+        let deferral = match deferral.transpose() {
+            Ok(deferral) => deferral,
+            Err(reason) => return Ok(Admission::Refused(Refusal::from(reason).on(&plan.evidence))),
+        };
 
         supersedes.map(|id| tx.writes().free_key(id)).transpose()?;
         let hold = match &intent.row_of {
@@ -228,15 +245,22 @@ impl Ledger {
                 }
             }
         };
-        let go = hold.as_ref().is_none_or(Hold::is_approved);
-        let call = Call {
+        let is_cleared = hold.as_ref().is_none_or(Hold::is_approved);
+        let deferral = deferral.filter(|_| is_cleared);
+        let (state, kind) = match (is_cleared, deferral) {
+            (false, _) => (State::Held, audit::Kind::Held),
+            (true, Some(_)) => (State::Queued, audit::Kind::Deferred),
+            (true, None) => (State::Dispatched, audit::Kind::Dispatched),
+        };
+        let go = state == State::Dispatched;
+        let mut call = Call {
             intent: intent.clone(),
-            secrets: if hold.is_some() {
+            secrets: if hold.is_some() || deferral.or(earlier_deferral).is_some() {
                 secrets.clone()
             } else {
                 SecretArguments::default()
             },
-            state: if go { State::Dispatched } else { State::Held },
+            state,
             substate: None,
             reasons: match &hold {
                 Some(_) if go => Vec::new(),
@@ -246,6 +270,7 @@ impl Ledger {
             created_at: approved.as_deref().map_or(now, |call| call.created_at),
             updated_at: now,
             hold,
+            deferral: earlier_deferral,
             mandate: approved
                 .as_deref()
                 .and_then(|call| call.mandate)
@@ -282,16 +307,18 @@ impl Ledger {
         if let Some(row_of) = &intent.row_of {
             authority["batch"] = json!(row_of.batch);
         }
-        let kind = if go {
-            audit::Kind::Dispatched
-        } else {
-            audit::Kind::Held
-        };
+        if let Some((deferral, asked)) = deferral.zip(plan.deferral) {
+            call.defer(deferral, &asked.reasons);
+            authority["until"] = json!(deferral.until);
+        }
         let event = call
             .event(kind, now)
             .on(call.batch().is_none().then_some(plan.evidence))
             .with(authority);
         let call = self.commit(tx, approved.as_deref(), call, &event)?;
+        if deferral.is_some() {
+            self.defer_batch_of(tx, &call, now)?;
+        }
         if approved.is_none() {
             listed::index(tx, intent, now)?;
         }

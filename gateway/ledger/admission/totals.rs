@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::periods::PeriodTotals;
 use crate::ledger::{Call, Intent, Ledger, Stored, Tx};
 use crate::model::budget::Window;
 use crate::model::payee::Payee;
@@ -34,6 +35,8 @@ pub struct Totals {
     /// A person denied one of this agent's payments to this payee in the past 24 hours.
     payee_was_denied: bool,
     payments_last_minute: i64,
+    #[serde(flatten)]
+    periods: Option<PeriodTotals>,
 }
 
 impl Totals {
@@ -41,6 +44,7 @@ impl Totals {
         Self {
             payee_is_new: true,
             payee_is_new_today: true,
+            periods: Some(PeriodTotals::default()),
             ..Self::default()
         }
     }
@@ -54,6 +58,12 @@ impl Totals {
             totals.payee_today_minor += *to_payee_minor;
             totals.payee_unreviewed_minor += *to_payee_minor;
             totals.payments_last_minute += index;
+            if let Some(periods) = &mut totals.periods {
+                periods.agent_week_minor += so_far_minor;
+                periods.agent_month_minor += so_far_minor;
+                periods.payee_week_minor += *to_payee_minor;
+                periods.payee_month_minor += *to_payee_minor;
+            }
             so_far_minor = item.amount.amount_minor.saturating_add(so_far_minor);
             *to_payee_minor = item.amount.amount_minor.saturating_add(*to_payee_minor);
         }
@@ -75,6 +85,11 @@ impl Totals {
         Self {
             agent_today_minor: self.agent_today_minor,
             payments_last_minute: self.payments_last_minute,
+            periods: self.periods.clone().map(|periods| PeriodTotals {
+                payee_week_minor: 0,
+                payee_month_minor: 0,
+                ..periods
+            }),
             ..Self::default()
         }
     }
@@ -203,6 +218,20 @@ pub(in crate::ledger) fn recount(
         .try_for_each(|((name, second), amount)| tx.writes().add_to_counter(name, *second, *amount))
 }
 
+/// Adds a call of a format 1 store to its agent's and its payee's totals. Such a store kept those
+/// for two days only, so its migration deletes them.
+pub(in crate::ledger) fn count_in_totals(tx: &mut dyn Tx, call: &Call) -> Stored<()> {
+    for payment in call.intent.payments() {
+        let [_, agent_total, payee_total, ..] = counts_of(call, payment);
+        for ((name, second), amount) in [agent_total, payee_total] {
+            if amount != 0 {
+                tx.writes().add_to_counter(&name, second, amount)?;
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Adds a call of a format 1 store to the counters that such a store did not keep.
 pub(in crate::ledger) fn count_in_new_counters(tx: &mut dyn Tx, call: &Call) -> Stored<()> {
     let Some(payment) = &call.intent.payment else {
@@ -234,29 +263,48 @@ impl Ledger {
         now: Timestamp,
     ) -> Stored<Vec<Totals>> {
         let own = approved.map(counts).unwrap_or_default();
-        let sum = |tx: &mut dyn Tx, name: &str, since: i64| -> Stored<i64> {
-            let mut sum = tx.counter(name, since)?;
-            if !own.is_empty() {
-                let own = own.range((name.to_owned(), since)..=(name.to_owned(), i64::MAX));
-                sum -= own.map(|(_, amount)| amount).sum::<i64>();
+        let own_part = |name: &str, since: i64| -> i64 {
+            if own.is_empty() {
+                return 0;
             }
-            Ok(sum)
+            let own = own.range((name.to_owned(), since)..=(name.to_owned(), i64::MAX));
+            own.map(|(_, amount)| amount).sum()
         };
-        let midnight = Window::Day
-            .around(now, self.zone_of(intent.agent()))
-            .0
-            .as_second();
-        let mut all = Vec::<Totals>::new();
+        let sum = |tx: &mut dyn Tx, name: &str, since: i64| -> Stored<i64> {
+            Ok(tx.counter(name, since)? - own_part(name, since))
+        };
+        let start_of = |window: Window| {
+            window
+                .around(now, self.zone_of(intent.agent()))
+                .0
+                .as_second()
+        };
+        let midnight = start_of(Window::Day);
+        let starts = match intent.needs_period_totals {
+            true => [midnight, start_of(Window::Week), start_of(Window::Month)],
+            false => [midnight; 3],
+        };
+        let day_week_month = |tx: &mut dyn Tx, name: &str| -> Stored<[i64; 3]> {
+            let sums = tx.counter_sums(name, starts)?;
+            Ok(std::array::from_fn(|at| {
+                sums[at] - own_part(name, starts[at])
+            }))
+        };
+        let (mut all, mut of_agent) = (Vec::<Totals>::new(), None);
         for payment in intent.payments() {
             let counters = Counters::of(intent, payment);
-            let (agent_today_minor, payments_last_minute) = match all.first() {
-                Some(first) => (first.agent_today_minor, first.payments_last_minute),
+            let found = match of_agent {
+                Some(found) => found,
                 None => (
-                    sum(tx, &counters.agent_total, midnight)?,
+                    day_week_month(tx, &counters.agent_total)?,
                     sum(tx, &counters.admitted, now.as_second() - 59)?,
                 ),
             };
-            let payee_today_minor = sum(tx, &counters.payee_total, midnight)?;
+            of_agent = Some(found);
+            let ([agent_today_minor, agent_week_minor, agent_month_minor], payments_last_minute) =
+                found;
+            let [payee_today_minor, payee_week_minor, payee_month_minor] =
+                day_week_month(tx, &counters.payee_total)?;
             let times_paid = sum(tx, &counters.paid, 0)?;
             let is_unproven =
                 times_paid == 0 || times_paid <= sum(tx, &counters.paid_unasked, midnight)?;
@@ -273,6 +321,12 @@ impl Ledger {
                     now.as_second() - DENIAL_COUNTS_FOR_SECONDS + 1,
                 )? > 0,
                 payments_last_minute,
+                periods: intent.needs_period_totals.then_some(PeriodTotals {
+                    agent_week_minor,
+                    agent_month_minor,
+                    payee_week_minor,
+                    payee_month_minor,
+                }),
             });
         }
         Totals::add_earlier_items(&mut all, &intent.items);

@@ -51,7 +51,8 @@ impl Ledger {
                 .commit(tx, Some(&call), completed, &event)
                 .map(|_| Vec::new());
         }
-        let is_early = batch.next_release_at.is_some_and(|at| now < at);
+        let is_early =
+            batch.next_release_at.is_some_and(|at| now < at) || call.deferred_until(now).is_some();
         if is_early || freeze_on(tx, &call.intent)?.is_some() {
             return Ok(Vec::new());
         }
@@ -60,12 +61,17 @@ impl Ledger {
         let Some(last) = rows.last() else {
             return Ok(Vec::new());
         };
-        let counted_from = (batch.next_release_at).map_or(call.created_at, |at| at - RELEASE_EVERY);
+        let mut counted_from =
+            (batch.next_release_at).map_or(call.created_at, |at| at - RELEASE_EVERY);
         batch.released = last.number;
         batch.sending.extend(rows.iter().map(|row| row.number));
         batch.next_release_at = Some(after(now, RELEASE_EVERY));
         let mut next = call.without(batch, &rows);
         next.updated_at = now;
+        if let Some(deferral) = next.deferral {
+            counted_from = counted_from.max(deferral.until);
+            next.reasons.clear();
+        }
         if let Some(hold) = &mut next.hold {
             // The hold's lifetime starts again at each release. So a batch does not expire half paid
             // for being long, or approved at the last minute.

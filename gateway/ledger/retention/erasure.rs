@@ -1,5 +1,5 @@
 //! Erases personal data, and keeps whatever a promise rests on: digests of keys, amounts,
-//! references, and the payee of any payment that a budget or a daily total still counts by payee.
+//! references, and the payee of any payment that a budget or a rule's total still counts by payee.
 
 use std::sync::{Arc, LazyLock};
 
@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::{Cursor, Page, Table};
 use crate::base::digest::digest;
-use crate::ledger::admission::{listed, totals};
+use crate::ledger::admission::{listed, periods, totals};
 use crate::ledger::audit::Body;
 use crate::ledger::budgets::meters::every_budget;
 use crate::ledger::search::{RecordedCall, references};
@@ -169,7 +169,7 @@ impl Ledger {
             .map(|()| ErasureDecision::Erased)
     }
 
-    /// Whether today's totals, or a budget whose window is still open, must know whom it paid.
+    /// Whether the totals that rules read, or a budget whose window is still open, must know whom it paid.
     fn counts_by_payee(&self, tx: &mut dyn Tx, call: &Call, now: Timestamp) -> Stored<bool> {
         if call.intent.payment.is_none() {
             return Ok(false);
@@ -182,8 +182,14 @@ impl Ledger {
         };
         let teams_zones = self.teams.profiles().map(|profile| &profile.time_zone);
         let mut zones = teams_zones.chain([&self.zone]);
-        let is_todays = zones.any(|zone| Window::Day.around(now, zone).0 <= call.counted_at);
-        Ok(is_todays || (call.sent && every_budget(tx)?.iter().any(does_so)))
+        let windows: &[Window] = match call.state.keeps_money() && periods::are_in_use(tx, now)? {
+            true => &[Window::Week, Window::Month],
+            false => &[Window::Day],
+        };
+        let is_in_a_total = zones.any(|zone| {
+            (windows.iter()).any(|window| window.around(now, zone).0 <= call.counted_at)
+        });
+        Ok(is_in_a_total || (call.sent && every_budget(tx)?.iter().any(does_so)))
     }
 }
 

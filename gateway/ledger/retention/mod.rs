@@ -7,11 +7,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use uuid::Uuid;
 
+pub use super::admission::periods::COUNTER_PREFIXES;
+use super::admission::periods::KEPT_FOR;
 use super::{Alert, Call, Callback, Ledger, Message, Stored, Tx};
 use crate::base::clock::after;
 use crate::model::budget::Entry;
 
-/// Longer than any running total looks back, and than any window for de-duplicating alerts.
+/// Longer than any count of a day looks back, and than any window for de-duplicating alerts.
 const STALE_AFTER: Duration = Duration::from_secs(2 * 24 * 3600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,9 +57,15 @@ pub trait Maintenance {
     fn put_erased_call(&mut self, call: &Call, is_whole: bool) -> Stored<()>;
     fn erase_personal_part(&mut self, record: &Cursor) -> Stored<()>;
     fn delete_message(&mut self, cursor: &Cursor) -> Stored<()>;
-    /// Deletes one page of counters that are zero or older than `second`. Rows at second 0 hold
-    /// lifetime counts, and are kept. Returns the cursor of the next page.
-    fn delete_counts(&mut self, after: Option<&Cursor>, second: i64) -> Stored<Option<Cursor>>;
+    /// Deletes one page of counters that are zero or older than `second`, or than `totals_second`
+    /// for those with [`COUNTER_PREFIXES`]. Rows at second 0 hold lifetime counts, and are kept.
+    /// Returns the cursor of the next page.
+    fn delete_counts(
+        &mut self,
+        after: Option<&Cursor>,
+        second: i64,
+        totals_second: i64,
+    ) -> Stored<Option<Cursor>>;
     /// Deletes some balances of windows that start before then. Returns whether there may be more.
     fn delete_balances(&mut self, meter: &str, starts_before: Timestamp) -> Stored<bool>;
     /// Renames runs wherever one is a key: in cut-offs, in the log's index, and in the balances of
@@ -92,8 +100,9 @@ pub fn prune_counters(
     from: Option<&Cursor>,
     now: Timestamp,
 ) -> Stored<Option<Cursor>> {
+    let ago = |age: Duration| now.as_second() - age.as_secs().cast_signed();
     tx.writes()
-        .delete_counts(from, now.as_second() - STALE_AFTER.as_secs().cast_signed())
+        .delete_counts(from, ago(STALE_AFTER), ago(KEPT_FOR))
 }
 
 pub fn prune_outbox(

@@ -110,7 +110,8 @@ impl Ledger {
         let mut update = EscrowUpdate::default();
         let next = match outcome {
             Outcome::NotSent(reason) => {
-                let waits = call.state == State::Dispatched && call.hold.is_some();
+                let waits = call.state == State::Dispatched
+                    && (call.hold.is_some() || call.deferral.is_some());
                 let state = if waits { State::Queued } else { State::Failed };
                 Call {
                     sent: false,

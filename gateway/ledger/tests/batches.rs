@@ -41,6 +41,7 @@ fn plan(approvals: u8) -> Plan {
         reasons: Vec::new(),
         evidence: Default::default(),
         lease: Duration::from_secs(LEASE_SECONDS.unsigned_abs()),
+        deferral: None,
     }
 }
 

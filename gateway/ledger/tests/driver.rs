@@ -205,6 +205,7 @@ fn admit(
             reasons: Vec::new(),
             evidence: Evidence::default(),
             lease: seconds(LEASE_SECONDS),
+            deferral: None,
         })
     };
     let intent = setup::intent(call, request);

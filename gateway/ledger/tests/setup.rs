@@ -247,5 +247,6 @@ pub fn intent(call: usize, request: &Request) -> Arc<Intent> {
         stated_name: None,
         completes: None,
         earlier_results: Vec::new(),
+        needs_period_totals: false,
     })
 }

@@ -38,6 +38,8 @@ pub enum Kind {
     Struck,
     /// A row of an approved batch became a call of its own.
     Released,
+    /// A rule put off sending the call until a time.
+    Deferred,
     Dispatched,
     Outcome,
     Replayed,

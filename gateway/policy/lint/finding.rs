@@ -5,11 +5,14 @@ use regorus::unstable::Expr;
 
 use super::term::literal;
 use crate::base::source::{SourceError, did_you_mean};
+use crate::model::finding::Rule;
 use crate::model::quorum::MAX_APPROVALS;
 
-const MEMBERS: [&str; 4] = ["code", "message", "approvals", "approvers"];
+/// September 2001. A smaller time was written in seconds or milliseconds.
+const EARLIEST_NS: i64 = 1_000_000_000_000_000_000;
+const MEMBERS: [&str; 5] = ["code", "message", "approvals", "approvers", "until"];
 
-pub(super) fn check(finding: &Expr) -> Result<(), SourceError> {
+pub(super) fn check(rule: Rule, finding: &Expr) -> Result<(), SourceError> {
     let fault = |at: &Expr, message: String| {
         Err(SourceError {
             file: at.span().source.file().clone(),
@@ -50,6 +53,13 @@ pub(super) fn check(finding: &Expr) -> Result<(), SourceError> {
                 group.is_none_or(|name| name.as_string().is_ok() || *name == Value::Null),
                 "the name of one group",
             ),
+            ("until", _) if rule != Rule::Defer => {
+                return fault(key, "only a finding of `defer` has an `until`".to_owned());
+            }
+            ("until", time) => (
+                time.is_none_or(|time| time.as_i64().is_ok_and(|ns| ns >= EARLIEST_NS)),
+                "nanoseconds since 1970, like `input.now`; `time.parse_rfc3339_ns` gives those",
+            ),
             (other, _) => {
                 let (members, suggestion) = (MEMBERS.join(", "), did_you_mean(other, MEMBERS));
                 return fault(
@@ -65,8 +75,10 @@ pub(super) fn check(finding: &Expr) -> Result<(), SourceError> {
     }
     match ["code", "message"]
         .into_iter()
+        .chain((rule == Rule::Defer).then_some("until"))
         .find(|needed| !names.contains(needed))
     {
+        Some("until") => fault(finding, "this finding needs an `until`".to_owned()),
         Some(missing) => fault(finding, format!("this finding needs a `{missing}`")),
         None => Ok(()),
     }

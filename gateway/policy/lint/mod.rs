@@ -2,9 +2,11 @@
 //!
 //! `walk` collects every place where a module reads `input` or `data`. `schema` checks the reads of
 //! `input` against `input.schema.json`, `references` checks the paths under `data`, and
-//! `signatures` checks tool names and arguments against the upstreams' schemas. Anything uncertain
-//! passes, because a false positive would keep a gateway from starting.
+//! `signatures` checks tool names and arguments against the upstreams' schemas. `calls` checks the
+//! functions that rules call. Anything uncertain passes,
+//! because a false positive would keep a gateway from starting.
 
+mod calls;
 mod constants;
 mod finding;
 mod references;
@@ -167,6 +169,7 @@ pub(super) fn check(
     data: &Data,
     payees: &PayeeForms,
 ) -> Result<(ToolReads, TeamUses), SourceError> {
+    calls::check(modules)?;
     let mut uses: Vec<Uses> = modules
         .iter()
         .map(|module| walk::module(modules, module, data))
@@ -195,12 +198,16 @@ pub(super) fn check(
             reads,
             references,
             findings,
+            faults,
             ..
         },
     ) in modules.iter().zip(&uses)
     {
-        for written in findings {
-            finding::check(written)?;
+        if let Some(fault) = faults.first() {
+            return Err(fault.clone());
+        }
+        for (rule, written) in findings {
+            finding::check(*rule, written)?;
             team_uses.note_finding(written);
         }
         references

@@ -86,7 +86,11 @@ pub(super) fn check_all_reached(
     // Tests may keep their cases in a data file, and their helpers in a package.
     let is_for_tests =
         |name: &str| !PAYEE_LISTS.contains(&name) && tests.iter().any(|test| test.mentions(name));
-    data.check_all_read(|root| is_reached(root) || is_for_tests(root))?;
+    let custom = || modules.iter().filter(|module| !module.is_shipped);
+    data.check_all_read(
+        |path| is_reached(path) || is_for_tests(path),
+        |word| custom().any(|module| module.mentions(word)),
+    )?;
     for module in modules.iter().filter(|module| !module.is_consulted()) {
         let package = &module.package;
         let has_tests = module.heads.iter().any(|head| head.is_test());

@@ -13,8 +13,10 @@ use strum::IntoEnumIterator;
 
 use super::constants::Constants;
 use super::references::Reference;
+use super::schema::Missing;
 use super::term::{Scope, Term, declare, literal};
-use super::{InputRead, PathSegment, ToolFilter};
+use super::{InputRead, PathSegment, ToolFilter, written};
+use crate::base::source::SourceError;
 use crate::model::finding::Rule;
 use crate::policy::data::Data;
 use crate::policy::module::Module;
@@ -33,7 +35,9 @@ pub(super) struct Uses {
     /// The members of tables that it reads by name.
     pub named_keys: BTreeSet<String>,
     /// Those of its findings that are written out.
-    pub findings: Vec<ExprRef>,
+    pub findings: Vec<(Rule, ExprRef)>,
+    /// Uses of a table that can never match.
+    pub faults: Vec<SourceError>,
 }
 
 struct Walk<'a> {
@@ -62,10 +66,10 @@ pub(super) fn module(modules: &[Module], module: &Module, data: &Data) -> Uses {
         .zip(&module.tree.policy)
         .filter(|(head, _)| !head.is_test())
     {
-        let is_decision = Rule::iter().any(|rule| head.text == <&str>::from(rule));
+        let decision = Rule::iter().find(|rule| head.text == <&str>::from(rule));
         for value in walk.rule(definition, &[], imports.clone()) {
-            if is_decision && let Term::Written(finding) = value {
-                walk.uses.findings.push(finding);
+            if let (Some(rule), Term::Written(finding)) = (decision, value) {
+                walk.uses.findings.push((rule, finding));
             }
         }
     }
@@ -154,12 +158,15 @@ impl<'a> Walk<'a> {
         let first_read = self.uses.reads.len();
         let mut tool_filters = Vec::new();
         let scope = &mut scope;
-        // Under `with`, `input` is something else.
-        for statement in query
-            .stmts
-            .iter()
-            .filter(|statement| statement.with_mods.is_empty())
-        {
+        for statement in &query.stmts {
+            let references = self.uses.references.len();
+            let is_modified = !statement.with_mods.is_empty();
+            self.all(statement.with_mods.iter().map(|with| &with.r#as), scope);
+            // Under `with`, `input` is something else.
+            if is_modified {
+                scope.insert("input".to_owned(), Term::Unknown);
+            }
+            let reads = self.uses.reads.len();
             match &statement.literal {
                 Literal::Expr { expr, .. } => tool_filters.extend(self.condition(expr, scope)),
                 Literal::NotExpr { expr, .. } => _ = self.condition(expr, &mut scope.clone()),
@@ -194,6 +201,11 @@ impl<'a> Walk<'a> {
                     inner.insert(value.text().to_owned(), element);
                     self.query(query, None, inner);
                 }
+            }
+            if is_modified {
+                scope.remove("input");
+                self.uses.reads.truncate(reads);
+                self.uses.references.truncate(references);
             }
         }
         let result = results
@@ -241,6 +253,16 @@ impl<'a> Walk<'a> {
                 self.all(key, scope);
                 let (value, collection) = (self.expr(value, scope), self.expr(collection, scope));
                 self.reach_into(&collection);
+                if let (Term::Input { .. }, Term::Data(path)) = (&value, &collection)
+                    && path.len() == 2
+                    && self.data.columns_at(path).is_some()
+                {
+                    let table = written("data", path);
+                    let cause = format!(
+                        "`in` compares with the whole rows of a table; to find a row by its first cell, write `{table}[…]`"
+                    );
+                    self.fault(expr.span().line, cause);
+                }
                 self.compare(
                     expr,
                     &value,
@@ -410,6 +432,9 @@ impl<'a> Walk<'a> {
         // A key that is computed may pick among members that have nothing in common.
         let is_computed = key.step() == PathSegment::Any && !is_input && at.span().text() != "_";
         match self.member(parent, key.step(), at.span().line) {
+            Term::Data(row) if row.len() == 3 && self.data.columns_at(&row).is_some() => {
+                Term::Data(row)
+            }
             Term::Data(_) | Term::OneOf(_) if is_computed => Term::Unknown,
             found => found,
         }
@@ -434,6 +459,20 @@ impl<'a> Walk<'a> {
             Term::Data(parent) => {
                 let path = [&parent[..], std::slice::from_ref(&step)].concat();
                 self.uses.data_paths.push(path.clone());
+                if let ([_, _, _, PathSegment::Key(key)], Some(columns)) =
+                    (&path[..], self.data.columns_at(&path))
+                {
+                    if !columns.contains(key) {
+                        let missing = Missing {
+                            parent: written("data", &parent),
+                            key: key.clone(),
+                            others: columns.iter().cloned().collect(),
+                        };
+                        self.fault(line, missing.to_string());
+                    }
+                    // A cell may be empty.
+                    return Term::Data(path);
+                }
                 if let (Some(parent), PathSegment::Key(key)) = (names_of(&parent), step) {
                     if let Some(rule) = self.alias(&parent.join("."), &key) {
                         return rule;
@@ -530,6 +569,7 @@ impl<'a> Walk<'a> {
             self.uses.named_keys.extend(walk.uses.named_keys);
             if !is_alternative {
                 self.uses.references.extend(walk.uses.references);
+                self.uses.faults.extend(walk.uses.faults);
             }
         }
         only(results)
@@ -591,6 +631,11 @@ impl<'a> Walk<'a> {
             uses: Uses::default(),
             ..*self
         }
+    }
+
+    fn fault(&mut self, line: u32, cause: String) {
+        let fault = self.module.source.error_on(line as usize, cause);
+        self.uses.faults.push(fault);
     }
 
     fn read(&self, line: u32, path: Vec<PathSegment>) -> InputRead {

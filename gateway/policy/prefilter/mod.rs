@@ -1,7 +1,7 @@
 //! Keeps the interpreter away from the operator's rules that cannot fire on a call.
 //!
 //! The interpreter takes about 15 µs to reach a rule, before it tries the first condition. So each
-//! definition of `block`, `escalate` and `waive_approval` is also translated, at load, into a
+//! definition of a decision rule is also translated, at load, into a
 //! [`Body`]: its leading statements, as far as they use only simple expressions. A rule is skipped
 //! when every one of its bodies provably fails without an error. Each other rule goes to the
 //! interpreter by itself, so every finding comes from the interpreter.
@@ -18,12 +18,11 @@ use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use regorus::unstable::{Lexer, Token, TokenKind};
 use regorus::utils::limits::ExecutionTimerConfig;
 use regorus::{Engine, Value};
 
 use super::engines::ENTRY_PACKAGE;
-use super::module::Module;
+use super::module::{Module, tokens, words_of};
 use super::verdict::Finding;
 use crate::model::finding::Rule;
 use body::{Body, Evaluation};
@@ -147,22 +146,8 @@ fn are_independent(modules: &[Module], data: &Value) -> anyhow::Result<bool> {
 
 /// Whether a reference to `data` could lead into `lango.rules` or the entry rules.
 fn may_read_decisions(module: &Module) -> anyhow::Result<bool> {
-    let source =
-        regorus::Source::from_contents(module.source.name.clone(), module.source.text.clone())?;
-    let mut lexer = Lexer::new(&source);
-    let mut tokens = Vec::new();
-    loop {
-        match lexer.next_token()? {
-            Token(TokenKind::Eof, _) => break,
-            // The text of a string's token has no quotes, and could pass for code.
-            Token(TokenKind::String | TokenKind::RawString, _) => tokens.push(None),
-            Token(_, span) => tokens.push(Some(span)),
-        }
-    }
-    let words: Vec<&str> = tokens
-        .iter()
-        .map(|token| token.as_ref().map_or("\"\"", |span| span.text()))
-        .collect();
+    let tokens = tokens(&module.source)?;
+    let words = words_of(&tokens);
     Ok((1..words.len()).any(|at| match words[at - 1..] {
         [".", ..] => false,
         [_, "data", ".", "lango", ".", name, ..] => matches!(name, "rules" | "entry"),

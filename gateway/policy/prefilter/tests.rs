@@ -59,7 +59,14 @@ const HELPERS: [(&str, &str); 15] = [
 ];
 
 /// Statements without variables. Many error on some inputs.
-const TESTS: [&str; 50] = [
+const TESTS: [&str; 57] = [
+    r#"base64.decode(input.arguments.x) == "a""#,
+    r#"glob.match("c*", [], input.arguments.x)"#,
+    "count(numbers.range(0, input.arguments.y)) > 1",
+    "count(array.flatten(input.arguments.list)) > 1",
+    r#"is_pay with input.tool.effect as "pay""#,
+    "not given > 5 with input.arguments.x as input.arguments.y",
+    r#"data.caps.a == 7 with data.caps as {"a": input.arguments.y}"#,
     "input.payment",
     "not input.payment",
     "input.payment.amount_minor > 5",

@@ -12,7 +12,7 @@ use regorus::unstable::{
 use super::body::{Body, Function, Statement, Term};
 use super::first_segment;
 use crate::model::finding::Rule;
-use crate::policy::builtins::OVERRIDES;
+use crate::policy::builtins::override_of;
 use crate::policy::module::Module;
 
 /// regorus errors at 64 nested evaluations. A level of expression takes at most three, so nothing
@@ -22,7 +22,7 @@ const MAX_DEPTH: usize = 12;
 const MAX_INLINED_HELPERS: usize = 32;
 /// A call cannot be interrupted, and the interpreter may have to repeat it. So the prefilter calls
 /// only functions whose cost is linear in their arguments' length.
-const CHEAP_BUILTINS: [&str; 26] = [
+const CHEAP_BUILTINS: [&str; 30] = [
     "abs",
     "contains",
     "count",
@@ -34,10 +34,12 @@ const CHEAP_BUILTINS: [&str; 26] = [
     "is_object",
     "is_set",
     "is_string",
+    "lower",
     "max",
     "min",
     "object.get",
     "object.keys",
+    "regex.match",
     "split",
     "startswith",
     "substring",
@@ -45,10 +47,12 @@ const CHEAP_BUILTINS: [&str; 26] = [
     "time.clock",
     "time.date",
     "time.weekday",
+    "to_number",
     "trim_prefix",
     "trim_space",
     "trim_suffix",
     "type_name",
+    "upper",
 ];
 
 /// What the names in one package stand for.
@@ -317,10 +321,10 @@ impl<'a> Package<'a> {
         {
             return None;
         }
-        Some(match OVERRIDES.iter().find(|(other, ..)| *other == name) {
-            Some((.., function)) => Function::Override(*function),
-            None if CHEAP_BUILTINS.contains(&name) => Function::Builtin(builtin),
-            None => Function::Costly,
+        Some(match override_of(name) {
+            _ if !CHEAP_BUILTINS.contains(&name) => Function::Costly,
+            Some(function) => Function::Override(function),
+            None => Function::Builtin(builtin),
         })
     }
 }

@@ -72,6 +72,12 @@ pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page
                 div.stack #call data-live {
                     section {
                         @if let Some(hold) = hold { (warnings::alerts(&request, &call, hold, twin.as_ref())) }
+                        @if let Some(deferral) = call.deferral.filter(|_| call.state == State::Queued) {
+                            p.alert.warn {
+                                strong { "A rule deferred this call until " (time(&request, deferral.until)) "." }
+                                " Its money is reserved. It is checked again before it is sent."
+                            }
+                        }
                         h2.amount.large { (text(headline(&call))) }
                         div.spread { span { (amounts::labels(&call)) } (parts::state(call.state)) }
                         (facts([

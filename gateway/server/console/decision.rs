@@ -70,22 +70,26 @@ pub async fn forms(
         obstacle,
     } = involvement(request, call).await?;
     Ok(html! {
-        @if let Some(hold) = call.hold.as_ref().filter(|_| call.state.is_waiting() && may_decide && request.admin.may(&APPROVE)) {
+        @if call.state.is_waiting() && may_decide && request.admin.may(&APPROVE) {
             section {
                 h2 { "Your decision" }
                 @if call.batch.is_some() { p.alert.warn.while-ticked { "First strike out the ticked rows, or untick them." } }
-                @if is_requester {
-                    p { "This was asked for on your behalf, so someone else must approve it." }
-                } @else if has_voted {
-                    p.alert.good {
-                        "You have approved this." @if !hold.is_approved() { " It now needs another person." }
-                        @else if call.batch.is_some() { " Its rows are being sent." }
-                        @else { " It has not been sent yet." }
+                @if let Some(hold) = &call.hold {
+                    @if is_requester {
+                        p { "This was asked for on your behalf, so someone else must approve it." }
+                    } @else if has_voted {
+                        p.alert.good {
+                            "You have approved this." @if !hold.is_approved() { " It now needs another person." }
+                            @else if call.batch.is_some() && call.deferral.is_none() { " Its rows are being sent." }
+                            @else if call.batch.is_none() { " It has not been sent yet." }
+                        }
+                    } @else if let Some(obstacle) = &obstacle {
+                        p { (obstacle.message) }
+                    } @else if call.state == State::Held {
+                        (request.form("approve", html! { (marker) (approval(request, call, hold)) }))
                     }
-                } @else if let Some(obstacle) = &obstacle {
-                    p { (obstacle.message) }
-                } @else if call.state == State::Held {
-                    (request.form("approve", html! { (marker) (approval(request, call, hold)) }))
+                } @else {
+                    p { "A mandate or a rule's waiver covers this call, so it needs no approval. You can still stop it." }
                 }
                 details open[request.field("action") == "deny"] {
                     summary { @if call.batch.is_some() && call.state == State::Queued { "Stop the rows that are not sent" } @else { "Deny it" } }

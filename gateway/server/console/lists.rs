@@ -54,7 +54,7 @@ pub async fn reconciliation(request: AuthenticatedRequest) -> Page {
         (
             State::Queued,
             "Queued",
-            "These are approved, and wait for their upstream, a fresh signature or the end of a freeze.",
+            "These are approved, and wait for their upstream, a fresh signature, or the end of a deferral or a freeze.",
         ),
     ] {
         let query = CallQuery {

@@ -57,6 +57,7 @@ fn describe(entry: &TimelineEntry, earlier: &[TimelineEntry], later: &[TimelineE
                 if rows == 1 { "row" } else { "rows" }
             )
         }
+        "deferred" => "Deferred by a rule".to_owned(),
         "released" => "Approved with its batch".to_owned(),
         "replayed" => "The agent asked again".to_owned(),
         "closed" => format!("Ended as {state}"),

@@ -57,6 +57,8 @@ pub fn of(reason: Option<&Reason>) -> (StatusCode, ErrorCode) {
         | Code::KeyMayBeLost
         | Code::Denied
         | Code::HoldExpired
+        | Code::DeferredTooLong
+        | Code::ReadDeferred
         | Code::Cancelled
         | Code::UpstreamUnavailable
         | Code::UpstreamError

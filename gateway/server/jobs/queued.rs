@@ -1,4 +1,4 @@
-//! Sends the approved calls that are no longer frozen, withheld or waiting for their upstream, and
+//! Sends the approved calls that are no longer deferred, frozen, withheld or waiting for their upstream, and
 //! releases the next rows of approved batches.
 
 use std::sync::Arc;
@@ -52,12 +52,15 @@ pub async fn round(app: &Arc<App>, backlog: &Backlog) -> Stored<()> {
     }
 }
 
-/// Puts in the place of each batch the rows that it releases now, and leaves out any row whose batch
-/// is held again.
+/// Puts in the place of each batch the rows that it releases now, and leaves out deferred calls
+/// and any row whose batch is held again.
 async fn with_rows(app: &App, page: Vec<Call>) -> Stored<Vec<Call>> {
     let mut calls = Vec::new();
     for call in page {
         let (id, pace) = (call.id(), app.pipeline.batch_pace);
+        if call.deferred_until(app.ledger.clock.now()).is_some() {
+            continue;
+        }
         if call.batch().is_some() {
             let released = (app.ledger)
                 .transact(move |ledger, tx, now| ledger.release_rows(tx, id, pace, now));

@@ -62,6 +62,7 @@ impl Exchange<'_> {
                 let outlook = match call.state {
                     state if replayed => format!("repeat call {}, which is {state}", call.id()),
                     State::Held => "be held for approval".to_owned(),
+                    State::Queued => "be deferred, and sent later".to_owned(),
                     _ => "be sent".to_owned(),
                 };
                 let mut data = json!({
@@ -73,6 +74,9 @@ impl Exchange<'_> {
                     "rail": call.intent.rail,
                     "payment": call.intent.payment,
                 });
+                if let Some(until) = call.deferred_until(self.app().ledger.clock.now()) {
+                    data["deferred_until"] = json!(until);
+                }
                 if !call.intent.items.is_empty() {
                     data["items"] = json!(call.intent.items);
                 }

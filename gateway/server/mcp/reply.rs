@@ -107,8 +107,13 @@ pub(super) fn call_decision(call: &Call, replayed: bool, gateway: &IdentityConte
     if let Some(hold) = call.hold.as_ref().filter(|_| call.state.is_waiting()) {
         decision["approvals"] = json!(hold.votes.len());
         decision["approvals_needed"] = json!(hold.approvals_needed);
-        decision["expires_at"] = json!(hold.expires_at);
+    }
+    if call.state.is_waiting() {
+        decision["expires_at"] = json!(call.due_at());
         decision["url"] = json!(gateway.link_to_call(call.id()));
+        if let Some(until) = call.deferred_until(gateway.ledger.clock.now()) {
+            decision["deferred_until"] = json!(until);
+        }
     }
     if call.intent.is_simulated {
         decision["simulated"] = true.into();
@@ -249,7 +254,11 @@ pub(super) fn call_text(call: &Call, gateway: &IdentityContext) -> String {
     let of_batch = call
         .batch()
         .and_then(|batch| super::batches::headline(call, batch));
-    let headline = of_batch.unwrap_or(headline);
+    let deferred_until = call.deferred_until(gateway.ledger.clock.now());
+    let headline = match deferred_until.filter(|_| call.state == State::Queued) {
+        Some(until) => deferred_text(call, until, &collect),
+        None => of_batch.unwrap_or(headline),
+    };
     let upstream_text = call
         .result
         .as_ref()
@@ -276,4 +285,15 @@ pub(super) fn call_text(call: &Call, gateway: &IdentityContext) -> String {
         listed(&call.reasons),
         upstream_text.unwrap_or_default()
     )
+}
+
+fn deferred_text(call: &Call, until: jiff::Timestamp, collect: &str) -> String {
+    let outlook = if call.batch().is_some() {
+        "Its rows that are not sent yet will be sent then. Others may have been paid."
+    } else if call.intent.x402.is_some() {
+        "No money has moved yet. Repeat this call then, with a freshly signed payment."
+    } else {
+        "No money has moved yet. The gateway will check it again and send it then."
+    };
+    format!("DEFERRED until {until}. {outlook} lango_cancel withdraws it. {collect}")
 }

@@ -89,5 +89,8 @@ UPDATE mandates SET agent = lower(agent);
 -- These are named for run ids as written. They only say which stopped runs get a folder of evidence.
 DELETE FROM documents WHERE kind IN ('run-evidence', 'run-evidence-due');
 
+-- The totals of agents and payees now go back a month. `Ledger::upgrade` counts them again from the calls.
+DELETE FROM counters WHERE name LIKE 'out %' OR name LIKE 'in %';
+
 -- What takes the configuration is left to `Ledger::upgrade`, which runs at the next start if it finds this number of calls.
 INSERT INTO documents SELECT 'upgrade', '', NULL, CAST((SELECT count(*) FROM old_calls) AS TEXT) WHERE EXISTS (SELECT 1 FROM old_audit);

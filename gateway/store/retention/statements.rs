@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rusqlite::OpenFlags;
 
-use crate::ledger::retention::{Cursor, Maintenance, Page, Table};
+use crate::ledger::retention::{COUNTER_PREFIXES, Cursor, Maintenance, Page, Table};
 use crate::ledger::{Call, Callback, StoreError, Stored};
 use crate::model::budget::Entry;
 use crate::store::Location;
@@ -137,16 +137,30 @@ impl Maintenance for WorkingSet<'_> {
         self.write_through("DELETE FROM outbox WHERE id = ?1", params![cursor], None)
     }
 
-    fn delete_counts(&mut self, after: Option<&Cursor>, second: i64) -> Stored<Option<Cursor>> {
+    fn delete_counts(
+        &mut self,
+        after: Option<&Cursor>,
+        second: i64,
+        totals_second: i64,
+    ) -> Stored<Option<Cursor>> {
         let after = after.cloned().unwrap_or(Cursor::Name(String::new()));
         let Some(end) = end_of_step(self, "counters", "name", &after)? else {
             return Ok(None);
         };
+        let is_total = COUNTER_PREFIXES
+            .map(|prefix| format!("name LIKE '{prefix}%'"))
+            .join(" OR ");
         let sql = format!(
             "SELECT name, second FROM counters
-             WHERE name > ?1 AND name <= ?2 AND (amount = 0 OR (second > 0 AND second < ?3)) LIMIT {DELETED}"
+             WHERE name > ?1 AND name <= ?2
+             AND (amount = 0 OR (second > 0 AND second < ?3 AND (second < ?4 OR NOT ({is_total}))))
+             LIMIT {DELETED}"
         );
-        let stale = self.rows(&sql, params![&after, &end, second], text_and_integer)?;
+        let stale = self.rows(
+            &sql,
+            params![&after, &end, second, totals_second],
+            text_and_integer,
+        )?;
         // One by one: given a list of keys, SQLite would scan all that share their first part.
         for (name, second) in &stale {
             self.run(

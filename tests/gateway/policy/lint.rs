@@ -342,7 +342,7 @@ async fn a_misnamed_decision_is_not_excused_by_a_word_that_stands_elsewhere() {
         );
     }
     bed.write("policies/blocked_payees", "0712345678\n");
-    assert!(refusal(&bed, "").unwrap().contains("payee lists from .csv"));
+    assert!(refusal(&bed, "").unwrap().contains("tables from .csv"));
 }
 
 #[tokio::test]

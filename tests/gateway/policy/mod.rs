@@ -2,8 +2,11 @@
 
 pub mod aml;
 pub mod decisions;
+pub mod deferral;
 pub mod lint;
 pub mod opa;
 pub mod payee_sheets;
+pub mod periods;
 pub mod reload;
+pub mod tables;
 pub mod workbench;

@@ -199,7 +199,10 @@ async fn a_list_that_would_not_be_read_is_refused_by_name() {
     let config = bed.write_config();
     for (name, cause) in [
         ("policies/blocklist.txt", "policy data is read from"),
-        ("policies/sanctions.xls", "policy data is read from"),
+        (
+            "policies/sanctions.xls",
+            "a sheet's name must start with blocked_payees",
+        ),
         ("policies/lists/blocked", "policy data is read from"),
         ("policies/blocked_payees.csv.txt", "remove `.txt`"),
         (

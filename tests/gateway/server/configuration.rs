@@ -256,7 +256,7 @@ async fn payee_lists_that_would_block_nobody_do_not_load() {
         (
             "blocked.yaml",
             "- 0712000001",
-            "blocked.yaml: policy data is read from",
+            "blocked.yaml: a data file holds one mapping",
         ),
         (
             "blocked_payees.txt",

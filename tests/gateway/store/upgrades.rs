@@ -290,3 +290,20 @@ async fn an_upgrade_on_a_server_that_is_killed_changes_nothing_and_can_be_run_ag
     prepare(&mut bed);
     kill_during_upgrade(&mut bed, "SELECT version FROM store_format").await;
 }
+
+#[tokio::test]
+async fn the_month_of_a_first_format_store_is_counted_once_whether_or_not_it_was_pruned() {
+    use crate::policy::periods::{TELLING, totals};
+    let mut bed = on_sqlite();
+    let file = rusqlite::Connection::open(bed.dir().join("data/lango.db")).unwrap();
+    file.execute_batch("DELETE FROM counters WHERE name LIKE 'out KES payee %'")
+        .unwrap();
+    drop(file);
+    bed.clock = Clock::stopped_at("2027-01-20T06:00:00Z".parse().unwrap());
+    bed.write("policies/telling.rego", TELLING);
+    bed.start().await;
+    assert_eq!(
+        totals(&bed.agent("agent"), 1).await,
+        "[0, 0, 610, 0, 0, 600]"
+    );
+}

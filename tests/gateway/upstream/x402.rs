@@ -510,3 +510,28 @@ async fn a_test_asset_is_simulated_and_cannot_pass_off_an_unmetered_write_as_sim
         "{refused:?}"
     );
 }
+
+#[tokio::test]
+async fn a_deferred_payment_goes_only_on_a_signature_that_comes_after_its_time() {
+    let mut bed = seller().await;
+    let rule = crate::policy::deferral::deferring(
+        "input.now + 600000000000",
+        "input.payment; not input.was_deferred",
+    );
+    bed.write("policies/later.rego", rule);
+    bed.start().await;
+    let agent = mandated(&bed).await;
+    let deferred = buy(&agent, "a", &signed(&bed, 300_000, 1)).await;
+    assert!(
+        deferred.text().contains("Repeat this call then"),
+        "{deferred:?}"
+    );
+    let early = buy(&agent, "a", &signed(&bed, 300_000, 2)).await;
+    assert_eq!((early.id(), early.state()), (deferred.id(), "queued"));
+    bed.advance(600).await;
+    assert!(bed.bank.asked("tools/call").is_empty());
+
+    let sent = buy(&agent, "a", &signed(&bed, 300_000, 3)).await;
+    assert_eq!((sent.id(), sent.state()), (deferred.id(), "succeeded"));
+    assert_eq!(bed.bank.asked("tools/call").len(), 1);
+}

@@ -130,7 +130,7 @@ impl Converter {
                 _ => {
                     converter.left_out += usize::from(matches!(
                         recorded.event,
-                        Kind::Refused | Kind::Read | Kind::Held | Kind::Dispatched
+                        Kind::Refused | Kind::Read | Kind::Held | Kind::Deferred | Kind::Dispatched
                     ))
                 }
             }
@@ -360,6 +360,11 @@ impl Converter {
                         ..step
                     },
                 );
+            }
+            // A trajectory has no step for the gateway's own sending, later.
+            (Kind::Deferred, _, Some(index)) => {
+                self.trajectory.steps[index].expect = step.expect;
+                return;
             }
             // This happens only after a store rollback, which a trajectory cannot reproduce.
             (Kind::HandedOver, ..) if payment.state.is_waiting() => return,

@@ -92,6 +92,8 @@ pub struct CallView {
     pub missing_secrets: Vec<String>,
     pub reasons: Vec<Reason>,
     pub hold: Option<Hold>,
+    /// The time that a rule made it wait for, which may have passed.
+    pub deferral: Option<crate::ledger::Deferral>,
     /// For one held call: whose approval it waits for.
     pub quorum_status: Option<QuorumStatus>,
     pub mandate: Option<Uuid>,
@@ -307,6 +309,7 @@ impl CallView {
             },
             reasons: call.reasons,
             hold: call.hold,
+            deferral: call.deferral,
             mandate: call.mandate,
             reference: call.reference,
             settlement: call.settlement,

@@ -353,3 +353,39 @@ async fn nobody_else_can_have_the_name_under_which_sheets_are_uploaded() {
     ];
     bed.lango(&token).await.fails_with("not `lango-uploads`");
 }
+
+#[tokio::test]
+async fn a_batch_approved_on_friday_evening_waits_whole_and_is_paid_on_monday() {
+    use crate::policy::deferral::{BUSINESS_HOURS, HOUR};
+    let bed = bed_with(|bed| _ = bed.write("policies/hours.rego", BUSINESS_HOURS)).await;
+    bed.advance((4 * 24 + 6) * HOUR).await;
+    let (agent, items) = (
+        bed.agent("agent"),
+        [(10, 1), (20, 2), (30, 3), (40, 4), (50, 5)],
+    );
+    let held = ask(&agent, "a", &items).await;
+    bed.person("ann").approve(held.id()).await;
+    bed.advance(1).await;
+    eventually("two rows and their batch are deferred", async || {
+        bed.events("deferred").await.len() == 3
+    })
+    .await;
+    bed.advance(61 * HOUR).await;
+    assert!(
+        ask(&agent, "a", &items)
+            .await
+            .text()
+            .starts_with("DEFERRED until 2026-06-08T05:00:00Z")
+    );
+    assert_eq!(
+        (states(&bed, held.id()).await, paid(&bed).len()),
+        (["queued"; 5].join(" "), 0)
+    );
+
+    bed.advance(HOUR).await;
+    run_until(&bed, held.id(), "completed").await;
+    assert_eq!(
+        (states(&bed, held.id()).await, paid(&bed).len()),
+        (["succeeded"; 5].join(" "), 5)
+    );
+}

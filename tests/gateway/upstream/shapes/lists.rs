@@ -342,3 +342,17 @@ async fn a_node_whose_manifest_has_no_list_finds_another_nodes_first_list_at_onc
     );
     assert_eq!(bed.bank.executions(), 2);
 }
+
+#[tokio::test]
+async fn a_list_waits_for_its_latest_item_and_each_item_sees_the_month_so_far() {
+    let until = "input.now + (input.history.payee_month_minor * 1000000000)";
+    let rule = crate::policy::deferral::deferring(until, "input.history.payee_month_minor > 0");
+    let bed = started(|bed| _ = bed.write("policies/later.rego", rule)).await;
+    let agent = bed.mandated("agent").await;
+    let deferred = pay(&agent, "a", &[(1, 1), (2, 1), (4, 1), (8, 2)]).await;
+    assert_eq!(
+        deferred.decision()["deferred_until"],
+        "2026-06-01T09:05:00Z"
+    );
+    assert_eq!(bed.bank.executions(), 0);
+}

@@ -1,0 +1,5 @@
+inherits:
+  payer: [spender, clerk]
+  spender: []
+  clerk: []
+  intern: [clerk]
