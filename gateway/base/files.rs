@@ -23,6 +23,14 @@ pub fn make_private_dir(path: &Path) -> io::Result<()> {
 }
 
 /// Replaces a file atomically: a reader sees either the old content or the new.
+pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    file.write_all(content)?;
+    file.as_file().sync_all()?;
+    Ok(file.persist(path).map(drop)?)
+}
+
+/// Like [`replace`], for JSON.
 pub fn replace_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
     replace_json_with(path, |_| value)
 }

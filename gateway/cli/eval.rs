@@ -21,8 +21,8 @@ pub struct Eval {
     /// YAML files, or folders of them [default: the shipped trajectories]
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Run them under the rules and lists in this folder
-    #[arg(long, value_name = "DIR")]
+    /// Run them under the rules and lists in this folder or OPA bundle
+    #[arg(long, value_name = "PATH")]
     policies: Option<PathBuf>,
 }
 

@@ -208,7 +208,7 @@ async fn run(command: Command, options: &Options) -> anyhow::Result<()> {
         Command::Unfreeze(target) => controls::set_freeze(options, "unfreeze", &target).await,
         Command::Upstreams(upstreams) => upstreams.run(options).await,
         Command::Nodes => nodes::list(options).await,
-        Command::Policy(policy) => policy.run(options),
+        Command::Policy(policy) => policy.run(options).await,
         Command::Eval(eval) => eval.run(options).await,
         Command::Audit(audit) => audit.run(options).await,
         Command::Store(store) => store.run(options).await,

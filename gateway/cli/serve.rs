@@ -1,6 +1,7 @@
 //! `lango serve` and `lango check`.
 
 use crate::upstream::catalog::signatures::check_manifests;
+use anyhow::Context;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
@@ -9,6 +10,7 @@ pub use super::logging::start_logging;
 
 use super::Options;
 use super::output::{fields, show};
+use super::policy::{Which, refuse_if_rejected};
 use crate::base::clock::Clock;
 use crate::model::budget::{Budget, Measure};
 use crate::model::caller::Identity;
@@ -51,6 +53,13 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
     crate::server::http::tls(&config)?;
     check_manifests(&config.store()?, &settings.upstreams, true)?;
     config.key_source()?;
+    refuse_if_rejected(&settings.bundle)?;
+    let shadow = (settings
+        .shadow
+        .as_ref()
+        .map(|_| Which::SHADOW.load(&config)))
+    .transpose()
+    .context("the shadow policy does not load")?;
     let Settings {
         profile,
         bundle,
@@ -122,7 +131,7 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
     };
     let teams: Vec<_> = settings.teams.iter().map(team).collect();
     let (packages, warnings) = (bundle.packages(), settings.warnings(&config));
-    let report = json!({
+    let mut report = json!({
         "public_url": config.public_url(),
         "store": config.store()?.to_string(),
         "profile": profile.name,
@@ -148,6 +157,18 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
             ),
         ),
     ];
+    if let Some(source) = bundle
+        .source()
+        .filter(|source| source.verification().is_some())
+    {
+        report["policy"]["bundle"] = source.to_string().into();
+        report["policy"]["manifest_revision"] = json!(bundle.manifest_revision);
+        lines.push(("bundle", source.to_string()));
+    }
+    if let Some((_, shadow)) = &shadow {
+        report["shadow_policy"] = json!({ "revision": shadow.revision() });
+        lines.push(("shadow", format!("revision {}", shadow.revision())));
+    }
     lines.extend(
         bundle
             .payee_list_sizes()

@@ -1,5 +1,6 @@
 //! What a policy rule found about a call, as the audit log keeps it.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::reason::Code;
@@ -19,6 +20,7 @@ pub const GATEWAY_PACKAGE: &str = "lango";
     Ord,
     Serialize,
     Deserialize,
+    JsonSchema,
     strum::Display,
     strum::EnumIter,
     strum::IntoStaticStr,
@@ -33,7 +35,7 @@ pub enum Rule {
 }
 
 /// A finding without its message, which may name a customer. The audit log keeps these permanently.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Fired {
     pub package: String,
     pub rule: Rule,

@@ -14,6 +14,7 @@ use crate::identity::access;
 use crate::ledger::{Admission, Call, Facts, Ledger, Refusal, Stored, Tx};
 use crate::model::audit::Evidence;
 use crate::model::reason::Reason;
+use crate::policy::ShadowedCall;
 use crate::store::{AuditSlot, CommittedAdmission, SendPermit};
 
 /// A call that may be sent, once.
@@ -46,7 +47,9 @@ pub(super) async fn admit(
 ) -> Result<Admitted, Stop> {
     let call = draft.call().clone();
     if !call.intent.effect.is_side_effect() {
-        let reservation = admit_read(&context, &call, check_read(draft)?).await?;
+        let checked = check_read(draft);
+        shadow_read(&context, &call, &checked);
+        let reservation = admit_read(&context, &call, checked?).await?;
         return Ok(Admitted {
             call,
             reservation,
@@ -59,11 +62,8 @@ pub(super) async fn admit(
         access::is_granted_in(&identity, tx, &intent.caller, now)?;
         ledger.read_for_admission(tx, &intent, now)
     };
-    match context
-        .ledger
-        .admit(&context.tasks, reads, admission(context.clone(), draft))
-        .await?
-    {
+    let work = admission(context.clone(), draft, Purpose::Live);
+    match context.ledger.admit(&context.tasks, reads, work).await? {
         CommittedAdmission::Send(permit, record) => Ok(Admitted {
             call,
             reservation: Reservation::SideEffect(record),
@@ -79,10 +79,18 @@ pub(super) async fn admit(
     }
 }
 
+#[derive(PartialEq)]
+pub(super) enum Purpose {
+    Live,
+    /// The shadow policy does not see it.
+    Preview,
+}
+
 /// The transaction that admits a side effect. A preview runs the same one and rolls it back.
 pub(super) fn admission(
     context: Arc<PipelineContext>,
     draft: Draft<Covered>,
+    purpose: Purpose,
 ) -> impl FnOnce(&Ledger, &mut dyn Tx, Timestamp) -> Stored<Admission> {
     move |ledger, tx, now| {
         let call = draft.call().clone();
@@ -93,14 +101,53 @@ pub(super) fn admission(
             return Ok(Admission::Refused(access_revoked().into()));
         }
         let secrets = context.ledger.store_key.encrypt_arguments(&call.secrets);
-        ledger.admit(tx, &call.intent, &secrets, now, |facts| {
+        let shadow = context.policy.shadow().filter(|_| purpose == Purpose::Live);
+        let mut evidence = None;
+        let admission = ledger.admit(tx, &call.intent, &secrets, now, |facts| {
             context.ledger.clock_check.check().map_err(Reason::from)?;
-            draft
-                .run(facts.clone())?
-                .into_cleared()
-                .into_plan()
-                .ok_or_else(Refusal::default)
-        })
+            let covered = draft.run(facts.clone());
+            let plan = covered.and_then(|covered| {
+                covered
+                    .into_cleared()
+                    .into_plan()
+                    .ok_or_else(Refusal::default)
+            });
+            if shadow.is_some() {
+                evidence = match &plan {
+                    Ok(plan) => Some(plan.evidence.clone()),
+                    Err(refusal) => refusal.evidence.as_deref().cloned(),
+                };
+            }
+            plan
+        })?;
+        if let Some((shadow, evidence)) = shadow.zip(evidence) {
+            // An approved x402 hold is sent by a new request, so the stored call has the right id.
+            let (intent, is_held) = match &admission {
+                Admission::Dispatched(stored) => (&stored.intent, stored.hold.is_some()),
+                Admission::Held(stored) => (&stored.intent, true),
+                _ => (&call.intent, false),
+            };
+            shadow.submit(ShadowedCall::new(
+                intent,
+                evidence,
+                is_held || call.is_recheck,
+            ));
+        }
+        Ok(admission)
+    }
+}
+
+fn shadow_read(context: &PipelineContext, call: &Described, checked: &Result<Evidence, Stop>) {
+    let Some(shadow) = context.policy.shadow() else {
+        return;
+    };
+    let evidence = match checked {
+        Ok(evidence) => Some(evidence),
+        Err(Stop::Refused(refused)) => refused.0.evidence.as_deref(),
+        Err(Stop::HeldOrRepeated(_)) => None,
+    };
+    if let Some(evidence) = evidence {
+        shadow.submit(ShadowedCall::new(&call.intent, evidence.clone(), false));
     }
 }
 

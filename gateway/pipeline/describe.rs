@@ -14,7 +14,7 @@ use crate::ledger::{Call, Intent, Refusal, SecretArguments};
 use crate::model::effect::Effect;
 use crate::model::reason::{Code, Reason};
 use crate::model::scope;
-use crate::policy::{Policy, ToolInput};
+use crate::policy::{Policy, Shadow, ToolInput};
 use crate::upstream::attached;
 use crate::upstream::catalog::{Checked, KEY_ARGUMENT, Method, Tool};
 use crate::upstream::manifest::StatedPayment;
@@ -33,6 +33,8 @@ pub(super) struct Described {
     /// Why the earlier results that it names cannot be used. That refuses a new call, but not a
     /// repeat, which must hear of its first call even after its quote has expired.
     pub unresolved: Option<Reason>,
+    /// It was decided before, and has been approved since.
+    pub is_recheck: bool,
     _checked: (),
 }
 
@@ -65,6 +67,7 @@ pub(super) async fn describe(
             Err(reason) => described.unresolved = Some(reason),
         }
     }
+    described.is_recheck = held.is_some();
     if let Some(held) = held {
         let now = &described.intent;
         if let Some(reason) = &described.unresolved {
@@ -197,7 +200,8 @@ fn new(
         stated_name,
         completes: None,
         earlier_results: Vec::new(),
-        needs_period_totals: policy.reads_period_totals(),
+        needs_period_totals: policy.reads_period_totals()
+            || (context.policy.shadow()).is_some_and(Shadow::reads_period_totals),
         rail,
         cost: tool.cost,
         is_neutral,
@@ -246,6 +250,7 @@ fn new(
         for_policy,
         stated,
         unresolved: None,
+        is_recheck: false,
         _checked: (),
     })
 }

@@ -67,7 +67,11 @@ async fn dry_run(context: Arc<PipelineContext>, draft: Draft<Covered>) -> Result
     Ok(
         match context
             .ledger
-            .dry_run(admit::admission(context.clone(), draft))
+            .dry_run(admit::admission(
+                context.clone(),
+                draft,
+                admit::Purpose::Preview,
+            ))
             .await?
         {
             Admission::Dispatched(call) | Admission::Held(call) => Preview::Call {

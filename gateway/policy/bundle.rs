@@ -1,15 +1,17 @@
 //! Combines the shipped rules and the operator's custom rules into one bundle, and lints it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use regorus::Engine;
 
+use super::archive::Archive;
 use super::data::Data;
-use super::folder::{FileKind, FolderSnapshot, visible_files};
+use super::folder::{FileKind, PolicyFile, visible_files};
 use super::lint::{self, Signatures, TeamUses, ToolReads};
 use super::module::{Module, new_engine, syntax_error};
-use super::{builtins, guards};
+use super::source::{Fallback, Loaded, PolicySource};
+use super::{Policy, builtins, guards};
 use crate::base::digest::digest;
 use crate::base::shipped;
 use crate::base::source::{Source, SourceError};
@@ -29,38 +31,72 @@ pub struct Bundle {
     pub warnings: Vec<String>,
     pub(super) tool_reads: ToolReads,
     team_uses: TeamUses,
-    /// The source folder, and its file metadata from just before it was read.
-    pub(super) folder: Option<(PathBuf, FolderSnapshot)>,
+    /// `None` if there is no source to reload it from.
+    pub(super) loaded: Option<Loaded>,
+    /// The revision in an OPA bundle's manifest.
+    pub manifest_revision: Option<String>,
+    pub fallback: Option<Fallback>,
 }
 
 impl Bundle {
     /// The shipped policy, plus whatever is in `folder`.
     pub fn load(folder: Option<&Path>, payees: &PayeeForms) -> Result<Self, SourceError> {
-        let snapshot = folder.map(|folder| (folder.to_owned(), FolderSnapshot::of(folder)));
+        let files = folder.into_iter().flat_map(|root| {
+            visible_files(root).map(move |path| Ok(PolicyFile::in_folder(root, path?)))
+        });
+        Self::of_files(files, payees)
+    }
+
+    /// The shipped policy, plus an OPA bundle.
+    pub(super) fn of_archive(
+        name: &str,
+        archive: Archive,
+        payees: &PayeeForms,
+    ) -> Result<Self, SourceError> {
+        let bundle = Self::of_files(archive.files.into_iter().map(Ok), payees)?;
+        if !bundle.has_custom() {
+            let cause = "the bundle has no rules and no data; was it built from the right folder?";
+            return Err(SourceError::new(name, cause));
+        }
+        Ok(Self {
+            manifest_revision: archive.revision,
+            ..bundle
+        })
+    }
+
+    fn of_files(
+        files: impl Iterator<Item = Result<PolicyFile, SourceError>>,
+        payees: &PayeeForms,
+    ) -> Result<Self, SourceError> {
         let mut data = Data::default();
         let mut custom = Vec::new();
-        for path in folder.into_iter().flat_map(visible_files) {
-            let path = path?;
-            let within = folder
-                .zip(path.parent())
-                .and_then(|(root, parent)| parent.strip_prefix(root).ok());
-            let within: Vec<_> = within
-                .into_iter()
-                .flatten()
-                .map(|part| part.to_string_lossy().into_owned())
-                .collect();
-            match FileKind::of(&path)? {
-                FileKind::Rules => custom.push(Module::parse(Source::read(&path)?)?),
-                FileKind::Json => data.add(&Source::read(&path)?, &within, payees)?,
-                FileKind::Yaml => data.add_yaml(&Source::read(&path)?, &within, payees)?,
-                FileKind::Sheet(stem) => data.add_sheet(&stem, &path, &within, payees)?,
+        for file in files {
+            let file = file?;
+            match FileKind::of(&file.path)? {
+                FileKind::Rules => custom.push(Module::parse(file.source()?)?),
+                FileKind::Json => data.add(&file.source()?, &file.within, payees)?,
+                FileKind::Yaml => data.add_yaml(&file.source()?, &file.within, payees)?,
+                FileKind::Sheet(stem) => data.add_sheet(&stem, &file, payees)?,
                 FileKind::Ignored => {}
             }
         }
-        Ok(Self {
-            folder: snapshot,
-            ..Self::with(custom, data, payees)?
-        })
+        Self::with(custom, data, payees)
+    }
+
+    /// Makes the checks that need the rest of the configuration, and compiles.
+    pub fn compiled_for(
+        self,
+        teams: &Teams,
+        tools: &Signatures,
+    ) -> Result<(Self, Policy), SourceError> {
+        self.check_teams(teams)?;
+        let bundle = self.checked_against(tools)?;
+        Policy::compile(&bundle).map(|policy| (bundle, policy))
+    }
+
+    /// `None` for the shipped policy alone.
+    pub fn source(&self) -> Option<PolicySource> {
+        self.loaded.as_ref().map(Loaded::source)
     }
 
     /// A copy with more rules and payees, which no longer follows a folder.
@@ -145,7 +181,9 @@ impl Bundle {
             warnings: Vec::new(),
             tool_reads,
             team_uses,
-            folder: None,
+            loaded: None,
+            manifest_revision: None,
+            fallback: None,
         })
     }
 

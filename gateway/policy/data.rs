@@ -1,13 +1,13 @@
 //! The operator's data files, which policies see as `data`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use serde_json::{Map, Value};
 
+use super::folder::PolicyFile;
 use super::lint::PathSegment;
 use super::table::{TABLES, Table, identifier};
-use crate::base::sheet::{Sheet, read_file};
+use crate::base::sheet::Sheet;
 use crate::base::source::{Source, SourceError, did_you_mean};
 use crate::model::payee::{PayeeForms, TypedPayee};
 
@@ -131,12 +131,11 @@ impl Data {
     pub fn add_sheet(
         &mut self,
         stem: &str,
-        path: &Path,
-        folders: &[String],
+        file: &PolicyFile,
         forms: &PayeeForms,
     ) -> Result<(), SourceError> {
+        let (path, folders) = (&file.path, &file.within[..]);
         let error = |cause: String| SourceError::new(path.display(), cause);
-        let read = || Sheet::decode(path.display().to_string(), read_file(path)?);
         if let Some(list) = list_named(stem) {
             // A list in text may be larger than any other sheet.
             let sheet = match path.extension().is_some_and(|ending| {
@@ -145,8 +144,8 @@ impl Data {
                     .to_string_lossy()
                     .starts_with("xls")
             }) {
-                true => read()?,
-                false => Sheet::from(Source::read(path)?),
+                true => file.sheet()?,
+                false => Sheet::from(file.source()?),
             };
             let payees = super::sheet::payees_in(sheet, forms)?;
             let named = Source::new(path.display().to_string(), "");
@@ -166,7 +165,7 @@ impl Data {
                 "this name is nearly that of the payee list {list}; correct it, or give the table another"
             )));
         }
-        let table = Table::read(read()?, forms)?;
+        let table = Table::read(file.sheet()?, forms)?;
         let tables = self.folder(&[TABLES.to_owned()]);
         if tables.is_none_or(|tables| tables.insert(name.clone(), table.rows.into()).is_some()) {
             return Err(error(format!(

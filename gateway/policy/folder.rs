@@ -6,11 +6,62 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
+use super::Bundle;
 use super::data::list_named;
-use crate::base::source::SourceError;
+use crate::base::sheet::{Sheet, read_file};
+use crate::base::source::{Source, SourceError};
 
 /// The endings of copies that editors and tools leave, and of files that were set aside on purpose.
 const COPY_ENDINGS: [&str; 7] = ["~", "#", ".bak", ".orig", ".swp", ".tmp", ".disabled"];
+
+/// A file of a policy folder or of an OPA bundle.
+pub(super) struct PolicyFile {
+    /// For a bundle's file this is only a name: the bundle's own, followed by the file's within it.
+    pub path: PathBuf,
+    /// The folders between the root and the file.
+    pub within: Vec<String>,
+    /// `None` for a file on disk, which is read only if it is not ignored.
+    content: Option<Vec<u8>>,
+}
+
+impl PolicyFile {
+    pub fn in_folder(root: &Path, path: PathBuf) -> Self {
+        let within = path
+            .parent()
+            .and_then(|parent| parent.strip_prefix(root).ok());
+        let within = within.into_iter().flatten();
+        Self {
+            within: within
+                .map(|part| part.to_string_lossy().into_owned())
+                .collect(),
+            path,
+            content: None,
+        }
+    }
+
+    pub fn in_archive(archive: &str, path: &str, content: Vec<u8>) -> Self {
+        let mut within: Vec<String> = path.split('/').map(str::to_owned).collect();
+        within.pop();
+        Self {
+            path: format!("{archive}/{path}").into(),
+            within,
+            content: Some(content),
+        }
+    }
+
+    pub fn source(&self) -> Result<Source, SourceError> {
+        match &self.content {
+            Some(content) => Source::decode(self.path.display().to_string(), content),
+            None => Source::read(&self.path),
+        }
+    }
+
+    pub fn sheet(&self) -> Result<Sheet, SourceError> {
+        let content = self.content.clone();
+        let content = content.map_or_else(|| read_file(&self.path), Ok)?;
+        Sheet::decode(self.path.display().to_string(), content)
+    }
+}
 
 pub(super) enum FileKind {
     Rules,
@@ -85,6 +136,26 @@ pub fn refuse_misplaced(base: &Path, policy_folder: Option<&Path>) -> Result<(),
         if is_policy && !is_in_folder && !name.starts_with('.') && entry.path().is_file() {
             let cause = "rules and lists are read only from the folder that `policies` names; move this file there";
             return Err(SourceError::new(entry.path().display(), cause));
+        }
+    }
+    Ok(())
+}
+
+/// `opa build -b` silently leaves out every data file but `data.json` and `data.yaml`. So if the
+/// folder `sources`, from which a bundle was presumably built, has a payee list that the bundle
+/// lacks, the bundle is rejected.
+pub fn refuse_lists_left_out(sources: &Path, bundle: &Bundle) -> Result<(), SourceError> {
+    let in_bundle = bundle.payee_list_sizes();
+    for path in visible_files(sources).flatten() {
+        let name = lower_case_name(&path);
+        let is_left_out = match list_named(&name) {
+            Some(list) => !in_bundle.contains_key(list),
+            None => name.starts_with("payees.") && in_bundle.is_empty(),
+        };
+        if is_left_out && !matches!(FileKind::of(&path), Ok(FileKind::Ignored | FileKind::Rules)) {
+            let cause = "this list is not in the bundle, since `opa build -b` takes data only from data.json and \
+                         data.yaml; move its payees there, or remove this file";
+            return Err(SourceError::new(path.display(), cause));
         }
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! Rego decisions: allow, block, escalate or defer, with every finding reported.
 
+mod archive;
 mod builtins;
 mod bundle;
 mod causes;
@@ -16,27 +17,34 @@ mod module;
 mod parser;
 mod periods;
 mod prefilter;
+mod shadow;
 pub mod sheet;
+mod source;
 mod table;
 pub mod testing;
 pub mod verdict;
+mod watch;
 mod yaml;
 
 use quick_cache::sync::Cache;
 use regorus::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
+pub use archive::{BundleServer, PublicKey, Verification};
 pub use bundle::Bundle;
 use engines::{Bytecode, Rules};
-pub use folder::{FolderSnapshot, refuse_misplaced};
+pub use folder::{FolderSnapshot, refuse_lists_left_out, refuse_misplaced};
 pub use input::{Input, ToolInput};
 pub use lint::{KnownTools, Signatures};
-pub use live::{DEBOUNCE, DEBOUNCE_AFTER_DELETION, LivePolicy, Origin, Rejection, Status, Watch};
+pub use live::{LivePolicy, Origin, Rejection, Role, Status, Tracker};
 use parser::{InputParser, ParsedInput};
 use periods::PeriodReads;
 use prefilter::Prefilter;
+pub use shadow::{Shadow, ShadowedCall};
+pub use source::{Fallback, LocalSource, PolicySource};
 use verdict::Finding;
 pub use verdict::{PolicyDecision, Verdict};
+pub use watch::{DEBOUNCE, DEBOUNCE_AFTER_DELETION, Watch};
 
 use crate::base::source::SourceError;
 use crate::model::audit::Evidence;

@@ -16,7 +16,7 @@ use crate::base::tasks::Tasks;
 use crate::identity::IdentityContext;
 use crate::ledger::{Ledger, Stored};
 use crate::pipeline::{Pipeline, PipelineContext, StateSeal};
-use crate::policy::LivePolicy;
+use crate::policy::{LivePolicy, Shadow};
 use crate::store::LedgerHandle;
 use crate::upstream::callback::Routes;
 use crate::upstream::catalog::{Listings, Registry, RegistryChange};
@@ -70,6 +70,7 @@ impl App {
             payee_forms,
             bundle,
             policy,
+            shadow,
             upstreams,
             callbacks,
             statement_layouts,
@@ -87,11 +88,13 @@ impl App {
             ..LedgerHandle::clone(&persistent.identity.ledger)
         });
         let (registry, change) = Registry::prepare(&persistent.listings, upstreams).await?;
+        let previous_shadow = previous.and_then(|app| app.pipeline.policy.shadow());
+        let shadow = shadow.map(|source| Shadow::new(source, previous_shadow));
         let pipeline = Arc::new(PipelineContext {
             ledger: ledger.clone(),
             identity: persistent.identity.clone(),
             registry,
-            policy: LivePolicy::new(bundle, policy, ledger.clock.now()),
+            policy: LivePolicy::new(bundle, policy, shadow, ledger.clock.now()),
             profile,
             payee_forms,
             x402_assets,

@@ -205,6 +205,7 @@ impl Gateway {
         self.serving.await?;
         self.housekeeping.await?;
         tasks.wait().await;
+        super::jobs::shadow::finish(&self.app.get()).await;
         nodes::leave(&self.app.get()).await;
         let checkpointed = self.housekeeper.checkpoint().await;
         self.listings.stop().await;

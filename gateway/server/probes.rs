@@ -122,7 +122,7 @@ async fn metrics(State(scrape): State<Arc<MetricsState>>) -> impl IntoResponse {
         upstreams_up: upstreams
             .map(|(name, upstream)| (name.clone(), upstream.problem().is_none()))
             .collect(),
-        policy_is_rejected: app.pipeline.policy.status().rejection.is_some(),
+        policy_is_rejected: app.pipeline.policy.is_out_of_date(),
         withheld_tools: app.pipeline.registry.catalog().withheld().len(),
         disk_free_bytes: app.ledger.disk.free_bytes(),
         clock_is_right: app.ledger.clock_check.check().is_ok(),

@@ -9,14 +9,28 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from . import ROOT, BenchError, batches, comparison, peaks, postgres, programs, rig, shapes, soak, statements, stored
+from . import (
+    ROOT,
+    BenchError,
+    batches,
+    comparison,
+    peaks,
+    postgres,
+    programs,
+    rig,
+    shadow,
+    shapes,
+    soak,
+    statements,
+    stored,
+)
 from .cases import CASES, NGINX, NGINX_WORKING, SELECTIONS
 from .load import MANY, Case
 from .peers import FASTMCP, PEER, Peer
 from .processes import Process, free_port
 from .report import Report
 
-PARTS = {**SELECTIONS, "stored": stored.CASES, "postgres": postgres.CASES}
+PARTS = {**SELECTIONS, "stored": stored.CASES, "postgres": postgres.CASES, "shadow": shadow.CASES}
 # Many short runs, because a shared machine's speed drifts within seconds.
 SECONDS, ROUNDS = 1, 15
 SECONDS_OF, ROUNDS_OF = {"soak": 5, "postgres": 2}, {"headline": 3, "postgres": 5}
@@ -59,6 +73,8 @@ def _measure(ready: rig.Rig, options: argparse.Namespace) -> Report:
             return batches.measure(ready, options.batch_rows)
         case "peaks":
             return peaks.measure(ready, options.payees or PEAK_PAYEES)
+        case "shadow":
+            return shadow.measure(ready, _cases(options))
         case "shapes":
             return shapes.measure(ready)
         case "statements":

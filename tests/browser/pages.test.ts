@@ -16,6 +16,7 @@ const SECTIONS = [
   "freeze",
   "policy",
   "configuration",
+  "policy/shadow",
   "agents",
   "people",
   "audit",

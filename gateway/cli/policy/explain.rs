@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 use tokio::sync::broadcast;
 use uuid::Uuid;
 
-use super::{load, upstreams};
+use super::{Which, upstreams};
 use crate::base::clock::Clock;
 use crate::base::source::{Source, did_you_mean};
 use crate::cli::Options;
@@ -49,9 +49,8 @@ pub struct Explain {
     /// Decide as at this time: 2027-01-08T17:01:00+03:00, or "2027-01-08 17:01" in the profile's zone
     #[arg(long, value_name = "TIME")]
     now: Option<String>,
-    /// Use the policies in this folder instead of the configured one
-    #[arg(long, value_name = "DIR")]
-    policies: Option<PathBuf>,
+    #[command(flatten)]
+    which: Which,
 }
 
 #[derive(Serialize)]
@@ -71,7 +70,7 @@ struct Explained {
 
 impl Explain {
     pub fn run(self, config: &Config, options: &Options) -> anyhow::Result<()> {
-        let (bundle, policy) = load(config, self.policies.as_deref())?;
+        let (bundle, policy) = self.which.load(config)?;
         let (teams, profile) = (config.teams()?, config.profile()?);
         let complete = |mut input: Value| {
             let agent = input["agent"]["id"].as_str().map(Identity::new);

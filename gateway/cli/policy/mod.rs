@@ -1,18 +1,20 @@
-//! `lango policy`. These commands read files and the store, and work whether or not the gateway runs.
+//! `lango policy`. But for `shadow`, these commands read files and the store, and work whether or not the gateway runs.
 
+mod differences;
 mod explain;
 mod replay;
+mod shadow;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::ensure;
+use anyhow::{Context, bail, ensure};
 use clap::{Args, Subcommand};
 
 use super::Options;
 use super::output::{plain, plain_lines, show, table};
 use crate::base::source::SourceError;
 use crate::policy::testing::{self, TestReport};
-use crate::policy::{Bundle, Policy};
+use crate::policy::{Bundle, Fallback, Policy, Verification};
 use crate::server::config::Config;
 use crate::upstream::catalog::signatures::pinned_signatures;
 use crate::upstream::connection::UpstreamSettings;
@@ -25,25 +27,37 @@ pub enum PolicyCommand {
     Eval(explain::Explain),
     /// Decide the recorded calls again under other rules, and show what would change
     Replay(replay::Replay),
+    /// Show where a running gateway's shadow policy would decide otherwise
+    Shadow(shadow::Shadow),
+}
+
+/// The policy that a command works on. By default it is the configured one.
+#[derive(Args)]
+pub struct Which {
+    /// Use this folder or OPA bundle instead of the configured policy
+    #[arg(long, value_name = "PATH")]
+    policies: Option<PathBuf>,
+    /// Use `shadow_policies` instead
+    #[arg(long, conflicts_with = "policies")]
+    shadow: bool,
 }
 
 #[derive(Args)]
 pub struct Test {
-    /// Test this folder instead of the configured one
-    #[arg(long, value_name = "DIR")]
-    policies: Option<PathBuf>,
+    #[command(flatten)]
+    which: Which,
     /// Fail if the tests reach less of any file of yours
     #[arg(long, value_name = "PERCENT", default_value_t = 0, value_parser = clap::value_parser!(u8).range(..=100))]
     min_coverage: u8,
 }
 
 impl PolicyCommand {
-    pub fn run(self, options: &Options) -> anyhow::Result<()> {
-        let config = options.config()?;
+    pub async fn run(self, options: &Options) -> anyhow::Result<()> {
         match self {
-            Self::Test(test) => test.run(&config, options),
-            Self::Eval(explain) => explain.run(&config, options),
-            Self::Replay(replay) => replay.run(&config, options),
+            Self::Test(test) => test.run(&options.config()?, options),
+            Self::Eval(explain) => explain.run(&options.config()?, options),
+            Self::Replay(replay) => replay.run(&options.config()?, options),
+            Self::Shadow(shadow) => shadow.run(options).await,
         }
     }
 }
@@ -57,25 +71,54 @@ fn upstreams(config: &Config) -> Result<Vec<UpstreamSettings>, SourceError> {
     or("https://unset.invalid").or_else(|_| or("1"))
 }
 
-/// Loads the configured policy, or the one in `folder`, with the same checks as a gateway.
-fn load(config: &Config, folder: Option<&Path>) -> anyhow::Result<(Bundle, Policy)> {
-    let bundle = crate::cli::trajectories::policy_of(config, folder)?;
-    bundle.check_teams(&config.teams()?)?;
-    let bundle = bundle.checked_against(&pinned_signatures(
-        &config.store()?,
-        &upstreams(config).unwrap_or_default(),
-    ))?;
-    bundle
-        .warnings
-        .iter()
-        .for_each(|warning| eprintln!("warning: {}", plain(warning)));
-    let policy = Policy::compile(&bundle)?;
-    Ok((bundle, policy))
+impl Which {
+    pub const SHADOW: Self = Self {
+        policies: None,
+        shadow: true,
+    };
+
+    /// Loads it with the same checks as a gateway.
+    pub fn load(&self, config: &Config) -> anyhow::Result<(Bundle, Policy)> {
+        let environment = |name: &str| std::env::var(name).ok();
+        let (forms, teams) = (config.payee_forms(&config.profile()?)?, config.teams()?);
+        let tools = pinned_signatures(&config.store()?, &upstreams(config).unwrap_or_default());
+        let accept = |bundle: Bundle| bundle.compiled_for(&teams, &tools);
+        let (bundle, policy) = if let Some(path) = &self.policies {
+            let source = config.trial_source(path)?;
+            if matches!(source.verification(), Some(Verification::Skipped)) {
+                eprintln!(
+                    "warning: no signature was checked, since `policies` has no `public_keys`"
+                );
+            }
+            source.load(&forms, accept)?
+        } else if self.shadow {
+            let source = config.shadow_source(&environment)?;
+            let source = source.context("the configuration has no `shadow_policies`")?;
+            source.load(&forms, accept)?
+        } else {
+            config.load_policy(&environment, &forms, accept)?
+        };
+        refuse_if_rejected(&bundle)?;
+        let fallback = bundle.fallback.iter().map(Fallback::to_string);
+        for warning in fallback.chain(bundle.warnings.iter().cloned()) {
+            eprintln!("warning: {}", plain(&warning));
+        }
+        Ok((bundle, policy))
+    }
+}
+
+/// A gateway would go on with its last good bundle, but a check must not pass on that one while the
+/// server's is broken.
+pub fn refuse_if_rejected(bundle: &Bundle) -> anyhow::Result<()> {
+    if let Some(Fallback::Rejected(error)) = &bundle.fallback {
+        bail!("{error}");
+    }
+    Ok(())
 }
 
 impl Test {
     fn run(self, config: &Config, options: &Options) -> anyhow::Result<()> {
-        let report = testing::run(&load(config, self.policies.as_deref())?.0)?;
+        let report = testing::run(&self.which.load(config)?.0)?;
         show(options, &report, test_report)?;
         ensure!(report.failed == 0, "the policy's tests fail");
         ensure!(

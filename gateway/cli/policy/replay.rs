@@ -5,25 +5,22 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use clap::Args;
 
-use super::load;
+use super::{Which, differences};
 use crate::base::progress;
 use crate::cli::Options;
-use crate::cli::output::{or_dash, show, table};
-use crate::evidence::replay::{self, ReplayReport, Sum, Survey};
-use crate::model::money::Money;
+use crate::cli::output::show;
+use crate::evidence::replay::{self, ReplayReport, Survey};
 use crate::server::config::Config;
 
-/// 1 is any failure, and 2 a wrong command line.
-const EXIT_CHANGED: i32 = 3;
-
 #[derive(Args)]
-#[command(
-    after_help = "Exits with 0 if no decision would change, 3 if any would, and 1 if it could not tell."
-)]
+#[command(after_help = differences::EXIT_CODES)]
 pub struct Replay {
-    /// The policy folder that would replace the configured one
-    #[arg(long, value_name = "DIR")]
-    candidate: PathBuf,
+    /// The folder or OPA bundle that would replace the configured policy
+    #[arg(long, value_name = "PATH", required_unless_present = "shadow")]
+    candidate: Option<PathBuf>,
+    /// Take `shadow_policies` as the candidate
+    #[arg(long, conflicts_with = "candidate")]
+    shadow: bool,
     /// Compare calls from earlier revisions with their records too, and not with the policy in force
     #[arg(long)]
     as_recorded: bool,
@@ -31,10 +28,14 @@ pub struct Replay {
 
 impl Replay {
     pub fn run(self, config: &Config, options: &Options) -> anyhow::Result<()> {
-        let (candidate, policy) = load(config, Some(&self.candidate))?;
+        let which = Which {
+            policies: self.candidate,
+            shadow: self.shadow,
+        };
+        let (candidate, policy) = which.load(config)?;
         let store = config.store()?;
         let survey = Survey::of(&store)?;
-        // The configured folder is the policy in force only if the log says so. In CI it is often the candidate.
+        // The configured policy is the policy in force only if the log says so. In CI it is often the candidate.
         let configured = crate::cli::trajectories::policy_of(config, None).ok();
         let in_force = match survey.in_force.as_deref().filter(|_| !self.as_recorded) {
             Some(revision) if revision == policy.revision() => Some(&candidate),
@@ -52,41 +53,20 @@ impl Replay {
             report.decisions > 0,
             "the audit log has no decision to replay, so nothing was compared"
         );
-        if report.changed.calls > 0 {
-            std::process::exit(EXIT_CHANGED);
-        }
+        differences::exit_if_changed(&report.differences);
         Ok(())
     }
 }
 
-fn money(sum: &Sum) -> String {
-    let amounts = [(&sum.paid_minor, ""), (&sum.collected_minor, " in")]
-        .into_iter()
-        .flat_map(|(sums, way)| {
-            sums.iter().map(move |(&currency, &amount_minor)| {
-                format!(
-                    "{}{way}",
-                    Money {
-                        amount_minor,
-                        currency
-                    }
-                )
-            })
-        });
-    or_dash(amounts.reduce(|all, next| format!("{all}; {next}")))
-}
-
 fn render(report: &ReplayReport) -> String {
     let ReplayReport {
-        calls,
         decisions,
         candidate_revision,
         already_different,
         skipped,
-        changed,
-        findings_only,
         ..
     } = report;
+    let calls = report.differences.calls;
     let baseline = report
         .baseline_revision
         .as_ref()
@@ -111,61 +91,5 @@ fn render(report: &ReplayReport) -> String {
             report.without_period_totals
         );
     }
-    if !report.by_rule.is_empty() {
-        let by_rule = report.by_rule.iter().map(|row| {
-            let (fired, sum) = (&row.finding, &row.sum);
-            let code = match (fired.approvals.unwrap_or(1), &fired.approvers) {
-                (count, Some(group)) => format!("{} ({count} of {group})", fired.code),
-                (1, None) => fired.code.clone(),
-                (2, None) => format!("{} (two people)", fired.code),
-                (count, None) => format!("{} ({count} people)", fired.code),
-            };
-            let rule = format!("{}.{}", fired.package, fired.rule);
-            [
-                rule,
-                code,
-                row.firing.to_string(),
-                sum.calls.to_string(),
-                money(sum),
-                or_dash(sum.examples.first()),
-            ]
-        });
-        text += &format!(
-            "\n{}\n",
-            table(
-                ["RULE", "CODE", "FIRING", "CALLS", "MONEY", "EXAMPLE"],
-                by_rule,
-                ""
-            )
-        );
-    }
-    if *findings_only > 0 {
-        text +=
-            &format!("\n{findings_only} calls would keep their decision, with other findings.\n");
-    }
-    if changed.calls == 0 {
-        return format!("{text}\nNo decision would change.");
-    }
-    let by_decision = report.by_decision.iter().map(|row| {
-        [
-            row.from.to_string(),
-            row.to.to_string(),
-            row.sum.calls.to_string(),
-            money(&row.sum),
-        ]
-    });
-    let total = [
-        String::from("total"),
-        String::new(),
-        changed.calls.to_string(),
-        money(changed),
-    ];
-    format!(
-        "{text}\n{}",
-        table(
-            ["DECISION", "WOULD BE", "CALLS", "MONEY"],
-            by_decision.chain([total]),
-            ""
-        )
-    )
+    text + &differences::render(&report.differences)
 }

@@ -54,13 +54,12 @@ struct Played {
 
 /// Loads the configured policy, or the one in `folder`. Payee lists are normalised by `config`
 /// either way.
-pub fn policy_of(config: &Config, folder: Option<&Path>) -> anyhow::Result<Bundle> {
+pub fn policy_of(config: &Config, path: Option<&Path>) -> anyhow::Result<Bundle> {
     let forms = config.payee_forms(&config.profile()?)?;
-    let Some(folder) = folder else {
-        return Ok(config.bundle(&forms)?);
-    };
-    ensure!(folder.is_dir(), "{} is not a folder", folder.display());
-    Ok(Bundle::load(Some(folder), &forms)?)
+    Ok(match path {
+        Some(path) => config.trial_source(path)?.load(&forms, Ok)?,
+        None => config.load_policy(&|name| std::env::var(name).ok(), &forms, Ok)?,
+    })
 }
 
 /// Selects and caches the policy for each trajectory.

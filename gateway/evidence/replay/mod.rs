@@ -2,18 +2,18 @@
 
 mod report;
 
-use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::thread;
 
 use anyhow::anyhow;
 
+pub use report::ReplayReport;
 use report::{Compared, Tally};
-pub use report::{ReplayReport, Sum};
 
-use crate::ledger::audit::{Body, Inputs, Record};
+use super::comparison;
+use crate::ledger::audit::{Body, Record};
 use crate::model::finding::Fired;
-use crate::policy::{Bundle, Policy, verdict};
+use crate::policy::{Bundle, Policy};
 use crate::store::Location;
 
 /// These two bound the memory, however long the log and however large its arguments.
@@ -137,7 +137,9 @@ impl Evaluator {
         let Some(inputs) = recorded.inputs(record)? else {
             return Ok((recorded, None));
         };
-        let after = findings(&self.candidate, &inputs);
+        let findings =
+            |policy| comparison::findings(policy, &inputs.input, inputs.unpaid_input.as_deref());
+        let after = findings(&self.candidate);
         // A recorded evaluation failure may have been a timeout, so it is not a usable baseline.
         let is_record_current = |policy: &Policy| {
             recorded.policy_revision.as_deref() == Some(policy.revision())
@@ -149,7 +151,7 @@ impl Evaluator {
             .filter(|policy| !is_record_current(policy))
         {
             Some(policy) if policy.revision() == self.candidate.revision() => after.clone(),
-            Some(policy) => findings(policy, &inputs),
+            Some(policy) => findings(policy),
             None => recorded.findings.clone(),
         };
         let lacks_period_totals = self.candidate.lacks_period_totals(&inputs.input);
@@ -161,18 +163,5 @@ impl Evaluator {
                 lacks_period_totals,
             }),
         ))
-    }
-}
-
-fn findings(policy: &Policy, inputs: &Inputs) -> BTreeSet<Fired> {
-    let evaluate =
-        || verdict::fired(&policy.findings(&inputs.input, inputs.unpaid_input.as_deref()));
-    // The evaluation timeout uses wall-clock time, so retry once before reporting a failure as a
-    // change.
-    let first = evaluate();
-    if first.iter().any(Fired::is_failure) {
-        evaluate()
-    } else {
-        first
     }
 }

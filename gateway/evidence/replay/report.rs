@@ -1,21 +1,15 @@
-//! Adds up what a candidate policy would change, counting each call and its money once.
+//! Gathers a replay's evaluations by call, and reports what the candidate policy would change.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Serialize;
 use uuid::Uuid;
 
+use crate::evidence::comparison::{Change, Differences, decision_of};
 use crate::ledger::audit::Body;
 use crate::model::audit::Subject;
-use crate::model::effect::Effect;
 use crate::model::finding::Fired;
-use crate::model::money::Currency;
 use crate::model::state::State;
-use crate::policy::PolicyDecision;
-
-const MAX_EXAMPLES: usize = 3;
-/// A rule that computes its codes could otherwise make a row for every call.
-const MAX_RULES: usize = 1000;
 
 /// The findings of one evaluation, under the baseline and under the candidate.
 pub(super) struct Compared {
@@ -25,64 +19,11 @@ pub(super) struct Compared {
 }
 
 #[derive(Default, Serialize)]
-pub struct Sum {
-    pub calls: u64,
-    pub paid_minor: BTreeMap<Currency, i64>,
-    pub collected_minor: BTreeMap<Currency, i64>,
-    /// Ids to give to `lango policy eval --call`.
-    pub examples: Vec<Uuid>,
-}
-
-impl Sum {
-    fn add(&mut self, call: &Subject) {
-        self.calls += 1;
-        if let Some(amount) = call.amount {
-            let sums = if call.effect == Some(Effect::Collect) {
-                &mut self.collected_minor
-            } else {
-                &mut self.paid_minor
-            };
-            let sum = sums.entry(amount.currency).or_default();
-            *sum = sum.saturating_add(amount.amount_minor);
-        }
-        if self.examples.len() < MAX_EXAMPLES {
-            self.examples.push(call.id);
-        }
-    }
-}
-
-#[derive(Serialize)]
-pub struct ByDecision {
-    pub from: PolicyDecision,
-    pub to: PolicyDecision,
-    #[serde(flatten)]
-    pub sum: Sum,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Firing {
-    Starts,
-    Stops,
-}
-
-#[derive(Serialize)]
-pub struct ByRule {
-    #[serde(flatten)]
-    pub finding: Fired,
-    pub firing: Firing,
-    #[serde(flatten)]
-    pub sum: Sum,
-}
-
-#[derive(Default, Serialize)]
 pub struct ReplayReport {
     pub candidate_revision: String,
     /// The policy in force, or `None` if every call was compared with its record.
     pub baseline_revision: Option<String>,
-    pub calls: u64,
-    /// Can exceed `calls`, since a held call is evaluated again when it is sent.
+    /// Can exceed the calls, since a held call is evaluated again when it is sent.
     pub decisions: u64,
     /// Decisions whose input was erased, or too long to keep.
     pub skipped: u64,
@@ -92,29 +33,15 @@ pub struct ReplayReport {
     pub revisions: BTreeMap<String, u64>,
     /// Decisions for which the policy in force already differs from the record.
     pub already_different: u64,
-    /// Calls whose decision changes.
-    pub changed: Sum,
-    /// Calls that keep their decision, with other findings.
-    pub findings_only: u64,
-    pub by_decision: Vec<ByDecision>,
-    pub by_rule: Vec<ByRule>,
-}
-
-/// The combined differences of all evaluations of one call.
-struct Change {
-    call: Subject,
-    /// The first decision that differs.
-    decision: Option<(PolicyDecision, PolicyDecision)>,
-    rules: BTreeSet<(Fired, Firing)>,
+    #[serde(flatten)]
+    pub differences: Differences,
 }
 
 #[derive(Default)]
 pub(super) struct Tally {
     report: ReplayReport,
     /// Calls that may be evaluated again later in the log.
-    open: HashMap<Uuid, Change>,
-    by_decision: BTreeMap<(PolicyDecision, PolicyDecision), Sum>,
-    by_rule: BTreeMap<(Fired, Firing), Sum>,
+    open: HashMap<Uuid, (Subject, Change)>,
 }
 
 impl Tally {
@@ -133,49 +60,17 @@ impl Tally {
         let Some(call) = recorded.call else { return };
         let id = call.id;
         match (recorded.policy_revision, compared) {
-            (
-                Some(revision),
-                Some(Compared {
-                    before,
-                    after,
-                    lacks_period_totals,
-                }),
-            ) => {
-                self.report.without_period_totals += u64::from(lacks_period_totals);
-                let is_free_read = call.amount.is_none()
-                    && call.effect.is_some_and(|effect| !effect.is_side_effect());
-                // A read needs no approval and cannot be held.
-                let decision_of = |findings| match PolicyDecision::of(findings) {
-                    PolicyDecision::WaiveApproval if is_free_read => PolicyDecision::Allow,
-                    PolicyDecision::Defer
-                    | PolicyDecision::Escalate
-                    | PolicyDecision::EscalateToTwo
-                        if is_free_read =>
-                    {
-                        PolicyDecision::Block
-                    }
-                    decision => decision,
-                };
-                let (from, to) = (decision_of(&before), decision_of(&after));
+            (Some(revision), Some(compared)) => {
+                let Compared { before, after, .. } = compared;
+                self.report.without_period_totals += u64::from(compared.lacks_period_totals);
                 self.report.decisions += 1;
-                self.report.already_different += u64::from(from != decision_of(&recorded.findings));
+                self.report.already_different += u64::from(
+                    decision_of(&call, &before) != decision_of(&call, &recorded.findings),
+                );
                 *self.report.revisions.entry(revision).or_default() += 1;
-                let change = self.open.entry(id).or_insert(Change {
-                    call,
-                    decision: None,
-                    rules: BTreeSet::new(),
-                });
-                change.decision = change.decision.or((from != to).then_some((from, to)));
-                change.rules.extend(
-                    after
-                        .difference(&before)
-                        .map(|fired| (fired.clone(), Firing::Starts)),
-                );
-                change.rules.extend(
-                    before
-                        .difference(&after)
-                        .map(|fired| (fired.clone(), Firing::Stops)),
-                );
+                let change = Change::between(&call, &before, &after);
+                let (_, so_far) = self.open.entry(id).or_insert((call, Change::default()));
+                so_far.extend(change);
             }
             (Some(_), None) => self.report.skipped += 1,
             (None, _) => {}
@@ -184,54 +79,15 @@ impl Tally {
         let is_over = recorded
             .state
             .is_some_and(|state| !state.is_waiting() && state != State::Dispatched);
-        if is_over && let Some(change) = self.open.remove(&id) {
-            self.count(change);
-        }
-    }
-
-    fn count(
-        &mut self,
-        Change {
-            call,
-            decision,
-            rules,
-        }: Change,
-    ) {
-        self.report.calls += 1;
-        match decision {
-            Some(decision) => {
-                self.report.changed.add(&call);
-                self.by_decision.entry(decision).or_default().add(&call);
-            }
-            None => self.report.findings_only += u64::from(!rules.is_empty()),
-        }
-        for mut rule in rules {
-            if self.by_rule.len() >= MAX_RULES && !self.by_rule.contains_key(&rule) {
-                "(others)".clone_into(&mut rule.0.code);
-            }
-            self.by_rule.entry(rule).or_default().add(&call);
+        if is_over && let Some((call, change)) = self.open.remove(&id) {
+            self.report.differences.count(&call, &change, None);
         }
     }
 
     pub fn finish(mut self) -> ReplayReport {
-        let open: BTreeMap<_, _> = self.open.drain().collect();
-        open.into_values().for_each(|change| self.count(change));
-        ReplayReport {
-            by_decision: self
-                .by_decision
-                .into_iter()
-                .map(|((from, to), sum)| ByDecision { from, to, sum })
-                .collect(),
-            by_rule: self
-                .by_rule
-                .into_iter()
-                .map(|((finding, firing), sum)| ByRule {
-                    finding,
-                    firing,
-                    sum,
-                })
-                .collect(),
-            ..self.report
+        for (call, change) in BTreeMap::from_iter(self.open).into_values() {
+            self.report.differences.count(&call, &change, None);
         }
+        self.report
     }
 }

@@ -74,6 +74,9 @@ pub enum Kind {
     ConfigReloaded,
     /// An edited configuration did not load or needs a restart, and the last good one stays in use.
     ConfigRejected,
+    /// A shadow policy was loaded. It decides nothing.
+    ShadowLoaded,
+    ShadowRejected,
     /// A person or a client was added, changed or removed.
     AccountChanged,
     SignedIn,

@@ -190,7 +190,7 @@ impl Metrics {
         }
         all.register(
             "policy_rejected",
-            "Whether the latest edit of the policy did not load",
+            "Whether the latest edit of the policy did not load, or cannot be downloaded",
             gauge(policy_is_rejected.into()),
         );
         let upstreams = upstreams_up

@@ -16,6 +16,7 @@ mod payees;
 mod search;
 pub mod selection;
 pub mod settlement;
+pub mod shadow;
 pub mod statements;
 pub mod upload;
 pub mod upstream_login;
@@ -35,6 +36,7 @@ pub use operation::{
 pub use payees::{PayeeCount, PayeeFile, PayeeImport};
 use selection::{ApprovedMany, Selection};
 use settlement::{SettledMany, SettlingMany};
+use shadow::{ShadowQuery, ShadowView};
 use statements::{Confirming, ItemQuery, StatementUpload, StatementView};
 use upload::Upload;
 use upstream_login::{LoginAnswer, LoginRequest, LoginStarted, LoginView};
@@ -145,6 +147,8 @@ operations! {
     FORGET_PAYEES: POST "/payees/forget", ADMIN, payees::forget, PayeeFile => PayeeCount;
     /// Shows what is spent and what is left.
     BUDGETS: GET "/budgets", ANYONE, controls::budgets, Nothing => Vec<BalanceView>;
+    /// Shows where the shadow policy would decide otherwise, by decision, by rule and by money.
+    SHADOW: GET "/policy/shadow", ANYONE, shadow::show, ShadowQuery => ShadowView;
     /// Lists what is frozen.
     FREEZES: GET "/freezes", ANYONE, controls::freezes, Nothing => Vec<FreezeView>;
     /// Stops side effects, and lists what is then frozen.

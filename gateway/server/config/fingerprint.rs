@@ -36,6 +36,7 @@ const RELOADED: &[&str] = &[
     "notify",
     "policies",
     "profile",
+    "shadow_policies",
     "teams",
     "upstreams",
     "x402_assets",
@@ -50,6 +51,7 @@ const OF_ONE_NODE: &[&str] = &[
     "disk",
     "listen",
     "policies",
+    "shadow_policies",
     "store",
     "store_key",
     "tls",
@@ -180,7 +182,7 @@ impl Config {
         };
         each_text(top, value, &mut |key, text| {
             let is_path = NAMES_OR_PATHS.contains(&(top, key)) && text.contains(['.', '/', '\\']);
-            if is_path || top == "tls" {
+            if is_path || top == "tls" || key == "public_keys" {
                 setting.files.push(self.path(text));
             } else if text.contains("${") {
                 setting.templates.push(SecretText(text.into()));

@@ -6,6 +6,7 @@ mod fingerprint;
 mod hosts;
 mod issuers;
 mod notify;
+mod policies;
 mod proxy;
 mod secret_files;
 mod secrets;
@@ -41,7 +42,7 @@ use crate::model::profile::Profile;
 use crate::model::proof::ProofRules;
 use crate::model::team::Teams;
 use crate::pipeline::AgentLimits;
-use crate::policy::{Bundle, Policy, refuse_misplaced};
+use crate::policy::{Bundle, Policy, PolicySource};
 use crate::upstream::attached::Asset;
 use crate::upstream::callback::Routes;
 use crate::upstream::catalog::signatures::{check_manifests, pinned_signatures};
@@ -80,7 +81,8 @@ pub struct ConfigFile {
     pub listen: SocketAddr,
     public_url: Option<Spanned<Url>>,
     profile: Spanned<String>,
-    policies: Option<Spanned<String>>,
+    policies: Option<Spanned<policies::PoliciesConfig>>,
+    shadow_policies: Option<Spanned<policies::PoliciesConfig>>,
     data: Option<String>,
     store: Option<Spanned<secrets::SecretText>>,
     store_key: Option<Spanned<secrets::SecretText>>,
@@ -207,6 +209,7 @@ pub struct Settings {
     pub payee_forms: PayeeForms,
     pub bundle: Bundle,
     pub policy: Policy,
+    pub shadow: Option<PolicySource>,
     pub teams: Arc<Teams>,
     pub budgets: Vec<Budget>,
     pub upstreams: Vec<UpstreamSettings>,
@@ -234,10 +237,6 @@ impl Config {
 
     pub fn read_from(&self) -> Option<&Path> {
         self.read_from.as_deref()
-    }
-
-    pub fn policy_folder(&self) -> Option<PathBuf> {
-        Some(self.path(self.file.policies.as_ref()?.get_ref()))
     }
 
     /// Reads `source` as if it were the file at `path`.
@@ -335,19 +334,6 @@ impl Config {
         )
     }
 
-    pub fn bundle(&self, payees: &PayeeForms) -> Result<Bundle, SourceError> {
-        let Some(written) = &self.file.policies else {
-            refuse_misplaced(&self.base, None)?;
-            return Bundle::load(None, payees);
-        };
-        let folder = self.path(written.get_ref());
-        if !folder.is_dir() {
-            return Err(self.error_at(written, format!("{} is not a folder", folder.display())));
-        }
-        refuse_misplaced(&self.base, Some(&folder))?;
-        Bundle::load(Some(&folder), payees)
-    }
-
     /// Loads and validates everything that the file refers to. `environment` looks up each
     /// `${NAME}`.
     pub fn resolve(
@@ -359,20 +345,23 @@ impl Config {
         self.check_key_files()?;
         let profile = self.profile()?;
         let payee_forms = self.payee_forms(&profile)?;
-        let bundle = self.bundle(&payee_forms)?;
+        let shadow = self.shadow_source(environment)?;
         let teams = Arc::new(self.teams()?);
-        bundle.check_teams(&teams)?;
         let mut upstreams = self.upstreams(environment)?;
         let proxy = self.proxy(environment)?;
         let callbacks = self.callbacks(environment, &proxy)?;
         check_manifests(&self.store()?, &upstreams, false)?;
-        let bundle = bundle.checked_against(&pinned_signatures(&self.store()?, &upstreams))?;
+        let tools = pinned_signatures(&self.store()?, &upstreams);
+        let (bundle, policy) = self.load_policy(environment, &payee_forms, |bundle| {
+            bundle.compiled_for(&teams, &tools)
+        })?;
         for upstream in &mut upstreams {
             self.attach_callbacks(&callbacks, upstream);
         }
         Ok(Settings {
             fingerprint,
-            policy: Policy::compile(&bundle)?,
+            policy,
+            shadow,
             budgets: self.budgets(&profile, &teams, &payee_forms, &upstreams)?,
             teams,
             upstreams,

@@ -308,6 +308,22 @@ fn time_limit(
     Ok(limit)
 }
 
+pub(super) fn checked_headers(
+    written: &BTreeMap<String, SecretText>,
+    secrets: &mut SecretExpander<'_>,
+) -> Result<HashMap<HeaderName, HeaderValue>, String> {
+    let mut checked = HashMap::new();
+    for (name, value) in written {
+        let invalid =
+            || format!("the header {name:?} has a name or value that HTTP does not allow");
+        let mut value = HeaderValue::try_from(secrets.expand(name, value)?.expose_secret())
+            .map_err(|_| invalid())?;
+        value.set_sensitive(true);
+        checked.insert(HeaderName::try_from(name).map_err(|_| invalid())?, value);
+    }
+    Ok(checked)
+}
+
 fn http_endpoint(
     url: &SecretText,
     config: &UpstreamConfig,
@@ -324,15 +340,7 @@ fn http_endpoint(
     for (_, value) in url.query_pairs() {
         secrets.add_secret(&value);
     }
-    let mut checked = HashMap::new();
-    for (name, value) in &config.headers {
-        let invalid =
-            || format!("the header {name:?} has a name or value that HTTP does not allow");
-        let mut value = HeaderValue::try_from(secrets.expand(name, value)?.expose_secret())
-            .map_err(|_| invalid())?;
-        value.set_sensitive(true);
-        checked.insert(HeaderName::try_from(name).map_err(|_| invalid())?, value);
-    }
+    let checked = checked_headers(&config.headers, secrets)?;
     let has_fixed_credentials =
         checked.contains_key(&http::header::AUTHORIZATION) || url.password().is_some();
     let authorization = match &config.oauth {

@@ -31,6 +31,7 @@ impl Settings {
         replaced
             .chain(lone)
             .chain(config.secret_warnings())
+            .chain(self.bundle.fallback.iter().map(ToString::to_string))
             .chain(self.bundle.warnings.iter().cloned())
             .chain(uncovered.map(|currency| {
                 format!(

@@ -31,6 +31,7 @@ mod request;
 mod scopes;
 mod selection;
 mod settlement;
+mod shadow;
 mod sign_in;
 mod statement_report;
 mod statements;
@@ -106,6 +107,7 @@ pub fn routes(app: Current<App>) -> Router {
         )
         .route("/console/policy", get(policy::show))
         .route(configuration::PATH, get(configuration::show))
+        .route(shadow::PATH, get(shadow::show))
         .route("/console/audit", get(audit::show).post(audit::act))
         .route("/console/account", get(account::show).post(account::act))
         .route("/console/people", get(people::show).post(people::act))

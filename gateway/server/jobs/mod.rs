@@ -9,6 +9,7 @@ mod overdue;
 pub mod policy_reload;
 mod queued;
 pub mod reconciler;
+pub mod shadow;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -101,6 +102,7 @@ impl Housekeeper {
     pub async fn sweep(&self) -> Stored<()> {
         let app = &self.app.get();
         self.reloader.round();
+        shadow::round(app);
         self.check_node_health().await?;
         self.heartbeat.tick(app).await?;
         while app

@@ -1,8 +1,9 @@
-//! Reloads the policy folder when it changes. An edit that does not load is logged and audited, and
-//! the previous revision stays in force.
+//! Reloads the policy and the shadow policy when their sources change. An edit that does not load is
+//! logged and audited, and the previous revision stays.
 
 use std::sync::Arc;
 
+use anyhow::Context;
 use jiff::Timestamp;
 use serde_json::json;
 use tokio::task::spawn_blocking;
@@ -10,28 +11,38 @@ use tokio::task::spawn_blocking;
 use crate::base::source::SourceError;
 use crate::ledger::Stored;
 use crate::model::audit::{Event, Kind};
-use crate::policy::{FolderSnapshot, Origin, Policy, Rejection, Signatures, Status, Watch};
+use crate::policy::{Origin, Policy, Rejection, Role, Signatures, Status, Tracker, Watch};
 use crate::server::App;
 use crate::upstream::catalog::signatures::known_tools;
 use crate::upstream::connection::Listing;
 
-/// Checks the folder in the background, because a long payee list can take seconds to load.
+/// Checks each source in the background, because a long payee list can take seconds to load, and a
+/// server longer to answer.
 pub fn round(app: &Arc<App>) {
-    if let Some(mut watch) = app.pipeline.policy.watch() {
+    for role in [Role::InForce, Role::Shadow] {
+        let Some(mut watch) = app.pipeline.policy.tracker(role).and_then(Tracker::watch) else {
+            continue;
+        };
         let task_app = app.clone();
         app.tasks.in_background(async move {
             // After a failure, keep the old watch state, so that the next round retries. A reload
             // that could not be audited has not taken effect. The store logs its errors.
-            if let Ok(after) = reload_if_changed(&task_app, watch.clone()).await {
+            if let Ok(after) = reload_if_changed(&task_app, role, watch.clone()).await {
                 *watch = after;
             }
         });
     }
 }
 
-async fn reload_if_changed(app: &Arc<App>, mut watch: Watch) -> anyhow::Result<Watch> {
+async fn reload_if_changed(app: &Arc<App>, role: Role, mut watch: Watch) -> anyhow::Result<Watch> {
+    let tracker = app
+        .pipeline
+        .policy
+        .tracker(role)
+        .context("no such policy")?;
+    watch.keep().await?;
     if watch.catalog_changed(app.pipeline.registry.catalog()) {
-        let status = app.pipeline.policy.status();
+        let status = tracker.status();
         // The catalog has changed, so check the rules against it again: a loaded rule may now be
         // invalid, and a rejected one valid.
         match watch
@@ -39,24 +50,20 @@ async fn reload_if_changed(app: &Arc<App>, mut watch: Watch) -> anyhow::Result<W
             .filter(|_| status.rejection.is_none())
         {
             Some(warnings) => {
-                log_new(&warnings, &status);
-                app.pipeline
-                    .policy
-                    .amend(|status| status.warnings = warnings);
+                log_new(role, &warnings, &status);
+                tracker.amend(|status| status.warnings = warnings);
             }
             None => watch.try_again(),
         }
     }
-    let folder = watch.folder.clone();
-    if !watch.is_due(
-        spawn_blocking(move || FolderSnapshot::of(&folder)).await?,
-        app.ledger.clock.now(),
-    ) {
+    let has_change = watch.poll(app.ledger.clock.now()).await?;
+    note_outage(role, tracker, watch.outage());
+    if !has_change {
         return Ok(watch);
     }
 
     let (tools, loading) = (signatures(app).await?, app.clone());
-    let (loaded, watch) = spawn_blocking(move || {
+    let (loaded, mut watch) = spawn_blocking(move || {
         let loaded = watch.load(
             &loading.pipeline.payee_forms,
             loading.ledger.rules.teams(),
@@ -72,11 +79,24 @@ async fn reload_if_changed(app: &Arc<App>, mut watch: Watch) -> anyhow::Result<W
     })
     .await?;
     match loaded {
-        Some(Ok((status, policy))) => adopt(app, policy, status).await?,
-        Some(Err(error)) => reject(app, error).await?,
+        Some(Ok((status, policy))) => adopt(app, role, tracker.status(), policy, status).await?,
+        Some(Err(error)) => reject(app, role, tracker, error).await?,
         None => {}
     }
+    watch.keep().await?;
     Ok(watch)
+}
+
+fn note_outage(role: Role, tracker: &Tracker, outage: Option<&Rejection>) {
+    let mut was_out = false;
+    tracker.amend(|status| {
+        was_out = std::mem::replace(&mut status.outage, outage.cloned()).is_some();
+    });
+    match (was_out, outage) {
+        (false, Some(outage)) => tracing::error!("the {role} cannot be updated: {}", outage.error),
+        (true, None) => tracing::info!("the server of the {role} answers again"),
+        _ => {}
+    }
 }
 
 /// The signatures of both the pinned and the live tools, so that a rule can be written for a tool
@@ -108,22 +128,29 @@ async fn signatures(app: &App) -> Stored<Signatures> {
     Ok(signatures)
 }
 
-async fn adopt(app: &App, policy: Policy, mut status: Status) -> Stored<()> {
-    let before = app.pipeline.policy.status();
-    if status.revision == before.revision && before.rejection.is_none() {
+async fn adopt(
+    app: &App,
+    role: Role,
+    before: Status,
+    policy: Policy,
+    mut status: Status,
+) -> Stored<()> {
+    let is_same = (&status.revision, &status.manifest_revision)
+        == (&before.revision, &before.manifest_revision);
+    if is_same && before.rejection.is_none() {
         status.loaded_at = before.loaded_at;
     } else {
-        let event = reload_event(&before, &status, app.ledger.clock.now());
+        let event = reload_event(role, &before, &status, app.ledger.clock.now());
         // Audit the reload before applying it, so that no decision cites a revision that the log
         // has not yet recorded.
         app.ledger
             .store
             .transact(move |tx| tx.audit(&event))
             .await?;
-        log_reload(&before, &status);
+        log_reload(role, &before, &status);
     }
-    log_new(&status.warnings, &before);
-    let replaced = app.pipeline.policy.replace(policy, status);
+    log_new(role, &status.warnings, &before);
+    let replaced = app.pipeline.policy.replace(role, policy, status);
     // Dropping a long payee list takes milliseconds, so do it off the async runtime.
     spawn_blocking(move || drop(replaced));
     Ok(())
@@ -148,58 +175,76 @@ fn removed<'a>(before: &'a Status, status: &Status) -> Vec<&'a str> {
     packages.chain(lists).collect()
 }
 
-pub fn reload_event(before: &Status, status: &Status, now: Timestamp) -> Event {
-    Event::new(Kind::PolicyReloaded, now).with(json!({
-        "policy_revision": status.revision,
+/// A shadow's records never have a `policy_revision`, which says what is in force.
+pub fn reload_event(role: Role, before: &Status, status: &Status, now: Timestamp) -> Event {
+    let (kind, revision_key) = match role {
+        Role::InForce => (Kind::PolicyReloaded, "policy_revision"),
+        Role::Shadow => (Kind::ShadowLoaded, "shadow_revision"),
+    };
+    let mut detail = json!({
+        revision_key: status.revision,
         "previous_revision": before.revision,
         "packages": status.packages,
         "payee_lists": status.payee_lists,
         "removed": removed(before, status),
-    }))
+    });
+    if let Some(revision) = &status.manifest_revision {
+        detail["manifest_revision"] = revision.as_str().into();
+    }
+    Event::new(kind, now).with(detail)
 }
 
-pub fn log_reload(before: &Status, status: &Status) {
-    tracing::info!("policy revision {} is in force", status.revision);
+pub fn log_reload(role: Role, before: &Status, status: &Status) {
+    match role {
+        Role::InForce => tracing::info!("policy revision {} is in force", status.revision),
+        Role::Shadow => tracing::info!("shadow policy revision {} is loaded", status.revision),
+    }
     for name in removed(before, status) {
-        tracing::warn!("the policy no longer has {name}");
+        tracing::warn!("the {role} no longer has {name}");
     }
     for (list, size) in &status.payee_lists {
         if let Some(was) = before.payee_lists.get(list).filter(|was| *was > size) {
-            tracing::warn!("{list} went from {was} payees to {size}");
+            tracing::warn!("{list} went from {was} payees to {size} in the {role}");
         }
     }
 }
 
-async fn reject(app: &App, error: SourceError) -> Stored<()> {
-    let (status, at) = (app.pipeline.policy.status(), app.ledger.clock.now());
+async fn reject(app: &App, role: Role, tracker: &Tracker, error: SourceError) -> Stored<()> {
+    let (status, at) = (tracker.status(), app.ledger.clock.now());
     if status
         .rejection
         .is_some_and(|rejection| rejection.error == error)
     {
         return Ok(());
     }
-    tracing::error!(
-        "the policy folder does not load, so revision {} stays in force: {:?}",
-        status.revision,
-        error.to_string()
-    );
+    let (revision, cause) = (&status.revision, error.to_string());
+    let (kind, revision_key) = match role {
+        Role::InForce => {
+            tracing::error!(
+                "the policy does not load, so revision {revision} stays in force: {cause:?}"
+            );
+            (Kind::PolicyRejected, "policy_revision")
+        }
+        Role::Shadow => {
+            tracing::error!("the shadow policy does not load: {cause:?}");
+            (Kind::ShadowRejected, "shadow_revision")
+        }
+    };
     // The error may quote a payee, so it goes in the record's erasable part.
-    let event = Event::new(Kind::PolicyRejected, at)
-        .with(json!({ "policy_revision": status.revision, "file": error.file, "line": error.line }))
+    let event = Event::new(kind, at)
+        .with(json!({ revision_key: revision, "file": error.file, "line": error.line }))
         .with_personal(json!({ "cause": error.message }));
     app.ledger
         .store
         .transact(move |tx| tx.audit(&event))
         .await?;
-    app.pipeline
-        .policy
-        .amend(|status| status.rejection = Some(Rejection { at, error }));
+    tracker.amend(|status| status.rejection = Some(Rejection { at, error }));
     Ok(())
 }
 
-fn log_new(warnings: &[String], before: &Status) {
+fn log_new(role: Role, warnings: &[String], before: &Status) {
     warnings
         .iter()
         .filter(|warning| !before.warnings.contains(warning))
-        .for_each(|warning| tracing::warn!("{warning:?}"));
+        .for_each(|warning| tracing::warn!("{role}: {warning:?}"));
 }

@@ -22,6 +22,7 @@ use crate::base::source::SourceError;
 use crate::identity::access;
 use crate::ledger::{Stored, Tx};
 use crate::model::audit::{Event, Kind};
+use crate::policy::Role;
 use crate::server::App;
 use crate::server::jobs::{callback_recovery, policy_reload};
 use crate::server::ledger_setup::LedgerSetup;
@@ -50,7 +51,7 @@ impl Reloader {
             |(before, after)| before.revision != after.revision || before.rejection.is_some(),
         );
         let policy_event = (policies.as_ref()).map(|(before, after)| {
-            policy_reload::reload_event(before, after, old.ledger.clock.now())
+            policy_reload::reload_event(Role::InForce, before, after, old.ledger.clock.now())
         });
         let (identity, file) = (
             old.identity.clone(),
@@ -106,7 +107,7 @@ impl Reloader {
             changed.join(", ").escape_debug()
         );
         if let Some((before, after)) = &policies {
-            policy_reload::log_reload(before, after);
+            policy_reload::log_reload(Role::InForce, before, after);
         }
         for warning in warnings {
             tracing::warn!("{warning}");

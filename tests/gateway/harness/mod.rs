@@ -49,6 +49,8 @@ const START: &str = "2026-06-01T09:00:00Z";
 pub struct Setup {
     pub public_url: &'static str,
     pub profile: String,
+    /// The value of `policies`, as TOML.
+    pub policies: String,
     /// Top-level keys.
     pub top: String,
     /// The bank's name in the configuration.
@@ -85,6 +87,7 @@ impl Bed {
         let setup = Setup {
             public_url: PUBLIC_URL,
             profile: "en-KE".to_owned(),
+            policies: "\"policies\"".to_owned(),
             top: String::new(),
             upstream: "bank",
             bank_url: None,
@@ -162,6 +165,7 @@ impl Bed {
         let Setup {
             public_url,
             profile,
+            policies,
             top,
             upstream,
             bank_url,
@@ -172,7 +176,7 @@ impl Bed {
         let url = bank_url.clone().unwrap_or_else(|| self.bank.url());
         let store = self.store.setting();
         let text = format!(
-            "listen = \"127.0.0.1:0\"\npublic_url = \"{public_url}\"\nprofile = \"{profile}\"\npolicies = \"policies\"\n{store}{top}\n\
+            "listen = \"127.0.0.1:0\"\npublic_url = \"{public_url}\"\nprofile = \"{profile}\"\npolicies = {policies}\n{store}{top}\n\
              [upstreams.{upstream}]\nurl = \"{url}\"\n{bank}\n\
              [[budgets]]\nname = \"daily\"\nper = \"agent\"\nwindow = \"day\"\nlimit = \"{daily_limit}\"\n{tables}\n"
         );

@@ -8,14 +8,14 @@ use serde_json::{Value, json};
 use crate::harness::{Bed, eventually, phone};
 use crate::policy::decisions::rule;
 
-async fn health(bed: &Bed) -> Value {
+pub async fn health(bed: &Bed) -> Value {
     let reply = bed.bearer("").get("/readyz").await;
     assert_eq!(reply.status, 200);
     reply.body["policy"].clone()
 }
 
 /// Lets time pass until the gateway has taken notice of an edit.
-async fn noticed(bed: &Bed) -> Value {
+pub async fn noticed(bed: &Bed) -> Value {
     let before = health(bed).await;
     eventually("a reload", async || {
         bed.advance(1).await;

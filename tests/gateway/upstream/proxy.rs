@@ -14,14 +14,14 @@ use crate::harness::issuer::{Issuer, Key};
 use crate::harness::{Bed, Receiver, Upstream, eventually};
 
 /// A forward proxy for plain HTTP, which wants a password.
-struct Proxy {
+pub struct Proxy {
     /// With its credentials.
     url: String,
     requested: Arc<Mutex<Vec<String>>>,
 }
 
 impl Proxy {
-    async fn start() -> Self {
+    pub async fn start() -> Self {
         let requested = Arc::<Mutex<Vec<String>>>::default();
         let seen = requested.clone();
         let pass_on = async move |request: Request| {
@@ -40,11 +40,11 @@ impl Proxy {
         }
     }
 
-    fn setting(&self) -> String {
+    pub fn setting(&self) -> String {
         format!("\nproxy = \"{}\"\n", self.url)
     }
 
-    fn saw(&self, url: &str) -> bool {
+    pub fn saw(&self, url: &str) -> bool {
         self.requested
             .lock()
             .iter()

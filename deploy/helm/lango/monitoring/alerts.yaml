@@ -97,7 +97,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: An edit of the policy did not load
+          summary: An edit of the policy did not load, or its bundle cannot be downloaded
           description: The last good policy is in force, and a node that restarts may not start. The console's Policy page has the cause.
       - alert: LangoConfigurationNotInForce
         expr: min by (namespace, job) (lango_config_last_reload_successful) == 0
