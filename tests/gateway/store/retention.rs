@@ -437,10 +437,11 @@ async fn by_default_only_what_is_stale_is_pruned() {
         bed.store.sql("SELECT id FROM outbox").is_empty()
     })
     .await;
-    assert_eq!(
-        bed.store.sql("SELECT name FROM counters"),
-        [format!("paid {}", phone(1))]
-    );
+    // The totals outlast the round that pruned the outbox.
+    eventually("the pruning of totals", async || {
+        bed.store.sql("SELECT name FROM counters") == [format!("paid {}", phone(1))]
+    })
+    .await;
     assert!(everything(&bed).contains("NOTE-MARKER") && bed.events("erased").await.is_empty());
 }
 
