@@ -68,6 +68,7 @@ test("two people approve a payroll of 200 with two rows struck out, and a crash 
     await clerk.waitForTimeout(250);
   }
 
+  await clerk.goto(`${gateway.origin}/console`);
   await clerk.getByRole("link", { name: "Batches" }).click();
   await upload(clerk, [{ ...STAFF[0], phone: "25471" }, STAFF[1], { ...STAFF[2], amount: 250001 }]);
   await clerk.getByText(/Row 3: .*INVALID_PAYEE/).waitFor();

@@ -42,7 +42,7 @@ test("every amount says which way it goes and whether it is real, and a mandate 
 
   const grant = async (terms: Record<string, string>) => {
     await visit("mandates");
-    const all = { Total: "50 KES", Most: "50 KES", Lasts: "1d", ...terms };
+    const all = { "Total to pay": "50 KES", Most: "50 KES", Lasts: "1d", ...terms };
     for (const [label, value] of Object.entries(all)) await ann.getByLabel(label).fill(value);
     await Promise.all([ann.waitForEvent("load"), press(ann, "Grant")]);
   };
