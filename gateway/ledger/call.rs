@@ -67,10 +67,6 @@ pub struct Hold {
     /// Digests of the changed or differing names of payees that approvers were warned of.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub name_warnings: BTreeSet<String>,
-    /// For a call that was waiting in a store that went back: the latest that it can have been sent.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<String>")]
-    pub may_be_sent_by: Option<Timestamp>,
 }
 
 impl Hold {
@@ -201,6 +197,10 @@ pub struct Call {
     /// After a timeout: until when its upstream's answer is still listened for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub answer_awaited_until: Option<Timestamp>,
+    /// For a call that was waiting in a store that went back: when that was noticed. It may have been
+    /// sent at any time until then, since a deferral or a batch's progress moves an expiry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub may_be_sent_by: Option<Timestamp>,
 }
 
 pub fn provider_reference(upstream: &str, reference: &str) -> String {

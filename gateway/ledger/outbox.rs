@@ -168,9 +168,7 @@ impl Ledger {
             self.schedule_reminder(tx, call)?;
         }
         // The rows that a restore made unknown have one alert, which is their batch's.
-        if before.is_none()
-            && (call.hold.as_ref()).is_some_and(|hold| hold.may_be_sent_by.is_some())
-        {
+        if before.is_none() && call.may_be_sent_by.is_some() {
             return Ok(());
         }
         let is_for_a_person = |call: &Call| call.state == State::Unknown && call.check.is_none();

@@ -188,14 +188,11 @@ impl Call {
     pub(super) fn unknown_after_rollback(&self, now: Timestamp) -> Self {
         let reason = Code::OutcomeUnknown
             .because("The ledger went back to a copy in which this call was waiting. It may have been sent since.");
-        let mut unknown = self.moved_to(State::Unknown, vec![reason], now);
-        unknown.sent = true;
-        if let Some(hold) = &mut unknown.hold {
-            // A batch's expiry moves on while it is sent, so the copy does not know it.
-            let expiry = self.intent.row_of.is_none().then_some(hold.expires_at);
-            hold.may_be_sent_by = Some(expiry.map_or(now, |at| at.min(now)));
+        Self {
+            sent: true,
+            may_be_sent_by: Some(now),
+            ..self.moved_to(State::Unknown, vec![reason], now)
         }
-        unknown
     }
 
     /// For a call that is about to be stored without an admission. Returns whether another call has

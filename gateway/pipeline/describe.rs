@@ -24,8 +24,6 @@ pub(super) struct Described {
     pub intent: Arc<Intent>,
     pub secrets: SecretArguments,
     pub relay: Relay,
-    /// The revision that judges the call. It is taken here, since it says which facts to read.
-    pub policy: Arc<Policy>,
     /// The tool as policy sees it for this call.
     pub for_policy: Arc<ToolInput>,
     /// What the arguments say of payments that go by earlier results.
@@ -246,7 +244,6 @@ fn new(
         intent,
         secrets,
         relay,
-        policy,
         for_policy,
         stated,
         unresolved: None,

@@ -6,6 +6,7 @@ use super::replay::{Draft, NewCall};
 use super::{PipelineContext, Stop};
 use crate::ledger::{Facts, Intent, Refusal};
 use crate::model::audit::Evidence;
+use crate::model::reason::Code;
 use crate::policy::{Input, Verdict};
 
 /// A call that no rule blocks.
@@ -20,6 +21,15 @@ impl Judged {
         let call = new_call.call();
         if let Some(reason) = &call.unresolved {
             return Err(reason.clone().into());
+        }
+        // Read here, in the admission, so that no call is sent under rules that have been replaced.
+        let policy = context.policy.current();
+        if call.intent.payment.is_some()
+            && policy.reads_period_totals()
+            && !call.intent.needs_period_totals
+        {
+            let message = "The policy changed while this call was being checked. Repeat the call.";
+            return Err(Code::LedgerUnavailable.because(message).into());
         }
         let responses = call.relay.input_responses.as_ref();
         let (profile, now) = (
@@ -42,7 +52,7 @@ impl Judged {
         let unpaid = unpaid
             .as_ref()
             .map(|intent| Input::new(intent, &call.tool.for_policy, None, &no_facts, profile, now));
-        let (verdict, evidence) = call.policy.decide(&input, unpaid.as_ref());
+        let (verdict, evidence) = policy.decide(&input, unpaid.as_ref());
         if verdict.blocks.is_empty() {
             return Ok(Self {
                 new_call,

@@ -24,13 +24,14 @@ const AS_TEXT: &str = "(text)";
 
 static NUMBER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?$").expect("it is valid"));
-/// A number as people and spreadsheets dress it: `5,000`, `5 000`, `0,5`, `5%`, `$5`, `KES 5000`.
+/// A number as people and spreadsheets dress it: `5,000`, `5 000`, `0,5`, `5%`, `$5`, `KES 5000`,
+/// `5000/=`, `5k`.
 static FORMATTED_NUMBER: LazyLock<Regex> = LazyLock::new(|| {
     let digits = r"-?[0-9][0-9.,'\s]*";
     let grouped = r"-?[1-9][0-9]{0,2}([,.'\s][0-9]{3})+([.,][0-9]+)?|-?[0-9]+,[0-9]+";
     let unit = r"(\p{Sc}|[A-Z]{3,4}\s|(?i:ksh)\.?)";
     let pattern = format!(
-        r"^({grouped}|{unit}\s*{digits}|{digits}(%|\p{{Sc}}|\s[A-Z]{{3,4}})|[0-9.]+E\+[0-9]+)$"
+        r"^({grouped}|{unit}\s*{digits}|{digits}(%|/[=-]|[kKmM]|\p{{Sc}}|\s[A-Z]{{3,4}})|[0-9.]+E\+[0-9]+)$"
     );
     Regex::new(&pattern).expect("it is valid")
 });
@@ -119,10 +120,13 @@ fn columns(headings: &Row, rows: &[Row]) -> Result<Vec<Column>, String> {
             // The keys of an object are text.
             _ if columns.is_empty() => Kind::Text,
             Some("minor") => Kind::MinorUnits,
-            _ if cells().any(|cell| NUMBER.is_match(cell) || FORMATTED_NUMBER.is_match(cell)) => {
-                Kind::Number
+            _ if cells().any(is_like_a_number) => Kind::Number,
+            // One letter could be a grade or a code, so `Y` and `N` count only if there is nothing else.
+            _ if cells().any(|cell| cell.len() > 1 && boolean(cell).is_some())
+                || cells().all(|cell| cell.is_empty() || boolean(cell).is_some()) =>
+            {
+                Kind::Boolean
             }
-            _ if cells().any(|cell| boolean(cell).is_some()) => Kind::Boolean,
             _ => Kind::Text,
         };
         columns.push(Column { index, name, kind });
@@ -130,10 +134,21 @@ fn columns(headings: &Row, rows: &[Row]) -> Result<Vec<Column>, String> {
     Ok(columns)
 }
 
+fn is_like_a_number(cell: &str) -> bool {
+    let digits = cell.trim_matches(|character: char| character.is_ascii_alphabetic());
+    let has_currency = cell
+        .replace(digits, "")
+        .to_uppercase()
+        .parse::<Currency>()
+        .is_ok();
+    let is_number = |text: &str| NUMBER.is_match(text) || FORMATTED_NUMBER.is_match(text);
+    is_number(cell) || (has_currency && is_number(digits.trim()))
+}
+
 fn boolean(cell: &str) -> Option<bool> {
     match cell.to_ascii_lowercase().as_str() {
-        "true" | "yes" => Some(true),
-        "false" | "no" => Some(false),
+        "true" | "yes" | "y" => Some(true),
+        "false" | "no" | "n" => Some(false),
         _ => None,
     }
 }

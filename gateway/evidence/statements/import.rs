@@ -21,6 +21,7 @@ use crate::ledger::statements::{Discrepancies, Import, Item, Section, Statement,
 use crate::ledger::{Call, StoreError, Stored, Tx, provider_reference, receipt_reference};
 use crate::model::caller::Identity;
 use crate::model::reason::{Code, Reason};
+use crate::model::state::State;
 use crate::store::LedgerHandle;
 
 const MAX_PAYMENTS: usize = 400_000;
@@ -132,16 +133,28 @@ impl Running {
         file: &StatementFile,
         payments: &mut Payments,
     ) -> Result<(), Reason> {
-        // A batch's hold lasts once before its approval, and again while it is sent.
-        let lead = (self.importer.hold_expiry.saturating_mul(2)).saturating_add(file.layout.within);
+        let lead = self.importer.hold_expiry.saturating_add(file.layout.within);
         let from = file.from.checked_sub(lead).unwrap_or(Timestamp::UNIX_EPOCH);
-        let selection = Selection {
-            period: Period {
-                from: Some(from),
-                to: Some(after(file.to, CLOCK_SKEW)),
-            },
+        let select = |from, to, state| Selection {
+            period: Period { from, to: Some(to) },
+            state,
             ..Selection::default()
         };
+        // A call that a restore made unknown may have been sent long after the time that it counts at.
+        self.walk(select(None, from, Some(State::Unknown)), 0, file, payments)
+            .await?;
+        let period = select(Some(from), after(file.to, CLOCK_SKEW), None);
+        self.walk(period, WALKED, file, payments).await
+    }
+
+    /// The import's progress goes up to `percent`.
+    async fn walk(
+        &mut self,
+        selection: Selection,
+        percent: usize,
+        file: &StatementFile,
+        payments: &mut Payments,
+    ) -> Result<(), Reason> {
         let mut walk = self.importer.ledger.walk_payments(selection).await?;
         let all = walk.with_scan(|scan, tx| scan.estimate(tx)).await?;
         let (all, mut done) = (usize::try_from(all).unwrap_or_default().max(1), 0);
@@ -155,7 +168,7 @@ impl Running {
                 )));
             }
             done += calls.len();
-            self.report_progress((WALKED * done / all).min(WALKED))
+            self.report_progress((percent * done / all).min(percent))
                 .await?;
         }
         Ok(())

@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::layout::Column;
 use super::reading::{Line, StatementFile};
 use crate::base::clock::after;
-use crate::ledger::{Call, Hold, Source};
+use crate::ledger::{Call, Source};
 use crate::model::money::{Money, Unit};
 use crate::model::payment::{Direction, Figures};
 use crate::model::state::State;
@@ -105,20 +105,11 @@ impl Payments {
                 }
             }
         }
-        let sent_by = match &call.hold {
-            Some(Hold {
-                may_be_sent_by: Some(at),
-                ..
-            }) => *at,
+        let sent_by = match (call.may_be_sent_by, &call.hold) {
+            (Some(at), _) => at,
             // Format 1 did not keep that time.
-            Some(hold) if !hold.is_approved() => hold.expires_at.min(call.updated_at),
-            // After a rollback, a call with no hold still counts at the time when it was deferred.
-            _ => (call
-                .deferral
-                .filter(|deferral| call.counted_at < deferral.until))
-            .map_or(call.counted_at, |deferral| {
-                deferral.expires_at.min(call.updated_at)
-            }),
+            (None, Some(hold)) if !hold.is_approved() => hold.expires_at.min(call.updated_at),
+            _ => call.counted_at,
         };
         if !is_named && after(sent_by, file.layout.within) < file.from - file.time_resolution {
             return;

@@ -287,6 +287,7 @@ impl Ledger {
             settlement: None,
             escrow: None,
             answer_awaited_until: None,
+            may_be_sent_by: None,
         };
         let mut authority = match (&call.hold, plan.clearance) {
             (Some(hold), _) => {
@@ -491,7 +492,6 @@ impl Ledger {
                 return Ok(None);
             };
             let mut hold = Hold {
-                may_be_sent_by: None,
                 approvals_needed: 1,
                 quorum: None,
                 denied_by: None,

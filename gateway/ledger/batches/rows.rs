@@ -118,6 +118,8 @@ impl Row {
                 ..hold
             }),
             mandate: None,
+            // The batch may have waited for another rule than this row must.
+            deferral: None,
             ..batch.clone()
         }
     }

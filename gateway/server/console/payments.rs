@@ -81,7 +81,7 @@ pub fn list(request: &AuthenticatedRequest, found: &[Found], if_empty: &str) -> 
         "Tool",
         "Requested",
     ];
-    html! { div.payments { (table(headings, found.iter().map(row), if_empty)) } }
+    table(headings, found.iter().map(row), if_empty)
 }
 
 fn call_row(request: &AuthenticatedRequest, call: &CallView) -> [Markup; 6] {

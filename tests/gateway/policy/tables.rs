@@ -36,6 +36,10 @@ async fn a_table_binds_however_it_was_saved() {
         clean.replace(',', ";").replace('\n', "\r\n")
     );
     for (name, content) in [
+        (
+            "supplier_caps.csv",
+            clean.replace("Yes", "Y").replace("no", "N").into_bytes(),
+        ),
         ("supplier_caps.csv", clean.into_bytes()),
         ("Supplier caps.CSV", untidy.into_bytes()),
         ("supplier-caps.xlsx", workbook(&rows)),
@@ -70,6 +74,8 @@ async fn a_table_that_would_not_bind_is_refused_with_its_row() {
             OVER_CAP,
             "caps.csv:2: the column `cap` holds plain numbers",
         ),
+        (good.replace("50", "KES50"), OVER_CAP, "holds plain numbers"),
+        (good.replace("50", "50/="), OVER_CAP, "holds plain numbers"),
         (with("0712000002,5,000,yes"), OVER_CAP, "caps.csv:3:"),
         (
             with("0712000002,5,paused"),

@@ -87,3 +87,27 @@ async fn an_approved_call_of_a_restored_store_fits_a_row_from_hours_later() {
     let imported = import(&bed, account.csv()).await;
     assert_eq!(imported.counts(), json!({ "proposed": 1 }));
 }
+
+#[tokio::test]
+async fn a_restored_hold_fits_a_row_from_after_its_expiry_since_a_rule_may_have_deferred_it() {
+    let mut bed = Bed::started().await;
+    bed.agent("agent").pay("a", 100, 1).await;
+    let mut account = Account::default();
+    account.withdraw(
+        "TF1",
+        bed.clock.now() + SignedDuration::from_hours(5 * 24),
+        100,
+        1,
+    );
+    bed.stop().await;
+    bed.clock
+        .advance(std::time::Duration::from_secs(6 * 24 * 3600));
+    bed.lango(&["store", "mark-restored"]).await.ok();
+    bed.start().await;
+    bed.advance(0).await;
+    let from_the_fifth = account.csv().replace("01-06-2026 00", "05-06-2026 00");
+    assert_eq!(
+        import(&bed, from_the_fifth).await.counts(),
+        json!({ "proposed": 1 })
+    );
+}
