@@ -14,7 +14,7 @@ use crate::ledger::{Call, Intent, Refusal, SecretArguments};
 use crate::model::effect::Effect;
 use crate::model::reason::{Code, Reason};
 use crate::model::scope;
-use crate::policy::{Policy, Shadow, ToolInput};
+use crate::policy::{Shadow, ToolInput};
 use crate::upstream::attached;
 use crate::upstream::catalog::{Checked, KEY_ARGUMENT, Method, Tool};
 use crate::upstream::manifest::StatedPayment;

@@ -109,7 +109,7 @@ test("two people approve a payroll of 200 with two rows struck out, and a crash 
   await inspect(bob, "batch-sending");
   await printed(gateway.spawn("serve"), /(listening) on/);
   await bob.getByText("Outcome: completed").waitFor({ timeout: 240_000 });
-  await bob.getByRole("link", { name: "Not paid" }).click();
+  await bob.getByRole("link", { name: "Problems" }).click();
   await bob.waitForURL(/problems/);
   await inspect(bob, "batch-completed");
   await clerk.goto(`${gateway.origin}/console/batches`);

@@ -26,7 +26,7 @@ pub const PATH: &str = "/console/batches";
 const FILTERS: [(RowFilter, &str, &str); 3] = [
     (RowFilter::All, "all", "All"),
     (RowFilter::Unusual, "unusual", "Unusual"),
-    (RowFilter::Problems, "problems", "Not paid"),
+    (RowFilter::Problems, "problems", "Problems"),
 ];
 
 pub async fn show(request: AuthenticatedRequest) -> Page {

@@ -116,8 +116,10 @@ pub async fn show(Path(id): Path<String>, request: AuthenticatedRequest) -> Page
                         @if call.state == State::Held { h3 { "Why it is held" } }
                         (reasons(&why))
                         (warnings::like_payments(&request, &call))
-                        h3 { @if call.state.is_waiting() { "Exactly what would be sent" } @else { "Arguments" } }
-                        (parts::arguments(&call))
+                        @if call.batch.is_none() {
+                            h3 { @if call.state.is_waiting() { "Exactly what would be sent" } @else { "Arguments" } }
+                            (parts::arguments(&call))
+                        }
                         @if approves && call.state == State::Held { (decision::shortcut()) }
                     }
                     (background)

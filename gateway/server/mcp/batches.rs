@@ -72,7 +72,7 @@ impl Exchange<'_> {
             Some(call) => Progress::of(tx, &call, RowFilter::Problems, 0, MAX_UNPAID_LISTED),
             None => Ok(None),
         });
-        let unpaid = |status: &RowStatus| {
+        let listed = |status: &RowStatus| {
             json!({
                 "row": status.row.number,
                 "id": status.call,
@@ -82,10 +82,14 @@ impl Exchange<'_> {
             })
         };
         Ok(progress.await?.map(|progress| {
+            // An agent that took an unknown row for an unpaid one would pay it again.
+            let (unknown, unpaid): (Vec<_>, Vec<_>) =
+                (progress.rows.iter()).partition(|row| row.state == Some(State::Unknown));
             json!({
                 "total": total,
                 "rows": progress.counts,
-                "not_paid": Vec::from_iter(progress.rows.iter().map(unpaid)),
+                "not_paid": Vec::from_iter(unpaid.into_iter().map(listed)),
+                "unknown": Vec::from_iter(unknown.into_iter().map(listed)),
                 "truncated": progress.next.is_some(),
             })
         }))

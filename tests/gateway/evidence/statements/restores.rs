@@ -43,6 +43,13 @@ async fn each_row_of_a_restored_batch_is_unknown_and_is_settled_by_itself() {
         bed.person("ann").settle(held.id(), "failed").await.codes(),
         ["WRONG_STATE"]
     );
+    let status = bed
+        .agent("agent")
+        .call("lango_status", json!({ "id": held.id() }))
+        .await;
+    let report = &status.result()["structuredContent"]["batch"];
+    let listed = ["unknown", "not_paid"].map(|list| report[list].as_array().unwrap().len());
+    assert_eq!(listed, [3, 1]);
     let again = bed.agent("agent").pay("again", 10, 1).await;
     assert!(again.codes().contains(&"POSSIBLE_DUPLICATE"), "{again:?}");
     bed.person("ann").deny(again.id()).await;
