@@ -76,8 +76,8 @@ macro_rules! select {
 
 impl Key {
     /// PostgreSQL plans a statement once, perhaps while its table is empty and every plan looks
-    /// alike. So each of these can use only one index: `+ 0` and `|| ''` hide a column from the
-    /// planner, and there are no joins.
+    /// alike. So each of these can use only one index: `|| ''` hides a column from the planner,
+    /// `coalesce` rules out a partial index as well, and there are no joins.
     pub(super) fn query(&self, since: i64) -> Query<'_> {
         let (statement, params): (_, &[_]) = match self {
             Self::Call(id) => (
@@ -113,7 +113,7 @@ impl Key {
                 select!(
                     [Integer, Text],
                     columns!(listed_call),
-                    " FROM calls WHERE payment_fingerprint + 0 = ?1 AND key = ?2"
+                    " FROM calls WHERE coalesce(payment_fingerprint, 0) = ?1 AND key = ?2"
                 ),
                 params![*fingerprint, key],
             ),

@@ -193,7 +193,8 @@ impl Bed {
         self.stop().await;
         let config = Config::read(&self.write_config()).unwrap();
         let settings = config.resolve(&|_| None).unwrap();
-        let gateway = Gateway::start(config, settings, self.clock.clone())
+        // Boxed, or a test that starts several beds at once overflows its stack in a debug build.
+        let gateway = Box::pin(Gateway::start(config, settings, self.clock.clone()))
             .await
             .unwrap();
         self.base = gateway.url().origin().ascii_serialization();
@@ -218,7 +219,7 @@ impl Bed {
 
     pub async fn stop(&mut self) {
         if let Some(gateway) = self.gateway.take() {
-            gateway.stop().await.unwrap();
+            Box::pin(gateway.stop()).await.unwrap();
         }
     }
 
