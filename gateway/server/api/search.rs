@@ -22,7 +22,7 @@ const DEFAULT_PAGE: u32 = 100;
 const MAX_PAGE: u32 = 1000;
 const MAX_TEXT_BYTES: usize = 400;
 /// A filter that no index serves is tested on this many rows, and the rest left to the next page.
-const ROWS_PER_SEARCH: u32 = 8000;
+const ROWS_PER_SEARCH: u32 = 4000;
 
 /// A query, checked and made ready for the ledger.
 pub(super) struct Question {
