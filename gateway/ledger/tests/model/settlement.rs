@@ -39,8 +39,14 @@ impl Model {
                 }
                 self.records += 1;
                 // The answer comes too late to change the state, but may still describe an escrow.
-                if let Answer::Said(Succeeded | Pending | Unknown, figures) = answer {
-                    self.update_escrow(number, figures);
+                // Even a timeout enters in the escrow a capture that a person has settled.
+                let is_step = matches!(self.calls[&number].request.tool, Tool::EscrowStep { .. });
+                match answer {
+                    Answer::Said(Succeeded | Pending | Unknown, figures) => {
+                        self.update_escrow(number, figures)
+                    }
+                    Answer::TimedOut if is_step => self.update_escrow(number, None),
+                    _ => {}
                 }
                 return;
             }
