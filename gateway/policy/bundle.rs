@@ -198,18 +198,14 @@ impl Bundle {
 
     /// An engine with the rules and data, without the tests.
     pub(super) fn engine(&self) -> Result<Engine, SourceError> {
-        self.engine_with(|_| true)
+        self.engine_of(&self.modules)
     }
 
-    pub(super) fn engine_with(
-        &self,
-        is_wanted: fn(&Module) -> bool,
-    ) -> Result<Engine, SourceError> {
+    pub(super) fn engine_of(&self, modules: &[Module]) -> Result<Engine, SourceError> {
         let mut engine = new_engine();
         builtins::replace(&mut engine).map_err(|error| SourceError::new("policy", error))?;
-        self.modules
+        modules
             .iter()
-            .filter(|module| is_wanted(module))
             .try_for_each(|module| module.add_to(&mut engine))?;
         engine
             .add_data(self.data.to_rego())

@@ -5,11 +5,11 @@ mod builtins;
 mod bundle;
 mod causes;
 mod data;
-mod engines;
 pub mod explain;
 mod folder;
 mod guards;
 mod input;
+mod interpreter;
 mod lint;
 mod lists;
 mod live;
@@ -17,6 +17,7 @@ mod module;
 mod parser;
 mod periods;
 mod prefilter;
+mod rule_set;
 mod shadow;
 pub mod sheet;
 mod source;
@@ -26,20 +27,21 @@ pub mod verdict;
 mod watch;
 mod yaml;
 
-use quick_cache::sync::Cache;
+use std::time::Duration;
+
 use regorus::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 pub use archive::{BundleServer, PublicKey, Verification};
 pub use bundle::Bundle;
-use engines::{Bytecode, Rules};
 pub use folder::{FolderSnapshot, refuse_lists_left_out, refuse_misplaced};
 pub use input::{Input, ToolInput};
 pub use lint::{KnownTools, Signatures};
 pub use live::{LivePolicy, Origin, Rejection, Role, Status, Tracker};
-use parser::{InputParser, ParsedInput};
+use module::Module;
+use parser::InputParser;
 use periods::PeriodReads;
-use prefilter::Prefilter;
+use rule_set::RuleSet;
 pub use shadow::{Shadow, ShadowedCall};
 pub use source::{Fallback, LocalSource, PolicySource};
 use verdict::Finding;
@@ -50,15 +52,9 @@ use crate::base::source::SourceError;
 use crate::model::audit::Evidence;
 use crate::model::finding::Rule;
 
-const MAX_CACHED_FINDINGS: usize = 256;
-
 pub struct Policy {
-    shipped: Bytecode,
-    /// What the shipped rules found, by the text of all that they read. `None` if the operator has
-    /// replaced a package, since the replacement may read more.
-    shipped_findings: Option<Cache<String, Vec<Finding>>>,
-    custom: Rules,
-    prefilter: Option<Prefilter>,
+    shipped: RuleSet,
+    custom: RuleSet,
     parser: InputParser,
     period_reads: PeriodReads,
     revision: String,
@@ -72,22 +68,20 @@ impl Policy {
                 .iter()
                 .all(|module| module.package != *package || module.is_shipped)
         };
-        let (shipped, custom_names): (Vec<_>, Vec<_>) = bundle
+        let (shipped, custom): (Vec<_>, Vec<_>) = bundle
             .rules()
             .into_iter()
             .partition(|(package, _)| is_shipped(package));
-        let engine = bundle.engine()?;
-        let located = |error: anyhow::Error| bundle.locate(&error.to_string());
-        let custom = Rules::compile(engine.clone(), custom_names.clone()).map_err(located)?;
-        let shipped = Bytecode::compile(bundle.engine_with(|module| module.is_shipped)?, shipped)
-            .map_err(located)?;
-        let prefilter =
-            Prefilter::compile(engine, &bundle.modules, &custom_names).map_err(located)?;
+        let compile = |modules: &[Module], names, time_limit| {
+            RuleSet::compile(bundle.engine_of(modules)?, modules, names, time_limit)
+                .map_err(|error| bundle.locate(&error.to_string()))
+        };
+        let mut shipped_modules = bundle.modules.clone();
+        shipped_modules.retain(|module| module.is_shipped);
         Ok(Self {
-            shipped,
-            shipped_findings: (bundle.replaced.is_empty()).then(|| Cache::new(MAX_CACHED_FINDINGS)),
-            custom,
-            prefilter,
+            custom: compile(&bundle.modules, &custom, interpreter::TIME_LIMIT)?,
+            // Their work is small whatever the call. A limit would only block calls when the host stalls.
+            shipped: compile(&shipped_modules, &shipped, Duration::MAX)?,
             parser: InputParser::new(bundle.custom_modules().next().is_some()),
             period_reads: (bundle.custom_modules().map(PeriodReads::of).max())
                 .unwrap_or(PeriodReads::None),
@@ -134,11 +128,9 @@ impl Policy {
     /// Evaluates the serialised inputs that the audit log stores, so that a replay gives the same
     /// result.
     pub fn findings(&self, input: &RawValue, unpaid: Option<&RawValue>) -> Vec<Finding> {
-        let evaluate_or_block = |input: anyhow::Result<ParsedInput>| {
-            let findings = input.and_then(|input| {
-                let read_by_shipped = input.read_by_shipped.as_deref();
-                lists::evaluate(&input.value, |input| self.evaluate(input, read_by_shipped))
-            });
+        let evaluate_or_block = |input: anyhow::Result<Value>| {
+            let findings =
+                input.and_then(|input| lists::evaluate(&input, |input| self.evaluate(input)));
             findings.unwrap_or_else(|error| vec![Finding::failure(&causes::describe(&error))])
         };
         let mut findings = evaluate_or_block(self.parser.parse(input));
@@ -147,7 +139,7 @@ impl Policy {
             let unpaid = self.parser.parse(unpaid);
             let is_read = unpaid
                 .as_ref()
-                .is_ok_and(|input| input.value["tool"]["effect"] == "read".into());
+                .is_ok_and(|input| input["tool"]["effect"] == "read".into());
             let is_waiver = |finding: &Finding| finding.fired.rule == Rule::WaiveApproval;
             let (waivers, mut restrictions): (Vec<_>, Vec<_>) =
                 evaluate_or_block(unpaid).into_iter().partition(is_waiver);
@@ -161,24 +153,9 @@ impl Policy {
         findings
     }
 
-    fn evaluate(
-        &self,
-        input: &Value,
-        read_by_shipped: Option<&str>,
-    ) -> anyhow::Result<Vec<Finding>> {
-        let run_shipped = || self.shipped.run(input);
-        let mut findings = match self.shipped_findings.as_ref().zip(read_by_shipped) {
-            Some((cache, read)) => cache.get_or_insert_with(read, run_shipped)?,
-            None => run_shipped()?,
-        };
-        let filtered = self
-            .prefilter
-            .as_ref()
-            .and_then(|prefilter| prefilter.findings(input));
-        findings.extend(match filtered {
-            Some(custom) => custom,
-            None => self.custom.interpret(input)?,
-        });
+    fn evaluate(&self, input: &Value) -> anyhow::Result<Vec<Finding>> {
+        let mut findings = self.shipped.findings(input)?;
+        findings.extend(self.custom.findings(input)?);
         findings
             .iter()
             .try_for_each(|finding| finding.check_time(input))?;

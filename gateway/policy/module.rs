@@ -8,7 +8,7 @@ use regorus::{Engine, PolicyLengthConfig, unstable as ast};
 use strum::IntoEnumIterator;
 
 use super::data::RESERVED;
-use super::engines::ENTRY_PACKAGE;
+use super::interpreter::ENTRY_PACKAGE;
 use crate::base::source::{Source, SourceError, did_you_mean};
 use crate::model::finding::Rule;
 

@@ -1,4 +1,4 @@
-//! Turns the recorded text of an input into the value that every engine evaluates.
+//! Turns the recorded text of an input into the value that rules read.
 
 use std::collections::BTreeMap;
 
@@ -22,13 +22,6 @@ pub(super) struct InputParser {
     cache: Cache<String, Value>,
 }
 
-pub(super) struct ParsedInput {
-    pub value: Value,
-    /// The text of every member that the shipped rules read, for a call with no payment. It is the
-    /// same for all reads of one tool, and so is what those rules find.
-    pub read_by_shipped: Option<String>,
-}
-
 impl InputParser {
     pub fn new(has_custom_rules: bool) -> Self {
         Self {
@@ -41,17 +34,10 @@ impl InputParser {
         }
     }
 
-    pub fn parse(&self, input: &RawValue) -> anyhow::Result<ParsedInput> {
+    pub fn parse(&self, input: &RawValue) -> anyhow::Result<Value> {
         let texts: BTreeMap<&str, &RawValue> = serde_json::from_str(input.get())?;
-        let mut read_by_shipped = (!texts.contains_key("payment") && !texts.contains_key("list"))
-            .then(|| String::with_capacity(input.get().len()));
         let mut members = BTreeMap::new();
         for (name, text) in texts {
-            if let Some(read) = &mut read_by_shipped
-                && !UNREAD_BY_SHIPPED.contains(&name)
-            {
-                read.extend([name, ":", text.get(), ","]);
-            }
             if self.unread.contains(&name) {
                 continue;
             }
@@ -68,9 +54,6 @@ impl InputParser {
             };
             members.insert(Value::from(name), value);
         }
-        Ok(ParsedInput {
-            value: members.into(),
-            read_by_shipped,
-        })
+        Ok(members.into())
     }
 }

@@ -122,7 +122,7 @@ fn inputs() -> impl Strategy<Value = Value> {
 }
 
 #[test]
-fn the_shipped_rules_never_error_and_find_the_same_in_both_engines() {
+fn the_shipped_rules_never_error_and_reach_the_interpreter_only_to_fire() {
     let forms = PayeeForms {
         other_homes: Vec::new(),
         home: Some(Country::KE),
@@ -142,13 +142,18 @@ fn the_shipped_rules_never_error_and_find_the_same_in_both_engines() {
             let input = to_raw_value(&inputs.new_tree(&mut runner).unwrap().current()).unwrap();
             let whole = regorus::Value::from_json_str(input.get()).unwrap();
             let trimmed = policy.parser.parse(&input).unwrap();
-            let interpreted = policy.shipped.rules.interpret(&whole).unwrap();
-            let read_by_shipped = trimmed.read_by_shipped.as_deref();
-            assert_eq!(
-                policy.evaluate(&trimmed.value, read_by_shipped).unwrap(),
-                interpreted,
-                "{input}"
-            );
+            let interpreted = policy.shipped.interpreter.interpret(&whole).unwrap();
+            assert_eq!(policy.evaluate(&trimmed).unwrap(), interpreted, "{input}");
+            // Aliases of accounts are found by a comprehension, which the prefilter does not follow.
+            let has_account = ["shortcode:", "address:"]
+                .iter()
+                .any(|kind| input.get().contains(kind));
+            if !(has_account && lists.contains("blocked_payees")) {
+                let prefilter = policy.shipped.prefilter.as_ref().unwrap();
+                let fired = interpreted.iter().map(|found| &found.fired.package);
+                let candidates = prefilter.candidate_packages(&trimmed);
+                assert_eq!(BTreeSet::from_iter(&candidates), fired.collect(), "{input}");
+            }
             seen.extend(
                 interpreted
                     .into_iter()

@@ -11,17 +11,20 @@
 //! pattern on both sides, such as `a := b`. The subset leaves that one out, and admits a variable
 //! only below its declaration, so the first pass takes all of a body's leading statements in order.
 
+use std::borrow::Cow;
 use std::time::Instant;
 
 use regorus::Value;
 use regorus::unstable::numbers::arithmetic_operation;
 use regorus::unstable::{ArithOp, BoolOp, BuiltinFcn, Expr, ExprRef, comparison};
 
+use super::paths::PathId;
 use crate::policy::builtins::Override;
 
 pub(super) struct Body {
     pub statements: Vec<Statement>,
-    /// How many local variables the statements declare. A `usize` elsewhere is the index of one.
+    /// How many local variables it has, a function's parameters first. A `usize` elsewhere is the
+    /// index of one.
     pub variables: usize,
 }
 
@@ -40,8 +43,7 @@ pub(super) enum Statement {
 
 pub(super) enum Term {
     Constant(Value),
-    /// The keys of a path under `input`.
-    Input(Vec<Value>),
+    Input(PathId),
     Variable(usize),
     /// A collection and a key.
     Index(Box<[Term; 2]>),
@@ -52,11 +54,13 @@ pub(super) enum Term {
     /// regorus's operators and functions take the source expression, for their error messages.
     Arithmetic(ArithOp, ExprRef, Box<[Term; 2]>),
     Call(Function, ExprRef, Vec<Term>),
-    /// A helper rule that is true if any of its bodies holds.
+    /// A helper rule or function that is true if any of its bodies holds.
     Condition {
         bodies: Vec<Body>,
-        default: Value,
+        arguments: Vec<Term>,
     },
+    /// A helper rule, and its value where it is otherwise undefined.
+    Default(Box<Term>, Value),
 }
 
 pub(super) enum Function {
@@ -67,37 +71,42 @@ pub(super) enum Function {
 }
 
 pub(super) struct Evaluation<'a> {
-    pub input: &'a Value,
+    /// The value of each [`PathId`].
+    pub inputs: &'a [&'a Value],
     pub deadline: Instant,
 }
 
 impl Evaluation<'_> {
     /// Any answer also means that the interpreter would not error in this body.
-    pub fn holds(&self, body: &Body) -> Option<bool> {
-        let mut variables = vec![Value::Undefined; body.variables];
+    pub fn holds(&self, body: &Body, arguments: &[Value]) -> Option<bool> {
+        let mut variables = Vec::with_capacity(body.variables);
+        variables.extend_from_slice(arguments);
+        variables.resize(body.variables, Value::Undefined);
         self.run(&body.statements, &mut variables)
     }
 
     fn run(&self, statements: &[Statement], variables: &mut [Value]) -> Option<bool> {
         for (position, statement) in statements.iter().enumerate() {
             let holds = match statement {
-                Statement::Test(term) => is_truthy(&self.value(term, variables)?),
-                Statement::Not(term) => !is_truthy(&self.value(term, variables)?),
+                Statement::Test(term) => is_truthy(&*self.value(term, variables)?),
+                Statement::Not(term) => !is_truthy(&*self.value(term, variables)?),
                 Statement::Assign(variable, term) => {
-                    variables[*variable] = self.value(term, variables)?;
+                    variables[*variable] = self.value(term, variables)?.into_owned();
                     is_defined(&variables[*variable])
                 }
-                Statement::Destructure(targets, term) => match &self.value(term, variables)? {
-                    Value::Array(items) if items.len() == targets.len() => {
-                        for (target, item) in targets.iter().zip(items.iter()) {
-                            variables[*target] = item.clone();
+                Statement::Destructure(targets, term) => {
+                    match &self.value(term, variables)?.into_owned() {
+                        Value::Array(items) if items.len() == targets.len() => {
+                            for (target, item) in targets.iter().zip(items.iter()) {
+                                variables[*target] = item.clone();
+                            }
+                            true
                         }
-                        true
+                        _ => false,
                     }
-                    _ => false,
-                },
+                }
                 Statement::SomeIn(variable, term) => {
-                    let collection = self.value(term, variables)?;
+                    let collection = self.value(term, variables)?.into_owned();
                     let elements: Vec<&Value> = match &collection {
                         Value::Array(items) => items.iter().collect(),
                         Value::Set(items) => items.iter().collect(),
@@ -125,50 +134,55 @@ impl Evaluation<'_> {
         Some(true)
     }
 
-    fn value(&self, term: &Term, variables: &[Value]) -> Option<Value> {
-        let both = |[left, right]: &[Term; 2]| {
+    fn value<'a>(&'a self, term: &'a Term, variables: &'a [Value]) -> Option<Cow<'a, Value>> {
+        let both = |[left, right]: &'a [Term; 2]| {
             Some((self.value(left, variables)?, self.value(right, variables)?))
         };
-        let all = |terms: &[Term]| -> Option<Vec<Value>> {
-            let values = terms.iter().map(|term| self.value(term, variables));
-            values.collect()
+        let all = |terms: &'a [Term]| -> Option<Vec<Value>> {
+            let owned = |term| self.value(term, variables).map(Cow::into_owned);
+            terms.iter().map(owned).collect()
         };
-        match term {
-            Term::Constant(value) => Some(value.clone()),
-            Term::Input(keys) => {
-                let member = keys.iter().fold(self.input, |parent, key| &parent[key]);
-                Some(member.clone())
+        let computed = match term {
+            Term::Constant(value) => return Some(Cow::Borrowed(value)),
+            Term::Input(path) => return Some(Cow::Borrowed(self.inputs[*path])),
+            Term::Variable(variable) => return Some(Cow::Borrowed(&variables[*variable])),
+            Term::Index(operands) => return both(operands).and_then(index),
+            Term::Default(term, default) => {
+                let value = self.value(term, variables)?;
+                return Some(if is_defined(&value) {
+                    value
+                } else {
+                    Cow::Borrowed(default)
+                });
             }
-            Term::Variable(variable) => Some(variables[*variable].clone()),
-            Term::Index(operands) => match both(operands)? {
-                (collection, key @ (Value::String(_) | Value::Undefined)) => {
-                    Some(collection[&key].clone())
-                }
-                // Under `data`, the interpreter also tries a number as text.
-                _ => None,
-            },
             Term::Array(items) => strictly(all(items)?, |items| Some(items.into())),
-            Term::Compare(operator, operands) => match both(operands)? {
-                (Value::Undefined, _) | (_, Value::Undefined) => Some(Value::Undefined),
-                (left, right) => comparison::compare(operator, &left, &right).ok(),
-            },
+            Term::Compare(operator, operands) => {
+                let (left, right) = both(operands)?;
+                match (&*left, &*right) {
+                    (Value::Undefined, _) | (_, Value::Undefined) => Some(Value::Undefined),
+                    (left, right) => comparison::compare(operator, left, right).ok(),
+                }
+            }
             Term::Membership(operands) => {
                 let (element, collection) = both(operands)?;
-                Some(Value::Bool(match &collection {
-                    Value::Array(items) => items.iter().any(|item| *item == element),
-                    Value::Set(items) => items.contains(&element),
-                    Value::Object(members) => members.values().any(|item| *item == element),
+                Some(Value::Bool(match &*collection {
+                    Value::Array(items) => items.contains(&element),
+                    Value::Set(items) => items.contains(&*element),
+                    Value::Object(members) => members.values().any(|item| *item == *element),
                     _ => false,
                 }))
             }
-            Term::Arithmetic(operator, source, operands) => match both(operands)? {
-                (Value::Undefined, _) | (_, Value::Undefined) => Some(Value::Undefined),
-                (left @ Value::Number(_), right @ Value::Number(_)) => {
-                    let span = source.span();
-                    arithmetic_operation(span, operator, source, source, left, right, true).ok()
+            Term::Arithmetic(operator, source, operands) => {
+                let (left, right) = both(operands)?;
+                match (left.into_owned(), right.into_owned()) {
+                    (Value::Undefined, _) | (_, Value::Undefined) => Some(Value::Undefined),
+                    (left @ Value::Number(_), right @ Value::Number(_)) => {
+                        let span = source.span();
+                        arithmetic_operation(span, operator, source, source, left, right, true).ok()
+                    }
+                    _ => None,
                 }
-                _ => None,
-            },
+            }
             Term::Call(function, source, arguments) => {
                 strictly(all(arguments)?, |arguments| match (function, &**source) {
                     (Function::Builtin((call, _)), Expr::Call { span, params, .. }) => {
@@ -178,18 +192,31 @@ impl Evaluation<'_> {
                     _ => None,
                 })
             }
-            Term::Condition { bodies, default } => {
-                let mut value = default.clone();
+            Term::Condition { bodies, arguments } => strictly(all(arguments)?, |arguments| {
+                let mut value = Value::Undefined;
                 // The interpreter evaluates every definition, even after one holds.
                 for body in bodies {
-                    if self.holds(body)? {
+                    if self.holds(body, &arguments)? {
                         value = Value::Bool(true);
                     }
                 }
                 Some(value)
-            }
-        }
+            }),
+        };
+        computed.map(Cow::Owned)
     }
+}
+
+fn index<'a>((collection, key): (Cow<'a, Value>, Cow<'_, Value>)) -> Option<Cow<'a, Value>> {
+    match (&*collection, &*key) {
+        (_, Value::String(_) | Value::Undefined) | (Value::Array(_), Value::Number(_)) => {}
+        // In an object under `data`, the interpreter also tries a number as text.
+        _ => return None,
+    }
+    Some(match collection {
+        Cow::Borrowed(collection) => Cow::Borrowed(&collection[&*key]),
+        Cow::Owned(collection) => Cow::Owned(collection[&*key].clone()),
+    })
 }
 
 fn is_truthy(value: &Value) -> bool {

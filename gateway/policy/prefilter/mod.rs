@@ -1,4 +1,4 @@
-//! Keeps the interpreter away from the operator's rules that cannot fire on a call.
+//! Keeps the interpreter away from the rules that cannot fire on a call.
 //!
 //! The interpreter takes about 15 µs to reach a rule, before it tries the first condition. So each
 //! definition of a decision rule is also translated, at load, into a
@@ -10,22 +10,23 @@
 //! and the caller interprets the whole policy.
 
 mod body;
+mod paths;
 #[cfg(test)]
 mod tests;
 mod translate;
 
-use std::num::NonZeroU32;
+use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-use regorus::utils::limits::ExecutionTimerConfig;
+use anyhow::{Context, ensure};
 use regorus::{Engine, Value};
 
-use super::engines::ENTRY_PACKAGE;
+use super::interpreter::{ENTRY_PACKAGE, EnginePool};
 use super::module::{Module, tokens, words_of};
 use super::verdict::Finding;
 use crate::model::finding::Rule;
 use body::{Body, Evaluation};
+use paths::InputPaths;
 use translate::Package;
 
 /// A tenth of the policy's time limit, which starts afresh if the prefilter gives up.
@@ -33,9 +34,9 @@ const TIME_BUDGET: Duration = Duration::from_millis(25);
 
 pub(super) struct Prefilter {
     rules: Vec<FilteredRule>,
-    /// Prepared, with an entry rule for each of `rules`.
-    engine: Engine,
-    idle_engines: Mutex<Vec<Engine>>,
+    paths: InputPaths,
+    /// They have an entry rule for each of `rules`.
+    engines: EnginePool,
 }
 
 struct FilteredRule {
@@ -59,8 +60,8 @@ impl Prefilter {
         }
         // Unlike a module's own tree, the engine's has the guards in it.
         let trees = engine.get_modules().clone();
-        let mut entries = format!("package {ENTRY_PACKAGE}\n");
-        let mut rules = Vec::new();
+        let mut entries = String::new();
+        let (mut rules, paths) = (Vec::new(), RefCell::default());
         for (number, (package, rule)) in names.iter().enumerate() {
             // Nested as deeply as in the whole policy's entry rule, since regorus limits depth.
             entries += &format!("rule_{number} := [data.{package}.{rule}]\n");
@@ -68,20 +69,14 @@ impl Prefilter {
                 package: package.clone(),
                 rule: *rule,
                 entry: format!("data.{ENTRY_PACKAGE}.rule_{number}"),
-                bodies: Package::new(package, modules, &trees, &data).bodies_of(*rule),
+                bodies: Package::new(package, modules, &trees, &data, &paths).bodies_of(*rule),
             });
         }
-        engine.add_policy("(generated) entry.rego".to_owned(), entries)?;
-        engine.set_execution_timer_config(ExecutionTimerConfig {
-            limit: TIME_BUDGET,
-            check_interval: NonZeroU32::new(64).unwrap_or(NonZeroU32::MIN),
-        });
-        // Prepares the engine, so that its clones need no preparing.
-        engine.compile_with_entrypoint(&rules[0].entry.as_str().into())?;
+        let engines = EnginePool::new(engine, &entries, &rules[0].entry, TIME_BUDGET)?;
         Ok(Some(Self {
             rules,
-            engine,
-            idle_engines: Mutex::default(),
+            paths: paths.into_inner(),
+            engines,
         }))
     }
 
@@ -96,28 +91,31 @@ impl Prefilter {
         if candidates.len() > self.rules.len().div_ceil(2) {
             return None;
         }
-        // An engine goes back to the pool only after a clean run.
-        let idle = self.idle_engines.lock().pop();
-        let mut engine = idle.unwrap_or_else(|| self.engine.clone());
-        engine.set_input(input.clone());
-        let mut findings = Vec::new();
-        for candidate in candidates {
-            if Instant::now() >= deadline {
-                return None;
+        let findings = self.engines.run(input, |engine| {
+            let mut findings = Vec::new();
+            for FilteredRule {
+                package,
+                rule,
+                entry,
+                ..
+            } in candidates
+            {
+                let result = engine.eval_rule(entry.clone())?;
+                ensure!(Instant::now() < deadline, "time is up");
+                for element in result[0].as_set()?.iter() {
+                    findings.push(Finding::read(package, *rule, element).context("malformed")?);
+                }
             }
-            let result = engine.eval_rule(candidate.entry.clone()).ok()?;
-            for element in result.as_array().ok()?.first()?.as_set().ok()?.iter() {
-                findings.push(Finding::read(&candidate.package, candidate.rule, element)?);
-            }
-        }
-        self.idle_engines.lock().push(engine);
-        (Instant::now() < deadline).then_some(findings)
+            Ok(findings)
+        });
+        findings.ok()
     }
 
     /// The rules that may fire or error.
     fn candidates(&self, input: &Value, deadline: Instant) -> Vec<&FilteredRule> {
-        let evaluation = Evaluation { input, deadline };
-        let fails = |body: &Body| evaluation.holds(body) == Some(false);
+        let inputs = &self.paths.resolve(input);
+        let evaluation = Evaluation { inputs, deadline };
+        let fails = |body: &Body| evaluation.holds(body, &[]) == Some(false);
         self.rules
             .iter()
             .filter(|rule| !rule.bodies.iter().all(fails))

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::Prefilter;
 use crate::base::source::Source;
-use crate::policy::engines::Rules;
+use crate::policy::interpreter::{Interpreter, TIME_LIMIT};
 use crate::policy::module::Module;
 use crate::policy::{builtins, guards};
 
@@ -22,7 +22,7 @@ const DATA: &str = r#"{
 }"#;
 
 /// Each name with its definitions. A package gets those that it mentions, last first.
-const HELPERS: [(&str, &str); 15] = [
+const HELPERS: [(&str, &str); 25] = [
     ("is_pay", r#"is_pay if input.tool.effect == "pay""#),
     ("limit", "limit := 5"),
     ("disabled", "disabled := false"),
@@ -56,10 +56,59 @@ const HELPERS: [(&str, &str); 15] = [
     ("double", "double(n) := n * 2"),
     ("upper", "upper(text) := 1 / 0 if text"),
     ("imported", ""),
+    (
+        "found",
+        "found(key, place) if place[key]\nfound(key, place) if { is_array(place); key in place }",
+    ),
+    (
+        "known",
+        r#"known(word) if found(word, data.words)
+known(word) if found(split(word, "a")[0], data.caps)"#,
+    ),
+    (
+        "above",
+        "above(n, _) if { some item in input.arguments.list; item > 6 / n }",
+    ),
+    ("shadowing", "shadowing(limit) if limit > 1"),
+    ("matching", "matching(n, n) if true\nmatching(7, m) if m"),
+    ("rebinding", "rebinding(n) if { n > 1; some n in [0] }"),
+    (
+        "fallback",
+        "default fallback(_) := true\nfallback(n) if n > 1",
+    ),
+    ("abs", "abs(n) if n == 7"),
+    (
+        "chosen",
+        r#"default chosen := ["a"]
+chosen := input.arguments.x"#,
+    ),
+    (
+        "twice",
+        "twice := input.arguments.x\ntwice := input.arguments.y",
+    ),
 ];
 
 /// Statements without variables. Many error on some inputs.
-const TESTS: [&str; 57] = [
+const TESTS: [&str; 76] = [
+    "found(input.arguments.x, data.caps)",
+    "found(input.arguments.x, input.arguments.list)",
+    "found(input.arguments.y, input.arguments.list)",
+    "not found(input.arguments.x, input.arguments.y)",
+    "not found(input.arguments.x, tools)",
+    "known(input.arguments.x)",
+    "not known(input.arguments.x)",
+    "above(input.arguments.y, input.arguments.x)",
+    "shadowing(input.arguments.y)",
+    "matching(input.arguments.x, input.arguments.y)",
+    "rebinding(input.arguments.y)",
+    "fallback(input.arguments.y)",
+    "not chosen",
+    r#""a" in chosen"#,
+    "twice == 7",
+    "input.arguments.list[0] == 1",
+    "not input.arguments.list[1.5]",
+    "data.caps[7] == 1",
+    r#"trim_left(input.arguments.x, "c") == "asino""#,
     r#"base64.decode(input.arguments.x) == "a""#,
     r#"glob.match("c*", [], input.arguments.x)"#,
     "count(numbers.range(0, input.arguments.y)) > 1",
@@ -140,7 +189,8 @@ const DECLARATIONS: [&str; 18] = [
     "input.arguments.list[$]",
 ];
 /// `$` stands for a declared variable.
-const USES: [&str; 9] = [
+const USES: [&str; 10] = [
+    "known($)",
     "$",
     "not $",
     "$ > 5",
@@ -241,7 +291,7 @@ fn inputs() -> impl Strategy<Value = Value> {
 }
 
 /// Compiles modules with their guards but without the lints, which refuse many faulty rules.
-fn compile(texts: &[String]) -> anyhow::Result<(Rules, Option<Prefilter>)> {
+fn compile(texts: &[String]) -> anyhow::Result<(Interpreter, Option<Prefilter>)> {
     let mut modules = Vec::new();
     for (number, text) in texts.iter().enumerate() {
         modules.push(Module::parse(Source {
@@ -262,13 +312,15 @@ fn compile(texts: &[String]) -> anyhow::Result<(Rules, Option<Prefilter>)> {
                 .map(|rule| (module.package.clone(), rule)),
         );
     }
-    let plain = Rules::compile(engine.clone(), names.clone())?;
+    let plain = Interpreter::compile(engine.clone(), names.clone(), TIME_LIMIT)?;
     Ok((plain, Prefilter::compile(engine, &modules, &names)?))
 }
 
-fn candidates(prefilter: &Prefilter, input: &Value) -> Vec<String> {
-    let rules = prefilter.candidates(input, Instant::now() + Duration::from_secs(60));
-    rules.iter().map(|rule| rule.package.clone()).collect()
+impl Prefilter {
+    pub fn candidate_packages(&self, input: &Value) -> Vec<String> {
+        let rules = self.candidates(input, Instant::now() + Duration::from_secs(60));
+        rules.iter().map(|rule| rule.package.clone()).collect()
+    }
 }
 
 #[test]
@@ -276,7 +328,7 @@ fn generated_rules_give_the_same_findings_and_errors_as_in_the_plain_interpreter
     let mut runner = TestRunner::deterministic();
     let (policies, inputs) = (vec(packages(), 1..4), inputs());
     let (mut all_skipped, mut some_skipped, mut errors) = (0, 0, 0);
-    for _ in 0..250 {
+    for _ in 0..400 {
         let packages = policies.new_tree(&mut runner).unwrap().current();
         let mut texts = vec!["package library\nrisky if 1 / input.arguments.y > 0".to_owned()];
         for (number, rules) in packages.iter().enumerate() {
@@ -300,7 +352,7 @@ fn generated_rules_give_the_same_findings_and_errors_as_in_the_plain_interpreter
                 "{}\n{input}",
                 texts.join("\n")
             );
-            match candidates(&prefilter, &input).len() {
+            match prefilter.candidate_packages(&input).len() {
                 0 => all_skipped += 1,
                 count if count < prefilter.rules.len() && !findings.is_empty() => some_skipped += 1,
                 _ => {}
@@ -363,7 +415,11 @@ fn ordinary_calls_reach_the_interpreter_only_for_the_benchmark_rules_that_fire()
         "profile": { "time_zone": "Africa/Nairobi" },
         "now": 0,
     });
-    assert!(candidates(&prefilter, &call.clone().into()).is_empty());
+    assert!(
+        prefilter
+            .candidate_packages(&call.clone().into())
+            .is_empty()
+    );
 
     call["tool"] = json!({ "name": "pay", "effect": "pay" });
     call["arguments"] = json!({ "note": "Invoice 1" });
@@ -371,12 +427,16 @@ fn ordinary_calls_reach_the_interpreter_only_for_the_benchmark_rules_that_fire()
     call["payment"] = json!({
         "amount_minor": 100, "currency": "KES", "payee": "+254712345678", "direction": "out",
     });
-    assert!(candidates(&prefilter, &call.clone().into()).is_empty());
+    assert!(
+        prefilter
+            .candidate_packages(&call.clone().into())
+            .is_empty()
+    );
 
     call["arguments"]["note"] = json!("Invoice 1, Casino");
     let input = call.into();
     assert_eq!(
-        candidates(&prefilter, &input),
+        prefilter.candidate_packages(&input),
         ["lango.rules.banned_purpose"]
     );
     assert_eq!(plain.interpret(&input).unwrap().len(), 1);

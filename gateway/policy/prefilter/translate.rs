@@ -1,6 +1,6 @@
 //! Translates regorus's syntax tree into a [`Body`], up to the first statement outside the subset.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
 use regorus::Value;
@@ -11,6 +11,7 @@ use regorus::unstable::{
 
 use super::body::{Body, Function, Statement, Term};
 use super::first_segment;
+use super::paths::{InputPaths, ROOT};
 use crate::model::finding::Rule;
 use crate::policy::builtins::override_of;
 use crate::policy::module::Module;
@@ -18,11 +19,11 @@ use crate::policy::module::Module;
 /// regorus errors at 64 nested evaluations. A level of expression takes at most three, so nothing
 /// in the subset comes near that limit.
 const MAX_DEPTH: usize = 12;
-/// Helper rules are inlined. This bounds the size of one definition's translation.
+/// Helper rules and functions are inlined. This bounds the size of one definition's translation.
 const MAX_INLINED_HELPERS: usize = 32;
 /// A call cannot be interrupted, and the interpreter may have to repeat it. So the prefilter calls
-/// only functions whose cost is linear in their arguments' length.
-const CHEAP_BUILTINS: [&str; 30] = [
+/// only functions whose cost is linear in the length of each argument.
+const CHEAP_BUILTINS: [&str; 31] = [
     "abs",
     "contains",
     "count",
@@ -48,6 +49,7 @@ const CHEAP_BUILTINS: [&str; 30] = [
     "time.date",
     "time.weekday",
     "to_number",
+    "trim_left",
     "trim_prefix",
     "trim_space",
     "trim_suffix",
@@ -62,6 +64,7 @@ pub(super) struct Package<'a> {
     /// The members of `data` that hold rules.
     package_roots: BTreeSet<&'a str>,
     data: &'a Value,
+    paths: &'a RefCell<InputPaths>,
     inlined_helpers: Cell<usize>,
 }
 
@@ -69,12 +72,20 @@ pub(super) struct Package<'a> {
 #[derive(Default)]
 struct Scope<'a> {
     declared: Vec<&'a str>,
+    /// How many of the first are a function's parameters.
+    parameters: usize,
     /// Every word in the body's patterns. A variable hides a rule even above its declaration.
     pattern_words: BTreeSet<&'a str>,
 }
 
 impl<'a> Package<'a> {
-    pub fn new(name: &str, modules: &'a [Module], trees: &'a [Ref<Tree>], data: &'a Value) -> Self {
+    pub fn new(
+        name: &str,
+        modules: &'a [Module],
+        trees: &'a [Ref<Tree>],
+        data: &'a Value,
+        paths: &'a RefCell<InputPaths>,
+    ) -> Self {
         let mut definitions = BTreeMap::<_, Vec<&Definition>>::new();
         let mut imports = BTreeSet::new();
         for (module, tree) in modules.iter().zip(trees) {
@@ -95,6 +106,7 @@ impl<'a> Package<'a> {
             imports,
             package_roots: package_roots.chain(["lango"]).collect(),
             data,
+            paths,
             inlined_helpers: Cell::new(0),
         }
     }
@@ -102,29 +114,39 @@ impl<'a> Package<'a> {
     pub fn bodies_of(&self, rule: Rule) -> Vec<Body> {
         let translate = |definition: &&'a Definition| {
             self.inlined_helpers.set(0);
-            match definition {
+            let body = match definition {
                 Definition::Spec {
                     head: RuleHead::Set { refr, .. },
                     bodies,
                     ..
-                } if is_name(refr) && bodies.len() == 1 => self.body(&bodies[0], 0),
-                _ => Body {
-                    statements: vec![Statement::Unknown],
-                    variables: 0,
-                },
-            }
+                } if is_name(refr) && bodies.len() == 1 => self.body(&bodies[0], &[], 0),
+                _ => None,
+            };
+            body.unwrap_or_else(|| Body {
+                statements: vec![Statement::Unknown],
+                variables: 0,
+            })
         };
         let definitions = &self.definitions[<&str>::from(rule)];
         definitions.iter().map(translate).collect()
     }
 
-    fn body(&self, body: &'a RuleBody, depth: usize) -> Body {
+    /// Gives `None` unless each parameter is a name that stands for nothing else.
+    fn body(&self, body: &'a RuleBody, parameters: &'a [ExprRef], depth: usize) -> Option<Body> {
         let written = &body.query.stmts;
         let patterns = written.iter().flat_map(patterns_of);
         let mut scope = Scope {
             pattern_words: patterns.flat_map(words).collect(),
-            ..Scope::default()
+            parameters: parameters.len(),
+            declared: Vec::new(),
         };
+        for parameter in parameters {
+            self.declare(parameter, &mut scope)?;
+            scope
+                .pattern_words
+                .insert(parameter.span().text())
+                .then_some(())?;
+        }
         let mut statements = Vec::new();
         for statement in written {
             let Some(statement) = self.statement(statement, &mut scope, depth) else {
@@ -133,10 +155,10 @@ impl<'a> Package<'a> {
             };
             statements.push(statement);
         }
-        Body {
+        Some(Body {
             statements,
             variables: scope.declared.len(),
-        }
+        })
     }
 
     fn statement(
@@ -219,18 +241,24 @@ impl<'a> Package<'a> {
             Expr::RefDot { refr, field, .. } => {
                 let key = field.0.text();
                 if !(is_name(refr) && refr.span().text() == "data") {
-                    return Some(member(term(refr)?, key.into()));
+                    return Some(self.member(term(refr)?, key.into()));
                 }
                 let is_datum =
                     !self.package_roots.contains(key) && !scope.pattern_words.contains("data");
                 is_datum.then(|| Term::Constant(self.data[key].clone()))
             }
             Expr::RefBrack { refr, index, .. } => match &**index {
-                Expr::String { value, .. } => Some(member(term(refr)?, value.clone())),
-                Expr::RefDot { .. } | Expr::RefBrack { .. } | Expr::Call { .. } => {
+                Expr::String { value, .. } => Some(self.member(term(refr)?, value.clone())),
+                Expr::Number { .. }
+                | Expr::RefDot { .. }
+                | Expr::RefBrack { .. }
+                | Expr::Call { .. } => both(refr, index).map(Term::Index),
+                Expr::Var { span, .. }
+                    if scope.declared[..scope.parameters].contains(&span.text()) =>
+                {
                     both(refr, index).map(Term::Index)
                 }
-                // The scheduler may make a loop of a variable or a pattern here.
+                // The scheduler may make a loop of any other variable, or of a pattern.
                 _ => None,
             },
             Expr::Array { items, .. } => all(items).map(Term::Array),
@@ -245,10 +273,22 @@ impl<'a> Package<'a> {
                 ..
             } => both(value, collection).map(Term::Membership),
             Expr::Call { fcn, params, .. } => {
-                let function = self.function(&dotted(fcn)?, params.len(), scope)?;
+                let name = dotted(fcn)?;
+                if self.definitions.contains_key(name.as_str()) {
+                    return self.call(&name, all(params)?, scope, depth + 2);
+                }
+                let function = self.builtin(&name, params.len(), scope)?;
                 Some(Term::Call(function, expr.clone(), all(params)?))
             }
             _ => None,
+        }
+    }
+
+    fn member(&self, parent: Term, key: Value) -> Term {
+        match parent {
+            Term::Input(path) => Term::Input(self.paths.borrow_mut().child(path, key)),
+            Term::Constant(value) => Term::Constant(value[&key].clone()),
+            parent => Term::Index(Box::new([parent, Term::Constant(key)])),
         }
     }
 
@@ -263,20 +303,16 @@ impl<'a> Package<'a> {
             return None;
         }
         if name == "input" {
-            return Some(Term::Input(Vec::new()));
+            return Some(Term::Input(ROOT));
         }
         self.helper(self.definitions.get(name)?, depth + 1)
     }
 
     /// Inlines a rule whose definitions cannot conflict: a single `name := value`, or any number of
-    /// `name if { … }` with an optional `default name := false`.
+    /// `name if { … }`. Either may have a constant `default`.
     fn helper(&self, definitions: &[&'a Definition], depth: usize) -> Option<Term> {
-        self.inlined_helpers.set(self.inlined_helpers.get() + 1);
-        if self.inlined_helpers.get() > MAX_INLINED_HELPERS {
-            return None;
-        }
-        let mut conditions = Vec::new();
-        let mut default = Value::Undefined;
+        self.count_inlining()?;
+        let (mut values, mut conditions, mut defaults) = (Vec::new(), Vec::new(), Vec::new());
         for definition in definitions {
             match *definition {
                 Definition::Spec {
@@ -284,33 +320,75 @@ impl<'a> Package<'a> {
                     bodies,
                     ..
                 } if is_name(refr) => match (assign, &bodies[..]) {
-                    (Some(assign), []) if definitions.len() == 1 => {
-                        return self.term(&assign.value, &Scope::default(), depth);
-                    }
+                    (Some(assign), []) => values.push(&assign.value),
                     (None, [body]) if body.assign.is_none() => {
-                        conditions.push(self.body(body, depth));
+                        conditions.push(self.body(body, &[], depth)?);
                     }
                     _ => return None,
                 },
                 Definition::Default {
                     refr, args, value, ..
-                } if is_name(refr)
-                    && args.is_empty()
-                    && default == Value::Undefined
-                    && constant(value, depth) == Some(Value::Bool(false)) =>
-                {
-                    default = Value::Bool(false);
-                }
+                } if is_name(refr) && args.is_empty() => defaults.push(constant(value, depth)?),
                 _ => return None,
             }
         }
+        let term = match values[..] {
+            [] => Term::Condition {
+                bodies: conditions,
+                arguments: Vec::new(),
+            },
+            [value] if conditions.is_empty() => self.term(value, &Scope::default(), depth)?,
+            _ => return None,
+        };
+        match &defaults[..] {
+            [] => Some(term),
+            [default] => Some(Term::Default(Box::new(term), default.clone())),
+            _ => None,
+        }
+    }
+
+    /// Inlines a function of the package whose definitions are all `name(a, b) if { … }`.
+    fn call(
+        &self,
+        name: &str,
+        arguments: Vec<Term>,
+        scope: &Scope<'a>,
+        depth: usize,
+    ) -> Option<Term> {
+        self.count_inlining()?;
+        if scope.pattern_words.contains(name) || self.imports.contains(name) {
+            return None;
+        }
+        let translate = |definition: &&'a Definition| match definition {
+            Definition::Spec {
+                head:
+                    RuleHead::Func {
+                        refr,
+                        args,
+                        assign: None,
+                        ..
+                    },
+                bodies,
+                ..
+            } if is_name(refr) && args.len() == arguments.len() => match &bodies[..] {
+                [body] if body.assign.is_none() => self.body(body, args, depth),
+                _ => None,
+            },
+            _ => None,
+        };
+        let bodies = self.definitions.get(name)?.iter().map(translate);
         Some(Term::Condition {
-            bodies: conditions,
-            default,
+            bodies: bodies.collect::<Option<_>>()?,
+            arguments,
         })
     }
 
-    fn function(&self, name: &str, arguments: usize, scope: &Scope<'a>) -> Option<Function> {
+    fn count_inlining(&self) -> Option<()> {
+        self.inlined_helpers.set(self.inlined_helpers.get() + 1);
+        (self.inlined_helpers.get() <= MAX_INLINED_HELPERS).then_some(())
+    }
+
+    fn builtin(&self, name: &str, arguments: usize, scope: &Scope<'a>) -> Option<Function> {
         let root = first_segment(name);
         let builtin = *BUILTINS.get(name)?;
         // One argument more would receive the result, and `walk` is a loop.
@@ -326,17 +404,6 @@ impl<'a> Package<'a> {
             Some(function) => Function::Override(function),
             None => Function::Builtin(builtin),
         })
-    }
-}
-
-fn member(parent: Term, key: Value) -> Term {
-    match parent {
-        Term::Input(mut keys) => {
-            keys.push(key);
-            Term::Input(keys)
-        }
-        Term::Constant(value) => Term::Constant(value[&key].clone()),
-        parent => Term::Index(Box::new([parent, Term::Constant(key)])),
     }
 }
 

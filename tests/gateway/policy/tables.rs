@@ -206,7 +206,7 @@ async fn yaml_that_could_be_read_in_two_ways_is_refused() {
 }
 
 #[tokio::test]
-async fn rules_past_every_limit_of_the_bytecode_compiler_load_and_bind() {
+async fn very_many_and_very_long_rules_load_and_bind() {
     let bed = Bed::with(|bed| {
         for number in 1..=300 {
             let body = format!("input.payment.amount_minor == {number}00");
