@@ -13,8 +13,6 @@ const MAX_COUNTRY_CODE_DIGITS: usize = 3;
 
 pub(super) struct Phone {
     pub e164: String,
-    /// `None` for a number in a range that the table does not have.
-    listed: Option<PhoneNumber>,
 }
 
 impl Phone {
@@ -26,38 +24,32 @@ impl Phone {
         if digits.len() > MAX_DIGITS || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
             return None;
         }
-        Self::listed(&compact, home).or_else(|| {
+        // The table is slow, and could not change such a number.
+        if compact.starts_with('+') && is_plain_e164(digits) {
+            return Some(Self { e164: compact });
+        }
+        let as_e164 = |number: PhoneNumber| number.format().mode(Mode::E164).to_string();
+        let e164 = listed(&compact, home).map(as_e164).or_else(|| {
             let e164 = if compact.starts_with('+') {
                 international(digits)?
             } else {
                 national(digits, plan_of(home?)?)?
             };
-            Self::listed(&e164, None).or(Some(Self { e164, listed: None }))
-        })
-    }
-
-    fn listed(compact: &str, home: Option<Country>) -> Option<Self> {
-        let number = if compact.starts_with('+') {
-            // Given a default country, the library strips its trunk prefix from foreign numbers too.
-            phonenumber::parse(None, compact).ok()
-        } else {
-            phonenumber::parse(home, compact)
-                .ok()
-                .filter(|number| number.country().id() == home)
-        };
-        let number = number.filter(phonenumber::is_valid)?;
-        Some(Self {
-            e164: number.format().mode(Mode::E164).to_string(),
-            listed: Some(number),
-        })
+            Some(listed(&e164, None).map_or(e164, as_e164))
+        })?;
+        Some(Self { e164 })
     }
 
     pub fn is_in(&self, country: Country) -> bool {
-        match &self.listed {
-            Some(number) => number.country().id() == Some(country),
-            None => plan_of(country)
-                .is_some_and(|plan| self.e164[1..].starts_with(&plan.country_code().to_string())),
-        }
+        let code = plan_of(country).map(Metadata::country_code);
+        let Some(code) = code.filter(|code| self.e164[1..].starts_with(&code.to_string())) else {
+            return false;
+        };
+        // Only the table tells apart the countries that share a code.
+        DATABASE
+            .region(&code)
+            .is_some_and(|countries| countries.len() == 1)
+            || listed(&self.e164, None).is_none_or(|number| number.country().id() == Some(country))
     }
 
     /// Whether `digits`, from which this was read without a country code, can only mean a phone.
@@ -65,7 +57,7 @@ impl Phone {
     /// Landline ranges are so wide that a merchant's number, an identity number or a date often
     /// falls in one. In an unlisted range, only the trunk prefix tells a phone from those.
     pub fn is_plainly_a_phone(&self, digits: &str) -> bool {
-        match &self.listed {
+        match listed(&self.e164, None) {
             Some(number) => matches!(
                 number.number_type(&DATABASE),
                 Type::Mobile | Type::FixedLineOrMobile
@@ -73,6 +65,42 @@ impl Phone {
             None => digits.starts_with('0'),
         }
     }
+}
+
+/// `None` for a number in a range that the table does not have.
+fn listed(compact: &str, home: Option<Country>) -> Option<PhoneNumber> {
+    let number = if compact.starts_with('+') {
+        // Given a default country, the library strips its trunk prefix from foreign numbers too.
+        phonenumber::parse(None, compact).ok()
+    } else {
+        phonenumber::parse(home, compact)
+            .ok()
+            .filter(|number| number.country().id() == home)
+    };
+    number.filter(phonenumber::is_valid)
+}
+
+/// Whether `digits` are a country code and a number of mobile length, with no prefix between them
+/// and none that the country would rewrite.
+fn is_plain_e164(digits: &str) -> bool {
+    with_plans(digits).any(|(rest, plans)| {
+        let is_plain = |plan: &&Metadata| {
+            let prefix = plan.national_prefix_for_parsing();
+            prefix.is_none_or(|prefix| Some(prefix.as_str()) == plan.national_prefix())
+                && of_mobile_length(rest, plan).is_some_and(|e164| e164[1..] == *digits)
+        };
+        plans.iter().all(is_plain)
+    })
+}
+
+/// Each way to read the start of `digits` as a country code: what follows it, and its countries.
+fn with_plans(digits: &str) -> impl Iterator<Item = (&str, Vec<&'static Metadata>)> {
+    (1..=MAX_COUNTRY_CODE_DIGITS).filter_map(move |length| {
+        let (code, rest) = digits
+            .split_at_checked(length)
+            .filter(|_| !digits.starts_with('0'))?;
+        Some((rest, DATABASE.by_code(&code.parse::<u16>().ok()?)?))
+    })
 }
 
 pub(super) fn without_grouping(phone: &str) -> String {
@@ -84,11 +112,7 @@ fn plan_of(country: Country) -> Option<&'static Metadata> {
 }
 
 fn international(digits: &str) -> Option<String> {
-    (1..=MAX_COUNTRY_CODE_DIGITS).find_map(|length| {
-        let (code, rest) = digits
-            .split_at_checked(length)
-            .filter(|_| !digits.starts_with('0'))?;
-        let plans = DATABASE.by_code(&code.parse::<u16>().ok()?)?;
+    with_plans(digits).find_map(|(rest, plans)| {
         plans
             .into_iter()
             .find_map(|plan| of_mobile_length(rest, plan))
@@ -116,4 +140,40 @@ fn of_mobile_length(digits: &str, plan: &Metadata) -> Option<String> {
         .iter()
         .any(|length| usize::from(*length) == number.len());
     fits.then(|| format!("+{}{number}", plan.country_code()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{DATABASE, Mode, is_plain_e164, listed};
+
+    #[test]
+    fn the_table_changes_no_number_that_is_taken_without_it() {
+        let (mut random, mut compared) = (fastrand::Rng::with_seed(1), 0);
+        for plan in DATABASE.iter() {
+            let example = plan
+                .descriptors()
+                .mobile()
+                .and_then(|mobile| mobile.example());
+            let Some(example) = example else { continue };
+            // Each start of the example, with other digits after it and perhaps one before it.
+            for kept in 0..=example.len() {
+                let rest: String = (kept..example.len()).map(|_| random.digit(10)).collect();
+                for prefix in ["", "0", "1", "9"] {
+                    let digits =
+                        format!("{}{prefix}{}{rest}", plan.country_code(), &example[..kept]);
+                    let e164 = format!("+{digits}");
+                    if is_plain_e164(&digits)
+                        && let Some(number) = listed(&e164, None)
+                    {
+                        assert_eq!(number.format().mode(Mode::E164).to_string(), e164);
+                        compared += 1;
+                    }
+                }
+            }
+        }
+        assert!(
+            compared > 1000 && is_plain_e164("254712345678"),
+            "{compared}"
+        );
+    }
 }
