@@ -16,8 +16,8 @@ use crate::ledger::{Stored, Tx};
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// Longer than any month, in any time zone.
 pub(in crate::ledger) const KEPT_FOR: Duration = DAY.saturating_mul(33);
-/// How the names of the agents' and the payees' totals start.
-pub const COUNTER_PREFIXES: [&str; 4] = ["out ", "in ", "simulated out ", "simulated in "];
+/// The last word in the names of the agents' and the payees' totals.
+pub const TOTAL: &str = "total";
 
 /// As the day's totals, since Monday and since the first of the month.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]

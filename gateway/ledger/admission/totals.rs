@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::periods::PeriodTotals;
+use super::periods::{PeriodTotals, TOTAL};
 use crate::ledger::{Call, Intent, Ledger, Stored, Tx};
 use crate::model::budget::Window;
 use crate::model::payee::Payee;
@@ -95,6 +95,8 @@ impl Totals {
     }
 }
 
+/// Each name starts with whose it is. So a payee's counters lie together in the store, and a
+/// payment changes one page for them instead of three.
 struct Counters {
     admitted: String,
     agent_total: String,
@@ -115,24 +117,20 @@ impl Counters {
             ..
         }: &Payment,
     ) -> Self {
-        let (agent, currency, direction) =
-            (intent.agent(), amount.currency, <&str>::from(direction));
-        let (realm, account) = (
-            if intent.is_simulated {
-                "simulated "
-            } else {
-                ""
-            },
-            payee.account_only(),
-        );
+        let (agent, direction) = (intent.agent().as_str(), <&str>::from(direction));
+        let (currency, account) = (amount.currency.code(), payee.account_only());
+        let name = |words: &[&str]| match intent.is_simulated {
+            true => format!("simulated {}", words.join(" ")),
+            false => words.join(" "),
+        };
         Self {
-            admitted: format!("{realm}admitted {agent}"),
-            agent_total: format!("{realm}{direction} {currency} agent {agent}"),
-            payee_total: format!("{realm}{direction} {currency} payee {account}"),
-            paid: format!("{realm}paid {payee}"),
-            paid_unasked: format!("{realm}unasked {payee}"),
-            reviewed: format!("{realm}reviewed {direction} {currency} {account}"),
-            denied: format!("{realm}denied {direction} {account} {agent}"),
+            admitted: name(&["agent", agent, "admitted"]),
+            agent_total: name(&["agent", agent, direction, currency, TOTAL]),
+            payee_total: name(&["payee", account, direction, currency, TOTAL]),
+            paid: name(&["payee", payee.as_str(), "paid"]),
+            paid_unasked: name(&["payee", payee.as_str(), "unasked"]),
+            reviewed: name(&["payee", account, direction, currency, "reviewed"]),
+            denied: name(&["payee", account, direction, "by", agent, "denied"]),
         }
     }
 }
@@ -141,7 +139,8 @@ impl Counters {
 fn counts(call: &Call) -> BTreeMap<(String, i64), i64> {
     let mut counts = BTreeMap::new();
     for payment in call.intent.payments() {
-        for (counter, amount) in counts_of(call, payment) {
+        let of_payment = counts_of(call, payment).into_iter();
+        for (counter, amount) in of_payment.filter(|(_, amount)| *amount != 0) {
             *counts.entry(counter).or_default() += amount;
         }
     }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-pub use super::admission::periods::COUNTER_PREFIXES;
 use super::admission::periods::KEPT_FOR;
+pub use super::admission::periods::TOTAL;
 use super::{Alert, Call, Callback, Ledger, Message, Stored, Tx};
 use crate::base::clock::after;
 use crate::model::budget::Entry;
@@ -58,7 +58,7 @@ pub trait Maintenance {
     fn erase_personal_part(&mut self, record: &Cursor) -> Stored<()>;
     fn delete_message(&mut self, cursor: &Cursor) -> Stored<()>;
     /// Deletes one page of counters that are zero or older than `second`, or than `totals_second`
-    /// for those with [`COUNTER_PREFIXES`]. Rows at second 0 hold lifetime counts, and are kept.
+    /// for those named [`TOTAL`]. Rows at second 0 hold lifetime counts, and are kept.
     /// Returns the cursor of the next page.
     fn delete_counts(
         &mut self,

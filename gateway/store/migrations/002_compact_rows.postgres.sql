@@ -91,6 +91,9 @@ DELETE FROM documents WHERE kind IN ('run-evidence', 'run-evidence-due');
 
 -- The totals of agents and payees now go back a month. `Ledger::upgrade` counts them again from the calls.
 DELETE FROM counters WHERE name LIKE 'out %' OR name LIKE 'in %';
+-- A counter's name now starts with whose it is.
+UPDATE counters SET name = 'payee ' || substr(name, 6) || ' paid' WHERE name LIKE 'paid %';
+UPDATE counters SET name = 'agent ' || substr(name, 10) || ' admitted' WHERE name LIKE 'admitted %';
 
 -- What takes the configuration is left to `Ledger::upgrade`, which runs at the next start if it finds this number of calls.
 INSERT INTO documents SELECT 'upgrade', '', NULL, CAST((SELECT count(*) FROM old_calls) AS TEXT) WHERE EXISTS (SELECT 1 FROM old_audit);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rusqlite::OpenFlags;
 
-use crate::ledger::retention::{COUNTER_PREFIXES, Cursor, Maintenance, Page, Table};
+use crate::ledger::retention::{Cursor, Maintenance, Page, TOTAL, Table};
 use crate::ledger::{Call, Callback, StoreError, Stored};
 use crate::model::budget::Entry;
 use crate::store::Location;
@@ -147,13 +147,10 @@ impl Maintenance for WorkingSet<'_> {
         let Some(end) = end_of_step(self, "counters", "name", &after)? else {
             return Ok(None);
         };
-        let is_total = COUNTER_PREFIXES
-            .map(|prefix| format!("name LIKE '{prefix}%'"))
-            .join(" OR ");
         let sql = format!(
             "SELECT name, second FROM counters
              WHERE name > ?1 AND name <= ?2
-             AND (amount = 0 OR (second > 0 AND second < ?3 AND (second < ?4 OR NOT ({is_total}))))
+             AND (amount = 0 OR (second > 0 AND second < ?3 AND (second < ?4 OR name NOT LIKE '% {TOTAL}')))
              LIMIT {DELETED}"
         );
         let stale = self.rows(

@@ -148,7 +148,7 @@ class Copier:
             names += [(name.fill(own), call) for name in original.names]
             entries += [(names_payee, entry.digest, entry.fill(own)) for names_payee, entry in original.entries]
             if original.spent_minor:
-                paid[f"paid {own.payee}"] += 1
+                paid[f"payee {own.payee} paid"] += 1
             for parts in original.records:
                 body, personal = (part.template.fill(own) for part in parts)
                 self.records, personal_digest = self.records + 1, _digest(personal)

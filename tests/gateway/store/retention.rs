@@ -439,7 +439,7 @@ async fn by_default_only_what_is_stale_is_pruned() {
     .await;
     // The totals outlast the round that pruned the outbox.
     eventually("the pruning of totals", async || {
-        bed.store.sql("SELECT name FROM counters") == [format!("paid {}", phone(1))]
+        bed.store.sql("SELECT name FROM counters") == [format!("payee {} paid", phone(1))]
     })
     .await;
     assert!(everything(&bed).contains("NOTE-MARKER") && bed.events("erased").await.is_empty());
