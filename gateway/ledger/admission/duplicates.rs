@@ -28,7 +28,7 @@ use super::listed::Lists;
 use crate::base::clock::after;
 use crate::ledger::{Call, Intent, Ledger, Stored, Tx};
 use crate::model::payment::Payment;
-use crate::model::state::State;
+use crate::model::state::{Decision, State};
 
 /// Counting stops here, which bounds the work for one call.
 pub(in crate::ledger) const MAX_LIKE_CALLS: u32 = 200;
@@ -216,5 +216,9 @@ impl Twin {
             id: call.id(),
             state: call.state,
         }
+    }
+
+    pub(in crate::ledger) fn was_sent(&self) -> bool {
+        self.state.decision() == Decision::Allow
     }
 }

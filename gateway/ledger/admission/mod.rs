@@ -15,6 +15,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use uuid::Uuid;
 
+use self::duplicates::Twin;
 use super::earlier_results;
 use super::payees::names;
 use super::search::references;
@@ -29,7 +30,7 @@ use crate::model::freeze::Freeze;
 use crate::model::provider_details::ProviderDetails;
 use crate::model::quorum::Quorum;
 use crate::model::reason::{Code, Reason, ledger_unavailable};
-use crate::model::state::{Decision, State};
+use crate::model::state::State;
 
 const MAX_REFUSED_KEY_BYTES: usize = 255;
 
@@ -67,9 +68,9 @@ pub struct Refusal {
     pub evidence: Option<Box<Evidence>>,
     /// The ledger has no call under this one's key, so no earlier attempt moved money either.
     pub key_is_free: bool,
-    /// A freeze is the only cause, or for a row, that its batch is held again. So an approved call
+    /// The cause will pass: a freeze, or for a row, that its batch is held again. So an approved call
     /// waits and is not blocked.
-    pub is_frozen: bool,
+    pub is_temporary: bool,
 }
 
 impl From<Reason> for Refusal {
@@ -121,7 +122,7 @@ impl From<Freeze> for Refusal {
             "There is a freeze on {target}. Nothing that may move money goes until it is lifted."
         );
         Self {
-            is_frozen: true,
+            is_temporary: true,
             ..Code::Frozen.because(message).into()
         }
     }
@@ -423,7 +424,7 @@ impl Ledger {
         now: Timestamp,
     ) -> Stored<Option<Call>> {
         match self.call(tx, id, now)? {
-            Some(call) if call.state == State::Queued && refusal.is_frozen => {
+            Some(call) if call.state == State::Queued && refusal.is_temporary => {
                 let waiting = Call {
                     reasons: refusal.reasons,
                     ..call
@@ -478,10 +479,7 @@ impl Ledger {
         now: Timestamp,
     ) -> Stored<Option<Hold>> {
         let twin = facts.twin.as_ref().map(|twin| twin.id);
-        let twin_was_sent = facts
-            .twin
-            .as_ref()
-            .is_some_and(|twin| twin.state.decision() == Decision::Allow);
+        let twin_was_sent = facts.twin.as_ref().is_some_and(Twin::was_sent);
         let key_may_be_lost = facts.key_may_be_lost && intent.may_move_money();
         let mut reasons = plan.reasons.clone();
         let name_warnings = facts.name_warnings(intent);

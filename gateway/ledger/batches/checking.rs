@@ -21,7 +21,7 @@ use crate::model::budget::Bucket;
 use crate::model::money::Money;
 use crate::model::payment::Payment;
 use crate::model::reason::{Code, Reason};
-use crate::model::state::{Decision, State};
+use crate::model::state::State;
 
 /// How many of the newest batches are searched for the last one and for duplicates.
 const SEARCHED: u32 = 200;
@@ -161,19 +161,18 @@ impl EarlierBatches {
         if self.recent.is_empty() {
             return Ok(());
         }
-        let was_sent = |twin: &Twin| twin.state.decision() == Decision::Allow;
         for &(id, of_batch) in self
             .recent
             .get(&same_payment(payment))
             .into_iter()
             .flatten()
         {
-            if facts.twin.as_ref().is_some_and(was_sent) {
+            if facts.twin.as_ref().is_some_and(Twin::was_sent) {
                 break;
             }
             let state = tx.call(id)?.map_or(of_batch, |row| row.state);
             let twin = Twin { id, state };
-            if state.keeps_money() && (facts.twin.is_none() || was_sent(&twin)) {
+            if state.keeps_money() && (facts.twin.is_none() || twin.was_sent()) {
                 facts.twin = Some(twin);
                 facts.history.twin = facts.twin.clone();
             }

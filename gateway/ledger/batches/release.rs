@@ -16,7 +16,7 @@ use crate::ledger::admission::listed;
 use crate::ledger::{Call, Facts, Hold, Intent, Ledger, Plan, Refusal, Stored, Tx, freeze_on};
 use crate::model::audit::Kind;
 use crate::model::reason::Code;
-use crate::model::state::{Decision, State};
+use crate::model::state::State;
 
 const RELEASE_EVERY: Duration = Duration::from_secs(1);
 
@@ -152,7 +152,7 @@ impl Ledger {
         now: Timestamp,
     ) -> Stored<Result<Hold, Refusal>> {
         let waits = Refusal {
-            is_frozen: true,
+            is_temporary: true,
             ..(Code::ApprovalRequired.because("Its batch waits for approval again.")).into()
         };
         let batch = match &intent.row_of {
@@ -170,7 +170,7 @@ impl Ledger {
         };
         // A duplicate concerns this row alone, so it does not stop the others.
         if let Some(twin) = &facts.twin
-            && twin.state.decision() == Decision::Allow
+            && twin.was_sent()
             && own.twin != Some(twin.id)
         {
             let message = "The same payment was sent while this batch waited, and its approvers \

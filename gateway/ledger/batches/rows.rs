@@ -16,7 +16,6 @@ use crate::ledger::{Call, Facts, Hold, Intent, StoreError, Stored, Tx};
 use crate::model::money::{Cost, Money};
 use crate::model::payment::Payment;
 use crate::model::reason::Reason;
-use crate::model::state::Decision;
 
 const KIND: &str = "batch_page";
 const ROWS_PER_PAGE: usize = 200;
@@ -89,9 +88,7 @@ impl Row {
             payee_is_new: (facts.history.totals.as_ref()).is_some_and(|sums| sums.payee_is_new()),
             was: None,
             is_added: false,
-            sent_twin: twin
-                .filter(|twin| twin.state.decision() == Decision::Allow)
-                .map(|twin| twin.id),
+            sent_twin: twin.filter(|twin| twin.was_sent()).map(|twin| twin.id),
             arguments: intent.arguments.clone(),
             upstream_key: intent.upstream_key.clone(),
             template: intent,
