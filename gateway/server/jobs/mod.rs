@@ -17,6 +17,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use tokio::time::{Instant, timeout_at};
 
 use backlog::Backlog;
 
@@ -89,12 +90,23 @@ impl Housekeeper {
                 last_error = failure;
             }
             if stopping
-                .run_until_cancelled(tokio::time::sleep(SWEEP_EVERY))
+                .run_until_cancelled(self.between_sweeps())
                 .await
                 .is_none()
             {
                 return;
             }
+        }
+    }
+
+    /// Keeps a fast upstream supplied with status checks until the next sweep.
+    async fn between_sweeps(&self) {
+        let next_sweep = Instant::now() + SWEEP_EVERY;
+        while Instant::now() < next_sweep
+            && (timeout_at(next_sweep, self.status_checks.has_room_again()).await).is_ok()
+        {
+            // The store logs its errors, and the next sweep retries.
+            let _ = reconciler::start_checks(&self.app.get(), &self.status_checks).await;
         }
     }
 

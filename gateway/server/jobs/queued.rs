@@ -1,6 +1,7 @@
 //! Sends the approved calls that are no longer deferred, frozen, withheld or waiting for their upstream, and
 //! releases the next rows of approved batches.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::backlog::Backlog;
@@ -54,28 +55,26 @@ pub async fn round(app: &Arc<App>, backlog: &Backlog) -> Stored<()> {
 
 /// Puts in the place of each batch the rows that it releases now, and leaves out deferred calls
 /// and any row whose batch is held again.
-async fn with_rows(app: &App, page: Vec<Call>) -> Stored<Vec<Call>> {
+async fn with_rows(app: &App, mut page: Vec<Call>) -> Stored<Vec<Call>> {
+    page.retain(|call| call.deferred_until(app.ledger.clock.now()).is_none());
+    let batch_of = |call: &Call| call.intent.row_of.as_ref().map(|row_of| row_of.batch);
+    for id in BTreeSet::from_iter(page.iter().filter_map(batch_of)) {
+        let batch = app.ledger.store.read(move |tx| tx.call(id)).await?;
+        if batch.is_some_and(|batch| batch.state == State::Held) {
+            page.retain(|call| batch_of(call) != Some(id));
+        }
+    }
     let mut calls = Vec::new();
     for call in page {
-        let (id, pace) = (call.id(), app.pipeline.batch_pace);
-        if call.deferred_until(app.ledger.clock.now()).is_some() {
+        if call.batch().is_none() {
+            calls.push(call);
             continue;
         }
-        if call.batch().is_some() {
-            let released = (app.ledger)
-                .transact(move |ledger, tx, now| ledger.release_rows(tx, id, pace, now));
-            // The store logs its errors, and one batch that cannot be read must not stop other calls.
-            calls.extend(released.await.unwrap_or_default());
-        } else if let Some(batch) = call.intent.row_of.as_ref().map(|row_of| row_of.batch) {
-            let batch = app.ledger.store.read(move |tx| tx.call(batch)).await?;
-            calls.extend(
-                batch
-                    .is_none_or(|batch| batch.state != State::Held)
-                    .then_some(call),
-            );
-        } else {
-            calls.push(call);
-        }
+        let (id, pace) = (call.id(), app.pipeline.batch_pace);
+        let released =
+            (app.ledger).transact(move |ledger, tx, now| ledger.release_rows(tx, id, pace, now));
+        // The store logs its errors, and one batch that cannot be read must not stop other calls.
+        calls.extend(released.await.unwrap_or_default());
     }
     Ok(calls)
 }

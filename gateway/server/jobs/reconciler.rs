@@ -29,6 +29,7 @@ pub async fn round(app: &Arc<App>, backlog: &Backlog) -> Stored<()> {
     {}
     // During startup, upstreams that have not yet connected would appear to be down.
     if app.pipeline.registry.ready().now_or_never().is_some() {
+        backlog.start_round();
         start_checks(app, backlog).await?;
         escrows::start_poll(app, backlog).await?;
     }
@@ -43,9 +44,8 @@ pub async fn round(app: &Arc<App>, backlog: &Backlog) -> Stored<()> {
 }
 
 /// Claims the checks that are due, oldest first. Those of an upstream that is down are postponed.
-/// Once an upstream's backlog is full, the rest wait for the next round.
-async fn start_checks(app: &Arc<App>, backlog: &Backlog) -> Stored<()> {
-    backlog.start_round();
+/// Once an upstream's backlog is full, the rest wait until it has room.
+pub async fn start_checks(app: &Arc<App>, backlog: &Backlog) -> Stored<()> {
     let upstreams = app.pipeline.registry.upstreams();
     for _ in 0..MAX_CHECK_BATCHES {
         let is_available = (upstreams.iter())
