@@ -92,7 +92,7 @@ impl Pipeline {
             match request.is_neutral() {
                 true => Box::pin(calls.with_failover(id, request)).await,
                 false if request.is_batch() => Box::pin(calls.hold_batch(request)).await,
-                false => calls.once(id, request).await,
+                false => Box::pin(calls.once(id, request)).await,
             }
         };
         // Detached, so that a caller who hangs up cannot stop a payment halfway.

@@ -172,7 +172,10 @@ fn outcome_of(call: &Described, delivery: Delivery) -> Outcome {
     let response = UpstreamResponse::from(call, delivery);
     let mut reasons = Vec::from_iter(response.reason(call));
     let result = match response {
-        UpstreamResponse::Result(result) => tool_result(&result).cloned(),
+        UpstreamResponse::Result(result) => match *result {
+            ServerResult::CallToolResult(result) => Some(result),
+            _ => None,
+        },
         UpstreamResponse::Error(error) if intent.currency().is_none() => {
             attached::challenge::as_result(&error)
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Body;
 use axum::middleware::from_fn_with_state;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use http::{HeaderName, Request, StatusCode};
 use tower::ServiceBuilder;
 use tower_http::request_id::{MakeRequestUuid, PropagateRequestIdLayer, SetRequestIdLayer};
@@ -16,14 +16,14 @@ use tower_http::trace::TraceLayer;
 use super::config::Config;
 use super::http::load_shedder::{LoadShedder, RouteClass};
 use super::http::unauthenticated::{self, SessionCache};
-use super::http::{Challenger, bearer, origin};
+use super::http::{Challenger, HttpService, bearer, origin};
 use super::{App, api, callbacks, console, discovery, mcp, oauth, probes};
 use crate::base::current::Current;
 use crate::upstream::connection::MAX_TIMEOUT;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
-pub fn stack(app: Current<App>, config: &Config) -> Router {
+pub fn stack(app: Current<App>, config: &Config) -> HttpService {
     let identity = app.get().identity.clone();
     let challenger = Challenger::new(&config.public_url(), identity.verifier.scope_prefix());
     let shedder = LoadShedder::new(identity.clone(), config.file.agent_limits);
@@ -50,6 +50,7 @@ pub fn stack(app: Current<App>, config: &Config) -> Router {
         authenticated = authenticated.route_layer(origin::cors());
     }
     let outer = ServiceBuilder::new()
+        .map_response(IntoResponse::into_response)
         .layer(SetRequestIdLayer::new(REQUEST_ID, MakeRequestUuid))
         .layer(PropagateRequestIdLayer::new(REQUEST_ID))
         .layer(
@@ -70,7 +71,7 @@ pub fn stack(app: Current<App>, config: &Config) -> Router {
         (shedder.clone(), sessions),
         unauthenticated::admit_to_console,
     );
-    authenticated
+    let router: Router = authenticated
         .merge(console::routes(app.clone()).route_layer(to_console))
         .route_layer(from_fn_with_state(
             Arc::new(origin::Allowed::new(config)),
@@ -86,7 +87,10 @@ pub fn stack(app: Current<App>, config: &Config) -> Router {
                 .route_layer(route_class(RouteClass::Metrics)),
         )
         .merge(probes::routes(app))
-        .layer(outer)
+        // Builds the routes now rather than for each request.
+        .with_state(());
+    // Around the router: as a layer of each route, all of it would be cloned for every request.
+    HttpService::new(outer.service(router))
 }
 
 fn span(request: &Request<Body>) -> tracing::Span {

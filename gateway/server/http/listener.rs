@@ -1,9 +1,11 @@
 //! Accepts connections, with or without TLS, and drains them at shutdown.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
+use axum::body::Body;
+use axum::response::Response;
 use http::Request;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -15,10 +17,13 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
+use tower::util::BoxCloneSyncService;
 
 use super::connections::{Activity, Connections};
 use crate::base::tls::read_identity;
 use crate::server::config::Config;
+
+pub type HttpService = BoxCloneSyncService<Request<Body>, Response, Infallible>;
 
 const MAX_HEADER_BYTES: usize = 32 * 1024;
 /// How long shutdown waits for open connections. Calls that outlast this are still completed and
@@ -44,14 +49,12 @@ pub fn tls(config: &Config) -> anyhow::Result<Option<TlsAcceptor>> {
 pub async fn serve(
     listener: TcpListener,
     tls: impl Fn() -> Option<TlsAcceptor>,
-    router: Router,
+    router: HttpService,
     stop: CancellationToken,
 ) {
     let shutdown = GracefulShutdown::new();
     let connections = Connections::new();
     let mut count = 0;
-    // Builds the routes now rather than for each request.
-    let router = router.with_state(());
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         let Ok((stream, _)) =
             accepted.inspect_err(|error| tracing::warn!("cannot accept a connection: {error}"))
@@ -102,7 +105,7 @@ pub async fn serve(
 async fn handshake(
     stream: TcpStream,
     tls: Option<TlsAcceptor>,
-    router: Router,
+    router: HttpService,
     watcher: Watcher,
     activity: Arc<Activity>,
 ) {
@@ -118,14 +121,14 @@ async fn handshake(
 
 async fn serve_http(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    router: Router,
+    router: HttpService,
     watcher: Watcher,
     activity: Arc<Activity>,
 ) {
     let service = router.map_request(move |mut request: Request<Incoming>| {
         activity.touch();
         request.extensions_mut().insert(activity.clone());
-        request
+        request.map(Body::new)
     });
     let connection = http1::Builder::new()
         // `Activity` enforces the timeouts instead, and also covers a client that never reads its

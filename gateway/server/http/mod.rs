@@ -19,7 +19,7 @@ use http::StatusCode;
 use serde_json::json;
 
 pub use bearer::Challenger;
-pub use listener::{serve, tls};
+pub use listener::{HttpService, serve, tls};
 
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 pub const MAX_BODY_BYTES: usize = 1024 * 1024;

@@ -153,7 +153,9 @@ impl Endpoint {
             return Err((Some(tool), Rejection::bad_request(call.id, error)));
         }
         let (handler, caller) = (self.handler.clone(), caller.clone());
-        Ok(tool_call::serve(handler, caller, parts.headers, accepted, call).await)
+        // Boxed, or each layer of the router would copy this large future.
+        let serving = tool_call::serve(handler, caller, parts.headers, accepted, call);
+        Ok(Box::pin(serving).await)
     }
 
     async fn through_rmcp(
