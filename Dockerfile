@@ -3,7 +3,9 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked
+# Arm kernels have pages of up to 64 KB, and the allocator must be built for the largest that it may meet.
+RUN if [ "$(uname -m)" = aarch64 ]; then export JEMALLOC_SYS_WITH_LG_PAGE=16; fi \
+    && cargo build --release --locked
 
 # Not distroless: stdio upstreams are supervised through /bin/sh.
 FROM debian:bookworm-slim

@@ -1,7 +1,9 @@
 //! The `lango` command.
 
+use tikv_jemallocator::Jemalloc;
+
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: Jemalloc = Jemalloc;
 
 fn main() -> std::process::ExitCode {
     lango::cli::main()
