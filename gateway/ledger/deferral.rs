@@ -5,7 +5,7 @@
 //!
 //! - An approved hold keeps its votes, and its expiry moves past the time.
 //! - A call under a mandate or a waiver has no hold. It needs that authority again when it is sent,
-//!   and is held for people if it has lost it.
+//!   and is held for people if it has lost it, or if its upstream's endpoint has changed.
 //! - A row defers its batch, which releases no more rows until then.
 
 use std::time::Duration;

@@ -145,6 +145,13 @@ fn plan(context: &PipelineContext, judged: &Judged) -> Plan {
              One of those may have paid this already. Check with the provider first.",
         ));
     }
+    if facts.was_cleared_for_another_endpoint {
+        warnings.push(
+            Code::EndpointChanged.because(
+                "The upstream's endpoint or settings changed while this call was deferred.",
+            ),
+        );
+    }
     let needs_a_person = takes_two
         || call.tool.spec.always_ask
         || call.intent.is_unmetered

@@ -97,6 +97,8 @@ pub struct Facts {
     pub is_recheck: bool,
     /// The call has waited for a deferral.
     pub was_deferred: bool,
+    /// It was deferred with no hold, and its upstream's endpoint or settings have changed since.
+    pub was_cleared_for_another_endpoint: bool,
     /// The store was recently rolled back, so finding no call under this key does not show that
     /// there was none.
     pub key_may_be_lost: bool,
@@ -209,6 +211,8 @@ impl Ledger {
             },
             is_recheck: hold.is_some_and(|call| call.hold.is_some()),
             was_deferred: hold.is_some_and(|call| call.deferral.is_some()),
+            was_cleared_for_another_endpoint: hold
+                .is_some_and(|call| call.hold.is_none() && call.intent.endpoint != intent.endpoint),
             key_may_be_lost: self.was_recently_rolled_back(tx, now)?,
         };
         facts.add_names(tx, intent, now)?;

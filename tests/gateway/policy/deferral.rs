@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 use serde_json::json;
 
-use crate::harness::{Bed, eventually};
+use crate::harness::{Bed, Upstream, eventually};
 use crate::policy::decisions::rule;
 
 /// The manual's example. The bed starts on a Monday, at noon in Nairobi.
@@ -294,4 +294,23 @@ async fn eval_decides_as_at_the_time_that_it_is_given() {
         assert_eq!(explained["findings"][0]["until"], TUESDAY_AT_EIGHT);
     }
     at("tomorrow").await.fails_with("--now takes a time like");
+}
+
+#[tokio::test]
+async fn a_deferred_call_does_not_follow_its_upstream_to_another_address() {
+    let mut bed = after_hours().await;
+    let deferred = bed.mandated("agent").await.pay("a", 100, 1).await;
+    assert_eq!(deferred.state(), "queued");
+    let first = std::mem::replace(&mut bed.bank, Upstream::start());
+    assert_eq!(bed.reload().await, "loaded");
+    bed.advance(14 * HOUR).await;
+    bed.until_state(deferred.id(), "held").await;
+    let held = bed.agent("agent").pay("a", 100, 1).await;
+    assert!(held.codes().contains(&"ENDPOINT_CHANGED"), "{held:?}");
+    assert_eq!((first.executions(), bed.bank.executions()), (0, 0));
+    assert_eq!(
+        bed.person("ann").approve(held.id()).await.state(),
+        "succeeded"
+    );
+    assert_eq!((first.executions(), bed.bank.executions()), (0, 1));
 }
