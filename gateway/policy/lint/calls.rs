@@ -1,5 +1,5 @@
 //! Follows the references from the operator's decision rules, and refuses a call of a function that
-//! is unknown or impure, and a rule that depends on itself.
+//! is unknown, impure or spread over files, and a rule that depends on itself.
 //!
 //! The interpreter would find these only when a call reaches them. A definition that no decision
 //! rule reaches is not checked, so a shared library may have functions that Lango could not run.
@@ -69,6 +69,7 @@ pub(super) fn check(modules: &[Module]) -> Result<(), SourceError> {
             continue;
         }
         let certain = dependencies.entry(path).or_default();
+        check_in_one_file(&graph.0[path])?;
         for node in &graph.0[path] {
             (node.uses.result.iter()).try_for_each(|result| graph.check_names(node, result))?;
             let called = graph.check_calls(node)?;
@@ -93,6 +94,22 @@ pub(super) fn check(modules: &[Module]) -> Result<(), SourceError> {
         }
         None => Ok(()),
     }
+}
+
+/// regorus runs every definition of a function with the plans that it made for the first one's file.
+fn check_in_one_file(definitions: &[Node<'_>]) -> Result<(), SourceError> {
+    let mut functions = definitions.iter().filter(|node| node.parameters.is_some());
+    let Some(first) = functions.next() else {
+        return Ok(());
+    };
+    let Some(other) = functions.find(|node| !std::ptr::eq(node.module, first.module)) else {
+        return Ok(());
+    };
+    let cause = format!(
+        "this function is also defined in {}; put all of its definitions in one file",
+        first.module.source.name
+    );
+    Err(other.module.source.error_on(other.line, cause))
 }
 
 /// Removes the rules that depend on none that is left, until no more can go. Each of the rest

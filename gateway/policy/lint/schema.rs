@@ -113,7 +113,8 @@ pub(super) fn check_comparison(schema: &Value, read: &InputRead) -> Result<(), S
     let values: Vec<&Value> = read
         .compared
         .iter()
-        .filter(|value| !(value.is_null() || **value == "" || **value == false))
+        .filter(|value| !(value.is_null() || **value == false))
+        .filter(|value| read.is_ordered || **value != "")
         .collect();
     let field = read.written(read.path.len());
     if let Some(choices) = schema["enum"].as_array().filter(|_| !read.is_ordered)

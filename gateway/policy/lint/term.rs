@@ -23,6 +23,8 @@ pub(super) enum Term {
     Written(ExprRef),
     /// Any one of some constants, such as the keys of a table.
     OneOf(Rc<Constants>),
+    /// The result of arithmetic, or of a function that gives a number.
+    Number,
     Unknown,
 }
 

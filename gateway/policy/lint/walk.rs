@@ -23,6 +23,17 @@ use crate::policy::module::Module;
 
 /// How many rules deep one alias or call is followed.
 const MAX_DEPTH: u8 = 5;
+const GIVE_A_NUMBER: [&str; 9] = [
+    "abs",
+    "ceil",
+    "count",
+    "floor",
+    "product",
+    "round",
+    "sum",
+    "to_number",
+    "units.parse",
+];
 
 /// The reads, references and findings collected from one module.
 #[derive(Default)]
@@ -36,7 +47,7 @@ pub(super) struct Uses {
     pub named_keys: BTreeSet<String>,
     /// Those of its findings that are written out.
     pub findings: Vec<(Rule, ExprRef)>,
-    /// Uses of a table that can never match.
+    /// Uses of a table, and comparisons, that can never match.
     pub faults: Vec<SourceError>,
 }
 
@@ -284,7 +295,7 @@ impl<'a> Walk<'a> {
         right: Term,
         is_ordered: bool,
     ) -> Option<ToolFilter> {
-        let (field, other) = if matches!(left, Term::Input { .. }) {
+        let (field, other) = if matches!(left, Term::Input { .. } | Term::Number) {
             (left, right)
         } else {
             (right, left)
@@ -299,6 +310,9 @@ impl<'a> Walk<'a> {
         constants: Constants,
         is_ordered: bool,
     ) -> Option<ToolFilter> {
+        if is_ordered && matches!(field, Term::Number) {
+            self.refuse_texts(at, &constants);
+        }
         let Term::Input { path, default } = field else {
             return None;
         };
@@ -333,6 +347,19 @@ impl<'a> Walk<'a> {
         };
         self.uses.reads.push(read);
         filter.filter(|_| !may_be_default)
+    }
+
+    /// Rego orders every number before every text, so a cap that is written as text is never reached.
+    fn refuse_texts(&mut self, at: &Expr, constants: &Constants) {
+        let Some(text) = constants.values.iter().find(|value| value.is_string()) else {
+            return;
+        };
+        let among = (constants.origin.as_ref()).map(|origin| format!(" (among {origin})"));
+        let cause = format!(
+            "this compares a number with the text {text}, which decides nothing{}",
+            among.unwrap_or_default()
+        );
+        self.fault(at.span().line, cause);
     }
 
     fn expr(&mut self, expr: &ExprRef, scope: &mut Scope) -> Term {
@@ -380,6 +407,11 @@ impl<'a> Walk<'a> {
                 );
                 Term::Written(expr.clone())
             }
+            // Sets can be subtracted too, but ordering one against a text is as much a mistake.
+            Expr::ArithExpr { lhs, rhs, .. } => {
+                self.all([lhs, rhs], scope);
+                Term::Number
+            }
             other if literal(other).is_some() => Term::Written(expr.clone()),
             other => {
                 match other {
@@ -390,9 +422,7 @@ impl<'a> Walk<'a> {
                         key, value, query, ..
                     } => _ = self.query(query, [key, value], scope.clone()),
                     Expr::UnaryExpr { expr, .. } => _ = self.expr(expr, scope),
-                    Expr::BinExpr { lhs, rhs, .. } | Expr::ArithExpr { lhs, rhs, .. } => {
-                        _ = self.all([lhs, rhs], scope)
-                    }
+                    Expr::BinExpr { lhs, rhs, .. } => _ = self.all([lhs, rhs], scope),
                     Expr::BoolExpr { .. } | Expr::AssignExpr { .. } | Expr::Membership { .. } => {
                         self.condition(expr, scope);
                     }
@@ -548,7 +578,12 @@ impl<'a> Walk<'a> {
             arguments
                 .iter()
                 .for_each(|argument| self.reach_into(argument));
-            return Term::Unknown;
+            let is_number = definitions.is_empty() && GIVE_A_NUMBER.contains(&callee);
+            return if is_number {
+                Term::Number
+            } else {
+                Term::Unknown
+            };
         }
         self.uses
             .data_paths

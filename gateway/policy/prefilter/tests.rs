@@ -22,7 +22,7 @@ const DATA: &str = r#"{
 }"#;
 
 /// Each name with its definitions. A package gets those that it mentions, last first.
-const HELPERS: [(&str, &str); 25] = [
+const HELPERS: [(&str, &str); 26] = [
     ("is_pay", r#"is_pay if input.tool.effect == "pay""#),
     ("limit", "limit := 5"),
     ("disabled", "disabled := false"),
@@ -56,6 +56,7 @@ const HELPERS: [(&str, &str); 25] = [
     ("double", "double(n) := n * 2"),
     ("upper", "upper(text) := 1 / 0 if text"),
     ("imported", ""),
+    ("walk", "walk(n) if n == 7"),
     (
         "found",
         "found(key, place) if place[key]\nfound(key, place) if { is_array(place); key in place }",
@@ -89,7 +90,8 @@ chosen := input.arguments.x"#,
 ];
 
 /// Statements without variables. Many error on some inputs.
-const TESTS: [&str; 76] = [
+const TESTS: [&str; 77] = [
+    "walk(input.arguments.y)",
     "found(input.arguments.x, data.caps)",
     "found(input.arguments.x, input.arguments.list)",
     "found(input.arguments.y, input.arguments.list)",

@@ -356,7 +356,8 @@ impl<'a> Package<'a> {
         depth: usize,
     ) -> Option<Term> {
         self.count_inlining()?;
-        if scope.pattern_words.contains(name) || self.imports.contains(name) {
+        // regorus makes a loop of any call of `walk`.
+        if name == "walk" || scope.pattern_words.contains(name) || self.imports.contains(name) {
             return None;
         }
         let translate = |definition: &&'a Definition| match definition {

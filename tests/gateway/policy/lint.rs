@@ -626,3 +626,42 @@ async fn a_rule_that_is_never_evaluated_or_switches_others_off_does_not_load() {
         assert_eq!(refusal(&bed, call), None);
     }
 }
+
+#[tokio::test]
+async fn a_cap_that_is_written_as_text_does_not_load_however_the_amount_is_computed() {
+    let bed = Bed::new();
+    let day = "input.history.agent_today_minor + input.payment.amount_minor";
+    let rules = [
+        "BLOCK input.payment.amount_minor > data.caps[input.agent.id]".to_owned(),
+        format!("BLOCK {day} > data.caps[input.agent.id]"),
+        format!("BLOCK {{ spent := {day}; data.caps.ops <= spent }}"),
+        format!("spent := {day}\nBLOCK spent > object.get(data.caps, input.agent.id, 0)"),
+        "over(a, b) if a > b\nBLOCK over(count(input.arguments), data.caps.ops)".to_owned(),
+        "BLOCK to_number(input.arguments.amount) > data.caps.ops".to_owned(),
+    ];
+    for rule in &rules {
+        bed.write("policies/data.yaml", "caps:\n  ops: 1000\n");
+        assert_eq!(refusal(&bed, rule), None, "{rule}");
+        for text in ["\"1000\"", "1,000", "\"\""] {
+            bed.write("policies/data.yaml", format!("caps:\n  ops: {text}\n"));
+            let refusal = refusal(&bed, rule).unwrap_or_else(|| panic!("{text} loads in {rule}"));
+            assert!(
+                refusal.contains("decides nothing") && refusal.contains("data.yaml"),
+                "{refusal}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_function_with_definitions_in_two_files_does_not_load() {
+    let bed = Bed::new();
+    let rule = "BLOCK risky(input.payment)\nrisky(p) if p.amount_minor > 5000";
+    let another = "risky(p) if p.direction == \"out\"";
+    assert_eq!(refusal(&bed, &format!("{rule}\n{another}")), None);
+    bed.write(
+        "policies/a.rego",
+        format!("package lango.rules.mine\n{another}"),
+    );
+    assert_refused(&bed, &[(rule, 3, "put all of its definitions in one file")]);
+}
