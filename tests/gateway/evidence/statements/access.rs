@@ -129,3 +129,38 @@ async fn the_console_takes_a_file_only_with_its_forms_token_and_shows_its_words_
         .says("Never through Lango: 1.");
     assert_eq!(bed.events("statement_imported").await.len(), 1);
 }
+
+#[tokio::test]
+async fn an_auditor_outside_a_team_cannot_give_its_calls_their_receipts() {
+    let bed = Bed::with(|bed| {
+        bed.setup.tables = "[groups]\nleads = [\"ann\", \"bob\"]\n[teams.hr]\nagents = [\"agent\"]\napprovers = \"leads\"".to_owned();
+    })
+    .await;
+    let held = bed.agent("agent").pay("a", 100, 1).await;
+    assert_eq!(
+        bed.person("ann").approve(held.id()).await.state(),
+        "succeeded"
+    );
+    let mut account = Account::default();
+    account.withdraw("TF1", bed.clock.now(), 100, 1);
+    let imported = import(&bed, account.csv()).await;
+    let receipt = async || {
+        bed.person("ann")
+            .get(&format!("/api/payments/{}", held.id()))
+            .await
+            .body["provider"]["receipt"]
+            .take()
+    };
+
+    let outsider = bed.holder_of("cy", "admin:budget compliance:read");
+    let done = outsider
+        .post(&format!("{}/confirm", imported.path), json!({}))
+        .await;
+    assert_eq!(
+        done.body["refused"][0]["reason"]["code"], "NOT_AN_APPROVER",
+        "{done:?}"
+    );
+    assert_eq!(receipt().await, json!(null));
+    imported.confirm().await;
+    assert_eq!(receipt().await, "TF1");
+}

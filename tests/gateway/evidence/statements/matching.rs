@@ -368,3 +368,21 @@ async fn confirming_again_does_not_undo_a_persons_correction() {
     assert_eq!(imported.confirm().await.body["settled"], json!([]));
     assert_eq!(bed.spent("daily").await, "100 KES");
 }
+
+#[tokio::test]
+async fn a_simulated_payment_does_not_explain_a_real_withdrawal() {
+    let mut bed =
+        Bed::with(|bed| _ = bed.write("bank.toml", format!("simulated = true\n{MANIFEST}"))).await;
+    let mut account = Account::default();
+    account.pay("TF1", &send(&bed, &bed.agent("agent"), "a", 100, 1).await);
+    assert_eq!(
+        import(&bed, account.csv()).await.counts(),
+        json!({ "proposed": 1 })
+    );
+    bed.write("bank.toml", MANIFEST);
+    bed.start().await;
+    assert_eq!(
+        import(&bed, account.csv()).await.counts(),
+        json!({ "outside": 1 })
+    );
+}

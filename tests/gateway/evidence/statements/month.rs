@@ -188,3 +188,24 @@ async fn the_finding_falls_in_the_month_of_the_money_and_not_only_that_of_the_im
     assert_eq!(recorded[1]["body"]["detail"]["sha256"], hex::encode(digest));
     assert_eq!(imported.report["sha256"], hex::encode(digest));
 }
+
+#[tokio::test]
+async fn importing_a_file_again_replaces_its_finding() {
+    let (bed, mut account) = (bed_with(None).await, Account::default());
+    let sent = send(&bed, &bed.mandated("agent").await, "a", 100, 1).await;
+    bed.advance(3600).await;
+    account.withdraw("TF1", bed.clock.now(), 100, 1);
+    let verdict_after_import = async || {
+        import(&bed, account.csv()).await;
+        let command = ["oscal", "export", "--json", "--out", "pack"];
+        bed.lango(&command).await.json()["findings"]["lango-statement_kept"].take()
+    };
+    assert_eq!(verdict_after_import().await, "not-satisfied");
+    let settlement = json!({ "as": "succeeded", "note": "It was late.", "evidence": "TF1" });
+    let path = format!("/api/payments/{}/settle", sent.id);
+    assert_eq!(
+        bed.person("ann").post(&path, settlement).await.state(),
+        "succeeded"
+    );
+    assert_eq!(verdict_after_import().await, "satisfied");
+}

@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use super::{ask, bed_with, column, rows, run_until, send_first_rows, states, upload};
-use crate::harness::phone;
+use crate::harness::{eventually, phone};
+use crate::policy::deferral::{HOUR, deferring};
 
 const FIVE: [(u64, usize); 5] = [(10, 1), (20, 2), (30, 3), (40, 4), (50, 5)];
 
@@ -214,4 +215,54 @@ async fn erasure_reaches_the_rows_of_a_batch() {
         ask(&bed.agent("agent"), "a", &FIVE[..2]).await.codes(),
         ["IDEMPOTENCY_CONFLICT"]
     );
+}
+
+#[tokio::test]
+async fn a_row_is_held_to_its_payees_budget_of_the_day_on_which_it_is_sent() {
+    let bed = bed_with(|bed| {
+        bed.setup.tables =
+            "[[budgets]]\nname = \"each\"\nper = \"payee\"\nwindow = \"day\"\nlimit = \"60 KES\""
+                .to_owned();
+    })
+    .await;
+    let agent = bed.mandated("agent").await;
+    let held = ask(&agent, "a", &[(50, 1), (50, 2)]).await;
+    assert_eq!(agent.pay("today", 20, 1).await.state(), "succeeded");
+    bed.advance(13 * HOUR).await;
+    let agent = bed.agent("agent");
+    assert_eq!(agent.pay("tomorrow", 20, 2).await.state(), "succeeded");
+    bed.person("ann").approve(held.id()).await;
+    run_until(&bed, held.id(), "completed").await;
+    assert_eq!(states(&bed, held.id()).await, "succeeded blocked");
+    assert_eq!(bed.bank.executions(), 3);
+}
+
+#[tokio::test]
+async fn a_row_does_not_skip_a_cooling_off_period_because_earlier_rows_have_waited() {
+    let in_an_hour = "input.now + time.parse_duration_ns(\"1h\")";
+    let rule = deferring(in_an_hour, "not input.was_deferred");
+    let bed = bed_with(|bed| _ = bed.write("policies/later.rego", rule)).await;
+    let held = ask(&bed.agent("agent"), "a", &FIVE[..3]).await;
+    bed.person("ann").approve(held.id()).await;
+    let until_deferred = async |rows: usize| {
+        eventually("rows are deferred", async || {
+            bed.advance(1).await;
+            let mut events = bed.events("deferred").await;
+            events.retain(|event| event["body"]["call"]["id"] != held.id());
+            events.len() == rows
+        })
+        .await;
+        bed.bank.executions()
+    };
+    assert_eq!(until_deferred(2).await, 0);
+    bed.advance(HOUR).await;
+    until_deferred(3).await;
+    eventually("the first two rows alone are sent", async || {
+        bed.advance(0).await;
+        states(&bed, held.id()).await == "succeeded succeeded queued"
+    })
+    .await;
+    bed.advance(HOUR).await;
+    run_until(&bed, held.id(), "completed").await;
+    assert_eq!(bed.bank.executions(), 3);
 }
