@@ -106,7 +106,7 @@ impl Drop for Entry {
             backlog.finished_this_round += 1;
             if backlog.was_full && backlog.calls.len() <= backlog.capacity / 2 {
                 backlog.was_full = false;
-                self.backlog.room.notify_one();
+                self.backlog.room.notify_waiters();
             }
         }
     }
