@@ -29,9 +29,11 @@ pub async fn list(options: &Options) -> anyhow::Result<()> {
         table(headings, nodes.iter().map(row), "")
     })?;
     let mut warnings: Vec<String> = nodes.iter().flat_map(NodeView::warnings).collect();
-    if (nodes.iter()).any(|node| node.is_this_node && node.policy_folder != FileState::Loaded) {
-        warnings.push("This node's policy folder does not load; run `lango check`.".to_owned());
-    }
+    let own = nodes.iter().filter(|node| node.is_this_node);
+    warnings.extend(
+        own.filter_map(NodeView::policy_warning)
+            .map(|warning| format!("{warning} Run `lango check`.")),
+    );
     let lines: Vec<String> = warnings.iter().map(|warning| plain(warning)).collect();
     anyhow::ensure!(lines.is_empty(), "{}", lines.join("\n"));
     Ok(())

@@ -1,13 +1,13 @@
 //! Combines the shipped rules and the operator's custom rules into one bundle, and lints it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use regorus::Engine;
 
 use super::archive::Archive;
 use super::data::Data;
-use super::folder::{FileKind, PolicyFile, visible_files};
+use super::folder::{FileKind, PolicyFile, refuse_lists_left_out, visible_files};
 use super::lint::{self, Signatures, TeamUses, ToolReads};
 use super::module::{Module, new_engine, syntax_error};
 use super::source::{Fallback, Loaded, PolicySource};
@@ -35,6 +35,10 @@ pub struct Bundle {
     pub(super) loaded: Option<Loaded>,
     /// The revision in an OPA bundle's manifest.
     pub manifest_revision: Option<String>,
+    /// The digest of an OPA bundle's bytes.
+    pub(super) archive_digest: Option<String>,
+    /// The folder from which an OPA bundle is presumably built.
+    pub(super) built_from: Option<PathBuf>,
     pub fallback: Option<Fallback>,
 }
 
@@ -60,6 +64,7 @@ impl Bundle {
         }
         Ok(Self {
             manifest_revision: archive.revision,
+            archive_digest: Some(archive.digest),
             ..bundle
         })
     }
@@ -81,6 +86,15 @@ impl Bundle {
             }
         }
         Self::with(custom, data, payees)
+    }
+
+    /// Refuses an OPA bundle that lacks a payee list of this folder. Its successors are held to the same.
+    pub fn built_from(self, folder: &Path) -> Result<Self, SourceError> {
+        refuse_lists_left_out(folder, &self)?;
+        Ok(Self {
+            built_from: Some(folder.to_owned()),
+            ..self
+        })
     }
 
     /// Makes the checks that need the rest of the configuration, and compiles.
@@ -183,6 +197,8 @@ impl Bundle {
             team_uses,
             loaded: None,
             manifest_revision: None,
+            archive_digest: None,
+            built_from: None,
             fallback: None,
         })
     }

@@ -144,7 +144,7 @@ pub fn refuse_misplaced(base: &Path, policy_folder: Option<&Path>) -> Result<(),
 /// `opa build -b` silently leaves out every data file but `data.json` and `data.yaml`. So if the
 /// folder `sources`, from which a bundle was presumably built, has a payee list that the bundle
 /// lacks, the bundle is rejected.
-pub fn refuse_lists_left_out(sources: &Path, bundle: &Bundle) -> Result<(), SourceError> {
+pub(super) fn refuse_lists_left_out(sources: &Path, bundle: &Bundle) -> Result<(), SourceError> {
     let in_bundle = bundle.payee_list_sizes();
     for path in visible_files(sources).flatten() {
         let name = lower_case_name(&path);

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::OwnedMutexGuard;
 
-use super::{Bundle, Policy, PolicySource, Shadow, Watch};
+use super::{Bundle, FolderSnapshot, Policy, PolicySource, Shadow, Watch};
 use crate::base::source::SourceError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -105,6 +105,8 @@ pub struct Tracker {
     /// `None` for the shipped policy alone.
     pub source: Option<PolicySource>,
     watch: Option<Arc<tokio::sync::Mutex<Watch>>>,
+    /// A copy of [`Watch::tried_files`], which can be read while a reload holds the watch.
+    tried_files: Mutex<Option<FolderSnapshot>>,
 }
 
 impl Tracker {
@@ -112,6 +114,7 @@ impl Tracker {
         Self {
             status: Mutex::new(status),
             source: watch.as_ref().map(Watch::source),
+            tried_files: Mutex::new(watch.as_ref().and_then(Watch::tried_files)),
             watch: watch.map(|watch| Arc::new(watch.into())),
         }
     }
@@ -128,6 +131,15 @@ impl Tracker {
     /// running.
     pub fn watch(&self) -> Option<OwnedMutexGuard<Watch>> {
         self.watch.clone()?.try_lock_owned().ok()
+    }
+
+    /// The same, but it waits for a check that is running.
+    pub async fn wait_for_watch(&self) -> Option<OwnedMutexGuard<Watch>> {
+        Some(self.watch.clone()?.lock_owned().await)
+    }
+
+    pub fn note_check(&self, watch: &Watch) {
+        *self.tried_files.lock() = watch.tried_files();
     }
 }
 
@@ -160,6 +172,15 @@ impl LivePolicy {
         self.tracker.status.lock().rejection.is_some()
     }
 
+    /// Whether its files have an edit that is neither loaded nor rejected yet. Blocks the thread.
+    pub fn has_untried_edit(&self) -> bool {
+        let Some(PolicySource::Local(source)) = &self.tracker.source else {
+            return false;
+        };
+        let on_disk = FolderSnapshot::of(source.path());
+        self.tracker.tried_files.lock().as_ref() != Some(&on_disk)
+    }
+
     /// Whether the latest edit was rejected, or the bundle's server does not answer.
     pub fn is_out_of_date(&self) -> bool {
         let status = self.tracker.status.lock();
@@ -169,7 +190,7 @@ impl LivePolicy {
     /// Waits for a reload check that is running. The policy in force is not reloaded while this is
     /// held.
     pub async fn pause(&self) -> Option<OwnedMutexGuard<Watch>> {
-        Some(self.tracker.watch.clone()?.lock_owned().await)
+        self.tracker.wait_for_watch().await
     }
 
     pub fn shadow(&self) -> Option<&Shadow> {

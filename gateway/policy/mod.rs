@@ -34,7 +34,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 pub use archive::{BundleServer, PublicKey, Verification};
 pub use bundle::Bundle;
-pub use folder::{FolderSnapshot, refuse_lists_left_out, refuse_misplaced};
+pub use folder::{FolderSnapshot, refuse_misplaced};
 pub use input::{Input, ToolInput};
 pub use lint::{KnownTools, Signatures};
 pub use live::{LivePolicy, Origin, Rejection, Role, Status, Tracker};
@@ -46,7 +46,7 @@ pub use shadow::{Shadow, ShadowedCall};
 pub use source::{Fallback, LocalSource, PolicySource};
 use verdict::Finding;
 pub use verdict::{PolicyDecision, Verdict};
-pub use watch::{DEBOUNCE, DEBOUNCE_AFTER_DELETION, Watch};
+pub use watch::{DEBOUNCE, DEBOUNCE_AFTER_DELETION, RETRY_REJECTED_AFTER, Watch};
 
 use crate::base::source::SourceError;
 use crate::model::audit::Evidence;

@@ -58,21 +58,29 @@ impl fmt::Display for Fallback {
 impl PolicySource {
     /// Loads the policy, and hands it to `accept` for the checks that remain. If a server has no
     /// bundle that passes, the last good one is tried. Blocks the thread.
+    ///
+    /// `in_force` is the digest of the OPA bundle that a running gateway has from this source. That
+    /// one does not expire, and no older one may stand in for it.
     pub fn load<T>(
         &self,
         payees: &PayeeForms,
+        in_force: Option<&str>,
         accept: impl Fn(Bundle) -> Result<T, SourceError>,
     ) -> Result<T, SourceError> {
         let server = match self {
-            Self::Local(local) => return accept(local.load(payees)?),
+            Self::Local(local) => return accept(local.load(payees, in_force)?),
             Self::Server(server) => server,
         };
-        let kept = server.kept();
+        let kept =
+            (server.kept()).filter(|kept| in_force.is_none_or(|digest| digest == kept.digest));
         let accept_download = |download: Download| {
-            let mut bundle = server.load(&download, payees)?;
+            let mut bundle = server.load(&download, payees, in_force)?;
             // A restart may be nobody's decision, so it must not let in what a reload refused.
+            // The earlier bundle can only cause a refusal here, so its signature need not be valid still.
             let earlier = kept.as_ref().filter(|kept| kept.digest != download.digest);
-            if let Some(Ok(earlier)) = earlier.map(|kept| server.load(kept, payees)) {
+            if let Some(Ok(earlier)) =
+                earlier.map(|kept| server.load(kept, payees, Some(&kept.digest)))
+            {
                 Contents::of(&earlier).refuse_loss(&bundle, self)?;
             }
             bundle.loaded = Some(Loaded::Downloaded(server.clone(), download));
@@ -87,7 +95,7 @@ impl PolicySource {
         let Some(kept) = kept else {
             return Err(error);
         };
-        let accepted = server.load(&kept, payees).and_then(|mut bundle| {
+        let accepted = server.load(&kept, payees, in_force).and_then(|mut bundle| {
             bundle.loaded = Some(Loaded::Kept(server.clone(), kept.digest));
             bundle.fallback = Some(fallback);
             accept(bundle)
@@ -134,7 +142,11 @@ impl LocalSource {
         path
     }
 
-    pub fn load(&self, payees: &PayeeForms) -> Result<Bundle, SourceError> {
+    pub(super) fn load(
+        &self,
+        payees: &PayeeForms,
+        in_force: Option<&str>,
+    ) -> Result<Bundle, SourceError> {
         let snapshot = FolderSnapshot::of(self.path());
         let mut bundle = match self {
             // A folder that a file has replaced would be read as a folder of that one file.
@@ -143,7 +155,7 @@ impl LocalSource {
             }
             Self::Folder(path) => Bundle::load(Some(path), payees)?,
             Self::File(path, verification) => {
-                let archive = Archive::read(path, verification)?;
+                let archive = Archive::read(path, verification, in_force)?;
                 Bundle::of_archive(&path.display().to_string(), archive, payees)?
             }
         };

@@ -2,6 +2,7 @@
 //! bundle's server.
 
 use std::any::Any;
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use super::archive::{BundleServer, Download};
 use super::folder::FolderSnapshot;
 use super::lint::ToolReads;
 use super::source::{Contents, Loaded};
-use super::{Bundle, LocalSource, Policy, PolicySource, Rejection, Signatures};
+use super::{Bundle, LocalSource, Policy, PolicySource, Rejection, Signatures, Verification};
 use crate::base::clock::after;
 use crate::base::source::SourceError;
 use crate::model::payee::PayeeForms;
@@ -24,6 +25,8 @@ use crate::model::team::Teams;
 pub const DEBOUNCE: Duration = Duration::from_secs(1);
 /// A deployment may delete files well before it writes them anew.
 pub const DEBOUNCE_AFTER_DELETION: Duration = Duration::from_secs(5);
+/// The cause of a rejection may pass by itself, as when a signature is not valid yet.
+pub const RETRY_REJECTED_AFTER: Duration = Duration::from_secs(30);
 
 /// The state of a policy's source between polls.
 #[derive(Clone)]
@@ -31,6 +34,11 @@ pub struct Watch {
     changes: Changes,
     contents: Contents,
     tool_reads: ToolReads,
+    /// The digest of the OPA bundle in force.
+    archive_digest: Option<String>,
+    built_from: Option<PathBuf>,
+    /// When to load a signed bundle again that was rejected.
+    retry_at: Option<Timestamp>,
     /// The catalog that the rules were last checked against. Only its identity matters here.
     catalog: Weak<dyn Any + Send + Sync>,
 }
@@ -94,6 +102,9 @@ impl Watch {
             changes,
             contents: Contents::default(),
             tool_reads: ToolReads::default(),
+            archive_digest: None,
+            built_from: None,
+            retry_at: None,
             catalog: Weak::<()>::new(),
         }
     }
@@ -128,6 +139,20 @@ impl Watch {
     fn remember(&mut self, bundle: &Bundle) {
         self.contents = Contents::of(bundle);
         self.tool_reads = bundle.tool_reads.clone();
+        self.archive_digest.clone_from(&bundle.archive_digest);
+        self.built_from.clone_from(&bundle.built_from);
+    }
+
+    pub fn archive_digest(&self) -> Option<&str> {
+        self.archive_digest.as_deref()
+    }
+
+    /// A folder or a file as it was when it was last loaded or rejected.
+    pub(super) fn tried_files(&self) -> Option<FolderSnapshot> {
+        match &self.changes {
+            Changes::Local(files) => files.tried.clone(),
+            Changes::Server(_) => None,
+        }
     }
 
     pub(super) fn source(&self) -> PolicySource {
@@ -139,6 +164,9 @@ impl Watch {
 
     /// Looks at the source, and says whether it has a change to [`load`](Self::load).
     pub async fn poll(&mut self, now: Timestamp) -> Result<bool, JoinError> {
+        if self.retry_at.take_if(|at| *at <= now).is_some() {
+            self.try_again();
+        }
         match &mut self.changes {
             Changes::Local(files) => files.poll(now).await,
             Changes::Server(poller) => poller.poll(now).await,
@@ -172,6 +200,14 @@ impl Watch {
         }
     }
 
+    /// Makes the next poll look at the source, and not wait for its files to settle.
+    pub fn skip_waiting(&mut self) {
+        match &mut self.changes {
+            Changes::Local(files) => files.seen = None,
+            Changes::Server(poller) => poller.due_at = Timestamp::MIN,
+        }
+    }
+
     /// Refuses a bundle that must not replace the one in force without a restart.
     pub fn check_successor(&self, bundle: &Bundle) -> Result<(), SourceError> {
         let source = bundle.source().unwrap_or_else(|| self.source());
@@ -185,13 +221,22 @@ impl Watch {
         payees: &PayeeForms,
         teams: &Teams,
         tools: &Signatures,
+        now: Timestamp,
     ) -> Option<Result<(Bundle, Policy), SourceError>> {
+        let in_force = self.archive_digest();
         let bundle = match &self.changes {
-            Changes::Local(files) => files.source.load(payees),
-            Changes::Server(poller) => poller.server.load(poller.offered.as_ref()?, payees),
+            Changes::Local(files) => files.source.load(payees, in_force),
+            Changes::Server(poller) => {
+                poller
+                    .server
+                    .load(poller.offered.as_ref()?, payees, in_force)
+            }
         };
-        let loaded = bundle.and_then(|bundle| {
+        let loaded = bundle.and_then(|mut bundle| {
             self.check_successor(&bundle)?;
+            if let Some(folder) = &self.built_from {
+                bundle = bundle.built_from(folder)?;
+            }
             bundle.compiled_for(teams, tools)
         });
         match &mut self.changes {
@@ -220,6 +265,11 @@ impl Watch {
         if let Ok((bundle, _)) = &loaded {
             self.remember(bundle);
         }
+        let is_signed = matches!(
+            self.source().verification(),
+            Some(Verification::Signed { .. })
+        );
+        self.retry_at = (is_signed && loaded.is_err()).then(|| after(now, RETRY_REJECTED_AFTER));
         Some(loaded)
     }
 

@@ -3,11 +3,13 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
 use super::App;
@@ -57,22 +59,39 @@ pub struct NodeState {
     /// From [`Fingerprint::keyed`].
     settings: BTreeMap<String, String>,
     pub policy_revision: String,
-    pub is_policy_rejected: bool,
+    pub policy_folder: FileState,
 }
 
 impl NodeState {
-    pub fn of(app: &App) -> Self {
+    pub async fn of(app: &Arc<App>) -> Self {
+        let checking = app.clone();
+        let untried = spawn_blocking(move || {
+            let (config, policy) = (&checking.config, &checking.pipeline.policy);
+            (config.has_untried_edit(), policy.has_untried_edit())
+        });
+        let (is_config_pending, is_policy_pending) = untried.await.unwrap_or((true, true));
         let (policy, mask) = (&app.pipeline.policy, &app.pipeline.profile.mask);
         Self {
             node: NodeIdentity::clone(&app.node),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             config_revision: app.config.revision.clone(),
             config_loaded_at: app.config.loaded_at,
-            config_file: app.config.file_state(),
+            config_file: match is_config_pending {
+                true => FileState::Pending,
+                false => app.config.file_state(),
+            },
             config_problem: (app.config.rejection()).map(|cause| mask.text(&cause.to_string())),
             settings: app.config.settings.clone(),
             policy_revision: policy.current().revision().to_owned(),
-            is_policy_rejected: policy.is_rejected(),
+            policy_folder: if is_policy_pending {
+                FileState::Pending
+            } else if policy.is_rejected() {
+                FileState::Rejected
+            } else if policy.is_out_of_date() {
+                FileState::Unreachable
+            } else {
+                FileState::Loaded
+            },
         }
     }
 
@@ -113,12 +132,12 @@ pub struct Heartbeat(Mutex<Option<NodeRecord>>);
 
 impl Heartbeat {
     /// Stores the node's record if it has changed or grown old.
-    pub async fn tick(&self, app: &App) -> Stored<()> {
+    pub async fn tick(&self, app: &Arc<App>) -> Stored<()> {
         if !app.ledger.store.is_shared() {
             return Ok(());
         }
         let record = NodeRecord {
-            state: NodeState::of(app),
+            state: NodeState::of(app).await,
             seen_at: app.ledger.clock_check.now(),
         };
         let is_fresh = self.0.lock().as_ref().is_some_and(|last| {

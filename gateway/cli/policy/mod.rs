@@ -90,11 +90,11 @@ impl Which {
                     "warning: no signature was checked, since `policies` has no `public_keys`"
                 );
             }
-            source.load(&forms, accept)?
+            source.load(&forms, None, accept)?
         } else if self.shadow {
             let source = config.shadow_source(&environment)?;
             let source = source.context("the configuration has no `shadow_policies`")?;
-            source.load(&forms, accept)?
+            source.load(&forms, None, accept)?
         } else {
             config.load_policy(&environment, &forms, accept)?
         };

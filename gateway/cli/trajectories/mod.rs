@@ -57,7 +57,7 @@ struct Played {
 pub fn policy_of(config: &Config, path: Option<&Path>) -> anyhow::Result<Bundle> {
     let forms = config.payee_forms(&config.profile()?)?;
     Ok(match path {
-        Some(path) => config.trial_source(path)?.load(&forms, Ok)?,
+        Some(path) => config.trial_source(path)?.load(&forms, None, Ok)?,
         None => config.load_policy(&|name| std::env::var(name).ok(), &forms, Ok)?,
     })
 }

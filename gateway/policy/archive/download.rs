@@ -111,8 +111,9 @@ impl BundleServer {
         &self,
         download: &Download,
         payees: &PayeeForms,
+        trusted: Option<&str>,
     ) -> Result<Bundle, SourceError> {
-        let archive = Archive::open(&self.name, &download.packed, &self.verification)?;
+        let archive = Archive::open(&self.name, &download.packed, &self.verification, trusted)?;
         Bundle::of_archive(&self.name, archive, payees)
     }
 

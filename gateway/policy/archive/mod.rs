@@ -18,6 +18,7 @@ pub(super) use download::Download;
 pub use signature::{PublicKey, Verification};
 
 use super::folder::PolicyFile;
+use crate::base::digest::digest;
 use crate::base::source::{Source, SourceError};
 use crate::base::text::quoted;
 
@@ -36,10 +37,16 @@ pub(super) struct Archive {
     pub files: Vec<PolicyFile>,
     /// What `opa build --revision` was given.
     pub revision: Option<String>,
+    /// Of its bytes.
+    pub digest: String,
 }
 
 impl Archive {
-    pub fn read(path: &Path, verification: &Verification) -> Result<Self, SourceError> {
+    pub fn read(
+        path: &Path,
+        verification: &Verification,
+        trusted: Option<&str>,
+    ) -> Result<Self, SourceError> {
         let mut packed = Vec::new();
         File::open(path)
             .and_then(|file| {
@@ -47,15 +54,22 @@ impl Archive {
                     .read_to_end(&mut packed)
             })
             .map_err(|error| SourceError::new(path.display(), error))?;
-        Self::open(&path.display().to_string(), &packed, verification)
+        Self::open(&path.display().to_string(), &packed, verification, trusted)
     }
 
-    /// `name` is what errors call the bundle.
+    /// `name` is what errors call the bundle. One whose digest is `trusted` is not verified again,
+    /// so its signature may have expired.
     pub fn open(
         name: &str,
         packed: &[u8],
         verification: &Verification,
+        trusted: Option<&str>,
     ) -> Result<Self, SourceError> {
+        let digest = digest([packed]);
+        let verification = match trusted == Some(&digest) {
+            true => &Verification::Skipped,
+            false => verification,
+        };
         let refused = |cause| SourceError::new(name, cause);
         let mut files = unpack(packed).map_err(refused)?;
         verification.check(&mut files).map_err(refused)?;
@@ -76,6 +90,7 @@ impl Archive {
             .map(|(path, content)| PolicyFile::in_archive(name, &path, content));
         Ok(Self {
             files: files.collect(),
+            digest,
             revision: Some(manifest.revision).filter(|revision| !revision.is_empty()),
         })
     }

@@ -35,7 +35,7 @@ pub struct NodeView {
 pub(super) async fn list(admin: &AdminContext, _: &str, _: Nothing) -> Reply<Vec<NodeView>> {
     let app = admin.app();
     let own = NodeRecord {
-        state: NodeState::of(app),
+        state: NodeState::of(app).await,
         seen_at: app.ledger.clock.now(),
     };
     let view = |NodeRecord { state, seen_at }| NodeView {
@@ -52,10 +52,7 @@ pub(super) async fn list(admin: &AdminContext, _: &str, _: Nothing) -> Reply<Vec
         config_problem: (state.config_problem)
             .filter(|_| admin.acts_on_payments() || state.config_file == FileState::NeedsRestart),
         policy_revision: state.policy_revision,
-        policy_folder: match state.is_policy_rejected {
-            true => FileState::Rejected,
-            false => FileState::Loaded,
-        },
+        policy_folder: state.policy_folder,
     };
     let others = nodes::others(app).await?;
     Ok([own.clone()].into_iter().chain(others).map(view).collect())
@@ -65,18 +62,20 @@ impl NodeView {
     /// What an operator must act on, as sentences.
     pub fn warnings(&self) -> Vec<String> {
         let (name, mut warnings) = (&self.name, Vec::new());
-        if self.config_file != FileState::Loaded {
+        if [self.config_file, self.policy_folder].contains(&FileState::Pending) {
+            warnings.push(format!("An edit on the disk of {name} is not loaded yet."));
+        }
+        if matches!(
+            self.config_file,
+            FileState::Rejected | FileState::NeedsRestart
+        ) {
             let cause = self.config_problem.as_deref().unwrap_or("it does not load");
             warnings.push(format!(
                 "The configuration on the disk of {name} is not in force: {cause}. The last good one still is."
             ));
         }
         // This node's own policy has an alert with the cause.
-        if self.policy_folder != FileState::Loaded && !self.is_this_node {
-            warnings.push(format!(
-                "The policy on the disk of {name} does not load. The last good one is in force."
-            ));
-        }
+        warnings.extend(self.policy_warning().filter(|_| !self.is_this_node));
         if !self.differs_in.is_empty() {
             warnings.push(format!(
                 "{name} differs from this node in {}, so a call may be decided otherwise there.",
@@ -84,6 +83,18 @@ impl NodeView {
             ));
         }
         warnings
+    }
+
+    pub fn policy_warning(&self) -> Option<String> {
+        let fault = match self.policy_folder {
+            FileState::Rejected => "does not load",
+            FileState::Unreachable => "cannot be downloaded",
+            _ => return None,
+        };
+        Some(format!(
+            "The latest policy of {} {fault}. The last good one is in force.",
+            self.name
+        ))
     }
 }
 
@@ -93,6 +104,8 @@ impl FileState {
             Self::Loaded => "in force",
             Self::Rejected => "edit rejected",
             Self::NeedsRestart => "needs a restart",
+            Self::Pending => "edit not loaded yet",
+            Self::Unreachable => "server unreachable",
         }
     }
 }

@@ -200,6 +200,8 @@ pub struct Config {
     secret_files: parking_lot::Mutex<BTreeSet<PathBuf>>,
     /// `None` if the text is not from a file, and so cannot be reloaded.
     read_from: Option<PathBuf>,
+    /// For a reload that leaves `policies` as it is: the digest of the OPA bundle in force.
+    pub(super) bundle_in_force: Option<String>,
 }
 
 /// Everything that the file refers to, loaded and checked.
@@ -248,6 +250,7 @@ impl Config {
             source,
             secret_files: Default::default(),
             read_from: None,
+            bundle_in_force: None,
         };
         config.check_identity()?;
         Ok(config)

@@ -20,8 +20,7 @@ use crate::base::source::{Source, SourceError};
 use crate::base::{duration, outbound};
 use crate::model::payee::PayeeForms;
 use crate::policy::{
-    Bundle, BundleServer, LocalSource, PolicySource, PublicKey, Verification,
-    refuse_lists_left_out, refuse_misplaced,
+    Bundle, BundleServer, LocalSource, PolicySource, PublicKey, Verification, refuse_misplaced,
 };
 
 const DEFAULT_POLL_EVERY: Duration = Duration::from_secs(30);
@@ -100,14 +99,13 @@ impl Config {
                 return Err(self.error_at(written, format!("{} is not a folder", folder.display())));
             }
             refuse_misplaced(&self.base, Some(folder))?;
-            return source.load(payees, accept);
+            return source.load(payees, None, accept);
         }
         // The usual folder may lie here, as what the bundle is built from.
         let sources = self.base.join("policies");
         refuse_misplaced(&self.base, Some(&sources))?;
-        source.load(payees, |bundle| {
-            refuse_lists_left_out(&sources, &bundle)?;
-            accept(bundle)
+        source.load(payees, self.bundle_in_force.as_deref(), |bundle| {
+            accept(bundle.built_from(&sources)?)
         })
     }
 

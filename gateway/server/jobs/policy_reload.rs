@@ -25,21 +25,42 @@ pub fn round(app: &Arc<App>) {
         };
         let task_app = app.clone();
         app.tasks.in_background(async move {
-            // After a failure, keep the old watch state, so that the next round retries. A reload
-            // that could not be audited has not taken effect. The store logs its errors.
-            if let Ok(after) = reload_if_changed(&task_app, role, watch.clone()).await {
-                *watch = after;
-            }
+            // The store logs its errors, and the next round retries.
+            let _ = check(&task_app, role, &mut watch).await;
         });
     }
 }
 
-async fn reload_if_changed(app: &Arc<App>, role: Role, mut watch: Watch) -> anyhow::Result<Watch> {
-    let tracker = app
-        .pipeline
-        .policy
-        .tracker(role)
-        .context("no such policy")?;
+/// Loads each source now, without waiting for its files to settle or for its next poll.
+pub async fn reload_now(app: &Arc<App>) -> anyhow::Result<()> {
+    for role in [Role::InForce, Role::Shadow] {
+        if let Some(tracker) = app.pipeline.policy.tracker(role)
+            && let Some(mut watch) = tracker.wait_for_watch().await
+        {
+            watch.skip_waiting();
+            if tracker.status().rejection.is_some() {
+                watch.try_again();
+            }
+            check(app, role, &mut watch).await?;
+        }
+    }
+    Ok(())
+}
+
+/// After a failure `watch` is as it was. A reload that could not be audited has not taken effect.
+async fn check(app: &Arc<App>, role: Role, watch: &mut Watch) -> anyhow::Result<()> {
+    let tracker = (app.pipeline.policy.tracker(role)).context("no such policy")?;
+    *watch = reload_if_changed(app, role, tracker, watch.clone()).await?;
+    tracker.note_check(watch);
+    Ok(())
+}
+
+async fn reload_if_changed(
+    app: &Arc<App>,
+    role: Role,
+    tracker: &Tracker,
+    mut watch: Watch,
+) -> anyhow::Result<Watch> {
     watch.keep().await?;
     if watch.catalog_changed(app.pipeline.registry.catalog()) {
         let status = tracker.status();
@@ -68,6 +89,7 @@ async fn reload_if_changed(app: &Arc<App>, role: Role, mut watch: Watch) -> anyh
             &loading.pipeline.payee_forms,
             loading.ledger.rules.teams(),
             &tools,
+            loading.ledger.clock.now(),
         );
         let described = |(bundle, policy)| {
             (

@@ -45,6 +45,9 @@ impl Reloader {
     pub(super) fn new(app: Current<App>, persistent: Persistent, config: &Config) -> Self {
         let now = persistent.identity.ledger.clock.now();
         let watch = config.read_from().map(|path| Watch::new(path, now));
+        if let Some(watch) = &watch {
+            *app.get().config.tried_files.lock() = watch.tried_files();
+        }
         Self {
             app,
             persistent,
@@ -70,7 +73,7 @@ impl Reloader {
         });
     }
 
-    /// Reloads without waiting for the files to settle.
+    /// Reloads the configuration and the policy, without waiting for the files to settle.
     pub async fn reload_now(self: &Arc<Self>) {
         let reloader = self.clone();
         let reloading = self.persistent.tasks.spawn(async move {
@@ -80,13 +83,19 @@ impl Reloader {
             let now = reloader.app.get().ledger.clock.now();
             off_runtime(watch, move |watch| watch.observe(now)).await?;
             reloader.reload(watch).await?;
+            let app = reloader.app.get();
+            policy_reload::reload_now(&app).await?;
             // Whoever asked hears an answer, even if it is the same as before.
-            let status = &reloader.app.get().config;
-            match status.rejection() {
-                None => tracing::info!("the configuration on disk is in force"),
-                Some(rejection) => tracing::error!(
+            let policy = app.pipeline.policy.status();
+            match (app.config.rejection(), policy.rejection.or(policy.outage)) {
+                (None, None) => tracing::info!("the configuration on disk is in force"),
+                (Some(rejection), _) => tracing::error!(
                     "the configuration on disk is not in force: {:?}",
                     rejection.to_string()
+                ),
+                (None, Some(fault)) => tracing::error!(
+                    "the latest policy is not in force: {:?}",
+                    fault.error.to_string()
                 ),
             }
             anyhow::Ok(())
@@ -113,7 +122,9 @@ impl Reloader {
         let app = self.app.get();
         let policy_watch = app.pipeline.policy.pause().await;
         let in_force = app.config.fingerprint.clone();
-        let loading = move |watch: &mut Watch| (load(watch, &in_force), watch.is_as_seen());
+        let bundle =
+            (policy_watch.as_ref()).and_then(|watch| watch.archive_digest().map(str::to_owned));
+        let loading = move |watch: &mut Watch| (load(watch, &in_force, bundle), watch.is_as_seen());
         let (loaded, is_as_seen) = off_runtime(watch, loading).await?;
         anyhow::ensure!(is_as_seen, "its files changed while they were read");
         let checked = loaded.and_then(|edit| {
@@ -134,6 +145,7 @@ impl Reloader {
         if let Err(rejection) = outcome {
             reject(&app, rejection);
         }
+        *self.app.get().config.tried_files.lock() = watch.tried_files();
         // Dropping a long payee list takes milliseconds.
         spawn_blocking(move || drop(app));
         Ok(())
@@ -151,13 +163,19 @@ async fn off_runtime<T: Send + 'static>(
 }
 
 /// `None` if every setting is as in force. Blocks the thread.
-fn load(watch: &Watch, in_force: &Fingerprint) -> Result<Option<Edit>, Rejection> {
+fn load(
+    watch: &Watch,
+    in_force: &Fingerprint,
+    bundle_in_force: Option<String>,
+) -> Result<Option<Edit>, Rejection> {
     let environment = |name: &str| std::env::var(name).ok();
-    let config = Config::read(&watch.path)?;
+    let mut config = Config::read(&watch.path)?;
     let changed = config.fingerprint(&environment)?.changes_from(in_force);
     if changed.is_empty() {
         return Ok(None);
     }
+    config.bundle_in_force =
+        bundle_in_force.filter(|_| !changed.iter().any(|name| name == "policies"));
     // Before the question of a restart, so that nobody is told to restart on a file that cannot start.
     let settings = config.resolve(&environment)?;
     let tls = http::tls(&config).map_err(|error| SourceError::new(watch.path.display(), error))?;

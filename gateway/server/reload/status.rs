@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::watch::TriedFiles;
 use crate::base::digest::digest;
 use crate::base::source::SourceError;
 use crate::server::config::Fingerprint;
@@ -20,6 +21,10 @@ pub enum FileState {
     Loaded,
     Rejected,
     NeedsRestart,
+    /// They have an edit that is neither loaded nor rejected yet.
+    Pending,
+    /// The server of a policy's bundle does not answer.
+    Unreachable,
 }
 
 /// Why an edit is not in force.
@@ -40,6 +45,7 @@ pub struct ConfigStatus {
     pub revision: String,
     pub loaded_at: Timestamp,
     pub(super) rejection: Mutex<Option<Rejection>>,
+    pub(super) tried_files: Mutex<TriedFiles>,
 }
 
 pub fn revision(keyed_settings: &BTreeMap<String, String>) -> String {
@@ -56,11 +62,18 @@ impl ConfigStatus {
             settings,
             loaded_at: ledger.clock.now(),
             rejection: Mutex::default(),
+            tried_files: Mutex::default(),
         }
     }
 
     pub fn rejection(&self) -> Option<Rejection> {
         self.rejection.lock().clone()
+    }
+
+    /// Whether its files have an edit that is neither loaded nor rejected yet. Blocks the thread.
+    pub fn has_untried_edit(&self) -> bool {
+        let tried = self.tried_files.lock().clone();
+        tried.have_changed()
     }
 
     pub fn file_state(&self) -> FileState {

@@ -44,6 +44,7 @@ impl Reloader {
         let building = App::build(&self.persistent, Some(old), &config, settings, rules, tls);
         let (new, upstreams) = building.await?;
 
+        *new.config.tried_files.lock() = old.config.tried_files.lock().clone();
         setup.summary["config_revision"] = json!(new.config.revision);
         setup.summary["previous_revision"] = json!(old.config.revision);
         setup.summary["changed"] = json!(changed);

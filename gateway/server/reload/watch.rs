@@ -4,22 +4,31 @@
 //! sees Kubernetes swap a volume's `..data` link.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use jiff::Timestamp;
 
 use crate::base::clock::after;
-use crate::policy::{DEBOUNCE, DEBOUNCE_AFTER_DELETION, FolderSnapshot};
+use crate::policy::{DEBOUNCE, DEBOUNCE_AFTER_DELETION, FolderSnapshot, RETRY_REJECTED_AFTER};
 use crate::server::config::Config;
-
-/// The cause of a rejection may lie in the store, such as an upstream that is not yet retired.
-const RETRY_REJECTED_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Default, PartialEq, Eq)]
 struct Snapshot {
     files: FolderSnapshot,
     /// A reload reads the policy too, so that must not be half written either.
     policy: FolderSnapshot,
+}
+
+/// The configuration's files as they were when they were last loaded or rejected.
+#[derive(Clone, Default)]
+pub(super) struct TriedFiles {
+    paths: Vec<PathBuf>,
+    snapshot: FolderSnapshot,
+}
+
+impl TriedFiles {
+    pub fn have_changed(&self) -> bool {
+        FolderSnapshot::of_files(&self.paths) != self.snapshot
+    }
 }
 
 #[derive(Clone)]
@@ -69,6 +78,7 @@ impl Watch {
             true => DEBOUNCE_AFTER_DELETION,
             false => DEBOUNCE,
         };
+        // The cause of a rejection may lie in the store, such as an upstream that is not yet retired.
         let is_untried = (self.tried.as_ref())
             .is_none_or(|(tried, at)| tried != seen || now >= after(*at, RETRY_REJECTED_AFTER));
         is_untried && now >= after(*since, debounce)
@@ -98,6 +108,14 @@ impl Watch {
         self.tried = Some((self.seen.0.clone(), now));
         if is_in_force {
             self.in_force = self.seen.0.clone();
+        }
+    }
+
+    /// For after an attempt, or a start.
+    pub fn tried_files(&self) -> TriedFiles {
+        TriedFiles {
+            paths: self.files.clone(),
+            snapshot: self.seen.0.files.clone(),
         }
     }
 

@@ -1,18 +1,22 @@
 //! A bundle at a URL: polling, outages, and the last good copy.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::response::IntoResponse;
 use http::{HeaderMap, StatusCode};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{
-    BOTH_REFUSED, SIGNED, add_key, assert_refused, build, refusals, replaced, set_cap, with_sources,
+    BOTH_REFUSED, SIGNED, add_key, assert_refused, build, load, refusals, replaced, set_cap,
+    with_sources,
 };
-use crate::harness::{Bed, eventually, lango};
+use crate::harness::{Bed, eventually, lango, phone};
 use crate::policy::reload::health;
 use crate::upstream::proxy::Proxy;
 
@@ -94,6 +98,12 @@ async fn started() -> (Bed, Server) {
     (bed, server)
 }
 
+fn kept_file(bed: &Bed) -> PathBuf {
+    let files = std::fs::read_dir(bed.dir().join("data/bundles/policies")).unwrap();
+    let mut paths = files.map(|file| file.unwrap().path());
+    paths.find(|path| path.extension().is_some()).unwrap()
+}
+
 async fn until(bed: &Bed, pointer: &str, state: &str) -> Value {
     eventually(state, async || {
         bed.advance(5).await;
@@ -149,6 +159,8 @@ async fn the_kept_bundle_is_verified_again_and_serves_only_its_own_url() {
     let (mut bed, server) = started().await;
     server.offer(None);
     until(&bed, "/folder", "unreachable").await;
+    let listed = bed.lango_as(&bed.person("bob"), &["nodes"]).await;
+    listed.fails_with("cannot be downloaded");
     let mut ann = bed.first_person("ann").await;
     ann.open("/console").await.says("the server answered 503");
     let metrics = crate::harness::http_client().get(format!("{}/metrics", ann.base));
@@ -159,10 +171,7 @@ async fn the_kept_bundle_is_verified_again_and_serves_only_its_own_url() {
     bed.setup.policies = server.setting(TOKEN).replace("b.tar.gz", "other.tar.gz");
     assert_refused(&bed, "the server answered 503");
     bed.setup.policies = server.setting(TOKEN);
-    let mut kept = std::fs::read_dir(bed.dir().join("data/bundles/policies")).unwrap();
-    let kept = kept
-        .find_map(|file| Some(file.ok()?.path()).filter(|path| path.extension().is_some()))
-        .unwrap();
+    let kept = kept_file(&bed);
     let good = std::fs::read(&kept).unwrap();
     std::fs::write(&kept, replaced(&good, "5000", "9000")).unwrap();
     assert_refused(&bed, "is not as it was signed");
@@ -214,4 +223,84 @@ async fn a_shadow_policy_can_be_a_polled_bundle_too() {
     );
     assert_eq!(restarted["folder"], "loaded");
     assert_eq!(refusals(&bed).await, ["APPROVAL_REQUIRED"; 2]);
+}
+
+#[tokio::test]
+#[ignore = "needs OPA"]
+async fn a_restart_refuses_a_lost_list_even_if_the_kept_bundle_no_longer_verifies() {
+    let (mut bed, server) = started().await;
+    bed.stop().await;
+    add_key(&bed, "ours", &rcgen::PKCS_ECDSA_P256_SHA256);
+    server.offer(Some(build(&bed, &SIGNED)));
+    assert_eq!(load(&bed), Ok(()));
+    std::fs::remove_file(bed.dir().join("src/data.json")).unwrap();
+    server.offer(Some(build(&bed, &SIGNED)));
+    assert_refused(&bed, "blocked_payees is gone");
+}
+
+#[tokio::test]
+#[ignore = "needs OPA"]
+async fn a_polled_bundle_is_refused_if_it_leaves_out_a_list_of_its_sources() {
+    let (bed, server) = started().await;
+    bed.write("policies/allowed_payees.csv", phone(1));
+    set_cap(&bed, 9000);
+    server.offer(Some(build(&bed, &SIGNED)));
+    until(&bed, "/folder", "rejected").await;
+    assert_eq!(refusals(&bed).await, BOTH_REFUSED);
+}
+
+#[tokio::test]
+#[ignore = "needs OPA"]
+async fn a_reload_does_not_fall_back_on_a_kept_bundle_that_is_older_than_the_one_in_force() {
+    let (mut bed, server) = started().await;
+    let first = health(&bed).await;
+    let older = std::fs::read(kept_file(&bed)).unwrap();
+    set_cap(&bed, 100);
+    server.offer(Some(build(&bed, &SIGNED)));
+    eventually("the second bundle is in force, and kept", async || {
+        until(&bed, "/folder", "loaded").await != first
+            && std::fs::read(kept_file(&bed)).unwrap() != older
+    })
+    .await;
+    std::fs::write(kept_file(&bed), older).unwrap();
+    server.offer(None);
+    bed.setup.daily_limit = "700 KES";
+    assert_eq!(bed.reload().await, "rejected");
+    assert_eq!(bed.agent("agent").pay("a", 2, 1).await.codes(), ["CAP"]);
+}
+
+/// Signatures go by the real time, with a minute's leeway.
+#[tokio::test]
+#[ignore = "needs OPA"]
+async fn the_bundle_in_force_does_not_expire_and_an_early_one_loads_when_its_time_comes() {
+    let mut bed = with_sources();
+    let signed_with = |bed: &Bed, claims: Value| {
+        bed.write("claims.json", claims.to_string());
+        build(
+            bed,
+            &[&SIGNED[..], &["--claims-file", "claims.json"]].concat(),
+        )
+    };
+    let seconds_until = |at: i64| u64::try_from(at - Timestamp::now().as_second()).unwrap_or(0);
+    let switch_at = Timestamp::now().as_second() + 30;
+    let expiring = signed_with(&bed, json!({ "exp": switch_at - 60 }));
+    set_cap(&bed, 100);
+    let early = signed_with(&bed, json!({ "nbf": switch_at + 60 }));
+    let mut other = with_sources();
+    std::fs::copy(bed.dir().join("ours.pem"), other.dir().join("ours.pem")).unwrap();
+    let servers = [(); 2].map(|()| Server::start(expiring.clone()));
+    for (bed, server) in [&mut bed, &mut other].into_iter().zip(&servers) {
+        bed.setup.policies = server.setting(TOKEN);
+        bed.start().await;
+    }
+    servers[1].offer(Some(early));
+    until(&other, "/folder", "rejected").await;
+
+    tokio::time::sleep(Duration::from_secs(seconds_until(switch_at + 2))).await;
+    assert_refused(&bed, "the signature has expired");
+    bed.setup.daily_limit = "700 KES";
+    assert_eq!(bed.reload().await, "loaded");
+    assert_eq!(refusals(&bed).await, BOTH_REFUSED);
+    until(&other, "/folder", "loaded").await;
+    assert_eq!(other.agent("agent").pay("a", 2, 1).await.codes(), ["CAP"]);
 }

@@ -86,3 +86,35 @@ async fn a_reload_whose_commit_is_not_acknowledged_leaves_a_budget_binding_and_i
     assert_eq!(agent.pay("over", 101, 3).await.status, 402);
     assert_eq!(bed.bank.executions(), 2);
 }
+
+#[tokio::test]
+async fn nodes_fails_until_an_edit_is_in_force_and_a_signal_loads_the_policy_too() {
+    let mut bed = Bed::started().await;
+    let (agent, ann) = (bed.mandated("agent").await, bed.person("ann"));
+    let signal = async |bed: &Bed| bed.gateway.as_ref().unwrap().reload().await;
+    bed.lango_as(&ann, &["nodes"]).await.ok();
+
+    bed.write("policies/blocked_payees.csv", phone(9));
+    bed.lango_as(&ann, &["nodes"])
+        .await
+        .fails_with("is not loaded yet");
+    signal(&bed).await;
+    assert_eq!(agent.pay("a", 1, 9).await.codes(), ["PAYEE_BLOCKED"]);
+    bed.lango_as(&ann, &["nodes"]).await.ok();
+
+    bed.setup.tables = overall("10 KES");
+    bed.write_config();
+    bed.lango_as(&ann, &["nodes"])
+        .await
+        .fails_with("is not loaded yet");
+    signal(&bed).await;
+    bed.lango_as(&ann, &["nodes"]).await.ok();
+    assert_eq!(agent.pay("b", 11, 1).await.status, 402);
+
+    bed.write("policies/broken.rego", "package");
+    signal(&bed).await;
+    bed.lango_as(&ann, &["nodes"])
+        .await
+        .fails_with("does not load");
+    assert_eq!(bed.bank.executions(), 0);
+}
