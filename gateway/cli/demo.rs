@@ -250,7 +250,7 @@ async fn script(agent: &Agent, admin: &Admin, folder: &Path) -> anyhow::Result<(
     say("\n7. A payroll is one batch. One approval covers it, and each row is paid once.")?;
     pay_batch(agent, admin).await?;
 
-    say("\n8. A made-up statement has those payments, and one that went round Lango.")?;
+    say("\n8. A made-up statement has those payments, and one that bypassed Lango.")?;
     reconcile(admin, folder).await?;
 
     say("\n9. One more payment is held, and is left for you to decide.")?;

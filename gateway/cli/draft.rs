@@ -92,7 +92,7 @@ impl Add {
                 fs::create_dir_all(config.path("upstreams"))?;
                 fs::File::create_new(&path)?.write_all(text.as_bytes())?;
                 let summary = format!(
-                    "Wrote {written} with {} tools. {} are guesses, and are withheld until you confirm them there.",
+                    "Wrote {written}. Tools: {}. Guesses, which are withheld until you confirm them there: {}.",
                     tools.len(),
                     unconfirmed.len()
                 );

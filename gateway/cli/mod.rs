@@ -120,7 +120,7 @@ enum Command {
     /// See side-effect calls, and settle those whose end is not known
     #[command(subcommand)]
     Payments(calls::Payments),
-    /// Reconcile providers' statements, and find money that went round Lango
+    /// Reconcile providers' statements, and find money that bypassed Lango
     #[command(subcommand)]
     Statements(statements::Statements),
     /// List the newest callbacks from providers, and what became of each

@@ -25,7 +25,7 @@ pub enum State {
     Cancelled,
     /// Refused outright, or failed its recheck after approval.
     Blocked,
-    /// Approved, and waiting for its upstream.
+    /// Approved, and waiting for its upstream, a freeze, a deferral or a signature.
     Queued,
     /// Sent, or about to be. No answer yet.
     Dispatched,

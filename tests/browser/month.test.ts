@@ -44,7 +44,7 @@ function statement(rows: Row[]): string {
   return [title, HEADINGS, ...lines.reverse()].join("\r\n");
 }
 
-test("a month reconciles to the cent, and names exactly the three withdrawals that went round Lango", async (t) => {
+test("a month reconciles to the cent, and names exactly the three withdrawals that bypassed Lango", async (t) => {
   const bank = await Bank.start(t);
   const callbacks = `[callbacks.safaricom]\nformat = "daraja"\nupstream = "bank"\nsecret = "${SECRET}"`;
   const [gateway, open] = await Promise.all([Gateway.start(t, `${bankTable(bank)}\n${callbacks}`), launch(t)]);

@@ -37,8 +37,9 @@ pub fn render(differences: &Differences) -> String {
         text += &format!("\n{}\n", table(headings, by_rule, ""));
     }
     if *findings_only > 0 {
-        text +=
-            &format!("\n{findings_only} calls would keep their decision, with other findings.\n");
+        text += &format!(
+            "\nCalls that would keep their decision, with other findings: {findings_only}.\n"
+        );
     }
     if changed.calls == 0 {
         return format!("{text}\nNo decision would change.");

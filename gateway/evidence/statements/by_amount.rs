@@ -96,7 +96,7 @@ impl Group {
         let is_expected = |line: &usize| file.lines[*line].kind == Kind::Expected;
         let (expected, others): (Vec<usize>, Vec<usize>) =
             self.lines.iter().copied().partition(is_expected);
-        // Rows that are meant to go round Lango are the first to be taken as surplus.
+        // Rows that are meant to bypass Lango are the first to be taken as surplus.
         let mut surplus = self.left_over(others, file, all);
         let in_all = self.left_over(self.lines.clone(), file, all).len();
         surplus.extend(

@@ -1,7 +1,7 @@
 //! Decides which payment each line of a statement belongs to, and so in which section it is reported.
 //!
 //! The steps go from the surest evidence to the weakest, and each sees only what the earlier ones
-//! left. A line that none of them explains went round Lango. A payment that no line accounts for is
+//! left. A line that none of them explains bypassed Lango. A payment that no line accounts for is
 //! reported, but nothing is proposed for it: it may be on the next statement, or on another account's.
 
 use std::collections::{HashMap, HashSet};
