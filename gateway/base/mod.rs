@@ -7,6 +7,7 @@ pub mod duration;
 pub mod files;
 pub mod issuer_metadata;
 pub mod json;
+pub mod json_text;
 pub mod key_permissions;
 pub mod media_type;
 pub mod outbound;

@@ -30,7 +30,7 @@ mod yaml;
 use std::time::Duration;
 
 use regorus::Value;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::RawValue;
 
 pub use archive::{BundleServer, PublicKey, Verification};
 pub use bundle::Bundle;
@@ -48,6 +48,7 @@ use verdict::Finding;
 pub use verdict::{PolicyDecision, Verdict};
 pub use watch::{DEBOUNCE, DEBOUNCE_AFTER_DELETION, RETRY_REJECTED_AFTER, Watch};
 
+use crate::base::json_text;
 use crate::base::source::SourceError;
 use crate::model::audit::Evidence;
 use crate::model::finding::Rule;
@@ -106,7 +107,7 @@ impl Policy {
     /// Never fails: an evaluation error becomes a block. `unpaid` is the same call without its x402
     /// payment.
     pub fn decide(&self, input: &Input<'_>, unpaid: Option<&Input<'_>>) -> (Verdict, Evidence) {
-        let text = |input| to_raw_value(input).unwrap_or_default();
+        let text = |input| json_text::to_raw(input).unwrap_or_default();
         let (input, unpaid_input) = (text(input), unpaid.map(text));
         let findings = self.findings(&input, unpaid_input.as_deref());
         if let Some(failure) = findings.iter().find(|finding| finding.fired.is_failure()) {

@@ -12,6 +12,7 @@ use serde_json::value::RawValue;
 use super::compression::{Dictionaries, compress, decompress, shape};
 use super::connection::Row;
 use crate::base::digest::short_digest;
+use crate::base::json_text;
 use crate::ledger::audit::Record;
 use crate::ledger::{Call, Callback, Stored};
 use crate::model::audit::{Kind, Subject};
@@ -49,7 +50,7 @@ pub(super) struct Packed {
 
 impl Dictionaries {
     fn pack(&mut self, shape: u64, value: &impl Serialize) -> Stored<Packed> {
-        let text = json(value)?;
+        let text = json_text::to_string(value)?;
         let dictionary = self.for_shape(shape, &[&text]);
         Ok(Packed {
             dictionary: dictionary.id,
@@ -102,13 +103,9 @@ pub(super) fn record_shape(
     shape(("audit", kind as u8, tool, state, policy_revision))
 }
 
-fn json(value: &impl Serialize) -> Stored<String> {
-    Ok(serde_json::to_string(value)?)
-}
-
 /// The compressed result, and its length before compression.
 pub(super) fn pack_result(result: &CallToolResult) -> Stored<(Vec<u8>, i64)> {
-    let text = json(result)?;
+    let text = json_text::to_string(result)?;
     Ok((compress(&text, RESULT_WORDS), text.len() as i64))
 }
 

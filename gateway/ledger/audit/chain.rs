@@ -1,9 +1,10 @@
 //! Seals events into records, each chained to the one before by a hash.
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::RawValue;
 
 use crate::base::digest::digest;
+use crate::base::json_text;
 use crate::model::audit::Event;
 
 /// The newest record's sequence number and hash. An empty log has number 0 and an empty hash.
@@ -27,10 +28,10 @@ pub struct Record {
 
 impl Record {
     pub fn seal(event: &Event, head: &Head) -> Result<Self, serde_json::Error> {
-        let personal = to_raw_value(event.personal())?;
+        let personal = json_text::to_raw(event.personal())?;
         let mut record = Self {
             seq: head.seq + 1,
-            body: to_raw_value(event)?,
+            body: json_text::to_raw(event)?,
             personal_digest: digest([personal.get()]),
             personal: Some(personal),
             hash: String::new(),

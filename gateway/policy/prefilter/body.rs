@@ -167,7 +167,7 @@ impl Evaluation<'_> {
                 let (element, collection) = both(operands)?;
                 Some(Value::Bool(match &*collection {
                     Value::Array(items) => items.contains(&element),
-                    Value::Set(items) => items.contains(&*element),
+                    Value::Set(items) => items.contains(&element),
                     Value::Object(members) => members.values().any(|item| *item == *element),
                     _ => false,
                 }))
