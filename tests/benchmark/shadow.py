@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import statistics
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -42,9 +43,12 @@ def measure(rig: Rig, cases: list[Case]) -> Report:
             yield
 
     report = Report(rig)
-    medians = report.add_runs(rig.alternate(cases, contenders, conditions))
+    runs = rig.alternate(cases, contenders, conditions)
+    report.add_runs(runs)
     for case in (case for case in cases if case.contender == WITH):
-        added = ratio(medians[case].p50_ms, medians[replace(case, contender=WITHOUT)].p50_ms) - 1
+        # The machine drifts by more than the target, so each run is compared with the one just before it.
+        pairs = zip(runs[case], runs[replace(case, contender=WITHOUT)], strict=True)
+        added = statistics.median(ratio(shadowed.p50_ms, alone.p50_ms) for shadowed, alone in pairs) - 1
         report.figures[f"shadow_added_p50_{case.workload}_{case.connections}"] = added
         figure = f"p50 of a {CALLS[case.workload].lower()} with a shadow policy, {case.connections} connection(s)"
         report.judge(figure, f"under {UNDER:.0%} more", f"{added:+.1%}", added < UNDER)

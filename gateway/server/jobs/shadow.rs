@@ -1,6 +1,6 @@
 //! Decides the queued calls under the shadow policy, and adds the differences to the store.
 //!
-//! The work is throttled to a twentieth of the CPU time that the gateway has: after each short turn
+//! The work is throttled to a fortieth of the CPU time that the gateway has: after each short turn
 //! it sleeps in proportion. A low thread priority would not do. It does not protect a container's
 //! CPU quota, and a starved evaluation would pass its time limit and be reported as a block.
 
@@ -24,7 +24,7 @@ const LAST_TURN: Duration = Duration::from_secs(2);
 /// The sleep after a turn, as a multiple of the turn's CPU time.
 static REST_FACTOR: LazyLock<u32> = LazyLock::new(|| {
     let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    20_u32.div_ceil(u32::try_from(cores).unwrap_or(u32::MAX)) - 1
+    40_u32.div_ceil(u32::try_from(cores).unwrap_or(u32::MAX)) - 1
 });
 
 /// Works on the queue in the background until it is empty.
