@@ -22,7 +22,7 @@ use crate::server::config::{Config, Settings};
 
 pub async fn serve(options: &Options) -> anyhow::Result<()> {
     start_logging(LevelFilter::INFO)?;
-    let mut stop_signal = std::pin::pin!(stop_signal()?);
+    let stop_signal = stop_signal()?;
     let mut hangup = signal(SignalKind::hangup())?;
     let config = options.config()?;
     let settings = resolve(&config)?;
@@ -37,11 +37,15 @@ pub async fn serve(options: &Options) -> anyhow::Result<()> {
         "the console is at {}",
         gateway.config().public_url().join("/console")?
     );
-    loop {
-        tokio::select! {
-            () = &mut stop_signal => break,
-            _ = hangup.recv() => gateway.reload().await,
+    let reloading = async {
+        while hangup.recv().await.is_some() {
+            gateway.reload().await;
         }
+    };
+    // A reload can wait long for a bundle's server. It runs in a task, which a stop does not cut short.
+    tokio::select! {
+        () = stop_signal => {}
+        () = reloading => {}
     }
     tracing::info!("stopping: finishing the calls in flight");
     gateway.stop().await

@@ -14,7 +14,7 @@ use super::archive::{BundleServer, Download};
 use super::folder::FolderSnapshot;
 use super::lint::ToolReads;
 use super::source::{Contents, Loaded};
-use super::{Bundle, LocalSource, Policy, PolicySource, Rejection, Signatures, Verification};
+use super::{Bundle, LocalSource, Policy, PolicySource, Rejection, Signatures};
 use crate::base::clock::after;
 use crate::base::source::SourceError;
 use crate::model::payee::PayeeForms;
@@ -37,7 +37,7 @@ pub struct Watch {
     /// The digest of the OPA bundle in force.
     archive_digest: Option<String>,
     built_from: Option<PathBuf>,
-    /// When to load a signed bundle again that was rejected.
+    /// When to load an OPA bundle again that was rejected.
     retry_at: Option<Timestamp>,
     /// The catalog that the rules were last checked against. Only its identity matters here.
     catalog: Weak<dyn Any + Send + Sync>,
@@ -265,11 +265,8 @@ impl Watch {
         if let Ok((bundle, _)) = &loaded {
             self.remember(bundle);
         }
-        let is_signed = matches!(
-            self.source().verification(),
-            Some(Verification::Signed { .. })
-        );
-        self.retry_at = (is_signed && loaded.is_err()).then(|| after(now, RETRY_REJECTED_AFTER));
+        let is_bundle = self.source().verification().is_some();
+        self.retry_at = (is_bundle && loaded.is_err()).then(|| after(now, RETRY_REJECTED_AFTER));
         Some(loaded)
     }
 

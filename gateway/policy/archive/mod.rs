@@ -66,13 +66,12 @@ impl Archive {
         trusted: Option<&str>,
     ) -> Result<Self, SourceError> {
         let digest = digest([packed]);
-        let verification = match trusted == Some(&digest) {
-            true => &Verification::Skipped,
-            false => verification,
-        };
         let refused = |cause| SourceError::new(name, cause);
         let mut files = unpack(packed).map_err(refused)?;
-        verification.check(&mut files).map_err(refused)?;
+        match trusted == Some(&digest) {
+            true => signature::take_as_verified(&mut files).map_err(refused)?,
+            false => verification.check(&mut files).map_err(refused)?,
+        }
         check_kind(&files).map_err(refused)?;
 
         #[derive(Default, Deserialize)]

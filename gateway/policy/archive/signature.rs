@@ -188,20 +188,34 @@ impl SignedFile {
                 ));
             }
         };
-        // OPA signs a data file's value, not its text. The text that was hashed is therefore the
-        // one that is loaded, so that no second parser can find another value in the original.
-        let hashed = match path.rsplit('/').next() {
-            Some(MANIFEST | "data.json") => canonical_json(&content),
-            Some("data.yaml") => yaml_as_json(&content).and_then(|json| canonical_json(&json)),
-            _ => Some(content),
-        };
         let is_signed = |hashed: &Vec<u8>| {
             hex::encode(digest::digest(algorithm, hashed)).eq_ignore_ascii_case(&self.hash)
         };
-        hashed
+        as_signed(path, content)
             .filter(is_signed)
             .ok_or_else(|| format!("{} is not as it was signed", quoted(path)))
     }
+}
+
+/// OPA signs a data file's value, not its text. The text that was hashed is therefore the one that
+/// is loaded, so that no second parser can find another value in the original.
+fn as_signed(path: &str, content: Vec<u8>) -> Option<Vec<u8>> {
+    match path.rsplit('/').next() {
+        Some(MANIFEST | "data.json") => canonical_json(&content),
+        Some("data.yaml") => yaml_as_json(&content).and_then(|json| canonical_json(&json)),
+        _ => Some(content),
+    }
+}
+
+/// Leaves `files` as [`Verification::check`] did, for a bundle that has passed it before.
+pub(super) fn take_as_verified(files: &mut Files) -> Result<(), String> {
+    if files.remove(SIGNATURES).is_some() {
+        for (path, content) in files {
+            *content = as_signed(path, std::mem::take(content))
+                .ok_or_else(|| format!("{} is damaged", quoted(path)))?;
+        }
+    }
+    Ok(())
 }
 
 fn yaml_as_json(content: &[u8]) -> Option<Vec<u8>> {

@@ -23,6 +23,7 @@ struct Node<'a> {
     module: &'a Module,
     line: usize,
     is_decision: bool,
+    is_default: bool,
     /// `None` for a rule.
     parameters: Option<usize>,
     uses: Uses<'a>,
@@ -56,6 +57,7 @@ pub(super) fn check(modules: &[Module]) -> Result<(), SourceError> {
                 module,
                 line: head.line,
                 is_decision,
+                is_default: matches!(**definition, Definition::Default { .. }),
                 parameters,
                 uses,
             });
@@ -98,7 +100,8 @@ pub(super) fn check(modules: &[Module]) -> Result<(), SourceError> {
 
 /// regorus runs every definition of a function with the plans that it made for the first one's file.
 fn check_in_one_file(definitions: &[Node<'_>]) -> Result<(), SourceError> {
-    let mut functions = definitions.iter().filter(|node| node.parameters.is_some());
+    let mut functions =
+        (definitions.iter()).filter(|node| node.parameters.is_some() && !node.is_default);
     let Some(first) = functions.next() else {
         return Ok(());
     };

@@ -356,7 +356,7 @@ impl<'a> Walk<'a> {
         };
         let among = (constants.origin.as_ref()).map(|origin| format!(" (among {origin})"));
         let cause = format!(
-            "this compares a number with the text {text}, which decides nothing{}",
+            "this compares a number with the text {text}, which decides nothing{}; write a number, or leave it out",
             among.unwrap_or_default()
         );
         self.fault(at.span().line, cause);

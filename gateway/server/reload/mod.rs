@@ -9,6 +9,7 @@ mod watch;
 
 use std::sync::Arc;
 
+use anyhow::Context;
 use serde_json::json;
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
@@ -84,7 +85,15 @@ impl Reloader {
             off_runtime(watch, move |watch| watch.observe(now)).await?;
             reloader.reload(watch).await?;
             let app = reloader.app.get();
-            policy_reload::reload_now(&app).await?;
+            let reloading = policy_reload::reload_now(&app);
+            (app.tasks.stopping.run_until_cancelled(reloading).await)
+                .context("the gateway is stopping")??;
+            let checking = app.clone();
+            let is_changing = spawn_blocking(move || checking.pipeline.policy.has_untried_edit());
+            anyhow::ensure!(
+                !is_changing.await?,
+                "the policy's files changed while they were read"
+            );
             // Whoever asked hears an answer, even if it is the same as before.
             let policy = app.pipeline.policy.status();
             match (app.config.rejection(), policy.rejection.or(policy.outage)) {

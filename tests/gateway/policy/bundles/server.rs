@@ -7,14 +7,16 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::response::IntoResponse;
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{
-    BOTH_REFUSED, SIGNED, add_key, assert_refused, build, load, refusals, replaced, set_cap,
-    with_sources,
+    BOTH_REFUSED, SIGNED, add_key, assert_refused, build, load, refusals, replaced, run_opa,
+    set_cap, with_sources,
 };
 use crate::harness::{Bed, eventually, lango, phone};
 use crate::policy::reload::health;
@@ -303,4 +305,33 @@ async fn the_bundle_in_force_does_not_expire_and_an_early_one_loads_when_its_tim
     assert_eq!(refusals(&bed).await, BOTH_REFUSED);
     until(&other, "/folder", "loaded").await;
     assert_eq!(other.agent("agent").pay("a", 2, 1).await.codes(), ["CAP"]);
+}
+
+#[tokio::test]
+#[ignore = "needs OPA"]
+async fn a_signed_bundles_yaml_is_read_as_opa_signed_it_at_a_reload_and_in_the_kept_copy() {
+    let mut bed = with_sources();
+    let sources = bed.dir().join("src");
+    bed.write("src/caps/data.yaml", "most: 5000\nopen: off\n");
+    let signing = [
+        &["sign", "-b", "."],
+        &["--signing-key", "../ours.key", "--signing-alg", "ES256"][..],
+    ]
+    .concat();
+    run_opa(&bed, "src", &signing);
+    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
+    archive.append_dir_all(".", &sources).unwrap();
+    let server = Server::start(archive.into_inner().unwrap().finish().unwrap());
+    bed.setup.policies = server.setting(TOKEN);
+    bed.start().await;
+    bed.setup.daily_limit = "700 KES";
+    assert_eq!(bed.reload().await, "loaded");
+    bed.stop().await;
+
+    for name in ["data.json", ".signatures.json"] {
+        std::fs::remove_file(sources.join(name)).unwrap();
+    }
+    server.offer(Some(build(&bed, &SIGNED)));
+    let checked = bed.lango(&["check"]).await;
+    checked.fails_with("blocked_payees is gone");
 }
