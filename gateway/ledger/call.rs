@@ -98,9 +98,10 @@ impl Hold {
         self.approvals_needed > 1
     }
 
-    /// Whether the call may pay twice, or was approved once already under other circumstances.
+    /// Whether the call may pay twice, or was approved or cleared under other circumstances.
     pub fn has_warning(&self) -> bool {
-        self.twin_was_sent || self.key_may_be_lost || self.round > 0
+        let has_new_endpoint = (self.reasons.iter()).any(|reason| reason.is(Code::EndpointChanged));
+        self.twin_was_sent || self.key_may_be_lost || self.round > 0 || has_new_endpoint
     }
 
     /// Checks what a person ticked on a page that showed them the checklist and the warning.

@@ -100,6 +100,12 @@ pub(super) fn admission(
         if !access::is_granted_in(&context.identity, tx, &call.intent.caller, now)? {
             return Ok(Admission::Refused(access_revoked().into()));
         }
+        // An approval does not pass from a revoked token to the agent's next one.
+        if let Some(hold) = ledger.hold_sent_by(tx, &call.intent, now)?
+            && !access::is_granted_in(&context.identity, tx, &hold.intent.caller, now)?
+        {
+            ledger.block(tx, hold.id(), access_revoked().into(), now)?;
+        }
         let secrets = context.ledger.store_key.encrypt_arguments(&call.secrets);
         let shadow = context.policy.shadow().filter(|_| purpose == Purpose::Live);
         let mut evidence = None;

@@ -152,6 +152,12 @@ fn plan(context: &PipelineContext, judged: &Judged) -> Plan {
             ),
         );
     }
+    if (call.intent.escrow.as_ref()).is_some_and(|link| link.has_new_endpoint) {
+        warnings.push(Code::EndpointChanged.because(
+            "The upstream's endpoint or settings changed after this escrow was opened, so its id may now \
+             name another. Check with the provider.",
+        ));
+    }
     let needs_a_person = takes_two
         || call.tool.spec.always_ask
         || call.intent.is_unmetered

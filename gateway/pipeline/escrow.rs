@@ -29,7 +29,9 @@ pub(super) async fn link(context: &PipelineContext, call: &mut Described) -> Res
         ledger.escrow_for(tx, &upstream, step, &id.unwrap_or_default())
     });
     // Someone else's escrow gets the same answer as one that does not exist.
-    let opening = opening.await?.filter(|opening| is_party(call, opening));
+    let opening = opening.await?.filter(|opening| {
+        is_party(call, opening) && opening.intent.is_simulated == call.intent.is_simulated
+    });
     let Some((opening, payment)) = opening
         .as_ref()
         .and_then(|opening| Some((opening, opening.intent.payment.as_ref()?)))
@@ -71,11 +73,14 @@ pub(super) async fn link(context: &PipelineContext, call: &mut Described) -> Res
             Code::InvalidAmount.because(format!("The escrow is for only {}.", payment.amount)),
         ));
     }
+    // Each agent may have credentials of its own, so the endpoint is compared as the opener has it.
+    let settings = &tool.upstream.for_agent(opening.intent.agent()).settings;
     intent.escrow = Some(EscrowLink {
         step,
         call: opening.id(),
         amount,
         payee: payment.payee.clone(),
+        has_new_endpoint: opening.intent.endpoint != settings.endpoint_digest,
     });
     call.intent = Arc::new(intent);
     Ok(())

@@ -10,7 +10,7 @@ use super::duplicates::{Duplicates, MAX_LIKE_CALLS, Twin, most_serious};
 use super::totals::Totals;
 use crate::ledger::batches::BatchFacts;
 use crate::ledger::payees::names::NameFacts;
-use crate::ledger::{Call, Coverage, Intent, Ledger, Refusal, Stored, Substate, Tx};
+use crate::ledger::{Call, CommandResult, Coverage, Intent, Ledger, Refusal, Stored, Substate, Tx};
 use crate::model::audit;
 use crate::model::caller::Identity;
 use crate::model::mandate::Terms;
@@ -139,21 +139,9 @@ impl Ledger {
     }
 
     pub fn look_up(&self, tx: &mut dyn Tx, intent: &Intent, now: Timestamp) -> Stored<Lookup> {
-        let signed_before = match &intent.x402 {
-            Some(terms) => tx.calls_by_reference(&terms.nonce)?.pop(),
-            None => None,
-        };
-        let earlier = match signed_before {
-            Some(call)
-                if call.intent.agent() != intent.agent()
-                    || !call.intent.asks_the_same_as(intent) =>
-            {
-                let reason = Code::PaymentReused
-                    .because("This payment was already attached to another call.");
-                return Ok(Lookup::Conflict(reason.into()));
-            }
-            Some(call) => Some(self.apply_deadlines(tx, call, now)?),
-            None => self.repeated_by(tx, intent, now)?,
+        let earlier = match self.earlier_call(tx, intent, now)? {
+            Ok(earlier) => earlier,
+            Err(reason) => return Ok(Lookup::Conflict(reason.into())),
         };
         let (approved, supersedes) = match earlier {
             None => (None, None),
@@ -177,10 +165,10 @@ impl Ledger {
         };
         if approved
             .as_ref()
-            .is_some_and(|hold| hold.intent.definition != intent.definition)
+            .is_some_and(|hold| hold.is_described_otherwise_by(intent))
         {
             let reason = Code::CallChanged
-                .because("The tool changed after this call was held. Cancel it, and ask anew.");
+                .because("The tool or its settings changed after this call was held. Cancel it, and ask anew.");
             return Ok(Lookup::Conflict(reason.into()));
         }
         let hold = approved.as_deref();
@@ -223,6 +211,39 @@ impl Ledger {
         })
     }
 
+    /// The approved call that this new request would send, by bringing its signature or fetching the
+    /// challenge to sign.
+    pub fn hold_sent_by(
+        &self,
+        tx: &mut dyn Tx,
+        intent: &Intent,
+        now: Timestamp,
+    ) -> Stored<Option<Call>> {
+        let earlier = self.earlier_call(tx, intent, now)?.ok().flatten();
+        Ok(earlier.filter(|call| call.id() != intent.id && call.is_approved_hold_for(intent)))
+    }
+
+    /// The call that has this one's signature, or else its key.
+    fn earlier_call(
+        &self,
+        tx: &mut dyn Tx,
+        intent: &Intent,
+        now: Timestamp,
+    ) -> CommandResult<Option<Call>> {
+        let signed_before = match &intent.x402 {
+            Some(terms) => tx.calls_by_reference(&terms.nonce)?.pop(),
+            None => None,
+        };
+        let Some(call) = signed_before else {
+            return self.repeated_by(tx, intent, now).map(Ok);
+        };
+        if call.intent.agent() != intent.agent() || !call.intent.asks_the_same_as(intent) {
+            let message = "This payment was already attached to another call.";
+            return Ok(Err(Code::PaymentReused.because(message)));
+        }
+        Ok(Ok(Some(self.apply_deadlines(tx, call, now)?)))
+    }
+
     /// The call under this one's key. A paid read has no key that outlasts its signature, so it
     /// repeats whichever waiting call asks the same.
     fn repeated_by(
@@ -255,6 +276,19 @@ impl Call {
         let brings_signature = intent.x402.is_some() && self.intent.asks_the_same_as(intent);
         self.state == State::Queued
             && (self.id() == intent.id || brings_signature || self.is_repeated_unpaid_by(intent))
+    }
+
+    /// Whether the configuration now makes something else of the request for this approved hold.
+    fn is_described_otherwise_by(&self, intent: &Intent) -> bool {
+        let held = &self.intent;
+        let is_other_money = match self.is_repeated_unpaid_by(intent) {
+            // Only the price is reserved.
+            true => intent.amount().is_some(),
+            false => held.is_simulated != intent.is_simulated,
+        };
+        is_other_money
+            || (&held.definition, &held.case, &held.json_arguments)
+                != (&intent.definition, &intent.case, &intent.json_arguments)
     }
 
     /// Whether `intent` is this paid write without its payment. A wallet starts every attempt so,

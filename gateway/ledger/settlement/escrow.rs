@@ -72,6 +72,9 @@ pub struct EscrowLink {
     /// What the step states, or else all that it could move.
     pub amount: Money,
     pub payee: Payee,
+    /// The upstream has changed since the opening, so there the id may name another escrow.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_new_endpoint: bool,
 }
 
 /// What an upstream's answer says about an escrow. Amounts are in minor units.
@@ -149,7 +152,7 @@ impl Ledger {
         );
         let stated = update
             .held_and_captured
-            .filter(|_| update.id.as_ref() == Some(&escrow.id));
+            .filter(|_| update.id.as_ref() == Some(&escrow.id) && !link.has_new_endpoint);
         escrow.captures.extend(
             (link.step == EscrowStep::Capture).then(|| (step.id(), link.amount.amount_minor)),
         );

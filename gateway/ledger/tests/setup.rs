@@ -189,6 +189,7 @@ pub fn intent(call: usize, request: &Request) -> Arc<Intent> {
     let amount = kes(request.amount);
     let escrow = match request.tool {
         Tool::EscrowStep { opening, step } => Some(EscrowLink {
+            has_new_endpoint: false,
             step,
             call: id(opening),
             amount,

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Bed, Reply, command, eventually, look_alike, structured};
+use crate::harness::{Bed, Reply, Upstream, command, eventually, look_alike, structured};
 
 pub(super) const SHOP: &str = "9xQeWvG8";
 
@@ -406,4 +406,25 @@ async fn an_approval_does_not_follow_an_id_that_the_server_gives_to_another_escr
         ["CALL_CHANGED"]
     );
     assert!(bed.bank.calls_of("capture").is_empty());
+}
+
+#[tokio::test]
+async fn a_step_at_another_endpoint_takes_a_person_and_its_answer_returns_nothing() {
+    let (mut bed, _) = opened().await;
+    bed.grant(json!({ "total": "100 USDC", "per_call": "100 USDC", "tools": ["release"] }))
+        .await;
+    let first = std::mem::replace(&mut bed.bank, Upstream::start());
+    let tools = first.books().tools.clone();
+    bed.bank.books().tools = tools;
+    stands_at(&bed, "release", 0, 0);
+    bed.start().await;
+
+    let release = step(&bed, "agent", "release", json!({ "holdId": "h1" })).await;
+    assert!(release.codes().contains(&"ENDPOINT_CHANGED"), "{release:?}");
+    assert!(bed.bank.calls_of("release").is_empty());
+    assert_eq!(
+        bed.person("ann").approve(release.id()).await.state(),
+        "succeeded"
+    );
+    assert_eq!(bed.spent("daily").await, "50 USDC");
 }

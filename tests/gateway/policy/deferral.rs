@@ -307,6 +307,12 @@ async fn a_deferred_call_does_not_follow_its_upstream_to_another_address() {
     bed.until_state(deferred.id(), "held").await;
     let held = bed.agent("agent").pay("a", 100, 1).await;
     assert!(held.codes().contains(&"ENDPOINT_CHANGED"), "{held:?}");
+    let selection = json!({ "calls": [{ "id": held.id() }] });
+    let done = bed
+        .person("ann")
+        .post("/api/holds/approve", selection)
+        .await;
+    assert!(done.body.to_string().contains("by itself"), "{done:?}");
     assert_eq!((first.executions(), bed.bank.executions()), (0, 0));
     assert_eq!(
         bed.person("ann").approve(held.id()).await.state(),

@@ -20,6 +20,10 @@ fn hash(parts: &[&[u8]]) -> Vec<u8> {
 
 /// A version 2 payment of `value` millionths on Base Sepolia, good for a minute from the bed's now.
 pub(super) fn signed(bed: &Bed, value: u64, nonce: u8) -> Value {
+    signed_on(84532, bed, value, nonce)
+}
+
+fn signed_on(chain: u64, bed: &Bed, value: u64, nonce: u8) -> Value {
     let key = SigningKey::from_slice(&[7; 32]).unwrap();
     let from = hash(&[&key.verifying_key().to_sec1_point(false).as_bytes()[1..]])[12..].to_vec();
     let (address, number) = (
@@ -34,7 +38,7 @@ pub(super) fn signed(bed: &Bed, value: u64, nonce: u8) -> Value {
         &domain,
         &hash(&[b"USDC"]),
         &hash(&[b"2"]),
-        &number(84532),
+        &number(chain),
         &address(USDC),
     ]);
     let transfer = b"TransferWithAuthorization(address from,address to,uint256 value,uint256 validAfter,uint256 validBefore,bytes32 nonce)";
@@ -51,7 +55,7 @@ pub(super) fn signed(bed: &Bed, value: u64, nonce: u8) -> Value {
         key.sign_prehash_recoverable(&hash(&[&[0x19, 0x01], &domain, &transfer]));
     json!({
         "x402Version": 2,
-        "accepted": { "scheme": "exact", "network": "eip155:84532", "asset": USDC, "amount": value.to_string(), "payTo": SELLER },
+        "accepted": { "scheme": "exact", "network": format!("eip155:{chain}"), "asset": USDC, "amount": value.to_string(), "payTo": SELLER },
         "payload": {
             "signature": format!("0x{}{:02x}", hex::encode(signature.to_bytes()), 27 + recovery.to_byte()),
             "authorization": {
@@ -534,4 +538,70 @@ async fn a_deferred_payment_goes_only_on_a_signature_that_comes_after_its_time()
     let sent = buy(&agent, "a", &signed(&bed, 300_000, 3)).await;
     assert_eq!((sent.id(), sent.state()), (deferred.id(), "succeeded"));
     assert_eq!(bed.bank.asked("tools/call").len(), 1);
+}
+
+#[tokio::test]
+async fn an_approval_does_not_pass_from_a_revoked_token_to_the_next() {
+    let bed = seller().await;
+    let first = signed(&bed, 1, 1);
+    let write = json!({ "idempotency_key": "test-key-a" });
+    let held = [
+        buy(&bed.agent("agent"), "a", &first).await,
+        buy(&bed.agent("agent"), "b", &signed(&bed, 1, 2)).await,
+        paying(
+            &bed.agent("agent"),
+            "bank_rename",
+            write.clone(),
+            &signed(&bed, 1, 3),
+        )
+        .await,
+    ];
+    let ann = bed.person("ann");
+    for call in &held {
+        assert_eq!(ann.approve(call.id()).await.state(), "queued");
+    }
+    bed.advance(1).await;
+    bed.lango_as(&ann, &["agents", "revoke", "agent"])
+        .await
+        .ok();
+    bed.advance(2).await;
+
+    let agent = bed.agent("agent");
+    let repeats = [
+        buy(&agent, "a", &first).await,
+        buy(&agent, "b", &signed(&bed, 1, 4)).await,
+        agent.call("bank_rename", write).await,
+    ];
+    assert_eq!(
+        repeats.each_ref().map(Reply::state),
+        ["blocked", "held", "blocked"]
+    );
+    for call in &held {
+        assert_eq!(bed.state_of(call.id()).await, "blocked");
+    }
+    assert!(bed.bank.asked("tools/call").is_empty());
+}
+
+#[tokio::test]
+async fn an_approval_of_test_money_does_not_send_it_once_its_asset_is_real() {
+    let mut bed = seller().await;
+    let asset = format!(
+        "[[x402_assets]]\nchain_id = 31337\nnetwork = 'example'\naddress = '{USDC}'\ncurrency = 'USDC'\nname = 'USDC'\nversion = '2'\n"
+    );
+    bed.setup.tables = format!("{asset}simulated = true");
+    assert_eq!(bed.reload().await, "loaded");
+    let rename = async |bed: &Bed, nonce| {
+        let (write, payment) = (
+            json!({ "idempotency_key": "test-key-a" }),
+            signed_on(31337, bed, 1, nonce),
+        );
+        paying(&bed.agent("agent"), "bank_rename", write, &payment).await
+    };
+    let held = rename(&bed, 1).await;
+    assert_eq!(bed.person("ann").approve(held.id()).await.state(), "queued");
+    bed.setup.tables = asset;
+    assert_eq!(bed.reload().await, "loaded");
+    let repeated = rename(&bed, 2).await;
+    assert_eq!(repeated.codes(), ["CALL_CHANGED"]);
+    assert!(bed.bank.asked("tools/call").is_empty());
 }

@@ -6,6 +6,8 @@ use super::{ask, bed_with, column, rows, run_until, send_first_rows, states, upl
 use crate::harness::{eventually, phone};
 use crate::policy::deferral::{HOUR, deferring};
 
+const SIXTY_FOR_EACH_PAYEE: &str =
+    "[[budgets]]\nname = 'each'\nper = 'payee'\nwindow = 'day'\nlimit = '60 KES'";
 const FIVE: [(u64, usize); 5] = [(10, 1), (20, 2), (30, 3), (40, 4), (50, 5)];
 
 #[tokio::test]
@@ -81,12 +83,7 @@ async fn each_row_is_judged_again_and_a_stricter_rule_holds_the_batch_once() {
 
 #[tokio::test]
 async fn what_was_paid_while_a_batch_waited_counts_against_its_rows() {
-    let bed = bed_with(|bed| {
-        bed.setup.tables =
-            "[[budgets]]\nname = \"each\"\nper = \"payee\"\nwindow = \"day\"\nlimit = \"60 KES\""
-                .to_owned();
-    })
-    .await;
+    let bed = bed_with(|bed| bed.setup.tables = SIXTY_FOR_EACH_PAYEE.to_owned()).await;
     let agent = bed.mandated("agent").await;
     let held = ask(&agent, "a", &FIVE).await;
     assert_eq!(agent.pay("same", 10, 1).await.state(), "succeeded");
@@ -219,12 +216,7 @@ async fn erasure_reaches_the_rows_of_a_batch() {
 
 #[tokio::test]
 async fn a_row_is_held_to_its_payees_budget_of_the_day_on_which_it_is_sent() {
-    let bed = bed_with(|bed| {
-        bed.setup.tables =
-            "[[budgets]]\nname = \"each\"\nper = \"payee\"\nwindow = \"day\"\nlimit = \"60 KES\""
-                .to_owned();
-    })
-    .await;
+    let bed = bed_with(|bed| bed.setup.tables = SIXTY_FOR_EACH_PAYEE.to_owned()).await;
     let agent = bed.mandated("agent").await;
     let held = ask(&agent, "a", &[(50, 1), (50, 2)]).await;
     assert_eq!(agent.pay("today", 20, 1).await.state(), "succeeded");
