@@ -602,6 +602,6 @@ async fn an_approval_of_test_money_does_not_send_it_once_its_asset_is_real() {
     bed.setup.tables = asset;
     assert_eq!(bed.reload().await, "loaded");
     let repeated = rename(&bed, 2).await;
-    assert_eq!(repeated.codes(), ["CALL_CHANGED"]);
+    assert_eq!(repeated.codes(), ["CALL_CHANGED", "KEY_ALREADY_USED"]);
     assert!(bed.bank.asked("tools/call").is_empty());
 }
