@@ -100,7 +100,7 @@ impl Ledger {
         call.substate = substates.into_iter().find(has);
         let next_poll_at = call.next_poll(now);
         if is_simulated
-            || next_poll_at.is_some()
+            || old.escrow.is_some()
             || call.substate.is_some()
             || old.state.is_open()
             || now < after(old.created_at, LOOKED_BACK)

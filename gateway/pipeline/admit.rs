@@ -101,7 +101,7 @@ pub(super) fn admission(
             return Ok(Admission::Refused(access_revoked().into()));
         }
         // An approval does not pass from a revoked token to the agent's next one.
-        if let Some(hold) = ledger.hold_sent_by(tx, &call.intent, now)?
+        while let Some(hold) = ledger.hold_sent_by(tx, &call.intent, now)?
             && !access::is_granted_in(&context.identity, tx, &hold.intent.caller, now)?
         {
             ledger.block(tx, hold.id(), access_revoked().into(), now)?;

@@ -281,10 +281,11 @@ impl Call {
     /// Whether the configuration now makes something else of the request for this approved hold.
     fn is_described_otherwise_by(&self, intent: &Intent) -> bool {
         let held = &self.intent;
+        let has_become_real = held.is_simulated && !intent.is_simulated;
         let is_other_money = match self.is_repeated_unpaid_by(intent) {
             // Only the price is reserved.
-            true => intent.amount().is_some(),
-            false => held.is_simulated != intent.is_simulated,
+            true => intent.amount().is_some() || (has_become_real && intent.is_unmetered),
+            false => has_become_real,
         };
         is_other_money
             || (&held.definition, &held.case, &held.json_arguments)

@@ -118,9 +118,10 @@ async fn poll_status(app: &App, call: &Call) -> Option<(ProviderReport, EscrowUp
     let (tool, result) = app.pipeline.ask(intent, &status.tool, arguments).await?;
     let answer = Answer::of_result(&result);
     let state = Some(status.classify(&answer)).filter(|state| state.is_reported_end())?;
-    // If the endpoint or account has changed, the new one never saw this payment, so its "failed"
-    // must not release the money.
-    if !state.keeps_money() && intent.endpoint != upstream.settings.endpoint_digest {
+    // If the endpoint or account has changed, the new one never saw this payment, so neither its
+    // "failed" nor its balance of an escrow may release the money.
+    let has_new_endpoint = intent.endpoint != upstream.settings.endpoint_digest;
+    if !state.keeps_money() && has_new_endpoint {
         tracing::warn!(call = %call.id(), upstream = intent.upstream, "ignored a failure status from a changed endpoint");
         return None;
     }
@@ -140,7 +141,9 @@ async fn poll_status(app: &App, call: &Call) -> Option<(ProviderReport, EscrowUp
             redacted_answer.excerpt(MAX_EVIDENCE_CHARS)
         ),
     };
-    Some((report, spec.escrow_update(&answer, intent.currency())))
+    let mut update = spec.escrow_update(&answer, intent.currency());
+    update.held_and_captured.take_if(|_| has_new_endpoint);
+    Some((report, update))
 }
 
 async fn relay(app: Arc<App>, callback: Callback) {

@@ -428,3 +428,26 @@ async fn a_step_at_another_endpoint_takes_a_person_and_its_answer_returns_nothin
     );
     assert_eq!(bed.spent("daily").await, "50 USDC");
 }
+
+#[tokio::test]
+async fn a_status_from_another_endpoint_returns_nothing_of_an_escrow() {
+    for (has_moved, spent) in [(false, "0 USDC"), (true, "50 USDC")] {
+        let (mut bed, _) = opened().await;
+        let open = json!({ "ok": false, "code": "OPERATION_UNKNOWN", "operationId": "op2" });
+        bed.bank.script("release", structured(open));
+        let release = step(&bed, "agent", "release", json!({ "holdId": "h1" })).await;
+        bed.person("ann").approve(release.id()).await;
+        if has_moved {
+            let first = std::mem::replace(&mut bed.bank, Upstream::start());
+            let tools = first.books().tools.clone();
+            bed.bank.books().tools = tools;
+        }
+        let mut status = answer_with_hold(0, 0, 0);
+        status["operation"] = json!({ "state": "succeeded" });
+        bed.bank.script("get_operation", structured(status));
+        bed.start().await;
+        bed.advance(5).await;
+        bed.until_state(release.id(), "succeeded").await;
+        assert_eq!(bed.spent("daily").await, spent);
+    }
+}
