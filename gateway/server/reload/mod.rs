@@ -56,8 +56,8 @@ impl Reloader {
         }
     }
 
-    /// Checks the configuration's files in the background, and then the policy folder. In that
-    /// order, an edit of both that belongs together is loaded as one.
+    /// Checks the configuration's files in the background, and then the policy folder. The
+    /// policy waits while an edit of the configuration does, so an edit of both is loaded as one.
     pub fn round(self: &Arc<Self>) {
         let Ok(mut watch) = self.watch.clone().try_lock_owned() else {
             return;
@@ -70,7 +70,9 @@ impl Reloader {
             {
                 tracing::warn!("the configuration is not reloaded yet: {error}");
             }
-            policy_reload::round(&reloader.app.get());
+            if !watch.as_ref().is_some_and(Watch::has_seen_an_untried_edit) {
+                policy_reload::round(&reloader.app.get());
+            }
         });
     }
 

@@ -111,6 +111,11 @@ impl Watch {
         }
     }
 
+    pub fn has_seen_an_untried_edit(&self) -> bool {
+        let tried = (self.tried.as_ref()).map_or(&self.in_force, |(tried, _)| tried);
+        tried.files != self.seen.0.files
+    }
+
     /// For after an attempt, or a start.
     pub fn tried_files(&self) -> TriedFiles {
         TriedFiles {

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::{noticed, overall, reloads};
 use crate::harness::{Bed, MANIFEST};
+use crate::policy::decisions::rule;
 
 #[tokio::test]
 async fn the_file_a_profile_and_a_manifest_are_each_watched() {
@@ -105,6 +106,23 @@ async fn a_swap_of_a_kubernetes_volume_loads_a_team_and_its_rule_as_one() {
     assert_eq!(bed.agent("bot").pay("a", 10, 1).await.codes(), ["HR"]);
     assert!(bed.events("policy_rejected").await.is_empty());
     assert_eq!(bed.events("policy_reloaded").await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_rule_waits_for_the_team_that_an_edit_of_the_configuration_brings() {
+    let mut bed = Bed::with(|bed| bed.setup.tables = format!("# {}", "-".repeat(200))).await;
+    // The file becomes shorter, so it waits for five seconds, and the policy for only one.
+    bed.setup.tables =
+        "[groups]\nleads = ['ann', 'bob']\n[teams.hr]\nagents = ['bot']\napprovers = 'leads'"
+            .into();
+    bed.write_config();
+    bed.write(
+        "policies/hr.rego",
+        rule("hr", "block", "input.agent.team == \"hr\""),
+    );
+    assert_eq!(noticed(&bed).await["file"], "loaded");
+    assert_eq!(bed.agent("bot").pay("a", 10, 1).await.codes(), ["HR"]);
+    assert!(bed.events("policy_rejected").await.is_empty());
 }
 
 #[tokio::test]
