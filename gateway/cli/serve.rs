@@ -42,7 +42,7 @@ pub async fn serve(options: &Options) -> anyhow::Result<()> {
             gateway.reload().await;
         }
     };
-    // A reload can wait long for a bundle's server. It runs in a task, which a stop does not cut short.
+    // A reload can wait long for a bundle's server. It runs in a task, so a stop need not wait here.
     tokio::select! {
         () = stop_signal => {}
         () = reloading => {}

@@ -77,8 +77,8 @@ impl Policy {
             RuleSet::compile(bundle.engine_of(modules)?, modules, names, time_limit)
                 .map_err(|error| bundle.locate(&error.to_string()))
         };
-        let mut shipped_modules = bundle.modules.clone();
-        shipped_modules.retain(|module| module.is_shipped);
+        let shipped_modules = bundle.modules.iter().filter(|module| module.is_shipped);
+        let shipped_modules = Vec::from_iter(shipped_modules.cloned());
         Ok(Self {
             custom: compile(&bundle.modules, &custom, interpreter::TIME_LIMIT)?,
             // Their work is small whatever the call. A limit would only block calls when the host stalls.
