@@ -427,6 +427,8 @@ async fn a_step_at_another_endpoint_takes_a_person_and_its_answer_returns_nothin
         "succeeded"
     );
     assert_eq!(bed.spent("daily").await, "50 USDC");
+    let releases = [&first, &bed.bank].map(|upstream| upstream.calls_of("release").len());
+    assert_eq!(releases, [0, 1]);
 }
 
 #[tokio::test]
@@ -449,5 +451,6 @@ async fn a_status_from_another_endpoint_returns_nothing_of_an_escrow() {
         bed.advance(5).await;
         bed.until_state(release.id(), "succeeded").await;
         assert_eq!(bed.spent("daily").await, spent);
+        assert_eq!(bed.bank.calls_of("release").len(), usize::from(!has_moved));
     }
 }
